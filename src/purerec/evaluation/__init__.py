@@ -1,0 +1,1 @@
+"""Held-out comparisons, off-policy estimates, experiments and a simulator."""

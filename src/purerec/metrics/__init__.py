@@ -1,0 +1,1 @@
+"""Scoring slates against what happened, with intervals."""

@@ -1,0 +1,1 @@
+"""The display problem, its utilities and its solvers. Arrays only."""

@@ -1,0 +1,1 @@
+"""Who responds to what: embeddings, candidates and calibrated probabilities."""

@@ -1,0 +1,50 @@
+"""Progress on standard error. Library code reports its steps; they show only inside `show_progress()`."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from time import perf_counter
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+_bars: ContextVar["Progress | None"] = ContextVar("bars", default=None)
+
+
+@contextmanager
+def show_progress(enabled: bool = True) -> Iterator[None]:
+    """Show the steps run inside: bars on a terminal, and a line for each finished step anywhere."""
+    if not enabled or _bars.get() is not None:
+        yield
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+    console = Console(stderr=True, markup=False, highlight=False)
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    live = console.is_terminal or console.is_jupyter
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False, disable=not live) as bars:
+        token = _bars.set(bars)
+        try:
+            yield
+        finally:
+            _bars.reset(token)
+
+
+@contextmanager
+def step(description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+    """One step of work. Call the yielded function with each amount of `total` that is done."""
+    bars = _bars.get()
+    if bars is None:
+        yield lambda amount: None
+        return
+    started = perf_counter()
+    outermost = not bars.tasks
+    task = bars.add_task(description, total=total)
+    try:
+        yield lambda amount: bars.advance(task, amount)
+    finally:
+        bars.remove_task(task)
+    if outermost:
+        bars.console.print(f"{description}: {perf_counter() - started:.1f} s", style="dim")

@@ -1,0 +1,1 @@
+"""From a policy to slates and their exact probabilities. Arrays only."""

@@ -1,0 +1,1 @@
+"""A Gaussian per user group and item category."""
