@@ -1,0 +1,54 @@
+"""The policies that a user may be given. `limits_batch.user_limits` makes one user's `Limits` from a batch's."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from purerec.runtime.arrays import Flags, Floats, Ints32
+
+_NO_CODES = np.empty(0, np.int32)
+_NO_FLAGS = np.empty(0, np.bool_)
+_NO_FLOATS = np.empty(0)
+
+
+class Limits(NamedTuple):
+    """
+    One user's feasible set over n candidates, never empty ("Rules" in docs/method.md). All bounds are in units of π:
+
+        floor ≤ πᵢ ≤ cap,  Σ πᵢ = 1,  Σ πᵢ over a category ≤ category_cap,  new·π ≥ min_new,  relevance·π ≥ min_relevance
+
+    A rule that is off has an empty array.
+    """
+
+    floor: float
+    cap: float
+    category: Ints32  # (n,) codes below `categories`, or -1 where no category's cap can bind
+    categories: int
+    category_cap: float
+    new: Floats  # (n,) 1 for an item new to the user, else 0
+    min_new: float
+    relevance: Floats  # (n,)
+    min_relevance: float
+
+
+class BatchLimits(NamedTuple):
+    """
+    The rules for slates of k, over the candidate rows of many users. The defaults switch every rule off.
+
+    `floor` is the least propensity (k π) of every candidate. The rules come first: where they, or the number of
+    candidates, leave no room for it, that user's floor is lowered until it fits, to 0 if need be.
+    """
+
+    k: int
+    floor: float = 0.0
+    category: Ints32 = _NO_CODES  # (total,) catalogue codes; -1 is no category, and is never capped
+    max_per_category: int = 0
+    new: Flags = _NO_FLAGS  # (total,)
+    min_new: int = 0
+    relevance: Floats = _NO_FLOATS  # (total,)
+    relevance_floor: float = 0.0  # a share of the relevance of the most relevant slate that the other rules allow
+
+
+def plain_limits(cap: float) -> Limits:
+    """Only 0 ≤ πᵢ ≤ cap and Σ πᵢ = 1. The caller checks that n × cap ≥ 1."""
+    return Limits(0.0, float(cap), _NO_CODES, 0, 1.0, _NO_FLOATS, 0.0, _NO_FLOATS, 0.0)

@@ -1,0 +1,105 @@
+"""Settling a batch's rules into limits that one user's candidates can meet."""
+
+import numpy as np
+
+from purerec.policy.limits import BatchLimits, Limits
+from purerec.policy.projection_fill import DUST, dot
+from purerec.policy.projection_linear import maximise_under_slate_rules
+from purerec.runtime.arrays import Floats, Ints, Ints32
+from purerec.runtime.compiled import kernel
+
+
+@kernel
+def _crowded_categories(codes: Ints32, most: int) -> tuple[Ints32, int]:
+    """Number the categories with more than `most` candidates from 0, in order of appearance; the rest get -1."""
+    buckets = 2
+    while buckets < 2 * codes.size:
+        buckets *= 2
+    code_in, count_in, number_of = np.zeros(buckets, np.int32), np.zeros(buckets, np.int32), np.zeros(buckets, np.int32)
+    category = np.empty(codes.size, np.int32)
+    for row in range(codes.size):
+        bucket = (codes[row] * 2654435761 >> 8) & (buckets - 1)
+        while count_in[bucket] and code_in[bucket] != codes[row]:
+            bucket = (bucket + 1) & (buckets - 1)
+        code_in[bucket], category[row] = codes[row], bucket
+        count_in[bucket] += 1
+    crowded = 0
+    for row in range(codes.size):
+        bucket = category[row]
+        if codes[row] >= 0 and count_in[bucket] > most and number_of[bucket] == 0:
+            crowded += 1
+            number_of[bucket] = crowded
+        category[row] = number_of[bucket] - 1
+    return category, crowded
+
+
+@kernel
+def _floor_with_room_for_new(floor: float, old: Ints, new: Ints, most: int, min_new: int) -> float:
+    """The largest propensity up to `floor` for the old items that leaves the capped categories room for min_new."""
+    while True:  # Newton's method from the right on a concave, piecewise linear function
+        room, slope = float(new[-1]), 0
+        for code in range(new.size - 1):
+            left = most - floor * old[code]
+            room += min(left, new[code])
+            slope += old[code] if left < new[code] else 0
+        if room >= min_new - DUST or slope == 0:
+            return floor
+        floor = max(floor - (min_new - room) / slope, 0.0)
+
+
+@kernel
+def slate_limits(batch: BatchLimits, start: int, stop: int) -> Limits:
+    """`user_limits` without the relevance bound: the rules that every single slate keeps, and the floor."""
+    candidates, most = stop - start, batch.max_per_category
+    capped = 0 < most < batch.k
+    category, categories = _crowded_categories(batch.category[start : stop if capped else start], most)
+    is_new: Floats = np.empty(candidates if batch.min_new > 0 else 0)
+    old, new = np.zeros(categories + 1, np.int64), np.zeros(categories + 1, np.int64)  # the last is for code -1
+    old[-1] = candidates
+    for row in range(category.size):
+        old[-1] -= 1
+        old[category[row]] += 1
+    for row in range(is_new.size):
+        is_new[row] = batch.new[start + row]
+        code = category[row] if categories else -1
+        old[code] -= batch.new[start + row]
+        new[code] += batch.new[start + row]
+
+    size = max(min(batch.k, old[-1] + new[-1] + categories * most), 1)
+    floor, new_places, all_old = min(batch.floor, size / max(candidates, 1)), new[-1], old[-1]
+    for code in range(categories):
+        floor = min(floor, most / (old[code] + new[code]))
+        new_places += min(new[code], most)
+        all_old += old[code]
+    min_new = min(batch.min_new, size, new_places)
+    if min_new > 0 and all_old > 0:
+        floor = _floor_with_room_for_new(min(floor, (size - min_new) / all_old), old, new, most, min_new)
+    category_cap = most / size if categories else 1.0
+    return Limits(floor / size, 1 / size, category, categories, category_cap, is_new, min_new / size, is_new[:0], 0.0)
+
+
+@kernel
+def _with_bounds(limits: Limits, floor: float, relevance: Floats, min_relevance: float) -> Limits:
+    _, cap, category, categories, category_cap, new, min_new, _, _ = limits
+    return Limits(floor, cap, category, categories, category_cap, new, min_new, relevance, min_relevance)
+
+
+@kernel
+def user_limits(batch: BatchLimits, start: int, stop: int) -> Limits:
+    """
+    The limits of the user whose candidates are rows start:stop, always feasible. Their slate has 1 / cap items: k, or
+    as many as their candidates and the category cap allow. With too few new items they get all that fit.
+    """
+    limits = slate_limits(batch, start, stop)
+    if batch.relevance_floor <= 0.0:
+        return limits
+    relevance, policy = batch.relevance[start:stop], np.empty(stop - start)
+    maximise_under_slate_rules(relevance, _with_bounds(limits, 0.0, relevance, 0.0), policy)
+    best = dot(relevance, policy)
+    bound, floor = best - (1.0 - batch.relevance_floor) * abs(best), limits.floor
+    if floor > 0.0:
+        maximise_under_slate_rules(relevance, limits, policy)
+        floored = dot(relevance, policy)
+        if floored < bound:  # a mix of the two policies meets the bound, with this much of the floor
+            floor *= (best - bound) / (best - floored)
+    return _with_bounds(limits, floor, relevance, bound)

@@ -1,0 +1,115 @@
+"""
+Euclidean projection onto a user's limits ("Rules" in docs/method.md).
+
+A bound weights·π ≥ b that binds is met by projecting point + multiplier × weights under the other limits, and
+weights·π rises with the multiplier, piecewise linearly. So the limits nest: items, categories, new items, relevance.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from purerec.policy.limits import Limits
+from purerec.policy.projection_fill import DUST, dot, fill_categories
+from purerec.policy.projection_linear import maximise_under_slate_rules, mix_to_bound
+from purerec.runtime.arrays import Floats
+from purerec.runtime.compiled import kernel
+
+_LOW, _HIGH, _MULTIPLIER, _LAST_MULTIPLIER, _LAST_GAP, _STEPS = range(6)
+_STEPS_BEFORE_BISECTING = 16
+_MOST_STEPS = 200
+
+
+class _Search(NamedTuple):
+    """The search for one bound's multiplier."""
+
+    point: Floats
+    weights: Floats
+    bound: float
+    short: Floats  # the policy at the highest multiplier known to miss the bound
+    enough: Floats  # the policy at the lowest known to meet it; at first, any policy that does
+    shifted: Floats  # the point to project next
+    state: Floats  # indexed by the constants above
+
+
+@kernel
+def _start_search(point: Floats, weights: Floats, bound: float) -> _Search:
+    state = np.zeros(6)
+    state[_HIGH] = np.inf
+    return _Search(point, weights, bound, np.empty(point.size), np.empty(point.size), np.empty(point.size), state)
+
+
+@kernel
+def _next_multiplier(search: _Search, gap: float, scale: float) -> float:
+    state = search.state
+    low, high, last_gap = state[_LOW], state[_HIGH], state[_LAST_GAP]
+    if state[_STEPS] < _STEPS_BEFORE_BISECTING or state[_STEPS] % 2:
+        # The secant is exact once two steps share a linear piece.
+        secant = state[_MULTIPLIER] - gap * (state[_MULTIPLIER] - state[_LAST_MULTIPLIER]) / (gap - last_gap)
+        if low < secant < high and (gap * last_gap > 0.0 or abs(gap) < abs(last_gap) / 2):
+            return secant
+        # A sharp policy makes a staircase, where secants are blind. The multiplier of the problem restricted to the
+        # segment between the two ends finds the riser.
+        mix_to_bound(search.short, search.enough, search.weights, search.bound, search.shifted)
+        pull, rise = 0.0, 0.0
+        for row in range(search.point.size):
+            direction = search.enough[row] - search.short[row]
+            pull += direction * (search.shifted[row] - search.point[row])
+            rise += direction * search.weights[row]
+        if low < pull / rise < high:
+            return pull / rise
+    return (low + high) / 2 if high < np.inf else 16 * low + 1 / scale
+
+
+@kernel
+def _advance(search: _Search, policy: Floats) -> bool:
+    """Take in the latest projection. True asks for that of `search.shifted`; on False `policy` holds the answer."""
+    state, weights = search.state, search.weights
+    gap = dot(weights, policy) - search.bound
+    end = search.short if gap < 0.0 else search.enough
+    scale, magnitude = 0.0, 0.0
+    for row in range(policy.size):
+        end[row] = policy[row]
+        scale = max(scale, abs(weights[row]))
+        if policy[row] > 0.0:
+            magnitude = max(magnitude, abs(search.point[row]))
+    rounding = 2e-16 * (magnitude + state[_MULTIPLIER] * scale)
+    if abs(gap) <= scale * min(DUST + rounding, 2e-10):
+        return False
+    state[_LOW if gap < 0.0 else _HIGH] = state[_MULTIPLIER]
+    if (state[_HIGH] - state[_LOW]) * scale <= 2 * rounding or state[_STEPS] == _MOST_STEPS:
+        # The point has too few digits to land on the bound, which the mix of the two ends does.
+        mix_to_bound(search.short, search.enough, weights, search.bound, policy)
+        return False
+    multiplier = _next_multiplier(search, gap, scale)
+    state[_LAST_MULTIPLIER], state[_LAST_GAP] = state[_MULTIPLIER], gap
+    state[_MULTIPLIER] = multiplier
+    state[_STEPS] += 1
+    for row in range(policy.size):
+        search.shifted[row] = search.point[row] + multiplier * weights[row]
+    return True
+
+
+@kernel
+def _project_under_slate_rules(point: Floats, limits: Limits, out: Floats) -> None:
+    nearest, greedy = np.bool_(False), np.bool_(True)  # Numba would compile the callee anew for each literal
+    fill_categories(point, limits, nearest, out)
+    if dot(limits.new, out) < limits.min_new - DUST:
+        search = _start_search(point, limits.new, limits.min_new)
+        fill_categories(limits.new, limits, greedy, search.enough)
+        while _advance(search, out):
+            fill_categories(search.shifted, limits, nearest, out)
+
+
+@kernel
+def project(point: Floats, limits: Limits, out: Floats) -> None:
+    """
+    Write to `out` (n,) the policy within `limits` that is nearest to `point` (n,), which must be finite and another
+    array. It is feasible to 1e-9 however large the point. With only a floor and a cap nothing is allocated.
+    """
+    _project_under_slate_rules(point, limits, out)
+    if dot(limits.relevance, out) < limits.min_relevance:
+        search = _start_search(point, limits.relevance, limits.min_relevance)
+        maximise_under_slate_rules(limits.relevance, limits, search.enough)
+        while _advance(search, out):
+            _project_under_slate_rules(search.shifted, limits, out)
