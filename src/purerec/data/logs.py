@@ -1,0 +1,87 @@
+"""The formats of purerec's own logs. docs/experiments.md describes each field.
+
+A slate log is one table, with a row for each item shown and one row with no item for a holdout or an empty slate.
+The service keeps the same facts in a folder of append-only JSON Lines files: one line for each assignment, with its
+items nested, and one line for each piece of feedback. A line counts once its newline is written.
+"""
+
+import json
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
+from itertools import groupby
+from operator import itemgetter
+from typing import Any, Literal
+
+import polars as pl
+
+ASSIGNMENT_FILES = "assignments-*.jsonl"
+FEEDBACK_FILES = "feedback-*.jsonl"
+
+TIME = pl.Datetime("us", "UTC")
+TIME_FORMAT = "%Y-%m-%dT%H:%M:%S%.fZ"
+
+ASSIGNMENT_FIELDS = pl.Schema(
+    {
+        "slate_id": pl.String(),
+        "user_id": pl.String(),
+        "time": TIME,
+        "experiment": pl.String(),
+        "arm": pl.String(),
+        "arm_share": pl.Float64(),
+        "holdout": pl.Boolean(),
+    }
+)
+ITEM_FIELDS = pl.Schema(
+    {
+        "slot": pl.Int32(),
+        "item_id": pl.String(),
+        "propensity": pl.Float64(),
+        "slot_propensity": pl.Float64(),
+        "response": pl.Float64(),
+        "value": pl.Float64(),
+        "cold": pl.Boolean(),
+        "pooled_propensity": pl.Float64(),
+        "pooled_slot_propensity": pl.Float64(),
+        "display_effect": pl.Float64(),
+        "usual_display_effect": pl.Float64(),
+        "usual_log_slot": pl.Float64(),
+    }
+)
+FEEDBACK_FIELDS = pl.Schema(
+    {
+        "slate_id": pl.String(),
+        "item_id": pl.String(),
+        "time": TIME,
+        "event": pl.String(),
+        "value": pl.Float64(),
+        "feedback_id": pl.String(),
+    }
+)
+
+FeedbackEvent = Literal["click", "cart", "purchase"]
+
+
+def assignment_lines(assignments: pl.DataFrame) -> Iterator[bytes]:
+    """One line of an assignments file for each slate in a slate log's table, such as `Experiment.recommend` gives."""
+    item_fields = [name for name in ITEM_FIELDS if name in assignments.columns]
+    for _, group in groupby(assignments.iter_rows(named=True), itemgetter("slate_id")):
+        rows = list(group)
+        items = [{name: row[name] for name in item_fields if row[name] is not None} for row in rows if row["item_id"]]
+        yield _line({name: rows[0][name] for name in ASSIGNMENT_FIELDS} | {"items": items})
+
+
+def feedback_line(
+    slate_id: str,
+    item_id: str,
+    event: FeedbackEvent = "click",
+    value: float | None = None,
+    feedback_id: str | None = None,
+) -> bytes:
+    """One line of a feedback file, stamped now. Lines that repeat a `feedback_id` count once, so a retry is safe."""
+    about = {"slate_id": slate_id, "item_id": item_id, "time": datetime.now(UTC)}
+    return _line(about | {"event": event, "value": value, "feedback_id": feedback_id})
+
+
+def _line(record: Mapping[str, Any]) -> bytes:
+    stamp = record["time"].astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    return json.dumps({**record, "time": stamp}, separators=(",", ":"), allow_nan=False).encode() + b"\n"
