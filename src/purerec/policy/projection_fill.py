@@ -140,6 +140,6 @@ def fill_categories(point: Floats, limits: Limits, greedy: bool, out: Floats) ->
             for row in range(point.size):
                 rows[size], gathered[size] = row, point[row]
                 size += pool[limits.category[row]] == code
-            fill_items(gathered[:size], limits.floor, limits.cap, total, greedy, filled)
+            fill_items(gathered[:size], limits.floor, limits.cap, total, greedy, filled[:size])
             for member in range(size):
                 out[rows[member]] = filled[member]
