@@ -1,0 +1,78 @@
+"""A policy as whole numbers that keep every rule exactly ("Slates" in docs/method.md)."""
+
+import numpy as np
+
+from purerec.policy.limits import Limits
+from purerec.runtime.arrays import Floats, Ints
+from purerec.runtime.compiled import kernel
+
+UNIT = 2**32  # the length of an item that is in every slate
+NEGLIGIBLE = 1e-8  # a propensity this near to 0 or 1 is a solver's rounding error
+_MOST_REPAIR = 1e-5 * UNIT  # a policy further than this from the rules is a wrong input
+
+
+@kernel
+def _round(propensities: Floats) -> Ints:
+    """Carry each rounding error to the next item, so that errors do not add up."""
+    lengths = np.empty(propensities.size, np.int64)
+    carried = 0.0
+    for item in range(propensities.size):
+        if propensities[item] > 1.0 - NEGLIGIBLE:
+            lengths[item] = UNIT
+        else:
+            carried += propensities[item] * UNIT
+            lengths[item] = int(carried + 0.5)
+            carried -= lengths[item]
+    return lengths
+
+
+@kernel
+def _shift(lengths: Ints, cell: Ints, totals: Ints, item: int, amount: int) -> int:
+    """Change an item's length by as much of `amount` as it can take. An item in every slate stays there."""
+    amount = 0 if lengths[item] == UNIT else max(-lengths[item], min(amount, UNIT - lengths[item]))
+    lengths[item] += amount
+    totals[cell[item]] += amount
+    return amount
+
+
+@kernel
+def exact_lengths(propensities: Floats, cell: Ints, limits: Limits) -> Ints:
+    """
+    Lengths in [0, UNIT] that total exactly a slate and keep the category cap and the minimum of new items. Empty if
+    the propensities are not within rounding error of that. `cell` is 2 × (category + 1), plus 1 for a new item.
+    """
+    lengths = _round(propensities)
+    slate = round(1 / limits.cap) * UNIT
+    totals, caps = np.zeros(2 * limits.categories + 2, np.int64), np.empty(2 * limits.categories + 2, np.int64)
+    caps[:] = round(limits.category_cap / limits.cap) * UNIT
+    caps[:2] = 2 * slate
+    lacking, lacking_new, repaired = slate, round(limits.min_new / limits.cap) * UNIT, 0
+    for item in range(lengths.size):
+        totals[cell[item]] += lengths[item]
+        lacking -= lengths[item]
+        lacking_new -= lengths[item] * (cell[item] % 2)
+    # No stage undoes an earlier one: new items fit their categories, then reach their minimum; old items give way to
+    # them; and the total is met, at the old items' expense first.
+    for stage in range(5):
+        for item in range(lengths.size):
+            home, new = cell[item], cell[item] % 2 == 1
+            room, room_for_new = caps[home] - totals[home] - totals[home ^ 1], caps[home] - totals[home]
+            if stage == 0 and new:
+                wanted = min(room_for_new, 0)
+            elif stage == 1 and new:
+                wanted = max(min(lacking_new, room_for_new), 0)
+            elif stage == 2 and not new:
+                wanted = min(room, 0)
+            elif (stage == 3 and not new) or stage == 4:
+                wanted = min(lacking, room)
+            else:
+                continue
+            if wanted:
+                moved = _shift(lengths, cell, totals, item, wanted)
+                lacking -= moved
+                lacking_new -= moved * new
+                repaired += abs(moved)
+    kept = lacking == 0 and lacking_new <= 0 and repaired <= _MOST_REPAIR
+    for home in range(totals.size):
+        kept &= totals[home] + totals[home ^ 1] <= caps[home]
+    return lengths if kept else lengths[:0]
