@@ -13,9 +13,10 @@ _NO_FLOATS = np.empty(0)
 
 class Limits(NamedTuple):
     """
-    One user's feasible set over n candidates, never empty ("Rules" in docs/method.md). All bounds are in units of π:
+    One user's feasible set over n candidates, never empty ("Rules" in docs/method.md), in units of π:
 
-        floor ≤ πᵢ ≤ cap,  Σ πᵢ = 1,  Σ πᵢ over a category ≤ category_cap,  new·π ≥ min_new,  relevance·π ≥ min_relevance
+        floor ≤ πᵢ ≤ cap,  Σ πᵢ = 1,  Σ πᵢ over a category ≤ category_cap,
+        new·π ≥ min_new,  relevance·π ≥ min_relevance
 
     A rule that is off has an empty array.
     """

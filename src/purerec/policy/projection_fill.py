@@ -66,7 +66,7 @@ def _water_level(heights: Floats, width: float, spare: float) -> float:
 
 
 @kernel
-def fill_items(point: Floats, floor: float, cap: float, total: float, greedy: bool, out: Floats) -> None:
+def fill_items(point: Floats, floor: float, cap: float, total: float, greedy: np.bool_, out: Floats) -> None:
     """
     Among floor ≤ out ≤ cap with Σ out = total, the nearest to `point`, or if `greedy` the one with the largest
     point·out (ties to the earlier row). No sort and no allocation.
@@ -113,7 +113,7 @@ def category_masses(policy: Floats, limits: Limits) -> Floats:
 
 
 @kernel
-def fill_categories(point: Floats, limits: Limits, greedy: bool, out: Floats) -> None:
+def fill_categories(point: Floats, limits: Limits, greedy: np.bool_, out: Floats) -> None:
     """`fill_items` with a total of 1, under the category caps too."""
     fill_items(point, limits.floor, limits.cap, 1.0, greedy, out)
     if limits.categories == 0:

@@ -1,0 +1,107 @@
+"""Finding the items that rules name. Letter case and stray spaces do not matter."""
+
+import warnings
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+
+from purerec.recommender.rules_values import Condition, suggestion
+from purerec.runtime.arrays import Flags
+from purerec.runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from purerec.recommender.rules import Exposure, Rules
+
+
+@dataclass(frozen=True)
+class CatalogueRules:
+    eligible: Flags  # (items,)
+    barred_by: dict[str, Flags]  # for each eligibility rule, by name, the items (items,) that it keeps out
+    exposure_sets: Flags  # (exposure rules, items), eligible or not
+
+
+def resolve(rules: "Rules", items: pl.DataFrame) -> CatalogueRules:
+    if rules.max_per_category and items["category"].is_null().all():
+        raise InputError("max_per_category needs categories, and no item has one. Fit with a category column.")
+    barred_by = {name: _barred(rules, name, items) for name in rules.eligibility_names}
+    eligible = np.ones(len(items), np.bool_)
+    for barred in barred_by.values():
+        eligible &= ~barred
+    if barred_by and not eligible.any():
+        raise InputError(f"No item is left to show under {' with '.join(barred_by)}. Loosen or remove a rule.")
+    sets = np.array([_exposure_set(rule, items) for rule in rules.exposure], np.bool_)
+    return CatalogueRules(eligible, barred_by, sets.reshape(len(rules.exposure), len(items)))
+
+
+def _barred(rules: "Rules", name: str, items: pl.DataFrame) -> Flags:
+    named = np.zeros(len(items), np.bool_)
+    for key in name.split(" and "):
+        if key.endswith("categories"):
+            named |= _with_values(items["category"], getattr(rules, key), key)
+        else:
+            named |= _with_ids(items["item_id"], getattr(rules, key), key)
+    return named if name.startswith("exclude") else ~named
+
+
+def _loosely(values: pl.Series) -> pl.Series:
+    return values.str.strip_chars().str.to_lowercase().str.replace(r"^(\d+)\.0+$", "$1")
+
+
+def _with_ids(ids: pl.Series, wanted: Collection[str], rule: str) -> Flags:
+    """Ids may differ by case alone, so an exact match comes first. Lists may name items that the model never met."""
+    listed = pl.Series(list(wanted), dtype=pl.String)
+    found = ids.is_in(listed.implode())
+    unknown = listed.filter(~listed.is_in(ids.implode()))
+    if len(unknown):
+        loose_ids = _loosely(ids)
+        found |= loose_ids.is_in(_loosely(unknown).implode())
+        unknown = unknown.filter(~_loosely(unknown).is_in(loose_ids.implode()))
+    if len(unknown) and (rule != "stock" or not found.any()):
+        message = f"{rule}: {len(unknown)} of {len(listed)} ids match no item, such as {unknown[0]!r}."
+        message += f" The model's ids look like {ids[0]!r}."
+        if rule == "stock":
+            raise InputError(message)
+        warnings.warn(message, stacklevel=2)
+    return found.to_numpy()
+
+
+def _with_values(column: pl.Series, wanted: Collection[str], rule: str) -> Flags:
+    """Every value must match some item: a misspelt category would otherwise be shown against its rule."""
+    known = column.drop_nulls().unique(maintain_order=True)
+    listed = pl.Series(list(wanted), dtype=pl.String)
+    if column.dtype.is_numeric():
+        known_keys, listed_keys = known, listed.cast(pl.Float64, strict=False)
+    else:
+        known_keys, listed_keys = _loosely(known), _loosely(listed)
+    for value in listed.filter(~listed_keys.is_in(known_keys.implode()).fill_null(False)):
+        spellings = known.cast(pl.String)
+        examples = f" It has {', '.join(map(repr, spellings.head(5)))}{' and more' * (len(known) > 5)}."
+        remedy = (suggestion(value, spellings.head(10_000)) or examples) if len(known) else " Fit with that column."
+        raise InputError(f"{rule}: no item has the {column.name} {value!r} in the model's catalogue.{remedy}")
+    return column.is_in(known.filter(known_keys.is_in(listed_keys.implode())).implode()).fill_null(False).to_numpy()
+
+
+def _matching(items: pl.DataFrame, name: str, wanted: Condition, rule: str) -> Flags:
+    columns = {column.strip().casefold(): column for column in items.columns} | {
+        column: column for column in items.columns
+    }
+    column = columns.get(name) or columns.get(name.strip().casefold())
+    if column is None:
+        hint = suggestion(name, items.columns)
+        raise InputError(f"{rule}: the catalogue has no column {name!r}.{hint} It has {', '.join(items.columns)}.")
+    if not isinstance(wanted, dict):
+        return (_with_ids if column == "item_id" else _with_values)(items[column], wanted, rule)
+    numbers = items[column].cast(pl.Float64, strict=False)
+    if len(words := items[column].filter(numbers.is_null()).drop_nulls()):
+        raise InputError(f"{rule}: a range needs numbers, and {column} holds {words[0]!r}. List the values instead.")
+    return numbers.is_between(wanted.get("min", -np.inf), wanted.get("max", np.inf)).fill_null(False).to_numpy()
+
+
+def _exposure_set(rule: "Exposure", items: pl.DataFrame) -> Flags:
+    members = np.all([_matching(items, name, wanted, rule.label) for name, wanted in rule.where.items()], axis=0)
+    if not members.any():
+        raise InputError(f"{rule.label}: no item matches all of its `where`. Loosen it.")
+    return members

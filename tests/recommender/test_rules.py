@@ -1,0 +1,120 @@
+import pickle
+
+import numpy as np
+import polars as pl
+import pytest
+
+from purerec.recommender.rules import Exposure, Rules
+from purerec.runtime.errors import InputError
+
+ITEMS = pl.DataFrame(
+    {
+        "item_id": ["007", "17", "a1", "b2", "c3"],
+        "category": ["TEA", "TEA", "TOBACCO", "MILK", None],
+        "price": [1.0, 2.5, 9.0, 5.0, None],
+        "brand": ["Private", "National", "National", "Private", None],
+    }
+)
+
+
+def eligible(rules):
+    return ITEMS["item_id"].filter(Rules.load(rules).resolve(ITEMS).eligible).to_list()
+
+
+@pytest.mark.parametrize(
+    ("rules", "expected"),
+    [
+        (None, ["007", "17", "a1", "b2", "c3"]),
+        ({"exclude_items": [17, " A1"], "exclude_categories": []}, ["007", "b2", "c3"]),
+        ({"exclude_items": np.array([17.0])}, ["007", "a1", "b2", "c3"]),
+        ({"exclude_categories": "tobacco"}, ["007", "17", "b2", "c3"]),
+        ({"allow_categories": ["TEA"], "allow_items": {"c3"}, "exclude_items": ["17.0"]}, ["007", "c3"]),
+        ({"allow_categories": ["TEA"], "stock": ["17", "b2", "not yet sold"]}, ["17"]),
+    ],
+)
+def test_eligibility(rules, expected):
+    assert eligible(rules) == expected
+
+
+def test_an_id_that_matches_nothing_is_reported():
+    with pytest.warns(UserWarning, match="exclude_items: 1 of 2 ids match no item, such as '7'"):
+        assert eligible({"exclude_items": [7, 17]}) == ["007", "a1", "b2", "c3"]
+
+
+@pytest.mark.parametrize(
+    ("where", "expected"),
+    [
+        ({"Brand": "private"}, ["007", "b2"]),
+        ({"brand": "Private", "category": ["TEA", "TOBACCO"]}, ["007"]),
+        ({"price": {"min": 2.5, "max": 5}}, ["17", "b2"]),
+        ({"price": 9}, ["a1"]),
+        ({"item_id": [17]}, ["17"]),
+    ],
+)
+def test_exposure_sets(where, expected):
+    (members,) = Rules(exposure=[Exposure(where, max_share=0.5)]).resolve(ITEMS).exposure_sets
+    assert ITEMS["item_id"].filter(members).to_list() == expected
+
+
+def exposure(where=None, **keys):
+    return {"exposure": [{"where": where or {"brand": "Private"}, "min_share": 0.4} | keys]}
+
+
+@pytest.mark.parametrize(
+    ("rules", "message"),
+    [
+        ({"max_per_catgory": 2}, "unknown key 'max_per_catgory'.*Did you mean 'max_per_category'"),
+        ({"max_per_category": 0}, "max_per_category is 0"),
+        ({"min_new_items": "2"}, "min_new_items is '2'"),
+        ({"min_new_items": True}, "min_new_items is True"),
+        ({"relevance_floor": 90}, "relevance_floor is 90.*from 0 to 1"),
+        ({"relevance_floor": float("nan")}, "relevance_floor is nan"),
+        ({"exclude_items": [None]}, "exclude_items holds None"),
+        ({"exclude_categories": ["TEA", "TOBACO"]}, "exclude_categories: no item.*'TOBACO'.*Did you mean 'TOBACCO'"),
+        ({"allow_items": []}, "No item is left to show under allow_items"),
+        ({"allow_items": ["a1"], "exclude_categories": ["TOBACCO"]}, "allow_items with exclude_categories"),
+        ({"stock": ["x"]}, "stock: 1 of 1 ids match no item"),
+        (exposure({"brnd": "Private"}), r"exposure \(brnd = Private\).*no column 'brnd'"),
+        (exposure({"brand": "Own"}, name="own label"), r"exposure \(own label\): no item has the brand 'Own'"),
+        (exposure({"brand": "Private", "category": "TOBACCO"}), "no item matches all"),
+        (exposure({"brand": {"min": 1}}), "a range needs numbers"),
+        (exposure(max_share=0.3), "min_share above its max_share"),
+        (exposure(min_share=0), "bounds nothing"),
+        (exposure(share=0.3), "unknown key 'share' in exposure rule 1"),
+        (exposure(min_new_items=2), "min_new_items is inside an exposure rule"),
+        ({"exposure": [{"min_share": 0.3}]}, "needs its items"),
+        ({"exposure": 0.3}, "exposure holds 0.3"),
+        (["max_per_category"], "not list"),
+    ],
+)
+def test_a_bad_rule_is_refused_by_name(rules, message):
+    with pytest.raises(InputError, match=message):
+        eligible(rules)
+
+
+def test_a_file_gives_the_same_rules_as_python_and_its_stock_counts(tmp_path):
+    (tmp_path / "stock.csv").write_text("item_id\n007\nb2\n")
+    (tmp_path / "rules.toml").write_text(
+        'stock = "stock.csv"\nmax_per_category = 2\n[[exposure]]\nwhere = { brand = "Private" }\nmin_share = 0.4\n',
+        encoding="utf-8-sig",
+    )
+    rules = Rules.load(tmp_path / "rules.toml")
+    same = Rules(stock=["b2", "007"], max_per_category=2.0, exposure=Exposure({"brand": ["Private"]}, 0.4))
+    assert rules == same == pickle.loads(pickle.dumps(rules))
+    assert (rules.fingerprint, hash(rules)) == (same.fingerprint, hash(same))
+    (tmp_path / "stock.csv").write_text("item_id\n007\n")
+    assert Rules.load(tmp_path / "rules.toml").fingerprint != rules.fingerprint
+
+
+@pytest.mark.parametrize(("text", "message"), [("min_new_items: 2", "not TOML.*line 1"), ("k = 3", "unknown key 'k'")])
+def test_a_bad_file_is_named(tmp_path, text, message):
+    (tmp_path / "rules.toml").write_text(text)
+    with pytest.raises(InputError, match=f"rules.toml.*{message}"):
+        Rules.load(tmp_path / "rules.toml")
+
+
+def test_each_rule_can_be_left_out():
+    rules = Rules(allow_items=["a1"], allow_categories=["TEA"], min_new_items=1, **exposure(name="tea and milk"))
+    assert rules.names == ["allow_items and allow_categories", "min_new_items", "exposure (tea and milk)"]
+    for name in rules.names:
+        assert rules.without(name).names == [other for other in rules.names if other != name]
