@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from purerec.cli.inspect import inspect
 from purerec.runtime.errors import PurerecError
 
 app = typer.Typer(
@@ -18,6 +19,9 @@ app = typer.Typer(
 @app.callback()
 def _commands() -> None:
     pass
+
+
+app.command()(inspect)
 
 
 def main() -> None:

@@ -1,19 +1,20 @@
 """A checked log: events, and the users and items that they point to."""
 
-from dataclasses import dataclass
-from enum import IntEnum
+from dataclasses import dataclass, field
+from datetime import date, datetime
+from functools import cached_property
 
+import numpy as np
 import polars as pl
 
+from purerec.data.account import Account, Reading, account_of
+from purerec.data.kinds import Kind
+from purerec.data.origins import Origins, known_before
+from purerec.data.times import parse_time
+from purerec.runtime.arrays import Flags
+from purerec.runtime.errors import InputError
 
-class Kind(IntEnum):
-    """What an event says. A log with no event or click column holds purchases."""
-
-    IMPRESSION = 0  # shown and not clicked
-    CLICK = 1  # a click or a view
-    CART = 2  # more than a click, less than a purchase
-    PURCHASE = 3
-    RETURN = 4
+__all__ = ["Dataset", "Kind"]
 
 
 @dataclass(frozen=True)
@@ -21,12 +22,62 @@ class Dataset:
     """
     events: `user` and `item` (Int32 row numbers in the tables below) and `kind` (UInt8, a `Kind`). Where the log has
         them: `time` (Datetime in microseconds, UTC, never null), `quantity` (Float32, positive, on returns too), and
-        `revenue` and `cost` (Float64, for the whole row, null where unknown).
+        `revenue` and `cost` (Float64, for the whole row, never negative, null where unknown). Sorted by user, item,
+        time, kind and then the rest.
     users: sorted by `user_id` (text), with `group` (text or null). Holds users from the events and the users table.
     items: sorted by `item_id` (text), with `category` and `name` (text or null), the items table's unit `price` and
         `cost` (Float64 or null), and its other columns as text. Holds items from the events and the items table.
+    origins: for "user" and "item", what a table said and when the events first said the rest.
+    readings: how "events", and "items" and "users" if given, were read.
     """
 
     events: pl.DataFrame
     users: pl.DataFrame
     items: pl.DataFrame
+    origins: dict[str, Origins] = field(default_factory=dict, repr=False)
+    readings: dict[str, Reading] = field(default_factory=dict, repr=False)
+
+    @cached_property
+    def account(self) -> Account:
+        """What was read: `str` of it for people, and its `to_dict` for programs."""
+        return account_of(self.events, {"user": self.users, "item": self.items}, self.origins, self.readings)
+
+    def split(self, at: str | int | float | date) -> tuple["Dataset", pl.DataFrame]:
+        """What reading only the rows strictly before `at` would give, and the other events with text ids."""
+        if "time" not in self.events.columns:
+            raise InputError("The log has no times to split at. Name their column with --column time=NAME.")
+        moment = parse_time(at)
+        return self._divide(self.events["time"] < moment, moment)
+
+    def split_randomly(self, share: float, seed: int = 0) -> tuple["Dataset", pl.DataFrame]:
+        """As `split`, for a log without times: hold out about `share` of the user-item pairs, with all their rows."""
+        if not 0 < share < 1:
+            raise InputError(f"The share to hold out must lie between 0 and 1, not {share}.")
+        pairs = self.events.select(pl.struct("user", "item").rle_id()).to_series().to_numpy()
+        draws = np.random.default_rng(seed).random(int(pairs.max(initial=0)) + 1)
+        return self._divide(pl.Series(draws[pairs] >= share), None)
+
+    def known_items(self) -> Flags:
+        """(items,) Whether each item is in the items table or in `events`, which may have been cut short."""
+        return self._known("item", self.items, self.events)
+
+    def with_ids(self, events: pl.DataFrame) -> pl.DataFrame:
+        """Events of this dataset, with text `user_id` and `item_id` in place of row numbers."""
+        ids = self.users["user_id"].gather(events["user"]), self.items["item_id"].gather(events["item"])
+        return pl.DataFrame([*ids, *events.drop("user", "item")])
+
+    def _known(self, role: str, table: pl.DataFrame, events: pl.DataFrame) -> Flags:
+        known = (self.origins.get(role) or Origins.listing(table)).listed.to_numpy(writable=True)
+        known[events[role].to_numpy()] = True
+        return known
+
+    def _divide(self, kept: pl.Series, moment: datetime | None) -> tuple["Dataset", pl.DataFrame]:
+        events = self.events.filter(kept)
+        tables, origins = {"user": self.users, "item": self.items}, {}
+        for role, table in tables.items():
+            source, stays = self.origins.get(role) or Origins.listing(table), self._known(role, table, events)
+            tables[role], origins[role] = known_before(table.filter(stays), source.filter(stays), moment)
+            numbers = np.cumsum(stays, dtype=np.int32) - 1
+            events = events.with_columns(pl.Series(role, numbers[events[role].to_numpy()]))
+        earlier = Dataset(events, tables["user"], tables["item"], origins, self.readings)
+        return earlier, self.with_ids(self.events.filter(~kept))

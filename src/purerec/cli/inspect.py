@@ -1,0 +1,22 @@
+"""`purerec inspect`."""
+
+import json
+
+import typer
+
+from purerec.cli.options import AsJson, Columns, Events, Items, TimeFormat, Users, read_data
+from purerec.runtime.progress import show_progress
+
+
+def inspect(
+    events: Events,
+    items: Items = None,
+    users: Users = None,
+    column: Columns = None,
+    time_format: TimeFormat = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say how the data is read: each column's role, the rows kept and skipped, and how the tables match."""
+    with show_progress(not as_json):
+        account = read_data(events, items, users, column, time_format).account
+    typer.echo(json.dumps(account.to_dict(), indent=2) if as_json else str(account))

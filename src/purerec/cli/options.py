@@ -1,0 +1,55 @@
+"""The DATA OPTIONS that every command reading a log shares."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from purerec.runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from purerec.data import Dataset
+
+_FORMATS = "CSV, TSV, Parquet, JSON Lines or xlsx, also gzipped or zipped"
+
+Events = Annotated[Path, typer.Argument(metavar="EVENTS", help=f"The log, one row an event: {_FORMATS}.")]
+Items = Annotated[
+    Path | None, typer.Option("--items", metavar="FILE", help="A table of items: category, price, cost and more.")
+]
+Users = Annotated[Path | None, typer.Option("--users", metavar="FILE", help="A table of users: age, gender or group.")]
+Columns = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--column",
+        metavar="ROLE=NAME",
+        help="A role's column, by header or by number from 1, such as user=client or item=2. ROLE= uses none. "
+        "Repeat for more roles.",
+    ),
+]
+TimeFormat = Annotated[
+    str | None,
+    typer.Option(
+        "--time-format",
+        metavar="FORMAT",
+        help="day-first, month-first, a format such as '%d/%m/%Y %H:%M', or a unit: days, s, ms, us, ns.",
+    ),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def parse_columns(choices: list[str] | None) -> dict[str, str]:
+    """The `--column` options as the `columns=` of the Python API."""
+    columns: dict[str, str] = {}
+    for choice in choices or ():
+        role, sign, name = (part.strip() for part in choice.partition("="))
+        if not role or not sign:
+            raise InputError(f"--column {choice!r} must be ROLE=NAME or ROLE=NUMBER, such as --column user=client.")
+        if columns.setdefault(role.lower(), name) != name:
+            raise InputError(f"--column gives the role {role!r} twice. Keep one.")
+    return columns
+
+
+def read_data(events: Path, items: Items, users: Users, column: Columns, time_format: TimeFormat) -> "Dataset":
+    from purerec.data import read_dataset
+
+    return read_dataset(events, items, users, columns=parse_columns(column), time_format=time_format)

@@ -1,0 +1,64 @@
+"""What the column converters share."""
+
+from collections.abc import Callable
+
+import polars as pl
+
+from purerec.data.raw import NOT_UTF8
+from purerec.runtime.errors import InputError
+
+
+class CellError(InputError):
+    """Some of a column's values cannot be used. A table adds the file, the column and the rows."""
+
+    def __init__(self, bad: pl.Series, problem: str, remedy: str) -> None:
+        super().__init__(f"{problem}. {remedy}")
+        self.bad, self.problem, self.remedy = bad, problem, remedy
+
+
+def require(bad: pl.Series, problem: str, remedy: str) -> None:
+    """Refuse the values that `bad` marks, if there are any."""
+    if bad.any():
+        raise CellError(bad.fill_null(False), problem, remedy)
+
+
+def by_distinct(column: pl.Series, convert: Callable[[pl.Series], pl.Series]) -> pl.Series:
+    """Convert each distinct value once. `convert` sees no blanks, and they stay blank."""
+    distinct = column.drop_nulls().unique()
+
+    def spread(results: pl.Series) -> pl.Series:
+        places = pl.int_range(len(distinct), dtype=pl.UInt32, eager=True)
+        codes = column.to_physical().replace_strict(distinct.to_physical(), places, default=None)
+        return results.gather(codes.cast(pl.UInt32))
+
+    try:
+        return spread(convert(distinct.cast(pl.String) if is_text(distinct) else distinct))
+    except CellError as error:
+        raise CellError(spread(error.bad).fill_null(False), error.problem, error.remedy) from None
+
+
+def is_text(column: pl.Series) -> bool:
+    return isinstance(column.dtype, pl.String | pl.Categorical | pl.Enum)
+
+
+def trimmed(text: pl.Series) -> pl.Series:
+    """Without padding, and null where nothing else is left."""
+    return text.str.strip_chars(" \t\r\n\0\xa0\u3000\u200b\ufeff").replace("", None)
+
+
+def decoded(text: pl.Series) -> pl.Series:
+    """Refuse text that lost bytes, as two values could then have become one. Accents get one spelling."""
+    require(text.str.contains("\ufffd", literal=True), "is not UTF-8", NOT_UTF8)
+    return text.str.normalize("NFC")
+
+
+def to_text(values: pl.Series) -> pl.Series:
+    """Any column as text. Whole floats lose their ".0", and a list's entries are joined by "|"."""
+    if isinstance(values.dtype, pl.List | pl.Array):
+        entries = pl.Series([None if row is None else "|".join(map(str, row)) for row in values.to_list()], dtype=str)
+        return trimmed(entries)
+    if values.dtype.is_nested() or values.dtype in (pl.Object, pl.Duration):
+        return pl.Series([None if value is None else str(value) for value in values], dtype=pl.String)
+    if values.dtype.is_float() or values.dtype.is_decimal():
+        return values.cast(pl.String).str.replace(r"\.0+$", "")
+    return values.cast(pl.String)

@@ -1,0 +1,185 @@
+"""From a log's rows to events."""
+
+from dataclasses import replace
+
+import polars as pl
+
+from purerec.data.cells import to_text
+from purerec.data.kinds import NO_INTEREST, UNKNOWN, Kind, parse_event_types
+from purerec.data.names import EVENT_NAMES
+from purerec.data.roles import Choices, Roles, column_option, header_key
+from purerec.data.sources import Source
+from purerec.data.table import Table, read_table
+from purerec.data.times import CLOCK
+from purerec.runtime.errors import InputError
+
+EVENT_COLUMNS = ("time", "kind", "quantity", "revenue", "cost")
+"""An event's columns beside its user and item, in the order in which they sort."""
+
+_PRICES = {"revenue": ("price", "line_price"), "cost": ("cost", "line_cost")}
+
+
+def read_events(
+    source: Source, *, columns: Choices | None = None, time_format: str | None = None, user: str | None = None
+) -> pl.DataFrame:
+    """
+    A log's events in canonical order, with text `user_id` and `item_id` and the other columns of `Dataset.events`.
+
+    user: whose events these are if the log has no user column, as one user's history may not.
+    """
+    roles = Roles(EVENT_NAMES, ("user", "item") if user is None else ("item",), columns or {})
+    table, events = parse_events(read_table(source, roles, what="events"), time_format)
+    user_id = table.ids("user") if "user" in table else pl.repeat(user, len(table), dtype=pl.String, eager=True)
+    named = pl.DataFrame([user_id.alias("user_id"), table.ids("item").alias("item_id"), *events])
+    return named.sort(named.columns)
+
+
+def parse_events(table: Table, time_format: str | None) -> tuple[Table, pl.DataFrame]:
+    """The rows that are events, and their `EVENT_COLUMNS`. The table counts every other row."""
+    if "user" in table:
+        table = table.skip(table.blank("user"), "no user (guests)")
+    table = _without_empty_columns(table.skip(table.blank("item"), "no item"))
+    table = _with_times(table, time_format)
+    if "event" in table:
+        table = _with_known_types(table)
+    if "quantity" in table:
+        table = _with_column(table, table.numbers("quantity"))
+    table = _with_kinds(table)
+    events = pl.DataFrame([table.cells[role] for role in ("time", "kind") if role in table])
+    quantity = pl.repeat(1.0, len(table), eager=True)
+    if "quantity" in table:
+        quantity = table.cells["quantity"].abs().replace(0.0, 1.0).fill_null(1.0)
+        table.require("quantity", ~quantity.is_between(1e-30, 1e30), "holds impossible quantities", "Correct them.")
+        events = events.with_columns(quantity.cast(pl.Float32))
+    for column, roles in _PRICES.items():
+        if (amount := _row_amounts(table, *roles, quantity)) is not None:
+            events = events.with_columns(amount.alias(column))
+    return table, _with_refunds(events)
+
+
+def _with_column(table: Table, column: pl.Series) -> Table:
+    return replace(table, cells=table.cells.with_columns(column))
+
+
+def _without_roles(table: Table, *roles: str) -> Table:
+    unused = {**table.unused, **{table.headers[role]: () for role in roles}}
+    headers = {role: header for role, header in table.headers.items() if role not in roles}
+    return replace(table, cells=table.cells.drop(roles), headers=headers, unused=unused)
+
+
+def _without_empty_columns(table: Table) -> Table:
+    """A column with no values plays no role. Clicks are the exception: none of the rows was clicked."""
+    optional = (role for role in table.headers if role not in ("user", "item", "click", "purchase"))
+    return _without_roles(table, *(role for role in optional if len(table) and table.blank(role).all()))
+
+
+def _with_times(table: Table, time_format: str | None) -> Table:
+    """Times may stand in a time column, a date column, or both."""
+    if "time" in table and "date" in table:
+        clock = to_text(table.cells["time"].drop_nulls().head(100))
+        if clock.str.contains(f"(?i)^(?:1899-12-3[01] )?{CLOCK}$").all():
+            day = to_text(table.cells["date"]).str.replace(r"[ T]00:00:00(\.0+)?$", "")
+            clock = to_text(table.cells["time"]).str.replace("^1899-12-3[01] ", "")  # how a sheet holds a time of day
+            table = _with_column(table, (day + (" " + clock).fill_null("")).alias("time"))
+        else:
+            _require_same_days(table, time_format)
+            table = _without_roles(table, "date")
+    elif "date" in table:
+        headers = {"time" if role == "date" else role: header for role, header in table.headers.items()}
+        table = replace(table, cells=table.cells.rename({"date": "time"}), headers=headers)
+    if "time" not in table:
+        return table
+    table = _with_column(table, table.times("time", time_format))
+    return table.skip(table.blank("time"), "no time")
+
+
+def _require_same_days(table: Table, time_format: str | None) -> None:
+    """A date beside a full time is harmless if it only repeats that time's day, in whatever zone."""
+    head = replace(table, cells=table.cells.head(10_000), lines=table.lines.head(10_000))
+    for date_format in (None, "day-first", "month-first"):
+        try:
+            gaps = head.times("time", time_format) - head.times("date", date_format)
+        except InputError:
+            continue
+        if (gaps.dt.total_hours().abs() < 48).all():
+            return
+    names = table.headers["time"], table.headers["date"]
+    options = " or ".join(column_option("time", name) for name in names)
+    raise InputError(f"{table.name}: which column is the time, {names[0]!r} or {names[1]!r}? Say with {options}.")
+
+
+def _with_known_types(table: Table) -> Table:
+    kinds = table.convert("event", parse_event_types)
+    unknown = kinds == UNKNOWN
+    if unknown.sum() * 2 > len(table):
+        if header_key(table.headers["event"]) == "type" and unknown.all():  # of the product, then
+            return _without_roles(table, "event")
+        table.require(
+            "event",
+            unknown,
+            "holds event types that are not known",
+            "Name them impression, view, click, cart, purchase or return, or count every row as a purchase with "
+            "--column event= (nothing after the sign).",
+        )
+    table = _with_column(table, kinds.alias("kind")).skip(kinds.is_null(), "no event type")
+    for code, reason in ((UNKNOWN, "an unknown event type"), (NO_INTEREST, "an event type that shows no interest")):
+        rows = table.cells["kind"] == code
+        types = to_text(table.cells["event"].filter(rows).unique()).sort()
+        listed = ", ".join(repr(name[:40]) for name in types.head(8)) + (", …" if len(types) > 8 else "")
+        table = table.skip(rows, f"{reason} ({listed})")
+    return table
+
+
+def _with_kinds(table: Table) -> Table:
+    """Settle each row's kind from its type, its flags and the sign of its quantity."""
+    flagged = "click" in table or "purchase" in table
+    typed = "kind" in table
+    default = Kind.IMPRESSION if "click" in table else Kind.CLICK if flagged else Kind.PURCHASE
+    kind = pl.col("kind") if typed else pl.repeat(int(default), len(table), dtype=pl.UInt8)
+    if "click" in table:
+        clicked = pl.lit(table.flags("click"))
+        seen = pl.when(clicked).then(int(Kind.CLICK)).when(~clicked).then(int(Kind.IMPRESSION)).otherwise(kind)
+        kind = pl.when(kind <= int(Kind.CLICK)).then(seen).otherwise(kind)
+    if "purchase" in table:
+        kind = (
+            pl.when(pl.lit(table.flags("purchase")) & (kind != int(Kind.RETURN)))
+            .then(int(Kind.PURCHASE))
+            .otherwise(kind)
+        )
+    if "quantity" in table:
+        quantity = pl.col("quantity")
+        if not typed and "click" in table and "purchase" not in table:
+            kind = pl.when((kind == int(Kind.CLICK)) & (quantity > 0)).then(int(Kind.PURCHASE)).otherwise(kind)
+        returned = (quantity < 0) & ((kind == int(Kind.PURCHASE)) | (not typed))
+        kind = pl.when(returned).then(int(Kind.RETURN)).otherwise(kind)
+    table = replace(table, cells=table.cells.with_columns(kind=kind.cast(pl.UInt8)))
+    if "quantity" not in table:
+        return table
+    table = table.skip((table.cells["kind"] >= Kind.PURCHASE) & (table.cells["quantity"] == 0), "a quantity of 0")
+    return table.skip((table.cells["kind"] < Kind.PURCHASE) & (table.cells["quantity"] < 0), "taken out of a cart")
+
+
+def _row_amounts(table: Table, unit_role: str, line_role: str, quantity: pl.Series) -> pl.Series | None:
+    """A whole row's money. The line's own amount comes first, as it has the discounts."""
+    from_units = table.numbers(unit_role) * quantity if unit_role in table else None
+    if line_role not in table:
+        return from_units
+    line = table.numbers(line_role)
+    if from_units is None:
+        return line
+    # An order's total, repeated on each of its lines, is far above most of them.
+    if (line.abs() > 1.5 * from_units.abs()).sum() > len(table) / 4:
+        unit_header, line_header = table.headers[unit_role], table.headers[line_role]
+        raise InputError(
+            f"{table.name}: column {line_header!r} is often far above {unit_header!r} times the quantity. Which is "
+            f"right? Say with {column_option(unit_role, unit_header)} or {column_option(line_role, line_header)}."
+        )
+    return line.fill_null(from_units)
+
+
+def _with_refunds(events: pl.DataFrame) -> pl.DataFrame:
+    """A purchase for a negative amount is a refund. Amounts are then positive, as quantities are."""
+    if "revenue" in events.columns:
+        refund = (pl.col("kind") == int(Kind.PURCHASE)) & (pl.col("revenue") < 0)
+        events = events.with_columns(kind=pl.when(refund).then(int(Kind.RETURN)).otherwise("kind").cast(pl.UInt8))
+    return events.with_columns(pl.col(column).abs() for column in _PRICES if column in events.columns)

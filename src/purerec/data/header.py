@@ -1,0 +1,78 @@
+"""Finding where a table starts among the first rows of a text file or a sheet."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from purerec.data.roles import Roles
+
+Rows = Sequence[Sequence[str]]
+HEAD_ROWS = 200
+
+_DIGIT = re.compile(r"\d")
+_NUMERIC = re.compile(r"[-+]?\d[-+\d.,:/ TZ]*")
+_WORD = re.compile(r"[^\W\d_]{2}")
+
+
+@dataclass(frozen=True)
+class Start:
+    """`row` is the index of the header, or of the first record where there is no header."""
+
+    row: int
+    has_header: bool
+    recognised: tuple[int, int] = (0, 0)
+
+    @property
+    def first_record(self) -> int:
+        return self.row + self.has_header
+
+
+def find_start(rows: Rows, roles: Roles) -> Start:
+    """The row that names the most roles is the header. Failing that, the table starts at its first full row."""
+    scores = [roles.recognised(row) for row in rows]
+    named = [index for index, score in enumerate(scores) if _names_columns(rows, index, score)]
+    if named:
+        best = max(named, key=lambda index: (scores[index], _filled(rows[index]), -index))
+        return Start(best, True, scores[best])
+    usual = Counter(_filled(row) for row in rows if any(row)).most_common(1)[0][0]
+    first = next(index for index, row in enumerate(rows) if _filled(row) >= min(usual, 2))
+    return Start(first, _unlike_records(rows[first], rows[first + 1 :]))
+
+
+def _filled(row: Sequence[str]) -> int:
+    return sum(map(bool, row))
+
+
+def _names_columns(rows: Rows, index: int, score: tuple[int, int]) -> bool:
+    """One role's name could be a value, such as the event "click" or the category "product"."""
+    required, named = score
+    if named != 1:
+        return named > 1 and (required > 0 or not any(map(_NUMERIC.fullmatch, rows[index])))
+    below_records = index > 0 and _filled(rows[index - 1]) >= _filled(rows[index]) > 1
+    below = rows[index + 1 :]
+    is_title = _filled(rows[index]) == 1 and sum(_filled(row) > 1 for row in below) > len(below) / 2
+    unlike = _unlike_records(rows[index], below)
+    return not is_title and (unlike or (required == 1 and not below_records))
+
+
+def _unlike_records(row: Sequence[str], below: Rows) -> bool:
+    """Whether a row has words where the rows below have numbers."""
+    if len(row) > 1 and list(row) == [str(index) for index in range(len(row))]:  # pandas' default header
+        return True
+    wordy = []
+    for index, cell in enumerate(row):
+        column = [other[index] for other in below if index < len(other) and other[index]]
+        if not cell or not column:
+            continue
+        if all(map(_NUMERIC.fullmatch, column)):
+            wordy.append(bool(_WORD.search(cell)) and not re.search(r"\d{3}", cell))
+        elif all(map(_DIGIT.search, column)) and not _DIGIT.search(cell):
+            wordy.append(True)
+        elif all(map(_DIGIT.search, column)) and _shape(cell) in map(_shape, column):
+            wordy.append(False)
+    return bool(wordy) and all(wordy)
+
+
+def _shape(cell: str) -> str:
+    return re.sub(r"\d+", "0", cell)

@@ -1,0 +1,53 @@
+"""Ids are text, the same from every table and call."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from purerec.data.cells import decoded, require, to_text, trimmed
+from purerec.data.frames import as_text
+from purerec.runtime.errors import InputError
+
+_AS_TEXT = "Export the ids as text."
+
+
+def parse_ids(values: pl.Series) -> pl.Series:
+    """A column of ids as text. ".0" goes only if every id is digits and ".0", as an exporter's floats are."""
+    if values.dtype.is_nested():
+        require(values.is_not_null(), "holds lists or records, not ids", "Give one id a row.")
+    if values.dtype.is_float():
+        exact = 2.0**24 if values.dtype == pl.Float32 else 2.0**53
+        require(values.abs() >= exact, "holds ids as floating-point numbers too large to be exact", _AS_TEXT)
+    if values.dtype == pl.Binary and (values.bin.size() == 16).all():  # UUIDs in Parquet
+        return values.bin.encode("hex").str.replace("^(.{8})(.{4})(.{4})(.{4})", "$1-$2-$3-$4-")
+    if values.dtype != pl.String:
+        return to_text(values)
+    rounded = values.str.contains(r"^\d[.,]\d+[eE]\+\d\d$")
+    require(rounded, "holds ids that a spreadsheet has rounded", _AS_TEXT)
+    if values.str.contains(r"^-?\d+\.0$").all():
+        return values.str.strip_suffix(".0")
+    return decoded(values)
+
+
+def as_ids(values: Iterable[Any] | str | int | float, known: pl.Series | None = None) -> pl.Series:
+    """
+    Python ids (17850, 17850.0, "17850") as the text that tables give, in order. One id stands for a list of one.
+
+    known: the ids that these will be looked up in. Text that is one of them is then left as it is.
+    """
+    listed = [values] if isinstance(values, str | bytes) or not isinstance(values, Iterable) else values
+    plain = [value.item() if isinstance(value, np.generic) else value for value in listed]
+    for value in plain:
+        if isinstance(value, bool | list | tuple | dict | set) or (isinstance(value, float) and abs(value) >= 2.0**53):
+            raise InputError(f"{value!r} is not an id. Give ids as text or whole numbers.")
+    text = trimmed(pl.Series("id", [as_text(value) for value in plain], pl.String)).str.normalize("NFC")
+    if text.has_nulls():
+        raise InputError(f"Id number {text.is_null().arg_true()[0] + 1} is blank. Leave it out.")
+    floated = text.str.contains(r"^-?\d+\.0$")
+    if known is None:
+        return text.str.strip_suffix(".0") if floated.all() else text
+    if not floated.any():
+        return text
+    return text.str.strip_suffix(".0").zip_with(floated & ~text.is_in(known.implode()), text)

@@ -1,0 +1,65 @@
+"""Categories, names, ages, genders and groups. A value's label never depends on the other values."""
+
+import polars as pl
+
+from purerec.data.cells import decoded, to_text
+
+_AGE_BANDS = ((18, "under 18"), (25, "18-24"), (35, "25-34"), (45, "35-44"), (55, "45-54"), (65, "55-64"), (121, "65+"))
+_YOUNGEST = 13  # A smaller number is the code of a band, as in Taobao's age_level.
+_NOT_GIVEN = ["", "-", "?", "u", "na", "n/a", "nan", "null", "none", "\\n", "unknown", "unspecified", "not specified"]
+_GENDERS = {
+    **dict.fromkeys(["m", "male", "man", "men", "männlich", "homme", "masculino", "男"], "M"),
+    **dict.fromkeys(["f", "w", "female", "woman", "women", "weiblich", "femme", "femenino", "女"], "F"),
+}
+
+
+def parse_labels(values: pl.Series) -> pl.Series:
+    text = decoded(to_text(values)).replace("(not set)", None)
+    return text.str.replace(r"^(-?\d+)\.0$", "$1").str.replace_all(r"\s+", " ")
+
+
+def parse_names(values: pl.Series) -> pl.Series:
+    """Names are only ever shown, so one with a lost byte will do."""
+    return to_text(values).str.normalize("NFC").str.replace_all(r"[\s\p{Cc}]+", " ")
+
+
+def parse_genders(values: pl.Series) -> pl.Series:
+    return _words(values).replace(_GENDERS)
+
+
+def parse_ages(values: pl.Series) -> pl.Series:
+    """Years fall into fixed bands, and a written band is kept. An impossible age is unknown."""
+    words = _words(values).str.replace_all(r"^aged?\s*|\s*(?:years?(?: old)?|yrs?|y)$", "")
+    bands = words.str.replace(r"^(\d+)\s*(?:[-–—_]|to)\s*(\d+)$", "$1-$2").str.replace(
+        r"\s*(\+|and over|or older)$", "+"
+    )
+    years = pl.lit(words.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False))
+    label = (
+        pl.when(years.is_null()).then(bands).when(years < 0).then(None).when(years < _YOUNGEST).then("level " + bands)
+    )
+    for end, band in _AGE_BANDS:
+        label = label.when(years < end).then(pl.lit(band))
+    return pl.select(label).to_series()
+
+
+def _words(values: pl.Series) -> pl.Series:
+    words = parse_labels(values).str.normalize("NFKC").str.to_lowercase().str.strip_chars_end(".")
+    return words.replace(dict.fromkeys(_NOT_GIVEN))
+
+
+def with_usual_spelling(labels: pl.Series) -> pl.Series:
+    """Words that differ only in case, width or a closing period take the spelling that is most common."""
+    label = pl.col("label")
+    folded = label.str.normalize("NFKC").str.to_lowercase().str.strip_chars_end(".")
+    counts = labels.alias("label").drop_nulls().value_counts().filter(~label.str.contains(r"\d"))
+    usual = counts.sort("count", "label", descending=True).select(label, usual=label.first().over(folded))
+    return labels.replace(usual["label"], usual["usual"])
+
+
+PARSERS = {
+    "category": parse_labels,
+    "name": parse_names,
+    "group": parse_labels,
+    "age": parse_ages,
+    "gender": parse_genders,
+}

@@ -1,0 +1,36 @@
+"""Netting returns against purchases."""
+
+import polars as pl
+
+from purerec.data.kinds import Kind
+
+_ROUNDING = 1e-5  # of a purchase's quantity, which is held as Float32
+
+
+def net_events(events: pl.DataFrame) -> pl.DataFrame:
+    """
+    Take each return off the same pair's latest earlier purchases, and drop it. What is left of a purchase keeps its
+    share of the quantity, revenue and cost. Takes `Dataset.events`, or events with text ids, and keeps their order.
+    """
+    is_return = events["kind"] == Kind.RETURN
+    if not is_return.any():
+        return events
+    pair = ["user", "item"] if "user" in events.columns else ["user_id", "item_id"]
+    order = [name for name in ("time", "kind", "row") if name in (*events.columns, "row")]
+    quantity = pl.col("quantity").cast(pl.Float64) if "quantity" in events.columns else pl.lit(1.0)
+    trades = (
+        events.lazy()
+        .with_row_index("row")
+        .filter(pl.col("kind") >= int(Kind.PURCHASE))
+        .join(events.filter(is_return).lazy().select(pair), on=pair, how="semi")
+        .select(*pair, *order, change=pl.when(pl.col("kind") == int(Kind.RETURN)).then(-quantity).otherwise(quantity))
+        .sort(*pair, *order)
+    )
+    # Purchases pile up and returns come off the top, so a purchase keeps what lies below the pile's lowest later level.
+    level, change = pl.col("level"), pl.col("change")
+    share = (level.cum_min(reverse=True).over(pair) - (level - change)) / change
+    left = pl.when((change < 0) | (share < _ROUNDING)).then(0.0).when(share > 1 - _ROUNDING).then(1.0).otherwise(share)
+    shares = trades.with_columns(level=change.cum_sum().over(pair)).select("row", left=left).collect()
+    kept = pl.repeat(1.0, len(events), eager=True).scatter(shares["row"], shares["left"])
+    amounts = (events[name] for name in ("quantity", "revenue", "cost") if name in events.columns)
+    return events.with_columns((amount * kept).cast(amount.dtype) for amount in amounts).filter(kept > 0)

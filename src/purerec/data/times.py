@@ -1,0 +1,156 @@
+"""Times as people write them, in one unit and one order of day and month for the whole column."""
+
+from collections.abc import Callable
+from datetime import UTC, date, datetime
+from typing import cast
+
+import polars as pl
+
+from purerec.data.cells import CellError, by_distinct, require, to_text
+from purerec.data.days import parse_days
+from purerec.runtime.errors import InputError
+
+TIME = pl.Datetime("us", "UTC")
+CLOCK = (
+    r"(?<hour>\d{1,2})[:.](?<minute>\d\d)(?:[:.](?<second>\d\d(?:[.,]\d+)?))?\s*(?:(?<half>[ap])\.?m\.?)?"
+    r"\s*(?:z|utc|gmt)?\s*(?:(?<sign>[-+−])(?<zone_hour>\d\d?):?(?<zone_minute>\d\d)?)?(?:\s*utc)?"
+)
+
+_DAY_AND_CLOCK = rf"(?i)^(?<day>.{{6,40}}?)(?:(?:t|,?\s+(?:at\s+)?|_){CLOCK})?$"
+_ISO_FORMATS = ("%Y-%m-%dT%H:%M:%S%.f%#z", "%Y-%m-%d %H:%M:%S%.f%#z", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d %H:%M:%S%.f")
+_DIGIT_FORMATS = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_MICROSECONDS = {"days": 86_400e6, "s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
+_ORDERS = ("day-first", "month-first")
+_SPREADSHEET_DAYS = 25_569  # from a spreadsheet's day 0 to 1970
+_EARLIEST, _LATEST = datetime(1900, 1, 1, tzinfo=UTC), datetime(2200, 1, 1, tzinfo=UTC)
+_SLICE = 1_000_000  # rows whose parts are held at once
+_NO_TIME = (
+    "holds values that are not times",
+    "Write them like 2024-01-31 14:05:00, or give their format, such as --time-format '%d/%m/%Y %H:%M'.",
+)
+
+
+def parse_times(values: pl.Series, time_format: str | None = None) -> pl.Series:
+    """
+    Microseconds in UTC, which is also the zone of times that name none. Blanks stay null.
+
+    time_format: a strftime format, "day-first", "month-first", or the unit of numbers: days, s, ms, us or ns.
+    """
+    if time_format is not None and "%" not in time_format and time_format not in (*_ORDERS, *_MICROSECONDS):
+        raise InputError(
+            f"--time-format {time_format!r} is not a format. Give one like '%d/%m/%Y %H:%M', "
+            f"or one of {', '.join((*_ORDERS, *_MICROSECONDS))}."
+        )
+    if values.dtype in (pl.Datetime, pl.Date):
+        times = values.cast(TIME)
+    elif time_format and "%" in time_format and time_format != "%s":
+        times = _parse_formatted(to_text(values), time_format)
+    elif (numbers := _as_numbers(values)) is not None:
+        times = _parse_numeric(numbers, "s" if time_format == "%s" else time_format)
+    else:
+        times = _parse_written(to_text(values), time_format)
+    require(~times.is_between(_EARLIEST, _LATEST), "holds times outside the years 1900 to 2199", _NO_TIME[1])
+    return times
+
+
+def parse_time(moment: str | int | float | date, time_format: str | None = None) -> datetime:
+    """One time that a user typed, such as `--split-at`: as a column would read it, or else in the log's format."""
+    values = pl.Series([moment.strip() if isinstance(moment, str) else moment])
+    for attempt in (time_format, None):
+        try:
+            time = parse_times(values, attempt).item()
+        except CellError:
+            continue
+        if time is not None:
+            return cast(datetime, time)
+    raise InputError(
+        f"{moment!r} is not a time that reads one way only. Write it like 2024-01-31 or 2024-01-31T14:05Z."
+    )
+
+
+def _as_numbers(values: pl.Series) -> pl.Series | None:
+    """The column as numbers, if most of its first values are."""
+    if values.dtype.is_numeric():
+        return values.cast(pl.Int64 if values.dtype.is_integer() else pl.Float64)
+    text = to_text(values)
+    first = text.drop_nulls().head(1000).str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+    if first.null_count() * 2 >= len(first):
+        return None
+    numbers = text.cast(pl.Int64, strict=False)
+    if numbers.null_count() > text.null_count():
+        rounded = text.str.contains(r"^\d[.,]\d{1,5}E\+\d+$")
+        if rounded.all():
+            require(rounded, "holds times that a spreadsheet has rounded", "Export them again with all their digits.")
+        numbers = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+        require(text.is_not_null() & ~numbers.is_finite().fill_null(False), *_NO_TIME)
+    return numbers
+
+
+def _parse_numeric(numbers: pl.Series, unit: str | None) -> pl.Series:
+    typical = cast(float, numbers.median() or 0.0)
+    if unit not in _MICROSECONDS:
+        digits = str(int(typical))
+        if len(digits) in _DIGIT_FORMATS and digits.startswith(("19", "20")):
+            return _parse_formatted(to_text(numbers), _DIGIT_FORMATS[len(digits)])
+        if numbers.is_between(32_874, 73_051).all():  # 1990 to 2099, as a spreadsheet counts days
+            return ((numbers - _SPREADSHEET_DAYS) * 86_400e3).round().cast(pl.Int64).cast(pl.Datetime("ms")).cast(TIME)
+        unit = "ns" if typical >= 1e17 else "us" if typical >= 1e14 else "ms" if typical >= 1e11 else "s"
+    scale = _MICROSECONDS[cast(str, unit)]
+    mixed = f"holds numbers that do not fit the others, which count {unit} since 1970", "Use one unit for the column."
+    if typical * scale >= 1e14:  # Real dates, among which 0 or less is a placeholder for none.
+        numbers = numbers.set(numbers.fill_null(0) <= 0, None)  # type: ignore[arg-type]
+        require(numbers < typical / 100, *mixed)
+    require(numbers.abs() > _LATEST.timestamp() * 1e6 / scale, *mixed)
+    if numbers.dtype.is_float():
+        return (numbers * scale).round().cast(pl.Int64).cast(TIME)
+    return (numbers // 1000 if unit == "ns" else numbers * int(scale)).cast(TIME)
+
+
+def _strptime(text: pl.Series, time_format: str) -> pl.Series:
+    return text.str.to_datetime(time_format, time_unit="us", time_zone="UTC", strict=False, cache=False)
+
+
+def _parse_formatted(text: pl.Series, time_format: str) -> pl.Series:
+    """A format may leave out the time of day."""
+    chrono_format = time_format.replace(".%f", "%.f").replace("%z", "%#z")
+    problem = f"holds values that do not fit the format {time_format!r}", "Correct them, or the --time-format."
+    try:
+        times = _strptime(text, chrono_format)
+    except pl.exceptions.PolarsError as error:
+        raise InputError(f"--time-format {time_format!r} cannot be used: {str(error).splitlines()[0]}") from None
+    if times.null_count() > text.null_count():
+        times = times.fill_null(_day_and_clock(text, lambda days: _strptime(days, chrono_format)))
+    require(text.is_not_null() & times.is_null(), *problem)
+    return times
+
+
+def _parse_written(text: pl.Series, order: str | None) -> pl.Series:
+    first = text.drop_nulls().head(1)
+    for iso_format in _ISO_FORMATS:
+        if first.str.contains(r"^\d{4}-").all() and not _strptime(first, iso_format).has_nulls():
+            times = _strptime(text, iso_format)
+            if times.null_count() == text.null_count():
+                return times
+    times = _day_and_clock(text, lambda days: parse_days(days, order).cast(TIME))
+    require(text.is_not_null() & times.is_null(), *_NO_TIME)
+    return times
+
+
+def _day_and_clock(text: pl.Series, read_days: Callable[[pl.Series], pl.Series]) -> pl.Series:
+    """Split off each time of day, so that the few distinct days can be read together."""
+    hour, minute, zone_hour, zone_minute = (
+        pl.col(part).cast(pl.Int64, strict=False).fill_null(0)
+        for part in ("hour", "minute", "zone_hour", "zone_minute")
+    )
+    second = pl.col("second").str.replace(",", ".", literal=True).cast(pl.Float64, strict=False).fill_null(0.0)
+    half = pl.col("half").str.to_lowercase()
+    valid = (hour <= pl.when(half.is_null()).then(24).otherwise(12)) & (minute < 60) & (second < 61) & (zone_hour < 15)
+    hours = pl.when(half.is_null()).then(hour).otherwise(hour % 12 + 12 * (half == "p"))
+    zone = (60 * zone_hour + zone_minute) * pl.when(pl.col("sign") == "+").then(1).otherwise(-1)
+    clock = pl.when(valid).then((60 * hours + minute - zone) * 60_000_000 + (second * 1e6).round().cast(pl.Int64))
+    day = pl.col("day").cast(pl.Categorical(pl.Categories.random()))
+    slices = (text[start : start + _SLICE] for start in range(0, max(len(text), 1), _SLICE))
+    parts = pl.concat(
+        part.str.extract_groups(_DAY_AND_CLOCK).struct.unnest().select(day, clock=clock) for part in slices
+    )
+    return by_distinct(parts["day"], read_days) + parts["clock"].cast(pl.Duration("us"))

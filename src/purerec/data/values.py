@@ -1,0 +1,113 @@
+"""What one purchase of each item is worth."""
+
+import numpy as np
+import polars as pl
+
+from purerec.data.dataset import Dataset
+from purerec.data.kinds import Kind
+from purerec.data.returns import net_events
+from purerec.runtime.arrays import Floats
+from purerec.runtime.errors import InputError
+
+OBJECTIVES = ("engagement", "revenue", "margin")
+_FEW_PURCHASES = 3  # With fewer, a median cannot outvote a freak order.
+_USUAL_QUANTITIES = 0.95
+
+
+def has_prices(dataset: Dataset) -> bool:
+    return _has(dataset, "price", "revenue")
+
+
+def has_costs(dataset: Dataset) -> bool:
+    return _has(dataset, "cost", "cost")
+
+
+def item_values(dataset: Dataset, objective: str) -> Floats:
+    """
+    (items,) The typical revenue or margin of one purchase, quantity included, or 1 for engagement. See docs/input.md.
+
+    An unknown revenue is the median of the item's category, or of all items. An unknown margin is the revenue times
+    the median rate of margin there.
+    """
+    if objective == "engagement":
+        return np.ones(len(dataset.items))
+    revenue = _filled(pl.col("revenue"))
+    rate = _filled(pl.when(pl.col("revenue") > 0).then(pl.col("margin") / pl.col("revenue"))).fill_null(0.0)
+    value = revenue if objective == "revenue" else pl.col("margin").fill_null(revenue * rate)
+    return _known_values(dataset, objective).select(value).to_series().to_numpy(writable=True)
+
+
+def count_filled_values(dataset: Dataset, objective: str) -> int:
+    """How many of `item_values` are borrowed from other items, for want of a price or a cost."""
+    return 0 if objective == "engagement" else _known_values(dataset, objective)[objective].null_count()
+
+
+def _has(dataset: Dataset, item_column: str, event_column: str) -> bool:
+    columns = [dataset.items[item_column], dataset.events.get_column(event_column, default=pl.Series(dtype=float))]
+    return any((column > 0).any() for column in columns)
+
+
+def _filled(value: pl.Expr) -> pl.Expr:
+    in_category = pl.when(pl.col("category").is_not_null()).then(value.median().over("category"))
+    return pl.coalesce(value, in_category, value.median())
+
+
+def _require_columns(dataset: Dataset, objective: str) -> None:
+    if objective not in OBJECTIVES:
+        raise InputError(f"The objective must be one of {', '.join(OBJECTIVES)}, not {objective!r}.")
+    lacking = "price" if not has_prices(dataset) else "cost" if objective == "margin" and not has_costs(dataset) else ""
+    if lacking:
+        raise InputError(
+            f"The {objective} objective needs {lacking}s, and neither the events nor the items table has any. Name "
+            f"their column with --column {lacking}=NAME (per unit) or --column line_{lacking}=NAME (per row), "
+            "or choose another objective."
+        )
+
+
+def _known_values(dataset: Dataset, objective: str) -> pl.DataFrame:
+    """Each item's `category`, `revenue` and, for that objective, `margin`. Null where nothing says."""
+    _require_columns(dataset, objective)
+    items = dataset.items.select("category", "price", "cost", item=pl.int_range(pl.len(), dtype=pl.Int32))
+    purchases = _unit_amounts(net_events(dataset.events).filter(pl.col("kind") == int(Kind.PURCHASE)), items)
+    usual = purchases.select(pl.col("quantity").quantile(_USUAL_QUANTITIES, "lower")).collect().item() or 1.0
+    amounts = {"revenue": pl.col("price")} | (
+        {"margin": pl.col("price") - pl.col("cost")} if objective == "margin" else {}
+    )
+    quantity = pl.when(pl.len().over("item") < _FEW_PURCHASES).then(pl.col("quantity").clip(upper_bound=usual))
+    purchases = purchases.with_columns(quantity.otherwise("quantity").alias("quantity"))
+    for name, unit_amount in amounts.items():
+        known = _typical(purchases, unit_amount * pl.col("quantity"), items).fill_null(
+            items.select(unit_amount).to_series()
+        )
+        if known.has_nulls():  # Views and returned orders still tell the price of one unit.
+            others = dataset.events.filter(known.is_null().gather(dataset.events["item"]))
+            known = known.fill_null(_typical(_unit_amounts(others, items), unit_amount, items))
+        items = items.with_columns(known.alias(name))
+    return items
+
+
+def _unit_amounts(events: pl.DataFrame, items: pl.DataFrame) -> pl.LazyFrame:
+    """Each event's `item`, `quantity`, and unit `price` and `cost`: the table's current ones, or else its own."""
+    quantity = pl.col("quantity").cast(pl.Float64) if "quantity" in events.columns else pl.lit(1.0)
+    units = {}
+    for name, column in (("price", "revenue"), ("cost", "cost")):
+        own = pl.col(column) / quantity if column in events.columns else pl.lit(None, pl.Float64)
+        units[name] = pl.lit(items[name]).gather(pl.col("item")).fill_null(own)
+    return events.lazy().select("item", quantity=quantity, **units)
+
+
+def _typical(rows: pl.LazyFrame, amount: pl.Expr, items: pl.DataFrame) -> pl.Series:
+    """
+    Each item's median, without the rows given away unless all were. Between two middle rows it stays within twice
+    the smaller, so that it is never half a freak order.
+    """
+    priced = rows.select("item", amount=amount, paid=pl.col("price") > 0).drop_nulls("amount")
+    bound = 2 * pl.col("smaller")
+    typical = (
+        priced.group_by("item", "paid")
+        .agg(median=pl.col("amount").median(), smaller=pl.col("amount").abs().quantile(0.5, "lower"))
+        .sort("paid")
+        .unique("item", keep="last")
+        .select("item", typical=pl.col("median").clip(-bound, bound))
+    )
+    return items.lazy().join(typical, on="item", how="left", maintain_order="left").collect()["typical"]
