@@ -55,7 +55,9 @@ def decoded(text: pl.Series) -> pl.Series:
 def to_text(values: pl.Series) -> pl.Series:
     """Any column as text. Whole floats lose their ".0", and a list's entries are joined by "|"."""
     if isinstance(values.dtype, pl.List | pl.Array):
-        entries = pl.Series([None if row is None else "|".join(map(str, row)) for row in values.to_list()], dtype=str)
+        entries = pl.Series(
+            [None if row is None else "|".join(map(str, row)) for row in values.to_list()], dtype=pl.String
+        )
         return trimmed(entries)
     if values.dtype.is_nested() or values.dtype in (pl.Object, pl.Duration):
         return pl.Series([None if value is None else str(value) for value in values], dtype=pl.String)

@@ -35,7 +35,7 @@ def open_delimited(opener: Opener, name: str, roles: Roles) -> Raw:
         return parser.batches(line_blocks(opener, name), layout.lines_before[start.first_record])
 
     sample = sample_columns(layout.rows[start.first_record :], len(headers))
-    return Raw(headers, batches, sample, start.has_header, layout.separator, tally)
+    return Raw(headers, batches, sample, start.has_header, layout.separator, tally=tally)
 
 
 @dataclass(frozen=True)

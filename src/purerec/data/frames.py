@@ -121,4 +121,4 @@ def _named(head: pl.DataFrame, read: Callable[[Callable[[pl.LazyFrame], pl.LazyF
         return read(lambda frame: frame.select(*columns, pl.col(_NUMBERED).alias(LINE)))
 
     sample = [[str(value) for value in head[header] if value is not None] for header in headers]
-    return Raw([header.strip() for header in headers], batches, sample)
+    return Raw([header.strip() for header in headers], batches, sample, laid_out=False)

@@ -25,6 +25,7 @@ class Raw:
     batches: takes column indices, and yields frames with those columns, named by index, and with `LINE`.
     sample: the first records' text, by column.
     separator: None unless the source is delimited text.
+    laid_out: whether the source is text or a sheet, which may hold rows that are no records.
     tally: oddities that cost no record, counted as the batches are read.
     """
 
@@ -33,6 +34,7 @@ class Raw:
     sample: Sequence[Sequence[str]]
     has_header: bool = True
     separator: str | None = None
+    laid_out: bool = True
     tally: Counter[str] = field(default_factory=Counter)
 
 

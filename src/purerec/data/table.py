@@ -20,7 +20,8 @@ from purerec.data.write import unescape_formulas
 from purerec.runtime.errors import InputError
 
 _ROWS_NAMED = 8
-_FOOTER = r"(?i)^(?:(?:grand |sub)?totals?:?|sum|summe|gesamt|合计|合計|```|\(\d+ rows?(?: affected)?\))$"
+_TOTAL = re.compile(r"(?i)((grand |sub)?totals?|sum|summe|gesamt|合计|合計):?")
+_CLOSING = re.compile(r"```|\(\d+ rows?( affected)?\)")
 
 
 @dataclass(frozen=True)
@@ -127,7 +128,7 @@ def read_table(source: Source, roles: Roles, *, what: str = "table", keep_others
         tally=+raw.tally,
         separator=raw.separator,
     )
-    return _records_only(table)
+    return _records_only(table) if raw.laid_out else table
 
 
 def _find_roles(raw: Raw, headers: Sequence[str], roles: Roles, name: str) -> dict[str, int]:
@@ -152,6 +153,7 @@ def _other_columns(raw: Raw, headers: Sequence[str], found: Mapping[str, int], r
     for index, header in enumerate(headers):
         if index not in found.values() and (raw.sample[index] or (raw.has_header and raw.headers[index])):
             clashes = header in others or header in roles.names or header in ("user_id", "item_id")
+            clashes |= header == "*" or header.startswith("^")  # patterns to Polars
             others[f"{header} (column {index + 1})" if clashes else header] = index
     return others
 
@@ -185,13 +187,12 @@ def _cleaned(column: pl.Series, delimited: bool) -> pl.Series:
 
 def _records_only(table: Table) -> Table:
     """Without the headers that joined files repeat, and without a closing total."""
-    texts = [column for column in table.cells if is_text(column)]
-    if not texts or len(texts) < table.cells.width or not len(table):
+    same = [pl.col(role) == header for role, header in table.headers.items() if role not in table.unused]
+    if not same:
         return table
-    same = [column == table.headers[column.name] for column in texts]
-    table = table.skip(pl.select(pl.all_horizontal(same)).to_series(), "a repeated header")
-    last = list(table.cells.row(-1)) if len(table) else []
-    words = [cell for cell in last if cell is not None and not re.fullmatch(r"\W*[\d\W]+", cell.replace("`", "x"))]
-    if len(words) == 1 and re.match(_FOOTER, words[0]) and (None in last or words[0] == last[0]):
-        return table.skip(table.lines == table.lines[-1], "a closing total")
+    table = table.skip(table.cells.select(pl.all_horizontal(same)).to_series(), "a repeated header")
+    last = table.cells.row(-1) if len(table) else ()
+    words = [cell for cell in last if cell is not None and not re.fullmatch(r"\W*\d[\d\W]*", cell)]
+    if len(words) == 1 and (_CLOSING.fullmatch(words[0]) or (len(last) > 1 and _TOTAL.fullmatch(words[0]))):
+        return table.skip(table.lines == table.lines[-1], "a closing line, such as a total")
     return table

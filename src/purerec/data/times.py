@@ -95,10 +95,10 @@ def _parse_numeric(numbers: pl.Series, unit: str | None) -> pl.Series:
         if numbers.is_between(32_874, 73_051).all():  # 1990 to 2099, as a spreadsheet counts days
             return ((numbers - _SPREADSHEET_DAYS) * 86_400e3).round().cast(pl.Int64).cast(pl.Datetime("ms")).cast(TIME)
         unit = "ns" if typical >= 1e17 else "us" if typical >= 1e14 else "ms" if typical >= 1e11 else "s"
-    scale = _MICROSECONDS[cast(str, unit)]
+    scale = _MICROSECONDS[unit]
     mixed = f"holds numbers that do not fit the others, which count {unit} since 1970", "Use one unit for the column."
     if typical * scale >= 1e14:  # Real dates, among which 0 or less is a placeholder for none.
-        numbers = numbers.set(numbers.fill_null(0) <= 0, None)  # type: ignore[arg-type]
+        numbers = numbers.set(numbers.fill_null(0) <= 0, None)
         require(numbers < typical / 100, *mixed)
     require(numbers.abs() > _LATEST.timestamp() * 1e6 / scale, *mixed)
     if numbers.dtype.is_float():

@@ -43,7 +43,7 @@ def count_filled_values(dataset: Dataset, objective: str) -> int:
 
 
 def _has(dataset: Dataset, item_column: str, event_column: str) -> bool:
-    columns = [dataset.items[item_column], dataset.events.get_column(event_column, default=pl.Series(dtype=float))]
+    columns = [dataset.items[item_column], dataset.events.get_column(event_column, default=pl.Series(dtype=pl.Float64))]
     return any((column > 0).any() for column in columns)
 
 

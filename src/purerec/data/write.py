@@ -99,7 +99,7 @@ def _write_json_lines(frames: Iterable[pl.DataFrame], path: Path) -> None:
 
 def _write_parquet(frames: Iterable[pl.DataFrame], path: Path) -> None:
     """Polars cannot append to a Parquet file, so the frames wait on disk beside it."""
-    parts = []
+    parts: list[Path] = []
     for frame in frames:
         parts.append(path.with_name(f"{len(parts)}.arrow"))
         frame.write_ipc(parts[-1], compression="lz4")
