@@ -1,0 +1,63 @@
+"""The paper's solver: ADMM, with Adam for its smooth step (equations 17 to 23)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from purerec.policy.ascent import height_of, propose
+from purerec.policy.exact import Exact
+from purerec.policy.limits import Limits
+from purerec.policy.projection import project
+from purerec.policy.sampling import Estimate
+from purerec.policy.solution import Solution, Trace
+from purerec.runtime.arrays import Floats
+from purerec.runtime.errors import InputError
+
+
+@dataclass(frozen=True)
+class Admm:
+    """The paper gives ρ and names Adam. The other settings are ours."""
+
+    rho: float = 1.0
+    iterations: int = 2000  # at most
+    steps: int = 5  # of Adam, in each iteration
+    rate: float = 1e-3  # Adam's, in units of probability
+    tolerance: float = 1e-4  # on the residual. At 0 every iteration is run
+
+    def __post_init__(self) -> None:
+        if not (self.rho > 0 and self.rate > 0 and self.iterations >= 1 and self.steps >= 1 and self.tolerance >= 0):
+            raise InputError(f"Admm's settings must be positive, and its tolerance at least 0: {self}.")
+
+
+class _Adam:
+    def __init__(self, size: int, rate: float) -> None:
+        self.rate, self.taken, self.mean, self.square = rate, 0, np.zeros(size), np.zeros(size)
+
+    def step(self, gradient: Floats) -> Floats:
+        self.taken += 1
+        self.mean += 0.1 * (gradient - self.mean)
+        self.square += 0.001 * (gradient**2 - self.square)
+        mean, square = self.mean / (1 - 0.9**self.taken), self.square / (1 - 0.999**self.taken)
+        return -self.rate * mean / (np.sqrt(square) + 1e-8)
+
+
+def solve_by_admm(model: Exact | Estimate, eta: float, limits: Limits, settings: Admm) -> Solution:
+    """From the uniform policy. `policy` is the paper's π, `relaxed` its π′ and `multipliers` its λ."""
+    size, rho = model.gaussians.cells.size, settings.rho
+    relaxed, multipliers, adam = np.full(size, 1 / size), np.zeros(size), _Adam(size, settings.rate)
+    history = []
+    for iteration in range(settings.iterations):
+        current, policy = model.redrawn(iteration), np.empty(size)
+        project(relaxed + multipliers / rho, limits, policy)  # 17, as 21 and 22
+        utility, gradient = current.assess(policy)
+        height = height_of((policy @ utility, policy @ np.abs(utility)), eta, size, policy, gradient)
+        residual, _ = propose(policy, gradient, height.reach, limits, np.empty(size))
+        history.append((policy @ utility, height.objective, policy))
+        if residual < settings.tolerance:
+            break
+        for _ in range(settings.steps):  # 18, with the term that 23 adds
+            penalties = multipliers + rho * (relaxed - policy) + 2 * eta * (relaxed - 1 / size)
+            relaxed += adam.step(penalties - current.assess(relaxed)[1])
+        multipliers += rho * (relaxed - policy)  # 19
+    trace, evaluations = Trace(*map(np.array, zip(*history, strict=True))), len(history) + adam.taken
+    return Solution(policy, float(height.objective), residual < settings.tolerance, residual, evaluations, trace)

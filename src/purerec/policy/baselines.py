@@ -1,0 +1,35 @@
+"""The policies that the paper compares with (its section 4.3)."""
+
+import numpy as np
+import scipy
+from numpy.typing import ArrayLike
+
+from purerec.policy.checks import as_floats, as_policy, require_finite
+from purerec.runtime.arrays import Floats
+
+
+def random_policy(count: int) -> Floats:
+    return np.full(count, 1 / count)
+
+
+def softmax_policy(prior: ArrayLike, like: ArrayLike) -> Floats:
+    """
+    Equation 24, softmax(prior / τ), for prior utilities (n,). τ is chosen to give the spread Σ (πᵢ - 1/n)² of the
+    policy `like` (n,), so both pay the same η term. Where ties keep every τ short of that, the best share equally.
+    """
+    utility = as_floats("prior", prior)
+    require_finite("prior", utility)
+    target = np.square(as_policy(like, utility.size)).sum()
+    gaps = (utility - utility.max()) / (np.ptp(utility) or 1.0)
+
+    def policy(log_sharpness: float) -> Floats:
+        weights = np.exp(gaps * np.exp(log_sharpness))
+        return weights / weights.sum()
+
+    def excess(log_sharpness: float) -> float:
+        return np.square(policy(log_sharpness)).sum() - target
+
+    flattest, sharpest = -30.0, 40.0
+    if excess(flattest) >= 0 or excess(sharpest) <= 0:
+        return policy(flattest if excess(flattest) >= 0 else sharpest)
+    return policy(scipy.optimize.brentq(excess, flattest, sharpest))

@@ -1,0 +1,173 @@
+"""Many users' problems at once, under business rules. With inner-product stages no Python runs for each user."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from math import prod
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from purerec.policy import batch_kernels
+from purerec.policy.ascent import TOLERANCE
+from purerec.policy.batch_kernels import BatchSolution, Users
+from purerec.policy.checks import as_floats, as_number, as_policy, require_finite
+from purerec.policy.display import Display
+from purerec.policy.heads import CalibratedHeads
+from purerec.policy.kernels.model import Gaussians
+from purerec.policy.limits import BatchLimits
+from purerec.policy.limits_batch import user_limits
+from purerec.policy.problem import Problem
+from purerec.policy.restarts import search
+from purerec.policy.sampling import Estimate
+from purerec.policy.utilities.funnel import Funnel, FunnelWeights
+from purerec.policy.utilities.sampled import Sampled
+from purerec.policy.utilities.sigmoid import Sigmoid, SigmoidWeights
+from purerec.runtime.arrays import Floats, Floats32, Ints, Ints32
+from purerec.runtime.errors import InputError
+
+__all__ = ["BatchSolution", "ProblemBatch", "Settings", "Stage", "posterior_batch", "solve_batch", "user_problem"]
+
+
+@dataclass(frozen=True)
+class Stage:
+    """sigmoid(w·x + offset), with the offset that makes its prior mean `probability`, given any stage before it."""
+
+    w: Floats32  # (users, d)
+    probability: Floats  # (total,)
+    # In place of w·x: from a user's number in the batch and samples (rows, d) to logits (rows,). Solved by sampling.
+    score: Callable[[int, Floats], ArrayLike] | None = None
+
+
+@dataclass(frozen=True)
+class ProblemBatch:
+    """The utility is value × one stage, or value × two for a funnel."""
+
+    offsets: Ints  # (users + 1,) user u's candidates are rows offsets[u]:offsets[u + 1], of which there may be none
+    means: Floats32  # (total, d)
+    covariances: Floats32  # (cells, d, d), trusted to be positive semi-definite
+    cells: Ints32  # (total,)
+    spread: Floats32  # (total,) multiplies the cell's covariance; equal within one user's cell
+    value: Floats  # (total,)
+    bonus: Floats  # (total,) added to the utility in the objective only
+    stages: tuple[Stage, ...]
+    display: Display
+    limits: BatchLimits
+
+
+@dataclass(frozen=True)
+class Settings:
+    influence: float
+    explore: float  # the share of the top-k's mean |U| that variety may cost
+    eta: float | None = None  # in the utility's units; overrides `explore`
+
+    def __post_init__(self) -> None:
+        vars(self).update(
+            influence=as_number("influence", self.influence, 0.0, 1.0),
+            explore=as_number("explore", self.explore, 0.0),
+            eta=None if self.eta is None else as_number("eta", self.eta, 0.0),
+        )
+
+
+def solve_batch(batch: ProblemBatch, settings: Settings) -> BatchSolution:
+    """Each user's best policy within their limits. It is the same, to the bit, whoever else is in the batch."""
+    offsets, bonus, prior = _checked_rows(batch)
+    count = offsets.size - 1
+    eta = settings.eta
+    if eta is None:
+        eta = 0.0 if settings.explore == settings.influence == 0.0 else np.nan
+    solution = BatchSolution(np.empty(prior.size), prior.copy(), prior, np.full(count, eta), np.ones(count, np.bool_))
+    batch_kernels.solve_priors(offsets, bonus, batch.limits, settings.explore, solution)
+    if settings.influence > 0.0 and _is_sampled(batch):
+        _solve_sampled(batch, settings.influence, solution)
+    elif settings.influence > 0.0:
+        batch_kernels.solve_posteriors(_users(batch, settings.influence), batch.limits, solution)
+    return solution
+
+
+def posterior_batch(batch: ProblemBatch, policy: ArrayLike) -> Floats:
+    """(total,) the utilities at influence 1 under each user's part of `policy` (total,). They are linear in influence."""
+    policy = as_policy(policy, batch.value.size).copy()
+    out = np.empty((1 + len(batch.stages), policy.size))
+    if _is_sampled(batch):
+        for user, rows in _rows_by_user(batch):
+            out[0, rows] = user_problem(batch, user).posterior_utility(policy[rows])
+    else:
+        batch_kernels.assess(_users(batch, 1.0), 0, batch.offsets.size - 1, policy, out)
+    return out[0]
+
+
+def user_problem(batch: ProblemBatch, user: int, influence: float = 1.0) -> Problem:
+    """One user who has candidates, as an ordinary problem: the same utilities, without the bonus and the limits."""
+    rows = slice(batch.offsets[user], batch.offsets[user + 1])
+    used, first, cells = np.unique(batch.cells[rows], return_index=True, return_inverse=True)
+    covariances = batch.covariances[used] * batch.spread[rows][first, None, None].astype(float)
+    utility = _sampled_utility(batch, user, rows) if _is_sampled(batch) else _exact_utility(batch, user, rows)
+    problem = Problem(batch.means[rows], covariances, cells, utility, batch.display, influence)
+    if _is_sampled(batch):
+        problem.prior_utility()  # fixes the offsets on these samples, whatever estimator the utility is later given
+    return problem
+
+
+def _exact_utility(batch: ProblemBatch, user: int, rows: slice) -> Sigmoid | Funnel:
+    means, value = batch.means[rows].astype(float), batch.value[rows]
+    out = np.empty((1 + len(batch.stages), value.size))
+    batch_kernels.assess(_kernel_arrays(batch, 1.0, batch.value), user, user + 1, np.zeros(value.size), out)
+    parts = [(stage.w[user], score - means @ stage.w[user]) for stage, score in zip(batch.stages, out[1:], strict=True)]
+    return Sigmoid(*parts[0], value) if len(parts) == 1 else Funnel(Sigmoid(*parts[0]), Sigmoid(*parts[1]), value)
+
+
+def _sampled_utility(batch: ProblemBatch, user: int, rows: slice) -> Sampled:
+    scores = [partial(stage.score, user) if stage.score else partial(np.inner, stage.w[user]) for stage in batch.stages]
+    return Sampled(CalibratedHeads(scores, [stage.probability[rows] for stage in batch.stages]), batch.value[rows])
+
+
+def _solve_sampled(batch: ProblemBatch, influence: float, solution: BatchSolution) -> None:
+    for user, rows in _rows_by_user(batch):
+        model, policy = user_problem(batch, user, influence).model, solution.policy[rows]
+        assert isinstance(model, Estimate)
+        model.bonus = batch.bonus[rows]
+        outcome = search(model, solution.eta[user], user_limits(batch.limits, rows.start, rows.stop), policy)
+        solution.utility[rows], solution.converged[user] = model.assess(policy)[0], outcome.residual <= TOLERANCE
+
+
+def _is_sampled(batch: ProblemBatch) -> bool:
+    return any(stage.score for stage in batch.stages)
+
+
+def _rows_by_user(batch: ProblemBatch) -> list[tuple[int, slice]]:
+    return [(user, slice(*ends)) for user, ends in enumerate(pairwise(batch.offsets.tolist())) if ends[0] < ends[1]]
+
+
+def _checked_rows(batch: ProblemBatch) -> tuple[Ints, Floats, Floats]:
+    """The offsets, the bonus and the prior utilities."""
+    offsets, bonus = as_floats("offsets", batch.offsets, np.int64), as_floats("bonus", batch.bonus)
+    columns = [batch.means, batch.cells, batch.spread, batch.value, bonus, *(s.probability for s in batch.stages)]
+    if offsets[0] != 0 or (np.diff(offsets) < 0).any() or any(len(column) != offsets[-1] for column in columns):
+        raise InputError("A batch's offsets must rise from 0 to the number of rows in each of its arrays.")
+    prior = prod((stage.probability for stage in batch.stages), start=np.asarray(batch.value, float))
+    require_finite("value × probability", prior)
+    require_finite("bonus", bonus)
+    return offsets, bonus, prior
+
+
+def _users(batch: ProblemBatch, influence: float) -> Users:
+    if batch.cells.size and not 0 <= batch.cells.min() <= batch.cells.max() < len(batch.covariances):
+        raise InputError(f"A batch's cells must index its {len(batch.covariances)} covariances.")
+    return _kernel_arrays(batch, influence, _checked_rows(batch)[2])
+
+
+def _kernel_arrays(batch: ProblemBatch, influence: float, prior: Floats) -> Users:
+    means, covariances = as_floats("means", batch.means, np.float32), as_floats("Σ", batch.covariances, np.float32)
+    cells, weights = as_floats("cells", batch.cells, np.int32), [as_floats("w", stage.w) for stage in batch.stages]
+    return Users(
+        as_floats("offsets", batch.offsets, np.int64),
+        Gaussians(means, covariances, cells, batch.display.a, batch.display.b, influence),
+        as_floats("spread", batch.spread, np.float32),
+        as_floats("value", batch.value),
+        as_floats("bonus", batch.bonus),
+        as_floats("prior", prior),
+        SigmoidWeights(*weights) if len(weights) == 1 else FunnelWeights(*weights),
+        tuple(as_floats("probability", stage.probability) for stage in batch.stages),
+    )

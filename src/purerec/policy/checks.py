@@ -1,0 +1,86 @@
+"""Turning a user's numbers into arrays that kernels can trust, or saying what is wrong with them."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from purerec.runtime.arrays import Floats, Ints
+from purerec.runtime.errors import InputError
+
+_ROUNDING = 1e-5  # of a covariance's largest entry: what float32 arithmetic may leave
+
+
+def as_floats(name: str, values: Any, dtype: Any = np.float64) -> Any:
+    """A read-only, C-ordered view, copied only if it must be. Numba would compile again for any other kind of array."""
+    try:
+        array = np.asarray(values, dtype, order="C").view()
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be an array of numbers: {error}") from error
+    array.setflags(False)
+    return array
+
+
+def as_number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
+    """A finite number from `low` to `high`."""
+    try:
+        number = float(value)
+    except (TypeError, ValueError):
+        number = math.nan
+    if not (low <= number <= high and math.isfinite(number)):
+        bounds = (
+            "" if low == -math.inf else f" of at least {low:g}" if high == math.inf else f" from {low:g} to {high:g}"
+        )
+        raise InputError(f"{name} must be a finite number{bounds}, not {value!r}.")
+    return number
+
+
+def as_cells(values: Any, count: int) -> Ints:
+    cells = np.asarray(values)
+    if cells.shape != (count,) or cells.dtype.kind not in "iu":
+        raise InputError(
+            f"cells must be {count} integers, one for each row of means, not {cells.dtype} of shape {cells.shape}."
+        )
+    return cells.astype(np.int64)
+
+
+def as_policy(values: Any, count: int) -> Floats:
+    policy = as_floats("policy", values)
+    if policy.shape != (count,):
+        raise InputError(f"policy must have shape ({count},), one probability for each item, not {policy.shape}.")
+    require_finite("policy", policy)
+    return policy
+
+
+def require_per_item(name: str, values: Floats, count: int) -> None:
+    if values.shape not in ((), (count,)):
+        raise InputError(f"{name} must be one number or have shape ({count},), one for each item, not {values.shape}.")
+
+
+def require_finite(name: str, values: Any) -> None:
+    if not np.isfinite(values).all():
+        place = np.argwhere(~np.isfinite(values))[0]
+        index = f"[{', '.join(map(str, place))}]" if place.size else ""
+        raise InputError(f"{name}{index} is {values[tuple(place)]}. It must be finite: no NaN or infinity.")
+
+
+def require_gaussians(means: Any, covariances: Any, cells: Ints) -> None:
+    """Finite means, and a symmetric positive semi-definite covariance for each cell in use."""
+    require_finite("means", means)
+    outside = np.flatnonzero((cells < 0) | (cells >= len(covariances)))
+    if outside.size:
+        raise InputError(
+            f"cells[{outside[0]}] is {cells[outside[0]]}, but it must index the {len(covariances)} covariances from 0."
+        )
+    for cell in np.unique(cells):
+        name, matrix = f"covariances[{cell}]", covariances[cell].astype(np.float64)
+        require_finite(name, matrix)
+        rounding = _ROUNDING * np.abs(matrix).max()
+        if np.abs(matrix - matrix.T).max() > rounding:
+            raise InputError(f"{name} is not symmetric. Pass the covariance itself, not a triangle or a factor of it.")
+        least = np.linalg.eigvalsh(matrix)[0]
+        if least < -rounding:
+            raise InputError(
+                f"{name} is indefinite, with an eigenvalue of {least:.3g}. A covariance must be positive "
+                "semi-definite: raise its negative eigenvalues to 0."
+            )

@@ -1,0 +1,1 @@
+"""The compiled objective, and the SIMD arithmetic that it is written in."""

@@ -1,0 +1,155 @@
+"""
+Estimating posterior utilities by importance sampling ("Sampled utilities" in docs/solver.md).
+
+A sample is x = μ + Rε, where RRᵀ = Σ, and its weight is Φ(a v·x + b). Only the weights depend on the policy.
+"""
+
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from purerec.policy.explore import soft_policy
+from purerec.policy.kernels.model import Gaussians
+from purerec.policy.kernels.objective import evaluate
+from purerec.policy.limits import plain_limits
+from purerec.policy.restarts import search
+from purerec.policy.utilities.sampled import Sampled
+from purerec.policy.utilities.scored import as_value, hazard
+from purerec.runtime.arrays import Floats, Ints
+
+_DEGREE = 3  # of the control's polynomial
+
+
+class _Draw(NamedTuple):
+    """The utility of item i at its sample j is baseᵢ + residualsᵢⱼ + Σₖ coefficientsᵢₖ Heₖ(ξᵢⱼ), for k from 1."""
+
+    noise: Floats  # (groups, m, d) Rε
+    group: Ints  # (n,) the noise that each item uses
+    base: Floats  # (n,)
+    residuals: Floats  # (n, m)
+    coefficients: Floats  # (n, _DEGREE)
+    direction: Floats  # (n, d) the covariance of x with the standard normal ξ
+
+
+class Estimate:
+    """A problem with a `Sampled` utility. The same seed and iteration give the same samples."""
+
+    def __init__(self, gaussians: Gaussians, utility: Sampled, iteration: int = 0) -> None:
+        self.gaussians, self.utility, self.iteration = gaussians, utility, iteration
+        used, self.cell = np.unique(gaussians.cells, return_inverse=True)
+        self.means, self.covariances = gaussians.means.astype(float), gaussians.covariances[used].astype(float)
+        self.value = np.broadcast_to(as_value(utility.value), self.cell.shape)
+        self.bonus = np.zeros(self.cell.size)
+
+    def prior(self) -> Floats:
+        return self.value * self._draw.base
+
+    def assess(self, policy: Floats) -> tuple[Floats, Floats]:
+        """U, and the gradient of Σ πᵢ Uᵢ."""
+        return self.assess_rows(np.arange(policy.size), policy)
+
+    def redrawn(self, iteration: int) -> "Estimate":
+        return Estimate(self.gaussians, self.utility, iteration) if self.utility.estimator == "plain" else self
+
+    def optimise(self, eta: float, cap: float) -> tuple[Floats, float, float, int]:
+        """The policy, then its `Outcome`."""
+        policy, limits = np.empty(self.cell.size), plain_limits(cap)
+        soft_policy(self.prior(), max(eta, 1e-100), limits, policy)
+        return policy, *search(self, eta, limits, policy)
+
+    def assess_rows(self, rows: Ints, policy: Floats) -> tuple[Floats, Floats]:
+        """`assess` for a policy that is 0 outside `rows`."""
+        v, shares = policy @ self.means[rows], self.gaussians.influence * self.value[rows]
+        sampled, sampled_pull = self._sampled_shift(rows, v, policy * shares)
+        known, known_pull = self._control_shift(rows, v, policy * shares)
+        utility = self.prior()[rows] + shares * (sampled + known)
+        return utility, utility + self.means[rows] @ (sampled_pull + known_pull)
+
+    def _sampled_shift(self, rows: Ints, v: Floats, shares: Floats) -> tuple[Floats, Floats]:
+        """The residuals' weighted mean, and the gradient in v of shares·that."""
+        draw, a, means = self._draw, self.gaussians.a, self.means[rows]
+        groups, group = np.unique(draw.group[rows], return_inverse=True)
+        noise = draw.noise if groups.size == len(draw.noise) else draw.noise[groups]
+        probits = a * ((means @ v)[:, None] + (noise @ v)[group]) + self.gaussians.b
+        log_weights = scipy.special.log_ndtr(probits)
+        weights = np.exp(log_weights - log_weights.max(axis=1, keepdims=True))
+        weights /= weights.sum(axis=1, keepdims=True)
+        shift = np.vecdot(weights, draw.residuals[rows])
+        shown = shares != 0.0
+        rates = np.exp(-0.5 * probits[shown] ** 2 - log_weights[shown]) / np.sqrt(2 * np.pi)
+        pulls = (a * shares[shown, None]) * weights[shown] * rates * (draw.residuals[rows[shown]] - shift[shown, None])
+        return shift, pulls.sum(axis=1) @ means[shown] + np.tensordot(pulls, noise[group[shown]])
+
+    def _control_shift(self, rows: Ints, v: Floats, shares: Floats) -> tuple[Floats, Floats]:
+        """As above for the control, which is exact: E[Heₖ(ξ) | shown] = ρᵏ Heₖ₋₁(-z) λ(z), where ρ = a v·direction / s."""
+        draw, a, means = self._draw, self.gaussians.a, self.means[rows]
+        sigma_v, direction = (self.covariances @ v)[self.cell[rows]], draw.direction[rows]
+        s = np.sqrt(1 + a * a * (sigma_v @ v).clip(0))
+        z, rho = (a * (means @ v) + self.gaussians.b) / s, a * (direction @ v) / s
+        degrees, hermite = np.arange(1, _DEGREE + 1), np.polynomial.hermite_e.hermevander(-z, _DEGREE)
+        terms = draw.coefficients[rows] * rho[:, None] ** (degrees - 1) * hazard(z)[:, None]
+        shift = rho * np.vecdot(terms, hermite[:, :-1])
+        by_z = shares * a / s * (rho * np.vecdot(terms, hermite[:, 1:]) - hazard(z) * shift)
+        by_rho = shares * a / s * np.vecdot(degrees * terms, hermite[:, :-1])
+        return shift, by_z @ means + by_rho @ direction - (a / s * (by_z * z + by_rho * rho)) @ sigma_v
+
+    @cached_property
+    def _draw(self) -> _Draw:
+        roots, (items, size) = _roots(self.covariances), self.means.shape
+        count = self.utility.samples or max(128, 4 * size)
+        if self.utility.estimator == "plain":
+            # Each item flips the axes of the same normals at random: far cheaper than its own, and as good.
+            random = np.random.default_rng([self.utility.seed, self.iteration])
+            normals, group = random.standard_normal((count, size)), np.arange(items)
+            noise = normals @ (roots[self.cell] * random.choice([-1.0, 1.0], (items, 1, size))).mT
+        else:
+            normals, group = _balanced_normals(count, size, self.utility.seed), self.cell
+            noise = normals @ roots.mT
+        values = self.utility.respond(self.means[:, None] + noise[group])
+        base = values.mean(axis=1)
+        residuals = values - base[:, None]
+        if self.utility.estimator == "plain" or count < max(2 * size, 16):
+            return _Draw(noise, group, base, residuals, np.zeros((items, _DEGREE)), np.zeros((items, size)))
+        axis, coefficients, residuals = _fit_control(normals, residuals)
+        return _Draw(noise, group, base, residuals, coefficients, np.matvec(roots[self.cell], axis))
+
+
+@evaluate.register
+def _evaluate(model: Estimate, rows: Ints, policy: Floats, gradient: Floats) -> tuple[float, float]:
+    utility, slope = model.assess_rows(rows, policy)
+    gradient[:] = slope + model.bonus[rows]
+    worth = utility + model.bonus[rows]
+    return policy @ worth, policy @ np.abs(worth)
+
+
+def _roots(covariances: Floats) -> Floats:
+    try:
+        return np.linalg.cholesky(covariances)
+    except np.linalg.LinAlgError:  # some are singular
+        variances, axes = np.linalg.eigh(covariances)
+        return axes * np.sqrt(variances.clip(0))[:, None]
+
+
+@lru_cache(maxsize=4)
+def _balanced_normals(count: int, size: int, seed: int) -> Floats:
+    """(count, size) scrambled Sobol normals in opposite pairs. Where there are enough, their covariance is exactly I."""
+    pairs = count // 2
+    points = scipy.stats.qmc.Sobol(size, rng=seed).random_base2(max(pairs - 1, 0).bit_length())[:pairs]
+    half = scipy.special.ndtri(points + 2.0**-31)
+    if pairs >= size:
+        left, _, right = np.linalg.svd(half, full_matrices=False)
+        half = np.sqrt(count / 2) * left @ right
+    return np.concatenate([half, -half, np.zeros((count % 2, size))])
+
+
+def _fit_control(normals: Floats, residuals: Floats) -> tuple[Floats, Floats, Floats]:
+    """For each item a unit axis (n, d) along which it rises most, a polynomial in ξ = ε·axis, and what is left (n, m)."""
+    slopes = residuals @ normals
+    lengths = np.linalg.norm(slopes, axis=1, keepdims=True)
+    axis = np.where(lengths > 0, slopes / np.where(lengths > 0, lengths, 1.0), np.eye(1, slopes.shape[1]))
+    basis = np.polynomial.hermite_e.hermevander(axis @ normals.T, _DEGREE)[..., 1:]
+    gram = basis.mT @ basis + 1e-9 * np.eye(_DEGREE)
+    coefficients = np.linalg.solve(gram, basis.mT @ residuals[..., None])[..., 0]
+    return axis, coefficients, residuals - np.matvec(basis, coefficients)

@@ -1,0 +1,1 @@
+"""One file for each utility: its public class, its NumPy reference and its kernel."""

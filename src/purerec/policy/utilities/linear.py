@@ -1,0 +1,41 @@
+"""The linear utility, whose posterior has a closed form."""
+
+from typing import NamedTuple
+
+from numpy.typing import ArrayLike
+
+from purerec.policy.checks import as_floats
+from purerec.policy.kernels.inner import implements
+from purerec.policy.kernels.lanes import ITEMS, load, store
+from purerec.policy.kernels.special import hazard as hazard_lanes
+from purerec.policy.kernels.table import BY_KAPPA, BY_Z, CENTRE, KAPPA, MEAN, Z, integrate
+from purerec.policy.utilities.scored import Expectation, Scored, Scores, as_value, hazard
+from purerec.runtime.arrays import Floats
+
+_NO_OFFSET = (as_floats("offset", 0.0),)
+
+
+class LinearWeights(NamedTuple):
+    w: Floats
+
+
+class Linear(Scored):
+    """value × (w·x), for `w` (d,) and a `value` that is one number or (n,), by default 1."""
+
+    def __init__(self, w: ArrayLike, value: ArrayLike | None = None) -> None:
+        self.w, self.value = as_floats("w", w), as_value(value)
+        self.weights, self.offsets, self.scale = LinearWeights(self.w[None]), _NO_OFFSET, self.value
+
+    def expect(self, scores: Scores) -> Expectation:
+        rate, kappa = hazard(scores.z), scores.kappa[:, 0]
+        return Expectation(scores.centre[:, 0] + kappa * rate, -kappa * rate * (scores.z + rate), rate[:, None])
+
+
+@implements(integrate, LinearWeights)
+def _integrate(weights: LinearWeights, table: Floats, count: int) -> None:
+    for start in range(0, count, ITEMS):
+        z, kappa = load(table, (Z, start), count), load(table, (KAPPA, start), count)
+        rate = hazard_lanes(z)
+        store(table, (MEAN, start), count, load(table, (CENTRE, start), count) + kappa * rate)
+        store(table, (BY_Z, start), count, -kappa * rate * (z + rate))
+        store(table, (BY_KAPPA, start), count, rate)

@@ -1,0 +1,57 @@
+"""Any utility, known only through its values on samples (the paper's equation 13)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from purerec.policy.checks import as_floats
+from purerec.runtime.arrays import Floats
+from purerec.runtime.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Sampled:
+    """
+    value × function(x), where `function` maps samples (rows, d) to utilities (rows,) and needs no gradient.
+
+    The rows are those of all n items, item by item and `samples` for each: by default 128, or 4d if that is more.
+    The "controlled" estimator draws them once. The paper's "plain" one draws them anew at each ADMM iteration.
+    """
+
+    function: Callable[[Floats], ArrayLike]
+    value: ArrayLike | None = None
+    samples: int | None = None
+    estimator: Literal["controlled", "plain"] = "controlled"
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if not callable(self.function):
+            raise InputError(f"Sampled needs a function from samples (rows, d) to (rows,), not {self.function!r}.")
+        if self.estimator not in ("controlled", "plain"):
+            raise InputError(f'estimator must be "controlled" or "plain", not {self.estimator!r}.')
+        if self.samples is not None and not (isinstance(self.samples, Integral) and self.samples >= 1):
+            raise InputError(f"samples must be a whole number of at least 1, not {self.samples!r}.")
+        if not (isinstance(self.seed, Integral) and self.seed >= 0):
+            raise InputError(f"seed must be a whole number of at least 0, not {self.seed!r}.")
+
+    def respond(self, samples: Floats) -> Floats:
+        """The function's checked values (n, m) on samples (n, m, d)."""
+        items, count, size = samples.shape
+        rows = items * count
+        values = as_floats("What the utility function returns", self.function(samples.reshape(rows, size)))
+        if values.shape not in ((rows,), (rows, 1)):
+            raise InputError(
+                f"The utility function must return one number for each sample: given shape {(rows, size)}, "
+                f"it returned shape {values.shape} in place of ({rows},)."
+            )
+        faults = np.flatnonzero(~np.isfinite(values))
+        if faults.size:
+            raise InputError(
+                f"The utility function returned NaN or infinity on {faults.size} of {rows} samples, first for item "
+                f"{faults[0] // count}. It must be finite wherever an item's Gaussian reaches."
+            )
+        return values.reshape(items, count)
