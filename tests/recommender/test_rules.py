@@ -118,3 +118,34 @@ def test_each_rule_can_be_left_out():
     assert rules.names == ["allow_items and allow_categories", "min_new_items", "exposure (tea and milk)"]
     for name in rules.names:
         assert rules.without(name).names == [other for other in rules.names if other != name]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "007\nb2\n",
+        "Stock on Monday\n\nSKU;Name;Qty\n007;Tea;1,5\n17;Tea;0\nb2;Milk;0\nb2;Milk;12\na1;Pipe;-1\n",
+        "id,availability\n007,In stock\n17,out_of_stock\nb2,TRUE\n",
+        "item_id,on_hand,sold_out\n007,3,no\n17,2,yes\na1,0,no\nb2,1,no\n",
+        "item_id,name\n007,Tea\nb2,Milk\n",
+    ],
+)
+def test_stock_files(tmp_path, text):
+    (tmp_path / "stock.csv").write_text(text)
+    assert eligible({"stock": tmp_path / "stock.csv"}) == ["007", "b2"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("item_id,Bestand\n007,3\n17,0\n", "'Bestand' may mark items as sold out: row 3"),
+        ("item_id,stock\n007,3\n17,\n", "'stock' has blanks: row 3"),
+        ("item_id,stock\n007,3\n17,soon\n", "row 3 .'soon'"),
+        ("item_id,stock\n007,0\n", "no item in stock"),
+        ("thing,stock\n007,3\n", "Head the ids item_id"),
+    ],
+)
+def test_a_doubtful_stock_file_is_refused(tmp_path, text, message):
+    (tmp_path / "stock.csv").write_text(text)
+    with pytest.raises(InputError, match=f"stock.csv.*{message}"):
+        Rules(stock=tmp_path / "stock.csv")

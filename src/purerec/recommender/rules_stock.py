@@ -1,9 +1,67 @@
-"""Reading the list of items in stock."""
+"""Reading the table of items in stock: a bare list of ids, or ids with quantities or a yes-or-no column."""
 
+import re
 from pathlib import Path
 
 import polars as pl
 
+from purerec.data import ITEM_NAMES, Roles, Table, read_table
+from purerec.data.cells import to_text
+from purerec.data.numbers import parse_numbers
+from purerec.runtime.errors import InputError
+
+_ROLES = Roles(
+    {
+        "item": ITEM_NAMES["item"],
+        "quantity": (
+            "available available_quantity quantity_available qty_available units_available",
+            "stock stock_level stock_quantity stock_qty units_in_stock quantity_in_stock on_hand quantity_on_hand "
+            "qty_on_hand inventory inventory_quantity variant_inventory_qty",
+            "quantity qty units",
+        ),
+        "in_stock": ("in_stock is_in_stock is_available availability stock_status",),
+        "out_of_stock": ("out_of_stock is_out_of_stock sold_out is_sold_out",),
+    },
+    required=("item",),
+)
+_YES = ("true", "t", "yes", "y", "instock", "available", "lowstock")
+_NO = ("false", "f", "no", "n", "outofstock", "unavailable", "notavailable", "soldout", "discontinued")
+
 
 def read_stock(path: Path) -> list[str]:
-    return pl.read_csv(path, infer_schema=False).to_series().drop_nulls().to_list()
+    """An item with several rows, one for each warehouse say, is in stock if any row has it."""
+    try:
+        table = read_table(path, _ROLES, keep_others=True)
+    except InputError as error:  # A stock file has no --column option.
+        remedy = " Head the ids item_id, and any quantities stock."
+        raise InputError("stock: " + re.sub(r" Say (which it is )?with --column.*", remedy, str(error))) from None
+    table = table.skip(table.blank("item"), "no item")
+    roles = [role for role in ("quantity", "in_stock", "out_of_stock") if role in table]
+    if not roles:
+        _refuse_unread_zeros(table)
+    in_stock = pl.repeat(True, len(table), eager=True)
+    for role in roles:
+        table.require(role, table.blank(role), "has blanks", "Write a quantity, or yes or no, in every row.")
+        in_stock &= (table.convert(role, lambda cells: _amounts(cells, table.separator)) > 0) ^ (role == "out_of_stock")
+    if not in_stock.any():
+        raise InputError(f"stock: {path} has no item in stock. Export it again.")
+    return table.ids("item").filter(in_stock).to_list()
+
+
+def _words(cells: pl.Series) -> pl.Series:
+    return to_text(cells).str.to_lowercase().str.replace_all(r"[\s_-]", "")
+
+
+def _amounts(cells: pl.Series, separator: str | None) -> pl.Series:
+    answers = _words(cells).replace_strict(dict.fromkeys(_YES, "1") | dict.fromkeys(_NO, "0"), default=None)
+    return parse_numbers(answers.fill_null(to_text(cells)), separator)
+
+
+def _refuse_unread_zeros(table: Table) -> None:
+    """A column under another name may be the stock level, and ignoring it would show what is sold out."""
+    for column in table.unused:
+        words = _words(table.cells[column])
+        remedy = "If it tells what is in stock, head it stock. If not, remove it."
+        table.require(
+            column, words.is_in(_NO) | words.str.contains(r"^0([.,]0+)?$"), "may mark items as sold out", remedy
+        )
