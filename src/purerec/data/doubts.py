@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from purerec.data.events import UNKNOWN_TYPE
 from purerec.data.roles import column_option
 from purerec.data.table import Table
 
@@ -19,8 +20,14 @@ _UNDONE = r"(?i)(partially[ _])?(refunded|returned|cancell?ed|voided)"
 
 
 def doubts_about(table: Table, filled: set[str]) -> list[str]:
-    """Warnings about a table's unused columns. `filled` holds the roles that some table has a column for."""
-    return [doubt for header, sample in table.unused.items() for doubt in _doubts(table, header, sample, filled)][:10]
+    """Warnings about what a table holds and is not used. `filled` holds the roles that some table has a column for."""
+    unknown = [reason for reason in table.skipped if reason.startswith(UNKNOWN_TYPE)]
+    doubts = [
+        f"{table.skipped[reason]:,} rows were skipped for {reason}. To use them, name them view, cart or purchase."
+        for reason in unknown
+    ]
+    doubts += [doubt for header, sample in table.unused.items() for doubt in _doubts(table, header, sample, filled)]
+    return doubts[:10]
 
 
 def _doubts(table: Table, header: str, sample: Sequence[str], filled: set[str]) -> Iterator[str]:
@@ -41,6 +48,8 @@ def _doubts(table: Table, header: str, sample: Sequence[str], filled: set[str]) 
         yield f"{header!r} looks like an event type but is not used. To use it: {column_option('event', choice)}"
     elif any(re.fullmatch(_UNDONE, value) for value in sample):
         yield f"{header!r} marks some rows as cancelled or refunded, but is not used. Remove them if they are no sales."
+    if "rating" in words and not filled & {"event", "click"}:
+        yield f"{header!r} is not used, so a low rating counts like a high one. Remove the rows that show dislike."
     if "currency" in words and len(set(sample)) > 1:
         yield f"{header!r} names several currencies, but prices are taken as they stand. Convert them to one."
 

@@ -16,6 +16,7 @@ from purerec.runtime.errors import InputError
 EVENT_COLUMNS = ("time", "kind", "quantity", "revenue", "cost")
 """An event's columns beside its user and item, in the order in which they sort."""
 
+UNKNOWN_TYPE = "an unknown event type"
 _PRICES = {"revenue": ("price", "line_price"), "cost": ("cost", "line_cost")}
 
 
@@ -36,6 +37,8 @@ def read_events(
 
 def parse_events(table: Table, time_format: str | None) -> tuple[Table, pl.DataFrame]:
     """The rows that are events, and their `EVENT_COLUMNS`. The table counts every other row."""
+    if "order" in table:
+        table = _with_order_details(table)
     if "user" in table:
         table = table.skip(table.blank("user"), "no user (guests)")
     table = _without_empty_columns(table.skip(table.blank("item"), "no item"))
@@ -65,6 +68,16 @@ def _without_roles(table: Table, *roles: str) -> Table:
     unused = {**table.unused, **{table.headers[role]: () for role in roles}}
     headers = {role: header for role, header in table.headers.items() if role not in roles}
     return replace(table, cells=table.cells.drop(roles), headers=headers, unused=unused)
+
+
+def _with_order_details(table: Table) -> Table:
+    """Shopify may give the customer and the time on an order's first line only."""
+    if header_key(table.headers["item"]).startswith("lineitem"):
+        details = [pl.col(role) for role in ("user", "time", "date") if role in table]
+        ordered = pl.col("order").is_not_null()
+        filled = (pl.when(ordered).then(detail.forward_fill().over("order")).otherwise(detail) for detail in details)
+        table = replace(table, cells=table.cells.with_columns(filled))
+    return _without_roles(table, "order")
 
 
 def _without_empty_columns(table: Table) -> Table:
@@ -122,7 +135,7 @@ def _with_known_types(table: Table) -> Table:
             "--column event= (nothing after the sign).",
         )
     table = _with_column(table, kinds.alias("kind")).skip(kinds.is_null(), "no event type")
-    for code, reason in ((UNKNOWN, "an unknown event type"), (NO_INTEREST, "an event type that shows no interest")):
+    for code, reason in ((UNKNOWN, UNKNOWN_TYPE), (NO_INTEREST, "an event type that shows no interest")):
         rows = table.cells["kind"] == code
         types = to_text(table.cells["event"].filter(rows).unique()).sort()
         listed = ", ".join(repr(name[:40]) for name in types.head(8)) + (", …" if len(types) > 8 else "")

@@ -36,7 +36,8 @@ def find_start(rows: Rows, roles: Roles) -> Start:
         best = max(named, key=lambda index: (scores[index], _filled(rows[index]), -index))
         return Start(best, True, scores[best])
     usual = Counter(_filled(row) for row in rows if any(row)).most_common(1)[0][0]
-    first = next(index for index, row in enumerate(rows) if _filled(row) >= min(usual, 2))
+    full = (index for index, row in enumerate(rows) if _filled(row) >= min(usual, 2) and not row[0].startswith("```"))
+    first = next(full, 0)
     return Start(first, _unlike_records(rows[first], rows[first + 1 :]))
 
 
@@ -47,10 +48,12 @@ def _filled(row: Sequence[str]) -> int:
 def _names_columns(rows: Rows, index: int, score: tuple[int, int]) -> bool:
     """One role's name could be a value, such as the event "click" or the category "product"."""
     required, named = score
-    if named != 1:
-        return named > 1 and (required > 0 or not any(map(_NUMERIC.fullmatch, rows[index])))
-    below_records = index > 0 and _filled(rows[index - 1]) >= _filled(rows[index]) > 1
     below = rows[index + 1 :]
+    below_records = index > 0 and _filled(rows[index - 1]) >= _filled(rows[index]) > 1
+    if named == 0 or (below_records and _shares_a_shape(rows[index], below)):
+        return False
+    if named > 1:
+        return required > 0 or not any(map(_NUMERIC.fullmatch, rows[index]))
     is_title = _filled(rows[index]) == 1 and sum(_filled(row) > 1 for row in below) > len(below) / 2
     unlike = _unlike_records(rows[index], below)
     return not is_title and (unlike or (required == 1 and not below_records))
@@ -72,6 +75,12 @@ def _unlike_records(row: Sequence[str], below: Rows) -> bool:
         elif all(map(_DIGIT.search, column)) and _shape(cell) in map(_shape, column):
             wordy.append(False)
     return bool(wordy) and all(wordy)
+
+
+def _shares_a_shape(row: Sequence[str], below: Rows) -> bool:
+    """Whether a cell with digits is written like one beneath it, as "u1" is like "u25"."""
+    cells = ((cell, beneath) for other in below for cell, beneath in zip(row, other, strict=False))
+    return any(_DIGIT.search(cell) and _shape(cell) == _shape(beneath) for cell, beneath in cells)
 
 
 def _shape(cell: str) -> str:

@@ -30,7 +30,7 @@ _MEANINGS = (
         NO_INTEREST,
     ),
     (r"return(s|ed)?|refund\w*|cancel\w*|chargeback|credit note", Kind.RETURN),
-    (r"checkout (completed?|success)|completed? checkout", Kind.PURCHASE),
+    (r"checkout (completed?|success)|completed? checkout|^check ?out$", Kind.PURCHASE),
     (
         r"(add ?to ?)?(cart|basket|bag|wish ?list)s?|atc|check ?out|fav\w*|liked?|saved?|bookmark\w*|shared?|collect|"
         r"add (payment|shipping) info|add|added|follow|thumbs? up",

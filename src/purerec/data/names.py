@@ -70,6 +70,7 @@ EVENT_NAMES: Names = {
     "category": _CATEGORY,
     "name": (*_NAME, "description"),
     **_PERSON,
+    "order": ("name",),  # Shopify's order number
 }
 ITEM_NAMES: Names = {
     "item": (*_ITEM, "id"),

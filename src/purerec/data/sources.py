@@ -26,7 +26,7 @@ from purerec.runtime.errors import InputError
 Source = Any
 """A path, or a pandas, Polars or Arrow frame."""
 
-_COMPRESSED: Mapping[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh91AY": bz2.open, b"\xfd7zXZ": lzma.open}
+_COMPRESSED: Mapping[bytes, Any] = {b"\x1f\x8b": gzip.open, rb"BZh\d1AY": bz2.open, b"\xfd7zXZ": lzma.open}
 _MAX_LAYERS = 3
 
 
@@ -109,7 +109,7 @@ def _open_bytes(opener: Opener, name: str, roles: Roles, layers: int = 0) -> Raw
 def _unpacked(opener: Opener, magic: bytes, name: str) -> Opener | None:
     """What a compressed file or an archive holds."""
     for prefix, decompress in _COMPRESSED.items():
-        if magic.startswith(prefix):
+        if re.match(prefix, magic):
             return lambda: cast(IO[bytes], _closing_both(decompress, opener()))
     if not magic.startswith(b"PK\x03\x04"):
         return None

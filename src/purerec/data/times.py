@@ -17,7 +17,14 @@ CLOCK = (
 )
 
 _DAY_AND_CLOCK = rf"(?i)^(?<day>.{{6,40}}?)(?:(?:t|,?\s+(?:at\s+)?|_){CLOCK})?$"
-_ISO_FORMATS = ("%Y-%m-%dT%H:%M:%S%.f%#z", "%Y-%m-%d %H:%M:%S%.f%#z", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d %H:%M:%S%.f")
+_ISO_FORMATS = (
+    "%Y-%m-%dT%H:%M:%S%.f%#z",
+    "%Y-%m-%d %H:%M:%S%.f%#z",
+    "%Y-%m-%dT%H:%M:%S%.f",
+    "%Y-%m-%d %H:%M:%S%.f",
+    "%Y%m%dT%H%M%S%#z",
+    "%Y%m%dT%H%M%S",
+)
 _DIGIT_FORMATS = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _MICROSECONDS = {"days": 86_400e6, "s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
 _ORDERS = ("day-first", "month-first")
@@ -127,7 +134,7 @@ def _parse_formatted(text: pl.Series, time_format: str) -> pl.Series:
 def _parse_written(text: pl.Series, order: str | None) -> pl.Series:
     first = text.drop_nulls().head(1)
     for iso_format in _ISO_FORMATS:
-        if first.str.contains(r"^\d{4}-").all() and not _strptime(first, iso_format).has_nulls():
+        if first.str.contains(r"^\d{4}").all() and not _strptime(first, iso_format).has_nulls():
             times = _strptime(text, iso_format)
             if times.null_count() == text.null_count():
                 return times

@@ -27,14 +27,14 @@ def item_values(dataset: Dataset, objective: str) -> Floats:
     (items,) The typical revenue or margin of one purchase, quantity included, or 1 for engagement. See docs/input.md.
 
     An unknown revenue is the median of the item's category, or of all items. An unknown margin is the revenue times
-    the median rate of margin there.
+    the median rate of margin there. If the events were cut short before their first price, all items are worth 1.
     """
     if objective == "engagement":
         return np.ones(len(dataset.items))
     revenue = _filled(pl.col("revenue"))
-    rate = _filled(pl.when(pl.col("revenue") > 0).then(pl.col("margin") / pl.col("revenue"))).fill_null(0.0)
+    rate = _filled(pl.when(pl.col("revenue") > 0).then(pl.col("margin") / pl.col("revenue"))).fill_null(1.0)
     value = revenue if objective == "revenue" else pl.col("margin").fill_null(revenue * rate)
-    return _known_values(dataset, objective).select(value).to_series().to_numpy(writable=True)
+    return _known_values(dataset, objective).select(value.fill_null(1.0)).to_series().to_numpy(writable=True)
 
 
 def count_filled_values(dataset: Dataset, objective: str) -> int:
@@ -55,13 +55,15 @@ def _filled(value: pl.Expr) -> pl.Expr:
 def _require_columns(dataset: Dataset, objective: str) -> None:
     if objective not in OBJECTIVES:
         raise InputError(f"The objective must be one of {', '.join(OBJECTIVES)}, not {objective!r}.")
-    lacking = "price" if not has_prices(dataset) else "cost" if objective == "margin" and not has_costs(dataset) else ""
-    if lacking:
-        raise InputError(
-            f"The {objective} objective needs {lacking}s, and neither the events nor the items table has any. Name "
-            f"their column with --column {lacking}=NAME (per unit) or --column line_{lacking}=NAME (per row), "
-            "or choose another objective."
-        )
+    needs = {"price": "revenue", "cost": "cost"} if objective == "margin" else {"price": "revenue"}
+    for role, column in needs.items():
+        none_yet = column in dataset.events.columns and dataset.events[column].is_null().all()
+        if not _has(dataset, role, column) and not none_yet:
+            raise InputError(
+                f"The {objective} objective needs {role}s, and neither the events nor the items table has any. Name "
+                f"their column with --column {role}=NAME (per unit) or --column line_{role}=NAME (per row), "
+                "or choose another objective."
+            )
 
 
 def _known_values(dataset: Dataset, objective: str) -> pl.DataFrame:
