@@ -1,1 +1,50 @@
 """purerec decides what a platform shows: from a shop's log to slates with exact probabilities."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from purerec.data import read_dataset as read_dataset
+    from purerec.policy import Display as Display
+    from purerec.policy import Funnel as Funnel
+    from purerec.policy import Linear as Linear
+    from purerec.policy import Problem as Problem
+    from purerec.policy import Sampled as Sampled
+    from purerec.policy import Sigmoid as Sigmoid
+    from purerec.policy import Solution as Solution
+    from purerec.policy import solve as solve
+    from purerec.recommender.fitting import fit as fit
+    from purerec.recommender.model import Model as Model
+    from purerec.recommender.model import load as load
+    from purerec.recommender.plan import Plan as Plan
+    from purerec.recommender.rules import Exposure as Exposure
+    from purerec.recommender.rules import Rules as Rules
+    from purerec.runtime.errors import InputError as InputError
+    from purerec.runtime.errors import ModelError as ModelError
+    from purerec.runtime.errors import PurerecError as PurerecError
+    from purerec.runtime.progress import show_progress as show_progress
+
+# Each name is imported on first use, so that the command line starts at once.
+_EXPORTS = {
+    "data": ("read_dataset",),
+    "policy": ("Display", "Funnel", "Linear", "Problem", "Sampled", "Sigmoid", "Solution", "solve"),
+    "recommender.fitting": ("fit",),
+    "recommender.model": ("Model", "load"),
+    "recommender.plan": ("Plan",),
+    "recommender.rules": ("Exposure", "Rules"),
+    "runtime.errors": ("InputError", "ModelError", "PurerecError"),
+    "runtime.progress": ("show_progress",),
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'purerec' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"purerec.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

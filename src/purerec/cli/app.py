@@ -1,10 +1,17 @@
 """The `purerec` command."""
 
 import sys
+import warnings
 
 import typer
 
+from purerec.cli.compare import compare
+from purerec.cli.estimate import estimate
+from purerec.cli.fit import fit
 from purerec.cli.inspect import inspect
+from purerec.cli.policy import policy
+from purerec.cli.recommend import recommend
+from purerec.cli.rerank import rerank
 from purerec.runtime.errors import PurerecError
 
 app = typer.Typer(
@@ -16,15 +23,17 @@ app = typer.Typer(
 )
 
 
-@app.callback()
-def _commands() -> None:
-    pass
-
-
 app.command()(inspect)
+app.command()(fit)
+app.command()(recommend)
+app.command()(policy)
+app.command()(rerank)
+app.command()(estimate)
+app.command()(compare)
 
 
 def main() -> None:
+    warnings.formatwarning = lambda message, *where, **source: f"warning: {message}\n"
     try:
         app()
     except (PurerecError, OSError) as error:

@@ -1,0 +1,64 @@
+"""`purerec rerank`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from purerec.cli.options import Columns, parse_columns
+from purerec.cli.plan_options import (
+    DrawSeed,
+    Exclude,
+    Explore,
+    Floor,
+    Influence,
+    K,
+    ModelPath,
+    Out,
+    RulesFile,
+    parse_influence,
+    reported_seed,
+)
+from purerec.cli.tables import write_or_print
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+def rerank(
+    model: ModelPath,
+    scores: Annotated[Path, typer.Argument(metavar="SCORES", help="A table of user, item and probability.")],
+    out: Out = None,
+    column: Columns = None,
+    k: K = 10,
+    exclude: Exclude = None,
+    rules: RulesFile = None,
+    seed: DrawSeed = None,
+    explore: Explore = 0.02,
+    influence: Influence = "auto",
+    floor: Floor = 0.0,
+) -> None:
+    """Draw slates from candidates that another ranker scored."""
+    from purerec.recommender.model import load
+
+    plan = load(model).plan(k, rules, explore, parse_influence(influence), floor)
+    chosen_seed = reported_seed(seed)
+    scored = _by_user(scores, parse_columns(column))
+    write_or_print((plan.rerank(*offer, chosen_seed, exclude=exclude) for offer in scored), out)
+
+
+def _by_user(scores: Path, columns: dict[str, str]) -> Iterator[tuple[str, "pl.Series", "pl.Series"]]:
+    import polars as pl
+
+    from purerec.data import ITEM_NAMES, USER_NAMES, Roles, read_table
+
+    names = {"user": USER_NAMES["user"], "item": ITEM_NAMES["item"], "probability": ("probability response", "score")}
+    table = read_table(scores, Roles(names, tuple(names), columns), what="scores")
+    for role in names:
+        table.require(role, table.blank(role), "has blanks", "Fill them in, or remove those rows.")
+    probability = table.numbers("probability")
+    table.require("probability", ~probability.is_between(0, 1), "holds values outside 0 to 1", "Calibrate them first.")
+    rows = pl.DataFrame({"user": table.ids("user"), "item": table.ids("item"), "probability": probability})
+    for (user,), offered in rows.group_by("user", maintain_order=True):
+        yield str(user), offered["item"], offered["probability"]

@@ -1,0 +1,185 @@
+"""A plan: a model and its settings, from which policies are solved and slates drawn."""
+
+import hashlib
+import logging
+import secrets
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+import polars as pl
+
+from purerec.policy.batch import ProblemBatch, Settings, Stage, solve_batch
+from purerec.policy.limits import BatchLimits
+from purerec.recommender.offers import read_offers
+from purerec.recommender.request import Batch, Id, ItemsByUser, Request, Users
+from purerec.recommender.settings import PlanSettings, checked_seed
+from purerec.recommender.shortlist import Shortlist, shortlist, shortlist_size
+from purerec.recommender.solved import Solved
+from purerec.response.audience import ItemLists
+from purerec.response.lanes import Lanes, lay_lanes, standard_lanes
+from purerec.response.search import Candidates, Search, find_candidates
+from purerec.runtime.arrays import Flags, Floats
+from purerec.runtime.progress import step
+from purerec.runtime.threads import map_in_order
+
+if TYPE_CHECKING:
+    from purerec.recommender.model import Model
+
+Result = TypeVar("Result")
+
+_BATCH_USERS = 128
+_PROBABILITY_RANGE = 1e-12, 1 - 1e-9
+
+
+def fresh_seed() -> int:
+    seed = secrets.randbits(48)
+    logging.getLogger("purerec").info("Drawing with seed %d", seed)
+    return seed
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """Made by `Model.plan`. It never changes, and any number of threads may use it at once."""
+
+    model: "Model"
+    settings: PlanSettings
+    eligible: Flags = field(repr=False)
+    lanes: Lanes = field(repr=False)
+    fingerprint: str  # equal for plans that give the same slates
+
+    @classmethod
+    def of(cls, model: "Model", settings: PlanSettings, rules: Any) -> "Plan":
+        snapshot = model.snapshot
+        eligible = snapshot.item_known
+        lanes = lay_lanes(snapshot, standard_lanes(snapshot, eligible, least=settings.k))
+        described = repr((model.fingerprint, settings))
+        return cls(model, settings, eligible, lanes, hashlib.sha256(described.encode()).hexdigest()[:32])
+
+    def recommend(
+        self,
+        users: Users = None,
+        seed: int | None = None,
+        *,
+        history: ItemsByUser = None,
+        exclude: ItemsByUser = None,
+        threads: int | None = None,
+    ) -> pl.DataFrame:
+        """One slate for each of `users`, or for everyone. Without a `seed`, a fresh one is drawn and logged.
+
+        `history` adds events that the fit did not see, and `exclude` keeps items out of this call's slates. Each is a
+        list of item ids for every user asked for, a mapping from user to such a list, or a table of events.
+        """
+        return pl.concat(self.stream(users, seed, history=history, exclude=exclude, threads=threads), rechunk=True)
+
+    def stream(
+        self,
+        users: Users = None,
+        seed: int | None = None,
+        *,
+        history: ItemsByUser = None,
+        exclude: ItemsByUser = None,
+        threads: int | None = None,
+    ) -> Iterator[pl.DataFrame]:
+        """The rows of `recommend`, a few users at a time."""
+        chosen = fresh_seed() if seed is None else checked_seed(seed)
+        request = Request.of(self.model, users, history, exclude)
+        return self.map_solved(lambda solved: solved.slates(chosen), request, threads)
+
+    def rerank(
+        self,
+        user: Id,
+        items: Iterable[Id],
+        probabilities: Iterable[float],
+        seed: int | None = None,
+        *,
+        history: ItemsByUser = None,
+        exclude: ItemsByUser = None,
+    ) -> pl.DataFrame:
+        """A slate from candidates that another ranker scored. Its `probabilities` stand in for the model's response."""
+        chosen = fresh_seed() if seed is None else checked_seed(seed)
+        return self.solve(*self.offered(user, items, probabilities, history=history, exclude=exclude)).slates(chosen)
+
+    def offered(
+        self,
+        user: Id,
+        items: Iterable[Id],
+        probabilities: Iterable[float],
+        *,
+        history: ItemsByUser = None,
+        exclude: ItemsByUser = None,
+    ) -> tuple[Batch, Shortlist]:
+        """Another ranker's candidates, ready for `solve`."""
+        offers = read_offers(self.model.catalogue, items, probabilities).among(self.eligible)
+        batch = Request.of(self.model, [user], history, exclude).batch(0, 1)
+        batch = batch._replace(contexts=["".join(batch.contexts or []) + offers.context])
+        candidates = self._candidates(batch, self.model.no_lanes, offers.lists)
+        return batch, self._shortlist(candidates, [offers.probabilities_of(candidates.lists)])
+
+    def policy(self, user: Id, *, history: ItemsByUser = None, exclude: ItemsByUser = None) -> pl.DataFrame:
+        """Each of one user's candidates with its probability and utility, the likeliest first."""
+        return self.policies([user], history=history, exclude=exclude).drop("user_id")
+
+    def policies(
+        self, users: Users = None, *, history: ItemsByUser = None, exclude: ItemsByUser = None
+    ) -> pl.DataFrame:
+        return pl.concat(
+            self.map_solved(Solved.policies, Request.of(self.model, users, history, exclude)), rechunk=True
+        )
+
+    def slot_probabilities(self, users: Users = None) -> pl.DataFrame:
+        """Every item and slot that a user's slate can hold, with its chance."""
+        return pl.concat(self.map_solved(Solved.slot_probabilities, Request.of(self.model, users)), rechunk=True)
+
+    def map_solved(
+        self, read: Callable[[Solved], Result], request: Request, threads: int | None = None
+    ) -> Iterator[Result]:
+        """Solve the request a batch at a time, and yield what `read` makes of each, in order."""
+
+        def work(start: int) -> Result:
+            batch = request.batch(start, start + _BATCH_USERS)
+            return read(self.solve(batch, self.shortlist(batch)))
+
+        starts = range(0, max(len(request.user_ids), 1), _BATCH_USERS)
+        with step("Solving policies", len(starts)) as advance:
+            for result in map_in_order(work, starts, 1 if len(starts) == 1 and threads != 0 else threads):
+                yield result
+                advance(1)
+
+    def shortlist(self, batch: Batch) -> Shortlist:
+        """The batch's scored candidates. Plans with the same model, k and rules have the same ones."""
+        candidates = self._candidates(batch, self.lanes, ItemLists.empty(len(batch.user_ids)))
+        return self._shortlist(candidates, self.model.responder.probabilities(batch.audience, candidates))
+
+    def solve(self, batch: Batch, listed: Shortlist) -> Solved:
+        problems = self.problems(batch, listed)
+        solution = solve_batch(problems, Settings(self.settings.influence, self.settings.explore, self.settings.eta))
+        return Solved(batch, listed, problems, solution, self.model.catalogue.items["item_id"], self.fingerprint)
+
+    def problems(self, batch: Batch, listed: Shortlist) -> ProblemBatch:
+        model, audience = self.model, batch.audience
+        beliefs = model.gaussians.beliefs(model.snapshot, audience.group, listed.lists, listed.category_events)
+        stages = tuple(
+            Stage(audience.vectors * np.float32(head.affinity_slope), np.clip(probability, *_PROBABILITY_RANGE))
+            for head, probability in zip(model.responder.heads.stages, listed.stages, strict=False)
+        )
+        return ProblemBatch(
+            offsets=listed.lists.offsets,
+            means=beliefs.means,
+            covariances=model.gaussians.covariances,
+            cells=beliefs.cells,
+            spread=beliefs.spread,
+            value=listed.value,
+            bonus=np.zeros(len(listed.value)),
+            stages=stages,
+            display=model.display,
+            limits=BatchLimits(self.settings.k, self.settings.floor),
+        )
+
+    def _candidates(self, batch: Batch, lanes: Lanes, included: ItemLists) -> Candidates:
+        search = Search(lanes, int(self.model.responder.signal.bar), included, batch.excluded)
+        return find_candidates(self.model.snapshot, batch.audience, search)
+
+    def _shortlist(self, candidates: Candidates, stages: list[Floats]) -> Shortlist:
+        return shortlist(candidates, stages, self.model.snapshot.item_value, shortlist_size(self.settings.k))

@@ -1,0 +1,85 @@
+"""A batch of users' optimal policies, and the tables that are read off them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from purerec.policy.batch import BatchSolution, ProblemBatch
+from purerec.recommender.request import Batch
+from purerec.recommender.shortlist import Shortlist
+from purerec.runtime.arrays import Floats, Ints
+from purerec.slates.draw import Chances, Draw, chances, draw
+from purerec.slates.keys import slate_ids, user_uniforms
+
+
+@dataclass(frozen=True)
+class Solved:
+    batch: Batch
+    shortlist: Shortlist
+    problems: ProblemBatch
+    solution: BatchSolution
+    item_ids: pl.Series  # the whole catalogue's
+    fingerprint: str  # the plan's
+
+    def chances(self) -> Chances:
+        return chances(self.problems.offsets, self.solution.policy, self.solution.utility, self.problems.limits)
+
+    def draw(self, seed: int) -> Draw:
+        uniforms = user_uniforms(seed, self.batch.user_ids.to_list())
+        return draw(self.problems.offsets, self.solution.policy, self.solution.utility, self.problems.limits, uniforms)
+
+    def slate_ids(self, seed: int) -> list[str]:
+        user_ids = self.batch.user_ids.to_list()
+        if self.batch.contexts is None:
+            return slate_ids(seed, self.fingerprint, user_ids)
+        pairs = zip(user_ids, self.batch.contexts, strict=True)
+        return [slate_ids(seed, self.fingerprint, [user_id], context)[0] for user_id, context in pairs]
+
+    def slates(self, seed: int) -> pl.DataFrame:
+        drawn = self.draw(seed)
+        return pl.DataFrame(
+            {
+                "slate_id": pl.Series(self.slate_ids(seed), dtype=pl.String).gather(drawn.user),
+                "user_id": self.batch.user_ids.gather(drawn.user),
+                "slot": drawn.slot,
+                "item_id": self._item_ids(drawn.row),
+                "propensity": drawn.propensity,
+                "slot_propensity": drawn.slot_propensity,
+                **self._predictions(drawn.row),
+                "cold": self.batch.audience.cold[drawn.user],
+            }
+        )
+
+    def policies(self) -> pl.DataFrame:
+        user = self.shortlist.lists.user
+        rows = np.lexsort((-self.solution.utility, -self.solution.policy, user))
+        return pl.DataFrame(
+            {
+                "user_id": self.batch.user_ids.gather(user[rows]),
+                "item_id": self._item_ids(rows),
+                "probability": self.solution.policy[rows],
+                "propensity": self.chances().propensity[rows],
+                **self._predictions(rows),
+                "prior_utility": self.solution.prior[rows],
+                "utility": self.solution.utility[rows],
+            }
+        )
+
+    def slot_probabilities(self) -> pl.DataFrame:
+        table = self.chances().slot_propensity
+        rows, slots = np.nonzero(table)
+        return pl.DataFrame(
+            {
+                "user_id": self.batch.user_ids.gather(self.shortlist.lists.user[rows]),
+                "item_id": self._item_ids(rows),
+                "slot": slots + 1,
+                "slot_propensity": table[rows, slots],
+            }
+        )
+
+    def _item_ids(self, rows: Ints) -> pl.Series:
+        return self.item_ids.gather(self.shortlist.lists.items[rows])
+
+    def _predictions(self, rows: Ints) -> dict[str, Floats]:
+        return {"response": self.shortlist.response[rows], "value": self.shortlist.value[rows]}

@@ -1,0 +1,46 @@
+"""The default embeddings: implicit-feedback alternating least squares."""
+
+import numpy as np
+from scipy import sparse
+from threadpoolctl import threadpool_limits
+
+from purerec.response.embeddings import RIDGE, Embeddings, confidence, event_weights
+from purerec.response.timeline import Histories
+from purerec.runtime.threads import available_threads
+
+_DIMENSIONS = 32
+_COLD_SWEEPS, _WARM_SWEEPS = 10, 4
+
+
+def fit_als(histories: Histories, item_count: int, seed: int, earlier: Embeddings | None = None) -> Embeddings:
+    """Starting from the embeddings of an `earlier` part of the same log saves most of the sweeps."""
+    from implicit.cpu.als import AlternatingLeastSquares
+
+    shape = len(histories.offsets) - 1, item_count
+    matrix = sparse.csr_matrix((event_weights(histories.time), histories.item, histories.offsets), shape, copy=True)
+    matrix.sum_duplicates()
+    matrix.data = confidence(matrix.data)
+    ridge = _ridge(matrix)
+    with threadpool_limits(1, "blas"):
+        als = AlternatingLeastSquares(
+            factors=_DIMENSIONS,
+            regularization=ridge,
+            iterations=_WARM_SWEEPS if earlier else _COLD_SWEEPS,
+            num_threads=available_threads(),
+            random_state=seed,
+        )
+        if earlier:
+            # A dimension that has died out stays at zero unless it is nudged.
+            nudge = 1e-3 * np.random.default_rng(seed).standard_normal(earlier.items.shape, dtype=np.float32)
+            als.user_factors, als.item_factors = earlier.users.copy(), earlier.items + nudge
+        als.fit(matrix, show_progress=False)
+        gram = als.item_factors.T @ als.item_factors + ridge * np.eye(_DIMENSIONS)
+    return Embeddings(als.user_factors, als.item_factors, gram, lift=np.eye(_DIMENSIONS))
+
+
+def _ridge(matrix: sparse.csr_matrix) -> float:
+    """The ridge zeroes every factor whose singular value lies below it, so it must follow the log's size."""
+    users = max(np.count_nonzero(np.diff(matrix.indptr)), 1)
+    items = max(np.count_nonzero(np.bincount(matrix.indices)), 1)
+    noise_level = np.sqrt(matrix.nnz / users) + np.sqrt(matrix.nnz / items)
+    return max(float(RIDGE / 20 * noise_level), 1.0)

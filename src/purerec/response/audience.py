@@ -1,0 +1,78 @@
+"""A batch of users as the kernels read them: known ones, strangers, and either kind with fresh events."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from purerec.response.snapshot import Snapshot
+from purerec.response.timeline import Histories
+from purerec.runtime.arrays import Flags, Floats32, Ints, Ints32
+
+
+class Audience(NamedTuple):
+    """User u's events are rows `starts[u]:stops[u]` of `item`, `time` and `kind`, oldest first."""
+
+    starts: Ints
+    stops: Ints
+    item: Ints32
+    time: Floats32
+    kind: np.ndarray
+    vectors: Floats32  # (users, d)
+    group: Ints32
+    unclicked: Ints32
+    stranger: Flags  # the fit saw no event of theirs, so a short history need not mean a light user
+
+    @property
+    def cold(self) -> Flags:
+        return self.starts == self.stops
+
+
+class ItemLists(NamedTuple):
+    """Some items for each user of an audience: user u's are `items[offsets[u]:offsets[u + 1]]`."""
+
+    offsets: Ints
+    items: Ints32
+
+    @classmethod
+    def empty(cls, users: int) -> "ItemLists":
+        return cls(np.zeros(users + 1, np.int64), np.empty(0, np.int32))
+
+    @classmethod
+    def from_pairs(cls, user: np.ndarray, item: np.ndarray, users: int) -> "ItemLists":
+        order = np.argsort(user, kind="stable")
+        return cls(np.searchsorted(user[order], np.arange(users + 1)), item[order].astype(np.int32))
+
+    @property
+    def user(self) -> Ints:
+        return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))
+
+
+def audience_of(snapshot: Snapshot, users: np.ndarray) -> Audience:
+    """`users` are rows of the snapshot, or -1 for someone unknown. Those without history get their group's taste."""
+    histories, known = snapshot.histories, users >= 0
+    starts, stops = histories.offsets[users] * known, histories.offsets[users + 1] * known
+    group = np.where(known, snapshot.user_group[users], np.int32(-1))
+    own = snapshot.embeddings.users[users]
+    vectors = np.where((known & own.any(axis=1))[:, None], own, snapshot.group_vectors[group])
+    unclicked = snapshot.user_unclicked[users] * known
+    return Audience(starts, stops, *histories[1:], vectors, group, unclicked, stranger=starts == stops)
+
+
+def with_events(snapshot: Snapshot, audience: Audience, fresh: Histories) -> Audience:
+    """Add each user's `fresh` events to their history, and move their vector by what those events say."""
+    fold_in = snapshot.embeddings.fold_in
+    vectors = audience.vectors.copy()
+    merged = []
+    for user, (start, stop) in enumerate(zip(audience.starts, audience.stops, strict=True)):
+        old = [column[start:stop] for column in (audience.item, audience.time, audience.kind)]
+        new = [column[fresh.offsets[user] : fresh.offsets[user + 1]] for column in fresh[1:]]
+        item, time, kind = (np.concatenate(pair) for pair in zip(old, new, strict=True))
+        order = np.argsort(time, kind="stable")
+        merged.append((item[order], time[order], kind[order]))
+        if len(new[0]):
+            unexplained = vectors[user] - fold_in(old[0], old[1]) if stop > start else 0
+            vectors[user] = fold_in(item, time) + unexplained
+    stops = np.cumsum(audience.stops - audience.starts + np.diff(fresh.offsets))
+    item, time, kind = (np.concatenate(column) for column in zip(*merged, strict=True))
+    starts = np.concatenate(([0], stops[:-1]))
+    return audience._replace(starts=starts, stops=stops, item=item, time=time, kind=kind, vectors=vectors)

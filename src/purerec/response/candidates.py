@@ -1,0 +1,125 @@
+"""Choosing one user's candidates from four sources: their history, its neighbours, embeddings and popularity."""
+
+import numpy as np
+
+from purerec.response.lanes import BLOCK, Lanes
+from purerec.response.profile import (
+    BARRED,
+    CHOSEN,
+    HISTORY_ROWS,
+    LASTING,
+    NEAR,
+    OPEN,
+    RECENT,
+    ROWS,
+    Profile,
+    row_for,
+)
+from purerec.response.selection import offer
+from purerec.runtime.arrays import Floats32
+from purerec.runtime.compiled import inline_kernel, kernel, vector_kernel
+
+
+@kernel
+def choose_candidates(profile: Profile, lanes: Lanes, vector: Floats32) -> None:
+    """Mark the candidates' rows CHOSEN. BARRED rows are passed over, and use up no quota."""
+    for lane in range(len(lanes.quota)):
+        _from_history(profile, lanes.weights[lane], 2 * lanes.quota[lane])
+        _from_shelf(profile, lanes, lane)
+        _from_embeddings(profile, lanes, lane, vector)
+        _from_neighbours(profile, lanes.weights[lane], lanes.quota[lane])
+    needed = lanes.category_shelves_needed
+    for shelf in range(len(lanes.quota), len(lanes.shelf_quota)):
+        if needed <= 0:
+            break
+        needed -= _from_shelf(profile, lanes, shelf) > 0
+
+
+@kernel
+def _from_history(profile: Profile, weights: Floats32, quota: int) -> None:
+    scores, rows = profile.best_scores[:quota], profile.best_labels[:quota]
+    kept = 0
+    for row in range(profile.sizes[HISTORY_ROWS], 0, -1):
+        habit = profile.pairs[row, RECENT] + profile.pairs[row, LASTING] + np.float32(1e-3)
+        score = habit * np.sqrt(habit) * weights[profile.item[row]]
+        if score > (scores[0] if kept == quota else 0) and profile.state[row] != BARRED:
+            kept = offer(scores, rows, kept, score, np.int32(row))
+    for row in rows[:kept]:
+        profile.state[row] = CHOSEN
+
+
+@kernel
+def _from_neighbours(profile: Profile, weights: Floats32, quota: int) -> None:
+    scores, rows = profile.best_scores[:quota], profile.best_labels[:quota]
+    kept = 0
+    for row in range(profile.sizes[HISTORY_ROWS] + 1, profile.sizes[ROWS] + 1):
+        score = profile.near[row, NEAR] * weights[profile.item[row]]
+        if score > (scores[0] if kept == quota else 0) and profile.state[row] != BARRED:
+            kept = offer(scores, rows, kept, score, np.int32(row))
+    for row in rows[:kept]:
+        profile.state[row] = CHOSEN
+
+
+@kernel
+def _from_shelf(profile: Profile, lanes: Lanes, shelf: int) -> int:
+    """Take the shelf's first new items, and return how many there were.
+
+    Where they run short, the user's own items on the shelf are taken too: a slate may need every one.
+    """
+    items = lanes.shelf_items[lanes.shelf_offsets[shelf] : lanes.shelf_offsets[shelf + 1]]
+    taken = 0
+    for item in items:
+        if _is_new_and_allowed(profile, item):
+            profile.state[row_for(profile, item)] = CHOSEN
+            taken += 1
+            if taken == lanes.shelf_quota[shelf]:
+                return taken
+    for item in items:
+        if profile.state[profile.row_of[item]] == OPEN:
+            profile.state[profile.row_of[item]] = CHOSEN
+    return taken
+
+
+@vector_kernel
+def _from_embeddings(profile: Profile, lanes: Lanes, lane: int, vector: Floats32) -> None:
+    """The new items with the largest weighted affinity. No inner product exceeds the product of two lengths."""
+    quota = lanes.quota[lane]
+    scores, items = profile.best_scores[:quota], profile.best_labels[:quota]
+    affinities = np.empty(BLOCK, np.float32)
+    length = np.float32(0)
+    for coordinate in vector:
+        length += coordinate * coordinate
+    length = np.sqrt(length)
+    kept, to_beat = 0, np.float32(0)
+    for block in range(lanes.block_offsets[lane], lanes.block_offsets[lane + 1]):
+        if length * lanes.block_lengths[block] <= to_beat:
+            break
+        if not _score_block(lanes.blocks[block], vector, to_beat, affinities):
+            continue
+        for place in range(BLOCK):
+            if affinities[place] > to_beat and _is_new_and_allowed(profile, lanes.block_items[block, place]):
+                kept = offer(scores, items, kept, affinities[place], lanes.block_items[block, place])
+                to_beat = scores[0] if kept == quota else to_beat
+    for item in items[:kept]:
+        profile.state[row_for(profile, item)] = CHOSEN
+
+
+@inline_kernel
+def _score_block(block: Floats32, vector: Floats32, to_beat: float, affinities: Floats32) -> int:
+    """Fill `affinities`, and count those above `to_beat`."""
+    for place in range(BLOCK):
+        affinities[place] = 0
+    for dimension in range(len(vector)):
+        coordinate = vector[dimension]
+        for place in range(BLOCK):
+            affinities[place] += coordinate * block[dimension, place]
+    above = 0
+    for place in range(BLOCK):
+        above += affinities[place] > to_beat
+    return above
+
+
+@inline_kernel
+def _is_new_and_allowed(profile: Profile, item: int) -> bool:
+    row = profile.row_of[item]
+    return row == 0 or (row > profile.sizes[HISTORY_ROWS] and profile.state[row] != BARRED)

@@ -1,0 +1,155 @@
+"""Training examples: features as they stood at a snapshot, labelled by the horizon that followed it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from purerec.data import Kind
+from purerec.response.audience import Audience, ItemLists, audience_of, with_events
+from purerec.response.features import FEATURES
+from purerec.response.head_training import Examples
+from purerec.response.lanes import Lane, lay_lanes, standard_lanes
+from purerec.response.responder import Signal
+from purerec.response.search import Bar, Candidates, Search, find_candidates
+from purerec.response.snapshot import Snapshot
+from purerec.response.timeline import Histories
+from purerec.runtime.arrays import Ints
+
+_BATCH = 256
+_MOST_USERS, _ENOUGH_POSITIVES = 20_000, 40_000
+_MOST_PAIRS_PER_USER = 500
+_NEGATIVES_PER_POSITIVE, _NEGATIVES_ALWAYS_KEPT = 6, 2_000
+_RANDOM_ITEMS = 4
+_DISGUISED_SHARE = 0.25
+_DISGUISED_EVENTS = (0, 1, 2, 3, 5, 10, 20)
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """What each pair of user and item did in one horizon, sorted by user, then item."""
+
+    user: Ints
+    item: Ints
+    clicks: Ints  # at least 1 for any response
+    unclicked: Ints
+    purchased: np.ndarray
+
+    @classmethod
+    def of(cls, events: pl.DataFrame) -> "Outcomes":
+        kind = pl.col("kind")
+        pairs = events.group_by(pl.col("user", "item").cast(pl.Int64)).agg(
+            clicks=pl.max_horizontal((kind == Kind.CLICK).sum(), (kind != Kind.IMPRESSION).any()).cast(pl.Int64),
+            unclicked=(kind == Kind.IMPRESSION).sum().cast(pl.Int64),
+            purchased=(kind == Kind.PURCHASE).any(),
+        )
+        return cls(*(column.to_numpy() for column in pairs.sort("user", "item")))
+
+    def where(self, kept: np.ndarray) -> "Outcomes":
+        return Outcomes(*(column[kept] for column in vars(self).values()))
+
+    def lists(self, users: Ints, rng: np.random.Generator) -> ItemLists:
+        starts, stops = np.searchsorted(self.user, users), np.searchsorted(self.user, users, "right")
+        lists = [rng.permutation(self.item[a:b])[:_MOST_PAIRS_PER_USER] for a, b in zip(starts, stops, strict=True)]
+        return ItemLists(np.cumsum([0, *map(len, lists)]), np.concatenate(lists).astype(np.int32))
+
+    def rows(self, users: Ints, lists: ItemLists) -> Ints:
+        """The row of each listed pair, or -1."""
+        starts, stops = np.searchsorted(self.user, users), np.searchsorted(self.user, users, "right")
+        rows = np.full(len(lists.items), -1)
+        for place, (start, stop) in enumerate(zip(starts, stops, strict=True)):
+            span = slice(lists.offsets[place], lists.offsets[place + 1])
+            if stop > start:
+                found = start + np.searchsorted(self.item[start : stop - 1], lists.items[span])
+                rows[span] = np.where(self.item[found] == lists.items[span], found, -1)
+        return rows
+
+
+@dataclass(frozen=True)
+class Window:
+    """A snapshot and what followed it."""
+
+    snapshot: Snapshot
+    outcomes: Outcomes
+    signal: Signal
+    rng: np.random.Generator
+
+    def activity_examples(self) -> Examples:
+        known = np.flatnonzero(np.diff(self.snapshot.histories.offsets))
+        users = self.rng.permutation(known)[:_MOST_USERS]
+        features = self._describe(audience_of(self.snapshot, users), ItemLists.empty(len(users))).user_features
+        return Examples(features, np.isin(users, self.outcomes.user), np.ones(len(users)))
+
+    def engagement_examples(self) -> Examples:
+        if self.signal.per_impression:
+            return self._logged_examples(self.outcomes, self.outcomes.clicks, self.outcomes.unclicked)
+        return self._candidate_examples()
+
+    def conversion_examples(self) -> Examples:
+        engaged = self.outcomes.where(self.outcomes.clicks > 0)
+        return self._logged_examples(engaged, engaged.purchased, ~engaged.purchased)
+
+    def _candidate_examples(self) -> Examples:
+        """Candidates as a plan finds them, and some others, since rules and callers may ask about any item."""
+        snapshot, history_items = self.snapshot, self.snapshot.histories.item
+        known = snapshot.item_known
+        lanes = lay_lanes(snapshot, [*standard_lanes(snapshot, known), Lane(known.astype(np.float32), quota=16)])
+        pools = [pool for pool in (np.flatnonzero(known), history_items) if len(pool)] or [np.zeros(1, np.int32)]
+        parts = [Examples.empty(len(FEATURES))]
+        for users, audience in self._audiences(self.outcomes):
+            others = np.hstack([self.rng.choice(pool, (len(users), _RANDOM_ITEMS)) for pool in pools])
+            included = ItemLists(np.arange(len(users) + 1) * others.shape[1], others.ravel().astype(np.int32))
+            search = Search(lanes, int(self.signal.bar), included, ItemLists.empty(len(users)))
+            candidates = find_candidates(snapshot, audience, search)
+            label = self.outcomes.rows(users, candidates.lists) >= 0
+            parts.append(self._balanced(Examples(candidates.features[:, : len(label)], label, np.ones(len(label)))))
+            if sum(part.label.sum() for part in parts) >= _ENOUGH_POSITIVES:
+                break
+        return Examples.joined(parts)
+
+    def _logged_examples(self, outcomes: Outcomes, successes: np.ndarray, failures: np.ndarray) -> Examples:
+        parts = [Examples.empty(len(FEATURES))]
+        for users, audience in self._audiences(outcomes):
+            candidates = self._describe(audience, outcomes.lists(users, self.rng))
+            rows = outcomes.rows(users, candidates.lists)
+            weight = np.concatenate((successes[rows], failures[rows])).astype(np.float64)
+            kept = np.flatnonzero(weight)
+            features = np.take(candidates.features, kept % len(rows), axis=1)
+            parts.append(self._balanced(Examples(features, kept < len(rows), weight[kept])))
+            if sum(part.label.sum() for part in parts) >= _ENOUGH_POSITIVES:
+                break
+        return Examples.joined(parts)
+
+    def _describe(self, audience: Audience, lists: ItemLists) -> Candidates:
+        search = Search(lay_lanes(self.snapshot, []), int(Bar.NOTHING), lists, ItemLists.empty(len(audience.starts)))
+        return find_candidates(self.snapshot, audience, search)
+
+    def _balanced(self, examples: Examples) -> Examples:
+        positives = int(examples.label.sum())
+        wanted = _NEGATIVES_PER_POSITIVE * positives + _NEGATIVES_ALWAYS_KEPT
+        rate = min(1.0, wanted / max(len(examples.label) - positives, 1))
+        return examples.thinned(np.where(examples.label, 1.0, rate), self.rng)
+
+    def _audiences(self, outcomes: Outcomes) -> Iterator[tuple[Ints, Audience]]:
+        """The users with outcomes, in random batches. Some come again as strangers who bring a few of their events."""
+        everyone = self.rng.permutation(np.unique(outcomes.user))[:_MOST_USERS]
+        for start in range(0, len(everyone), _BATCH):
+            users = everyone[start : start + _BATCH]
+            yield users, audience_of(self.snapshot, users)
+            disguised = users[: int(np.ceil(len(users) * _DISGUISED_SHARE))]
+            strangers = audience_of(self.snapshot, np.full(len(disguised), -1))
+            yield disguised, with_events(self.snapshot, strangers, self._few_events(disguised))
+
+    def _few_events(self, users: Ints) -> Histories:
+        histories = self.snapshot.histories
+        picks = []
+        for user in users:
+            rows = np.arange(histories.offsets[user], histories.offsets[user + 1])[-2 * max(_DISGUISED_EVENTS) :]
+            picks.append(np.sort(self.rng.permutation(rows)[: self.rng.choice(_DISGUISED_EVENTS)]))
+        rows, sizes = np.concatenate(picks), [len(pick) for pick in picks]
+        # Callers often give items with no times.
+        timed = np.repeat(self.rng.random(len(users)) < 0.5, sizes)
+        return Histories(
+            np.cumsum([0, *sizes]), histories.item[rows], histories.time[rows] * timed, histories.kind[rows]
+        )

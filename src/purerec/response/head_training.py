@@ -1,0 +1,135 @@
+"""Fitting a head: a logistic regression that starts from common sense, then boosted trees if validation likes them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+from purerec.response.head import DEPTH, Head
+from purerec.runtime.arrays import Flags, Floats, Floats32
+from purerec.runtime.threads import available_threads
+
+_NODES = 2**DEPTH - 1
+_PRIOR_STRENGTH = 30.0
+_LINEAR_ROWS = 300_000
+_LEAST_POSITIVES_FOR_TREES = 300
+_MOST_TREES, _PATIENCE = 300, 20
+_BOOSTING = {
+    "objective": "binary",
+    "learning_rate": 0.1,
+    "max_depth": DEPTH,
+    "num_leaves": 2**DEPTH,
+    "max_bin": 63,
+    "min_sum_hessian_in_leaf": 10.0,
+    "lambda_l2": 50.0,
+    "feature_fraction": 0.6,
+    "use_missing": False,
+    "deterministic": True,
+    "force_col_wise": True,
+    "verbosity": -1,
+}
+
+
+@dataclass(frozen=True)
+class Examples:
+    features: Floats32  # (features, examples)
+    label: Flags
+    weight: Floats
+
+    @classmethod
+    def empty(cls, features: int) -> "Examples":
+        return cls(np.empty((features, 0), np.float32), np.empty(0, np.bool_), np.empty(0))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Examples"]) -> "Examples":
+        return cls(
+            np.concatenate([part.features for part in parts], axis=1),
+            np.concatenate([part.label for part in parts]),
+            np.concatenate([part.weight for part in parts]),
+        )
+
+    def thinned(self, keep: Floats | float, rng: np.random.Generator) -> "Examples":
+        """Keep each example with chance `keep`, and weigh it up to match, so that calibration holds."""
+        kept = rng.random(len(self.label)) < keep
+        return Examples(np.compress(kept, self.features, axis=1), self.label[kept], (self.weight / keep)[kept])
+
+
+def fit_head(train: Examples, prior: Floats, trees: int | Examples, seed: int) -> Head:
+    """`prior` is each weight's expected value per standard deviation. `trees` is a count, or examples to choose it on."""
+    head = _fit_linear(
+        train.thinned(min(1.0, _LINEAR_ROWS / max(len(train.label), 1)), np.random.default_rng(seed)), prior
+    )
+    too_few = train.label.sum() < _LEAST_POSITIVES_FOR_TREES or (isinstance(trees, Examples) and not trees.label.any())
+    return head if too_few or trees == 0 else _boost(head, train, trees, seed)
+
+
+def _fit_linear(examples: Examples, prior: Floats) -> Head:
+    """Newton's method on the log loss, with a Gaussian prior that decides whatever a small log cannot."""
+    count = max(len(examples.label), 1)
+    design = np.ones((len(prior) + 1, len(examples.label)))
+    design[1:] = examples.features
+    centre = design[1:].sum(axis=1) / count
+    design[1:] -= centre[:, None]
+    spread = np.sqrt(np.einsum("ij,ij->i", design[1:], design[1:]) / count)
+    scale = np.where(spread > 1e-4 * np.abs(centre) + 1e-12, spread, np.inf if len(examples.label) else 1.0)
+    design[1:] /= scale[:, None]
+    odds = (examples.weight[examples.label].sum() + 0.5) / (examples.weight[~examples.label].sum() + 5)
+    expected = np.concatenate(([np.log(odds)], prior))
+    strength = np.concatenate(([0.1], np.full(len(prior), _PRIOR_STRENGTH)))
+    coefficients = expected.copy()
+    for _ in range(40):
+        probability = expit(coefficients @ design)
+        gradient = design @ (examples.weight * (probability - examples.label)) + strength * (coefficients - expected)
+        rooted = design * np.sqrt(examples.weight * probability * (1 - probability))
+        step = np.linalg.solve(rooted @ rooted.T + np.diag(strength), gradient)
+        coefficients -= step / max(1.0, np.sqrt(np.sum((step @ design) ** 2) / count))
+        if np.abs(step).max() < 1e-3:
+            break
+    weights = coefficients[1:] / scale
+    no_nodes = np.empty((0, _NODES), np.float32)
+    return Head(
+        float(coefficients[0] - weights @ centre),
+        weights.astype(np.float32),
+        no_nodes.astype(np.int32),
+        no_nodes,
+        np.empty((0, _NODES + 1), np.float32),
+    )
+
+
+def _boost(linear: Head, train: Examples, trees: int | Examples, seed: int) -> Head:
+    import lightgbm
+
+    def dataset(examples: Examples, reference: lightgbm.Dataset | None = None) -> lightgbm.Dataset:
+        start = linear.logit(examples.features, len(examples.label))
+        return lightgbm.Dataset(
+            examples.features.T, examples.label, weight=examples.weight, init_score=start, reference=reference
+        )
+
+    settings = _BOOSTING | {"seed": seed % 2**31, "num_threads": available_threads()}
+    rows = dataset(train)
+    if isinstance(trees, Examples):
+        stopping = lightgbm.early_stopping(_PATIENCE, verbose=False)
+        booster = lightgbm.train(settings, rows, _MOST_TREES, [dataset(trees, rows)], callbacks=[stopping])
+    else:
+        booster = lightgbm.train(settings, rows, trees)
+    return with_trees(linear, [tree["tree_structure"] for tree in booster.dump_model()["tree_info"]])
+
+
+def with_trees(linear: Head, roots: Sequence[dict[str, Any]]) -> Head:
+    """Lay LightGBM's trees out complete. Below an early leaf, every path ends in that leaf's value."""
+    feature = np.zeros((len(roots), _NODES), np.int32)
+    threshold = np.zeros((len(roots), _NODES))
+    leaves = np.zeros((len(roots), _NODES + 1), np.float32)
+    for tree, root in enumerate(roots):
+        nodes = [root]
+        for place in range(_NODES):
+            node = nodes[place]
+            feature[tree, place], threshold[tree, place] = node.get("split_feature", 0), node.get("threshold", 0.0)
+            nodes += [node.get("left_child", node), node.get("right_child", node)]
+        leaves[tree] = [node["leaf_value"] for node in nodes[_NODES:]]
+    # Round down, so that a float32 feature exceeds the stored threshold exactly when it exceeds LightGBM's.
+    stored = threshold.astype(np.float32)
+    stored = np.where(stored > threshold, np.nextafter(stored, np.float32(-np.inf)), stored)
+    return replace(linear, split_feature=feature, split_threshold=stored, leaves=leaves)

@@ -1,0 +1,118 @@
+"""Where candidates are looked for. A lane is a weight on each item, zero for those it may not return.
+
+The first lane weighs eligible items by their value. Further lanes make sure that a set of items is represented.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from purerec.response.popularity import ITEM_FEATURES
+from purerec.response.snapshot import Snapshot
+from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
+
+BLOCK = 64
+_QUOTA, _COLD_QUOTA = 48, 2
+_POPULARITY = ITEM_FEATURES.index("popularity_recent")
+_CLICK_RATE = ITEM_FEATURES.index("item_click_rate")
+
+
+@dataclass(frozen=True)
+class Lane:
+    weights: Floats32  # (items,)
+    quota: int  # items from each source: history, neighbours, embeddings and popularity
+
+
+@dataclass(frozen=True)
+class Breadth:
+    """Ask for `items` new items from each of `categories` categories, so that a category cap can fill a slate."""
+
+    categories: int
+    items: int
+    uncategorised_items: int
+
+
+class Lanes(NamedTuple):
+    """Lanes laid out for the kernels."""
+
+    weights: Floats32  # (lanes, items)
+    quota: Ints
+    # A lane's weighted vectors, longest first, in blocks of (d, BLOCK). A search stops once the rest are too short.
+    block_offsets: Ints
+    blocks: Floats32
+    block_items: Ints32  # (blocks, BLOCK), padded with -1
+    block_lengths: Floats32
+    # Shelves list items by weighted popularity: one for each lane, then one for each category if breadth is asked.
+    shelf_offsets: Ints
+    shelf_items: Ints32
+    shelf_quota: Ints
+    category_shelves_needed: int
+
+    @property
+    def most_candidates(self) -> int:
+        """Not counting items of the user's history met on a shelf."""
+        category_quota = self.shelf_quota[len(self.quota) :].max(initial=0)
+        return int(5 * self.quota.sum() + (self.category_shelves_needed + 1) * category_quota)
+
+
+def value_weights(values: Floats, eligible: Flags) -> Floats32:
+    """An eligible item that earns nothing keeps a tiny weight: it may be needed to fill a slate."""
+    return (np.maximum(values / (np.abs(values).max() or 1.0), 1e-9) * eligible).astype(np.float32)
+
+
+def standard_lanes(snapshot: Snapshot, eligible: Flags, least: int = 0) -> list[Lane]:
+    """The lane of all eligible items, which finds at least `least` of them, and one for items with no events yet."""
+    weights = value_weights(snapshot.item_value, eligible)
+    return [Lane(weights, max(_QUOTA, least)), Lane(weights * (snapshot.item_buyers == 0), _COLD_QUOTA)]
+
+
+def lay_lanes(snapshot: Snapshot, lanes: Sequence[Lane], breadth: Breadth | None = None) -> Lanes:
+    vectors = snapshot.embeddings.items
+    lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
+    features = snapshot.item_features
+    popularity = np.exp(features[:, _CLICK_RATE] if features[:, _CLICK_RATE].any() else features[:, _POPULARITY])
+    pools = [_pad(_ranked(lane.weights, lengths)) for lane in lanes]
+    shelves = [_ranked(lane.weights, popularity) for lane in lanes]
+    shelf_quota = [lane.quota for lane in lanes]
+    if breadth:
+        for shelf in _by_category(shelves[0], snapshot.item_category):
+            shelves.append(shelf)
+            shelf_quota.append(breadth.items if snapshot.item_category[shelf[0]] >= 0 else breadth.uncategorised_items)
+    block_items = np.concatenate([np.empty((0, BLOCK), np.int32), *pools])
+    weights = np.array([lane.weights for lane in lanes], np.float32).reshape(len(lanes), len(vectors))
+    block_lane = np.repeat(np.arange(len(lanes)), [len(pool) for pool in pools])
+    block_weights = weights[block_lane[:, None], block_items] * (block_items >= 0)
+    return Lanes(
+        weights=weights,
+        quota=np.array([lane.quota for lane in lanes], np.int64),
+        block_offsets=_offsets(pools),
+        blocks=np.multiply(vectors[block_items].transpose(0, 2, 1), block_weights[:, None], order="C"),
+        block_items=block_items,
+        block_lengths=lengths[block_items[:, 0]] * block_weights[:, 0],
+        shelf_offsets=_offsets(shelves),
+        shelf_items=np.concatenate([np.empty(0, np.int32), *shelves]),
+        shelf_quota=np.array(shelf_quota, np.int64),
+        category_shelves_needed=min(breadth.categories, len(shelves) - len(lanes)) if breadth else 0,
+    )
+
+
+def _ranked(weights: Floats32, scores: Floats32) -> Ints32:
+    items = np.flatnonzero(weights)
+    return items[np.argsort(-weights[items] * scores[items], kind="stable")].astype(np.int32)
+
+
+def _pad(items: Ints32) -> Ints32:
+    return np.pad(items, (0, -len(items) % BLOCK), constant_values=-1).reshape(-1, BLOCK)
+
+
+def _by_category(ranked: Ints32, category: Ints32) -> list[Ints32]:
+    """Split a ranking by category, keeping its order within each. The category of the best item comes first."""
+    order = np.argsort(category[ranked], kind="stable")
+    parts = np.split(order, np.flatnonzero(np.diff(category[ranked][order])) + 1) if len(order) else []
+    return [ranked[part] for part in sorted(parts, key=lambda part: part[0])]
+
+
+def _offsets(parts: Sequence[np.ndarray]) -> Ints:
+    return np.cumsum([0, *map(len, parts)], dtype=np.int64)

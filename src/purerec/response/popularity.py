@@ -1,0 +1,90 @@
+"""What a log says of each item and category, whoever the user is."""
+
+import numpy as np
+
+from purerec.data import Kind
+from purerec.response.timeline import Histories
+from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
+from purerec.runtime.compiled import kernel
+
+# Events closer than this many horizons belong to one visit: about seven hours of a 28-day horizon.
+VISIT_GAP = 0.01
+_PRIOR_TRIALS = 20.0
+
+ITEM_FEATURES = (
+    "popularity_now",
+    "popularity_recent",
+    "popularity_newcomers",
+    "popularity_ever",
+    "trend",
+    "item_repeat_rate",
+    "item_idle",
+    "item_age",
+    "item_click_rate",
+    "item_conversion_rate",
+    "item_value",
+)
+
+
+@kernel
+def first_meetings(histories: Histories, item_count: int) -> Flags:
+    """Flag each row that is its user's first with its item."""
+    last_user = np.full(item_count, -1, np.int32)
+    first = np.empty(len(histories.item), np.bool_)
+    for user in range(len(histories.offsets) - 1):
+        for row in range(histories.offsets[user], histories.offsets[user + 1]):
+            first[row] = last_user[histories.item[row]] != user
+            last_user[histories.item[row]] = user
+    return first
+
+
+def item_features(histories: Histories, first: Flags, unclicked: Ints, values: Floats) -> Floats32:
+    """(items, ITEM_FEATURES), all on a log scale. `unclicked` counts each item's impressions without a click."""
+    item, time = histories.item, histories.time
+
+    def total(weights: np.ndarray | None) -> np.ndarray:
+        return np.bincount(item, weights, minlength=len(values)).astype(np.float32)
+
+    def log_share(counts: np.ndarray) -> np.ndarray:
+        return np.log((counts + 0.1) / (counts.sum() + 1))
+
+    def log_rate(successes: np.ndarray, trials: np.ndarray) -> np.ndarray:
+        usual = (successes.sum() + 1) / (trials.sum() + 2)
+        return np.log((successes + _PRIOR_TRIALS * usual) / (trials + _PRIOR_TRIALS))
+
+    events, buyers = total(None), total(first)
+    latest, earliest = np.full(len(values), time.min(initial=0)), np.zeros(len(values), np.float32)
+    np.maximum.at(latest, item, time)
+    np.minimum.at(earliest, item, time)
+    now = log_share(total(np.exp2(4 * time)))
+    typical_value = np.median(np.abs(values)) or 1.0
+    columns = (
+        now,
+        log_share(total(np.exp2(time))),
+        log_share(total(first * np.exp2(2 * time))),
+        log_share(buyers),
+        now - log_share(total(np.exp2(time / 3))),
+        log_rate(events - buyers, events),
+        np.log(VISIT_GAP - latest),
+        np.log(VISIT_GAP - earliest),
+        log_rate(events, events + unclicked) * unclicked.any(),
+        log_rate(total(histories.kind == Kind.PURCHASE), events) * (histories.kind != Kind.PURCHASE).any(),
+        # Rounded, so that a change of currency unit leaves every tree the same.
+        np.round(np.log(np.maximum(values / typical_value, 0.01)), 3),
+    )
+    return np.stack(columns, axis=1, dtype=np.float32)
+
+
+def category_shares(histories: Histories, groups: Ints32, categories: Ints32) -> Floats32:
+    """(groups + 1, categories + 1): each group's share of events in each category, shrunk toward everyone's.
+
+    Code -1, for no group or no category, indexes the last row or column. The last row is everyone's.
+    """
+    shape = groups.max(initial=-1) + 2, categories.max(initial=-1) + 2
+    cell = np.ravel_multi_index((groups[histories.user], categories[histories.item]), shape, mode="wrap")
+    counts = np.bincount(cell, minlength=shape[0] * shape[1]).reshape(shape)
+    overall = (counts.sum(axis=0) + 1) / (counts.sum() + shape[1])
+    prior_events = _PRIOR_TRIALS * shape[1]
+    shares = (counts + prior_events * overall) / (counts.sum(axis=1, keepdims=True) + prior_events)
+    shares[-1] = overall
+    return shares.astype(np.float32)

@@ -1,0 +1,61 @@
+"""The fitted response model: a snapshot of the log, and the heads that turn it into probabilities."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from purerec.response.audience import Audience
+from purerec.response.head import Head
+from purerec.response.search import Bar, Candidates
+from purerec.response.snapshot import Snapshot
+from purerec.runtime.arrays import Floats
+
+
+@dataclass(frozen=True)
+class Signal:
+    """What the log can teach, and so what `response` means."""
+
+    per_impression: bool  # the log has unclicked impressions: predict a click per impression, not within a horizon
+    funnel: bool  # it has views or clicks and purchases, and the objective is money: predict the purchase too
+    repeats: bool  # users may be shown their own items again
+
+    @property
+    def bar(self) -> Bar:
+        if self.repeats:
+            return Bar.NOTHING
+        return Bar.PURCHASED if self.funnel else Bar.SEEN
+
+
+@dataclass(frozen=True)
+class StageHead:
+    head: Head
+    affinity_slope: float  # logit per unit of affinity: it makes a user's vector the utility's w
+
+
+@dataclass(frozen=True)
+class Heads:
+    """P(response) = activity × engagement, and × conversion in a funnel."""
+
+    activity: Head | None  # that a known user responds to anything within the horizon
+    engagement: StageHead
+    conversion: StageHead | None
+
+    @property
+    def stages(self) -> tuple[StageHead, ...]:
+        return (self.engagement, self.conversion) if self.conversion else (self.engagement,)
+
+
+@dataclass(frozen=True)
+class Responder:
+    signal: Signal
+    snapshot: Snapshot
+    heads: Heads
+
+    def probabilities(self, audience: Audience, candidates: Candidates) -> list[Floats]:
+        """Each stage's probability for each candidate. A stranger is taken to be present."""
+        count = len(candidates.lists.items)
+        stages = [stage.head.probability(candidates.features, count) for stage in self.heads.stages]
+        if self.heads.activity:
+            active = self.heads.activity.probability(candidates.user_features, len(audience.starts))
+            stages[0] *= np.repeat(np.where(audience.stranger, 1.0, active), np.diff(candidates.lists.offsets))
+        return stages

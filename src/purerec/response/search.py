@@ -1,0 +1,126 @@
+"""From a batch of users to their candidates and those candidates' features, in one kernel call."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from purerec.response.audience import Audience, ItemLists
+from purerec.response.candidates import choose_candidates
+from purerec.response.features import (
+    FEATURES,
+    LOGGED_ROWS,
+    USER_FEATURES,
+    write_history_features,
+    write_item_features,
+    write_taste_features,
+    write_user_features,
+)
+from purerec.response.lanes import Lanes
+from purerec.response.profile import (
+    BARRED,
+    CHOSEN,
+    HISTORY_ROWS,
+    PURCHASES,
+    ROWS,
+    Profile,
+    blank_profile,
+    clear,
+    read_history,
+    row_for,
+    spread_to_neighbours,
+)
+from purerec.response.snapshot import ItemFacts, Snapshot
+from purerec.runtime.arrays import Floats32, Ints, Ints32
+from purerec.runtime.compiled import kernel
+
+
+class Bar(IntEnum):
+    """Which items of a user's own history may not be shown to them again."""
+
+    NOTHING = 0
+    PURCHASED = 1
+    SEEN = 2
+
+
+_BAR_PURCHASED, _BAR_SEEN = int(Bar.PURCHASED), int(Bar.SEEN)
+
+
+class Search(NamedTuple):
+    lanes: Lanes
+    bar: int
+    included: ItemLists  # candidates whatever the lanes find, unless barred or excluded
+    excluded: ItemLists
+
+
+@dataclass(frozen=True)
+class Candidates:
+    lists: ItemLists
+    features: Floats32  # (FEATURES, at least as many columns as there are candidates)
+    user_features: Floats32  # (USER_FEATURES, users)
+
+    def feature(self, row: int) -> Floats32:
+        return self.features[row, : len(self.lists.items)]
+
+
+def find_candidates(snapshot: Snapshot, audience: Audience, search: Search) -> Candidates:
+    facts, users = snapshot.item_facts, len(audience.starts)
+    events = audience.stops - audience.starts
+    listed = np.diff(search.included.offsets) + np.diff(search.excluded.offsets)
+    profile = blank_profile(
+        facts, int(events.max(initial=0)), search.lanes.most_candidates + int(listed.max(initial=0))
+    )
+    offsets, items = np.zeros(users + 1, np.int64), np.empty(0, np.int32)
+    features = np.empty((len(FEATURES), 0), np.float32)
+    user_features = np.empty((users, len(USER_FEATURES)), np.float32)
+    room = users * search.lanes.most_candidates + len(search.included.items)
+    # Only a shelf that runs out of new items can overfill the room, so the first pass nearly always fits.
+    while True:
+        # An odd number of cache lines a row keeps the rows from competing for the same cache sets.
+        room = (room // 32 + 1) * 32 + 16
+        items, features = np.empty(room, np.int32), np.empty((len(FEATURES), room), np.float32)
+        _search(facts, audience, search, profile, (offsets, items, features, user_features))
+        if offsets[-1] <= room:
+            break
+        room = offsets[-1]
+    logged = features[:LOGGED_ROWS, : offsets[-1]]
+    np.log(logged, out=logged)
+    return Candidates(ItemLists(offsets, items[: offsets[-1]]), features, np.ascontiguousarray(user_features.T))
+
+
+@kernel
+def _search(
+    facts: ItemFacts, audience: Audience, search: Search, profile: Profile, out: tuple[Ints, Ints32, Floats32, Floats32]
+) -> None:
+    offsets, items, features, user_features = out
+    column = 0
+    for user in range(len(audience.starts)):
+        vector = audience.vectors[user]
+        read_history(profile, audience, user, facts.category)
+        spread_to_neighbours(profile, facts)
+        _mark_listed(profile, search, user)
+        choose_candidates(profile, search.lanes, vector)
+        write_user_features(profile, audience, user, user_features[user])
+        for row in range(1, profile.sizes[ROWS] + 1):
+            if profile.state[row] != CHOSEN:
+                continue
+            if column < len(items):
+                items[column] = profile.item[row]
+                write_history_features(profile, row, features, column)
+                write_taste_features(profile, facts, audience.group[user], row, features, column)
+                write_item_features(facts, profile.item[row], vector, user_features[user], features, column)
+            column += 1
+        offsets[user + 1] = column
+        clear(profile, facts.category)
+
+
+@kernel
+def _mark_listed(profile: Profile, search: Search, user: int) -> None:
+    for item in search.included.items[search.included.offsets[user] : search.included.offsets[user + 1]]:
+        profile.state[row_for(profile, item)] = CHOSEN
+    for item in search.excluded.items[search.excluded.offsets[user] : search.excluded.offsets[user + 1]]:
+        profile.state[row_for(profile, item)] = BARRED
+    for row in range(1, profile.sizes[HISTORY_ROWS] + 1):
+        if search.bar == _BAR_SEEN or (search.bar == _BAR_PURCHASED and profile.pairs[row, PURCHASES] > 0):
+            profile.state[row] = BARRED

@@ -1,0 +1,56 @@
+"""What users believe of an item: a Gaussian for each user group and item category ("Uncertainty" in docs/method.md)."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from purerec.response.audience import ItemLists
+from purerec.response.snapshot import Snapshot
+from purerec.runtime.arrays import Floats32, Ints32
+from purerec.runtime.compiled import vector_kernel
+
+# An item with this many users leans halfway to its cell's mean.
+_HALFWAY_USERS = 1.0
+# A user with this many events in a category is half as uncertain of it as their group.
+_HALFWAY_EVENTS = 10.0
+
+
+class Beliefs(NamedTuple):
+    """For each candidate, x ~ N(means, spread × covariances[cells])."""
+
+    means: Floats32
+    cells: Ints32
+    spread: Floats32
+
+
+@dataclass(frozen=True)
+class Gaussians:
+    cell_of: Ints32  # (groups + 1, categories + 1), where -1 stands for none; thin cells point to their parent
+    means: Floats32  # (cells, d)
+    covariances: Floats32  # (cells, d, d), followed by any that the caller gave
+    item_covariance: Ints32 | None = None  # (items,) where the caller gave an item's covariance, or -1
+    cell_means: bool = False  # every item takes its cell's mean, as in the paper
+    personal: bool = False  # a user's own history in a category narrows its covariance
+
+    def beliefs(self, snapshot: Snapshot, groups: Ints32, lists: ItemLists, category_events: Floats32) -> Beliefs:
+        """`groups` has an entry a user, and `category_events` one a candidate: the user's events in its category."""
+        items = lists.items
+        cells = self.cell_of[np.repeat(groups, np.diff(lists.offsets)), snapshot.item_category[items]]
+        # An item with no events may still have a vector of its own, from side features or from the caller.
+        users = np.maximum(snapshot.item_buyers[items], snapshot.item_has_vector[items]).astype(np.float32)
+        own_share = users * (not self.cell_means) / (users + _HALFWAY_USERS)
+        means = _blend(snapshot.embeddings.items, items, self.means, cells, own_share)
+        if self.item_covariance is not None:
+            cells = np.where(self.item_covariance[items] < 0, cells, self.item_covariance[items])
+        return Beliefs(means, cells, _HALFWAY_EVENTS / (_HALFWAY_EVENTS + category_events * self.personal))
+
+
+@vector_kernel
+def _blend(vectors: Floats32, items: Ints32, cell_means: Floats32, cells: Ints32, own_share: Floats32) -> Floats32:
+    means = np.empty((len(items), vectors.shape[1]), np.float32)
+    for row in range(len(items)):
+        item, cell, share = items[row], cells[row], own_share[row]
+        for axis in range(vectors.shape[1]):
+            means[row, axis] = share * vectors[item, axis] + (np.float32(1) - share) * cell_means[cell, axis]
+    return means

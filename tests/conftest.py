@@ -1,0 +1,21 @@
+import pytest
+
+import purerec
+from tests.shop import make_shop
+
+
+@pytest.fixture(scope="session")
+def shop():
+    return make_shop()
+
+
+@pytest.fixture(scope="session")
+def model(shop):
+    return purerec.fit(*shop)
+
+
+@pytest.fixture(scope="session")
+def model_path(model, tmp_path_factory):
+    path = tmp_path_factory.mktemp("models") / "shop.purerec"
+    model.save(path)
+    return path

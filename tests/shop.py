@@ -1,0 +1,43 @@
+"""A small made-up shop whose users have tastes and habits."""
+
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+START = datetime(2024, 1, 1, tzinfo=UTC)
+
+
+class Shop(NamedTuple):
+    events: pl.DataFrame
+    items: pl.DataFrame
+    users: pl.DataFrame
+
+
+def make_shop(users=300, items=240, events_per_user=40, repeats=True, days=200, seed=0):
+    """Item `p007` is in category `c{7 % 8}`, and user `u003` favours category `c{3 % 8}`."""
+    rng = np.random.default_rng(seed)
+    category = np.arange(items) % 8
+    appeal = rng.lognormal(0, 0.8, items)
+    chosen = []
+    for user in range(users):
+        weights = appeal * np.where(category == user % 8, 12, 1) * rng.lognormal(0, 1.2 * repeats, items)
+        chosen.append(rng.choice(items, events_per_user, replace=repeats, p=weights / weights.sum()))
+    user_ids, item_ids = [f"u{user:03}" for user in range(users)], [f"p{item:03}" for item in range(items)]
+    seconds = rng.integers(0, days * 86_400, users * events_per_user)
+    events = {
+        "user_id": np.repeat(user_ids, events_per_user),
+        "item_id": np.array(item_ids)[np.concatenate(chosen)],
+        "timestamp": [START + timedelta(seconds=int(second)) for second in seconds],
+    }
+    price = np.round(rng.lognormal(2, 0.5, items), 2)
+    catalogue = {
+        "item_id": item_ids,
+        "category": [f"c{code}" for code in category],
+        "price": price,
+        "cost": np.round(price * rng.uniform(0.3, 0.9, items), 2),
+        "brand": np.where(rng.random(items) < 0.3, "Private", "National"),
+    }
+    people = {"user_id": user_ids, "age": 20 + 6 * (np.arange(users) % 8), "gender": ["F", "M"] * (users // 2)}
+    return Shop(pl.DataFrame(events), pl.DataFrame(catalogue), pl.DataFrame(people))
