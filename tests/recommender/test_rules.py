@@ -124,7 +124,7 @@ def test_each_rule_can_be_left_out():
     "text",
     [
         "007\nb2\n",
-        "Stock on Monday\n\nSKU;Name;Qty\n007;Tea;1,5\n17;Tea;0\nb2;Milk;0\nb2;Milk;12\na1;Pipe;-1\n",
+        "Stock on Monday\n\nSKU;Name;Qty\n007;Tea;1,200\n17;Tea;0\nb2;Milk;0\nb2;Milk;12\na1;Pipe;-1\n",
         "id,availability\n007,In stock\n17,out_of_stock\nb2,TRUE\n",
         "item_id,on_hand,sold_out\n007,3,no\n17,2,yes\na1,0,no\nb2,1,no\n",
         "item_id,name\n007,Tea\nb2,Milk\n",

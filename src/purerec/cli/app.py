@@ -7,6 +7,7 @@ import typer
 
 from purerec.cli.compare import compare
 from purerec.cli.estimate import estimate
+from purerec.cli.explain import costs, explain
 from purerec.cli.fit import fit
 from purerec.cli.inspect import inspect
 from purerec.cli.policy import policy
@@ -28,6 +29,8 @@ app.command()(fit)
 app.command()(recommend)
 app.command()(policy)
 app.command()(rerank)
+app.command()(explain)
+app.command()(costs)
 app.command()(estimate)
 app.command()(compare)
 

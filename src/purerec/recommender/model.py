@@ -13,9 +13,11 @@ import polars as pl
 from purerec.policy import Display
 from purerec.recommender import storage
 from purerec.recommender.catalogue import Catalogue
+from purerec.recommender.explain_text import Explanation
 from purerec.recommender.plan import Plan
 from purerec.recommender.prediction import predict_pairs
 from purerec.recommender.request import Id, ItemsByUser, Users
+from purerec.recommender.rules import Rules
 from purerec.recommender.settings import DEFAULT_EXPLORE, PlanKeywords, PlanSettings
 from purerec.response.lanes import Lanes, lay_lanes
 from purerec.response.responder import Responder
@@ -89,12 +91,12 @@ class Model:
         `floor`: the least propensity of every candidate.
         """
         settings = PlanSettings.checked(k, explore, self.influence if influence == "auto" else influence, floor, eta)
+        rules = Rules.load(rules)
         for plan in self._last_plan:
-            if rules is None and plan.settings == settings:
+            if (plan.settings, plan.rules) == (settings, rules):
                 return plan
         plan = Plan.of(self, settings, rules)
-        if rules is None:
-            self._last_plan[:] = [plan]
+        self._last_plan[:] = [plan]
         return plan
 
     def recommend(
@@ -122,6 +124,19 @@ class Model:
     ) -> pl.DataFrame:
         """`Plan.policy`, with the keywords of `plan` too."""
         return self.plan(k, **settings).policy(user, history=history, exclude=exclude)
+
+    def explain(
+        self,
+        user: Id,
+        items: Id | Iterable[Id] | None = None,
+        k: int = 10,
+        *,
+        history: ItemsByUser = None,
+        exclude: ItemsByUser = None,
+        **settings: Unpack[PlanKeywords],
+    ) -> Explanation:
+        """`Plan.explain`, with the keywords of `plan` too."""
+        return self.plan(k, **settings).explain(user, items, history=history, exclude=exclude)
 
     def rerank(
         self,

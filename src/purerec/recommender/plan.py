@@ -4,7 +4,7 @@ import hashlib
 import logging
 import secrets
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -12,15 +12,22 @@ import polars as pl
 
 from purerec.policy.batch import ProblemBatch, Settings, Stage, solve_batch
 from purerec.policy.limits import BatchLimits
+from purerec.recommender.costs import rule_costs
+from purerec.recommender.explain import explain
+from purerec.recommender.explain_text import Explanation
+from purerec.recommender.exposure import Pricing, solve_prices
+from purerec.recommender.exposure_market import bonus_of
 from purerec.recommender.offers import read_offers
 from purerec.recommender.request import Batch, Id, ItemsByUser, Request, Users
+from purerec.recommender.rules import Rules
 from purerec.recommender.settings import PlanSettings, checked_seed
-from purerec.recommender.shortlist import Shortlist, shortlist, shortlist_size
+from purerec.recommender.shortlist import Shortlist, shortlist
+from purerec.recommender.shortlist_scope import Scope
 from purerec.recommender.solved import Solved
 from purerec.response.audience import ItemLists
-from purerec.response.lanes import Lanes, lay_lanes, standard_lanes
+from purerec.response.lanes import Lanes
 from purerec.response.search import Candidates, Search, find_candidates
-from purerec.runtime.arrays import Flags, Floats
+from purerec.runtime.arrays import Floats
 from purerec.runtime.progress import step
 from purerec.runtime.threads import map_in_order
 
@@ -45,17 +52,18 @@ class Plan:
 
     model: "Model"
     settings: PlanSettings
-    eligible: Flags = field(repr=False)
-    lanes: Lanes = field(repr=False)
+    rules: Rules
+    scope: Scope = field(repr=False)
+    pricing: Pricing = field(repr=False)
     fingerprint: str  # equal for plans that give the same slates
 
     @classmethod
-    def of(cls, model: "Model", settings: PlanSettings, rules: Any) -> "Plan":
-        snapshot = model.snapshot
-        eligible = snapshot.item_known
-        lanes = lay_lanes(snapshot, standard_lanes(snapshot, eligible, least=settings.k))
-        described = repr((model.fingerprint, settings))
-        return cls(model, settings, eligible, lanes, hashlib.sha256(described.encode()).hexdigest()[:32])
+    def of(cls, model: "Model", settings: PlanSettings, rules: Rules, pricing: Pricing | None = None) -> "Plan":
+        """Exposure rules are priced here, unless `pricing` is given."""
+        scope = Scope.of(model.snapshot, model.catalogue.items, rules, settings.k)
+        fingerprint = hashlib.sha256(repr((model.fingerprint, settings, rules.fingerprint)).encode()).hexdigest()[:32]
+        plan = cls(model, settings, rules, scope, pricing or Pricing(np.zeros(len(rules.exposure))), fingerprint)
+        return replace(plan, pricing=solve_prices(plan)) if rules.exposure and pricing is None else plan
 
     def recommend(
         self,
@@ -111,7 +119,7 @@ class Plan:
         exclude: ItemsByUser = None,
     ) -> tuple[Batch, Shortlist]:
         """Another ranker's candidates, ready for `solve`."""
-        offers = read_offers(self.model.catalogue, items, probabilities).among(self.eligible)
+        offers = read_offers(self.model.catalogue, items, probabilities).among(self.scope.eligible)
         batch = Request.of(self.model, [user], history, exclude).batch(0, 1)
         batch = batch._replace(contexts=["".join(batch.contexts or []) + offers.context])
         candidates = self._candidates(batch, self.model.no_lanes, offers.lists)
@@ -132,6 +140,21 @@ class Plan:
         """Every item and slot that a user's slate can hold, with its chance."""
         return pl.concat(self.map_solved(Solved.slot_probabilities, Request.of(self.model, users)), rechunk=True)
 
+    def explain(
+        self,
+        user: Id,
+        items: Id | Iterable[Id] | None = None,
+        *,
+        history: ItemsByUser = None,
+        exclude: ItemsByUser = None,
+    ) -> Explanation:
+        """The reasons for each item that `user` can be shown, and why any of `items` is absent."""
+        return explain(self, Request.of(self.model, [user], history, exclude).batch(0, 1), items)
+
+    def costs(self) -> pl.DataFrame:
+        """For each rule, a slate's predicted `utility`, its `utility_without` that rule, and the share lost, `cost`."""
+        return rule_costs(self)
+
     def map_solved(
         self, read: Callable[[Solved], Result], request: Request, threads: int | None = None
     ) -> Iterator[Result]:
@@ -149,12 +172,13 @@ class Plan:
 
     def shortlist(self, batch: Batch) -> Shortlist:
         """The batch's scored candidates. Plans with the same model, k and rules have the same ones."""
-        candidates = self._candidates(batch, self.lanes, ItemLists.empty(len(batch.user_ids)))
+        candidates = self._candidates(batch, self.scope.lanes, ItemLists.empty(len(batch.user_ids)))
         return self._shortlist(candidates, self.model.responder.probabilities(batch.audience, candidates))
 
     def solve(self, batch: Batch, listed: Shortlist) -> Solved:
         problems = self.problems(batch, listed)
-        solution = solve_batch(problems, Settings(self.settings.influence, self.settings.explore, self.settings.eta))
+        eta = self.pricing.tie_eta or self.settings.eta
+        solution = solve_batch(problems, Settings(self.settings.influence, self.settings.explore, eta))
         return Solved(batch, listed, problems, solution, self.model.catalogue.items["item_id"], self.fingerprint)
 
     def problems(self, batch: Batch, listed: Shortlist) -> ProblemBatch:
@@ -171,15 +195,26 @@ class Plan:
             cells=beliefs.cells,
             spread=beliefs.spread,
             value=listed.value,
-            bonus=np.zeros(len(listed.value)),
+            bonus=bonus_of(self.pricing.prices, self.scope.exposure_sets[:, listed.lists.items]),
             stages=stages,
             display=model.display,
-            limits=BatchLimits(self.settings.k, self.settings.floor),
+            limits=self._limits(listed),
         )
+
+    def _limits(self, listed: Shortlist) -> BatchLimits:
+        limits, rules = BatchLimits(self.settings.k, self.settings.floor), self.rules
+        if rules.max_per_category:
+            category = self.model.snapshot.item_category[listed.lists.items]
+            limits = limits._replace(category=category, max_per_category=min(rules.max_per_category, limits.k))
+        if rules.min_new_items:
+            limits = limits._replace(new=~listed.seen, min_new=rules.min_new_items)
+        if rules.relevance_floor:
+            limits = limits._replace(relevance=listed.response, relevance_floor=rules.relevance_floor)
+        return limits
 
     def _candidates(self, batch: Batch, lanes: Lanes, included: ItemLists) -> Candidates:
         search = Search(lanes, int(self.model.responder.signal.bar), included, batch.excluded)
         return find_candidates(self.model.snapshot, batch.audience, search)
 
     def _shortlist(self, candidates: Candidates, stages: list[Floats]) -> Shortlist:
-        return shortlist(candidates, stages, self.model.snapshot.item_value, shortlist_size(self.settings.k))
+        return shortlist(candidates, stages, self.model.snapshot, self.scope.cut)

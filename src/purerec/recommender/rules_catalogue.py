@@ -27,13 +27,16 @@ def resolve(rules: "Rules", items: pl.DataFrame) -> CatalogueRules:
     if rules.max_per_category and items["category"].is_null().all():
         raise InputError("max_per_category needs categories, and no item has one. Fit with a category column.")
     barred_by = {name: _barred(rules, name, items) for name in rules.eligibility_names}
+    sets = [_exposure_set(rule, items) for rule in rules.exposure]
+    for rule, members in zip(rules.exposure, sets, strict=True):
+        if rule.max_share == 0 or rule.min_share == 1:  # true of every slate, which no price can promise
+            barred_by[rule.label] = members if rule.max_share == 0 else ~members
     eligible = np.ones(len(items), np.bool_)
     for barred in barred_by.values():
         eligible &= ~barred
     if barred_by and not eligible.any():
         raise InputError(f"No item is left to show under {' with '.join(barred_by)}. Loosen or remove a rule.")
-    sets = np.array([_exposure_set(rule, items) for rule in rules.exposure], np.bool_)
-    return CatalogueRules(eligible, barred_by, sets.reshape(len(rules.exposure), len(items)))
+    return CatalogueRules(eligible, barred_by, np.array(sets, np.bool_).reshape(len(sets), len(items)))
 
 
 def _barred(rules: "Rules", name: str, items: pl.DataFrame) -> Flags:

@@ -42,7 +42,7 @@ def read_stock(path: Path) -> list[str]:
     in_stock = pl.repeat(True, len(table), eager=True)
     for role in roles:
         table.require(role, table.blank(role), "has blanks", "Write a quantity, or yes or no, in every row.")
-        in_stock &= (table.convert(role, lambda cells: _amounts(cells, table.separator)) > 0) ^ (role == "out_of_stock")
+        in_stock &= (table.convert(role, _amounts) > 0) ^ (role == "out_of_stock")
     if not in_stock.any():
         raise InputError(f"stock: {path} has no item in stock. Export it again.")
     return table.ids("item").filter(in_stock).to_list()
@@ -52,9 +52,10 @@ def _words(cells: pl.Series) -> pl.Series:
     return to_text(cells).str.to_lowercase().str.replace_all(r"[\s_-]", "")
 
 
-def _amounts(cells: pl.Series, separator: str | None) -> pl.Series:
+def _amounts(cells: pl.Series) -> pl.Series:
+    """Only the sign counts, so it does not matter whether 1,200 has a decimal mark."""
     answers = _words(cells).replace_strict(dict.fromkeys(_YES, "1") | dict.fromkeys(_NO, "0"), default=None)
-    return parse_numbers(answers.fill_null(to_text(cells)), separator)
+    return parse_numbers(answers.fill_null(to_text(cells).str.replace_all(r"[.,](\d)", "$1")))
 
 
 def _refuse_unread_zeros(table: Table) -> None:

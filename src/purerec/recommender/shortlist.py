@@ -7,7 +7,7 @@ import numpy as np
 from purerec.response.audience import ItemLists
 from purerec.response.features import CATEGORY_EVENTS, SEEN
 from purerec.response.search import Candidates
-from purerec.response.selection import offer
+from purerec.response.snapshot import Snapshot
 from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
 from purerec.runtime.compiled import kernel
 
@@ -28,41 +28,75 @@ class Shortlist:
         return np.prod(self.stages, axis=0)
 
 
-def shortlist_size(k: int) -> int:
-    return max(100, 2 * k)
+@dataclass(frozen=True)
+class Cut:
+    """Which candidates to keep: the `size` of highest prior utility, and the `reserve` best of each of `sets`."""
+
+    size: int
+    reserve: int
+    sets: list[Flags]  # each (items,)
+    max_per_category: int  # within a reserve, so that it can fill a slate; 0 for no cap
+    by_novelty: bool  # new and old items have a reserve each
+    by_response: bool  # so do the likeliest items
 
 
-def shortlist(candidates: Candidates, stages: list[Floats], values: Floats, size: int) -> Shortlist:
-    """Each user's `size` candidates of highest prior utility."""
-    items = candidates.lists.items
-    utility = (np.prod(stages, axis=0) * values[items]).astype(np.float32)
-    offsets, columns = _best_columns(candidates.lists.offsets, items, utility, size)
+def shortlist(candidates: Candidates, stages: list[Floats], snapshot: Snapshot, cut: Cut) -> Shortlist:
+    offsets, items = candidates.lists
+    user, response, seen = candidates.lists.user, np.prod(stages, axis=0), candidates.feature(SEEN) > 0
+    best_first = _falling(user, response * snapshot.item_value[items])
+    kept = np.empty(len(items), np.bool_)
+    kept[best_first] = np.arange(len(items)) - offsets[user] < cut.size
+    if cut.sets:
+        category = snapshot.item_category[items]
+        pools = [members[items] for members in cut.sets]
+        if cut.by_novelty:
+            pools = [pool & kind for pool in pools for kind in (seen, ~seen)]
+        for order in [best_first, _falling(user, response)] if cut.by_response else [best_first]:
+            for pool in pools:
+                _reserve(offsets, order, pool, category, (cut.reserve, cut.max_per_category), kept)
+    columns = np.flatnonzero(kept)
+    columns = columns[_rising(user[columns], items[columns].view(np.uint32))]
     return Shortlist(
-        lists=ItemLists(offsets, items[columns]),
+        lists=ItemLists(np.searchsorted(user[columns], np.arange(len(offsets))), items[columns]),
         stages=[stage[columns] for stage in stages],
-        value=values[items[columns]],
-        seen=candidates.features[SEEN][columns] > 0,
+        value=snapshot.item_value[items[columns]],
+        seen=seen[columns],
         category_events=np.rint(np.expm1(candidates.features[CATEGORY_EVENTS][columns])),
         columns=columns,
     )
 
 
+def _rising(user: Ints, keys: np.ndarray) -> Ints:
+    """The order by user, then by `keys` (uint32), then by row. Packed in one integer, they sort by SIMD."""
+    row_bits = len(user).bit_length()
+    if row_bits + int(user.max(initial=0)).bit_length() > 32:
+        return np.lexsort((keys, user))
+    packed = (user.astype(np.uint64) << 32 | keys) << row_bits | np.arange(len(user), dtype=np.uint64)
+    packed.sort()
+    return (packed & (1 << row_bits) - 1).astype(np.int64)
+
+
+def _falling(user: Ints, scores: Floats) -> Ints:
+    """A float's bits rise with it once a negative one's are turned over."""
+    bits = scores.astype(np.float32).view(np.int32)
+    return _rising(user, (bits ^ (~bits >> 31 & 0x7FFFFFFF)).view(np.uint32))
+
+
 @kernel
-def _best_columns(offsets: Ints, items: Ints32, utility: Floats32, size: int) -> tuple[Ints, Ints]:
-    users = len(offsets) - 1
-    kept_offsets, columns = np.zeros(users + 1, np.int64), np.empty(min(users * size, len(items)), np.int64)
-    scores, best, best_items = np.empty(size, np.float32), np.empty(size, np.int32), np.empty(size, np.int32)
-    for user in range(users):
-        kept = 0
-        for column in range(offsets[user], offsets[user + 1]):
-            if kept < size or utility[column] > scores[0]:
-                kept = offer(scores, best, kept, utility[column], np.int32(column))
-        for place in range(kept):
-            best_items[place] = items[best[place]]
-        for place in range(kept):
-            rank = 0
-            for other in range(kept):
-                rank += best_items[other] < best_items[place]
-            columns[kept_offsets[user] + rank] = best[place]
-        kept_offsets[user + 1] = kept_offsets[user] + kept
-    return kept_offsets, columns[: kept_offsets[users]]
+def _reserve(offsets: Ints, order: Ints, pool: Flags, category: Ints32, quotas: tuple[int, int], kept: Flags) -> None:
+    """Keep each user's first candidates of `pool` in `order`: so many in all, and so many from one category."""
+    reserve, most = quotas
+    taken_from = np.empty(reserve, np.int32)
+    for user in range(len(offsets) - 1):
+        taken = 0
+        for column in order[offsets[user] : offsets[user + 1]]:
+            if not pool[column]:
+                continue
+            alike = 0
+            for earlier in range(taken):
+                alike += taken_from[earlier] == category[column]
+            if most == 0 or alike < most or category[column] < 0:
+                kept[column], taken_from[taken] = True, category[column]
+                taken += 1
+                if taken == reserve:
+                    break

@@ -23,6 +23,7 @@ _CLICK_RATE = ITEM_FEATURES.index("item_click_rate")
 class Lane:
     weights: Floats32  # (items,)
     quota: int  # items from each source: history, neighbours, embeddings and popularity
+    per_category: int = 0  # if set, its shelf deals from the categories in turn, this many at a time
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ def lay_lanes(snapshot: Snapshot, lanes: Sequence[Lane], breadth: Breadth | None
     features = snapshot.item_features
     popularity = np.exp(features[:, _CLICK_RATE] if features[:, _CLICK_RATE].any() else features[:, _POPULARITY])
     pools = [_pad(_ranked(lane.weights, lengths)) for lane in lanes]
-    shelves = [_ranked(lane.weights, popularity) for lane in lanes]
+    shelves = [_dealt(_ranked(lane.weights, popularity), snapshot.item_category, lane.per_category) for lane in lanes]
     shelf_quota = [lane.quota for lane in lanes]
     if breadth:
         for shelf in _by_category(shelves[0], snapshot.item_category):
@@ -101,6 +102,15 @@ def lay_lanes(snapshot: Snapshot, lanes: Sequence[Lane], breadth: Breadth | None
 def _ranked(weights: Floats32, scores: Floats32) -> Ints32:
     items = np.flatnonzero(weights)
     return items[np.argsort(-weights[items] * scores[items], kind="stable")].astype(np.int32)
+
+
+def _dealt(ranked: Ints32, category: Ints32, hand: int) -> Ints32:
+    if not hand:
+        return ranked
+    order = np.argsort(category[ranked], kind="stable")
+    codes, rounds = category[ranked][order], np.empty(len(ranked), np.int64)
+    rounds[order] = (np.arange(len(codes)) - np.searchsorted(codes, codes)) // hand * (codes >= 0)
+    return ranked[np.argsort(rounds, kind="stable")]
 
 
 def _pad(items: Ints32) -> Ints32:

@@ -1,0 +1,147 @@
+"""Why one user is shown what they are, and why other items are absent."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+
+from purerec.data import as_ids
+from purerec.policy.batch import posterior_batch
+from purerec.recommender.explain_dimensions import dimension_earnings
+from purerec.recommender.explain_drivers import background_of, odds_factors
+from purerec.recommender.explain_text import Explanation
+from purerec.recommender.request import Batch, Id
+from purerec.recommender.rules import Rules
+from purerec.recommender.solved import Solved
+from purerec.response.audience import ItemLists
+from purerec.response.search import Bar, Candidates, Search, find_candidates
+from purerec.runtime.arrays import Floats, Floats32, Ints
+
+if TYPE_CHECKING:
+    from purerec.recommender.plan import Plan
+
+_NOTABLE_MOVE = 0.05  # of propensity
+_PUSHED_OUT = 0.5  # an item this likely without some rule is explained unasked
+
+
+def explain(plan: "Plan", batch: Batch, asked: Id | Iterable[Id] | None) -> Explanation:
+    """`batch` holds one user."""
+    solved = plan.solve(batch, plan.shortlist(batch))
+    without = {name: _propensities(_solved_without(plan, name, batch)) for name in plan.rules.names}
+    case = _Case(plan, solved, _propensities(solved), without)
+    named = as_ids([] if asked is None else asked, plan.model.catalogue.items["item_id"])
+    return Explanation(
+        user_id=batch.user_ids[0],
+        cold=bool(batch.audience.cold[0]),
+        influence=plan.settings.influence,
+        items=case.shown(),
+        absent=case.absent(named),
+        dimensions=dimension_earnings(plan.model, solved.problems, solved.solution.policy, solved.chances().propensity),
+    )
+
+
+def _solved_without(plan: "Plan", name: str, batch: Batch) -> Solved:
+    """The other rules keep their prices, so that a change is this rule's doing alone."""
+    kept = np.array([rule.label != name for rule in plan.rules.exposure], np.bool_)
+    pricing = replace(plan.pricing, prices=plan.pricing.prices[kept])
+    variant = plan.of(plan.model, plan.settings, plan.rules.without(name), pricing)
+    return variant.solve(batch, variant.shortlist(batch))
+
+
+def _propensities(solved: Solved) -> dict[int, float]:
+    """By catalogue row, for the items that can be shown."""
+    pairs = zip(solved.shortlist.lists.items.tolist(), solved.chances().propensity.tolist(), strict=True)
+    return {item: propensity for item, propensity in pairs if propensity > 0}
+
+
+@dataclass(frozen=True)
+class _Case:
+    plan: "Plan"
+    solved: Solved
+    propensity: dict[int, float]
+    without: dict[str, dict[int, float]]  # the propensities without each rule
+
+    def shown(self) -> pl.DataFrame:
+        listed, solution = self.solved.shortlist, self.solved.solution
+        propensity = self.solved.chances().propensity
+        rows = np.lexsort((-solution.utility, -propensity))[: len(self.propensity)]
+        items = listed.lists.items[rows]
+        moves = [[f"{name} {move:+.2f}" for name, move in self._moves(item).items()] for item in items.tolist()]
+        return self._labels(items).with_columns(
+            propensity=propensity[rows],
+            response=listed.response[rows],
+            **self._drivers(items),
+            new=~listed.seen[rows],
+            value=listed.value[rows],
+            display_effect=(posterior_batch(self.solved.problems, solution.policy) - solution.prior)[rows],
+            utility=solution.utility[rows],
+            exposure_bonus=self.solved.problems.bonus[rows],
+            rules=pl.Series(["; ".join(entries) for entries in moves], dtype=pl.String),
+        )
+
+    def absent(self, named: pl.Series) -> pl.DataFrame:
+        """The named items that cannot be shown, then those that a rule pushed out."""
+        catalogue = self.plan.model.catalogue
+        pushed = [item for others in self.without.values() for item, chance in others.items() if chance >= _PUSHED_OUT]
+        ids = pl.concat([named.alias("item_id"), catalogue.items["item_id"].gather(pushed)]).unique(maintain_order=True)
+        rows = catalogue.item_rows(ids)
+        hidden = np.array([row not in self.propensity for row in rows.tolist()], np.bool_)
+        reasons = pl.DataFrame(
+            {
+                "item_id": ids.filter(hidden),
+                "reason": pl.Series(map(self._reason, rows[hidden].tolist()), dtype=pl.String),
+            }
+        )
+        labelled = reasons.join(self._labels(rows[rows >= 0]), on="item_id", how="left", maintain_order="left")
+        return labelled.select("item_id", "name", "category", "reason")
+
+    def _reason(self, item: int) -> str:
+        model, batch = self.plan.model, self.solved.batch
+        if item < 0 or not model.snapshot.item_known[item]:
+            return "the model has no such item"
+        if barred := [name for name, flags in self.plan.scope.barred_by.items() if flags[item]]:
+            return f"barred by {' and '.join(barred)}"
+        if item in batch.excluded.items:
+            return "excluded in this call"
+        scored = self._scored(np.array([item]), model.responder.signal.bar)
+        if not len(scored.lists.items):
+            return "the user has had it, and repeats are excluded"
+        if blocking := [name for name, others in self.without.items() if others.get(item, 0) >= _NOTABLE_MOVE]:
+            return "; ".join(
+                f"kept out by {name}, else its propensity is {self.without[name][item]:.2f}" for name in blocking
+            )
+        response = np.prod(model.responder.probabilities(batch.audience, scored))
+        value, listed = model.snapshot.item_value[item], self.solved.shortlist.lists.items
+        weakest = min(self.solved.solution.prior[np.isin(listed, list(self.propensity))], default=-np.inf)
+        cause = "outscored" if response * value <= weakest else "not found by the search for candidates"
+        if response * value > weakest and item in listed:
+            cause = "passed over for " + ("the rules together" if self.without else "items with more display effect")
+        return f"{cause}: response {response:.3g} × value {value:.3g} = {response * value:.3g}, against {weakest:.3g} for the weakest item shown"
+
+    def _moves(self, item: int) -> dict[str, float]:
+        moves = {name: self.propensity[item] - others.get(item, 0.0) for name, others in self.without.items()}
+        return {name: move for name, move in moves.items() if abs(move) >= _NOTABLE_MOVE}
+
+    def _drivers(self, items: Ints) -> dict[str, Floats]:
+        """Every rule leaves the comparison alone: it is with the candidates of a plan that has none."""
+        model, batch = self.plan.model, self.solved.batch
+        plain = self.plan.of(model, self.plan.settings, Rules()) if self.without else self.plan
+        search = Search(plain.scope.lanes, int(Bar.NOTHING), ItemLists.empty(1), ItemLists.empty(1))
+        background = background_of(_features(find_candidates(model.snapshot, batch.audience, search)))
+        scored = self._scored(items, Bar.NOTHING)
+        columns = np.argsort(scored.lists.items)[np.argsort(np.argsort(items))]
+        return odds_factors(model.responder.heads, _features(scored)[:, columns], background)
+
+    def _scored(self, items: Ints, bar: Bar) -> Candidates:
+        wanted = ItemLists(np.array([0, len(items)]), items.astype(np.int32))
+        search = Search(self.plan.model.no_lanes, int(bar), wanted, ItemLists.empty(1))
+        return find_candidates(self.plan.model.snapshot, self.solved.batch.audience, search)
+
+    def _labels(self, items: Ints) -> pl.DataFrame:
+        return self.plan.model.catalogue.items.select("item_id", "name", "category")[items]
+
+
+def _features(candidates: Candidates) -> Floats32:
+    return candidates.features[:, : len(candidates.lists.items)]

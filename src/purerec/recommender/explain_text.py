@@ -1,0 +1,80 @@
+"""An explanation as tables, and as text for people."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from purerec.recommender.explain_drivers import DRIVERS
+
+_MOST_ITEMS, _MOST_DIMENSIONS = 40, 3
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Explanation:
+    """
+    Made by `Model.explain`. docs/rules.md describes each column.
+
+    items: every item that the user can be shown, the likeliest first.
+    absent: the items asked about that cannot be shown, and those that a rule pushed out, each with a `reason`.
+    dimensions: what each dimension of the embedding earns `from_preference` and `from_uncertainty`.
+    """
+
+    user_id: str
+    cold: bool
+    influence: float
+    items: pl.DataFrame
+    absent: pl.DataFrame
+    dimensions: pl.DataFrame
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            key: value.to_dicts() if isinstance(value, pl.DataFrame) else value for key, value in vars(self).items()
+        }
+
+    def __repr__(self) -> str:
+        lines = (*self._item_lines(), *self._absent_lines(), *self._dimension_lines())
+        return "\n".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", "\ufffd", line) for line in lines)
+
+    def _item_lines(self) -> Iterator[str]:
+        history = ", who has no history," if self.cold else ""
+        yield f"User {self.user_id}{history} can be shown {len(self.items)} items."
+        if len(self.items):
+            yield "Each × multiplies the odds of a response, against a typical item that is new to them."
+            yield f"Utility is response × value, plus {self.influence:.0%} of the display effect."
+        for row in self.items.head(_MOST_ITEMS).iter_rows(named=True):
+            drivers = [driver for driver in DRIVERS if not (row["new"] and driver == DRIVERS[0])]
+            factors = ["new to them"] * row["new"] + [f"{name.replace('_', ' ')} ×{row[name]:,.1f}" for name in drivers]
+            bonus = f", exposure bonus {row['exposure_bonus']:+.3g}" if row["exposure_bonus"] else ""
+            yield ""
+            yield f"{_title(row)}: propensity {row['propensity']:.2f}"
+            yield f"  response {row['response']:.3g}: {', '.join(factors)}"
+            yield f"  value {row['value']:,.2f}, display effect {row['display_effect']:+.3g}, utility {row['utility']:.3g}{bonus}"
+            if row["rules"]:
+                yield f"  propensity moved by {row['rules']}"
+        if len(self.items) > _MOST_ITEMS:
+            yield ""
+            yield f"... and {len(self.items) - _MOST_ITEMS} less likely items."
+
+    def _absent_lines(self) -> Iterator[str]:
+        if len(self.absent):
+            yield from ("", "Absent:")
+        for row in self.absent.iter_rows(named=True):
+            yield f"  {_title(row)}: {row['reason']}"
+
+    def _dimension_lines(self) -> Iterator[str]:
+        for column, heading in ("from_preference", "preference"), ("from_uncertainty", "uncertainty, at influence 1"):
+            earning = self.dimensions.filter(pl.col(column) > 0).sort(column, descending=True, maintain_order=True)
+            if len(earning):
+                yield from (
+                    "",
+                    f"Dimensions that earn most from their {heading} (all: {self.dimensions[column].sum():+.3g} a slate):",
+                )
+            for row in earning.head(_MOST_DIMENSIONS).iter_rows(named=True):
+                yield f"  {row[column]:+.3g} from dimension {row['dimension']}: {row['stands_for']}"
+
+
+def _title(row: dict[str, Any]) -> str:
+    return " ".join(filter(None, (row["item_id"], row["name"], row["category"] and f"({row['category']})")))

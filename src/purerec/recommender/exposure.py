@@ -1,0 +1,165 @@
+"""
+One price for each exposure rule ("Rules" in docs/method.md).
+
+A price is added to the utility of every item in its rule's set, so users' problems stay separate. The prices minimise
+the dual of the problem over all users, which is convex while utilities stay fixed. The display effect moves them, so
+the full solver then measures the shares, and the aim is corrected by what it finds.
+"""
+
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from purerec.recommender.exposure_market import Market, Stall
+from purerec.recommender.exposure_sample import Sample
+from purerec.recommender.rules import Rules
+from purerec.runtime.arrays import Floats, Ints
+from purerec.runtime.errors import InputError
+from purerec.runtime.progress import step
+
+if TYPE_CHECKING:
+    from purerec.recommender.plan import Plan
+
+_TIE_WIDTH = 1e-3  # of a typical utility: at explore 0, items this close may share a slot
+_MOST_CORRECTIONS = 16
+
+
+@dataclass(frozen=True)
+class Pricing:
+    prices: Floats  # (rules,) in the utility's units: above 0 where a min_share binds, below where a max_share does
+    shares: Floats = field(default_factory=lambda: np.empty(0))  # (rules,) expected, on the sample
+    tie_eta: float | None = None  # at explore 0, set where no plain top-k lands on the shares
+
+
+class _Bounds(NamedTuple):
+    """An entry for each min_share and max_share: sign × (shares[rule] - share) ≥ 0."""
+
+    rule: Ints
+    sign: Floats
+    share: Floats
+
+    @classmethod
+    def of(cls, rules: Rules) -> "_Bounds":
+        entries = [(index, 1.0, rule.min_share) for index, rule in enumerate(rules.exposure) if rule.min_share > 0]
+        entries += [(index, -1.0, rule.max_share) for index, rule in enumerate(rules.exposure) if rule.max_share < 1]
+        return cls(*map(np.array, zip(*entries, strict=True)))
+
+    @property
+    def tolerance(self) -> Floats:
+        """A tenth of a point, and less for shares near 0 or 1."""
+        return np.clip(0.02 * np.minimum(self.share, 1 - self.share), 1e-6, 1e-3)
+
+    def slack(self, shares: Floats) -> Floats:
+        return self.sign * (shares[self.rule] - self.share)
+
+    def missed(self, shares: Floats) -> np.ndarray:
+        return self.slack(shares) < -self.tolerance
+
+    def waste(self, pricing: Pricing) -> float:
+        """In tolerances, how far a share lies inside a bound that it pays for. Infinite if a bound is missed."""
+        paid = self.sign * pricing.prices[self.rule] > 0
+        waste = (paid * self.slack(pricing.shares) / self.tolerance).max()
+        return np.inf if self.missed(pricing.shares).any() else float(waste)
+
+    def prices(self, multipliers: Floats) -> Floats:
+        return np.bincount(self.rule, self.sign * multipliers)
+
+
+def solve_prices(plan: "Plan") -> Pricing:
+    """For a plan whose prices are 0. Shares that cannot be met are refused."""
+    with step("Pricing exposure rules"):
+        pricer = _Pricer(plan, Sample.of(plan), _Bounds.of(plan.rules))
+        market = pricer.market(plan.pricing)
+        if not pricer.bounds.missed(market.shares).any():
+            return replace(plan.pricing, shares=market.shares)
+        pricer.refuse_each_unreachable(market)
+        if plan.settings.explore > 0 or plan.settings.eta is not None:
+            return pricer.settle(market, None)
+        # A top-k's shares move in steps, which are large where users are few or alike.
+        shared = pricer.settle(market, pricer.tie_eta(market))
+        whole = pricer.measured(Pricing(shared.prices))
+        return whole if pricer.bounds.waste(whole) <= 1 else shared
+
+
+@dataclass(frozen=True)
+class _Pricer:
+    plan: "Plan"
+    sample: Sample
+    bounds: _Bounds
+
+    def market(self, pricing: Pricing) -> Market:
+        sets = self.plan.scope.exposure_sets
+        return Market(self.sample.solve(replace(self.plan, pricing=pricing), lambda solved: Stall.of(solved, sets)))
+
+    def measured(self, pricing: Pricing) -> Pricing:
+        return replace(pricing, shares=self.market(pricing).shares)
+
+    def tie_eta(self, market: Market) -> float:
+        return _TIE_WIDTH * market.typical_utility * self.plan.settings.k / 2
+
+    def settle(self, market: Market, tie_eta: float | None) -> Pricing:
+        bounds, least_eta = self.bounds, tie_eta or 0.0
+        multipliers = np.zeros(len(bounds.rule))
+        if np.median(np.concatenate([stall.eta for stall in market.stalls])) < (blurred := 30 * self.tie_eta(market)):
+            multipliers, _ = _minimise_dual(market, bounds, multipliers, blurred)  # a sharp dual needs a near start
+        multipliers, shares = _minimise_dual(market, bounds, multipliers, least_eta)
+        if bounds.missed(shares).any():
+            raise self._unmeetable(bounds.missed(shares) | (multipliers > multipliers.max() / 100))
+        if self.plan.settings.influence == 0:
+            return Pricing(bounds.prices(multipliers), shares, tie_eta)
+        tried, drift, rate, last_error = [], np.zeros(len(shares)), 1.0, np.zeros(len(shares))
+        for _ in range(_MOST_CORRECTIONS):
+            tried.append(self.measured(Pricing(bounds.prices(multipliers), tie_eta=tie_eta)))
+            if bounds.waste(tried[-1]) <= 1:
+                break
+            error = tried[-1].shares - shares - drift
+            rate /= 2 if error @ last_error < -(last_error @ last_error) / 2 else 1  # it overshot
+            drift, last_error = drift + rate * error, error
+            aim = bounds._replace(share=np.clip(bounds.share - drift[bounds.rule], 0, 1))
+            multipliers, shares = _minimise_dual(market, aim, multipliers, least_eta)
+        best = min(tried, key=bounds.waste)
+        if bounds.waste(best) == np.inf:
+            raise InputError(
+                f"{self._labels(np.any([bounds.missed(one.shares) for one in tried], axis=0))}: no price lands within "
+                "these shares, as the display effect makes slates jump. Widen them, raise explore or lower influence."
+            )
+        return best
+
+    def refuse_each_unreachable(self, market: Market) -> None:
+        for entry in np.flatnonzero(self.bounds.missed(market.shares)):
+            rule, sign, share = (column[entry] for column in self.bounds)
+            reach = abs(market.furthest(sign * np.eye(len(market.shares))[rule]))
+            if sign * (reach - share) < -self.bounds.tolerance[entry]:
+                key, end = ("min_share", "at most") if sign > 0 else ("max_share", "no less than")
+                raise InputError(
+                    f"{self.plan.rules.exposure[rule].label}: {key} = {share:g} cannot be met. Its items can fill {end} "
+                    f"{reach:.1%} of slates of {self.plan.settings.k}{self._others()}. Loosen a rule, or change k."
+                )
+
+    def _unmeetable(self, entries: np.ndarray) -> InputError:
+        return InputError(f"{self._labels(entries)} cannot be met together{self._others()}. Loosen one of them.")
+
+    def _labels(self, entries: np.ndarray) -> str:
+        return " and ".join(self.plan.rules.exposure[rule].label for rule in np.unique(self.bounds.rule[entries]))
+
+    def _others(self) -> str:
+        others = replace(self.plan.rules, exposure=()).names + ["the floor"] * (self.plan.settings.floor > 0)
+        return f" under {', '.join(others)}" if others else ""
+
+
+def _minimise_dual(market: Market, bounds: _Bounds, start: Floats, least_eta: float) -> tuple[Floats, Floats]:
+    """Each bound's multiplier, and the shares there. Where the bounds cannot all hold, the shares miss one."""
+    from scipy.optimize import minimize
+
+    unit, shares_at = market.typical_utility, {}
+
+    def dual(scaled: Floats) -> tuple[float, Floats]:
+        objective, shares = market.at_prices(bounds.prices(scaled * unit), least_eta)
+        shares_at[scaled.tobytes()] = shares
+        return objective / unit - scaled @ (bounds.sign * bounds.share), bounds.slack(shares)
+
+    options = {"gtol": bounds.tolerance.min() / 4, "ftol": 0.0, "maxls": 40, "maxfun": 300}
+    box = [(0.0, market.overwhelming_price / unit)] * len(start)
+    best = minimize(dual, start / unit, jac=True, method="L-BFGS-B", bounds=box, options=options).x
+    return best * unit, shares_at[best.tobytes()]

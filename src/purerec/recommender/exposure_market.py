@@ -1,0 +1,103 @@
+"""How the shares of exposure sets answer to prices while utilities stay fixed: one projection a user."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from purerec.policy.batch import BatchSolution
+from purerec.policy.batch_kernels import solve_priors
+from purerec.policy.limits import BatchLimits
+from purerec.policy.limits_batch import slate_limits
+from purerec.recommender.solved import Solved
+from purerec.runtime.arrays import Flags, Floats, Ints
+from purerec.runtime.compiled import kernel
+from purerec.runtime.threads import map_in_order
+
+
+def bonus_of(prices: Floats, members: Flags) -> Floats:
+    """(rows,) from (rules,) and (rules, rows). Summed rule by rule: BLAS rounds differently by a row's position."""
+    return sum((price * row for price, row in zip(prices, members, strict=True)), np.zeros(members.shape[1]))
+
+
+@kernel
+def _slate_sizes(offsets: Ints, limits: BatchLimits, out: Floats) -> None:
+    for user in range(offsets.size - 1):
+        out[user] = round(1 / slate_limits(limits, offsets[user], offsets[user + 1]).cap)
+
+
+class Stall(NamedTuple):
+    """What pricing keeps of one solved batch."""
+
+    offsets: Ints
+    limits: BatchLimits
+    members: Flags  # (rules, rows)
+    utility: Floats
+    eta: Floats  # (users,)
+    slate_size: Floats  # (rows,) of the row's user
+    propensity: Floats
+
+    @classmethod
+    def of(cls, solved: Solved, sets: Flags) -> "Stall":
+        offsets, limits, solution = solved.problems.offsets, solved.problems.limits, solved.solution
+        sizes = np.empty(offsets.size - 1)
+        _slate_sizes(offsets, limits, sizes)
+        sizes, members = np.repeat(sizes, np.diff(offsets)), sets[:, solved.shortlist.lists.items]
+        return cls(offsets, limits, members, solution.utility, solution.eta, sizes, solution.policy * sizes)
+
+    def best_policy(self, bonus: Floats, utility: Floats, eta: Floats) -> Floats:
+        solution = BatchSolution(np.empty(bonus.size), utility, utility, eta.copy(), np.ones(eta.size, np.bool_))
+        solve_priors(self.offsets, bonus, self.limits, 0.0, solution)
+        return solution.policy
+
+
+@dataclass(frozen=True)
+class Market:
+    stalls: list[Stall]
+
+    @property
+    def slots(self) -> float:
+        return max(sum(stall.propensity.sum() for stall in self.stalls), 1.0)
+
+    @property
+    def shares(self) -> Floats:
+        """(rules,) as solved."""
+        return self._per_slot(lambda stall: (stall.members * stall.propensity).sum(axis=1), threads=1)
+
+    @property
+    def typical_utility(self) -> float:
+        """The mean |U| of a slot, or 1 where that is 0."""
+        return float(self._per_slot(lambda stall: (stall.propensity * np.abs(stall.utility)).sum(), threads=1)) or 1.0
+
+    @property
+    def overwhelming_price(self) -> float:
+        """Far more than any user's utility and taste for variety can resist."""
+        pulls = (np.abs(stall.utility).max(initial=0) + 2 * stall.eta.max(initial=0) for stall in self.stalls)
+        return 1e3 * max(*pulls, self.typical_utility)
+
+    def at_prices(self, prices: Floats, least_eta: float) -> tuple[float, Floats]:
+        """The users' best objective a slot, bonus included, and its gradient in the prices, which is the shares."""
+
+        def totals(stall: Stall) -> Floats:
+            bonus, eta = bonus_of(prices, stall.members), np.maximum(stall.eta, least_eta)
+            policy = stall.best_policy(bonus, stall.utility, eta)
+            propensity = policy * stall.slate_size
+            objective = propensity * (stall.utility + bonus - np.repeat(eta, np.diff(stall.offsets)) * policy)
+            return np.append((stall.members * propensity).sum(axis=1), objective.sum())
+
+        means = self._per_slot(totals)
+        return means[-1], means[:-1]
+
+    def furthest(self, weights: Floats) -> float:
+        """The largest weights·shares that the other rules allow."""
+
+        def total(stall: Stall) -> Floats:
+            bonus = bonus_of(weights, stall.members)
+            policy = stall.best_policy(bonus, np.zeros(bonus.size), np.zeros(stall.eta.size))
+            return (policy * stall.slate_size * bonus).sum()
+
+        return float(self._per_slot(total))
+
+    def _per_slot(self, total: Callable[[Stall], Floats], threads: int | None = None) -> Floats:
+        return np.sum(list(map_in_order(total, self.stalls, threads)), axis=0) / self.slots

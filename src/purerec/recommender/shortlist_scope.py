@@ -1,0 +1,73 @@
+"""Where a plan looks for candidates, and which it keeps, so that its rules have enough to choose from."""
+
+import warnings
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+import polars as pl
+
+from purerec.recommender.rules import Rules
+from purerec.recommender.shortlist import Cut
+from purerec.response.lanes import Breadth, Lane, Lanes, lay_lanes, standard_lanes, value_weights
+from purerec.response.snapshot import Snapshot
+from purerec.runtime.arrays import Flags, Ints32
+from purerec.runtime.errors import InputError
+
+_SHORTLIST = 100
+_SET_QUOTA, _RELEVANCE_QUOTA = 12, 24
+_MOST_CLASSES = 32
+
+
+@dataclass(frozen=True)
+class Scope:
+    eligible: Flags  # (items,)
+    barred_by: dict[str, Flags]  # the items that each rule keeps out
+    exposure_sets: Flags  # (exposure rules, items)
+    lanes: Lanes
+    cut: Cut
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, items: pl.DataFrame, rules: Rules, k: int) -> "Scope":
+        matched = rules.resolve(items)
+        eligible, values = matched.eligible & snapshot.item_known, snapshot.item_value
+        cap = rules.max_per_category if rules.max_per_category and rules.max_per_category < k else 0
+        _check_slate_rules(rules, k, snapshot.item_category[eligible])
+        classes = _favoured_classes(rules, matched.exposure_sets, eligible)
+        lanes = standard_lanes(snapshot, eligible, least=k)
+        lanes += [Lane(value_weights(values, members), max(k, _SET_QUOTA), cap) for members in classes]
+        by_response = bool(rules.relevance_floor and np.ptp(values))
+        if by_response:
+            lanes.append(Lane(eligible.astype(np.float32), max(k, _RELEVANCE_QUOTA), cap))
+        breadth = Breadth(categories=k, items=cap, uncategorised_items=k) if cap else None
+        sets = [eligible, *classes] if cap or rules.min_new_items or by_response else classes
+        cut = Cut(max(_SHORTLIST, 2 * k), 2 * k, sets, cap, bool(rules.min_new_items), by_response)
+        return cls(eligible, matched.barred_by, matched.exposure_sets, lay_lanes(snapshot, lanes, breadth), cut)
+
+
+def _check_slate_rules(rules: Rules, k: int, categories: Ints32) -> None:
+    if (rules.min_new_items or 0) > k:
+        raise InputError(f"min_new_items = {rules.min_new_items} cannot fit in slates of {k}. Lower it, or raise k.")
+    if rules.max_per_category:
+        sizes = np.bincount(categories + 1, minlength=1)
+        room = sizes[0] + np.minimum(sizes[1:], rules.max_per_category).sum()
+        if room < min(k, len(categories)):
+            message = f"max_per_category = {rules.max_per_category} leaves room for only {room} items, so every slate "
+            warnings.warn(f"{message}is shorter than {k}. Raise it, or lower k.", stacklevel=2)
+
+
+def _favoured_classes(rules: Rules, sets: Flags, eligible: Flags) -> list[Flags]:
+    """
+    The eligible items that some price could favour, split by which sets they are in. Prices never reorder the items of
+    one class, so each class's best candidates are the right ones at any prices.
+    """
+    sides = [members for rule, members in zip(rules.exposure, sets, strict=True) if 0 < rule.min_share < 1]
+    sides += [~members for rule, members in zip(rules.exposure, sets, strict=True) if 0 < rule.max_share < 1]
+    if not sides:
+        return []
+    favoured = np.any(sides, axis=0) & eligible
+    codes = reduce(lambda codes, side: np.unique_inverse(2 * codes + side)[1], sides, np.zeros(len(eligible), np.int64))
+    present = np.unique(codes[favoured])
+    if len(present) > max(_MOST_CLASSES, len(sides)):  # Many rules overlap in more ways than are worth a search each.
+        return [side & eligible for side in (*sides, np.all(sides, axis=0))]
+    return [favoured & (codes == code) for code in present]
