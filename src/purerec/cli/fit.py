@@ -17,6 +17,10 @@ Repeats = Annotated[
     Literal["auto", "allow", "exclude"],
     typer.Option(help="Show users their own items again? By default, where the log shows them coming back."),
 ]
+ModelName = Annotated[
+    Literal["factors", "towers", "towers-mlp"],
+    typer.Option("--model", help="The embeddings: ALS, or neural towers, which need the [neural] extra."),
+]
 Means = Annotated[
     Literal["item", "cell"], typer.Option(help="Each item's own mean, or its group's and category's as in the paper.")
 ]
@@ -40,6 +44,7 @@ def fit(
     objective: Objective = None,
     seed: FitSeed = 0,
     repeats: Repeats = "auto",
+    model: ModelName = "factors",
     means: Means = "item",
     uncertainty: Uncertainty = "auto",
     user_embeddings: Annotated[Path | None, _own("user vectors")] = None,
@@ -49,6 +54,7 @@ def fit(
     """Fit a model to a log, and save it."""
     from purerec.recommender import fitting, storage
 
+    fitting.check_model(model, user_embeddings, item_embeddings, covariances)
     storage.check_destination(out)
     with show_progress():
         dataset = read_data(events, items, users, column, time_format)
@@ -59,6 +65,7 @@ def fit(
             objective=objective,
             seed=seed,
             repeats=repeats,
+            model=model,
             means=means,
             uncertainty=uncertainty,
             user_embeddings=user_embeddings,

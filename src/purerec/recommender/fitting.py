@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -18,13 +18,16 @@ from purerec.recommender.settings import checked_seed
 from purerec.recommender.solved import Solved
 from purerec.response.als import fit_als
 from purerec.response.given import GivenEmbeddings
-from purerec.response.responder import Responder
+from purerec.response.responder import Responder, Signal
 from purerec.response.timeline import Timeline
 from purerec.response.training import Embedder, Recipe, fit_responder, read_signal
 from purerec.runtime.arrays import Floats
 from purerec.runtime.errors import InputError
+from purerec.runtime.extras import require_extra
 from purerec.runtime.progress import show_progress, step
 from purerec.uncertainty.fitting import fit_gaussians
+
+ModelName = Literal["factors", "towers", "towers-mlp"]
 
 _DISPLAY_USERS = 500
 _REPEATS = {"auto": None, "allow": True, "exclude": False}
@@ -41,6 +44,7 @@ def fit(
     columns: Choices | None = None,
     time_format: str | None = None,
     repeats: Literal["auto", "allow", "exclude"] = "auto",
+    model: ModelName = "factors",
     means: Literal["item", "cell"] = "item",
     uncertainty: Literal["auto", "user", "group"] = "auto",
     user_embeddings: Any = None,
@@ -53,6 +57,7 @@ def fit(
     `objective`: "engagement", "revenue" or "margin". By default revenue where prices are known.
     `columns`, `time_format`: how to read the data, where its headers and times do not say (docs/input.md).
     `repeats`: whether users may be shown their own items again. By default, where the log shows them coming back.
+    `model`: the embeddings. "factors" is ALS; "towers" and "towers-mlp" need the [neural] extra (docs/models.md).
     `means`: "cell" gives every item its group's and category's mean, as the paper does.
     `uncertainty`: "user" narrows a category's covariance with the user's history there. "auto" asks the validation.
     `user_embeddings`, `item_embeddings`, `covariances`: your own model's, in place of ALS (docs/own-model.md).
@@ -60,6 +65,7 @@ def fit(
     """
     _check_choices(objective=(objective, (None, *OBJECTIVES)), repeats=(repeats, _REPEATS))
     _check_choices(means=(means, ("item", "cell")), uncertainty=(uncertainty, _PERSONAL))
+    check_model(model, user_embeddings, item_embeddings, covariances)
     seed = checked_seed(seed)
     with show_progress(progress):
         dataset = _read(events, items, users, columns, time_format)
@@ -72,11 +78,11 @@ def fit(
                 own_covariances = read_own_covariances(dataset, covariances, own.items.shape[1])
 
         timeline = Timeline.of(dataset, seed)
-        embed: Embedder = lambda past, histories, earlier: fit_als(histories, len(past.items), seed, earlier)  # noqa: E731
+        signal = read_signal(timeline, objective != "engagement", _REPEATS[repeats])
+        embed = _embedder(model, dataset, signal, seed)
         if own:
             given = GivenEmbeddings(own.users, own.items, timeline.histories(timeline.past(0), 0))
             embed = lambda past, histories, earlier: given.as_of(histories)  # noqa: E731
-        signal = read_signal(timeline, objective != "engagement", _REPEATS[repeats])
         fitted = fit_responder(timeline, Recipe(signal, embed, _valuer(dataset, objective), seed))
 
         def assemble(responder: Responder) -> Model:
@@ -84,19 +90,37 @@ def fit(
             if own_covariances:
                 gaussians = own_covariances.added_to(gaussians)
             catalogue, unsettled = Catalogue(dataset.users, dataset.items), InfluenceChoice(0.0, "it is not chosen yet")
-            model = Model(
+            draft = Model(
                 objective, timeline.end, timeline.horizon, catalogue, responder, gaussians, Display(0, 0), unsettled
             )
-            return replace(model, display=_fit_display(model, seed))
+            return replace(draft, display=_fit_display(draft, seed))
 
         with step("Choosing the influence"):
             personal = False if own_covariances else _PERSONAL[uncertainty]
             validated = validate(assemble(fitted.validation), fitted.validation_outcomes, personal, seed)
         with step("Estimating uncertainty"):
-            model = assemble(fitted.responder)
-            gaussians = replace(model.gaussians, personal=validated.personal)
-            model = replace(model, gaussians=gaussians, influence_choice=validated.influence)
-            return replace(model, fingerprint=content_hash(model))
+            final = assemble(fitted.responder)
+            gaussians = replace(final.gaussians, personal=validated.personal)
+            final = replace(final, gaussians=gaussians, influence_choice=validated.influence)
+            return replace(final, fingerprint=content_hash(final))
+
+
+def check_model(model: ModelName, *own_arrays: Any) -> None:
+    """Refuse a model that cannot be fitted. It is quick, so call it before reading a log."""
+    _check_choices(model=(model, get_args(ModelName)))
+    if model == "factors":
+        return
+    if any(given is not None for given in own_arrays):
+        raise InputError(f"The model {model} learns its own embeddings. Give either it or yours, not both.")
+    require_extra("neural", f"The model {model}")
+
+
+def _embedder(model: ModelName, dataset: Dataset, signal: Signal, seed: int) -> Embedder:
+    if model == "factors":
+        return lambda past, histories, earlier: fit_als(histories, len(past.items), seed, earlier)
+    from purerec.response.towers.training import TowerTrainer
+
+    return TowerTrainer(dataset, model == "towers-mlp", signal.per_impression, seed).embed
 
 
 def _check_choices(**choices: tuple[Any, Any]) -> None:

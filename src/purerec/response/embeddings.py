@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from purerec.response.timeline import Histories
+from purerec.response.towers.head import MlpHead
 from purerec.runtime.arrays import Floats, Floats32, Ints32
 
 # The weighted least squares of implicit-feedback ALS, shared by the fit and by `fold_in`.
@@ -28,6 +29,7 @@ class Embeddings:
     items: Floats32  # (items, d)
     gram: Floats  # (d, d): itemsᵀ items plus the ridge
     lift: Floats  # (d, d): from the least-squares vector of a history to the space of `users`
+    head: MlpHead | None = None  # gives the affinity, of which the inner product is then a part
 
     def fold_in(self, items: Ints32, time: Floats32) -> Floats32:
         """The vector of a user with these events."""

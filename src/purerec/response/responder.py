@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from purerec.policy.batch import Stage
 from purerec.response.audience import Audience
 from purerec.response.head import Head
 from purerec.response.search import Bar, Candidates
 from purerec.response.snapshot import Snapshot
-from purerec.runtime.arrays import Floats
+from purerec.runtime.arrays import Floats, Floats32
 
 
 @dataclass(frozen=True)
@@ -59,3 +60,10 @@ class Responder:
             active = self.heads.activity.probability(candidates.user_features, len(audience.starts))
             stages[0] *= np.repeat(np.where(audience.stranger, 1.0, active), np.diff(candidates.lists.offsets))
         return stages
+
+    def utility_stage(self, head: StageHead, vectors: Floats32, probability: Floats) -> Stage:
+        """A stage for the solver, for users with these `vectors`. A non-linear head sends it through sampling."""
+        slope, mlp = np.float32(head.affinity_slope), self.snapshot.embeddings.head
+        if mlp is None:
+            return Stage(vectors * slope, probability)
+        return Stage(vectors * slope, probability, lambda user, samples: slope * mlp.affinity(vectors[user], samples))

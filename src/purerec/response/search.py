@@ -9,6 +9,7 @@ import numpy as np
 from purerec.response.audience import Audience, ItemLists
 from purerec.response.candidates import choose_candidates
 from purerec.response.features import (
+    AFFINITY,
     FEATURES,
     LOGGED_ROWS,
     USER_FEATURES,
@@ -86,6 +87,8 @@ def find_candidates(snapshot: Snapshot, audience: Audience, search: Search) -> C
         room = offsets[-1]
     logged = features[:LOGGED_ROWS, : offsets[-1]]
     np.log(logged, out=logged)
+    if head := snapshot.embeddings.head:
+        features[AFFINITY, : offsets[-1]] = head.affinities(audience.vectors, facts.vectors, offsets, items)
     return Candidates(ItemLists(offsets, items[: offsets[-1]]), features, np.ascontiguousarray(user_features.T))
 
 

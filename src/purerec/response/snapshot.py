@@ -52,7 +52,8 @@ class Snapshot:
 
 def take_snapshot(past: Dataset, histories: Histories, embeddings: Embeddings, values: Floats) -> Snapshot:
     item_count = len(past.items)
-    groups, categories = _codes(past.users["group"], _MOST_GROUPS), _codes(past.items["category"], item_count)
+    groups = label_codes(past.users["group"], _MOST_GROUPS)
+    categories = label_codes(past.items["category"], item_count)
     first = first_meetings(histories, item_count)
     buyers = np.bincount(histories.item[first], minlength=item_count).astype(np.int32)
     unclicked = past.events.lazy().filter(pl.col("kind") == Kind.IMPRESSION).select("user", "item").collect()
@@ -77,7 +78,7 @@ def take_snapshot(past: Dataset, histories: Histories, embeddings: Embeddings, v
     )
 
 
-def _codes(labels: pl.Series, most: int) -> Ints32:
+def label_codes(labels: pl.Series, most: int) -> Ints32:
     """Number the `most` commonest labels. The others, and nulls, get -1."""
     counts = labels.drop_nulls().rename("label").value_counts().sort("count", "label", descending=[True, False])
     kept = counts["label"].head(most)

@@ -1,0 +1,85 @@
+"""What the towers learn from: a log's pairs of user and item, in batches, with sampled negatives if it has none."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from purerec.data import Dataset, net_events
+from purerec.response.examples import Outcomes
+from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
+
+# Each run of this many rows shares its negatives, so a negative's tower is computed once for all of them.
+_SHARING_ROWS, _NEGATIVES = 64, 16
+_NOISE_POWER = 0.75
+_UNSEEN_COUNT = 0.2
+_VALIDATION_SHARE, _MOST_VALIDATION_PAIRS = 0.05, 50_000
+
+
+class Batch(NamedTuple):
+    """Rows that only fill the batch have no clicks and no unclicked impressions."""
+
+    user: Ints32  # (rows,)
+    item: Ints32
+    clicks: Floats32
+    unclicked: Floats32
+    negatives: Ints32 | None  # (runs, negatives)
+
+
+class Priors(NamedTuple):
+    """The logit that counting alone gives a pair is `user + item`. The towers learn the rest."""
+
+    user: Floats32
+    item: Floats32
+    # A pair is drawn as a negative exp(user + noise) times an epoch, on average.
+    noise: Floats32  # (items,)
+
+
+@dataclass(frozen=True)
+class Pairs:
+    rows: Batch  # all of them, without negatives
+    held_out: Flags
+    priors: Priors
+    noise_cumulative: Floats | None  # (items,) for drawing negatives; None on an impression log
+
+    @classmethod
+    def of(cls, log: Dataset, per_impression: bool, seed: int) -> "Pairs":
+        pairs = Outcomes.of(net_events(log.events))
+        clicks = pairs.clicks if per_impression else np.ones(len(pairs.user))
+        ids = pairs.user.astype(np.int32), pairs.item.astype(np.int32)
+        rows = Batch(*ids, clicks.astype(np.float32), pairs.unclicked.astype(np.float32), None)
+        held_out = _held_out(pairs.user, pairs.item, seed)
+        if per_impression:
+            odds = (rows.clicks.sum() + 0.5) / (rows.unclicked.sum() + 0.5)
+            zeros = np.zeros(len(log.items), np.float32)
+            return cls(rows, held_out, Priors(np.full(len(log.users), np.log(odds), np.float32), zeros, zeros), None)
+        counts = np.bincount(rows.item[~held_out], minlength=len(log.items)) + _UNSEEN_COUNT
+        noise = counts**_NOISE_POWER / np.sum(counts**_NOISE_POWER)
+        per_user = np.bincount(rows.user, minlength=len(log.users)).clip(1)
+        logarithms = (np.log(part, dtype=np.float32) for part in (per_user, counts / counts.sum(), _NEGATIVES * noise))
+        return cls(rows, held_out, Priors(*logarithms), np.cumsum(noise))
+
+    def batches(self, among: Flags, size: int, rng: np.random.Generator) -> Iterator[Batch]:
+        """Those pairs once each, shuffled."""
+        order = rng.permutation(np.flatnonzero(among))
+        user, item, clicks, unclicked, _ = self.rows
+        for start in range(0, len(order), size):
+            rows = np.resize(order[start : start + size], size)
+            real = np.arange(size) < len(order) - start
+            yield Batch(user[rows], item[rows], clicks[rows] * real, unclicked[rows] * real, self._negatives(size, rng))
+
+    def _negatives(self, size: int, rng: np.random.Generator) -> Ints32 | None:
+        if self.noise_cumulative is None:
+            return None
+        uniforms = rng.random((size // _SHARING_ROWS, _NEGATIVES))
+        return np.searchsorted(self.noise_cumulative[:-1], uniforms).astype(np.int32)
+
+
+def _held_out(user: Ints, item: Ints, seed: int) -> Flags:
+    """By a hash of the pair, so that a warm start on a longer log has never been trained on its validation pairs."""
+    rng = np.random.default_rng(seed)
+    user_keys, item_keys = (
+        child.random(ids.max(initial=0) + 1) for child, ids in zip(rng.spawn(2), (user, item), strict=True)
+    )
+    return (user_keys[user] + item_keys[item]) % 1 < min(_VALIDATION_SHARE, _MOST_VALIDATION_PAIRS / (len(user) or 1))

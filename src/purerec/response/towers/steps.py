@@ -1,0 +1,81 @@
+"""Compiled steps of training. They run wherever JAX puts arrays by default: on a GPU if it has one."""
+
+from functools import partial
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from purerec.response.towers.network import DIMENSIONS, Facts, Head, Network, Tower, gradients, item_rows, log_loss
+from purerec.response.towers.pairs import Batch
+
+_ID_RATE = 0.1
+_FIRST_SQUARES = 0.01
+_USER_SPREAD = 0.05
+_ADAM = optax.adam(3e-3)
+
+
+class IdTable(NamedTuple):
+    """Embeddings under row-wise Adagrad. A step touches only its batch's rows, so its cost ignores the table's size."""
+
+    vectors: Array  # (ids, d)
+    squares: Array  # (ids,) the sum of each row's mean squared gradients
+
+    @classmethod
+    def of(cls, vectors: Array) -> "IdTable":
+        return cls(vectors, jnp.full(len(vectors), _FIRST_SQUARES, jnp.float32))
+
+    def stepped(self, rows: Array | np.ndarray, gradient: Array) -> "IdTable":
+        squares = self.squares.at[rows].add(jnp.mean(gradient**2, axis=1))
+        return IdTable(self.vectors.at[rows].add(-_ID_RATE * gradient * jax.lax.rsqrt(squares[rows, None])), squares)
+
+
+class State(NamedTuple):
+    network: Network
+    adam: optax.OptState
+    users: IdTable
+    items: IdTable
+
+
+def first_state(facts: Facts, mlp_head: bool, rng: np.random.Generator) -> State:
+    """Items start at zero, so one without events is what its side features say. Random users break the symmetry."""
+    towers = (Tower(int(np.max(sides)) + 1, rng) for sides in (facts.user_sides, facts.item_sides))
+    network = Network(*towers, head=Head(rng) if mlp_head else None)
+    users = _USER_SPREAD * rng.standard_normal((len(facts.user_sides), DIMENSIONS), np.float32)
+    items = jnp.zeros((len(facts.item_sides), DIMENSIONS), jnp.float32)
+    return State(network, _ADAM.init(network), IdTable.of(jnp.array(users)), IdTable.of(items))
+
+
+def _learnt(state: State, batch: Batch) -> tuple[Network, Array, Array]:
+    return state.network, state.users.vectors[batch.user], state.items.vectors[item_rows(batch)]
+
+
+@partial(jax.jit, donate_argnums=0)
+def train_step(state: State, batch: Batch, facts: Facts) -> State:
+    """`state` is used up: its tables are changed in place."""
+    dense, by_user, by_item = gradients(_learnt(state, batch), batch, facts)
+    updates, adam = _ADAM.update(dense, state.adam)
+    users, items = state.users.stepped(batch.user, by_user), state.items.stepped(item_rows(batch), by_item)
+    return State(eqx.apply_updates(state.network, updates), adam, users, items)
+
+
+@jax.jit
+def batch_loss(state: State, batch: Batch, facts: Facts) -> Array:
+    return log_loss(*_learnt(state, batch), batch, facts)
+
+
+@jax.jit
+def copied(state: State) -> State:
+    return jax.tree.map(jnp.copy, state)
+
+
+@jax.jit
+def outputs(state: State, facts: Facts) -> tuple[Array, Array, Array]:
+    """Every user's vector and offset, and every item's vector."""
+    users, items = state.users.vectors, state.items.vectors
+    network = state.network
+    return *network.users(users, jnp.arange(len(users)), facts), network.items(items, jnp.arange(len(items)), facts)
