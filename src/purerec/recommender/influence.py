@@ -14,6 +14,7 @@ from purerec.runtime.arrays import Floats
 _LEVELS = (0.05, 0.1, 0.25, 0.5, 1.0)
 _TOLERATED_LOSS = 0.01
 _MOST_USERS = 4000
+_MOST_SAMPLED_USERS = 600  # a non-linear head is solved by sampling, which costs far more a user
 # With fewer users whose outcomes any policy meets, an interval is too unreliable to clear a level.
 _LEAST_EARNING_USERS = 100
 
@@ -27,7 +28,8 @@ class Validated:
 def validate(model: Model, outcomes: Outcomes, personal: bool | None, seed: int) -> Validated:
     """`model` was fitted before `outcomes`. With `personal=None`, narrowing is on if it earns no less at influence 1."""
     outcomes = outcomes.where(outcomes.purchased if model.responder.signal.funnel else outcomes.clicks > 0)
-    users = np.sort(np.random.default_rng(seed).permutation(np.unique(outcomes.user))[:_MOST_USERS])
+    most_users = _MOST_SAMPLED_USERS if model.snapshot.embeddings.head else _MOST_USERS
+    users = np.sort(np.random.default_rng(seed).permutation(np.unique(outcomes.user))[:most_users])
     user_ids = model.users["user_id"].gather(users)
     plain = model.plan(influence=0)
     solved = list(plain.map_solved(lambda batch: batch, Request.of(model, user_ids)))

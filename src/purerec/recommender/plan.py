@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 import polars as pl
 
-from purerec.policy.batch import ProblemBatch, Settings, Stage, solve_batch
+from purerec.policy.batch import ProblemBatch, Settings, solve_batch
 from purerec.policy.limits import BatchLimits
 from purerec.recommender.costs import rule_costs
 from purerec.recommender.explain import explain
 from purerec.recommender.explain_text import Explanation
 from purerec.recommender.exposure import Pricing, solve_prices
 from purerec.recommender.exposure_market import bonus_of
+from purerec.recommender.job import Job
 from purerec.recommender.offers import read_offers
 from purerec.recommender.request import Batch, Id, ItemsByUser, Request, Users
 from purerec.recommender.rules import Rules
@@ -28,8 +29,6 @@ from purerec.response.audience import ItemLists
 from purerec.response.lanes import Lanes
 from purerec.response.search import Candidates, Search, find_candidates
 from purerec.runtime.arrays import Floats
-from purerec.runtime.progress import step
-from purerec.runtime.threads import map_in_order
 
 if TYPE_CHECKING:
     from purerec.recommender.model import Model
@@ -91,9 +90,14 @@ class Plan:
         threads: int | None = None,
     ) -> Iterator[pl.DataFrame]:
         """The rows of `recommend`, a few users at a time."""
+        return self.job(users, seed, history=history, exclude=exclude).run(threads)
+
+    def job(
+        self, users: Users = None, seed: int | None = None, *, history: ItemsByUser = None, exclude: ItemsByUser = None
+    ) -> Job[pl.DataFrame]:
+        """The work of `stream`, for any engine to run."""
         chosen = fresh_seed() if seed is None else checked_seed(seed)
-        request = Request.of(self.model, users, history, exclude)
-        return self.map_solved(lambda solved: solved.slates(chosen), request, threads)
+        return self._job(lambda solved: solved.slates(chosen), Request.of(self.model, users, history, exclude))
 
     def rerank(
         self,
@@ -159,16 +163,14 @@ class Plan:
         self, read: Callable[[Solved], Result], request: Request, threads: int | None = None
     ) -> Iterator[Result]:
         """Solve the request a batch at a time, and yield what `read` makes of each, in order."""
+        return self._job(read, request).run(threads)
 
+    def _job(self, read: Callable[[Solved], Result], request: Request) -> Job[Result]:
         def work(start: int) -> Result:
             batch = request.batch(start, start + _BATCH_USERS)
             return read(self.solve(batch, self.shortlist(batch)))
 
-        starts = range(0, max(len(request.user_ids), 1), _BATCH_USERS)
-        with step("Solving policies", len(starts)) as advance:
-            for result in map_in_order(work, starts, 1 if len(starts) == 1 and threads != 0 else threads):
-                yield result
-                advance(1)
+        return Job(work, len(request.user_ids), _BATCH_USERS)
 
     def shortlist(self, batch: Batch) -> Shortlist:
         """The batch's scored candidates. Plans with the same model, k and rules have the same ones."""
@@ -185,7 +187,7 @@ class Plan:
         model, audience = self.model, batch.audience
         beliefs = model.gaussians.beliefs(model.snapshot, audience.group, listed.lists, listed.category_events)
         stages = tuple(
-            Stage(audience.vectors * np.float32(head.affinity_slope), np.clip(probability, *_PROBABILITY_RANGE))
+            model.responder.utility_stage(head, audience.vectors, np.clip(probability, *_PROBABILITY_RANGE))
             for head, probability in zip(model.responder.heads.stages, listed.stages, strict=False)
         )
         return ProblemBatch(
