@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
+from purerec.data import as_ids
 from purerec.recommender.request import Id
 from purerec.response.audience import ItemLists, audience_of
 from purerec.response.search import Bar, Search, find_candidates
@@ -20,7 +21,7 @@ _PAIRS_PER_TASK = 20_000
 
 
 def predict_pairs(model: "Model", user_ids: Iterable[Id], item_ids: Iterable[Id]) -> pl.DataFrame:
-    users, items = id_series(user_ids, "user_ids")(item_ids, "item_ids")
+    users, items = as_ids(user_ids, model.users["user_id"]), as_ids(item_ids, model.catalogue.items["item_id"])
     if len(users) != len(items):
         raise InputError(f"There are {len(users)} users and {len(items)} items. Give one of each for every pair.")
     item_rows = model.catalogue.item_rows(items)
