@@ -137,3 +137,11 @@ def test_keys_depend_on_all_their_parts_and_on_no_other_user():
         (1, "p", ["b"], ""),
     ]
     assert len({slate_ids(*arguments)[0] for arguments in parts}) == len(parts)
+
+
+def test_rounding_never_asks_a_certain_item_to_give_way():
+    """Category 0 is full, with an old item in every slate, and rounding leaves the new items a unit short."""
+    rules = BatchLimits(4, 0.0, np.array([0, 0, 0, 1, 1, 2, 2], np.int32), 2, np.isin(np.arange(7), [1, 2, 3, 4]), 2)
+    propensity = np.array([1, 0.5, 0.5, 0.25, 0.75 - 2.0**-32, 0.5, 0.5 + 2.0**-32])
+    exact = chances([0, 7], propensity / 4, [7.0, 6, 5, 2, 1, 4, 3], rules).propensity
+    assert (exact[0], exact[:3].sum(), exact[1:5].sum(), exact.sum()) == (1, 2, 2, 4)

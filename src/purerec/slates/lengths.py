@@ -48,7 +48,11 @@ def exact_lengths(propensities: Floats, cell: Ints, limits: Limits) -> Ints:
     caps[:2] = 2 * slate
     lacking, lacking_new, repaired = slate, round(limits.min_new / limits.cap) * UNIT, 0
     for item in range(lengths.size):
-        totals[cell[item]] += lengths[item]
+        if lengths[item] == UNIT:  # It cannot give way, so it takes its room from both cells of its category.
+            caps[cell[item]] -= UNIT
+            caps[cell[item] ^ 1] -= UNIT
+        else:
+            totals[cell[item]] += lengths[item]
         lacking -= lengths[item]
         lacking_new -= lengths[item] * (cell[item] % 2)
     # No stage undoes an earlier one: new items fit their categories, then reach their minimum; old items give way to
