@@ -7,6 +7,8 @@ import polars as pl
 from purerec.data.raw import NOT_UTF8
 from purerec.runtime.errors import InputError
 
+PADDING = " \t\r\n\0\xa0\u3000\u200b\ufeff"
+
 
 class CellError(InputError):
     """Some of a column's values cannot be used. A table adds the file, the column and the rows."""
@@ -43,7 +45,7 @@ def is_text(column: pl.Series) -> bool:
 
 def trimmed(text: pl.Series) -> pl.Series:
     """Without padding, and null where nothing else is left."""
-    return text.str.strip_chars(" \t\r\n\0\xa0\u3000\u200b\ufeff").replace("", None)
+    return text.str.strip_chars(PADDING).replace("", None)
 
 
 def decoded(text: pl.Series) -> pl.Series:

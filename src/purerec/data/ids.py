@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import polars as pl
 
-from purerec.data.cells import decoded, require, to_text, trimmed
+from purerec.data.cells import PADDING, decoded, require, to_text
 from purerec.data.frames import as_text
 from purerec.runtime.errors import InputError
 
@@ -42,12 +43,14 @@ def as_ids(values: Iterable[Any] | str | int | float, known: pl.Series | None = 
     for value in plain:
         if isinstance(value, bool | list | tuple | dict | set) or (isinstance(value, float) and abs(value) >= 2.0**53):
             raise InputError(f"{value!r} is not an id. Give ids as text or whole numbers.")
-    text = trimmed(pl.Series("id", [as_text(value) for value in plain], pl.String)).str.normalize("NFC")
-    if text.has_nulls():
-        raise InputError(f"Id number {text.is_null().arg_true()[0] + 1} is blank. Leave it out.")
+    # In Python, since each Polars call would cost one request more than this whole loop.
+    ids = [normalize("NFC", (as_text(value) or "").strip(PADDING)) for value in plain]
+    if "" in ids:
+        raise InputError(f"Id number {ids.index('') + 1} is blank. Leave it out.")
+    text = pl.Series("id", ids, pl.String)
+    if not any(name.endswith(".0") for name in ids):
+        return text
     floated = text.str.contains(r"^-?\d+\.0$")
     if known is None:
         return text.str.strip_suffix(".0") if floated.all() else text
-    if not floated.any():
-        return text
     return text.str.strip_suffix(".0").zip_with(floated & ~text.is_in(known.implode()), text)

@@ -63,11 +63,14 @@ FeedbackEvent = Literal["click", "cart", "purchase"]
 
 def assignment_lines(assignments: pl.DataFrame) -> Iterator[bytes]:
     """One line of an assignments file for each slate in a slate log's table, such as `Experiment.recommend` gives."""
-    item_fields = [name for name in ITEM_FIELDS if name in assignments.columns]
-    for _, group in groupby(assignments.iter_rows(named=True), itemgetter("slate_id")):
-        rows = list(group)
-        items = [{name: row[name] for name in item_fields if row[name] is not None} for row in rows if row["item_id"]]
-        yield _line({name: rows[0][name] for name in ASSIGNMENT_FIELDS} | {"items": items})
+    for _, rows in groupby(assignments.iter_rows(named=True), itemgetter("slate_id")):
+        yield assignment_line(list(rows))
+
+
+def assignment_line(rows: list[dict[str, Any]]) -> bytes:
+    """The line for one slate's rows."""
+    items = [{name: row[name] for name in ITEM_FIELDS if row.get(name) is not None} for row in rows if row["item_id"]]
+    return _line({name: rows[0][name] for name in ASSIGNMENT_FIELDS} | {"items": items})
 
 
 def feedback_line(

@@ -1,11 +1,15 @@
 """The users and items that a model knows, and the way from their ids to their rows."""
 
+from bisect import bisect_left
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
 from purerec.runtime.arrays import Ints
+
+# A Polars call has a fixed cost of about a hundred reads of single values, which is too much for one request.
+_FEW_SEARCHES, _FEW_READS = 8, 64
 
 
 @dataclass(frozen=True)
@@ -24,8 +28,19 @@ class Catalogue:
         return _rows(self.items["item_id"], ids)
 
 
+def ids_at(ids: pl.Series, rows: np.ndarray) -> pl.Series:
+    if len(rows) > _FEW_READS:
+        return ids.gather(rows)
+    return pl.Series(ids.name, [ids[row] for row in rows.tolist()], pl.String)
+
+
 def _rows(known: pl.Series, ids: pl.Series) -> Ints:
-    if ids.is_empty():
-        return np.empty(0, np.int64)
+    if len(ids) <= _FEW_SEARCHES:
+        return np.array([_row(known, name) for name in ids.to_list()], np.int64)
     nearest = np.minimum(known.search_sorted(ids).to_numpy().astype(np.int64), len(known) - 1)
     return np.where(known.gather(nearest).eq_missing(ids).to_numpy(), nearest, -1)
+
+
+def _row(known: pl.Series, name: str | None) -> int:
+    row = bisect_left(known, name or "")
+    return row if row < len(known) and known[row] == name else -1

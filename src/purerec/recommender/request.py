@@ -25,6 +25,22 @@ ItemsByUser = Any
 VISITOR = "visitor"  # whom a bare list of items describes when no user is named
 
 
+class Event(NamedTuple):
+    """An entry of a history that says what happened. A bare item id is a purchase."""
+
+    item_id: Id
+    kind: Kind
+
+
+class _Said(NamedTuple):
+    """A row for each item said of a user: their position in the request, the item's row, the time and the kind."""
+
+    user: np.ndarray
+    item: np.ndarray
+    time: np.ndarray
+    kind: np.ndarray
+
+
 class Batch(NamedTuple):
     """Some users of a request, ready for the kernels."""
 
@@ -46,21 +62,18 @@ class Request:
     def of(cls, model: "Model", users: Users, history: ItemsByUser = None, exclude: ItemsByUser = None) -> "Request":
         """With no `users`, it is for those that `history` describes, or else for everyone."""
         known = model.catalogue.users["user_id"]
-        events = None if history is None else _table_of(model, history, is_history=True)
-        if users is not None:
-            user_ids = as_ids(users, known).unique(maintain_order=True)
-        elif events is None:
-            user_ids = known
-        elif isinstance(history, Mapping):
-            user_ids = as_ids(history.keys(), known)
-        else:
-            user_ids = events["user_id"].unique().sort() if "user_id" in events.columns else pl.Series([VISITOR])
-        fresh = None if events is None else _histories(model, _by_position(model, events, user_ids), len(user_ids))
+        if isinstance(history, str | os.PathLike) or hasattr(history, "columns"):
+            history = _events(history)
+        if isinstance(exclude, os.PathLike) or hasattr(exclude, "columns"):
+            exclude = _events(exclude).select("^user_id$", "item_id")
+        user_ids = _described(known, history) if users is None else _distinct(as_ids(users, known))
+        fresh = None if history is None else _histories(_said(model, history, user_ids), len(user_ids))
         excluded = None
         if exclude is not None:
-            pairs = _by_position(model, _table_of(model, exclude, is_history=False), user_ids).sort("item")
-            excluded = ItemLists.from_pairs(pairs["user"].to_numpy(), pairs["item"].to_numpy(), len(user_ids))
-        rows = np.arange(len(user_ids)) if users is None and events is None else model.catalogue.user_rows(user_ids)
+            said = _said(model, exclude, user_ids)
+            order = np.argsort(said.item)
+            excluded = ItemLists.from_pairs(said.user[order], said.item[order], len(user_ids))
+        rows = np.arange(len(user_ids)) if users is None and history is None else model.catalogue.user_rows(user_ids)
         return cls(model, user_ids, rows, fresh, excluded)
 
     def batch(self, start: int, stop: int) -> Batch:
@@ -76,33 +89,62 @@ class Request:
         return Batch(user_ids, audience, excluded, contexts)
 
 
-def _table_of(model: "Model", given: ItemsByUser, is_history: bool) -> pl.DataFrame:
+def _events(source: Any) -> pl.DataFrame:
     """A frame with `item_id`, and `user_id` unless the items are for every user."""
-    user_ids, item_ids = model.catalogue.users["user_id"], model.catalogue.items["item_id"]
-    if isinstance(given, Mapping):
-        lists = [[items] if isinstance(items, str | int) else list(items) for items in given.values()]
-        owners = as_ids(given.keys(), user_ids).gather(np.repeat(np.arange(len(lists)), list(map(len, lists))))
-        return pl.DataFrame({"user_id": owners, "item_id": as_ids(chain.from_iterable(lists), item_ids)})
-    if isinstance(given, os.PathLike) or hasattr(given, "columns") or (is_history and isinstance(given, str)):
-        events = read_events(given, user="")
-        return events.drop("user_id") if len(events) and (events["user_id"] == "").all() else events
-    return pl.DataFrame({"item_id": as_ids(given, item_ids)})
+    events = read_events(source, user="")
+    return events.drop("user_id") if len(events) and (events["user_id"] == "").all() else events
 
 
-def _by_position(model: "Model", table: pl.DataFrame, user_ids: pl.Series) -> pl.DataFrame:
-    """Add `user`, the position in the request, and `item`. Other users' rows go, and items that the model lacks."""
+def _distinct(ids: pl.Series) -> pl.Series:
+    return ids if len(ids) == 1 else ids.unique(maintain_order=True)
+
+
+def _described(known: pl.Series, history: ItemsByUser) -> pl.Series:
+    if history is None:
+        return known
+    if isinstance(history, Mapping):
+        return as_ids(history.keys(), known)
+    return history["user_id"].unique().sort() if "user_id" in getattr(history, "columns", ()) else pl.Series([VISITOR])
+
+
+def _said(model: "Model", given: ItemsByUser, user_ids: pl.Series) -> _Said:
+    """Other users' rows go, and items that the model lacks."""
+    if isinstance(given, pl.DataFrame):
+        return _said_in_table(model, given, user_ids)
+    if not isinstance(given, Mapping):
+        item, kind = _listed(model, _entries(given))
+        user = np.repeat(np.arange(len(user_ids)), len(item))
+        item, kind = np.tile(item, len(user_ids)), np.tile(kind, len(user_ids))
+    else:
+        lists = list(map(_entries, given.values()))
+        item, kind = _listed(model, list(chain.from_iterable(lists)))
+        positions = {user_id: position for position, user_id in enumerate(user_ids)}
+        owners = [positions.get(user_id, -1) for user_id in as_ids(given.keys(), model.catalogue.users["user_id"])]
+        user = np.repeat(np.array(owners, np.int64), list(map(len, lists)))
+    kept = (user >= 0) & (item >= 0)
+    return _Said(user[kept], item[kept], np.zeros(kept.sum(), np.float32), kind[kept])
+
+
+def _entries(given: Any) -> list[Any]:
+    return [given] if isinstance(given, str | bytes) or not isinstance(given, Iterable) else list(given)
+
+
+def _listed(model: "Model", entries: list[Any]) -> tuple[np.ndarray, np.ndarray]:
+    """Each entry's item row, or -1, and its kind."""
+    events = [entry if isinstance(entry, Event) else Event(entry, Kind.PURCHASE) for entry in entries]
+    ids = as_ids([event.item_id for event in events], model.catalogue.items["item_id"])
+    return model.catalogue.item_rows(ids).astype(np.int32), np.array([event.kind for event in events], np.uint8)
+
+
+def _said_in_table(model: "Model", table: pl.DataFrame, user_ids: pl.Series) -> _Said:
+    """Events without times happened at the end of the model's log."""
     table = table.with_columns(item=pl.Series(model.catalogue.item_rows(table["item_id"]), dtype=pl.Int32))
     table = table.filter(pl.col("item") >= 0)
-    if len(user_ids) == 1 and "user_id" not in table.columns:
-        return table.with_columns(user=pl.lit(0, pl.Int32))
     positions = pl.DataFrame({"user_id": user_ids, "user": np.arange(len(user_ids), dtype=np.int32)})
     if "user_id" in table.columns:
-        return table.join(positions, on="user_id", maintain_order="left")
-    return positions.join(table, how="cross", maintain_order="left_right")
-
-
-def _histories(model: "Model", events: pl.DataFrame, users: int) -> Histories:
-    """Events without times happened at the end of the model's log. Bare items are purchases."""
+        events = table.join(positions, on="user_id", maintain_order="left")
+    else:
+        events = positions.join(table, how="cross", maintain_order="left_right")
     kind = np.full(len(events), Kind.PURCHASE, np.uint8)
     time = np.zeros(len(events), np.float32)
     if "kind" in events.columns:
@@ -110,9 +152,13 @@ def _histories(model: "Model", events: pl.DataFrame, users: int) -> Histories:
         kind, time = events["kind"].to_numpy(), time[: len(events)]
     if "time" in events.columns and model.horizon:
         time = ((events["time"] - model.end) / model.horizon).cast(pl.Float32).to_numpy()
-    user, item = events["user"].to_numpy(), events["item"].to_numpy()
-    order = np.lexsort((kind, item, time, user))
-    return Histories(np.searchsorted(user[order], np.arange(users + 1)), item[order], time[order], kind[order])
+    return _Said(events["user"].to_numpy(), events["item"].to_numpy(), time, kind)
+
+
+def _histories(said: _Said, users: int) -> Histories:
+    order = np.lexsort((said.kind, said.item, said.time, said.user))
+    user, item, time, kind = (column[order] for column in said)
+    return Histories(np.searchsorted(user, np.arange(users + 1)), item, time, kind)
 
 
 def _sliced(lists: Histories | ItemLists, start: int, stop: int) -> list[np.ndarray]:

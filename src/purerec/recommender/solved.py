@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from purerec.policy.batch import BatchSolution, ProblemBatch
+from purerec.recommender.catalogue import ids_at
 from purerec.recommender.request import Batch
 from purerec.recommender.shortlist import Shortlist
 from purerec.runtime.arrays import Floats, Ints
@@ -38,18 +39,21 @@ class Solved:
 
     def slates(self, seed: int) -> pl.DataFrame:
         drawn = self.draw(seed)
+        slates = ids_at(pl.Series(self.slate_ids(seed), dtype=pl.String), drawn.user)
         return pl.DataFrame(
-            {
-                "slate_id": pl.Series(self.slate_ids(seed), dtype=pl.String).gather(drawn.user),
-                "user_id": self.batch.user_ids.gather(drawn.user),
-                "slot": drawn.slot,
-                "item_id": self._item_ids(drawn.row),
-                "propensity": drawn.propensity,
-                "slot_propensity": drawn.slot_propensity,
-                **self._predictions(drawn.row),
-                "cold": self.batch.audience.cold[drawn.user],
-            }
+            {"slate_id": slates, "user_id": ids_at(self.batch.user_ids, drawn.user), **self.shown(drawn)}
         )
+
+    def shown(self, drawn: Draw) -> dict[str, np.ndarray | pl.Series]:
+        """The slate columns after the two ids."""
+        return {
+            "slot": drawn.slot,
+            "item_id": self._item_ids(drawn.row),
+            "propensity": drawn.propensity,
+            "slot_propensity": drawn.slot_propensity,
+            **self._predictions(drawn.row),
+            "cold": self.batch.audience.cold[drawn.user],
+        }
 
     def policies(self) -> pl.DataFrame:
         user = self.shortlist.lists.user
@@ -79,7 +83,7 @@ class Solved:
         )
 
     def _item_ids(self, rows: Ints) -> pl.Series:
-        return self.item_ids.gather(self.shortlist.lists.items[rows])
+        return ids_at(self.item_ids, self.shortlist.lists.items[rows])
 
     def _predictions(self, rows: Ints) -> dict[str, Floats]:
         return {"response": self.shortlist.response[rows], "value": self.shortlist.value[rows]}
