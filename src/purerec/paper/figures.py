@@ -1,0 +1,80 @@
+"""The paper's five figures, drawn from our results."""
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from purerec.paper import published
+from purerec.paper.curves import FIGURE1_SAMPLES, Curves
+from purerec.paper.dimensions import Sweep, Sweeps
+from purerec.report.charts import COLOURS, GREY, chart, new_figure
+
+PREFERENCE_LABEL, UNCERTAINTY_LABEL = "preference w₀", "mean variance of dimension 0"
+_UTILITY = "expected posterior utility"
+
+
+@chart
+def admm_progress(curves: Curves) -> Figure:
+    figure, panels = new_figure(columns=3)
+    cases = {
+        "Linear, exact": curves.exact,
+        f"Linear, {FIGURE1_SAMPLES} samples": curves.sampled[FIGURE1_SAMPLES],
+        f"Non-linear, {FIGURE1_SAMPLES} samples": curves.nonlinear,
+    }
+    for axes, (title, by_user) in zip(panels, cases.items(), strict=True):
+        axes.plot(by_user.T, linewidth=1.3, label=[f"user {user + 1}" for user in range(len(by_user))])
+        axes.set(title=title, xlabel="iteration")
+        axes.sharey(panels[0])
+    panels[0].set_ylabel(_UTILITY)
+    panels[0].autoscale()
+    figure.legend(handles=panels[0].lines, loc="outside lower center", ncols=3)
+    return figure
+
+
+@chart
+def progress_by_samples(curves: Curves) -> Figure:
+    figure, panels = new_figure(columns=len(curves.exact))
+    for user, axes in enumerate(panels):
+        for (count, by_user), colour in zip(curves.sampled.items(), COLOURS[4::-1], strict=False):
+            axes.plot(by_user[user], color=colour, linewidth=0.9, label=f"m = {count:,}")
+        axes.plot(curves.exact[user], color="black", linewidth=1.2, linestyle="--", label="exact")
+        axes.set(title=f"User {user + 1}", xlabel="iteration")
+    panels[0].set_ylabel(_UTILITY)
+    figure.legend(handles=panels[0].lines, loc="outside lower center", ncols=len(panels[0].lines))
+    return figure
+
+
+@chart
+def shown_mean(sweeps: Sweeps) -> Figure:
+    figure, panels = new_figure(columns=2)
+    settings = {PREFERENCE_LABEL: sweeps.preference, UNCERTAINTY_LABEL: sweeps.uncertainty}
+    for axes, (label, sweep) in zip(panels, settings.items(), strict=True):
+        axes.plot(sweep.levels, sweep.v0, marker="o", label="influence 1, as in the paper")
+        axes.plot(sweep.levels, sweep.v0_without_influence, color=GREY, linestyle="--", label="influence 0")
+        axes.set(xlabel=label, ylabel="v₀")
+    figure.legend(handles=panels[0].lines, loc="outside lower center", ncols=2)
+    return figure
+
+
+@chart
+def heat_map(sweep: Sweep, label: str) -> Figure:
+    figure, (axes,) = new_figure()
+    cells = axes.pcolormesh(sweep.probabilities, cmap="Blues", vmin=0, edgecolors="white", linewidth=0.5)
+    names = [f"i{place + 1}\n{mean:.2f}" for place, mean in enumerate(sweep.item_means)]
+    axes.set_xticks(np.arange(len(names)) + 0.5, names, fontsize=8)
+    axes.set_yticks(np.arange(len(sweep.levels)) + 0.5, [f"{level:.3g}" for level in sweep.levels])
+    axes.set(xlabel="item, and its mean in dimension 0", ylabel=label)
+    axes.grid(False)
+    figure.colorbar(cells, label="probability")
+    return figure
+
+
+@chart
+def sampling_error(curves: Curves) -> Figure:
+    figure, (axes,) = new_figure(height=3.0)
+    counts = np.array(published.SAMPLE_COUNTS)
+    axes.plot(counts, curves.rmse, marker="o", label="ours")
+    axes.plot(counts, published.TABLE2["rmse"][1:], marker="s", label="paper")
+    axes.plot(counts, curves.rmse[0] / np.sqrt(counts), color=GREY, linestyle="--", label="1/√m from our first point")
+    axes.set(xscale="log", yscale="log", xlabel="samples an estimate, m", ylabel="RMSE")
+    axes.legend()
+    return figure
