@@ -5,6 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from purerec.data import read_dataset as read_dataset
+    from purerec.evaluation.compare import compare as compare
+    from purerec.evaluation.estimate import estimate as estimate
+    from purerec.evaluation.simulator import Simulator as Simulator
+    from purerec.evaluation.replay import evaluate as evaluate
+    from purerec.evaluation.replay_result import Evaluation as Evaluation
     from purerec.policy import Display as Display
     from purerec.policy import Funnel as Funnel
     from purerec.policy import Linear as Linear
@@ -13,12 +18,16 @@ if TYPE_CHECKING:
     from purerec.policy import Sigmoid as Sigmoid
     from purerec.policy import Solution as Solution
     from purerec.policy import solve as solve
+    from purerec.recommender.arms import Arm as Arm
+    from purerec.recommender.arms import Arms as Arms
+    from purerec.recommender.experiment import Experiment as Experiment
     from purerec.recommender.fitting import fit as fit
     from purerec.recommender.model import Model as Model
     from purerec.recommender.model import load as load
     from purerec.recommender.plan import Plan as Plan
     from purerec.recommender.rules import Exposure as Exposure
     from purerec.recommender.rules import Rules as Rules
+    from purerec.report.evaluation import write_report as write_report
     from purerec.runtime.errors import InputError as InputError
     from purerec.runtime.errors import ModelError as ModelError
     from purerec.runtime.errors import PurerecError as PurerecError
@@ -27,11 +36,19 @@ if TYPE_CHECKING:
 # Each name is imported on first use, so that the command line starts at once.
 _EXPORTS = {
     "data": ("read_dataset",),
+    "evaluation.compare": ("compare",),
+    "evaluation.estimate": ("estimate",),
+    "evaluation.simulator": ("Simulator",),
+    "evaluation.replay": ("evaluate",),
+    "evaluation.replay_result": ("Evaluation",),
     "policy": ("Display", "Funnel", "Linear", "Problem", "Sampled", "Sigmoid", "Solution", "solve"),
+    "recommender.arms": ("Arm", "Arms"),
+    "recommender.experiment": ("Experiment",),
     "recommender.fitting": ("fit",),
     "recommender.model": ("Model", "load"),
     "recommender.plan": ("Plan",),
     "recommender.rules": ("Exposure", "Rules"),
+    "report.evaluation": ("write_report",),
     "runtime.errors": ("InputError", "ModelError", "PurerecError"),
     "runtime.progress": ("show_progress",),
 }

@@ -6,13 +6,17 @@ import warnings
 import typer
 
 from purerec.cli.compare import compare
+from purerec.cli.demo import demo
 from purerec.cli.estimate import estimate
+from purerec.cli.evaluate import evaluate
 from purerec.cli.explain import costs, explain
 from purerec.cli.fit import fit
 from purerec.cli.inspect import inspect
+from purerec.cli.paper import paper
 from purerec.cli.policy import policy
 from purerec.cli.recommend import recommend
 from purerec.cli.rerank import rerank
+from purerec.cli.serve import serve
 from purerec.runtime.errors import PurerecError
 
 app = typer.Typer(
@@ -24,6 +28,7 @@ app = typer.Typer(
 )
 
 
+app.command()(demo)
 app.command()(inspect)
 app.command()(fit)
 app.command()(recommend)
@@ -31,8 +36,11 @@ app.command()(policy)
 app.command()(rerank)
 app.command()(explain)
 app.command()(costs)
+app.command()(evaluate)
 app.command()(estimate)
 app.command()(compare)
+app.command()(paper)
+app.command()(serve)
 
 
 def main() -> None:

@@ -21,6 +21,7 @@ from purerec.cli.plan_options import (
     reported_seed,
 )
 from purerec.cli.tables import write_or_print
+from purerec.runtime.errors import InputError
 from purerec.runtime.progress import show_progress
 
 
@@ -40,18 +41,35 @@ def recommend(
     influence: Influence = "auto",
     floor: Floor = 0.0,
     eta: Eta = None,
+    arms: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Deal the users to these arms, and write a log for compare.")
+    ] = None,
+    at: Annotated[
+        str | None, typer.Option(metavar="TIME", help="With --arms: when they are shown. Default: now.")
+    ] = None,
     threads: Annotated[int | None, typer.Option(help="By default, every core that this process may use.")] = None,
 ) -> None:
     """Draw a slate for each user, with its exact probabilities."""
     from purerec.data import check_destination
+    from purerec.recommender.experiment import Experiment
     from purerec.recommender.model import load
+    from purerec.recommender.settings import PlanKeywords
 
+    if at is not None and arms is None:
+        raise InputError("--at dates an experiment's log. Give --arms too, or leave it out.")
     if out:
         check_destination(out)
     users = _chosen_users(user, for_users)
     with show_progress(out is not None):
-        plan = load(model).plan(k, rules, explore, parse_influence(influence), floor, eta)
-        write_or_print(plan.stream(users, reported_seed(seed), history=history, exclude=exclude, threads=threads), out)
+        settings = PlanKeywords(
+            rules=rules, explore=explore, influence=parse_influence(influence), floor=floor, eta=eta
+        )
+        if arms is None:
+            job = load(model).plan(k, **settings).job(users, reported_seed(seed), history=history, exclude=exclude)
+        else:
+            experiment = Experiment(load(model), arms, k, **settings)
+            job = experiment.job(users, reported_seed(seed), time=at, history=history, exclude=exclude)
+        write_or_print(job.run(threads), out)
 
 
 def _chosen_users(named: list[str] | None, file: Path | None) -> list[str] | None:

@@ -93,7 +93,8 @@ def estimate_rewards(
     }
     if rows.predicted is not None and rows.expected is not None:
         # The model may predict on another scale than the log's, such as purchases in a month for clicks.
-        scale = rows.reward.sum() / rows.predicted.sum() if rows.predicted.sum() else 0.0
+        foreseen = rows.predicted[rows.target > 0].sum()
+        scale = rows.reward[rows.target > 0].sum() / foreseen if foreseen else 0.0
         corrected = scale * rows.expected + weight * (rows.reward - scale * rows.predicted)
         estimates["dr"] = rows.ratio(corrected, rows.slots, unseen=unseen)
     return {name: _within(interval, reward_range) for name, interval in estimates.items()}

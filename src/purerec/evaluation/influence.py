@@ -18,6 +18,7 @@ _NEWTON_STEPS = 8
 # θ and γ are solved for within these limits. One last free step gives an estimate that may lie outside them.
 _LOWEST, _HIGHEST = (0.0, -1.0), (1.0, 2.0)
 _LEAST_MULTIPLIER = 0.05
+_ROUNDING = 1e-7
 
 
 @dataclass(frozen=True)
@@ -35,14 +36,14 @@ class Contrasts:
 
 
 def estimate_influence(rows: Contrasts) -> Interval:
-    """θ with its 95% interval over users, not clipped to [0, 1]. It has no value where the arms never differ."""
+    """θ with its 95% interval over users, not clipped to [0, 1]. It has no value where the effects never differ."""
+    if np.allclose(rows.effect, rows.usual_effect, rtol=0, atol=_ROUNDING) or not rows.responded.any():
+        return Interval(math.nan, -math.inf, math.inf)
     baseline = _baseline(rows)
     solved = np.array([0.5, 0.0])
     for _ in range(_NEWTON_STEPS):
         solved = np.clip(solved + _newton_steps(rows, baseline, *solved).sum(axis=0), _LOWEST, _HIGHEST)
     by_user = np.bincount(rows.user, _newton_steps(rows, baseline, *solved)[:, 0])
-    if not by_user.any():
-        return Interval(math.nan, -math.inf, math.inf)
     return mean_interval(solved[0] + by_user * len(by_user))
 
 

@@ -1,6 +1,7 @@
 """The arms of an experiment: named plan settings with shares of the users, as arms.toml gives them."""
 
 import hashlib
+import os
 import tomllib
 from bisect import bisect_right
 from collections.abc import Mapping
@@ -70,7 +71,7 @@ class Arms:
 ONE_ARM = Arms("default", (Arm("default", 1.0),))
 
 
-def read_arms(path: str | Path) -> Arms:
+def read_arms(path: str | os.PathLike[str]) -> Arms:
     """Read arms.toml. The files that it names are relative to it."""
     path = Path(path)
     try:

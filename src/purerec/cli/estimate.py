@@ -1,0 +1,49 @@
+"""`purerec estimate`."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from purerec.cli.options import AsJson, Columns, Items, TimeFormat, parse_columns
+from purerec.runtime.progress import show_progress
+
+Log = Annotated[Path, typer.Argument(metavar="LOG", help="A log of what was shown: a file, or the service's folder.")]
+Outcomes = Annotated[
+    Path | None, typer.Option("--outcomes", metavar="EVENTS", help="The shop's later events, to join to the log.")
+]
+
+
+def estimate(
+    log: Log,
+    target: Annotated[
+        Path, typer.Option(metavar="MODEL|FILE", help="A model, or a table of item, probability, user and position.")
+    ],
+    outcomes: Outcomes = None,
+    items: Items = None,
+    metric: Annotated[str | None, typer.Option(help="clicks (the default), value or margin.")] = None,
+    window: Annotated[
+        float | None, typer.Option(metavar="DAYS", help="How long outcomes count. Default: the model's horizon, or 7.")
+    ] = None,
+    clip: Annotated[float | None, typer.Option(metavar="WEIGHT", help="Cap the weights, at the price of bias.")] = None,
+    k: Annotated[int | None, typer.Option("--k", help="A model's slate size. Default: the log's.")] = None,
+    rules: Annotated[Path | None, typer.Option(metavar="FILE", help="A model's rules.")] = None,
+    explore: Annotated[float | None, typer.Option(help="A model's explore, as for recommend.")] = None,
+    influence: Annotated[float | None, typer.Option(help="A model's influence. Default: auto.")] = None,
+    column: Columns = None,
+    time_format: TimeFormat = None,
+    as_json: AsJson = False,
+) -> None:
+    """Estimate what a policy would have earned, from a log with propensities.
+
+    For the columns of the other tables, use --column target.ROLE=NAME or --column outcomes.ROLE=NAME.
+    """
+    from purerec.evaluation.estimate import estimate
+
+    options: dict[str, Any] = {"outcomes": outcomes, "items": items, "metric": metric, "window": window, "clip": clip}
+    options |= {"k": k, "rules": rules, "explore": explore, "influence": influence, "time_format": time_format}
+    given = {name: value for name, value in options.items() if value is not None}
+    with show_progress(not as_json):
+        result = estimate(log, target, columns=parse_columns(column), **given)
+    typer.echo(json.dumps(result.to_dict(), indent=2) if as_json else str(result))

@@ -1,0 +1,61 @@
+"""Reading the service's log folder, even while the service writes to it."""
+
+from pathlib import Path
+
+import polars as pl
+
+from purerec.data.logs import ASSIGNMENT_FIELDS, ASSIGNMENT_FILES, FEEDBACK_FIELDS, FEEDBACK_FILES, ITEM_FIELDS
+from purerec.data.sources import Source
+from purerec.runtime.errors import InputError
+
+_BLOCK_BYTES = 16_000_000
+
+
+def is_log_folder(source: Source) -> bool:
+    return isinstance(source, str | Path) and any(Path(source).rglob(ASSIGNMENT_FILES))
+
+
+def read_log_folder(folder: Path) -> tuple[pl.DataFrame, pl.DataFrame, int]:
+    """The slate log as one table, the feedback, and the number of torn last lines that were left out.
+
+    Subfolders count too, so the folders of several servers can be copied side by side.
+    """
+    nested = pl.Schema({**ASSIGNMENT_FIELDS, "items": pl.List(pl.Struct(ITEM_FIELDS))})
+    assignments, torn_assignments = _read_files(sorted(folder.rglob(ASSIGNMENT_FILES)), nested)
+    feedback, torn_feedback = _read_files(sorted(folder.rglob(FEEDBACK_FILES)), FEEDBACK_FIELDS)
+    first_of_its_id = pl.col("feedback_id").is_null() | pl.struct(pl.exclude("time")).is_first_distinct()
+    rows = assignments.explode("items", empty_as_null=True).unnest("items")
+    return rows, feedback.filter(first_of_its_id), torn_assignments + torn_feedback
+
+
+def _read_files(paths: list[Path], schema: pl.Schema) -> tuple[pl.DataFrame, int]:
+    frames, torn = [pl.DataFrame(schema=schema)], 0
+    for path in paths:
+        with path.open("rb") as stream:
+            first_line = 1
+            while lines := stream.readlines(_BLOCK_BYTES):
+                whole = [line for line in lines if line.endswith(b"\n")]
+                frames.append(_parse(whole, schema, path, first_line))
+                first_line += len(lines)
+                if len(whole) < len(lines):
+                    torn += 1
+                    break
+    return pl.concat(frames), torn
+
+
+def _parse(lines: list[bytes], schema: pl.Schema, path: Path, first_line: int) -> pl.DataFrame:
+    """Halve the lines until the damaged one is found."""
+    try:
+        records = pl.read_ndjson(b"".join(lines), schema=schema) if lines else pl.DataFrame(schema=schema)
+        if not records["slate_id"].has_nulls():
+            return records
+    except pl.exceptions.PolarsError:
+        pass
+    if len(lines) == 1:
+        raise InputError(
+            f"{path}: row {first_line} is not a record of the service. Restore the file, or delete the row."
+        )
+    half = len(lines) // 2
+    return pl.concat(
+        [_parse(lines[:half], schema, path, first_line), _parse(lines[half:], schema, path, first_line + half)]
+    )

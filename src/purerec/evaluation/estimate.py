@@ -1,0 +1,200 @@
+"""What a policy would have earned, from a log of another policy's slates. docs/estimate.md is the manual."""
+
+import math
+import os
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+import polars as pl
+
+from purerec.data import Choices, Source
+from purerec.data.logs_reader import SlateLog, read_log
+from purerec.data.logs_target import read_target
+from purerec.evaluation.estimators import bound_reward, effective_sample_size, estimate_rewards, measure_reach
+from purerec.evaluation.outcomes import (
+    Metric,
+    amounts_after,
+    checked_metric,
+    checked_window,
+    choices_for,
+    logged_outcomes,
+    notes_on_timing,
+    read_outcomes,
+)
+from purerec.evaluation.targets import Matched, match_target
+from purerec.evaluation.wording import aligned, interval_text
+from purerec.metrics.intervals import Interval
+from purerec.recommender.model import Model, load
+from purerec.recommender.plan import Plan
+from purerec.recommender.settings import PlanKeywords
+from purerec.recommender.storage import MANIFEST
+from purerec.runtime.errors import InputError
+
+_DEFAULT_WINDOW = timedelta(days=7)
+_SUSPECT_SURPLUS = 0.05
+_TITLES = {"ips": "IPS", "snips": "self-normalised IPS", "dr": "doubly robust"}
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A target policy's `metric` per impression, with 95% intervals over each `unit` of the log.
+
+    dr: None unless the target is a model, or a table with predictions.
+    bounded: the log cannot reach a material share of the target. Each estimator then has bounds and a NaN value, and
+        `reached` has what it would have said of the reached part alone.
+    logged: what the logging policy itself earned.
+    propensity: "slot" or "anywhere", the kind of probability in the weights.
+    """
+
+    metric: Metric
+    ips: Interval
+    snips: Interval
+    dr: Interval | None
+    bounded: bool
+    reached: dict[str, Interval]
+    logged: Interval
+    unreachable_share: Interval
+    effective_sample_size: float
+    max_weight: float
+    impressions: int
+    units: int
+    unit: str
+    propensity: str
+    notes: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = {name: value for name, value in vars(self).items() if value is not None}
+        fields |= {"reached": {name: part.to_dict() for name, part in self.reached.items()}, "notes": list(self.notes)}
+        return {name: value.to_dict() if isinstance(value, Interval) else value for name, value in fields.items()}
+
+    def __str__(self) -> str:
+        if self.bounded:
+            estimates = [("target, bounds only", f"{self.ips.low:.4g} to {self.ips.high:.4g}")]
+            estimates += [("on the reached part", interval_text(self.reached["snips"]))]
+        else:
+            estimates = [(f"target, {_TITLES[name]}", interval_text(part)) for name, part in self.reached.items()]
+        facts = [
+            ("impressions", f"{self.impressions:,}, resampled as {self.units:,} {self.unit}s"),
+            ("propensities", "of the item in its slot" if self.propensity == "slot" else "of the item in any slot"),
+            ("effective sample size", f"{self.effective_sample_size:,.0f}"),
+            ("largest weight", f"{self.max_weight:,.1f}"),
+            ("out of the log's reach", interval_text(self.unreachable_share, ".1%")),
+        ]
+        table = aligned([*estimates, ("logging policy", interval_text(self.logged)), ("", ""), *facts])
+        return "\n\n".join([f"{self.metric.capitalize()} per impression (95% intervals)", table, *self.notes])
+
+
+def estimate(
+    log: Source,
+    target: Model | Plan | Source,
+    *,
+    outcomes: Source | None = None,
+    items: Source | None = None,
+    metric: Metric | None = None,
+    window: timedelta | float | None = None,
+    clip: float | None = None,
+    columns: Choices | None = None,
+    time_format: str | None = None,
+    k: int | None = None,
+    **settings: Unpack[PlanKeywords],
+) -> Estimate:
+    """Estimate what `target` would have earned on the impressions in `log`, if display does not change tastes.
+
+    log: a file, a frame or the service's folder, with a propensity for each item shown.
+    target: a plan; a model or its path, planned with `k` (by default the log's) and `settings`; or a table of `item`
+        and `probability`, with optional `user`, `position` and `prediction`.
+    outcomes: the shop's events, and `items` its prices, in place of the log's own clicks. An event counts for each
+        impression of its item to its user in the `window` before it: days, by default the model's horizon or else 7.
+    metric: "clicks", which is any response to the item and the default, "value" or "margin".
+    clip: the largest weight allowed. It trades variance for bias, so the default is none.
+    columns: roles of the log's columns, and with "target.", "outcomes." or "items." before them, of those tables'.
+    """
+    metric, window = checked_metric(metric), checked_window(window)
+    if clip is not None and not clip > 0:
+        raise InputError(f"clip must be a weight above 0, not {clip}.")
+    required = ("item", "propensity") if outcomes is None else ("user", "item", "propensity")
+    slates = read_log(log, required, choices_for("", columns), time_format)
+    shown = pl.col("item_id").is_not_null()
+    if not slates.rows.select(shown.any()).item():
+        raise InputError(f"{slates.name} has no item that was shown. Serve some slates first.")
+    policy = _policy(target, slates, k, settings, choices_for("target", columns))
+    if outcomes is None:
+        reward, metric, notes = logged_outcomes(slates, metric)
+    else:
+        events = read_outcomes(outcomes, items, metric or "clicks", columns, time_format)
+        window = window or (policy.model.horizon if isinstance(policy, Plan) else None) or _DEFAULT_WINDOW
+        notes = [*events.notes, *notes_on_timing(slates, slates.rows, events, window)]
+        reward, metric = amounts_after(slates.rows, ["user_id", "item_id"], events, window), events.metric
+        reward = reward.clip(upper_bound=1) if metric == "clicks" else reward
+    matched = match_target(slates, slates.rows.with_columns(reward=reward).filter(shown), policy, metric)
+    return _summary(matched, metric, clip, [*slates.notes, *notes, *matched.notes, *_notes_on_leaks(slates, policy)])
+
+
+def _policy(target: Any, log: SlateLog, k: int | None, settings: PlanKeywords, columns: Choices) -> Plan | pl.DataFrame:
+    if isinstance(target, str | os.PathLike) and (Path(target) / MANIFEST).exists():
+        target = load(target)
+    if isinstance(target, Model):
+        return target.plan(_slate_size(log) if k is None else k, **settings)
+    if given := [*settings, *(["k"] if k is not None else [])]:
+        raise InputError(f"{', '.join(given)} can only be set where the target is a model.")
+    return target if isinstance(target, Plan) else read_target(target, columns)
+
+
+def _slate_size(log: SlateLog) -> int:
+    if "slot" in log:
+        return log.rows.select(pl.col("slot").max()).item()
+    return log.rows.group_by("slate_id").len().select(pl.col("len").max()).item() if "slate_id" in log else 1
+
+
+def _notes_on_leaks(log: SlateLog, policy: Plan | pl.DataFrame) -> list[str]:
+    end = policy.model.end if isinstance(policy, Plan) else None
+    if end is None or "time" not in log or not (seen := (log.rows["time"] < end).sum()):
+        return []
+    return [
+        f"The model was fitted on events up to {end:%Y-%m-%d %H:%M}, after {seen / len(log.rows):.0%} of the log. "
+        "If it learned these outcomes, the estimates are too high: fit it on earlier events."
+    ]
+
+
+def _summary(matched: Matched, metric: Metric, clip: float | None, notes: list[str]) -> Estimate:
+    rows = matched.impressions
+    reach = measure_reach(rows)
+    # Money has no ceiling. Bounds need one, and take the largest reward in the log.
+    least, largest = min(float(rows.reward.min()), 0.0), float(rows.reward.max())
+    possible = (0.0, 1.0) if metric == "clicks" else (-math.inf if least < 0 else 0.0, math.inf)
+    reached = estimate_rewards(rows, possible, 0.0 if reach.material else reach.shortfall, clip)
+    answers = reached
+    if reach.material:
+        answers = dict.fromkeys(reached, bound_reward(rows, (least, largest if largest > 0 else possible[1])))
+        hint = "or drop the target's positions, " if matched.by_slot else ""
+        notes.append(
+            f"The log cannot reach about {reach.unreachable.value:.0%} of the target, so any single number would be "
+            f"biased. Log a coverage arm with a floor, {hint}and estimate again."
+        )
+    if reach.surplus > _SUSPECT_SURPLUS:
+        notes.append(
+            f"The weights average {rows.weight.mean():.2f}, where right propensities give at most 1. Check that they "
+            f"are the chance of the item {'in its slot' if matched.by_slot else 'anywhere in the slate'}."
+        )
+    if clip is not None:
+        notes.append(f"{np.count_nonzero(rows.weight > clip):,} weights were clipped to {clip:g}, which adds bias.")
+    return Estimate(
+        metric=metric,
+        ips=answers["ips"],
+        snips=answers["snips"],
+        dr=answers.get("dr"),
+        bounded=reach.material,
+        reached=reached,
+        logged=rows.ratio(rows.reward, np.ones(len(rows.reward))),
+        unreachable_share=reach.unreachable,
+        effective_sample_size=effective_sample_size(rows.weight),
+        max_weight=float(rows.weight.max()),
+        impressions=len(rows.unit),
+        units=int(rows.unit.max()) + 1,
+        unit=matched.unit,
+        propensity="slot" if matched.by_slot else "anywhere",
+        notes=tuple(notes),
+    )

@@ -1,0 +1,163 @@
+"""Users who behave as the paper assumes, with a known influence. See "The simulator" in docs/experiments.md."""
+
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from scipy.special import expit, logit
+
+from purerec.policy.batch import posterior_batch
+from purerec.recommender.assignment import Deal, Showing
+from purerec.recommender.experiment import Experiment
+from purerec.recommender.model import Model
+from purerec.recommender.plan import Plan
+from purerec.recommender.request import Request, Users
+from purerec.recommender.solved import Solved
+from purerec.runtime.arrays import Floats
+from purerec.runtime.errors import InputError
+
+_PAIR = ["user_id", "item_id"]
+_CHANCE_RANGE = 1e-12, 1 - 1e-9
+
+
+class Earnings(NamedTuple):
+    """A plan's true expected reward per impression."""
+
+    clicks: float
+    value: float
+
+
+class Simulated(NamedTuple):
+    """A slate log as `purerec recommend --arms` writes it, and the shop's later events."""
+
+    log: pl.DataFrame
+    outcomes: pl.DataFrame
+
+
+@dataclass(frozen=True)
+class Simulator:
+    """The users of `model`, whose Gaussians and display model are the truth about their beliefs.
+
+    influence: the true one. A shown item is bought with its prior chance, moved by this share of the display effect.
+    miscalibration: how wrong the model's response is. At 1, the true logit is 0.7 of the model's, less 1, plus
+        errors of standard deviation 0.5 for each item and for each category.
+    organic: the chance of buying a candidate that is not shown, as a share of its prior chance.
+    seed: fixes the errors.
+    """
+
+    model: Model
+    influence: float = 1.0
+    miscalibration: float = 0.0
+    organic: float = 0.5
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name in ("influence", "miscalibration", "organic"):
+            if not 0 <= getattr(self, name) <= 1:
+                raise InputError(f"{name} must be a number from 0 to 1, not {getattr(self, name)!r}.")
+
+    def earnings(self, plan: Plan, users: Users = None) -> Earnings:
+        """What `plan` truly earns on the items that it shows, which is what `estimate` estimates."""
+        self.require_known(plan)
+        truth = pl.concat(plan.map_solved(self.truth, Request.of(plan.model, users)))
+        clicks = pl.col("propensity") * pl.col("shown_chance") / pl.col("propensity").sum()
+        return Earnings(*truth.select(clicks=clicks.sum(), value=(clicks * pl.col("value")).sum()).row(0))
+
+    def trial(self, experiment: Experiment, users: Users = None) -> "Trial":
+        """Solve the experiment's policies once, for any number of runs."""
+        for plan in experiment.plans.values():
+            self.require_known(plan)
+        return Trial(self, experiment, experiment.showings(users))
+
+    def require_known(self, plan: Plan) -> None:
+        if self.influence > 0 and plan.model.fingerprint != self.model.fingerprint:
+            raise InputError("The display effect is known only for the simulator's own model. Use influence=0.")
+
+    def truth(self, solved: Solved) -> pl.DataFrame:
+        """Each candidate's `propensity`, `value`, prior `chance` and `shown_chance`. Unknown items are never bought."""
+        lists = solved.shortlist.lists
+        user_ids, item_ids = solved.batch.user_ids.gather(lists.user), solved.item_ids.gather(lists.items)
+        pairs = self.model.predict(user_ids, item_ids)
+        predicted = pairs["response"].fill_null(0.0).to_numpy()
+        errors = self._item_errors[self.model.catalogue.item_rows(item_ids)]
+        chance = expit((1 - 0.3 * self.miscalibration) * logit(predicted) + self.miscalibration * (errors - 1))
+        moved = self.influence * (_posterior_chance(solved, chance) - chance) if self.influence > 0 else 0.0
+        known = {"propensity": solved.chances().propensity, "chance": chance, "shown_chance": chance + moved}
+        return pairs.select(*_PAIR, pl.col("value").fill_null(0.0), **known)
+
+    @cached_property
+    def _item_errors(self) -> Floats:
+        random = np.random.default_rng(self.seed)
+        categories = self.model.catalogue.items["category"].rank("dense").fill_null(0).to_numpy()
+        return random.normal(0, 0.5, len(categories)) + random.normal(0, 0.5, categories.max() + 1)[categories]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """An experiment on a simulator's users. Made by `Simulator.trial`."""
+
+    simulator: Simulator
+    experiment: Experiment
+    showings: list[Showing]
+
+    def run(self, seed: int = 0, copies: int = 1) -> Simulated:
+        """Deal the users to the arms afresh, draw their slates, and let them buy.
+
+        With several `copies`, each user takes part that many times, as people with ids such as "u1/0" and "u1/1".
+        """
+        random = np.random.default_rng(seed)
+        runs = [self._run_once(random) for _ in range(copies)]
+        if copies == 1:
+            return runs[0]
+        tables = zip(*runs, strict=True)
+        renamed = ((part.with_columns(pl.col("user_id") + f"/{n}") for n, part in enumerate(parts)) for parts in tables)
+        return Simulated(*(pl.concat(parts) for parts in renamed))
+
+    @cached_property
+    def true_lifts(self) -> dict[str, float]:
+        """Each arm's true lift over a holdout in value per user, which is what `compare` estimates."""
+        gain = pl.col("shown_chance") - self.simulator.organic * pl.col("chance")
+        totals = self._truth.group_by("arm").agg((pl.col("propensity") * gain * pl.col("value")).sum())
+        return {arm: total / len(self._user_ids) for arm, total in totals.iter_rows()}
+
+    @property
+    def _user_ids(self) -> pl.Series:
+        return self.showings[0].solved.batch.user_ids
+
+    @cached_property
+    def _truth(self) -> pl.DataFrame:
+        """Each arm's candidates. `pair` numbers the distinct pairs of user and item."""
+        truths = (self.simulator.truth(each.solved).with_columns(arm=pl.lit(each.arm)) for each in self.showings)
+        return pl.concat(truths).with_columns(pair=pl.struct(_PAIR).rank("dense") - 1)
+
+    @cached_property
+    def _pairs(self) -> pl.DataFrame:
+        return self._truth.unique("pair").sort("pair").select(*_PAIR, "chance", price="value").rechunk()
+
+    @cached_property
+    def _showable(self) -> pl.DataFrame:
+        return self._truth.filter(pl.col("propensity") > 0).select(*_PAIR, "arm", "pair", "shown_chance")
+
+    def _run_once(self, random: np.random.Generator) -> Simulated:
+        seed, arms = int(random.integers(2**62)), self.experiment.arms
+        start = (self.simulator.model.end or datetime(2000, 1, 1, tzinfo=UTC)) + timedelta(days=1)
+        deal = Deal(replace(arms, name=f"{arms.name} {seed}"), self.experiment.fingerprint, seed, start)
+        log = deal.log_rows(self._user_ids, self.showings).frame().with_columns(experiment=pl.lit(arms.label))
+        shown = self._showable.join(log, on=[*_PAIR, "arm"], how="semi")
+        chance = self.simulator.organic * self._pairs["chance"].to_numpy()
+        chance[shown["pair"].to_numpy()] = shown["shown_chance"].to_numpy()
+        bought = self._pairs.filter(random.random(len(chance)) < chance).drop("chance")
+        window = (self.simulator.model.horizon or timedelta(days=7)) / timedelta(microseconds=1)
+        delays = pl.Series((random.random(len(bought)) * window).astype(np.int64)).cast(pl.Duration("us"))
+        return Simulated(log, bought.with_columns(time=pl.lit(start) + delays))
+
+
+def _posterior_chance(solved: Solved, chance: Floats) -> Floats:
+    """The paper's posterior under the solved policy, for users whose prior chances are `chance`."""
+    first, *later = solved.problems.stages
+    others = np.prod([stage.probability for stage in later], axis=0)
+    stages = replace(first, probability=np.clip(chance / others, *_CHANCE_RANGE)), *later
+    return posterior_batch(replace(solved.problems, stages=stages, value=np.ones(len(chance))), solved.solution.policy)

@@ -1,0 +1,128 @@
+"""Setting a target policy beside a log's rows, with like probabilities on both sides of each weight."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from purerec.data.logs_reader import SlateLog
+from purerec.evaluation.estimators import Impressions
+from purerec.evaluation.outcomes import Metric
+from purerec.recommender.plan import Plan
+from purerec.recommender.request import Request
+from purerec.recommender.solved import Solved
+from purerec.runtime.errors import InputError
+
+_USERS_AT_ONCE = 10_000
+
+
+@dataclass(frozen=True)
+class Matched:
+    """by_slot: whether the weights compare chances of an item in a slot, or of an item anywhere in the slate."""
+
+    impressions: Impressions
+    by_slot: bool
+    unit: str
+    notes: list[str]
+
+
+def match_target(log: SlateLog, shown: pl.DataFrame, target: Plan | pl.DataFrame, metric: Metric) -> Matched:
+    """`shown` is the log's rows that have an item, with their `reward`. `target` may come from `read_target`."""
+    personal = isinstance(target, Plan) or "user_id" in target.columns
+    if personal and "user_id" not in log:
+        raise InputError(f"The target is personal, and {log.name} has no users. Name them with --column user=NAME.")
+    # A model's order of slots is rarely logged, so its items count wherever they stood. A table's order is meant.
+    ordered = isinstance(target, pl.DataFrame) and "slot" in target.columns and "slate_id" not in target.columns
+    by_slot = "propensity" not in log or (ordered and "slot_propensity" in log and "slot" in log)
+    if by_slot and "slot" not in log:
+        raise InputError(
+            f"{log.name} has propensities per slot and no positions. Name them with --column position=NAME."
+        )
+    items = shown["item_id"].unique()
+    if isinstance(target, Plan):
+        parts = _plan_parts(shown, target, by_slot, metric)
+    else:
+        parts = iter([(shown, _table_policy(target.drop("slate_id", strict=False), by_slot))])
+    rows = pl.concat(_beside(part, policy, items) for part, policy in parts)
+    covered = rows.filter(pl.col("slots") > 0)
+    if covered.is_empty() or covered.select((pl.col("absent") >= pl.col("slots")).all()).item():
+        raise InputError(f"The target has no user, position and item in common with {log.name}. Check their ids.")
+    notes = []
+    if len(covered) < len(rows):
+        notes.append(f"{len(rows) - len(covered):,} rows are left out: the target shows nothing to that user or there.")
+    if by_slot and isinstance(target, pl.DataFrame) and "slot" not in target.columns:
+        notes.append("The target has no positions, so its items are taken to come in random order.")
+    unit = next((name for name in ("user", "slate") if f"{name}_id" in log and covered[f"{name}_id"].count()), "row")
+    return Matched(_impressions(covered, by_slot), by_slot, unit, notes)
+
+
+def _table_policy(target: pl.DataFrame, by_slot: bool) -> pl.DataFrame:
+    users = ["user_id"] if "user_id" in target.columns else []
+    if not by_slot:
+        anywhere = pl.col("probability").sum(), pl.col("^predicted$").mean()
+        return target.group_by(*users, "item_id", maintain_order=True).agg(anywhere)
+    if "slot" in target.columns:
+        return target
+    return target.with_columns(pl.col("probability") / pl.col("probability").sum().over(users or pl.lit(0)))
+
+
+def _plan_parts(
+    shown: pl.DataFrame, plan: Plan, by_slot: bool, metric: Metric
+) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
+    """Some users' rows with their policies, so that all the policies are never held at once."""
+    predicted = pl.col("response") if metric == "clicks" else pl.col("response") * pl.col("value")
+
+    def policy(solved: Solved) -> pl.DataFrame:
+        table = solved.policies().select("user_id", "item_id", probability="propensity", predicted=predicted)
+        if by_slot:
+            slots = solved.slot_probabilities().rename({"slot_propensity": "probability"})
+            return slots.join(table.drop("probability"), on=["user_id", "item_id"], maintain_order="left")
+        return table.filter(pl.col("probability") > 0)
+
+    known = shown.with_columns(part=pl.col("user_id").rank("dense") // _USERS_AT_ONCE)
+    for part in known.partition_by("part", include_key=False):
+        request = Request.of(plan.model, part["user_id"].drop_nulls().unique(maintain_order=True))
+        yield part, pl.concat(plan.map_solved(policy, request))
+
+
+def _beside(rows: pl.DataFrame, policy: pl.DataFrame, logged_items: pl.Series) -> pl.DataFrame:
+    """Add the target's `probability` of each row, and its totals for the row's user and slot."""
+    context = [name for name in ("user_id", "slot") if name in policy.columns]
+    chance = pl.col("probability")
+    totals = {"slots": chance.sum(), "absent": chance.filter(~pl.col("item_id").is_in(logged_items.implode())).sum()}
+    totals |= {"expected": (chance * pl.col("predicted")).sum()} if "predicted" in policy.columns else {}
+    rows = rows.join(policy, on=[*context, "item_id"], how="left", maintain_order="left")
+    if context:
+        rows = rows.join(policy.group_by(context).agg(**totals), on=context, how="left", maintain_order="left")
+    else:
+        rows = rows.join(policy.select(**totals), how="cross", maintain_order="left")
+    return rows.with_columns(pl.col("^(probability|predicted)$", *totals).fill_null(0.0))
+
+
+def _impressions(rows: pl.DataFrame, by_slot: bool) -> Impressions:
+    totals = pl.col("^(slots|absent|expected)$")
+    if not by_slot:
+        # The totals are a whole slate's. Without slate ids, the log's slates are taken to be as long as the target's.
+        rows = rows.with_columns(
+            totals / (pl.len().over("slate_id") if "slate_id" in rows.columns else pl.col("slots"))
+        )
+    rows = rows.with_columns(each / pl.col("slots").mean() for each in (totals, pl.col("probability")))
+    own = "slot_propensity" if by_slot else "propensity"
+    # A row with no user, such as a guest's, is resampled with its slate or alone.
+    keys = [pl.format(f"{name}{{}}", f"{name}_id") for name in ("user", "slate") if f"{name}_id" in rows.columns]
+    rows = rows.with_columns(
+        unit=pl.coalesce(*keys, pl.int_range(pl.len()).cast(pl.String)).rank("dense") - 1,
+        logged=pl.coalesce(f"^pooled_{own}$", own),
+    )
+    return Impressions(
+        unit=rows["unit"].to_numpy().astype(np.int64),
+        target=rows["probability"].to_numpy(),
+        propensity=rows["logged"].to_numpy(),
+        lone=rows.select(pl.col("unit").n_unique().over("item_id") == 1).to_series().to_numpy(),
+        **{
+            name: rows[name].to_numpy()
+            for name in ("reward", "slots", "absent", "predicted", "expected")
+            if name in rows
+        },
+    )

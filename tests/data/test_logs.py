@@ -1,0 +1,98 @@
+from datetime import UTC, datetime
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from purerec import InputError
+from purerec.data import write_table
+from purerec.data.logs import assignment_lines, feedback_line
+from purerec.data.logs_reader import read_log
+from purerec.data.logs_target import read_target
+
+NEEDED = ("item", "propensity")
+LOG = pl.DataFrame(
+    {
+        "slate_id": ["s1", "s1", "s2"],
+        "user_id": ["007", "007", "=u"],
+        "time": [datetime(2025, 1, 1, 12, 0, 0, 250, tzinfo=UTC)] * 3,
+        "experiment": "x",
+        "arm": ["a", "a", "none"],
+        "arm_share": 0.5,
+        "holdout": [False, False, True],
+        "slot": [1, 2, None],
+        "item_id": ["p1", "p2", None],
+        "propensity": [1.0, 0.5, None],
+        "slot_propensity": [0.75, 0.25, None],
+    }
+)
+
+
+def serve(folder, log=LOG, name="1", tail=b""):
+    (folder / f"assignments-{name}.jsonl").write_bytes(b"".join(assignment_lines(log)) + tail)
+
+
+def assert_is_the_log(rows):
+    assert_frame_equal(rows.select(LOG.columns), LOG, check_dtypes=False)
+
+
+@pytest.mark.parametrize("name", ["log.csv", "log.parquet", "log.jsonl"])
+def test_a_batch_log_reads_back(tmp_path, name):
+    write_table(LOG, tmp_path / name)
+    assert_is_the_log(read_log(tmp_path / name, NEEDED).rows)
+
+
+def test_a_folder_reads_back_without_torn_lines_and_repeats(tmp_path):
+    serve(tmp_path, tail=b'{"slate_id":"s3","user_id":"\xc3')
+    serve(tmp_path, LOG.with_columns(pl.col("time").dt.offset_by("1d")), name="0")
+    (tmp_path / "assignments-2.jsonl").touch()
+    retried = [feedback_line("s1", "p2", "purchase", 3.5, feedback_id="f1") for _ in range(2)]
+    (tmp_path / "feedback-1.jsonl").write_bytes(b"".join([*retried, feedback_line("s1", "p1")[:-1]]))
+    log = read_log(tmp_path, NEEDED)
+    assert_is_the_log(log.rows)
+    assert log.feedback.select("item_id", "value").rows() == [("p2", 3.5)]
+    assert log.notes == ("2 unfinished last lines were left out.", "3 rows repeat a slate and count once.")
+
+
+def test_damage_inside_a_file_is_refused(tmp_path):
+    serve(tmp_path, tail=b'{"slate_id":"s3"\n' + b"".join(assignment_lines(LOG)))
+    with pytest.raises(InputError, match=r"assignments-1\.jsonl: row 3"):
+        read_log(tmp_path, NEEDED)
+
+
+@pytest.mark.parametrize("change", [{"item_id": "p9"}, {"user_id": "u9"}, {"arm": "b"}, {"propensity": 0.1}])
+def test_a_repeated_slate_id_with_other_contents_is_refused(tmp_path, change):
+    serve(tmp_path)
+    serve(tmp_path, LOG.head(1).with_columns(pl.lit(value).alias(name) for name, value in change.items()), name="2")
+    with pytest.raises(InputError, match=r"different contents.*'s1'"):
+        read_log(tmp_path, NEEDED)
+
+
+def test_a_lone_propensity_is_per_slot_only_beside_a_position():
+    rows = {"item": ["a", "b"], "pscore": [0.5, 0.25]}
+    assert read_log(rows, NEEDED).rows.columns == ["item_id", "propensity"]
+    assert read_log(rows | {"position": [0, 1]}, NEEDED).rows.to_dict(as_series=False) == {
+        "item_id": ["a", "b"],
+        "slot": [1, 2],
+        "slot_propensity": [0.5, 0.25],
+    }
+
+
+@pytest.mark.parametrize(
+    ("target", "mention"),
+    [
+        ({"item": ["a", "b"], "probability": [0.3, 0.4]}, "add up to 0.7"),
+        ({"item": ["a", "b"], "probability": [1.0, 1.0], "position": [1, 1]}, "add up to 2"),
+        ({"item": ["a", "b"], "probability": [30, 70]}, "not probabilities"),
+        ({"item": ["a", "a"], "probability": [0.5, 0.5]}, "twice"),
+        ({"item": ["a", "b"], "weight": [0.3, 0.7]}, "target.probability=NAME"),
+    ],
+)
+def test_a_target_that_is_no_policy_is_refused(target, mention):
+    with pytest.raises(InputError, match=mention):
+        read_target(target)
+
+
+def test_rounded_probabilities_are_made_whole_and_drawn_slates_are_certain():
+    assert read_target({"item": list("abc"), "prob": [0.33] * 3})["probability"].sum() == pytest.approx(1)
+    assert read_target(LOG.head(2))["probability"].to_list() == [1, 1]
