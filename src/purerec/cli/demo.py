@@ -1,0 +1,124 @@
+"""`purerec demo`."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from purerec.runtime.errors import InputError
+from purerec.runtime.progress import show_progress, step
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from purerec.evaluation.replay_result import Evaluation
+
+MODEL, SLATES, REPORT = "model.purerec", "slates.csv", "report.html"
+_RECORD = ".purerec-demo.json"  # a digest of each thing written, by which a later run knows its own
+_SEED = 0
+_HOUSEHOLDS_SHOWN = 3
+
+
+def demo(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For the model, slates and report.")] = Path("purerec-demo"),
+    households: Annotated[int | None, typer.Option(min=20, help="Use only so many, for a quicker look.")] = None,
+) -> None:
+    """Try purerec on The Complete Journey, grocery data that its PyPI package calls simulated and for education."""
+    from purerec.data import write_table
+    from purerec.data.journey import CREDIT, load_journey
+    from purerec.evaluation.replay import evaluate
+    from purerec.report.evaluation import write_report
+
+    folder = _DemoFolder(out)
+    with show_progress():
+        dataset = load_journey(households)
+        folder.path.mkdir(parents=True, exist_ok=True)
+        typer.echo("A first run also compiles the kernels, which takes a minute or so.", err=True)
+        result = evaluate(dataset, seed=_SEED)
+        with step("Writing the model, slates and report"):
+            slates = result.plan.recommend(seed=_SEED)
+            folder.write(MODEL, result.model.save)
+            folder.write(SLATES, lambda path: write_table(slates, path))
+            folder.write(REPORT, lambda path: write_report(result, path, CREDIT))
+    typer.echo("\n\n".join([*_households(result, slates), *_comparison(result, CREDIT), _next_steps(out, slates)]))
+
+
+class _DemoFolder:
+    """Replaces only what an earlier demo wrote and nobody has changed since."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, record = path, path / _RECORD
+        if path.exists() and not path.is_dir():
+            raise InputError(f"{path} is a file. Give --out a folder.")
+        try:
+            self._digests = dict(json.loads(record.read_bytes())) if record.exists() else {}
+        except (ValueError, TypeError):
+            raise InputError(f"{record} is damaged. Give --out another folder.") from None
+        for name in (MODEL, SLATES, REPORT):
+            self._check(name)
+
+    def write(self, name: str, writer: Callable[[Path], None]) -> None:
+        self._check(name)
+        writer(self.path / name)
+        self._digests[name] = self._digest(name)
+        (self.path / _RECORD).write_text(json.dumps(self._digests), encoding="utf-8")
+
+    def _check(self, name: str) -> None:
+        if (self.path / name).exists() and self._digest(name) != self._digests.get(name):
+            raise InputError(
+                f"{self.path / name} is not as a demo left it, so it stays. Move it, or give --out another folder."
+            )
+
+    def _digest(self, name: str) -> str:
+        from purerec.recommender.storage import MANIFEST
+
+        file = self.path / name / MANIFEST if name == MODEL else self.path / name
+        return hashlib.sha256(file.read_bytes()).hexdigest() if file.is_file() else "not a file"
+
+
+def _households(result: "Evaluation", slates: "pl.DataFrame") -> list[str]:
+    """A light, a middling and a heavy shopper."""
+    import numpy as np
+    import polars as pl
+
+    from purerec.evaluation.wording import aligned
+
+    model, blocks = result.model, []
+    histories = model.snapshot.histories
+    purchases = np.diff(histories.offsets)
+    ranked = np.argsort(purchases, kind="stable")[np.count_nonzero(purchases == 0) :]
+    for user in ranked[len(ranked) * np.arange(1, _HOUSEHOLDS_SHOWN + 1) // (_HOUSEHOLDS_SHOWN + 1)]:
+        user_id, bought = model.users["user_id"][int(user)], histories.item[histories.user == user]
+        slate = slates.filter(pl.col("user_id") == user_id)
+        rows = [["slot", "product", "category", "bought before", "response", "value", "propensity"]]
+        for entry, item in zip(slate.iter_rows(named=True), model.catalogue.item_rows(slate["item_id"]), strict=True):
+            product = model.catalogue.items.row(int(item), named=True)
+            names = product["name"] or entry["item_id"], (product["category"] or "").capitalize()
+            numbers = f"{entry['response']:.1%}", f"${entry['value']:.2f}", f"{entry['propensity']:.2f}"
+            rows.append([str(entry["slot"]), *names, f"{np.count_nonzero(bought == item)}×", *numbers])
+        blocks.append(f"Household {user_id}, with {purchases[user]:,} earlier purchases\n{aligned(rows)}")
+    return [*blocks, "response: the chance of a purchase within the horizon. propensity: the chance of being shown."]
+
+
+def _comparison(result: "Evaluation", credit: str) -> list[str]:
+    from purerec.evaluation import replay_text
+    from purerec.evaluation.baselines import BUY_AGAIN, BY_VALUE, POPULARITY
+    from purerec.evaluation.replay_plans import DEFAULT, PAPER, TOP_K
+
+    policies = [DEFAULT, TOP_K, PAPER, POPULARITY, POPULARITY + BY_VALUE, BUY_AGAIN, BUY_AGAIN + BY_VALUE]
+    lead = f"{replay_text.setting(result)} Influence 1 is the paper's policy. {replay_text.who(result, result.main)}"
+    notes = map(replay_text.paragraph, [*replay_text.notes(result), credit])
+    return [replay_text.paragraph(lead), replay_text.table(result, result.main, policies), *notes]
+
+
+def _next_steps(out: Path, slates: "pl.DataFrame") -> str:
+    from shlex import quote
+
+    return (
+        f"Open {out / REPORT} for the full comparison. Every household's slate is in {out / SLATES}. Next, try:\n"
+        f"  purerec explain {quote(str(out / MODEL))} --user {slates['user_id'][0]}\n"
+        f"  purerec evaluate YOUR_LOG.csv --report report.html"
+    )

@@ -1,0 +1,55 @@
+"""`purerec evaluate`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from purerec.cli.fit import FitSeed, Means, ModelName, Objective, Repeats, Uncertainty
+from purerec.cli.options import AsJson, Columns, Events, Items, TimeFormat, Users, read_data
+from purerec.cli.plan_options import K, RulesFile
+from purerec.runtime.progress import show_progress, step
+
+
+def evaluate(
+    events: Events,
+    items: Items = None,
+    users: Users = None,
+    column: Columns = None,
+    time_format: TimeFormat = None,
+    split_at: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Hold out the events from then on. By default the last horizon.")
+    ] = None,
+    report: Annotated[Path | None, typer.Option(metavar="FILE", help="Write an HTML report, with plots.")] = None,
+    as_json: AsJson = False,
+    k: K = 10,
+    rules: RulesFile = None,
+    objective: Objective = None,
+    seed: FitSeed = 0,
+    repeats: Repeats = "auto",
+    model: ModelName = "factors",
+    means: Means = "item",
+    uncertainty: Uncertainty = "auto",
+) -> None:
+    """Fit on the earlier part of a log, and compare policies and baselines on the rest."""
+    from purerec.data import parse_time
+    from purerec.evaluation import replay
+    from purerec.recommender.fitting import check_model
+    from purerec.report.page import check_page_path
+
+    check_model(model)
+    moment = None if split_at is None else parse_time(split_at, time_format)
+    if report:
+        check_page_path(report)
+    with show_progress():
+        dataset = read_data(events, items, users, column, time_format)
+    typer.echo(dataset.account, err=True)
+    fitting = {"objective": objective, "repeats": repeats, "model": model, "means": means, "uncertainty": uncertainty}
+    result = replay.evaluate(dataset, split_at=moment, k=k, rules=rules, seed=seed, progress=True, **fitting)
+    typer.echo(json.dumps(result.to_dict(), indent=2, allow_nan=False) if as_json else result)
+    if report:
+        from purerec.report.evaluation import write_report
+
+        with show_progress(), step(f"Writing {report}"):
+            write_report(result, report)

@@ -1,0 +1,101 @@
+"""The training log as the baselines read it, and the slates that they are asked for."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from scipy.sparse import csr_array
+
+from purerec.data import Kind
+from purerec.metrics.matching import Shown, entries, slot_discounts
+from purerec.response.responder import Signal
+from purerec.response.search import Bar
+from purerec.response.timeline import Histories
+from purerec.runtime.arrays import Flags, Floats, Floats32, Ints
+
+_VIEW_WEIGHT = 0.2  # against a purchase's 1, where only purchases count
+
+
+class Scores(NamedTuple):
+    """Some scored items for each user of a contest."""
+
+    user: np.ndarray
+    item: np.ndarray
+    score: np.ndarray
+
+    @classmethod
+    def none(cls) -> "Scores":
+        return cls(*np.zeros((3, 0), np.int64))
+
+
+@dataclass(frozen=True)
+class Log:
+    """Responses. Its matrices have a last, empty row, which user -1 picks."""
+
+    user: np.ndarray
+    item: np.ndarray
+    time: Floats32  # in horizons, never positive
+    purchase: Flags
+    shape: tuple[int, int]
+    signal: Signal
+
+    @classmethod
+    def of(cls, histories: Histories, items: int, signal: Signal) -> "Log":
+        shape = len(histories.offsets), items
+        return cls(histories.user, histories.item, histories.time, histories.kind == Kind.PURCHASE, shape, signal)
+
+    def where(self, kept: Flags, later_by: float = 0.0) -> "Log":
+        time = self.time[kept] + np.float32(later_by)
+        return replace(self, user=self.user[kept], item=self.item[kept], time=time, purchase=self.purchase[kept])
+
+    def of_users(self, rows: Ints) -> "Log":
+        return self.where(np.isin(self.user, rows))
+
+    def counts(self, half_life: float) -> csr_array:
+        """Each pair's events, of which one counts half for each `half_life` horizons of its age."""
+        weights = np.exp2(self.time / np.float32(half_life))
+        if self.signal.funnel:
+            weights[~self.purchase] *= _VIEW_WEIGHT
+        return csr_array((weights, (self.user, self.item)), self.shape)
+
+    def pairs(self, only_purchases: bool = False) -> csr_array:
+        log = self.where(self.purchase) if only_purchases else self
+        return csr_array((np.ones(len(log.user), np.bool_), (log.user, log.item)), self.shape)
+
+    def barred(self) -> csr_array:
+        """The pairs that the repeats setting keeps off slates."""
+        if self.signal.bar == Bar.NOTHING:
+            return csr_array(self.shape, dtype=np.bool_)
+        return self.pairs(only_purchases=self.signal.bar == Bar.PURCHASED)
+
+
+@dataclass(frozen=True)
+class Contest:
+    """Who needs a slate, and what may be on it."""
+
+    rows: Ints  # (users,) in the log, or -1
+    barred: csr_array  # (users, items)
+    eligible: Flags
+    k: int
+
+    def slates(self, own: Scores, fallback: Floats) -> Shown:
+        """Each user's best items of positive score, topped up with the items of highest `fallback` (items,)."""
+        order = np.flatnonzero(self.eligible)
+        order = order[np.argsort(-fallback[order], kind="stable")]
+        depths = np.minimum(self.k + np.diff(self.barred.indptr), len(order))
+        places = np.arange(depths.sum()) - np.repeat(depths.cumsum() - depths, depths)
+        top_up = Scores(np.repeat(np.arange(len(depths)), depths), order[places], -1.0 - places)
+        own = Scores(*(column[own.score > 0] for column in own))
+        user, item, score = (np.concatenate(pair) for pair in zip(own, top_up, strict=True))
+        chosen = (
+            pl.LazyFrame({"user": user, "item": item, "score": score, "tie": fallback[item]})
+            .filter(self.eligible[item] & ~entries(self.barred, user, item))
+            .sort("user", "score", "tie", "item", descending=[False, True, True, False])
+            .unique(["user", "item"], keep="first", maintain_order=True)
+            .with_columns(slot=pl.int_range(pl.len()).over("user"))
+            .filter(pl.col("slot") < self.k)
+            .collect()
+        )
+        user, item, slot = (chosen[name].to_numpy() for name in ("user", "item", "slot"))
+        return Shown(user, item, np.ones(len(user)), slot_discounts(self.k)[slot])

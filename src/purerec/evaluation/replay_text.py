@@ -1,0 +1,158 @@
+"""An evaluation in words, for the terminal, the JSON's notes and the report."""
+
+import math
+import textwrap
+from collections.abc import Collection
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING
+
+from purerec.data import Kind
+from purerec.evaluation.replay_plans import DEFAULT
+from purerec.evaluation.wording import aligned, interval_text
+from purerec.metrics.intervals import Interval
+from purerec.recommender.rules import PER_USER_KEYS
+from purerec.response.search import Bar
+
+if TYPE_CHECKING:
+    from purerec.evaluation.replay_result import Evaluation, Standings
+
+NOT_INCREMENTAL = (
+    "Replay counts what users did without our display. It shows how well a policy anticipates them, not what it "
+    "adds: only an experiment with a holdout (purerec compare) shows what is incremental, or any display effect."
+)
+_FEW_USERS = 100
+_WIDTH = 110
+
+
+def summary(result: "Evaluation") -> str:
+    parts = [paragraph(setting(result))]
+    for standings in (result.warm, result.cold):
+        if standings.users:
+            parts.append(f"{paragraph(who(result, standings))}\n{table(result, standings, standings.policies)}")
+    return "\n\n".join([*parts, *map(paragraph, [calibration(result), *notes(result)])])
+
+
+def paragraph(text: str) -> str:
+    return textwrap.fill(text, _WIDTH, break_on_hyphens=False)
+
+
+def table(result: "Evaluation", standings: "Standings", policies: Collection[str]) -> str:
+    headline, *others = result.measures
+    rows = [["policy", result.measures[headline], "against default", *map(result.measures.get, others)]]
+    rows[0] += ["coverage", "new items"]
+    for name in policies:
+        score = standings.policies[name]
+        lift = "" if name == DEFAULT else interval_text(score.lifts[headline], "+.1%")
+        cells = [interval_text(score.means[headline], style(result, headline)), lift]
+        cells += [format(score.means[key].value, style(result, key)) for key in others]
+        rows.append([name, *cells, f"{result.coverage(score):.1%}", f"{score.new_share.value:.0%}"])
+    return aligned([list(map(str, row)) for row in rows])
+
+
+def style(result: "Evaluation", measure: str) -> str:
+    """A format that gives the best policy three digits or more, whatever the currency."""
+    sizes = [abs(score.means[measure].value) for score in result.main.policies.values()]
+    largest = max(filter(lambda size: size > 0, sizes), default=1.0)
+    return f",.{max(2 if largest < 1000 else 0, 2 - math.floor(math.log10(largest)))}f"
+
+
+def setting(result: "Evaluation") -> str:
+    train, test, settings = f"{result.train_events:,}", f"{result.test_events:,}", result.plan.settings
+    if result.split_at and result.last_time:
+        split = f"Fitted on the {train} events before {_time(result.split_at)}, and scored on the {test} from then "
+        split += f"to {_time(result.last_time)} (UTC)."
+    else:
+        split = f"Fitted on {train} events, and scored on {test} others chosen at random."
+    repeats = "allowed" if result.model.responder.signal.repeats else "excluded"
+    return (
+        f"{split} Slates of {settings.k} for {result.model.objective}, with repeats {repeats}. "
+        f"The default policy has explore {settings.explore:g} and influence {settings.influence:g}."
+    )
+
+
+def who(result: "Evaluation", standings: "Standings") -> str:
+    kind = "cold users, with no history," if standings is result.cold else "users with a history"
+    sampled = f"a random {standings.users:,} of the " if standings.users < standings.population else "the "
+    return f"Means over {sampled}{standings.population:,} {kind} who have a held-out {_event(result)}; 95% intervals."
+
+
+def calibration(result: "Evaluation") -> str:
+    if result.calibration is None:
+        return "Calibration: the held-out events hold nothing to check the predicted response against."
+    overall, horizon = result.calibration.overall, result.model.horizon
+    if result.model.responder.signal.per_impression:
+        trials = f"of {overall.trials:,.0f} held-out impressions"
+    else:
+        trials = f"of the default policy's slots for {result.calibration.users:,} users with a history, active or not"
+        trials += f", within {_duration(horizon)}" if horizon else ""
+    return (
+        f"Calibration: {trials}, the model expected {overall.predicted:.2%} to get a {_event(result)}, "
+        f"and {interval_text(overall.observed, '.2%')} did."
+    )
+
+
+def notes(result: "Evaluation") -> list[str]:
+    return [counting(result), NOT_INCREMENTAL, *cautions(result)]
+
+
+def counting(result: "Evaluation") -> str:
+    counted = f"A hit is an item on a user's slate for which they have a held-out {_event(result)}, counted once."
+    if result.money:
+        which = "each hit that was bought" if _has_purchases(result) else "each hit, as the log has no purchases"
+        counted += (
+            f" Matched {result.money} adds up, for {which}, the {result.money} of one typical purchase of that item "
+            "as known before the split. It is not what the user spent."
+        )
+    return counted
+
+
+def cautions(result: "Evaluation") -> list[str]:
+    """What a reader must know about this log in particular."""
+    model, rules, found = result.model, result.plan.rules, []
+    if not result.main.users:
+        found.append(f"No held-out event is a {_event(result)}, so nobody can be scored. Split earlier.")
+    elif result.main.users < _FEW_USERS:
+        found.append(f"Few users can be scored ({result.main.users}). Read the intervals, not the order.")
+    if result.split_at is None:
+        found.append("The log has no usable times, so the split is random, which flatters every policy.")
+    if model.responder.signal.per_impression:
+        found.append(
+            "This log records what another policy showed, and an item that it did not show cannot be a hit. "
+            "Where the log has propensities, purerec estimate corrects for that."
+        )
+    elif _falls_short(result):
+        found.append("The held-out period is shorter than the model's horizon, so the observed rates fall short.")
+    if model.responder.signal.bar == Bar.SEEN:
+        found.append("With repeats excluded, buy-again has only its top-up, and so equals popularity.")
+    if unbound := [key for key in PER_USER_KEYS if getattr(rules, key)] + ["exposure"] * bool(rules.exposure):
+        found.append(f"The baselines show only eligible items, but are not bound by {' or '.join(unbound)}.")
+    return found
+
+
+def verdict(lift: Interval) -> int:
+    """1 or -1 where the interval lies to one side of zero, and otherwise 0."""
+    return (lift.low > 0) - (lift.high < 0)
+
+
+def _falls_short(result: "Evaluation") -> bool:
+    end, horizon = result.model.end, result.model.horizon
+    return bool(end and horizon and result.last_time and result.last_time - end < 0.9 * horizon)
+
+
+def _has_purchases(result: "Evaluation") -> bool:
+    return bool((result.model.snapshot.histories.kind == Kind.PURCHASE).any())
+
+
+def _event(result: "Evaluation") -> str:
+    kinds = result.model.snapshot.histories.kind
+    if result.model.responder.signal.funnel or (kinds == Kind.PURCHASE).all():
+        return "purchase"
+    return "click, view or purchase" if _has_purchases(result) else "click or view"
+
+
+def _time(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d %H:%M}".removesuffix(" 00:00")
+
+
+def _duration(horizon: timedelta) -> str:
+    return str(horizon).removesuffix(", 0:00:00")

@@ -1,0 +1,50 @@
+"""Whether predicted probabilities come true as often as they say."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from purerec.metrics.intervals import Interval, ratio_interval
+from purerec.runtime.arrays import Floats
+
+_MOST_BINS = 12
+_EXPECTED_PER_BIN = 25
+
+
+class Trials(NamedTuple):
+    """One entry for each pair of user and item. `count` is how often it was tried, or its weight."""
+
+    user: np.ndarray
+    predicted: Floats
+    count: Floats
+    successes: Floats
+
+
+@dataclass(frozen=True)
+class Rate:
+    """The mean prediction over some trials, and how often they succeeded, with an interval over users."""
+
+    trials: float
+    predicted: float
+    observed: Interval
+
+    @classmethod
+    def of(cls, trials: Trials) -> "Rate":
+        user = np.unique(trials.user, return_inverse=True)[1]
+        observed = ratio_interval(np.bincount(user, trials.successes), np.bincount(user, trials.count), unseen=(0, 1))
+        total = float(trials.count.sum())
+        predicted = float(trials.predicted @ trials.count) / total
+        return cls(total, predicted, Interval(observed.value, max(observed.low, 0.0), min(observed.high, 1.0)))
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"trials": self.trials, "predicted": self.predicted, "observed": self.observed.to_dict()}
+
+
+def reliability(trials: Trials) -> list[Rate]:
+    """Bins of rising prediction that expect equally many successes, so that each is about as well measured."""
+    order = np.argsort(trials.predicted, kind="stable")
+    expected = np.cumsum((trials.predicted * trials.count)[order])
+    bins = int(np.clip(expected[-1] / _EXPECTED_PER_BIN, 1, _MOST_BINS))
+    parts = np.split(order, np.searchsorted(expected, expected[-1] * np.arange(1, bins) / bins))
+    return [Rate.of(Trials(*(column[rows] for column in trials))) for rows in parts if len(rows)]

@@ -1,0 +1,109 @@
+"""Scoring slates against what users did later, in expectation over each slate's probabilities."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from purerec.metrics.intervals import Interval, ratio_interval
+from purerec.runtime.arrays import Floats, Ints
+
+
+def slot_discounts(k: int) -> Floats:
+    """(k,) NDCG's weight for each slot."""
+    return 1 / np.log2(np.arange(k) + 2)
+
+
+def entries(matrix: csr_array, user: np.ndarray, item: np.ndarray) -> np.ndarray:
+    """`matrix[user, item]`, as an array even for no pairs. SciPy cannot index with memory that Polars owns."""
+    return matrix[user.copy(), item.copy()] if len(user) else np.zeros(0, matrix.dtype)
+
+
+class Shown(NamedTuple):
+    """One entry for each item that a user's slate can hold."""
+
+    user: np.ndarray
+    item: np.ndarray
+    propensity: Floats
+    discount: Floats  # the expected `slot_discounts` weight, which is 0 on slates without the item
+
+
+@dataclass(frozen=True)
+class Truth:
+    """What some users did. Each matrix is (users, items)."""
+
+    hits: csr_array  # Boolean
+    earned: csr_array  # what showing the item matches, in money
+    seen: csr_array  # Boolean: in the user's earlier history
+    relevant: Ints  # (users,) the hits that a perfect slate could choose from, items that are in no column included
+
+
+class Tally:
+    """One policy's expected totals for each user and each item, added up a batch at a time."""
+
+    def __init__(self, truth: Truth, k: int) -> None:
+        users, items = truth.hits.shape
+        self._truth = truth
+        self._ideal = np.append(0, slot_discounts(k).cumsum())[np.minimum(truth.relevant, k)]
+        self.hits, self.value, self._dcg, self._new, self._slots = np.zeros((5, users))
+        self.exposure, self._log_unshown = np.zeros(items), np.zeros(items)
+
+    def add(self, shown: Shown) -> "Tally":
+        user, item, propensity, discount = shown
+        hit = entries(self._truth.hits, user, item)
+        np.add.at(self.hits, user, propensity * hit)
+        np.add.at(self.value, user, propensity * entries(self._truth.earned, user, item))
+        np.add.at(self._dcg, user, discount * hit)
+        np.add.at(self._new, user, propensity * ~entries(self._truth.seen, user, item))
+        np.add.at(self._slots, user, propensity)
+        np.add.at(self.exposure, item, propensity)
+        with np.errstate(divide="ignore"):
+            np.add.at(self._log_unshown, item, np.log1p(-np.minimum(propensity, 1)))
+        return self
+
+    @property
+    def distinct_items(self) -> float:
+        """How many items are expected to be on at least one slate. Users' draws are independent."""
+        return float(-np.expm1(self._log_unshown).sum())
+
+    @property
+    def new_share(self) -> Interval:
+        return ratio_interval(self._new, self._slots)
+
+    def measures(self) -> dict[str, tuple[Floats, Floats]]:
+        """Each user's numerator and denominator. NDCG leaves out users for whom no slate could have a hit."""
+        everyone, reachable = np.ones(len(self.hits)), self._ideal > 0
+        ndcg = self._dcg / np.where(reachable, self._ideal, 1)
+        return {"value": (self.value, everyone), "hits": (self.hits, everyone), "ndcg": (ndcg, reachable * 1.0)}
+
+
+@dataclass(frozen=True)
+class Score:
+    """A policy's means over users. Each mapping has "value", "hits" and "ndcg"."""
+
+    means: dict[str, Interval]
+    differences: dict[str, Interval]  # this policy less the reference, paired over users
+    lifts: dict[str, Interval]  # those differences as shares of the reference
+    new_share: Interval  # of slots, holding items that are not in the user's history
+    distinct_items: float
+
+    @classmethod
+    def of(cls, tally: Tally, reference: Tally) -> "Score":
+        means, differences, lifts = {}, {}, {}
+        bases = reference.measures()
+        for name, (amounts, counts) in tally.measures().items():
+            base = bases[name][0]
+            means[name] = _mean(amounts, counts, signed=name == "value")
+            differences[name] = ratio_interval(amounts - base, counts)
+            lifts[name] = ratio_interval(amounts - base, base)
+        return cls(means, differences, lifts, tally.new_share, tally.distinct_items)
+
+
+def _mean(amounts: Floats, counts: Floats, signed: bool) -> Interval:
+    """A sample without one match does not show that there would never be one."""
+    if not amounts.any():
+        unmatched = ratio_interval(amounts, counts, unseen=(0.0, 1.0))
+        return Interval(unmatched.value, -np.inf, np.inf) if signed else unmatched
+    mean = ratio_interval(amounts, counts)
+    return mean if amounts.min() < 0 or np.isinf(mean.low) else Interval(mean.value, max(mean.low, 0.0), mean.high)
