@@ -50,7 +50,8 @@ def test_python_ids_become_the_tables_text():
 @pytest.mark.parametrize(
     ("values", "numbers"),
     [
-        (["1.250", "2", None], [1.25, 2, None]),
+        (["1.255", "2", None], [1.255, 2, None]),
+        (["1.250", "2.000"], [1.25, 2]),
         (["1,250", "2.5"], [1250, 2.5]),
         (["1.250", "2,5", None], [1250, 2.5, None]),
         (["0,125", "1,250"], [0.125, 1.25]),
@@ -70,6 +71,7 @@ def test_numbers(values, numbers):
     "values",
     [
         ["1,250", "3"],
+        ["1.250", "3"],
         ["1,250", "2.5", "2,5"],
         ["inf"],
         ["NaN"],
@@ -88,7 +90,7 @@ def test_doubtful_numbers_are_refused(values):
 
 def test_a_lone_point_is_doubtful_among_semicolons():
     with pytest.raises(InputError, match="thousands"):
-        parse_numbers(pl.Series(["1.250", "3"]), ";")
+        parse_numbers(pl.Series(["1.255", "3"]), ";")
     assert parse_numbers(pl.Series(["1.250", "3.5"]), ";").to_list() == [1.25, 3.5]
 
 
@@ -205,9 +207,15 @@ def test_a_typed_time():
             parse_time(bad)
 
 
+@pytest.mark.parametrize("born", ["1985", "1985-03-02"])
+def test_a_date_of_birth_is_no_age(born):
+    with pytest.raises(InputError, match="birth"):
+        parse_ages(pl.Series([born]))
+
+
 def test_ages_and_genders():
     ages = {"17": "under 18", "24.9": "18-24", "25.0": "25-34", "90": "65+", "Age 25 – 34": "25-34", "65+": "65+"}
-    ages |= {"41 years": "35-44", "3": "level 3", "Unknown": None, "-1": None, "999": None}
+    ages |= {"41 years": "35-44", "3": "level 3", "Unknown": None, "-1": None, "999": None, "#N/A": None}
     assert parse_ages(pl.Series(list(ages))).to_list() == list(ages.values())
     assert parse_genders(pl.Series(["Male", "m", "FEMALE", "2.0", "Non-binary", "N/A"])).to_list() == [
         *("M", "M", "F", "2", "non-binary", None)

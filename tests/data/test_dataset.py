@@ -107,6 +107,15 @@ def test_an_unrecognised_column_that_matters_is_pointed_out(header, value, optio
     assert f"--column {option}" in str(read_dataset(log(**{header: [value]})).account)
 
 
+def test_ids_that_may_not_be_what_they_seem_are_pointed_out():
+    guests, twins = (
+        str(read_dataset(log(qty=[1] * 20).with_columns(user=pl.Series(ids))).account)
+        for ids in (["guest"] * 17 + list("abc"), ["7", "7.0"] * 10)
+    )
+    assert "'guest' has 17 events" in guests
+    assert "'7' and '7.0' count as two users" in twins
+
+
 def test_headers_cannot_steer_the_terminal():
     assert "\x1b" not in str(read_dataset(log(**{"\x1b[2J": [1], "*": [2], "^a$": [3]})).account)
 

@@ -211,6 +211,7 @@ def test_a_list_needs_no_header(saved, text):
         (CLEAN + '2,"a,2024-01-01,1,1\n3,b,2024-01-01,1,1\n', "row 5 opens a double quote"),
         (CLEAN + "x" * (raw.MAX_LINE + 1), "row 5 is longer than the limit"),
         (gzip.compress(b"x" * 30_000_000, 1), "row 1 is longer than the limit"),
+        ("user,item" + ",x" * 6000, "limit of 5,000 columns"),
         (CLEAN.encode("utf-16"), "UTF-16"),
         (CLEAN.replace("20,", "Zoë,").encode("cp1252"), "'user_id' is not UTF-8: row 4"),
         (gzip.compress(CLEAN.encode())[:-12], "damaged or cut short"),

@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from datetime import datetime
 from typing import Any, cast
@@ -27,7 +27,7 @@ class Reading:
     skipped: dict[str, int]
     roles: dict[str, str]
     unused_columns: list[str]
-    ignored: dict[str, int]
+    noted: dict[str, int]
     warnings: list[str]
 
     @classmethod
@@ -89,7 +89,7 @@ class Account:
         yield from _field("rows", f"{reading.rows:,} kept, {sum(reading.skipped.values()):,} skipped")
         for reason, count in reading.skipped.items():
             yield from _field("skipped", f"{count:,}: {reason}")
-        for oddity, count in reading.ignored.items():
+        for oddity, count in reading.noted.items():
             yield from _field("noted", f"{count:,}: {oddity}")
         if match := self.matches.get(name):
             logged = match.matched + match.only_in_events
@@ -136,7 +136,12 @@ def account_of(
         priced_items=int(np.count_nonzero(priced & (activity["item"] > 0))),
         tables=readings,
         matches=matches,
-        warnings=[*warnings, *_match_warnings(matches), *_oddities(sides["user"]["user_id"], activity["user"], last)],
+        warnings=[
+            *warnings,
+            *_match_warnings(matches),
+            *_twin_warnings(sides),
+            *_oddities(sides["user"]["user_id"], activity["user"], last),
+        ],
     )
 
 
@@ -150,8 +155,15 @@ def _match_warnings(matches: Mapping[str, Match]) -> Iterator[str]:
             yield f"Most {name} of the table and of the events do not match. Check that both write their ids alike."
 
 
-def _oddities(user_ids: pl.Series, activity: Sequence[int] | np.ndarray, last: datetime | None) -> Iterator[str]:
-    counts = np.asarray(activity)
+def _twin_warnings(sides: Mapping[str, pl.DataFrame]) -> Iterator[str]:
+    for role, side in sides.items():
+        ids = side[f"{role}_id"]
+        floated = ids.filter(ids.str.ends_with(".0")).str.strip_suffix(".0")
+        if len(floated) and len(twins := floated.filter(floated.is_in(ids.implode()))):
+            yield f"Ids such as {twins[0]!r} and {twins[0] + '.0'!r} count as two {role}s. If one, write them alike."
+
+
+def _oddities(user_ids: pl.Series, counts: np.ndarray, last: datetime | None) -> Iterator[str]:
     if counts.any():
         busiest = int(counts.argmax())
         if re.fullmatch(_PLACEHOLDERS, user_ids[busiest]) and counts[busiest] > 5 * np.median(counts[counts > 0]):

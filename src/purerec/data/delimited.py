@@ -15,6 +15,7 @@ from purerec.runtime.errors import InputError
 
 # Commas and bars also stand inside values, so they lose a tie.
 _SEPARATORS = ("\t", ";", "::", ",", "|", " ")
+MAX_COLUMNS = 5_000
 _UNIT_SEPARATOR = "\x1f"  # stands in for "::", as both parsers want one character
 
 
@@ -28,6 +29,10 @@ def open_delimited(opener: Opener, name: str, roles: Roles) -> Raw:
     layouts = [_Layout.of(head, separator, roles) for separator in _SEPARATORS]
     layout = max(layouts, key=lambda layout: layout.merit(roles))
     start, headers = layout.start, layout.rows[layout.start.row]
+    if len(headers) > MAX_COLUMNS:
+        raise InputError(
+            f"{name} has more than the limit of {MAX_COLUMNS:,} columns. Export only those that are needed."
+        )
     tally = Counter({"lines above the table": sum(map(any, layout.rows[: start.row]))})
 
     def batches(indices: Sequence[int]) -> Iterator[pl.DataFrame]:
@@ -55,7 +60,7 @@ class _Layout:
         rows, lines_before = [], [0]
         try:
             for row in reader:
-                rows.append([cell.strip() for cell in row])
+                rows.append([cell.strip() for cell in row[: MAX_COLUMNS + 1]])
                 lines_before.append(reader.line_num)
         except csv.Error:  # An open quote. The parser names its row.
             pass

@@ -13,9 +13,6 @@ from purerec.data.table import Table, read_table
 from purerec.data.times import CLOCK
 from purerec.runtime.errors import InputError
 
-EVENT_COLUMNS = ("time", "kind", "quantity", "revenue", "cost")
-"""An event's columns beside its user and item, in the order in which they sort."""
-
 UNKNOWN_TYPE = "an unknown event type"
 _PRICES = {"revenue": ("price", "line_price"), "cost": ("cost", "line_cost")}
 
@@ -28,7 +25,7 @@ def read_events(
 
     user: whose events these are if the log has no user column, as one user's history may not.
     """
-    roles = Roles(EVENT_NAMES, ("user", "item") if user is None else ("item",), columns or {})
+    roles = Roles(EVENT_NAMES, ("user", "item") if user is None else ("item",), columns)
     table, events = parse_events(read_table(source, roles, what="events"), time_format)
     user_id = table.ids("user") if "user" in table else pl.repeat(user, len(table), dtype=pl.String, eager=True)
     named = pl.DataFrame([user_id.alias("user_id"), table.ids("item").alias("item_id"), *events])
@@ -36,7 +33,7 @@ def read_events(
 
 
 def parse_events(table: Table, time_format: str | None) -> tuple[Table, pl.DataFrame]:
-    """The rows that are events, and their `EVENT_COLUMNS`. The table counts every other row."""
+    """The rows that are events, and the columns of `Dataset.events` but for user and item."""
     if "order" in table:
         table = _with_order_details(table)
     if "user" in table:
@@ -46,17 +43,14 @@ def parse_events(table: Table, time_format: str | None) -> tuple[Table, pl.DataF
     if "event" in table:
         table = _with_known_types(table)
     if "quantity" in table:
-        table = _with_column(table, table.numbers("quantity"))
-    table = _with_kinds(table)
-    events = pl.DataFrame([table.cells[role] for role in ("time", "kind") if role in table])
-    quantity = pl.repeat(1.0, len(table), eager=True)
-    if "quantity" in table:
-        quantity = table.cells["quantity"].abs().replace(0.0, 1.0).fill_null(1.0)
-        table.require("quantity", ~quantity.is_between(1e-30, 1e30), "holds impossible quantities", "Correct them.")
-        events = events.with_columns(quantity.cast(pl.Float32))
+        table = _with_quantities(_with_kinds(_with_column(table, table.numbers("quantity"))))
+    else:
+        table = _with_kinds(table)
+    events = table.cells.select(role for role in ("time", "kind", "quantity") if role in table)
     for column, roles in _PRICES.items():
-        if (amount := _row_amounts(table, *roles, quantity)) is not None:
+        if (amount := _row_amounts(table, *roles)) is not None:
             events = events.with_columns(amount.alias(column))
+    events = events.cast({"quantity": pl.Float32}) if "quantity" in table else events
     return table, _with_refunds(events)
 
 
@@ -145,35 +139,37 @@ def _with_known_types(table: Table) -> Table:
 
 def _with_kinds(table: Table) -> Table:
     """Settle each row's kind from its type, its flags and the sign of its quantity."""
-    flagged = "click" in table or "purchase" in table
-    typed = "kind" in table
-    default = Kind.IMPRESSION if "click" in table else Kind.CLICK if flagged else Kind.PURCHASE
-    kind = pl.col("kind") if typed else pl.repeat(int(default), len(table), dtype=pl.UInt8)
+    impression, click, purchase = (pl.lit(int(kind)) for kind in (Kind.IMPRESSION, Kind.CLICK, Kind.PURCHASE))
+    untyped = impression if "click" in table else click if "purchase" in table else purchase
+    kind = pl.col("kind") if "kind" in table else untyped
     if "click" in table:
         clicked = pl.lit(table.flags("click"))
-        seen = pl.when(clicked).then(int(Kind.CLICK)).when(~clicked).then(int(Kind.IMPRESSION)).otherwise(kind)
-        kind = pl.when(kind <= int(Kind.CLICK)).then(seen).otherwise(kind)
-    if "purchase" in table:
         kind = (
-            pl.when(pl.lit(table.flags("purchase")) & (kind != int(Kind.RETURN)))
-            .then(int(Kind.PURCHASE))
-            .otherwise(kind)
+            pl.when(kind > click).then(kind).when(clicked).then(click).when(~clicked).then(impression).otherwise(kind)
         )
+    if "purchase" in table:
+        kind = pl.when(pl.lit(table.flags("purchase")) & (kind < purchase)).then(purchase).otherwise(kind)
     if "quantity" in table:
-        quantity = pl.col("quantity")
-        if not typed and "click" in table and "purchase" not in table:
-            kind = pl.when((kind == int(Kind.CLICK)) & (quantity > 0)).then(int(Kind.PURCHASE)).otherwise(kind)
-        returned = (quantity < 0) & ((kind == int(Kind.PURCHASE)) | (not typed))
+        if "click" in table and "kind" not in table and "purchase" not in table:
+            kind = pl.when((kind == click) & (pl.col("quantity") > 0)).then(purchase).otherwise(kind)
+        returned = (pl.col("quantity") < 0) & ((kind == purchase) | ("kind" not in table))
         kind = pl.when(returned).then(int(Kind.RETURN)).otherwise(kind)
-    table = replace(table, cells=table.cells.with_columns(kind=kind.cast(pl.UInt8)))
-    if "quantity" not in table:
-        return table
+    return replace(table, cells=table.cells.with_columns(kind=kind.cast(pl.UInt8)))
+
+
+def _with_quantities(table: Table) -> Table:
+    """Positive quantities, 1 where a row gives none."""
     table = table.skip((table.cells["kind"] >= Kind.PURCHASE) & (table.cells["quantity"] == 0), "a quantity of 0")
-    return table.skip((table.cells["kind"] < Kind.PURCHASE) & (table.cells["quantity"] < 0), "taken out of a cart")
+    taken_back = (table.cells["kind"] < Kind.PURCHASE) & (table.cells["quantity"] < 0)
+    table = table.skip(taken_back, "a negative quantity on a view or a cart")
+    quantity = table.cells["quantity"].abs().replace(0.0, 1.0).fill_null(1.0)
+    table.require("quantity", ~quantity.is_between(1e-30, 1e30), "holds impossible quantities", "Correct them.")
+    return _with_column(table, quantity)
 
 
-def _row_amounts(table: Table, unit_role: str, line_role: str, quantity: pl.Series) -> pl.Series | None:
+def _row_amounts(table: Table, unit_role: str, line_role: str) -> pl.Series | None:
     """A whole row's money. The line's own amount comes first, as it has the discounts."""
+    quantity = table.cells["quantity"] if "quantity" in table else 1.0
     from_units = table.numbers(unit_role) * quantity if unit_role in table else None
     if line_role not in table:
         return from_units

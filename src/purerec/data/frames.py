@@ -99,7 +99,9 @@ def _parse_json(lines: pl.DataFrame, name: str, schema: pl.Schema | None) -> pl.
         broken = lines.filter(~pl.col("text").str.json_path_match("$").str.starts_with("{").fill_null(False))
         if broken.is_empty():
             raise
-        raise InputError(f"{name}: row {broken[_NUMBERED][0]} is not a JSON object. Write one object a line.") from None
+        raise InputError(
+            f"{name}: row {broken[_NUMBERED][0]} is not a JSON object. Write one a line, with null for NaN."
+        ) from None
 
 
 def _flattened(frame: pl.LazyFrame) -> pl.LazyFrame:

@@ -2,10 +2,11 @@
 
 import polars as pl
 
-from purerec.data.cells import decoded, to_text
+from purerec.data.cells import decoded, require, to_text
 
 _AGE_BANDS = ((18, "under 18"), (25, "18-24"), (35, "25-34"), (45, "35-44"), (55, "45-54"), (65, "55-64"), (121, "65+"))
 _YOUNGEST = 13  # A smaller number is the code of a band, as in Taobao's age_level.
+_NO_LABEL = ["", "(not set)", "#N/A", "#DIV/0!", "#REF!", "#VALUE!", "#NAME?"]  # GA4's and spreadsheets'
 _NOT_GIVEN = ["", "-", "?", "u", "na", "n/a", "nan", "null", "none", "\\n", "unknown", "unspecified", "not specified"]
 _GENDERS = {
     **dict.fromkeys(["m", "male", "man", "men", "männlich", "homme", "masculino", "男"], "M"),
@@ -14,13 +15,14 @@ _GENDERS = {
 
 
 def parse_labels(values: pl.Series) -> pl.Series:
-    text = decoded(to_text(values)).replace("(not set)", None)
-    return text.str.replace(r"^(-?\d+)\.0$", "$1").str.replace_all(r"\s+", " ")
+    text = parse_names(decoded(to_text(values))).str.replace(r"^(-?\d+)\.0$", "$1")
+    return text.replace(dict.fromkeys(_NO_LABEL))
 
 
 def parse_names(values: pl.Series) -> pl.Series:
     """Names are only ever shown, so one with a lost byte will do."""
-    return to_text(values).str.normalize("NFC").str.replace_all(r"[\s\p{Cc}]+", " ")
+    plain = to_text(values).str.normalize("NFC").str.replace_all(r"\x1b\[[\d;]*m", "")  # terminal colours
+    return plain.str.replace_all(r"[\s\p{Cc}]+", " ").str.strip_chars()
 
 
 def parse_genders(values: pl.Series) -> pl.Series:
@@ -30,6 +32,9 @@ def parse_genders(values: pl.Series) -> pl.Series:
 def parse_ages(values: pl.Series) -> pl.Series:
     """Years fall into fixed bands, and a written band is kept. An impossible age is unknown."""
     words = _words(values).str.replace_all(r"^aged?\s*|\s*(?:years?(?: old)?|yrs?|y)$", "")
+    require(
+        words.str.contains(r"\b(?:19|20)\d\d\b"), "holds years of birth", "Give ages, or use --column age= for none."
+    )
     bands = words.str.replace(r"^(\d+)\s*(?:[-–—_]|to)\s*(\d+)$", "$1-$2").str.replace(
         r"\s*(\+|and over|or older)$", "+"
     )

@@ -27,11 +27,17 @@ def parse_numbers(values: pl.Series, separator: str | None = None) -> pl.Series:
     else:
         values = to_text(values)
         numbers = values.cast(pl.Float64, strict=False)
-        # Semicolons are a sign of a locale in which 1.250 is a thousand and more.
-        if numbers.null_count() > values.null_count() or (separator == ";" and values.str.contains(_EITHER).any()):
+        if numbers.null_count() > values.null_count() or _point_may_group(values, separator):
             numbers = _parse_written(decoded(values).str.normalize("NFKC"), separator)
     require(values.is_not_null() & ~numbers.is_finite().fill_null(False), *_NOT_A_NUMBER)
     return numbers
+
+
+def _point_may_group(text: pl.Series, separator: str | None) -> bool:
+    """Whether 1.250 could be 1250: semicolons hint at such a locale, and so does that needless 0 beside a bare 2."""
+    either = text.filter(text.str.contains(_EITHER))
+    padded = either.str.ends_with("0").any() and text.str.contains(r"^-?\d+$").any()
+    return len(either) > 0 and (separator == ";" or padded)
 
 
 def _parse_written(text: pl.Series, separator: str | None) -> pl.Series:
@@ -50,7 +56,9 @@ def _parse_written(text: pl.Series, separator: str | None) -> pl.Series:
     )
     if not uses_point and not uses_comma:
         has_comma = digits.str.contains(",", literal=True).any()
-        uses_point = currency.is_in(["$", "£", "¥", "₹", "円"]).any() or (separator != ";" and not has_comma)
+        uses_point = currency.is_in(["$", "£", "¥", "₹", "円"]).any() or not (
+            has_comma or _point_may_group(digits, separator)
+        )
     if uses_point == uses_comma:
         require(
             point != comma,

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from purerec.runtime.errors import InputError
 
@@ -16,6 +16,7 @@ Choices = Mapping[str, str | int]
 """The user's `--column` choices: a header, a position counted from 1, or "" for no column."""
 
 
+@lru_cache(maxsize=4096)
 def header_key(header: str) -> str:
     """What is left of a header without case, punctuation, RecBole's type, a unit or a record's prefix."""
     plain = unicodedata.normalize("NFKC", header).casefold().strip()
@@ -41,19 +42,19 @@ class Roles:
     What to look for in a table.
 
     required: roles without which the table is refused.
-    chosen: the user's choices. Each must fit this table.
+    chosen: the user's choices, each of which must fit this table. None where the reader has no `--column`.
     offered: the user's choices that apply only if this table has such a header, as several tables share them.
     prefix: what messages put before a role in `--column`, such as "items.".
     """
 
     names: Names
     required: Sequence[str] = ()
-    chosen: Choices = field(default_factory=dict)
+    chosen: Choices | None = None
     offered: Mapping[str, str] = field(default_factory=dict)
     prefix: str = ""
 
     def __post_init__(self) -> None:
-        for role, choice in self.chosen.items():
+        for role, choice in (self.chosen or {}).items():
             if role not in self.names:
                 raise InputError(
                     f"--column {self.prefix}{role}={choice}: {role!r} is not a role here. "
@@ -62,7 +63,7 @@ class Roles:
 
     @property
     def numbered(self) -> bool:
-        return any(position_of(choice) is not None for choice in self.chosen.values())
+        return any(position_of(choice) is not None for choice in (self.chosen or {}).values())
 
     def recognised(self, cells: Sequence[str]) -> tuple[int, int]:
         """How many required roles, and how many roles in all, these cells would name as a header."""
@@ -72,7 +73,7 @@ class Roles:
     def match(self, headers: Sequence[str], source: str) -> dict[str, int]:
         """Each role that has a column, with that column's index."""
         choices = {role: name for role, name in self.offered.items() if not name or find_header(headers, name)}
-        chosen = {**choices, **self.chosen}
+        chosen = {**choices, **(self.chosen or {})}
         found = {role: self._chosen(role, choice, headers, source) for role, choice in chosen.items() if choice != ""}
         if "user" in found and found["user"] == found.get("item"):
             raise InputError(f"{source}: --column gives one column as both user and item. Give each its own.")
@@ -93,7 +94,7 @@ class Roles:
     @cached_property
     def _roles_by_key(self) -> dict[str, set[str]]:
         pairs = [(key, role) for role, ranks in self._ranks.items() for rank in ranks for key in rank]
-        for role, choice in {**self.offered, **self.chosen}.items():
+        for role, choice in {**self.offered, **(self.chosen or {})}.items():
             if position_of(choice) is None and (key := header_key(str(choice))):
                 pairs.append((key, role))
         roles: dict[str, set[str]] = {}
@@ -119,7 +120,8 @@ class Roles:
         typed = names if len(set(names)) == len(names) else [str(index + 1) for index in matches]
         asked = "time" if role == "date" else role
         options = " or ".join(column_option(self.prefix + asked, name) for name in typed)
-        raise InputError(f"{source}: which column is the {asked}, {' or '.join(map(repr, names))}? Say with {options}.")
+        remedy = "Rename the other." if self.chosen is None else f"Say with {options}."
+        raise InputError(f"{source}: which column is the {asked}, {' or '.join(map(repr, names))}? {remedy}")
 
 
 # A choice for the second role leaves the first without a column, as both say the same thing.

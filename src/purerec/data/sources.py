@@ -6,13 +6,15 @@ import io
 import lzma
 import os
 import re
+import weakref
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
-from typing import IO, Any, cast
+from typing import IO, Any
+from urllib.parse import unquote
 
 import polars as pl
 
@@ -55,7 +57,7 @@ def open_source(source: Source, name: str, roles: Roles) -> Raw:
     if not path.is_file():  # A pipe can be read only once.
         content = path.read_bytes()
         return _open_bytes(lambda: io.BytesIO(content), name, roles)
-    if _first_bytes(lambda: path.open("rb")).startswith(b"PAR1"):
+    if _is_parquet(path):
         return open_frame(pl.scan_parquet(path, glob=False))
     return _open_bytes(lambda: path.open("rb"), name, roles)
 
@@ -67,7 +69,7 @@ def _scan_folder(folder: Path) -> pl.LazyFrame:
         for file in folder.rglob("*")
         if file.is_file() and not any(part.startswith(("_", ".")) for part in file.relative_to(folder).parts)
     )
-    parts = [file for file in files if _first_bytes(lambda file=file: file.open("rb")).startswith(b"PAR1")]  # type: ignore[misc]
+    parts = [file for file in files if _is_parquet(file)]
     broken = [file for file in files if file.suffix.lower() == ".parquet" and file not in parts]
     if broken or not parts:
         problem = f"{broken[0]} is not a Parquet file" if broken else f"{folder} is a folder with no Parquet files"
@@ -77,11 +79,13 @@ def _scan_folder(folder: Path) -> pl.LazyFrame:
 
 
 def _partition(part: Path) -> dict[str, pl.Expr]:
-    from urllib.parse import unquote
-
     pairs = (folder.split("=", 1) for folder in part.parent.parts if "=" in folder)
     missing = "__HIVE_DEFAULT_PARTITION__"
     return {key: pl.lit(None if value == missing else unquote(value), pl.String) for key, value in pairs}
+
+
+def _is_parquet(path: Path) -> bool:
+    return _first_bytes(lambda: path.open("rb")).startswith(b"PAR1")
 
 
 def _first_bytes(opener: Opener) -> bytes:
@@ -95,7 +99,7 @@ def _open_bytes(opener: Opener, name: str, roles: Roles, layers: int = 0) -> Raw
         if layers == _MAX_LAYERS:
             raise InputError(f"{name} holds archives within archives. Unpack it, and give the table inside.")
         return _open_bytes(inner, name, roles, layers + 1)
-    if re.match(rb"(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*\"", magic):
+    if re.search(rb'(?m)^(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"[^"]+"\s*:', magic):
         return open_json(opener, name, is_array=b"[" in magic.partition(b"{")[0])
     if not magic.startswith((b"PAR1", b"ARROW1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         return open_delimited(opener, name, roles)
@@ -110,7 +114,7 @@ def _unpacked(opener: Opener, magic: bytes, name: str) -> Opener | None:
     """What a compressed file or an archive holds."""
     for prefix, decompress in _COMPRESSED.items():
         if re.match(prefix, magic):
-            return lambda: cast(IO[bytes], _closing_both(decompress, opener()))
+            return lambda: _wrapped(decompress, opener())
     if not magic.startswith(b"PK\x03\x04"):
         return None
     with opener() as stream, zipfile.ZipFile(stream) as archive:
@@ -123,13 +127,11 @@ def _unpacked(opener: Opener, magic: bytes, name: str) -> Opener | None:
         raise InputError(f"{name} holds {len(tables)} files ({listed}). Unpack it, and give the one that you mean.")
     if tables[0].flag_bits & 1:
         raise InputError(f"{name} has a password. Unpack it, and give the table inside.")
-    return lambda: cast(IO[bytes], _closing_both(lambda stream: zipfile.ZipFile(stream).open(tables[0]), opener()))
+    return lambda: _wrapped(lambda stream: zipfile.ZipFile(stream).open(tables[0]), opener())
 
 
-def _closing_both(wrap: Any, stream: IO[bytes]) -> Any:
+def _wrapped(wrap: Callable[[IO[bytes]], IO[bytes]], stream: IO[bytes]) -> IO[bytes]:
     """Wrap a stream in a reader that closes it too, which the decompressors do not."""
-    import weakref
-
     reader = wrap(stream)
     weakref.finalize(reader, stream.close)
     return reader

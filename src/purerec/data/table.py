@@ -140,11 +140,13 @@ def _find_roles(raw: Raw, headers: Sequence[str], roles: Roles, name: str) -> di
         return found
     kind = "NAME" if raw.has_header else "NUMBER"
     options = " ".join(f"--column {roles.prefix}{role}={kind}" for role in missing)
+    usual = " and ".join(repr(roles.names[role][0].split()[0]) for role in missing)
+    remedy = f"Give it a header with {usual}." if roles.chosen is None else f"Say which it is with {options}."
     if raw.has_header:
         problem = f"has no column that is known as the {' or the '.join(missing)}. Its columns are"
     else:
         problem = f"has no header that names the {' or the '.join(missing)}. Its first row is"
-    raise InputError(f"{name} {problem} {list_columns(raw.headers)}. Say which it is with {options}.")
+    raise InputError(f"{name} {problem} {list_columns(raw.headers)}. {remedy}")
 
 
 def _other_columns(raw: Raw, headers: Sequence[str], found: Mapping[str, int], roles: Roles) -> dict[str, int]:

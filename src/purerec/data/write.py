@@ -48,10 +48,17 @@ def check_destination(path: str | os.PathLike[str]) -> None:
 def write_table(frames: Iterable[pl.DataFrame] | pl.DataFrame, path: str | os.PathLike[str]) -> None:
     """Write frames of one schema in the format of the path's extension. After a failure the path is as it was."""
     check_destination(path)
+    with replacing(path) as draft:
+        _writer(draft)([frames] if isinstance(frames, pl.DataFrame) else frames, draft)
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield a draft to write, in a scratch folder beside the path. It takes the path's place if nothing fails."""
     target = Path(path).resolve()
     with TemporaryDirectory(prefix=f".{target.name[:100]}.", dir=target.parent) as scratch:
         draft = Path(scratch) / Path(path).name
-        _writer(draft)([frames] if isinstance(frames, pl.DataFrame) else frames, draft)
+        yield draft
         if target.exists():
             shutil.copymode(target, draft)
         with draft.open("r+b") as written:
