@@ -191,6 +191,7 @@ def test_tables_come_before_events_and_are_matched():
         ("item,price\n", "lists no items"),
         ("item,price\np00,1\np01,1\np00,2\n", "repeats ids with different values of 'price': row 2.*row 4"),
         ("item,price\np00,-1\n", "negative"),
+        ("item,price\np00,1e308\n", "amounts above"),
     ],
 )
 def test_faulty_tables_are_refused(saved, items, words):

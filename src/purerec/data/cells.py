@@ -63,6 +63,10 @@ def to_text(values: pl.Series) -> pl.Series:
         return trimmed(entries)
     if values.dtype.is_nested() or values.dtype in (pl.Object, pl.Duration):
         return pl.Series([None if value is None else str(value) for value in values], dtype=pl.String)
+    if values.dtype == pl.Binary:
+        return pl.Series(
+            [None if value is None else value.decode(errors="replace") for value in values], dtype=pl.String
+        )
     if values.dtype.is_float() or values.dtype.is_decimal():
         return values.cast(pl.String).str.replace(r"\.0+$", "")
     return values.cast(pl.String)

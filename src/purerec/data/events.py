@@ -43,7 +43,7 @@ def parse_events(table: Table, time_format: str | None) -> tuple[Table, pl.DataF
     if "event" in table:
         table = _with_known_types(table)
     if "quantity" in table:
-        table = _with_quantities(_with_kinds(_with_column(table, table.numbers("quantity"))))
+        table = _with_quantities(_with_kinds(_with_column(table, table.amounts("quantity"))))
     else:
         table = _with_kinds(table)
     events = table.cells.select(role for role in ("time", "kind", "quantity") if role in table)
@@ -163,17 +163,16 @@ def _with_quantities(table: Table) -> Table:
     taken_back = (table.cells["kind"] < Kind.PURCHASE) & (table.cells["quantity"] < 0)
     table = table.skip(taken_back, "a negative quantity on a view or a cart")
     quantity = table.cells["quantity"].abs().replace(0.0, 1.0).fill_null(1.0)
-    table.require("quantity", ~quantity.is_between(1e-30, 1e30), "holds impossible quantities", "Correct them.")
     return _with_column(table, quantity)
 
 
 def _row_amounts(table: Table, unit_role: str, line_role: str) -> pl.Series | None:
     """A whole row's money. The line's own amount comes first, as it has the discounts."""
     quantity = table.cells["quantity"] if "quantity" in table else 1.0
-    from_units = table.numbers(unit_role) * quantity if unit_role in table else None
+    from_units = table.amounts(unit_role) * quantity if unit_role in table else None
     if line_role not in table:
         return from_units
-    line = table.numbers(line_role)
+    line = table.amounts(line_role)
     if from_units is None:
         return line
     # An order's total, repeated on each of its lines, is far above most of them.

@@ -23,8 +23,9 @@ def parse_ids(values: pl.Series) -> pl.Series:
         require(values.abs() >= exact, "holds ids as floating-point numbers too large to be exact", _AS_TEXT)
     if values.dtype == pl.Binary and (values.bin.size() == 16).all():  # UUIDs in Parquet
         return values.bin.encode("hex").str.replace("^(.{8})(.{4})(.{4})(.{4})", "$1-$2-$3-$4-")
-    if values.dtype != pl.String:
+    if values.dtype.is_numeric():
         return to_text(values)
+    values = to_text(values)
     rounded = values.str.contains(r"^\d[.,]\d+[eE]\+\d\d$")
     require(rounded, "holds ids that a spreadsheet has rounded", _AS_TEXT)
     if values.str.contains(r"^-?\d+\.0$").all():

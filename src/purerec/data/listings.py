@@ -55,7 +55,7 @@ def read_listing(source: Source, roles: Roles) -> Listing:
 
 def _attribute(table: Table, role: str) -> pl.Series:
     if role in ("price", "cost"):
-        amounts = table.numbers(role)
+        amounts = table.amounts(role)
         table.require(role, amounts < 0, "holds negative amounts", "Correct them, or leave the cells empty.")
         return amounts
     labels = table.convert(role, PARSERS[role])

@@ -74,6 +74,12 @@ class Table:
         parse = partial(parse_numbers, separator=self.separator)
         return self.convert(role, parse, each_distinct=not self.cells[role].dtype.is_numeric())
 
+    def amounts(self, role: str) -> pl.Series:
+        """Numbers of a size that money and quantities have, so that their products neither overflow nor vanish."""
+        numbers = self.numbers(role)
+        self.require(role, numbers.abs() > 1e15, "holds amounts above 10^15", "Correct them, or use a larger unit.")
+        return numbers * (numbers.abs() > 1e-15)
+
     def flags(self, role: str) -> pl.Series:
         return self.convert(role, parse_flags)
 
@@ -146,6 +152,7 @@ def _find_roles(raw: Raw, headers: Sequence[str], roles: Roles, name: str) -> di
         problem = f"has no column that is known as the {' or the '.join(missing)}. Its columns are"
     else:
         problem = f"has no header that names the {' or the '.join(missing)}. Its first row is"
+        remedy += "" if roles.chosen is None else " If that row is a header, give its names in place of numbers."
     raise InputError(f"{name} {problem} {list_columns(raw.headers)}. {remedy}")
 
 

@@ -25,8 +25,9 @@ _ISO_FORMATS = (
     "%Y%m%dT%H%M%S%#z",
     "%Y%m%dT%H%M%S",
 )
-_DIGIT_FORMATS = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_DIGIT_FORMATS = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _MICROSECONDS = {"days": 86_400e6, "s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
+_PACKED_DAY = r"^(?:[0-3]?\d[0-3]\d(?:19|20)\d\d|\d\d[01]\d[0-3]\d|(?:19|20)\d\d[01]\d)$"
 _ORDERS = ("day-first", "month-first")
 _SPREADSHEET_DAYS = 25_569  # from a spreadsheet's day 0 to 1970
 _EARLIEST, _LATEST = datetime(1900, 1, 1, tzinfo=UTC), datetime(2200, 1, 1, tzinfo=UTC)
@@ -94,13 +95,17 @@ def _as_numbers(values: pl.Series) -> pl.Series | None:
 
 
 def _parse_numeric(numbers: pl.Series, unit: str | None) -> pl.Series:
+    require(~numbers.is_finite(), *_NO_TIME)
     typical = cast(float, numbers.median() or 0.0)
     if unit not in _MICROSECONDS:
         digits = str(int(typical))
-        if len(digits) in _DIGIT_FORMATS and digits.startswith(("19", "20")):
+        # Ten digits from 19 on are more likely seconds, of the years 2030 to 2033.
+        if len(digits) in _DIGIT_FORMATS and digits.startswith("20" if len(digits) == 10 else ("19", "20")):
             return _parse_formatted(to_text(numbers), _DIGIT_FORMATS[len(digits)])
         if numbers.is_between(32_874, 73_051).all():  # 1990 to 2099, as a spreadsheet counts days
             return ((numbers - _SPREADSHEET_DAYS) * 86_400e3).round().cast(pl.Int64).cast(pl.Datetime("ms")).cast(TIME)
+        if 1e4 < typical < 1e8 and (packed := to_text(numbers).str.contains(_PACKED_DAY)).all():
+            require(packed, "holds numbers that may be dates", "Say how with --time-format, such as '%d%m%Y', or s.")
         unit = "ns" if typical >= 1e17 else "us" if typical >= 1e14 else "ms" if typical >= 1e11 else "s"
     scale = _MICROSECONDS[unit]
     mixed = f"holds numbers that do not fit the others, which count {unit} since 1970", "Use one unit for the column."
@@ -120,6 +125,8 @@ def _strptime(text: pl.Series, time_format: str) -> pl.Series:
 def _parse_formatted(text: pl.Series, time_format: str) -> pl.Series:
     """A format may leave out the time of day."""
     chrono_format = time_format.replace(".%f", "%.f").replace("%z", "%#z")
+    if time_format.endswith("%H"):  # Polars wants minutes with an hour.
+        text, chrono_format = text + ":00", chrono_format + ":%M"
     problem = f"holds values that do not fit the format {time_format!r}", "Correct them, or the --time-format."
     try:
         times = _strptime(text, chrono_format)

@@ -70,22 +70,29 @@ def _known_values(dataset: Dataset, objective: str) -> pl.DataFrame:
     """Each item's `category`, `revenue` and, for that objective, `margin`. Null where nothing says."""
     _require_columns(dataset, objective)
     items = dataset.items.select("category", "price", "cost", item=pl.int_range(pl.len(), dtype=pl.Int32))
-    purchases = _unit_amounts(net_events(dataset.events).filter(pl.col("kind") == int(Kind.PURCHASE)), items)
-    usual = purchases.select(pl.col("quantity").quantile(_USUAL_QUANTITIES, "lower")).collect().item() or 1.0
-    amounts = {"revenue": pl.col("price")} | (
-        {"margin": pl.col("price") - pl.col("cost")} if objective == "margin" else {}
-    )
-    quantity = pl.when(pl.len().over("item") < _FEW_PURCHASES).then(pl.col("quantity").clip(upper_bound=usual))
-    purchases = purchases.with_columns(quantity.otherwise("quantity").alias("quantity"))
+    amounts = {"revenue": pl.col("price")}
+    if objective == "margin":
+        amounts["margin"] = pl.col("price") - pl.col("cost")
+    netted = net_events(dataset.events)
     for name, unit_amount in amounts.items():
-        known = _typical(purchases, unit_amount * pl.col("quantity"), items).fill_null(
-            items.select(unit_amount).to_series()
-        )
+        listed = items.select(unit_amount).to_series()
+        bought = netted["kind"] == Kind.PURCHASE
+        if "quantity" not in netted.columns:  # Then purchases add nothing to a listed amount.
+            bought &= listed.is_null().gather(netted["item"])
+        purchases = _without_freak_quantities(_unit_amounts(netted.filter(bought), items))
+        known = _typical(purchases, unit_amount * pl.col("quantity"), items).fill_null(listed)
         if known.has_nulls():  # Views and returned orders still tell the price of one unit.
             others = dataset.events.filter(known.is_null().gather(dataset.events["item"]))
             known = known.fill_null(_typical(_unit_amounts(others, items), unit_amount, items))
         items = items.with_columns(known.alias(name))
     return items
+
+
+def _without_freak_quantities(purchases: pl.LazyFrame) -> pl.LazyFrame:
+    quantity = pl.col("quantity")
+    usual = pl.min_horizontal(quantity, quantity.quantile(_USUAL_QUANTITIES, "lower"))
+    few = pl.len().over("item") < _FEW_PURCHASES
+    return purchases.with_columns(quantity=pl.when(few).then(usual).otherwise(quantity))
 
 
 def _unit_amounts(events: pl.DataFrame, items: pl.DataFrame) -> pl.LazyFrame:
