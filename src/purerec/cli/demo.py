@@ -20,6 +20,7 @@ MODEL, SLATES, REPORT = "model.purerec", "slates.csv", "report.html"
 _RECORD = ".purerec-demo.json"  # a digest of each thing written, by which a later run knows its own
 _SEED = 0
 _HOUSEHOLDS_SHOWN = 3
+_KEY = "response: the chance of a purchase in the next four weeks. propensity: the chance of being on the slate."
 
 
 def demo(
@@ -100,7 +101,7 @@ def _households(result: "Evaluation", slates: "pl.DataFrame") -> list[str]:
             numbers = f"{entry['response']:.1%}", f"${entry['value']:.2f}", f"{entry['propensity']:.2f}"
             rows.append([str(entry["slot"]), *names, f"{np.count_nonzero(bought == item)}×", *numbers])
         blocks.append(f"Household {user_id}, with {purchases[user]:,} earlier purchases\n{aligned(rows)}")
-    return [*blocks, "response: the chance of a purchase within the horizon. propensity: the chance of being shown."]
+    return [*blocks, _KEY]
 
 
 def _comparison(result: "Evaluation", credit: str) -> list[str]:

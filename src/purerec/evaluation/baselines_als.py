@@ -25,7 +25,7 @@ class AlsSetting(NamedTuple):
     ridge: float  # as a multiple of the matrix's noise level
 
 
-ALS_SETTINGS = (AlsSetting(4.0, 0.7, 0.3),)
+ALS_SETTINGS = (AlsSetting(4.0, 1.0, 0.35), AlsSetting(2.0, 0.5, 0.6), AlsSetting(1.0, 1.5, 0.3))
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,8 @@ from purerec.metrics.matching import Score
 from purerec.recommender.model import Model
 from purerec.recommender.plan import Plan
 
+_LEAST_COLD_USERS = 5
+
 
 @dataclass(frozen=True)
 class Standings:
@@ -49,6 +51,12 @@ class Evaluation:
     def main(self) -> Standings:
         """The users with a history, unless only cold ones came."""
         return self.cold if self.cold.users and not self.warm.users else self.warm
+
+    @property
+    def tabled(self) -> list[Standings]:
+        """`main`, and the cold users too where there are enough for a table to say anything."""
+        others = [self.cold] if self.main is self.warm and self.cold.users >= _LEAST_COLD_USERS else []
+        return [self.main, *others] if self.main.users else []
 
     @property
     def measures(self) -> dict[str, str]:
@@ -103,6 +111,7 @@ class Evaluation:
         return {
             **keyed(score.means),
             "coverage": self.coverage(score),
+            "reach": score.reach,
             "new_share": score.new_share.to_dict(),
             versus: {"difference": keyed(score.differences), "lift": keyed(score.lifts)},
         }

@@ -26,10 +26,9 @@ _WIDTH = 110
 
 def summary(result: "Evaluation") -> str:
     parts = [paragraph(setting(result))]
-    for standings in (result.warm, result.cold):
-        if standings.users:
-            parts.append(f"{paragraph(who(result, standings))}\n{table(result, standings, standings.policies)}")
-    return "\n\n".join([*parts, *map(paragraph, [calibration(result), *notes(result)])])
+    for standings in result.tabled:
+        parts.append(f"{paragraph(who(result, standings))}\n{table(result, standings, standings.policies)}")
+    return "\n\n".join([*parts, *map(paragraph, [f"Calibration. {calibration(result)}", *notes(result)])])
 
 
 def paragraph(text: str) -> str:
@@ -71,22 +70,25 @@ def setting(result: "Evaluation") -> str:
 
 
 def who(result: "Evaluation", standings: "Standings") -> str:
-    kind = "cold users, with no history," if standings is result.cold else "users with a history"
-    sampled = f"a random {standings.users:,} of the " if standings.users < standings.population else "the "
-    return f"Means over {sampled}{standings.population:,} {kind} who have a held-out {_event(result)}; 95% intervals."
+    kind = "cold users (those with no history)" if standings is result.cold else "users with a history"
+    count = f"{standings.population:,}"
+    if standings.users < standings.population:
+        count = f"a random {standings.users:,} of {count}"
+    return f"Means and 95% intervals over {kind} who have a held-out {_event(result)}: {count}."
 
 
 def calibration(result: "Evaluation") -> str:
     if result.calibration is None:
-        return "Calibration: the held-out events hold nothing to check the predicted response against."
+        return "The held-out events hold nothing to check the predicted response against."
     overall, horizon = result.calibration.overall, result.model.horizon
+    outcome = _event(result)
     if result.model.responder.signal.per_impression:
-        trials = f"of {overall.trials:,.0f} held-out impressions"
+        trials = f"Of {overall.trials:,.0f} held-out impressions"
     else:
-        trials = f"of the default policy's slots for {result.calibration.users:,} users with a history, active or not"
-        trials += f", within {_duration(horizon)}" if horizon else ""
+        trials = f"Of the default policy's slots for {result.calibration.users:,} users with a history, back or not"
+        outcome += f" within {_duration(horizon)}" if horizon else ""
     return (
-        f"Calibration: {trials}, the model expected {overall.predicted:.2%} to get a {_event(result)}, "
+        f"{trials}, the model expected {overall.predicted:.2%} to get a {outcome}, "
         f"and {interval_text(overall.observed, '.2%')} did."
     )
 
@@ -113,8 +115,10 @@ def cautions(result: "Evaluation") -> list[str]:
         found.append(f"No held-out event is a {_event(result)}, so nobody can be scored. Split earlier.")
     elif result.main.users < _FEW_USERS:
         found.append(f"Few users can be scored ({result.main.users}). Read the intervals, not the order.")
+    if result.cold.users and all(standings is not result.cold for standings in result.tabled):
+        found.append(f"Cold users, who have no history, are left out: too few came to compare ({result.cold.users}).")
     if result.split_at is None:
-        found.append("The log has no usable times, so the split is random, which flatters every policy.")
+        found.append("The log has no usable times, so the split is random. Predicting the future is harder than this.")
     if model.responder.signal.per_impression:
         found.append(
             "This log records what another policy showed, and an item that it did not show cannot be a hit. "

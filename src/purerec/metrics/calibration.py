@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from purerec.metrics.intervals import Interval, ratio_interval
+from purerec.metrics.matching import within
 from purerec.runtime.arrays import Floats
 
 _MOST_BINS = 12
@@ -35,7 +36,7 @@ class Rate:
         observed = ratio_interval(np.bincount(user, trials.successes), np.bincount(user, trials.count), unseen=(0, 1))
         total = float(trials.count.sum())
         predicted = float(trials.predicted @ trials.count) / total
-        return cls(total, predicted, Interval(observed.value, max(observed.low, 0.0), min(observed.high, 1.0)))
+        return cls(total, predicted, within(observed, 0.0, 1.0))
 
     def to_dict(self) -> dict[str, Any]:
         return {"trials": self.trials, "predicted": self.predicted, "observed": self.observed.to_dict()}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from purerec.metrics.intervals import Interval, ratio_interval
+from purerec.metrics.intervals import Interval, mean_interval, ratio_interval
 from purerec.runtime.arrays import Floats, Ints
 
 
@@ -18,6 +18,11 @@ def slot_discounts(k: int) -> Floats:
 def entries(matrix: csr_array, user: np.ndarray, item: np.ndarray) -> np.ndarray:
     """`matrix[user, item]`, as an array even for no pairs. SciPy cannot index with memory that Polars owns."""
     return matrix[user.copy(), item.copy()] if len(user) else np.zeros(0, matrix.dtype)
+
+
+def within(interval: Interval, least: float, most: float) -> Interval:
+    """The interval, cut to the values that are possible."""
+    return Interval(interval.value, max(interval.low, least), min(interval.high, most))
 
 
 class Shown(NamedTuple):
@@ -48,6 +53,7 @@ class Tally:
         self._ideal = np.append(0, slot_discounts(k).cumsum())[np.minimum(truth.relevant, k)]
         self.hits, self.value, self._dcg, self._new, self._slots = np.zeros((5, users))
         self.exposure, self._log_unshown = np.zeros(items), np.zeros(items)
+        self.reach = 0.0  # how many items a user's slate can hold, on average
 
     def add(self, shown: Shown) -> "Tally":
         user, item, propensity, discount = shown
@@ -57,6 +63,7 @@ class Tally:
         np.add.at(self._dcg, user, discount * hit)
         np.add.at(self._new, user, propensity * ~entries(self._truth.seen, user, item))
         np.add.at(self._slots, user, propensity)
+        self.reach += len(user) / max(len(self.hits), 1)
         np.add.at(self.exposure, item, propensity)
         with np.errstate(divide="ignore"):
             np.add.at(self._log_unshown, item, np.log1p(-np.minimum(propensity, 1)))
@@ -69,7 +76,7 @@ class Tally:
 
     @property
     def new_share(self) -> Interval:
-        return ratio_interval(self._new, self._slots)
+        return within(ratio_interval(self._new, self._slots), 0.0, 1.0)
 
     def measures(self) -> dict[str, tuple[Floats, Floats]]:
         """Each user's numerator and denominator. NDCG leaves out users for whom no slate could have a hit."""
@@ -87,6 +94,7 @@ class Score:
     lifts: dict[str, Interval]  # those differences as shares of the reference
     new_share: Interval  # of slots, holding items that are not in the user's history
     distinct_items: float
+    reach: float
 
     @classmethod
     def of(cls, tally: Tally, reference: Tally) -> "Score":
@@ -94,16 +102,20 @@ class Score:
         bases = reference.measures()
         for name, (amounts, counts) in tally.measures().items():
             base = bases[name][0]
-            means[name] = _mean(amounts, counts, signed=name == "value")
+            means[name] = _mean_value(amounts) if name == "value" else _mean_count(amounts, counts)
             differences[name] = ratio_interval(amounts - base, counts)
             lifts[name] = ratio_interval(amounts - base, base)
-        return cls(means, differences, lifts, tally.new_share, tally.distinct_items)
+        return cls(means, differences, lifts, tally.new_share, tally.distinct_items, tally.reach)
 
 
-def _mean(amounts: Floats, counts: Floats, signed: bool) -> Interval:
-    """A sample without one match does not show that there would never be one."""
+def _mean_count(amounts: Floats, counts: Floats) -> Interval:
+    """A sample without one hit does not show that there would never be one."""
+    return within(ratio_interval(amounts, counts, unseen=(0.0, float(not amounts.any()))), 0.0, np.inf)
+
+
+def _mean_value(amounts: Floats) -> Interval:
+    """With no match, nothing says what one would be worth. A margin may be negative."""
+    mean = mean_interval(amounts)
     if not amounts.any():
-        unmatched = ratio_interval(amounts, counts, unseen=(0.0, 1.0))
-        return Interval(unmatched.value, -np.inf, np.inf) if signed else unmatched
-    mean = ratio_interval(amounts, counts)
-    return mean if amounts.min() < 0 or np.isinf(mean.low) else Interval(mean.value, max(mean.low, 0.0), mean.high)
+        return Interval(mean.value, -np.inf, np.inf)
+    return mean if amounts.min() < 0 else within(mean, 0.0, np.inf)

@@ -24,6 +24,7 @@ _STYLE: dict[str, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "purerec",  # The same figure gives the same bytes.
     "font.size": 10,
+    "figure.constrained_layout.wspace": 0.05,
     "text.color": _INK,
     "axes.labelcolor": _INK,
     "axes.edgecolor": GREY,

@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from purerec.evaluation.baselines import ALS, BUY_AGAIN, BY_VALUE, POPULARITY
 from purerec.evaluation.replay_calibration import Calibration
@@ -46,11 +46,12 @@ def sweep(result: Evaluation, setting: str) -> Figure:
     _, below, above = _spread([score.differences[measure] for score in scores.values()])
     earned.fill_between(list(scores), value - below, value + above, alpha=0.18, linewidth=0)
     earned.plot(list(scores), value, marker="o")
-    variety.plot(list(scores), [score.distinct_items for score in scores.values()], marker="o", color=COLOURS[2])
+    variety.plot(list(scores), [score.reach for score in scores.values()], marker="o", color=COLOURS[2])
     variety.set_ylim(0, 1.1 * variety.dataLim.y1 or 1)
-    for axes, title in ((earned, _per_user(result, measure)), (variety, "distinct items on all slates")):
+    for axes, title in ((earned, _per_user(result, measure)), (variety, "items that a user can be shown")):
         axes.axvline(getattr(result.plan.settings, setting), color=_ACCENT, linestyle=":", label="default")
         axes.set(xlabel=setting, title=title)
+        axes.locator_params("x", nbins=6)
     earned.legend(loc="best")
     return figure
 
@@ -103,7 +104,7 @@ def exposure(shares: ExposureShares) -> Figure:
         ranks.plot(shares.ranks, shares.by_rank[name], color=colour, label=name)
     ranks.plot(shares.ranks, shares.by_rank[DEMAND], color=GREY, linestyle="--", label=DEMAND)
     ranks.set(xscale="log", xlabel="n", ylim=(0, 1.02), title="share held by the n most popular items")
-    ranks.xaxis.set_major_formatter("{x:,.0f}")
+    ranks.xaxis.set_major_formatter(EngFormatter(sep=""))
     ranks.xaxis.set_minor_formatter("")
     ranks.yaxis.set_major_formatter(PercentFormatter(1))
     for categories in others:

@@ -1,0 +1,87 @@
+import json
+from pathlib import Path
+
+import polars as pl
+import pytest
+from typer.testing import CliRunner
+
+import purerec
+from purerec.cli.app import app
+from purerec.data.journey import load_journey
+from tests.browser import open_page
+from tests.shop import make_shop
+
+CASES = Path(__file__).parents[1] / "cases" / "input"
+AWKWARD = "<script>$5 & $6</script>日本"
+
+
+def run(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def test_the_report_shows_the_figures_offline_and_keeps_users_text_as_text(tmp_path):
+    shop = make_shop(users=60, items=40, events_per_user=20)
+    shop.events.write_csv(tmp_path / "events.csv")
+    shop.items.with_columns(pl.col("category").replace("c1", AWKWARD)).write_csv(tmp_path / "items.csv")
+    report = tmp_path / "report.html"
+    done = run("evaluate", tmp_path / "events.csv", "--items", tmp_path / "items.csv", "--json", "--report", report)
+    policies = json.loads(done.stdout)["policies"]
+    with open_page(report, width=400) as page:
+        assert page.locator("#policies tbody th").all_inner_texts() == list(policies)
+        first = page.locator("#policies tbody td").first.inner_text()
+        assert first.startswith(f"{policies['default']['matched_revenue']['value']:.2f}")
+        assert [figure.bounding_box()["height"] > 100 for figure in page.locator("figure svg").all()] == [True] * 6
+        assert AWKWARD in page.locator("svg text").all_text_contents()
+        assert page.locator("script").count() == 0
+        assert "incremental" in page.locator(".note").inner_text()
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        (CASES / "time-epoch-ms" / "events.csv").read_text(),
+        "user,item,time\na,x,2024-01-01\na,y,2024-01-02\nb,x,2024-01-03\nc,y,2024-01-09\n",
+        "user,item,time,click\na,x,2024-01-01,1\nb,y,2024-01-01,0\nb,x,2024-01-09,0\n",
+    ],
+    ids=["a hundred rows", "only a cold user returns", "nobody returns"],
+)
+def test_a_tiny_log_still_gets_a_table_and_a_report(tmp_path, log):
+    (tmp_path / "events.csv").write_text(log)
+    done = run("evaluate", tmp_path / "events.csv", "--report", tmp_path / "report.html")
+    assert "Few users can be scored" in done.stdout or "nobody can be scored" in done.stdout
+    assert "nan" not in done.stdout
+    assert ">nan" not in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize("name", ["events.csv", "missing/report.html"])
+def test_a_report_path_is_checked_before_any_work(tmp_path, name):
+    with pytest.raises(purerec.InputError, match=r"a report is an HTML file|there is no folder"):
+        run("evaluate", tmp_path / "absent.csv", "--report", tmp_path / name)
+
+
+def test_the_demo_writes_what_it_shows_and_replaces_only_its_own(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    for _ in range(2):
+        shown = run("demo", "--households", 20, "--out", tmp_path).stdout
+    assert all(words in " ".join(shown.split()) for words in ("influence 1", "buy-again", "simulated", "Milk"))
+    slates = pl.read_csv(tmp_path / "slates.csv", infer_schema=False)
+    again = purerec.load(tmp_path / "model.purerec").recommend(seed=0)
+    assert slates.select("slate_id", "item_id").equals(again.select("slate_id", "item_id"))
+    assert "simulated" in (tmp_path / "report.html").read_text()
+
+    (tmp_path / "slates.csv").write_text("edited")
+    with pytest.raises(purerec.InputError, match=r"slates\.csv is not as a demo left it"):
+        run("demo", "--out", tmp_path)
+    assert [(tmp_path / name).read_text() for name in ("notes.txt", "slates.csv")] == ["mine", "edited"]
+
+
+def test_the_demo_leaves_another_model_alone(model_path, tmp_path):
+    purerec.load(model_path).save(tmp_path / "model.purerec")
+    with pytest.raises(purerec.InputError, match=r"model\.purerec is not as a demo left it"):
+        run("demo", "--out", tmp_path)
+
+
+def test_the_journey_holds_paid_goods_with_names():
+    journey = load_journey(households=30)
+    assert len(journey.users) == 30 and (journey.events["revenue"] > 0).all()
+    assert journey.items["name"].null_count() < 10 and "FUEL" not in journey.items["department"]

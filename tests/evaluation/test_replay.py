@@ -1,0 +1,153 @@
+import json
+from datetime import timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+
+import purerec
+from purerec.evaluation import replay_cohort
+from tests.shop import START, make_shop
+
+SPLIT = START + timedelta(days=160)
+PAIR = ["user_id", "item_id"]
+LATER = pl.col("timestamp") >= SPLIT
+NEWCOMER = pl.col("user_id") >= "u110"
+
+
+@pytest.fixture(scope="module")
+def small():
+    shop = make_shop(users=120, items=80, events_per_user=25)
+    return shop._replace(events=shop.events.filter(LATER | ~NEWCOMER))
+
+
+@pytest.fixture(scope="module")
+def result(small):
+    return purerec.evaluate(*small, split_at=SPLIT, k=5)
+
+
+def as_json(result):
+    str(result)
+    return json.loads(json.dumps(result.to_dict(), allow_nan=False))
+
+
+def matched(table, events):
+    return table.join(events.select(PAIR).unique(), on=PAIR)
+
+
+@pytest.mark.parametrize("cold", [False, True])
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [("default", {}), ("top-k", {"explore": 0, "influence": 0}), ("influence 1", {"influence": 1})],
+)
+def test_scores_equal_a_count_from_the_plans_own_tables(small, result, name, settings, cold):
+    later = small.events.filter(LATER, NEWCOMER if cold else ~NEWCOMER)
+    user_ids = later["user_id"].unique()
+    slots = result.model.plan(5, **settings).slot_probabilities(user_ids).join(small.items, on="item_id")
+    hits, chance = matched(slots, later), pl.col("slot_propensity")
+    ideal = {
+        user: sum(1 / np.log2(slot + 2) for slot in range(min(count, 5)))
+        for user, count in later.group_by("user_id").agg(pl.col("item_id").n_unique()).iter_rows()
+    }
+    ndcg = chance / (pl.col("slot") + 1).log(2) / pl.col("user_id").replace_strict(ideal)
+    totals = hits.select(hits=chance.sum(), matched_revenue=(chance * pl.col("price")).sum(), ndcg=ndcg.sum())
+    group = as_json(result)["cold"] if cold else as_json(result)
+    assert group["users"] == len(user_ids)
+    for measure, total in totals.row(0, named=True).items():
+        assert group["policies"][name][measure]["value"] == pytest.approx(total / len(user_ids))
+    old = matched(slots, small.events.filter(~LATER))["slot_propensity"].sum() / (5 * len(user_ids))
+    assert group["policies"][name]["new_share"]["value"] == pytest.approx(1 - old)
+
+
+def test_events_are_counted_on_each_side_of_the_split(small, result):
+    found = as_json(result)
+    assert found["train_events"] == len(small.events.filter(~LATER))
+    assert found["test_events"] == len(small.events.filter(LATER))
+    assert found["split_at"] == "2024-06-09T00:00:00Z"
+
+
+def test_calibration_covers_one_horizon_and_users_who_stayed_away(small, result):
+    model, earlier = result.model, small.events.filter(~LATER)
+    within = small.events.filter(LATER & (pl.col("timestamp") <= model.end + model.horizon))
+    assert len(within) < len(small.events.filter(LATER))
+    assert set(earlier["user_id"]) - set(within["user_id"])
+    policies = result.plan.policies(earlier["user_id"].unique())
+    overall, slots = result.calibration.overall, policies["propensity"].sum()
+    assert overall.predicted == pytest.approx(policies["propensity"].dot(policies["response"]) / slots)
+    assert overall.observed.value == pytest.approx(matched(policies, within)["propensity"].sum() / slots)
+
+
+def test_the_frontier_trades_revenue_for_hits_and_explore_buys_reach(result):
+    frontier, explore = result.sweeps["relevance_floor"], result.sweeps["explore"]
+    assert frontier[1.0].means["hits"].value > frontier[0.0].means["hits"].value
+    assert frontier[0.0].means == explore[0.0].means == result.warm.policies["top-k"].means
+    assert explore[0.0].reach == pytest.approx(5) and explore[0.2].reach > explore[0.02].reach > 5
+
+
+def test_nothing_after_the_split_reaches_the_model_or_the_baselines(small, result):
+    other_item = pl.when(LATER).then(pl.col("item_id").replace({"p000": "unheard of"}).reverse()).otherwise("item_id")
+    changed = purerec.evaluate(small.events.with_columns(other_item.alias("item_id")), *small[1:], SPLIT, k=5)
+    assert changed.model.fingerprint == result.model.fingerprint
+    assert changed.tuning == result.tuning
+    for name, score in result.warm.policies.items():
+        assert changed.exposure.by_rank[name] == pytest.approx(result.exposure.by_rank[name])
+        assert changed.warm.policies[name].means != score.means
+
+
+def test_rules_and_excluded_repeats_bind_every_policy_and_a_crowd_is_sampled(small, monkeypatch):
+    monkeypatch.setattr(replay_cohort, "MOST_USERS", 50)
+    rules = {"exclude_categories": ["c1"], "exposure": [{"where": {"brand": "Private"}, "min_share": 0.5}]}
+    result = purerec.evaluate(*small, rules=rules, repeats="exclude", objective="margin")
+    found = as_json(result)
+    for name, policy in found["policies"].items():
+        assert policy["new_share"]["value"] == pytest.approx(1)
+        assert policy["matched_margin"]["value"] > 0
+        assert result.exposure.by_category[name][result.exposure.categories.index("c1")] == 0
+    assert found["users"] == 50 < found["population"]
+    assert "a random 50 of" in str(result) and "not bound by exposure" in " ".join(found["notes"])
+
+
+def test_a_bare_log_of_repeats_is_split_by_rows_and_has_no_money(small):
+    result = purerec.evaluate(small.events.select(PAIR))
+    found = as_json(result)
+    assert found["split_at"] is None and found["train_events"] + found["test_events"] == len(small.events)
+    assert list(found["policies"]) == ["default", "top-k", "influence 1", "popularity", "buy-again", "ALS"]
+    assert "matched" not in str(result).lower()
+    assert found["policies"]["buy-again"]["hits"]["value"] > found["policies"]["popularity"]["hits"]["value"]
+
+
+def test_in_a_funnel_only_kept_purchases_are_hits(small):
+    kinds = np.random.default_rng(0).choice(["view", "purchase"], len(small.events))
+    events = small.events.with_columns(event=kinds)
+    bought = events.filter(LATER, ~NEWCOMER, event="purchase")
+    returns = bought.filter(pl.col("user_id") < "u040").with_columns(event=pl.lit("return"))
+    result = purerec.evaluate(pl.concat([events, returns]), small.items, split_at=SPLIT)
+    kept = bought.filter(pl.col("user_id") >= "u040")
+    hits = matched(result.plan.policies(kept["user_id"].unique()), kept)["propensity"].sum()
+    assert result.warm.policies["default"].means["hits"].value == pytest.approx(hits / kept["user_id"].n_unique())
+
+
+def test_an_impression_log_is_calibrated_per_impression(small):
+    events = small.events.with_columns(click=np.random.default_rng(0).random(len(small.events)) < 0.3)
+    result = purerec.evaluate(events, small.items, split_at=SPLIT, objective="engagement")
+    later = events.filter(LATER)
+    assert result.calibration.overall.trials == len(later)
+    assert result.calibration.overall.observed.value == pytest.approx(later["click"].mean())
+    assert result.calibration.overall.predicted == pytest.approx(0.3, abs=0.05)
+    assert list(result.measures.values()) == ["hits", "matched revenue", "NDCG"]
+    assert "purerec estimate" in " ".join(as_json(result)["notes"])
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"split_at": "2020-01-01"}, "no click, view or purchase before it. The log runs from 2024-01-01"),
+        ({"split_at": "2030-01-01"}, "no event after it"),
+        ({"split_at": "03/04/2024"}, "reads one way only"),
+        ({"k": 0}, "k must be"),
+        ({"rules": {"exclude": []}}, "exclude"),
+    ],
+)
+def test_bad_settings_are_refused(small, keywords, message):
+    with pytest.raises(purerec.InputError, match=message):
+        purerec.evaluate(*small, **keywords)
