@@ -99,6 +99,10 @@ class Model:
         self._last_plan[:] = [plan]
         return plan
 
+    def forget_plan(self) -> None:
+        """Drop the plan that `plan` keeps for reuse. It refers back to the model, and so delays its being freed."""
+        self._last_plan.clear()
+
     def recommend(
         self,
         users: Users = None,

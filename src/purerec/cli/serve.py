@@ -1,0 +1,43 @@
+"""`purerec serve`."""
+
+import logging
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from purerec.cli.plan_options import Explore, Floor, Influence, ModelPath, RulesFile, parse_influence
+from purerec.runtime.extras import require_extra
+
+
+def serve(
+    model: ModelPath,
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any free port.")] = 8000,
+    host: Annotated[str, typer.Option(help="Any address but loopback needs an API key.")] = "127.0.0.1",
+    rules: RulesFile = None,
+    arms: Annotated[Path | None, typer.Option(metavar="FILE", help="The arms of an experiment, in TOML.")] = None,
+    log: Annotated[Path, typer.Option(metavar="FOLDER", help="For slates and feedback.")] = Path("purerec-log"),
+    k: Annotated[int, typer.Option("--k", help="Items in a slate, for a request that does not say.")] = 10,
+    max_k: Annotated[int, typer.Option(help="The most items that a request may ask for.")] = 100,
+    explore: Explore = 0.02,
+    influence: Influence = "auto",
+    floor: Floor = 0.0,
+    api_key_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="API keys, one a line. By default PUREREC_API_KEY is read.")
+    ] = None,
+) -> None:
+    """Serve slates over HTTP, and log them with their feedback.
+
+    The model, rules and arms are reloaded when their files change.
+    """
+    require_extra("serve", "purerec serve")
+    from purerec.serve import server
+    from purerec.serve.access import read_keys
+    from purerec.serve.settings import Door, Offering
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("purerec.serve").setLevel(logging.INFO)
+    offering = Offering(
+        model, rules, arms, k, max_k, {"explore": explore, "influence": parse_influence(influence), "floor": floor}
+    )
+    server.serve(offering, Door(host, port, read_keys(api_key_file)), log)

@@ -1,0 +1,71 @@
+"""Who may call the server."""
+
+import hashlib
+import hmac
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+from starlette.datastructures import Headers
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from purerec.runtime.errors import InputError
+
+KEY_VARIABLE = "PUREREC_API_KEY"
+MAKE_A_KEY = "Make one with: openssl rand -hex 24"
+
+_SHORTEST_KEY = 16
+_OPEN_PATHS = ("/healthz", "/openapi.json", "/docs")
+
+
+def read_keys(file: Path | None) -> tuple[str, ...]:
+    """The keys in `file`, or else in the environment, separated by white space."""
+    text = file.read_text("utf-8-sig", "replace") if file else os.environ.get(KEY_VARIABLE, "")
+    keys = tuple(text.split())
+    if file and not keys:
+        raise InputError(f"{file} holds no API key. {MAKE_A_KEY}")
+    if not all(len(key) >= _SHORTEST_KEY and key.isascii() for key in keys):
+        raise InputError(
+            f"{file or KEY_VARIABLE}: an API key needs {_SHORTEST_KEY} ASCII characters or more. {MAKE_A_KEY}"
+        )
+    return keys
+
+
+class Keys:
+    def __init__(self, keys: Collection[str]) -> None:
+        self._digests = [_digest(key) for key in keys]
+
+    def admit(self, headers: Headers) -> bool:
+        """Anyone, if there are no keys. Digests are compared, so that the time taken tells nothing, not even length."""
+        if not self._digests:
+            return True
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        given = _digest(headers.get("x-api-key") or (token.strip() if scheme.lower() == "bearer" else ""))
+        return any(hmac.compare_digest(given, digest) for digest in self._digests)
+
+
+class Guard:
+    """Turns a request away before its body is read."""
+
+    def __init__(self, app: ASGIApp, keys: Keys) -> None:
+        self._app, self._keys = app, keys
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        refusal = self._refusal(scope) if scope["type"] == "http" else None
+        await (refusal or self._app)(scope, receive, send)
+
+    def _refusal(self, scope: Scope) -> JSONResponse | None:
+        headers = Headers(scope=scope)
+        if scope["path"] not in _OPEN_PATHS and not self._keys.admit(headers):
+            detail = "Send a valid API key, in the header Authorization: Bearer KEY"
+            return JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
+        # A page on another site can make a browser post a form or text, but not JSON.
+        media_type = headers.get("content-type", "").partition(";")[0].strip().lower()
+        if scope["method"] == "POST" and media_type != "application/json":
+            return JSONResponse({"detail": "Send JSON, with the header Content-Type: application/json"}, 415)
+        return None
+
+
+def _digest(key: str) -> bytes:
+    return hashlib.sha256(key.encode()).digest()

@@ -1,0 +1,112 @@
+"""The HTTP routes."""
+
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from starlette.middleware.trustedhost import TrustedHostMiddleware
+
+from purerec.runtime.errors import InputError
+from purerec.serve.access import Guard, Keys
+from purerec.serve.journal import JournalError
+from purerec.serve.messages import (
+    MOST_BODY_BYTES,
+    Feedback,
+    Health,
+    Receipt,
+    RecommendRequest,
+    Refusal,
+    RerankRequest,
+    Slate,
+)
+from purerec.serve.metrics import Timing
+from purerec.serve.service import BusyError, Service
+from purerec.serve.settings import Door
+
+_ROUTES = ("/v1/recommend", "/v1/rerank", "/v1/feedback", "/healthz", "/metrics")
+_REFUSALS: dict[int | str, dict[str, Any]] = {
+    401: {"model": Refusal, "description": "The API key is missing or wrong."},
+    413: {"description": f"The body is over {MOST_BODY_BYTES:,} bytes."},
+    415: {"model": Refusal, "description": "The body is not marked as JSON."},
+    422: {"model": Refusal, "description": "The request cannot be used."},
+    503: {"model": Refusal, "description": "The log cannot be written, or the server is too busy. Nothing was logged."},
+}
+_MOST_DETAIL = 1000
+
+
+def make_app(service: Service, door: Door, **options: Any) -> FastAPI:
+    """`options` go to FastAPI."""
+    app = FastAPI(title="purerec", version=version("purerec"), redoc_url=None, max_body_size=MOST_BODY_BYTES, **options)
+    keys = Keys(door.keys)
+    _add_slate_routes(app.router, service)
+    _add_status_routes(app.router, service, keys)
+    _add_refusals(app, service)
+    app.add_middleware(Guard, keys=keys)
+    if door.keys:
+        schema = app.openapi()
+        schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        schema["security"] = [{"key": []}]
+    else:
+        # A site that points its own name at this machine would otherwise pass for the same origin in a browser.
+        names = ["localhost", "127.0.0.1", "[::1]", door.host]
+        app.add_middleware(TrustedHostMiddleware, allowed_hosts=names, www_redirect=False)
+    app.add_middleware(Timing, metrics=service.metrics, routes=_ROUTES)
+    return app
+
+
+def _add_slate_routes(router: APIRouter, service: Service) -> None:
+    @router.post("/v1/recommend", response_model=Slate, responses=_REFUSALS)
+    async def recommend(request: RecommendRequest) -> Response:
+        """Draw a slate for a user, and log it."""
+        return Response(await service.slate(request), media_type="application/json")
+
+    @router.post("/v1/rerank", response_model=Slate, responses=_REFUSALS)
+    async def rerank(request: RerankRequest) -> Response:
+        """Draw a slate from candidates that another ranker scored, and log it."""
+        return Response(await service.slate(request), media_type="application/json")
+
+    @router.post("/v1/feedback", responses=_REFUSALS)
+    async def feedback(feedback: Feedback) -> Receipt:
+        """Log what a user did with an item of a slate."""
+        await service.feedback(feedback)
+        return Receipt()
+
+
+def _add_status_routes(router: APIRouter, service: Service, keys: Keys) -> None:
+    @router.get("/healthz")
+    async def health(request: Request) -> Health:
+        """200 for as long as a model is in service. It needs no key."""
+        return service.health(with_causes=keys.admit(request.headers))
+
+    @router.get("/metrics", response_class=Response)
+    async def metrics() -> Response:
+        """Metrics for Prometheus."""
+        return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+def _add_refusals(app: FastAPI, service: Service) -> None:
+    @app.exception_handler(RequestValidationError)
+    async def malformed(request: Request, error: RequestValidationError) -> Response:
+        return _refusal(422, "; ".join(map(_described, error.errors()[:3])))
+
+    @app.exception_handler(InputError)
+    async def unusable(request: Request, error: InputError) -> Response:
+        return _refusal(422, str(error))
+
+    @app.exception_handler(JournalError)
+    @app.exception_handler(BusyError)
+    async def unavailable(request: Request, error: Exception) -> Response:
+        service.metrics.log_failures.inc(isinstance(error, JournalError))
+        return _refusal(503, f"Nothing was logged or served: {error}.", {"Retry-After": "1"})
+
+
+def _described(error: dict[str, Any]) -> str:
+    place = "" if error["type"] == "json_invalid" else ".".join(map(str, error["loc"][1:]))
+    return f"{place or 'body'}: {error['msg']}"
+
+
+def _refusal(status: int, detail: str, headers: dict[str, str] | None = None) -> Response:
+    return JSONResponse({"detail": detail[:_MOST_DETAIL]}, status, headers)

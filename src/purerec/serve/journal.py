@@ -1,0 +1,91 @@
+"""Appending to the log folder, whose format is in `data.logs`."""
+
+import errno
+import logging
+import os
+import secrets
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryFile
+
+from purerec.runtime.errors import InputError, PurerecError
+
+_logger = logging.getLogger(__name__)
+
+
+class JournalError(PurerecError):
+    """A record could not be written, so it must not be acknowledged."""
+
+
+class Journal:
+    """A file for each kind of record and each hour, which no other process writes to."""
+
+    def __init__(self, folder: Path) -> None:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            TemporaryFile(dir=folder).close()
+        except OSError as error:
+            raise InputError(
+                f"The log folder {folder} cannot be written: {error.strerror}. Name another with --log FOLDER."
+            ) from error
+        self.fault: str | None = None
+        self._folder = folder
+        self._token = secrets.token_hex(4)
+        self._unsynced: set[Path] = set()
+        self._lock = threading.Lock()
+
+    def append(self, pattern: str, line: bytes) -> None:
+        """Once this returns the operating system has the line, so it outlives the process."""
+        with self._lock:
+            try:
+                self._write(pattern, line)
+            except OSError as error:
+                self._report(f"the log cannot be written: {error.strerror}")
+                raise JournalError(self.fault) from error
+            self._report(None)
+
+    def sync(self) -> None:
+        """Put the lines so far on the disk itself, so that they outlive the machine. Appends go on meanwhile."""
+        with self._lock:
+            written, self._unsynced = self._unsynced, set()
+        for path in (*written, *{path.parent for path in written}):
+            try:
+                with _opened(path, os.O_RDONLY) as descriptor:
+                    os.fsync(descriptor)
+            except FileNotFoundError:
+                continue
+            except OSError as error:
+                self._report(f"{path.name} cannot be flushed to disk: {error.strerror}")
+
+    def _write(self, pattern: str, line: bytes) -> None:
+        # Opened by name for each line, so that none goes into a file that was deleted or moved away.
+        path = self._folder / pattern.replace("*", f"{time.strftime('%Y%m%dT%H', time.gmtime())}-{self._token}")
+        if not self._folder.is_dir():
+            self._folder.mkdir(parents=True, exist_ok=True)
+        with _opened(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT) as descriptor:
+            self._unsynced.add(path)
+            written = os.write(descriptor, line)
+            if written < len(line):
+                # Readers skip a torn line only at a file's end, so nothing may follow it.
+                self._token = secrets.token_hex(4)
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    def _report(self, fault: str | None) -> None:
+        if fault != self.fault:
+            if fault:
+                _logger.error("In %s, %s", self._folder, fault)
+            else:
+                _logger.info("In %s, the log is being written again", self._folder)
+        self.fault = fault
+
+
+@contextmanager
+def _opened(path: Path, flags: int) -> Iterator[int]:
+    descriptor = os.open(path, flags, 0o640)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,92 @@
+"""Starting the server, and its chores."""
+
+import gc
+import logging
+import socket
+import sys
+import threading
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from ipaddress import ip_address
+from pathlib import Path
+
+import uvicorn
+from threadpoolctl import threadpool_limits
+
+from purerec.runtime.errors import InputError
+from purerec.serve.access import KEY_VARIABLE, MAKE_A_KEY
+from purerec.serve.app import make_app
+from purerec.serve.service import Service
+from purerec.serve.settings import Door, Offering
+
+_logger = logging.getLogger(__name__)
+
+_CHECK_SECONDS, _SYNC_SECONDS = 0.5, 1.0
+# Longer than the minute for which load balancers keep an idle connection, so that they are the ones to close it.
+_KEEP_ALIVE_SECONDS = 75
+_SWITCH_SECONDS = 0.0005
+
+
+def serve(offering: Offering, door: Door, log: Path) -> None:
+    """Serve until the process is told to stop. No connection is accepted before the model is warm."""
+    with _bound(door) as listener:
+        service = Service(offering, log)
+        app = make_app(service, door, lifespan=lambda app: _chores(service, listener))
+        _tune_for_latency()
+        config = uvicorn.Config(
+            app,
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            proxy_headers=False,
+            ws="none",
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=20,
+        )
+        listener.listen(config.backlog)
+        uvicorn.Server(config).run([listener])
+
+
+def _bound(door: Door) -> socket.socket:
+    """Bound first, so that a wrong address or a port in use is reported before a large model is read."""
+    try:
+        found = socket.getaddrinfo(door.host, door.port, type=socket.SOCK_STREAM)
+        family, kind, protocol, _, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+        if not door.keys and not ip_address(address[0]).is_loopback:
+            raise InputError(
+                f"Other machines can reach {door.host}, so it needs an API key, in {KEY_VARIABLE} or in "
+                f"--api-key-file. {MAKE_A_KEY}"
+            )
+        listener = socket.socket(family, kind, protocol)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind(address)
+    except (OSError, UnicodeError) as error:
+        cause = getattr(error, "strerror", error)
+        raise InputError(
+            f"Cannot listen on {door.host}, port {door.port}: {cause}. Change --host or --port."
+        ) from error
+    return listener
+
+
+def _tune_for_latency() -> None:
+    threadpool_limits(1)  # Requests run side by side already, and idle BLAS threads spin.
+    sys.setswitchinterval(_SWITCH_SECONDS)  # A reload would otherwise hold a request up for 5 ms at a time.
+    gc.collect()
+    gc.freeze()  # A full collection would otherwise walk all of Numba, and stop every request meanwhile.
+
+
+@asynccontextmanager
+async def _chores(service: Service, listener: socket.socket) -> AsyncIterator[None]:
+    stopped = threading.Event()
+
+    def repeat(chore: Callable[[], None], seconds: float) -> None:
+        while not stopped.wait(seconds):
+            chore()
+
+    for chore in (service.reloader.check, _CHECK_SECONDS), (service.journal.sync, _SYNC_SECONDS):
+        threading.Thread(target=repeat, args=chore, daemon=True).start()
+    host, port = listener.getsockname()[:2]
+    _logger.info("Ready at http://%s:%d", f"[{host}]" if ":" in host else host, port)
+    yield
+    stopped.set()
+    service.journal.sync()

@@ -1,0 +1,34 @@
+"""What a server is started with."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from purerec.recommender.settings import MOST_SLOTS, PlanKeywords
+from purerec.runtime.errors import InputError
+
+
+@dataclass(frozen=True)
+class Offering:
+    """What is served. `k` is for requests that give none, and `plan` holds the keywords of `Model.plan` but rules."""
+
+    model: Path
+    rules: Path | None = None
+    arms: Path | None = None
+    k: int = 10
+    max_k: int = 100
+    plan: PlanKeywords = field(default_factory=PlanKeywords)
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.max_k <= MOST_SLOTS:
+            raise InputError(f"--max-k must be from 1 to {MOST_SLOTS}, not {self.max_k}.")
+        if not 1 <= self.k <= self.max_k:
+            raise InputError(f"--k must be from 1 to --max-k, which is {self.max_k}, not {self.k}.")
+
+
+@dataclass(frozen=True)
+class Door:
+    """Where the server listens, and the keys that let a client in."""
+
+    host: str = "127.0.0.1"
+    port: int = 8000
+    keys: tuple[str, ...] = field(default=(), repr=False)

@@ -1,0 +1,73 @@
+"""A real `purerec serve` process on a free loopback port."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import threading
+import time
+
+import httpx
+from prometheus_client.parser import text_string_to_metric_families
+
+PUREREC = [sys.executable, "-c", "from purerec.cli.app import main; main()"]
+
+
+def environment(**changes):
+    return {name: value for name, value in os.environ.items() if name != "PUREREC_API_KEY"} | changes
+
+
+class Server:
+    def __init__(self, model, log, *options, **variables):
+        self.log, self.said = log, []
+        command = [*PUREREC, "serve", model, "--port", "0", "--log", log, *options]
+        self.process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment(**variables))
+        for line in self.process.stderr:
+            self.said.append(line)
+            if ready := re.search(r"Ready at (\S+)", line):
+                break
+        else:
+            raise AssertionError("".join(self.said))
+        threading.Thread(target=lambda: self.said.extend(self.process.stderr), daemon=True).start()
+        self.client = httpx.Client(base_url=ready[1], trust_env=False, timeout=120)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.client.close()
+        self.process.kill()
+        self.process.wait()
+
+    def post(self, route, **body):
+        return self.client.post(f"/v1/{route}", json=body)
+
+    def slate(self, user_id="u001", route="recommend", **body):
+        answer = self.post(route, user_id=user_id, **body)
+        assert answer.status_code == 200, answer.text
+        return answer.json()
+
+    def items(self, user_id="u001", **body):
+        return [row["item_id"] for row in self.slate(user_id, **body)["items"]]
+
+    def health(self):
+        return self.client.get("/healthz").raise_for_status().json()
+
+    def metric(self, name, **labels):
+        families = text_string_to_metric_families(self.client.get("/metrics").text)
+        samples = [sample for family in families for sample in family.samples]
+        return sum(
+            sample.value for sample in samples if sample.name == name and labels.items() <= sample.labels.items()
+        )
+
+    def logged(self, kind="assignments"):
+        lines = [line for file in self.log.glob(f"{kind}-*") for line in file.read_text().splitlines(keepends=True)]
+        return [json.loads(line) for line in lines if line.endswith("\n")]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
