@@ -142,7 +142,7 @@ def test_stock_files(tmp_path, text):
         ("item_id,stock\n007,3\n17,\n", "'stock' has blanks: row 3"),
         ("item_id,stock\n007,3\n17,soon\n", "row 3 .'soon'"),
         ("item_id,stock\n007,0\n", "no item in stock"),
-        ("thing,stock\n007,3\n", "Head the ids item_id"),
+        ("thing,stock\n007,3\n", "no column that is known as the item"),
     ],
 )
 def test_a_doubtful_stock_file_is_refused(tmp_path, text, message):

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -22,6 +22,17 @@ from purerec.cli.plan_options import (
 )
 from purerec.cli.tables import print_table
 from purerec.runtime.progress import show_progress
+
+if TYPE_CHECKING:
+    from purerec.recommender.plan import Plan
+
+
+def report_rules(plan: "Plan") -> None:
+    """What making the plan found out already. Costs take a further plan for each rule."""
+    for rule, share, price in zip(plan.rules.exposure, plan.pricing.shares, plan.pricing.prices, strict=True):
+        typer.echo(f"Exposure {rule.name!r}: {share:.1%} of slots expected, at a price of {price:.3g} a slot", err=True)
+    if plan.rules.names:
+        typer.echo("`purerec costs MODEL --rules FILE` shows what each rule costs.", err=True)
 
 
 def explain(

@@ -1,10 +1,11 @@
 """`purerec recommend`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
+from purerec.cli.explain import report_rules
 from purerec.cli.plan_options import (
     DrawSeed,
     Eta,
@@ -48,8 +49,13 @@ def recommend(
         str | None, typer.Option(metavar="TIME", help="With --arms: when they are shown. Default: now.")
     ] = None,
     threads: Annotated[int | None, typer.Option(help="By default, every core that this process may use.")] = None,
+    engine: Annotated[Literal["local", "ray"], typer.Option(help="Both give the same rows.")] = "local",
+    ray_address: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT|auto", help="A Ray cluster to join. By default one is started.")
+    ] = None,
 ) -> None:
     """Draw a slate for each user, with its exact probabilities."""
+    from purerec import batch
     from purerec.data import check_destination
     from purerec.recommender.experiment import Experiment
     from purerec.recommender.model import load
@@ -57,6 +63,8 @@ def recommend(
 
     if at is not None and arms is None:
         raise InputError("--at dates an experiment's log. Give --arms too, or leave it out.")
+    if ray_address and engine != "ray":
+        raise InputError("--ray-address is for the Ray engine. Add --engine ray, or leave it out.")
     if out:
         check_destination(out)
     users = _chosen_users(user, for_users)
@@ -65,11 +73,17 @@ def recommend(
             rules=rules, explore=explore, influence=parse_influence(influence), floor=floor, eta=eta
         )
         if arms is None:
-            job = load(model).plan(k, **settings).job(users, reported_seed(seed), history=history, exclude=exclude)
+            plan = load(model).plan(k, **settings)
+            report_rules(plan)
+            job = plan.job(users, reported_seed(seed), history=history, exclude=exclude)
         else:
             experiment = Experiment(load(model), arms, k, **settings)
             job = experiment.job(users, reported_seed(seed), time=at, history=history, exclude=exclude)
-        write_or_print(job.run(threads), out)
+        if engine == "local":
+            write_or_print(job.run(threads), out)
+        else:
+            with batch.cluster(ray_address, cpus=threads):
+                write_or_print(batch.stream(job), out)
 
 
 def _chosen_users(named: list[str] | None, file: Path | None) -> list[str] | None:

@@ -9,6 +9,7 @@ from purerec.runtime.arrays import Floats
 from purerec.runtime.compiled import kernel, vector_kernel
 
 DUST = 1e-12  # mass that is only rounding error
+_FEW = 24
 
 
 @vector_kernel
@@ -21,24 +22,30 @@ def dot(left: Floats, right: Floats) -> float:
 
 @kernel
 def _ranked_value(values: Floats, rank: int, heap: Floats) -> float:
-    """The rank-th largest value, by a min-heap of the largest so far."""
+    """The rank-th largest value. `heap` holds the largest so far: in order if they are few, else as a min-heap."""
     for node in range(rank):
         heap[node] = -np.inf
-    least = -np.inf
     for row in range(values.size):
         value = values[row]
-        if value > least:
-            node, child = 0, 1
-            while child < rank:
-                if child + 1 < rank:
-                    child += heap[child + 1] < heap[child]
-                if heap[child] >= value:
-                    break
-                heap[node] = heap[child]
-                node, child = child, 2 * child + 1
-            heap[node] = value
-            least = heap[0]
-    return least
+        if value <= heap[0]:
+            continue
+        if rank <= _FEW:  # More steps than a heap takes, but no branch to mispredict.
+            for node in range(rank - 1):
+                lower, upper = heap[node], heap[node + 1]
+                lower = lower if lower > value else value
+                heap[node] = lower if lower < upper else upper
+            heap[rank - 1] = heap[rank - 1] if heap[rank - 1] > value else value
+            continue
+        node, child = 0, 1
+        while child < rank:
+            if child + 1 < rank:
+                child += heap[child + 1] < heap[child]
+            if heap[child] >= value:
+                break
+            heap[node] = heap[child]
+            node, child = child, 2 * child + 1
+        heap[node] = value
+    return heap[0]
 
 
 @vector_kernel

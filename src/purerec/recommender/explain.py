@@ -118,7 +118,8 @@ class _Case:
         cause = "outscored" if response * value <= weakest else "not found by the search for candidates"
         if response * value > weakest and item in listed:
             cause = "passed over for " + ("the rules together" if self.without else "items with more display effect")
-        return f"{cause}: response {response:.3g} × value {value:.3g} = {response * value:.3g}, against {weakest:.3g} for the weakest item shown"
+        score = f"response {response:.3g} × value {value:.3g} = {response * value:.3g}"
+        return f"{cause}: {score}, against {weakest:.3g} for the weakest item shown"
 
     def _moves(self, item: int) -> dict[str, float]:
         moves = {name: self.propensity[item] - others.get(item, 0.0) for name, others in self.without.items()}

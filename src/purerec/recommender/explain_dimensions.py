@@ -16,7 +16,7 @@ _BEST_SELLERS = 2000
 
 
 def belief_shifts(problems: ProblemBatch, policy: Floats) -> Floats:
-    """(n, d) for one user: how far being shown moves each item's mean, a Σv λ(z) / s ("The problem" in docs/method.md)."""
+    """(n, d) for one user: how far being shown moves each item's mean, a Σv λ(z) / s (docs/method.md)."""
     from scipy.special import erfcx
 
     a, b = problems.display.a, problems.display.b

@@ -51,7 +51,8 @@ class Explanation:
             yield ""
             yield f"{_title(row)}: propensity {row['propensity']:.2f}"
             yield f"  response {row['response']:.3g}: {', '.join(factors)}"
-            yield f"  value {row['value']:,.2f}, display effect {row['display_effect']:+.3g}, utility {row['utility']:.3g}{bonus}"
+            effect = f"display effect {row['display_effect']:+.3g}"
+            yield f"  value {row['value']:,.2f}, {effect}, utility {row['utility']:.3g}{bonus}"
             if row["rules"]:
                 yield f"  propensity moved by {row['rules']}"
         if len(self.items) > _MOST_ITEMS:
@@ -68,10 +69,8 @@ class Explanation:
         for column, heading in ("from_preference", "preference"), ("from_uncertainty", "uncertainty, at influence 1"):
             earning = self.dimensions.filter(pl.col(column) > 0).sort(column, descending=True, maintain_order=True)
             if len(earning):
-                yield from (
-                    "",
-                    f"Dimensions that earn most from their {heading} (all: {self.dimensions[column].sum():+.3g} a slate):",
-                )
+                total = self.dimensions[column].sum()
+                yield from ("", f"Dimensions that earn most from their {heading} (all: {total:+.3g} a slate):")
             for row in earning.head(_MOST_DIMENSIONS).iter_rows(named=True):
                 yield f"  {row[column]:+.3g} from dimension {row['dimension']}: {row['stands_for']}"
 

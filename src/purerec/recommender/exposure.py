@@ -133,8 +133,8 @@ class _Pricer:
             if sign * (reach - share) < -self.bounds.tolerance[entry]:
                 key, end = ("min_share", "at most") if sign > 0 else ("max_share", "no less than")
                 raise InputError(
-                    f"{self.plan.rules.exposure[rule].label}: {key} = {share:g} cannot be met. Its items can fill {end} "
-                    f"{reach:.1%} of slates of {self.plan.settings.k}{self._others()}. Loosen a rule, or change k."
+                    f"{self.plan.rules.exposure[rule].label}: {key} = {share:g} cannot be met. Its items can fill "
+                    f"{end} {reach:.1%} of slates of {self.plan.settings.k}{self._others()}. Loosen a rule, or change k."
                 )
 
     def _unmeetable(self, entries: np.ndarray) -> InputError:

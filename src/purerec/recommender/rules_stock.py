@@ -1,6 +1,5 @@
 """Reading the table of items in stock: a bare list of ids, or ids with quantities or a yes-or-no column."""
 
-import re
 from pathlib import Path
 
 import polars as pl
@@ -30,11 +29,7 @@ _NO = ("false", "f", "no", "n", "outofstock", "unavailable", "notavailable", "so
 
 def read_stock(path: Path) -> list[str]:
     """An item with several rows, one for each warehouse say, is in stock if any row has it."""
-    try:
-        table = read_table(path, _ROLES, keep_others=True)
-    except InputError as error:  # A stock file has no --column option.
-        remedy = " Head the ids item_id, and any quantities stock."
-        raise InputError("stock: " + re.sub(r" Say (which it is )?with --column.*", remedy, str(error))) from None
+    table = read_table(path, _ROLES, keep_others=True)
     table = table.skip(table.blank("item"), "no item")
     roles = [role for role in ("quantity", "in_stock", "out_of_stock") if role in table]
     if not roles:
