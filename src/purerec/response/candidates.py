@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from purerec.response.lanes import BLOCK, Lanes
+from purerec.response.lanes import BLOCK, LaneTables
 from purerec.response.profile import (
     BARRED,
     CHOSEN,
@@ -21,7 +21,7 @@ from purerec.runtime.compiled import inline_kernel, kernel, vector_kernel
 
 
 @kernel
-def choose_candidates(profile: Profile, lanes: Lanes, vector: Floats32) -> None:
+def choose_candidates(profile: Profile, lanes: LaneTables, vector: Floats32) -> None:
     """Mark the candidates' rows CHOSEN. BARRED rows are passed over, and use up no quota."""
     for lane in range(len(lanes.quota)):
         _from_history(profile, lanes.weights[lane], 2 * lanes.quota[lane])
@@ -61,7 +61,7 @@ def _from_neighbours(profile: Profile, weights: Floats32, quota: int) -> None:
 
 
 @kernel
-def _from_shelf(profile: Profile, lanes: Lanes, shelf: int) -> int:
+def _from_shelf(profile: Profile, lanes: LaneTables, shelf: int) -> int:
     """Take the shelf's first new items, and return how many there were.
 
     Where they run short, the user's own items on the shelf are taken too: a slate may need every one.
@@ -81,7 +81,7 @@ def _from_shelf(profile: Profile, lanes: Lanes, shelf: int) -> int:
 
 
 @vector_kernel
-def _from_embeddings(profile: Profile, lanes: Lanes, lane: int, vector: Floats32) -> None:
+def _from_embeddings(profile: Profile, lanes: LaneTables, lane: int, vector: Floats32) -> None:
     """The new items with the largest weighted affinity. No inner product exceeds the product of two lengths."""
     quota = lanes.quota[lane]
     scores, items = profile.best_scores[:quota], profile.best_labels[:quota]

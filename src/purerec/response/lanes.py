@@ -9,11 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from purerec.response.index import Index
 from purerec.response.popularity import ITEM_FEATURES
 from purerec.response.snapshot import Snapshot
 from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
 
 BLOCK = 64
+_EXACT_ITEMS = 32_768
 _QUOTA, _COLD_QUOTA = 48, 2
 _POPULARITY = ITEM_FEATURES.index("popularity_recent")
 _CLICK_RATE = ITEM_FEATURES.index("item_click_rate")
@@ -35,7 +37,7 @@ class Breadth:
     uncategorised_items: int
 
 
-class Lanes(NamedTuple):
+class LaneTables(NamedTuple):
     """Lanes laid out for the kernels."""
 
     weights: Floats32  # (lanes, items)
@@ -58,6 +60,11 @@ class Lanes(NamedTuple):
         return int(5 * self.quota.sum() + (self.category_shelves_needed + 1) * category_quota)
 
 
+class Lanes(NamedTuple):
+    tables: LaneTables
+    indexes: list[Index]
+
+
 def value_weights(values: Floats, eligible: Flags) -> Floats32:
     """An eligible item that earns nothing keeps a tiny weight: it may be needed to fill a slate."""
     return (np.maximum(values / (np.abs(values).max() or 1.0), 1e-9) * eligible).astype(np.float32)
@@ -70,22 +77,22 @@ def standard_lanes(snapshot: Snapshot, eligible: Flags, least: int = 0) -> list[
 
 
 def lay_lanes(snapshot: Snapshot, lanes: Sequence[Lane], breadth: Breadth | None = None) -> Lanes:
+    """In a large catalogue, a lane's longest vectors are searched exactly, and an index holds the rest."""
     vectors = snapshot.embeddings.items
-    lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
-    features = snapshot.item_features
-    popularity = np.exp(features[:, _CLICK_RATE] if features[:, _CLICK_RATE].any() else features[:, _POPULARITY])
-    pools = [_pad(_ranked(lane.weights, lengths)) for lane in lanes]
-    shelves = [_dealt(_ranked(lane.weights, popularity), snapshot.item_category, lane.per_category) for lane in lanes]
-    shelf_quota = [lane.quota for lane in lanes]
-    if breadth:
-        for shelf in _by_category(shelves[0], snapshot.item_category):
-            shelves.append(shelf)
-            shelf_quota.append(breadth.items if snapshot.item_category[shelf[0]] >= 0 else breadth.uncategorised_items)
+    lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors)) if lanes else np.empty(0, np.float32)
+    pools, indexes = [], []
+    for lane in lanes:
+        pool = _ranked(lane.weights, lengths)
+        if snapshot.item_clusters and len(pool) > 2 * _EXACT_ITEMS:
+            pool, rest = np.split(pool, [_EXACT_ITEMS])
+            indexes.append(Index.of(snapshot.item_clusters, vectors, rest, lane.weights, (lane.quota + 1) // 2))
+        pools.append(_pad(pool))
     block_items = np.concatenate([np.empty((0, BLOCK), np.int32), *pools])
     weights = np.array([lane.weights for lane in lanes], np.float32).reshape(len(lanes), len(vectors))
     block_lane = np.repeat(np.arange(len(lanes)), [len(pool) for pool in pools])
     block_weights = weights[block_lane[:, None], block_items] * (block_items >= 0)
-    return Lanes(
+    shelves, shelf_quota = _shelves(snapshot, lanes, breadth) if lanes else ([], [])
+    tables = LaneTables(
         weights=weights,
         quota=np.array([lane.quota for lane in lanes], np.int64),
         block_offsets=_offsets(pools),
@@ -97,6 +104,18 @@ def lay_lanes(snapshot: Snapshot, lanes: Sequence[Lane], breadth: Breadth | None
         shelf_quota=np.array(shelf_quota, np.int64),
         category_shelves_needed=min(breadth.categories, len(shelves) - len(lanes)) if breadth else 0,
     )
+    return Lanes(tables, indexes)
+
+
+def _shelves(snapshot: Snapshot, lanes: Sequence[Lane], breadth: Breadth | None) -> tuple[list[Ints32], list[int]]:
+    features = snapshot.item_features
+    popularity = np.exp(features[:, _CLICK_RATE] if features[0, _CLICK_RATE] else features[:, _POPULARITY])
+    shelves, quota = [_ranked(lane.weights, popularity) for lane in lanes], [lane.quota for lane in lanes]
+    if breadth:
+        for shelf in _by_category(shelves[0], snapshot.item_category):
+            shelves.append(shelf)
+            quota.append(breadth.items if snapshot.item_category[shelf[0]] >= 0 else breadth.uncategorised_items)
+    return shelves, quota
 
 
 def _ranked(weights: Floats32, scores: Floats32) -> Ints32:

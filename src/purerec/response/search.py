@@ -18,7 +18,7 @@ from purerec.response.features import (
     write_taste_features,
     write_user_features,
 )
-from purerec.response.lanes import Lanes
+from purerec.response.lanes import Lanes, LaneTables
 from purerec.response.profile import (
     BARRED,
     CHOSEN,
@@ -55,6 +55,15 @@ class Search(NamedTuple):
     excluded: ItemLists
 
 
+class _Asked(NamedTuple):
+    """A `Search` in arrays alone, with what its indexes found among the included items."""
+
+    lanes: LaneTables
+    bar: int
+    included: ItemLists
+    excluded: ItemLists
+
+
 @dataclass(frozen=True)
 class Candidates:
     lists: ItemLists
@@ -66,22 +75,19 @@ class Candidates:
 
 
 def find_candidates(snapshot: Snapshot, audience: Audience, search: Search) -> Candidates:
-    facts, users = snapshot.item_facts, len(audience.starts)
-    events = audience.stops - audience.starts
-    listed = np.diff(search.included.offsets) + np.diff(search.excluded.offsets)
-    profile = blank_profile(
-        facts, int(events.max(initial=0)), search.lanes.most_candidates + int(listed.max(initial=0))
-    )
-    offsets, items = np.zeros(users + 1, np.int64), np.empty(0, np.int32)
-    features = np.empty((len(FEATURES), 0), np.float32)
-    user_features = np.empty((users, len(USER_FEATURES)), np.float32)
-    room = users * search.lanes.most_candidates + len(search.included.items)
+    facts, users, lanes = snapshot.item_facts, len(audience.starts), search.lanes.tables
+    asked = _Asked(lanes, search.bar, _with_indexed(search, audience), search.excluded)
+    longest_history = int((audience.stops - audience.starts).max(initial=0))
+    most_listed = int(np.diff(asked.included.offsets + asked.excluded.offsets).max(initial=0))
+    profile = blank_profile(facts, longest_history, lanes.most_candidates + most_listed)
+    offsets, user_features = np.zeros(users + 1, np.int64), np.empty((users, len(USER_FEATURES)), np.float32)
+    room = users * lanes.most_candidates + len(asked.included.items)
     # Only a shelf that runs out of new items can overfill the room, so the first pass nearly always fits.
     while True:
         # An odd number of cache lines a row keeps the rows from competing for the same cache sets.
         room = (room // 32 + 1) * 32 + 16
         items, features = np.empty(room, np.int32), np.empty((len(FEATURES), room), np.float32)
-        _search(facts, audience, search, profile, (offsets, items, features, user_features))
+        _search(facts, audience, asked, profile, (offsets, items, features, user_features))
         if offsets[-1] <= room:
             break
         room = offsets[-1]
@@ -92,9 +98,20 @@ def find_candidates(snapshot: Snapshot, audience: Audience, search: Search) -> C
     return Candidates(ItemLists(offsets, items[: offsets[-1]]), features, np.ascontiguousarray(user_features.T))
 
 
+def _with_indexed(search: Search, audience: Audience) -> ItemLists:
+    included, indexes = search.included, search.lanes.indexes
+    if not indexes or not len(audience.vectors):
+        return included
+    found = [
+        np.concatenate([own, *(index.search(vector) for index in indexes)])
+        for own, vector in zip(np.split(included.items, included.offsets[1:-1]), audience.vectors, strict=True)
+    ]
+    return ItemLists(np.cumsum([0, *map(len, found)]), np.concatenate(found))
+
+
 @kernel
 def _search(
-    facts: ItemFacts, audience: Audience, search: Search, profile: Profile, out: tuple[Ints, Ints32, Floats32, Floats32]
+    facts: ItemFacts, audience: Audience, search: _Asked, profile: Profile, out: tuple[Ints, Ints32, Floats32, Floats32]
 ) -> None:
     offsets, items, features, user_features = out
     column = 0
@@ -119,7 +136,7 @@ def _search(
 
 
 @kernel
-def _mark_listed(profile: Profile, search: Search, user: int) -> None:
+def _mark_listed(profile: Profile, search: _Asked, user: int) -> None:
     for item in search.included.items[search.included.offsets[user] : search.included.offsets[user + 1]]:
         profile.state[row_for(profile, item)] = CHOSEN
     for item in search.excluded.items[search.excluded.offsets[user] : search.excluded.offsets[user + 1]]:

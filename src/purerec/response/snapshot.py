@@ -9,6 +9,7 @@ from scipy import sparse
 
 from purerec.data import Dataset, Kind
 from purerec.response.embeddings import Embeddings
+from purerec.response.index import Clusters, fit_clusters
 from purerec.response.neighbours import Neighbours, fit_neighbours
 from purerec.response.popularity import category_shares, first_meetings, item_features
 from purerec.response.timeline import Histories
@@ -42,6 +43,7 @@ class Snapshot:
     item_has_vector: Flags  # the others hold their category's mean
     item_value: Floats
     item_known: Flags  # in the items table, or in an event so far
+    item_clusters: Clusters | None = None  # for the index of a large catalogue
 
     @property
     def item_facts(self) -> ItemFacts:
@@ -75,6 +77,7 @@ def take_snapshot(past: Dataset, histories: Histories, embeddings: Embeddings, v
         item_has_vector=has_vector,
         item_value=values,
         item_known=past.known_items(),
+        item_clusters=fit_clusters(embeddings.items),
     )
 
 

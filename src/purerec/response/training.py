@@ -9,7 +9,7 @@ import polars as pl
 from purerec.data import Dataset, Kind
 from purerec.response.embeddings import Embeddings
 from purerec.response.examples import Outcomes, Window
-from purerec.response.features import AFFINITY, FEATURES, USER_FEATURES
+from purerec.response.features import AFFINITY, FEATURES, SEEN, USER_FEATURES
 from purerec.response.head import Head
 from purerec.response.head_training import Examples, fit_head
 from purerec.response.responder import Heads, Responder, Signal, StageHead
@@ -23,6 +23,7 @@ Embedder = Callable[[Dataset, Histories, Embeddings | None], Embeddings]
 
 _LEAST_REPEAT_SHARE = 0.02
 _LARGE_LOG = 5_000_000
+_SLOPE_EXAMPLES = 100_000
 # What a log too small to say otherwise is assumed to show, in logits per standard deviation.
 _ENGAGEMENT_PRIOR = {"popularity_recent": 0.5, "affinity": 0.3, "near": 0.3, "lasting": 0.1, "category_lift": 0.1}
 _CLICK_PRIOR = {"item_click_rate": 0.4, "affinity": 0.2, "near": 0.2, "category_lift": 0.1}
@@ -132,13 +133,15 @@ def _prior(names: Sequence[str], weights: Mapping[str, float]) -> Floats:
 
 
 def _with_slope(head: Head, examples: Examples) -> StageHead:
-    """The logit's mean slope in affinity, trees included, over the examples that responded."""
-    features = np.compress(examples.label, examples.features, axis=1)
-    count = features.shape[1]
-    nudge = float(features[AFFINITY].std()) / 2 if count else 0.0
-    if nudge == 0 or not len(head.leaves):
-        return StageHead(head, max(float(head.weights[AFFINITY]), 0.0))
-    features[AFFINITY] -= nudge
-    below = head.logit(features, count)
-    features[AFFINITY] += 2 * nudge
-    return StageHead(head, max(float(np.mean(head.logit(features, count) - below)) / (2 * nudge), 0.0))
+    """The embedding's part of the logit: its least-squares slope on affinity, among like users.
+
+    The head's own weight would understate it, since neighbours and categories say much of what affinity says.
+    """
+    sample = slice(None, None, len(examples.label) // _SLOPE_EXAMPLES + 1)
+    features, root_weight = np.ascontiguousarray(examples.features[:, sample]), np.sqrt(examples.weight[sample])
+    if not len(root_weight):
+        return StageHead(head, 0.0)
+    design = np.vstack((features[[AFFINITY, SEEN]], features[-len(USER_FEATURES) :], np.ones(len(root_weight))))
+    logits = head.logit(features, len(root_weight))
+    slopes = np.linalg.lstsq((design * root_weight).T, logits * root_weight, rcond=1e-6)[0]
+    return StageHead(head, max(float(slopes[0]), 0.0))
