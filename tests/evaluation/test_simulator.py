@@ -9,12 +9,13 @@ import polars as pl
 import pytest
 
 import purerec
-from purerec import Experiment, Simulator, compare, estimate
+from benchmarks.intervals import simulate_bandits, simulate_logs
+from purerec import Experiment, Simulator
 from purerec.data import write_table
 from purerec.evaluation.influence import Contrasts, estimate_influence
 from tests.shop import make_shop
 
-ARMS = Path(__file__).parents[1] / "arms.toml"
+ARMS = Path(__file__).parents[2] / "docs" / "arms.toml"
 
 
 @pytest.fixture(scope="module")
@@ -34,19 +35,15 @@ def test_the_truth_is_the_papers_utility(uncertain):
 
 def test_a_refitted_model_is_estimated_without_bias_and_intervals_cover(shop, model):
     old = purerec.fit(shop.events.sort("timestamp").head(9000), shop.items, shop.users)
-    world, target = Simulator(model, influence=0, miscalibration=0.5), model.plan(k=5, influence=0)
-    trial, truth = world.trial(Experiment(old, ARMS, k=5)), world.earnings(target).clicks
-    table = target.policies().filter(pl.col("propensity") > 0)
-    runs = [trial.run(seed) for seed in range(60)]
-    results = [estimate(log, table, outcomes=outcomes, window=model.horizon) for log, outcomes in runs]
-    assert estimate(runs[0].log, target, outcomes=runs[0].outcomes).dr.value == pytest.approx(results[0].dr.value)
-    checks = [([getattr(result, name) for result in results], truth) for name in ("ips", "snips", "dr")]
-    lifts = [next(arm.lift for arm in compare(*run).arms if arm.name == "prior") for run in runs]
-    for intervals, true in [*checks, (lifts, trial.true_lifts["prior"])]:
-        values = np.array([interval.value for interval in intervals])
-        assert abs(values.mean() - true) < 3.5 * values.std() / np.sqrt(len(values))
-        assert np.mean([interval.low <= true <= interval.high for interval in intervals]) >= 0.85
-        assert np.median([interval.high - interval.low for interval in intervals]) < 8 * values.std()
+    for figures in simulate_logs(old, model, logs=60).values():
+        assert abs(figures.bias) < 3.5 * figures.bias_error
+        assert figures.coverage >= 0.85
+        assert 2.5 < figures.width_in_errors < 7
+
+
+def test_heavy_weights_and_few_clicks_are_covered():
+    for figures in simulate_bandits(logs=100, rows=4000, click_rate=0.01).values():
+        assert figures.coverage >= 0.88
 
 
 @pytest.mark.parametrize("influence", [0, 1])
@@ -83,6 +80,9 @@ def test_the_loop_on_the_command_line(uncertain, tmp_path):
         [2, 2, 2, None],
         True,
     )
-    assert (compared.returncode, "was not stored" in compared.stderr) == (2, True)
+    measured, stored = result["influence"], purerec.load(tmp_path / "model").influence_choice
+    sound = measured["high"] - measured["low"] <= 1
+    assert (compared.returncode, stored.measured) == ((0, True) if sound else (2, False))
+    assert stored.value == (np.clip(measured["value"], 0, 1) if sound else uncertain.influence)
     estimated = json.loads(run("estimate", "log.csv", "--target", "model", "--outcomes", "sales.csv", "--json").stdout)
     assert [estimated[name]["value"] for name in ("ips", "snips", "dr")] == pytest.approx([0.1] * 3, abs=0.03)

@@ -15,7 +15,7 @@ from purerec.policy.batch import user_problem
 from purerec.recommender.arms import read_arms
 from tests.shop import make_shop
 
-ARMS = Path(__file__).parents[1] / "arms.toml"
+ARMS = Path(__file__).parents[2] / "docs" / "arms.toml"
 AT = "2025-01-01"
 PAIR = ["user_id", "item_id"]
 

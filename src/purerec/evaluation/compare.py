@@ -154,7 +154,7 @@ def compare(
     if influence and not influence.high - influence.low <= _WIDEST_USEFUL:
         notes.append(_too_wide(influence))
     everything = (*slates.notes, *on_outcomes, *notes)
-    return Comparison(label, metric, control, _arm_results(users, control), split_p_value, influence, everything)
+    return Comparison(label, metric, control, arm_results(users, control), split_p_value, influence, everything)
 
 
 def _one_experiment(log: SlateLog, wanted: str | None) -> tuple[pl.DataFrame, str | None, list[str]]:
@@ -187,7 +187,8 @@ def _control(users: pl.DataFrame, wanted: str | None, log_name: str) -> str:
     return wanted or [*holdouts, *by_name, *names][0]
 
 
-def _arm_results(users: pl.DataFrame, control: str) -> tuple[ArmResult, ...]:
+def arm_results(users: pl.DataFrame, control: str) -> tuple[ArmResult, ...]:
+    """`users` has a row for each: `user_id`, `arm`, `amount` and perhaps `arm_share`. The control comes last."""
     arms = {name: arm for (name,), arm in users.sort("arm", "user_id").group_by("arm", maintain_order=True)}
     baseline = arms.pop(control)
     unseen = 0.0, _typical_amount(users["amount"].to_numpy())
@@ -238,4 +239,4 @@ def _influence(rows: pl.DataFrame) -> Interval | None:
 def _too_wide(influence: Interval) -> str:
     width = influence.high - influence.low
     more = f"about {math.ceil((width / _ADVISED_WIDTH) ** 2):,} times as many" if math.isfinite(width) else "more"
-    return f"The experiment cannot yet tell an influence of 0 from one of 1. It needs {more} users."
+    return f"The influence is too uncertain to act on. Measuring it well takes {more} users."

@@ -44,7 +44,7 @@ class Estimate:
 
     dr: None unless the target is a model, or a table with predictions.
     bounded: the log cannot reach a material share of the target. Each estimator then has bounds and a NaN value, and
-        `reached` has what it would have said of the reached part alone.
+        `reached` has the plain estimates, which rest on the reached part alone.
     logged: what the logging policy itself earned.
     propensity: "slot" or "anywhere", the kind of probability in the weights.
     """
@@ -73,7 +73,10 @@ class Estimate:
     def __str__(self) -> str:
         if self.bounded:
             estimates = [("target, bounds only", f"{self.ips.low:.4g} to {self.ips.high:.4g}")]
-            estimates += [("on the reached part", interval_text(self.reached["snips"]))]
+            guesses = {"snips": "on the reached part", "dr": "trusting the model for the rest"}
+            estimates += [
+                (guesses[name], interval_text(self.reached[name])) for name in guesses if name in self.reached
+            ]
         else:
             estimates = [(f"target, {_TITLES[name]}", interval_text(part)) for name, part in self.reached.items()]
         facts = [
@@ -130,7 +133,7 @@ def estimate(
         reward, metric = amounts_after(slates.rows, ["user_id", "item_id"], events, window), events.metric
         reward = reward.clip(upper_bound=1) if metric == "clicks" else reward
     matched = match_target(slates, slates.rows.with_columns(reward=reward).filter(shown), policy, metric)
-    return _summary(matched, metric, clip, [*slates.notes, *notes, *matched.notes, *_notes_on_leaks(slates, policy)])
+    return summarise(matched, metric, clip, [*slates.notes, *notes, *matched.notes, *_notes_on_leaks(slates, policy)])
 
 
 def _policy(target: Any, log: SlateLog, k: int | None, settings: PlanKeywords, columns: Choices) -> Plan | pl.DataFrame:
@@ -159,7 +162,8 @@ def _notes_on_leaks(log: SlateLog, policy: Plan | pl.DataFrame) -> list[str]:
     ]
 
 
-def _summary(matched: Matched, metric: Metric, clip: float | None, notes: list[str]) -> Estimate:
+def summarise(matched: Matched, metric: Metric, clip: float | None, notes: list[str]) -> Estimate:
+    """The estimates for rows that have their rewards and weights. It adds to `notes`."""
     rows = matched.impressions
     reach = measure_reach(rows)
     # Money has no ceiling. Bounds need one, and take the largest reward in the log.
