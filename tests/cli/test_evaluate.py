@@ -48,7 +48,7 @@ def test_the_report_shows_the_figures_offline_and_keeps_users_text_as_text(tmp_p
 def test_a_tiny_log_still_gets_a_table_and_a_report(tmp_path, log):
     (tmp_path / "events.csv").write_text(log)
     done = run("evaluate", tmp_path / "events.csv", "--report", tmp_path / "report.html")
-    assert "Few users can be scored" in done.stdout or "nobody can be scored" in done.stdout
+    assert "Read the intervals" in done.stdout or "nobody can be scored" in done.stdout
     assert "nan" not in done.stdout
     assert ">nan" not in (tmp_path / "report.html").read_text()
 

@@ -36,6 +36,7 @@ def test_differences_are_from_the_reference(truth):
     score = Score.of(tally(truth, [(0, 2, 1.0, 1.0)]), reference=tally(truth, [(0, 0, 1.0, 1.0)]))
     assert score.differences["value"].value == pytest.approx(1.0)
     assert score.lifts["value"].value == pytest.approx(1.5)
+    assert score.lifts["value"].high == np.inf  # one matched user tells nothing of the spread
 
 
 def test_no_hit_in_a_small_sample_is_not_certainty_of_none(truth):
@@ -43,6 +44,14 @@ def test_no_hit_in_a_small_sample_is_not_certainty_of_none(truth):
     means = Score.of(missed, missed).means
     assert means["hits"].value == means["hits"].low == 0 < means["hits"].high
     assert means["value"].high == np.inf
+
+
+def test_a_policy_with_no_hit_may_still_have_some_against_one_with_a_few():
+    hits = csr_array(np.arange(40).reshape(20, 2) % 4 == 0)
+    truth = Truth(hits, 1.0 * hits, hits, hits.sum(axis=1))
+    first, second = (tally(truth, [(user, item, 1.0, 1.0) for user in range(20)]) for item in (0, 1))
+    lift = Score.of(second, first).lifts["hits"]
+    assert lift.value == -1 and -0.9 < lift.high < -0.5
 
 
 @pytest.mark.parametrize("truth_over_prediction", [1.0, 0.5])

@@ -45,8 +45,19 @@ def evaluate(
     with show_progress():
         dataset = read_data(events, items, users, column, time_format)
     typer.echo(dataset.account, err=True)
-    fitting = {"objective": objective, "repeats": repeats, "model": model, "means": means, "uncertainty": uncertainty}
-    result = replay.evaluate(dataset, split_at=moment, k=k, rules=rules, seed=seed, progress=True, **fitting)
+    result = replay.evaluate(
+        dataset,
+        split_at=moment,
+        k=k,
+        rules=rules,
+        seed=seed,
+        progress=True,
+        objective=objective,
+        repeats=repeats,
+        model=model,
+        means=means,
+        uncertainty=uncertainty,
+    )
     typer.echo(json.dumps(result.to_dict(), indent=2, allow_nan=False) if as_json else result)
     if report:
         from purerec.report.evaluation import write_report

@@ -32,7 +32,7 @@ def calibrate(plan: Plan, held_out: pl.DataFrame, seed: int) -> Calibration | No
         shown = everything = _impressions(plan.model, held_out, seed)
     else:
         shown, everything = _candidates(plan, held_out, seed)
-    if not shown.count.any():
+    if not shown.weight.any():
         return None
     return Calibration(len(np.unique(shown.user)), Rate.of(shown), reliability(everything))
 
@@ -55,9 +55,8 @@ def _candidates(plan: Plan, held_out: pl.DataFrame, seed: int) -> tuple[Trials, 
             pl.col("user_id").rle_id(), "response", "propensity", pl.col("success").fill_null(0.0)
         )
     )
-    return Trials(user, predicted, propensity, propensity * success), Trials(
-        user, predicted, np.ones(len(user)), success
-    )
+    shown = Trials(user, predicted, propensity, propensity * success)
+    return shown, Trials(user, predicted, np.ones(len(user)), success)
 
 
 def _impressions(model: Model, held_out: pl.DataFrame, seed: int) -> Trials:
@@ -68,4 +67,5 @@ def _impressions(model: Model, held_out: pl.DataFrame, seed: int) -> Trials:
     item_ids = model.catalogue.items["item_id"].gather(outcomes.item)
     predicted = model.predict(user_ids.gather(outcomes.user), item_ids)["response"].to_numpy()
     successes = outcomes.purchased if model.responder.signal.funnel else outcomes.clicks
-    return Trials(outcomes.user, predicted, 1.0 * (outcomes.clicks + outcomes.unclicked), 1.0 * successes)
+    impressions = outcomes.clicks + outcomes.unclicked
+    return Trials(outcomes.user, predicted, impressions.astype(float), successes.astype(float))

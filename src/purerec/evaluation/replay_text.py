@@ -20,7 +20,7 @@ NOT_INCREMENTAL = (
     "Replay counts what users did without our display. It shows how well a policy anticipates them, not what it "
     "adds: only an experiment with a holdout (purerec compare) shows what is incremental, or any display effect."
 )
-_FEW_USERS = 100
+_FEW_HITS = 100
 _WIDTH = 110
 
 
@@ -49,9 +49,9 @@ def table(result: "Evaluation", standings: "Standings", policies: Collection[str
 
 
 def style(result: "Evaluation", measure: str) -> str:
-    """A format that gives the best policy three digits or more, whatever the currency."""
-    sizes = [abs(score.means[measure].value) for score in result.main.policies.values()]
-    largest = max(filter(lambda size: size > 0, sizes), default=1.0)
+    """A format that gives each table's best policy three digits or more, whatever the currency."""
+    bests = [max(abs(score.means[measure].value) for score in group.policies.values()) for group in result.tabled]
+    largest = min((best for best in bests if best > 0), default=1.0)
     return f",.{max(2 if largest < 1000 else 0, 2 - math.floor(math.log10(largest)))}f"
 
 
@@ -83,14 +83,13 @@ def calibration(result: "Evaluation") -> str:
     overall, horizon = result.calibration.overall, result.model.horizon
     outcome = _event(result)
     if result.model.responder.signal.per_impression:
-        trials = f"Of {overall.trials:,.0f} held-out impressions"
+        trials = f"Of {overall.trials:,.0f} held-out impressions of items known before the split"
     else:
         trials = f"Of the default policy's slots for {result.calibration.users:,} users with a history, back or not"
         outcome += f" within {_duration(horizon)}" if horizon else ""
-    return (
-        f"{trials}, the model expected {overall.predicted:.2%} to get a {outcome}, "
-        f"and {interval_text(overall.observed, '.2%')} did."
-    )
+    spec = f".{max(1, -1 - math.floor(math.log10(max(overall.predicted, 1e-8))))}%"
+    observed = interval_text(overall.observed, spec)
+    return f"{trials}, the model expected {overall.predicted:{spec}} to get a {outcome}, and {observed} did."
 
 
 def notes(result: "Evaluation") -> list[str]:
@@ -113,8 +112,8 @@ def cautions(result: "Evaluation") -> list[str]:
     model, rules, found = result.model, result.plan.rules, []
     if not result.main.users:
         found.append(f"No held-out event is a {_event(result)}, so nobody can be scored. Split earlier.")
-    elif result.main.users < _FEW_USERS:
-        found.append(f"Few users can be scored ({result.main.users}). Read the intervals, not the order.")
+    elif result.main.users * max(score.means["hits"].value for score in result.main.policies.values()) < _FEW_HITS:
+        found.append(f"No policy has as many as {_FEW_HITS} hits in all. Read the intervals, not the order.")
     if result.cold.users and all(standings is not result.cold for standings in result.tabled):
         found.append(f"Cold users, who have no history, are left out: too few came to compare ({result.cold.users}).")
     if result.split_at is None:
@@ -155,7 +154,7 @@ def _event(result: "Evaluation") -> str:
 
 
 def _time(moment: datetime) -> str:
-    return f"{moment:%Y-%m-%d %H:%M}".removesuffix(" 00:00")
+    return f"{moment:%Y-%m-%d %H:%M:%S}".removesuffix(" 00:00:00")
 
 
 def _duration(horizon: timedelta) -> str:

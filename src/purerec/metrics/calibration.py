@@ -14,11 +14,11 @@ _EXPECTED_PER_BIN = 25
 
 
 class Trials(NamedTuple):
-    """One entry for each pair of user and item. `count` is how often it was tried, or its weight."""
+    """One entry for each pair of user and item. `weight` is how often it was tried, which may be a fraction."""
 
     user: np.ndarray
     predicted: Floats
-    count: Floats
+    weight: Floats
     successes: Floats
 
 
@@ -33,9 +33,9 @@ class Rate:
     @classmethod
     def of(cls, trials: Trials) -> "Rate":
         user = np.unique(trials.user, return_inverse=True)[1]
-        observed = ratio_interval(np.bincount(user, trials.successes), np.bincount(user, trials.count), unseen=(0, 1))
-        total = float(trials.count.sum())
-        predicted = float(trials.predicted @ trials.count) / total
+        observed = ratio_interval(np.bincount(user, trials.successes), np.bincount(user, trials.weight), unseen=(0, 1))
+        total = float(trials.weight.sum())
+        predicted = float(trials.predicted @ trials.weight) / total
         return cls(total, predicted, within(observed, 0.0, 1.0))
 
     def to_dict(self) -> dict[str, Any]:
@@ -45,7 +45,7 @@ class Rate:
 def reliability(trials: Trials) -> list[Rate]:
     """Bins of rising prediction that expect equally many successes, so that each is about as well measured."""
     order = np.argsort(trials.predicted, kind="stable")
-    expected = np.cumsum((trials.predicted * trials.count)[order])
+    expected = np.cumsum((trials.predicted * trials.weight)[order])
     bins = int(np.clip(expected[-1] / _EXPECTED_PER_BIN, 1, _MOST_BINS))
     parts = np.split(order, np.searchsorted(expected, expected[-1] * np.arange(1, bins) / bins))
     return [Rate.of(Trials(*(column[rows] for column in trials))) for rows in parts if len(rows)]

@@ -9,6 +9,8 @@ from scipy.sparse import csr_array
 from purerec.metrics.intervals import Interval, mean_interval, ratio_interval
 from purerec.runtime.arrays import Floats, Ints
 
+_LEAST_MATCHED_USERS = 5
+
 
 def slot_discounts(k: int) -> Floats:
     """(k,) NDCG's weight for each slot."""
@@ -82,7 +84,7 @@ class Tally:
         """Each user's numerator and denominator. NDCG leaves out users for whom no slate could have a hit."""
         everyone, reachable = np.ones(len(self.hits)), self._ideal > 0
         ndcg = self._dcg / np.where(reachable, self._ideal, 1)
-        return {"value": (self.value, everyone), "hits": (self.hits, everyone), "ndcg": (ndcg, reachable * 1.0)}
+        return {"value": (self.value, everyone), "hits": (self.hits, everyone), "ndcg": (ndcg, reachable.astype(float))}
 
 
 @dataclass(frozen=True)
@@ -103,9 +105,21 @@ class Score:
         for name, (amounts, counts) in tally.measures().items():
             base = bases[name][0]
             means[name] = _mean_value(amounts) if name == "value" else _mean_count(amounts, counts)
-            differences[name] = ratio_interval(amounts - base, counts)
-            lifts[name] = ratio_interval(amounts - base, base)
+            differences[name] = _contrast(amounts, base, counts)
+            lifts[name] = _contrast(amounts, base, base)
+        means["ndcg"] = within(means["ndcg"], 0.0, 1.0)
         return cls(means, differences, lifts, tally.new_share, tally.distinct_items, tally.reach)
+
+
+def _contrast(amounts: Floats, base: Floats, denominators: Floats) -> Interval:
+    """Resampling a handful of matches, or none on one side, would claim a certainty that is not there."""
+    matched = (amounts != 0) | (base != 0)
+    if np.count_nonzero(matched) < _LEAST_MATCHED_USERS:
+        return Interval(ratio_interval(amounts - base, denominators).value, -np.inf, np.inf)
+    typical = float(np.abs(amounts + base)[matched].mean())
+    return ratio_interval(
+        amounts - base, denominators, unseen=(typical * (not base.any()), typical * (not amounts.any()))
+    )
 
 
 def _mean_count(amounts: Floats, counts: Floats) -> Interval:

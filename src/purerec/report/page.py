@@ -4,11 +4,11 @@ import math
 import os
 from functools import cache
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from purerec.data.write import replacing
 from purerec.runtime.errors import InputError
 
 
@@ -29,11 +29,8 @@ def check_page_path(path: str | os.PathLike[str]) -> None:
 def write_page(page: str, path: str | os.PathLike[str]) -> None:
     """After a failure the path is as it was."""
     check_page_path(path)
-    target = Path(path).resolve()
-    with TemporaryDirectory(prefix=".purerec.", dir=target.parent) as scratch:
-        draft = Path(scratch) / target.name
+    with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8")
-        draft.replace(target)
 
 
 def number(value: float | None, spec: str = ",.2f") -> str:
