@@ -226,3 +226,30 @@ def test_costs_are_the_difference_between_plans(model):
         assert 0 < costs[name]["cost"] == pytest.approx(1 - utility() / utility(*keys))
     assert costs["exposure (own)"]["share_without"] < 0.5 < costs["exposure (own)"]["share"]
     assert model.plan().costs().is_empty()
+
+
+def test_random_shares_for_a_handful_of_users_are_met_exactly_when_they_can_be():
+    """So few users make shares move in large steps, and the display effect makes them jump."""
+    rng = np.random.default_rng(0)
+    events, items, _ = make_shop(users=6, items=48, events_per_user=15, repeats=False)
+    tags, categories = rng.random((5, 48)) < 0.35, np.arange(48) % 8 == np.arange(8)[:, None]
+    items = items.with_columns(pl.Series(f"tag{rule}", tag) for rule, tag in enumerate(tags))
+    model, outcomes = purerec.fit(events, items, repeats="allow"), []
+    for _ in range(30):
+        count, k, cap = (int(rng.integers(1, most)) for most in (6, 9, 3))
+        low = rng.uniform(0.05, 0.9, count)
+        high = np.where(rng.random(count) < 0.5, low + 0.01, 1)
+        sets = tags[:count] / k
+        limits = np.vstack([sets, -sets, categories]), [*high, *-low, *[cap] * 8]
+        outcomes.append(linprog(np.zeros(48), *limits, np.ones((1, 48)), [k], (0, 1)).success)
+        exposure = [Exposure({f"tag{rule}": True}, low[rule], high[rule]) for rule in range(count)]
+        rules = Rules(max_per_category=cap, exposure=exposure)
+        settings = {"explore": rng.choice([0, 0.02]), "influence": rng.choice([0, 1])}
+        if not outcomes[-1]:
+            with pytest.raises(InputError, match=r"exposure \(tag.*cannot be met"):
+                model.plan(k, rules, **settings)
+            continue
+        chances = model.plan(k, rules, **settings).policies().group_by("item_id").agg(pl.sum("propensity") / 6)
+        shares = sets @ items.join(chances, on="item_id").sort("item_id")["propensity"].to_numpy()
+        assert (shares >= low - 1.1e-3).all() and (shares <= high + 1.1e-3).all()
+    assert 0 < sum(outcomes) < len(outcomes)

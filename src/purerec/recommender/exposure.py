@@ -22,14 +22,15 @@ if TYPE_CHECKING:
     from purerec.recommender.plan import Plan
 
 _TIE_WIDTH = 1e-3  # of a typical utility: at explore 0, items this close may share a slot
-_MOST_CORRECTIONS = 16
+_TIE_WIDENING = np.array([1.0, 10.0, 100.0, 1000.0])
+_MOST_CORRECTIONS = 12
 
 
 @dataclass(frozen=True)
 class Pricing:
     prices: Floats  # (rules,) in the utility's units: above 0 where a min_share binds, below where a max_share does
     shares: Floats = field(default_factory=lambda: np.empty(0))  # (rules,) expected, on the sample
-    tie_eta: float | None = None  # at explore 0, set where no plain top-k lands on the shares
+    tie_eta: float | None = None  # stands in for a smaller η, at which no price lands on the shares
 
 
 class _Bounds(NamedTuple):
@@ -74,12 +75,17 @@ def solve_prices(plan: "Plan") -> Pricing:
         if not pricer.bounds.missed(market.shares).any():
             return replace(plan.pricing, shares=market.shares)
         pricer.refuse_each_unreachable(market)
-        if plan.settings.explore > 0 or plan.settings.eta is not None:
-            return pricer.settle(market, None)
-        # A top-k's shares move in steps, which are large where users are few or alike.
-        shared = pricer.settle(market, pricer.tie_eta(market))
-        whole = pricer.measured(Pricing(shared.prices))
-        return whole if pricer.bounds.waste(whole) <= 1 else shared
+        # A sharp policy's shares move in steps, which are large where users are few or alike. Near ties are then shared.
+        sharp = plan.settings.explore == 0 and plan.settings.eta is None
+        widths = [eta for eta in pricer.tie_eta(market) * _TIE_WIDENING if eta > market.median_eta]
+        for tie_eta in widths if sharp else [None, *widths]:
+            if pricer.bounds.waste(pricing := pricer.settle(market, tie_eta)) < np.inf:
+                whole = pricer.measured(Pricing(pricing.prices)) if tie_eta else pricing
+                return whole if pricer.bounds.waste(whole) <= 1 else pricing
+        raise InputError(
+            f"{pricer.labels(pricer.bounds.missed(pricing.shares))}: no price lands within these shares, as the "
+            "display effect makes slates jump. Widen them, raise explore or lower influence."
+        )
 
 
 @dataclass(frozen=True)
@@ -99,9 +105,10 @@ class _Pricer:
         return _TIE_WIDTH * market.typical_utility * self.plan.settings.k / 2
 
     def settle(self, market: Market, tie_eta: float | None) -> Pricing:
+        """The best prices found. They miss a bound only if the display effect defeats every correction."""
         bounds, least_eta = self.bounds, tie_eta or 0.0
         multipliers = np.zeros(len(bounds.rule))
-        if np.median(np.concatenate([stall.eta for stall in market.stalls])) < (blurred := 30 * self.tie_eta(market)):
+        if market.median_eta < (blurred := 30 * self.tie_eta(market)):
             multipliers, _ = _minimise_dual(market, bounds, multipliers, blurred)  # a sharp dual needs a near start
         multipliers, shares = _minimise_dual(market, bounds, multipliers, least_eta)
         if bounds.missed(shares).any():
@@ -118,13 +125,7 @@ class _Pricer:
             drift, last_error = drift + rate * error, error
             aim = bounds._replace(share=np.clip(bounds.share - drift[bounds.rule], 0, 1))
             multipliers, shares = _minimise_dual(market, aim, multipliers, least_eta)
-        best = min(tried, key=bounds.waste)
-        if bounds.waste(best) == np.inf:
-            raise InputError(
-                f"{self._labels(np.any([bounds.missed(one.shares) for one in tried], axis=0))}: no price lands within "
-                "these shares, as the display effect makes slates jump. Widen them, raise explore or lower influence."
-            )
-        return best
+        return min(tried, key=bounds.waste)
 
     def refuse_each_unreachable(self, market: Market) -> None:
         for entry in np.flatnonzero(self.bounds.missed(market.shares)):
@@ -134,13 +135,14 @@ class _Pricer:
                 key, end = ("min_share", "at most") if sign > 0 else ("max_share", "no less than")
                 raise InputError(
                     f"{self.plan.rules.exposure[rule].label}: {key} = {share:g} cannot be met. Its items can fill "
-                    f"{end} {reach:.1%} of slates of {self.plan.settings.k}{self._others()}. Loosen a rule, or change k."
+                    f"{end} {reach:.1%} of slates of {self.plan.settings.k}{self._others()}. "
+                    "Loosen a rule, or change k."
                 )
 
     def _unmeetable(self, entries: np.ndarray) -> InputError:
-        return InputError(f"{self._labels(entries)} cannot be met together{self._others()}. Loosen one of them.")
+        return InputError(f"{self.labels(entries)} cannot be met together{self._others()}. Loosen one of them.")
 
-    def _labels(self, entries: np.ndarray) -> str:
+    def labels(self, entries: np.ndarray) -> str:
         return " and ".join(self.plan.rules.exposure[rule].label for rule in np.unique(self.bounds.rule[entries]))
 
     def _others(self) -> str:

@@ -71,6 +71,10 @@ class Market:
         return float(self._per_slot(lambda stall: (stall.propensity * np.abs(stall.utility)).sum(), threads=1)) or 1.0
 
     @property
+    def median_eta(self) -> float:
+        return float(np.median(np.concatenate([stall.eta for stall in self.stalls])))
+
+    @property
     def overwhelming_price(self) -> float:
         """Far more than any user's utility and taste for variety can resist."""
         pulls = (np.abs(stall.utility).max(initial=0) + 2 * stall.eta.max(initial=0) for stall in self.stalls)

@@ -67,7 +67,9 @@ def _favoured_classes(rules: Rules, sets: Flags, eligible: Flags) -> list[Flags]
         return []
     favoured = np.any(sides, axis=0) & eligible
     codes = reduce(lambda codes, side: np.unique_inverse(2 * codes + side)[1], sides, np.zeros(len(eligible), np.int64))
-    present = np.unique(codes[favoured])
-    if len(present) > max(_MOST_CLASSES, len(sides)):  # Many rules overlap in more ways than are worth a search each.
-        return [side & eligible for side in (*sides, np.all(sides, axis=0))]
-    return [favoured & (codes == code) for code in present]
+    present, first = np.unique(codes[favoured], return_index=True)
+    if len(present) <= max(_MOST_CLASSES, len(sides)):
+        return [favoured & (codes == code) for code in present]
+    # Many rules overlap in more ways than are worth a search each: take the classes that most rules favour.
+    favourites = present[np.argsort(-np.sum(sides, axis=0)[favoured][first], kind="stable")[:_MOST_CLASSES]]
+    return [side & eligible for side in sides] + [favoured & (codes == code) for code in favourites]
