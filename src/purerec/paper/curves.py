@@ -12,7 +12,7 @@ from purerec.runtime.progress import step
 from purerec.runtime.threads import map_in_order
 
 FIGURE1_SAMPLES = 100
-_ADMM = Admm(iterations=200, tolerance=0.0)
+_ADMM = Admm(iterations=120, steps=2, tolerance=0.0)
 _ERROR_DRAWS = 10
 
 

@@ -17,15 +17,14 @@ _LEVELS = 11
 _VARIANCE_FACTORS = np.linspace(0.25, 4.0, _LEVELS)
 _CHECKED_USERS = 100
 
-# From a problem to each level of the setting, and the problem at that level.
-Variation = Callable[[Problem], list[tuple[float, Problem]]]
+Variation = Callable[[Problem, float], Problem]
 
 
 @dataclass(frozen=True)
 class Sweep:
     """The panel's first user, and then how many of its users behave alike."""
 
-    levels: Floats  # (levels,)
+    levels: Floats  # (levels,) the preference, or the candidates' mean variance
     v0: Floats  # (levels,) dimension 0 of v, the mean of what the policy shows
     v0_without_influence: Floats
     item_means: Floats  # (items,) dimension 0 of some of the candidates, rising
@@ -56,37 +55,37 @@ def sweep_dimension(case: Case, rng: np.random.Generator) -> Sweeps:
     picked = rng.permutation(len(first))[:HEAT_MAP_ITEMS]
     picked = picked[np.argsort(first[picked], kind="stable")]
 
-    def sweep(vary: Variation) -> Sweep:
-        levels, varied = zip(*vary(problems[0]), strict=True)
+    def sweep(vary: Variation, settings: Floats, unit: float = 1.0) -> Sweep:
+        varied = [vary(problems[0], setting) for setting in settings]
         policies = np.array([solve(problem, ETA).policy for problem in varied])
-        blind = np.array([_v0(replace(problem, influence=0.0)) for problem in varied])
-        rising = sum(_v0(steps[-1][1]) > _v0(steps[0][1]) for steps in map(vary, problems))
         return Sweep(
-            np.array(levels), policies @ first, blind, first[picked], policies[:, picked], len(problems), rising
+            levels=settings * unit,
+            v0=policies @ first,
+            v0_without_influence=np.array([_v0(replace(problem, influence=0.0)) for problem in varied]),
+            item_means=first[picked],
+            probabilities=policies[:, picked],
+            users=len(problems),
+            rising_users=sum(_v0(vary(each, settings[-1])) > _v0(vary(each, settings[0])) for each in problems),
         )
 
+    variance = float(problems[0].covariances[problems[0].cells, 0, 0].mean())
     with step("Figures 3 to 5"):
-        liked, disliked = (partial(_by_uncertainty, preference=sign * HELD_PREFERENCE) for sign in (1, -1))
-        return Sweeps(sweep(_by_preference), sweep(liked), sweep(disliked))
+        liked, disliked = (
+            sweep(partial(_doubting, preference=sign * HELD_PREFERENCE), _VARIANCE_FACTORS, variance)
+            for sign in (1, -1)
+        )
+        return Sweeps(sweep(_preferring, np.linspace(*PREFERENCE_RANGE, _LEVELS)), liked, disliked)
 
 
 def _v0(problem: Problem) -> float:
     return float(solve(problem, ETA).policy @ problem.means[:, 0])
 
 
-def _by_preference(problem: Problem) -> list[tuple[float, Problem]]:
-    return [(level, _preferring(problem, level)) for level in np.linspace(*PREFERENCE_RANGE, _LEVELS)]
-
-
-def _by_uncertainty(problem: Problem, preference: float) -> list[tuple[float, Problem]]:
-    """Σ = DCD, with dimension 0's deviation scaled and the correlations kept. A level is its mean variance."""
-    problem, varied = _preferring(problem, preference), []
-    for factor in _VARIANCE_FACTORS:
-        scale = np.ones(problem.means.shape[1], np.float32)
-        scale[0] = np.sqrt(factor)
-        covariances = problem.covariances * np.outer(scale, scale)
-        varied.append((float(covariances[problem.cells, 0, 0].mean()), replace(problem, covariances=covariances)))
-    return varied
+def _doubting(problem: Problem, factor: float, preference: float) -> Problem:
+    """Multiply dimension 0's variance. In Σ = DCD that scales D, and keeps the correlations C."""
+    scale = np.ones(problem.means.shape[1], np.float32)
+    scale[0] = np.sqrt(factor)
+    return replace(_preferring(problem, preference), covariances=problem.covariances * np.outer(scale, scale))
 
 
 def _preferring(problem: Problem, preference: float) -> Problem:

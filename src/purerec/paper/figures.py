@@ -9,6 +9,7 @@ from purerec.paper.dimensions import Sweep, Sweeps
 from purerec.report.charts import COLOURS, GREY, chart, new_figure
 
 PREFERENCE_LABEL, UNCERTAINTY_LABEL = "preference w₀", "mean variance of dimension 0"
+_SAMPLE_COLOURS = COLOURS[4], COLOURS[3], COLOURS[2], COLOURS[0]
 _UTILITY = "expected posterior utility"
 
 
@@ -34,7 +35,7 @@ def admm_progress(curves: Curves) -> Figure:
 def progress_by_samples(curves: Curves) -> Figure:
     figure, panels = new_figure(columns=len(curves.exact))
     for user, axes in enumerate(panels):
-        for (count, by_user), colour in zip(curves.sampled.items(), COLOURS[4::-1], strict=False):
+        for (count, by_user), colour in zip(curves.sampled.items(), _SAMPLE_COLOURS, strict=True):
             axes.plot(by_user[user], color=colour, linewidth=0.9, label=f"m = {count:,}")
         axes.plot(curves.exact[user], color="black", linewidth=1.2, linestyle="--", label="exact")
         axes.set(title=f"User {user + 1}", xlabel="iteration")
@@ -57,14 +58,19 @@ def shown_mean(sweeps: Sweeps) -> Figure:
 
 @chart
 def heat_map(sweep: Sweep, label: str) -> Figure:
-    figure, (axes,) = new_figure()
-    cells = axes.pcolormesh(sweep.probabilities, cmap="Blues", vmin=0, edgecolors="white", linewidth=0.5)
-    names = [f"i{place + 1}\n{mean:.2f}" for place, mean in enumerate(sweep.item_means)]
-    axes.set_xticks(np.arange(len(names)) + 0.5, names, fontsize=8)
-    axes.set_yticks(np.arange(len(sweep.levels)) + 0.5, [f"{level:.3g}" for level in sweep.levels])
-    axes.set(xlabel="item, and its mean in dimension 0", ylabel=label)
-    axes.grid(False)
-    figure.colorbar(cells, label="probability")
+    """Items differ far more than one item's rows do, so the change has a panel of its own."""
+    figure, (policy, change) = new_figure(columns=2)
+    gained = sweep.probabilities - sweep.probabilities[0]
+    reach = np.abs(gained).max() or 1.0
+    figure.colorbar(policy.pcolormesh(sweep.probabilities, cmap="Blues", vmin=0))
+    figure.colorbar(change.pcolormesh(gained, cmap="RdBu", vmin=-reach, vmax=reach))
+    places = np.arange(len(sweep.item_means))
+    for axes, title in ((policy, "Probability"), (change, "Its change from the bottom row")):
+        axes.set_xticks(places + 0.5, places + 1, fontsize=8)
+        axes.set_yticks(np.arange(len(sweep.levels)) + 0.5, [f"{level:.3g}" for level in sweep.levels], fontsize=8)
+        axes.set(title=title, xlabel="items, by rising mean in dimension 0")
+        axes.grid(False)
+    policy.set_ylabel(label)
     return figure
 
 

@@ -82,7 +82,7 @@ def _sampling(curves: Curves) -> list[Finding]:
     tables = published.TABLE2, curves.table2
     paper_gap, gap = (table["mean"][1] / table["mean"][0] - 1 for table in tables)
     paper_slope, slope = (error_slope(table["rmse"][1:]) for table in tables)
-    paper_fall, fall = (f"{table['variance'][1]:.0e} to {table['variance'][-1]:.0e}" for table in tables)
+    paper_fall, fall = (", ".join(f"{value:.0e}" for value in table["variance"][1:]) for table in tables)
     steadier = bool(np.all(np.diff(curves.table2["variance"][1:]) < 0))
     return [
         Finding(

@@ -14,9 +14,9 @@ from purerec.response.towers.network import DIMENSIONS, Facts, Head, Network, To
 from purerec.response.towers.pairs import Batch
 
 _ID_RATE = 0.1
-_FIRST_SQUARES = 0.01
+_FIRST_SQUARES = 3.0  # damps a row's first steps, which would otherwise memorise a rare id's few events
 _USER_SPREAD = 0.05
-_ADAM = optax.adam(3e-3)
+_ADAM = optax.adam(5e-3)
 
 
 class IdTable(NamedTuple):

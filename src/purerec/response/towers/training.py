@@ -53,7 +53,7 @@ class TowerTrainer:
 
     def _train(self, state: steps.State, pairs: Pairs, facts: Facts) -> tuple[steps.State, list[float]]:
         """The state after the epoch with the least validation loss, and every epoch's loss."""
-        validation = list(pairs.batches(pairs.held_out, self.batch_size, self.rng))
+        validation = list(pairs.batches(pairs.held_out, self.batch_size, np.random.default_rng(self.seed)))
         patience = _PATIENT_STEPS // (len(pairs.held_out) // self.batch_size + 1) + 1
         best, losses, waited = None, list[float](), 0
         while len(losses) < _MOST_EPOCHS and waited < patience:
