@@ -1,1 +1,6 @@
-"""Batch recommendation on Ray."""
+"""Batch recommendation on Ray Data (docs/ray.md)."""
+
+from purerec.batch.connection import cluster
+from purerec.batch.engine import dataset, stream
+
+__all__ = ["cluster", "dataset", "stream"]

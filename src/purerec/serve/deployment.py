@@ -73,16 +73,20 @@ class Deployment:
 
     def warm(self, sizes: Iterable[Variant] = ()) -> None:
         """Take every path that a request can, so that each kernel is loaded and a model that cannot serve fails now."""
-        model, arms = self.inputs.model, self.inputs.arms
-        items = self._items_in_every_arm()
-        stranger = next(name for name in map("visitor-{}".format, count()) if not arms.arm_of(name).holdout)
-        self.usual.recommend([*model.users["user_id"].head(32), stranger], seed=0, threads=1)
+        items, stranger = self._items_in_every_arm(), self._stranger()
+        self.usual.recommend([*self.inputs.model.users["user_id"].head(8), stranger], seed=0, threads=1)
         self.usual.assign(stranger, 0, history=[*items, *(Event(item, Kind.CLICK) for item in items)], exclude=items)
         self.usual.assign(stranger, 0, offers=(items, [0.5] * len(items)))
-        self._build(Variant(self._offering.k, _WARMING_RULES)).assign(stranger, 0)
         for variant in sizes:
             with suppress(InputError):  # The new rules do not fit this k, and its requests will be told so.
                 self.experiment(variant)
+
+    def warm_request_rules(self) -> None:
+        """Their kernels are the same for every model, so once in a process is enough."""
+        self._build(Variant(self._offering.k, _WARMING_RULES)).assign(self._stranger(), 0)
+
+    def _stranger(self) -> str:
+        return next(name for name in map("visitor-{}".format, count()) if not self.inputs.arms.arm_of(name).holdout)
 
     def _items_in_every_arm(self) -> list[str]:
         items = self.inputs.model.catalogue.items["item_id"].head(1000)

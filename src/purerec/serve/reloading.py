@@ -23,6 +23,7 @@ class Reloader:
         self._offering, self._metrics = offering, metrics
         first = Deployment(offering, Inputs.read(offering, {}))
         first.warm()
+        first.warm_request_rules()
         self._swap(first)
         self.fault: str | None = None
         self._seen = self._tried = {source: reading.stamp for source, reading in first.inputs.readings.items()}

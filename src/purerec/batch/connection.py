@@ -1,0 +1,100 @@
+"""Starting a private Ray cluster on this machine, or joining one that exists."""
+
+import logging
+import os
+import secrets
+import socket
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from ipaddress import ip_address
+from typing import Any
+from unittest.mock import patch
+from urllib.parse import urlsplit
+
+from purerec.runtime.errors import InputError
+from purerec.runtime.extras import require_extra
+from purerec.runtime.progress import step
+from purerec.runtime.threads import available_threads
+
+# Ray's name for staying on loopback. It also keeps Ray from asking for its route to a public DNS server.
+_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+_CONNECT_SECONDS = 5
+
+
+@contextmanager
+def cluster(address: str | None = None, cpus: int | None = None) -> Iterator[None]:
+    """Use the cluster at `address` or `RAY_ADDRESS`, or else start one with `cpus` workers for this block.
+
+    If this process has joined a cluster already, that one is used and left running.
+    """
+    require_extra("scale", "The Ray engine")
+    address = address or os.environ.get("RAY_ADDRESS") or "local"
+    if cpus is not None and cpus < 1:
+        raise InputError(f"threads must be at least 1, not {cpus}.")
+    import ray
+
+    if ray.is_initialized():
+        yield
+        return
+    with ExitStack() as stack:
+        options = _private(stack, cpus or available_threads()) if address == "local" else _existing(stack, address)
+        stack.callback(ray.shutdown)
+        with step("Starting Ray" if address == "local" else "Joining Ray"):
+            try:
+                ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
+            except Exception as error:  # Ray raises bare ones.
+                raise InputError(f"Ray ({address}) could not be used: {error}") from error
+        _quieten()
+        yield
+
+
+def _private(stack: ExitStack, cpus: int) -> dict[str, Any]:
+    """Set Ray up to be reachable from this process alone, and to contact nothing. The options are for `ray.init`."""
+    from ray._raylet import AuthenticationTokenLoader
+
+    _stay_on_loopback(stack)
+    # A token for this cluster alone. Ray would otherwise write one into the home folder, if there is one.
+    stack.enter_context(patch.dict(os.environ, RAY_AUTH_TOKEN=secrets.token_hex(32), RAY_USAGE_STATS_ENABLED="0"))
+    AuthenticationTokenLoader.instance().reset_cache()
+    stack.callback(AuthenticationTokenLoader.instance().reset_cache)
+    # Even with the dashboard and statistics off, Ray's API server asks cloud metadata addresses where it is running.
+    # No option stops it, and Ray Data needs no such server.
+    stack.enter_context(patch("ray._private.node.Node.start_api_server"))
+    # Under `uv run`, Ray would otherwise copy the working folder and install it again for each worker.
+    stack.enter_context(patch("ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
+    # Finding a TPU would send Ray to the metadata address too.
+    return {"num_cpus": cpus, "num_gpus": 0, "resources": {"TPU": 0}, "include_dashboard": False}
+
+
+def _existing(stack: ExitStack, address: str) -> dict[str, Any]:
+    """Ray itself retries a wrong address for many minutes."""
+    if address == "auto":
+        return {}
+    if "://" in address:
+        raise InputError(
+            f"Ray Data cannot run through {address}. Run purerec on a node of the cluster, as `ray job submit` does, "
+            "and give the head's HOST:PORT or auto."
+        )
+    try:
+        place = urlsplit(f"//{address}")
+        if not place.hostname or not place.port:
+            raise ValueError("it is not HOST:PORT")
+        with socket.create_connection((place.hostname, place.port), _CONNECT_SECONDS) as probe:
+            if ip_address(probe.getpeername()[0]).is_loopback:
+                _stay_on_loopback(stack)
+    except (OSError, ValueError) as error:
+        raise InputError(f"No Ray cluster answers at {address}: {error}. Give the head's address, or auto.") from error
+    return {}
+
+
+def _stay_on_loopback(stack: ExitStack) -> None:
+    stack.enter_context(patch.dict(os.environ, _LOOPBACK))
+    stack.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
+
+
+def _quieten() -> None:
+    """purerec shows its own progress and errors."""
+    from ray.data import DataContext
+
+    DataContext.get_current().enable_progress_bars = False
+    logging.getLogger("ray.data").setLevel(logging.CRITICAL)
