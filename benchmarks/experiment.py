@@ -13,12 +13,12 @@ import numpy as np
 import polars as pl
 
 import purerec
+from purerec.evaluation.comparison import ADVISED_WIDTH
 from purerec.evaluation.simulator import Trial
 from purerec.metrics.intervals import Interval
 
 ARMS = Path(__file__).parents[1] / "docs" / "arms.toml"
 LEVELS = np.array([0, 0.125, 0.25, 0.5, 0.75, 1])
-ADVISED_WIDTH = 0.6
 KEYS = ["user_id", "item_id", "arm"]
 
 
@@ -34,8 +34,8 @@ class World:
 
     def experiment(self, log: pl.DataFrame, random: np.random.Generator) -> None:
         """A refused update leaves the prior policy in place."""
-        chance = log.select(pl.col("user_id").str.replace(r"/\d+$", ""), "item_id", "arm")
-        chance = chance.join(self.chances, on=KEYS, how="left", maintain_order="left")["shown_chance"]
+        shown = log.select(pl.col("user_id").str.replace(r"/\d+$", ""), "item_id", "arm")
+        chance = shown.join(self.chances, on=KEYS, how="left", maintain_order="left")["shown_chance"]
         comparison = purerec.compare(log.with_columns(click=random.random(len(log)) < chance.to_numpy()))
         assert comparison.influence is not None
         self.measured.append(comparison.influence)
@@ -56,12 +56,13 @@ class World:
             f"influence 1 would by {self.earnings[-1] / prior - 1:+.2%})"
         )
         width = np.median(high - low)
+        needed = users * (width / ADVISED_WIDTH) ** 2
         return (
             f"true influence {true:g}, miscalibration {self.simulator.miscalibration:g}\n"
             f"  measured {values.mean():.2f} ± {values.std():.2f}, covered {np.sum((low <= true) & (true <= high))} "
             f"of {len(values)} times, not stored {np.isnan(self.stored).sum()} times\n"
             f"  the updated policy {outcome}\n"
-            f"  the interval is {width:.2f} wide; {ADVISED_WIDTH} takes {users * (width / ADVISED_WIDTH) ** 2:,.0f} users"
+            f"  the interval is {width:.2f} wide; {ADVISED_WIDTH} takes {needed:,.0f} users"
         )
 
 

@@ -39,7 +39,7 @@ def assert_is_the_log(rows):
 @pytest.mark.parametrize("name", ["log.csv", "log.parquet", "log.jsonl"])
 def test_a_batch_log_reads_back(tmp_path, name):
     write_table(LOG, tmp_path / name)
-    assert_is_the_log(read_log(tmp_path / name, NEEDED).rows)
+    assert_is_the_log(read_log(tmp_path / name, NEEDED, time_format="%d/%m/%Y").rows)
 
 
 def test_a_folder_reads_back_without_torn_lines_and_repeats(tmp_path):

@@ -115,6 +115,11 @@ def test_a_small_sample_gets_a_wide_interval(rows):
     json.dumps(result.to_dict(), allow_nan=False)
 
 
+def test_money_that_was_never_earned_has_no_upper_limit():
+    result = estimate(bandit_log(50).drop("click").with_columns(reward=0.0), UNIFORM)
+    assert (result.metric, result.ips.to_dict()) == ("value", {"value": 0, "low": 0, "high": None})
+
+
 def test_a_target_with_other_ids_is_refused():
     with pytest.raises(InputError, match="Check their ids"):
         estimate(bandit_log(), {"item": ["x"]})
@@ -152,6 +157,12 @@ def test_the_services_folder_is_read_with_its_feedback(model, tmp_path):
     assert (result.ips.value, result.snips.value, result.max_weight) == pytest.approx((0.25, 0.25, 1))
     assert result.notes == ("1 pieces of feedback match no shown item.",)
     assert estimate(tmp_path, model, metric="value", influence=0).ips.value == pytest.approx(1.5)
+
+
+def test_each_request_is_judged_at_its_own_k(model):
+    log = pl.concat(purerec.Experiment(model, k=k, influence=0).recommend(seed=0) for k in (2, 6))
+    result = estimate(log.with_columns(click=pl.col("slot") == 1), model, influence=0, time_format="%d/%m/%Y")
+    assert (result.ips.value, result.max_weight) == pytest.approx((0.25, 1))
 
 
 def test_a_model_is_matched_by_slot_where_the_log_has_no_more(model):

@@ -112,9 +112,19 @@ def _columns(table: Table, time_format: str | None, with_chances: bool) -> Itera
         yield read_slots(table, shown)
     if "time" in table and not table.blank("time").all():
         table.require("time", table.blank("time"), "is blank", "Fill it in, or read without it: --column time=")
-        yield table.times("time", time_format)
+        yield _times(table, time_format)
     if with_chances:
         yield from _chances(table, shown)
+
+
+def _times(table: Table, time_format: str | None) -> pl.Series:
+    """The format may be meant for the outcomes alone, so ISO times need not fit it."""
+    try:
+        return table.times("time", time_format)
+    except InputError:
+        if time_format is None or not table.texts("time").str.contains(r"^\d{4}-\d\d-\d\d").all():
+            raise
+        return table.times("time")
 
 
 def _chances(table: Table, shown: pl.Series) -> Iterator[pl.Series]:

@@ -1,9 +1,6 @@
 """What each arm of an experiment earned, and the influence that it shows. docs/experiments.md is the manual."""
 
-import math
-from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -11,6 +8,7 @@ from scipy.special import chdtrc
 
 from purerec.data import Choices, Source
 from purerec.data.logs_reader import SlateLog, read_log
+from purerec.evaluation.comparison import ArmResult, Comparison
 from purerec.evaluation.influence import Contrasts, estimate_influence
 from purerec.evaluation.outcomes import (
     Metric,
@@ -22,88 +20,9 @@ from purerec.evaluation.outcomes import (
     notes_on_timing,
     read_outcomes,
 )
-from purerec.evaluation.wording import aligned, interval_text
 from purerec.metrics.intervals import Interval, lift_intervals, ratio_interval
-from purerec.recommender.model import Model
 from purerec.runtime.arrays import Floats
 from purerec.runtime.errors import InputError
-
-_SPLIT_ALARM = 0.001
-# A wider interval can hold both 0 and 1, so the estimate could be a worse guide than the validation period.
-_WIDEST_USEFUL = 1.0
-_ADVISED_WIDTH = 0.6
-
-
-@dataclass(frozen=True)
-class ArmResult:
-    """`mean` is per assigned user, and `share` is as planned. Lifts are over the control arm, which has none."""
-
-    name: str
-    users: int
-    share: float | None
-    mean: Interval
-    lift: Interval | None
-    relative_lift: Interval | None
-
-    def to_dict(self) -> dict[str, Any]:
-        return {name: value.to_dict() if isinstance(value, Interval) else value for name, value in vars(self).items()}
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """
-    split_p_value: the chance of a split this far from the planned shares, or None where the log does not give them.
-    influence: None unless two arms differ in influence alone. It is not clipped to [0, 1].
-    """
-
-    experiment: str | None
-    metric: Metric
-    control: str
-    arms: tuple[ArmResult, ...]
-    split_p_value: float | None
-    influence: Interval | None
-    notes: tuple[str, ...]
-
-    @property
-    def split_ok(self) -> bool | None:
-        return None if self.split_p_value is None else self.split_p_value >= _SPLIT_ALARM
-
-    def update(self, model: Model) -> Model:
-        """`model`, with `influence="auto"` meaning this estimate. One that cannot be trusted is refused."""
-        if self.influence is None:
-            raise InputError("The experiment does not measure influence. It needs two arms that differ in that alone.")
-        if self.split_ok is False:
-            raise InputError("The influence was not stored: the traffic split is off. Find the lost assignments first.")
-        if not self.influence.high - self.influence.low <= _WIDEST_USEFUL:
-            raise InputError(f"The influence was not stored. {_too_wide(self.influence)}")
-        return model.with_measured_influence(self.influence.value, self.influence.low, self.influence.high)
-
-    def to_dict(self) -> dict[str, Any]:
-        return vars(self) | {
-            "arms": [arm.to_dict() for arm in self.arms],
-            "split_ok": self.split_ok,
-            "influence": self.influence and self.influence.to_dict(),
-            "notes": list(self.notes),
-        }
-
-    def __str__(self) -> str:
-        header = ("arm", f"lift over {self.control}", "relative lift", "mean", "users")
-        rows = [
-            (
-                arm.name,
-                interval_text(arm.lift, "+.4g") if arm.lift else "",
-                interval_text(arm.relative_lift, "+.1%") if arm.relative_lift else "",
-                f"{arm.mean.value:.4g}",
-                f"{arm.users:,}",
-            )
-            for arm in self.arms
-        ]
-        split = {None: "not checked, as the log gives no shares", True: "as planned", False: "NOT as planned"}
-        chance = "" if self.split_p_value is None else f" (p = {self.split_p_value:.2g})"
-        influence = interval_text(self.influence, ".2f") if self.influence else "no two arms differ in it alone"
-        facts = [("traffic split", split[self.split_ok] + chance), ("influence", influence)]
-        title = f"{'Events' if self.metric == 'clicks' else self.metric.capitalize()} per assigned user (95% intervals)"
-        return "\n\n".join([title, aligned([header, *rows]), aligned(facts), *self.notes])
 
 
 def compare(
@@ -149,10 +68,6 @@ def compare(
         rewards = amounts_after(rows, ["user_id", "item_id"], events, window) if "item_id" in slates else pl.Series([0])
     control = _control(users, control, slates.name)
     influence = _influence(rows.with_columns(responded=rewards != 0)) if "display_effect" in slates else None
-    if split_p_value is not None and split_p_value < _SPLIT_ALARM:
-        notes.append("The arms' sizes do not fit their shares. Assignments were lost or filtered, so trust no lift.")
-    if influence and not influence.high - influence.low <= _WIDEST_USEFUL:
-        notes.append(_too_wide(influence))
     everything = (*slates.notes, *on_outcomes, *notes)
     return Comparison(label, metric, control, arm_results(users, control), split_p_value, influence, everything)
 
@@ -234,9 +149,3 @@ def _influence(rows: pl.DataFrame) -> Interval | None:
     if contrasted["arm"].n_unique() < 2 or not needed <= set(rows.columns):
         return None
     return estimate_influence(Contrasts(**{column.name: column.to_numpy() for column in contrasted.select(**columns)}))
-
-
-def _too_wide(influence: Interval) -> str:
-    width = influence.high - influence.low
-    more = f"about {math.ceil((width / _ADVISED_WIDTH) ** 2):,} times as many" if math.isfinite(width) else "more"
-    return f"The influence is too uncertain to act on. Measuring it well takes {more} users."

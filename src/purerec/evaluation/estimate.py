@@ -24,7 +24,7 @@ from purerec.evaluation.outcomes import (
     notes_on_timing,
     read_outcomes,
 )
-from purerec.evaluation.targets import Matched, match_target
+from purerec.evaluation.targets import Matched, Planner, match_target
 from purerec.evaluation.wording import aligned, interval_text
 from purerec.metrics.intervals import Interval
 from purerec.recommender.model import Model, load
@@ -123,12 +123,12 @@ def estimate(
     shown = pl.col("item_id").is_not_null()
     if not slates.rows.select(shown.any()).item():
         raise InputError(f"{slates.name} has no item that was shown. Serve some slates first.")
-    policy = _policy(target, slates, k, settings, choices_for("target", columns))
+    policy = _policy(target, k, settings, choices_for("target", columns))
     if outcomes is None:
         reward, metric, notes = logged_outcomes(slates, metric)
     else:
         events = read_outcomes(outcomes, items, metric or "clicks", columns, time_format)
-        window = window or (policy.model.horizon if isinstance(policy, Plan) else None) or _DEFAULT_WINDOW
+        window = window or (policy.model.horizon if isinstance(policy, Planner) else None) or _DEFAULT_WINDOW
         notes = [*events.notes, *notes_on_timing(slates, slates.rows, events, window)]
         reward, metric = amounts_after(slates.rows, ["user_id", "item_id"], events, window), events.metric
         reward = reward.clip(upper_bound=1) if metric == "clicks" else reward
@@ -136,24 +136,18 @@ def estimate(
     return summarise(matched, metric, clip, [*slates.notes, *notes, *matched.notes, *_notes_on_leaks(slates, policy)])
 
 
-def _policy(target: Any, log: SlateLog, k: int | None, settings: PlanKeywords, columns: Choices) -> Plan | pl.DataFrame:
+def _policy(target: Any, k: int | None, settings: PlanKeywords, columns: Choices) -> Planner | pl.DataFrame:
     if isinstance(target, str | os.PathLike) and (Path(target) / MANIFEST).exists():
         target = load(target)
     if isinstance(target, Model):
-        return target.plan(_slate_size(log) if k is None else k, **settings)
+        return Planner(target, lambda size: target.plan(size if k is None else k, **settings))
     if given := [*settings, *(["k"] if k is not None else [])]:
         raise InputError(f"{', '.join(given)} can only be set where the target is a model.")
-    return target if isinstance(target, Plan) else read_target(target, columns)
+    return Planner(target.model, lambda size: target) if isinstance(target, Plan) else read_target(target, columns)
 
 
-def _slate_size(log: SlateLog) -> int:
-    if "slot" in log:
-        return log.rows.select(pl.col("slot").max()).item()
-    return log.rows.group_by("slate_id").len().select(pl.col("len").max()).item() if "slate_id" in log else 1
-
-
-def _notes_on_leaks(log: SlateLog, policy: Plan | pl.DataFrame) -> list[str]:
-    end = policy.model.end if isinstance(policy, Plan) else None
+def _notes_on_leaks(log: SlateLog, policy: Planner | pl.DataFrame) -> list[str]:
+    end = policy.model.end if isinstance(policy, Planner) else None
     if end is None or "time" not in log or not (seen := (log.rows["time"] < end).sum()):
         return []
     return [

@@ -133,7 +133,7 @@ def _unseen_moves(weight: Floats, reward: Floats, most: float) -> tuple[float, f
     gains = np.maximum(reward, 0)
     typical_gain = gains @ gains / gains.sum() if gains.any() else most
     rise = max(typical_gain - gains.mean(), 0.0)
-    rewarded = np.count_nonzero(gains[counted])
+    rewarded = int(np.count_nonzero(gains[counted]))
     return weight_of_next(len(heaviest) - rewarded) * gains.mean(), weight_of_next(rewarded) * rise
 
 

@@ -1,6 +1,6 @@
 """Setting a target policy beside a log's rows, with like probabilities on both sides of each weight."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,12 +9,21 @@ import polars as pl
 from purerec.data.logs_reader import SlateLog
 from purerec.evaluation.estimators import Impressions
 from purerec.evaluation.outcomes import Metric
+from purerec.recommender.model import Model
 from purerec.recommender.plan import Plan
 from purerec.recommender.request import Request
 from purerec.recommender.solved import Solved
 from purerec.runtime.errors import InputError
 
 _USERS_AT_ONCE = 10_000
+
+
+@dataclass(frozen=True)
+class Planner:
+    """A model as a target. `plan` takes the size of a logged slate."""
+
+    model: Model
+    plan: Callable[[int], Plan]
 
 
 @dataclass(frozen=True)
@@ -27,9 +36,9 @@ class Matched:
     notes: list[str]
 
 
-def match_target(log: SlateLog, shown: pl.DataFrame, target: Plan | pl.DataFrame, metric: Metric) -> Matched:
+def match_target(log: SlateLog, shown: pl.DataFrame, target: Planner | pl.DataFrame, metric: Metric) -> Matched:
     """`shown` is the log's rows that have an item, with their `reward`. `target` may come from `read_target`."""
-    personal = isinstance(target, Plan) or "user_id" in target.columns
+    personal = isinstance(target, Planner) or "user_id" in target.columns
     if personal and "user_id" not in log:
         raise InputError(f"The target is personal, and {log.name} has no users. Name them with --column user=NAME.")
     # A model's order of slots is rarely logged, so its items count wherever they stood. A table's order is meant.
@@ -40,7 +49,7 @@ def match_target(log: SlateLog, shown: pl.DataFrame, target: Plan | pl.DataFrame
             f"{log.name} has propensities per slot and no positions. Name them with --column position=NAME."
         )
     items = shown["item_id"].unique()
-    if isinstance(target, Plan):
+    if isinstance(target, Planner):
         parts = _plan_parts(shown, target, by_slot, metric)
     else:
         parts = iter([(shown, _table_policy(target.drop("slate_id", strict=False), by_slot))])
@@ -68,7 +77,7 @@ def _table_policy(target: pl.DataFrame, by_slot: bool) -> pl.DataFrame:
 
 
 def _plan_parts(
-    shown: pl.DataFrame, plan: Plan, by_slot: bool, metric: Metric
+    shown: pl.DataFrame, planner: Planner, by_slot: bool, metric: Metric
 ) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
     """Some users' rows with their policies, so that all the policies are never held at once."""
     predicted = pl.col("response") if metric == "clicks" else pl.col("response") * pl.col("value")
@@ -80,10 +89,23 @@ def _plan_parts(
             return slots.join(table.drop("probability"), on=["user_id", "item_id"], maintain_order="left")
         return table.filter(pl.col("probability") > 0)
 
-    known = shown.with_columns(part=pl.col("user_id").rank("dense") // _USERS_AT_ONCE)
-    for part in known.partition_by("part", include_key=False):
+    sized = shown.with_columns(size=_slate_size(shown), part=pl.col("user_id").rank("dense") // _USERS_AT_ONCE)
+    plans = {size: planner.plan(size) for size in sized["size"].unique()}
+    for (size, _), part in sized.group_by("size", "part", maintain_order=True):
+        plan = plans[size]
         request = Request.of(plan.model, part["user_id"].drop_nulls().unique(maintain_order=True))
         yield part, pl.concat(plan.map_solved(policy, request))
+
+
+def _slate_size(shown: pl.DataFrame) -> pl.Expr:
+    """The service's requests each choose their k. Another log may lack rows, so its longest slate gives the size."""
+    if "slot" not in shown.columns:
+        return pl.len().over("slate_id").max() if "slate_id" in shown.columns else pl.lit(1)
+    return (
+        pl.col("slot").max().over("slate_id")
+        if {"experiment", "slate_id"} <= set(shown.columns)
+        else pl.col("slot").max()
+    )
 
 
 def _beside(rows: pl.DataFrame, policy: pl.DataFrame, logged_items: pl.Series) -> pl.DataFrame:

@@ -117,7 +117,7 @@ def _as_list(column: pl.Series | np.ndarray) -> list[Any]:
 
 def _shown_rows(own: Showing, showings: list[Showing], members: Flags, seed: int) -> dict[str, Any]:
     everyone = own.solved.draw(seed)
-    drawn = Draw(*(column[members[everyone.user]] for column in everyone))
+    drawn = Draw._make(column[members[everyone.user]] for column in everyone)
     if len(showings) == 1:
         pooled = {"pooled_propensity": drawn.propensity, "pooled_slot_propensity": drawn.slot_propensity}
     else:
