@@ -1,11 +1,10 @@
 """What one experiment is worth: simulate docs/arms.toml, store the measured influence, and value the updated policy.
 
-How many users it takes depends on how large the model's display effect is. `--uncertainty` multiplies the model's
-covariances to set that: at 1, the script sizes an experiment for the model as it was fitted.
+It also says how many users an experiment on this model takes, which depends on the size of its display effect.
 """
 
 import argparse
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
 
@@ -82,13 +81,10 @@ def make_worlds(trial: Trial, users: pl.Series) -> list[World]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path, help="a fitted model")
-    parser.add_argument("--uncertainty", type=float, default=40, help="multiplies the model's covariances")
-    parser.add_argument("--users", type=int, default=100_000, help="in each experiment: copies of 500 of the model's")
-    parser.add_argument("--experiments", type=int, default=10)
+    parser.add_argument("--users", type=int, default=300_000, help="in each experiment: copies of 500 of the model's")
+    parser.add_argument("--experiments", type=int, default=5)
     arguments = parser.parse_args()
     model = purerec.load(arguments.model)
-    covariances = model.gaussians.covariances * np.float32(arguments.uncertainty)
-    model = replace(model, gaussians=replace(model.gaussians, covariances=covariances))
     users = model.users["user_id"].sample(min(500, len(model.users)), seed=0)
     copies = max(arguments.users // len(users), 2)
     trial = purerec.Simulator(model, organic=0).trial(purerec.Experiment(model, ARMS), users)

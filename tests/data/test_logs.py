@@ -6,7 +6,7 @@ from polars.testing import assert_frame_equal
 
 from purerec import InputError
 from purerec.data import write_table
-from purerec.data.logs import assignment_lines, feedback_line
+from purerec.data.logs import assignment_line, feedback_line
 from purerec.data.logs_reader import read_log
 from purerec.data.logs_target import read_target
 
@@ -28,8 +28,12 @@ LOG = pl.DataFrame(
 )
 
 
+def lines_of(log):
+    return b"".join(assignment_line(slate.to_dicts()) for slate in log.partition_by("slate_id"))
+
+
 def serve(folder, log=LOG, name="1", tail=b""):
-    (folder / f"assignments-{name}.jsonl").write_bytes(b"".join(assignment_lines(log)) + tail)
+    (folder / f"assignments-{name}.jsonl").write_bytes(lines_of(log) + tail)
 
 
 def assert_is_the_log(rows):
@@ -55,7 +59,7 @@ def test_a_folder_reads_back_without_torn_lines_and_repeats(tmp_path):
 
 
 def test_damage_inside_a_file_is_refused(tmp_path):
-    serve(tmp_path, tail=b'{"slate_id":"s3"\n' + b"".join(assignment_lines(LOG)))
+    serve(tmp_path, tail=b'{"slate_id":"s3"\n' + lines_of(LOG))
     with pytest.raises(InputError, match=r"assignments-1\.jsonl: row 3"):
         read_log(tmp_path, NEEDED)
 

@@ -9,7 +9,8 @@ import pytest
 
 import purerec
 from purerec import InputError, estimate
-from purerec.data.logs import assignment_lines, feedback_line
+from purerec.data.logs import feedback_line
+from tests.data.test_logs import lines_of
 
 CASES = Path(__file__).parents[1] / "cases" / "input"
 ITEMS = np.array(list("abcd"))
@@ -149,7 +150,7 @@ def test_outcomes_count_within_the_window_and_net_of_returns():
 
 def test_the_services_folder_is_read_with_its_feedback(model, tmp_path):
     log = purerec.Experiment(model, k=4, influence=0).recommend(seed=0)
-    (tmp_path / "assignments-1.jsonl").write_bytes(b"".join(assignment_lines(log)))
+    (tmp_path / "assignments-1.jsonl").write_bytes(lines_of(log))
     firsts = log.filter(slot=1).select("slate_id", "item_id").rows()
     lines = [feedback_line(*row, *event) for row in firsts for event in (("click",), ("purchase", 6.0))]
     (tmp_path / "feedback-1.jsonl").write_bytes(b"".join([*lines, feedback_line("s0", "p001")]))

@@ -6,10 +6,8 @@ items nested, and one line for each piece of feedback. A line counts once its ne
 """
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from datetime import UTC, datetime
-from itertools import groupby
-from operator import itemgetter
 from typing import Any, Literal
 
 import polars as pl
@@ -18,7 +16,6 @@ ASSIGNMENT_FILES = "assignments-*.jsonl"
 FEEDBACK_FILES = "feedback-*.jsonl"
 
 TIME = pl.Datetime("us", "UTC")
-TIME_FORMAT = "%Y-%m-%dT%H:%M:%S%.fZ"
 
 ASSIGNMENT_FIELDS = pl.Schema(
     {
@@ -61,14 +58,8 @@ FEEDBACK_FIELDS = pl.Schema(
 FeedbackEvent = Literal["click", "cart", "purchase"]
 
 
-def assignment_lines(assignments: pl.DataFrame) -> Iterator[bytes]:
-    """One line of an assignments file for each slate in a slate log's table, such as `Experiment.recommend` gives."""
-    for _, rows in groupby(assignments.iter_rows(named=True), itemgetter("slate_id")):
-        yield assignment_line(list(rows))
-
-
 def assignment_line(rows: list[dict[str, Any]]) -> bytes:
-    """The line for one slate's rows."""
+    """One line of an assignments file, from one slate's rows of a slate log."""
     items = [{name: row[name] for name in ITEM_FIELDS if row.get(name) is not None} for row in rows if row["item_id"]]
     return _line({name: rows[0][name] for name in ASSIGNMENT_FIELDS} | {"items": items})
 
