@@ -22,6 +22,7 @@ def serve(
     explore: Explore = 0.02,
     influence: Influence = "auto",
     floor: Floor = 0.0,
+    threads: Annotated[int, typer.Option(min=1, help="Requests solved at once. More suit only large models.")] = 1,
     api_key_file: Annotated[
         Path | None, typer.Option(metavar="FILE", help="API keys, one a line. By default PUREREC_API_KEY is read.")
     ] = None,
@@ -31,13 +32,13 @@ def serve(
     The model, rules and arms are reloaded when their files change.
     """
     require_extra("serve", "purerec serve")
+    from purerec.recommender.settings import PlanKeywords
     from purerec.serve import server
     from purerec.serve.access import read_keys
     from purerec.serve.settings import Door, Offering
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("purerec.serve").setLevel(logging.INFO)
-    offering = Offering(
-        model, rules, arms, k, max_k, {"explore": explore, "influence": parse_influence(influence), "floor": floor}
-    )
+    plan = PlanKeywords(explore=explore, influence=parse_influence(influence), floor=floor)
+    offering = Offering(model, rules, arms, k, max_k, threads, plan)
     server.serve(offering, Door(host, port, read_keys(api_key_file)), log)

@@ -15,7 +15,6 @@ from purerec.data.logs import ASSIGNMENT_FILES, FEEDBACK_FILES, assignment_line,
 from purerec.recommender.assignment import Columns
 from purerec.recommender.experiment import Experiment
 from purerec.runtime.errors import InputError, PurerecError
-from purerec.runtime.threads import available_threads
 from purerec.serve.deployment import Variant
 from purerec.serve.journal import Journal
 from purerec.serve.messages import Feedback, Health, RecommendRequest, SlateItem
@@ -57,7 +56,7 @@ class Service:
         self.reloader = Reloader(offering, self.metrics)
         self._offering = offering
         # New plans have a line of their own, so that a slow one holds up only the requests that need one.
-        self._workers, self._planner = _Queue(available_threads()), _Queue(1)
+        self._workers, self._planner = _Queue(offering.threads), _Queue(1)
 
     async def slate(self, request: RecommendRequest) -> bytes:
         """The answer, as JSON."""

@@ -16,6 +16,7 @@ class Offering:
     arms: Path | None = None
     k: int = 10
     max_k: int = 100
+    threads: int = 1  # More lose time to Python's lock, unless a request is mostly kernels.
     plan: PlanKeywords = field(default_factory=PlanKeywords)
 
     def __post_init__(self) -> None:
