@@ -22,7 +22,7 @@ from purerec.recommender.fitting import ModelName
 from purerec.response.towers import steps
 from purerec.response.towers.network import Facts, item_rows, log_loss
 from purerec.response.towers.pairs import Batch, Pairs
-from purerec.response.towers.training import TowerTrainer
+from purerec.response.towers.training import facts_of
 
 DENSE = optax.adagrad(0.1)
 DENSE_STEPS = 4
@@ -73,12 +73,11 @@ def speed(options: argparse.Namespace) -> None:
     print(f"{options.rows:,} rows, {options.users:,} users, {options.items:,} items, on {jax.default_backend()}")
     for per_impression in (True, False):
         log = large_log(options.users, options.items, options.rows, per_impression)
-        pairs = Pairs.of(log, per_impression, seed=0)
+        rng = np.random.default_rng(0)
+        pairs = Pairs.of(log, per_impression, rng)
+        facts, epoch = facts_of(log, pairs), partial(pairs.batches, ~pairs.held_out, rng)
         for mlp_head in (False, True):
-            trainer = TowerTrainer(log, mlp_head, per_impression, seed=0)
-            facts = jax.device_put(Facts(*trainer.sides, pairs.priors))
-            epoch = partial(pairs.batches, ~pairs.held_out, trainer.batch_size, trainer.rng)
-            first = partial(steps.first_state, facts, mlp_head, trainer.rng)
+            first = partial(steps.first_state, facts, mlp_head, rng)
             clock, cpu = rates(steps.train_step, first(), epoch(), facts)
             state = first()
             learnt = state.network, state.users.vectors, state.items.vectors

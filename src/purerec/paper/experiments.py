@@ -47,7 +47,7 @@ class Results:
 def run_experiments(dataset: Dataset, seed: int = 0, cell_means: bool = False) -> Results:
     """Train both towers on all but the log's last period, and run the paper's section 4 on them at influence 1."""
     require_extra("neural", "Reproducing the paper")
-    from purerec.response.towers.training import TowerTrainer
+    from purerec.response.towers.training import fit_towers
 
     seed = checked_seed(seed)
     rng, timeline = np.random.default_rng(seed), Timeline.of(dataset, seed)
@@ -57,7 +57,7 @@ def run_experiments(dataset: Dataset, seed: int = 0, cell_means: bool = False) -
     cases = {}
     for key, name in CASE_NAMES.items():
         with step(f"Training the {name} model"):
-            towers = TowerTrainer(past, key == "nonlinear", signal.per_impression, seed).fit(past)
+            towers = fit_towers(past, key == "nonlinear", signal.per_impression, seed)
             snapshot = take_snapshot(past, histories, towers.embeddings(histories), np.ones(len(past.items)))
             cases[key] = Case.of(panel, towers, snapshot, cell_means)
     setup = Setup(

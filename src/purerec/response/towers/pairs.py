@@ -8,10 +8,11 @@ import numpy as np
 
 from purerec.data import Dataset, net_events
 from purerec.response.examples import Outcomes
-from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
+from purerec.runtime.arrays import Flags, Floats, Floats32, Ints32
 
 # Each run of this many rows shares its negatives, so a negative's tower is computed once for all of them.
 _SHARING_ROWS, _NEGATIVES = 64, 16
+_SMALL_BATCH, _LARGE_BATCH, _LARGE_LOG = 256, 2048, 100_000
 _NOISE_POWER = 0.75
 _UNSEEN_COUNT = 0.2
 _VALIDATION_SHARE, _MOST_VALIDATION_PAIRS = 0.05, 50_000
@@ -44,12 +45,12 @@ class Pairs:
     noise_cumulative: Floats | None  # (items,) for drawing negatives; None on an impression log
 
     @classmethod
-    def of(cls, log: Dataset, per_impression: bool, seed: int) -> "Pairs":
+    def of(cls, log: Dataset, per_impression: bool, rng: np.random.Generator) -> "Pairs":
         pairs = Outcomes.of(net_events(log.events))
         clicks = pairs.clicks if per_impression else np.ones(len(pairs.user))
         ids = pairs.user.astype(np.int32), pairs.item.astype(np.int32)
         rows = Batch(*ids, clicks.astype(np.float32), pairs.unclicked.astype(np.float32), None)
-        held_out = _held_out(pairs.user, pairs.item, seed)
+        held_out = rng.random(len(clicks)) < min(_VALIDATION_SHARE, _MOST_VALIDATION_PAIRS / (len(clicks) or 1))
         if per_impression:
             odds = (rows.clicks.sum() + 0.5) / (rows.unclicked.sum() + 0.5)
             zeros = np.zeros(len(log.items), np.float32)
@@ -60,9 +61,14 @@ class Pairs:
         logarithms = (np.log(part, dtype=np.float32) for part in (per_user, counts / counts.sum(), _NEGATIVES * noise))
         return cls(rows, held_out, Priors(*logarithms), np.cumsum(noise))
 
-    def batches(self, among: Flags, size: int, rng: np.random.Generator) -> Iterator[Batch]:
+    @property
+    def batch_size(self) -> int:
+        """One of two, since each size is compiled anew."""
+        return _LARGE_BATCH if len(self.held_out) > _LARGE_LOG else _SMALL_BATCH
+
+    def batches(self, among: Flags, rng: np.random.Generator) -> Iterator[Batch]:
         """Those pairs once each, shuffled."""
-        order = rng.permutation(np.flatnonzero(among))
+        order, size = rng.permutation(np.flatnonzero(among)), self.batch_size
         user, item, clicks, unclicked, _ = self.rows
         for start in range(0, len(order), size):
             rows = np.resize(order[start : start + size], size)
@@ -74,12 +80,3 @@ class Pairs:
             return None
         uniforms = rng.random((size // _SHARING_ROWS, _NEGATIVES))
         return np.searchsorted(self.noise_cumulative[:-1], uniforms).astype(np.int32)
-
-
-def _held_out(user: Ints, item: Ints, seed: int) -> Flags:
-    """By a hash of the pair, so that a warm start on a longer log has never been trained on its validation pairs."""
-    rng = np.random.default_rng(seed)
-    user_keys, item_keys = (
-        child.random(ids.max(initial=0) + 1) for child, ids in zip(rng.spawn(2), (user, item), strict=True)
-    )
-    return (user_keys[user] + item_keys[item]) % 1 < min(_VALIDATION_SHARE, _MOST_VALIDATION_PAIRS / (len(user) or 1))

@@ -14,8 +14,9 @@ from purerec.response.towers.network import DIMENSIONS, Facts, Head, Network, To
 from purerec.response.towers.pairs import Batch
 
 _ID_RATE = 0.1
-_FIRST_SQUARES = 3.0  # damps a row's first steps, which would otherwise memorise a rare id's few events
-_USER_SPREAD = 0.05
+_FIRST_SQUARES = 1.0  # damps a row's first steps, which would otherwise memorise a rare id's few events
+_USER_SPREAD = 0.1
+_SETTLING_RATE = 0.03
 _ADAM = optax.adam(5e-3)
 
 
@@ -36,6 +37,7 @@ class IdTable(NamedTuple):
 
 class State(NamedTuple):
     network: Network
+    settled: Network  # its running mean, without the last few batches' noise: the one that is scored and kept
     adam: optax.OptState
     users: IdTable
     items: IdTable
@@ -47,25 +49,28 @@ def first_state(facts: Facts, mlp_head: bool, rng: np.random.Generator) -> State
     network = Network(*towers, head=Head(rng) if mlp_head else None)
     users = _USER_SPREAD * rng.standard_normal((len(facts.user_sides), DIMENSIONS), np.float32)
     items = jnp.zeros((len(facts.item_sides), DIMENSIONS), jnp.float32)
-    return State(network, _ADAM.init(network), IdTable.of(jnp.array(users)), IdTable.of(items))
+    return State(
+        network, jax.tree.map(jnp.copy, network), _ADAM.init(network), IdTable.of(jnp.array(users)), IdTable.of(items)
+    )
 
 
-def _learnt(state: State, batch: Batch) -> tuple[Network, Array, Array]:
-    return state.network, state.users.vectors[batch.user], state.items.vectors[item_rows(batch)]
+def _id_embeddings(state: State, batch: Batch) -> tuple[Array, Array]:
+    return state.users.vectors[batch.user], state.items.vectors[item_rows(batch)]
 
 
 @partial(jax.jit, donate_argnums=0)
 def train_step(state: State, batch: Batch, facts: Facts) -> State:
     """`state` is used up: its tables are changed in place."""
-    dense, by_user, by_item = gradients(_learnt(state, batch), batch, facts)
+    dense, by_user, by_item = gradients((state.network, *_id_embeddings(state, batch)), batch, facts)
     updates, adam = _ADAM.update(dense, state.adam)
     users, items = state.users.stepped(batch.user, by_user), state.items.stepped(item_rows(batch), by_item)
-    return State(eqx.apply_updates(state.network, updates), adam, users, items)
+    network = eqx.apply_updates(state.network, updates)
+    return State(network, optax.incremental_update(network, state.settled, _SETTLING_RATE), adam, users, items)
 
 
 @jax.jit
 def batch_loss(state: State, batch: Batch, facts: Facts) -> Array:
-    return log_loss(*_learnt(state, batch), batch, facts)
+    return log_loss(state.settled, *_id_embeddings(state, batch), batch, facts)
 
 
 @jax.jit
@@ -77,5 +82,5 @@ def copied(state: State) -> State:
 def outputs(state: State, facts: Facts) -> tuple[Array, Array, Array]:
     """Every user's vector and offset, and every item's vector."""
     users, items = state.users.vectors, state.items.vectors
-    network = state.network
+    network = state.settled
     return *network.users(users, jnp.arange(len(users)), facts), network.items(items, jnp.arange(len(items)), facts)

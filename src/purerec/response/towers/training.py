@@ -6,8 +6,6 @@ import jax
 import numpy as np
 
 from purerec.data import Dataset
-from purerec.response.embeddings import Embeddings
-from purerec.response.timeline import Histories
 from purerec.response.towers import steps
 from purerec.response.towers.fitted import FittedTowers
 from purerec.response.towers.head import MlpHead
@@ -16,53 +14,44 @@ from purerec.response.towers.pairs import Pairs
 from purerec.response.towers.side import item_sides, user_sides
 from purerec.runtime.progress import step
 
-_SMALL_BATCH, _LARGE_BATCH, _LARGE_LOG = 256, 2048, 100_000
-_MOST_EPOCHS = 30
+_MOST_EPOCHS, _MOST_PATIENCE = 30, 10
 _LEAST_GAIN = 1e-3  # of the validation loss
-# A small log's validation loss is noisy, and its epochs are cheap: wait this many steps for a gain, or one epoch.
-_PATIENT_STEPS = 100
+# Learning starts slowly, and a small log's validation loss is noisy: wait this many steps for a gain, or one epoch.
+_PATIENT_STEPS = 400
 
 
-class TowerTrainer:
-    """Fits towers to longer and longer parts of one log, each fit starting from the one before."""
+def fit_towers(log: Dataset, mlp_head: bool, per_impression: bool, seed: int) -> FittedTowers:
+    """Always from scratch: towers are at their best after a few epochs, and a warm start would carry them past it."""
+    rng = np.random.default_rng(seed)
+    pairs = Pairs.of(log, per_impression, rng)
+    facts = facts_of(log, pairs)
+    with step("Training the towers"):
+        state, losses = _train(steps.first_state(facts, mlp_head, rng), pairs, facts, rng)
+    users, offsets, items = map(np.asarray, steps.outputs(state, facts))
+    has_events = np.bincount(pairs.rows.user, minlength=len(users)) > 0
+    trained = state.settled.head
+    head = MlpHead(*(np.array(getattr(trained, part.name)) for part in fields(MlpHead))) if trained else None
+    towers = FittedTowers(users * has_events[:, None], items, offsets, head, tuple(losses))
+    # Retrieval looks for positive inner products: after this, items that suit a user more than the usual choice.
+    return towers.centred(np.bincount(pairs.rows.item, pairs.rows.clicks, minlength=len(items)))
 
-    def __init__(self, log: Dataset, mlp_head: bool, per_impression: bool, seed: int) -> None:
-        self.mlp_head, self.per_impression, self.seed = mlp_head, per_impression, seed
-        self.rng = np.random.default_rng(seed)
-        self.batch_size = _LARGE_BATCH if len(log.events) > _LARGE_LOG else _SMALL_BATCH
-        self.sides = user_sides(log.users), item_sides(log.items)
-        self.state: steps.State | None = None
 
-    def embed(self, past: Dataset, histories: Histories, earlier: Embeddings | None) -> Embeddings:
-        """An `Embedder`. The trainer's own state holds more than `earlier` does."""
-        return self.fit(past).embeddings(histories)
+def facts_of(log: Dataset, pairs: Pairs) -> Facts:
+    return jax.device_put(Facts(user_sides(log.users), item_sides(log.items), pairs.priors))
 
-    def fit(self, past: Dataset) -> FittedTowers:
-        pairs = Pairs.of(past, self.per_impression, self.seed)
-        facts = jax.device_put(Facts(*self.sides, pairs.priors))
-        with step("Training the towers"):
-            start, self.state = self.state or steps.first_state(facts, self.mlp_head, self.rng), None
-            self.state, losses = self._train(start, pairs, facts)
-        users, offsets, items = map(np.asarray, steps.outputs(self.state, facts))
-        has_events = np.bincount(pairs.rows.user, minlength=len(users)) > 0
-        trained = self.state.network.head
-        head = trained and MlpHead(*(np.array(getattr(trained, part.name)) for part in fields(MlpHead)))
-        towers = FittedTowers(users * has_events[:, None], items, offsets, head, tuple(losses))
-        # Retrieval looks for positive inner products: after this, items that suit a user more than the usual choice.
-        return towers.centred(np.bincount(pairs.rows.item, pairs.rows.clicks, minlength=len(items)))
 
-    def _train(self, state: steps.State, pairs: Pairs, facts: Facts) -> tuple[steps.State, list[float]]:
-        """The state after the epoch with the least validation loss, and every epoch's loss."""
-        validation = list(pairs.batches(pairs.held_out, self.batch_size, np.random.default_rng(self.seed)))
-        patience = _PATIENT_STEPS // (len(pairs.held_out) // self.batch_size + 1) + 1
-        best, losses, waited = None, list[float](), 0
-        while len(losses) < _MOST_EPOCHS and waited < patience:
-            for batch in pairs.batches(~pairs.held_out, self.batch_size, self.rng):
-                state = steps.train_step(state, batch, facts)
-            total = sum(float(steps.batch_loss(state, batch, facts)) for batch in validation)
-            loss, least = total / max(int(pairs.held_out.sum()), 1), min(losses, default=np.inf)
-            waited = 0 if loss < least * (1 - _LEAST_GAIN) else waited + 1
-            losses.append(loss)
-            if loss < least:
-                best = steps.copied(state)
-        return best or state, losses
+def _train(state: steps.State, pairs: Pairs, facts: Facts, rng: np.random.Generator) -> tuple[steps.State, list[float]]:
+    """The state after the epoch with the least validation loss, and every epoch's loss."""
+    validation = list(pairs.batches(pairs.held_out, rng))
+    patience = min(_PATIENT_STEPS // (len(pairs.held_out) // pairs.batch_size + 1) + 1, _MOST_PATIENCE)
+    best, losses, waited = None, list[float](), 0
+    while len(losses) < _MOST_EPOCHS and waited < patience:
+        for batch in pairs.batches(~pairs.held_out, rng):
+            state = steps.train_step(state, batch, facts)
+        total = sum(float(steps.batch_loss(state, batch, facts)) for batch in validation)
+        loss, least = total / max(int(pairs.held_out.sum()), 1), min(losses, default=np.inf)
+        waited = 0 if loss < least * (1 - _LEAST_GAIN) else waited + 1
+        losses.append(loss)
+        if loss < least:
+            best = steps.copied(state)
+    return best or state, losses
