@@ -9,6 +9,7 @@ from purerec.policy.limits import BatchLimits, plain_limits
 from purerec.policy.limits_batch import user_limits
 from purerec.policy.projection import project
 from purerec.policy.projection_linear import maximise_linear
+from purerec.policy.projection_slope import projection_slope
 from tests.random_rules import inequalities, random_batch_limits, violation
 
 
@@ -142,3 +143,15 @@ def test_the_floor_is_lowered_only_as_far_as_the_slate_rules_need():
         total = np.r_[np.ones(size), 0.0]
         highest = -linprog(total - 1, matrix, np.r_[bounds, np.zeros(size)], [total], [1.0], (0, limits.cap)).fun
         assert limits.floor == pytest.approx(min(highest, 0.6 * limits.cap), abs=1e-9)
+
+
+def test_the_slope_matches_a_finite_difference():
+    rng = np.random.default_rng(7)
+    for _ in range(300):
+        size, limits = random_limits(rng, 60)
+        point, direction = rng.normal(size=size) * 0.1, rng.normal(size=size)
+        policy, further = answer(project, point, limits), answer(project, point + 1e-6 * direction, limits)
+        rise = direction @ (further - policy) / 1e-6
+        assert projection_slope(direction, limits, policy) == pytest.approx(
+            rise, abs=1e-2
+        )  # slopes are 0 or about 1 to 50

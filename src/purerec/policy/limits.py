@@ -1,10 +1,11 @@
 """The policies that a user may be given. `limits_batch.user_limits` makes one user's `Limits` from a batch's."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from purerec.runtime.arrays import Flags, Floats, Ints32
+from purerec.policy.kernels.inner import inner
+from purerec.runtime.arrays import Flags, Floats, Ints, Ints32
 
 _NO_CODES = np.empty(0, np.int32)
 _NO_FLAGS = np.empty(0, np.bool_)
@@ -53,3 +54,20 @@ class BatchLimits(NamedTuple):
 def plain_limits(cap: float) -> Limits:
     """Only 0 ≤ πᵢ ≤ cap and Σ πᵢ = 1. The caller checks that n × cap ≥ 1."""
     return Limits(0.0, float(cap), _NO_CODES, 0, 1.0, _NO_FLOATS, 0.0, _NO_FLOATS, 0.0)
+
+
+@inner
+def pick(values: Any, rows: Ints) -> Any:
+    """values[rows], or nothing from an empty array."""
+    picked = np.empty(min(rows.size, values.size), values.dtype)
+    for place in range(picked.size):
+        picked[place] = values[rows[place]]
+    return picked
+
+
+@inner
+def limits_on(limits: Limits, rows: Ints) -> Limits:
+    """The limits of these candidates, where the others get nothing."""
+    floor, cap, category, categories, category_cap, new, min_new, relevance, min_relevance = limits
+    category, new, relevance = pick(category, rows), pick(new, rows), pick(relevance, rows)
+    return Limits(floor, cap, category, categories, category_cap, new, min_new, relevance, min_relevance)

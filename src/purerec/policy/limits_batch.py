@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from purerec.policy.kernels.inner import inner, leaf
 from purerec.policy.limits import BatchLimits, Limits
 from purerec.policy.projection_fill import DUST, dot
 from purerec.policy.projection_linear import maximise_under_slate_rules
@@ -9,7 +10,7 @@ from purerec.runtime.arrays import Floats, Ints, Ints32
 from purerec.runtime.compiled import kernel
 
 
-@kernel
+@inner
 def _crowded_categories(codes: Ints32, most: int) -> tuple[Ints32, int]:
     """Number the categories with more than `most` candidates from 0, in order of appearance; the rest get -1."""
     buckets = 2
@@ -33,7 +34,7 @@ def _crowded_categories(codes: Ints32, most: int) -> tuple[Ints32, int]:
     return category, crowded
 
 
-@kernel
+@leaf
 def _floor_with_room_for_new(floor: float, old: Ints, new: Ints, most: int, min_new: int) -> float:
     """The largest propensity up to `floor` for the old items that leaves the capped categories room for min_new."""
     while True:  # Newton's method from the right on a concave, piecewise linear function
@@ -78,7 +79,7 @@ def slate_limits(batch: BatchLimits, start: int, stop: int) -> Limits:
     return Limits(floor / size, 1 / size, category, categories, category_cap, is_new, min_new / size, is_new[:0], 0.0)
 
 
-@kernel
+@inner
 def _with_bounds(limits: Limits, floor: float, relevance: Floats, min_relevance: float) -> Limits:
     _, cap, category, categories, category_cap, new, min_new, _, _ = limits
     return Limits(floor, cap, category, categories, category_cap, new, min_new, relevance, min_relevance)

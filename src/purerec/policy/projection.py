@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from purerec.policy.limits import Limits
+from purerec.policy.kernels.inner import inner, leaf
+from purerec.policy.limits import Limits, limits_on, pick
 from purerec.policy.projection_fill import DUST, dot, fill_categories
 from purerec.policy.projection_linear import maximise_under_slate_rules, mix_to_bound
 from purerec.runtime.arrays import Floats
@@ -32,14 +33,14 @@ class _Search(NamedTuple):
     state: Floats  # indexed by the constants above
 
 
-@kernel
+@inner
 def _start_search(point: Floats, weights: Floats, bound: float) -> _Search:
     state = np.zeros(6)
     state[_HIGH] = np.inf
     return _Search(point, weights, bound, np.empty(point.size), np.empty(point.size), np.empty(point.size), state)
 
 
-@kernel
+@leaf
 def _next_multiplier(search: _Search, gap: float, scale: float) -> float:
     state = search.state
     low, high, last_gap = state[_LOW], state[_HIGH], state[_LAST_GAP]
@@ -61,7 +62,7 @@ def _next_multiplier(search: _Search, gap: float, scale: float) -> float:
     return (low + high) / 2 if high < np.inf else 16 * low + 1 / scale
 
 
-@kernel
+@leaf
 def _advance(search: _Search, policy: Floats) -> bool:
     """Take in the latest projection. True asks for that of `search.shifted`; on False `policy` holds the answer."""
     state, weights = search.state, search.weights
@@ -90,15 +91,24 @@ def _advance(search: _Search, policy: Floats) -> bool:
     return True
 
 
-@kernel
+@inner
 def _project_under_slate_rules(point: Floats, limits: Limits, out: Floats) -> None:
-    nearest, greedy = np.bool_(False), np.bool_(True)  # Numba would compile the callee anew for each literal
-    fill_categories(point, limits, nearest, out)
-    if dot(limits.new, out) < limits.min_new - DUST:
-        search = _start_search(point, limits.new, limits.min_new)
-        fill_categories(limits.new, limits, greedy, search.enough)
-        while _advance(search, out):
-            fill_categories(search.shifted, limits, nearest, out)
+    fill_categories(point, limits, False, out)
+    if dot(limits.new, out) >= limits.min_new - DUST:
+        return
+    # Favouring new items only raises the bar for old ones, so those with nothing now can be left out of the search.
+    rows, count = np.empty(point.size, np.int64), 0
+    for row in range(point.size):
+        rows[count] = row
+        count += out[row] + limits.new[row] > 0.0
+    rows = rows[:count]
+    own, policy = limits_on(limits, rows), pick(out, rows)
+    search = _start_search(pick(point, rows), own.new, own.min_new)
+    fill_categories(own.new, own, True, search.enough)
+    while _advance(search, policy):
+        fill_categories(search.shifted, own, False, policy)
+    for place in range(count):
+        out[rows[place]] = policy[place]
 
 
 @kernel

@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
+from purerec.policy.kernels.inner import inner, leaf
 from purerec.policy.limits import Limits
 from purerec.runtime.arrays import Floats
-from purerec.runtime.compiled import kernel, vector_kernel
+from purerec.runtime.compiled import vector_kernel
 
 DUST = 1e-12  # mass that is only rounding error
 _FEW = 24
@@ -20,7 +21,7 @@ def dot(left: Floats, right: Floats) -> float:
     return total
 
 
-@kernel
+@leaf
 def _ranked_value(values: Floats, rank: int, heap: Floats) -> float:
     """The rank-th largest value. `heap` holds the largest so far: in order if they are few, else as a min-heap."""
     for node in range(rank):
@@ -72,8 +73,8 @@ def _water_level(heights: Floats, width: float, spare: float) -> float:
     return level
 
 
-@kernel
-def fill_items(point: Floats, floor: float, cap: float, total: float, greedy: np.bool_, out: Floats) -> None:
+@leaf
+def fill_items(point: Floats, floor: float, cap: float, total: float, greedy: bool, out: Floats) -> None:
     """
     Among floor ≤ out ≤ cap with Σ out = total, the nearest to `point`, or if `greedy` the one with the largest
     point·out (ties to the earlier row). No sort and no allocation.
@@ -108,7 +109,7 @@ def fill_items(point: Floats, floor: float, cap: float, total: float, greedy: np
         out[row] = share if share < cap else cap
 
 
-@kernel
+@inner
 def category_masses(policy: Floats, limits: Limits) -> Floats:
     """(categories + 1,) each category's mass. The last, which code -1 finds, is 0: those items have no cap."""
     masses = np.zeros(limits.categories + 1)
@@ -119,8 +120,8 @@ def category_masses(policy: Floats, limits: Limits) -> Floats:
     return masses
 
 
-@kernel
-def fill_categories(point: Floats, limits: Limits, greedy: np.bool_, out: Floats) -> None:
+@inner
+def fill_categories(point: Floats, limits: Limits, greedy: bool, out: Floats) -> None:
     """`fill_items` with a total of 1, under the category caps too."""
     fill_items(point, limits.floor, limits.cap, 1.0, greedy, out)
     if limits.categories == 0:

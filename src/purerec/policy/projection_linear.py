@@ -2,13 +2,14 @@
 
 import numpy as np
 
+from purerec.policy.kernels.inner import inner, leaf
 from purerec.policy.limits import Limits
 from purerec.policy.projection_fill import DUST, category_masses, dot, fill_categories
 from purerec.runtime.arrays import Floats
 from purerec.runtime.compiled import kernel
 
 
-@kernel
+@inner
 def _cheapest_swap(scores: Floats, limits: Limits, policy: Floats, masses: Floats) -> tuple[int, int]:
     """The rows of the new item to raise and the old item to lower that lose least score; -1 where there are none."""
     weakest_in = np.empty(limits.categories + 1, np.int64)
@@ -31,13 +32,13 @@ def _cheapest_swap(scores: Floats, limits: Limits, policy: Floats, masses: Float
     return raised, lowered
 
 
-@kernel
+@inner
 def maximise_under_slate_rules(scores: Floats, limits: Limits, out: Floats) -> None:
     """
     `maximise_linear` without the relevance bound. Taking the best new items first is not optimal beside category
     caps. Starting without the minimum and making the cheapest swap each time is (Gabow and Tarjan, 1984).
     """
-    fill_categories(scores, limits, np.bool_(True), out)
+    fill_categories(scores, limits, True, out)
     missing = limits.min_new - dot(limits.new, out)
     while missing > DUST:
         masses = category_masses(out, limits)
@@ -55,7 +56,7 @@ def maximise_under_slate_rules(scores: Floats, limits: Limits, out: Floats) -> N
         missing -= moved
 
 
-@kernel
+@leaf
 def mix_to_bound(short: Floats, enough: Floats, weights: Floats, bound: float, out: Floats) -> None:
     """The point between two policies where weights·π = bound. It keeps every limit that both keep."""
     below, above = dot(weights, short), dot(weights, enough)

@@ -75,7 +75,7 @@ def solve_prices(plan: "Plan") -> Pricing:
         if not pricer.bounds.missed(market.shares).any():
             return replace(plan.pricing, shares=market.shares)
         pricer.refuse_each_unreachable(market)
-        # A sharp policy's shares move in steps, which are large where users are few or alike. Near ties are then shared.
+        # A sharp policy's shares move in steps, which are large where users are few or alike. So near ties may share.
         sharp = plan.settings.explore == 0 and plan.settings.eta is None
         widths = [eta for eta in pricer.tie_eta(market) * _TIE_WIDENING if eta > market.median_eta]
         for tie_eta in widths if sharp else [None, *widths]:

@@ -8,15 +8,15 @@ Such a slate is a bipartite flow, and with only two kinds on one side a greedy c
 
 import numpy as np
 
+from purerec.policy.kernels.inner import inner, leaf
 from purerec.runtime.arrays import Ints
-from purerec.runtime.compiled import kernel
 from purerec.slates.lengths import UNIT
 
 # What a category adds to the floors of its two cells.
 _NOTHING, _EITHER, _OLD, _NEW, _BOTH = range(5)
 
 
-@kernel
+@inner
 def _cell_counts(totals: Ints, whole: int, size: int, counts: Ints) -> None:
     """Round each cell's expected count, totals / whole. Cell 2c holds category c's old items and 2c + 1 its new."""
     adds = np.zeros(totals.size // 2, np.int64)
@@ -49,7 +49,7 @@ def _cell_counts(totals: Ints, whole: int, size: int, counts: Ints) -> None:
         counts[2 * category + 1] += adds[category] in (_NEW, _BOTH)
 
 
-@kernel
+@leaf
 def _offer(old_part: int, new_part: int, whole: int) -> int:
     """What a category adds when it is rounded up, given the fractional parts of its cells."""
     if (old_part + new_part) % whole == 0:
@@ -59,7 +59,7 @@ def _offer(old_part: int, new_part: int, whole: int) -> int:
     return _NEW if old_part == 0 else _OLD if new_part == 0 else _EITHER
 
 
-@kernel
+@leaf
 def _largest_excess(totals: Ints, counts: Ints, whole: int) -> int:
     """How far any cell, category or kind is from its count in the slate."""
     largest, all_new = 0, 0
@@ -70,7 +70,7 @@ def _largest_excess(totals: Ints, counts: Ints, whole: int) -> int:
     return max(largest, abs(all_new))
 
 
-@kernel
+@inner
 def slates_across(lengths: Ints, cell: Ints, cells: int, size: int) -> tuple[Ints, Ints]:
     """Weights (m,) that total UNIT and ascending slates (m, size) that add up to `lengths`, which are used up."""
     totals, counts, vacancies = np.zeros(cells, np.int64), np.empty(cells, np.int64), np.empty(cells, np.int64)

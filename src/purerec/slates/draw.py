@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from purerec.policy.kernels.inner import inner
 from purerec.policy.limits import BatchLimits
 from purerec.policy.limits_batch import slate_limits
 from purerec.runtime.arrays import Floats, Ints
@@ -70,7 +71,7 @@ def _checked(offsets: Ints, policy: Floats, utility: Floats, limits: BatchLimits
     return offsets, np.ascontiguousarray(policy, np.float64), np.ascontiguousarray(utility, np.float64)
 
 
-@kernel
+@inner
 def _write_draw(choices: Lottery, uniform: float, start: int, drawn: Draw, first: int) -> None:
     rows, weights, slates = choices
     chosen, ticket = 0, int(uniform * UNIT)

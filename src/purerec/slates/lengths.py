@@ -2,16 +2,16 @@
 
 import numpy as np
 
+from purerec.policy.kernels.inner import inner, leaf
 from purerec.policy.limits import Limits
 from purerec.runtime.arrays import Floats, Ints
-from purerec.runtime.compiled import kernel
 
 UNIT = 2**32  # the length of an item that is in every slate
 NEGLIGIBLE = 1e-8  # a propensity this near to 0 or 1 is a solver's rounding error
 _MOST_REPAIR = 1e-5 * UNIT  # a policy further than this from the rules is a wrong input
 
 
-@kernel
+@inner
 def _round(propensities: Floats) -> Ints:
     """Carry each rounding error to the next item, so that errors do not add up."""
     lengths = np.empty(propensities.size, np.int64)
@@ -26,7 +26,7 @@ def _round(propensities: Floats) -> Ints:
     return lengths
 
 
-@kernel
+@leaf
 def _shift(lengths: Ints, cell: Ints, totals: Ints, item: int, amount: int) -> int:
     """Change an item's length by as much of `amount` as it can take. An item in every slate stays there."""
     amount = 0 if lengths[item] == UNIT else max(-lengths[item], min(amount, UNIT - lengths[item]))
@@ -35,7 +35,7 @@ def _shift(lengths: Ints, cell: Ints, totals: Ints, item: int, amount: int) -> i
     return amount
 
 
-@kernel
+@inner
 def exact_lengths(propensities: Floats, cell: Ints, limits: Limits) -> Ints:
     """
     Lengths in [0, UNIT] that total exactly a slate and keep the category cap and the minimum of new items. Empty if

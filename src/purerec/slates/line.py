@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from purerec.policy.kernels.inner import inner, leaf
 from purerec.runtime.arrays import Floats, Ints
-from purerec.runtime.compiled import kernel
 from purerec.slates.lengths import UNIT
 
 
-@kernel
+@inner
 def ascending(keys: Floats) -> Ints:
     """A stable argsort. Shell's sort, because the lists are short and NumPy's takes seconds to compile."""
     order = np.empty(keys.size, np.int64)
@@ -28,7 +28,7 @@ def ascending(keys: Floats) -> Ints:
     return order
 
 
-@kernel
+@leaf
 def _replace(slate: Ints, leaving: int, entering: int) -> None:
     """Keep `slate` ascending."""
     slot = 0
@@ -43,7 +43,7 @@ def _replace(slate: Ints, leaving: int, entering: int) -> None:
     slate[slot] = entering
 
 
-@kernel
+@inner
 def slates_on_line(lengths: Ints, line: Ints, size: int) -> tuple[Ints, Ints]:
     """
     Every slate that the comb picks from the items in the order `line`: weights (m,) that total UNIT, and the slates

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from purerec.policy.kernels.inner import inner
 from purerec.policy.limits import Limits
 from purerec.runtime.arrays import Floats, Ints
 from purerec.runtime.compiled import kernel
@@ -18,7 +19,7 @@ class Lottery(NamedTuple):
     slates: Ints  # (m, size) positions in `rows`, slot by slot
 
 
-@kernel
+@inner
 def _reachable_rows(policy: Floats, utility: Floats, size: int) -> Ints:
     rows, keys = np.empty(policy.size, np.int64), np.empty(policy.size)
     count = 0
@@ -32,7 +33,7 @@ def _reachable_rows(policy: Floats, utility: Floats, size: int) -> Ints:
     return ranked
 
 
-@kernel
+@inner
 def _line_by_cell(lengths: Ints, cell: Ints) -> Ints:
     """Each category is one run, and so are the new items outside them. Items of no length are left out."""
     keys = np.empty(cell.size)
