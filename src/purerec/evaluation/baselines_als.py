@@ -16,6 +16,7 @@ from purerec.runtime.threads import available_threads
 _FACTORS = 64
 _MOST_ITEMS = 20_000
 _HALF_LIFE = 3.0  # horizons
+_MOST_COUNT = 50  # so that one obsessive user cannot swamp the fit
 _COLD_SWEEPS, _WARM_SWEEPS = 6, 3
 
 
@@ -25,7 +26,7 @@ class AlsSetting(NamedTuple):
     ridge: float  # as a multiple of the matrix's noise level
 
 
-ALS_SETTINGS = (AlsSetting(4.0, 1.0, 0.35), AlsSetting(2.0, 0.5, 0.6), AlsSetting(1.0, 1.5, 0.3))
+ALS_SETTINGS = (AlsSetting(4.0, 1.0, 0.35), AlsSetting(2.0, 0.5, 0.6), AlsSetting(1.0, 2.0, 0.05))
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class Factors:
                 self.items * worth[:, None],
                 self.users[contest.rows],
                 min(contest.k, len(self.pool)),
-                filter_query_items=csr_matrix(contest.barred[:, self.pool]),
+                filter_query_items=csr_matrix(contest.barred[:, self.pool]) if contest.barred.nnz else None,
                 num_threads=available_threads(),
             )
         return Scores(np.arange(places.size) // places.shape[1], self.pool[places.ravel()], scores.ravel())
@@ -65,7 +66,7 @@ def fit_factors(log: Log, setting: AlsSetting, start: Factors) -> Factors:
     matrix = csr_matrix(log.counts(_HALF_LIFE)[:, start.pool])
     if not matrix.nnz:
         return start
-    matrix.data = 1 + setting.confidence * matrix.data**setting.growth
+    matrix.data = 1 + setting.confidence * np.minimum(matrix.data, _MOST_COUNT) ** setting.growth
     sides = np.count_nonzero(np.diff(matrix.indptr)), len(start.pool)
     noise = sum(np.sqrt(np.square(matrix.data, dtype=np.float64).sum() / side) for side in sides)
     # A factor that an earlier fit shrank to nothing stays there unless it is nudged.

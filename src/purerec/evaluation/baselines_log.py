@@ -91,6 +91,8 @@ class Contest:
         chosen = (
             pl.LazyFrame({"user": user, "item": item, "score": score, "tie": fallback[item]})
             .filter(self.eligible[item] & ~entries(self.barred, user, item))
+            # Cheaper than sorting whole histories. An item can be listed twice.
+            .filter(pl.col("score") >= pl.col("score").top_k(2 * self.k).min().over("user"))
             .sort("user", "score", "tie", "item", descending=[False, True, True, False])
             .unique(["user", "item"], keep="first", maintain_order=True)
             .with_columns(slot=pl.int_range(pl.len()).over("user"))

@@ -106,7 +106,7 @@ class Score:
             base = bases[name][0]
             means[name] = _mean_value(amounts) if name == "value" else _mean_count(amounts, counts)
             differences[name] = _contrast(amounts, base, counts)
-            lifts[name] = _contrast(amounts, base, base)
+            lifts[name] = within(_contrast(amounts, base, base), -np.inf if (amounts < 0).any() else -1.0, np.inf)
         means["ndcg"] = within(means["ndcg"], 0.0, 1.0)
         return cls(means, differences, lifts, tally.new_share, tally.distinct_items, tally.reach)
 
