@@ -68,7 +68,8 @@ class Files:
     def change_model(self, turn: int) -> None:
         (old,), (new,) = self.model.glob("parts-*"), (self.folder / f"saved-{turn % 2}").glob("parts-*")
         shutil.copytree(new, self.model / new.name, copy_function=os.link)
-        shutil.copy(new.parent / "manifest.json", self.folder / "draft").replace(self.model / "manifest.json")
+        shutil.copy(new.parent / "manifest.json", self.folder / "draft")
+        (self.folder / "draft").replace(self.model / "manifest.json")
         shutil.rmtree(old)
 
     def change_rules(self, turn: int) -> None:

@@ -151,11 +151,13 @@ def test_the_old_model_is_freed_at_the_swap_and_sizes_in_use_stay_ready(reloader
     assert reloader.current.ready(Variant(5)).model.influence == 0.37
 
 
-def test_the_plans_kept_are_bounded(reloader):
-    variants = [Variant(10, purerec.Rules(max_per_category=cap)) for cap in range(1, 141)]
-    for variant in variants:
-        reloader.current.experiment(variant)
-    assert [reloader.current.ready(variant) is not None for variant in variants] == [False] * 12 + [True] * 128
+def test_plans_are_kept_within_a_budget_and_the_longest_unused_goes_first(reloader, monkeypatch):
+    deployment = reloader.current
+    monkeypatch.setattr("purerec.serve.shelf._MOST_BYTES", 1)
+    for k in (3, 4, 3, 5):
+        deployment.experiment(Variant(k))
+    deployment.experiment(Variant(10, purerec.Rules(max_per_category=2)))
+    assert [k for k in (3, 4, 5, 10) if deployment.ready(Variant(k))] == [3, 5, 10]
 
 
 def test_a_requests_rules_keep_the_exposure_prices(files):

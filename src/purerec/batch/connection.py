@@ -50,7 +50,7 @@ def cluster(address: str | None = None, cpus: int | None = None) -> Iterator[Non
 
 def _private(stack: ExitStack, cpus: int) -> dict[str, Any]:
     """Set Ray up to be reachable from this process alone, and to contact nothing. The options are for `ray.init`."""
-    from ray._raylet import AuthenticationTokenLoader
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     _stay_on_loopback(stack)
     # A token for this cluster alone. Ray would otherwise write one into the home folder, if there is one.

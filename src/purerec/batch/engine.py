@@ -4,7 +4,7 @@ A batch's rows depend on nothing but the job and the batch's start, so a task th
 """
 
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib.metadata import version
 from math import ceil
 from typing import TYPE_CHECKING, Any, cast
@@ -36,8 +36,8 @@ def dataset(job: Job[pl.DataFrame]) -> "ray.data.Dataset":
     numbers = ray.data.range(batches, override_num_blocks=tasks)
     numbers.context.execution_options.preserve_order = True
     numbers.context.raise_original_map_exception = True
-    arguments = ray.put(Parcel.of(job)), version("purerec")
-    return numbers.map_batches(_rows, fn_args=arguments, batch_size=None, num_cpus=1)
+    parcel = ray.put(Parcel.of(job))
+    return numbers.map_batches(partial(_rows, parcel, version("purerec")), batch_size=None, num_cpus=1)
 
 
 def stream(job: Job[pl.DataFrame]) -> Iterator[pl.DataFrame]:
@@ -60,7 +60,7 @@ def stream(job: Job[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         yield job.work(0)
 
 
-def _rows(numbers: dict[str, Any], parcel: "ray.ObjectRef", release: str) -> "pyarrow.Table":
+def _rows(parcel: "ray.ObjectRef", release: str, numbers: Any) -> "pyarrow.Table":
     if version("purerec") != release:
         raise PurerecError(f"this node has purerec {version('purerec')}")
     job = _opened(parcel)

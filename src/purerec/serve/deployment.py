@@ -1,7 +1,5 @@
 """One version of what is served: a model, rules and arms, with the plans that requests have asked of them."""
 
-import threading
-from collections import OrderedDict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -12,15 +10,13 @@ from typing import Any, NamedTuple
 from purerec.data import Kind
 from purerec.recommender.experiment import Experiment
 from purerec.recommender.plan import Plan
-from purerec.recommender.request import Event
+from purerec.recommender.request import Event, Id
 from purerec.recommender.rules import Rules
 from purerec.runtime.errors import InputError
 from purerec.serve.settings import Offering
+from purerec.serve.shelf import Shelf
 from purerec.serve.sources import Inputs
 
-# A plan's size grows with the catalogue, so the number kept is this many items' worth, within these bounds.
-_ITEMS_PLANNED = 4_000_000
-_FEWEST_VARIANTS, _MOST_VARIANTS = 2, 128
 _SIZES_CARRIED_OVER = 8
 _WARMING_RULES = Rules(min_new_items=1, relevance_floor=0.9)
 
@@ -38,38 +34,23 @@ class Deployment:
     def __init__(self, offering: Offering, inputs: Inputs) -> None:
         self.inputs, self._offering = inputs, offering
         self.usual = self._build(Variant(offering.k))
-        planned = sum(len(plan.model.catalogue.items) for plan in self.usual.plans.values())
-        self._capacity = min(max(_ITEMS_PLANNED // planned, _FEWEST_VARIANTS), _MOST_VARIANTS)
         # Apart, so that requests' many rules cannot push out the sizes, whose exposure prices are slow to find.
-        self._sizes: OrderedDict[Variant, Experiment] = OrderedDict()
-        self._narrowings: OrderedDict[Variant, Experiment] = OrderedDict()
-        self._lock = threading.Lock()
+        self._sizes, self._narrowings = Shelf[Variant](), Shelf[Variant]()
 
     def ready(self, variant: Variant) -> Experiment | None:
         """The variant's plans, if they are at hand."""
-        if variant == Variant(self._offering.k):
-            return self.usual
-        with self._lock:
-            shelf = self._shelf(variant)
-            if variant in shelf:
-                shelf.move_to_end(variant)
-            return shelf.get(variant)
+        return self.usual if variant == Variant(self._offering.k) else self._shelf(variant).get(variant)
 
     def experiment(self, variant: Variant) -> Experiment:
         """The variant's plans. Making them reads the whole catalogue."""
         if found := self.ready(variant):
             return found
         built = self._build(variant)
-        with self._lock:
-            shelf = self._shelf(variant)
-            shelf[variant] = built
-            if len(shelf) > self._capacity:
-                shelf.popitem(last=False)
+        self._shelf(variant).put(variant, built)
         return built
 
     def recent_sizes(self) -> list[Variant]:
-        with self._lock:
-            return list(self._sizes)[-_SIZES_CARRIED_OVER:]
+        return self._sizes.oldest_first()[-_SIZES_CARRIED_OVER:]
 
     def warm(self, sizes: Iterable[Variant] = ()) -> None:
         """Take every path that a request can, so that each kernel is loaded and a model that cannot serve fails now."""
@@ -88,13 +69,13 @@ class Deployment:
     def _stranger(self) -> str:
         return next(name for name in map("visitor-{}".format, count()) if not self.inputs.arms.arm_of(name).holdout)
 
-    def _items_in_every_arm(self) -> list[str]:
+    def _items_in_every_arm(self) -> list[Id]:
         items = self.inputs.model.catalogue.items["item_id"].head(1000)
         for plan in self.usual.plans.values():
             items = items.filter(plan.model.catalogue.item_rows(items) >= 0)
         return items.head(3).to_list()
 
-    def _shelf(self, variant: Variant) -> OrderedDict[Variant, Experiment]:
+    def _shelf(self, variant: Variant) -> Shelf[Variant]:
         return self._sizes if variant.rules is None else self._narrowings
 
     def _build(self, variant: Variant) -> Experiment:

@@ -70,7 +70,9 @@ class Inputs:
 
         def with_files_read(arm: Arm) -> Arm:
             kinds: tuple[Literal["rules", "model"], ...] = "rules", "model"
-            own = {kind: value(Source(kind, arm.settings[kind])) for kind in kinds if kind in arm.settings}
+            own: dict[str, Any] = {
+                kind: value(Source(kind, arm.settings[kind])) for kind in kinds if kind in arm.settings
+            }
             return replace(arm, settings={**arm.settings, **own})
 
         rules = value(Source("rules", offering.rules)) if offering.rules else Rules()
