@@ -125,3 +125,12 @@ def test_the_commands(model_path, tmp_path):
     assert "60.0%" in run("costs").stdout
     names = [row["rule"] for row in json.loads(run("costs", "--json").stdout)]
     assert names == ["max_per_category", "exposure (brand = Private)", "all rules"]
+
+
+def test_a_log_of_only_users_and_items(shop):
+    model = purerec.fit(shop.events.head(400).select("user_id", "item_id"))
+    explanation = model.explain("u001", rules={"min_new_items": 2, "relevance_floor": 0.9})
+    assert explanation.items["propensity"].sum() == 10
+    assert "None" not in str(explanation)
+    with pytest.raises(purerec.InputError, match="max_per_category needs categories"):
+        model.plan(rules={"max_per_category": 2})

@@ -149,3 +149,9 @@ def test_a_doubtful_stock_file_is_refused(tmp_path, text, message):
     (tmp_path / "stock.csv").write_text(text)
     with pytest.raises(InputError, match=f"stock.csv.*{message}"):
         Rules(stock=tmp_path / "stock.csv")
+
+
+def test_an_empty_file_is_reported(tmp_path):
+    (tmp_path / "rules.toml").touch()
+    with pytest.warns(UserWarning, match="rules.toml holds no rules"):
+        assert Rules.load(tmp_path / "rules.toml") == Rules()

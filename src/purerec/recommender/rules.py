@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import tomllib
+import warnings
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import astuple, dataclass, field, fields, replace
 from functools import cached_property
@@ -107,6 +108,8 @@ class Rules:
         path = Path(rules)
         try:
             document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+            if not document:
+                warnings.warn(f"{path} holds no rules.", stacklevel=2)
             if isinstance(document.get("stock"), str):
                 document["stock"] = path.parent / document["stock"]
             return cls.load(document)

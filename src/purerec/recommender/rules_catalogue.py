@@ -50,7 +50,7 @@ def _barred(rules: "Rules", name: str, items: pl.DataFrame) -> Flags:
 
 
 def _loosely(values: pl.Series) -> pl.Series:
-    return values.str.strip_chars().str.to_lowercase().str.replace(r"^(\d+)\.0+$", "$1")
+    return values.str.normalize("NFC").str.strip_chars().str.to_lowercase().str.replace(r"^(\d+)\.0+$", "$1")
 
 
 def _with_ids(ids: pl.Series, wanted: Collection[str], rule: str) -> Flags:
