@@ -11,8 +11,8 @@ from purerec.runtime.arrays import Floats, Floats32
 
 _GROUPS = {
     "bought_before": (*HISTORY_FEATURES, "seen"),
-    "like_their_items": (*TASTE_FEATURES, "affinity"),
-    "popular": ITEM_FEATURES,
+    "like_their_items": (*TASTE_FEATURES, "affinity", "newcomer_affinity"),
+    "popular": (*ITEM_FEATURES, "newcomer_popularity", "newcomer_first_time"),
 }
 DRIVERS = tuple(_GROUPS)
 _ROWS = [[FEATURES.index(name) for name in names] for names in _GROUPS.values()]

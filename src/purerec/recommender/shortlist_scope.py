@@ -15,7 +15,7 @@ from purerec.runtime.arrays import Flags, Ints32
 from purerec.runtime.errors import InputError
 
 _SHORTLIST = 100
-_SET_QUOTA, _RELEVANCE_QUOTA = 12, 24
+_SET_QUOTA, _RELEVANCE_QUOTA = 12, 48
 _MOST_CLASSES = 32
 
 
