@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint clean
 
 demo: .venv/has-demo
 	$(BIN)/purerec demo --out purerec-demo
@@ -21,3 +21,6 @@ $(BIN)/python:
 .venv/has-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@
+
+clean:
+	find src -name '*.nb[ic]' -delete

@@ -1,5 +1,6 @@
 """From a log's rows to events."""
 
+import warnings
 from dataclasses import replace
 
 import polars as pl
@@ -27,6 +28,9 @@ def read_events(
     """
     roles = Roles(EVENT_NAMES, ("user", "item") if user is None else ("item",), columns)
     table, events = parse_events(read_table(source, roles, what="events"), time_format)
+    if table.skipped:
+        reasons = "; ".join(f"{count:,} for {reason}" for reason, count in table.skipped.items())
+        warnings.warn(f"Rows of {table.name} were skipped: {reasons}.", stacklevel=2)
     user_id = table.ids("user") if "user" in table else pl.repeat(user, len(table), dtype=pl.String, eager=True)
     named = pl.DataFrame([user_id.alias("user_id"), table.ids("item").alias("item_id"), *events])
     return named.sort(named.columns)

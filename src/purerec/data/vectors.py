@@ -50,7 +50,7 @@ def _load_numpy(path: Path) -> Any:
             return loaded if isinstance(loaded, np.ndarray) else (loaded["ids"], loaded["values"])
     except (KeyError, ValueError) as error:
         raise InputError(
-            f"{path} cannot be read ({error}). Write it with np.savez(path, ids=np.array(ids, dtype=str), values=array)."
+            f"{path} cannot be read ({error}). Write it with np.savez(path, ids=np.array(ids, str), values=array)."
         ) from error
 
 

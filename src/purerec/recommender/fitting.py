@@ -1,35 +1,28 @@
 """From a log to a model."""
 
 import warnings
-from dataclasses import replace
+from collections.abc import Callable
 from typing import Any, Literal, get_args
 
 import numpy as np
 
 from purerec.data import OBJECTIVES, Choices, Dataset, Kind, Source, has_prices, item_values, read_dataset
-from purerec.policy import Display
-from purerec.recommender.catalogue import Catalogue
-from purerec.recommender.influence import validate
-from purerec.recommender.model import InfluenceChoice, Model, Objective
-from purerec.recommender.own_model import read_own_covariances, read_own_embeddings
-from purerec.recommender.parts import content_hash
-from purerec.recommender.request import Request
+from purerec.recommender.assembly import Assembly
+from purerec.recommender.model import Model, Objective
+from purerec.recommender.own_model import OwnModel, read_own_model
 from purerec.recommender.settings import checked_seed
-from purerec.recommender.solved import Solved
 from purerec.response.als import fit_als
 from purerec.response.given import GivenEmbeddings
-from purerec.response.responder import Responder, Signal
+from purerec.response.responder import Signal
 from purerec.response.timeline import Timeline
 from purerec.response.training import Embedder, Recipe, fit_responder, read_signal
 from purerec.runtime.arrays import Floats
 from purerec.runtime.errors import InputError
 from purerec.runtime.extras import require_extra
-from purerec.runtime.progress import show_progress, step
-from purerec.uncertainty.fitting import fit_gaussians
+from purerec.runtime.progress import show_progress
 
 ModelName = Literal["factors", "towers", "towers-mlp"]
 
-_DISPLAY_USERS = 500
 _REPEATS = {"auto": None, "allow": True, "exclude": False}
 _PERSONAL = {"auto": None, "user": True, "group": False}
 
@@ -70,39 +63,15 @@ def fit(
     with show_progress(progress):
         dataset = _read(events, items, users, columns, time_format)
         objective = objective or ("revenue" if has_prices(dataset) else "engagement")
-        own = own_covariances = None
-        if user_embeddings is not None or item_embeddings is not None or covariances is not None:
-            own = read_own_embeddings(dataset, user_embeddings, item_embeddings)
-            dataset = own.dataset
-            if covariances is not None:
-                own_covariances = read_own_covariances(dataset, covariances, own.items.shape[1])
-
-        timeline = Timeline.of(dataset, seed)
+        own = read_own_model(dataset, user_embeddings, item_embeddings, covariances)
+        timeline = Timeline.of(own.dataset if own else dataset, seed)
         signal = read_signal(timeline, objective != "engagement", _REPEATS[repeats])
-        embed = _embedder(model, dataset, signal, seed)
-        if own:
-            given = GivenEmbeddings(own.users, own.items, timeline.histories(timeline.past(0), 0))
-            embed = lambda past, histories, earlier: given.as_of(histories)  # noqa: E731
+        embed = _embedder(own or model, timeline, signal, seed)
         fitted = fit_responder(timeline, Recipe(signal, embed, _valuer(dataset, objective), seed))
-
-        def assemble(responder: Responder) -> Model:
-            gaussians = replace(fit_gaussians(responder.snapshot), cell_means=means == "cell")
-            if own_covariances:
-                gaussians = own_covariances.added_to(gaussians)
-            catalogue, unsettled = Catalogue(dataset.users, dataset.items), InfluenceChoice(0.0, "it is not chosen yet")
-            draft = Model(
-                objective, timeline.end, timeline.horizon, catalogue, responder, gaussians, Display(0, 0), unsettled
-            )
-            return replace(draft, display=_fit_display(draft, seed))
-
-        with step("Choosing the influence"):
-            personal = False if own_covariances else _PERSONAL[uncertainty]
-            validated = validate(assemble(fitted.validation), fitted.validation_outcomes, personal, seed)
-        with step("Estimating uncertainty"):
-            final = assemble(fitted.responder)
-            gaussians = replace(final.gaussians, personal=validated.personal)
-            final = replace(final, gaussians=gaussians, influence_choice=validated.influence)
-            return replace(final, fingerprint=content_hash(final))
+        own_covariances = own.covariances if own else None
+        return Assembly(timeline, objective, means == "cell", _PERSONAL[uncertainty], own_covariances, seed).model(
+            fitted
+        )
 
 
 def check_model(model: ModelName, *own_arrays: Any) -> None:
@@ -115,12 +84,16 @@ def check_model(model: ModelName, *own_arrays: Any) -> None:
     require_extra("neural", f"The model {model}")
 
 
-def _embedder(model: ModelName, dataset: Dataset, signal: Signal, seed: int) -> Embedder:
+def _embedder(model: ModelName | OwnModel, timeline: Timeline, signal: Signal, seed: int) -> Embedder:
+    if isinstance(model, OwnModel):
+        given = GivenEmbeddings(model.users, model.items, timeline.histories(timeline.past(0), 0))
+        return lambda past, histories, earlier: given.as_of(histories)
     if model == "factors":
         return lambda past, histories, earlier: fit_als(histories, len(past.items), seed, earlier)
-    from purerec.response.towers.training import TowerTrainer
+    from purerec.response.towers.training import fit_towers
 
-    return TowerTrainer(dataset, model == "towers-mlp", signal.per_impression, seed).embed
+    mlp_head, per_impression = model == "towers-mlp", signal.per_impression
+    return lambda past, histories, earlier: fit_towers(past, mlp_head, per_impression, seed).embeddings(histories)
 
 
 def _check_choices(**choices: tuple[Any, Any]) -> None:
@@ -141,7 +114,7 @@ def _read(events: Source, items: Source, users: Source, columns: Choices | None,
     return dataset
 
 
-def _valuer(whole: Dataset, objective: Objective) -> Any:
+def _valuer(whole: Dataset, objective: Objective) -> Callable[[Dataset], Floats]:
     """Items' values as an earlier part of the log gives them. One that has no prices yet values all alike."""
     values = item_values(whole, objective)
 
@@ -152,20 +125,3 @@ def _valuer(whole: Dataset, objective: Objective) -> Any:
             return np.ones(len(values))
 
     return values_in
-
-
-def _fit_display(model: Model, seed: int) -> Display:
-    """The paper's rule for a and b, on sampled users' candidates under the prior policy."""
-    known = np.flatnonzero(np.diff(model.snapshot.histories.offsets))
-    sampled = np.sort(np.random.default_rng(seed).permutation(known)[:_DISPLAY_USERS])
-    request = Request.of(model, model.users["user_id"].gather(sampled))
-    similarities = np.concatenate(list(model.plan(influence=0).map_solved(_similarities, request)))
-    return Display.from_similarities(similarities if len(similarities) else [0.0])
-
-
-def _similarities(solved: Solved) -> Floats:
-    """v·μ for each candidate."""
-    means, user = solved.problems.means, solved.shortlist.lists.user
-    shown = np.zeros((len(solved.batch.user_ids), means.shape[1]))
-    np.add.at(shown, user, solved.solution.policy[:, None] * means)
-    return np.einsum("ij,ij->i", shown[user], means)

@@ -17,13 +17,6 @@ MOST_DIMENSIONS = 1024
 
 
 @dataclass(frozen=True)
-class OwnEmbeddings:
-    dataset: Dataset  # with the users that only the embeddings know
-    users: Floats32
-    items: Floats32
-
-
-@dataclass(frozen=True)
 class OwnCovariances:
     matrices: Floats32  # (count, d, d)
     of_item: Ints32  # (items,) an index into `matrices`, or -1
@@ -33,7 +26,17 @@ class OwnCovariances:
         return replace(fitted, covariances=np.concatenate((fitted.covariances, self.matrices)), item_covariance=of_item)
 
 
-def read_own_embeddings(dataset: Dataset, user_source: Any, item_source: Any) -> OwnEmbeddings:
+@dataclass(frozen=True)
+class OwnModel:
+    dataset: Dataset  # with the users that only the embeddings know
+    users: Floats32
+    items: Floats32
+    covariances: OwnCovariances | None
+
+
+def read_own_model(dataset: Dataset, user_source: Any, item_source: Any, covariances: Any) -> OwnModel | None:
+    if user_source is None and item_source is None and covariances is None:
+        return None
     if user_source is None or item_source is None:
         raise InputError("Give user_embeddings and item_embeddings together: affinity is their inner product.")
     users = read_vectors(user_source, (*USER_NAMES["user"], "id"), "user_embeddings")
@@ -47,7 +50,7 @@ def read_own_embeddings(dataset: Dataset, user_source: Any, item_source: Any) ->
         raise InputError(
             f"Embeddings may have {MOST_DIMENSIONS:,} dimensions, not {users.values.shape[1]:,}. Reduce them."
         )
-    _rows(users, dataset.users["user_id"], "users")
+    _rows(users, dataset.users["user_id"], "users")  # Refuses ids that match no user, before they are added.
     if users.ids is not None:
         dataset = _with_users(dataset, users.ids)
     item_rows = _rows(items, dataset.items["item_id"], "items")
@@ -56,12 +59,15 @@ def read_own_embeddings(dataset: Dataset, user_source: Any, item_source: Any) ->
             f"{left_out:,} items of {items.name} are in neither the events nor the items table, and will not be shown.",
             stacklevel=3,
         )
-    return OwnEmbeddings(
-        dataset, _aligned(users, _rows(users, dataset.users["user_id"], "users")), _aligned(items, item_rows)
+    return OwnModel(
+        dataset,
+        _aligned(users, _rows(users, dataset.users["user_id"], "users")),
+        _aligned(items, item_rows),
+        None if covariances is None else _read_covariances(dataset, covariances, items.values.shape[1]),
     )
 
 
-def read_own_covariances(dataset: Dataset, source: Any, dimensions: int) -> OwnCovariances:
+def _read_covariances(dataset: Dataset, source: Any, dimensions: int) -> OwnCovariances:
     """One (d, d) matrix for all items, or by item or category: (d, d) matrices, flattened or not, or d variances."""
     given = read_vectors(source, (*ITEM_NAMES["item"], *ITEM_NAMES["category"], "id"), "covariances")
     if given.ids is None and given.values.shape == (dimensions, dimensions):

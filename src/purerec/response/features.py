@@ -3,7 +3,7 @@
 import numpy as np
 
 from purerec.response.audience import Audience
-from purerec.response.popularity import ITEM_FEATURES, VISIT_GAP
+from purerec.response.popularity import ITEM_FEATURES, OLD, VISIT_GAP
 from purerec.response.profile import (
     FIRST_TIME,
     FIRST_VISIT,
@@ -33,14 +33,29 @@ USER_FEATURES = (
     "user_age",
     "user_unclicked",
     "stranger",
+    "newness",
 )
-# The kernel leaves the logarithms of the first of these to NumPy, which takes them many at a time.
+# Each is a feature times the user's newness: with little history, popularity says more and affinity less.
+NEWCOMER_FEATURES = {
+    "newcomer_popularity": "popularity_now",
+    "newcomer_first_time": "popularity_first_time",
+    "newcomer_affinity": "affinity",
+}
 _LOGGED = (*HISTORY_FEATURES, *TASTE_FEATURES)
-FEATURES = (*_LOGGED, "seen", "affinity", *ITEM_FEATURES, *USER_FEATURES)
-LOGGED_ROWS = len(_LOGGED)
+FEATURES = (*_LOGGED, "seen", "affinity", *ITEM_FEATURES, *NEWCOMER_FEATURES, *USER_FEATURES)
 SEEN, AFFINITY, CATEGORY_EVENTS = (FEATURES.index(name) for name in ("seen", "affinity", "category_events"))
 _TASTE_START, _ITEM_START, _USER_START = len(HISTORY_FEATURES), AFFINITY + 1, len(FEATURES) - len(USER_FEATURES)
 _CATEGORY_PRIOR_EVENTS = 5.0
+_NEW_ITEMS = 3.0  # a user with this many items is half new
+_NEWCOMER_ROWS = [(FEATURES.index(name), FEATURES.index(source)) for name, source in NEWCOMER_FEATURES.items()]
+_NEWNESS = FEATURES.index("newness")
+
+
+def finish_features(features: Floats32) -> None:
+    """The steps that NumPy takes after the kernels, a whole row at a time."""
+    np.log(features[: len(_LOGGED)], out=features[: len(_LOGGED)])
+    for row, source in _NEWCOMER_ROWS:
+        np.multiply(features[source], features[_NEWNESS], out=features[row])
 
 
 @vector_kernel
@@ -51,9 +66,10 @@ def write_user_features(profile: Profile, audience: Audience, user: int, out: Fl
     out[2] = np.log(1.0 + profile.sizes[HISTORY_ROWS])
     out[3] = np.log((1.0 + events) / (1.0 + profile.sizes[HISTORY_ROWS]))
     out[4] = np.log(VISIT_GAP - totals[LAST_TIME])
-    out[5] = np.log(VISIT_GAP - totals[FIRST_TIME])
+    out[5] = np.log(VISIT_GAP + min(-totals[FIRST_TIME], OLD))
     out[6] = np.log(1.0 + audience.unclicked[user])
     out[7] = audience.stranger[user]
+    out[8] = _NEW_ITEMS / (_NEW_ITEMS + profile.sizes[HISTORY_ROWS])
 
 
 @vector_kernel
@@ -96,7 +112,7 @@ def write_item_features(
     for dimension in range(len(vector)):
         affinity += vector[dimension] * facts.vectors[item, dimension]
     out[AFFINITY, column] = affinity
-    for feature in range(_USER_START - _ITEM_START):
+    for feature in range(facts.features.shape[1]):
         out[_ITEM_START + feature, column] = facts.features[item, feature]
     for feature in range(len(user_features)):
         out[_USER_START + feature, column] = user_features[feature]

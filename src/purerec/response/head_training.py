@@ -13,12 +13,13 @@ from purerec.runtime.threads import available_threads
 
 _NODES = 2**DEPTH - 1
 _PRIOR_STRENGTH = 30.0
-_LINEAR_ROWS = 300_000
+_LINEAR_ROWS = 200_000
 _LEAST_POSITIVES_FOR_TREES = 300
-_MOST_TREES, _PATIENCE = 300, 20
+_MOST_TREES, _PATIENCE = 150, 15
 _BOOSTING = {
     "objective": "binary",
-    "learning_rate": 0.1,
+    "learning_rate": 0.2,
+    "extra_trees": True,
     "max_depth": DEPTH,
     "num_leaves": 2**DEPTH,
     "max_bin": 63,
@@ -57,7 +58,7 @@ class Examples:
 
 
 def fit_head(train: Examples, prior: Floats, trees: int | Examples, seed: int) -> Head:
-    """`prior` is each weight's expected value per standard deviation. `trees` is a count, or examples to choose it on."""
+    """`prior` is each weight's expected value per standard deviation. `trees` is a count, or examples to set it by."""
     head = _fit_linear(
         train.thinned(min(1.0, _LINEAR_ROWS / max(len(train.label), 1)), np.random.default_rng(seed)), prior
     )

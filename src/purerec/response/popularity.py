@@ -10,11 +10,17 @@ from purerec.runtime.compiled import kernel
 # Events closer than this many horizons belong to one visit: about seven hours of a 28-day horizon.
 VISIT_GAP = 0.01
 _PRIOR_TRIALS = 20.0
+# Ages stop here. Beyond it they would only say how long the log is, which differs between training and use.
+OLD = 2.0
+_MOST_PERIODS = 12  # of half a horizon each
 
 ITEM_FEATURES = (
     "popularity_now",
     "popularity_recent",
-    "popularity_newcomers",
+    "popularity_lasting",
+    "popularity_median",
+    "popularity_steady",
+    "popularity_first_time",
     "popularity_ever",
     "trend",
     "item_repeat_rate",
@@ -56,23 +62,36 @@ def item_features(histories: Histories, first: Flags, unclicked: Ints, values: F
     latest, earliest = np.full(len(values), time.min(initial=0)), np.zeros(len(values), np.float32)
     np.maximum.at(latest, item, time)
     np.minimum.at(earliest, item, time)
-    now = log_share(total(np.exp2(4 * time)))
+    now, lasting = log_share(total(np.exp2(4 * time))), log_share(total(np.exp2(time / 3)))
     typical_value = np.median(np.abs(values)) or 1.0
     columns = (
         now,
         log_share(total(np.exp2(time))),
+        lasting,
+        *_usual_popularity(histories, len(values)),
         log_share(total(first * np.exp2(2 * time))),
         log_share(buyers),
-        now - log_share(total(np.exp2(time / 3))),
+        now - lasting,
         log_rate(events - buyers, events),
         np.log(VISIT_GAP - latest),
-        np.log(VISIT_GAP - earliest),
+        np.log(VISIT_GAP + np.minimum(-earliest, OLD)),
         log_rate(events, events + unclicked) * unclicked.any(),
         log_rate(total(histories.kind == Kind.PURCHASE), events) * (histories.kind != Kind.PURCHASE).any(),
         # Rounded, so that a change of currency unit leaves every tree the same.
         np.round(np.log(np.maximum(values / typical_value, 0.01)), 3),
     )
     return np.stack(columns, axis=1, dtype=np.float32)
+
+
+def _usual_popularity(histories: Histories, item_count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The median and the squared mean root of an item's shares of recent periods. A promotion moves neither much."""
+    period = (-2 * histories.time).astype(np.int32)
+    shares = np.zeros((item_count, min(period.max(initial=0) + 1, _MOST_PERIODS)), np.float32)
+    for column in range(shares.shape[1]):
+        items = histories.item[period == column]
+        shares[:, column] = np.bincount(items, minlength=item_count) / max(len(items), 1)
+    least = 4 / (len(period) + 1)
+    return np.log(np.median(shares, axis=1) + least), np.log(np.sqrt(shares).mean(axis=1) ** 2 + least)
 
 
 def category_shares(histories: Histories, groups: Ints32, categories: Ints32) -> Floats32:

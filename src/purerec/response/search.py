@@ -11,8 +11,8 @@ from purerec.response.candidates import choose_candidates
 from purerec.response.features import (
     AFFINITY,
     FEATURES,
-    LOGGED_ROWS,
     USER_FEATURES,
+    finish_features,
     write_history_features,
     write_item_features,
     write_taste_features,
@@ -91,10 +91,9 @@ def find_candidates(snapshot: Snapshot, audience: Audience, search: Search) -> C
         if offsets[-1] <= room:
             break
         room = offsets[-1]
-    logged = features[:LOGGED_ROWS, : offsets[-1]]
-    np.log(logged, out=logged)
     if head := snapshot.embeddings.head:
         features[AFFINITY, : offsets[-1]] = head.affinities(audience.vectors, facts.vectors, offsets, items)
+    finish_features(features[:, : offsets[-1]])
     return Candidates(ItemLists(offsets, items[: offsets[-1]]), features, np.ascontiguousarray(user_features.T))
 
 

@@ -23,6 +23,7 @@ Embedder = Callable[[Dataset, Histories, Embeddings | None], Embeddings]
 
 _LEAST_REPEAT_SHARE = 0.02
 _LARGE_LOG = 5_000_000
+_MOST_WINDOWS, _LEAST_PAST = 6, 0.2
 _SLOPE_EXAMPLES = 100_000
 # What a log too small to say otherwise is assumed to show, in logits per standard deviation.
 _ENGAGEMENT_PRIOR = {"popularity_recent": 0.5, "affinity": 0.3, "near": 0.3, "lasting": 0.1, "category_lift": 0.1}
@@ -89,7 +90,7 @@ def fit_responder(timeline: Timeline, recipe: Recipe) -> Fitted:
     activity = _Lessons(_prior(USER_FEATURES, _ACTIVITY_PRIOR))
     engagement = _Lessons(_prior(FEATURES, _CLICK_PRIOR if signal.per_impression else _ENGAGEMENT_PRIOR))
     conversion = _Lessons(_prior(FEATURES, _CONVERSION_PRIOR))
-    windows = 2 if len(timeline.dataset.events) > _LARGE_LOG else 4
+    windows = _window_count(timeline)
     embeddings = None
     with step("Learning from earlier periods", windows) as advance:
         for horizons_ago in range(windows, 0, -1):
@@ -118,6 +119,13 @@ def fit_responder(timeline: Timeline, recipe: Recipe) -> Fitted:
     with step("Embedding users and items"):
         responder = Responder(signal, _snapshot(timeline, 0, recipe, embeddings), final)
     return Fitted(responder, Responder(signal, window.snapshot, held_out), window.outcomes)
+
+
+def _window_count(timeline: Timeline) -> int:
+    """More windows teach what lasts from one horizon to the next. Each needs a fair part of the log before it."""
+    clock = timeline.dataset.events["clock"]
+    most = _MOST_WINDOWS if len(clock) <= _LARGE_LOG else 2
+    return max(sum((clock <= -ago).sum() >= _LEAST_PAST * len(clock) for ago in range(1, most + 1)), 2)
 
 
 def _snapshot(timeline: Timeline, horizons_ago: int, recipe: Recipe, earlier: Embeddings | None) -> Snapshot:

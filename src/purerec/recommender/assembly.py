@@ -1,0 +1,73 @@
+"""From a fitted response to a model: its Gaussians, its display model and its influence."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from purerec.policy import Display
+from purerec.recommender.catalogue import Catalogue
+from purerec.recommender.influence import validate
+from purerec.recommender.model import InfluenceChoice, Model, Objective
+from purerec.recommender.own_model import OwnCovariances
+from purerec.recommender.parts import content_hash
+from purerec.recommender.request import Request
+from purerec.recommender.solved import Solved
+from purerec.response.responder import Responder
+from purerec.response.timeline import Timeline
+from purerec.response.training import Fitted
+from purerec.runtime.arrays import Floats
+from purerec.runtime.progress import step
+from purerec.uncertainty.fitting import fit_gaussians
+
+_DISPLAY_USERS = 500
+
+
+@dataclass(frozen=True)
+class Assembly:
+    timeline: Timeline
+    objective: Objective
+    cell_means: bool
+    personal: bool | None  # whether a user's history narrows their uncertainty; None leaves it to the validation
+    covariances: OwnCovariances | None
+    seed: int
+
+    def model(self, fitted: Fitted) -> Model:
+        with step("Choosing the influence"):
+            personal = False if self.covariances else self.personal
+            validated = validate(self._draft(fitted.validation), fitted.validation_outcomes, personal, self.seed)
+        with step("Estimating uncertainty"):
+            draft = self._draft(fitted.responder)
+            gaussians = replace(draft.gaussians, personal=validated.personal)
+            model = replace(draft, gaussians=gaussians, influence_choice=validated.influence)
+            return replace(model, fingerprint=content_hash(model))
+
+    def _draft(self, responder: Responder) -> Model:
+        gaussians = replace(fit_gaussians(responder.snapshot), cell_means=self.cell_means)
+        draft = Model(
+            objective=self.objective,
+            end=self.timeline.end,
+            horizon=self.timeline.horizon,
+            catalogue=Catalogue(self.timeline.dataset.users, self.timeline.dataset.items),
+            responder=responder,
+            gaussians=self.covariances.added_to(gaussians) if self.covariances else gaussians,
+            display=Display(0, 0),
+            influence_choice=InfluenceChoice(0.0, "it is not chosen yet"),
+        )
+        return replace(draft, display=_fit_display(draft, self.seed))
+
+
+def _fit_display(model: Model, seed: int) -> Display:
+    """The paper's rule for a and b, on sampled users' candidates under the prior policy."""
+    known = np.flatnonzero(np.diff(model.snapshot.histories.offsets))
+    sampled = np.sort(np.random.default_rng(seed).permutation(known)[:_DISPLAY_USERS])
+    request = Request.of(model, model.users["user_id"].gather(sampled))
+    similarities = np.concatenate(list(model.plan(influence=0).map_solved(_similarities, request)))
+    return Display.from_similarities(similarities if len(similarities) else [0.0])
+
+
+def _similarities(solved: Solved) -> Floats:
+    """v·μ for each candidate."""
+    means, user = solved.problems.means, solved.shortlist.lists.user
+    shown = np.zeros((len(solved.batch.user_ids), means.shape[1]))
+    np.add.at(shown, user, solved.solution.policy[:, None] * means)
+    return np.einsum("ij,ij->i", shown[user], means)

@@ -1,0 +1,42 @@
+from dataclasses import replace
+
+import pytest
+from polars.testing import assert_frame_equal
+
+import purerec
+from purerec.response import index, lanes
+from tests.shop import make_shop
+
+
+@pytest.fixture(scope="module")
+def indexed():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(index, "LEAST_INDEXED_ITEMS", 1000)
+        patch.setattr(lanes, "_EXACT_ITEMS", 64)
+        yield purerec.fit(*make_shop(items=2000, repeats=False))
+
+
+def utility(model):
+    slates = model.recommend(explore=0, influence=0, seed=0)
+    return (slates["response"] * slates["value"]).sum()
+
+
+def test_the_index_keeps_nearly_all_of_exact_searchs_utility(indexed):
+    exact = replace(
+        indexed, responder=replace(indexed.responder, snapshot=replace(indexed.snapshot, item_clusters=None))
+    )
+    assert indexed.plan().scope.lanes.indexes
+    assert not exact.plan().scope.lanes.indexes
+    assert utility(indexed) > 0.98 * utility(exact)
+
+
+def test_the_index_returns_only_eligible_items(indexed):
+    slates = indexed.recommend(rules={"exclude_categories": ["c0", "c1"]}, seed=0)
+    assert len(slates) == 3000
+    assert (slates["item_id"].str.slice(1).cast(int) % 8 > 1).all()
+
+
+def test_a_saved_index_gives_one_user_their_rows_of_the_batch(indexed, tmp_path):
+    indexed.save(tmp_path / "model")
+    alone = purerec.load(tmp_path / "model").recommend("u123", seed=0)
+    assert_frame_equal(alone, indexed.recommend(seed=0).filter(user_id="u123"))
