@@ -1,7 +1,10 @@
 """Choosing one user's candidates from four sources: their history, its neighbours, embeddings and popularity."""
 
 import numpy as np
+from numba import float32
 
+from purerec.policy.kernels.inner import formula, leaf
+from purerec.policy.kernels.lanes import filler, largest, loader, store
 from purerec.response.lanes import BLOCK, LaneTables
 from purerec.response.profile import (
     BARRED,
@@ -17,10 +20,11 @@ from purerec.response.profile import (
 )
 from purerec.response.selection import offer
 from purerec.runtime.arrays import Floats32
-from purerec.runtime.compiled import inline_kernel, kernel, vector_kernel
+
+_load, _fill = loader(float32, BLOCK), filler(float32, BLOCK)
 
 
-@kernel
+@leaf
 def choose_candidates(profile: Profile, lanes: LaneTables, vector: Floats32) -> None:
     """Mark the candidates' rows CHOSEN. BARRED rows are passed over, and use up no quota."""
     for lane in range(len(lanes.quota)):
@@ -35,7 +39,7 @@ def choose_candidates(profile: Profile, lanes: LaneTables, vector: Floats32) -> 
         needed -= _from_shelf(profile, lanes, shelf) > 0
 
 
-@kernel
+@leaf
 def _from_history(profile: Profile, weights: Floats32, quota: int) -> None:
     scores, rows = profile.best_scores[:quota], profile.best_labels[:quota]
     kept = 0
@@ -48,7 +52,7 @@ def _from_history(profile: Profile, weights: Floats32, quota: int) -> None:
         profile.state[row] = CHOSEN
 
 
-@kernel
+@leaf
 def _from_neighbours(profile: Profile, weights: Floats32, quota: int) -> None:
     scores, rows = profile.best_scores[:quota], profile.best_labels[:quota]
     kept = 0
@@ -60,7 +64,7 @@ def _from_neighbours(profile: Profile, weights: Floats32, quota: int) -> None:
         profile.state[row] = CHOSEN
 
 
-@kernel
+@leaf
 def _from_shelf(profile: Profile, lanes: LaneTables, shelf: int) -> int:
     """Take the shelf's first new items, and return how many there were.
 
@@ -80,12 +84,12 @@ def _from_shelf(profile: Profile, lanes: LaneTables, shelf: int) -> int:
     return taken
 
 
-@vector_kernel
+@leaf
 def _from_embeddings(profile: Profile, lanes: LaneTables, lane: int, vector: Floats32) -> None:
     """The new items with the largest weighted affinity. No inner product exceeds the product of two lengths."""
     quota = lanes.quota[lane]
     scores, items = profile.best_scores[:quota], profile.best_labels[:quota]
-    affinities = np.empty(BLOCK, np.float32)
+    affinities = profile.block_scores
     length = np.float32(0)
     for coordinate in vector:
         length += coordinate * coordinate
@@ -94,8 +98,12 @@ def _from_embeddings(profile: Profile, lanes: LaneTables, lane: int, vector: Flo
     for block in range(lanes.block_offsets[lane], lanes.block_offsets[lane + 1]):
         if length * lanes.block_lengths[block] <= to_beat:
             break
-        if not _score_block(lanes.blocks[block], vector, to_beat, affinities):
+        sums = _fill(0)
+        for dimension in range(len(vector)):
+            sums += vector[dimension] * _load(lanes.blocks, (block, dimension, 0), BLOCK)
+        if largest(sums) <= to_beat:
             continue
+        store(affinities, 0, BLOCK, sums)
         for place in range(BLOCK):
             if affinities[place] > to_beat and _is_new_and_allowed(profile, lanes.block_items[block, place]):
                 kept = offer(scores, items, kept, affinities[place], lanes.block_items[block, place])
@@ -104,22 +112,7 @@ def _from_embeddings(profile: Profile, lanes: LaneTables, lane: int, vector: Flo
         profile.state[row_for(profile, item)] = CHOSEN
 
 
-@inline_kernel
-def _score_block(block: Floats32, vector: Floats32, to_beat: float, affinities: Floats32) -> int:
-    """Fill `affinities`, and count those above `to_beat`."""
-    for place in range(BLOCK):
-        affinities[place] = 0
-    for dimension in range(len(vector)):
-        coordinate = vector[dimension]
-        for place in range(BLOCK):
-            affinities[place] += coordinate * block[dimension, place]
-    above = 0
-    for place in range(BLOCK):
-        above += affinities[place] > to_beat
-    return above
-
-
-@inline_kernel
+@formula
 def _is_new_and_allowed(profile: Profile, item: int) -> bool:
     row = profile.row_of[item]
     return row == 0 or (row > profile.sizes[HISTORY_ROWS] and profile.state[row] != BARRED)

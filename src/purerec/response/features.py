@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from purerec.policy.kernels.algebra import row_dot
+from purerec.policy.kernels.inner import formula, leaf
 from purerec.response.audience import Audience
 from purerec.response.popularity import ITEM_FEATURES, OLD, VISIT_GAP
 from purerec.response.profile import (
@@ -20,7 +22,6 @@ from purerec.response.profile import (
 )
 from purerec.response.snapshot import ItemFacts
 from purerec.runtime.arrays import Floats32
-from purerec.runtime.compiled import vector_kernel
 
 HISTORY_FEATURES = ("visits", "recent", "lasting", "idle", "visits_missed", "visit_share", "overdue", "purchases")
 TASTE_FEATURES = ("near", "near_latest", "category_events", "category_lift", "category_share")
@@ -58,7 +59,7 @@ def finish_features(features: Floats32) -> None:
         np.multiply(features[source], features[_NEWNESS], out=features[row])
 
 
-@vector_kernel
+@leaf
 def write_user_features(profile: Profile, audience: Audience, user: int, out: Floats32) -> None:
     totals, events = profile.totals, audience.stops[user] - audience.starts[user]
     out[0] = np.log(1.0 + totals[VISITS])
@@ -72,7 +73,7 @@ def write_user_features(profile: Profile, audience: Audience, user: int, out: Fl
     out[8] = _NEW_ITEMS / (_NEW_ITEMS + profile.sizes[HISTORY_ROWS])
 
 
-@vector_kernel
+@formula
 def write_history_features(profile: Profile, row: int, out: Floats32, column: int) -> None:
     seen = row <= profile.sizes[HISTORY_ROWS]
     out[SEEN, column] = seen
@@ -92,7 +93,7 @@ def write_history_features(profile: Profile, row: int, out: Floats32, column: in
     out[7, column] = 1 + pair[PURCHASES]
 
 
-@vector_kernel
+@formula
 def write_taste_features(profile: Profile, facts: ItemFacts, group: int, row: int, out: Floats32, column: int) -> None:
     category = facts.category[profile.item[row]]
     expected = _CATEGORY_PRIOR_EVENTS * facts.category_shares[group, category]
@@ -104,15 +105,16 @@ def write_taste_features(profile: Profile, facts: ItemFacts, group: int, row: in
     out[_TASTE_START + 4, column] = share
 
 
-@vector_kernel
-def write_item_features(
-    facts: ItemFacts, item: int, vector: Floats32, user_features: Floats32, out: Floats32, column: int
-) -> None:
-    affinity = np.float32(0)
-    for dimension in range(len(vector)):
-        affinity += vector[dimension] * facts.vectors[item, dimension]
-    out[AFFINITY, column] = affinity
+@formula
+def write_item_features(facts: ItemFacts, item: int, vectors: Floats32, user: int, out: Floats32, column: int) -> None:
+    out[AFFINITY, column] = row_dot(facts.vectors, item, vectors, user)
     for feature in range(facts.features.shape[1]):
         out[_ITEM_START + feature, column] = facts.features[item, feature]
+
+
+@leaf
+def repeat_user_features(user_features: Floats32, out: Floats32, start: int, stop: int) -> None:
     for feature in range(len(user_features)):
-        out[_USER_START + feature, column] = user_features[feature]
+        columns = out[_USER_START + feature, start:stop]
+        for column in range(len(columns)):
+            columns[column] = user_features[feature]

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from purerec.response.head import DEPTH, Head
+from purerec.response.head import DEPTH, NODES, Head
 from purerec.runtime.arrays import Flags, Floats, Floats32
 from purerec.runtime.threads import available_threads
 
-_NODES = 2**DEPTH - 1
 _PRIOR_STRENGTH = 30.0
 _LINEAR_ROWS = 200_000
 _LEAST_POSITIVES_FOR_TREES = 300
@@ -89,13 +88,13 @@ def _fit_linear(examples: Examples, prior: Floats) -> Head:
         if np.abs(step).max() < 1e-3:
             break
     weights = coefficients[1:] / scale
-    no_nodes = np.empty((0, _NODES), np.float32)
+    no_nodes = np.empty((0, NODES), np.float32)
     return Head(
         float(coefficients[0] - weights @ centre),
         weights.astype(np.float32),
         no_nodes.astype(np.int32),
         no_nodes,
-        np.empty((0, _NODES + 1), np.float32),
+        np.empty((0, NODES + 1), np.float32),
     )
 
 
@@ -120,16 +119,16 @@ def _boost(linear: Head, train: Examples, trees: int | Examples, seed: int) -> H
 
 def with_trees(linear: Head, roots: Sequence[dict[str, Any]]) -> Head:
     """Lay LightGBM's trees out complete. Below an early leaf, every path ends in that leaf's value."""
-    feature = np.zeros((len(roots), _NODES), np.int32)
-    threshold = np.zeros((len(roots), _NODES))
-    leaves = np.zeros((len(roots), _NODES + 1), np.float32)
+    feature = np.zeros((len(roots), NODES), np.int32)
+    threshold = np.zeros((len(roots), NODES))
+    leaves = np.zeros((len(roots), NODES + 1), np.float32)
     for tree, root in enumerate(roots):
         nodes = [root]
-        for place in range(_NODES):
+        for place in range(NODES):
             node = nodes[place]
             feature[tree, place], threshold[tree, place] = node.get("split_feature", 0), node.get("threshold", 0.0)
             nodes += [node.get("left_child", node), node.get("right_child", node)]
-        leaves[tree] = [node["leaf_value"] for node in nodes[_NODES:]]
+        leaves[tree] = [node["leaf_value"] for node in nodes[NODES:]]
     # Round down, so that a float32 feature exceeds the stored threshold exactly when it exceeds LightGBM's.
     stored = threshold.astype(np.float32)
     stored = np.where(stored > threshold, np.nextafter(stored, np.float32(-np.inf)), stored)

@@ -6,13 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from purerec.data import Kind
+from purerec.policy.kernels.inner import formula, leaf
 from purerec.response.audience import Audience
+from purerec.response.lanes import BLOCK
 from purerec.response.neighbours import NEIGHBOURS
 from purerec.response.popularity import VISIT_GAP
 from purerec.response.selection import offer
 from purerec.response.snapshot import ItemFacts
 from purerec.runtime.arrays import Floats32, Ints32
-from purerec.runtime.compiled import inline_kernel, kernel
 
 # Columns of `Profile.pairs`, and of `Profile.totals` for the user's events as a whole.
 VISITS, RECENT, LASTING, FIRST_TIME, LAST_TIME, FIRST_VISIT, LAST_VISIT, PURCHASES = range(8)
@@ -41,6 +42,7 @@ class Profile(NamedTuple):
     totals: Floats32
     best_scores: Floats32  # room for a heap
     best_labels: Ints32
+    block_scores: Floats32
 
 
 def blank_profile(facts: ItemFacts, longest_history: int, other_rows: int) -> Profile:
@@ -60,10 +62,11 @@ def blank_profile(facts: ItemFacts, longest_history: int, other_rows: int) -> Pr
         totals=np.zeros(8, np.float32),
         best_scores=np.empty(_SOURCES + other_rows, np.float32),
         best_labels=np.empty(_SOURCES + other_rows, np.int32),
+        block_scores=np.empty(BLOCK, np.float32),
     )
 
 
-@inline_kernel
+@formula
 def row_for(profile: Profile, item: int) -> int:
     """The item's row, which is added if it has none. Written without a branch, which would be a coin toss."""
     row, rows = profile.row_of[item], profile.sizes[ROWS]
@@ -75,7 +78,7 @@ def row_for(profile: Profile, item: int) -> int:
     return row
 
 
-@kernel
+@leaf
 def read_history(profile: Profile, audience: Audience, user: int, category: Ints32) -> None:
     """Times in the profile are relative to the user's present: the snapshot, or their last event if that is later."""
     start, stop = audience.starts[user], audience.stops[user]
@@ -104,7 +107,7 @@ def read_history(profile: Profile, audience: Audience, user: int, category: Ints
     profile.sizes[HISTORY_ROWS] = profile.sizes[ROWS]
 
 
-@kernel
+@leaf
 def spread_to_neighbours(profile: Profile, facts: ItemFacts) -> None:
     """Fill `near` with the weighted mean similarity to the user's weightiest items."""
     pairs, neighbours = profile.pairs, facts.neighbours
@@ -128,7 +131,7 @@ def spread_to_neighbours(profile: Profile, facts: ItemFacts) -> None:
             profile.near[other, NEAR_LATEST] += latest * neighbours.similarity[link]
 
 
-@kernel
+@leaf
 def clear(profile: Profile, category: Ints32) -> None:
     for row in range(1, profile.sizes[HISTORY_ROWS] + 1):
         profile.category_events[category[profile.item[row]], 0] = 0

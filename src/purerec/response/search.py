@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from purerec.policy.kernels.inner import leaf
 from purerec.response.audience import Audience, ItemLists
 from purerec.response.candidates import choose_candidates
 from purerec.response.features import (
@@ -13,6 +14,7 @@ from purerec.response.features import (
     FEATURES,
     USER_FEATURES,
     finish_features,
+    repeat_user_features,
     write_history_features,
     write_item_features,
     write_taste_features,
@@ -115,11 +117,10 @@ def _search(
     offsets, items, features, user_features = out
     column = 0
     for user in range(len(audience.starts)):
-        vector = audience.vectors[user]
         read_history(profile, audience, user, facts.category)
         spread_to_neighbours(profile, facts)
         _mark_listed(profile, search, user)
-        choose_candidates(profile, search.lanes, vector)
+        choose_candidates(profile, search.lanes, audience.vectors[user])
         write_user_features(profile, audience, user, user_features[user])
         for row in range(1, profile.sizes[ROWS] + 1):
             if profile.state[row] != CHOSEN:
@@ -128,13 +129,14 @@ def _search(
                 items[column] = profile.item[row]
                 write_history_features(profile, row, features, column)
                 write_taste_features(profile, facts, audience.group[user], row, features, column)
-                write_item_features(facts, profile.item[row], vector, user_features[user], features, column)
+                write_item_features(facts, profile.item[row], audience.vectors, user, features, column)
             column += 1
+        repeat_user_features(user_features[user], features, offsets[user], column)
         offsets[user + 1] = column
         clear(profile, facts.category)
 
 
-@kernel
+@leaf
 def _mark_listed(profile: Profile, search: _Asked, user: int) -> None:
     for item in search.included.items[search.included.offsets[user] : search.included.offsets[user + 1]]:
         profile.state[row_for(profile, item)] = CHOSEN

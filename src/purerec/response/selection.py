@@ -1,10 +1,10 @@
 """Keeping the best few of a stream of scores, in a heap whose root is the worst one kept."""
 
+from purerec.policy.kernels.inner import leaf
 from purerec.runtime.arrays import Floats32, Ints32
-from purerec.runtime.compiled import kernel
 
 
-@kernel
+@leaf
 def offer(scores: Floats32, labels: Ints32, kept: int, score: float, label: int) -> int:
     """Add an entry, in place of the root if the heap is full, and return how many it holds."""
     if kept < len(scores):
