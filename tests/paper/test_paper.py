@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from purerec import InputError, PurerecError, read_dataset
 from purerec.cli.app import app
-from purerec.paper import experiments
+from purerec.paper import curves, experiments
 from purerec.paper.curves import error_slope
 from purerec.paper.findings import judge
 from purerec.paper.panel import draw_panel
@@ -32,6 +32,7 @@ def run(tmp_path_factory):
     arguments = [LOG_NAME, "--items", "items.csv", "--users", "users.csv", "--out", "out"]
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
+        patch.setattr(curves, "CURVE_USERS", 1)
         patch.setattr(experiments, "run_experiments", lambda *a, **k: kept.append(real(*a, **k)) or kept[0])
         printed = CliRunner().invoke(app, ["paper", *arguments], catch_exceptions=False).stdout
     return folder / "out", printed, kept[0]

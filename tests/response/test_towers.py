@@ -20,6 +20,7 @@ from purerec.response.towers.pairs import Pairs
 from purerec.response.towers.side import item_sides
 from purerec.response.towers.training import fit_towers
 from purerec.runtime import extras
+from tests.shop import make_shop
 
 USERS, ITEMS = 600, 200
 
@@ -55,8 +56,8 @@ def positives():
 
 
 @pytest.fixture(scope="module")
-def mlp_model(shop):
-    return purerec.fit(*shop, model="towers-mlp")
+def mlp_model():
+    return purerec.fit(*make_shop(users=120), model="towers-mlp")
 
 
 @pytest.mark.parametrize("per_impression", [False, True])
@@ -143,6 +144,12 @@ def test_the_mlp_head_supplies_the_affinity(mlp_model):
     other = replace(mlp_model, responder=replace(mlp_model.responder, snapshot=headless))
     responses = (model.predict(["u003"] * 2, ["p003", "p004"])["response"] for model in (mlp_model, other))
     assert not np.allclose(*responses, rtol=1e-4)
+
+
+def test_a_users_policy_does_not_depend_on_the_batch(mlp_model):
+    plan = mlp_model.plan(influence=1)
+    together = plan.policies(["u001", "u002", "u003"]).filter(user_id="u003").drop("user_id")
+    assert together.equals(plan.policy("u003"))
 
 
 def test_a_saved_model_recommends_without_jax(mlp_model, tmp_path):

@@ -27,7 +27,8 @@ class Subject:
     def sampled(self, samples: int, seed: int) -> "Subject":
         """With the paper's plain estimator (equation 13) for the same utility."""
         utility = self.problem.utility
-        function = partial(np.inner, utility.w) if isinstance(utility, Linear) else getattr(utility, "function")  # noqa: B009
+        assert isinstance(utility, Linear | Sampled)
+        function = partial(np.inner, utility.w) if isinstance(utility, Linear) else utility.function
         estimated = Sampled(function, samples=samples, estimator="plain", seed=seed)
         return Subject(replace(self.problem, utility=estimated), self.base)
 

@@ -57,8 +57,5 @@ def _score(case: Case, member: int) -> tuple[Floats, Floats, float]:
         judge = replace(problem, utility=replace(problem.utility, seed=problem.utility.seed + 1))
     shown, (rarely, often) = problem.display_probability(pure), DISPLAY_RANGE
     objective = subject.base + np.array([judge.objective(policy) for policy in policies])
-    return (
-        objective,
-        policies @ case.panel.chosen[case.panel.rows(member)],
-        np.mean((rarely <= shown) & (shown <= often)),
-    )
+    in_range = float(np.mean((rarely <= shown) & (shown <= often)))
+    return objective, policies @ case.panel.chosen[case.panel.rows(member)], in_range

@@ -97,8 +97,10 @@ def log_loss(network: Network, own_users: Array, own_items: Array, batch: Batch,
     if batch.negatives is None:
         return jnp.sum(batch.clicks * softplus(-logits) + batch.unclicked * softplus(logits))
 
+    runs = len(batch.negatives)
+
     def by_run(rows: Array | np.ndarray) -> Array:
-        return jnp.reshape(rows, (len(batch.negatives), -1, *rows.shape[1:]))  # type: ignore[arg-type]
+        return jnp.reshape(rows, (runs, -1, *rows.shape[1:]))
 
     noise_logits = by_run(offsets)[..., None] + by_run(users) @ by_run(negatives).mT
     if network.head:

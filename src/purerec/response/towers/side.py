@@ -31,6 +31,6 @@ def item_sides(items: pl.DataFrame) -> Ints32:
 def _stacked(columns: Sequence[pl.Series], rows: int) -> Ints32:
     """Each feature has its own run of rows, of which the first is for a missing or rare label."""
     codes = [label_codes(column, _MOST_LABELS) + 1 for column in columns if column.n_unique() > 1]
-    table = np.array(codes or [np.zeros(rows)], np.int32).T
+    table = np.array(codes or [np.zeros(rows, np.int32)], np.int32).T
     sizes = table.max(axis=0, initial=0) + 1
     return np.ascontiguousarray(table + (np.cumsum(sizes) - sizes), np.int32)

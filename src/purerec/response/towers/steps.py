@@ -45,8 +45,8 @@ class State(NamedTuple):
 
 def first_state(facts: Facts, mlp_head: bool, rng: np.random.Generator) -> State:
     """Items start at zero, so one without events is what its side features say. Random users break the symmetry."""
-    towers = (Tower(int(np.max(sides)) + 1, rng) for sides in (facts.user_sides, facts.item_sides))
-    network = Network(*towers, head=Head(rng) if mlp_head else None)
+    user_tower, item_tower = (Tower(int(np.max(sides)) + 1, rng) for sides in (facts.user_sides, facts.item_sides))
+    network = Network(user_tower, item_tower, Head(rng) if mlp_head else None)
     users = _USER_SPREAD * rng.standard_normal((len(facts.user_sides), DIMENSIONS), np.float32)
     items = jnp.zeros((len(facts.item_sides), DIMENSIONS), jnp.float32)
     return State(

@@ -37,7 +37,7 @@ def fit_towers(log: Dataset, mlp_head: bool, per_impression: bool, seed: int) ->
 
 
 def facts_of(log: Dataset, pairs: Pairs) -> Facts:
-    return jax.device_put(Facts(user_sides(log.users), item_sides(log.items), pairs.priors))
+    return Facts(*jax.device_put((user_sides(log.users), item_sides(log.items), pairs.priors)))
 
 
 def _train(state: steps.State, pairs: Pairs, facts: Facts, rng: np.random.Generator) -> tuple[steps.State, list[float]]:
