@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from purerec.policy.ascent import height_of, propose
 from purerec.policy.exact import Exact
 from purerec.policy.limits import Limits
 from purerec.policy.projection import project
 from purerec.policy.sampling import Estimate
 from purerec.policy.solution import Solution, Trace
+from purerec.policy.steps import judge
 from purerec.runtime.arrays import Floats
 from purerec.runtime.errors import InputError
 
@@ -20,9 +20,11 @@ class Admm:
 
     rho: float = 1.0
     iterations: int = 2000  # at most
-    steps: int = 5  # of Adam, in each iteration
-    rate: float = 1e-3  # Adam's, in units of probability
+    steps: int = 3  # of Adam, in each iteration
+    rate: float = 0.1  # Adam's, as a share of 1/n
     tolerance: float = 1e-4  # on the residual. At 0 every iteration is run
+    # The paper leaves π′ free. With hundreds of items its step then has no minimum near the policy, and ADMM diverges.
+    nonnegative: bool = True
 
     def __post_init__(self) -> None:
         if not (self.rho > 0 and self.rate > 0 and self.iterations >= 1 and self.steps >= 1 and self.tolerance >= 0):
@@ -44,20 +46,22 @@ class _Adam:
 def solve_by_admm(model: Exact | Estimate, eta: float, limits: Limits, settings: Admm) -> Solution:
     """From the uniform policy. `policy` is the paper's π, `relaxed` its π′ and `multipliers` its λ."""
     size, rho = model.gaussians.cells.size, settings.rho
-    relaxed, multipliers, adam = np.full(size, 1 / size), np.zeros(size), _Adam(size, settings.rate)
+    relaxed, multipliers, adam = np.full(size, 1 / size), np.zeros(size), _Adam(size, settings.rate / size)
     history = []
     for iteration in range(settings.iterations):
         current, policy = model.redrawn(iteration), np.empty(size)
         project(relaxed + multipliers / rho, limits, policy)  # 17, as 21 and 22
         utility, gradient = current.assess(policy)
-        height = height_of((policy @ utility, policy @ np.abs(utility)), eta, size, policy, gradient)
-        residual, _ = propose(policy, gradient, height.reach, limits, np.empty(size))
-        history.append((policy @ utility, height.objective, policy))
+        expected, magnitude = float(policy @ utility), float(policy @ np.abs(utility))
+        objective, residual = judge(policy, (expected, magnitude), gradient, eta, limits)
+        history.append((expected, objective, policy))
         if residual < settings.tolerance:
             break
         for _ in range(settings.steps):  # 18, with the term that 23 adds
             penalties = multipliers + rho * (relaxed - policy) + 2 * eta * (relaxed - 1 / size)
             relaxed += adam.step(penalties - current.assess(relaxed)[1])
+            if settings.nonnegative:
+                relaxed = np.maximum(relaxed, 0.0)
         multipliers += rho * (relaxed - policy)  # 19
     trace, evaluations = Trace(*map(np.array, zip(*history, strict=True))), len(history) + adam.taken
-    return Solution(policy, float(height.objective), residual < settings.tolerance, residual, evaluations, trace)
+    return Solution(policy, objective, residual < settings.tolerance, residual, evaluations, trace)

@@ -4,7 +4,7 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
-from purerec.policy.checks import as_floats, as_policy, require_finite
+from purerec.policy.checks import as_array, as_policy, require_finite
 from purerec.runtime.arrays import Floats
 
 
@@ -17,7 +17,7 @@ def softmax_policy(prior: ArrayLike, like: ArrayLike) -> Floats:
     Equation 24, softmax(prior / τ), for prior utilities (n,). τ is chosen to give the spread Σ (πᵢ - 1/n)² of the
     policy `like` (n,), so both pay the same η term. Where ties keep every τ short of that, the best share equally.
     """
-    utility = as_floats("prior", prior)
+    utility = as_array("prior", prior)
     require_finite("prior", utility)
     target = np.square(as_policy(like, utility.size)).sum()
     gaps = (utility - utility.max()) / (np.ptp(utility) or 1.0)

@@ -1,6 +1,6 @@
 """Many users' problems at once, under business rules. With inner-product stages no Python runs for each user."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from purerec.policy import batch_kernels
 from purerec.policy.ascent import TOLERANCE
 from purerec.policy.batch_kernels import BatchSolution, Users
-from purerec.policy.checks import as_floats, as_number, as_policy, require_finite
+from purerec.policy.checks import as_array, as_number, as_policy, require_finite
 from purerec.policy.display import Display
 from purerec.policy.heads import CalibratedHeads
 from purerec.policy.kernels.model import Gaussians
@@ -82,19 +82,19 @@ def solve_batch(batch: ProblemBatch, settings: Settings) -> BatchSolution:
     if settings.influence > 0.0 and _is_sampled(batch):
         _solve_sampled(batch, settings.influence, solution)
     elif settings.influence > 0.0:
-        batch_kernels.solve_posteriors(_users(batch, settings.influence), batch.limits, solution)
+        batch_kernels.solve_posteriors(_users(batch, settings.influence, prior), batch.limits, solution)
     return solution
 
 
 def posterior_batch(batch: ProblemBatch, policy: ArrayLike) -> Floats:
-    """(total,) the utilities at influence 1 under each user's part of `policy` (total,). They are linear in influence."""
+    """(total,) the utilities at influence 1 under `policy` (total,). U is linear in the influence."""
     policy = as_policy(policy, batch.value.size).copy()
     out = np.empty((1 + len(batch.stages), policy.size))
     if _is_sampled(batch):
         for user, rows in _rows_by_user(batch):
             out[0, rows] = user_problem(batch, user).posterior_utility(policy[rows])
     else:
-        batch_kernels.assess(_users(batch, 1.0), 0, batch.offsets.size - 1, policy, out)
+        batch_kernels.assess(_users(batch, 1.0, _checked_rows(batch)[2]), 0, batch.offsets.size - 1, policy, out)
     return out[0]
 
 
@@ -113,7 +113,8 @@ def user_problem(batch: ProblemBatch, user: int, influence: float = 1.0) -> Prob
 def _exact_utility(batch: ProblemBatch, user: int, rows: slice) -> Sigmoid | Funnel:
     means, value = batch.means[rows].astype(float), batch.value[rows]
     out = np.empty((1 + len(batch.stages), value.size))
-    batch_kernels.assess(_kernel_arrays(batch, 1.0, batch.value), user, user + 1, np.zeros(value.size), out)
+    users = _kernel_arrays(batch, 1.0, prior=batch.value)  # the prior does not bear on the scores
+    batch_kernels.assess(users, user, user + 1, np.zeros(value.size), out)
     parts = [(stage.w[user], score - means @ stage.w[user]) for stage, score in zip(batch.stages, out[1:], strict=True)]
     return Sigmoid(*parts[0], value) if len(parts) == 1 else Funnel(Sigmoid(*parts[0]), Sigmoid(*parts[1]), value)
 
@@ -142,8 +143,15 @@ def _rows_by_user(batch: ProblemBatch) -> list[tuple[int, slice]]:
 
 def _checked_rows(batch: ProblemBatch) -> tuple[Ints, Floats, Floats]:
     """The offsets, the bonus and the prior utilities."""
-    offsets, bonus = as_floats("offsets", batch.offsets, np.int64), as_floats("bonus", batch.bonus)
-    columns = [batch.means, batch.cells, batch.spread, batch.value, bonus, *(s.probability for s in batch.stages)]
+    offsets, bonus = as_array("offsets", batch.offsets, np.int64), as_array("bonus", batch.bonus)
+    columns: list[Sized] = [
+        batch.means,
+        batch.cells,
+        batch.spread,
+        batch.value,
+        bonus,
+        *(s.probability for s in batch.stages),
+    ]
     if offsets[0] != 0 or (np.diff(offsets) < 0).any() or any(len(column) != offsets[-1] for column in columns):
         raise InputError("A batch's offsets must rise from 0 to the number of rows in each of its arrays.")
     prior = prod((stage.probability for stage in batch.stages), start=np.asarray(batch.value, float))
@@ -152,22 +160,25 @@ def _checked_rows(batch: ProblemBatch) -> tuple[Ints, Floats, Floats]:
     return offsets, bonus, prior
 
 
-def _users(batch: ProblemBatch, influence: float) -> Users:
+def _users(batch: ProblemBatch, influence: float, prior: Floats) -> Users:
     if batch.cells.size and not 0 <= batch.cells.min() <= batch.cells.max() < len(batch.covariances):
         raise InputError(f"A batch's cells must index its {len(batch.covariances)} covariances.")
-    return _kernel_arrays(batch, influence, _checked_rows(batch)[2])
+    return _kernel_arrays(batch, influence, prior)
 
 
 def _kernel_arrays(batch: ProblemBatch, influence: float, prior: Floats) -> Users:
-    means, covariances = as_floats("means", batch.means, np.float32), as_floats("Σ", batch.covariances, np.float32)
-    cells, weights = as_floats("cells", batch.cells, np.int32), [as_floats("w", stage.w) for stage in batch.stages]
+    means, covariances = (
+        as_array("means", batch.means, np.float32),
+        as_array("covariances", batch.covariances, np.float32),
+    )
+    cells, weights = as_array("cells", batch.cells, np.int32), [as_array("w", stage.w) for stage in batch.stages]
     return Users(
-        as_floats("offsets", batch.offsets, np.int64),
+        as_array("offsets", batch.offsets, np.int64),
         Gaussians(means, covariances, cells, batch.display.a, batch.display.b, influence),
-        as_floats("spread", batch.spread, np.float32),
-        as_floats("value", batch.value),
-        as_floats("bonus", batch.bonus),
-        as_floats("prior", prior),
+        as_array("spread", batch.spread, np.float32),
+        as_array("value", batch.value),
+        as_array("bonus", batch.bonus),
+        as_array("prior", prior),
         SigmoidWeights(*weights) if len(weights) == 1 else FunnelWeights(*weights),
-        tuple(as_floats("probability", stage.probability) for stage in batch.stages),
+        tuple(as_array("probability", stage.probability) for stage in batch.stages),
     )

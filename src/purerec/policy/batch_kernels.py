@@ -10,6 +10,7 @@ from purerec.policy.explore import eta_for, soft_policy
 from purerec.policy.kernels.inner import inner
 from purerec.policy.kernels.model import (
     BONUS,
+    CELL,
     PRIOR,
     SCORE,
     SPREAD,
@@ -25,6 +26,7 @@ from purerec.policy.limits import BatchLimits
 from purerec.policy.limits_batch import user_limits
 from purerec.policy.projection_linear import maximise_linear
 from purerec.policy.restarts import search
+from purerec.policy.steps import all_rows
 from purerec.runtime.arrays import Flags, Floats, Floats32, Ints
 from purerec.runtime.compiled import kernel
 
@@ -80,7 +82,7 @@ def _build(users: Users, user: int) -> Model:
     for row in range(stop - start):
         model.items[VALUE, row], model.items[BONUS, row] = users.value[start + row], users.bonus[start + row]
         model.items[PRIOR, row] = users.prior[start + row]
-        model.cells[model.cell[row], SPREAD] = users.spread[start + row]
+        model.cells[SPREAD, model.indices[CELL, row]] = users.spread[start + row]
         for stage in range(len(users.weights)):
             model.items[SCORE + stage, row] = 0.0
     prepare(model)
@@ -94,8 +96,10 @@ def solve_posteriors(users: Users, limits: BatchLimits, solution: BatchSolution)
     for user in range(users.offsets.size - 1):
         start, stop = users.offsets[user], users.offsets[user + 1]
         if start < stop:
-            model = _build(users, user)
-            outcome = search(model, solution.eta[user], user_limits(limits, start, stop), solution.policy[start:stop])
+            model, policy = _build(users, user), solution.policy[start:stop]
+            outcome = search(model, solution.eta[user], user_limits(limits, start, stop), policy)
+            if not outcome.current:
+                evaluate(model, all_rows(policy.size), policy, np.empty(policy.size))
             solution.converged[user] = outcome.residual <= TOLERANCE
             for row in range(stop - start):
                 solution.utility[start + row] = model.items[UTILITY, row]
@@ -107,7 +111,7 @@ def assess(users: Users, first: int, last: int, policy: Floats, out: Floats) -> 
     for user in range(first, last):
         start, count = users.offsets[user] - users.offsets[first], users.offsets[user + 1] - users.offsets[user]
         model = _build(users, user)
-        evaluate(model, np.arange(count), policy[start : start + count], np.empty(count))
+        evaluate(model, all_rows(count), policy[start : start + count], np.empty(count))
         for row in range(count):
             out[0, start + row] = model.items[UTILITY, row]
             for stage in range(len(users.weights)):

@@ -1,4 +1,4 @@
-"""Choosing each sigmoid's offset so that its prior expectation is a given probability ("Response" in docs/method.md)."""
+"""The offset that makes each sigmoid's prior expectation a given probability ("Response" in docs/method.md)."""
 
 from purerec.policy.kernels.inner import formula, leaf
 from purerec.policy.kernels.lanes import ITEMS, Lanes, largest, load, log, sqrt, store
@@ -10,12 +10,7 @@ from purerec.runtime.arrays import Floats
 
 LEAST_PROBABILITY, MOST_PROBABILITY = 1e-30, 1 - 1e-6  # the quadrature cannot tell those beyond apart
 _LAST_STEP = 1e-4  # Newton's next would be about its square
-_MOST_STEPS = 40
-
-
-@formula
-def _log_odds(probability: Lanes) -> Lanes:
-    return log(probability / (1.0 - probability))
+_MOST_STEPS = 100
 
 
 @formula
@@ -28,7 +23,8 @@ def _guess(table: Floats, stage: int) -> None:
     """Blurring flattens the log-odds near 0 by the probit rule, and shifts it by σ²/2 in the tails."""
     count = table.shape[1]
     for start in range(0, count, ITEMS):
-        odds, variance = _log_odds(_probability(table, stage, start)), load(table, (VARIANCE + stage, start), count)
+        target, variance = _probability(table, stage, start), load(table, (VARIANCE + stage, start), count)
+        odds = log(target / (1.0 - target))
         widening = odds * (sqrt(1.0 + 0.36 * variance) - 1.0)
         store(table, (CENTRE + stage, start), count, odds + min(max(widening, -0.5 * variance), 0.5 * variance))
 
@@ -44,7 +40,9 @@ def _newton_step(table: Floats, stage: int) -> float:
             before = _probability(table, 0, start)
             mean, slope = mean / before, slope / before
         mean = min(max(mean, LEAST_PROBABILITY), 1 - 1e-9)
-        miss = _log_odds(_probability(table, stage, start)) - _log_odds(mean)
+        target = _probability(table, stage, start)
+        wanted, got = target * (1.0 - mean), mean * (1.0 - target)
+        miss = 2.0 * (wanted - got) / (wanted + got)  # the difference in log-odds to second order, and at most 2
         bound = 3.0 + sqrt(load(table, (VARIANCE + stage, start), count))
         move = min(max(miss * mean * (1.0 - mean) / max(slope, 1e-300), -bound), bound)
         store(table, (CENTRE + stage, start), count, load(table, (CENTRE + stage, start), count) + move)
@@ -59,7 +57,7 @@ def calibrate(model: Model, probabilities: tuple[Floats, ...], first: int) -> No
     probabilities start at row `first`.
     """
     describe_priors(model)
-    table, count = model.table, model.cell.size
+    table, count = model.table, model.table.shape[1]
     for stage in range(len(probabilities)):
         for row in range(count):
             table[TARGET + stage, row] = probabilities[stage][first + row]

@@ -5,20 +5,47 @@ from typing import Any
 
 import numpy as np
 
+from purerec.policy.kernels.definite import ROUNDING
 from purerec.runtime.arrays import Floats, Ints
 from purerec.runtime.errors import InputError
 
-_ROUNDING = 1e-5  # of a covariance's largest entry: what float32 arithmetic may leave
+_SINGLE = np.dtype(np.float32)
 
 
-def as_floats(name: str, values: Any, dtype: Any = np.float64) -> Any:
+def as_array(name: str, values: Any, dtype: Any = np.float64) -> Any:
     """A read-only, C-ordered view, copied only if it must be. Numba would compile again for any other kind of array."""
     try:
         array = np.asarray(values, dtype, order="C").view()
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be an array of numbers: {error}") from error
-    array.setflags(False)
+    array.setflags(False)  # type: ignore[call-arg]  # `write=` takes twice as long
     return array
+
+
+ZERO, ONE = as_array("0", [0.0]), as_array("1", [1.0])
+
+
+def as_vector(name: str, values: Any, default: Floats | None = None) -> Floats:
+    """A number or a list of them, as a 1-d array."""
+    if values is None and default is not None:
+        return default
+    array = as_array(name, values)
+    if array.ndim > 1:
+        raise InputError(f"{name} must have one dimension, but its shape is {array.shape}.")
+    return array if array.ndim else array[None]
+
+
+def as_gaussians(means: Any, covariances: Any) -> tuple[Any, Any]:
+    """Both in float32 if both came so, else in float64."""
+    single = getattr(means, "dtype", None) is getattr(covariances, "dtype", None) is _SINGLE
+    dtype = _SINGLE if single else np.float64
+    means, covariances = as_array("means", means, dtype), as_array("covariances", covariances, dtype)
+    if means.ndim != 2 or means.size == 0:
+        raise InputError(f"means must have shape (items, d) and not be empty, but its shape is {means.shape}.")
+    size = means.shape[1]
+    if covariances.shape[1:] != (size, size):
+        raise InputError(f"covariances must have shape (cells, {size}, {size}), not {covariances.shape}.")
+    return means, covariances
 
 
 def as_number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
@@ -45,7 +72,7 @@ def as_cells(values: Any, count: int) -> Ints:
 
 
 def as_policy(values: Any, count: int) -> Floats:
-    policy = as_floats("policy", values)
+    policy = as_array("policy", values)
     if policy.shape != (count,):
         raise InputError(f"policy must have shape ({count},), one probability for each item, not {policy.shape}.")
     require_finite("policy", policy)
@@ -53,8 +80,8 @@ def as_policy(values: Any, count: int) -> Floats:
 
 
 def require_per_item(name: str, values: Floats, count: int) -> None:
-    if values.shape not in ((), (count,)):
-        raise InputError(f"{name} must be one number or have shape ({count},), one for each item, not {values.shape}.")
+    if values.size not in (1, count):
+        raise InputError(f"{name} must be one number, or one for each of the {count} items, not {values.size}.")
 
 
 def require_finite(name: str, values: Any) -> None:
@@ -75,7 +102,7 @@ def require_gaussians(means: Any, covariances: Any, cells: Ints) -> None:
     for cell in np.unique(cells):
         name, matrix = f"covariances[{cell}]", covariances[cell].astype(np.float64)
         require_finite(name, matrix)
-        rounding = _ROUNDING * np.abs(matrix).max()
+        rounding = ROUNDING * np.abs(matrix).max()
         if np.abs(matrix - matrix.T).max() > rounding:
             raise InputError(f"{name} is not symmetric. Pass the covariance itself, not a triangle or a factor of it.")
         least = np.linalg.eigvalsh(matrix)[0]

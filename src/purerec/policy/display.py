@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from purerec.policy.checks import as_floats, as_number, require_finite
+from purerec.policy.checks import as_array, as_number, require_finite
 from purerec.runtime.errors import InputError
 
 _RARELY, _OFTEN = NormalDist().inv_cdf(0.001), NormalDist().inv_cdf(0.1)
@@ -30,7 +30,7 @@ class Display:
 
         Where those quantiles are equal, being shown says nothing about an item, and a is 0.
         """
-        values = as_floats("similarities", similarities)
+        values = as_array("similarities", similarities)
         require_finite("similarities", values)
         if values.size == 0:
             raise InputError("similarities is empty. Pass v·μ for some users' candidates.")

@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from purerec.policy.ascent import Outcome
 from purerec.policy.explore import soft_policy
-from purerec.policy.kernels.inner import inner
+from purerec.policy.kernels.inner import spliced
 from purerec.policy.kernels.model import (
     BONUS,
+    CELL,
     PRIOR,
     SCORE,
     SPREAD,
@@ -23,6 +23,7 @@ from purerec.policy.kernels.model import (
 from purerec.policy.kernels.objective import evaluate
 from purerec.policy.limits import Limits
 from purerec.policy.restarts import search
+from purerec.policy.steps import all_rows
 from purerec.runtime.arrays import Floats
 from purerec.runtime.compiled import kernel
 
@@ -53,13 +54,13 @@ class Exact(NamedTuple):
         return policy, *_optimise(self, eta, cap, policy)
 
 
-@inner
-def _build(exact: Exact) -> Model:
+@spliced
+def build_model(exact: Exact) -> Model:
     model = new_model(exact.gaussians, exact.weights, 0)
-    for row in range(model.cell.size):
+    for row in range(exact.gaussians.cells.size):
         model.items[VALUE, row] = exact.value[min(row, exact.value.size - 1)]
         model.items[BONUS, row] = 0.0
-        model.cells[model.cell[row], SPREAD] = 1.0
+        model.cells[SPREAD, model.indices[CELL, row]] = 1.0
         for stage in range(len(exact.offsets)):
             model.items[SCORE + stage, row] = exact.offsets[stage][min(row, exact.offsets[stage].size - 1)]
     prepare(model)
@@ -69,15 +70,15 @@ def _build(exact: Exact) -> Model:
 
 @kernel
 def _assess(exact: Exact, policy: Floats, gradient: Floats) -> Floats:
-    model = _build(exact)
-    evaluate(model, np.arange(policy.size), policy, gradient)
+    model = build_model(exact)
+    evaluate(model, all_rows(policy.size), policy, gradient)
     return model.items
 
 
 @kernel
 def _optimise(exact: Exact, eta: float, cap: float, policy: Floats) -> tuple[float, float, int]:
-    model, off = _build(exact), policy[:0]
+    model, off = build_model(exact), policy[:0]
     limits = Limits(0.0, cap, np.empty(0, np.int32), 0, 1.0, off, 0.0, off, 0.0)
     soft_policy(model.items[PRIOR], max(eta, 1e-100), limits, policy)
-    outcome: Outcome = search(model, eta, limits, policy)
+    outcome = search(model, eta, limits, policy)
     return outcome.objective, outcome.residual, outcome.evaluations

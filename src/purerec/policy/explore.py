@@ -2,18 +2,19 @@
 
 import numpy as np
 
+from purerec.policy.kernels.inner import spliced
 from purerec.policy.limits import Limits
 from purerec.policy.projection import project
 from purerec.policy.projection_fill import dot
 from purerec.policy.projection_linear import maximise_linear
+from purerec.policy.projection_slope import projection_slope
 from purerec.runtime.arrays import Floats
-from purerec.runtime.compiled import kernel
 
 LEAST_ETA, _MOST_ETA = 1e-6, 1e4  # as multiples of the top-k's mean |U|
 _PRECISION = 1e-9  # of the loss, as a share of the budget
 
 
-@kernel
+@spliced
 def soft_policy(scores: Floats, eta: float, limits: Limits, out: Floats) -> None:
     """Write the policy that maximises scores·π - η Σ (πᵢ - 1/n)², for η > 0."""
     point, sharpness = np.empty(scores.size), 0.5 / eta
@@ -22,7 +23,7 @@ def soft_policy(scores: Floats, eta: float, limits: Limits, out: Floats) -> None
     project(point, limits, out)
 
 
-@kernel
+@spliced
 def _top_utility(prior: Floats, limits: Limits, policy: Floats) -> tuple[float, float]:
     """The top-k's mean U and mean |U|. Where that is 0, another size of the utilities."""
     maximise_linear(prior, limits, policy)
@@ -34,25 +35,13 @@ def _top_utility(prior: Floats, limits: Limits, policy: Floats) -> tuple[float, 
     return best, size if size > 0.0 else LEAST_ETA * largest if largest > 0.0 else 1.0
 
 
-@kernel
-def _free_variation(prior: Floats, limits: Limits, policy: Floats) -> float:
-    """Σ (U - mean U)² over the items between their bounds."""
-    count, first, second = 0, 0.0, 0.0
-    for row in range(prior.size):
-        free = (policy[row] > limits.floor) & (policy[row] < limits.cap)
-        count += free
-        first += free * prior[row]
-        second += free * prior[row] * prior[row]
-    return second - first * first / max(count, 1)
-
-
-@kernel
+@spliced
 def eta_for(prior: Floats, explore: float, limits: Limits, policy: Floats) -> float:
     """
     The largest η at which the prior-utility policy loses at most `explore` × the top-k's mean |U|. `policy` is scratch.
 
-    The utility is piecewise linear in the sharpness 1 / 2η, with slope `_free_variation` unless a rule binds, so
-    Newton's method ends exactly. Where it strays or a rule flattens the slope, a secant or a bisection stands in.
+    The utility is piecewise linear in the sharpness 1 / 2η, so Newton's method ends exactly. Where it would leave the
+    bracket, a bisection stands in.
     """
     best, size = _top_utility(prior, limits, policy)
     if explore == 0.0:
@@ -60,7 +49,6 @@ def eta_for(prior: Floats, explore: float, limits: Limits, policy: Floats) -> fl
     budget = explore * size
     low, high = 0.5 / (_MOST_ETA * size), 0.5 / (LEAST_ETA * size)
     sharpness = min(max(0.02 * limits.cap / budget, low), high)
-    last_sharpness, last_excess, last_slope = 0.0, 0.0, -1.0
     for _ in range(100):
         soft_policy(prior, 0.5 / sharpness, limits, policy)
         excess = best - dot(prior, policy) - budget
@@ -69,10 +57,7 @@ def eta_for(prior: Floats, explore: float, limits: Limits, policy: Floats) -> fl
         low, high = (sharpness, high) if excess > 0.0 else (low, sharpness)
         if high <= low * (1 + _PRECISION):
             break
-        variation = _free_variation(prior, limits, policy)
-        slope = (last_excess - excess) / (sharpness - last_sharpness) if variation == last_slope else variation
-        last_sharpness, last_excess, last_slope = sharpness, excess, variation
-        sharpness = min(max(sharpness + excess / slope, sharpness / 8), sharpness * 8) if slope > 0.0 else -1.0
-        if not low < sharpness < high:
-            sharpness = min(max(np.sqrt(low * high), last_sharpness / 8), last_sharpness * 8)
+        stepped = sharpness + excess / max(projection_slope(prior, limits, policy), 1e-300)
+        stepped = min(max(stepped, sharpness / 8), sharpness * 8)
+        sharpness = stepped if low < stepped < high else np.sqrt(low * high)
     return 0.5 / high

@@ -12,8 +12,9 @@ from purerec.policy.display import Display
 from purerec.policy.exact import Exact
 from purerec.policy.kernels.model import Gaussians
 from purerec.policy.sampling import Estimate
+from purerec.policy.screening import surely_valid
 from purerec.policy.utilities.sampled import Sampled
-from purerec.policy.utilities.scored import Scored, as_value
+from purerec.policy.utilities.scored import Scored
 from purerec.runtime.arrays import Floats
 from purerec.runtime.errors import InputError
 
@@ -36,19 +37,23 @@ class Problem:
     model: Exact | Estimate = field(init=False, repr=False)  # what the solvers work on
 
     def __post_init__(self) -> None:
-        single = getattr(self.means, "dtype", None) == getattr(self.covariances, "dtype", None) == np.float32
-        means = checks.as_floats("means", self.means, np.float32 if single else np.float64)
-        covariances = checks.as_floats("covariances", self.covariances, means.dtype)
-        if means.ndim != 2 or means.size == 0:
-            raise InputError(f"means must have shape (items, d) and not be empty, but its shape is {means.shape}.")
-        count, size = means.shape
-        if covariances.shape[1:] != (size, size):
-            raise InputError(f"covariances must have shape (cells, {size}, {size}), not {covariances.shape}.")
+        means, covariances = checks.as_gaussians(self.means, self.covariances)
         if not isinstance(self.display, Display):
             raise InputError(f"display must be a Display(a, b), not {self.display!r}.")
-        cells, influence = checks.as_cells(self.cells, count), checks.as_number("influence", self.influence, 0.0, 1.0)
-        checks.require_gaussians(means, covariances, cells)
-        model = _model(Gaussians(means, covariances, cells, self.display.a, self.display.b, influence), self.utility)
+        cells, influence = checks.as_cells(self.cells, len(means)), checks.as_number("influence", self.influence, 0, 1)
+        gaussians, utility = (
+            Gaussians(means, covariances, cells, self.display.a, self.display.b, influence),
+            self.utility,
+        )
+        model: Exact | Estimate
+        if isinstance(utility, Scored):
+            model = Exact(gaussians, utility.weights, utility.offsets, utility.scale)
+            _check(gaussians, utility.scale, utility.vectors, utility.offsets)
+        elif isinstance(utility, Sampled):
+            _check(gaussians, checks.as_vector("value", utility.value, checks.ONE), (), ())
+            model = Estimate(gaussians, utility)
+        else:
+            raise InputError(f"utility must be a Linear, Sigmoid, Funnel or Sampled(function), not {utility!r}.")
         vars(self).update(means=means, covariances=covariances, cells=cells, influence=influence, model=model)
 
     def prior_utility(self) -> Floats:
@@ -73,19 +78,16 @@ class Problem:
         return float(policy @ self.posterior_utility(policy) - checks.as_number("eta", eta, 0.0) * spread)
 
 
-def _model(gaussians: Gaussians, utility: Scored | Sampled) -> Exact | Estimate:
-    count, size = gaussians.means.shape
-    if not isinstance(utility, Scored | Sampled):
-        raise InputError(f"utility must be a Linear, Sigmoid, Funnel or Sampled(function), not {utility!r}.")
-    value = utility.scale if isinstance(utility, Scored) else as_value(utility.value)
+def _check(gaussians: Gaussians, value: Floats, vectors: tuple[Floats, ...], offsets: tuple[Floats, ...]) -> None:
+    means, covariances, cells = gaussians[:3]
+    count, size = means.shape
     checks.require_per_item("value", value, count)
-    checks.require_finite("value", value)
-    if isinstance(utility, Sampled):
-        return Estimate(gaussians, utility)
-    for w, offset in zip(utility.weights, utility.offsets, strict=True):
-        if w.shape != (1, size):
-            raise InputError(f"w must have shape ({size},), as the rows of means do, not {w.shape[1:]}.")
+    for w, offset in zip(vectors, offsets, strict=True):
         checks.require_per_item("offset", offset, count)
-        checks.require_finite("w", w[0])
-        checks.require_finite("offset", offset)
-    return Exact(gaussians, utility.weights, tuple(offset.reshape(-1) for offset in utility.offsets), value.reshape(-1))
+        if w.size != size:
+            raise InputError(f"w must have {size} numbers, as each row of means does, not {w.size}.")
+    if not surely_valid(means, covariances, cells, (value, *vectors, *offsets)):
+        for name, arrays in (("value", [value]), ("w", vectors), ("offset", offsets)):
+            for array in arrays:
+                checks.require_finite(name, array)
+        checks.require_gaussians(means, covariances, cells)

@@ -8,11 +8,11 @@ from purerec.runtime.arrays import Floats
 
 
 def utility_and_gradient(problem: Problem, policy: Floats) -> tuple[Floats, Floats]:
-    """U (n,) and the gradient (n,) of Σ πᵢ Uᵢ, for a built-in utility ("The problem" and "Solving" in docs/method.md)."""
+    """U (n,) and the gradient (n,) of Σ πᵢ Uᵢ, for a built-in utility ("Solving" in docs/method.md)."""
     utility, a, b = problem.utility, problem.display.a, problem.display.b
     assert isinstance(utility, Scored)
     means, covariances = problem.means.astype(float), problem.covariances[problem.cells].astype(float)
-    w = np.concatenate(utility.weights)  # (stages, d)
+    w = np.stack(utility.vectors)  # (stages, d)
     centre = means @ w.T + np.column_stack([np.broadcast_to(offset, policy.shape) for offset in utility.offsets])
 
     v = policy @ means

@@ -5,18 +5,20 @@ A sample is x = μ + Rε, where RRᵀ = Σ, and its weight is Φ(a v·x + b). On
 """
 
 from functools import cached_property, lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
 
+from purerec.policy.checks import ONE, as_vector
 from purerec.policy.explore import soft_policy
+from purerec.policy.kernels.algebra import Rows
 from purerec.policy.kernels.model import Gaussians
-from purerec.policy.kernels.objective import evaluate
+from purerec.policy.kernels.objective import evaluate, mean_probit
 from purerec.policy.limits import plain_limits
 from purerec.policy.restarts import search
 from purerec.policy.utilities.sampled import Sampled
-from purerec.policy.utilities.scored import as_value, hazard
+from purerec.policy.utilities.scored import hazard
 from purerec.runtime.arrays import Floats, Ints
 
 _DEGREE = 3  # of the control's polynomial
@@ -40,15 +42,15 @@ class Estimate:
         self.gaussians, self.utility, self.iteration = gaussians, utility, iteration
         used, self.cell = np.unique(gaussians.cells, return_inverse=True)
         self.means, self.covariances = gaussians.means.astype(float), gaussians.covariances[used].astype(float)
-        self.value = np.broadcast_to(as_value(utility.value), self.cell.shape)
-        self.bonus = np.zeros(self.cell.size)
+        self.value = np.broadcast_to(as_vector("value", utility.value, ONE), self.cell.shape)
+        self.bonus, self.v = np.zeros(self.cell.size), self.means[0]
 
     def prior(self) -> Floats:
         return self.value * self._draw.base
 
     def assess(self, policy: Floats) -> tuple[Floats, Floats]:
         """U, and the gradient of Σ πᵢ Uᵢ."""
-        return self.assess_rows(np.arange(policy.size), policy)
+        return self.assess_rows(np.arange(policy.size, dtype=np.uint32), policy)
 
     def redrawn(self, iteration: int) -> "Estimate":
         return Estimate(self.gaussians, self.utility, iteration) if self.utility.estimator == "plain" else self
@@ -57,17 +59,18 @@ class Estimate:
         """The policy, then its `Outcome`."""
         policy, limits = np.empty(self.cell.size), plain_limits(cap)
         soft_policy(self.prior(), max(eta, 1e-100), limits, policy)
-        return policy, *search(self, eta, limits, policy)
+        return policy, *search(self, eta, limits, policy)[:3]
 
-    def assess_rows(self, rows: Ints, policy: Floats) -> tuple[Floats, Floats]:
+    def assess_rows(self, rows: Rows, policy: Floats) -> tuple[Floats, Floats]:
         """`assess` for a policy that is 0 outside `rows`."""
-        v, shares = policy @ self.means[rows], self.gaussians.influence * self.value[rows]
+        self.v = v = policy @ self.means[rows]
+        shares = self.gaussians.influence * self.value[rows]
         sampled, sampled_pull = self._sampled_shift(rows, v, policy * shares)
         known, known_pull = self._control_shift(rows, v, policy * shares)
         utility = self.prior()[rows] + shares * (sampled + known)
         return utility, utility + self.means[rows] @ (sampled_pull + known_pull)
 
-    def _sampled_shift(self, rows: Ints, v: Floats, shares: Floats) -> tuple[Floats, Floats]:
+    def _sampled_shift(self, rows: Rows, v: Floats, shares: Floats) -> tuple[Floats, Floats]:
         """The residuals' weighted mean, and the gradient in v of shares·that."""
         draw, a, means = self._draw, self.gaussians.a, self.means[rows]
         groups, group = np.unique(draw.group[rows], return_inverse=True)
@@ -82,8 +85,8 @@ class Estimate:
         pulls = (a * shares[shown, None]) * weights[shown] * rates * (draw.residuals[rows[shown]] - shift[shown, None])
         return shift, pulls.sum(axis=1) @ means[shown] + np.tensordot(pulls, noise[group[shown]])
 
-    def _control_shift(self, rows: Ints, v: Floats, shares: Floats) -> tuple[Floats, Floats]:
-        """As above for the control, which is exact: E[Heₖ(ξ) | shown] = ρᵏ Heₖ₋₁(-z) λ(z), where ρ = a v·direction / s."""
+    def _control_shift(self, rows: Rows, v: Floats, shares: Floats) -> tuple[Floats, Floats]:
+        """Likewise for the control, exactly: E[Heₖ(ξ) | shown] = ρᵏ Heₖ₋₁(-z) λ(z), where ρ = a v·direction / s."""
         draw, a, means = self._draw, self.gaussians.a, self.means[rows]
         sigma_v, direction = (self.covariances @ v)[self.cell[rows]], draw.direction[rows]
         s = np.sqrt(1 + a * a * (sigma_v @ v).clip(0))
@@ -117,16 +120,21 @@ class Estimate:
 
 
 @evaluate.register
-def _evaluate(model: Estimate, rows: Ints, policy: Floats, gradient: Floats) -> tuple[float, float]:
+def _evaluate(model: Estimate, rows: Rows, policy: Floats, gradient: Floats) -> tuple[float, float]:
     utility, slope = model.assess_rows(rows, policy)
     gradient[:] = slope + model.bonus[rows]
     worth = utility + model.bonus[rows]
-    return policy @ worth, policy @ np.abs(worth)
+    return float(policy @ worth), float(policy @ np.abs(worth))
+
+
+@mean_probit.register
+def _mean_probit(model: Estimate) -> float:
+    return model.gaussians.a * (model.v @ model.v) + model.gaussians.b
 
 
 def _roots(covariances: Floats) -> Floats:
     try:
-        return np.linalg.cholesky(covariances)
+        return np.asarray(np.linalg.cholesky(covariances), float)
     except np.linalg.LinAlgError:  # some are singular
         variances, axes = np.linalg.eigh(covariances)
         return axes * np.sqrt(variances.clip(0))[:, None]
@@ -134,7 +142,7 @@ def _roots(covariances: Floats) -> Floats:
 
 @lru_cache(maxsize=4)
 def _balanced_normals(count: int, size: int, seed: int) -> Floats:
-    """(count, size) scrambled Sobol normals in opposite pairs. Where there are enough, their covariance is exactly I."""
+    """(count, size) scrambled Sobol normals in opposite pairs. If there are enough, their covariance is I."""
     pairs = count // 2
     points = scipy.stats.qmc.Sobol(size, rng=seed).random_base2(max(pairs - 1, 0).bit_length())[:pairs]
     half = scipy.special.ndtri(points + 2.0**-31)
@@ -145,11 +153,11 @@ def _balanced_normals(count: int, size: int, seed: int) -> Floats:
 
 
 def _fit_control(normals: Floats, residuals: Floats) -> tuple[Floats, Floats, Floats]:
-    """For each item a unit axis (n, d) along which it rises most, a polynomial in ξ = ε·axis, and what is left (n, m)."""
+    """Each item's unit axis of steepest rise (n, d), a polynomial in ξ = ε·axis, and what is left (n, m)."""
     slopes = residuals @ normals
     lengths = np.linalg.norm(slopes, axis=1, keepdims=True)
     axis = np.where(lengths > 0, slopes / np.where(lengths > 0, lengths, 1.0), np.eye(1, slopes.shape[1]))
     basis = np.polynomial.hermite_e.hermevander(axis @ normals.T, _DEGREE)[..., 1:]
     gram = basis.mT @ basis + 1e-9 * np.eye(_DEGREE)
-    coefficients = np.linalg.solve(gram, basis.mT @ residuals[..., None])[..., 0]
+    coefficients: Any = np.linalg.solve(gram, basis.mT @ residuals[..., None])[..., 0]
     return axis, coefficients, residuals - np.matvec(basis, coefficients)

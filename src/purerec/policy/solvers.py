@@ -1,5 +1,6 @@
 """Finding a problem's best policy."""
 
+import math
 from typing import Literal
 
 from purerec.policy.admm import Admm, solve_by_admm
@@ -25,6 +26,8 @@ def solve(
         )
     if method == "auto":
         policy, objective, residual, evaluations = problem.model.optimise(eta, cap)
+        if not math.isfinite(objective + residual):
+            raise InputError("The objective overflows. Rescale the means, the covariances or the values.")
         return Solution(policy, float(objective), residual <= TOLERANCE, residual, evaluations)
     if method == "admm" or isinstance(method, Admm):
         return solve_by_admm(problem.model, eta, plain_limits(cap), method if isinstance(method, Admm) else Admm())

@@ -2,39 +2,45 @@
 
 from typing import Any
 
-from purerec.policy.kernels.inner import formula
-from purerec.policy.kernels.lanes import BLOCK, fill_block, load_block, store, total
-from purerec.runtime.arrays import Floats, Ints
+import numpy as np
+from numpy.typing import NDArray
 
+from purerec.policy.kernels.inner import formula, leaf
+from purerec.policy.kernels.lanes import BLOCK, fill_block, load_block, load_whole_block, store, total
+from purerec.runtime.arrays import Floats
+
+Rows = NDArray[np.uint32]  # unsigned, because Numba tests each signed index for counting from the end
 Matrix = Any  # C-ordered float32 or float64
 
 
 @formula
 def row_dot(left: Matrix, left_row: int, right: Matrix, right_row: int) -> float:
-    size = left.shape[1]
-    products = load_block(left, (left_row, 0), size) * load_block(right, (right_row, 0), size)
-    for start in range(BLOCK, size, BLOCK):
+    size, products = left.shape[1], fill_block(0.0)
+    for start in range(0, size, BLOCK):
         products += load_block(left, (left_row, start), size) * load_block(right, (right_row, start), size)
     return total(products)
 
 
-@formula
-def symmetric_product(matrices: Matrix, index: int, vectors: Floats, row: int, out: Floats, out_row: int) -> None:
-    """out[out_row] = matrices[index] @ vectors[row]."""
-    size = out.shape[1]
+@leaf
+def add_dots(matrix: Matrix, rows: Rows, vectors: Floats, vector: int, out: Floats) -> None:
+    """out[:rows.size] += matrix[rows] @ vectors[vector]."""
+    size = matrix.shape[1]
     for start in range(0, size, BLOCK):
-        sums = fill_block(0.0)
-        for column in range(size):
-            sums += vectors[row, column] * load_block(matrices, (index, column, start), size)
-        store(out, (out_row, start), size, sums)
+        part = load_block(vectors, (vector, start), size)
+        for place in range(rows.size):
+            out[place] += total(part * load_block(matrix, (rows[place], start), size))
 
 
-@formula
-def add_rows(matrix: Matrix, rows: Ints, weights: Floats, count: int, out: Floats, out_row: int) -> None:
-    """out[out_row] += weights[:count] @ matrix[rows[:count]]."""
+@leaf
+def symmetric_product(matrices: Matrix, index: int, vectors: Floats, vector: int, out: Floats, out_row: int) -> None:
+    """out[out_row] = matrices[index] @ vectors[vector]. Most of a solve is spent here."""
     size = out.shape[1]
     for start in range(0, size, BLOCK):
-        sums = load_block(out, (out_row, start), size)
-        for place in range(count):
-            sums += weights[place] * load_block(matrix, (rows[place], start), size)
-        store(out, (out_row, start), size, sums)
+        even = odd = fill_block(0.0)
+        paired = size // 2 if start + BLOCK <= size else 0
+        for pair in range(paired):
+            even += vectors[vector, 2 * pair] * load_whole_block(matrices, (index, 2 * pair, start), size)
+            odd += vectors[vector, 2 * pair + 1] * load_whole_block(matrices, (index, 2 * pair + 1, start), size)
+        for row in range(2 * paired, size):
+            even += vectors[vector, row] * load_block(matrices, (index, row, start), size)
+        store(out, (out_row, start), size, even + odd)

@@ -7,13 +7,21 @@ from numba.extending import overload, register_jitable
 
 from purerec.runtime.compiled import Function
 
-# Counting references to a tuple of arrays costs more than a small kernel's arithmetic, so what allocates nothing skips it.
-_LEAF = {"_nrt": False, "fastmath": {"contract"}, "error_model": "numpy", "no_cfunc_wrapper": True}
+_INNER = {"_nrt": True, "fastmath": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+# Counting references to a tuple of arrays costs more than a small loop's arithmetic, so leaves skip it.
+_LEAF = _INNER | {"_nrt": False, "fastmath": {"contract"}}
 
 
 def inner(function: Function) -> Function:
     """A function that may allocate."""
-    return cast(Function, register_jitable(**_LEAF | {"_nrt": True})(function))
+    return cast(Function, register_jitable(**_INNER)(function))
+
+
+def spliced(function: Function) -> Function:
+    """An `inner` that is pasted into its caller. Numba optimises a big callee anew at each level of calls above it."""
+    # These are what the inliner reads from `njit(inline="always")`, whose result could not run as plain Python.
+    vars(function).update(targetoptions={"inline": "always"}, py_func=function)
+    return inner(function)
 
 
 def leaf(function: Function) -> Function:
@@ -21,8 +29,13 @@ def leaf(function: Function) -> Function:
     return cast(Function, register_jitable(**_LEAF)(function))
 
 
+def vector_leaf(function: Function) -> Function:
+    """A `leaf` with leave to reorder its sums, so that its loops use SIMD."""
+    return cast(Function, register_jitable(**_LEAF | {"fastmath": {"contract", "reassoc", "nsz"}})(function))
+
+
 def formula(function: Function) -> Function:
-    """A `leaf` that is small enough to be written into each caller."""
+    """A `leaf` that LLVM must write into each caller, so that lanes stay in registers."""
     return cast(Function, register_jitable(**_LEAF, forceinline=True)(function))
 
 

@@ -3,7 +3,8 @@ SIMD vectors as a Numba type, so that a formula written once works on several nu
 
 LLVM's own vectoriser gives up on loops that hold a reduction or an inner loop, and spends more on entering a loop of
 32 than on running it. These are LLVM's portable vectors: it fits them to whatever registers the processor has.
-Arithmetic mixes lanes with scalars. Nothing here can be called from Python.
+Arithmetic mixes lanes with scalars. Loads and stores run along the last axis of a C-ordered array, from an index that
+is not checked. Nothing here can be called from Python.
 """
 
 import operator
@@ -16,7 +17,9 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 Lanes = Any  # for annotations
-_INDEX = ir.IntType(32)
+INT32 = ir.IntType(32)
+_REGISTER_BITS = 512
+untyped_intrinsic: Any = intrinsic  # to mypy, `intrinsic` keeps the argument that Numba itself passes
 
 
 class LanesType(types.Type):
@@ -31,12 +34,12 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, lanes, ir.VectorType(manager.lookup(lanes.dtype).get_value_type(), lanes.width))
 
 
-def _splat(builder: Any, scalar: Any, width: int) -> Any:
-    vector = builder.insert_element(ir.VectorType(scalar.type, width)(None), scalar, _INDEX(0))
-    return builder.shuffle_vector(vector, vector, ir.VectorType(_INDEX, width)(None))
+def splat(builder: Any, scalar: Any, width: int) -> Any:
+    vector = builder.insert_element(ir.VectorType(scalar.type, width)(None), scalar, INT32(0))
+    return builder.shuffle_vector(vector, vector, ir.VectorType(INT32, width)(None))
 
 
-def _call(builder: Any, name: str, vector: Any, result: Any, arguments: list[Any]) -> Any:
+def call_llvm(builder: Any, name: str, vector: Any, result: Any, arguments: list[Any]) -> Any:
     """Call the LLVM intrinsic `name`, in which {} stands for the type `vector`."""
     name = name.format(f"v{vector.count}{vector.element.intrinsic_name}")
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
@@ -52,7 +55,7 @@ def _lanewise(function: Any, arity: int, emit: Callable[..., Any]) -> None:
     def lower(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
         lanes = signature.return_type
         vectors = [
-            value if kind == lanes else _splat(builder, context.cast(builder, value, kind, lanes.dtype), lanes.width)
+            value if kind == lanes else splat(builder, context.cast(builder, value, kind, lanes.dtype), lanes.width)
             for value, kind in zip(operands, signature.args, strict=True)
         ]
         return emit(builder, *vectors)
@@ -68,7 +71,7 @@ def _arithmetic(instruction: str) -> Callable[..., Any]:
 
 
 def _unary(name: str) -> Callable[..., Any]:
-    return lambda builder, vector: _call(builder, f"llvm.{name}.{{}}", vector.type, vector.type, [vector])
+    return lambda builder, vector: call_llvm(builder, f"llvm.{name}.{{}}", vector.type, vector.type, [vector])
 
 
 def _emit_if_less(builder: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
@@ -127,9 +130,9 @@ def _reduction(combine: Callable[..., Any]) -> Any:
     def emit(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
         (vector,) = operands
         while (half := vector.type.count // 2) > 0:
-            picks = [ir.VectorType(_INDEX, half)(list(range(start, start + half))) for start in (0, half)]
+            picks = [ir.VectorType(INT32, half)(list(range(start, start + half))) for start in (0, half)]
             vector = combine(builder, *[builder.shuffle_vector(vector, vector, pick) for pick in picks])
-        return builder.extract_element(vector, _INDEX(0))
+        return builder.extract_element(vector, INT32(0))
 
     return intrinsic(lambda typing, lanes: (lanes.dtype(lanes), emit))
 
@@ -138,33 +141,63 @@ total = _reduction(_arithmetic("fadd"))
 largest = _reduction(lambda builder, left, right: _emit_if_less(builder, right, left, left, right))
 
 
-def _place(context: Any, builder: Any, signature: Any, operands: Any, width: int) -> tuple[Any, Any, Any]:
-    """For operands (array, index, stop): the address at the index, the mask of lanes before `stop`, their type."""
+def filler(dtype: types.Float, width: int) -> Any:
+    """A function `fill(scalar)` that gives equal lanes."""
+
+    def emit(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        return splat(builder, context.cast(builder, operands[0], signature.args[0], dtype), width)
+
+    return intrinsic(lambda typing, scalar: (LanesType(dtype, width)(scalar), emit))
+
+
+def address_of(context: Any, builder: Any, array_type: Any, array: Any, indices: list[Any]) -> Any:
+    view = context.make_array(array_type)(context, builder, array)
+    return cgutils.get_item_pointer(context, builder, array_type, view, indices)
+
+
+def _place(context: Any, builder: Any, signature: Any, operands: Any) -> tuple[Any, Any]:
+    """For operands (array, index, stop): the address at the index, and how many elements lie from there to `stop`."""
     (array_type, index_type, stop_type), (array, index, stop) = signature.args[:3], operands[:3]
     several = isinstance(index_type, types.BaseTuple)
     parts = zip(cgutils.unpack_tuple(builder, index), index_type, strict=True) if several else [(index, index_type)]
     indices = [context.cast(builder, value, kind, types.intp) for value, kind in parts]
-    view = context.make_array(array_type)(context, builder, array)
-    address = cgutils.get_item_pointer(context, builder, array_type, view, indices)
-    left = builder.trunc(builder.sub(context.cast(builder, stop, stop_type, types.intp), indices[-1]), _INDEX)
-    mask = builder.icmp_signed("<", ir.VectorType(_INDEX, width)(list(range(width))), _splat(builder, left, width))
-    return address, mask, ir.VectorType(context.get_value_type(array_type.dtype), width)
+    left = builder.sub(context.cast(builder, stop, stop_type, types.intp), indices[-1])
+    return address_of(context, builder, array_type, array, indices), builder.trunc(left, INT32)
 
 
-def _convert(builder: Any, vector: Any, target: Any) -> Any:
+def _mask(builder: Any, left: Any, width: int) -> Any:
+    return builder.icmp_signed("<", ir.VectorType(INT32, width)(list(range(width))), splat(builder, left, width))
+
+
+def masked_load(builder: Any, address: Any, left: Any, stored: Any) -> Any:
+    arguments = [address, INT32(1), _mask(builder, left, stored.count), stored(None)]
+    return call_llvm(builder, "llvm.masked.load.{}.p0", stored, stored, arguments)
+
+
+def convert(builder: Any, vector: Any, target: Any) -> Any:
     if vector.type == target:
         return vector
     return (builder.fpext if isinstance(target.element, ir.DoubleType) else builder.fptrunc)(vector, target)
 
 
-def loader(dtype: types.Float, width: int) -> Any:
-    """A function `load(array, index, stop)` of lanes along a C-ordered array's last axis, with zeros from `stop` on."""
+def loader(dtype: types.Float, width: int, whole: bool = False) -> Any:
+    """A function `load(array, index, stop)`, with zeros from `stop` on. If `whole` the caller knows there are none."""
     lanes = LanesType(dtype, width)
 
     def emit(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
-        address, mask, stored = _place(context, builder, signature, operands, width)
-        vector = _call(builder, "llvm.masked.load.{}.p0", stored, stored, [address, _INDEX(1), mask, stored(None)])
-        return _convert(builder, vector, context.get_value_type(lanes))
+        address, left = _place(context, builder, signature, operands)
+        piece = min(width, _REGISTER_BITS // dtype.bitwidth)  # one register each, so that a load also converts
+        stored, wanted = (
+            ir.VectorType(context.get_value_type(kind), piece) for kind in (signature.args[0].dtype, dtype)
+        )
+        pieces = []
+        for start in map(INT32, range(0, width, piece)):
+            valid = INT32(piece) if whole else builder.sub(left, start)
+            pieces.append(convert(builder, masked_load(builder, builder.gep(address, [start]), valid, stored), wanted))
+        while len(pieces) > 1:
+            both = ir.VectorType(INT32, 2 * pieces[0].type.count)(list(range(2 * pieces[0].type.count)))
+            pieces = [builder.shuffle_vector(*pair, both) for pair in zip(pieces[::2], pieces[1::2], strict=True)]
+        return pieces[0]
 
     return intrinsic(
         lambda typing, array, index, stop: (lanes(array, index, stop), emit) if array.is_c_contig else None
@@ -172,27 +205,20 @@ def loader(dtype: types.Float, width: int) -> Any:
 
 
 def _emit_store(context: Any, builder: Any, signature: Any, operands: Any) -> None:
-    address, mask, stored = _place(context, builder, signature, operands, signature.args[3].width)
-    vector = _convert(builder, operands[3], stored)
-    _call(builder, "llvm.masked.store.{}.p0", stored, ir.VoidType(), [vector, address, _INDEX(1), mask])
+    address, left = _place(context, builder, signature, operands)
+    stored = ir.VectorType(context.get_value_type(signature.args[0].dtype), signature.args[3].width)
+    arguments = [convert(builder, operands[3], stored), address, INT32(1), _mask(builder, left, stored.count)]
+    call_llvm(builder, "llvm.masked.store.{}.p0", stored, ir.VoidType(), arguments)
 
 
-@intrinsic
+@untyped_intrinsic
 def store(typing: Any, array: Any, index: Any, stop: Any, lanes: Any) -> Any:
-    """Write lanes along a C-ordered array's last axis, up to `stop`."""
+    """Write the lanes that come before `stop`."""
     return (types.void(array, index, stop, lanes), _emit_store) if array.is_c_contig else None
 
 
-def filler(dtype: types.Float, width: int) -> Any:
-    """A function `fill(scalar)` that gives equal lanes."""
-
-    def emit(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
-        return _splat(builder, context.cast(builder, operands[0], signature.args[0], dtype), width)
-
-    return intrinsic(lambda typing, scalar: (LanesType(dtype, width)(scalar), emit))
-
-
 ITEMS = 8  # lanes for formulas, one item in each
-load, fill = loader(types.float64, ITEMS), filler(types.float64, ITEMS)
-BLOCK = 32  # lanes for linear algebra, one dimension in each: several registers, so that sums do not wait on each other
-load_block, fill_block = loader(types.float64, BLOCK), filler(types.float64, BLOCK)
+BLOCK = 32  # lanes for linear algebra, one dimension in each: several registers, whose sums do not wait on each other
+fill, fill_block = filler(types.float64, ITEMS), filler(types.float64, BLOCK)
+load, load_block = loader(types.float64, ITEMS), loader(types.float64, BLOCK)
+load_whole_block = loader(types.float64, BLOCK, whole=True)

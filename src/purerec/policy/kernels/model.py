@@ -4,10 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from purerec.policy.kernels.algebra import Matrix, row_dot, symmetric_product
+from purerec.policy.kernels.algebra import Matrix, Rows, add_dots, row_dot, symmetric_product
 from purerec.policy.kernels.inner import formula, inner, leaf
+from purerec.policy.kernels.layout import aligned
 from purerec.policy.kernels.table import CENTRE, COVARIANCE, KAPPA, MEAN, ROWS, VARIANCE, Z, integrate
-from purerec.runtime.arrays import Floats, Ints, Ints32
+from purerec.runtime.arrays import Floats, Ints32
 
 # The rows of `Model.items`.
 VALUE = 0
@@ -15,11 +16,21 @@ BONUS = 1
 PRIOR = 2
 UTILITY = 3  # U when the item was last evaluated
 SCORE = 4  # E[yₛ], for each stage
-# The columns of `Model.cells`.
+# The rows of `Model.cells`.
 SPREAD = 0
 MOMENTS = 1  # Var[y₁], Var[y₂], Cov[y₁, y₂]
 INVERSE_S = 4
 CELL_KAPPA = 5  # for each stage
+# The rows of `Model.indices`.
+EVERY = 0  # 0 to n - 1
+CELL = 1  # each item's cell
+SOURCE = 2  # each cell's index into the covariances
+CURRENT = 3  # 1 where a cell's Σv, INVERSE_S and CELL_KAPPA are those of the present v
+LISTED = 4  # scratch
+# The first rows of `Model.vectors`. Then come, for each cell, Σv and each stage's Σw, without the spread.
+V = 0
+G = 1
+_PRODUCTS = 2
 
 
 class Gaussians(NamedTuple):
@@ -27,98 +38,86 @@ class Gaussians(NamedTuple):
 
     means: Matrix  # (n, d)
     covariances: Matrix  # (all cells, d, d), in the precision of `means`
-    cells: Ints32  # (n,)
+    cells: Any  # (n,) integers
     a: float
     b: float
     influence: float
 
 
 class Model(NamedTuple):
-    """The user's c distinct cells are numbered from 0, in order of appearance."""
+    """The user's c distinct cells are numbered from 0. Few arrays, with named rows, are quick to make and to pass."""
 
     gaussians: Gaussians
     weights: Any  # the utility's named tuple: see `table.integrate`
     user: int  # the row of each array in `weights`
-    items: Floats  # (rows named above, n)
-    cell: Ints  # (n,) each item's cell
-    source: Ints  # (c,) each cell's index into the covariances
-    cells: Floats  # (c, columns named above)
-    products: Floats  # ((1 + stages) c, d): for each cell Σv, then Σwₛ, without the spread
+    items: Floats  # (rows, n)
+    cells: Floats  # (rows, c)
+    indices: Rows  # (rows, n + 1)
+    vectors: Floats  # (rows, d)
     table: Floats  # (table.ROWS, n)
-    vectors: Floats  # (2, d) scratch
-    marks: Ints  # (c,) scratch, all -1 between evaluations
-    listed: Ints  # (n,) scratch
-    amounts: Floats  # like `listed`
+
+
+@leaf
+def number_cells(cells: Ints32, numbers: Ints32, indices: Rows) -> int:
+    """Write the rows EVERY, CELL and SOURCE, and return c. `numbers` holds a 0 for each covariance."""
+    distinct = 0
+    for row in range(cells.size):
+        known = numbers[cells[row]]
+        indices[SOURCE, distinct] = cells[row]
+        distinct += known == 0
+        numbers[cells[row]] = known if known else distinct
+        indices[EVERY, row], indices[CELL, row] = row, numbers[cells[row]] - 1
+    return distinct
 
 
 @inner
 def new_model(gaussians: Gaussians, weights: Any, user: int) -> Model:
     """A model to be completed: its caller writes VALUE, BONUS, offsets in SCORE and each SPREAD, then `prepare`s it."""
     (count, size), stages = gaussians.means.shape, len(weights)
-    number, cell = np.zeros(len(gaussians.covariances), np.int32), np.empty(count, np.int64)
-    source, distinct = np.empty(count + 1, np.int64), 0
-    for row in range(count):
-        index = gaussians.cells[row]
-        known = number[index]
-        source[distinct] = index
-        distinct += known == 0
-        number[index] = known if known else distinct
-        cell[row] = number[index] - 1
-    products, room = np.empty(((1 + stages) * distinct, size)), count
-    items, cells = np.empty((SCORE + stages, count)), np.empty((distinct, CELL_KAPPA + stages))
-    scratch = np.empty((ROWS, count)), np.empty((2, size)), np.empty(distinct, np.int64)
-    return Model(
-        gaussians,
-        weights,
-        user,
-        items,
-        cell,
-        source,
-        cells,
-        products,
-        scratch[0],
-        scratch[1],
-        scratch[2],
-        np.empty(room, np.int64),
-        np.empty(room),
-    )
+    indices = np.empty((LISTED + 1, count + 1), np.uint32)
+    distinct = number_cells(gaussians.cells, np.zeros(len(gaussians.covariances), np.int32), indices)
+    items, cells = np.empty((SCORE + stages, count)), np.empty((CELL_KAPPA + stages, distinct))
+    vectors = aligned((_PRODUCTS + (1 + stages) * distinct, size), np.float64)
+    return Model(gaussians, weights, user, items, cells, indices, vectors, np.empty((ROWS, count)))
+
+
+@formula
+def product_row(model: Model, cell: int) -> int:
+    """The row of `vectors` that holds the cell's Σv. Each stage's Σw follows."""
+    return _PRODUCTS + (1 + len(model.weights)) * cell
 
 
 @leaf
 def prepare(model: Model) -> None:
     """Add w·μ to each SCORE, and find each cell's Σw and MOMENTS."""
-    gaussians, weights, user, stages = model.gaussians, model.weights, model.user, len(model.weights)
-    for stage in range(stages):
-        for row in range(model.cell.size):
-            model.items[SCORE + stage, row] += row_dot(gaussians.means, row, weights[stage], user)
-    for cell in range(len(model.cells)):
-        model.marks[cell] = -1
-        spread = model.cells[cell, SPREAD]
-        for stage in range(stages):
-            product = (1 + stages) * cell + 1 + stage
-            symmetric_product(gaussians.covariances, model.source[cell], weights[stage], user, model.products, product)
-            model.cells[cell, MOMENTS + stage] = max(
-                spread * row_dot(model.products, product, weights[stage], user), 0.0
-            )
+    gaussians, weights, user, items, cells, indices, vectors, _ = model
+    for column in range(vectors.shape[1]):
+        vectors[V, column] = np.nan  # no cell is current
+    for stage in range(len(weights)):
+        add_dots(gaussians.means, indices[EVERY][:-1], weights[stage], user, items[SCORE + stage])
+        for cell in range(cells.shape[1]):
+            product, spread = product_row(model, cell) + 1 + stage, cells[SPREAD, cell]
+            symmetric_product(gaussians.covariances, indices[SOURCE, cell], weights[stage], user, vectors, product)
+            cells[MOMENTS + stage, cell] = max(spread * row_dot(vectors, product, weights[stage], user), 0.0)
             if stage == 1:
-                model.cells[cell, MOMENTS + 2] = spread * row_dot(model.products, product, weights[0], user)
+                cells[MOMENTS + 2, cell] = spread * row_dot(vectors, product, weights[0], user)
 
 
 @formula
 def describe_item(model: Model, row: int, place: int) -> None:
     """Copy the distribution of an item's scores to a column of the table."""
-    cell, stages = model.cell[row], len(model.weights)
+    cell, stages = model.indices[CELL, row], len(model.weights)
     for stage in range(stages):
         model.table[CENTRE + stage, place] = model.items[SCORE + stage, row]
-        model.table[VARIANCE + stage, place] = model.cells[cell, MOMENTS + stage]
+        model.table[VARIANCE + stage, place] = model.cells[MOMENTS + stage, cell]
     if stages == 2:
-        model.table[COVARIANCE, place] = model.cells[cell, MOMENTS + 2]
+        model.table[COVARIANCE, place] = model.cells[MOMENTS + 2, cell]
 
 
 @leaf
 def describe_priors(model: Model) -> None:
     """Put every item in the table as if being shown said nothing about it."""
-    for row in range(model.cell.size):
+    for row in range(model.items.shape[1]):
         describe_item(model, row, row)
         model.table[Z, row] = model.table[KAPPA, row] = model.table[KAPPA + 1, row] = 0.0
 
@@ -126,6 +125,6 @@ def describe_priors(model: Model) -> None:
 @leaf
 def find_priors(model: Model) -> None:
     describe_priors(model)
-    integrate(model.weights, model.table, model.cell.size)
-    for row in range(model.cell.size):
+    integrate(model.weights, model.table, model.items.shape[1])
+    for row in range(model.items.shape[1]):
         model.items[PRIOR, row] = model.items[VALUE, row] * model.table[MEAN, row]

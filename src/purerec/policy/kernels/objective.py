@@ -4,111 +4,141 @@ import math
 from functools import singledispatch
 from typing import Any
 
-from purerec.policy.kernels.algebra import add_rows, row_dot, symmetric_product
+import numpy as np
+
+from purerec.policy.kernels.algebra import Rows, add_dots, row_dot, symmetric_product
 from purerec.policy.kernels.inner import formula, implements
-from purerec.policy.kernels.lanes import BLOCK, fill_block, load_block, store
+from purerec.policy.kernels.lanes import BLOCK, fill_block, load_block, store, total
 from purerec.policy.kernels.model import (
     BONUS,
+    CELL,
     CELL_KAPPA,
+    CURRENT,
     INVERSE_S,
+    LISTED,
     PRIOR,
+    SOURCE,
     SPREAD,
     UTILITY,
     VALUE,
+    G,
     Model,
+    V,
     describe_item,
+    product_row,
 )
 from purerec.policy.kernels.table import BY_KAPPA, BY_Z, KAPPA, MEAN, Z, integrate
-from purerec.runtime.arrays import Floats, Ints
-
-_V, _G = 0, 1  # the rows of `Model.vectors`
+from purerec.runtime.arrays import Floats
 
 
 @singledispatch
-def evaluate(model: Any, rows: Ints, policy: Floats, gradient: Floats) -> tuple[float, float]:
+def evaluate(model: Any, rows: Rows, policy: Floats, gradient: Floats) -> tuple[float, float]:
     """
     For the policy that gives `policy` (m,) to the items `rows` (m,) and nothing to the rest: Σ πᵢ (Uᵢ + bonusᵢ) and
-    Σ πᵢ |Uᵢ + bonusᵢ|. The first one's gradient in those rows goes to `gradient` (m,). This is all that a solver asks.
+    Σ πᵢ |Uᵢ + bonusᵢ|. The first one's gradient in those rows goes to `gradient` (m,).
     """
     raise NotImplementedError
 
 
+@singledispatch
+def mean_probit(model: Any) -> float:
+    """Σ πᵢ (a v·μᵢ + b) = a |v|² + b, at the policy last evaluated."""
+    raise NotImplementedError
+
+
+@implements(mean_probit, Model)
+def _mean_probit(model: Model) -> float:
+    return model.gaussians.a * row_dot(model.vectors, V, model.vectors, V) + model.gaussians.b
+
+
 @formula
-def _find_v(model: Model, rows: Ints, policy: Floats) -> None:
-    for column in range(model.vectors.shape[1]):
-        model.vectors[_V, column] = 0.0
+def _list_shown(model: Model, policy: Floats) -> int:
+    """List the places in `policy` that are not 0, and count them."""
     shown = 0
-    for place in range(rows.size):
-        model.listed[shown], model.amounts[shown] = rows[place], policy[place]
+    for place in range(policy.size):
+        model.indices[LISTED, np.uint32(shown)] = place
         shown += policy[place] != 0.0
-    add_rows(model.gaussians.means, model.listed, model.amounts, shown, model.vectors, _V)
+    return shown
 
 
 @formula
-def _visit_cells(model: Model, rows: Ints) -> None:
+def _find_v(model: Model, rows: Rows, policy: Floats) -> None:
+    """Cells stay current if v does, as it does when a working set's answer is checked on all items."""
+    size, shown, change = model.vectors.shape[1], _list_shown(model, policy), 0.0
+    for start in range(0, size, BLOCK):
+        v = fill_block(0.0)
+        for entry in range(shown):
+            place = model.indices[LISTED, entry]
+            v += policy[place] * load_block(model.gaussians.means, (rows[place], start), size)
+        change += total(abs(v - load_block(model.vectors, (V, start), size)))
+        store(model.vectors, (V, start), size, v)
+    if change != 0.0:
+        for cell in range(model.cells.shape[1]):
+            model.indices[CURRENT, cell] = 0
+
+
+@formula
+def _visit_cells(model: Model, rows: Rows) -> None:
     """Σv, 1 / s and κ for the cells of `rows`."""
-    a, stages, cells, count = model.gaussians.a, len(model.weights), model.cells, 0
+    a, cells, indices, vectors, stale = model.gaussians.a, model.cells, model.indices, model.vectors, 0
     for place in range(rows.size):
-        cell = model.cell[rows[place]]
-        model.listed[count] = cell
-        count += model.marks[cell] < 0
-        model.marks[cell] = 0
-    for place in range(count):
-        cell = model.listed[place]
-        product = (1 + stages) * cell
-        symmetric_product(model.gaussians.covariances, model.source[cell], model.vectors, _V, model.products, product)
-    for place in range(count):
-        cell = model.listed[place]
-        model.marks[cell] = -1
-        product, scale = (1 + stages) * cell, a * cells[cell, SPREAD]
-        inverse_s = 1.0 / math.sqrt(1.0 + max(a * scale * row_dot(model.products, product, model.vectors, _V), 0.0))
-        cells[cell, INVERSE_S] = inverse_s
-        for stage in range(stages):
-            alignment = row_dot(model.products, product + 1 + stage, model.vectors, _V)
-            cells[cell, CELL_KAPPA + stage] = scale * alignment * inverse_s
-
-
-@formula
-def _fill_table(model: Model, rows: Ints) -> None:
-    gaussians = model.gaussians
-    for place in range(rows.size):
-        row = rows[place]
-        cell = model.cell[row]
-        similarity = row_dot(gaussians.means, row, model.vectors, _V)
-        model.table[Z, place] = (gaussians.a * similarity + gaussians.b) * model.cells[cell, INVERSE_S]
+        cell = indices[CELL, rows[place]]
+        indices[LISTED, np.uint32(stale)] = cell
+        stale += 1 - indices[CURRENT, cell]
+        indices[CURRENT, cell] = 1
+    for entry in range(stale):
+        cell = indices[LISTED, entry]
+        symmetric_product(
+            model.gaussians.covariances, indices[SOURCE, cell], vectors, V, vectors, product_row(model, cell)
+        )
+    for entry in range(stale):
+        cell = indices[LISTED, entry]
+        product, scale = product_row(model, cell), a * cells[SPREAD, cell]
+        inverse_s = 1.0 / math.sqrt(1.0 + max(a * scale * row_dot(vectors, product, vectors, V), 0.0))
+        cells[INVERSE_S, cell] = inverse_s
         for stage in range(len(model.weights)):
-            model.table[KAPPA + stage, place] = model.cells[cell, CELL_KAPPA + stage]
-        describe_item(model, row, place)
+            cells[CELL_KAPPA + stage, cell] = scale * row_dot(vectors, product + 1 + stage, vectors, V) * inverse_s
 
 
 @formula
-def _find_g(model: Model, rows: Ints, policy: Floats) -> None:
-    """g = Σ πᵢ ∇ᵥUᵢ, from ∇z = (a / s)(μ - z a Σv / s) and ∇κ = (a / s)(Σw - κ a Σv / s)."""
-    a, table, stages, shown = model.gaussians.a, model.table, len(model.weights), 0
+def _fill_table(model: Model, rows: Rows) -> None:
+    gaussians, table = model.gaussians, model.table
     for place in range(rows.size):
-        model.listed[shown] = place
-        shown += policy[place] != 0.0
-    size = model.vectors.shape[1]
+        table[Z, place] = 0.0
+    add_dots(gaussians.means, rows, model.vectors, V, table[Z])
+    for place in range(rows.size):
+        cell = model.indices[CELL, rows[place]]
+        table[Z, place] = (gaussians.a * table[Z, place] + gaussians.b) * model.cells[INVERSE_S, cell]
+        for stage in range(len(model.weights)):
+            table[KAPPA + stage, place] = model.cells[CELL_KAPPA + stage, cell]
+        describe_item(model, rows[place], place)
+
+
+@formula
+def _find_g(model: Model, rows: Rows, policy: Floats) -> None:
+    """g = Σ πᵢ ∇ᵥUᵢ, from ∇z = (a / s)(μ - z a Σv / s) and ∇κ = (a / s)(Σw - κ a Σv / s)."""
+    gaussians, table, vectors = model.gaussians, model.table, model.vectors
+    size, shown = vectors.shape[1], _list_shown(model, policy)
     for start in range(0, size, BLOCK):
         g = fill_block(0.0)
         for entry in range(shown):
-            place = model.listed[entry]
+            place = model.indices[LISTED, entry]
             row = rows[place]
-            cell = model.cell[row]
-            slope, product = a * model.cells[cell, INVERSE_S], (1 + stages) * cell
-            share = policy[place] * model.items[VALUE, row] * model.gaussians.influence * slope
-            spread_share, through_s = share * model.cells[cell, SPREAD], table[BY_Z, place] * table[Z, place]
-            term = share * table[BY_Z, place] * load_block(model.gaussians.means, (row, start), size)
-            for stage in range(stages):
+            cell = model.indices[CELL, row]
+            slope, product = gaussians.a * model.cells[INVERSE_S, cell], product_row(model, cell)
+            share = policy[place] * model.items[VALUE, row] * gaussians.influence * slope
+            spread_share, through_s = share * model.cells[SPREAD, cell], table[BY_Z, place] * table[Z, place]
+            term = share * table[BY_Z, place] * load_block(gaussians.means, (row, start), size)
+            for stage in range(len(model.weights)):
                 by_kappa = table[BY_KAPPA + stage, place]
-                term += spread_share * by_kappa * load_block(model.products, (product + 1 + stage, start), size)
+                term += spread_share * by_kappa * load_block(vectors, (product + 1 + stage, start), size)
                 through_s += by_kappa * table[KAPPA + stage, place]
-            g += term - spread_share * slope * through_s * load_block(model.products, (product, start), size)
-        store(model.vectors, (_G, start), size, g)
+            g += term - spread_share * slope * through_s * load_block(vectors, (product, start), size)
+        store(vectors, (G, start), size, g)
 
 
 @implements(evaluate, Model)
-def _evaluate(model: Model, rows: Ints, policy: Floats, gradient: Floats) -> tuple[float, float]:
+def _evaluate(model: Model, rows: Rows, policy: Floats, gradient: Floats) -> tuple[float, float]:
     _find_v(model, rows, policy)
     _visit_cells(model, rows)
     _fill_table(model, rows)
@@ -119,8 +149,8 @@ def _evaluate(model: Model, rows: Ints, policy: Floats, gradient: Floats) -> tup
         row = rows[place]
         shift = items[VALUE, row] * model.table[MEAN, place] - items[PRIOR, row]
         items[UTILITY, row] = items[PRIOR, row] + model.gaussians.influence * shift
-        worth = items[UTILITY, row] + items[BONUS, row]
+        gradient[place] = worth = items[UTILITY, row] + items[BONUS, row]
         expected += policy[place] * worth
         magnitude += policy[place] * abs(worth)
-        gradient[place] = worth + row_dot(model.gaussians.means, row, model.vectors, _G)
+    add_dots(model.gaussians.means, rows, model.vectors, G, gradient)
     return expected, magnitude

@@ -8,8 +8,8 @@ fitted to each item: to the sharpness of both the display probability and the si
 from typing import NamedTuple
 
 from purerec.policy.kernels.inner import formula
-from purerec.policy.kernels.lanes import Lanes, if_less, largest, sqrt
-from purerec.policy.kernels.special import ROOT_TWO_PI, exp, mills_ratio
+from purerec.policy.kernels.lanes import Lanes, fill, if_less, largest, sqrt
+from purerec.policy.kernels.special import LARGEST_EXPONENT, ROOT_TWO_PI, exp, mills_ratio
 
 _MOST_NODES = 2048
 
@@ -20,35 +20,105 @@ class Grid(NamedTuple):
     nodes: int
 
 
+class Bell(NamedTuple):
+    """exp(height - x²/2) along a grid of x, by two products a node."""
+
+    value: Lanes
+    ratio: Lanes
+    decay: Lanes
+
+
+class Odds(NamedTuple):
+    """exp(-y), the odds against a response, along a grid of scores y: one product a node, unless `steep`."""
+
+    value: Lanes
+    ratio: Lanes
+    exponent: Lanes
+    rise: Lanes
+    steep: bool  # whether the products would overflow
+
+
+class Shown(NamedTuple):
+    """Along a grid of ξ: φ(ξ), φ(ξ) φ(u) and u = (z + ρξ) / r. The first two are scaled to hold in the far tail."""
+
+    prior: Bell
+    edge: Bell
+    u: Lanes
+    u_step: Lanes
+
+
 @formula
-def reach_for(slope: Lanes) -> Lanes:
+def _reach(slope: Lanes) -> Lanes:
     """How many deviations to cover. A rare response draws its mean from further out, the steeper its sigmoid."""
-    return min(5.7 + 0.6 * abs(slope), 9.0)
+    return min(5.6 + 0.6 * abs(slope), 9.0)
 
 
 @formula
-def spaced(low: Lanes, high: Lanes, precision: Lanes, slope: Lanes) -> Grid:
+def _spaced(low: Lanes, high: Lanes, precision: Lanes, slope: Lanes) -> Grid:
     """Nodes fine enough for a bell of this precision times a sigmoid of this slope."""
-    steps = int(largest(min((high - low) * sqrt(0.9 * precision + 0.8 * slope * slope), _MOST_NODES))) + 1
-    return Grid(low, (high - low) / steps, steps + 1)
+    nodes = int(largest(min((high - low) * sqrt(0.9 * precision + 0.7 * slope * slope), _MOST_NODES))) + 1
+    step = (high - low) * (1.0 / nodes)
+    return Grid(low + 0.5 * step, step, nodes)
+
+
+@formula
+def prior_grid(slope: Lanes) -> Grid:
+    reach = _reach(slope)
+    return _spaced(-reach, reach, fill(1.0), slope)
 
 
 @formula
 def shown_grid(z: Lanes, rho: Lanes, rest: Lanes, slope: Lanes) -> Grid:
     """Nodes over the part of a disc in (ξ, N) where the item is shown. `rest` is r, and ρ ≥ 0."""
-    reach, depth = reach_for(slope), min(z, 0.0)
+    reach, depth = _reach(slope), min(z, 0.0)
     radius = sqrt(depth * depth + reach * reach)
     half_chord = rest * sqrt(max(radius * radius - z * z, 0.0))
     low = if_less(rho * radius, z, -radius, -rho * z - half_chord)
     high = if_less(rho * radius, -z, -rho * z + half_chord, radius)
-    return spaced(low, high, 1.0 / (rest * rest), slope)
+    return _spaced(low, high, 1.0 / (rest * rest), slope)
 
 
 @formula
-def shown_weights(xi: Lanes, z: Lanes, rho: Lanes, inverse_rest: Lanes) -> tuple[Lanes, Lanes]:
-    """The node's weight φ(ξ) Φ((z + ρξ) / r) and its derivative in z, both scaled so as to hold in the far tail."""
-    depth, u = min(z, 0.0), (z + rho * xi) * inverse_rest
-    exponent = 0.5 * (depth * depth - xi * xi)
-    edge = exp(exponent - 0.5 * u * u) * (1 / ROOT_TWO_PI)
-    tail = edge * mills_ratio(abs(u))
-    return if_less(u, 0.0, tail, exp(exponent) - tail), edge * inverse_rest
+def first_bell(height: Lanes, x: Lanes, step: Lanes) -> Bell:
+    return Bell(exp(height - 0.5 * x * x), exp(-step * (x + 0.5 * step)), exp(-step * step))
+
+
+@formula
+def next_bell(bell: Bell) -> Bell:
+    return Bell(bell.value * bell.ratio, bell.ratio * bell.decay, bell.decay)
+
+
+@formula
+def first_odds(centre: Lanes, slope: Lanes, grid: Grid) -> Odds:
+    """For the score centre + slope × ξ."""
+    exponent, rise = -centre - slope * grid.first, -slope * grid.step
+    steep = largest(abs(exponent) + grid.nodes * abs(rise)) > LARGEST_EXPONENT
+    return Odds(exp(exponent), exp(rise), exponent, rise, steep)
+
+
+@formula
+def next_odds(odds: Odds) -> Odds:
+    exponent = odds.exponent + odds.rise
+    return Odds(exp(exponent) if odds.steep else odds.value * odds.ratio, odds.ratio, exponent, odds.rise, odds.steep)
+
+
+@formula
+def first_shown(z: Lanes, rho: Lanes, rest: Lanes, grid: Grid) -> Shown:
+    """It uses ξ² + u² = z² + ((ξ + ρz) / r)²."""
+    height, inverse = 0.5 * min(z, 0.0) * min(z, 0.0), 1.0 / rest
+    edge = first_bell(height - 0.5 * z * z, (grid.first + rho * z) * inverse, grid.step * inverse)
+    u, u_step = (z + rho * grid.first) * inverse, rho * grid.step * inverse
+    return Shown(first_bell(height, grid.first, grid.step), edge, u, u_step)
+
+
+@formula
+def next_shown(shown: Shown) -> Shown:
+    return Shown(next_bell(shown.prior), next_bell(shown.edge), shown.u + shown.u_step, shown.u_step)
+
+
+@formula
+def shown_weights(shown: Shown) -> tuple[Lanes, Lanes]:
+    """The node's weight φ(ξ) Φ(u), and r times its derivative in z."""
+    edge = shown.edge.value * (1 / ROOT_TWO_PI)
+    tail = edge * mills_ratio(abs(shown.u))
+    return if_less(shown.u, 0.0, tail, shown.prior.value - tail), edge

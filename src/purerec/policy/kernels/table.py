@@ -1,8 +1,9 @@
 """
 Where a utility's kernel meets the objective: a table with one column for each item.
 
-A utility is a function of the scores yₛ = wₛ·x + offsetₛ of its one or two stages. Being shown is the event T > -z, for
-a standard normal T whose covariance with yₛ is κₛ = a vᵀΣwₛ / s. So the policy reaches the posterior through z and κ alone.
+A utility is a function of the scores yₛ = wₛ·x + offsetₛ of its one or two stages. Being shown is the event T > -z,
+for a standard normal T whose covariance with yₛ is κₛ = a vᵀΣwₛ / s. So the policy reaches the posterior through z and
+κ alone.
 """
 
 from typing import Any

@@ -2,15 +2,25 @@
 
 from typing import NamedTuple
 
-import numpy as np
 from numpy.typing import ArrayLike
 
+from purerec.policy.checks import ONE, as_vector
 from purerec.policy.kernels.inner import formula, implements
 from purerec.policy.kernels.lanes import ITEMS, Lanes, fill, if_less, load, sqrt, store
-from purerec.policy.kernels.quadrature import Grid, reach_for, shown_grid, shown_weights, spaced
-from purerec.policy.kernels.special import exp
+from purerec.policy.kernels.quadrature import (
+    Grid,
+    first_bell,
+    first_odds,
+    first_shown,
+    next_bell,
+    next_odds,
+    next_shown,
+    prior_grid,
+    shown_grid,
+    shown_weights,
+)
 from purerec.policy.kernels.table import BY_KAPPA, BY_Z, CENTRE, COVARIANCE, KAPPA, MEAN, VARIANCE, Z, integrate
-from purerec.policy.utilities.scored import Expectation, Scored, Scores, as_value, expect_numerically
+from purerec.policy.utilities.scored import Expectation, Scored, Scores, expect_numerically
 from purerec.policy.utilities.sigmoid import Sigmoid, product_of_sigmoids
 from purerec.runtime.arrays import Floats
 from purerec.runtime.errors import InputError
@@ -31,12 +41,13 @@ class Funnel(Scored):
             raise InputError(
                 "Funnel takes two Sigmoids: Funnel(Sigmoid(w_click), Sigmoid(w_conversion), value=prices)."
             )
-        self.click, self.conversion, self.value = click, conversion, as_value(value)
-        self.weights, self.offsets = FunnelWeights(click.w[None], conversion.w[None]), (click.offset, conversion.offset)
-        shapes = {self.value.shape, click.value.shape, conversion.value.shape} - {()}
+        self.click, self.conversion, self.value = click, conversion, as_vector("value", value, ONE)
+        self.vectors, self.weights = (click.w, conversion.w), FunnelWeights(click.w[None], conversion.w[None])
+        shapes = {self.value.shape, click.value.shape, conversion.value.shape} - {(1,)}
         if len(shapes) > 1:
             raise InputError(f"The values of a Funnel and of its Sigmoids must have one shape, not {sorted(shapes)}.")
-        self.scale = as_value(np.multiply(self.value, click.value * conversion.value))
+        self.offsets = click.offset, conversion.offset
+        self.scale = as_vector("value", self.value * click.value * conversion.value)
 
     def expect(self, scores: Scores) -> Expectation:
         return expect_numerically(product_of_sigmoids, scores)
@@ -67,37 +78,39 @@ def _steepness(slopes: Pair) -> Lanes:
 @formula
 def _average_across(centre: Pair, across: Pair, grid: Grid) -> tuple[Lanes, Lanes, Lanes]:
     """The mean over ζ of the product and of its two derivatives."""
+    bell = first_bell(0.0, grid.first, grid.step)
+    no_click, no_conversion = first_odds(centre[0], across[0], grid), first_odds(centre[1], across[1], grid)
     mass = mean = by_click = by_conversion = fill(0.0)
-    for node in range(grid.nodes):
-        zeta = grid.first + node * grid.step
-        no_click, no_conversion = exp(-centre[0] - across[0] * zeta), exp(-centre[1] - across[1] * zeta)
-        weight, both = exp(-0.5 * zeta * zeta), 1.0 / ((1.0 + no_click) * (1.0 + no_conversion))
-        mass += weight
-        mean += weight * both
-        by_click += weight * both * (both * no_click * (1.0 + no_conversion))
-        by_conversion += weight * both * (both * no_conversion * (1.0 + no_click))
+    for _ in range(grid.nodes):
+        both = 1.0 / ((1.0 + no_click.value) * (1.0 + no_conversion.value))
+        mass += bell.value
+        mean += bell.value * both
+        by_click += bell.value * both * (both * no_click.value * (1.0 + no_conversion.value))
+        by_conversion += bell.value * both * (both * no_conversion.value * (1.0 + no_click.value))
+        bell, no_click, no_conversion = next_bell(bell), next_odds(no_click), next_odds(no_conversion)
     scale = 1.0 / mass
     return mean * scale, by_click * scale, by_conversion * scale
 
 
 @formula
 def _expect(centre: Pair, z: Lanes, rho: Lanes, along: Pair, across: Pair) -> tuple[Lanes, Lanes, Pair]:
-    rest, reach = sqrt(1.0 - rho * rho), reach_for(across[0] + across[1])
-    grid, inner_grid = shown_grid(z, rho, rest, _steepness(along)), spaced(-reach, reach, fill(1.0), _steepness(across))
+    rest = sqrt(1.0 - rho * rho)
+    grid, grid_across = shown_grid(z, rho, rest, _steepness(along)), prior_grid(_steepness(across))
+    shown = first_shown(z, rho, rest, grid)
     mass = mean = edge_mass = edge_mean = edge_click = edge_conversion = fill(0.0)
     for node in range(grid.nodes):
-        xi = grid.first + node * grid.step
-        weight, edge = shown_weights(xi, z, rho, 1.0 / rest)
+        (weight, edge), xi = shown_weights(shown), grid.first + node * grid.step
         moved = centre[0] + along[0] * xi, centre[1] + along[1] * xi
-        response, by_click, by_conversion = _average_across(moved, across, inner_grid)
+        response, by_click, by_conversion = _average_across(moved, across, grid_across)
         mass += weight
         mean += weight * response
         edge_mass += edge
         edge_mean += edge * response
         edge_click += edge * by_click
         edge_conversion += edge * by_conversion
-    mean = mean / mass
-    return mean, (edge_mean - edge_mass * mean) / mass, (edge_click / mass, edge_conversion / mass)
+        shown = next_shown(shown)
+    mean, scale = mean / mass, 1.0 / (mass * rest)
+    return mean, (edge_mean - edge_mass * mean) * scale, (edge_click * scale, edge_conversion * scale)
 
 
 @formula

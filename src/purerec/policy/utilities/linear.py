@@ -4,15 +4,13 @@ from typing import NamedTuple
 
 from numpy.typing import ArrayLike
 
-from purerec.policy.checks import as_floats
+from purerec.policy.checks import ONE, ZERO, as_vector
 from purerec.policy.kernels.inner import implements
 from purerec.policy.kernels.lanes import ITEMS, load, store
 from purerec.policy.kernels.special import hazard as hazard_lanes
 from purerec.policy.kernels.table import BY_KAPPA, BY_Z, CENTRE, KAPPA, MEAN, Z, integrate
-from purerec.policy.utilities.scored import Expectation, Scored, Scores, as_value, hazard
+from purerec.policy.utilities.scored import Expectation, Scored, Scores, hazard
 from purerec.runtime.arrays import Floats
-
-_NO_OFFSET = (as_floats("offset", 0.0),)
 
 
 class LinearWeights(NamedTuple):
@@ -23,8 +21,13 @@ class Linear(Scored):
     """value × (w·x), for `w` (d,) and a `value` that is one number or (n,), by default 1."""
 
     def __init__(self, w: ArrayLike, value: ArrayLike | None = None) -> None:
-        self.w, self.value = as_floats("w", w), as_value(value)
-        self.weights, self.offsets, self.scale = LinearWeights(self.w[None]), _NO_OFFSET, self.value
+        self.w, self.value = as_vector("w", w), as_vector("value", value, ONE)
+        self.vectors, self.weights, self.offsets, self.scale = (
+            (self.w,),
+            LinearWeights(self.w[None]),
+            (ZERO,),
+            self.value,
+        )
 
     def expect(self, scores: Scores) -> Expectation:
         rate, kappa = hazard(scores.z), scores.kappa[:, 0]

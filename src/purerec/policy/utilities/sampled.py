@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from purerec.policy.checks import as_floats
+from purerec.policy.checks import as_array
 from purerec.runtime.arrays import Floats
 from purerec.runtime.errors import InputError
 
@@ -42,7 +42,7 @@ class Sampled:
         """The function's checked values (n, m) on samples (n, m, d)."""
         items, count, size = samples.shape
         rows = items * count
-        values = as_floats("What the utility function returns", self.function(samples.reshape(rows, size)))
+        values = as_array("What the utility function returns", self.function(samples.reshape(rows, size)))
         if values.shape not in ((rows,), (rows, 1)):
             raise InputError(
                 f"The utility function must return one number for each sample: given shape {(rows, size)}, "

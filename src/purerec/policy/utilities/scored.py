@@ -1,13 +1,11 @@
 """What the built-in utilities share: each is value × f(y), for one or two scores yₛ = wₛ·x + offsetₛ."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
 
-from purerec.policy.checks import as_floats
 from purerec.runtime.arrays import Floats
 
 
@@ -26,20 +24,17 @@ class Expectation(NamedTuple):
     by_kappa: Floats  # (n, stages)
 
 
-class Scored(ABC):
+class Scored:
     """A new utility subclasses this, and `implements` `kernels.table.integrate` for its own tuple of weights."""
 
-    weights: Any  # a named tuple with a (1, d) array for each stage
-    offsets: tuple[Floats, ...]  # for each stage, () or (n,)
-    scale: Floats  # () or (n,): the value
+    vectors: tuple[Floats, ...]  # each stage's w (d,)
+    weights: Any  # the same, as the utility's named tuple of (1, d) arrays
+    offsets: tuple[Floats, ...]  # for each stage, (1,) or (n,)
+    scale: Floats  # (1,) or (n,): the value
 
-    @abstractmethod
     def expect(self, scores: Scores) -> Expectation:
         """The NumPy reference for this utility's kernel."""
-
-
-def as_value(value: Any) -> Floats:
-    return as_floats("value", 1.0 if value is None else value)
+        raise NotImplementedError
 
 
 def hazard(z: Floats) -> Floats:
@@ -56,10 +51,10 @@ def expect_numerically(response: Callable[[Floats], tuple[Floats, Floats]], scor
     """
     centre, covariance, z, kappa = scores
     variances, axes = np.linalg.eigh(covariance - kappa[:, :, None] * kappa[:, None, :])
-    nodes, node_weights = np.polynomial.hermite_e.hermegauss(48)
+    nodes = np.linspace(-8, 8, 81)
     picks = np.indices([nodes.size] * kappa.shape[1]).reshape(kappa.shape[1], -1).T
     noise = np.einsum("nij,nj,kj->nki", axes, np.sqrt(variances.clip(0)), nodes[picks])
-    noise_weights = (node_weights / node_weights.sum())[picks].prod(axis=1)
+    noise_weights = scipy.special.softmax(-(nodes**2) / 2)[picks].prod(axis=1)
 
     def given(t: Floats) -> tuple[Floats, Floats]:
         values, slopes = response((centre + kappa * t[:, None])[:, None] + noise)

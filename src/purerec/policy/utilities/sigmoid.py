@@ -5,13 +5,23 @@ from typing import NamedTuple
 import scipy
 from numpy.typing import ArrayLike
 
-from purerec.policy.checks import as_floats
+from purerec.policy.checks import ONE, ZERO, as_vector
 from purerec.policy.kernels.inner import formula, implements
-from purerec.policy.kernels.lanes import ITEMS, Lanes, fill, if_less, load, sqrt, store
-from purerec.policy.kernels.quadrature import shown_grid, shown_weights
-from purerec.policy.kernels.special import exp
+from purerec.policy.kernels.lanes import ITEMS, Lanes, fill, if_less, largest, load, sqrt, store
+from purerec.policy.kernels.quadrature import (
+    first_bell,
+    first_odds,
+    first_shown,
+    next_bell,
+    next_odds,
+    next_shown,
+    prior_grid,
+    shown_grid,
+    shown_weights,
+)
+from purerec.policy.kernels.special import hazard
 from purerec.policy.kernels.table import BY_KAPPA, BY_Z, CENTRE, KAPPA, MEAN, VARIANCE, Z, integrate
-from purerec.policy.utilities.scored import Expectation, Scored, Scores, as_value, expect_numerically
+from purerec.policy.utilities.scored import Expectation, Scored, Scores, expect_numerically
 from purerec.runtime.arrays import Floats
 
 
@@ -23,9 +33,10 @@ class Sigmoid(Scored):
     """value × sigmoid(w·x + offset), for `w` (d,). `offset` and `value` are each one number or (n,)."""
 
     def __init__(self, w: ArrayLike, offset: ArrayLike | None = None, value: ArrayLike | None = None) -> None:
-        self.w, self.value = as_floats("w", w), as_value(value)
-        self.offset = as_floats("offset", 0.0 if offset is None else offset)
-        self.weights, self.offsets, self.scale = SigmoidWeights(self.w[None]), (self.offset,), self.value
+        self.w, self.value = as_vector("w", w), as_vector("value", value, ONE)
+        self.offset = as_vector("offset", offset, ZERO)
+        self.vectors, self.weights = (self.w,), SigmoidWeights(self.w[None])
+        self.offsets, self.scale = (self.offset,), self.value
 
     def expect(self, scores: Scores) -> Expectation:
         return expect_numerically(product_of_sigmoids, scores)
@@ -38,33 +49,49 @@ def product_of_sigmoids(scores: Floats) -> tuple[Floats, Floats]:
 
 
 @formula
-def _expect(centre: Lanes, variance: Lanes, z: Lanes, kappa: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+def _expect_prior(centre: Lanes, deviation: Lanes, z: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+    """`_expect` where κ = 0, at a fifth of the cost."""
+    grid = prior_grid(deviation)
+    bell, odds = first_bell(0.0, grid.first, grid.step), first_odds(centre, deviation, grid)
+    mass = mean = mean_slope = fill(0.0)
+    for _ in range(grid.nodes):
+        response = 1.0 / (1.0 + odds.value)
+        mass += bell.value
+        mean += bell.value * response
+        mean_slope += bell.value * response * (response * odds.value)
+        bell, odds = next_bell(bell), next_odds(odds)
+    return mean / mass, fill(0.0), hazard(z) * mean_slope / mass
+
+
+@formula
+def _expect(centre: Lanes, deviation: Lanes, z: Lanes, kappa: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     """The score is centre + slope × ξ, with the sign that makes ξ's correlation with being shown positive."""
-    deviation = sqrt(variance)
     rho = min(abs(kappa) / max(deviation, 1e-150), 1 - 1e-12)
     slope, rest = if_less(kappa, 0.0, -deviation, deviation), sqrt(1.0 - rho * rho)
-    grid, inverse_rest = shown_grid(z, rho, rest, slope), 1.0 / rest
+    grid = shown_grid(z, rho, rest, slope)
+    shown, odds = first_shown(z, rho, rest, grid), first_odds(centre, slope, grid)
     mass = mean = edge_mass = edge_mean = edge_slope = fill(0.0)
-    for node in range(grid.nodes):
-        xi = grid.first + node * grid.step
-        weight, edge = shown_weights(xi, z, rho, inverse_rest)
-        odds_against = exp(-centre - slope * xi)
-        response = 1.0 / (1.0 + odds_against)
+    for _ in range(grid.nodes):
+        (weight, edge), response = shown_weights(shown), 1.0 / (1.0 + odds.value)
         mass += weight
         mean += weight * response
         edge_mass += edge
         edge_mean += edge * response
-        edge_slope += edge * response * (response * odds_against)
-    scale = 1.0 / mass
-    return mean * scale, (edge_mean - edge_mass * (mean * scale)) * scale, edge_slope * scale
+        edge_slope += edge * response * (response * odds.value)
+        shown, odds = next_shown(shown), next_odds(odds)
+    mean, scale = mean / mass, 1.0 / (mass * rest)
+    return mean, (edge_mean - edge_mass * mean) * scale, edge_slope * scale
 
 
 @implements(integrate, SigmoidWeights)
 def _integrate(weights: SigmoidWeights, table: Floats, count: int) -> None:
     for start in range(0, count, ITEMS):
-        centre, variance = load(table, (CENTRE, start), count), load(table, (VARIANCE, start), count)
+        centre, deviation = load(table, (CENTRE, start), count), sqrt(load(table, (VARIANCE, start), count))
         z, kappa = load(table, (Z, start), count), load(table, (KAPPA, start), count)
-        mean, by_z, by_kappa = _expect(centre, variance, z, kappa)
+        if largest(abs(kappa)) == 0.0:
+            mean, by_z, by_kappa = _expect_prior(centre, deviation, z)
+        else:
+            mean, by_z, by_kappa = _expect(centre, deviation, z, kappa)
         store(table, (MEAN, start), count, mean)
         store(table, (BY_Z, start), count, by_z)
         store(table, (BY_KAPPA, start), count, by_kappa)

@@ -1,0 +1,129 @@
+"""
+`solve` beside jaxopt's jitted ProjectedGradient, SciPy's SLSQP and the paper's ADMM, on one core.
+
+Our time includes building and checking a new Problem. jaxopt's includes no compiling, checking or copying: it starts
+from device arrays of the covariances in use, and multiplies by each once. It runs in float64, as float32 stalls at η = 10.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import jaxopt
+import numpy as np
+from jax.scipy.stats import norm
+from scipy.optimize import minimize
+from solver_cases import Case, geometric_mean, make_case, microseconds, parser_for, read, use_one_core
+from threadpoolctl import threadpool_limits
+
+from purerec.policy import Admm, Sigmoid, random_policy, solve
+from purerec.policy.ascent import TOLERANCE
+
+Result = tuple[float, bool]  # microseconds, and whether the objective is within 0.1% of the best known
+
+
+def loss(policy: Any, arrays: tuple[Any, ...]) -> Any:
+    means, covariances, cells, w, value, a, b, eta = arrays
+    v = policy @ means
+    sigma_v = covariances @ v
+    s = jnp.sqrt(1 + a * a * (sigma_v @ v))[cells]
+    z = (a * (means @ v) + b) / s
+    utility = value * (means @ w + a * (sigma_v @ w)[cells] * jnp.exp(norm.logpdf(z) - norm.logcdf(z)) / s)
+    return eta * jnp.sum((policy - 1 / policy.size) ** 2) - policy @ utility
+
+
+@cache
+def jitted_solver(tolerance: float) -> Callable[..., Any]:
+    solver = jaxopt.ProjectedGradient(loss, jaxopt.projection.projection_simplex, tol=tolerance)
+    return jax.jit(lambda start, arrays: solver.run(start, 1.0, arrays).params)
+
+
+def by_jaxopt(case: Case, tolerance: float) -> Result:
+    used, cells = np.unique(case.cells, return_inverse=True)
+    covariances = case.covariances[np.resize(used, -(-used.size // 16) * 16)]  # few shapes, so few compilations
+    floats = [
+        jnp.asarray(array, float) for array in (case.means, covariances, case.w, case.value, case.a, case.b, case.eta)
+    ]
+    arrays, start = (*floats[:2], jnp.asarray(cells), *floats[2:]), jnp.asarray(random_policy(cells.size))
+    run = partial(jitted_solver(tolerance), start, arrays)
+    objective = case.problem().objective(np.asarray(run()), case.eta)
+    return microseconds(lambda: run().block_until_ready(), 3), case.reaches(objective)
+
+
+def by_slsqp(case: Case) -> Result:
+    """With our compiled gradient."""
+    model, start, found = case.problem().model, random_policy(len(case.means)), []
+
+    def value_and_gradient(policy: np.ndarray) -> tuple[float, np.ndarray]:
+        (utility, gradient), spread = model.assess(policy), policy - start
+        return case.eta * spread @ spread - policy @ utility, 2 * case.eta * spread - gradient
+
+    total = {"type": "eq", "fun": lambda policy: policy.sum() - 1, "jac": np.ones_like}
+    run = partial(minimize, value_and_gradient, start, jac=True, bounds=[(0, case.cap)] * start.size, constraints=total)
+    return microseconds(lambda: found.append(-run(method="SLSQP").fun), 1), case.reaches(found[0])
+
+
+def by_admm(case: Case, nonnegative: bool) -> Result:
+    """The time to the iteration from which it stays within 0.1% of the best known, or else of all 600."""
+    settings = Admm(iterations=600, nonnegative=nonnegative)
+    trace = solve(case.problem(), case.eta, case.cap, settings).trace
+    assert trace is not None
+    reached = case.reaches(trace.objective)
+    settings = replace(settings, iterations=min(np.flatnonzero(~reached).max(initial=-1) + 2, reached.size))
+    return microseconds(lambda: solve(case.problem(), case.eta, case.cap, settings), 1), reached[-1]
+
+
+def by_purerec(case: Case, dtype: type) -> Result:
+    case = replace(case, means=case.means.astype(dtype), covariances=case.covariances.astype(dtype))
+    return microseconds(case.solve), case.reaches(case.problem().objective(case.solve().policy, case.eta))
+
+
+def report(name: str, results: dict[str, list[tuple[Result, Result]]]) -> None:
+    print(
+        f"\n{name}\n  {'cases':24} {'count':>5} {'ours µs':>9} {'theirs µs':>10} {'ratio':>7}  within 0.1%: ours, theirs"
+    )
+    for kind, pairs in [*results.items(), ("all", [pair for pairs in results.values() for pair in pairs])]:
+        (ours, we_reach), (theirs, they_reach) = (zip(*side, strict=True) for side in zip(*pairs, strict=True))
+        time, other = geometric_mean(ours), geometric_mean(theirs)
+        shares = f"{np.mean(we_reach):.1%}, {np.mean(they_reach):.1%}"
+        print(f"  {kind:24} {len(pairs):5} {time:9.0f} {other:10.0f} {other / time:7.1f}  {shares}", flush=True)
+
+
+def compare(name: str, cases: list[Case], peer: Callable[[Case], Result]) -> None:
+    results = defaultdict(list)
+    for case in cases:
+        results[case.kind].append((by_purerec(case, np.float32), peer(case)))
+    report(name, results)
+
+
+def main() -> None:
+    parser = parser_for(__doc__)
+    parser.add_argument("--quick", action="store_true", help="only jaxopt at its defaults, and the sigmoid")
+    arguments = parser.parse_args()
+    use_one_core()
+    threadpool_limits(1)
+    jax.config.update("jax_enable_x64", True)
+    factors, described = read(arguments.cases)
+    cases = [make_case(factors, entry) for entry in described]
+    uncapped = [case for case in cases if case.cap == 1]
+    print(f"{np.mean([case.reaches(case.solve().objective) for case in cases]):.1%} of {len(cases)} cases within 0.1%")
+    compare("jaxopt at its default tolerance, 1e-3", uncapped, partial(by_jaxopt, tolerance=1e-3))
+    ratios = [microseconds(partial(case.solve, Sigmoid)) / microseconds(case.solve) for case in cases]
+    print(f"\nThe sigmoid utility costs {geometric_mean(ratios):.2f} times the linear one (at most {max(ratios):.2f})")
+    ratios = [by_purerec(case, np.float64)[0] / by_purerec(case, np.float32)[0] for case in uncapped]
+    print(f"Arrays in float64 cost {geometric_mean(ratios):.2f} times those in float32, as the cases are stored")
+    if arguments.quick:
+        return
+    compare(f"jaxopt at a tolerance like ours, {TOLERANCE:g}", uncapped, partial(by_jaxopt, tolerance=TOLERANCE))
+    compare("SLSQP, up to 200 items", [case for case in cases if len(case.means) <= 200], by_slsqp)
+    papers = [case for case in cases if case.eta == 10]
+    compare("ADMM", papers + [case for case in cases if case.eta != 10][::6], partial(by_admm, nonnegative=True))
+    compare("ADMM with π′ left free, as the paper writes it", papers[::2], partial(by_admm, nonnegative=False))
+
+
+if __name__ == "__main__":
+    main()

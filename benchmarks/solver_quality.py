@@ -1,0 +1,71 @@
+"""How often `solve` is within 0.1% of the best of many starts, on newly drawn users in each kind of stored case."""
+
+from dataclasses import replace
+from typing import Any
+
+import numba
+import numpy as np
+from solver_cases import Case, make_case, parser_for, read
+
+from purerec.policy.ascent import ascend
+from purerec.policy.exact import Exact, build_model
+from purerec.policy.limits import Limits, plain_limits
+from purerec.policy.projection import project
+from purerec.policy.steps import WorkingSet, all_rows, relative_step
+
+
+@numba.njit
+def best_of(exact: Exact, eta: float, limits: Limits, starts: np.ndarray, gradients: np.ndarray) -> float:
+    """Each ascent begins with a short step, because a long one forgets its start."""
+    model, size, best = build_model(exact), starts.shape[1], -np.inf
+    for number in range(len(starts)):
+        working = WorkingSet(all_rows(size), limits, starts[number], np.empty(size))
+        step = relative_step(starts[number], gradients[number], 0.3)
+        best = max(best, ascend(model, eta, working, step).height.objective)
+    return best
+
+
+def with_best_known(case: Case, starts: int, random: np.random.Generator) -> Case:
+    """Starts are the uniform policy, and random ones from sharp to even."""
+    size, limits, model = len(case.means), plain_limits(case.cap), case.problem().model
+    points = [
+        np.zeros(size),
+        *(random.dirichlet(np.full(size, shown / size)) for shown in np.geomspace(1, size, starts)),
+    ]
+    policies = np.empty((len(points), size))
+    for point, policy in zip(points, policies, strict=True):
+        project(point, limits, policy)
+    gradients = np.array([model.assess(policy)[1] for policy in policies])
+    return replace(case, best_known=best_of(model, case.eta, limits, policies, gradients))
+
+
+def redraw(factors: dict[str, np.ndarray], like: dict[str, Any], random: np.random.Generator) -> Case:
+    """A random user's best items, or for 100 items a sample of their best 2,000."""
+    user, size = random.integers(len(factors["user_factors"])), len(like["items"])
+    ranked = np.argsort(-factors["item_factors"] @ factors["user_factors"][user])
+    items = random.choice(ranked[:2000], size, replace=False) if size == 100 else ranked[:size]
+    return make_case(factors, like | {"user": user, "items": items})
+
+
+def main() -> None:
+    parser = parser_for(__doc__)
+    parser.add_argument("--users", type=int, default=100, help="for each kind")
+    parser.add_argument("--starts", type=int, default=60)
+    parser.add_argument("--seed", type=int, default=2024)
+    arguments = parser.parse_args()
+    (factors, described), random = read(arguments.cases), np.random.default_rng(arguments.seed)
+    reached = []
+    for kind, like in {make_case(factors, entry).kind: entry for entry in described}.items():
+        cases = [
+            with_best_known(redraw(factors, like, random), arguments.starts, random) for _ in range(arguments.users)
+        ]
+        solutions = [case.solve() for case in cases]
+        within = [case.reaches(solution.objective) for case, solution in zip(cases, solutions, strict=True)]
+        converged = np.mean([solution.converged for solution in solutions])
+        print(f"{kind:24} within 0.1%: {np.mean(within):.1%}, converged: {converged:.1%}", flush=True)
+        reached += within
+    print(f"{'all':24} within 0.1%: {np.mean(reached):.1%} of {len(reached)}")
+
+
+if __name__ == "__main__":
+    main()
