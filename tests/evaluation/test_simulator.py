@@ -46,10 +46,10 @@ def test_heavy_weights_and_few_clicks_are_covered():
         assert figures.coverage >= 0.88
 
 
-@pytest.mark.parametrize("influence", [0, 1])
-def test_the_log_holds_what_it_takes_to_find_the_influence(uncertain, influence):
+@pytest.mark.parametrize(("influence", "miscalibration"), [(0, 1), (0.5, 0), (1, 0)])
+def test_the_log_holds_what_it_takes_to_find_the_influence(uncertain, influence, miscalibration):
     """With each purchase replaced by its true chance, a small log does the work of a huge one."""
-    world = Simulator(uncertain, influence, miscalibration=1)
+    world = Simulator(uncertain, influence, miscalibration)
     trial = world.trial(Experiment(uncertain, ARMS, k=5))
     truth = pl.concat(world.truth(each.solved).with_columns(arm=pl.lit(each.arm)) for each in trial.showings)
     rows = pl.concat(trial.run(seed).log for seed in range(20)).drop_nulls("display_effect")
@@ -62,7 +62,7 @@ def test_the_log_holds_what_it_takes_to_find_the_influence(uncertain, influence)
     )
     users = rows["slate_id"].rank("dense").cast(pl.Int64) - 1
     measured = estimate_influence(Contrasts(*(column.to_numpy() for column in (users, *columns))))
-    assert measured.value == pytest.approx(influence, abs=0.35)
+    assert measured.value == pytest.approx(influence, abs=0.02)
 
 
 def test_the_loop_on_the_command_line(uncertain, tmp_path):
