@@ -2,13 +2,14 @@
 `solve` beside jaxopt's jitted ProjectedGradient, SciPy's SLSQP and the paper's ADMM, on one core.
 
 Our time includes building and checking a new Problem. jaxopt's includes no compiling, checking or copying: it starts
-from device arrays of the covariances in use, and multiplies by each once. It runs in float64, as float32 stalls at η = 10.
+from device arrays of the covariances in use, and multiplies by each once. It is in float64: float32 can stall.
 """
 
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
+from itertools import chain
 from typing import Any
 
 import jax
@@ -83,10 +84,9 @@ def by_purerec(case: Case, dtype: type) -> Result:
 
 
 def report(name: str, results: dict[str, list[tuple[Result, Result]]]) -> None:
-    print(
-        f"\n{name}\n  {'cases':24} {'count':>5} {'ours µs':>9} {'theirs µs':>10} {'ratio':>7}  within 0.1%: ours, theirs"
-    )
-    for kind, pairs in [*results.items(), ("all", [pair for pairs in results.values() for pair in pairs])]:
+    print(f"\n{name}")
+    print(f"  {'cases':24} {'count':>5} {'ours µs':>9} {'theirs µs':>10} {'ratio':>7}  within 0.1%: ours, theirs")
+    for kind, pairs in [*results.items(), ("all", list(chain(*results.values())))]:
         (ours, we_reach), (theirs, they_reach) = (zip(*side, strict=True) for side in zip(*pairs, strict=True))
         time, other = geometric_mean(ours), geometric_mean(theirs)
         shares = f"{np.mean(we_reach):.1%}, {np.mean(they_reach):.1%}"

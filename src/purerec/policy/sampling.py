@@ -116,7 +116,7 @@ class Estimate:
         if self.utility.estimator == "plain" or count < max(2 * size, 16):
             return _Draw(noise, group, base, residuals, np.zeros((items, _DEGREE)), np.zeros((items, size)))
         axis, coefficients, residuals = _fit_control(normals, residuals)
-        return _Draw(noise, group, base, residuals, coefficients, np.matvec(roots[self.cell], axis))
+        return _Draw(noise, group, base, residuals, coefficients, np.vecdot(roots[self.cell], axis[:, None]))
 
 
 @evaluate.register
@@ -160,4 +160,4 @@ def _fit_control(normals: Floats, residuals: Floats) -> tuple[Floats, Floats, Fl
     basis = np.polynomial.hermite_e.hermevander(axis @ normals.T, _DEGREE)[..., 1:]
     gram = basis.mT @ basis + 1e-9 * np.eye(_DEGREE)
     coefficients: Any = np.linalg.solve(gram, basis.mT @ residuals[..., None])[..., 0]
-    return axis, coefficients, residuals - np.matvec(basis, coefficients)
+    return axis, coefficients, residuals - np.vecdot(basis, coefficients[:, None])

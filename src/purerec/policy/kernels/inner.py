@@ -1,20 +1,20 @@
 """Functions that kernels call. They are compiled into their caller's cache entry, and stay plain Python elsewhere."""
 
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 from numba.extending import overload, register_jitable
 
 from purerec.runtime.compiled import Function
 
-_INNER = {"_nrt": True, "fastmath": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_INNER: Any = {"_nrt": True, "fastmath": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 # Counting references to a tuple of arrays costs more than a small loop's arithmetic, so leaves skip it.
 _LEAF = _INNER | {"_nrt": False, "fastmath": {"contract"}}
 
 
 def inner(function: Function) -> Function:
     """A function that may allocate."""
-    return cast(Function, register_jitable(**_INNER)(function))
+    return register_jitable(**_INNER)(function)
 
 
 def spliced(function: Function) -> Function:
@@ -26,17 +26,17 @@ def spliced(function: Function) -> Function:
 
 def leaf(function: Function) -> Function:
     """A function that allocates nothing, and calls nothing that does."""
-    return cast(Function, register_jitable(**_LEAF)(function))
+    return register_jitable(**_LEAF)(function)
 
 
 def vector_leaf(function: Function) -> Function:
     """A `leaf` with leave to reorder its sums, so that its loops use SIMD."""
-    return cast(Function, register_jitable(**_LEAF | {"fastmath": {"contract", "reassoc", "nsz"}})(function))
+    return register_jitable(**_LEAF | {"fastmath": {"contract", "reassoc", "nsz"}})(function)
 
 
 def formula(function: Function) -> Function:
     """A `leaf` that LLVM must write into each caller, so that lanes stay in registers."""
-    return cast(Function, register_jitable(**_LEAF, forceinline=True)(function))
+    return register_jitable(**_LEAF, forceinline=True)(function)
 
 
 def implements(generic: Callable[..., Any], owner: type) -> Callable[[Function], Function]:

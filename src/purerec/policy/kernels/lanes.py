@@ -60,7 +60,7 @@ def _lanewise(function: Any, arity: int, emit: Callable[..., Any]) -> None:
         ]
         return emit(builder, *vectors)
 
-    typers = {1: lambda a: result(a), 2: lambda a, b: result(a, b), 4: lambda a, b, c, d: result(a, b, c, d)}
+    typers: Any = {1: lambda a: result(a), 2: lambda a, b: result(a, b), 4: lambda a, b, c, d: result(a, b, c, d)}
     type_callable(function)(lambda context: typers[arity])
     for scalars in range(arity):
         lower_builtin(function, *[types.Number] * scalars, LanesType, *[types.Any] * (arity - scalars - 1))(lower)
