@@ -18,7 +18,7 @@ from purerec.response.profile import (
     Profile,
     row_for,
 )
-from purerec.response.selection import offer
+from purerec.response.selection import offer, select_best
 from purerec.runtime.arrays import Floats32
 
 _load, _fill = loader(float32, BLOCK), filler(float32, BLOCK)
@@ -41,27 +41,28 @@ def choose_candidates(profile: Profile, lanes: LaneTables, vector: Floats32) -> 
 
 @leaf
 def _from_history(profile: Profile, weights: Floats32, quota: int) -> None:
-    scores, rows = profile.best_scores[:quota], profile.best_labels[:quota]
-    kept = 0
-    for row in range(profile.sizes[HISTORY_ROWS], 0, -1):
+    for row in range(profile.sizes[HISTORY_ROWS] + 1):
         habit = profile.pairs[row, RECENT] + profile.pairs[row, LASTING] + np.float32(1e-3)
-        score = habit * np.sqrt(habit) * weights[profile.item[row]]
-        if score > (scores[0] if kept == quota else 0) and profile.state[row] != BARRED:
-            kept = offer(scores, rows, kept, score, np.int32(row))
-    for row in rows[:kept]:
-        profile.state[row] = CHOSEN
+        profile.scores[row] = habit * np.sqrt(habit) * _weight(profile, weights, row)
+    _choose_best(profile, 1, profile.sizes[HISTORY_ROWS] + 1, quota)
 
 
 @leaf
 def _from_neighbours(profile: Profile, weights: Floats32, quota: int) -> None:
-    scores, rows = profile.best_scores[:quota], profile.best_labels[:quota]
-    kept = 0
-    for row in range(profile.sizes[HISTORY_ROWS] + 1, profile.sizes[ROWS] + 1):
-        score = profile.near[row, NEAR] * weights[profile.item[row]]
-        if score > (scores[0] if kept == quota else 0) and profile.state[row] != BARRED:
-            kept = offer(scores, rows, kept, score, np.int32(row))
-    for row in rows[:kept]:
-        profile.state[row] = CHOSEN
+    for row in range(profile.sizes[ROWS] + 1):
+        profile.scores[row] = profile.near[row, NEAR] * _weight(profile, weights, row)
+    _choose_best(profile, profile.sizes[HISTORY_ROWS] + 1, profile.sizes[ROWS] + 1, quota)
+
+
+@formula
+def _weight(profile: Profile, weights: Floats32, row: int) -> float:
+    return weights[np.uint32(profile.item[row])] * np.float32(profile.state[row] != BARRED)
+
+
+@leaf
+def _choose_best(profile: Profile, start: int, stop: int, quota: int) -> None:
+    for place in profile.places[: select_best(profile.score_bits[start:stop], quota, profile.places)]:
+        profile.state[start + place] = CHOSEN
 
 
 @leaf
@@ -88,7 +89,7 @@ def _from_shelf(profile: Profile, lanes: LaneTables, shelf: int) -> int:
 def _from_embeddings(profile: Profile, lanes: LaneTables, lane: int, vector: Floats32) -> None:
     """The new items with the largest weighted affinity. No inner product exceeds the product of two lengths."""
     quota = lanes.quota[lane]
-    scores, items = profile.best_scores[:quota], profile.best_labels[:quota]
+    scores, items = profile.scores[:quota], profile.places[:quota]
     affinities = profile.block_scores
     length = np.float32(0)
     for coordinate in vector:

@@ -11,7 +11,7 @@ from purerec.response.audience import Audience
 from purerec.response.lanes import BLOCK
 from purerec.response.neighbours import NEIGHBOURS
 from purerec.response.popularity import VISIT_GAP
-from purerec.response.selection import offer
+from purerec.response.selection import select_best
 from purerec.response.snapshot import ItemFacts
 from purerec.runtime.arrays import Floats32, Ints32
 
@@ -40,8 +40,10 @@ class Profile(NamedTuple):
     near: Floats32
     pairs: Floats32
     totals: Floats32
-    best_scores: Floats32  # room for a heap
-    best_labels: Ints32
+    # Room to work in.
+    scores: Floats32
+    score_bits: Ints32  # the same memory
+    places: Ints32
     block_scores: Floats32
 
 
@@ -51,6 +53,7 @@ def blank_profile(facts: ItemFacts, longest_history: int, other_rows: int) -> Pr
     if len(getattr(_per_thread, "row_of", ())) < items:
         _per_thread.row_of = np.zeros(items, np.int32)
     rows = min(longest_history + _SOURCES * NEIGHBOURS + other_rows, items) + 2
+    scores = np.empty(max(rows, other_rows + 1), np.float32)
     return Profile(
         row_of=_per_thread.row_of,
         category_events=np.zeros((facts.category_shares.shape[1], 2), np.float32),
@@ -60,8 +63,9 @@ def blank_profile(facts: ItemFacts, longest_history: int, other_rows: int) -> Pr
         near=np.zeros((rows, 2), np.float32),
         pairs=np.zeros((min(longest_history, items) + 1, 8), np.float32),
         totals=np.zeros(8, np.float32),
-        best_scores=np.empty(_SOURCES + other_rows, np.float32),
-        best_labels=np.empty(_SOURCES + other_rows, np.int32),
+        scores=scores,
+        score_bits=scores.view(np.int32),
+        places=np.empty(len(scores), np.int32),
         block_scores=np.empty(BLOCK, np.float32),
     )
 
@@ -111,37 +115,50 @@ def read_history(profile: Profile, audience: Audience, user: int, category: Ints
 def spread_to_neighbours(profile: Profile, facts: ItemFacts) -> None:
     """Fill `near` with the weighted mean similarity to the user's weightiest items."""
     pairs, neighbours = profile.pairs, facts.neighbours
-    weights, sources = profile.best_scores[:_SOURCES], profile.best_labels[:_SOURCES]
-    kept = 0
-    for row in range(profile.sizes[HISTORY_ROWS], 0, -1):
-        weight = pairs[row, LASTING] + np.float32(1e-3)
-        if kept < _SOURCES or weight > weights[0]:
-            kept = offer(weights, sources, kept, weight, np.int32(row))
+    weights, history_rows = profile.scores, profile.sizes[HISTORY_ROWS]
+    for place in range(history_rows):
+        weights[place] = np.sqrt(pairs[place + 1, LASTING] + np.float32(1e-3))
+    sources = profile.places[: select_best(profile.score_bits[:history_rows], _SOURCES, profile.places)]
     total = 0.0
-    for source in range(kept):
-        total += np.sqrt(weights[source])
-    for source in range(kept):
-        row = sources[source]
-        weight = np.float32(np.sqrt(weights[source]) / total)
-        latest = weight * np.float32(0.5 ** (profile.totals[VISITS] - pairs[row, LAST_VISIT]))
-        item = profile.item[row]
-        for link in range(neighbours.offsets[item], neighbours.offsets[item + 1]):
-            other = row_for(profile, neighbours.item[link])
-            profile.near[other, NEAR] += weight * neighbours.similarity[link]
-            profile.near[other, NEAR_LATEST] += latest * neighbours.similarity[link]
+    for place in sources:
+        total += weights[place]
+    # `row_for` is written out here with its count in a register: this is the hottest loop of the search.
+    rows, row_of, near = np.uint32(profile.sizes[ROWS]), profile.row_of, profile.near
+    for place in sources:
+        weight = np.float32(weights[place] / total)
+        latest = weight / np.float32(1 << int(min(profile.totals[VISITS] - pairs[place + 1, LAST_VISIT], 60)))
+        item = profile.item[place + 1]
+        for link in range(np.uint64(neighbours.offsets[item]), np.uint64(neighbours.offsets[item + 1])):
+            other, next_row = np.uint32(neighbours.item[link]), np.uint32(rows + 1)
+            is_new = row_of[other] == 0
+            row = np.uint32(row_of[other] + is_new * next_row)
+            rows = np.uint32(rows + is_new)
+            row_of[other], profile.item[row] = row, other
+            near[row, NEAR] += weight * neighbours.similarity[link]
+            near[row, NEAR_LATEST] += latest * neighbours.similarity[link]
+    profile.sizes[ROWS] = rows
+
+
+@leaf
+def list_chosen(profile: Profile) -> int:
+    """Write the CHOSEN rows in `places`, and return their number."""
+    count = 0
+    for row in range(profile.sizes[ROWS] + 1):
+        profile.places[np.uint32(count)] = row
+        count += profile.state[row] == CHOSEN
+    return count
 
 
 @leaf
 def clear(profile: Profile, category: Ints32) -> None:
-    for row in range(1, profile.sizes[HISTORY_ROWS] + 1):
+    rows, history_rows = profile.sizes[ROWS] + 1, profile.sizes[HISTORY_ROWS] + 1
+    for row in range(history_rows):
         profile.category_events[category[profile.item[row]], 0] = 0
         profile.category_events[category[profile.item[row]], 1] = 0
-        for column in range(8):
-            profile.pairs[row, column] = 0
-    for row in range(1, profile.sizes[ROWS] + 1):
-        profile.row_of[profile.item[row]] = 0
-        profile.state[row] = OPEN
-        profile.near[row, NEAR] = profile.near[row, NEAR_LATEST] = 0
-    for column in range(8):
-        profile.totals[column] = 0
-    profile.sizes[ROWS] = profile.sizes[HISTORY_ROWS] = 0
+    for row in range(rows):
+        profile.row_of[np.uint32(profile.item[row])] = 0
+    profile.pairs[:history_rows] = 0
+    profile.near[:rows] = 0
+    profile.state[:rows] = OPEN
+    profile.totals[:] = 0
+    profile.sizes[:] = 0

@@ -26,10 +26,10 @@ from purerec.response.profile import (
     CHOSEN,
     HISTORY_ROWS,
     PURCHASES,
-    ROWS,
     Profile,
     blank_profile,
     clear,
+    list_chosen,
     read_history,
     row_for,
     spread_to_neighbours,
@@ -122,9 +122,7 @@ def _search(
         _mark_listed(profile, search, user)
         choose_candidates(profile, search.lanes, audience.vectors[user])
         write_user_features(profile, audience, user, user_features[user])
-        for row in range(1, profile.sizes[ROWS] + 1):
-            if profile.state[row] != CHOSEN:
-                continue
+        for row in profile.places[: list_chosen(profile)]:
             if column < len(items):
                 items[column] = profile.item[row]
                 write_history_features(profile, row, features, column)

@@ -1,12 +1,16 @@
-"""Keeping the best few of a stream of scores, in a heap whose root is the worst one kept."""
+"""Keeping the best few scores: of a stream, in a heap, or of an array, by a threshold."""
+
+import numpy as np
 
 from purerec.policy.kernels.inner import leaf
 from purerec.runtime.arrays import Floats32, Ints32
 
+_INFINITY_BITS = 0x7F800000
+
 
 @leaf
 def offer(scores: Floats32, labels: Ints32, kept: int, score: float, label: int) -> int:
-    """Add an entry, in place of the root if the heap is full, and return how many it holds."""
+    """Add an entry to a heap whose root is its worst, in place of that if it is full. Return how many it holds."""
     if kept < len(scores):
         place = kept
         while place > 0 and scores[(place - 1) // 2] > score:
@@ -24,4 +28,29 @@ def offer(scores: Floats32, labels: Ints32, kept: int, score: float, label: int)
             scores[place], labels[place] = scores[child], labels[child]
             place = child
     scores[place], labels[place] = score, label
+    return kept
+
+
+@leaf
+def select_best(score_bits: Ints32, quota: int, places: Ints32) -> int:
+    """Write the places of the `quota` highest scores above 0, and return how many there are. Ties go to the last.
+
+    The bits of float32 scores rise with them. Halving their range takes a few SIMD counts, and no unpredictable branch.
+    """
+    low, high = np.int32(0), np.int32(_INFINITY_BITS)
+    above_high = np.int32(0)
+    while high - low > 1 and above_high < quota:
+        middle, above = np.int32(low + (high - low) // 2), np.int32(0)
+        for place in range(len(score_bits)):
+            above = np.int32(above + (score_bits[place] > middle))
+        if above > quota:
+            low = middle
+        else:
+            high, above_high = middle, above
+    kept, ties = 0, quota - above_high
+    for place in range(len(score_bits) - 1, -1, -1):
+        is_kept_tie = (score_bits[place] == high) & (ties > 0)
+        places[kept] = place
+        kept += (score_bits[place] > high) | is_kept_tie
+        ties -= is_kept_tie
     return kept

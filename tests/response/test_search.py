@@ -1,0 +1,84 @@
+"""The kernels against plain NumPy."""
+
+import numpy as np
+import pytest
+
+from purerec.response.audience import ItemLists, audience_of
+from purerec.response.features import FEATURES
+from purerec.response.lanes import Breadth, Lane, lay_lanes
+from purerec.response.neighbours import NEIGHBOURS
+from purerec.response.search import Bar, Search, find_candidates
+from purerec.response.selection import select_best
+
+USERS = np.arange(0, 300, 37)
+
+
+def search(snapshot, lanes, breadth=None, bar=Bar.SEEN):
+    nothing = ItemLists.empty(len(USERS))
+    laid = lay_lanes(snapshot, lanes, breadth)
+    found = find_candidates(snapshot, audience_of(snapshot, USERS), Search(laid, int(bar), nothing, nothing))
+    return found, np.split(found.lists.items, found.lists.offsets[1:-1])
+
+
+def history(snapshot, user):
+    rows = slice(*snapshot.histories.offsets[user : user + 2])
+    return snapshot.histories.item[rows], snapshot.histories.time[rows]
+
+
+def test_candidates_hold_the_largest_weighted_affinities(model):
+    snapshot = model.snapshot
+    weights = (np.random.default_rng(0).lognormal(0, 2, 240) * (np.arange(240) % 5 > 0)).astype(np.float32)
+    for user, items in zip(USERS, search(snapshot, [Lane(weights, 6)])[1], strict=True):
+        scores = snapshot.embeddings.items @ snapshot.embeddings.users[user] * weights
+        scores[history(snapshot, user)[0]] = -np.inf
+        assert set(np.argsort(-scores)[:6]) <= set(items)
+        assert weights[items].all()
+        assert not set(items) & set(history(snapshot, user)[0])
+        assert len(set(items)) == len(items) <= 18
+
+
+def test_breadth_reaches_every_category(model):
+    for items in search(model.snapshot, [Lane(np.ones(240, np.float32), 2)], Breadth(8, 3, 3))[1]:
+        assert np.bincount(model.snapshot.item_category[items], minlength=8).min() >= 3
+
+
+def test_features_follow_their_definitions(model):
+    snapshot = model.snapshot
+    found, _ = search(snapshot, [Lane(np.ones(240, np.float32), 10)], bar=Bar.NOTHING)
+    for column, (user, item) in enumerate(zip(USERS[found.lists.user], found.lists.items, strict=True)):
+        feature = dict(zip(FEATURES, found.features[:, column], strict=True))
+        items, times = history(snapshot, user)
+        assert feature["seen"] == (item in items)
+        assert feature["affinity"] == pytest.approx(
+            snapshot.embeddings.users[user] @ snapshot.embeddings.items[item], abs=1e-5
+        )
+        in_category = np.sum(snapshot.item_category[items] == snapshot.item_category[item])
+        assert np.exp(feature["category_events"]) == pytest.approx(1 + in_category, rel=1e-5)
+        if item in items:
+            assert np.exp(feature["recent"]) == pytest.approx(0.01 + np.exp2(times[items == item]).sum(), rel=0.01)
+            assert np.exp(feature["idle"]) == pytest.approx(0.01 - times[items == item].max(), rel=1e-4)
+
+
+def test_neighbours_are_mostly_of_the_same_category(model):
+    neighbours = model.snapshot.neighbours
+    assert np.diff(neighbours.offsets).max() == NEIGHBOURS
+    owner = np.repeat(np.arange(240), np.diff(neighbours.offsets))
+    assert (owner != neighbours.item).all()
+    assert np.average(owner % 8 == neighbours.item % 8, weights=neighbours.similarity) > 0.5
+
+
+def test_folding_a_history_in_gives_the_fitted_vector(model):
+    embeddings = model.snapshot.embeddings
+    for user in USERS:
+        error = embeddings.fold_in(*history(model.snapshot, user)) - embeddings.users[user]
+        assert np.linalg.norm(error) < 0.15 * np.linalg.norm(embeddings.users[user])
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_select_best_keeps_the_highest_positive_scores(seed):
+    rng = np.random.default_rng(seed)
+    scores = rng.choice([0, 0.5, 0.5, *rng.lognormal(0, 9, 30)], rng.integers(0, 80)).astype(np.float32)
+    quota, places = rng.integers(1, 60), np.empty(81, np.int32)
+    kept = places[: select_best(scores.view(np.int32), quota, places)]
+    assert sorted(scores[kept]) == sorted(scores[scores > 0])[-quota:]
+    assert len(set(kept)) == len(kept)

@@ -1,0 +1,67 @@
+"""The manual's examples, run as written on a small shop's files."""
+
+import re
+import shlex
+import subprocess
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+import purerec
+from purerec.cli.app import app
+from tests.serve.running import PUREREC, Server
+
+ROOT = Path(__file__).parents[1]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+
+
+def run_command(words, namespace, servers):
+    if words[0] == "serve":
+        # The same server, on a free port.
+        options = [word for word in words[2:] if word not in ("--port", "8000")]
+        server = servers.enter_context(Server(words[1], Path("purerec-log"), *options))
+        namespace["address"] = str(server.client.base_url).rstrip("/")
+        return
+    done = subprocess.run([*PUREREC, *words], capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout or Path(words[words.index("--out") + 1]).exists()
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/recommending.md", "docs/own-model.md"])
+def test_examples_run(page, shop, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    for name, table in shop._asdict().items():
+        table.write_csv(f"{name}.csv")
+    namespace = {"address": ""}
+    blocks = re.findall(r"```(sh|python|toml)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    assert blocks
+    with ExitStack() as servers:
+        for language, code in blocks:
+            if language == "toml":
+                Path(code.split()[1]).write_text(code)
+            elif language == "python":
+                exec(code.replace("http://127.0.0.1:8000", namespace["address"]), namespace)
+            else:
+                for command in re.findall(r"^purerec (.*)", code, re.MULTILINE):
+                    run_command(shlex.split(command, comments=True), namespace, servers)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings], anchor
+
+
+def test_the_api_page_lists_every_public_name_and_command():
+    text = (ROOT / "docs/api.md").read_text()
+    for name in purerec.__all__:
+        assert getattr(purerec, name)
+        assert re.search(rf"`{name}\b", text), name
+    for command in app.registered_commands:
+        assert f"`purerec {command.callback.__name__}" in text
