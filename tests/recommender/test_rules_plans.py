@@ -151,7 +151,8 @@ def test_overlapping_exposure_rules_reach_the_optimum_of_one_linear_programme(mo
 def test_a_share_lands_on_its_bound(wide_model, wide_shop, settings, bounds):
     plan = wide_model.plan(7, Rules(max_per_category=1, exposure=[Exposure(PRIVATE, *bounds)]), **settings)
     share = expected_share(plan, wide_shop, pl.col("brand") == "Private")
-    assert share == pytest.approx(bounds[0] or bounds[1], abs=1e-3)
+    assert bounds[0] - 1e-3 <= share <= bounds[1] + 1e-3
+    assert share == pytest.approx(bounds[0] or bounds[1], abs=5e-3 if settings.get("influence", 1) else 1e-3)
 
 
 def test_a_rule_that_already_holds_changes_nothing(model):

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _TIE_WIDTH = 1e-3  # of a typical utility: at explore 0, items this close may share a slot
 _TIE_WIDENING = np.array([1.0, 10.0, 100.0, 1000.0])
+_WASTE_WORTH_NO_BLUR = 5  # tolerances: half a point
 _MOST_CORRECTIONS = 12
 
 
@@ -75,17 +76,9 @@ def solve_prices(plan: "Plan") -> Pricing:
         if not pricer.bounds.missed(market.shares).any():
             return replace(plan.pricing, shares=market.shares)
         pricer.refuse_each_unreachable(market)
-        # A sharp policy's shares move in steps, which are large where users are few or alike. So near ties may share.
-        sharp = plan.settings.explore == 0 and plan.settings.eta is None
-        widths = [eta for eta in pricer.tie_eta(market) * _TIE_WIDENING if eta > market.median_eta]
-        for tie_eta in widths if sharp else [None, *widths]:
-            if pricer.bounds.waste(pricing := pricer.settle(market, tie_eta)) < np.inf:
-                whole = pricer.measured(Pricing(pricing.prices)) if tie_eta else pricing
-                return whole if pricer.bounds.waste(whole) <= 1 else pricing
-        raise InputError(
-            f"{pricer.labels(pricer.bounds.missed(pricing.shares))}: no price lands within these shares, as the "
-            "display effect makes slates jump. Widen them, raise explore or lower influence."
-        )
+        pricing = pricer.least_blurred(market)
+        whole = pricer.measured(Pricing(pricing.prices)) if pricing.tie_eta else pricing
+        return whole if pricer.bounds.waste(whole) <= 1 else pricing
 
 
 @dataclass(frozen=True)
@@ -103,6 +96,23 @@ class _Pricer:
 
     def tie_eta(self, market: Market) -> float:
         return _TIE_WIDTH * market.typical_utility * self.plan.settings.k / 2
+
+    def least_blurred(self, market: Market) -> Pricing:
+        """A sharp policy's shares move in steps, which are large where users are few or alike. Near ties then share."""
+        sharp = self.plan.settings.explore == 0 and self.plan.settings.eta is None
+        widths = [eta for eta in self.tie_eta(market) * _TIE_WIDENING if eta > market.median_eta]
+        tried = []
+        for tie_eta in widths if sharp else [None, *widths]:
+            tried.append(self.settle(market, tie_eta))
+            if self.bounds.waste(tried[-1]) <= _WASTE_WORTH_NO_BLUR:
+                break
+        best = min(tried, key=self.bounds.waste)
+        if self.bounds.waste(best) == np.inf:
+            raise InputError(
+                f"{self._labels(self.bounds.missed(best.shares))}: no price lands within these shares, as the "
+                "display effect makes slates jump. Widen them, raise explore or lower influence."
+            )
+        return best
 
     def settle(self, market: Market, tie_eta: float | None) -> Pricing:
         """The best prices found. They miss a bound only if the display effect defeats every correction."""
@@ -140,9 +150,9 @@ class _Pricer:
                 )
 
     def _unmeetable(self, entries: np.ndarray) -> InputError:
-        return InputError(f"{self.labels(entries)} cannot be met together{self._others()}. Loosen one of them.")
+        return InputError(f"{self._labels(entries)} cannot be met together{self._others()}. Loosen one of them.")
 
-    def labels(self, entries: np.ndarray) -> str:
+    def _labels(self, entries: np.ndarray) -> str:
         return " and ".join(self.plan.rules.exposure[rule].label for rule in np.unique(self.bounds.rule[entries]))
 
     def _others(self) -> str:
