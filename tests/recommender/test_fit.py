@@ -57,14 +57,19 @@ def test_cents_give_the_same_policy_as_dollars(shop, model):
     assert cents.influence == model.influence
 
 
-def test_each_objective_earns_most_of_its_own_kind(shop, model):
-    models = {"revenue": model} | {name: purerec.fit(*shop, objective=name) for name in ("engagement", "margin")}
-    worth = {"engagement": pl.lit(1), "revenue": pl.col("price"), "margin": pl.col("price") - pl.col("cost")}
-    slates = {name: one.recommend(**TOP_K, seed=0).join(shop.items, on="item_id") for name, one in models.items()}
-    for objective, value in worth.items():
-        assert slates[objective].select(((pl.col("value") - value).abs() < 1e-9).all()).item()
-        earned = {name: rows.select((pl.col("response") * value).sum()).item() for name, rows in slates.items()}
-        assert max(earned, key=earned.get) == objective
+@pytest.mark.parametrize(("objective", "worth"), [("revenue", "price"), ("margin", "margin")])
+def test_a_money_objective_earns_more_money_than_engagement_does(shop, objective, worth):
+    items = shop.items.with_columns(pl.col("price", "cost") ** 3)
+    earlier, later = shop.events.filter(pl.col("timestamp") < SPLIT), shop.events.filter(pl.col("timestamp") >= SPLIT)
+    priced = items.with_columns(margin=pl.col("price") - pl.col("cost"))
+    engagement, money = (
+        purerec.fit(earlier, items, objective=name).recommend(**TOP_K, seed=0).join(priced, on="item_id")
+        for name in ("engagement", objective)
+    )
+    np.testing.assert_allclose(money["value"], money[worth])
+    assert hits(engagement, later) > hits(money, later)
+    earned = [rows.join(later, on=["user_id", "item_id"], how="semi")[worth].sum() for rows in (engagement, money)]
+    assert earned[1] > 1.2 * earned[0]
 
 
 def test_a_log_of_users_and_items_alone(shop):

@@ -5,6 +5,8 @@ import pytest
 import purerec
 from purerec.recommender.request import Request
 
+pytestmark = pytest.mark.filterwarnings("ignore:.* items of .* will not be shown")
+
 USERS, ITEMS = [f"u{user:03}" for user in range(300)], [f"p{item:03}" for item in range(240)]
 NOISE = np.random.default_rng(0).normal(0, 0.05, (540, 8))
 USER_VECTORS, ITEM_VECTORS = np.eye(8)[np.arange(300) % 8] + NOISE[:300], np.eye(8)[np.arange(240) % 8] + NOISE[300:]
@@ -33,6 +35,11 @@ def favourite_share(model, users=None):
 def test_good_embeddings_beat_als_on_a_sparse_log(sparse, own):
     assert favourite_share(own) > 0.9
     assert favourite_share(own) > favourite_share(purerec.fit(sparse)) + 0.1
+
+
+def test_items_that_only_the_embeddings_know_are_reported(sparse):
+    with pytest.warns(UserWarning, match=f"{240 - sparse['item_id'].n_unique()} items of item_embeddings"):
+        purerec.fit(sparse, **OWN)
 
 
 def test_a_user_whom_only_the_embeddings_know(sparse):

@@ -65,7 +65,7 @@ class _Bounds(NamedTuple):
         return np.inf if self.missed(pricing.shares).any() else float(waste)
 
     def prices(self, multipliers: Floats) -> Floats:
-        return np.bincount(self.rule, self.sign * multipliers)
+        return np.bincount(self.rule, self.sign * multipliers).astype(np.float64)
 
 
 def solve_prices(plan: "Plan") -> Pricing:
@@ -169,7 +169,7 @@ def _minimise_dual(market: Market, bounds: _Bounds, start: Floats, least_eta: fl
     def dual(scaled: Floats) -> tuple[float, Floats]:
         objective, shares = market.at_prices(bounds.prices(scaled * unit), least_eta)
         shares_at[scaled.tobytes()] = shares
-        return objective / unit - scaled @ (bounds.sign * bounds.share), bounds.slack(shares)
+        return objective / unit - float(scaled @ (bounds.sign * bounds.share)), bounds.slack(shares)
 
     options = {"gtol": bounds.tolerance.min() / 4, "ftol": 0.0, "maxls": 40, "maxfun": 300}
     box = [(0.0, market.overwhelming_price / unit)] * len(start)
