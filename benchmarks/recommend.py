@@ -55,9 +55,8 @@ def main() -> None:
         }
         seconds = best_seconds(contenders, rounds=7)
     for name, taken in seconds.items():
-        print(
-            f"{name:<26} {len(model.users) / taken:>7,.0f} users/s  {seconds['implicit, one thread'] / taken:.2f} x implicit"
-        )
+        ratio = seconds["implicit, one thread"] / taken
+        print(f"{name:<26} {len(model.users) / taken:>7,.0f} users/s  {ratio:.2f} x implicit")
     print(f"two threads: {seconds['influence 1, one thread'] / seconds['influence 1, two threads']:.2f} x one")
     starts = {
         "python -c pass": lambda: subprocess.run([sys.executable, "-c", "pass"], check=True),

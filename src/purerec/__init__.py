@@ -7,9 +7,9 @@ if TYPE_CHECKING:
     from purerec.data import read_dataset as read_dataset
     from purerec.evaluation.compare import compare as compare
     from purerec.evaluation.estimate import estimate as estimate
-    from purerec.evaluation.simulator import Simulator as Simulator
     from purerec.evaluation.replay import evaluate as evaluate
     from purerec.evaluation.replay_result import Evaluation as Evaluation
+    from purerec.evaluation.simulator import Simulator as Simulator
     from purerec.policy import Display as Display
     from purerec.policy import Funnel as Funnel
     from purerec.policy import Linear as Linear

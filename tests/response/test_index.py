@@ -4,7 +4,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import purerec
-from purerec.response import index, lanes
+from purerec.response import aisles, index
 from tests.shop import make_shop
 
 
@@ -12,7 +12,7 @@ from tests.shop import make_shop
 def indexed():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(index, "LEAST_INDEXED_ITEMS", 1000)
-        patch.setattr(lanes, "_EXACT_ITEMS", 64)
+        patch.setattr(aisles, "_EXACT_ITEMS", 64)
         yield purerec.fit(*make_shop(items=2000, repeats=False))
 
 
@@ -25,8 +25,8 @@ def test_the_index_keeps_nearly_all_of_exact_searchs_utility(indexed):
     exact = replace(
         indexed, responder=replace(indexed.responder, snapshot=replace(indexed.snapshot, item_clusters=None))
     )
-    assert indexed.plan().scope.lanes.indexes
-    assert not exact.plan().scope.lanes.indexes
+    assert indexed.plan().scope.aisles.indexes
+    assert not exact.plan().scope.aisles.indexes
     assert utility(indexed) > 0.98 * utility(exact)
 
 

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from purerec.policy.kernels.inner import inner, spliced
 from purerec.policy.kernels.objective import evaluate
 from purerec.policy.projection import project
 from purerec.policy.steps import Height, WorkingSet, aim, appraise, move, narrow, penalise, propose, shorten, widen
+from purerec.runtime.compiled import inner, spliced
 
 TOLERANCE = 3e-5  # on the residual
 _FAR = 0.3  # above this residual the working set is likely to change, so it is only solved roughly

@@ -7,7 +7,6 @@ import numpy as np
 from purerec.policy.ascent import TOLERANCE
 from purerec.policy.calibration import calibrate
 from purerec.policy.explore import eta_for, soft_policy
-from purerec.policy.kernels.inner import inner
 from purerec.policy.kernels.model import (
     BONUS,
     CELL,
@@ -28,7 +27,7 @@ from purerec.policy.projection_linear import maximise_linear
 from purerec.policy.restarts import search
 from purerec.policy.steps import all_rows
 from purerec.runtime.arrays import Flags, Floats, Floats32, Ints
-from purerec.runtime.compiled import kernel
+from purerec.runtime.compiled import inner, kernel
 
 
 class Users(NamedTuple):

@@ -1,12 +1,12 @@
 """The offset that makes each sigmoid's prior expectation a given probability ("Response" in docs/method.md)."""
 
-from purerec.policy.kernels.inner import formula, leaf
-from purerec.policy.kernels.lanes import ITEMS, Lanes, largest, load, log, sqrt, store
 from purerec.policy.kernels.model import SCORE, Model, describe_priors
 from purerec.policy.kernels.special import ROOT_TWO_PI
 from purerec.policy.kernels.table import BY_KAPPA, CENTRE, MEAN, TARGET, VARIANCE, integrate
 from purerec.policy.utilities.sigmoid import SigmoidWeights
 from purerec.runtime.arrays import Floats
+from purerec.runtime.compiled import formula, leaf
+from purerec.runtime.simd import ITEMS, Lanes, largest, load, log, sqrt, store
 
 LEAST_PROBABILITY, MOST_PROBABILITY = 1e-30, 1 - 1e-6  # the quadrature cannot tell those beyond apart
 _LAST_STEP = 1e-4  # Newton's next would be about its square

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from purerec.policy.explore import soft_policy
-from purerec.policy.kernels.inner import spliced
 from purerec.policy.kernels.model import (
     BONUS,
     CELL,
@@ -25,7 +24,7 @@ from purerec.policy.limits import Limits
 from purerec.policy.restarts import search
 from purerec.policy.steps import all_rows
 from purerec.runtime.arrays import Floats
-from purerec.runtime.compiled import kernel
+from purerec.runtime.compiled import kernel, spliced
 
 
 class Exact(NamedTuple):

@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from purerec.policy.kernels.inner import inner, leaf
 from purerec.policy.limits import BatchLimits, Limits
 from purerec.policy.projection_fill import DUST, dot
 from purerec.policy.projection_linear import maximise_under_slate_rules
 from purerec.runtime.arrays import Floats, Ints, Ints32
-from purerec.runtime.compiled import kernel
+from purerec.runtime.compiled import inner, kernel, leaf
 
 
 @inner

@@ -9,12 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from purerec.policy.kernels.inner import inner, leaf
 from purerec.policy.limits import Limits, limits_on, pick
 from purerec.policy.projection_fill import DUST, dot, fill_categories
 from purerec.policy.projection_linear import maximise_under_slate_rules, mix_to_bound
 from purerec.runtime.arrays import Floats
-from purerec.runtime.compiled import kernel
+from purerec.runtime.compiled import inner, kernel, leaf
 
 _LOW, _HIGH, _MULTIPLIER, _LAST_MULTIPLIER, _LAST_GAP, _STEPS = range(6)
 _STEPS_BEFORE_BISECTING = 16

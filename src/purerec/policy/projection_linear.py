@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from purerec.policy.kernels.inner import inner, leaf
 from purerec.policy.limits import Limits
 from purerec.policy.projection_fill import DUST, category_masses, dot, fill_categories
 from purerec.runtime.arrays import Floats
-from purerec.runtime.compiled import kernel
+from purerec.runtime.compiled import inner, kernel, leaf
 
 
 @inner

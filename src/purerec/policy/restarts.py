@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from purerec.policy.ascent import ascend
-from purerec.policy.kernels.inner import spliced
 from purerec.policy.kernels.objective import evaluate, mean_probit
 from purerec.policy.limits import Limits
 from purerec.policy.projection import project
 from purerec.policy.steps import WorkingSet, aim, all_rows, narrow, penalise, relative_step, widen
 from purerec.runtime.arrays import Floats
+from purerec.runtime.compiled import spliced
 
 _SCOUTING_STEPS = 4
 _SCOUTING_STRIDE = 1.5  # as a share of the policy's length. Longer steps leap over the second hill

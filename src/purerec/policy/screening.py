@@ -4,10 +4,9 @@ import numpy as np
 
 from purerec.policy.kernels.algebra import Matrix
 from purerec.policy.kernels.definite import surely_definite
-from purerec.policy.kernels.inner import leaf
 from purerec.policy.kernels.layout import GROUP
 from purerec.runtime.arrays import Floats, Ints
-from purerec.runtime.compiled import kernel
+from purerec.runtime.compiled import kernel, leaf
 
 
 @leaf

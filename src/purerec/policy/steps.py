@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from purerec.policy.kernels.algebra import Rows
-from purerec.policy.kernels.inner import inner, leaf, spliced, vector_leaf
 from purerec.policy.limits import Limits, limits_on, pick
 from purerec.policy.projection import project
 from purerec.runtime.arrays import Floats
-from purerec.runtime.compiled import kernel
+from purerec.runtime.compiled import inner, kernel, leaf, spliced, vector_leaf
 
 _LEAST_CURVATURE = 0.05  # stands in for a smaller η in the residual's step, as a share of the objective's size
 

@@ -67,7 +67,7 @@ class _Case:
         listed, solution = self.solved.shortlist, self.solved.solution
         propensity = self.solved.chances().propensity
         rows = np.lexsort((-solution.utility, -propensity))[: len(self.propensity)]
-        items = listed.lists.items[rows]
+        items = listed.lists.items[rows].astype(np.int64)
         moves = [[f"{name} {move:+.2f}" for name, move in self._moves(item).items()] for item in items.tolist()]
         return self._labels(items).with_columns(
             propensity=propensity[rows],
@@ -129,7 +129,7 @@ class _Case:
         """Every rule leaves the comparison alone: it is with the candidates of a plan that has none."""
         model, batch = self.plan.model, self.solved.batch
         plain = self.plan.of(model, self.plan.settings, Rules()) if self.without else self.plan
-        search = Search(plain.scope.lanes, int(Bar.NOTHING), ItemLists.empty(1), ItemLists.empty(1))
+        search = Search(plain.scope.aisles, int(Bar.NOTHING), ItemLists.empty(1), ItemLists.empty(1))
         background = background_of(_features(find_candidates(model.snapshot, batch.audience, search)))
         scored = self._scored(items, Bar.NOTHING)
         columns = np.argsort(scored.lists.items)[np.argsort(np.argsort(items))]
@@ -137,7 +137,7 @@ class _Case:
 
     def _scored(self, items: Ints, bar: Bar) -> Candidates:
         wanted = ItemLists(np.array([0, len(items)]), items.astype(np.int32))
-        search = Search(self.plan.model.no_lanes, int(bar), wanted, ItemLists.empty(1))
+        search = Search(self.plan.model.no_aisles, int(bar), wanted, ItemLists.empty(1))
         return find_candidates(self.plan.model.snapshot, self.solved.batch.audience, search)
 
     def _labels(self, items: Ints) -> pl.DataFrame:

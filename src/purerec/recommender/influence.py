@@ -26,7 +26,7 @@ class Validated:
 
 
 def validate(model: Model, outcomes: Outcomes, personal: bool | None, seed: int) -> Validated:
-    """`model` was fitted before `outcomes`. With `personal=None`, narrowing is on if it earns no less at influence 1."""
+    """`model` was fitted before `outcomes`. `personal=None` narrows if that earns no less at influence 1."""
     outcomes = outcomes.where(outcomes.purchased if model.responder.signal.funnel else outcomes.clicks > 0)
     most_users = _MOST_SAMPLED_USERS if model.snapshot.embeddings.head else _MOST_USERS
     users = np.sort(np.random.default_rng(seed).permutation(np.unique(outcomes.user))[:most_users])
@@ -65,6 +65,5 @@ def _gains(model: Model, solved: Solved, outcomes: Outcomes) -> Floats:
 
 
 def _per_user(solved: Solved, gains: Floats) -> Floats:
-    return np.bincount(
-        solved.shortlist.lists.user, solved.solution.policy * gains, minlength=len(solved.batch.user_ids)
-    )
+    earned = solved.solution.policy * gains
+    return np.bincount(solved.shortlist.lists.user, earned, len(solved.batch.user_ids)).astype(np.float64)

@@ -19,7 +19,7 @@ from purerec.recommender.prediction import predict_pairs
 from purerec.recommender.request import Id, ItemsByUser, Users
 from purerec.recommender.rules import Rules
 from purerec.recommender.settings import DEFAULT_EXPLORE, PlanKeywords, PlanSettings
-from purerec.response.lanes import Lanes, lay_lanes
+from purerec.response.aisles import Aisles, lay_aisles
 from purerec.response.responder import Responder
 from purerec.response.snapshot import Snapshot
 from purerec.runtime.errors import InputError
@@ -70,9 +70,9 @@ class Model:
         return self.responder.snapshot
 
     @cached_property
-    def no_lanes(self) -> Lanes:
+    def no_aisles(self) -> Aisles:
         """For scoring given items, with no search for others."""
-        return lay_lanes(self.snapshot, [])
+        return lay_aisles(self.snapshot, [])
 
     def plan(
         self,
@@ -158,7 +158,7 @@ class Model:
         return self.plan(k, **settings).rerank(user, items, probabilities, seed, history=history, exclude=exclude)
 
     def predict(self, user_ids: Iterable[Id], item_ids: Iterable[Id]) -> pl.DataFrame:
-        """The `response` and `value` of each pair, in the order given. Both are null for an item that the model lacks."""
+        """The `response` and `value` of each pair, in the order given. Both are null for an unknown item."""
         return predict_pairs(self, user_ids, item_ids)
 
     def with_measured_influence(self, value: float, low: float, high: float) -> "Model":

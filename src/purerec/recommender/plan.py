@@ -25,8 +25,8 @@ from purerec.recommender.settings import PlanSettings, checked_seed
 from purerec.recommender.shortlist import Shortlist, shortlist
 from purerec.recommender.shortlist_scope import Scope
 from purerec.recommender.solved import Solved
+from purerec.response.aisles import Aisles
 from purerec.response.audience import ItemLists
-from purerec.response.lanes import Lanes
 from purerec.response.search import Candidates, Search, find_candidates
 from purerec.runtime.arrays import Floats
 
@@ -126,7 +126,7 @@ class Plan:
         offers = read_offers(self.model.catalogue, items, probabilities).among(self.scope.eligible)
         batch = Request.of(self.model, [user], history, exclude).batch(0, 1)
         batch = batch._replace(contexts=["".join(batch.contexts or []) + offers.context])
-        candidates = self._candidates(batch, self.model.no_lanes, offers.lists)
+        candidates = self._candidates(batch, self.model.no_aisles, offers.lists)
         return batch, self._shortlist(candidates, [offers.probabilities_of(candidates.lists)])
 
     def policy(self, user: Id, *, history: ItemsByUser = None, exclude: ItemsByUser = None) -> pl.DataFrame:
@@ -174,7 +174,7 @@ class Plan:
 
     def shortlist(self, batch: Batch) -> Shortlist:
         """The batch's scored candidates. Plans with the same model, k and rules have the same ones."""
-        candidates = self._candidates(batch, self.scope.lanes, ItemLists.empty(len(batch.user_ids)))
+        candidates = self._candidates(batch, self.scope.aisles, ItemLists.empty(len(batch.user_ids)))
         return self._shortlist(candidates, self.model.responder.probabilities(batch.audience, candidates))
 
     def solve(self, batch: Batch, listed: Shortlist) -> Solved:
@@ -214,8 +214,8 @@ class Plan:
             limits = limits._replace(relevance=listed.response, relevance_floor=rules.relevance_floor)
         return limits
 
-    def _candidates(self, batch: Batch, lanes: Lanes, included: ItemLists) -> Candidates:
-        search = Search(lanes, int(self.model.responder.signal.bar), included, batch.excluded)
+    def _candidates(self, batch: Batch, aisles: Aisles, included: ItemLists) -> Candidates:
+        search = Search(aisles, int(self.model.responder.signal.bar), included, batch.excluded)
         return find_candidates(self.model.snapshot, batch.audience, search)
 
     def _shortlist(self, candidates: Candidates, stages: list[Floats]) -> Shortlist:

@@ -40,7 +40,7 @@ def _responses(model: "Model", keys: Ints) -> Floats:
     pair_users, pair_items = np.divmod(keys, len(model.catalogue.items))
     users, position = np.unique(pair_users, return_inverse=True)
     audience, wanted = audience_of(model.snapshot, users), ItemLists.from_pairs(position, pair_items, len(users))
-    search = Search(model.no_lanes, int(Bar.NOTHING), wanted, ItemLists.empty(len(users)))
+    search = Search(model.no_aisles, int(Bar.NOTHING), wanted, ItemLists.empty(len(users)))
     candidates = find_candidates(model.snapshot, audience, search)
     response = np.prod(model.responder.probabilities(audience, candidates), axis=0)
     return response[np.lexsort((candidates.lists.items, candidates.lists.user))]

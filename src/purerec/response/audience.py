@@ -64,13 +64,13 @@ def with_events(snapshot: Snapshot, audience: Audience, fresh: Histories) -> Aud
     vectors = audience.vectors.copy()
     merged = []
     for user, (start, stop) in enumerate(zip(audience.starts, audience.stops, strict=True)):
-        old = [column[start:stop] for column in (audience.item, audience.time, audience.kind)]
+        old: list[np.ndarray] = [column[start:stop] for column in (audience.item, audience.time, audience.kind)]
         new = [column[fresh.offsets[user] : fresh.offsets[user + 1]] for column in fresh[1:]]
         if new[1].any():
             # A caller's export may overlap the fitted log. An event with no time of its own is always fresh.
             is_fresh = (new[1] == 0) | ~np.isin(new[0] + 1j * new[1], old[0] + 1j * old[1])
             new = [column[is_fresh] for column in new]
-        item, time, kind = (np.concatenate(pair) for pair in zip(old, new, strict=True))
+        item, time, kind = (np.append(before, after) for before, after in zip(old, new, strict=True))
         order = np.argsort(time, kind="stable")
         merged.append((item[order], time[order], kind[order]))
         if len(new[0]):

@@ -3,9 +3,7 @@
 import numpy as np
 from numba import float32
 
-from purerec.policy.kernels.inner import formula, leaf
-from purerec.policy.kernels.lanes import filler, largest, loader, store
-from purerec.response.lanes import BLOCK, LaneTables
+from purerec.response.aisles import BLOCK, AisleTables
 from purerec.response.profile import (
     BARRED,
     CHOSEN,
@@ -20,23 +18,25 @@ from purerec.response.profile import (
 )
 from purerec.response.selection import offer, select_best
 from purerec.runtime.arrays import Floats32
+from purerec.runtime.compiled import formula, leaf
+from purerec.runtime.simd import filler, largest, loader, store
 
 _load, _fill = loader(float32, BLOCK), filler(float32, BLOCK)
 
 
 @leaf
-def choose_candidates(profile: Profile, lanes: LaneTables, vector: Floats32) -> None:
+def choose_candidates(profile: Profile, aisles: AisleTables, vector: Floats32) -> None:
     """Mark the candidates' rows CHOSEN. BARRED rows are passed over, and use up no quota."""
-    for lane in range(len(lanes.quota)):
-        _from_history(profile, lanes.weights[lane], 2 * lanes.quota[lane])
-        _from_shelf(profile, lanes, lane)
-        _from_embeddings(profile, lanes, lane, vector)
-        _from_neighbours(profile, lanes.weights[lane], lanes.quota[lane])
-    needed = lanes.category_shelves_needed
-    for shelf in range(len(lanes.quota), len(lanes.shelf_quota)):
+    for aisle in range(len(aisles.quota)):
+        _from_history(profile, aisles.weights[aisle], 2 * aisles.quota[aisle])
+        _from_shelf(profile, aisles, aisle)
+        _from_embeddings(profile, aisles, aisle, vector)
+        _from_neighbours(profile, aisles.weights[aisle], aisles.quota[aisle])
+    needed = aisles.category_shelves_needed
+    for shelf in range(len(aisles.quota), len(aisles.shelf_quota)):
         if needed <= 0:
             break
-        needed -= _from_shelf(profile, lanes, shelf) > 0
+        needed -= _from_shelf(profile, aisles, shelf) > 0
 
 
 @leaf
@@ -66,18 +66,18 @@ def _choose_best(profile: Profile, start: int, stop: int, quota: int) -> None:
 
 
 @leaf
-def _from_shelf(profile: Profile, lanes: LaneTables, shelf: int) -> int:
+def _from_shelf(profile: Profile, aisles: AisleTables, shelf: int) -> int:
     """Take the shelf's first new items, and return how many there were.
 
     Where they run short, the user's own items on the shelf are taken too: a slate may need every one.
     """
-    items = lanes.shelf_items[lanes.shelf_offsets[shelf] : lanes.shelf_offsets[shelf + 1]]
+    items = aisles.shelf_items[aisles.shelf_offsets[shelf] : aisles.shelf_offsets[shelf + 1]]
     taken = 0
     for item in items:
         if _is_new_and_allowed(profile, item):
             profile.state[row_for(profile, item)] = CHOSEN
             taken += 1
-            if taken == lanes.shelf_quota[shelf]:
+            if taken == aisles.shelf_quota[shelf]:
                 return taken
     for item in items:
         if profile.state[profile.row_of[item]] == OPEN:
@@ -86,9 +86,9 @@ def _from_shelf(profile: Profile, lanes: LaneTables, shelf: int) -> int:
 
 
 @leaf
-def _from_embeddings(profile: Profile, lanes: LaneTables, lane: int, vector: Floats32) -> None:
+def _from_embeddings(profile: Profile, aisles: AisleTables, aisle: int, vector: Floats32) -> None:
     """The new items with the largest weighted affinity. No inner product exceeds the product of two lengths."""
-    quota = lanes.quota[lane]
+    quota = aisles.quota[aisle]
     scores, items = profile.scores[:quota], profile.places[:quota]
     affinities = profile.block_scores
     length = np.float32(0)
@@ -96,18 +96,18 @@ def _from_embeddings(profile: Profile, lanes: LaneTables, lane: int, vector: Flo
         length += coordinate * coordinate
     length = np.sqrt(length)
     kept, to_beat = 0, np.float32(0)
-    for block in range(lanes.block_offsets[lane], lanes.block_offsets[lane + 1]):
-        if length * lanes.block_lengths[block] <= to_beat:
+    for block in range(aisles.block_offsets[aisle], aisles.block_offsets[aisle + 1]):
+        if length * aisles.block_lengths[block] <= to_beat:
             break
         sums = _fill(0)
         for dimension in range(len(vector)):
-            sums += vector[dimension] * _load(lanes.blocks, (block, dimension, 0), BLOCK)
+            sums += vector[dimension] * _load(aisles.blocks, (block, dimension, 0), BLOCK)
         if largest(sums) <= to_beat:
             continue
         store(affinities, 0, BLOCK, sums)
         for place in range(BLOCK):
-            if affinities[place] > to_beat and _is_new_and_allowed(profile, lanes.block_items[block, place]):
-                kept = offer(scores, items, kept, affinities[place], lanes.block_items[block, place])
+            if affinities[place] > to_beat and _is_new_and_allowed(profile, aisles.block_items[block, place]):
+                kept = offer(scores, items, kept, affinities[place], aisles.block_items[block, place])
                 to_beat = scores[0] if kept == quota else to_beat
     for item in items[:kept]:
         profile.state[row_for(profile, item)] = CHOSEN

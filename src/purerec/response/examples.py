@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 
 from purerec.data import Kind
+from purerec.response.aisles import Aisle, lay_aisles, standard_aisles
 from purerec.response.audience import Audience, ItemLists, audience_of, with_events
 from purerec.response.features import FEATURES
 from purerec.response.head_training import Examples
-from purerec.response.lanes import Lane, lay_lanes, standard_lanes
 from purerec.response.responder import Signal
 from purerec.response.search import Bar, Candidates, Search, find_candidates
 from purerec.response.snapshot import Snapshot
@@ -94,13 +94,13 @@ class Window:
         """Candidates as a plan finds them, and some others, since rules and callers may ask about any item."""
         snapshot, history_items = self.snapshot, self.snapshot.histories.item
         known = snapshot.item_known
-        lanes = lay_lanes(snapshot, [*standard_lanes(snapshot, known), Lane(known.astype(np.float32), quota=16)])
+        aisles = lay_aisles(snapshot, [*standard_aisles(snapshot, known), Aisle(known.astype(np.float32), quota=16)])
         pools = [pool for pool in (np.flatnonzero(known), history_items) if len(pool)] or [np.zeros(1, np.int32)]
         parts = [Examples.empty(len(FEATURES))]
         for users, audience in self._audiences(self.outcomes):
             others = np.hstack([self.rng.choice(pool, (len(users), _RANDOM_ITEMS)) for pool in pools])
             included = ItemLists(np.arange(len(users) + 1) * others.shape[1], others.ravel().astype(np.int32))
-            search = Search(lanes, int(self.signal.bar), included, ItemLists.empty(len(users)))
+            search = Search(aisles, int(self.signal.bar), included, ItemLists.empty(len(users)))
             candidates = find_candidates(snapshot, audience, search)
             label = self.outcomes.rows(users, candidates.lists) >= 0
             parts.append(self._balanced(Examples(candidates.features[:, : len(label)], label, np.ones(len(label)))))
@@ -122,7 +122,7 @@ class Window:
         return Examples.joined(parts)
 
     def _describe(self, audience: Audience, lists: ItemLists) -> Candidates:
-        search = Search(lay_lanes(self.snapshot, []), int(Bar.NOTHING), lists, ItemLists.empty(len(audience.starts)))
+        search = Search(lay_aisles(self.snapshot, []), int(Bar.NOTHING), lists, ItemLists.empty(len(audience.starts)))
         return find_candidates(self.snapshot, audience, search)
 
     def _balanced(self, examples: Examples) -> Examples:

@@ -22,13 +22,14 @@ def with_fold_in(users: Floats32, items: Floats32, histories: Histories) -> Embe
     )
     taught = np.flatnonzero((np.diff(histories.offsets) > 0) & users.any(axis=1))
     taught = taught[:: len(taught) // _LIFT_USERS + 1]
-    folded = np.array([embeddings.fold_in_user(histories, user) for user in taught], np.float64).reshape(-1, len(gram))
+    folded = np.array([embeddings.fold_in_user(histories, user) for user in taught.tolist()], np.float64)
     if not folded.any():
         return embeddings
     # Where there are few users to learn from, the map stays near a plain change of scale.
     scale = np.linalg.norm(users[taught]) / np.linalg.norm(folded)
     pull = np.sum(folded**2) / len(taught) * identity
-    return replace(embeddings, lift=np.linalg.solve(folded.T @ folded + pull, folded.T @ users[taught] + scale * pull))
+    lift = np.linalg.solve(folded.T @ folded + pull, folded.T @ users[taught] + scale * pull)
+    return replace(embeddings, lift=lift.astype(np.float64))
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,6 @@ class GivenEmbeddings:
         """The caller's user vectors have seen the whole log. For an earlier moment, fold in the history up to it."""
         is_whole = np.array_equal(histories.offsets, self.histories.offsets)
         users = self.users.copy() if is_whole else np.zeros_like(self.users)
-        for user in np.flatnonzero((np.diff(histories.offsets) > 0) & ~users.any(axis=1)):
+        for user in np.flatnonzero((np.diff(histories.offsets) > 0) & ~users.any(axis=1)).tolist():
             users[user] = self._whole.fold_in_user(histories, user)
         return replace(self._whole, users=users)

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numba import float32
 
-from purerec.policy.kernels.inner import formula
-from purerec.policy.kernels.lanes import Lanes, filler, if_less, loader, store
 from purerec.runtime.arrays import Floats, Floats32, Ints32
-from purerec.runtime.compiled import kernel
+from purerec.runtime.compiled import formula, kernel
+from purerec.runtime.simd import Lanes, filler, if_less, loader, store
 
 DEPTH = 4
 NODES = 2**DEPTH - 1

@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from purerec.data import Kind
-from purerec.policy.kernels.inner import formula, leaf
+from purerec.response.aisles import BLOCK
 from purerec.response.audience import Audience
-from purerec.response.lanes import BLOCK
 from purerec.response.neighbours import NEIGHBOURS
 from purerec.response.popularity import VISIT_GAP
 from purerec.response.selection import select_best
 from purerec.response.snapshot import ItemFacts
 from purerec.runtime.arrays import Floats32, Ints32
+from purerec.runtime.compiled import formula, leaf
 
 # Columns of `Profile.pairs`, and of `Profile.totals` for the user's events as a whole.
 VISITS, RECENT, LASTING, FIRST_TIME, LAST_TIME, FIRST_VISIT, LAST_VISIT, PURCHASES = range(8)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from purerec.policy.kernels.inner import leaf
+from purerec.response.aisles import Aisles, AisleTables
 from purerec.response.audience import Audience, ItemLists
 from purerec.response.candidates import choose_candidates
 from purerec.response.features import (
@@ -20,7 +20,6 @@ from purerec.response.features import (
     write_taste_features,
     write_user_features,
 )
-from purerec.response.lanes import Lanes, LaneTables
 from purerec.response.profile import (
     BARRED,
     CHOSEN,
@@ -36,7 +35,7 @@ from purerec.response.profile import (
 )
 from purerec.response.snapshot import ItemFacts, Snapshot
 from purerec.runtime.arrays import Floats32, Ints, Ints32
-from purerec.runtime.compiled import kernel
+from purerec.runtime.compiled import kernel, leaf
 
 
 class Bar(IntEnum):
@@ -51,16 +50,16 @@ _BAR_PURCHASED, _BAR_SEEN = int(Bar.PURCHASED), int(Bar.SEEN)
 
 
 class Search(NamedTuple):
-    lanes: Lanes
+    aisles: Aisles
     bar: int
-    included: ItemLists  # candidates whatever the lanes find, unless barred or excluded
+    included: ItemLists  # candidates whatever the aisles find, unless barred or excluded
     excluded: ItemLists
 
 
 class _Asked(NamedTuple):
     """A `Search` in arrays alone, with what its indexes found among the included items."""
 
-    lanes: LaneTables
+    aisles: AisleTables
     bar: int
     included: ItemLists
     excluded: ItemLists
@@ -77,13 +76,13 @@ class Candidates:
 
 
 def find_candidates(snapshot: Snapshot, audience: Audience, search: Search) -> Candidates:
-    facts, users, lanes = snapshot.item_facts, len(audience.starts), search.lanes.tables
-    asked = _Asked(lanes, search.bar, _with_indexed(search, audience), search.excluded)
+    facts, users, aisles = snapshot.item_facts, len(audience.starts), search.aisles.tables
+    asked = _Asked(aisles, search.bar, _with_indexed(search, audience), search.excluded)
     longest_history = int((audience.stops - audience.starts).max(initial=0))
     most_listed = int(np.diff(asked.included.offsets + asked.excluded.offsets).max(initial=0))
-    profile = blank_profile(facts, longest_history, lanes.most_candidates + most_listed)
+    profile = blank_profile(facts, longest_history, aisles.most_candidates + most_listed)
     offsets, user_features = np.zeros(users + 1, np.int64), np.empty((users, len(USER_FEATURES)), np.float32)
-    room = users * lanes.most_candidates + len(asked.included.items)
+    room = users * aisles.most_candidates + len(asked.included.items)
     # Only a shelf that runs out of new items can overfill the room, so the first pass nearly always fits.
     while True:
         # An odd number of cache lines a row keeps the rows from competing for the same cache sets.
@@ -100,7 +99,7 @@ def find_candidates(snapshot: Snapshot, audience: Audience, search: Search) -> C
 
 
 def _with_indexed(search: Search, audience: Audience) -> ItemLists:
-    included, indexes = search.included, search.lanes.indexes
+    included, indexes = search.included, search.aisles.indexes
     if not indexes or not len(audience.vectors):
         return included
     found = [
@@ -120,7 +119,7 @@ def _search(
         read_history(profile, audience, user, facts.category)
         spread_to_neighbours(profile, facts)
         _mark_listed(profile, search, user)
-        choose_candidates(profile, search.lanes, audience.vectors[user])
+        choose_candidates(profile, search.aisles, audience.vectors[user])
         write_user_features(profile, audience, user, user_features[user])
         for row in profile.places[: list_chosen(profile)]:
             if column < len(items):

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from purerec.policy.kernels.inner import leaf
 from purerec.runtime.arrays import Floats32, Ints32
+from purerec.runtime.compiled import leaf
 
 _INFINITY_BITS = 0x7F800000
 

@@ -59,7 +59,7 @@ def take_snapshot(past: Dataset, histories: Histories, embeddings: Embeddings, v
     first = first_meetings(histories, item_count)
     buyers = np.bincount(histories.item[first], minlength=item_count).astype(np.int32)
     unclicked = past.events.lazy().filter(pl.col("kind") == Kind.IMPRESSION).select("user", "item").collect()
-    has_vector = embeddings.items.any(axis=1)
+    has_vector = np.asarray(embeddings.items.any(axis=1))
     embeddings = replace(embeddings, items=_fill_by_code(embeddings.items, ~has_vector, categories))
     return Snapshot(
         histories=histories,

@@ -1,14 +1,22 @@
-"""How kernels are compiled: by Numba on first use, free of the GIL, and cached on disk."""
+"""How code is compiled: by Numba on first use, free of the GIL, and cached on disk.
+
+Python calls a `kernel`. The functions that kernels call are compiled into their caller's cache entry, and stay plain
+Python elsewhere.
+"""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import overload, register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Every fast-math licence but the two that assume NaN and infinity away.
 _REORDERING = {"reassoc", "contract", "nsz", "arcp", "afn"}
+_INNER: Any = {"_nrt": True, "fastmath": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+# Counting references to a tuple of arrays costs more than a small loop's arithmetic, so leaves skip it.
+_LEAF = _INNER | {"_nrt": False, "fastmath": {"contract"}}
 
 
 def _compile(function: Function, **options: Any) -> Function:
@@ -29,6 +37,41 @@ def vector_kernel(function: Function) -> Function:
     return _compile(function, fastmath=_REORDERING)
 
 
-def inline_kernel(function: Function) -> Function:
-    """Compile a small helper into each of its callers, so that their loops still use SIMD."""
-    return _compile(function, fastmath=_REORDERING, forceinline=True)
+def inner(function: Function) -> Function:
+    """A function that may allocate."""
+    return register_jitable(**_INNER)(function)
+
+
+def spliced(function: Function) -> Function:
+    """An `inner` that is pasted into its caller. Numba optimises a big callee anew at each level of calls above it."""
+    # These are what the inliner reads from `njit(inline="always")`, whose result could not run as plain Python.
+    vars(function).update(targetoptions={"inline": "always"}, py_func=function)
+    return inner(function)
+
+
+def leaf(function: Function) -> Function:
+    """A function that allocates nothing, and calls nothing that does."""
+    return register_jitable(**_LEAF)(function)
+
+
+def vector_leaf(function: Function) -> Function:
+    """A `leaf` with leave to reorder its sums, so that its loops use SIMD."""
+    return register_jitable(**_LEAF | {"fastmath": {"contract", "reassoc", "nsz"}})(function)
+
+
+def formula(function: Function) -> Function:
+    """A `leaf` that LLVM must write into each caller, so that lanes stay in registers."""
+    return register_jitable(**_LEAF, forceinline=True)(function)
+
+
+def implements(generic: Callable[..., Any], owner: type) -> Callable[[Function], Function]:
+    """Use a `leaf` for kernels' calls of `generic` whose first argument is the named tuple `owner`."""
+
+    def register(function: Function) -> Function:
+        @overload(generic, jit_options=_LEAF, strict=False)
+        def choose(first: Any, *rest: Any) -> Function | None:
+            return function if getattr(first, "instance_class", None) is owner else None
+
+        return function
+
+    return register

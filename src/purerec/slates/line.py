@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from purerec.policy.kernels.inner import inner, leaf
 from purerec.runtime.arrays import Floats, Ints
+from purerec.runtime.compiled import inner, leaf
 from purerec.slates.lengths import UNIT
 
 

@@ -25,7 +25,7 @@ def fit_gaussians(snapshot: Snapshot) -> Gaussians:
     chosen = np.flatnonzero(buyers)
     nothing = np.zeros(dimensions), np.zeros((dimensions, dimensions))
     cells = [_moments(vectors, chosen, buyers[chosen]) if len(chosen) else nothing]
-    cell_of = np.zeros(snapshot.category_shares.shape, np.int32)
+    cell_of = np.zeros_like(snapshot.category_shares, np.int32)
     columns = cell_of.shape[1]
 
     for code, rows in _largest_cells(category[chosen] % columns, buyers[chosen]):

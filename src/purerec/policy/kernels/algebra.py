@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from purerec.policy.kernels.inner import formula, leaf
-from purerec.policy.kernels.lanes import BLOCK, fill_block, load_block, load_whole_block, store, total
 from purerec.runtime.arrays import Floats
+from purerec.runtime.compiled import formula, leaf
+from purerec.runtime.simd import BLOCK, fill_block, load_block, load_whole_block, store, total
 
 Rows = NDArray[np.uint32]  # unsigned, because Numba tests each signed index for counting from the end
 Matrix = Any  # C-ordered float32 or float64

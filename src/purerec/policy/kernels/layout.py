@@ -7,8 +7,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from purerec.policy.kernels.inner import inner
-from purerec.policy.kernels.lanes import INT32, address_of, convert, masked_load, untyped_intrinsic
+from purerec.runtime.compiled import inner
+from purerec.runtime.simd import INT32, address_of, convert, masked_load, untyped_intrinsic
 
 GROUP = 16  # matrices that `interleave` lays side by side
 

@@ -7,8 +7,6 @@ from typing import Any
 import numpy as np
 
 from purerec.policy.kernels.algebra import Rows, add_dots, row_dot, symmetric_product
-from purerec.policy.kernels.inner import formula, implements
-from purerec.policy.kernels.lanes import BLOCK, fill_block, load_block, store, total
 from purerec.policy.kernels.model import (
     BONUS,
     CELL,
@@ -29,6 +27,8 @@ from purerec.policy.kernels.model import (
 )
 from purerec.policy.kernels.table import BY_KAPPA, BY_Z, KAPPA, MEAN, Z, integrate
 from purerec.runtime.arrays import Floats
+from purerec.runtime.compiled import formula, implements
+from purerec.runtime.simd import BLOCK, fill_block, load_block, store, total
 
 
 @singledispatch

@@ -5,12 +5,12 @@ from typing import NamedTuple
 from numpy.typing import ArrayLike
 
 from purerec.policy.checks import ONE, ZERO, as_vector
-from purerec.policy.kernels.inner import implements
-from purerec.policy.kernels.lanes import ITEMS, load, store
 from purerec.policy.kernels.special import hazard as hazard_lanes
 from purerec.policy.kernels.table import BY_KAPPA, BY_Z, CENTRE, KAPPA, MEAN, Z, integrate
 from purerec.policy.utilities.scored import Expectation, Scored, Scores, hazard
 from purerec.runtime.arrays import Floats
+from purerec.runtime.compiled import implements
+from purerec.runtime.simd import ITEMS, load, store
 
 
 class LinearWeights(NamedTuple):

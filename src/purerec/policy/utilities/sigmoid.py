@@ -6,8 +6,6 @@ import scipy
 from numpy.typing import ArrayLike
 
 from purerec.policy.checks import ONE, ZERO, as_vector
-from purerec.policy.kernels.inner import formula, implements
-from purerec.policy.kernels.lanes import ITEMS, Lanes, fill, if_less, largest, load, sqrt, store
 from purerec.policy.kernels.quadrature import (
     first_bell,
     first_odds,
@@ -23,6 +21,8 @@ from purerec.policy.kernels.special import hazard
 from purerec.policy.kernels.table import BY_KAPPA, BY_Z, CENTRE, KAPPA, MEAN, VARIANCE, Z, integrate
 from purerec.policy.utilities.scored import Expectation, Scored, Scores, expect_numerically
 from purerec.runtime.arrays import Floats
+from purerec.runtime.compiled import formula, implements
+from purerec.runtime.simd import ITEMS, Lanes, fill, if_less, largest, load, sqrt, store
 
 
 class SigmoidWeights(NamedTuple):

@@ -1,6 +1,6 @@
-"""Where candidates are looked for. A lane is a weight on each item, zero for those it may not return.
+"""Where candidates are looked for. An aisle is a weight on each item, zero for those it may not return.
 
-The first lane weighs eligible items by their value. Further lanes make sure that a set of items is represented.
+The first aisle weighs eligible items by their value. Further aisles make sure that a set of items is represented.
 """
 
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ _CLICK_RATE = ITEM_FEATURES.index("item_click_rate")
 
 
 @dataclass(frozen=True)
-class Lane:
+class Aisle:
     weights: Floats32  # (items,)
     quota: int  # items from each source: history, neighbours, embeddings and popularity
     per_category: int = 0  # if set, its shelf deals from the categories in turn, this many at a time
@@ -37,17 +37,17 @@ class Breadth:
     uncategorised_items: int
 
 
-class LaneTables(NamedTuple):
-    """Lanes laid out for the kernels."""
+class AisleTables(NamedTuple):
+    """Aisles laid out for the kernels."""
 
-    weights: Floats32  # (lanes, items)
+    weights: Floats32  # (aisles, items)
     quota: Ints
-    # A lane's weighted vectors, longest first, in blocks of (d, BLOCK). A search stops once the rest are too short.
+    # An aisle's weighted vectors, longest first, in blocks of (d, BLOCK). A search stops once the rest are too short.
     block_offsets: Ints
     blocks: Floats32
     block_items: Ints32  # (blocks, BLOCK), padded with -1
     block_lengths: Floats32
-    # Shelves list items by weighted popularity: one for each lane, then one for each category if breadth is asked.
+    # Shelves list items by weighted popularity: one for each aisle, then one for each category if breadth is asked.
     shelf_offsets: Ints
     shelf_items: Ints32
     shelf_quota: Ints
@@ -60,8 +60,8 @@ class LaneTables(NamedTuple):
         return int(5 * self.quota.sum() + (self.category_shelves_needed + 1) * category_quota)
 
 
-class Lanes(NamedTuple):
-    tables: LaneTables
+class Aisles(NamedTuple):
+    tables: AisleTables
     indexes: list[Index]
 
 
@@ -70,31 +70,31 @@ def value_weights(values: Floats, eligible: Flags) -> Floats32:
     return (np.maximum(values / (np.abs(values).max() or 1.0), 1e-9) * eligible).astype(np.float32)
 
 
-def standard_lanes(snapshot: Snapshot, eligible: Flags, least: int = 0) -> list[Lane]:
-    """The lane of all eligible items, which finds at least `least` of them, and one for items with no events yet."""
+def standard_aisles(snapshot: Snapshot, eligible: Flags, least: int = 0) -> list[Aisle]:
+    """The aisle of all eligible items, which finds at least `least` of them, and one for items with no events yet."""
     weights = value_weights(snapshot.item_value, eligible)
-    return [Lane(weights, max(_QUOTA, least)), Lane(weights * (snapshot.item_buyers == 0), _COLD_QUOTA)]
+    return [Aisle(weights, max(_QUOTA, least)), Aisle(weights * (snapshot.item_buyers == 0), _COLD_QUOTA)]
 
 
-def lay_lanes(snapshot: Snapshot, lanes: Sequence[Lane], breadth: Breadth | None = None) -> Lanes:
-    """In a large catalogue, a lane's longest vectors are searched exactly, and an index holds the rest."""
+def lay_aisles(snapshot: Snapshot, aisles: Sequence[Aisle], breadth: Breadth | None = None) -> Aisles:
+    """In a large catalogue, an aisle's longest vectors are searched exactly, and an index holds the rest."""
     vectors = snapshot.embeddings.items
-    lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors)) if lanes else np.empty(0, np.float32)
+    lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors)) if aisles else np.empty(0, np.float32)
     pools, indexes = [], []
-    for lane in lanes:
-        pool = _ranked(lane.weights, lengths)
+    for aisle in aisles:
+        pool = _ranked(aisle.weights, lengths)
         if snapshot.item_clusters and len(pool) > 2 * _EXACT_ITEMS:
             pool, rest = np.split(pool, [_EXACT_ITEMS])
-            indexes.append(Index.of(snapshot.item_clusters, vectors, rest, lane.weights, (lane.quota + 1) // 2))
+            indexes.append(Index.of(snapshot.item_clusters, vectors, rest, aisle.weights, (aisle.quota + 1) // 2))
         pools.append(_pad(pool))
     block_items = np.concatenate([np.empty((0, BLOCK), np.int32), *pools])
-    weights = np.array([lane.weights for lane in lanes], np.float32).reshape(len(lanes), len(vectors))
-    block_lane = np.repeat(np.arange(len(lanes)), [len(pool) for pool in pools])
-    block_weights = weights[block_lane[:, None], block_items] * (block_items >= 0)
-    shelves, shelf_quota = _shelves(snapshot, lanes, breadth) if lanes else ([], [])
-    tables = LaneTables(
+    weights = np.array([aisle.weights for aisle in aisles], np.float32).reshape(len(aisles), len(vectors))
+    block_aisle = np.repeat(np.arange(len(aisles)), [len(pool) for pool in pools])
+    block_weights = weights[block_aisle[:, None], block_items] * (block_items >= 0)
+    shelves, shelf_quota = _shelves(snapshot, aisles, breadth) if aisles else ([], [])
+    tables = AisleTables(
         weights=weights,
-        quota=np.array([lane.quota for lane in lanes], np.int64),
+        quota=np.array([aisle.quota for aisle in aisles], np.int64),
         block_offsets=_offsets(pools),
         blocks=np.multiply(vectors[block_items].transpose(0, 2, 1), block_weights[:, None], order="C"),
         block_items=block_items,
@@ -102,15 +102,15 @@ def lay_lanes(snapshot: Snapshot, lanes: Sequence[Lane], breadth: Breadth | None
         shelf_offsets=_offsets(shelves),
         shelf_items=np.concatenate([np.empty(0, np.int32), *shelves]),
         shelf_quota=np.array(shelf_quota, np.int64),
-        category_shelves_needed=min(breadth.categories, len(shelves) - len(lanes)) if breadth else 0,
+        category_shelves_needed=min(breadth.categories, len(shelves) - len(aisles)) if breadth else 0,
     )
-    return Lanes(tables, indexes)
+    return Aisles(tables, indexes)
 
 
-def _shelves(snapshot: Snapshot, lanes: Sequence[Lane], breadth: Breadth | None) -> tuple[list[Ints32], list[int]]:
+def _shelves(snapshot: Snapshot, aisles: Sequence[Aisle], breadth: Breadth | None) -> tuple[list[Ints32], list[int]]:
     features = snapshot.item_features
     popularity = np.exp(features[:, _CLICK_RATE] if features[0, _CLICK_RATE] else features[:, _POPULARITY])
-    shelves, quota = [_ranked(lane.weights, popularity) for lane in lanes], [lane.quota for lane in lanes]
+    shelves, quota = [_ranked(aisle.weights, popularity) for aisle in aisles], [aisle.quota for aisle in aisles]
     if breadth:
         for shelf in _by_category(shelves[0], snapshot.item_category):
             shelves.append(shelf)
