@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+from journey import Journey
 
 import purerec
 from purerec.data.logs_reader import SlateLog
@@ -120,13 +121,13 @@ def simulate_bandits(logs: int, rows: int = 10_000, click_rate: float = 0.004, i
     return figures_of([one_log(np.random.default_rng(seed)) for seed in range(logs)])
 
 
-def fit_twice(folder: Path, households: int) -> tuple[purerec.Model, purerec.Model]:
+def fit_twice(households: int) -> tuple[purerec.Model, purerec.Model]:
     """A model, and its refit two weeks later."""
-    events = pl.read_parquet(folder / "events.parquet")
-    chosen = events["user_id"].unique().sort().sample(households, seed=0)
-    events = events.filter(pl.col("user_id").is_in(chosen.implode()))
-    earlier = events.filter(pl.col("timestamp") < pl.col("timestamp").max() - timedelta(days=14))
-    old, refitted = (purerec.fit(part, folder / "items.parquet") for part in (earlier, events))
+    journey = Journey()
+    chosen = journey.events["user_id"].unique().sort().sample(households, seed=0)
+    events = journey.events.filter(pl.col("user_id").is_in(chosen.implode()))
+    earlier = events.filter(pl.col("time") < pl.col("time").max() - timedelta(days=14))
+    old, refitted = (purerec.fit(part, journey.items) for part in (earlier, events))
     return old, refitted
 
 
@@ -139,11 +140,10 @@ def show(title: str, figures: dict[str, Figures]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="Complete Journey as events.parquet and items.parquet")
     parser.add_argument("--logs", type=int, default=1000)
     parser.add_argument("--households", type=int, default=500)
     arguments = parser.parse_args()
-    old, refitted = fit_twice(arguments.folder, arguments.households)
+    old, refitted = fit_twice(arguments.households)
     show(f"{arguments.logs:,} logs of {len(old.users):,} users", simulate_logs(old, refitted, arguments.logs))
     show(f"\n{arguments.logs:,} logs of 10,000 rows and about 40 clicks", simulate_bandits(arguments.logs))
 

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
 from functools import partial
 from itertools import islice
-from pathlib import Path
 from typing import Any, get_args
 
 import jax
 import numpy as np
 import optax
 import polars as pl
+from journey import Journey
 from scipy.special import expit
 
 import purerec
@@ -99,17 +99,14 @@ def change(values: np.ndarray, baseline: np.ndarray) -> str:
 
 def journey(options: argparse.Namespace) -> None:
     """Top 10 by predicted revenue, of all items and of those new to the household."""
-    events, items, users, test = (
-        pl.read_parquet(options.folder / f"{name}.parquet").with_columns(pl.col("^.*_id$").cast(pl.String))
-        for name in ("events", "items", "users", "test")
-    )
-    households = test.select("user_id").unique().sort("user_id")
-    bought, baselines = test.join(items, on="item_id"), dict[str, pl.DataFrame]()
+    data = Journey()
+    households = data.test.select("user_id").unique().sort("user_id")
+    bought, baselines = data.test.join(data.items, on="item_id"), dict[str, pl.DataFrame]()
     for name in get_args(ModelName):
-        model, seconds = timed(partial(purerec.fit, events, items, users, model=name))
+        model, seconds = timed(partial(data.fit, model=name))
         _, solving = timed(partial(model.recommend, households["user_id"][:256], seed=0, influence=0.5))
         print(f"{name}: fit in {seconds:.0f} CPU s; {1000 * solving / 256:.2f} CPU ms a slate at influence 0.5")
-        for scope, excluded in (("all items", None), ("new items", events.select("user_id", "item_id"))):
+        for scope, excluded in (("all items", None), ("new items", data.events.select("user_id", "item_id"))):
             slates = model.recommend(households["user_id"], seed=0, explore=0, influence=0, exclude=excluded)
             earned = slates.join(bought, on=["user_id", "item_id"]).group_by("user_id").agg(pl.len(), pl.sum("price"))
             earned = households.join(earned, on="user_id", how="left", maintain_order="left").fill_null(0)
@@ -167,7 +164,6 @@ def main() -> None:
     parsers[speed].add_argument("--users", type=int, default=1_000_000)
     parsers[speed].add_argument("--items", type=int, default=5_000_000)
     parsers[speed].add_argument("--rows", type=int, default=2_000_000)
-    parsers[journey].add_argument("folder", type=Path, help="with events, items, users and test as Parquet")
     parsers[impressions].add_argument("--rows", type=int, default=600_000)
     options = parser.parse_args()
     options.run(options)

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+from intervals import simulate_bandits, simulate_logs
 
 import purerec
-from benchmarks.intervals import simulate_bandits, simulate_logs
 from purerec import Experiment, Simulator
 from purerec.data import write_table
 from purerec.evaluation.influence import Contrasts, estimate_influence
