@@ -7,11 +7,14 @@ import sys
 import time
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 import purerec
+from purerec.response.audience import ItemLists, audience_of
+from purerec.response.search import Bar, Search, find_candidates
 
 USERS, ITEMS, EVENTS, CATEGORIES = 1_000_000, 5_000_000, 50_000_000, 5_000
 _PARTS = 10
@@ -52,38 +55,66 @@ def run(*arguments: object) -> tuple[float, float]:
     return time.perf_counter() - started, usage.ru_maxrss / 1e6
 
 
+def with_snapshot(model: purerec.Model, **changes: Any) -> purerec.Model:
+    return replace(model, responder=replace(model.responder, snapshot=replace(model.snapshot, **changes)))
+
+
+def with_equal_lengths(model: purerec.Model) -> purerec.Model:
+    """Cosine embeddings and no prices: exact search can skip nothing, so every user needs the index."""
+    embeddings = model.snapshot.embeddings
+    lengths = np.linalg.norm(embeddings.items, axis=1, keepdims=True)
+    items = embeddings.items * (np.quantile(lengths, 0.999) / np.maximum(lengths, 1e-30))
+    return with_snapshot(model, embeddings=replace(embeddings, items=items), item_value=np.ones(len(items)))
+
+
 def compare_with_exact_search(model: purerec.Model, users: pl.Series) -> None:
-    unindexed = replace(model, responder=replace(model.responder, snapshot=replace(model.snapshot, item_clusters=None)))
-    utility = {}
-    for name, searched in (("index", model), ("exact", unindexed)):
+    utility, best_affinities = {}, {}
+    for name, searched in (("index", model), ("exact", with_snapshot(model, item_clusters=None))):
         plan = searched.plan(explore=0, influence=0)
         plan.recommend(users[:1], seed=0)
         started = time.perf_counter()
         slates = plan.recommend(users, seed=0, threads=1)
-        print(f"{name} search, plain top-k, one thread: {len(users) / (time.perf_counter() - started):,.0f} users/s")
+        print(f"  {name}, plain top-k, one thread: {len(users) / (time.perf_counter() - started):,.0f} users/s")
         utility[name] = (slates["response"] * slates["value"]).sum()
-    print(f"The index keeps {utility['index'] / utility['exact']:.2%} of exact search's predicted utility")
+        best_affinities[name] = retrieved_affinity(plan, users)
+    print(f"  the index keeps {utility['index'] / utility['exact']:.2%} of the slates' predicted utility")
+    print(f"  and {best_affinities['index'] / best_affinities['exact']:.2%} of the ten best candidates' affinity")
+
+
+def retrieved_affinity(plan: purerec.Plan, users: pl.Series) -> float:
+    """Slates lean on repeats and popular items too, which hides a poor search. This measures the search alone."""
+    snapshot, nobody = plan.model.snapshot, ItemLists.empty(len(users))
+    audience = audience_of(snapshot, plan.model.catalogue.user_rows(users))
+    found = find_candidates(snapshot, audience, Search(plan.scope.aisles, Bar.SEEN, nobody, nobody)).lists
+    affinity = np.vecdot(audience.vectors[found.user], snapshot.embeddings.items[found.items])
+    weighted = np.split(affinity * snapshot.item_value[found.items], found.offsets[1:-1])
+    return sum(np.sort(own)[-10:].sum() for own in weighted)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="a new folder for the log and the model")
+    parser.add_argument("folder", type=Path, help="for the log and the model; a model found there is used again")
     parser.add_argument("--size", type=float, default=1.0)
     parser.add_argument("--users", type=int, default=100_000, help="how many to recommend for")
     arguments = parser.parse_args()
     folder, model = arguments.folder, arguments.folder / "model"
-    generate(folder, arguments.size)
-    tables = "--items", folder / "items.parquet", "--users", folder / "users.parquet"
-    seconds, peak = run("fit", folder / "events", *tables, "--out", model)
-    stored = sum(file.stat().st_size for file in model.rglob("*")) / 1e9
-    print(f"fit: {seconds:.0f} s, peak {peak:.1f} GB, model {stored:.2f} GB", flush=True)
+    if not model.exists():
+        generate(folder, arguments.size)
+        tables = "--items", folder / "items.parquet", "--users", folder / "users.parquet"
+        seconds, peak = run("fit", folder / "events", *tables, "--out", model)
+        stored = sum(file.stat().st_size for file in model.rglob("*")) / 1e9
+        print(f"fit: {seconds:.0f} s, peak {peak:.1f} GB, model {stored:.2f} GB", flush=True)
     chosen = pl.read_parquet(folder / "users.parquet", columns=["user_id"]).head(arguments.users)
     chosen.write_parquet(folder / "chosen.parquet")
     seconds, peak = run(
         "recommend", model, "--for-users", folder / "chosen.parquet", "--out", folder / "slates.parquet"
     )
     print(f"recommend: {len(chosen) / seconds:,.0f} users/s, start-up included, peak {peak:.1f} GB", flush=True)
-    compare_with_exact_search(purerec.load(model), chosen["user_id"].head(2_000))
+    loaded, users = purerec.load(model), chosen["user_id"].cast(pl.String)
+    print("The fitted vectors")
+    compare_with_exact_search(loaded, users.head(2_000))
+    print("Vectors of equal length")
+    compare_with_exact_search(with_equal_lengths(loaded), users.head(500))
 
 
 if __name__ == "__main__":

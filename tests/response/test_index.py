@@ -1,10 +1,12 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from polars.testing import assert_frame_equal
 
 import purerec
 from purerec.response import aisles, index
+from purerec.response.candidates import blocks_suffice
 from tests.shop import make_shop
 
 
@@ -25,8 +27,8 @@ def test_the_index_keeps_nearly_all_of_exact_searchs_utility(indexed):
     exact = replace(
         indexed, responder=replace(indexed.responder, snapshot=replace(indexed.snapshot, item_clusters=None))
     )
-    assert indexed.plan().scope.aisles.indexes
-    assert not exact.plan().scope.aisles.indexes
+    assert indexed.plan().scope.aisles.overflows
+    assert not exact.plan().scope.aisles.overflows
     assert utility(indexed) > 0.98 * utility(exact)
 
 
@@ -40,3 +42,18 @@ def test_a_saved_index_gives_one_user_their_rows_of_the_batch(indexed, tmp_path)
     indexed.save(tmp_path / "model")
     alone = purerec.load(tmp_path / "model").recommend("u123", seed=0)
     assert_frame_equal(alone, indexed.recommend(seed=0).filter(user_id="u123"))
+
+
+def test_the_index_is_skipped_just_where_enough_long_vectors_beat_all_that_it_holds(indexed):
+    rng = np.random.default_rng(0)
+    embeddings = indexed.snapshot.embeddings
+    items = (rng.normal(size=embeddings.items.shape) * rng.lognormal(0, 5, (2000, 1))).astype(np.float32)
+    snapshot = replace(indexed.snapshot, embeddings=replace(embeddings, items=items))
+    tables, [(aisle, longest, _)] = aisles.lay_aisles(snapshot, [aisles.Aisle(np.ones(2000, np.float32), 5)])
+    users, passed_over = rng.normal(size=(200, items.shape[1])).astype(np.float32), rng.integers(0, 15, 200)
+
+    assert longest == pytest.approx(np.sort(np.linalg.norm(items, axis=1))[-65])
+    unbeatable = (users @ items.T >= longest * np.linalg.norm(users, axis=1, keepdims=True)).sum(axis=1)
+    expected = unbeatable >= 5 + passed_over
+    assert 0 < expected.mean() < 1
+    assert np.array_equal(blocks_suffice(tables, aisle, longest, users, passed_over), expected)

@@ -60,9 +60,17 @@ class AisleTables(NamedTuple):
         return int(5 * self.quota.sum() + (self.category_shelves_needed + 1) * category_quota)
 
 
+class Overflow(NamedTuple):
+    """The short vectors of an aisle that is too long for its blocks."""
+
+    aisle: int
+    longest: float
+    approximate: Index
+
+
 class Aisles(NamedTuple):
     tables: AisleTables
-    indexes: list[Index]
+    overflows: list[Overflow]
 
 
 def value_weights(values: Floats, eligible: Flags) -> Floats32:
@@ -80,12 +88,13 @@ def lay_aisles(snapshot: Snapshot, aisles: Sequence[Aisle], breadth: Breadth | N
     """In a large catalogue, an aisle's longest vectors are searched exactly, and an index holds the rest."""
     vectors = snapshot.embeddings.items
     lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors)) if aisles else np.empty(0, np.float32)
-    pools, indexes = [], []
-    for aisle in aisles:
+    pools, overflows = [], []
+    for number, aisle in enumerate(aisles):
         pool = _ranked(aisle.weights, lengths)
         if snapshot.item_clusters and len(pool) > 2 * _EXACT_ITEMS:
             pool, rest = np.split(pool, [_EXACT_ITEMS])
-            indexes.append(Index.of(snapshot.item_clusters, vectors, rest, aisle.weights, (aisle.quota + 1) // 2))
+            index = Index.of(snapshot.item_clusters, vectors, rest, aisle.weights, (aisle.quota + 1) // 2)
+            overflows.append(Overflow(number, float(lengths[rest[0]] * aisle.weights[rest[0]]), index))
         pools.append(_pad(pool))
     block_items = np.concatenate([np.empty((0, BLOCK), np.int32), *pools])
     weights = np.array([aisle.weights for aisle in aisles], np.float32).reshape(len(aisles), len(vectors))
@@ -104,7 +113,7 @@ def lay_aisles(snapshot: Snapshot, aisles: Sequence[Aisle], breadth: Breadth | N
         shelf_quota=np.array(shelf_quota, np.int64),
         category_shelves_needed=min(breadth.categories, len(shelves) - len(aisles)) if breadth else 0,
     )
-    return Aisles(tables, indexes)
+    return Aisles(tables, overflows)
 
 
 def _shelves(snapshot: Snapshot, aisles: Sequence[Aisle], breadth: Breadth | None) -> tuple[list[Ints32], list[int]]:

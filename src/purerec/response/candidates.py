@@ -17,9 +17,9 @@ from purerec.response.profile import (
     row_for,
 )
 from purerec.response.selection import offer, select_best
-from purerec.runtime.arrays import Floats32
-from purerec.runtime.compiled import formula, leaf
-from purerec.runtime.simd import filler, largest, loader, store
+from purerec.runtime.arrays import Flags, Floats32, Ints
+from purerec.runtime.compiled import formula, kernel, leaf
+from purerec.runtime.simd import Lanes, filler, largest, loader, store
 
 _load, _fill = loader(float32, BLOCK), filler(float32, BLOCK)
 
@@ -91,17 +91,12 @@ def _from_embeddings(profile: Profile, aisles: AisleTables, aisle: int, vector: 
     quota = aisles.quota[aisle]
     scores, items = profile.scores[:quota], profile.places[:quota]
     affinities = profile.block_scores
-    length = np.float32(0)
-    for coordinate in vector:
-        length += coordinate * coordinate
-    length = np.sqrt(length)
+    length = _length(vector)
     kept, to_beat = 0, np.float32(0)
     for block in range(aisles.block_offsets[aisle], aisles.block_offsets[aisle + 1]):
         if length * aisles.block_lengths[block] <= to_beat:
             break
-        sums = _fill(0)
-        for dimension in range(len(vector)):
-            sums += vector[dimension] * _load(aisles.blocks, (block, dimension, 0), BLOCK)
+        sums = _block_affinities(aisles, block, vector)
         if largest(sums) <= to_beat:
             continue
         store(affinities, 0, BLOCK, sums)
@@ -111,6 +106,40 @@ def _from_embeddings(profile: Profile, aisles: AisleTables, aisle: int, vector: 
                 to_beat = scores[0] if kept == quota else to_beat
     for item in items[:kept]:
         profile.state[row_for(profile, item)] = CHOSEN
+
+
+@kernel
+def blocks_suffice(aisles: AisleTables, aisle: int, longest: float, vectors: Floats32, passed_over: Ints) -> Flags:
+    """For each user, whether the blocks fill the quota with items that no vector of length `longest` could beat.
+
+    `passed_over` is the most items that each user's search may have to skip.
+    """
+    lacking, affinities = aisles.quota[aisle] + passed_over, np.empty(BLOCK, np.float32)
+    for user, vector in enumerate(vectors):
+        to_beat = longest * _length(vector)
+        for block in range(aisles.block_offsets[aisle], aisles.block_offsets[aisle + 1]):
+            if lacking[user] <= 0 or aisles.block_lengths[block] <= longest:
+                break
+            store(affinities, 0, BLOCK, _block_affinities(aisles, block, vector))
+            for affinity in affinities:
+                lacking[user] -= affinity >= to_beat
+    return lacking <= 0
+
+
+@formula
+def _length(vector: Floats32) -> np.float32:
+    square = np.float32(0)
+    for coordinate in vector:
+        square += coordinate * coordinate
+    return np.sqrt(square)
+
+
+@formula
+def _block_affinities(aisles: AisleTables, block: int, vector: Floats32) -> Lanes:
+    sums = _fill(0)
+    for dimension in range(len(vector)):
+        sums += vector[dimension] * _load(aisles.blocks, (block, dimension, 0), BLOCK)
+    return sums
 
 
 @formula

@@ -8,7 +8,7 @@ import numpy as np
 
 from purerec.response.aisles import Aisles, AisleTables
 from purerec.response.audience import Audience, ItemLists
-from purerec.response.candidates import choose_candidates
+from purerec.response.candidates import blocks_suffice, choose_candidates
 from purerec.response.features import (
     AFFINITY,
     FEATURES,
@@ -99,14 +99,17 @@ def find_candidates(snapshot: Snapshot, audience: Audience, search: Search) -> C
 
 
 def _with_indexed(search: Search, audience: Audience) -> ItemLists:
-    included, indexes = search.included, search.aisles.indexes
-    if not indexes or not len(audience.vectors):
+    """An index is asked only for the users whose best items may lie beyond the blocks."""
+    included, (tables, overflows) = search.included, search.aisles
+    if not overflows:
         return included
-    found = [
-        np.concatenate([own, *(index.search(vector) for index in indexes)])
-        for own, vector in zip(np.split(included.items, included.offsets[1:-1]), audience.vectors, strict=True)
-    ]
-    return ItemLists(np.cumsum([0, *map(len, found)]), np.concatenate(found))
+    passed_over = audience.stops - audience.starts + np.diff(search.excluded.offsets)
+    users, items = [included.user], [included.items]
+    for aisle, longest, index in overflows:
+        for user in np.flatnonzero(~blocks_suffice(tables, aisle, longest, audience.vectors, passed_over)):
+            items.append(index.search(audience.vectors[user]))
+            users.append(np.full(len(items[-1]), user))
+    return ItemLists.from_pairs(np.concatenate(users), np.concatenate(items), len(passed_over))
 
 
 @kernel
