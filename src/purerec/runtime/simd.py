@@ -18,7 +18,6 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 Lanes = Any  # for annotations
 INT32 = ir.IntType(32)
-_REGISTER_BITS = 512
 untyped_intrinsic: Any = intrinsic  # to mypy, `intrinsic` keeps the argument that Numba itself passes
 
 
@@ -169,9 +168,32 @@ def _mask(builder: Any, left: Any, width: int) -> Any:
     return builder.icmp_signed("<", ir.VectorType(INT32, width)(list(range(width))), splat(builder, left, width))
 
 
-def masked_load(builder: Any, address: Any, left: Any, stored: Any) -> Any:
-    arguments = [address, INT32(1), _mask(builder, left, stored.count), stored(None)]
-    return call_llvm(builder, "llvm.masked.load.{}.p0", stored, stored, arguments)
+def _whole_or_masked(builder: Any, left: Any, width: int, access: Callable[[Any], Any]) -> Any:
+    """Branch on whether all lanes are there. Before AVX-512, a masked access costs many plain ones."""
+    results = []
+    with builder.if_else(builder.icmp_signed(">=", left, INT32(width)), likely=True) as (whole, part):
+        with whole:
+            results.append((access(None), builder.block))
+        with part:
+            results.append((access(_mask(builder, left, width)), builder.block))
+    if isinstance(results[0][0].type, ir.VoidType):
+        return None
+    merged = builder.phi(results[0][0].type)
+    for value, block in results:
+        merged.add_incoming(value, block)
+    return merged
+
+
+def emit_load(builder: Any, address: Any, left: Any, stored: Any, wanted: Any) -> Any:
+    """A vector of type `wanted` from one of type `stored`, with zeros after `left` elements, unless that is None."""
+
+    def access(mask: Any) -> Any:
+        if mask is None:
+            return convert(builder, builder.load(builder.bitcast(address, stored.as_pointer()), align=1), wanted)
+        arguments = [address, INT32(1), mask, stored(None)]
+        return convert(builder, call_llvm(builder, "llvm.masked.load.{}.p0", stored, stored, arguments), wanted)
+
+    return access(None) if left is None else _whole_or_masked(builder, left, stored.count, access)
 
 
 def convert(builder: Any, vector: Any, target: Any) -> Any:
@@ -186,18 +208,10 @@ def loader(dtype: types.Float, width: int, whole: bool = False) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
         address, left = _place(context, builder, signature, operands)
-        piece = min(width, _REGISTER_BITS // dtype.bitwidth)  # one register each, so that a load also converts
         stored, wanted = (
-            ir.VectorType(context.get_value_type(kind), piece) for kind in (signature.args[0].dtype, dtype)
+            ir.VectorType(context.get_value_type(kind), width) for kind in (signature.args[0].dtype, dtype)
         )
-        pieces = []
-        for start in map(INT32, range(0, width, piece)):
-            valid = INT32(piece) if whole else builder.sub(left, start)
-            pieces.append(convert(builder, masked_load(builder, builder.gep(address, [start]), valid, stored), wanted))
-        while len(pieces) > 1:
-            both = ir.VectorType(INT32, 2 * pieces[0].type.count)(list(range(2 * pieces[0].type.count)))
-            pieces = [builder.shuffle_vector(*pair, both) for pair in zip(pieces[::2], pieces[1::2], strict=True)]
-        return pieces[0]
+        return emit_load(builder, address, None if whole else left, stored, wanted)
 
     return intrinsic(
         lambda typing, array, index, stop: (lanes(array, index, stop), emit) if array.is_c_contig else None
@@ -207,8 +221,14 @@ def loader(dtype: types.Float, width: int, whole: bool = False) -> Any:
 def _emit_store(context: Any, builder: Any, signature: Any, operands: Any) -> None:
     address, left = _place(context, builder, signature, operands)
     stored = ir.VectorType(context.get_value_type(signature.args[0].dtype), signature.args[3].width)
-    arguments = [convert(builder, operands[3], stored), address, INT32(1), _mask(builder, left, stored.count)]
-    call_llvm(builder, "llvm.masked.store.{}.p0", stored, ir.VoidType(), arguments)
+    vector = convert(builder, operands[3], stored)
+
+    def access(mask: Any) -> Any:
+        if mask is None:
+            return builder.store(vector, builder.bitcast(address, stored.as_pointer()), align=1)
+        return call_llvm(builder, "llvm.masked.store.{}.p0", stored, ir.VoidType(), [vector, address, INT32(1), mask])
+
+    _whole_or_masked(builder, left, stored.count, access)
 
 
 @untyped_intrinsic
@@ -221,4 +241,3 @@ ITEMS = 8  # lanes for formulas, one item in each
 BLOCK = 32  # lanes for linear algebra, one dimension in each: several registers, whose sums do not wait on each other
 fill, fill_block = filler(types.float64, ITEMS), filler(types.float64, BLOCK)
 load, load_block = loader(types.float64, ITEMS), loader(types.float64, BLOCK)
-load_whole_block = loader(types.float64, BLOCK, whole=True)

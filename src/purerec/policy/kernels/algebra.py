@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from purerec.runtime.arrays import Floats
 from purerec.runtime.compiled import formula, leaf
-from purerec.runtime.simd import BLOCK, fill_block, load_block, load_whole_block, store, total
+from purerec.runtime.simd import BLOCK, fill_block, load_block, store, total
 
 Rows = NDArray[np.uint32]  # unsigned, because Numba tests each signed index for counting from the end
 Matrix = Any  # C-ordered float32 or float64
@@ -36,11 +36,7 @@ def symmetric_product(matrices: Matrix, index: int, vectors: Floats, vector: int
     """out[out_row] = matrices[index] @ vectors[vector]. Most of a solve is spent here."""
     size = out.shape[1]
     for start in range(0, size, BLOCK):
-        even = odd = fill_block(0.0)
-        paired = size // 2 if start + BLOCK <= size else 0
-        for pair in range(paired):
-            even += vectors[vector, 2 * pair] * load_whole_block(matrices, (index, 2 * pair, start), size)
-            odd += vectors[vector, 2 * pair + 1] * load_whole_block(matrices, (index, 2 * pair + 1, start), size)
-        for row in range(2 * paired, size):
-            even += vectors[vector, row] * load_block(matrices, (index, row, start), size)
-        store(out, (out_row, start), size, even + odd)
+        sums = fill_block(0.0)
+        for row in range(size):
+            sums += vectors[vector, row] * load_block(matrices, (index, row, start), size)
+        store(out, (out_row, start), size, sums)

@@ -8,7 +8,7 @@ from numba import types
 from numba.core import cgutils
 
 from purerec.runtime.compiled import inner
-from purerec.runtime.simd import INT32, address_of, convert, masked_load, untyped_intrinsic
+from purerec.runtime.simd import INT32, address_of, emit_load, untyped_intrinsic
 
 GROUP = 16  # matrices that `interleave` lays side by side
 
@@ -21,8 +21,8 @@ def _emit_interleave(context: Any, builder: Any, signature: Any, operands: Any) 
     for member in range(GROUP):
         index = builder.load(address_of(context, builder, *chosen, [builder.add(first, first.type(member))]))
         address = address_of(context, builder, *matrices, [index, row, column])
-        line = masked_load(builder, address, left, ir.VectorType(context.get_value_type(matrices[0].dtype), GROUP))
-        lines.append(convert(builder, line, ir.VectorType(ir.FloatType(), GROUP)))
+        stored = ir.VectorType(context.get_value_type(matrices[0].dtype), GROUP)
+        lines.append(emit_load(builder, address, left, stored, ir.VectorType(ir.FloatType(), GROUP)))
     half = GROUP // 2
     riffles = [[start + lane // 2 + GROUP * (lane % 2) for lane in range(GROUP)] for start in (0, half)]
     for _ in range(half.bit_length()):  # so many perfect shuffles transpose a square
