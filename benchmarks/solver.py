@@ -2,7 +2,7 @@
 `solve` beside jaxopt's jitted ProjectedGradient, SciPy's SLSQP and the paper's ADMM, on one core.
 
 Our time includes building and checking a new Problem. jaxopt's includes no compiling, checking or copying: it starts
-from device arrays of the covariances in use, and multiplies by each once. It is in float64: float32 can stall.
+from device arrays of the covariances in use. It is in float64: float32 can stall.
 """
 
 from collections import defaultdict
@@ -43,9 +43,11 @@ def jitted_solver(tolerance: float) -> Callable[..., Any]:
     return jax.jit(lambda start, arrays: solver.run(start, 1.0, arrays).params)
 
 
-def by_jaxopt(case: Case, tolerance: float) -> Result:
+def by_jaxopt(case: Case, tolerance: float = 1e-3, by_cell: bool = True) -> Result:
     used, cells = np.unique(case.cells, return_inverse=True)
     covariances = case.covariances[np.resize(used, -(-used.size // 16) * 16)]  # few shapes, so few compilations
+    if not by_cell:
+        covariances, cells = case.covariances[case.cells], np.arange(cells.size)
     floats = [
         jnp.asarray(array, float) for array in (case.means, covariances, case.w, case.value, case.a, case.b, case.eta)
     ]
@@ -83,6 +85,11 @@ def by_purerec(case: Case, dtype: type) -> Result:
     return microseconds(case.solve), case.reaches(case.problem().objective(case.solve().policy, case.eta))
 
 
+def with_unseen_covariances(case: Case) -> float:
+    scales = np.random.default_rng().uniform(0.99, 1.01, 5).astype(np.float32)
+    return min(microseconds(replace(case, covariances=case.covariances * scale).solve, 1) for scale in scales)
+
+
 def report(name: str, results: dict[str, list[tuple[Result, Result]]]) -> None:
     print(f"\n{name}")
     print(f"  {'cases':24} {'count':>5} {'ours µs':>9} {'theirs µs':>10} {'ratio':>7}  within 0.1%: ours, theirs")
@@ -111,11 +118,14 @@ def main() -> None:
     cases = [make_case(factors, entry) for entry in described]
     uncapped = [case for case in cases if case.cap == 1]
     print(f"{np.mean([case.reaches(case.solve().objective) for case in cases]):.1%} of {len(cases)} cases within 0.1%")
-    compare("jaxopt at its default tolerance, 1e-3", uncapped, partial(by_jaxopt, tolerance=1e-3))
+    compare("jaxopt, with one product for each cell", uncapped, by_jaxopt)
+    compare("jaxopt, with one product for each item, as the formula reads", uncapped, partial(by_jaxopt, by_cell=False))
     ratios = [microseconds(partial(case.solve, Sigmoid)) / microseconds(case.solve) for case in cases]
     print(f"\nThe sigmoid utility costs {geometric_mean(ratios):.2f} times the linear one (at most {max(ratios):.2f})")
     ratios = [by_purerec(case, np.float64)[0] / by_purerec(case, np.float32)[0] for case in uncapped]
     print(f"Arrays in float64 cost {geometric_mean(ratios):.2f} times those in float32, as the cases are stored")
+    ratios = [with_unseen_covariances(case) / microseconds(case.solve) for case in uncapped]
+    print(f"Covariances that the process has not checked before cost {geometric_mean(ratios):.2f} times as much")
     if arguments.quick:
         return
     compare(f"jaxopt at a tolerance like ours, {TOLERANCE:g}", uncapped, partial(by_jaxopt, tolerance=TOLERANCE))

@@ -106,3 +106,16 @@ def test_display_from_similarities():
     display = Display.from_similarities(similarities)
     np.testing.assert_allclose(ndtr(display.a * np.quantile(similarities, [0.025, 0.975]) + display.b), [0.001, 0.1])
     assert Display.from_similarities([0.3] * 5).a == Display.from_similarities([0.0]).a == 0
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_covariance_that_passed_is_refused_once_it_is_changed_in_place(dtype):
+    covariances = np.eye(3, dtype=dtype)[None].copy()
+    arguments = np.ones((1, 3), dtype), covariances, [0], Linear(np.ones(3)), Display(1, 0)
+    for entry in np.ndindex(3, 3):
+        Problem(*arguments)
+        covariances[0][entry] -= 2
+        for _ in range(2):
+            with pytest.raises(InputError, match=r"indefinite|not symmetric"):
+                Problem(*arguments)
+        covariances[0][entry] += 2

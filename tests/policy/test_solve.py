@@ -49,7 +49,7 @@ def test_random_problems_end_feasible_and_stationary_in_any_currency(kind):
         givers, takers = gradient[solution.policy > 1e-3], gradient[solution.policy < cap - 1e-3]
         size_of_terms = np.abs(dollars.posterior_utility(solution.policy)).max() + 1e-5 * eta + abs(solution.objective)
         assert takers.max(initial=-np.inf) - givers.min() < 1e-4 * size_of_terms
-        np.testing.assert_allclose(solve(cents, 100 * eta, cap).policy, solution.policy, atol=1e-6)
+        np.testing.assert_allclose(solve(cents, 100 * eta, cap).policy, solution.policy, atol=1e-5)
 
 
 @pytest.mark.parametrize("kind", UTILITIES)
@@ -114,3 +114,16 @@ def test_softmax_policy_matches_the_spread_it_is_given():
     np.testing.assert_allclose(softmax_policy([2, 2, 1], [1, 0, 0]), [0.5, 0.5, 0])
     np.testing.assert_allclose(softmax_policy([3, 3], [1, 0]), [0.5, 0.5])
     np.testing.assert_allclose(softmax_policy(prior, random_policy(40)), random_policy(40), atol=1e-8)
+
+
+def test_float32_arrays_give_one_policy_in_any_currency():
+    for seed in range(30):
+        problems = {rate: random_problem(seed, "linear", 50, 8, rate) for rate in (1, 100, 1e-50)}
+        dollars, *others = (
+            solve(replace(given, means=given.means.astype("f4"), covariances=given.covariances.astype("f4")), rate / 10)
+            for rate, given in problems.items()
+        )
+        assert dollars.converged
+        assert dollars.objective == pytest.approx(solve(problems[1], 0.1).objective, rel=1e-5)
+        for other in others:
+            np.testing.assert_allclose(other.policy, dollars.policy, atol=1e-7)

@@ -13,10 +13,10 @@ from purerec.policy.projection import project
 from purerec.policy.steps import Height, WorkingSet, aim, appraise, move, narrow, penalise, propose, shorten, widen
 from purerec.runtime.compiled import inner, spliced
 
-TOLERANCE = 3e-5  # on the residual
+TOLERANCE = 1e-4  # on the residual
 _FAR = 0.3  # above this residual the working set is likely to change, so it is only solved roughly
 _LONGEST_STEP = 1e4  # as a multiple of the residual's step
-_NOISE = 1e-7  # a fall of this share of the objective's size may be quadrature error
+_NOISE = 5e-7  # a fall of this share of the objective's size may be rounding or quadrature error
 _MOST_EVALUATIONS = 300  # of one working set
 _MOST_ROUNDS = 50
 

@@ -1,7 +1,6 @@
 """Choosing one user's candidates from four sources: their history, its neighbours, embeddings and popularity."""
 
 import numpy as np
-from numba import float32
 
 from purerec.response.aisles import BLOCK, AisleTables
 from purerec.response.profile import (
@@ -21,7 +20,7 @@ from purerec.runtime.arrays import Flags, Floats32, Ints
 from purerec.runtime.compiled import formula, kernel, leaf
 from purerec.runtime.simd import Lanes, filler, largest, loader, store
 
-_load, _fill = loader(float32, BLOCK), filler(float32, BLOCK)
+_load, _fill = loader(BLOCK), filler(BLOCK)
 
 
 @leaf
@@ -136,7 +135,7 @@ def _length(vector: Floats32) -> np.float32:
 
 @formula
 def _block_affinities(aisles: AisleTables, block: int, vector: Floats32) -> Lanes:
-    sums = _fill(0)
+    sums = _fill(np.float32(0))
     for dimension in range(len(vector)):
         sums += vector[dimension] * _load(aisles.blocks, (block, dimension, 0), BLOCK)
     return sums

@@ -20,7 +20,7 @@ from purerec.response.profile import (
     Profile,
 )
 from purerec.response.snapshot import ItemFacts
-from purerec.runtime.arrays import Floats32
+from purerec.runtime.arrays import Floats32, Ints32
 from purerec.runtime.compiled import formula, leaf
 
 HISTORY_FEATURES = ("visits", "recent", "lasting", "idle", "visits_missed", "visit_share", "overdue", "purchases")
@@ -105,11 +105,17 @@ def write_taste_features(profile: Profile, facts: ItemFacts, group: int, row: in
     out[_TASTE_START + 4, column] = share
 
 
-@formula
-def write_item_features(facts: ItemFacts, item: int, vectors: Floats32, user: int, out: Floats32, column: int) -> None:
-    out[AFFINITY, column] = row_dot(facts.vectors, item, vectors, user)
+@leaf
+def write_item_features(
+    facts: ItemFacts, items: Ints32, vectors: Floats32, user: int, out: Floats32, start: int
+) -> None:
+    """In short loops, so that the processor waits for several items' rows at once."""
+    for place in range(len(items)):
+        out[AFFINITY, start + place] = row_dot(facts.vectors, items[place], vectors, user)
     for feature in range(facts.features.shape[1]):
-        out[_ITEM_START + feature, column] = facts.features[item, feature]
+        columns = out[_ITEM_START + feature, start:]
+        for place in range(len(items)):
+            columns[place] = facts.features[np.uint32(items[place]), feature]
 
 
 @leaf

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numba import float32
 
 from purerec.runtime.arrays import Floats, Floats32, Ints32
 from purerec.runtime.compiled import formula, kernel
@@ -12,7 +11,7 @@ from purerec.runtime.simd import Lanes, filler, if_less, loader, store
 DEPTH = 4
 NODES = 2**DEPTH - 1
 _WIDTH = 64
-_load, _fill = loader(float32, _WIDTH), filler(float32, _WIDTH)
+_load, _fill = loader(_WIDTH), filler(_WIDTH)
 _Trees = tuple[Ints32, Floats32, Floats32]  # the split features, the thresholds and the leaves
 _LOGIT_RANGE = -25.0, 12.0
 

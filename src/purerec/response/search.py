@@ -117,22 +117,22 @@ def _search(
     facts: ItemFacts, audience: Audience, search: _Asked, profile: Profile, out: tuple[Ints, Ints32, Floats32, Floats32]
 ) -> None:
     offsets, items, features, user_features = out
-    column = 0
     for user in range(len(audience.starts)):
         read_history(profile, audience, user, facts.category)
         spread_to_neighbours(profile, facts)
         _mark_listed(profile, search, user)
         choose_candidates(profile, search.aisles, audience.vectors[user])
         write_user_features(profile, audience, user, user_features[user])
-        for row in profile.places[: list_chosen(profile)]:
-            if column < len(items):
+        start = offsets[user]
+        stop = offsets[user + 1] = start + list_chosen(profile)
+        if stop <= len(items):
+            for column in range(start, stop):
+                row = profile.places[column - start]
                 items[column] = profile.item[row]
                 write_history_features(profile, row, features, column)
                 write_taste_features(profile, facts, audience.group[user], row, features, column)
-                write_item_features(facts, profile.item[row], audience.vectors, user, features, column)
-            column += 1
-        repeat_user_features(user_features[user], features, offsets[user], column)
-        offsets[user + 1] = column
+            write_item_features(facts, items[start:stop], audience.vectors, user, features, start)
+            repeat_user_features(user_features[user], features, start, stop)
         clear(profile, facts.category)
 
 

@@ -140,13 +140,15 @@ total = _reduction(_arithmetic("fadd"))
 largest = _reduction(lambda builder, left, right: _emit_if_less(builder, right, left, left, right))
 
 
-def filler(dtype: types.Float, width: int) -> Any:
-    """A function `fill(scalar)` that gives equal lanes."""
+def filler(width: int) -> Any:
+    """A function `fill(scalar)` that gives equal lanes of the scalar's type."""
 
     def emit(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
-        return splat(builder, context.cast(builder, operands[0], signature.args[0], dtype), width)
+        return splat(builder, operands[0], width)
 
-    return intrinsic(lambda typing, scalar: (LanesType(dtype, width)(scalar), emit))
+    return intrinsic(
+        lambda typing, scalar: (LanesType(scalar, width)(scalar), emit) if isinstance(scalar, types.Float) else None
+    )
 
 
 def address_of(context: Any, builder: Any, array_type: Any, array: Any, indices: list[Any]) -> Any:
@@ -184,44 +186,33 @@ def _whole_or_masked(builder: Any, left: Any, width: int, access: Callable[[Any]
     return merged
 
 
-def emit_load(builder: Any, address: Any, left: Any, stored: Any, wanted: Any) -> Any:
-    """A vector of type `wanted` from one of type `stored`, with zeros after `left` elements, unless that is None."""
+def emit_load(builder: Any, address: Any, left: Any, stored: Any) -> Any:
+    """A vector of type `stored`, with zeros after `left` elements."""
 
     def access(mask: Any) -> Any:
         if mask is None:
-            return convert(builder, builder.load(builder.bitcast(address, stored.as_pointer()), align=1), wanted)
-        arguments = [address, INT32(1), mask, stored(None)]
-        return convert(builder, call_llvm(builder, "llvm.masked.load.{}.p0", stored, stored, arguments), wanted)
+            return builder.load(builder.bitcast(address, stored.as_pointer()), align=1)
+        return call_llvm(builder, "llvm.masked.load.{}.p0", stored, stored, [address, INT32(1), mask, stored(None)])
 
-    return access(None) if left is None else _whole_or_masked(builder, left, stored.count, access)
-
-
-def convert(builder: Any, vector: Any, target: Any) -> Any:
-    if vector.type == target:
-        return vector
-    return (builder.fpext if isinstance(target.element, ir.DoubleType) else builder.fptrunc)(vector, target)
+    return _whole_or_masked(builder, left, stored.count, access)
 
 
-def loader(dtype: types.Float, width: int, whole: bool = False) -> Any:
-    """A function `load(array, index, stop)`, with zeros from `stop` on. If `whole` the caller knows there are none."""
-    lanes = LanesType(dtype, width)
+def loader(width: int) -> Any:
+    """A function `load(array, index, stop)` that gives lanes of the array's type, with zeros from `stop` on."""
 
     def emit(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
         address, left = _place(context, builder, signature, operands)
-        stored, wanted = (
-            ir.VectorType(context.get_value_type(kind), width) for kind in (signature.args[0].dtype, dtype)
-        )
-        return emit_load(builder, address, None if whole else left, stored, wanted)
+        return emit_load(builder, address, left, context.get_value_type(signature.return_type))
 
-    return intrinsic(
-        lambda typing, array, index, stop: (lanes(array, index, stop), emit) if array.is_c_contig else None
-    )
+    def typed(typing: Any, array: Any, index: Any, stop: Any) -> Any:
+        return (LanesType(array.dtype, width)(array, index, stop), emit) if array.is_c_contig else None
+
+    return intrinsic(typed)
 
 
 def _emit_store(context: Any, builder: Any, signature: Any, operands: Any) -> None:
     address, left = _place(context, builder, signature, operands)
-    stored = ir.VectorType(context.get_value_type(signature.args[0].dtype), signature.args[3].width)
-    vector = convert(builder, operands[3], stored)
+    vector, stored = operands[3], operands[3].type
 
     def access(mask: Any) -> Any:
         if mask is None:
@@ -234,10 +225,11 @@ def _emit_store(context: Any, builder: Any, signature: Any, operands: Any) -> No
 @untyped_intrinsic
 def store(typing: Any, array: Any, index: Any, stop: Any, lanes: Any) -> Any:
     """Write the lanes that come before `stop`."""
-    return (types.void(array, index, stop, lanes), _emit_store) if array.is_c_contig else None
+    fits = array.is_c_contig and array.dtype == lanes.dtype
+    return (types.void(array, index, stop, lanes), _emit_store) if fits else None
 
 
 ITEMS = 8  # lanes for formulas, one item in each
 BLOCK = 32  # lanes for linear algebra, one dimension in each: several registers, whose sums do not wait on each other
-fill, fill_block = filler(types.float64, ITEMS), filler(types.float64, BLOCK)
-load, load_block = loader(types.float64, ITEMS), loader(types.float64, BLOCK)
+fill, fill_block = filler(ITEMS), filler(BLOCK)
+load, load_block = loader(ITEMS), loader(BLOCK)

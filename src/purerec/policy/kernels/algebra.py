@@ -1,4 +1,4 @@
-"""Products of vectors and matrices, stored in either precision and summed in float64."""
+"""Products of vectors and matrices, in the precision in which the matrices are stored."""
 
 from typing import Any
 
@@ -7,36 +7,46 @@ from numpy.typing import NDArray
 
 from purerec.runtime.arrays import Floats
 from purerec.runtime.compiled import formula, leaf
-from purerec.runtime.simd import BLOCK, fill_block, load_block, store, total
+from purerec.runtime.simd import BLOCK, Lanes, fill_block, load_block, store, total
 
 Rows = NDArray[np.uint32]  # unsigned, because Numba tests each signed index for counting from the end
 Matrix = Any  # C-ordered float32 or float64
 
 
 @formula
+def zero_block(like: Matrix) -> Lanes:
+    return fill_block(like.dtype.type(0))
+
+
+@formula
 def row_dot(left: Matrix, left_row: int, right: Matrix, right_row: int) -> float:
-    size, products = left.shape[1], fill_block(0.0)
+    size, products = left.shape[1], zero_block(left)
     for start in range(0, size, BLOCK):
         products += load_block(left, (left_row, start), size) * load_block(right, (right_row, start), size)
-    return total(products)
+    return np.float64(total(products))
 
 
 @leaf
-def add_dots(matrix: Matrix, rows: Rows, vectors: Floats, vector: int, out: Floats) -> None:
-    """out[:rows.size] += matrix[rows] @ vectors[vector]."""
+def add_dots(matrix: Matrix, rows: Rows, vector: Matrix, scale: float, out: Floats) -> None:
+    """out[:rows.size] += scale × matrix[rows] @ vector."""
     size = matrix.shape[1]
     for start in range(0, size, BLOCK):
-        part = load_block(vectors, (vector, start), size)
+        part = load_block(vector, start, size)
         for place in range(rows.size):
-            out[place] += total(part * load_block(matrix, (rows[place], start), size))
+            out[place] += scale * total(part * load_block(matrix, (rows[place], start), size))
 
 
-@leaf
-def symmetric_product(matrices: Matrix, index: int, vectors: Floats, vector: int, out: Floats, out_row: int) -> None:
-    """out[out_row] = matrices[index] @ vectors[vector]. Most of a solve is spent here."""
-    size = out.shape[1]
+@formula
+def symmetric_product(matrices: Matrix, index: int, vectors: Matrix, vector: int, product: int) -> None:
+    """vectors[product] = matrices[index] @ vectors[vector]. Most of a solve is spent here."""
+    size = vectors.shape[1]
     for start in range(0, size, BLOCK):
-        sums = fill_block(0.0)
-        for row in range(size):
-            sums += vectors[vector, row] * load_block(matrices, (index, row, start), size)
-        store(out, (out_row, start), size, sums)
+        # Two sums hide the wait for each other. In float64 one already takes half of a processor's registers.
+        pairs = size // 2 if matrices.itemsize == 4 and start + BLOCK <= size else 0
+        even = odd = zero_block(vectors)
+        for pair in range(pairs):
+            even += vectors[vector, 2 * pair] * load_block(matrices, (index, 2 * pair, start), start + BLOCK)
+            odd += vectors[vector, 2 * pair + 1] * load_block(matrices, (index, 2 * pair + 1, start), start + BLOCK)
+        for row in range(2 * pairs, size):
+            even += vectors[vector, row] * load_block(matrices, (index, row, start), size)
+        store(vectors, (product, start), size, even + odd)

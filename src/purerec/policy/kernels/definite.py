@@ -1,5 +1,5 @@
 """
-A quick proof that covariances are symmetric and positive semi-definite: Cholesky's method, on 16 matrices at once.
+A quick proof that covariances are symmetric and positive semi-definite: Cholesky's method, on 8 matrices at once.
 
 It is in float32, with a little added to the diagonal. So it may doubt a good matrix, which NumPy then looks at.
 """
@@ -7,7 +7,6 @@ It is in float32, with a little added to the diagonal. So it may doubt a good ma
 from typing import Any
 
 import numpy as np
-from numba import types
 
 from purerec.policy.kernels.algebra import Matrix
 from purerec.policy.kernels.layout import GROUP, aligned, interleave
@@ -16,7 +15,7 @@ from purerec.runtime.compiled import formula, inner, leaf
 from purerec.runtime.simd import Lanes, filler, if_less, largest, loader, sqrt, store
 
 ROUNDING = 1e-5  # of a covariance's largest entry: what float32 arithmetic may leave
-_load, _fill = loader(types.float32, GROUP, whole=True), filler(types.float32, GROUP)
+_load, _fill = loader(GROUP), filler(GROUP)
 
 
 @formula
@@ -42,9 +41,10 @@ def _reduce_four(group: Floats32, row: int, column: int) -> tuple[Any, Any, Any,
 def _factorise(group: Floats32) -> bool:
     """Overwrite each matrix's upper triangle with its factor. False on any asymmetry, NaN or pivot below 0."""
     size = len(group)
-    scale, asymmetry, inverse = _fill(1e-30), _fill(0.0), _fill(0.0)
+    asymmetry = inverse = zeros = _fill(np.float32(0))
+    scale = zeros + 1e-30
     for row in range(size):
-        scale, differences = max(scale, _entry(group, row, row)), _fill(0.0)
+        scale, differences = max(scale, _entry(group, row, row)), zeros
         for column in range(row + 1):
             differences += abs(_entry(group, row, column) - _entry(group, column, row))
         asymmetry += differences
@@ -64,13 +64,13 @@ def _factorise(group: Floats32) -> bool:
 
 @inner
 def surely_definite(covariances: Matrix, chosen: Ints, count: int) -> bool:
-    """For covariances[chosen[:count]]. `chosen` holds valid indices up to the next multiple of 16."""
+    """For covariances[chosen[:count]]. `chosen` holds valid indices up to the next multiple of GROUP."""
     size = covariances.shape[1]
     padded = -(-size // GROUP) * GROUP + 3
     group = aligned((size, padded, GROUP), np.float32)
     for row in range(size):
         for column in range(size, padded):
-            store(group, (row, column, 0), GROUP, _fill(0.0))
+            store(group, (row, column, 0), GROUP, _fill(np.float32(0)))
     for first in range(0, count, GROUP):
         for row in range(size):
             for column in range(0, size, GROUP):

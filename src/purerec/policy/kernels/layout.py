@@ -10,7 +10,7 @@ from numba.core import cgutils
 from purerec.runtime.compiled import inner
 from purerec.runtime.simd import INT32, address_of, emit_load, untyped_intrinsic
 
-GROUP = 16  # matrices that `interleave` lays side by side
+GROUP = 8  # matrices that `interleave` lays side by side
 
 
 def _emit_interleave(context: Any, builder: Any, signature: Any, operands: Any) -> None:
@@ -22,7 +22,8 @@ def _emit_interleave(context: Any, builder: Any, signature: Any, operands: Any) 
         index = builder.load(address_of(context, builder, *chosen, [builder.add(first, first.type(member))]))
         address = address_of(context, builder, *matrices, [index, row, column])
         stored = ir.VectorType(context.get_value_type(matrices[0].dtype), GROUP)
-        lines.append(emit_load(builder, address, left, stored, ir.VectorType(ir.FloatType(), GROUP)))
+        line, single = emit_load(builder, address, left, stored), ir.VectorType(ir.FloatType(), GROUP)
+        lines.append(line if stored == single else builder.fptrunc(line, single))
     half = GROUP // 2
     riffles = [[start + lane // 2 + GROUP * (lane % 2) for lane in range(GROUP)] for start in (0, half)]
     for _ in range(half.bit_length()):  # so many perfect shuffles transpose a square

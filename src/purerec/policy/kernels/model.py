@@ -26,11 +26,13 @@ EVERY = 0  # 0 to n - 1
 CELL = 1  # each item's cell
 SOURCE = 2  # each cell's index into the covariances
 CURRENT = 3  # 1 where a cell's Σv, INVERSE_S and CELL_KAPPA are those of the present v
-LISTED = 4  # scratch
+SHOWN = 4  # the places in the policy that are not 0
+LISTED = 5  # scratch
 # The first rows of `Model.vectors`. Then come, for each cell, Σv and each stage's Σw, without the spread.
 V = 0
 G = 1
-_PRODUCTS = 2
+_W = 2  # for each stage
+_PRODUCTS = 4
 
 
 class Gaussians(NamedTuple):
@@ -53,7 +55,7 @@ class Model(NamedTuple):
     items: Floats  # (rows, n)
     cells: Floats  # (rows, c)
     indices: Rows  # (rows, n + 1)
-    vectors: Floats  # (rows, d)
+    vectors: Matrix  # (rows, d), in the precision of `means`
     table: Floats  # (table.ROWS, n)
 
 
@@ -77,7 +79,7 @@ def new_model(gaussians: Gaussians, weights: Any, user: int) -> Model:
     indices = np.empty((LISTED + 1, count + 1), np.uint32)
     distinct = number_cells(gaussians.cells, np.zeros(len(gaussians.covariances), np.int32), indices)
     items, cells = np.empty((SCORE + stages, count)), np.empty((CELL_KAPPA + stages, distinct))
-    vectors = aligned((_PRODUCTS + (1 + stages) * distinct, size), np.float64)
+    vectors = aligned((_PRODUCTS + (1 + stages) * distinct, size), gaussians.means.dtype)
     return Model(gaussians, weights, user, items, cells, indices, vectors, np.empty((ROWS, count)))
 
 
@@ -94,13 +96,15 @@ def prepare(model: Model) -> None:
     for column in range(vectors.shape[1]):
         vectors[V, column] = np.nan  # no cell is current
     for stage in range(len(weights)):
-        add_dots(gaussians.means, indices[EVERY][:-1], weights[stage], user, items[SCORE + stage])
+        for column in range(vectors.shape[1]):
+            vectors[_W + stage, column] = weights[stage][user, column]
+        add_dots(gaussians.means, indices[EVERY][:-1], vectors[_W + stage], 1.0, items[SCORE + stage])
         for cell in range(cells.shape[1]):
             product, spread = product_row(model, cell) + 1 + stage, cells[SPREAD, cell]
-            symmetric_product(gaussians.covariances, indices[SOURCE, cell], weights[stage], user, vectors, product)
-            cells[MOMENTS + stage, cell] = max(spread * row_dot(vectors, product, weights[stage], user), 0.0)
+            symmetric_product(gaussians.covariances, indices[SOURCE, cell], vectors, _W + stage, product)
+            cells[MOMENTS + stage, cell] = max(spread * row_dot(vectors, product, vectors, _W + stage), 0.0)
             if stage == 1:
-                cells[MOMENTS + 2, cell] = spread * row_dot(vectors, product, weights[0], user)
+                cells[MOMENTS + 2, cell] = spread * row_dot(vectors, product, vectors, _W)
 
 
 @formula

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from purerec.policy.kernels.algebra import Rows, add_dots, row_dot, symmetric_product
+from purerec.policy.kernels.algebra import Rows, add_dots, row_dot, symmetric_product, zero_block
 from purerec.policy.kernels.model import (
     BONUS,
     CELL,
@@ -15,6 +15,7 @@ from purerec.policy.kernels.model import (
     INVERSE_S,
     LISTED,
     PRIOR,
+    SHOWN,
     SOURCE,
     SPREAD,
     UTILITY,
@@ -28,7 +29,7 @@ from purerec.policy.kernels.model import (
 from purerec.policy.kernels.table import BY_KAPPA, BY_Z, KAPPA, MEAN, Z, integrate
 from purerec.runtime.arrays import Floats
 from purerec.runtime.compiled import formula, implements
-from purerec.runtime.simd import BLOCK, fill_block, load_block, store, total
+from purerec.runtime.simd import BLOCK, load_block, store, total
 
 
 @singledispatch
@@ -56,19 +57,19 @@ def _list_shown(model: Model, policy: Floats) -> int:
     """List the places in `policy` that are not 0, and count them."""
     shown = 0
     for place in range(policy.size):
-        model.indices[LISTED, np.uint32(shown)] = place
+        model.indices[SHOWN, np.uint32(shown)] = place
         shown += policy[place] != 0.0
     return shown
 
 
 @formula
-def _find_v(model: Model, rows: Rows, policy: Floats) -> None:
+def _find_v(model: Model, rows: Rows, policy: Floats, shown: int) -> None:
     """Cells stay current if v does, as it does when a working set's answer is checked on all items."""
-    size, shown, change = model.vectors.shape[1], _list_shown(model, policy), 0.0
+    size, change = model.vectors.shape[1], 0.0
     for start in range(0, size, BLOCK):
-        v = fill_block(0.0)
+        v = zero_block(model.vectors)
         for entry in range(shown):
-            place = model.indices[LISTED, entry]
+            place = model.indices[SHOWN, entry]
             v += policy[place] * load_block(model.gaussians.means, (rows[place], start), size)
         change += total(abs(v - load_block(model.vectors, (V, start), size)))
         store(model.vectors, (V, start), size, v)
@@ -88,9 +89,7 @@ def _visit_cells(model: Model, rows: Rows) -> None:
         indices[CURRENT, cell] = 1
     for entry in range(stale):
         cell = indices[LISTED, entry]
-        symmetric_product(
-            model.gaussians.covariances, indices[SOURCE, cell], vectors, V, vectors, product_row(model, cell)
-        )
+        symmetric_product(model.gaussians.covariances, indices[SOURCE, cell], vectors, V, product_row(model, cell))
     for entry in range(stale):
         cell = indices[LISTED, entry]
         product, scale = product_row(model, cell), a * cells[SPREAD, cell]
@@ -104,29 +103,36 @@ def _visit_cells(model: Model, rows: Rows) -> None:
 def _fill_table(model: Model, rows: Rows) -> None:
     gaussians, table = model.gaussians, model.table
     for place in range(rows.size):
-        table[Z, place] = 0.0
-    add_dots(gaussians.means, rows, model.vectors, V, table[Z])
+        table[Z, place] = gaussians.b
+    add_dots(gaussians.means, rows, model.vectors[V], gaussians.a, table[Z])
     for place in range(rows.size):
         cell = model.indices[CELL, rows[place]]
-        table[Z, place] = (gaussians.a * table[Z, place] + gaussians.b) * model.cells[INVERSE_S, cell]
+        table[Z, place] *= model.cells[INVERSE_S, cell]
         for stage in range(len(model.weights)):
             table[KAPPA + stage, place] = model.cells[CELL_KAPPA + stage, cell]
         describe_item(model, rows[place], place)
 
 
 @formula
-def _find_g(model: Model, rows: Rows, policy: Floats) -> None:
-    """g = Σ πᵢ ∇ᵥUᵢ, from ∇z = (a / s)(μ - z a Σv / s) and ∇κ = (a / s)(Σw - κ a Σv / s)."""
+def _find_g(model: Model, rows: Rows, policy: Floats, shown: int) -> float:
+    """
+    g = Σ πᵢ ∇ᵥUᵢ, from ∇z = (a / s)(μ - z a Σv / s) and ∇κ = (a / s)(Σw - κ a Σv / s).
+
+    It is stored in a unit of value, which is returned, so that float32 rounds it alike in every currency.
+    """
     gaussians, table, vectors = model.gaussians, model.table, model.vectors
-    size, shown = vectors.shape[1], _list_shown(model, policy)
+    size, unit = vectors.shape[1], 1e-300
+    for entry in range(shown):
+        unit = max(unit, abs(model.items[VALUE, rows[model.indices[SHOWN, entry]]]))
+    weight = gaussians.influence / unit
     for start in range(0, size, BLOCK):
-        g = fill_block(0.0)
+        g = zero_block(vectors)
         for entry in range(shown):
-            place = model.indices[LISTED, entry]
+            place = model.indices[SHOWN, entry]
             row = rows[place]
             cell = model.indices[CELL, row]
             slope, product = gaussians.a * model.cells[INVERSE_S, cell], product_row(model, cell)
-            share = policy[place] * model.items[VALUE, row] * gaussians.influence * slope
+            share = policy[place] * model.items[VALUE, row] * weight * slope
             spread_share, through_s = share * model.cells[SPREAD, cell], table[BY_Z, place] * table[Z, place]
             term = share * table[BY_Z, place] * load_block(gaussians.means, (row, start), size)
             for stage in range(len(model.weights)):
@@ -135,15 +141,17 @@ def _find_g(model: Model, rows: Rows, policy: Floats) -> None:
                 through_s += by_kappa * table[KAPPA + stage, place]
             g += term - spread_share * slope * through_s * load_block(vectors, (product, start), size)
         store(vectors, (G, start), size, g)
+    return unit
 
 
 @implements(evaluate, Model)
 def _evaluate(model: Model, rows: Rows, policy: Floats, gradient: Floats) -> tuple[float, float]:
-    _find_v(model, rows, policy)
+    shown = _list_shown(model, policy)
+    _find_v(model, rows, policy, shown)
     _visit_cells(model, rows)
     _fill_table(model, rows)
     integrate(model.weights, model.table, rows.size)
-    _find_g(model, rows, policy)
+    unit = _find_g(model, rows, policy, shown)
     items, expected, magnitude = model.items, 0.0, 0.0
     for place in range(rows.size):
         row = rows[place]
@@ -152,5 +160,5 @@ def _evaluate(model: Model, rows: Rows, policy: Floats, gradient: Floats) -> tup
         gradient[place] = worth = items[UTILITY, row] + items[BONUS, row]
         expected += policy[place] * worth
         magnitude += policy[place] * abs(worth)
-    add_dots(model.gaussians.means, rows, model.vectors, G, gradient)
+    add_dots(model.gaussians.means, rows, model.vectors[G], unit, gradient)
     return expected, magnitude
