@@ -35,7 +35,8 @@ def main() -> None:
     for gain in (1, 3, 10):
         steeper = [replace(case, w=gain * case.w) for case in cases]
         plain, default = (rmse(steeper, samples=128, estimator=name) for name in ("plain", "controlled"))
-        print(f"  w × {gain:<2}  plain {plain:.1e}, default {default:.1e}, ratio {default / plain:.3f}")
+        spread = np.median([np.sqrt(case.covariances[case.cells] @ case.w @ case.w) for case in steeper])
+        print(f"  w × {gain}, median σ {spread:.2f}: plain {plain:.1e}, default {default:.1e}, {default / plain:.3f} x")
     errors = [rmse(cases, samples=count, estimator="plain") for count in COUNTS]
     print(
         "Plain RMSE by samples:",

@@ -119,3 +119,12 @@ def test_a_covariance_that_passed_is_refused_once_it_is_changed_in_place(dtype):
             with pytest.raises(InputError, match=r"indefinite|not symmetric"):
                 Problem(*arguments)
         covariances[0][entry] += 2
+
+
+def test_covariances_with_float32s_asymmetry_need_no_second_look():
+    rng = np.random.default_rng(0)
+    rotation = np.linalg.qr(rng.normal(size=(32, 32))).Q.astype(np.float32)
+    covariances = rotation.T @ random_covariances(rng, 9, 32).astype(np.float32) @ rotation
+    assert not np.array_equal(covariances, covariances.mT)
+    good = Problem(np.ones((9, 32), np.float32), covariances, np.arange(9), Linear(np.ones(32)), Display(1, 0))
+    assert surely_valid(good.means, good.covariances, good.cells, (good.utility.w,) * 3)

@@ -14,15 +14,16 @@ def rmse(exact, function, seeds=12, **options):
     return np.sqrt(np.mean([(p.posterior_utility(policy) - exact.posterior_utility(policy)) ** 2 for p in problems]))
 
 
-def sigmoid_problem(size):
+def sigmoid_problem(size, gain=1):
     problem = random_problem(size, count=30, size=size)
-    w = problem.utility.w
+    w = gain * problem.utility.w
     return replace(problem, utility=Sigmoid(w, -1.0)), lambda x: expit(x @ w - 1.0)
 
 
 @pytest.mark.parametrize("size", [2, 8, 32])
-def test_default_estimator_has_under_a_third_of_the_plain_ones_error(size):
-    exact, function = sigmoid_problem(size)
+@pytest.mark.parametrize("gain", [1, 4])
+def test_default_estimator_has_under_a_third_of_the_plain_ones_error(size, gain):
+    exact, function = sigmoid_problem(size, gain)
     assert rmse(exact, function, samples=128) < rmse(exact, function, samples=128, estimator="plain") / 3
 
 

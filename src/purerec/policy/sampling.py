@@ -5,12 +5,13 @@ A sample is x = μ + Rε, where RRᵀ = Σ, and its weight is Φ(a v·x + b). On
 """
 
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy
 
 from purerec.policy.checks import ONE, as_vector
+from purerec.policy.control import TERMS, expect_terms, fit_control
 from purerec.policy.explore import soft_policy
 from purerec.policy.kernels.algebra import Rows
 from purerec.policy.kernels.model import Gaussians
@@ -18,20 +19,17 @@ from purerec.policy.kernels.objective import evaluate, mean_probit
 from purerec.policy.limits import plain_limits
 from purerec.policy.restarts import search
 from purerec.policy.utilities.sampled import Sampled
-from purerec.policy.utilities.scored import hazard
 from purerec.runtime.arrays import Floats, Ints
-
-_DEGREE = 3  # of the control's polynomial
 
 
 class _Draw(NamedTuple):
-    """The utility of item i at its sample j is baseᵢ + residualsᵢⱼ + Σₖ coefficientsᵢₖ Heₖ(ξᵢⱼ), for k from 1."""
+    """The utility of item i at its sample j is baseᵢ + residualsᵢⱼ + coefficientsᵢ·terms(ξᵢⱼ): see `control`."""
 
     noise: Floats  # (groups, m, d) Rε
     group: Ints  # (n,) the noise that each item uses
     base: Floats  # (n,)
     residuals: Floats  # (n, m)
-    coefficients: Floats  # (n, _DEGREE)
+    coefficients: Floats  # (n, TERMS)
     direction: Floats  # (n, d) the covariance of x with the standard normal ξ
 
 
@@ -86,16 +84,13 @@ class Estimate:
         return shift, pulls.sum(axis=1) @ means[shown] + np.tensordot(pulls, noise[group[shown]])
 
     def _control_shift(self, rows: Rows, v: Floats, shares: Floats) -> tuple[Floats, Floats]:
-        """Likewise for the control, exactly: E[Heₖ(ξ) | shown] = ρᵏ Heₖ₋₁(-z) λ(z), where ρ = a v·direction / s."""
+        """Likewise for the control, exactly. ξ's correlation with being shown is ρ = a v·direction / s."""
         draw, a, means = self._draw, self.gaussians.a, self.means[rows]
         sigma_v, direction = (self.covariances @ v)[self.cell[rows]], draw.direction[rows]
         s = np.sqrt(1 + a * a * (sigma_v @ v).clip(0))
         z, rho = (a * (means @ v) + self.gaussians.b) / s, a * (direction @ v) / s
-        degrees, hermite = np.arange(1, _DEGREE + 1), np.polynomial.hermite_e.hermevander(-z, _DEGREE)
-        terms = draw.coefficients[rows] * rho[:, None] ** (degrees - 1) * hazard(z)[:, None]
-        shift = rho * np.vecdot(terms, hermite[:, :-1])
-        by_z = shares * a / s * (rho * np.vecdot(terms, hermite[:, 1:]) - hazard(z) * shift)
-        by_rho = shares * a / s * np.vecdot(degrees * terms, hermite[:, :-1])
+        shift, by_z, by_rho = np.vecdot(expect_terms(z, rho), draw.coefficients[rows])
+        by_z, by_rho = shares * a / s * by_z, shares * a / s * by_rho
         return shift, by_z @ means + by_rho @ direction - (a / s * (by_z * z + by_rho * rho)) @ sigma_v
 
     @cached_property
@@ -114,8 +109,8 @@ class Estimate:
         base = values.mean(axis=1)
         residuals = values - base[:, None]
         if self.utility.estimator == "plain" or count < max(2 * size, 16):
-            return _Draw(noise, group, base, residuals, np.zeros((items, _DEGREE)), np.zeros((items, size)))
-        axis, coefficients, residuals = _fit_control(normals, residuals)
+            return _Draw(noise, group, base, residuals, np.zeros((items, TERMS)), np.zeros((items, size)))
+        axis, coefficients, residuals = fit_control(normals, residuals)
         return _Draw(noise, group, base, residuals, coefficients, np.vecdot(roots[self.cell], axis[:, None]))
 
 
@@ -150,14 +145,3 @@ def _balanced_normals(count: int, size: int, seed: int) -> Floats:
         left, _, right = np.linalg.svd(half, full_matrices=False)
         half = np.sqrt(count / 2) * left @ right
     return np.concatenate([half, -half, np.zeros((count % 2, size))])
-
-
-def _fit_control(normals: Floats, residuals: Floats) -> tuple[Floats, Floats, Floats]:
-    """Each item's unit axis of steepest rise (n, d), a polynomial in ξ = ε·axis, and what is left (n, m)."""
-    slopes = residuals @ normals
-    lengths = np.linalg.norm(slopes, axis=1, keepdims=True)
-    axis = np.where(lengths > 0, slopes / np.where(lengths > 0, lengths, 1.0), np.eye(1, slopes.shape[1]))
-    basis = np.polynomial.hermite_e.hermevander(axis @ normals.T, _DEGREE)[..., 1:]
-    gram = basis.mT @ basis + 1e-9 * np.eye(_DEGREE)
-    coefficients: Any = np.linalg.solve(gram, basis.mT @ residuals[..., None])[..., 0]
-    return axis, coefficients, residuals - np.vecdot(basis, coefficients[:, None])

@@ -41,14 +41,14 @@ def _reduce_four(group: Floats32, row: int, column: int) -> tuple[Any, Any, Any,
 def _factorise(group: Floats32) -> bool:
     """Overwrite each matrix's upper triangle with its factor. False on any asymmetry, NaN or pivot below 0."""
     size = len(group)
-    asymmetry = inverse = zeros = _fill(np.float32(0))
-    scale = zeros + 1e-30
+    doubt = inverse = _fill(np.float32(0))
+    scale = _fill(np.float32(1e-30))
     for row in range(size):
-        scale, differences = max(scale, _entry(group, row, row)), zeros
+        scale = max(scale, _entry(group, row, row))
+    for row in range(size):
         for column in range(row + 1):
-            differences += abs(_entry(group, row, column) - _entry(group, column, row))
-        asymmetry += differences
-    doubt = if_less(asymmetry, ROUNDING * scale, 0.0, 1.0)
+            asymmetry = abs(_entry(group, row, column) - _entry(group, column, row))
+            doubt += if_less(asymmetry, ROUNDING / 2 * scale, 0.0, 1.0)
     for row in range(size):
         for column in range(row, size, 4):
             first, second, third, fourth = _reduce_four(group, row, column)

@@ -1,0 +1,66 @@
+"""
+The control variate of a sampled utility: a curve along one axis, whose posterior mean has a closed form.
+
+The curve is in the standard normal ξ = ε·axis. Its terms are ξ itself and bells of ξ, each less its prior mean.
+Unlike a polynomial, bells stay bounded beyond the samples, where being shown moves the belief about a rare item.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from purerec.policy.utilities.scored import hazard
+from purerec.runtime.arrays import Floats
+
+_AXIS_ROUNDS = 6
+_CENTRES, _WIDTH = np.linspace(-3, 3, 7), 1.0
+_RIDGE = 0.02  # on the bells alone, so that a linear function is fitted exactly
+TERMS = 1 + len(_CENTRES)
+# A bell times the normal density is its prior mean times another normal density, of mean _PULL × centre.
+_PULL = 1 / (1 + _WIDTH**2)
+_PRIOR_MEANS = np.sqrt(1 - _PULL) * np.exp(-0.5 * _PULL * _CENTRES**2)
+
+
+class Control(NamedTuple):
+    axis: Floats  # (n, d), of length 1
+    coefficients: Floats  # (n, TERMS)
+    residuals: Floats  # (n, m) what the curve misses
+
+
+def fit_control(normals: Floats, values: Floats) -> Control:
+    """For each item's `values` (n, m) at the samples `normals` (m, d)."""
+    axis = _rising_axis(normals, values)
+    xi = (axis @ normals.T)[..., None]
+    bells = np.exp(-0.5 * ((xi - _CENTRES) / _WIDTH) ** 2) - _PRIOR_MEANS
+    basis = np.concatenate([np.ones_like(xi), xi, bells], axis=-1)
+    ridge = np.diag([0.0, 1e-12, *[_RIDGE] * len(_CENTRES)])
+    fitted = np.asarray(np.linalg.solve(basis.mT @ basis + ridge, basis.mT @ values[..., None])[..., 0], float)
+    return Control(axis, fitted[:, 1:], values - np.vecdot(basis, fitted[:, None]))
+
+
+def expect_terms(z: Floats, rho: Floats) -> Floats:
+    """(3, n, TERMS): each term's mean given that the item is shown, and its derivatives in z and in ρ."""
+    z, rho = z[:, None], rho[:, None]
+    rate, spread = hazard(z), np.sqrt(1 - _PULL * rho**2)
+    line = rho * rate, -rho * rate * (z + rate), rate
+    moved = (z + _PULL * rho * _CENTRES) / spread
+    means = _PRIOR_MEANS * np.exp(scipy.special.log_ndtr(moved) - scipy.special.log_ndtr(z))
+    slopes = means * hazard(moved) / spread
+    bells = means - _PRIOR_MEANS, slopes - means * rate, slopes * _PULL * (_CENTRES + rho * moved / spread)
+    return np.concatenate([line, bells], axis=-1)
+
+
+def _rising_axis(normals: Floats, values: Floats) -> Floats:
+    """Regression takes a function's curve for noise. Scores dealt out in the order of its values have no curve."""
+    axis = _steepest(normals, values)
+    ranks = np.lexsort((axis @ normals.T, values)).argsort(axis=1)
+    for _ in range(_AXIS_ROUNDS):
+        axis = _steepest(normals, np.take_along_axis(np.sort(axis @ normals.T), ranks, axis=1))
+    return axis
+
+
+def _steepest(normals: Floats, values: Floats) -> Floats:
+    slopes = values @ normals
+    lengths = np.linalg.norm(slopes, axis=1, keepdims=True)
+    return np.where(lengths > 0, slopes / np.where(lengths > 0, lengths, 1.0), np.eye(1, slopes.shape[1]))
