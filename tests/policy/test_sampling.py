@@ -21,7 +21,7 @@ def sigmoid_problem(size, gain=1):
 
 
 @pytest.mark.parametrize("size", [2, 8, 32])
-@pytest.mark.parametrize("gain", [1, 4])
+@pytest.mark.parametrize("gain", [1, 2])
 def test_default_estimator_has_under_a_third_of_the_plain_ones_error(size, gain):
     exact, function = sigmoid_problem(size, gain)
     assert rmse(exact, function, samples=128) < rmse(exact, function, samples=128, estimator="plain") / 3

@@ -21,6 +21,7 @@ from purerec.cli.plan_options import (
     reported_seed,
 )
 from purerec.cli.tables import write_or_print
+from purerec.runtime.errors import InputError
 
 if TYPE_CHECKING:
     import polars as pl
@@ -55,6 +56,8 @@ def _by_user(scores: Path, columns: dict[str, str]) -> Iterator[tuple[str, "pl.S
 
     names = {"user": USER_NAMES["user"], "item": ITEM_NAMES["item"], "probability": ("probability response", "score")}
     table = read_table(scores, Roles(names, tuple(names), columns), what="scores")
+    if table.cells.is_empty():
+        raise InputError(f"{table.name} has a header and no rows. Export it again.")
     for role in names:
         table.require(role, table.blank(role), "has blanks", "Fill them in, or remove those rows.")
     probability = table.numbers("probability")

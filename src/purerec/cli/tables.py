@@ -15,6 +15,10 @@ def print_table(frame: "pl.DataFrame") -> None:
     import polars as pl
 
     shown = frame.with_columns(pl.col(pl.String).str.replace_all(r"\p{Cc}", "\ufffd").fill_null(""))
+    for column in frame.select(pl.col(pl.Float32, pl.Float64)):
+        # In a large catalogue every response is tiny, and three decimals would show them all as 0.
+        if (column != 0).any() and (column.abs() < 0.01).all():
+            shown = shown.with_columns(column.map_elements("{:.2e}".format, pl.String))
     with pl.Config(
         tbl_rows=-1,
         tbl_cols=-1,

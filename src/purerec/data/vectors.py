@@ -55,12 +55,8 @@ def _load_numpy(path: Path) -> Any:
 
 
 def _from_table(table: Table) -> Vectors:
-    """Every column but the id is a coordinate, unless one holds whole lists."""
     table.require("id", table.blank("id"), "has blank ids", "Remove those rows.")
-    # A frame's unnamed index, saved with it, is no coordinate.
-    keys = [
-        key for key in table.unused if not re.fullmatch(r"|Unnamed: 0|__index_level_0__", table.headers.get(key, key))
-    ]
+    keys = _coordinate_keys(table)
     lists = [table.cells[key] for key in keys if isinstance(table.cells[key].dtype, pl.List | pl.Array)]
     if not keys or (lists and len(keys) > 1):
         raise InputError(f"{table.name} must have an id column, and either one column of lists or columns of numbers.")
@@ -70,6 +66,22 @@ def _from_table(table: Table) -> Vectors:
         table.require(key, table.blank(key), "has blanks", "Give every coordinate.")
     columns = [table.numbers(key).to_numpy() for key in keys]
     return _checked(Vectors(table.name, table.ids("id"), np.stack(columns, axis=1, dtype=np.float32)))
+
+
+def _coordinate_keys(table: Table) -> list[str]:
+    """All columns but the id, a frame's unnamed index, and words. Numbered headers give the order, in any file."""
+    headers = {key: table.headers.get(key, key) for key in table.unused if not _holds_words(table.cells[key])}
+    keys = [key for key, header in headers.items() if not re.fullmatch(r"|Unnamed: 0|__index_level_0__", header)]
+    numbered = {key: found for key in keys if (found := re.fullmatch(r"(\D*)(\d+)\s*", headers[key]))}
+    if len(numbered) == len(keys) and len({found[1].lower() for found in numbered.values()}) == 1:
+        keys.sort(key=lambda key: int(numbered[key][2]))
+    return keys
+
+
+def _holds_words(cells: pl.Series) -> bool:
+    if cells.dtype != pl.String:
+        return False
+    return cells.str.contains(r"\pL").any() and not cells.str.contains(r"(?i)^[^\pL]*(e[-+]?\d+|nan|inf)?\s*$").any()
 
 
 def _checked(vectors: Vectors) -> Vectors:

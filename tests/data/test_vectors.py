@@ -1,0 +1,21 @@
+import numpy as np
+import pytest
+
+from purerec.data.vectors import read_vectors
+from purerec.runtime.errors import InputError
+
+
+def read(tmp_path, text):
+    (tmp_path / "vectors.csv").write_text(text)
+    return read_vectors(tmp_path / "vectors.csv", ("id",), "embeddings").values
+
+
+def test_numbered_headers_give_the_order_and_words_are_left_out(tmp_path):
+    values = read(tmp_path, "f10,title,f2,id,F1\n3,Tea,2,a,1e0\n6,,5,b,4\n9,3M tape,8,c,7\n")
+    np.testing.assert_array_equal(values, [[1, 2, 3], [4, 5, 6], [7, 8, 9]])
+
+
+@pytest.mark.parametrize("cells", [("1", "oops"), ("NaN", "NaN"), ("", "")])
+def test_a_broken_coordinate_is_not_taken_for_words(tmp_path, cells):
+    with pytest.raises(InputError, match="'y'"):
+        read(tmp_path, "id,x,y\na,1,{}\nb,2,{}\n".format(*cells))
