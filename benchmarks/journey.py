@@ -9,7 +9,10 @@ import time
 from datetime import UTC, datetime
 from typing import Any
 
+import numpy as np
 import polars as pl
+from implicit.cpu.als import AlternatingLeastSquares
+from scipy import sparse
 
 import purerec
 from purerec.data.journey import CREDIT, load_journey
@@ -60,6 +63,14 @@ def report_cold_start(journey: Journey) -> None:
         )
 
 
+def implicit_embeddings(journey: Journey) -> dict[str, Any]:
+    """A caller's own model, lightly regularised and trained on all the events that purerec calibrates on."""
+    (user_ids, user), (item_ids, item) = (np.unique(journey.events[name], return_inverse=True) for name in PAIR)
+    als = AlternatingLeastSquares(factors=64, regularization=1, random_state=0)
+    als.fit(sparse.csr_matrix((np.ones(len(user), np.float32), (user, item))), show_progress=False)
+    return {"user_embeddings": (user_ids, als.user_factors), "item_embeddings": (item_ids, als.item_factors)}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--save", metavar="MODEL", help="keep the revenue model, for the other benchmarks")
@@ -77,6 +88,8 @@ def main() -> None:
     journey.report("revenue, default", model.recommend(seed=0))
     journey.report("revenue, influence 1", model.recommend(influence=1, seed=0))
     journey.report("revenue, plain top-k, repeats excluded", journey.fit(repeats="exclude").recommend(**TOP_K, seed=0))
+    own = journey.fit(**implicit_embeddings(journey))
+    journey.report("revenue, plain top-k, implicit's embeddings", own.recommend(**TOP_K, seed=0))
     engagement = journey.fit(objective="engagement")
     journey.report("engagement, plain top-k", engagement.recommend(**TOP_K, seed=0))
     journey.report("engagement, default", engagement.recommend(seed=0))

@@ -1,6 +1,8 @@
 import numpy as np
 import polars as pl
 import pytest
+from scipy.sparse import csr_matrix
+from scipy.sparse.linalg import svds
 
 import purerec
 from purerec.recommender.request import Request
@@ -35,6 +37,16 @@ def favourite_share(model, users=None):
 def test_good_embeddings_beat_als_on_a_sparse_log(sparse, own):
     assert favourite_share(own) > 0.9
     assert favourite_share(own) > favourite_share(purerec.fit(sparse)) + 0.1
+
+
+def test_embeddings_that_memorised_a_log_of_noise_earn_little_trust(shop):
+    rng = np.random.default_rng(0)
+    user, item = rng.integers(300, size=6000), rng.integers(2000, size=6000)
+    events = pl.DataFrame({"user_id": user, "item_id": item, "timestamp": shop.events["timestamp"][:6000]})
+    left, scales, right = svds(csr_matrix((np.ones(6000), (user, item))), 32, rng=0)
+    model = purerec.fit(events, user_embeddings=left * scales, item_embeddings=right.T, repeats="exclude")
+    true_chance = 6000 / (300 * 2000) * model.horizon.days / 200
+    assert model.recommend(explore=0, influence=0, seed=0)["response"].mean() < 2.5 * true_chance
 
 
 def test_items_that_only_the_embeddings_know_are_reported(sparse):

@@ -87,7 +87,7 @@ def check_model(model: ModelName, *own_arrays: Any) -> None:
 def _embedder(model: ModelName | OwnModel, timeline: Timeline, signal: Signal, seed: int) -> Embedder:
     if isinstance(model, OwnModel):
         given = GivenEmbeddings(model.users, model.items, timeline.histories(timeline.past(0), 0))
-        return lambda past, histories, earlier: given.as_of(histories)
+        return lambda past, histories, earlier: given.as_of(histories, seed)
     if model == "factors":
         return lambda past, histories, earlier: fit_als(histories, len(past.items), seed, earlier)
     from purerec.response.towers.training import fit_towers

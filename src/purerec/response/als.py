@@ -8,11 +8,13 @@ from purerec.response.embeddings import RIDGE, Embeddings, confidence, event_wei
 from purerec.response.timeline import Histories
 from purerec.runtime.threads import available_threads
 
-_DIMENSIONS = 32
+DIMENSIONS = 32
 _COLD_SWEEPS, _WARM_SWEEPS = 10, 4
 
 
-def fit_als(histories: Histories, item_count: int, seed: int, earlier: Embeddings | None = None) -> Embeddings:
+def fit_als(
+    histories: Histories, item_count: int, seed: int, earlier: Embeddings | None = None, size: int = DIMENSIONS
+) -> Embeddings:
     """Starting from the embeddings of an `earlier` part of the same log saves most of the sweeps."""
     from implicit.cpu.als import AlternatingLeastSquares
 
@@ -23,7 +25,7 @@ def fit_als(histories: Histories, item_count: int, seed: int, earlier: Embedding
     ridge = _ridge(matrix)
     with threadpool_limits(1, "blas"):
         als = AlternatingLeastSquares(
-            factors=_DIMENSIONS,
+            factors=size,
             regularization=ridge,
             iterations=_WARM_SWEEPS if earlier else _COLD_SWEEPS,
             num_threads=available_threads(),
@@ -34,8 +36,8 @@ def fit_als(histories: Histories, item_count: int, seed: int, earlier: Embedding
             nudge = 1e-3 * np.random.default_rng(seed).standard_normal(earlier.items.shape, dtype=np.float32)
             als.user_factors, als.item_factors = earlier.users.copy(), earlier.items + nudge
         als.fit(matrix, show_progress=False)
-        gram = als.item_factors.T @ als.item_factors + ridge * np.eye(_DIMENSIONS)
-    return Embeddings(als.user_factors, als.item_factors, gram, lift=np.eye(_DIMENSIONS))
+        gram = als.item_factors.T @ als.item_factors + ridge * np.eye(size)
+    return Embeddings(als.user_factors, als.item_factors, gram, lift=np.eye(size))
 
 
 def _ridge(matrix: sparse.csr_matrix) -> float:

@@ -1,16 +1,18 @@
 """Embeddings that come from the caller's own model."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
 
+from purerec.response.als import DIMENSIONS, fit_als
 from purerec.response.embeddings import Embeddings
 from purerec.response.timeline import Histories
-from purerec.runtime.arrays import Floats32
+from purerec.runtime.arrays import Floats, Floats32
 
-_LIFT_USERS = 5_000
+_LIFT_USERS, _SAMPLED_ITEMS = 5_000, 20_000
 _RIDGE_SHARE = 0.1
+_FACTORISATION = 0.75  # vectors with a larger `_explained_share` are taken to have been trained on the log
 
 
 def with_fold_in(users: Floats32, items: Floats32, histories: Histories) -> Embeddings:
@@ -32,22 +34,56 @@ def with_fold_in(users: Floats32, items: Floats32, histories: Histories) -> Embe
     return replace(embeddings, lift=lift.astype(np.float64))
 
 
-@dataclass(frozen=True)
 class GivenEmbeddings:
-    """Rows of zeros stand for users and items that the caller's model lacks."""
+    """The caller's vectors, and what takes their place at earlier moments, whose future they may have seen.
 
-    users: Floats32
-    items: Floats32
-    histories: Histories  # of the whole log
+    Rows of zeros stand for users and items that the caller's model lacks.
+    """
 
-    @cached_property
-    def _whole(self) -> Embeddings:
-        return with_fold_in(self.users, self.items, self.histories)
+    def __init__(self, users: Floats32, items: Floats32, histories: Histories) -> None:
+        self.whole, self.offsets = with_fold_in(users, items, histories), histories.offsets
+        self.factorises_log = _explained_share(self.whole, histories) > _FACTORISATION
 
-    def as_of(self, histories: Histories) -> Embeddings:
-        """The caller's user vectors have seen the whole log. For an earlier moment, fold in the history up to it."""
-        is_whole = np.array_equal(histories.offsets, self.histories.offsets)
-        users = self.users.copy() if is_whole else np.zeros_like(self.users)
+    def as_of(self, histories: Histories, seed: int) -> Embeddings:
+        is_whole = np.array_equal(histories.offsets, self.offsets)
+        if self.factorises_log and not is_whole:
+            return self._stand_in(histories, seed)
+        users = self.whole.users.copy() if is_whole else np.zeros_like(self.whole.users)
         for user in np.flatnonzero((np.diff(histories.offsets) > 0) & ~users.any(axis=1)).tolist():
-            users[user] = self._whole.fold_in_user(histories, user)
-        return replace(self._whole, users=users)
+            users[user] = self.whole.fold_in_user(histories, user)
+        return replace(self.whole, users=users)
+
+    def _stand_in(self, histories: Histories, seed: int) -> Embeddings:
+        """ALS on the past, turned into the caller's space, with its best affinities as high as theirs."""
+        given, size = self.whole, self.whole.items.shape[1]
+        als = fit_als(histories, len(given.items), seed, size=min(size, DIMENSIONS))
+        left, _, right = np.linalg.svd(als.items.T @ given.items, full_matrices=False)
+        stretch = np.linalg.norm(given.items) / (np.linalg.norm(als.items) or 1.0)
+        gain = _best_affinity(given) / (_best_affinity(als) or 1.0)
+        users, items = als.users @ left @ right * (gain / stretch), als.items @ left @ right * stretch
+        return with_fold_in(users.astype(np.float32), items.astype(np.float32), histories)
+
+
+def _explained_share(embeddings: Embeddings, histories: Histories) -> float:
+    """The R² of an item's direction on that of the sum of its users' vectors."""
+    events = np.ones(len(histories.item), np.float32), (histories.item, histories.user)
+    pulls = sparse.csr_matrix(events, (len(embeddings.items), len(embeddings.users))).sqrt() @ embeddings.users
+    rows = np.flatnonzero(pulls.any(axis=1) & embeddings.items.any(axis=1))
+    if not len(rows):
+        return 0.0
+    rows = rows[:: len(rows) // _SAMPLED_ITEMS + 1]
+    pulls, items = _directions(pulls[rows]), _directions(embeddings.items[rows])
+    return float(np.sum((pulls @ np.linalg.lstsq(pulls, items)[0]) ** 2) / (np.sum(items**2) or 1.0))
+
+
+def _directions(vectors: Floats32) -> Floats:
+    """Centred, since vectors that all lean one way are no sign of anything."""
+    directions = vectors.astype(np.float64) / np.linalg.norm(vectors.astype(np.float64), axis=1, keepdims=True)
+    return directions - directions.mean(axis=0)
+
+
+def _best_affinity(embeddings: Embeddings) -> float:
+    """The mean, over a sample of users, of the affinity of their best hundredth of the items."""
+    users, items = (vectors[vectors.any(axis=1)] for vectors in (embeddings.users, embeddings.items))
+    affinities = users[:: len(users) // 500 + 1] @ items[:: len(items) // _SAMPLED_ITEMS + 1].T
+    return float(np.sort(affinities)[:, -len(affinities.T) // 100 :].mean()) if affinities.size else 0.0
