@@ -55,6 +55,14 @@ def run(*arguments: object) -> tuple[float, float]:
     return time.perf_counter() - started, usage.ru_maxrss / 1e6
 
 
+def time_strangers(model: purerec.Model, events: pl.DataFrame) -> None:
+    history, plan = events.with_columns(user_id=pl.format("stranger {}", "user_id")), model.plan()
+    plan.recommend(history=history.head(1), seed=0)
+    started = time.perf_counter()
+    users = plan.recommend(history=history, seed=0, threads=1)["user_id"].n_unique()
+    print(f"users outside the fit, by history=, one thread: {users / (time.perf_counter() - started):,.0f} users/s")
+
+
 def with_snapshot(model: purerec.Model, **changes: Any) -> purerec.Model:
     return replace(model, responder=replace(model.responder, snapshot=replace(model.snapshot, **changes)))
 
@@ -111,6 +119,8 @@ def main() -> None:
     )
     print(f"recommend: {len(chosen) / seconds:,.0f} users/s, start-up included, peak {peak:.1f} GB", flush=True)
     loaded, users = purerec.load(model), chosen["user_id"].cast(pl.String)
+    print(f"slates: {(folder / 'slates.parquet').stat().st_size / len(users):.0f} bytes a user")
+    time_strangers(loaded, pl.scan_parquet(folder / "events").filter(pl.col("user_id") < 5_000).collect())
     print("The fitted vectors")
     compare_with_exact_search(loaded, users.head(2_000))
     print("Vectors of equal length")
