@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 from purerec.data.vectors import read_vectors
@@ -11,8 +12,13 @@ def read(tmp_path, text):
 
 
 def test_numbered_headers_give_the_order_and_words_are_left_out(tmp_path):
-    values = read(tmp_path, "f10,title,f2,id,F1\n3,Tea,2,a,1e0\n6,,5,b,4\n9,3M tape,8,c,7\n")
-    np.testing.assert_array_equal(values, [[1, 2, 3], [4, 5, 6], [7, 8, 9]])
+    values = read(tmp_path, "f10,title,f2,id,F1\n3,Tea,2,a,1e0\n6,,5,b,4\n9,3M tape,8,c,7\n12,1984,11,d,10\n")
+    np.testing.assert_array_equal(values, [[1, 2, 3], [4, 5, 6], [7, 8, 9], [10, 11, 12]])
+
+
+def test_the_index_that_pandas_writes_is_no_coordinate(tmp_path):
+    text = pd.DataFrame({"id": ["a", "b"], "f1": [2, 4], "f0": [1, 3]}).to_csv()
+    np.testing.assert_array_equal(read(tmp_path, text), [[1, 2], [3, 4]])
 
 
 @pytest.mark.parametrize("cells", [("1", "oops"), ("NaN", "NaN"), ("", "")])

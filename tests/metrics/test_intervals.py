@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from purerec.metrics.intervals import lift_intervals, mean_interval, paired_interval, ratio_interval
+from purerec.metrics.intervals import lift_intervals, mean_interval, ratio_interval
 
 
 def test_a_large_normal_sample_gets_students_interval():
@@ -32,12 +32,8 @@ def test_a_ratio_gets_the_delta_methods_interval():
     assert interval.high - interval.low == pytest.approx(2 * 1.96 * error, rel=0.04)
 
 
-def test_pairing_removes_what_the_units_share():
-    random = np.random.default_rng(2)
-    shared = random.normal(0, 100, 500)
-    interval = paired_interval(shared + random.normal(1, 1, 500), shared)
-    assert 0.7 < interval.low < interval.value < interval.high < 1.3
-    assert paired_interval(shared, shared).to_dict() == {"value": 0, "low": 0, "high": 0}
+def test_values_that_are_all_zero_leave_no_doubt():
+    assert mean_interval(np.zeros(500)).to_dict() == {"value": 0, "low": 0, "high": 0}
 
 
 def test_a_lift_gets_welchs_interval():

@@ -6,6 +6,7 @@ from scipy.sparse.linalg import svds
 
 import purerec
 from purerec.recommender.request import Request
+from purerec.response.given import GivenEmbeddings
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* items of .* will not be shown")
 
@@ -47,6 +48,14 @@ def test_embeddings_that_memorised_a_log_of_noise_earn_little_trust(shop):
     model = purerec.fit(events, user_embeddings=left * scales, item_embeddings=right.T, repeats="exclude")
     true_chance = 6000 / (300 * 2000) * model.horizon.days / 200
     assert model.recommend(explore=0, influence=0, seed=0)["response"].mean() < 2.5 * true_chance
+
+
+def test_long_vectors_from_elsewhere_are_not_taken_for_a_factorisation_of_the_log(model):
+    rng = np.random.default_rng(0)
+    users, items = (rng.normal(size=(count, 200)).astype(np.float32) for count in (300, 240))
+    assert not GivenEmbeddings(users, items, model.snapshot.histories).factorises_log
+    own = model.snapshot.embeddings
+    assert GivenEmbeddings(own.users, own.items, model.snapshot.histories).factorises_log
 
 
 def test_items_that_only_the_embeddings_know_are_reported(sparse):

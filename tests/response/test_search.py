@@ -82,3 +82,11 @@ def test_select_best_keeps_the_highest_positive_scores(seed):
     kept = places[: select_best(scores.view(np.int32), quota, places)]
     assert sorted(scores[kept]) == sorted(scores[scores > 0])[-quota:]
     assert len(set(kept)) == len(kept)
+
+
+def test_a_capped_aisles_shelf_deals_from_the_categories_in_turn(model):
+    category = model.snapshot.item_category
+    weights = np.where(category == 0, 1000, 1).astype(np.float32)
+    plain, dealt = (lay_aisles(model.snapshot, [Aisle(weights, 16, cap)]).tables.shelf_items[:16] for cap in (0, 2))
+    assert (category[plain] == 0).all()
+    assert np.bincount(category[dealt]).tolist() == [2] * 8

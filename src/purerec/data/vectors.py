@@ -71,7 +71,10 @@ def _from_table(table: Table) -> Vectors:
 def _coordinate_keys(table: Table) -> list[str]:
     """All columns but the id, a frame's unnamed index, and words. Numbered headers give the order, in any file."""
     headers = {key: table.headers.get(key, key) for key in table.unused if not _holds_words(table.cells[key])}
-    keys = [key for key, header in headers.items() if not re.fullmatch(r"|Unnamed: 0|__index_level_0__", header)]
+    index_names = {"Unnamed: 0", "__index_level_0__"}
+    if "column 2" not in table.headers.values():  # a blank first header, and not a file without headers
+        index_names.add("column 1")
+    keys = [key for key, header in headers.items() if header not in index_names]
     numbered = {key: found for key in keys if (found := re.fullmatch(r"(\D*)(\d+)\s*", headers[key]))}
     if len(numbered) == len(keys) and len({found[1].lower() for found in numbered.values()}) == 1:
         keys.sort(key=lambda key: int(numbered[key][2]))
@@ -81,7 +84,8 @@ def _coordinate_keys(table: Table) -> list[str]:
 def _holds_words(cells: pl.Series) -> bool:
     if cells.dtype != pl.String:
         return False
-    return cells.str.contains(r"\pL").any() and not cells.str.contains(r"(?i)^[^\pL]*(e[-+]?\d+|nan|inf)?\s*$").any()
+    numeric = cells.str.contains(r"(?i)^[^\pL]*(e[-+]?\d+|nan|inf)?\s*$")
+    return (~numeric).sum() > numeric.sum()
 
 
 def _checked(vectors: Vectors) -> Vectors:

@@ -37,11 +37,6 @@ def mean_interval(values: ArrayLike, level: float = 0.95) -> Interval:
     return ratio_interval(values, np.ones(np.shape(values)), level)
 
 
-def paired_interval(values: ArrayLike, baseline: ArrayLike, level: float = 0.95) -> Interval:
-    """The mean of `values - baseline`, both (units,) and measured on the same units."""
-    return mean_interval(np.subtract(values, baseline, dtype=np.float64), level)
-
-
 def ratio_interval(
     numerators: ArrayLike, denominators: ArrayLike, level: float = 0.95, unseen: tuple[float, float] = (0.0, 0.0)
 ) -> Interval:

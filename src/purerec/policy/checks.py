@@ -37,7 +37,7 @@ def as_vector(name: str, values: Any, default: Floats | None = None) -> Floats:
 
 def as_gaussians(means: Any, covariances: Any) -> tuple[Any, Any]:
     """Both in float32 if both came so, else in float64."""
-    single = getattr(means, "dtype", None) is getattr(covariances, "dtype", None) is _SINGLE
+    single = getattr(means, "dtype", None) == _SINGLE == getattr(covariances, "dtype", None)
     dtype = _SINGLE if single else np.float64
     means, covariances = as_array("means", means, dtype), as_array("covariances", covariances, dtype)
     if means.ndim != 2 or means.size == 0:

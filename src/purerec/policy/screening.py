@@ -10,7 +10,7 @@ from purerec.policy.kernels.layout import GROUP
 from purerec.runtime.arrays import Floats, Ints
 from purerec.runtime.compiled import kernel, leaf
 
-# Users' problems share covariances, and proving one costs ten times as much as reading it. So the digests of those
+# Users' problems share covariances, and proving one costs far more than reading it. So the digests of those
 # proved are kept, each in one of four places. A race between threads can only lose an entry.
 _PROVED, _ROW_SHIFT = np.zeros((2**12, 4), np.uint64), np.uint64(64 - 12)
 

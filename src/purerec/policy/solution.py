@@ -16,6 +16,8 @@ class Trace:
 
 @dataclass(frozen=True, eq=False)
 class Solution:
+    """The best policy that `solve` found, and whether it is a stationary point."""
+
     policy: Floats  # (n,) feasible to 1e-9, converged or not
     objective: float  # Σ πᵢ Uᵢ(π) - η Σ (πᵢ - 1/n)²
     converged: bool  # whether the residual is within the solver's tolerance

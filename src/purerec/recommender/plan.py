@@ -136,6 +136,7 @@ class Plan:
     def policies(
         self, users: Users = None, *, history: ItemsByUser = None, exclude: ItemsByUser = None
     ) -> pl.DataFrame:
+        """`policy` for each of `users`, or for everyone, with a `user_id` column."""
         return pl.concat(
             self.map_solved(Solved.policies, Request.of(self.model, users, history, exclude)), rechunk=True
         )

@@ -119,7 +119,8 @@ def lay_aisles(snapshot: Snapshot, aisles: Sequence[Aisle], breadth: Breadth | N
 def _shelves(snapshot: Snapshot, aisles: Sequence[Aisle], breadth: Breadth | None) -> tuple[list[Ints32], list[int]]:
     features = snapshot.item_features
     popularity = np.exp(features[:, _CLICK_RATE] if features[0, _CLICK_RATE] else features[:, _POPULARITY])
-    shelves, quota = [_ranked(aisle.weights, popularity) for aisle in aisles], [aisle.quota for aisle in aisles]
+    shelves = [_dealt(_ranked(one.weights, popularity), snapshot.item_category, one.per_category) for one in aisles]
+    quota = [aisle.quota for aisle in aisles]
     if breadth:
         for shelf in _by_category(shelves[0], snapshot.item_category):
             shelves.append(shelf)

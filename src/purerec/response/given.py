@@ -65,7 +65,7 @@ class GivenEmbeddings:
 
 
 def _explained_share(embeddings: Embeddings, histories: Histories) -> float:
-    """The R² of an item's direction on that of the sum of its users' vectors."""
+    """The adjusted R² of an item's direction on that of the sum of its users' vectors. 1 where too few items tell."""
     events = np.ones(len(histories.item), np.float32), (histories.item, histories.user)
     pulls = sparse.csr_matrix(events, (len(embeddings.items), len(embeddings.users))).sqrt() @ embeddings.users
     rows = np.flatnonzero(pulls.any(axis=1) & embeddings.items.any(axis=1))
@@ -73,7 +73,9 @@ def _explained_share(embeddings: Embeddings, histories: Histories) -> float:
         return 0.0
     rows = rows[:: len(rows) // _SAMPLED_ITEMS + 1]
     pulls, items = _directions(pulls[rows]), _directions(embeddings.items[rows])
-    return float(np.sum((pulls @ np.linalg.lstsq(pulls, items)[0]) ** 2) / (np.sum(items**2) or 1.0))
+    slopes, _, rank, _ = np.linalg.lstsq(pulls, items)
+    missed, freedom = np.sum((items - pulls @ slopes) ** 2) / (np.sum(items**2) or 1.0), len(rows) - 1
+    return float(1 - missed * freedom / (freedom - rank)) if freedom > rank else 1.0
 
 
 def _directions(vectors: Floats32) -> Floats:
