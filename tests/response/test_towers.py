@@ -13,6 +13,9 @@ from purerec.data import read_dataset
 from purerec.policy import Sampled
 from purerec.policy.batch import user_problem
 from purerec.recommender.request import Request
+from purerec.response.audience import ItemLists, audience_of
+from purerec.response.features import AFFINITY
+from purerec.response.search import Search, find_candidates
 from purerec.response.towers import steps, training
 from purerec.response.towers.head import MlpHead
 from purerec.response.towers.network import Head
@@ -139,11 +142,16 @@ def test_the_mlp_head_is_solved_by_sampling_and_keeps_the_calibrated_response(ml
 
 
 def test_the_mlp_head_supplies_the_affinity(mlp_model):
-    snapshot = mlp_model.snapshot
-    headless = replace(snapshot, embeddings=replace(snapshot.embeddings, head=None))
-    other = replace(mlp_model, responder=replace(mlp_model.responder, snapshot=headless))
-    responses = (model.predict(["u003"] * 2, ["p003", "p004"])["response"] for model in (mlp_model, other))
-    assert not np.allclose(*responses, rtol=1e-4)
+    embeddings = mlp_model.snapshot.embeddings
+    head = replace(embeddings.head, output=np.ones_like(embeddings.head.output))
+    snapshot = replace(mlp_model.snapshot, embeddings=replace(embeddings, head=head))
+    nothing = ItemLists.empty(1)
+    search = Search(mlp_model.plan().scope.aisles, 0, nothing, nothing)
+    found = find_candidates(snapshot, audience_of(snapshot, np.array([3])), search)
+    user, items = embeddings.users[3], embeddings.items[found.lists.items]
+    hidden = np.maximum(user @ head.user_weights + items @ head.item_weights + head.bias, 0).sum(axis=1)
+    assert hidden.max() > 0.1
+    np.testing.assert_allclose(found.feature(AFFINITY), items @ user + hidden, rtol=1e-4, atol=1e-4)
 
 
 def test_a_users_policy_does_not_depend_on_the_batch(mlp_model):
