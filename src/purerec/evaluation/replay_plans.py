@@ -69,8 +69,8 @@ def _shown(solved: Solved, first_user: int) -> Shown:
 
 
 def _with(plan: Plan, **settings: Any) -> Plan:
-    """Made afresh, since exposure prices depend on the settings."""
-    return replace(Plan.of(plan.model, replace(plan.settings, **settings), plan.rules), scope=plan.scope)
+    """Priced afresh, since exposure prices depend on the settings."""
+    return Plan.of(plan.model, replace(plan.settings, **settings), plan.rules, scope=plan.scope)
 
 
 def _frontier(top_k: Plan) -> dict[float, Plan]:

@@ -13,14 +13,13 @@ from purerec.policy.batch import posterior_batch
 from purerec.recommender.assignment import Deal, Showing
 from purerec.recommender.experiment import Experiment
 from purerec.recommender.model import Model
-from purerec.recommender.plan import Plan
+from purerec.recommender.plan import PROBABILITY_RANGE, Plan
 from purerec.recommender.request import Request, Users
 from purerec.recommender.solved import Solved
 from purerec.runtime.arrays import Floats
 from purerec.runtime.errors import InputError
 
 _PAIR = ["user_id", "item_id"]
-_CHANCE_RANGE = 1e-12, 1 - 1e-9
 
 
 class Earnings(NamedTuple):
@@ -159,5 +158,5 @@ def _posterior_chance(solved: Solved, chance: Floats) -> Floats:
     """The paper's posterior under the solved policy, for users whose prior chances are `chance`."""
     first, *later = solved.problems.stages
     others = np.prod([stage.probability for stage in later], axis=0)
-    stages = replace(first, probability=np.clip(chance / others, *_CHANCE_RANGE)), *later
+    stages = replace(first, probability=np.clip(chance / others, *PROBABILITY_RANGE)), *later
     return posterior_batch(replace(solved.problems, stages=stages, value=np.ones(len(chance))), solved.solution.policy)

@@ -1,6 +1,5 @@
 """Serving arms: each user gets their arm's slate, logged with what `estimate` and `compare` will need."""
 
-import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator
 from copy import copy
@@ -15,9 +14,9 @@ from purerec.recommender.arms import ONE_ARM, Arm, Arms, read_arms
 from purerec.recommender.assignment import LOG_SCHEMA, Columns, Deal, LogRows, Showing
 from purerec.recommender.job import Job
 from purerec.recommender.model import Model, load
-from purerec.recommender.plan import Plan, fresh_seed
+from purerec.recommender.plan import Plan, draw_seed, fingerprint_of
 from purerec.recommender.request import Batch, Id, ItemsByUser, Request, Users
-from purerec.recommender.settings import PlanKeywords, checked_seed
+from purerec.recommender.settings import PlanKeywords
 from purerec.recommender.shortlist import Shortlist
 from purerec.runtime.errors import InputError
 
@@ -49,8 +48,7 @@ class Experiment:
         sources = [(arm.settings.get("model"), arm.settings.get("rules")) for arm in self._showing]
         self._finders = [self._showing[sources.index(source)].name for source in sources]
         self._contrasted = self._arms_differing_in_influence()
-        described = repr((self.arms.label, [plan.fingerprint for plan in self.plans.values()]))
-        self.fingerprint = hashlib.sha256(described.encode()).hexdigest()[:32]
+        self.fingerprint = fingerprint_of(self.arms.label, [plan.fingerprint for plan in self.plans.values()])
 
     def recommend(
         self,
@@ -111,8 +109,7 @@ class Experiment:
         """The same split of the users, with the same change made to every arm's plan."""
         revised = copy(self)
         revised.plans = {name: revise(plan) for name, plan in self.plans.items()}
-        described = repr((self.fingerprint, [plan.fingerprint for plan in revised.plans.values()]))
-        revised.fingerprint = hashlib.sha256(described.encode()).hexdigest()[:32]
+        revised.fingerprint = fingerprint_of(self.fingerprint, [plan.fingerprint for plan in revised.plans.values()])
         return revised
 
     def rerank(
@@ -166,7 +163,7 @@ class Experiment:
 
     def _deal(self, seed: int | None, time: datetime | str | None) -> Deal:
         moment = datetime.now(UTC) if time is None else parse_time(time)
-        return Deal(self.arms, self.fingerprint, fresh_seed() if seed is None else checked_seed(seed), moment)
+        return Deal(self.arms, self.fingerprint, draw_seed(seed), moment)
 
     def _assign(self, user_ids: pl.Series, candidates: Finder, deal: Deal) -> LogRows:
         held_out = all(self.arms.arm_of(user_id).holdout for user_id in user_ids)

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from purerec.policy.batch import ProblemBatch
+from purerec.policy.utilities.scored import hazard
 from purerec.runtime.arrays import Floats
 
 if TYPE_CHECKING:
@@ -17,15 +18,13 @@ _BEST_SELLERS = 2000
 
 def belief_shifts(problems: ProblemBatch, policy: Floats) -> Floats:
     """(n, d) for one user: how far being shown moves each item's mean, a Σv λ(z) / s (docs/method.md)."""
-    from scipy.special import erfcx
-
     a, b = problems.display.a, problems.display.b
     shown = policy @ problems.means
     cells, cell = np.unique_inverse(problems.cells)
     pulls = (problems.covariances[cells] @ shown)[cell] * problems.spread[:, None]
     s = np.sqrt(1 + a**2 * np.maximum(pulls @ shown, 0))
     z = (a * problems.means @ shown + b) / s
-    return pulls * (a * np.sqrt(2 / np.pi) / erfcx(-z / np.sqrt(2)) / s)[:, None]
+    return pulls * (a * hazard(z) / s)[:, None]
 
 
 def dimension_earnings(model: "Model", problems: ProblemBatch, policy: Floats, propensity: Floats) -> pl.DataFrame:

@@ -1,6 +1,7 @@
 """How much of the display effect to count on before an experiment has measured it ("Influence" in docs/method.md)."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
@@ -35,6 +36,7 @@ def validate(model: Model, outcomes: Outcomes, personal: bool | None, seed: int)
     solved = list(plain.map_solved(lambda batch: batch, Request.of(model, user_ids)))
     gains = [_gains(model, batch, outcomes) for batch in solved]
 
+    @cache
     def earned(influence: float, narrowed: bool) -> Floats:
         """Each user's held-out value, in expectation over their policy."""
         variant = replace(model, gaussians=replace(model.gaussians, personal=narrowed))

@@ -36,13 +36,21 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 _BATCH_USERS = 128
-_PROBABILITY_RANGE = 1e-12, 1 - 1e-9
+PROBABILITY_RANGE = 1e-12, 1 - 1e-9
 
 
 def fresh_seed() -> int:
     seed = secrets.randbits(48)
     logging.getLogger("purerec").info("Drawing with seed %d", seed)
     return seed
+
+
+def draw_seed(seed: int | None) -> int:
+    return fresh_seed() if seed is None else checked_seed(seed)
+
+
+def fingerprint_of(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,10 +65,17 @@ class Plan:
     fingerprint: str  # equal for plans that give the same slates
 
     @classmethod
-    def of(cls, model: "Model", settings: PlanSettings, rules: Rules, pricing: Pricing | None = None) -> "Plan":
-        """Exposure rules are priced here, unless `pricing` is given."""
-        scope = Scope.of(model.snapshot, model.catalogue.items, rules, settings.k)
-        fingerprint = hashlib.sha256(repr((model.fingerprint, settings, rules.fingerprint)).encode()).hexdigest()[:32]
+    def of(
+        cls,
+        model: "Model",
+        settings: PlanSettings,
+        rules: Rules,
+        pricing: Pricing | None = None,
+        scope: Scope | None = None,
+    ) -> "Plan":
+        """Exposure rules are priced here, unless `pricing` is given. Plans of one k and rules can share a `scope`."""
+        scope = scope or Scope.of(model.snapshot, model.catalogue.items, rules, settings.k)
+        fingerprint = fingerprint_of(model.fingerprint, settings, rules.fingerprint)
         plan = cls(model, settings, rules, scope, pricing or Pricing(np.zeros(len(rules.exposure))), fingerprint)
         return replace(plan, pricing=solve_prices(plan)) if rules.exposure and pricing is None else plan
 
@@ -96,7 +111,7 @@ class Plan:
         self, users: Users = None, seed: int | None = None, *, history: ItemsByUser = None, exclude: ItemsByUser = None
     ) -> Job[pl.DataFrame]:
         """The work of `stream`, for any engine to run."""
-        chosen = fresh_seed() if seed is None else checked_seed(seed)
+        chosen = draw_seed(seed)
         return self._job(lambda solved: solved.slates(chosen), Request.of(self.model, users, history, exclude))
 
     def rerank(
@@ -110,7 +125,7 @@ class Plan:
         exclude: ItemsByUser = None,
     ) -> pl.DataFrame:
         """A slate from candidates that another ranker scored. Its `probabilities` stand in for the model's response."""
-        chosen = fresh_seed() if seed is None else checked_seed(seed)
+        chosen = draw_seed(seed)
         return self.solve(*self.offered(user, items, probabilities, history=history, exclude=exclude)).slates(chosen)
 
     def offered(
@@ -188,7 +203,7 @@ class Plan:
         model, audience = self.model, batch.audience
         beliefs = model.gaussians.beliefs(model.snapshot, audience.group, listed.lists, listed.category_events)
         stages = tuple(
-            model.responder.utility_stage(head, audience.vectors, np.clip(probability, *_PROBABILITY_RANGE))
+            model.responder.utility_stage(head, audience.vectors, np.clip(probability, *PROBABILITY_RANGE))
             for head, probability in zip(model.responder.heads.stages, listed.stages, strict=False)
         )
         return ProblemBatch(

@@ -21,7 +21,6 @@ class Shortlist:
     value: Floats
     seen: Flags  # in the user's history
     category_events: Floats32  # the user's events in the item's category
-    columns: Ints  # where each entry stands in the candidates' features
 
     @property
     def response(self) -> Floats:
@@ -62,7 +61,6 @@ def shortlist(candidates: Candidates, stages: list[Floats], snapshot: Snapshot, 
         value=snapshot.item_value[items[columns]],
         seen=seen[columns],
         category_events=np.rint(np.expm1(candidates.features[CATEGORY_EVENTS][columns])),
-        columns=columns,
     )
 
 
