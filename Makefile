@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint clean
+.PHONY: demo test lint
 
 demo: .venv/has-demo
 	$(BIN)/purerec demo --out purerec-demo
@@ -21,6 +21,3 @@ $(BIN)/python:
 .venv/has-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@
-
-clean:
-	find src -name '*.nb[ic]' -delete

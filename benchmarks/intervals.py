@@ -16,7 +16,7 @@ import polars as pl
 from journey import Journey
 
 import purerec
-from purerec.data.logs_reader import SlateLog
+from purerec.data.logs.reader import SlateLog
 from purerec.evaluation.compare import arm_results
 from purerec.evaluation.estimate import Estimate, summarise
 from purerec.evaluation.estimators import Impressions

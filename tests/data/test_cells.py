@@ -7,8 +7,8 @@ import polars as pl
 import pytest
 
 from purerec.data import Roles, as_ids, parse_time, read_table
-from purerec.data.labels import parse_ages, parse_genders
-from purerec.data.numbers import parse_numbers
+from purerec.data.parse.labels import parse_ages, parse_genders
+from purerec.data.parse.numbers import parse_numbers
 from purerec.runtime.errors import InputError
 
 

@@ -15,7 +15,8 @@ import polars as pl
 import pytest
 import xlsxwriter
 
-from purerec.data import ITEM_NAMES, Roles, raw, read_dataset, read_events, read_table
+from purerec.data import ITEM_NAMES, Roles, read_dataset, read_events, read_table
+from purerec.data.io import raw
 from purerec.runtime.errors import InputError
 
 HEADER = "user_id,item_id,timestamp,quantity,price"
@@ -184,7 +185,7 @@ def test_any_csv_gives_the_cells_and_lines_that_were_written(saved, monkeypatch,
         text.write("\n" * generator.randrange(2))
         lines.append(text.getvalue().count("\n") + 1)
         csv.writer(text, lineterminator="\n").writerow(row)
-    monkeypatch.setattr("purerec.data.delimited.HEAD_ROWS", 20)
+    monkeypatch.setattr("purerec.data.io.delimited.HEAD_ROWS", 20)
     table = read_table(saved(text.getvalue()), ITEMS)
     assert table.texts("name").to_list() == [row[1] for row in rows]
     assert table.lines.to_list() == lines

@@ -6,9 +6,9 @@ from polars.testing import assert_frame_equal
 
 from purerec import InputError
 from purerec.data import write_table
-from purerec.data.logs import assignment_line, feedback_line
-from purerec.data.logs_reader import read_log
-from purerec.data.logs_target import read_target
+from purerec.data.logs.reader import read_log
+from purerec.data.logs.schema import assignment_line, feedback_line
+from purerec.data.logs.target import read_target
 
 NEEDED = ("item", "propensity")
 LOG = pl.DataFrame(

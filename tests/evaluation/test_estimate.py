@@ -9,7 +9,7 @@ import pytest
 
 import purerec
 from purerec import InputError, estimate
-from purerec.data.logs import feedback_line
+from purerec.data.logs.schema import feedback_line
 from tests.data.test_logs import lines_of
 
 CASES = Path(__file__).parents[1] / "cases" / "input"

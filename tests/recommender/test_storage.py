@@ -6,7 +6,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import purerec
-from purerec.recommender.parts import take_apart
+from purerec.recommender.storage.records import take_apart
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from purerec.response.aisles import Aisle, Breadth, lay_aisles
+from purerec.response.aisles import Breadth, CandidatePool, build_pools
 from purerec.response.audience import ItemLists, audience_of
 from purerec.response.features import FEATURES
 from purerec.response.neighbours import NEIGHBOURS
@@ -15,7 +15,7 @@ USERS = np.arange(0, 300, 37)
 
 def search(snapshot, aisles, breadth=None, bar=Bar.SEEN):
     nothing = ItemLists.empty(len(USERS))
-    laid = lay_aisles(snapshot, aisles, breadth)
+    laid = build_pools(snapshot, aisles, breadth)
     found = find_candidates(snapshot, audience_of(snapshot, USERS), Search(laid, int(bar), nothing, nothing))
     return found, np.split(found.lists.items, found.lists.offsets[1:-1])
 
@@ -28,7 +28,7 @@ def history(snapshot, user):
 def test_candidates_hold_the_largest_weighted_affinities(model):
     snapshot = model.snapshot
     weights = (np.random.default_rng(0).lognormal(0, 2, 240) * (np.arange(240) % 5 > 0)).astype(np.float32)
-    for user, items in zip(USERS, search(snapshot, [Aisle(weights, 6)])[1], strict=True):
+    for user, items in zip(USERS, search(snapshot, [CandidatePool(weights, 6)])[1], strict=True):
         scores = snapshot.embeddings.items @ snapshot.embeddings.users[user] * weights
         scores[history(snapshot, user)[0]] = -np.inf
         assert set(np.argsort(-scores)[:6]) <= set(items)
@@ -38,13 +38,13 @@ def test_candidates_hold_the_largest_weighted_affinities(model):
 
 
 def test_breadth_reaches_every_category(model):
-    for items in search(model.snapshot, [Aisle(np.ones(240, np.float32), 2)], Breadth(8, 3, 3))[1]:
+    for items in search(model.snapshot, [CandidatePool(np.ones(240, np.float32), 2)], Breadth(8, 3, 3))[1]:
         assert np.bincount(model.snapshot.item_category[items], minlength=8).min() >= 3
 
 
 def test_features_follow_their_definitions(model):
     snapshot = model.snapshot
-    found, _ = search(snapshot, [Aisle(np.ones(240, np.float32), 10)], bar=Bar.NOTHING)
+    found, _ = search(snapshot, [CandidatePool(np.ones(240, np.float32), 10)], bar=Bar.NOTHING)
     for column, (user, item) in enumerate(zip(USERS[found.lists.user], found.lists.items, strict=True)):
         feature = dict(zip(FEATURES, found.features[:, column], strict=True))
         items, times = history(snapshot, user)
@@ -87,6 +87,8 @@ def test_select_best_keeps_the_highest_positive_scores(seed):
 def test_a_capped_aisles_shelf_deals_from_the_categories_in_turn(model):
     category = model.snapshot.item_category
     weights = np.where(category == 0, 1000, 1).astype(np.float32)
-    plain, dealt = (lay_aisles(model.snapshot, [Aisle(weights, 16, cap)]).tables.shelf_items[:16] for cap in (0, 2))
+    plain, dealt = (
+        build_pools(model.snapshot, [CandidatePool(weights, 16, cap)]).tables.shelf_items[:16] for cap in (0, 2)
+    )
     assert (category[plain] == 0).all()
     assert np.bincount(category[dealt]).tolist() == [2] * 8

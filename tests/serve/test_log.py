@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from purerec.data.logs_reader import read_log
+from purerec.data.logs.reader import read_log
 from purerec.evaluation.compare import compare
 from purerec.evaluation.estimate import estimate
 from purerec.serve.journal import Journal

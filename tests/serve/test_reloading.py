@@ -12,7 +12,7 @@ import purerec
 from purerec.serve.deployment import Variant
 from purerec.serve.metrics import Metrics
 from purerec.serve.reloading import Reloader
-from purerec.serve.settings import Offering
+from purerec.serve.settings import ServeConfig
 from tests.serve.running import Server, wait_until
 
 
@@ -27,7 +27,7 @@ def files(model_path, tmp_path):
 
 @pytest.fixture
 def reloader(files):
-    return Reloader(Offering(files / "model", files / "rules.toml", files / "arms.toml"), Metrics())
+    return Reloader(ServeConfig(files / "model", files / "rules.toml", files / "arms.toml"), Metrics())
 
 
 def stock(files, *items):
@@ -162,7 +162,7 @@ def test_plans_are_kept_within_a_budget_and_the_longest_unused_goes_first(reload
 
 def test_a_requests_rules_keep_the_exposure_prices(files):
     (files / "rules.toml").write_text('[[exposure]]\nwhere = { brand = "Private" }\nmin_share = 0.6')
-    deployment = Reloader(Offering(files / "model", files / "rules.toml"), Metrics()).current
+    deployment = Reloader(ServeConfig(files / "model", files / "rules.toml"), Metrics()).current
     narrowed = deployment.experiment(Variant(10, purerec.Rules(allow_categories=["c1"])))
     assert narrowed.plans["default"].pricing.prices == deployment.usual.plans["default"].pricing.prices > 0
     assert {int(item[1:]) % 8 for item in narrowed.assign("u002")["item_id"]} == {1}

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, cast
 
 import polars as pl
 
-from purerec.batch.parcel import Parcel
-from purerec.recommender.job import Job
+from purerec.batch.parcel import SharedJob
+from purerec.recommender import Job
 from purerec.runtime.errors import InputError, PurerecError
 from purerec.runtime.progress import step
 
@@ -36,7 +36,7 @@ def dataset(job: Job[pl.DataFrame]) -> "ray.data.Dataset":
     numbers = ray.data.range(batches, override_num_blocks=tasks)
     numbers.context.execution_options.preserve_order = True
     numbers.context.raise_original_map_exception = True
-    parcel = ray.put(Parcel.of(job))
+    parcel = ray.put(SharedJob.of(job))
     return numbers.map_batches(partial(_rows, parcel, version("purerec")), batch_size=None, num_cpus=1)
 
 

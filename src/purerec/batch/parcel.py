@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 
-class Parcel(NamedTuple):
+class SharedJob(NamedTuple):
     outline: bytes
     arrays: list[np.ndarray]
 
     @classmethod
-    def of(cls, contents: object) -> "Parcel":
+    def of(cls, contents: object) -> "SharedJob":
         from ray import cloudpickle
 
         buffers: list[pickle.PickleBuffer] = []

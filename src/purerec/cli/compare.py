@@ -36,7 +36,7 @@ def compare(
     For the columns of the outcomes, use --column outcomes.ROLE=NAME.
     """
     from purerec.evaluation.compare import compare
-    from purerec.recommender.model import load
+    from purerec.recommender import load
 
     model = None if update is None else load(update)
     options: dict[str, Any] = {"metric": metric, "window": window, "control": control, "experiment": experiment}

@@ -35,7 +35,7 @@ def evaluate(
     """Fit on the earlier part of a log, and compare policies and baselines on the rest."""
     from purerec.data import parse_time
     from purerec.evaluation import replay
-    from purerec.recommender.fitting import check_model
+    from purerec.recommender import check_model
     from purerec.report.page import check_page_path
 
     check_model(model)

@@ -24,7 +24,7 @@ from purerec.cli.tables import print_table
 from purerec.runtime.progress import show_progress
 
 if TYPE_CHECKING:
-    from purerec.recommender.plan import Plan
+    from purerec.recommender import Plan
 
 
 def report_rules(plan: "Plan") -> None:
@@ -52,7 +52,7 @@ def explain(
     as_json: AsJson = False,
 ) -> None:
     """Give the reasons for each item that one user can be shown."""
-    from purerec.recommender.model import load
+    from purerec.recommender import load
 
     plan = load(model).plan(k, rules, explore, parse_influence(influence), floor, eta)
     explanation = plan.explain(user, item, history=history, exclude=exclude)
@@ -72,7 +72,7 @@ def costs(
     """Show what each business rule costs: a slate's predicted utility with and without it."""
     import polars as pl
 
-    from purerec.recommender.model import load
+    from purerec.recommender import load
 
     with show_progress():
         table = load(model).plan(k, rules, explore, parse_influence(influence), floor, eta).costs()

@@ -31,7 +31,7 @@ def parse_influence(text: str) -> float | Literal["auto"]:
 
 
 def reported_seed(seed: int | None) -> int:
-    from purerec.recommender.plan import fresh_seed
+    from purerec.recommender import fresh_seed
 
     if seed is None:
         seed = fresh_seed()

@@ -31,7 +31,7 @@ def policy(
     eta: Eta = None,
 ) -> None:
     """List one user's candidates, each with its probability and utility."""
-    from purerec.recommender.model import load
+    from purerec.recommender import load
 
     plan = load(model).plan(k, rules, explore, parse_influence(influence), floor, eta)
     write_or_print([plan.policy(user, history=history, exclude=exclude)], out)

@@ -57,9 +57,7 @@ def recommend(
     """Draw a slate for each user, with its exact probabilities."""
     from purerec import batch
     from purerec.data import check_destination
-    from purerec.recommender.experiment import Experiment
-    from purerec.recommender.model import load
-    from purerec.recommender.settings import PlanKeywords
+    from purerec.recommender import Experiment, PlanKeywords, load
 
     if at is not None and arms is None:
         raise InputError("--at dates an experiment's log. Give --arms too, or leave it out.")

@@ -41,7 +41,7 @@ def rerank(
     floor: Floor = 0.0,
 ) -> None:
     """Draw slates from candidates that another ranker scored."""
-    from purerec.recommender.model import load
+    from purerec.recommender import load
 
     plan = load(model).plan(k, rules, explore, parse_influence(influence), floor)
     chosen_seed = reported_seed(seed)

@@ -32,13 +32,13 @@ def serve(
     The model, rules and arms are reloaded when their files change.
     """
     require_extra("serve", "purerec serve")
-    from purerec.recommender.settings import PlanKeywords
+    from purerec.recommender import PlanKeywords
     from purerec.serve import server
     from purerec.serve.access import read_keys
-    from purerec.serve.settings import Door, Offering
+    from purerec.serve.settings import ListenConfig, ServeConfig
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("purerec.serve").setLevel(logging.INFO)
     plan = PlanKeywords(explore=explore, influence=parse_influence(influence), floor=floor)
-    offering = Offering(model, rules, arms, k, max_k, threads, plan)
-    server.serve(offering, Door(host, port, read_keys(api_key_file)), log)
+    offering = ServeConfig(model, rules, arms, k, max_k, threads, plan)
+    server.serve(offering, ListenConfig(host, port, read_keys(api_key_file)), log)

@@ -3,41 +3,70 @@
 from purerec.data.account import Account
 from purerec.data.dataset import Dataset
 from purerec.data.events import read_events
-from purerec.data.ids import as_ids
+from purerec.data.io.sources import Source
+from purerec.data.io.write import check_destination, escape_formulas, replacing, write_table
 from purerec.data.kinds import Kind
-from purerec.data.names import EVENT_NAMES, ITEM_NAMES, USER_NAMES
+from purerec.data.logs.reader import SlateLog, read_log
+from purerec.data.logs.schema import (
+    ASSIGNMENT_FIELDS,
+    ASSIGNMENT_FILES,
+    FEEDBACK_FILES,
+    ITEM_FIELDS,
+    FeedbackEvent,
+    assignment_line,
+    feedback_line,
+)
+from purerec.data.logs.target import read_target
+from purerec.data.parse.cells import to_text
+from purerec.data.parse.ids import as_ids
+from purerec.data.parse.names import EVENT_NAMES, ITEM_NAMES, USER_NAMES
+from purerec.data.parse.numbers import parse_numbers
+from purerec.data.parse.roles import Choices, Roles
+from purerec.data.parse.times import parse_time
 from purerec.data.read import read_dataset
 from purerec.data.returns import net_events
-from purerec.data.roles import Choices, Roles
-from purerec.data.sources import Source
 from purerec.data.table import Table, read_table
-from purerec.data.times import parse_time
 from purerec.data.values import OBJECTIVES, count_filled_values, has_costs, has_prices, item_values
-from purerec.data.write import check_destination, escape_formulas, write_table
+from purerec.data.vectors import Vectors, read_vectors
 
 __all__ = [
+    "ASSIGNMENT_FIELDS",
+    "ASSIGNMENT_FILES",
     "EVENT_NAMES",
+    "FEEDBACK_FILES",
+    "ITEM_FIELDS",
     "ITEM_NAMES",
     "OBJECTIVES",
     "USER_NAMES",
     "Account",
     "Choices",
     "Dataset",
+    "FeedbackEvent",
     "Kind",
     "Roles",
+    "SlateLog",
     "Source",
     "Table",
+    "Vectors",
     "as_ids",
+    "assignment_line",
     "check_destination",
     "count_filled_values",
     "escape_formulas",
+    "feedback_line",
     "has_costs",
     "has_prices",
     "item_values",
     "net_events",
+    "parse_numbers",
     "parse_time",
     "read_dataset",
     "read_events",
+    "read_log",
     "read_table",
+    "read_target",
+    "read_vectors",
+    "replacing",
+    "to_text",
     "write_table",
 ]

@@ -10,7 +10,7 @@ import polars as pl
 from purerec.data.account import Account, Reading, account_of
 from purerec.data.kinds import Kind
 from purerec.data.origins import Origins, known_before
-from purerec.data.times import parse_time
+from purerec.data.parse.times import parse_time
 from purerec.runtime.arrays import Flags
 from purerec.runtime.errors import InputError
 

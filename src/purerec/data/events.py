@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import polars as pl
 
-from purerec.data.cells import to_text
+from purerec.data.io.sources import Source
 from purerec.data.kinds import NO_INTEREST, UNKNOWN, Kind, parse_event_types
-from purerec.data.names import EVENT_NAMES
-from purerec.data.roles import Choices, Roles, column_option, header_key
-from purerec.data.sources import Source
+from purerec.data.parse.cells import to_text
+from purerec.data.parse.names import EVENT_NAMES
+from purerec.data.parse.roles import Choices, Roles, column_option, header_key
+from purerec.data.parse.times import CLOCK
 from purerec.data.table import Table, read_table
-from purerec.data.times import CLOCK
 from purerec.runtime.errors import InputError
 
 UNKNOWN_TYPE = "an unknown event type"

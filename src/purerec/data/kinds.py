@@ -5,7 +5,7 @@ from enum import IntEnum
 
 import polars as pl
 
-from purerec.data.cells import to_text
+from purerec.data.parse.cells import to_text
 
 
 class Kind(IntEnum):

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from purerec.data.cells import to_text
-from purerec.data.labels import PARSERS, with_usual_spelling
-from purerec.data.roles import Roles
-from purerec.data.sources import Source
+from purerec.data.io.sources import Source
+from purerec.data.parse.cells import to_text
+from purerec.data.parse.labels import PARSERS, with_usual_spelling
+from purerec.data.parse.roles import Roles
 from purerec.data.table import Table, read_table
 from purerec.runtime.errors import InputError
 

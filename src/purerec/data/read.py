@@ -4,14 +4,14 @@ import polars as pl
 
 from purerec.data.account import Reading
 from purerec.data.dataset import Dataset
-from purerec.data.doubts import doubts_about
+from purerec.data.entities import gather_side
 from purerec.data.events import parse_events
+from purerec.data.io.sources import Source
 from purerec.data.listings import Listing, read_listing
-from purerec.data.names import EVENT_NAMES, ITEM_NAMES, USER_NAMES
-from purerec.data.roles import Choices, Roles, header_key, position_of
-from purerec.data.sides import gather_side
-from purerec.data.sources import Source
+from purerec.data.parse.names import EVENT_NAMES, ITEM_NAMES, USER_NAMES
+from purerec.data.parse.roles import Choices, Roles, header_key, position_of
 from purerec.data.table import Table, read_table
+from purerec.data.warnings import doubts_about
 from purerec.runtime.errors import InputError
 from purerec.runtime.progress import step
 

@@ -9,14 +9,14 @@ from typing import NoReturn
 
 import polars as pl
 
-from purerec.data.cells import CellError, by_distinct, decoded, is_text, to_text, trimmed
-from purerec.data.ids import parse_ids
-from purerec.data.numbers import parse_flags, parse_numbers
-from purerec.data.raw import LINE, Raw
-from purerec.data.roles import Roles, list_columns
-from purerec.data.sources import Source, damage_refused, open_source, source_name
-from purerec.data.times import parse_times
-from purerec.data.write import unescape_formulas
+from purerec.data.io.raw import LINE, Raw
+from purerec.data.io.sources import Source, damage_refused, open_source, source_name
+from purerec.data.io.write import unescape_formulas
+from purerec.data.parse.cells import CellError, by_distinct, decoded, is_text, to_text, trimmed
+from purerec.data.parse.ids import parse_ids
+from purerec.data.parse.numbers import parse_flags, parse_numbers
+from purerec.data.parse.roles import Roles, list_columns
+from purerec.data.parse.times import parse_times
 from purerec.runtime.errors import InputError
 
 _ROWS_NAMED = 8

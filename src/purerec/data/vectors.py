@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from purerec.data.ids import as_ids
-from purerec.data.roles import Roles
-from purerec.data.sources import damage_refused
+from purerec.data.io.sources import damage_refused
+from purerec.data.parse.ids import as_ids
+from purerec.data.parse.roles import Roles
 from purerec.data.table import Table, read_table
 from purerec.runtime.arrays import Floats32
 from purerec.runtime.errors import InputError

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from purerec.evaluation.baselines_als import ALS_SETTINGS, Factors, fit_factors
 from purerec.evaluation.baselines_log import Contest, Log, Scores
 from purerec.evaluation.replay_split import RANDOM_SHARE
-from purerec.metrics.matching import Shown, entries
+from purerec.metrics import Shown, entries
 from purerec.runtime.arrays import Flags, Floats
 
 POPULARITY, BUY_AGAIN, ALS, BY_VALUE = "popularity", "buy-again", "ALS", " × value"

@@ -8,10 +8,8 @@ import polars as pl
 from scipy.sparse import csr_array
 
 from purerec.data import Kind
-from purerec.metrics.matching import Shown, entries, slot_discounts
-from purerec.response.responder import Signal
-from purerec.response.search import Bar
-from purerec.response.timeline import Histories
+from purerec.metrics import Shown, entries, slot_discounts
+from purerec.response import Bar, Histories, Signal
 from purerec.runtime.arrays import Flags, Floats, Floats32, Ints
 
 _VIEW_WEIGHT = 0.2  # against a purchase's 1, where only purchases count

@@ -6,8 +6,7 @@ import numpy as np
 import polars as pl
 from scipy.special import chdtrc
 
-from purerec.data import Choices, Source
-from purerec.data.logs_reader import SlateLog, read_log
+from purerec.data import Choices, SlateLog, Source, read_log
 from purerec.evaluation.comparison import ArmResult, Comparison
 from purerec.evaluation.influence import Contrasts, estimate_influence
 from purerec.evaluation.outcomes import (
@@ -20,7 +19,7 @@ from purerec.evaluation.outcomes import (
     notes_on_timing,
     read_outcomes,
 )
-from purerec.metrics.intervals import Interval, lift_intervals, ratio_interval
+from purerec.metrics import Interval, lift_intervals, ratio_interval
 from purerec.runtime.arrays import Floats
 from purerec.runtime.errors import InputError
 

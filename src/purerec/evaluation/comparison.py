@@ -6,8 +6,8 @@ from typing import Any
 
 from purerec.evaluation.outcomes import Metric
 from purerec.evaluation.wording import aligned, interval_text
-from purerec.metrics.intervals import Interval
-from purerec.recommender.model import Model
+from purerec.metrics import Interval
+from purerec.recommender import Model
 from purerec.runtime.errors import InputError
 
 _SPLIT_ALARM = 0.001

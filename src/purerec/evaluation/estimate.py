@@ -10,9 +10,7 @@ from typing import Any, Unpack
 import numpy as np
 import polars as pl
 
-from purerec.data import Choices, Source
-from purerec.data.logs_reader import SlateLog, read_log
-from purerec.data.logs_target import read_target
+from purerec.data import Choices, SlateLog, Source, read_log, read_target
 from purerec.evaluation.estimators import bound_reward, effective_sample_size, estimate_rewards, measure_reach
 from purerec.evaluation.outcomes import (
     Metric,
@@ -26,10 +24,8 @@ from purerec.evaluation.outcomes import (
 )
 from purerec.evaluation.targets import Matched, Planner, match_target
 from purerec.evaluation.wording import aligned, interval_text
-from purerec.metrics.intervals import Interval
-from purerec.recommender.model import Model, load
-from purerec.recommender.plan import Plan
-from purerec.recommender.settings import PlanKeywords
+from purerec.metrics import Interval
+from purerec.recommender import Model, Plan, PlanKeywords, load
 from purerec.recommender.storage import MANIFEST
 from purerec.runtime.errors import InputError
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from purerec.metrics.intervals import Interval, ratio_interval
+from purerec.metrics import Interval, ratio_interval
 from purerec.runtime.arrays import Flags, Floats, Ints
 
 # A share of the target that the log cannot reach is material once it exceeds this, with this confidence.

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from purerec.metrics.intervals import Interval, mean_interval
+from purerec.metrics import Interval, mean_interval
 from purerec.runtime.arrays import Floats, Ints
 
 _NEWTON_STEPS = 8

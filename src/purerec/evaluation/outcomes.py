@@ -6,8 +6,7 @@ from typing import Literal, get_args
 
 import polars as pl
 
-from purerec.data import Choices, Dataset, Kind, Source, has_costs, has_prices, net_events, read_dataset
-from purerec.data.logs_reader import SlateLog
+from purerec.data import Choices, Dataset, Kind, SlateLog, Source, has_costs, has_prices, net_events, read_dataset
 from purerec.runtime.errors import InputError
 
 Metric = Literal["clicks", "value", "margin"]

@@ -16,12 +16,8 @@ from purerec.evaluation.replay_exposure import DEMAND, ExposureShares
 from purerec.evaluation.replay_plans import DEFAULT, Sweeps, plans_to_compare, tally_plans
 from purerec.evaluation.replay_result import Evaluation, Standings
 from purerec.evaluation.replay_split import Moment, Split
-from purerec.metrics.matching import Score, Tally
-from purerec.recommender.fitting import fit
-from purerec.recommender.model import Model
-from purerec.recommender.plan import Plan
-from purerec.recommender.rules import Rules
-from purerec.recommender.settings import PlanSettings, checked_seed
+from purerec.metrics import Score, Tally
+from purerec.recommender import Model, Plan, PlanSettings, Rules, checked_seed, fit
 from purerec.runtime.arrays import Floats
 from purerec.runtime.progress import show_progress, step
 

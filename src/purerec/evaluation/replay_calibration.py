@@ -8,10 +8,9 @@ import polars as pl
 
 from purerec.data import Kind
 from purerec.evaluation.replay_cohort import MOST_USERS, sample
-from purerec.metrics.calibration import Rate, Trials, reliability
-from purerec.recommender.model import Model
-from purerec.recommender.plan import Plan
-from purerec.response.examples import Outcomes
+from purerec.metrics import Rate, Trials, reliability
+from purerec.recommender import Model, Plan
+from purerec.response import Outcomes
 
 _MOST_CANDIDATE_USERS = 5_000
 

@@ -8,8 +8,8 @@ from scipy.sparse import csr_array
 
 from purerec.data import Kind
 from purerec.evaluation.baselines_log import Contest, Log
-from purerec.metrics.matching import Truth, entries
-from purerec.recommender.plan import Plan
+from purerec.metrics import Truth, entries
+from purerec.recommender import Plan
 from purerec.runtime.arrays import Floats
 
 MOST_USERS = 20_000

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from purerec.recommender.model import Model
+from purerec.recommender import Model
 from purerec.runtime.arrays import Floats
 
 DEMAND = "held-out responses"

@@ -8,12 +8,8 @@ from typing import Any
 import numpy as np
 
 from purerec.evaluation.replay_cohort import Cohort
-from purerec.metrics.matching import Shown, Tally, slot_discounts
-from purerec.recommender.job import Job
-from purerec.recommender.plan import Plan
-from purerec.recommender.request import Request
-from purerec.recommender.shortlist import Shortlist
-from purerec.recommender.solved import Solved
+from purerec.metrics import Shown, Tally, slot_discounts
+from purerec.recommender import Job, Plan, Request, Shortlist, Solved
 from purerec.runtime.errors import InputError
 
 DEFAULT, TOP_K, PAPER, MOST_RELEVANT = "default", "top-k", "influence 1", "top-k by response"

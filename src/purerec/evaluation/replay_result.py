@@ -7,10 +7,8 @@ from typing import Any
 from purerec.evaluation import replay_text
 from purerec.evaluation.replay_calibration import Calibration
 from purerec.evaluation.replay_exposure import ExposureShares
-from purerec.metrics.intervals import Interval
-from purerec.metrics.matching import Score
-from purerec.recommender.model import Model
-from purerec.recommender.plan import Plan
+from purerec.metrics import Interval, Score
+from purerec.recommender import Model, Plan
 
 _LEAST_COLD_USERS = 5
 

@@ -7,8 +7,7 @@ import numpy as np
 import polars as pl
 
 from purerec.data import Dataset, Kind, net_events, parse_time
-from purerec.response.timeline import Timeline
-from purerec.response.training import read_signal
+from purerec.response import Timeline, read_signal
 from purerec.runtime.errors import InputError
 
 # Without times a model predicts a further seventh of its log, which is an eighth of the whole.

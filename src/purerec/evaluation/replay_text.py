@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 from purerec.data import Kind
 from purerec.evaluation.replay_plans import DEFAULT
 from purerec.evaluation.wording import aligned, interval_text
-from purerec.metrics.intervals import Interval
-from purerec.recommender.rules import PER_USER_KEYS
-from purerec.response.search import Bar
+from purerec.metrics import Interval
+from purerec.recommender import PER_USER_KEYS
+from purerec.response import Bar
 
 if TYPE_CHECKING:
     from purerec.evaluation.replay_result import Evaluation, Standings

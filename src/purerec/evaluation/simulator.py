@@ -10,12 +10,17 @@ import polars as pl
 from scipy.special import expit, logit
 
 from purerec.policy.batch import posterior_batch
-from purerec.recommender.assignment import Deal, Showing
-from purerec.recommender.experiment import Experiment
-from purerec.recommender.model import Model
-from purerec.recommender.plan import PROBABILITY_RANGE, Plan
-from purerec.recommender.request import Request, Users
-from purerec.recommender.solved import Solved
+from purerec.recommender import (
+    PROBABILITY_RANGE,
+    ArmPolicy,
+    Assignment,
+    Experiment,
+    Model,
+    Plan,
+    Request,
+    Solved,
+    Users,
+)
 from purerec.runtime.arrays import Floats
 from purerec.runtime.errors import InputError
 
@@ -100,7 +105,7 @@ class Trial:
 
     simulator: Simulator
     experiment: Experiment
-    showings: list[Showing]
+    showings: list[ArmPolicy]
 
     def run(self, seed: int = 0, copies: int = 1) -> Simulated:
         """Deal the users to the arms afresh, draw their slates, and let them buy.
@@ -143,7 +148,7 @@ class Trial:
     def _run_once(self, random: np.random.Generator) -> Simulated:
         seed, arms = int(random.integers(2**62)), self.experiment.arms
         start = (self.simulator.model.end or datetime(2000, 1, 1, tzinfo=UTC)) + timedelta(days=1)
-        deal = Deal(replace(arms, name=f"{arms.name} {seed}"), self.experiment.fingerprint, seed, start)
+        deal = Assignment(replace(arms, name=f"{arms.name} {seed}"), self.experiment.fingerprint, seed, start)
         log = deal.log_rows(self._user_ids, self.showings).frame().with_columns(experiment=pl.lit(arms.label))
         shown = self._showable.join(log, on=[*_PAIR, "arm"], how="semi")
         chance = self.simulator.organic * self._pairs["chance"].to_numpy()

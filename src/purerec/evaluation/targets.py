@@ -6,13 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from purerec.data.logs_reader import SlateLog
+from purerec.data import SlateLog
 from purerec.evaluation.estimators import Impressions
 from purerec.evaluation.outcomes import Metric
-from purerec.recommender.model import Model
-from purerec.recommender.plan import Plan
-from purerec.recommender.request import Request
-from purerec.recommender.solved import Solved
+from purerec.recommender import Model, Plan, Request, Solved
 from purerec.runtime.errors import InputError
 
 _USERS_AT_ONCE = 10_000

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from purerec.metrics.intervals import Interval
+from purerec.metrics import Interval
 
 
 def interval_text(interval: Interval, style: str = ".4g") -> str:

@@ -8,11 +8,10 @@ import numpy as np
 from purerec.paper.panel import Panel
 from purerec.paper.published import ETA
 from purerec.policy import Display, Linear, Problem, Sampled, Sigmoid, solve
-from purerec.response.snapshot import Snapshot
+from purerec.response import Snapshot
 from purerec.response.towers.fitted import FittedTowers
 from purerec.runtime.arrays import Floats, Floats32
-from purerec.uncertainty.fitting import fit_gaussians
-from purerec.uncertainty.gaussians import Beliefs
+from purerec.uncertainty import Beliefs, fit_gaussians
 
 _DISPLAY_USERS = 200
 

@@ -12,11 +12,8 @@ from purerec.paper.curves import Curves, trace_curves
 from purerec.paper.dimensions import Sweeps, sweep_dimension
 from purerec.paper.panel import draw_panel
 from purerec.paper.policies import Comparison, compare_policies
-from purerec.recommender.settings import checked_seed
-from purerec.response.examples import Outcomes
-from purerec.response.snapshot import take_snapshot
-from purerec.response.timeline import Timeline
-from purerec.response.training import read_signal
+from purerec.recommender import checked_seed
+from purerec.response import Outcomes, Timeline, read_signal, take_snapshot
 from purerec.runtime.extras import require_extra
 from purerec.runtime.progress import step
 

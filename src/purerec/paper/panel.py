@@ -5,9 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from purerec.paper.published import CANDIDATES, TABLE1_USERS
-from purerec.response.audience import ItemLists
-from purerec.response.examples import Outcomes
-from purerec.response.timeline import Histories
+from purerec.response import Histories, ItemLists, Outcomes
 from purerec.runtime.arrays import Flags, Ints
 from purerec.runtime.errors import InputError
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from purerec.metrics.intervals import Interval, mean_interval, ratio_interval
+from purerec.metrics import Interval, mean_interval, ratio_interval
 from purerec.paper.cases import Case
 from purerec.paper.published import DISPLAY_RANGE, ETA
 from purerec.policy import Sampled, random_policy, softmax_policy, solve

@@ -2,26 +2,37 @@
 
 from purerec.policy.admm import Admm
 from purerec.policy.baselines import random_policy, softmax_policy
+from purerec.policy.batch_kernels import solve_priors
 from purerec.policy.display import Display
+from purerec.policy.kernels.algebra import row_dot
+from purerec.policy.limits import BatchLimits, Limits
+from purerec.policy.limits_batch import slate_limits
 from purerec.policy.problem import Problem
 from purerec.policy.solution import Solution, Trace
 from purerec.policy.solvers import solve
 from purerec.policy.utilities.funnel import Funnel
 from purerec.policy.utilities.linear import Linear
 from purerec.policy.utilities.sampled import Sampled
+from purerec.policy.utilities.scored import hazard
 from purerec.policy.utilities.sigmoid import Sigmoid
 
 __all__ = [
     "Admm",
+    "BatchLimits",
     "Display",
     "Funnel",
+    "Limits",
     "Linear",
     "Problem",
     "Sampled",
     "Sigmoid",
     "Solution",
     "Trace",
+    "hazard",
     "random_policy",
+    "row_dot",
+    "slate_limits",
     "softmax_policy",
     "solve",
+    "solve_priors",
 ]

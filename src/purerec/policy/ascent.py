@@ -11,7 +11,7 @@ import numpy as np
 from purerec.policy.kernels.objective import evaluate
 from purerec.policy.projection import project
 from purerec.policy.steps import Height, WorkingSet, aim, appraise, move, narrow, penalise, propose, shorten, widen
-from purerec.runtime.compiled import inner, spliced
+from purerec.runtime.jit import inner, spliced
 
 TOLERANCE = 1e-4  # on the residual
 _FAR = 0.3  # above this residual the working set is likely to change, so it is only solved roughly

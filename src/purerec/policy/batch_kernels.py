@@ -27,7 +27,7 @@ from purerec.policy.projection_linear import maximise_linear
 from purerec.policy.restarts import search
 from purerec.policy.steps import all_rows
 from purerec.runtime.arrays import Flags, Floats, Floats32, Ints
-from purerec.runtime.compiled import inner, kernel
+from purerec.runtime.jit import inner, kernel
 
 
 class Users(NamedTuple):

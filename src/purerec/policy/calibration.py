@@ -5,8 +5,8 @@ from purerec.policy.kernels.special import ROOT_TWO_PI
 from purerec.policy.kernels.table import BY_KAPPA, CENTRE, MEAN, TARGET, VARIANCE, integrate
 from purerec.policy.utilities.sigmoid import SigmoidWeights
 from purerec.runtime.arrays import Floats
-from purerec.runtime.compiled import formula, leaf
-from purerec.runtime.simd import ITEMS, Lanes, largest, load, log, sqrt, store
+from purerec.runtime.jit import formula, leaf
+from purerec.runtime.jit.simd import ITEMS, Lanes, largest, load, log, sqrt, store
 
 LEAST_PROBABILITY, MOST_PROBABILITY = 1e-30, 1 - 1e-6  # the quadrature cannot tell those beyond apart
 _LAST_STEP = 1e-4  # Newton's next would be about its square

@@ -24,7 +24,7 @@ from purerec.policy.limits import Limits
 from purerec.policy.restarts import search
 from purerec.policy.steps import all_rows
 from purerec.runtime.arrays import Floats
-from purerec.runtime.compiled import kernel, spliced
+from purerec.runtime.jit import kernel, spliced
 
 
 class Exact(NamedTuple):

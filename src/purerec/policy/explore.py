@@ -8,7 +8,7 @@ from purerec.policy.projection_fill import dot
 from purerec.policy.projection_linear import maximise_linear
 from purerec.policy.projection_slope import projection_slope
 from purerec.runtime.arrays import Floats
-from purerec.runtime.compiled import spliced
+from purerec.runtime.jit import spliced
 
 LEAST_ETA, _MOST_ETA = 1e-6, 1e4  # as multiples of the top-k's mean |U|
 _PRECISION = 1e-9  # of the loss, as a share of the budget

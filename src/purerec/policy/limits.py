@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from purerec.runtime.arrays import Flags, Floats, Ints, Ints32
-from purerec.runtime.compiled import inner
+from purerec.runtime.jit import inner
 
 _NO_CODES = np.empty(0, np.int32)
 _NO_FLAGS = np.empty(0, np.bool_)

@@ -6,7 +6,7 @@ from purerec.policy.limits import BatchLimits, Limits
 from purerec.policy.projection_fill import DUST, dot
 from purerec.policy.projection_linear import maximise_under_slate_rules
 from purerec.runtime.arrays import Floats, Ints, Ints32
-from purerec.runtime.compiled import inner, kernel, leaf
+from purerec.runtime.jit import inner, kernel, leaf
 
 
 @inner

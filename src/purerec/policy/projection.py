@@ -13,7 +13,7 @@ from purerec.policy.limits import Limits, limits_on, pick
 from purerec.policy.projection_fill import DUST, dot, fill_categories
 from purerec.policy.projection_linear import maximise_under_slate_rules, mix_to_bound
 from purerec.runtime.arrays import Floats
-from purerec.runtime.compiled import inner, kernel, leaf
+from purerec.runtime.jit import inner, kernel, leaf
 
 _LOW, _HIGH, _MULTIPLIER, _LAST_MULTIPLIER, _LAST_GAP, _STEPS = range(6)
 _STEPS_BEFORE_BISECTING = 16

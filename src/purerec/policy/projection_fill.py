@@ -6,7 +6,7 @@ import numpy as np
 
 from purerec.policy.limits import Limits
 from purerec.runtime.arrays import Floats
-from purerec.runtime.compiled import inner, leaf, vector_kernel
+from purerec.runtime.jit import inner, leaf, vector_kernel
 
 DUST = 1e-12  # mass that is only rounding error
 _FEW = 24

@@ -5,7 +5,7 @@ import numpy as np
 from purerec.policy.limits import Limits
 from purerec.policy.projection_fill import DUST, category_masses, dot, fill_categories
 from purerec.runtime.arrays import Floats
-from purerec.runtime.compiled import inner, kernel, leaf
+from purerec.runtime.jit import inner, kernel, leaf
 
 
 @inner

@@ -5,7 +5,7 @@ import numpy as np
 from purerec.policy.limits import Limits
 from purerec.policy.projection_fill import DUST, category_masses, dot
 from purerec.runtime.arrays import Floats
-from purerec.runtime.compiled import inner, kernel
+from purerec.runtime.jit import inner, kernel
 
 
 @inner

@@ -15,7 +15,7 @@ from purerec.policy.limits import Limits
 from purerec.policy.projection import project
 from purerec.policy.steps import WorkingSet, aim, all_rows, narrow, penalise, relative_step, widen
 from purerec.runtime.arrays import Floats
-from purerec.runtime.compiled import spliced
+from purerec.runtime.jit import spliced
 
 _SCOUTING_STEPS = 4
 _SCOUTING_STRIDE = 1.5  # as a share of the policy's length. Longer steps leap over the second hill

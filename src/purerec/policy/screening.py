@@ -8,7 +8,7 @@ from purerec.policy.kernels.algebra import Matrix
 from purerec.policy.kernels.definite import surely_definite
 from purerec.policy.kernels.layout import GROUP
 from purerec.runtime.arrays import Floats, Ints
-from purerec.runtime.compiled import kernel, leaf
+from purerec.runtime.jit import kernel, leaf
 
 # Users' problems share covariances, and proving one costs far more than reading it. So the digests of those
 # proved are kept, each in one of four places. A race between threads can only lose an entry.

@@ -9,7 +9,7 @@ from purerec.policy.kernels.algebra import Rows
 from purerec.policy.limits import Limits, limits_on, pick
 from purerec.policy.projection import project
 from purerec.runtime.arrays import Floats
-from purerec.runtime.compiled import inner, kernel, leaf, spliced, vector_leaf
+from purerec.runtime.jit import inner, kernel, leaf, spliced, vector_leaf
 
 _LEAST_CURVATURE = 0.05  # stands in for a smaller η in the residual's step, as a share of the objective's size
 

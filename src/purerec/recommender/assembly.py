@@ -9,15 +9,13 @@ from purerec.recommender.catalogue import Catalogue
 from purerec.recommender.influence import validate
 from purerec.recommender.model import InfluenceChoice, Model, Objective
 from purerec.recommender.own_model import OwnCovariances
-from purerec.recommender.parts import content_hash
 from purerec.recommender.request import Request
 from purerec.recommender.solved import Solved
-from purerec.response.responder import Responder
-from purerec.response.timeline import Timeline
-from purerec.response.training import Fitted
+from purerec.recommender.storage.records import content_hash
+from purerec.response import Fitted, Responder, Timeline
 from purerec.runtime.arrays import Floats
 from purerec.runtime.progress import step
-from purerec.uncertainty.fitting import fit_gaussians
+from purerec.uncertainty import fit_gaussians
 
 _DISPLAY_USERS = 500
 

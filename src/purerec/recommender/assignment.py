@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from purerec.data.logs import ASSIGNMENT_FIELDS, ITEM_FIELDS
+from purerec.data import ASSIGNMENT_FIELDS, ITEM_FIELDS
 from purerec.policy.batch import posterior_batch
 from purerec.recommender.arms import Arms
 from purerec.recommender.solved import Solved
 from purerec.runtime.arrays import Flags, Floats, Ints
-from purerec.slates.draw import Chances, Draw
-from purerec.slates.keys import slate_ids
+from purerec.slates import Chances, Draw, slate_ids
 
 _IDS = {name: ASSIGNMENT_FIELDS[name] for name in ("slate_id", "user_id")}
 LOG_SCHEMA = pl.Schema({**_IDS, **ITEM_FIELDS, **ASSIGNMENT_FIELDS})
@@ -24,7 +23,7 @@ Columns = dict[str, list[Any]]
 
 
 @dataclass(frozen=True)
-class Showing:
+class ArmPolicy:
     """One arm's policies for all the users, whichever arm they are in. `contrasted`: it helps to measure influence."""
 
     arm: str
@@ -43,7 +42,7 @@ class Showing:
         posterior = posterior_batch(self.solved.problems, self.solved.solution.policy)
         return np.divide(posterior, prior, out=np.ones(len(prior)), where=prior != 0) - 1
 
-    def find(self, other: "Showing", rows: Ints) -> tuple[Flags, Ints]:
+    def find(self, other: "ArmPolicy", rows: Ints) -> tuple[Flags, Ints]:
         """Which of `other`'s candidate `rows` are candidates here too, and their rows here."""
         if other.solved.shortlist is self.solved.shortlist:
             return np.ones(len(rows), np.bool_), rows
@@ -57,7 +56,7 @@ class Showing:
 
 
 @dataclass(frozen=True)
-class Deal:
+class Assignment:
     """One draw of an experiment. `fingerprint` stands for its arms and all their plans."""
 
     arms: Arms
@@ -65,7 +64,7 @@ class Deal:
     seed: int
     time: datetime
 
-    def log_rows(self, user_ids: pl.Series, showings: list[Showing]) -> "LogRows":
+    def log_rows(self, user_ids: pl.Series, showings: list[ArmPolicy]) -> "LogRows":
         """Each user's slate from their arm, in order, or one row with no item."""
         ids = user_ids.to_list()
         arms = [self.arms.arm_of(user_id) for user_id in ids]
@@ -115,7 +114,7 @@ def _as_list(column: pl.Series | np.ndarray) -> list[Any]:
     return column.to_list() if isinstance(column, pl.Series) else column.tolist()
 
 
-def _shown_rows(own: Showing, showings: list[Showing], members: Flags, seed: int) -> dict[str, Any]:
+def _shown_rows(own: ArmPolicy, showings: list[ArmPolicy], members: Flags, seed: int) -> dict[str, Any]:
     everyone = own.solved.draw(seed)
     drawn = Draw._make(column[members[everyone.user]] for column in everyone)
     if len(showings) == 1:
@@ -127,7 +126,7 @@ def _shown_rows(own: Showing, showings: list[Showing], members: Flags, seed: int
     return {"user": drawn.user, **own.solved.shown(drawn), **pooled, **contrasts}
 
 
-def _pooled(own: Showing, showings: list[Showing], rows: Ints, slots: Ints) -> dict[str, Floats]:
+def _pooled(own: ArmPolicy, showings: list[ArmPolicy], rows: Ints, slots: Ints) -> dict[str, Floats]:
     """The chances of showing these items to these users before their arms were drawn, the holdout aside."""
     anywhere, in_slot = np.zeros((2, len(rows)))
     everyone = sum(showing.share for showing in showings)
@@ -138,7 +137,7 @@ def _pooled(own: Showing, showings: list[Showing], rows: Ints, slots: Ints) -> d
     return {"pooled_propensity": np.minimum(anywhere, 1), "pooled_slot_propensity": np.minimum(in_slot, 1)}
 
 
-def _contrasts(own: Showing, contrasted: list[Showing], rows: Ints) -> dict[str, Floats]:
+def _contrasts(own: ArmPolicy, contrasted: list[ArmPolicy], rows: Ints) -> dict[str, Floats]:
     """Each item's display effect here, and its mean effect and log slot over the arms that might have shown it.
 
     Contrasted arms have the same candidates.

@@ -11,7 +11,7 @@ import polars as pl
 
 from purerec.data import as_ids, parse_time
 from purerec.recommender.arms import ONE_ARM, Arm, Arms, read_arms
-from purerec.recommender.assignment import LOG_SCHEMA, Columns, Deal, LogRows, Showing
+from purerec.recommender.assignment import LOG_SCHEMA, ArmPolicy, Assignment, Columns, LogRows
 from purerec.recommender.job import Job
 from purerec.recommender.model import Model, load
 from purerec.recommender.plan import Plan, draw_seed, fingerprint_of
@@ -151,7 +151,7 @@ class Experiment:
             as_ids([user], self.model.users["user_id"]), candidates, self._deal(seed, time)
         ).of_one_user()
 
-    def showings(self, users: Users = None) -> list[Showing]:
+    def showings(self, users: Users = None) -> list[ArmPolicy]:
         """Every arm's policies for `users`, held all at once."""
         user_ids = Request.of(self.model, users).user_ids
 
@@ -161,21 +161,21 @@ class Experiment:
 
         return self._solve(candidates)
 
-    def _deal(self, seed: int | None, time: datetime | str | None) -> Deal:
+    def _deal(self, seed: int | None, time: datetime | str | None) -> Assignment:
         moment = datetime.now(UTC) if time is None else parse_time(time)
-        return Deal(self.arms, self.fingerprint, draw_seed(seed), moment)
+        return Assignment(self.arms, self.fingerprint, draw_seed(seed), moment)
 
-    def _assign(self, user_ids: pl.Series, candidates: Finder, deal: Deal) -> LogRows:
+    def _assign(self, user_ids: pl.Series, candidates: Finder, deal: Assignment) -> LogRows:
         held_out = all(self.arms.arm_of(user_id).holdout for user_id in user_ids)
         return deal.log_rows(user_ids, [] if held_out else self._solve(candidates))
 
-    def _solve(self, candidates: Finder) -> list[Showing]:
+    def _solve(self, candidates: Finder) -> list[ArmPolicy]:
         found = {name: candidates(self.plans[name]) for name in dict.fromkeys(self._finders)}
         showings = []
         for arm, finder in zip(self._showing, self._finders, strict=True):
             plan = self.plans[arm.name]
             solved = replace(plan.solve(*found[finder]), fingerprint=self.fingerprint)
-            showings.append(Showing(arm.name, arm.share, solved, arm.name in self._contrasted))
+            showings.append(ArmPolicy(arm.name, arm.share, solved, arm.name in self._contrasted))
         return showings
 
     def _arms_differing_in_influence(self) -> set[str]:

@@ -15,8 +15,7 @@ from purerec.recommender.explain_text import Explanation
 from purerec.recommender.request import Batch, Id
 from purerec.recommender.rules import Rules
 from purerec.recommender.solved import Solved
-from purerec.response.audience import ItemLists
-from purerec.response.search import Bar, Candidates, Search, find_candidates
+from purerec.response import Bar, Candidates, ItemLists, Search, find_candidates
 from purerec.runtime.arrays import Floats, Floats32, Ints
 
 if TYPE_CHECKING:
@@ -137,7 +136,7 @@ class _Case:
 
     def _scored(self, items: Ints, bar: Bar) -> Candidates:
         wanted = ItemLists(np.array([0, len(items)]), items.astype(np.int32))
-        search = Search(self.plan.model.no_aisles, int(bar), wanted, ItemLists.empty(1))
+        search = Search(self.plan.model.no_pools, int(bar), wanted, ItemLists.empty(1))
         return find_candidates(self.plan.model.snapshot, self.solved.batch.audience, search)
 
     def _labels(self, items: Ints) -> pl.DataFrame:

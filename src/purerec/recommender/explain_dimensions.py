@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
+from purerec.policy import hazard
 from purerec.policy.batch import ProblemBatch
-from purerec.policy.utilities.scored import hazard
 from purerec.runtime.arrays import Floats
 
 if TYPE_CHECKING:

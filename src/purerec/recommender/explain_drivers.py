@@ -4,9 +4,7 @@ from math import factorial
 
 import numpy as np
 
-from purerec.response.features import FEATURES, HISTORY_FEATURES, SEEN, TASTE_FEATURES
-from purerec.response.popularity import ITEM_FEATURES
-from purerec.response.responder import Heads
+from purerec.response import FEATURES, HISTORY_FEATURES, ITEM_FEATURES, SEEN, TASTE_FEATURES, Heads
 from purerec.runtime.arrays import Floats, Floats32
 
 _GROUPS = {

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from purerec.recommender.exposure_market import Market, Stall
+from purerec.recommender.exposure_market import DualProblem, SolvedChunk
 from purerec.recommender.exposure_sample import Sample
 from purerec.recommender.rules import Rules
 from purerec.runtime.arrays import Floats, Ints
@@ -87,17 +87,19 @@ class _Pricer:
     sample: Sample
     bounds: _Bounds
 
-    def market(self, pricing: Pricing) -> Market:
+    def market(self, pricing: Pricing) -> DualProblem:
         sets = self.plan.scope.exposure_sets
-        return Market(self.sample.solve(replace(self.plan, pricing=pricing), lambda solved: Stall.of(solved, sets)))
+        return DualProblem(
+            self.sample.solve(replace(self.plan, pricing=pricing), lambda solved: SolvedChunk.of(solved, sets))
+        )
 
     def measured(self, pricing: Pricing) -> Pricing:
         return replace(pricing, shares=self.market(pricing).shares)
 
-    def tie_eta(self, market: Market) -> float:
+    def tie_eta(self, market: DualProblem) -> float:
         return _TIE_WIDTH * market.typical_utility * self.plan.settings.k / 2
 
-    def least_blurred(self, market: Market) -> Pricing:
+    def least_blurred(self, market: DualProblem) -> Pricing:
         """A sharp policy's shares move in steps, which are large where users are few or alike. Near ties then share."""
         sharp = self.plan.settings.explore == 0 and self.plan.settings.eta is None
         widths = [eta for eta in self.tie_eta(market) * _TIE_WIDENING if eta > market.median_eta]
@@ -114,7 +116,7 @@ class _Pricer:
             )
         return best
 
-    def settle(self, market: Market, tie_eta: float | None) -> Pricing:
+    def settle(self, market: DualProblem, tie_eta: float | None) -> Pricing:
         """The best prices found. They miss a bound only if the display effect defeats every correction."""
         bounds, least_eta = self.bounds, tie_eta or 0.0
         multipliers = np.zeros(len(bounds.rule))
@@ -137,7 +139,7 @@ class _Pricer:
             multipliers, shares = _minimise_dual(market, aim, multipliers, least_eta)
         return min(tried, key=bounds.waste)
 
-    def refuse_each_unreachable(self, market: Market) -> None:
+    def refuse_each_unreachable(self, market: DualProblem) -> None:
         for entry in np.flatnonzero(self.bounds.missed(market.shares)):
             rule, sign, share = (column[entry] for column in self.bounds)
             reach = abs(market.furthest(sign * np.eye(len(market.shares))[rule]))
@@ -160,7 +162,7 @@ class _Pricer:
         return f" under {', '.join(others)}" if others else ""
 
 
-def _minimise_dual(market: Market, bounds: _Bounds, start: Floats, least_eta: float) -> tuple[Floats, Floats]:
+def _minimise_dual(market: DualProblem, bounds: _Bounds, start: Floats, least_eta: float) -> tuple[Floats, Floats]:
     """Each bound's multiplier, and the shares there. Where the bounds cannot all hold, the shares miss one."""
     from scipy.optimize import minimize
 

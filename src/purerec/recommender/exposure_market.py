@@ -6,13 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from purerec.policy import BatchLimits, slate_limits, solve_priors
 from purerec.policy.batch import BatchSolution
-from purerec.policy.batch_kernels import solve_priors
-from purerec.policy.limits import BatchLimits
-from purerec.policy.limits_batch import slate_limits
 from purerec.recommender.solved import Solved
 from purerec.runtime.arrays import Flags, Floats, Ints
-from purerec.runtime.compiled import kernel
+from purerec.runtime.jit import kernel
 from purerec.runtime.threads import map_in_order
 
 
@@ -27,7 +25,7 @@ def _slate_sizes(offsets: Ints, limits: BatchLimits, out: Floats) -> None:
         out[user] = round(1 / slate_limits(limits, offsets[user], offsets[user + 1]).cap)
 
 
-class Stall(NamedTuple):
+class SolvedChunk(NamedTuple):
     """What pricing keeps of one solved batch."""
 
     offsets: Ints
@@ -39,7 +37,7 @@ class Stall(NamedTuple):
     propensity: Floats
 
     @classmethod
-    def of(cls, solved: Solved, sets: Flags) -> "Stall":
+    def of(cls, solved: Solved, sets: Flags) -> "SolvedChunk":
         offsets, limits, solution = solved.problems.offsets, solved.problems.limits, solved.solution
         sizes = np.empty(offsets.size - 1)
         _slate_sizes(offsets, limits, sizes)
@@ -53,8 +51,8 @@ class Stall(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Market:
-    stalls: list[Stall]
+class DualProblem:
+    stalls: list[SolvedChunk]
 
     @property
     def slots(self) -> float:
@@ -83,7 +81,7 @@ class Market:
     def at_prices(self, prices: Floats, least_eta: float) -> tuple[float, Floats]:
         """The users' best objective a slot, bonus included, and its gradient in the prices, which is the shares."""
 
-        def totals(stall: Stall) -> Floats:
+        def totals(stall: SolvedChunk) -> Floats:
             bonus, eta = bonus_of(prices, stall.members), np.maximum(stall.eta, least_eta)
             policy = stall.best_policy(bonus, stall.utility, eta)
             propensity = policy * stall.slate_size
@@ -96,12 +94,12 @@ class Market:
     def furthest(self, weights: Floats) -> float:
         """The largest weights·shares that the other rules allow."""
 
-        def total(stall: Stall) -> Floats:
+        def total(stall: SolvedChunk) -> Floats:
             bonus = bonus_of(weights, stall.members)
             policy = stall.best_policy(bonus, np.zeros(bonus.size), np.zeros(stall.eta.size))
             return (policy * stall.slate_size * bonus).sum()
 
         return float(self._per_slot(total))
 
-    def _per_slot(self, total: Callable[[Stall], Floats], threads: int | None = None) -> Floats:
+    def _per_slot(self, total: Callable[[SolvedChunk], Floats], threads: int | None = None) -> Floats:
         return np.sum(list(map_in_order(total, self.stalls, threads)), axis=0) / self.slots

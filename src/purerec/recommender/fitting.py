@@ -11,11 +11,7 @@ from purerec.recommender.assembly import Assembly
 from purerec.recommender.model import Model, Objective
 from purerec.recommender.own_model import OwnModel, read_own_model
 from purerec.recommender.settings import checked_seed
-from purerec.response.als import fit_als
-from purerec.response.given import GivenEmbeddings
-from purerec.response.responder import Signal
-from purerec.response.timeline import Timeline
-from purerec.response.training import Embedder, Recipe, fit_responder, read_signal
+from purerec.response import Embedder, GivenEmbeddings, Recipe, Signal, Timeline, fit_als, fit_responder, read_signal
 from purerec.runtime.arrays import Floats
 from purerec.runtime.errors import InputError
 from purerec.runtime.extras import require_extra

@@ -5,11 +5,11 @@ from functools import cache
 
 import numpy as np
 
-from purerec.metrics.intervals import ratio_interval
+from purerec.metrics import ratio_interval
 from purerec.recommender.model import InfluenceChoice, Model
 from purerec.recommender.request import Request
 from purerec.recommender.solved import Solved
-from purerec.response.examples import Outcomes
+from purerec.response import Outcomes
 from purerec.runtime.arrays import Floats
 
 _LEVELS = (0.05, 0.1, 0.25, 0.5, 1.0)

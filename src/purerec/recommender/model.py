@@ -19,11 +19,9 @@ from purerec.recommender.prediction import predict_pairs
 from purerec.recommender.request import Id, ItemsByUser, Users
 from purerec.recommender.rules import Rules
 from purerec.recommender.settings import DEFAULT_EXPLORE, PlanKeywords, PlanSettings
-from purerec.response.aisles import Aisles, lay_aisles
-from purerec.response.responder import Responder
-from purerec.response.snapshot import Snapshot
+from purerec.response import Pools, Responder, Snapshot, build_pools
 from purerec.runtime.errors import InputError
-from purerec.uncertainty.gaussians import Gaussians
+from purerec.uncertainty import Gaussians
 
 Objective = Literal["engagement", "revenue", "margin"]
 
@@ -70,9 +68,9 @@ class Model:
         return self.responder.snapshot
 
     @cached_property
-    def no_aisles(self) -> Aisles:
+    def no_pools(self) -> Pools:
         """For scoring given items, with no search for others."""
-        return lay_aisles(self.snapshot, [])
+        return build_pools(self.snapshot, [])
 
     def plan(
         self,

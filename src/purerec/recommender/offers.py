@@ -9,7 +9,7 @@ import numpy as np
 from purerec.data import as_ids
 from purerec.recommender.catalogue import Catalogue
 from purerec.recommender.request import Id
-from purerec.response.audience import ItemLists
+from purerec.response import ItemLists
 from purerec.runtime.arrays import Flags, Floats, Ints
 from purerec.runtime.errors import InputError
 

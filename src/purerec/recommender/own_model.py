@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from purerec.data import ITEM_NAMES, USER_NAMES, Dataset
-from purerec.data.vectors import Vectors, read_vectors
+from purerec.data import ITEM_NAMES, USER_NAMES, Dataset, Vectors, read_vectors
 from purerec.runtime.arrays import Floats32, Ints32
 from purerec.runtime.errors import InputError
-from purerec.uncertainty.gaussians import Gaussians
+from purerec.uncertainty import Gaussians
 
 MOST_DIMENSIONS = 1024
 

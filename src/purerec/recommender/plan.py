@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 import polars as pl
 
+from purerec.policy import BatchLimits
 from purerec.policy.batch import ProblemBatch, Settings, solve_batch
-from purerec.policy.limits import BatchLimits
 from purerec.recommender.costs import rule_costs
 from purerec.recommender.explain import explain
 from purerec.recommender.explain_text import Explanation
@@ -25,9 +25,7 @@ from purerec.recommender.settings import PlanSettings, checked_seed
 from purerec.recommender.shortlist import Shortlist, shortlist
 from purerec.recommender.shortlist_scope import Scope
 from purerec.recommender.solved import Solved
-from purerec.response.aisles import Aisles
-from purerec.response.audience import ItemLists
-from purerec.response.search import Candidates, Search, find_candidates
+from purerec.response import Candidates, ItemLists, Pools, Search, find_candidates
 from purerec.runtime.arrays import Floats
 
 if TYPE_CHECKING:
@@ -141,7 +139,7 @@ class Plan:
         offers = read_offers(self.model.catalogue, items, probabilities).among(self.scope.eligible)
         batch = Request.of(self.model, [user], history, exclude).batch(0, 1)
         batch = batch._replace(contexts=["".join(batch.contexts or []) + offers.context])
-        candidates = self._candidates(batch, self.model.no_aisles, offers.lists)
+        candidates = self._candidates(batch, self.model.no_pools, offers.lists)
         return batch, self._shortlist(candidates, [offers.probabilities_of(candidates.lists)])
 
     def policy(self, user: Id, *, history: ItemsByUser = None, exclude: ItemsByUser = None) -> pl.DataFrame:
@@ -230,7 +228,7 @@ class Plan:
             limits = limits._replace(relevance=listed.response, relevance_floor=rules.relevance_floor)
         return limits
 
-    def _candidates(self, batch: Batch, aisles: Aisles, included: ItemLists) -> Candidates:
+    def _candidates(self, batch: Batch, aisles: Pools, included: ItemLists) -> Candidates:
         search = Search(aisles, int(self.model.responder.signal.bar), included, batch.excluded)
         return find_candidates(self.model.snapshot, batch.audience, search)
 

@@ -8,8 +8,7 @@ import polars as pl
 
 from purerec.data import as_ids
 from purerec.recommender.request import Id
-from purerec.response.audience import ItemLists, audience_of
-from purerec.response.search import Bar, Search, find_candidates
+from purerec.response import Bar, ItemLists, Search, audience_of, find_candidates
 from purerec.runtime.arrays import Floats, Ints
 from purerec.runtime.errors import InputError
 from purerec.runtime.threads import map_in_order
@@ -40,7 +39,7 @@ def _responses(model: "Model", keys: Ints) -> Floats:
     pair_users, pair_items = np.divmod(keys, len(model.catalogue.items))
     users, position = np.unique(pair_users, return_inverse=True)
     audience, wanted = audience_of(model.snapshot, users), ItemLists.from_pairs(position, pair_items, len(users))
-    search = Search(model.no_aisles, int(Bar.NOTHING), wanted, ItemLists.empty(len(users)))
+    search = Search(model.no_pools, int(Bar.NOTHING), wanted, ItemLists.empty(len(users)))
     candidates = find_candidates(model.snapshot, audience, search)
     response = np.prod(model.responder.probabilities(audience, candidates), axis=0)
     return response[np.lexsort((candidates.lists.items, candidates.lists.user))]

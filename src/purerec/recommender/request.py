@@ -11,8 +11,7 @@ import numpy as np
 import polars as pl
 
 from purerec.data import Kind, as_ids, net_events, read_events
-from purerec.response.audience import Audience, ItemLists, audience_of, with_events
-from purerec.response.timeline import Histories
+from purerec.response import Audience, Histories, ItemLists, audience_of, with_events
 
 if TYPE_CHECKING:
     from purerec.recommender.model import Model

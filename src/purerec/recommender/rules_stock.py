@@ -4,9 +4,7 @@ from pathlib import Path
 
 import polars as pl
 
-from purerec.data import ITEM_NAMES, Roles, Table, read_table
-from purerec.data.cells import to_text
-from purerec.data.numbers import parse_numbers
+from purerec.data import ITEM_NAMES, Roles, Table, parse_numbers, read_table, to_text
 from purerec.runtime.errors import InputError
 
 _ROLES = Roles(

@@ -4,12 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from purerec.response.audience import ItemLists
-from purerec.response.features import CATEGORY_EVENTS, SEEN
-from purerec.response.search import Candidates
-from purerec.response.snapshot import Snapshot
+from purerec.response import CATEGORY_EVENTS, SEEN, Candidates, ItemLists, Snapshot
 from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
-from purerec.runtime.compiled import kernel
+from purerec.runtime.jit import kernel
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,7 @@ from purerec.recommender.catalogue import ids_at
 from purerec.recommender.request import Batch
 from purerec.recommender.shortlist import Shortlist
 from purerec.runtime.arrays import Floats, Ints
-from purerec.slates.draw import Chances, Draw, chances, draw
-from purerec.slates.keys import slate_ids, user_uniforms
+from purerec.slates import Chances, Draw, chances, draw, slate_ids, user_uniforms
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from purerec.evaluation.replay_calibration import Calibration
 from purerec.evaluation.replay_exposure import DEMAND, ExposureShares
 from purerec.evaluation.replay_plans import DEFAULT
 from purerec.evaluation.replay_result import Evaluation
-from purerec.metrics.intervals import Interval
+from purerec.metrics import Interval
 from purerec.report.charts import COLOURS, GREY, chart, new_figure
 
 _OURS, _ACCENT = COLOURS[:2]

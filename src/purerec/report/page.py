@@ -8,7 +8,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from purerec.data.write import replacing
+from purerec.data import replacing
 from purerec.runtime.errors import InputError
 
 

@@ -1,1 +1,55 @@
 """Who responds to what: embeddings, candidates and calibrated probabilities."""
+
+from purerec.response.aisles import Breadth, CandidatePool, Pools, build_pools, standard_pools, value_weights
+from purerec.response.als import fit_als
+from purerec.response.audience import Audience, ItemLists, audience_of, with_events
+from purerec.response.examples import Outcomes
+from purerec.response.features import CATEGORY_EVENTS, FEATURES, HISTORY_FEATURES, SEEN, TASTE_FEATURES
+from purerec.response.given import GivenEmbeddings
+from purerec.response.index import Index
+from purerec.response.popularity import ITEM_FEATURES, first_meetings
+from purerec.response.responder import Heads, Responder, Signal
+from purerec.response.search import Bar, Candidates, Search, find_candidates
+from purerec.response.snapshot import Snapshot, take_snapshot
+from purerec.response.timeline import Histories, Timeline
+from purerec.response.training import Embedder, Fitted, Recipe, fit_responder, read_signal
+
+__all__ = [
+    "CATEGORY_EVENTS",
+    "FEATURES",
+    "HISTORY_FEATURES",
+    "ITEM_FEATURES",
+    "SEEN",
+    "TASTE_FEATURES",
+    "Audience",
+    "Bar",
+    "Breadth",
+    "CandidatePool",
+    "Candidates",
+    "Embedder",
+    "Fitted",
+    "GivenEmbeddings",
+    "Heads",
+    "Histories",
+    "Index",
+    "ItemLists",
+    "Outcomes",
+    "Pools",
+    "Recipe",
+    "Responder",
+    "Search",
+    "Signal",
+    "Snapshot",
+    "Timeline",
+    "audience_of",
+    "build_pools",
+    "find_candidates",
+    "first_meetings",
+    "fit_als",
+    "fit_responder",
+    "read_signal",
+    "standard_pools",
+    "take_snapshot",
+    "value_weights",
+    "with_events",
+]

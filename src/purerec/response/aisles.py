@@ -22,7 +22,7 @@ _CLICK_RATE = ITEM_FEATURES.index("item_click_rate")
 
 
 @dataclass(frozen=True)
-class Aisle:
+class CandidatePool:
     weights: Floats32  # (items,)
     quota: int  # items from each source: history, neighbours, embeddings and popularity
     per_category: int = 0  # if set, its shelf deals from the categories in turn, this many at a time
@@ -37,7 +37,7 @@ class Breadth:
     uncategorised_items: int
 
 
-class AisleTables(NamedTuple):
+class PoolTables(NamedTuple):
     """Aisles laid out for the kernels."""
 
     weights: Floats32  # (aisles, items)
@@ -68,8 +68,8 @@ class Overflow(NamedTuple):
     approximate: Index
 
 
-class Aisles(NamedTuple):
-    tables: AisleTables
+class Pools(NamedTuple):
+    tables: PoolTables
     overflows: list[Overflow]
 
 
@@ -78,13 +78,16 @@ def value_weights(values: Floats, eligible: Flags) -> Floats32:
     return (np.maximum(values / (np.abs(values).max() or 1.0), 1e-9) * eligible).astype(np.float32)
 
 
-def standard_aisles(snapshot: Snapshot, eligible: Flags, least: int = 0) -> list[Aisle]:
+def standard_pools(snapshot: Snapshot, eligible: Flags, least: int = 0) -> list[CandidatePool]:
     """The aisle of all eligible items, which finds at least `least` of them, and one for items with no events yet."""
     weights = value_weights(snapshot.item_value, eligible)
-    return [Aisle(weights, max(_QUOTA, least)), Aisle(weights * (snapshot.item_buyers == 0), _COLD_QUOTA)]
+    return [
+        CandidatePool(weights, max(_QUOTA, least)),
+        CandidatePool(weights * (snapshot.item_buyers == 0), _COLD_QUOTA),
+    ]
 
 
-def lay_aisles(snapshot: Snapshot, aisles: Sequence[Aisle], breadth: Breadth | None = None) -> Aisles:
+def build_pools(snapshot: Snapshot, aisles: Sequence[CandidatePool], breadth: Breadth | None = None) -> Pools:
     """In a large catalogue, an aisle's longest vectors are searched exactly, and an index holds the rest."""
     vectors = snapshot.embeddings.items
     lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors)) if aisles else np.empty(0, np.float32)
@@ -101,7 +104,7 @@ def lay_aisles(snapshot: Snapshot, aisles: Sequence[Aisle], breadth: Breadth | N
     block_aisle = np.repeat(np.arange(len(aisles)), [len(pool) for pool in pools])
     block_weights = weights[block_aisle[:, None], block_items] * (block_items >= 0)
     shelves, shelf_quota = _shelves(snapshot, aisles, breadth) if aisles else ([], [])
-    tables = AisleTables(
+    tables = PoolTables(
         weights=weights,
         quota=np.array([aisle.quota for aisle in aisles], np.int64),
         block_offsets=_offsets(pools),
@@ -113,10 +116,12 @@ def lay_aisles(snapshot: Snapshot, aisles: Sequence[Aisle], breadth: Breadth | N
         shelf_quota=np.array(shelf_quota, np.int64),
         category_shelves_needed=min(breadth.categories, len(shelves) - len(aisles)) if breadth else 0,
     )
-    return Aisles(tables, overflows)
+    return Pools(tables, overflows)
 
 
-def _shelves(snapshot: Snapshot, aisles: Sequence[Aisle], breadth: Breadth | None) -> tuple[list[Ints32], list[int]]:
+def _shelves(
+    snapshot: Snapshot, aisles: Sequence[CandidatePool], breadth: Breadth | None
+) -> tuple[list[Ints32], list[int]]:
     features = snapshot.item_features
     popularity = np.exp(features[:, _CLICK_RATE] if features[0, _CLICK_RATE] else features[:, _POPULARITY])
     shelves = [_dealt(_ranked(one.weights, popularity), snapshot.item_category, one.per_category) for one in aisles]

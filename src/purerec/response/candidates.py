@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from purerec.response.aisles import BLOCK, AisleTables
+from purerec.response.aisles import BLOCK, PoolTables
 from purerec.response.profile import (
     BARRED,
     CHOSEN,
@@ -17,14 +17,14 @@ from purerec.response.profile import (
 )
 from purerec.response.selection import offer, select_best
 from purerec.runtime.arrays import Flags, Floats32, Ints
-from purerec.runtime.compiled import formula, kernel, leaf
-from purerec.runtime.simd import Lanes, filler, largest, loader, store
+from purerec.runtime.jit import formula, kernel, leaf
+from purerec.runtime.jit.simd import Lanes, filler, largest, loader, store
 
 _load, _fill = loader(BLOCK), filler(BLOCK)
 
 
 @leaf
-def choose_candidates(profile: Profile, aisles: AisleTables, vector: Floats32) -> None:
+def choose_candidates(profile: Profile, aisles: PoolTables, vector: Floats32) -> None:
     """Mark the candidates' rows CHOSEN. BARRED rows are passed over, and use up no quota."""
     for aisle in range(len(aisles.quota)):
         _from_history(profile, aisles.weights[aisle], 2 * aisles.quota[aisle])
@@ -65,7 +65,7 @@ def _choose_best(profile: Profile, start: int, stop: int, quota: int) -> None:
 
 
 @leaf
-def _from_shelf(profile: Profile, aisles: AisleTables, shelf: int) -> int:
+def _from_shelf(profile: Profile, aisles: PoolTables, shelf: int) -> int:
     """Take the shelf's first new items, and return how many there were.
 
     Where they run short, the user's own items on the shelf are taken too: a slate may need every one.
@@ -85,7 +85,7 @@ def _from_shelf(profile: Profile, aisles: AisleTables, shelf: int) -> int:
 
 
 @leaf
-def _from_embeddings(profile: Profile, aisles: AisleTables, aisle: int, vector: Floats32) -> None:
+def _from_embeddings(profile: Profile, aisles: PoolTables, aisle: int, vector: Floats32) -> None:
     """The new items with the largest weighted affinity. No inner product exceeds the product of two lengths."""
     quota = aisles.quota[aisle]
     scores, items = profile.scores[:quota], profile.places[:quota]
@@ -108,7 +108,7 @@ def _from_embeddings(profile: Profile, aisles: AisleTables, aisle: int, vector: 
 
 
 @kernel
-def blocks_suffice(aisles: AisleTables, aisle: int, longest: float, vectors: Floats32, passed_over: Ints) -> Flags:
+def blocks_suffice(aisles: PoolTables, aisle: int, longest: float, vectors: Floats32, passed_over: Ints) -> Flags:
     """For each user, whether the blocks fill the quota with items that no vector of length `longest` could beat.
 
     `passed_over` is the most items that each user's search may have to skip.
@@ -134,7 +134,7 @@ def _length(vector: Floats32) -> np.float32:
 
 
 @formula
-def _block_affinities(aisles: AisleTables, block: int, vector: Floats32) -> Lanes:
+def _block_affinities(aisles: PoolTables, block: int, vector: Floats32) -> Lanes:
     sums = _fill(np.float32(0))
     for dimension in range(len(vector)):
         sums += vector[dimension] * _load(aisles.blocks, (block, dimension, 0), BLOCK)

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from purerec.data import Kind
-from purerec.response.aisles import Aisle, lay_aisles, standard_aisles
+from purerec.response.aisles import CandidatePool, build_pools, standard_pools
 from purerec.response.audience import Audience, ItemLists, audience_of, with_events
 from purerec.response.features import FEATURES
 from purerec.response.head_training import Examples
@@ -94,7 +94,9 @@ class Window:
         """Candidates as a plan finds them, and some others, since rules and callers may ask about any item."""
         snapshot, history_items = self.snapshot, self.snapshot.histories.item
         known = snapshot.item_known
-        aisles = lay_aisles(snapshot, [*standard_aisles(snapshot, known), Aisle(known.astype(np.float32), quota=16)])
+        aisles = build_pools(
+            snapshot, [*standard_pools(snapshot, known), CandidatePool(known.astype(np.float32), quota=16)]
+        )
         pools = [pool for pool in (np.flatnonzero(known), history_items) if len(pool)] or [np.zeros(1, np.int32)]
         parts = [Examples.empty(len(FEATURES))]
         for users, audience in self._audiences(self.outcomes):
@@ -122,7 +124,7 @@ class Window:
         return Examples.joined(parts)
 
     def _describe(self, audience: Audience, lists: ItemLists) -> Candidates:
-        search = Search(lay_aisles(self.snapshot, []), int(Bar.NOTHING), lists, ItemLists.empty(len(audience.starts)))
+        search = Search(build_pools(self.snapshot, []), int(Bar.NOTHING), lists, ItemLists.empty(len(audience.starts)))
         return find_candidates(self.snapshot, audience, search)
 
     def _balanced(self, examples: Examples) -> Examples:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from purerec.policy.kernels.algebra import row_dot
+from purerec.policy import row_dot
 from purerec.response.audience import Audience
 from purerec.response.popularity import ITEM_FEATURES, OLD, VISIT_GAP
 from purerec.response.profile import (
@@ -21,7 +21,7 @@ from purerec.response.profile import (
 )
 from purerec.response.snapshot import ItemFacts
 from purerec.runtime.arrays import Floats32, Ints32
-from purerec.runtime.compiled import formula, leaf
+from purerec.runtime.jit import formula, leaf
 
 HISTORY_FEATURES = ("visits", "recent", "lasting", "idle", "visits_missed", "visit_share", "overdue", "purchases")
 TASTE_FEATURES = ("near", "near_latest", "category_events", "category_lift", "category_share")

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from purerec.runtime.arrays import Floats, Floats32, Ints32
-from purerec.runtime.compiled import formula, kernel
-from purerec.runtime.simd import Lanes, filler, if_less, loader, store
+from purerec.runtime.jit import formula, kernel
+from purerec.runtime.jit.simd import Lanes, filler, if_less, loader, store
 
 DEPTH = 4
 NODES = 2**DEPTH - 1

@@ -7,7 +7,7 @@ import numpy as np
 from purerec.response.selection import offer
 from purerec.response.timeline import Histories
 from purerec.runtime.arrays import Floats32, Ints, Ints32
-from purerec.runtime.compiled import kernel
+from purerec.runtime.jit import kernel
 from purerec.runtime.threads import map_in_order
 
 NEIGHBOURS = 32

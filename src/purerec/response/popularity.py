@@ -5,7 +5,7 @@ import numpy as np
 from purerec.data import Kind
 from purerec.response.timeline import Histories
 from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
-from purerec.runtime.compiled import kernel
+from purerec.runtime.jit import kernel
 
 # Events closer than this many horizons belong to one visit: about seven hours of a 28-day horizon.
 VISIT_GAP = 0.01

@@ -13,7 +13,7 @@ from purerec.response.popularity import VISIT_GAP
 from purerec.response.selection import select_best
 from purerec.response.snapshot import ItemFacts
 from purerec.runtime.arrays import Floats32, Ints32
-from purerec.runtime.compiled import formula, leaf
+from purerec.runtime.jit import formula, leaf
 
 # Columns of `Profile.pairs`, and of `Profile.totals` for the user's events as a whole.
 VISITS, RECENT, LASTING, FIRST_TIME, LAST_TIME, FIRST_VISIT, LAST_VISIT, PURCHASES = range(8)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from purerec.response.aisles import Aisles, AisleTables
+from purerec.response.aisles import Pools, PoolTables
 from purerec.response.audience import Audience, ItemLists
 from purerec.response.candidates import blocks_suffice, choose_candidates
 from purerec.response.features import (
@@ -35,7 +35,7 @@ from purerec.response.profile import (
 )
 from purerec.response.snapshot import ItemFacts, Snapshot
 from purerec.runtime.arrays import Floats32, Ints, Ints32
-from purerec.runtime.compiled import kernel, leaf
+from purerec.runtime.jit import kernel, leaf
 
 
 class Bar(IntEnum):
@@ -50,7 +50,7 @@ _BAR_PURCHASED, _BAR_SEEN = int(Bar.PURCHASED), int(Bar.SEEN)
 
 
 class Search(NamedTuple):
-    aisles: Aisles
+    aisles: Pools
     bar: int
     included: ItemLists  # candidates whatever the aisles find, unless barred or excluded
     excluded: ItemLists
@@ -59,7 +59,7 @@ class Search(NamedTuple):
 class _Asked(NamedTuple):
     """A `Search` in arrays alone, with what its indexes found among the included items."""
 
-    aisles: AisleTables
+    aisles: PoolTables
     bar: int
     included: ItemLists
     excluded: ItemLists

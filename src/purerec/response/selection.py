@@ -3,7 +3,7 @@
 import numpy as np
 
 from purerec.runtime.arrays import Floats32, Ints32
-from purerec.runtime.compiled import leaf
+from purerec.runtime.jit import leaf
 
 _INFINITY_BITS = 0x7F800000
 

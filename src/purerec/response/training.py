@@ -49,7 +49,7 @@ class Fitted:
 
 
 @dataclass
-class _Lessons:
+class TrainingSet:
     """One head's examples, a part for each window, the latest last."""
 
     prior: Floats
@@ -87,9 +87,9 @@ def _repeat_share(timeline: Timeline, events: pl.DataFrame) -> float:
 
 def fit_responder(timeline: Timeline, recipe: Recipe) -> Fitted:
     signal, rng = recipe.signal, np.random.default_rng(recipe.seed)
-    activity = _Lessons(_prior(USER_FEATURES, _ACTIVITY_PRIOR))
-    engagement = _Lessons(_prior(FEATURES, _CLICK_PRIOR if signal.per_impression else _ENGAGEMENT_PRIOR))
-    conversion = _Lessons(_prior(FEATURES, _CONVERSION_PRIOR))
+    activity = TrainingSet(_prior(USER_FEATURES, _ACTIVITY_PRIOR))
+    engagement = TrainingSet(_prior(FEATURES, _CLICK_PRIOR if signal.per_impression else _ENGAGEMENT_PRIOR))
+    conversion = TrainingSet(_prior(FEATURES, _CONVERSION_PRIOR))
     windows = _window_count(timeline)
     embeddings = None
     with step("Learning from earlier periods", windows) as advance:

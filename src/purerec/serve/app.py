@@ -24,7 +24,7 @@ from purerec.serve.messages import (
 )
 from purerec.serve.metrics import Timing
 from purerec.serve.service import BusyError, Service
-from purerec.serve.settings import Door
+from purerec.serve.settings import ListenConfig
 
 _ROUTES = ("/v1/recommend", "/v1/rerank", "/v1/feedback", "/healthz", "/metrics")
 _REFUSALS: dict[int | str, dict[str, Any]] = {
@@ -37,7 +37,7 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
 _MOST_DETAIL = 1000
 
 
-def make_app(service: Service, door: Door, **options: Any) -> FastAPI:
+def make_app(service: Service, door: ListenConfig, **options: Any) -> FastAPI:
     """`options` go to FastAPI."""
     app = FastAPI(title="purerec", version=version("purerec"), redoc_url=None, max_body_size=MOST_BODY_BYTES, **options)
     keys = Keys(door.keys)

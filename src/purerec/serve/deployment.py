@@ -8,13 +8,10 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from purerec.data import Kind
-from purerec.recommender.experiment import Experiment
-from purerec.recommender.plan import Plan
-from purerec.recommender.request import Event, Id
-from purerec.recommender.rules import Rules
+from purerec.recommender import Event, Experiment, Id, Plan, Rules
 from purerec.runtime.errors import InputError
-from purerec.serve.settings import Offering
-from purerec.serve.shelf import Shelf
+from purerec.serve.settings import ServeConfig
+from purerec.serve.shelf import PlanCache
 from purerec.serve.sources import Inputs
 
 _SIZES_CARRIED_OVER = 8
@@ -31,11 +28,11 @@ class Variant(NamedTuple):
 class Deployment:
     """Any number of threads may use it at once."""
 
-    def __init__(self, offering: Offering, inputs: Inputs) -> None:
+    def __init__(self, offering: ServeConfig, inputs: Inputs) -> None:
         self.inputs, self._offering = inputs, offering
         self.usual = self._build(Variant(offering.k))
         # Apart, so that requests' many rules cannot push out the sizes, whose exposure prices are slow to find.
-        self._sizes, self._narrowings = Shelf[Variant](), Shelf[Variant]()
+        self._sizes, self._narrowings = PlanCache[Variant](), PlanCache[Variant]()
 
     def ready(self, variant: Variant) -> Experiment | None:
         """The variant's plans, if they are at hand."""
@@ -75,7 +72,7 @@ class Deployment:
             items = items.filter(plan.model.catalogue.item_rows(items) >= 0)
         return items.head(3).to_list()
 
-    def _shelf(self, variant: Variant) -> Shelf[Variant]:
+    def _shelf(self, variant: Variant) -> PlanCache[Variant]:
         return self._sizes if variant.rules is None else self._narrowings
 
     def _build(self, variant: Variant) -> Experiment:

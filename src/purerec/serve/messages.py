@@ -4,11 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints
 
-from purerec.data import Kind
-from purerec.data.logs import FeedbackEvent
-from purerec.recommender.offers import MOST_OFFERS
-from purerec.recommender.request import Event
-from purerec.recommender.rules import Rules
+from purerec.data import FeedbackEvent, Kind
+from purerec.recommender import MOST_OFFERS, Event, Rules
 
 MOST_BODY_BYTES = 2**20
 

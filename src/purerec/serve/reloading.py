@@ -8,7 +8,7 @@ from time import monotonic
 from purerec.runtime.errors import PurerecError
 from purerec.serve.deployment import Deployment
 from purerec.serve.metrics import Metrics
-from purerec.serve.settings import Offering
+from purerec.serve.settings import ServeConfig
 from purerec.serve.sources import Inputs, Source, Stamp
 
 _logger = logging.getLogger(__name__)
@@ -19,7 +19,7 @@ _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 2, 300
 class Reloader:
     """A request reads `current` once and keeps it, so a swap never touches one that is under way."""
 
-    def __init__(self, offering: Offering, metrics: Metrics) -> None:
+    def __init__(self, offering: ServeConfig, metrics: Metrics) -> None:
         self._offering, self._metrics = offering, metrics
         first = Deployment(offering, Inputs.read(offering, {}))
         first.warm()

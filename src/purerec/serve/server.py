@@ -17,7 +17,7 @@ from purerec.runtime.errors import InputError
 from purerec.serve.access import KEY_VARIABLE, MAKE_A_KEY
 from purerec.serve.app import make_app
 from purerec.serve.service import Service
-from purerec.serve.settings import Door, Offering
+from purerec.serve.settings import ListenConfig, ServeConfig
 
 _logger = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ _KEEP_ALIVE_SECONDS = 75
 _SWITCH_SECONDS = 0.0005
 
 
-def serve(offering: Offering, door: Door, log: Path) -> None:
+def serve(offering: ServeConfig, door: ListenConfig, log: Path) -> None:
     """Serve until the process is told to stop. No connection is accepted before the model is warm."""
     with _bound(door) as listener:
         service = Service(offering, log)
@@ -47,7 +47,7 @@ def serve(offering: Offering, door: Door, log: Path) -> None:
         uvicorn.Server(config).run([listener])
 
 
-def _bound(door: Door) -> socket.socket:
+def _bound(door: ListenConfig) -> socket.socket:
     """Bound first, so that a wrong address or a port in use is reported before a large model is read."""
     try:
         found = socket.getaddrinfo(door.host, door.port, type=socket.SOCK_STREAM)

@@ -10,17 +10,15 @@ from typing import Any, Literal, TypeVar
 
 from pydantic_core import to_json
 
-from purerec.data import as_ids
-from purerec.data.logs import ASSIGNMENT_FILES, FEEDBACK_FILES, assignment_line, feedback_line
-from purerec.recommender.assignment import Columns
-from purerec.recommender.experiment import Experiment
+from purerec.data import ASSIGNMENT_FILES, FEEDBACK_FILES, as_ids, assignment_line, feedback_line
+from purerec.recommender import Columns, Experiment
 from purerec.runtime.errors import InputError, PurerecError
 from purerec.serve.deployment import Variant
 from purerec.serve.journal import Journal
 from purerec.serve.messages import Feedback, Health, RecommendRequest, SlateItem
 from purerec.serve.metrics import Metrics
 from purerec.serve.reloading import Reloader
-from purerec.serve.settings import Offering
+from purerec.serve.settings import ServeConfig
 
 Result = TypeVar("Result")
 
@@ -51,7 +49,7 @@ class _Queue:
 class Service:
     """It is ready to answer as soon as it is made."""
 
-    def __init__(self, offering: Offering, log: Path) -> None:
+    def __init__(self, offering: ServeConfig, log: Path) -> None:
         self.metrics, self.journal = Metrics(), Journal(log)
         self.reloader = Reloader(offering, self.metrics)
         self._offering = offering

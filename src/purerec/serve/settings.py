@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from purerec.recommender.settings import MOST_SLOTS, PlanKeywords
+from purerec.recommender import MOST_SLOTS, PlanKeywords
 from purerec.runtime.errors import InputError
 
 
 @dataclass(frozen=True)
-class Offering:
+class ServeConfig:
     """What is served. `k` is for requests that give none, and `plan` holds the keywords of `Model.plan` but rules."""
 
     model: Path
@@ -27,7 +27,7 @@ class Offering:
 
 
 @dataclass(frozen=True)
-class Door:
+class ListenConfig:
     """Where the server listens, and the keys that let a client in."""
 
     host: str = "127.0.0.1"

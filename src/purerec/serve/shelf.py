@@ -7,8 +7,8 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from purerec.recommender.experiment import Experiment
-from purerec.response.index import Index
+from purerec.recommender import Experiment
+from purerec.response import Index
 
 Key = TypeVar("Key")
 
@@ -21,7 +21,7 @@ class _Kept(NamedTuple):
     size: int
 
 
-class Shelf(Generic[Key]):
+class PlanCache(Generic[Key]):
     def __init__(self) -> None:
         self._kept: OrderedDict[Key, _Kept] = OrderedDict()
         self._lock = threading.Lock()

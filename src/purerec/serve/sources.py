@@ -8,12 +8,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from purerec.recommender.arms import ONE_ARM, Arm, Arms, read_arms
-from purerec.recommender.model import Model, load
-from purerec.recommender.rules import Rules
+from purerec.recommender import ONE_ARM, Arm, Arms, Model, Rules, load, read_arms
 from purerec.recommender.storage import MANIFEST
 from purerec.runtime.errors import InputError
-from purerec.serve.settings import Offering
+from purerec.serve.settings import ServeConfig
 
 Stamp = tuple[tuple[int, ...] | None, ...]
 
@@ -59,7 +57,7 @@ class Inputs:
     readings: Mapping[Source, Reading]
 
     @classmethod
-    def read(cls, offering: Offering, kept: Mapping[Source, Reading]) -> "Inputs":
+    def read(cls, offering: ServeConfig, kept: Mapping[Source, Reading]) -> "Inputs":
         """Sources that are in `kept` are not read again."""
         readings: dict[Source, Reading] = {}
 

@@ -9,7 +9,7 @@ Such a slate is a bipartite flow, and with only two kinds on one side a greedy c
 import numpy as np
 
 from purerec.runtime.arrays import Ints
-from purerec.runtime.compiled import inner, leaf
+from purerec.runtime.jit import inner, leaf
 from purerec.slates.lengths import UNIT
 
 # What a category adds to the floors of its two cells.

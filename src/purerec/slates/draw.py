@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from purerec.policy.limits import BatchLimits
-from purerec.policy.limits_batch import slate_limits
+from purerec.policy import BatchLimits, slate_limits
 from purerec.runtime.arrays import Floats, Ints
-from purerec.runtime.compiled import inner, kernel
 from purerec.runtime.errors import InputError
+from purerec.runtime.jit import inner, kernel
 from purerec.slates.lengths import UNIT
 from purerec.slates.lottery import Lottery, lottery
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from purerec.policy.limits import Limits
+from purerec.policy import Limits
 from purerec.runtime.arrays import Floats, Ints
-from purerec.runtime.compiled import inner, leaf
+from purerec.runtime.jit import inner, leaf
 
 UNIT = 2**32  # the length of an item that is in every slate
 NEGLIGIBLE = 1e-8  # a propensity this near to 0 or 1 is a solver's rounding error

@@ -3,7 +3,7 @@
 import numpy as np
 
 from purerec.runtime.arrays import Floats, Ints
-from purerec.runtime.compiled import inner, leaf
+from purerec.runtime.jit import inner, leaf
 from purerec.slates.lengths import UNIT
 
 

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from purerec.policy.limits import Limits
+from purerec.policy import Limits
 from purerec.runtime.arrays import Floats, Ints
-from purerec.runtime.compiled import inner, kernel
+from purerec.runtime.jit import inner, kernel
 from purerec.slates.crossing import slates_across
 from purerec.slates.lengths import NEGLIGIBLE, exact_lengths
 from purerec.slates.line import ascending, slates_on_line

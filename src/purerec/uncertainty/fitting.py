@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from purerec.response.popularity import first_meetings
-from purerec.response.snapshot import Snapshot
+from purerec.response import Snapshot, first_meetings
 from purerec.runtime.arrays import Floats, Floats32, Ints
 from purerec.uncertainty.gaussians import Gaussians
 

@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from purerec.response.audience import ItemLists
-from purerec.response.snapshot import Snapshot
+from purerec.response import ItemLists, Snapshot
 from purerec.runtime.arrays import Floats32, Ints32
-from purerec.runtime.compiled import vector_kernel
+from purerec.runtime.jit import vector_kernel
 
 # An item with this many users leans halfway to its cell's mean.
 _HALFWAY_USERS = 1.0

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from purerec.runtime.arrays import Floats
-from purerec.runtime.compiled import formula, leaf
-from purerec.runtime.simd import BLOCK, Lanes, fill_block, load_block, store, total
+from purerec.runtime.jit import formula, leaf
+from purerec.runtime.jit.simd import BLOCK, Lanes, fill_block, load_block, store, total
 
 Rows = NDArray[np.uint32]  # unsigned, because Numba tests each signed index for counting from the end
 Matrix = Any  # C-ordered float32 or float64

@@ -11,8 +11,8 @@ import numpy as np
 from purerec.policy.kernels.algebra import Matrix
 from purerec.policy.kernels.layout import GROUP, aligned, interleave
 from purerec.runtime.arrays import Floats32, Ints
-from purerec.runtime.compiled import formula, inner, leaf
-from purerec.runtime.simd import Lanes, filler, if_less, largest, loader, sqrt, store
+from purerec.runtime.jit import formula, inner, leaf
+from purerec.runtime.jit.simd import Lanes, filler, if_less, largest, loader, sqrt, store
 
 ROUNDING = 1e-5  # of a covariance's largest entry: what float32 arithmetic may leave
 _load, _fill = loader(GROUP), filler(GROUP)

@@ -7,8 +7,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from purerec.runtime.compiled import inner
-from purerec.runtime.simd import INT32, address_of, emit_load, untyped_intrinsic
+from purerec.runtime.jit import inner
+from purerec.runtime.jit.simd import INT32, address_of, emit_load, untyped_intrinsic
 
 GROUP = 8  # matrices that `interleave` lays side by side
 

@@ -8,7 +8,7 @@ from purerec.policy.kernels.algebra import Matrix, Rows, add_dots, row_dot, symm
 from purerec.policy.kernels.layout import aligned
 from purerec.policy.kernels.table import CENTRE, COVARIANCE, KAPPA, MEAN, ROWS, VARIANCE, Z, integrate
 from purerec.runtime.arrays import Floats, Ints32
-from purerec.runtime.compiled import formula, inner, leaf
+from purerec.runtime.jit import formula, inner, leaf
 
 # The rows of `Model.items`.
 VALUE = 0

@@ -28,8 +28,8 @@ from purerec.policy.kernels.model import (
 )
 from purerec.policy.kernels.table import BY_KAPPA, BY_Z, KAPPA, MEAN, Z, integrate
 from purerec.runtime.arrays import Floats
-from purerec.runtime.compiled import formula, implements
-from purerec.runtime.simd import BLOCK, load_block, store, total
+from purerec.runtime.jit import formula, implements
+from purerec.runtime.jit.simd import BLOCK, load_block, store, total
 
 
 @singledispatch

@@ -8,8 +8,8 @@ fitted to each item: to the sharpness of both the display probability and the si
 from typing import NamedTuple
 
 from purerec.policy.kernels.special import LARGEST_EXPONENT, ROOT_TWO_PI, exp, mills_ratio
-from purerec.runtime.compiled import formula
-from purerec.runtime.simd import Lanes, fill, if_less, largest, sqrt
+from purerec.runtime.jit import formula
+from purerec.runtime.jit.simd import Lanes, fill, if_less, largest, sqrt
 
 _MOST_NODES = 2048
 

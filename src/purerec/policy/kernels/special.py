@@ -2,8 +2,8 @@
 
 import math
 
-from purerec.runtime.compiled import formula
-from purerec.runtime.simd import Lanes, if_less, nearest_whole, power_of_two
+from purerec.runtime.jit import formula
+from purerec.runtime.jit.simd import Lanes, if_less, nearest_whole, power_of_two
 
 ROOT_TWO_PI = math.sqrt(2 * math.pi)
 LARGEST_EXPONENT = 300.0  # so that the product of two exponentials is a normal number

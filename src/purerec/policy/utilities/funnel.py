@@ -21,9 +21,9 @@ from purerec.policy.kernels.table import BY_KAPPA, BY_Z, CENTRE, COVARIANCE, KAP
 from purerec.policy.utilities.scored import Expectation, Scored, Scores, expect_numerically
 from purerec.policy.utilities.sigmoid import Sigmoid, product_of_sigmoids
 from purerec.runtime.arrays import Floats
-from purerec.runtime.compiled import formula, implements
 from purerec.runtime.errors import InputError
-from purerec.runtime.simd import ITEMS, Lanes, fill, if_less, load, sqrt, store
+from purerec.runtime.jit import formula, implements
+from purerec.runtime.jit.simd import ITEMS, Lanes, fill, if_less, load, sqrt, store
 
 Pair = tuple[Lanes, Lanes]  # the click's and the conversion's
 

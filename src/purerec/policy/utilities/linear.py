@@ -9,8 +9,8 @@ from purerec.policy.kernels.special import hazard as hazard_lanes
 from purerec.policy.kernels.table import BY_KAPPA, BY_Z, CENTRE, KAPPA, MEAN, Z, integrate
 from purerec.policy.utilities.scored import Expectation, Scored, Scores, hazard
 from purerec.runtime.arrays import Floats
-from purerec.runtime.compiled import implements
-from purerec.runtime.simd import ITEMS, load, store
+from purerec.runtime.jit import implements
+from purerec.runtime.jit.simd import ITEMS, load, store
 
 
 class LinearWeights(NamedTuple):

@@ -21,8 +21,8 @@ from purerec.policy.kernels.special import hazard
 from purerec.policy.kernels.table import BY_KAPPA, BY_Z, CENTRE, KAPPA, MEAN, VARIANCE, Z, integrate
 from purerec.policy.utilities.scored import Expectation, Scored, Scores, expect_numerically
 from purerec.runtime.arrays import Floats
-from purerec.runtime.compiled import formula, implements
-from purerec.runtime.simd import ITEMS, Lanes, fill, if_less, largest, load, sqrt, store
+from purerec.runtime.jit import formula, implements
+from purerec.runtime.jit.simd import ITEMS, Lanes, fill, if_less, largest, load, sqrt, store
 
 
 class SigmoidWeights(NamedTuple):

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from purerec.data.cells import decoded, require, to_text
+from purerec.data.parse.cells import decoded, require, to_text
 
 _AGE_BANDS = ((18, "under 18"), (25, "18-24"), (35, "25-34"), (45, "35-44"), (55, "45-54"), (65, "55-64"), (121, "65+"))
 _YOUNGEST = 13  # A smaller number is the code of a band, as in Taobao's age_level.

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from purerec.data.events import UNKNOWN_TYPE
-from purerec.data.roles import column_option
+from purerec.data.parse.roles import column_option
 from purerec.data.table import Table
 
 _TIME_HEADER = r"time|date|datum|fecha|zeit|\b(day|when|at|on|ts|epoch|week)\b|时间|日期|日時"

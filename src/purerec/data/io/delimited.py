@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from purerec.data.header import HEAD_ROWS, Start, find_start
-from purerec.data.raw import LINE, MAX_LINE, NOT_UTF8, Opener, Raw, line_blocks, sample_columns
-from purerec.data.roles import Roles
+from purerec.data.io.header import HEAD_ROWS, Start, find_start
+from purerec.data.io.raw import LINE, MAX_LINE, NOT_UTF8, Opener, Raw, line_blocks, sample_columns
+from purerec.data.parse.roles import Roles
 from purerec.runtime.errors import InputError
 
 # Commas and bars also stand inside values, so they lose a tie.

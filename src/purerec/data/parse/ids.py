@@ -7,8 +7,8 @@ from unicodedata import normalize
 import numpy as np
 import polars as pl
 
-from purerec.data.cells import PADDING, decoded, require, to_text
-from purerec.data.frames import as_text
+from purerec.data.io.frames import as_text
+from purerec.data.parse.cells import PADDING, decoded, require, to_text
 from purerec.runtime.errors import InputError
 
 _AS_TEXT = "Export the ids as text."

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
-from purerec.recommender.parts import Part, put_together, take_apart
+from purerec.recommender.storage.records import Part, put_together, take_apart
 from purerec.runtime.errors import InputError, ModelError
 
 FORMAT, FORMAT_VERSION = "purerec-model", 1

@@ -5,7 +5,7 @@ from typing import cast
 
 import polars as pl
 
-from purerec.data.cells import require
+from purerec.data.parse.cells import require
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _WEEKDAY = r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+"

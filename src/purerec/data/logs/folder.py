@@ -4,8 +4,8 @@ from pathlib import Path
 
 import polars as pl
 
-from purerec.data.logs import ASSIGNMENT_FIELDS, ASSIGNMENT_FILES, FEEDBACK_FIELDS, FEEDBACK_FILES, ITEM_FIELDS
-from purerec.data.sources import Source
+from purerec.data.io.sources import Source
+from purerec.data.logs.schema import ASSIGNMENT_FIELDS, ASSIGNMENT_FILES, FEEDBACK_FIELDS, FEEDBACK_FILES, ITEM_FIELDS
 from purerec.runtime.errors import InputError
 
 _BLOCK_BYTES = 16_000_000

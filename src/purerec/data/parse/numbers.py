@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from purerec.data.cells import decoded, require, to_text
+from purerec.data.parse.cells import decoded, require, to_text
 
 _CODES = (
     "USD|EUR|GBP|JPY|CNY|RMB|INR|CAD|AUD|NZD|CHF|SEK|NOK|DKK|PLN|CZK|HUF|RON|BRL|MXN|ARS|CLP|COP|RUB|UAH|TRY|ZAR|KRW|"

@@ -1,6 +1,6 @@
 """The usual headers of each role, in ranks (see `roles.Names`). Case, spaces and punctuation do not matter."""
 
-from purerec.data.roles import Names
+from purerec.data.parse.roles import Names
 
 _USER = (
     "user user_id uid customer_id customer_no customer_number customer_key customer_code customer_unique_id cust_id "

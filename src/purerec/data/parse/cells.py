@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import polars as pl
 
-from purerec.data.raw import NOT_UTF8
+from purerec.data.io.raw import NOT_UTF8
 from purerec.runtime.errors import InputError
 
 PADDING = " \t\r\n\0\xa0\u3000\u200b\ufeff"

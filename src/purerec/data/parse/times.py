@@ -6,8 +6,8 @@ from typing import cast
 
 import polars as pl
 
-from purerec.data.cells import CellError, by_distinct, require, to_text
-from purerec.data.days import parse_days
+from purerec.data.parse.cells import CellError, by_distinct, require, to_text
+from purerec.data.parse.days import parse_days
 from purerec.runtime.errors import InputError
 
 TIME = pl.Datetime("us", "UTC")

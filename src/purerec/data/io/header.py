@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from purerec.data.roles import Roles
+from purerec.data.parse.roles import Roles
 
 Rows = Sequence[Sequence[str]]
 HEAD_ROWS = 200

@@ -5,9 +5,9 @@ from typing import Any
 
 import polars as pl
 
-from purerec.data.header import HEAD_ROWS
-from purerec.data.raw import LINE, Opener, Raw, line_blocks
-from purerec.data.roles import header_key
+from purerec.data.io.header import HEAD_ROWS
+from purerec.data.io.raw import LINE, Opener, Raw, line_blocks
+from purerec.data.parse.roles import header_key
 from purerec.runtime.errors import InputError
 
 _BATCH_ROWS = 500_000

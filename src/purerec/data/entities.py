@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from purerec.data.ids import parse_ids
-from purerec.data.labels import PARSERS
 from purerec.data.listings import Listing
 from purerec.data.origins import Origins, with_facts
+from purerec.data.parse.ids import parse_ids
+from purerec.data.parse.labels import PARSERS
 from purerec.data.table import Table
 
 _FACTS = {"item": ("category", "name"), "user": ("group", "gender", "age")}

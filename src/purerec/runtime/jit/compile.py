@@ -10,6 +10,8 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.extending import overload, register_jitable
 
+from purerec.runtime.jit.cache import KernelCache, record_source
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Every fast-math licence but the two that assume NaN and infinity away.
@@ -20,11 +22,16 @@ _LEAF = _INNER | {"_nrt": False, "fastmath": {"contract"}}
 
 
 def _compile(function: Function, **options: Any) -> Function:
-    options |= {"nogil": True, "error_model": "numpy"}
-    try:
-        return cast(Function, numba.njit(function, cache=True, **options))
-    except RuntimeError:  # A read-only install with no home folder has nowhere to cache.
-        return cast(Function, numba.njit(function, **options))
+    record_source(function)
+    dispatcher: Any = numba.njit(function, nogil=True, error_model="numpy", **options)
+    if dispatcher is not function:  # NUMBA_DISABLE_JIT leaves it as it is.
+        dispatcher._cache = KernelCache(function)
+    return cast(Function, dispatcher)
+
+
+def _register(function: Function, **options: Any) -> Function:
+    record_source(function)
+    return register_jitable(**options)(function)
 
 
 def kernel(function: Function) -> Function:
@@ -39,7 +46,7 @@ def vector_kernel(function: Function) -> Function:
 
 def inner(function: Function) -> Function:
     """A function that may allocate."""
-    return register_jitable(**_INNER)(function)
+    return _register(function, **_INNER)
 
 
 def spliced(function: Function) -> Function:
@@ -51,23 +58,25 @@ def spliced(function: Function) -> Function:
 
 def leaf(function: Function) -> Function:
     """A function that allocates nothing, and calls nothing that does."""
-    return register_jitable(**_LEAF)(function)
+    return _register(function, **_LEAF)
 
 
 def vector_leaf(function: Function) -> Function:
     """A `leaf` with leave to reorder its sums, so that its loops use SIMD."""
-    return register_jitable(**_LEAF | {"fastmath": {"contract", "reassoc", "nsz"}})(function)
+    return _register(function, **_LEAF | {"fastmath": {"contract", "reassoc", "nsz"}})
 
 
 def formula(function: Function) -> Function:
     """A `leaf` that LLVM must write into each caller, so that lanes stay in registers."""
-    return register_jitable(**_LEAF, forceinline=True)(function)
+    return _register(function, **_LEAF, forceinline=True)
 
 
 def implements(generic: Callable[..., Any], owner: type) -> Callable[[Function], Function]:
     """Use a `leaf` for kernels' calls of `generic` whose first argument is the named tuple `owner`."""
 
     def register(function: Function) -> Function:
+        record_source(function, implements=generic)
+
         @overload(generic, jit_options=_LEAF, strict=False)
         def choose(first: Any, *rest: Any) -> Function | None:
             return function if getattr(first, "instance_class", None) is owner else None

@@ -12,7 +12,7 @@ from typing import IO, cast
 
 import polars as pl
 
-from purerec.data.cells import is_text
+from purerec.data.parse.cells import is_text
 from purerec.runtime.errors import InputError
 
 # A spreadsheet runs a cell that starts so. Apostrophes count too, so that escaping can be undone exactly.

@@ -18,11 +18,11 @@ from urllib.parse import unquote
 
 import polars as pl
 
-from purerec.data.delimited import open_delimited
-from purerec.data.frames import open_frame, open_json, to_polars
-from purerec.data.header import HEAD_ROWS, find_start
-from purerec.data.raw import LINE, Opener, Raw, sample_columns
-from purerec.data.roles import Roles
+from purerec.data.io.delimited import open_delimited
+from purerec.data.io.frames import open_frame, open_json, to_polars
+from purerec.data.io.header import HEAD_ROWS, find_start
+from purerec.data.io.raw import LINE, Opener, Raw, sample_columns
+from purerec.data.parse.roles import Roles
 from purerec.runtime.errors import InputError
 
 Source = Any

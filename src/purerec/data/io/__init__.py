@@ -1,0 +1,1 @@
+"""Opening files and frames as cells, and writing tables."""

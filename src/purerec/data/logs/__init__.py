@@ -1,0 +1,1 @@
+"""The slate log's schema and its readers."""

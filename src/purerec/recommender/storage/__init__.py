@@ -1,0 +1,5 @@
+"""A model on disk."""
+
+from purerec.recommender.storage.files import FORMAT_VERSION, MANIFEST, check_destination, read, write
+
+__all__ = ["FORMAT_VERSION", "MANIFEST", "check_destination", "read", "write"]
