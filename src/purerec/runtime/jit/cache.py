@@ -78,7 +78,8 @@ class KernelCache(NullCache):
 
     def _path(self, signature: Any, codegen: Any) -> Path:
         module, name = self._function.__module__, self._function.__qualname__
-        tools = numba.__version__, np.__version__, sys.version, numba.config.BOUNDSCHECK, codegen.magic_tuple()
+        options = [vars(numba.config)[option] for option in ("BOUNDSCHECK", "OPT")]
+        tools = numba.__version__, np.__version__, sys.version, options, codegen.magic_tuple()
         digest = hashlib.sha256(str((module, name, tools, _frozen(tuple(signature)))).encode())
         for source in (*_COMPILER, *map(_module_digest, sorted(_reachable(module, set())))):
             digest.update(source)
@@ -111,10 +112,8 @@ def _module_digest(module: str) -> bytes:
 
 def _frozen(value: object) -> object:
     """What compiled code keeps of a constant or of an argument's type, or None."""
-    if isinstance(value, types.BaseNamedTuple):
-        return _frozen(value.instance_class), _frozen(value.types)
     if isinstance(value, types.BaseTuple):
-        return _frozen(value.types)
+        return [_frozen(getattr(value, part, None)) for part in ("instance_class", "types")]
     if isinstance(value, tuple):
         return [_frozen(entry) for entry in value]
     if isinstance(value, np.ndarray):
