@@ -1,6 +1,9 @@
 """Tables that we write."""
 
 import csv
+import fcntl
+import os
+import stat
 import subprocess
 import sys
 
@@ -43,6 +46,22 @@ def test_a_failure_leaves_the_old_file(tmp_path, extension):
         write_table(frames(), path)
     assert path.read_text() == "old"
     assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(("platform", "expected"), [("linux", ["file", "folder"]), ("win32", ["file"])])
+def test_the_file_is_synced_and_then_its_new_name(tmp_path, monkeypatch, platform, expected):
+    path, synced = tmp_path / "slates.csv", []
+
+    def fsync(descriptor):
+        is_folder = stat.S_ISDIR(os.fstat(descriptor).st_mode)
+        assert path.exists() == is_folder
+        assert is_folder or fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY
+        synced.append("folder" if is_folder else "file")
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    monkeypatch.setattr(sys, "platform", platform)
+    write_table(FRAME, path)
+    assert synced == expected
 
 
 @pytest.mark.parametrize("name", ["slates.xlsx", "slates", "missing/slates.csv", "folder.csv"])

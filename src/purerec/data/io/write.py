@@ -1,8 +1,10 @@
 """Writing tables: streamed, all or nothing, and safe to open in a spreadsheet."""
 
+import errno
 import gzip
 import os
 import shutil
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -59,11 +61,27 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     with TemporaryDirectory(prefix=f".{target.name[:100]}.", dir=target.parent) as scratch:
         draft = Path(scratch) / Path(path).name
         yield draft
+        sync_to_disk(draft)
         if target.exists():
             shutil.copymode(target, draft)
-        with draft.open("r+b") as written:
-            os.fsync(written.fileno())
         draft.replace(target)
+    sync_to_disk(target.parent)
+
+
+def sync_to_disk(path: Path) -> None:
+    """Make a file's content, or a folder's entries, outlive a power cut. Sync the folder after a rename in it."""
+    is_folder = path.is_dir()
+    if is_folder and sys.platform == "win32":  # which cannot open one
+        return
+    # Windows syncs only what is open for writing, and no system opens a folder for that.
+    descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_WRONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if not (is_folder and error.errno in (errno.EINVAL, errno.ENOTSUP)):  # Some network drives sync no folders.
+            raise
+    finally:
+        os.close(descriptor)
 
 
 def _writer(path: Path) -> Writer:
