@@ -1,0 +1,65 @@
+"""A real PostgreSQL server on loopback, from the system's package (`apt-get install postgresql`)."""
+
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import psycopg
+import pytest
+
+PASSWORD = "s3cret-Tiger"
+
+
+class Postgres:
+    """A cluster in `folder`. The user `shop` logs in with `PASSWORD`."""
+
+    def __init__(self, programs, folder):
+        self._programs, self._folder = programs, folder
+        # The server refuses to run as root.
+        self._user = "nobody" if os.geteuid() == 0 else None
+        if self._user:
+            shutil.chown(folder, self._user)
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.port = probe.getsockname()[1]
+        (folder / "password").write_text(PASSWORD)
+        self._run("initdb", "--username=shop", "--pwfile=password", "--auth=md5", "-E", "UTF8", "--no-locale", "-N")
+
+    def start(self):
+        options = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories='' -c shared_buffers=16MB"
+        self._run("pg_ctl", "start", "--wait", "--log=server.log", "-o", options)
+
+    def stop(self):
+        """At once, as in a crash."""
+        self._run("pg_ctl", "stop", "--wait", "--mode=immediate")
+
+    def url(self, database="postgres"):
+        return f"postgresql://shop:{PASSWORD}@127.0.0.1:{self.port}/{database}"
+
+    def new_database(self):
+        """The URL of an empty database."""
+        name = f"shop_{secrets.token_hex(4)}"
+        with psycopg.connect(self.url(), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return self.url(name)
+
+    def _run(self, program, *arguments):
+        command = [self._programs / program, "--pgdata=data", *arguments]
+        done = subprocess.run(command, cwd=self._folder, user=self._user, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A running `Postgres`. A test that stops it starts it again."""
+    found = [*filter(None, [shutil.which("initdb")]), *Path("/usr/lib/postgresql").glob("*/bin/initdb")]
+    if not found:
+        pytest.skip("PostgreSQL is not installed: apt-get install postgresql")
+    with TemporaryDirectory(prefix="postgres-") as folder:
+        server = Postgres(Path(found[0]).resolve().parent, Path(folder))
+        server.start()
+        yield server
+        server.stop()
