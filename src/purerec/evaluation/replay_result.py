@@ -1,5 +1,6 @@
 """What a replay found, for programs. `replay_text` words it for people."""
 
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from typing import Any
@@ -95,8 +96,12 @@ class Evaluation:
             "notes": replay_text.notes(self),
         }
 
+    def summary(self, policies: Collection[str] | None = None) -> str:
+        """What `print` shows, with rows for only those `policies` if they are given."""
+        return replay_text.summary(self, policies)
+
     def __repr__(self) -> str:
-        return replay_text.summary(self)
+        return self.summary()
 
     def _standings(self, standings: Standings) -> dict[str, Any]:
         policies = {name: self._score(score, "versus_default") for name, score in standings.policies.items()}

@@ -24,10 +24,10 @@ _FEW_HITS = 100
 _WIDTH = 110
 
 
-def summary(result: "Evaluation") -> str:
+def summary(result: "Evaluation", policies: Collection[str] | None) -> str:
     parts = [paragraph(setting(result))]
     for standings in result.tabled:
-        parts.append(f"{paragraph(who(result, standings))}\n{table(result, standings, standings.policies)}")
+        parts.append(f"{paragraph(who(result, standings))}\n{table(result, standings, policies or standings.policies)}")
     return "\n\n".join([*parts, *map(paragraph, [f"Calibration. {calibration(result)}", *notes(result)])])
 
 

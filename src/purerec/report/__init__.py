@@ -1,1 +1,18 @@
 """Plots and HTML pages."""
+
+from purerec.report.charts import COLOURS, GREY, Chart, chart, new_figure
+from purerec.report.evaluation import write_report
+from purerec.report.page import check_page_path, number, render_page, write_page
+
+__all__ = [
+    "COLOURS",
+    "GREY",
+    "Chart",
+    "chart",
+    "check_page_path",
+    "new_figure",
+    "number",
+    "render_page",
+    "write_page",
+    "write_report",
+]
