@@ -19,10 +19,10 @@ import purerec
 from purerec.data import Dataset, Kind
 from purerec.metrics.intervals import ratio_interval
 from purerec.recommender.fitting import ModelName
-from purerec.response.towers import steps
-from purerec.response.towers.network import Facts, item_rows, log_loss
-from purerec.response.towers.pairs import Batch, Pairs
-from purerec.response.towers.training import facts_of
+from purerec.response.embeddings.towers import steps
+from purerec.response.embeddings.towers.network import TowerInputs, item_rows, log_loss
+from purerec.response.embeddings.towers.pairs import PairBatch, Pairs
+from purerec.response.embeddings.towers.training import inputs_of
 
 DENSE = optax.adagrad(0.1)
 DENSE_STEPS = 4
@@ -46,7 +46,7 @@ def large_log(users: int, items: int, rows: int, per_impression: bool) -> Datase
 
 
 @partial(jax.jit, donate_argnums=0)
-def dense_step(carried: tuple[Any, optax.OptState], batch: Batch, facts: Facts) -> tuple[Any, optax.OptState]:
+def dense_step(carried: tuple[Any, optax.OptState], batch: PairBatch, facts: TowerInputs) -> tuple[Any, optax.OptState]:
     """The usual way: differentiate in whole tables, and let Optax update them."""
 
     def loss(learnt: Any) -> jax.Array:
@@ -58,7 +58,9 @@ def dense_step(carried: tuple[Any, optax.OptState], batch: Batch, facts: Facts) 
     return optax.apply_updates(learnt, updates), memory
 
 
-def rates(step: Callable[..., Any], state: Any, batches: Iterable[Batch], facts: Facts) -> tuple[float, float]:
+def rates(
+    step: Callable[..., Any], state: Any, batches: Iterable[PairBatch], facts: TowerInputs
+) -> tuple[float, float]:
     """Rows a second on the clock and a second of CPU, with making the batches and without the step that compiles."""
     remaining, rows = iter(batches), 0
     state = jax.block_until_ready(step(state, next(remaining), facts))
@@ -75,7 +77,7 @@ def speed(options: argparse.Namespace) -> None:
         log = large_log(options.users, options.items, options.rows, per_impression)
         rng = np.random.default_rng(0)
         pairs = Pairs.of(log, per_impression, rng)
-        facts, epoch = facts_of(log, pairs), partial(pairs.batches, ~pairs.held_out, rng)
+        facts, epoch = inputs_of(log, pairs), partial(pairs.batches, ~pairs.held_out, rng)
         for mlp_head in (False, True):
             first = partial(steps.first_state, facts, mlp_head, rng)
             clock, cpu = rates(steps.train_step, first(), epoch(), facts)

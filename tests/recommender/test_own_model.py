@@ -6,7 +6,7 @@ from scipy.sparse.linalg import svds
 
 import purerec
 from purerec.recommender.request import Request
-from purerec.response.given import GivenEmbeddings
+from purerec.response.embeddings.given import GivenEmbeddings
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* items of .* will not be shown")
 

@@ -2,7 +2,7 @@ import lightgbm
 import numpy as np
 from scipy.special import expit
 
-from purerec.response.head_training import Examples, fit_head, with_trees
+from purerec.response.heads.fitting import Examples, fit_head, with_trees
 
 
 def examples(count, logit, seed):

@@ -5,8 +5,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import purerec
-from purerec.response import aisles, index
-from purerec.response.candidates import blocks_suffice
+from purerec.response.retrieval import index, pools
+from purerec.response.retrieval.candidates import blocks_suffice
 from tests.shop import make_shop
 
 
@@ -14,7 +14,7 @@ from tests.shop import make_shop
 def indexed():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(index, "LEAST_INDEXED_ITEMS", 1000)
-        patch.setattr(aisles, "_EXACT_ITEMS", 64)
+        patch.setattr(pools, "_EXACT_ITEMS", 64)
         yield purerec.fit(*make_shop(items=2000, repeats=False))
 
 
@@ -49,11 +49,11 @@ def test_the_index_is_skipped_just_where_enough_long_vectors_beat_all_that_it_ho
     embeddings = indexed.snapshot.embeddings
     items = (rng.normal(size=embeddings.items.shape) * rng.lognormal(0, 5, (2000, 1))).astype(np.float32)
     snapshot = replace(indexed.snapshot, embeddings=replace(embeddings, items=items))
-    tables, [(aisle, longest, _)] = aisles.build_pools(snapshot, [aisles.CandidatePool(np.ones(2000, np.float32), 5)])
+    tables, [(pool, longest, _)] = pools.build_pools(snapshot, [pools.CandidatePool(np.ones(2000, np.float32), 5)])
     users, passed_over = rng.normal(size=(200, items.shape[1])).astype(np.float32), rng.integers(0, 15, 200)
 
     assert longest == pytest.approx(np.sort(np.linalg.norm(items, axis=1))[-65])
     unbeatable = (users @ items.T >= longest * np.linalg.norm(users, axis=1, keepdims=True)).sum(axis=1)
     expected = unbeatable >= 5 + passed_over
     assert 0 < expected.mean() < 1
-    assert np.array_equal(blocks_suffice(tables, aisle, longest, users, passed_over), expected)
+    assert np.array_equal(blocks_suffice(tables, pool, longest, users, passed_over), expected)

@@ -3,19 +3,19 @@
 import numpy as np
 import pytest
 
-from purerec.response.aisles import Breadth, CandidatePool, build_pools
 from purerec.response.audience import ItemLists, audience_of
-from purerec.response.features import FEATURES
-from purerec.response.neighbours import NEIGHBOURS
+from purerec.response.features.pairs import FEATURES
+from purerec.response.retrieval.neighbours import NEIGHBOURS
+from purerec.response.retrieval.pools import Breadth, CandidatePool, build_pools
+from purerec.response.retrieval.selection import select_best
 from purerec.response.search import Bar, Search, find_candidates
-from purerec.response.selection import select_best
 
 USERS = np.arange(0, 300, 37)
 
 
-def search(snapshot, aisles, breadth=None, bar=Bar.SEEN):
+def search(snapshot, pools, breadth=None, bar=Bar.SEEN):
     nothing = ItemLists.empty(len(USERS))
-    laid = build_pools(snapshot, aisles, breadth)
+    laid = build_pools(snapshot, pools, breadth)
     found = find_candidates(snapshot, audience_of(snapshot, USERS), Search(laid, int(bar), nothing, nothing))
     return found, np.split(found.lists.items, found.lists.offsets[1:-1])
 
@@ -84,11 +84,11 @@ def test_select_best_keeps_the_highest_positive_scores(seed):
     assert len(set(kept)) == len(kept)
 
 
-def test_a_capped_aisles_shelf_deals_from_the_categories_in_turn(model):
+def test_a_capped_pool_lists_the_categories_in_rotation(model):
     category = model.snapshot.item_category
     weights = np.where(category == 0, 1000, 1).astype(np.float32)
-    plain, dealt = (
-        build_pools(model.snapshot, [CandidatePool(weights, 16, cap)]).tables.shelf_items[:16] for cap in (0, 2)
+    plain, rotated = (
+        build_pools(model.snapshot, [CandidatePool(weights, 16, cap)]).tables.popular_items[:16] for cap in (0, 2)
     )
     assert (category[plain] == 0).all()
-    assert np.bincount(category[dealt]).tolist() == [2] * 8
+    assert np.bincount(category[rotated]).tolist() == [2] * 8

@@ -14,14 +14,13 @@ from purerec.policy import Sampled
 from purerec.policy.batch import user_problem
 from purerec.recommender.request import Request
 from purerec.response.audience import ItemLists, audience_of
-from purerec.response.features import AFFINITY
+from purerec.response.embeddings.base import MlpHead
+from purerec.response.embeddings.towers import steps, training
+from purerec.response.embeddings.towers.network import TrainableHead
+from purerec.response.embeddings.towers.pairs import Pairs, item_sides
+from purerec.response.embeddings.towers.training import fit_towers
+from purerec.response.features.pairs import AFFINITY
 from purerec.response.search import Search, find_candidates
-from purerec.response.towers import steps, training
-from purerec.response.towers.head import MlpHead
-from purerec.response.towers.network import Head
-from purerec.response.towers.pairs import Pairs
-from purerec.response.towers.side import item_sides
-from purerec.response.towers.training import fit_towers
 from purerec.runtime import extras
 from tests.shop import make_shop
 
@@ -108,7 +107,7 @@ def test_a_step_moves_only_its_own_rows():
 
 def test_the_stored_head_is_the_trained_one():
     rng = np.random.default_rng(0)
-    trained = Head(rng)
+    trained = TrainableHead(rng)
     user, items = rng.standard_normal(32, np.float32), rng.standard_normal((50, 32), np.float32)
     stored = MlpHead(**{name: np.array(part) for name, part in vars(trained).items()})
     assert np.allclose(stored.affinity(user, items), trained(user, items) + items @ user, atol=1e-4)

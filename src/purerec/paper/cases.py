@@ -9,7 +9,7 @@ from purerec.paper.panel import Panel
 from purerec.paper.published import ETA
 from purerec.policy import Display, Linear, Problem, Sampled, Sigmoid, solve
 from purerec.response import Snapshot
-from purerec.response.towers.fitted import FittedTowers
+from purerec.response.embeddings.towers.fitted import FittedTowers
 from purerec.runtime.arrays import Floats, Floats32
 from purerec.uncertainty import Beliefs, fit_gaussians
 

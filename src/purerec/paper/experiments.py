@@ -44,7 +44,7 @@ class Results:
 def run_experiments(dataset: Dataset, seed: int = 0, cell_means: bool = False) -> Results:
     """Train both towers on all but the log's last period, and run the paper's section 4 on them at influence 1."""
     require_extra("neural", "Reproducing the paper")
-    from purerec.response.towers.training import fit_towers
+    from purerec.response.embeddings.towers.training import fit_towers
 
     seed = checked_seed(seed)
     rng, timeline = np.random.default_rng(seed), Timeline.of(dataset, seed)

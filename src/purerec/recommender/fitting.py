@@ -86,7 +86,7 @@ def _embedder(model: ModelName | OwnModel, timeline: Timeline, signal: Signal, s
         return lambda past, histories, earlier: given.as_of(histories, seed)
     if model == "factors":
         return lambda past, histories, earlier: fit_als(histories, len(past.items), seed, earlier)
-    from purerec.response.towers.training import fit_towers
+    from purerec.response.embeddings.towers.training import fit_towers
 
     mlp_head, per_impression = model == "towers-mlp", signal.per_impression
     return lambda past, histories, earlier: fit_towers(past, mlp_head, per_impression, seed).embeddings(histories)

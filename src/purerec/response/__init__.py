@@ -1,14 +1,14 @@
 """Who responds to what: embeddings, candidates and calibrated probabilities."""
 
-from purerec.response.aisles import Breadth, CandidatePool, Pools, build_pools, standard_pools, value_weights
-from purerec.response.als import fit_als
 from purerec.response.audience import Audience, ItemLists, audience_of, with_events
+from purerec.response.embeddings.als import fit_als
+from purerec.response.embeddings.given import GivenEmbeddings
 from purerec.response.examples import Outcomes
-from purerec.response.features import CATEGORY_EVENTS, FEATURES, HISTORY_FEATURES, SEEN, TASTE_FEATURES
-from purerec.response.given import GivenEmbeddings
-from purerec.response.index import Index
-from purerec.response.popularity import ITEM_FEATURES, first_meetings
+from purerec.response.features.items import ITEM_FEATURES, first_meetings
+from purerec.response.features.pairs import CATEGORY_EVENTS, FEATURES, HISTORY_FEATURES, SEEN, TASTE_FEATURES
 from purerec.response.responder import Heads, Responder, Signal
+from purerec.response.retrieval.index import Index
+from purerec.response.retrieval.pools import Breadth, CandidatePool, Pools, build_pools, standard_pools, value_weights
 from purerec.response.search import Bar, Candidates, Search, find_candidates
 from purerec.response.snapshot import Snapshot, take_snapshot
 from purerec.response.timeline import Histories, Timeline

@@ -7,11 +7,11 @@ import numpy as np
 import polars as pl
 
 from purerec.data import Kind
-from purerec.response.aisles import CandidatePool, build_pools, standard_pools
 from purerec.response.audience import Audience, ItemLists, audience_of, with_events
-from purerec.response.features import FEATURES
-from purerec.response.head_training import Examples
+from purerec.response.features.pairs import FEATURES
+from purerec.response.heads.fitting import Examples
 from purerec.response.responder import Signal
+from purerec.response.retrieval.pools import CandidatePool, build_pools, standard_pools
 from purerec.response.search import Bar, Candidates, Search, find_candidates
 from purerec.response.snapshot import Snapshot
 from purerec.response.timeline import Histories
@@ -22,8 +22,8 @@ _MOST_USERS, _ENOUGH_POSITIVES = 20_000, 25_000
 _MOST_PAIRS_PER_USER = 500
 _NEGATIVES_PER_POSITIVE, _NEGATIVES_ALWAYS_KEPT = 4, 2_000
 _RANDOM_ITEMS = 4
-_DISGUISED_SHARE = 0.25
-_DISGUISED_EVENTS = (0, 1, 2, 3, 5, 10, 20)
+_ANONYMISED_SHARE = 0.25
+_ANONYMISED_EVENTS = (0, 1, 2, 3, 5, 10, 20)
 
 
 @dataclass(frozen=True)
@@ -94,15 +94,15 @@ class Window:
         """Candidates as a plan finds them, and some others, since rules and callers may ask about any item."""
         snapshot, history_items = self.snapshot, self.snapshot.histories.item
         known = snapshot.item_known
-        aisles = build_pools(
+        pools = build_pools(
             snapshot, [*standard_pools(snapshot, known), CandidatePool(known.astype(np.float32), quota=16)]
         )
-        pools = [pool for pool in (np.flatnonzero(known), history_items) if len(pool)] or [np.zeros(1, np.int32)]
+        sources = [items for items in (np.flatnonzero(known), history_items) if len(items)] or [np.zeros(1, np.int32)]
         parts = [Examples.empty(len(FEATURES))]
         for users, audience in self._audiences(self.outcomes):
-            others = np.hstack([self.rng.choice(pool, (len(users), _RANDOM_ITEMS)) for pool in pools])
+            others = np.hstack([self.rng.choice(items, (len(users), _RANDOM_ITEMS)) for items in sources])
             included = ItemLists(np.arange(len(users) + 1) * others.shape[1], others.ravel().astype(np.int32))
-            search = Search(aisles, int(self.signal.bar), included, ItemLists.empty(len(users)))
+            search = Search(pools, int(self.signal.bar), included, ItemLists.empty(len(users)))
             candidates = find_candidates(snapshot, audience, search)
             label = self.outcomes.rows(users, candidates.lists) >= 0
             parts.append(self._balanced(Examples(candidates.features[:, : len(label)], label, np.ones(len(label)))))
@@ -139,16 +139,16 @@ class Window:
         for start in range(0, len(everyone), _BATCH):
             users = everyone[start : start + _BATCH]
             yield users, audience_of(self.snapshot, users)
-            disguised = users[: int(np.ceil(len(users) * _DISGUISED_SHARE))]
-            strangers = audience_of(self.snapshot, np.full(len(disguised), -1))
-            yield disguised, with_events(self.snapshot, strangers, self._few_events(disguised))
+            anonymised = users[: int(np.ceil(len(users) * _ANONYMISED_SHARE))]
+            strangers = audience_of(self.snapshot, np.full(len(anonymised), -1))
+            yield anonymised, with_events(self.snapshot, strangers, self._few_events(anonymised))
 
     def _few_events(self, users: Ints) -> Histories:
         histories = self.snapshot.histories
         picks = []
         for user in users:
-            rows = np.arange(histories.offsets[user], histories.offsets[user + 1])[-2 * max(_DISGUISED_EVENTS) :]
-            picks.append(np.sort(self.rng.permutation(rows)[: self.rng.choice(_DISGUISED_EVENTS)]))
+            rows = np.arange(histories.offsets[user], histories.offsets[user + 1])[-2 * max(_ANONYMISED_EVENTS) :]
+            picks.append(np.sort(self.rng.permutation(rows)[: self.rng.choice(_ANONYMISED_EVENTS)]))
         rows, sizes = np.concatenate(picks), [len(pick) for pick in picks]
         # Callers often give items with no times.
         timed = np.repeat(self.rng.random(len(users)) < 0.5, sizes)

@@ -6,7 +6,7 @@ import numpy as np
 
 from purerec.policy.batch import Stage
 from purerec.response.audience import Audience
-from purerec.response.head import Head
+from purerec.response.heads.inference import Head
 from purerec.response.search import Bar, Candidates
 from purerec.response.snapshot import Snapshot
 from purerec.runtime.arrays import Floats, Floats32

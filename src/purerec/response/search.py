@@ -6,10 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from purerec.response.aisles import Pools, PoolTables
 from purerec.response.audience import Audience, ItemLists
-from purerec.response.candidates import blocks_suffice, choose_candidates
-from purerec.response.features import (
+from purerec.response.features.pairs import (
     AFFINITY,
     FEATURES,
     USER_FEATURES,
@@ -20,7 +18,9 @@ from purerec.response.features import (
     write_taste_features,
     write_user_features,
 )
-from purerec.response.profile import (
+from purerec.response.retrieval.candidates import blocks_suffice, choose_candidates
+from purerec.response.retrieval.pools import Pools, PoolTables
+from purerec.response.retrieval.profile import (
     BARRED,
     CHOSEN,
     HISTORY_ROWS,
@@ -50,16 +50,16 @@ _BAR_PURCHASED, _BAR_SEEN = int(Bar.PURCHASED), int(Bar.SEEN)
 
 
 class Search(NamedTuple):
-    aisles: Pools
+    pools: Pools
     bar: int
-    included: ItemLists  # candidates whatever the aisles find, unless barred or excluded
+    included: ItemLists  # candidates whatever the pools find, unless barred or excluded
     excluded: ItemLists
 
 
 class _Asked(NamedTuple):
     """A `Search` in arrays alone, with what its indexes found among the included items."""
 
-    aisles: PoolTables
+    pools: PoolTables
     bar: int
     included: ItemLists
     excluded: ItemLists
@@ -76,14 +76,14 @@ class Candidates:
 
 
 def find_candidates(snapshot: Snapshot, audience: Audience, search: Search) -> Candidates:
-    facts, users, aisles = snapshot.item_facts, len(audience.starts), search.aisles.tables
-    asked = _Asked(aisles, search.bar, _with_indexed(search, audience), search.excluded)
+    facts, users, pools = snapshot.item_facts, len(audience.starts), search.pools.tables
+    asked = _Asked(pools, search.bar, _with_indexed(search, audience), search.excluded)
     longest_history = int((audience.stops - audience.starts).max(initial=0))
     most_listed = int(np.diff(asked.included.offsets + asked.excluded.offsets).max(initial=0))
-    profile = blank_profile(facts, longest_history, aisles.most_candidates + most_listed)
+    profile = blank_profile(facts, longest_history, pools.most_candidates + most_listed)
     offsets, user_features = np.zeros(users + 1, np.int64), np.empty((users, len(USER_FEATURES)), np.float32)
-    room = users * aisles.most_candidates + len(asked.included.items)
-    # Only a shelf that runs out of new items can overfill the room, so the first pass nearly always fits.
+    room = users * pools.most_candidates + len(asked.included.items)
+    # Only a popularity list that runs out of new items can overfill the room, so the first pass nearly always fits.
     while True:
         # An odd number of cache lines a row keeps the rows from competing for the same cache sets.
         room = (room // 32 + 1) * 32 + 16
@@ -100,13 +100,13 @@ def find_candidates(snapshot: Snapshot, audience: Audience, search: Search) -> C
 
 def _with_indexed(search: Search, audience: Audience) -> ItemLists:
     """An index is asked only for the users whose best items may lie beyond the blocks."""
-    included, (tables, overflows) = search.included, search.aisles
+    included, (tables, overflows) = search.included, search.pools
     if not overflows:
         return included
     passed_over = audience.stops - audience.starts + np.diff(search.excluded.offsets)
     users, items = [included.user], [included.items]
-    for aisle, longest, index in overflows:
-        for user in np.flatnonzero(~blocks_suffice(tables, aisle, longest, audience.vectors, passed_over)):
+    for pool, longest, index in overflows:
+        for user in np.flatnonzero(~blocks_suffice(tables, pool, longest, audience.vectors, passed_over)):
             items.append(index.search(audience.vectors[user]))
             users.append(np.full(len(items[-1]), user))
     return ItemLists.from_pairs(np.concatenate(users), np.concatenate(items), len(passed_over))
@@ -121,7 +121,7 @@ def _search(
         read_history(profile, audience, user, facts.category)
         spread_to_neighbours(profile, facts)
         _mark_listed(profile, search, user)
-        choose_candidates(profile, search.aisles, audience.vectors[user])
+        choose_candidates(profile, search.pools, audience.vectors[user])
         write_user_features(profile, audience, user, user_features[user])
         start = offsets[user]
         stop = offsets[user + 1] = start + list_chosen(profile)

@@ -8,10 +8,10 @@ import polars as pl
 from scipy import sparse
 
 from purerec.data import Dataset, Kind
-from purerec.response.embeddings import Embeddings
-from purerec.response.index import Clusters, fit_clusters
-from purerec.response.neighbours import Neighbours, fit_neighbours
-from purerec.response.popularity import category_shares, first_meetings, item_features
+from purerec.response.embeddings.base import Embeddings
+from purerec.response.features.items import category_shares, first_meetings, item_features
+from purerec.response.retrieval.index import Clusters, fit_clusters
+from purerec.response.retrieval.neighbours import Neighbours, fit_neighbours
 from purerec.response.timeline import Histories
 from purerec.runtime.arrays import Flags, Floats, Floats32, Ints32
 

@@ -7,11 +7,11 @@ import numpy as np
 import polars as pl
 
 from purerec.data import Dataset, Kind
-from purerec.response.embeddings import Embeddings
+from purerec.response.embeddings.base import Embeddings
 from purerec.response.examples import Outcomes, Window
-from purerec.response.features import AFFINITY, FEATURES, SEEN, USER_FEATURES
-from purerec.response.head import Head
-from purerec.response.head_training import Examples, fit_head
+from purerec.response.features.pairs import AFFINITY, FEATURES, SEEN, USER_FEATURES
+from purerec.response.heads.fitting import Examples, fit_head
+from purerec.response.heads.inference import Head
 from purerec.response.responder import Heads, Responder, Signal, StageHead
 from purerec.response.snapshot import Snapshot, take_snapshot
 from purerec.response.timeline import Histories, Timeline

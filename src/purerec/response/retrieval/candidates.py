@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from purerec.response.aisles import BLOCK, PoolTables
-from purerec.response.profile import (
+from purerec.response.retrieval.pools import BLOCK, PoolTables
+from purerec.response.retrieval.profile import (
     BARRED,
     CHOSEN,
     HISTORY_ROWS,
@@ -15,7 +15,7 @@ from purerec.response.profile import (
     Profile,
     row_for,
 )
-from purerec.response.selection import offer, select_best
+from purerec.response.retrieval.selection import heap_push, select_best
 from purerec.runtime.arrays import Flags, Floats32, Ints
 from purerec.runtime.jit import formula, kernel, leaf
 from purerec.runtime.jit.simd import Lanes, filler, largest, loader, store
@@ -24,18 +24,18 @@ _load, _fill = loader(BLOCK), filler(BLOCK)
 
 
 @leaf
-def choose_candidates(profile: Profile, aisles: PoolTables, vector: Floats32) -> None:
+def choose_candidates(profile: Profile, pools: PoolTables, vector: Floats32) -> None:
     """Mark the candidates' rows CHOSEN. BARRED rows are passed over, and use up no quota."""
-    for aisle in range(len(aisles.quota)):
-        _from_history(profile, aisles.weights[aisle], 2 * aisles.quota[aisle])
-        _from_shelf(profile, aisles, aisle)
-        _from_embeddings(profile, aisles, aisle, vector)
-        _from_neighbours(profile, aisles.weights[aisle], aisles.quota[aisle])
-    needed = aisles.category_shelves_needed
-    for shelf in range(len(aisles.quota), len(aisles.shelf_quota)):
+    for pool in range(len(pools.quota)):
+        _from_history(profile, pools.weights[pool], 2 * pools.quota[pool])
+        _from_popular(profile, pools, pool)
+        _from_embeddings(profile, pools, pool, vector)
+        _from_neighbours(profile, pools.weights[pool], pools.quota[pool])
+    needed = pools.category_lists_needed
+    for number in range(len(pools.quota), len(pools.popular_quota)):
         if needed <= 0:
             break
-        needed -= _from_shelf(profile, aisles, shelf) > 0
+        needed -= _from_popular(profile, pools, number) > 0
 
 
 @leaf
@@ -65,18 +65,18 @@ def _choose_best(profile: Profile, start: int, stop: int, quota: int) -> None:
 
 
 @leaf
-def _from_shelf(profile: Profile, aisles: PoolTables, shelf: int) -> int:
-    """Take the shelf's first new items, and return how many there were.
+def _from_popular(profile: Profile, pools: PoolTables, number: int) -> int:
+    """Take a popularity list's first new items, and return how many there were.
 
-    Where they run short, the user's own items on the shelf are taken too: a slate may need every one.
+    Where they run short, the user's own items in the list are taken too: a slate may need every one.
     """
-    items = aisles.shelf_items[aisles.shelf_offsets[shelf] : aisles.shelf_offsets[shelf + 1]]
+    items = pools.popular_items[pools.popular_offsets[number] : pools.popular_offsets[number + 1]]
     taken = 0
     for item in items:
         if _is_new_and_allowed(profile, item):
             profile.state[row_for(profile, item)] = CHOSEN
             taken += 1
-            if taken == aisles.shelf_quota[shelf]:
+            if taken == pools.popular_quota[number]:
                 return taken
     for item in items:
         if profile.state[profile.row_of[item]] == OPEN:
@@ -85,41 +85,41 @@ def _from_shelf(profile: Profile, aisles: PoolTables, shelf: int) -> int:
 
 
 @leaf
-def _from_embeddings(profile: Profile, aisles: PoolTables, aisle: int, vector: Floats32) -> None:
+def _from_embeddings(profile: Profile, pools: PoolTables, pool: int, vector: Floats32) -> None:
     """The new items with the largest weighted affinity. No inner product exceeds the product of two lengths."""
-    quota = aisles.quota[aisle]
+    quota = pools.quota[pool]
     scores, items = profile.scores[:quota], profile.places[:quota]
     affinities = profile.block_scores
     length = _length(vector)
     kept, to_beat = 0, np.float32(0)
-    for block in range(aisles.block_offsets[aisle], aisles.block_offsets[aisle + 1]):
-        if length * aisles.block_lengths[block] <= to_beat:
+    for block in range(pools.block_offsets[pool], pools.block_offsets[pool + 1]):
+        if length * pools.block_lengths[block] <= to_beat:
             break
-        sums = _block_affinities(aisles, block, vector)
+        sums = _block_affinities(pools, block, vector)
         if largest(sums) <= to_beat:
             continue
         store(affinities, 0, BLOCK, sums)
         for place in range(BLOCK):
-            if affinities[place] > to_beat and _is_new_and_allowed(profile, aisles.block_items[block, place]):
-                kept = offer(scores, items, kept, affinities[place], aisles.block_items[block, place])
+            if affinities[place] > to_beat and _is_new_and_allowed(profile, pools.block_items[block, place]):
+                kept = heap_push(scores, items, kept, affinities[place], pools.block_items[block, place])
                 to_beat = scores[0] if kept == quota else to_beat
     for item in items[:kept]:
         profile.state[row_for(profile, item)] = CHOSEN
 
 
 @kernel
-def blocks_suffice(aisles: PoolTables, aisle: int, longest: float, vectors: Floats32, passed_over: Ints) -> Flags:
+def blocks_suffice(pools: PoolTables, pool: int, longest: float, vectors: Floats32, passed_over: Ints) -> Flags:
     """For each user, whether the blocks fill the quota with items that no vector of length `longest` could beat.
 
     `passed_over` is the most items that each user's search may have to skip.
     """
-    lacking, affinities = aisles.quota[aisle] + passed_over, np.empty(BLOCK, np.float32)
+    lacking, affinities = pools.quota[pool] + passed_over, np.empty(BLOCK, np.float32)
     for user, vector in enumerate(vectors):
         to_beat = longest * _length(vector)
-        for block in range(aisles.block_offsets[aisle], aisles.block_offsets[aisle + 1]):
-            if lacking[user] <= 0 or aisles.block_lengths[block] <= longest:
+        for block in range(pools.block_offsets[pool], pools.block_offsets[pool + 1]):
+            if lacking[user] <= 0 or pools.block_lengths[block] <= longest:
                 break
-            store(affinities, 0, BLOCK, _block_affinities(aisles, block, vector))
+            store(affinities, 0, BLOCK, _block_affinities(pools, block, vector))
             for affinity in affinities:
                 lacking[user] -= affinity >= to_beat
     return lacking <= 0
@@ -134,10 +134,10 @@ def _length(vector: Floats32) -> np.float32:
 
 
 @formula
-def _block_affinities(aisles: PoolTables, block: int, vector: Floats32) -> Lanes:
+def _block_affinities(pools: PoolTables, block: int, vector: Floats32) -> Lanes:
     sums = _fill(np.float32(0))
     for dimension in range(len(vector)):
-        sums += vector[dimension] * _load(aisles.blocks, (block, dimension, 0), BLOCK)
+        sums += vector[dimension] * _load(pools.blocks, (block, dimension, 0), BLOCK)
     return sums
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jax.nn import log_sigmoid, relu, softplus
 
-from purerec.response.towers.pairs import Batch, Priors
+from purerec.response.embeddings.towers.pairs import PairBatch, Priors
 
 DIMENSIONS = 32
 _HIDDEN = 32
@@ -18,7 +18,7 @@ _BIAS_SCALE = 4.0
 _ID_PENALTY = 0.02
 
 
-class Facts(NamedTuple):
+class TowerInputs(NamedTuple):
     """What is known of every user and item, and not learnt."""
 
     user_sides: Array  # (users, features)
@@ -48,7 +48,7 @@ class Tower(eqx.Module):
         return embedded + relu(embedded @ self.first + self.bias) @ self.second
 
 
-class Head(eqx.Module):
+class TrainableHead(eqx.Module):
     """The trainable twin of `MlpHead`, without its inner product."""
 
     user_weights: Array
@@ -68,31 +68,31 @@ class Head(eqx.Module):
 class Network(eqx.Module):
     user_tower: Tower
     item_tower: Tower
-    head: Head | None
+    head: TrainableHead | None
 
-    def users(self, own: Array, rows: Array, facts: Facts) -> tuple[Array, Array]:
+    def users(self, own: Array, rows: Array, inputs: TowerInputs) -> tuple[Array, Array]:
         """The vectors (n, d) and offsets (n,) of the users with these id embeddings."""
-        out = self.user_tower(own, facts.user_sides[rows])
-        return jnp.where(_is_last(), _BIAS_SCALE, out), out[:, -1] + facts.priors.user[rows]
+        out = self.user_tower(own, inputs.user_sides[rows])
+        return jnp.where(_is_last(), _BIAS_SCALE, out), out[:, -1] + inputs.priors.user[rows]
 
-    def items(self, own: Array, rows: Array, facts: Facts) -> Array:
-        out = self.item_tower(own, facts.item_sides[rows])
-        return jnp.where(_is_last(), (out + facts.priors.item[rows, None]) / _BIAS_SCALE, out)
+    def items(self, own: Array, rows: Array, inputs: TowerInputs) -> Array:
+        out = self.item_tower(own, inputs.item_sides[rows])
+        return jnp.where(_is_last(), (out + inputs.priors.item[rows, None]) / _BIAS_SCALE, out)
 
 
 def _is_last() -> Array:
     return jnp.arange(DIMENSIONS) == DIMENSIONS - 1
 
 
-def item_rows(batch: Batch) -> Array:
+def item_rows(batch: PairBatch) -> Array:
     """The batch's items, then its negatives."""
     return jnp.concatenate([batch.item, *([] if batch.negatives is None else [batch.negatives.ravel()])])
 
 
-def log_loss(network: Network, own_users: Array, own_items: Array, batch: Batch, facts: Facts) -> Array:
+def log_loss(network: Network, own_users: Array, own_items: Array, batch: PairBatch, inputs: TowerInputs) -> Array:
     """Summed over the batch. The id embeddings are those of `batch.user` and of `item_rows(batch)`."""
-    users, offsets = network.users(own_users, jnp.asarray(batch.user), facts)
-    items, negatives = jnp.split(network.items(own_items, item_rows(batch), facts), [len(users)])
+    users, offsets = network.users(own_users, jnp.asarray(batch.user), inputs)
+    items, negatives = jnp.split(network.items(own_items, item_rows(batch), inputs), [len(users)])
     logits = offsets + jnp.sum(users * items, axis=1) + (network.head(users, items) if network.head else 0)
     if batch.negatives is None:
         return jnp.sum(batch.clicks * softplus(-logits) + batch.unclicked * softplus(logits))
@@ -107,14 +107,14 @@ def log_loss(network: Network, own_users: Array, own_items: Array, batch: Batch,
         noise_logits += network.head(by_run(users)[:, :, None], by_run(negatives)[:, None])
     # A pair with probability p that is drawn c times as a negative is a positive at odds p / c. Fitting those odds
     # leaves p itself calibrated, however the negatives were drawn.
-    activity, noise = facts.priors.user[batch.user], facts.priors.noise
+    activity, noise = inputs.priors.user[batch.user], inputs.priors.noise
     odds = log_sigmoid(logits) - activity - noise[batch.item]
     noise_odds = log_sigmoid(noise_logits) - by_run(activity)[..., None] - noise[batch.negatives][:, None]
     return jnp.sum(batch.clicks * (softplus(-odds) + softplus(noise_odds).sum(axis=2).ravel()))
 
 
 @jax.grad
-def gradients(learnt: tuple[Network, Array, Array], batch: Batch, facts: Facts) -> Array:
+def gradients(learnt: tuple[Network, Array, Array], batch: PairBatch, inputs: TowerInputs) -> Array:
     """Of the loss and a ridge penalty on the id embeddings, in each part of `learnt`."""
     _, own_users, own_items = learnt
-    return log_loss(*learnt, batch, facts) + _ID_PENALTY * (jnp.sum(own_users**2) + jnp.sum(own_items**2))
+    return log_loss(*learnt, batch, inputs) + _ID_PENALTY * (jnp.sum(own_users**2) + jnp.sum(own_items**2))

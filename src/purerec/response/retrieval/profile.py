@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from purerec.data import Kind
-from purerec.response.aisles import BLOCK
 from purerec.response.audience import Audience
-from purerec.response.neighbours import NEIGHBOURS
-from purerec.response.popularity import VISIT_GAP
-from purerec.response.selection import select_best
+from purerec.response.features.items import VISIT_GAP
+from purerec.response.retrieval.neighbours import NEIGHBOURS
+from purerec.response.retrieval.pools import BLOCK
+from purerec.response.retrieval.selection import select_best
 from purerec.response.snapshot import ItemFacts
 from purerec.runtime.arrays import Floats32, Ints32
 from purerec.runtime.jit import formula, leaf

@@ -9,7 +9,7 @@ _INFINITY_BITS = 0x7F800000
 
 
 @leaf
-def offer(scores: Floats32, labels: Ints32, kept: int, score: float, label: int) -> int:
+def heap_push(scores: Floats32, labels: Ints32, kept: int, score: float, label: int) -> int:
     """Add an entry to a heap whose root is its worst, in place of that if it is full. Return how many it holds."""
     if kept < len(scores):
         place = kept

@@ -5,10 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import expit
 
-from purerec.response.embeddings import Embeddings
-from purerec.response.given import with_fold_in
+from purerec.response.embeddings.base import Embeddings, MlpHead, with_fold_in
 from purerec.response.timeline import Histories
-from purerec.response.towers.head import MlpHead
 from purerec.runtime.arrays import Floats, Floats32
 
 

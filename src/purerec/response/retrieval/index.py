@@ -19,7 +19,7 @@ _CHUNK = 262_144
 
 @dataclass(frozen=True)
 class Clusters:
-    """Items by the direction of their vectors. No weight on an item changes that, so every aisle can share them."""
+    """Items by the direction of their vectors. No weight on an item changes that, so every pool can share them."""
 
     centres: Floats32  # (clusters, d), of length 1
     of_item: Ints32
@@ -57,7 +57,7 @@ class Index:
         directions = faiss.IndexFlatIP(vectors.shape[1])
         directions.add(clusters.centres)
         inverted = faiss.IndexIVFFlat(directions, vectors.shape[1], len(clusters.centres), faiss.METRIC_INNER_PRODUCT)
-        # An aisle with few items has short lists, and can afford to look in more of them.
+        # A pool with few items has short lists, and can afford to look in more of them.
         inverted.nprobe = int(min(_PROBES * len(vectors) / len(items), len(clusters.centres)))
         for start in range(0, len(items), _CHUNK):
             chunk = np.sort(items[start : start + _CHUNK]).astype(np.int64)

@@ -10,8 +10,17 @@ import numpy as np
 import optax
 from jax import Array
 
-from purerec.response.towers.network import DIMENSIONS, Facts, Head, Network, Tower, gradients, item_rows, log_loss
-from purerec.response.towers.pairs import Batch
+from purerec.response.embeddings.towers.network import (
+    DIMENSIONS,
+    Network,
+    Tower,
+    TowerInputs,
+    TrainableHead,
+    gradients,
+    item_rows,
+    log_loss,
+)
+from purerec.response.embeddings.towers.pairs import PairBatch
 
 _ID_RATE = 0.1
 _FIRST_SQUARES = 1.0  # damps a row's first steps, which would otherwise memorise a rare id's few events
@@ -35,7 +44,7 @@ class IdTable(NamedTuple):
         return IdTable(self.vectors.at[rows].add(-_ID_RATE * gradient * jax.lax.rsqrt(squares[rows, None])), squares)
 
 
-class State(NamedTuple):
+class TrainState(NamedTuple):
     network: Network
     settled: Network  # its running mean, without the last few batches' noise: the one that is scored and kept
     adam: optax.OptState
@@ -43,44 +52,44 @@ class State(NamedTuple):
     items: IdTable
 
 
-def first_state(facts: Facts, mlp_head: bool, rng: np.random.Generator) -> State:
+def first_state(inputs: TowerInputs, mlp_head: bool, rng: np.random.Generator) -> TrainState:
     """Items start at zero, so one without events is what its side features say. Random users break the symmetry."""
-    user_tower, item_tower = (Tower(int(np.max(sides)) + 1, rng) for sides in (facts.user_sides, facts.item_sides))
-    network = Network(user_tower, item_tower, Head(rng) if mlp_head else None)
-    users = _USER_SPREAD * rng.standard_normal((len(facts.user_sides), DIMENSIONS), np.float32)
-    items = jnp.zeros((len(facts.item_sides), DIMENSIONS), jnp.float32)
-    return State(
+    user_tower, item_tower = (Tower(int(np.max(sides)) + 1, rng) for sides in (inputs.user_sides, inputs.item_sides))
+    network = Network(user_tower, item_tower, TrainableHead(rng) if mlp_head else None)
+    users = _USER_SPREAD * rng.standard_normal((len(inputs.user_sides), DIMENSIONS), np.float32)
+    items = jnp.zeros((len(inputs.item_sides), DIMENSIONS), jnp.float32)
+    return TrainState(
         network, jax.tree.map(jnp.copy, network), _ADAM.init(network), IdTable.of(jnp.array(users)), IdTable.of(items)
     )
 
 
-def _id_embeddings(state: State, batch: Batch) -> tuple[Array, Array]:
+def _id_embeddings(state: TrainState, batch: PairBatch) -> tuple[Array, Array]:
     return state.users.vectors[batch.user], state.items.vectors[item_rows(batch)]
 
 
 @partial(jax.jit, donate_argnums=0)
-def train_step(state: State, batch: Batch, facts: Facts) -> State:
+def train_step(state: TrainState, batch: PairBatch, inputs: TowerInputs) -> TrainState:
     """`state` is used up: its tables are changed in place."""
-    dense, by_user, by_item = gradients((state.network, *_id_embeddings(state, batch)), batch, facts)
+    dense, by_user, by_item = gradients((state.network, *_id_embeddings(state, batch)), batch, inputs)
     updates, adam = _ADAM.update(dense, state.adam)
     users, items = state.users.stepped(batch.user, by_user), state.items.stepped(item_rows(batch), by_item)
     network = eqx.apply_updates(state.network, updates)
-    return State(network, optax.incremental_update(network, state.settled, _SETTLING_RATE), adam, users, items)
+    return TrainState(network, optax.incremental_update(network, state.settled, _SETTLING_RATE), adam, users, items)
 
 
 @jax.jit
-def batch_loss(state: State, batch: Batch, facts: Facts) -> Array:
-    return log_loss(state.settled, *_id_embeddings(state, batch), batch, facts)
+def batch_loss(state: TrainState, batch: PairBatch, inputs: TowerInputs) -> Array:
+    return log_loss(state.settled, *_id_embeddings(state, batch), batch, inputs)
 
 
 @jax.jit
-def copied(state: State) -> State:
+def copied(state: TrainState) -> TrainState:
     return jax.tree.map(jnp.copy, state)
 
 
 @jax.jit
-def outputs(state: State, facts: Facts) -> tuple[Array, Array, Array]:
+def outputs(state: TrainState, inputs: TowerInputs) -> tuple[Array, Array, Array]:
     """Every user's vector and offset, and every item's vector."""
     users, items = state.users.vectors, state.items.vectors
     network = state.settled
-    return *network.users(users, jnp.arange(len(users)), facts), network.items(items, jnp.arange(len(items)), facts)
+    return *network.users(users, jnp.arange(len(users)), inputs), network.items(items, jnp.arange(len(items)), inputs)

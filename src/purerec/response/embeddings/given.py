@@ -5,33 +5,13 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from purerec.response.als import DIMENSIONS, fit_als
-from purerec.response.embeddings import Embeddings
+from purerec.response.embeddings.als import DIMENSIONS, fit_als
+from purerec.response.embeddings.base import Embeddings, with_fold_in
 from purerec.response.timeline import Histories
 from purerec.runtime.arrays import Floats, Floats32
 
-_LIFT_USERS, _SAMPLED_ITEMS = 5_000, 20_000
-_RIDGE_SHARE = 0.1
+_SAMPLED_ITEMS = 20_000
 _FACTORISATION = 0.75  # vectors with a larger `_explained_share` are taken to have been trained on the log
-
-
-def with_fold_in(users: Floats32, items: Floats32, histories: Histories) -> Embeddings:
-    """Learn to give a history the vector that this model would: least squares, then a linear map onto its users."""
-    gram = (items.T @ items).astype(np.float64)
-    identity = np.eye(len(gram))
-    embeddings = Embeddings(
-        users, items, gram + (_RIDGE_SHARE * np.trace(gram) / len(gram) or 1.0) * identity, identity
-    )
-    taught = np.flatnonzero((np.diff(histories.offsets) > 0) & users.any(axis=1))
-    taught = taught[:: len(taught) // _LIFT_USERS + 1]
-    folded = np.array([embeddings.fold_in_user(histories, user) for user in taught.tolist()], np.float64)
-    if not folded.any():
-        return embeddings
-    # Where there are few users to learn from, the map stays near a plain change of scale.
-    scale = np.linalg.norm(users[taught]) / np.linalg.norm(folded)
-    pull = np.sum(folded**2) / len(taught) * identity
-    lift = np.linalg.solve(folded.T @ folded + pull, folded.T @ users[taught] + scale * pull)
-    return replace(embeddings, lift=lift.astype(np.float64))
 
 
 class GivenEmbeddings:

@@ -6,12 +6,11 @@ import jax
 import numpy as np
 
 from purerec.data import Dataset
-from purerec.response.towers import steps
-from purerec.response.towers.fitted import FittedTowers
-from purerec.response.towers.head import MlpHead
-from purerec.response.towers.network import Facts
-from purerec.response.towers.pairs import Pairs
-from purerec.response.towers.side import item_sides, user_sides
+from purerec.response.embeddings.base import MlpHead
+from purerec.response.embeddings.towers import steps
+from purerec.response.embeddings.towers.fitted import FittedTowers
+from purerec.response.embeddings.towers.network import TowerInputs
+from purerec.response.embeddings.towers.pairs import Pairs, item_sides, user_sides
 from purerec.runtime.progress import step
 
 _MOST_EPOCHS, _MOST_PATIENCE = 30, 10
@@ -24,10 +23,10 @@ def fit_towers(log: Dataset, mlp_head: bool, per_impression: bool, seed: int) ->
     """Always from scratch: towers are at their best after a few epochs, and a warm start would carry them past it."""
     rng = np.random.default_rng(seed)
     pairs = Pairs.of(log, per_impression, rng)
-    facts = facts_of(log, pairs)
+    inputs = inputs_of(log, pairs)
     with step("Training the towers"):
-        state, losses = _train(steps.first_state(facts, mlp_head, rng), pairs, facts, rng)
-    users, offsets, items = map(np.asarray, steps.outputs(state, facts))
+        state, losses = _train(steps.first_state(inputs, mlp_head, rng), pairs, inputs, rng)
+    users, offsets, items = map(np.asarray, steps.outputs(state, inputs))
     has_events = np.bincount(pairs.rows.user, minlength=len(users)) > 0
     trained = state.settled.head
     head = MlpHead(*(np.array(getattr(trained, part.name)) for part in fields(MlpHead))) if trained else None
@@ -36,19 +35,21 @@ def fit_towers(log: Dataset, mlp_head: bool, per_impression: bool, seed: int) ->
     return towers.centred(np.bincount(pairs.rows.item, pairs.rows.clicks, minlength=len(items)))
 
 
-def facts_of(log: Dataset, pairs: Pairs) -> Facts:
-    return Facts(*jax.device_put((user_sides(log.users), item_sides(log.items), pairs.priors)))
+def inputs_of(log: Dataset, pairs: Pairs) -> TowerInputs:
+    return TowerInputs(*jax.device_put((user_sides(log.users), item_sides(log.items), pairs.priors)))
 
 
-def _train(state: steps.State, pairs: Pairs, facts: Facts, rng: np.random.Generator) -> tuple[steps.State, list[float]]:
+def _train(
+    state: steps.TrainState, pairs: Pairs, inputs: TowerInputs, rng: np.random.Generator
+) -> tuple[steps.TrainState, list[float]]:
     """The state after the epoch with the least validation loss, and every epoch's loss."""
     validation = list(pairs.batches(pairs.held_out, rng))
     patience = min(_PATIENT_STEPS // (len(pairs.held_out) // pairs.batch_size + 1) + 1, _MOST_PATIENCE)
     best, losses, waited = None, list[float](), 0
     while len(losses) < _MOST_EPOCHS and waited < patience:
         for batch in pairs.batches(~pairs.held_out, rng):
-            state = steps.train_step(state, batch, facts)
-        total = sum(float(steps.batch_loss(state, batch, facts)) for batch in validation)
+            state = steps.train_step(state, batch, inputs)
+        total = sum(float(steps.batch_loss(state, batch, inputs)) for batch in validation)
         loss, least = total / max(int(pairs.held_out.sum()), 1), min(losses, default=np.inf)
         waited = 0 if loss < least * (1 - _LEAST_GAIN) else waited + 1
         losses.append(loss)

@@ -4,8 +4,8 @@ import numpy as np
 
 from purerec.policy import row_dot
 from purerec.response.audience import Audience
-from purerec.response.popularity import ITEM_FEATURES, OLD, VISIT_GAP
-from purerec.response.profile import (
+from purerec.response.features.items import ITEM_FEATURES, OLD, VISIT_GAP
+from purerec.response.retrieval.profile import (
     FIRST_TIME,
     FIRST_VISIT,
     HISTORY_ROWS,

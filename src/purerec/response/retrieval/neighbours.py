@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from purerec.response.selection import offer
+from purerec.response.retrieval.selection import heap_push
 from purerec.response.timeline import Histories
 from purerec.runtime.arrays import Floats32, Ints, Ints32
 from purerec.runtime.jit import kernel
@@ -73,7 +73,7 @@ def _nearest(choices: _Choices, start: int, stop: int) -> tuple[Ints, Ints32, Fl
             similarity = together[other] / (choices.damping[item] * choices.damping[other])
             together[other] = 0
             if other != item and (kept < NEIGHBOURS or similarity > best[0]):
-                kept = offer(best, best_items, kept, similarity, other)
+                kept = heap_push(best, best_items, kept, similarity, other)
         counts[item - start] = kept
         filled += kept
     return counts, items[:filled], similarities[:filled]

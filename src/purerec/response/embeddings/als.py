@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
-from purerec.response.embeddings import RIDGE, Embeddings, confidence, event_weights
+from purerec.response.embeddings.base import RIDGE, Embeddings, confidence, event_weights
 from purerec.response.timeline import Histories
 from purerec.runtime.threads import available_threads
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from purerec.response.head import DEPTH, NODES, Head
+from purerec.response.heads.inference import DEPTH, NODES, Head
 from purerec.runtime.arrays import Flags, Floats, Floats32
 from purerec.runtime.threads import available_threads
 

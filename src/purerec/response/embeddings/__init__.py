@@ -1,0 +1,1 @@
+"""User and item vectors, from ALS, the towers or the caller's own model."""

@@ -1,0 +1,91 @@
+"""User and item vectors whose inner product is affinity, and a vector for a history that the fit never saw."""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+from purerec.response.timeline import Histories
+from purerec.runtime.arrays import Floats, Floats32, Ints, Ints32
+
+# The weighted least squares of implicit-feedback ALS, shared by the fit and by `fold_in`.
+CONFIDENCE = 4.0
+RIDGE = 40.0
+_HALF_LIFE = 4.0  # horizons
+_PROJECTED_USERS = 5_000
+_RIDGE_SHARE = 0.1
+
+
+def event_weights(time: Floats32) -> Floats32:
+    """An old event still counts for a quarter of a fresh one."""
+    return (0.25 + 0.75 * np.exp2(np.minimum(time, 0) / _HALF_LIFE)).astype(np.float32)
+
+
+def confidence(weight: np.ndarray) -> np.ndarray:
+    return 1 + CONFIDENCE * np.log1p(weight)
+
+
+@dataclass(frozen=True)
+class MlpHead:
+    """The affinity of a user w and an item x is w·x + output·relu(w U + x V + bias)."""
+
+    user_weights: Floats32  # (d, hidden) U
+    item_weights: Floats32  # (d, hidden) V
+    bias: Floats32  # (hidden,)
+    output: Floats32  # (hidden,)
+
+    def affinity(self, user: Floats32, items: np.ndarray) -> Floats32:
+        """(rows,) for one user (d,) and items or samples of them (rows, d)."""
+        items = items.astype(np.float32, copy=False)
+        hidden = items @ self.item_weights
+        hidden += user @ self.user_weights + self.bias
+        np.maximum(hidden, 0, out=hidden)
+        # einsum sums a row in one order whatever the rows and threads, which BLAS does not promise.
+        return np.einsum("ij,j->i", hidden, self.output) + np.einsum("ij,j->i", items, user)
+
+    def affinities(self, users: Floats32, vectors: Floats32, offsets: Ints, items: Ints32) -> Floats32:
+        """One for each of `items`, where user u's are `items[offsets[u]:offsets[u + 1]]`."""
+        out = np.empty(offsets[-1], np.float32)
+        for user, (start, stop) in zip(users, pairwise(offsets), strict=True):
+            out[start:stop] = self.affinity(user, vectors[items[start:stop]])
+        return out
+
+
+@dataclass(frozen=True)
+class Embeddings:
+    users: Floats32  # (users, d)
+    items: Floats32  # (items, d)
+    gram: Floats  # (d, d): itemsᵀ items plus the ridge
+    lift: Floats  # (d, d): from the least-squares vector of a history to the space of `users`
+    head: MlpHead | None = None  # gives the affinity, of which the inner product is then a part
+
+    def fold_in(self, items: Ints32, time: Floats32) -> Floats32:
+        """The vector of a user with these events."""
+        distinct, position = np.unique(items, return_inverse=True)
+        weights = confidence(np.bincount(position, event_weights(time), minlength=len(distinct)))
+        vectors = self.items[distinct].astype(np.float64)
+        solved = np.linalg.solve(self.gram + (vectors.T * (weights - 1)) @ vectors, weights @ vectors)
+        return (solved @ self.lift).astype(np.float32)
+
+    def fold_in_user(self, histories: Histories, user: int) -> Floats32:
+        rows = slice(histories.offsets[user], histories.offsets[user + 1])
+        return self.fold_in(histories.item[rows], histories.time[rows])
+
+
+def with_fold_in(users: Floats32, items: Floats32, histories: Histories) -> Embeddings:
+    """Learn to give a history the vector that this model would: least squares, then a linear map onto its users."""
+    gram = (items.T @ items).astype(np.float64)
+    identity = np.eye(len(gram))
+    embeddings = Embeddings(
+        users, items, gram + (_RIDGE_SHARE * np.trace(gram) / len(gram) or 1.0) * identity, identity
+    )
+    taught = np.flatnonzero((np.diff(histories.offsets) > 0) & users.any(axis=1))
+    taught = taught[:: len(taught) // _PROJECTED_USERS + 1]
+    folded = np.array([embeddings.fold_in_user(histories, user) for user in taught.tolist()], np.float64)
+    if not folded.any():
+        return embeddings
+    # Where there are few users to learn from, the map stays near a plain change of scale.
+    scale = np.linalg.norm(users[taught]) / np.linalg.norm(folded)
+    pull = np.sum(folded**2) / len(taught) * identity
+    lift = np.linalg.solve(folded.T @ folded + pull, folded.T @ users[taught] + scale * pull)
+    return replace(embeddings, lift=lift.astype(np.float64))

@@ -1,0 +1,1 @@
+"""Finding each user's candidates: pools, neighbours and an index."""

@@ -1,0 +1,162 @@
+"""Where candidates are looked for. A pool is a weight on each item, zero for those it may not return.
+
+The first pool weighs eligible items by their value. Further pools make sure that a set of items is represented.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from purerec.response.features.items import ITEM_FEATURES
+from purerec.response.retrieval.index import Index
+from purerec.response.snapshot import Snapshot
+from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
+
+BLOCK = 64
+_EXACT_ITEMS = 32_768
+_QUOTA, _COLD_QUOTA = 48, 2
+_POPULARITY = ITEM_FEATURES.index("popularity_recent")
+_CLICK_RATE = ITEM_FEATURES.index("item_click_rate")
+
+
+@dataclass(frozen=True)
+class CandidatePool:
+    weights: Floats32  # (items,)
+    quota: int  # items from each source: history, neighbours, embeddings and popularity
+    per_category: int = 0  # if set, its popular items come from each category in rotation, this many at a time
+
+
+@dataclass(frozen=True)
+class Breadth:
+    """Ask for `items` new items from each of `categories` categories, so that a category cap can fill a slate."""
+
+    categories: int
+    items: int
+    uncategorised_items: int
+
+
+class PoolTables(NamedTuple):
+    """Pools laid out for the kernels."""
+
+    weights: Floats32  # (pools, items)
+    quota: Ints
+    # A pool's weighted vectors, longest first, in blocks of (d, BLOCK). A search stops once the rest are too short.
+    block_offsets: Ints
+    blocks: Floats32
+    block_items: Ints32  # (blocks, BLOCK), padded with -1
+    block_lengths: Floats32
+    # Lists of items by weighted popularity: one for each pool, then one for each category if breadth is asked.
+    popular_offsets: Ints
+    popular_items: Ints32
+    popular_quota: Ints
+    category_lists_needed: int
+
+    @property
+    def most_candidates(self) -> int:
+        """Not counting items of the user's history met in a popularity list."""
+        category_quota = self.popular_quota[len(self.quota) :].max(initial=0)
+        return int(5 * self.quota.sum() + (self.category_lists_needed + 1) * category_quota)
+
+
+class Overflow(NamedTuple):
+    """The short vectors of a pool that is too long for its blocks."""
+
+    pool: int
+    longest: float
+    approximate: Index
+
+
+class Pools(NamedTuple):
+    tables: PoolTables
+    overflows: list[Overflow]
+
+
+def value_weights(values: Floats, eligible: Flags) -> Floats32:
+    """An eligible item that earns nothing keeps a tiny weight: it may be needed to fill a slate."""
+    return (np.maximum(values / (np.abs(values).max() or 1.0), 1e-9) * eligible).astype(np.float32)
+
+
+def standard_pools(snapshot: Snapshot, eligible: Flags, least: int = 0) -> list[CandidatePool]:
+    """The pool of all eligible items, which finds at least `least` of them, and one for items with no events yet."""
+    weights = value_weights(snapshot.item_value, eligible)
+    return [
+        CandidatePool(weights, max(_QUOTA, least)),
+        CandidatePool(weights * (snapshot.item_buyers == 0), _COLD_QUOTA),
+    ]
+
+
+def build_pools(snapshot: Snapshot, pools: Sequence[CandidatePool], breadth: Breadth | None = None) -> Pools:
+    """In a large catalogue, a pool's longest vectors are searched exactly, and an index holds the rest."""
+    vectors = snapshot.embeddings.items
+    lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors)) if pools else np.empty(0, np.float32)
+    blocks, overflows = [], []
+    for number, pool in enumerate(pools):
+        ranked = _ranked(pool.weights, lengths)
+        if snapshot.item_clusters and len(ranked) > 2 * _EXACT_ITEMS:
+            ranked, rest = np.split(ranked, [_EXACT_ITEMS])
+            index = Index.of(snapshot.item_clusters, vectors, rest, pool.weights, (pool.quota + 1) // 2)
+            overflows.append(Overflow(number, float(lengths[rest[0]] * pool.weights[rest[0]]), index))
+        blocks.append(_pad(ranked))
+    block_items = np.concatenate([np.empty((0, BLOCK), np.int32), *blocks])
+    weights = np.array([pool.weights for pool in pools], np.float32).reshape(len(pools), len(vectors))
+    block_pool = np.repeat(np.arange(len(pools)), [len(part) for part in blocks])
+    block_weights = weights[block_pool[:, None], block_items] * (block_items >= 0)
+    lists, popular_quota = _popularity_lists(snapshot, pools, breadth) if pools else ([], [])
+    tables = PoolTables(
+        weights=weights,
+        quota=np.array([pool.quota for pool in pools], np.int64),
+        block_offsets=_offsets(blocks),
+        blocks=np.multiply(vectors[block_items].transpose(0, 2, 1), block_weights[:, None], order="C"),
+        block_items=block_items,
+        block_lengths=lengths[block_items[:, 0]] * block_weights[:, 0],
+        popular_offsets=_offsets(lists),
+        popular_items=np.concatenate([np.empty(0, np.int32), *lists]),
+        popular_quota=np.array(popular_quota, np.int64),
+        category_lists_needed=min(breadth.categories, len(lists) - len(pools)) if breadth else 0,
+    )
+    return Pools(tables, overflows)
+
+
+def _popularity_lists(
+    snapshot: Snapshot, pools: Sequence[CandidatePool], breadth: Breadth | None
+) -> tuple[list[Ints32], list[int]]:
+    features = snapshot.item_features
+    popularity = np.exp(features[:, _CLICK_RATE] if features[0, _CLICK_RATE] else features[:, _POPULARITY])
+    lists = [_in_rotation(_ranked(one.weights, popularity), snapshot.item_category, one.per_category) for one in pools]
+    quota = [pool.quota for pool in pools]
+    if breadth:
+        for ranked in _by_category(lists[0], snapshot.item_category):
+            lists.append(ranked)
+            quota.append(breadth.items if snapshot.item_category[ranked[0]] >= 0 else breadth.uncategorised_items)
+    return lists, quota
+
+
+def _ranked(weights: Floats32, scores: Floats32) -> Ints32:
+    items = np.flatnonzero(weights)
+    return items[np.argsort(-weights[items] * scores[items], kind="stable")].astype(np.int32)
+
+
+def _in_rotation(ranked: Ints32, category: Ints32, at_a_time: int) -> Ints32:
+    if not at_a_time:
+        return ranked
+    order = np.argsort(category[ranked], kind="stable")
+    codes, rounds = category[ranked][order], np.empty(len(ranked), np.int64)
+    rounds[order] = (np.arange(len(codes)) - np.searchsorted(codes, codes)) // at_a_time * (codes >= 0)
+    return ranked[np.argsort(rounds, kind="stable")]
+
+
+def _pad(items: Ints32) -> Ints32:
+    return np.pad(items, (0, -len(items) % BLOCK), constant_values=-1).reshape(-1, BLOCK)
+
+
+def _by_category(ranked: Ints32, category: Ints32) -> list[Ints32]:
+    """Split a ranking by category, keeping its order within each. The category of the best item comes first."""
+    order = np.argsort(category[ranked], kind="stable")
+    parts = np.split(order, np.flatnonzero(np.diff(category[ranked][order])) + 1) if len(order) else []
+    return [ranked[part] for part in sorted(parts, key=lambda part: part[0])]
+
+
+def _offsets(parts: Sequence[np.ndarray]) -> Ints:
+    return np.cumsum([0, *map(len, parts)], dtype=np.int64)

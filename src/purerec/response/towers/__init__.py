@@ -1,1 +1,0 @@
-"""The paper's Embedding & MLP models (docs/models.md). Only training needs JAX: `head` and `fitted` do not."""
