@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from purerec.recommender import ONE_ARM, Arm, Arms, Model, Rules, load, read_arms
-from purerec.recommender.storage import MANIFEST
+from purerec.recommender.storage import MANIFEST, stored_bytes
 from purerec.runtime.errors import InputError
 from purerec.serve.settings import ServeConfig
 
@@ -82,8 +82,7 @@ class Inputs:
 def _read_model(path: Path) -> Model:
     """A small model is copied into memory, where nothing done to its files can reach it. A large one stays mapped."""
     model = load(path)
-    size = sum(file.stat().st_size for file in path.glob("*/*"))
-    return deepcopy(model) if size <= _MOST_BYTES_COPIED else model
+    return deepcopy(model) if stored_bytes(path) <= _MOST_BYTES_COPIED else model
 
 
 @lru_cache(64)
