@@ -185,7 +185,7 @@ def test_the_column_or_the_format_settles_the_order(values, time_format, first):
         (["24-01-15", "24-02-28"], None, "year-first"),
         (["13/01/2024", "14/01/2024", "01/15/2024"], None, r"row 3 \('01/15/2024'\)"),
         (["2024-02-30", "2024-02-01 25:00", "soon"], None, "row 1.*row 2.*row 3"),
-        (["2024-01-13 14:05 EST"], None, "row 1"),
+        (["2024-01-13 14:05 IST"], None, "row 1"),
         (["2024-01-13 14:05:00", "0001-01-01 00:00:00"], None, "outside the years.*row 2"),
         ([1705154700000, 1705154700000, 1705154700], None, "one unit"),
         ([1705154700, 1705154700, 1705154700000], None, "one unit"),

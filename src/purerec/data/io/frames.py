@@ -37,7 +37,7 @@ def _from_pandas(frame: Any, name: str) -> pl.DataFrame:
 
 def _from_pandas_column(column: Any) -> pl.Series:
     if column.dtype.kind == "M" and getattr(column.dtype, "tz", None) is not None:
-        column = column.dt.tz_convert(None)
+        return _from_pandas_column(column.dt.tz_convert(None)).dt.replace_time_zone("UTC")
     if type(column.dtype).__module__.startswith("numpy") and column.dtype.kind in "biufM":
         values = column.to_numpy()
         return pl.Series(values.astype("datetime64[us]") if column.dtype.kind == "M" else values)

@@ -1,5 +1,6 @@
 """Times as people write them, in one unit and one order of day and month for the whole column."""
 
+import re
 from collections.abc import Callable
 from datetime import UTC, date, datetime
 from typing import cast
@@ -31,6 +32,17 @@ _PACKED_DAY = r"^(?:[0-3]?\d[0-3]\d(?:19|20)\d\d|\d\d[01]\d[0-3]\d|(?:19|20)\d\d
 _ORDERS = ("day-first", "month-first")
 _SPREADSHEET_DAYS = 25_569  # from a spreadsheet's day 0 to 1970
 _EARLIEST, _LATEST = datetime(1900, 1, 1, tzinfo=UTC), datetime(2200, 1, 1, tzinfo=UTC)
+_ZONES = {
+    name: offset
+    for offset, names in {
+        "-1000": "HST", "-0900": "AKST", "-0800": "PST AKDT", "-0700": "MST PDT", "-0600": "CST MDT",
+        "-0500": "EST CDT", "-0400": "EDT", "-0300": "BRT", "+0000": "UTC GMT WET", "+0100": "CET MEZ BST WEST",
+        "+0200": "EET CEST MESZ SAST", "+0300": "EEST MSK", "+0800": "HKT SGT AWST", "+0900": "JST KST",
+        "+0930": "ACST", "+1000": "AEST", "+1030": "ACDT", "+1100": "AEDT", "+1200": "NZST", "+1300": "NZDT",
+    }.items()
+    for name in names.split()
+}  # fmt: skip
+_ZONE = rf"\b({'|'.join(_ZONES)}|IST|AST)(?:\s|$)"
 _SLICE = 1_000_000  # rows whose parts are held at once
 _NO_TIME = (
     "holds values that are not times",
@@ -76,6 +88,19 @@ def parse_time(moment: str | int | float | date, time_format: str | None = None)
     )
 
 
+def names_zone(values: pl.Series, time_format: str | None = None) -> bool:
+    """Whether times that `parse_times` reads say their zone. Those that do not may well be local time."""
+    if values.dtype in (pl.Datetime, pl.Date):
+        return getattr(values.dtype, "time_zone", None) is not None
+    first = values.drop_nulls().head(1000)
+    if time_format in ("%s", "s", "ms", "us", "ns"):
+        return True
+    if (numbers := _as_numbers(first)) is not None:
+        typical = cast(float, numbers.median())
+        return time_format in (None, *_ORDERS) and typical >= 1e8 and _digit_format(typical) is None
+    return to_text(first).str.contains(rf"(?i){_ZONE}|\dz$|(?::\d\d|t\d{{6}})[\d.,apm\s]*(?:utc|gmt)?[-+−]\d").all()
+
+
 def _as_numbers(values: pl.Series) -> pl.Series | None:
     """The column as numbers, if most of its first values are."""
     if values.dtype.is_numeric():
@@ -98,10 +123,8 @@ def _parse_numeric(numbers: pl.Series, unit: str | None) -> pl.Series:
     require(~numbers.is_finite(), *_NO_TIME)
     typical = cast(float, numbers.median() or 0.0)
     if unit not in _MICROSECONDS:
-        digits = str(int(typical))
-        # Ten digits from 19 on are more likely seconds, of the years 2030 to 2033.
-        if len(digits) in _DIGIT_FORMATS and digits.startswith("20" if len(digits) == 10 else ("19", "20")):
-            return _parse_formatted(to_text(numbers), _DIGIT_FORMATS[len(digits)])
+        if digit_format := _digit_format(typical):
+            return _parse_formatted(to_text(numbers), digit_format)
         if numbers.is_between(32_874, 73_051).all():  # 1990 to 2099, as a spreadsheet counts days
             return ((numbers - _SPREADSHEET_DAYS) * 86_400e3).round().cast(pl.Int64).cast(pl.Datetime("ms")).cast(TIME)
         if 1e4 < typical < 1e8 and (packed := to_text(numbers).str.contains(_PACKED_DAY)).all():
@@ -118,6 +141,29 @@ def _parse_numeric(numbers: pl.Series, unit: str | None) -> pl.Series:
     return (numbers // 1000 if unit == "ns" else numbers * int(scale)).cast(TIME)
 
 
+def _digit_format(number: float) -> str | None:
+    """The format of a date that is written without separators."""
+    digits = str(int(number))
+    # Ten digits from 19 on are more likely seconds, of the years 2030 to 2033.
+    return _DIGIT_FORMATS.get(len(digits)) if digits.startswith("20" if len(digits) == 10 else ("19", "20")) else None
+
+
+def _zones_as_offsets(text: pl.Series) -> pl.Series:
+    """PST becomes -0800. Polars would skip such a name, and so read it as UTC."""
+    zones = text.str.extract(_ZONE)
+    named = set(zones.drop_nulls().unique())
+    # CST is also China's, which has no summer time.
+    unclear = (named - _ZONES.keys()) | (set() if "CDT" in named else {"CST"})
+    require(
+        zones.is_in(list(unclear)),
+        "names a time zone whose letters stand for several",
+        "Write its offset in their place, such as +0530.",
+    )
+    for zone in named:
+        text = text.str.replace(rf"\b{zone}(\s|$)", f"{_ZONES[zone]}$1")
+    return text
+
+
 def _strptime(text: pl.Series, time_format: str) -> pl.Series:
     return text.str.to_datetime(time_format, time_unit="us", time_zone="UTC", strict=False, cache=False)
 
@@ -125,6 +171,8 @@ def _strptime(text: pl.Series, time_format: str) -> pl.Series:
 def _parse_formatted(text: pl.Series, time_format: str) -> pl.Series:
     """A format may leave out the time of day."""
     chrono_format = time_format.replace(".%f", "%.f").replace("%z", "%#z")
+    if "%Z" in time_format and not re.search("%[:#]*z", time_format):
+        text, chrono_format = _zones_as_offsets(text), chrono_format.replace("%Z", "%#z")
     if time_format.endswith("%H"):  # Polars wants minutes with an hour.
         text, chrono_format = text + ":00", chrono_format + ":%M"
     problem = f"holds values that do not fit the format {time_format!r}", "Correct them, or the --time-format."
@@ -146,6 +194,10 @@ def _parse_written(text: pl.Series, order: str | None) -> pl.Series:
             if times.null_count() == text.null_count():
                 return times
     times = _day_and_clock(text, lambda days: parse_days(days, order).cast(TIME))
+    if times.null_count() > text.null_count():
+        beside_offset = rf"([-+]\d\d:?\d\d) (?:{_ZONE})"  # as Go and Ruby write them
+        offsets = _zones_as_offsets(text.str.replace(beside_offset, "$1"))
+        times = _day_and_clock(offsets, lambda days: parse_days(days, order).cast(TIME))
     require(text.is_not_null() & times.is_null(), *_NO_TIME)
     return times
 
