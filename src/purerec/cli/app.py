@@ -1,5 +1,6 @@
 """The `purerec` command."""
 
+import io
 import sys
 import warnings
 
@@ -16,6 +17,7 @@ from purerec.cli.paper import paper
 from purerec.cli.policy import policy
 from purerec.cli.recommend import recommend
 from purerec.cli.rerank import rerank
+from purerec.cli.rollback import rollback
 from purerec.cli.serve import serve
 from purerec.runtime.errors import PurerecError
 
@@ -41,9 +43,13 @@ app.command()(estimate)
 app.command()(compare)
 app.command()(paper)
 app.command()(serve)
+app.command()(rollback)
 
 
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # A legacy console lacks most characters.
+            stream.reconfigure(errors="backslashreplace")
     warnings.formatwarning = lambda message, *where, **source: f"warning: {message}\n"
     try:
         app()
