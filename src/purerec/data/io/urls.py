@@ -1,0 +1,23 @@
+"""URLs, which may hold a password, as messages may show them."""
+
+import re
+
+# One slash also counts, as that is what a `Path` leaves of two.
+_SCHEME = r"(?P<scheme>[A-Za-z][\w+]+):/{1,2}"
+_URL = re.compile(_SCHEME + r"(?P<rest>.*)", re.DOTALL)
+
+
+def split_url(text: str) -> tuple[str, str] | None:
+    """A URL's scheme, in lower case and without a driver such as "+psycopg", and the rest. None for a path."""
+    url = _URL.fullmatch(text)
+    return (url["scheme"].lower().partition("+")[0], url["rest"]) if url else None
+
+
+def without_secrets(text: str) -> str:
+    """A URL without its user, password and parameters, however badly they are escaped. A path stays as it is."""
+    if (url := split_url(text)) is None:
+        return text
+    scheme, rest = url
+    login, _, place = rest.rpartition("@")
+    # After a "?", the "@" may as well stand in a parameter, whose end would then pass for the host.
+    return f"{scheme}://{'…' if '?' in login else place.partition('?')[0]}"
