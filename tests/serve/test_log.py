@@ -12,7 +12,7 @@ import pytest
 from purerec.data.logs.reader import read_log
 from purerec.evaluation.compare import compare
 from purerec.evaluation.estimate import estimate
-from purerec.serve.journal import Journal
+from purerec.serve.log import LogWriter
 from tests.serve.running import Server, wait_until
 
 USERS = [f"u{user:03}" for user in range(60)]
@@ -77,11 +77,11 @@ def test_a_full_disk_gives_an_error_and_no_slate_until_there_is_room(model_path,
 
 
 def test_nothing_is_written_to_a_deleted_file(tmp_path):
-    journal = Journal(tmp_path / "log")
-    journal.append("*.jsonl", b"old\n")
+    writer = LogWriter(tmp_path / "log")
+    writer.append("*.jsonl", b"old\n")
     shutil.rmtree(tmp_path / "log")
-    journal.append("*.jsonl", b"new\n")
-    journal.sync()
+    writer.append("*.jsonl", b"new\n")
+    writer.sync()
     assert [file.read_text() for file in (tmp_path / "log").iterdir()] == ["new\n"]
 
 

@@ -9,10 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import purerec
-from purerec.serve.deployment import Variant
+from purerec.serve.config import ServeConfig
+from purerec.serve.deployment import PlanKey
 from purerec.serve.metrics import Metrics
 from purerec.serve.reloading import Reloader
-from purerec.serve.settings import ServeConfig
 from tests.serve.running import Server, wait_until
 
 
@@ -40,7 +40,7 @@ def settle(reloader):
 
 
 def shown(reloader, k=10):
-    return set(reloader.current.experiment(Variant(k)).assign("u001")["item_id"])
+    return set(reloader.current.experiment(PlanKey(k)).assign("u001")["item_id"])
 
 
 def other_model(model):
@@ -148,21 +148,21 @@ def test_the_old_model_is_freed_at_the_swap_and_sizes_in_use_stay_ready(reloader
         assert old() is None
     finally:
         gc.enable()
-    assert reloader.current.ready(Variant(5)).model.influence == 0.37
+    assert reloader.current.ready(PlanKey(5)).model.influence == 0.37
 
 
 def test_plans_are_kept_within_a_budget_and_the_longest_unused_goes_first(reloader, monkeypatch):
     deployment = reloader.current
-    monkeypatch.setattr("purerec.serve.shelf._MOST_BYTES", 1)
+    monkeypatch.setattr("purerec.serve.deployment._MOST_CACHED", 2)
     for k in (3, 4, 3, 5):
-        deployment.experiment(Variant(k))
-    deployment.experiment(Variant(10, purerec.Rules(max_per_category=2)))
-    assert [k for k in (3, 4, 5, 10) if deployment.ready(Variant(k))] == [3, 5, 10]
+        deployment.experiment(PlanKey(k))
+    deployment.experiment(PlanKey(10, purerec.Rules(max_per_category=2)))
+    assert [k for k in (3, 4, 5, 10) if deployment.ready(PlanKey(k))] == [3, 5, 10]
 
 
 def test_a_requests_rules_keep_the_exposure_prices(files):
     (files / "rules.toml").write_text('[[exposure]]\nwhere = { brand = "Private" }\nmin_share = 0.6')
     deployment = Reloader(ServeConfig(files / "model", files / "rules.toml"), Metrics()).current
-    narrowed = deployment.experiment(Variant(10, purerec.Rules(allow_categories=["c1"])))
+    narrowed = deployment.experiment(PlanKey(10, purerec.Rules(allow_categories=["c1"])))
     assert narrowed.plans["default"].pricing.prices == deployment.usual.plans["default"].pricing.prices > 0
     assert {int(item[1:]) % 8 for item in narrowed.assign("u002")["item_id"]} == {1}

@@ -3,15 +3,17 @@
 A batch's rows depend on nothing but the job and the batch's start, so a task that Ray repeats gives the same ones.
 """
 
+import pickle
 from collections.abc import Iterator
 from functools import lru_cache, partial
 from importlib.metadata import version
 from math import ceil
-from typing import TYPE_CHECKING, Any, cast
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, NamedTuple, cast
 
+import numpy as np
 import polars as pl
 
-from purerec.batch.parcel import SharedJob
 from purerec.recommender import Job
 from purerec.runtime.errors import InputError, PurerecError
 from purerec.runtime.progress import step
@@ -22,6 +24,30 @@ if TYPE_CHECKING:
 
 # Enough tasks to keep every worker busy to the end, each short enough that a lost one costs seconds.
 _TASKS_PER_CPU, _MOST_USERS_PER_TASK = 4, 16_384
+
+
+class SharedJob(NamedTuple):
+    """A job and its model in Ray's object store. It goes once to each node, whose workers share the arrays."""
+
+    outline: bytes
+    arrays: list[np.ndarray]
+
+    @classmethod
+    def of(cls, job: Job[pl.DataFrame]) -> "SharedJob":
+        from ray import cloudpickle
+
+        buffers: list[pickle.PickleBuffer] = []
+        outline = cloudpickle.dumps(job, protocol=5, buffer_callback=buffers.append)
+        return cls(outline, [np.frombuffer(buffer.raw(), np.uint8) for buffer in buffers])
+
+    def open(self) -> Job[pl.DataFrame]:
+        return pickle.loads(self.outline, buffers=map(_marked_writable, self.arrays))
+
+
+def _marked_writable(array: np.ndarray) -> np.ndarray:
+    """The same memory. Nothing writes to it, but Numba takes a read-only array for another type and compiles again."""
+    interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
 
 
 def dataset(job: Job[pl.DataFrame]) -> "ray.data.Dataset":
@@ -36,8 +62,8 @@ def dataset(job: Job[pl.DataFrame]) -> "ray.data.Dataset":
     numbers = ray.data.range(batches, override_num_blocks=tasks)
     numbers.context.execution_options.preserve_order = True
     numbers.context.raise_original_map_exception = True
-    parcel = ray.put(SharedJob.of(job))
-    return numbers.map_batches(partial(_rows, parcel, version("purerec")), batch_size=None, num_cpus=1)
+    shared = ray.put(SharedJob.of(job))
+    return numbers.map_batches(partial(_rows, shared, version("purerec")), batch_size=None, num_cpus=1)
 
 
 def stream(job: Job[pl.DataFrame]) -> Iterator[pl.DataFrame]:
@@ -60,16 +86,16 @@ def stream(job: Job[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         yield job.work(0)
 
 
-def _rows(parcel: "ray.ObjectRef", release: str, numbers: Any) -> "pyarrow.Table":
+def _rows(shared: "ray.ObjectRef", release: str, numbers: dict[str, np.ndarray]) -> "pyarrow.Table":
     if version("purerec") != release:
         raise PurerecError(f"this node has purerec {version('purerec')}")
-    job = _opened(parcel)
+    job = _opened(shared)
     return pl.concat(job.work(job.starts[number]) for number in numbers["id"]).rechunk().to_arrow()
 
 
 @lru_cache(1)
-def _opened(parcel: "ray.ObjectRef") -> Job[pl.DataFrame]:
+def _opened(shared: "ray.ObjectRef") -> Job[pl.DataFrame]:
     """A worker runs many of a job's tasks, and unpacks it once."""
     import ray
 
-    return ray.get(parcel).open()
+    return ray.get(shared).open()

@@ -33,12 +33,10 @@ def serve(
     """
     require_extra("serve", "purerec serve")
     from purerec.recommender import PlanKeywords
-    from purerec.serve import server
-    from purerec.serve.access import read_keys
-    from purerec.serve.settings import ListenConfig, ServeConfig
+    from purerec.serve import ListenConfig, ServeConfig, read_keys, run_server
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("purerec.serve").setLevel(logging.INFO)
     plan = PlanKeywords(explore=explore, influence=parse_influence(influence), floor=floor)
-    offering = ServeConfig(model, rules, arms, k, max_k, threads, plan)
-    server.serve(offering, ListenConfig(host, port, read_keys(api_key_file)), log)
+    config = ServeConfig(model, rules, arms, k, max_k, threads, plan)
+    run_server(config, ListenConfig(host, port, read_keys(api_key_file)), log)

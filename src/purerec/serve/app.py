@@ -11,7 +11,8 @@ from starlette.middleware.trustedhost import TrustedHostMiddleware
 
 from purerec.runtime.errors import InputError
 from purerec.serve.access import Guard, Keys
-from purerec.serve.journal import JournalError
+from purerec.serve.config import ListenConfig
+from purerec.serve.log import LogError
 from purerec.serve.messages import (
     MOST_BODY_BYTES,
     Feedback,
@@ -24,7 +25,6 @@ from purerec.serve.messages import (
 )
 from purerec.serve.metrics import Timing
 from purerec.serve.service import BusyError, Service
-from purerec.serve.settings import ListenConfig
 
 _ROUTES = ("/v1/recommend", "/v1/rerank", "/v1/feedback", "/healthz", "/metrics")
 _REFUSALS: dict[int | str, dict[str, Any]] = {
@@ -37,21 +37,21 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
 _MOST_DETAIL = 1000
 
 
-def make_app(service: Service, door: ListenConfig, **options: Any) -> FastAPI:
+def make_app(service: Service, listen: ListenConfig, **options: Any) -> FastAPI:
     """`options` go to FastAPI."""
     app = FastAPI(title="purerec", version=version("purerec"), redoc_url=None, max_body_size=MOST_BODY_BYTES, **options)
-    keys = Keys(door.keys)
+    keys = Keys(listen.keys)
     _add_slate_routes(app.router, service)
     _add_status_routes(app.router, service, keys)
     _add_refusals(app, service)
     app.add_middleware(Guard, keys=keys)
-    if door.keys:
+    if listen.keys:
         schema = app.openapi()
         schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
         schema["security"] = [{"key": []}]
     else:
         # A site that points its own name at this machine would otherwise pass for the same origin in a browser.
-        names = ["localhost", "127.0.0.1", "[::1]", door.host]
+        names = ["localhost", "127.0.0.1", "[::1]", listen.host]
         app.add_middleware(TrustedHostMiddleware, allowed_hosts=names, www_redirect=False)
     app.add_middleware(Timing, metrics=service.metrics, routes=_ROUTES)
     return app
@@ -96,10 +96,10 @@ def _add_refusals(app: FastAPI, service: Service) -> None:
     async def unusable(request: Request, error: InputError) -> Response:
         return _refusal(422, str(error))
 
-    @app.exception_handler(JournalError)
+    @app.exception_handler(LogError)
     @app.exception_handler(BusyError)
     async def unavailable(request: Request, error: Exception) -> Response:
-        service.metrics.log_failures.inc(isinstance(error, JournalError))
+        service.metrics.log_failures.inc(isinstance(error, LogError))
         return _refusal(503, f"Nothing was logged or served: {error}.", {"Retry-After": "1"})
 
 

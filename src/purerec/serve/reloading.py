@@ -6,9 +6,9 @@ from contextlib import suppress
 from time import monotonic
 
 from purerec.runtime.errors import PurerecError
+from purerec.serve.config import ServeConfig
 from purerec.serve.deployment import Deployment
 from purerec.serve.metrics import Metrics
-from purerec.serve.settings import ServeConfig
 from purerec.serve.sources import Inputs, Source, Stamp
 
 _logger = logging.getLogger(__name__)
@@ -19,9 +19,9 @@ _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 2, 300
 class Reloader:
     """A request reads `current` once and keeps it, so a swap never touches one that is under way."""
 
-    def __init__(self, offering: ServeConfig, metrics: Metrics) -> None:
-        self._offering, self._metrics = offering, metrics
-        first = Deployment(offering, Inputs.read(offering, {}))
+    def __init__(self, config: ServeConfig, metrics: Metrics) -> None:
+        self._config, self._metrics = config, metrics
+        first = Deployment(config, Inputs.read(config, {}))
         first.warm()
         first.warm_request_rules()
         self._swap(first)
@@ -68,7 +68,7 @@ class Reloader:
         for source in changed:
             source.refuse_if_emptied()
         kept = {source: reading for source, reading in self.current.inputs.readings.items() if source not in changed}
-        deployment = Deployment(self._offering, Inputs.read(self._offering, kept))
+        deployment = Deployment(self._config, Inputs.read(self._config, kept))
         deployment.warm(self.current.recent_sizes())
         self._swap(deployment)
         self._metrics.reloads.labels("done").inc()

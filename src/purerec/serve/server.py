@@ -1,4 +1,4 @@
-"""Starting the server, and its chores."""
+"""Starting the server, and its background tasks."""
 
 import gc
 import logging
@@ -16,8 +16,8 @@ from threadpoolctl import threadpool_limits
 from purerec.runtime.errors import InputError
 from purerec.serve.access import KEY_VARIABLE, MAKE_A_KEY
 from purerec.serve.app import make_app
+from purerec.serve.config import ListenConfig, ServeConfig
 from purerec.serve.service import Service
-from purerec.serve.settings import ListenConfig, ServeConfig
 
 _logger = logging.getLogger(__name__)
 
@@ -27,13 +27,13 @@ _KEEP_ALIVE_SECONDS = 75
 _SWITCH_SECONDS = 0.0005
 
 
-def serve(offering: ServeConfig, door: ListenConfig, log: Path) -> None:
+def run_server(config: ServeConfig, listen: ListenConfig, log: Path) -> None:
     """Serve until the process is told to stop. No connection is accepted before the model is warm."""
-    with _bound(door) as listener:
-        service = Service(offering, log)
-        app = make_app(service, door, lifespan=lambda app: _chores(service, listener))
+    with _bound(listen) as listener:
+        service = Service(config, log)
+        app = make_app(service, listen, lifespan=lambda app: _background_tasks(service, listener))
         _tune_for_latency()
-        config = uvicorn.Config(
+        options = uvicorn.Config(
             app,
             log_config=None,
             access_log=False,
@@ -43,18 +43,18 @@ def serve(offering: ServeConfig, door: ListenConfig, log: Path) -> None:
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=20,
         )
-        listener.listen(config.backlog)
-        uvicorn.Server(config).run([listener])
+        listener.listen(options.backlog)
+        uvicorn.Server(options).run([listener])
 
 
-def _bound(door: ListenConfig) -> socket.socket:
+def _bound(listen: ListenConfig) -> socket.socket:
     """Bound first, so that a wrong address or a port in use is reported before a large model is read."""
     try:
-        found = socket.getaddrinfo(door.host, door.port, type=socket.SOCK_STREAM)
+        found = socket.getaddrinfo(listen.host, listen.port, type=socket.SOCK_STREAM)
         family, kind, protocol, _, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
-        if not door.keys and not ip_address(address[0]).is_loopback:
+        if not listen.keys and not ip_address(address[0]).is_loopback:
             raise InputError(
-                f"Other machines can reach {door.host}, so it needs an API key, in {KEY_VARIABLE} or in "
+                f"Other machines can reach {listen.host}, so it needs an API key, in {KEY_VARIABLE} or in "
                 f"--api-key-file. {MAKE_A_KEY}"
             )
         listener = socket.socket(family, kind, protocol)
@@ -63,7 +63,7 @@ def _bound(door: ListenConfig) -> socket.socket:
     except (OSError, UnicodeError) as error:
         cause = getattr(error, "strerror", error)
         raise InputError(
-            f"Cannot listen on {door.host}, port {door.port}: {cause}. Change --host or --port."
+            f"Cannot listen on {listen.host}, port {listen.port}: {cause}. Change --host or --port."
         ) from error
     return listener
 
@@ -76,17 +76,17 @@ def _tune_for_latency() -> None:
 
 
 @asynccontextmanager
-async def _chores(service: Service, listener: socket.socket) -> AsyncIterator[None]:
+async def _background_tasks(service: Service, listener: socket.socket) -> AsyncIterator[None]:
     stopped = threading.Event()
 
-    def repeat(chore: Callable[[], None], seconds: float) -> None:
+    def repeat(task: Callable[[], None], seconds: float) -> None:
         while not stopped.wait(seconds):
-            chore()
+            task()
 
-    for chore in (service.reloader.check, _CHECK_SECONDS), (service.journal.sync, _SYNC_SECONDS):
-        threading.Thread(target=repeat, args=chore, daemon=True).start()
+    for task in (service.reloader.check, _CHECK_SECONDS), (service.log.sync, _SYNC_SECONDS):
+        threading.Thread(target=repeat, args=task, daemon=True).start()
     host, port = listener.getsockname()[:2]
     _logger.info("Ready at http://%s:%d", f"[{host}]" if ":" in host else host, port)
     yield
     stopped.set()
-    service.journal.sync()
+    service.log.sync()

@@ -13,12 +13,12 @@ from pydantic_core import to_json
 from purerec.data import ASSIGNMENT_FILES, FEEDBACK_FILES, as_ids, assignment_line, feedback_line
 from purerec.recommender import Columns, Experiment
 from purerec.runtime.errors import InputError, PurerecError
-from purerec.serve.deployment import Variant
-from purerec.serve.journal import Journal
+from purerec.serve.config import ServeConfig
+from purerec.serve.deployment import PlanKey
+from purerec.serve.log import LogWriter
 from purerec.serve.messages import Feedback, Health, RecommendRequest, SlateItem
 from purerec.serve.metrics import Metrics
 from purerec.serve.reloading import Reloader
-from purerec.serve.settings import ServeConfig
 
 Result = TypeVar("Result")
 
@@ -31,7 +31,7 @@ class BusyError(PurerecError):
 
 
 class _Queue:
-    """Threads for the event loop's slow work, with a bounded line in front of them."""
+    """Threads for the event loop's slow work, with a bounded queue in front of them."""
 
     def __init__(self, threads: int) -> None:
         self._pool, self._waiting = ThreadPoolExecutor(threads), 0
@@ -49,27 +49,27 @@ class _Queue:
 class Service:
     """It is ready to answer as soon as it is made."""
 
-    def __init__(self, offering: ServeConfig, log: Path) -> None:
-        self.metrics, self.journal = Metrics(), Journal(log)
-        self.reloader = Reloader(offering, self.metrics)
-        self._offering = offering
-        # New plans have a line of their own, so that a slow one holds up only the requests that need one.
-        self._workers, self._planner = _Queue(offering.threads), _Queue(1)
+    def __init__(self, config: ServeConfig, log: Path) -> None:
+        self.metrics, self.log = Metrics(), LogWriter(log)
+        self.reloader = Reloader(config, self.metrics)
+        self._config = config
+        # New plans have a queue of their own, so that a slow one holds up only the requests that need one.
+        self._workers, self._planner = _Queue(config.threads), _Queue(1)
 
     async def slate(self, request: RecommendRequest) -> bytes:
         """The answer, as JSON."""
-        variant = Variant(request.k or self._offering.k, request.own_rules())
-        if variant.k > self._offering.max_k:
-            raise InputError(f"k: this server allows at most {self._offering.max_k}. Its --max-k sets that.")
+        key = PlanKey(request.k or self._config.k, request.own_rules())
+        if key.k > self._config.max_k:
+            raise InputError(f"k: this server allows at most {self._config.max_k}. Its --max-k sets that.")
         deployment = self.reloader.current
-        experiment = deployment.ready(variant) or await self._planner.run(deployment.experiment, variant)
+        experiment = deployment.ready(key) or await self._planner.run(deployment.experiment, key)
         return await self._workers.run(self._draw_and_log, experiment, request)
 
     async def feedback(self, feedback: Feedback) -> None:
         await self._workers.run(self._log_feedback, feedback)
 
     def health(self, with_causes: bool) -> Health:
-        causes: dict[Literal["reload", "log"], str | None] = {"reload": self.reloader.fault, "log": self.journal.fault}
+        causes: dict[Literal["reload", "log"], str | None] = {"reload": self.reloader.fault, "log": self.log.fault}
         faults = {part: cause if with_causes else "failing" for part, cause in causes.items() if cause}
         usual = self.reloader.current.usual
         return Health(
@@ -87,9 +87,9 @@ class Service:
             exclude=request.exclude or None,
             offers=request.offers(),
         )
-        columns["slate_id"] = [_sealed_id(columns)] * len(columns["slate_id"])
+        columns["slate_id"] = [_content_id(columns)] * len(columns["slate_id"])
         rows = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
-        self.journal.append(ASSIGNMENT_FILES, assignment_line(rows))
+        self.log.append(ASSIGNMENT_FILES, assignment_line(rows))
         self.metrics.slates.labels(_kind(rows[0])).inc()
         items = [{name: row[name] for name in _SLATE_COLUMNS} for row in rows if row["item_id"]]
         return to_json({"items": items} | {name: rows[0][name] for name in ("slate_id", "arm", "holdout")})
@@ -99,7 +99,7 @@ class Service:
         # Lines with an id count once however often they come, so every line gets one.
         feedback_id = feedback.feedback_id or "-"
         line = feedback_line(feedback.slate_id, item_id, feedback.event, feedback.value, feedback_id)
-        self.journal.append(FEEDBACK_FILES, line)
+        self.log.append(FEEDBACK_FILES, line)
         self.metrics.feedback.labels(feedback.event).inc()
 
 
@@ -109,7 +109,7 @@ def _seed(request_id: str | None) -> int:
     return int.from_bytes(blake2b(request_id.encode(), digest_size=8).digest())
 
 
-def _sealed_id(columns: Columns) -> str:
+def _content_id(columns: Columns) -> str:
     """An id that covers the contents too. A retry that meets another CPU or release may differ in the last digit of a
     propensity, and one id on two different records would spoil the log."""
     contents = to_json([values for name, values in columns.items() if name != "time"])

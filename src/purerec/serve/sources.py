@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 from purerec.recommender import ONE_ARM, Arm, Arms, Model, Rules, load, read_arms
 from purerec.recommender.storage import MANIFEST, stored_bytes
 from purerec.runtime.errors import InputError
-from purerec.serve.settings import ServeConfig
+from purerec.serve.config import ServeConfig
 
 Stamp = tuple[tuple[int, ...] | None, ...]
 
@@ -57,7 +57,7 @@ class Inputs:
     readings: Mapping[Source, Reading]
 
     @classmethod
-    def read(cls, offering: ServeConfig, kept: Mapping[Source, Reading]) -> "Inputs":
+    def read(cls, config: ServeConfig, kept: Mapping[Source, Reading]) -> "Inputs":
         """Sources that are in `kept` are not read again."""
         readings: dict[Source, Reading] = {}
 
@@ -73,10 +73,10 @@ class Inputs:
             }
             return replace(arm, settings={**arm.settings, **own})
 
-        rules = value(Source("rules", offering.rules)) if offering.rules else Rules()
-        arms = value(Source("arms", offering.arms)) if offering.arms else ONE_ARM
+        rules = value(Source("rules", config.rules)) if config.rules else Rules()
+        arms = value(Source("arms", config.arms)) if config.arms else ONE_ARM
         arms = replace(arms, arms=tuple(map(with_files_read, arms.arms)))
-        return cls(value(Source("model", offering.model)), rules, arms, readings)
+        return cls(value(Source("model", config.model)), rules, arms, readings)
 
 
 def _read_model(path: Path) -> Model:

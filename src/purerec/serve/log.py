@@ -6,21 +6,21 @@ import os
 import secrets
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
 
+from purerec.data.io.write import sync_to_disk
 from purerec.runtime.errors import InputError, PurerecError
 
 _logger = logging.getLogger(__name__)
 
 
-class JournalError(PurerecError):
+class LogError(PurerecError):
     """A record could not be written, so it must not be acknowledged."""
 
 
-class Journal:
+class LogWriter:
     """A file for each kind of record and each hour, which no other process writes to."""
 
     def __init__(self, folder: Path) -> None:
@@ -44,7 +44,7 @@ class Journal:
                 self._write(pattern, line)
             except OSError as error:
                 self._report(f"the log cannot be written: {error.strerror}")
-                raise JournalError(self.fault) from error
+                raise LogError(self.fault) from error
             self._report(None)
 
     def sync(self) -> None:
@@ -53,8 +53,7 @@ class Journal:
             written, self._unsynced = self._unsynced, set()
         for path in (*written, *{path.parent for path in written}):
             try:
-                with _opened(path, os.O_RDONLY) as descriptor:
-                    os.fsync(descriptor)
+                sync_to_disk(path)
             except FileNotFoundError:
                 continue
             except OSError as error:
@@ -65,10 +64,9 @@ class Journal:
         path = self._folder / pattern.replace("*", f"{time.strftime('%Y%m%dT%H', time.gmtime())}-{self._token}")
         if not self._folder.is_dir():
             self._folder.mkdir(parents=True, exist_ok=True)
-        with _opened(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT) as descriptor:
+        with open(path, "ab", buffering=0, opener=partial(os.open, mode=0o640)) as file:
             self._unsynced.add(path)
-            written = os.write(descriptor, line)
-            if written < len(line):
+            if file.write(line) < len(line):
                 # Readers skip a torn line only at a file's end, so nothing may follow it.
                 self._token = secrets.token_hex(4)
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
@@ -80,12 +78,3 @@ class Journal:
             else:
                 _logger.info("In %s, the log is being written again", self._folder)
         self.fault = fault
-
-
-@contextmanager
-def _opened(path: Path, flags: int) -> Iterator[int]:
-    descriptor = os.open(path, flags, 0o640)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
