@@ -12,8 +12,8 @@ import numpy as np
 import polars as pl
 
 import purerec
-from purerec.evaluation.comparison import ADVISED_WIDTH
-from purerec.evaluation.simulator import Trial
+from purerec.evaluation.experiments.result import ADVISED_WIDTH
+from purerec.evaluation.experiments.simulator import Trial
 from purerec.metrics.intervals import Interval
 
 ARMS = Path(__file__).parents[1] / "docs" / "arms.toml"
@@ -72,7 +72,7 @@ def make_worlds(trial: Trial, users: pl.Series) -> list[World]:
     worlds = []
     for influence, miscalibration in product((1, 0), (0, 1)):
         simulator = purerec.Simulator(model, influence, miscalibration)
-        chances = pl.concat(simulator.truth(each.solved).with_columns(arm=pl.lit(each.arm)) for each in trial.showings)
+        chances = pl.concat(simulator.truth(each.solved).with_columns(arm=pl.lit(each.arm)) for each in trial.policies)
         earnings = np.array([simulator.truth(solved).select(worth).item() for solved in plans])
         worlds.append(World(simulator, chances.filter(pl.col("propensity") > 0), earnings))
     return worlds

@@ -17,11 +17,11 @@ from journey import Journey
 
 import purerec
 from purerec.data.logs.reader import SlateLog
-from purerec.evaluation.compare import arm_results
-from purerec.evaluation.estimate import Estimate, summarise
-from purerec.evaluation.estimators import Impressions
-from purerec.evaluation.outcomes import Outcomes, amounts_after
-from purerec.evaluation.targets import Matched, match_target
+from purerec.evaluation.experiments.analysis import arm_results
+from purerec.evaluation.offpolicy.estimate import Estimate, summarise
+from purerec.evaluation.offpolicy.estimators import Impressions
+from purerec.evaluation.offpolicy.targets import Matched, match_target
+from purerec.evaluation.outcomes import OutcomeEvents, amounts_after
 from purerec.metrics.intervals import Interval
 
 ARMS = Path(__file__).parents[1] / "docs" / "arms.toml"
@@ -82,7 +82,7 @@ def simulate_logs(old: purerec.Model, refitted: purerec.Model, logs: int) -> dic
 
     def one_log(seed: int) -> dict[str, Answer]:
         log, events = trial.run(seed)
-        outcomes = Outcomes(events.select("user_id", "item_id", amount="price"), "value")
+        outcomes = OutcomeEvents(events.select("user_id", "item_id", amount="price"), "value")
         shown = log.drop_nulls("item_id")
         shown = shown.with_columns(reward=amounts_after(shown, ["user_id", "item_id"], outcomes, None).sign())
         matched = match_target(SlateLog("the log", log, None, ()), shown, policies, "clicks")

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from purerec.data import read_dataset as read_dataset
-    from purerec.evaluation.compare import compare as compare
-    from purerec.evaluation.estimate import estimate as estimate
-    from purerec.evaluation.replay import evaluate as evaluate
-    from purerec.evaluation.replay_result import Evaluation as Evaluation
-    from purerec.evaluation.simulator import Simulator as Simulator
+    from purerec.evaluation import Evaluation as Evaluation
+    from purerec.evaluation import Simulator as Simulator
+    from purerec.evaluation import compare as compare
+    from purerec.evaluation import estimate as estimate
+    from purerec.evaluation import evaluate as evaluate
     from purerec.policy import Display as Display
     from purerec.policy import Funnel as Funnel
     from purerec.policy import Linear as Linear
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from purerec.recommender.plan import Plan as Plan
     from purerec.recommender.rules import Exposure as Exposure
     from purerec.recommender.rules import Rules as Rules
-    from purerec.report.evaluation import write_report as write_report
+    from purerec.report import write_report as write_report
     from purerec.runtime.errors import InputError as InputError
     from purerec.runtime.errors import ModelError as ModelError
     from purerec.runtime.errors import PurerecError as PurerecError
@@ -36,11 +36,7 @@ if TYPE_CHECKING:
 # Each name is imported on first use, so that the command line starts at once.
 _EXPORTS = {
     "data": ("read_dataset",),
-    "evaluation.compare": ("compare",),
-    "evaluation.estimate": ("estimate",),
-    "evaluation.simulator": ("Simulator",),
-    "evaluation.replay": ("evaluate",),
-    "evaluation.replay_result": ("Evaluation",),
+    "evaluation": ("Evaluation", "Simulator", "compare", "estimate", "evaluate"),
     "policy": ("Display", "Funnel", "Linear", "Problem", "Sampled", "Sigmoid", "Solution", "solve"),
     "recommender.arms": ("Arm", "Arms"),
     "recommender.experiment": ("Experiment",),
@@ -48,7 +44,7 @@ _EXPORTS = {
     "recommender.model": ("Model", "load"),
     "recommender.plan": ("Plan",),
     "recommender.rules": ("Exposure", "Rules"),
-    "report.evaluation": ("write_report",),
+    "report": ("write_report",),
     "runtime.errors": ("InputError", "ModelError", "PurerecError"),
     "runtime.progress": ("show_progress",),
 }

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from purerec.evaluation.baselines import Baselines
-from purerec.evaluation.baselines_log import Contest, Log
+from purerec.evaluation.baselines.ranking import Interactions, Queries
+from purerec.evaluation.baselines.tuning import Baselines
 from purerec.response.responder import Signal
 
 USERS, ITEMS, K = 120, 60, 5
@@ -14,13 +14,13 @@ def make_log(signal):
     user = np.repeat(np.arange(USERS), 12)
     item = 2 * rng.integers(0, ITEMS // 2, len(user)) + user % 2
     time = -6 * rng.random(len(user), np.float32)
-    return Log(user, item, time, rng.random(len(user)) < 0.5, (USERS + 1, ITEMS), signal)
+    return Interactions(user, item, time, rng.random(len(user)) < 0.5, (USERS + 1, ITEMS), signal)
 
 
 def slates_of(log, eligible, values):
     rows = np.append(np.arange(USERS), -1)
     baselines = Baselines.tuned(log, eligible, K, values, seed=0)
-    shown = baselines.slates(Contest(rows, log.barred()[rows], eligible, K))
+    shown = baselines.slates(Queries(rows, log.barred()[rows], eligible, K))
     return baselines.settings, {name: slates.item.reshape(len(rows), K) for name, slates in shown}
 
 

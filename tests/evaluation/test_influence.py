@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from purerec.evaluation.influence import Contrasts, estimate_influence
+from purerec.evaluation.experiments.influence import Contrasts, estimate_influence
 
 
 def experiment(influence, slot_decay=0.0, users=60_000, seed=0):

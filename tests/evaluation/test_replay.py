@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 import purerec
-from purerec.evaluation import replay_cohort
+from purerec.evaluation.replay import split
 from tests.shop import START, make_shop
 
 SPLIT = START + timedelta(days=160)
@@ -72,7 +72,7 @@ def test_calibration_covers_one_horizon_and_users_who_stayed_away(small, result)
     assert len(within) < len(small.events.filter(LATER))
     assert set(earlier["user_id"]) - set(within["user_id"])
     policies = result.plan.policies(earlier["user_id"].unique())
-    overall, slots = result.calibration.overall, policies["propensity"].sum()
+    overall, slots = result.calibration, policies["propensity"].sum()
     assert overall.predicted == pytest.approx(policies["propensity"].dot(policies["response"]) / slots)
     assert overall.observed.value == pytest.approx(matched(policies, within)["propensity"].sum() / slots)
 
@@ -95,7 +95,7 @@ def test_nothing_after_the_split_reaches_the_model_or_the_baselines(small, resul
 
 
 def test_rules_and_excluded_repeats_bind_every_policy_and_a_crowd_is_sampled(small, monkeypatch):
-    monkeypatch.setattr(replay_cohort, "MOST_USERS", 50)
+    monkeypatch.setattr(split, "MOST_USERS", 50)
     rules = {"exclude_categories": ["c1"], "exposure": [{"where": {"brand": "Private"}, "min_share": 0.5}]}
     result = purerec.evaluate(*small, rules=rules, repeats="exclude", objective="margin")
     found = as_json(result)
@@ -131,9 +131,9 @@ def test_an_impression_log_is_calibrated_per_impression(small):
     events = small.events.with_columns(click=np.random.default_rng(0).random(len(small.events)) < 0.3)
     result = purerec.evaluate(events, small.items, split_at=SPLIT, objective="engagement")
     later = events.filter(LATER)
-    assert result.calibration.overall.trials == len(later)
-    assert result.calibration.overall.observed.value == pytest.approx(later["click"].mean())
-    assert result.calibration.overall.predicted == pytest.approx(0.3, abs=0.05)
+    assert result.calibration.trials == len(later)
+    assert result.calibration.observed.value == pytest.approx(later["click"].mean())
+    assert result.calibration.predicted == pytest.approx(0.3, abs=0.05)
     assert list(result.measures.values()) == ["hits", "matched revenue", "NDCG"]
     assert "purerec estimate" in " ".join(as_json(result)["notes"])
 

@@ -12,7 +12,7 @@ from intervals import simulate_bandits, simulate_logs
 import purerec
 from purerec import Experiment, Simulator
 from purerec.data import write_table
-from purerec.evaluation.influence import Contrasts, estimate_influence
+from purerec.evaluation.experiments.influence import Contrasts, estimate_influence
 from tests.shop import make_shop
 
 ARMS = Path(__file__).parents[2] / "docs" / "arms.toml"
@@ -51,7 +51,7 @@ def test_the_log_holds_what_it_takes_to_find_the_influence(uncertain, influence,
     """With each purchase replaced by its true chance, a small log does the work of a huge one."""
     world = Simulator(uncertain, influence, miscalibration)
     trial = world.trial(Experiment(uncertain, ARMS, k=5))
-    truth = pl.concat(world.truth(each.solved).with_columns(arm=pl.lit(each.arm)) for each in trial.showings)
+    truth = pl.concat(world.truth(each.solved).with_columns(arm=pl.lit(each.arm)) for each in trial.policies)
     rows = pl.concat(trial.run(seed).log for seed in range(20)).drop_nulls("display_effect")
     rows = rows.join(truth, on=["user_id", "item_id", "arm"]).with_columns(pl.col("slot").log())
     known = rows["chance"] * (1 + influence * rows["usual_display_effect"])

@@ -3,7 +3,7 @@ import pytest
 from scipy.sparse import csr_array
 
 from purerec.metrics.calibration import Trials, reliability
-from purerec.metrics.matching import Score, Shown, Tally, Truth
+from purerec.metrics.matching import GroundTruth, Score, ShownItems, Tally
 
 SECOND = 1 / np.log2(3)
 
@@ -12,11 +12,11 @@ SECOND = 1 / np.log2(3)
 def truth():
     hits = np.array([[1, 0, 1, 0], [0, 1, 0, 0], [0, 0, 0, 0]], bool)
     seen = np.array([[1, 0, 0, 0], [0, 0, 0, 0], [0, 0, 0, 1]], bool)
-    return Truth(csr_array(hits), csr_array(hits * [2.0, 3.0, 5.0, 7.0]), csr_array(seen), np.array([3, 1, 0]))
+    return GroundTruth(csr_array(hits), csr_array(hits * [2.0, 3.0, 5.0, 7.0]), csr_array(seen), np.array([3, 1, 0]))
 
 
 def tally(truth, rows):
-    return Tally(truth, k=2).add(Shown(*map(np.array, zip(*rows, strict=True))))
+    return Tally(truth, k=2).add(ShownItems(*map(np.array, zip(*rows, strict=True))))
 
 
 def test_a_random_policy_is_scored_in_expectation(truth):
@@ -48,7 +48,7 @@ def test_no_hit_in_a_small_sample_is_not_certainty_of_none(truth):
 
 def test_a_policy_with_no_hit_may_still_have_some_against_one_with_a_few():
     hits = csr_array(np.arange(40).reshape(20, 2) % 4 == 0)
-    truth = Truth(hits, 1.0 * hits, hits, hits.sum(axis=1))
+    truth = GroundTruth(hits, 1.0 * hits, hits, hits.sum(axis=1))
     first, second = (tally(truth, [(user, item, 1.0, 1.0) for user in range(20)]) for item in (0, 1))
     lift = Score.of(second, first).lifts["hits"]
     assert lift.value == -1 and -0.9 < lift.high < -0.5

@@ -10,8 +10,7 @@ import httpx
 import pytest
 
 from purerec.data.logs.reader import read_log
-from purerec.evaluation.compare import compare
-from purerec.evaluation.estimate import estimate
+from purerec.evaluation import compare, estimate
 from purerec.serve.log import LogWriter
 from tests.serve.running import Server, wait_until
 

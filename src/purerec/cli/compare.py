@@ -35,7 +35,7 @@ def compare(
 
     For the columns of the outcomes, use --column outcomes.ROLE=NAME.
     """
-    from purerec.evaluation.compare import compare
+    from purerec.evaluation import compare
     from purerec.recommender import load
 
     model = None if update is None else load(update)

@@ -14,12 +14,13 @@ from purerec.runtime.progress import show_progress, step
 if TYPE_CHECKING:
     import polars as pl
 
-    from purerec.evaluation.replay_result import Evaluation
+    from purerec.evaluation import Evaluation
 
 MODEL, SLATES, REPORT = "model.purerec", "slates.csv", "report.html"
 _RECORD = ".purerec-demo.json"  # a digest of each thing written, by which a later run knows its own
 _SEED = 0
 _HOUSEHOLDS_SHOWN = 3
+_POLICIES = ("default", "top-k", "influence 1", "popularity", "popularity × value", "buy-again", "buy-again × value")
 _KEY = "response: the chance of a purchase in the next four weeks. propensity: the chance of being on the slate."
 
 
@@ -30,8 +31,8 @@ def demo(
     """Try purerec on The Complete Journey, grocery data that its PyPI package calls simulated and for education."""
     from purerec.data import write_table
     from purerec.data.journey import CREDIT, load_journey
-    from purerec.evaluation.replay import evaluate
-    from purerec.report.evaluation import write_report
+    from purerec.evaluation import evaluate
+    from purerec.report import write_report
 
     folder = _DemoFolder(out)
     with show_progress():
@@ -44,7 +45,7 @@ def demo(
             folder.write(MODEL, result.model.save)
             folder.write(SLATES, lambda path: write_table(slates, path))
             folder.write(REPORT, lambda path: write_report(result, path, CREDIT))
-    typer.echo("\n\n".join([*_households(result, slates), *_comparison(result, CREDIT), _next_steps(out, slates)]))
+    typer.echo("\n\n".join([*_households(result, slates), result.summary(_POLICIES), CREDIT, _next_steps(out, slates)]))
 
 
 class _DemoFolder:
@@ -85,7 +86,7 @@ def _households(result: "Evaluation", slates: "pl.DataFrame") -> list[str]:
     import numpy as np
     import polars as pl
 
-    from purerec.evaluation.wording import aligned
+    from purerec.evaluation import aligned
 
     model, blocks = result.model, []
     histories = model.snapshot.histories
@@ -102,17 +103,6 @@ def _households(result: "Evaluation", slates: "pl.DataFrame") -> list[str]:
             rows.append([str(entry["slot"]), *names, f"{np.count_nonzero(bought == item)}×", *numbers])
         blocks.append(f"Household {user_id}, with {purchases[user]:,} earlier purchases\n{aligned(rows)}")
     return [*blocks, _KEY]
-
-
-def _comparison(result: "Evaluation", credit: str) -> list[str]:
-    from purerec.evaluation import replay_text
-    from purerec.evaluation.baselines import BUY_AGAIN, BY_VALUE, POPULARITY
-    from purerec.evaluation.replay_plans import DEFAULT, PAPER, TOP_K
-
-    policies = [DEFAULT, TOP_K, PAPER, POPULARITY, POPULARITY + BY_VALUE, BUY_AGAIN, BUY_AGAIN + BY_VALUE]
-    lead = f"{replay_text.setting(result)} Influence 1 is the paper's policy. {replay_text.who(result, result.main)}"
-    notes = map(replay_text.paragraph, [*replay_text.notes(result), credit])
-    return [replay_text.paragraph(lead), replay_text.table(result, result.main, policies), *notes]
 
 
 def _next_steps(out: Path, slates: "pl.DataFrame") -> str:

@@ -39,7 +39,7 @@ def estimate(
 
     For the columns of the other tables, use --column target.ROLE=NAME or --column outcomes.ROLE=NAME.
     """
-    from purerec.evaluation.estimate import estimate
+    from purerec.evaluation import estimate
 
     options: dict[str, Any] = {"outcomes": outcomes, "items": items, "metric": metric, "window": window, "clip": clip}
     options |= {"k": k, "rules": rules, "explore": explore, "influence": influence, "time_format": time_format}

@@ -34,9 +34,9 @@ def evaluate(
 ) -> None:
     """Fit on the earlier part of a log, and compare policies and baselines on the rest."""
     from purerec.data import parse_time
-    from purerec.evaluation import replay
+    from purerec.evaluation import evaluate
     from purerec.recommender import check_model
-    from purerec.report.page import check_page_path
+    from purerec.report import check_page_path, write_report
 
     check_model(model)
     moment = None if split_at is None else parse_time(split_at, time_format)
@@ -45,7 +45,7 @@ def evaluate(
     with show_progress():
         dataset = read_data(events, items, users, column, time_format)
     typer.echo(dataset.account, err=True)
-    result = replay.evaluate(
+    result = evaluate(
         dataset,
         split_at=moment,
         k=k,
@@ -60,7 +60,5 @@ def evaluate(
     )
     typer.echo(json.dumps(result.to_dict(), indent=2, allow_nan=False) if as_json else result)
     if report:
-        from purerec.report.evaluation import write_report
-
         with show_progress(), step(f"Writing {report}"):
             write_report(result, report)

@@ -1,11 +1,23 @@
 """Held-out replays, off-policy estimates, the analysis of experiments, and a simulator."""
 
-from purerec.evaluation.compare import compare
-from purerec.evaluation.comparison import Comparison
-from purerec.evaluation.estimate import Estimate, estimate
-from purerec.evaluation.replay import evaluate
-from purerec.evaluation.replay_result import Evaluation
-from purerec.evaluation.simulator import Simulator
-from purerec.evaluation.wording import aligned
+from purerec.evaluation.experiments.analysis import compare
+from purerec.evaluation.experiments.result import Comparison
+from purerec.evaluation.experiments.simulator import Simulator
+from purerec.evaluation.formatting import aligned
+from purerec.evaluation.offpolicy.estimate import Estimate, estimate
+from purerec.evaluation.replay.diagnostics import DEMAND, Calibration
+from purerec.evaluation.replay.result import Evaluation
+from purerec.evaluation.replay.run import evaluate
 
-__all__ = ["Comparison", "Estimate", "Evaluation", "Simulator", "aligned", "compare", "estimate", "evaluate"]
+__all__ = [
+    "DEMAND",
+    "Calibration",
+    "Comparison",
+    "Estimate",
+    "Evaluation",
+    "Simulator",
+    "aligned",
+    "compare",
+    "estimate",
+    "evaluate",
+]

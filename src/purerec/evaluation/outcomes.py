@@ -13,7 +13,7 @@ Metric = Literal["clicks", "value", "margin"]
 
 
 @dataclass(frozen=True)
-class Outcomes:
+class OutcomeEvents:
     """`events` has `user_id`, `item_id`, perhaps `time`, and an `amount` of the metric."""
 
     events: pl.DataFrame
@@ -30,14 +30,10 @@ def choices_for(prefix: str, columns: Choices | None) -> dict[str, str | int]:
     return {role: name for (file, role), name in split.items() if file == prefix}
 
 
-def checked_metric(metric: str | None) -> Metric | None:
-    for known in (None, *get_args(Metric)):
-        if metric == known:
-            return known
-    raise InputError(f"metric must be one of {', '.join(get_args(Metric))}, not {metric!r}.")
-
-
-def checked_window(window: timedelta | float | None) -> timedelta | None:
+def checked_settings(metric: Metric | None, window: timedelta | float | None) -> timedelta | None:
+    """The window as a duration."""
+    if metric not in (None, *get_args(Metric)):
+        raise InputError(f"metric must be one of {', '.join(get_args(Metric))}, not {metric!r}.")
     days = window / timedelta(days=1) if isinstance(window, timedelta) else window
     if days is not None and not 0 < days < 36_500:
         raise InputError(f"window must be a number of days above 0, not {days}.")
@@ -46,7 +42,7 @@ def checked_window(window: timedelta | float | None) -> timedelta | None:
 
 def read_outcomes(
     events: Source, items: Source | None, metric: Metric | None, columns: Choices | None, time_format: str | None
-) -> Outcomes:
+) -> OutcomeEvents:
     """A shop's events, net of returns. The metric is by default their value, where they have prices."""
     of_items = {f"items.{role}": name for role, name in choices_for("items", columns).items()}
     chosen = {**choices_for("outcomes", columns), **of_items}
@@ -71,7 +67,7 @@ def read_outcomes(
     )
     notes += [f"{amount.null_count():,} purchases of unknown {metric} count as 0."] if amount.has_nulls() else []
     named = dataset.with_ids(counted).select("user_id", "item_id", "^time$", amount=amount.fill_null(0.0))
-    return Outcomes(named, metric, tuple(notes))
+    return OutcomeEvents(named, metric, tuple(notes))
 
 
 def logged_outcomes(log: SlateLog, metric: Metric | None) -> tuple[pl.Series, Metric, list[str]]:
@@ -86,7 +82,9 @@ def logged_outcomes(log: SlateLog, metric: Metric | None) -> tuple[pl.Series, Me
     raise InputError(f"{log.name} records no {metric}. Give the shop's later events with --outcomes FILE{naming}.")
 
 
-def amounts_after(starts: pl.DataFrame, keys: list[str], outcomes: Outcomes, window: timedelta | None) -> pl.Series:
+def amounts_after(
+    starts: pl.DataFrame, keys: list[str], outcomes: OutcomeEvents, window: timedelta | None
+) -> pl.Series:
     """For each row of `starts`, the total of the events with its `keys`, from its time until the window closes."""
     events = outcomes.events
     if "time" not in starts.columns or "time" not in events.columns:
@@ -105,7 +103,9 @@ def amounts_after(starts: pl.DataFrame, keys: list[str], outcomes: Outcomes, win
     return from_then(timedelta(0)) - (0.0 if window is None else from_then(window))
 
 
-def notes_on_timing(log: SlateLog, starts: pl.DataFrame, outcomes: Outcomes, window: timedelta | None) -> list[str]:
+def notes_on_timing(
+    log: SlateLog, starts: pl.DataFrame, outcomes: OutcomeEvents, window: timedelta | None
+) -> list[str]:
     """Refuse outcomes that cannot belong to the log, and say where they fit it only in part."""
     events = outcomes.events.join(starts, on="user_id", how="semi")
     if events.is_empty():

@@ -2,16 +2,16 @@
 
 from purerec.metrics.calibration import Rate, Trials, reliability
 from purerec.metrics.intervals import Interval, lift_intervals, mean_interval, ratio_interval
-from purerec.metrics.matching import Score, Shown, Tally, Truth, entries, slot_discounts
+from purerec.metrics.matching import GroundTruth, Score, ShownItems, Tally, entries, slot_discounts
 
 __all__ = [
+    "GroundTruth",
     "Interval",
     "Rate",
     "Score",
-    "Shown",
+    "ShownItems",
     "Tally",
     "Trials",
-    "Truth",
     "entries",
     "lift_intervals",
     "mean_interval",

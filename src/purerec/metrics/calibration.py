@@ -1,7 +1,7 @@
 """Whether predicted probabilities come true as often as they say."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -37,9 +37,6 @@ class Rate:
         total = float(trials.weight.sum())
         predicted = float(trials.predicted @ trials.weight) / total
         return cls(total, predicted, within(observed, 0.0, 1.0))
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"trials": self.trials, "predicted": self.predicted, "observed": self.observed.to_dict()}
 
 
 def reliability(trials: Trials) -> list[Rate]:

@@ -27,7 +27,7 @@ def within(interval: Interval, least: float, most: float) -> Interval:
     return Interval(interval.value, max(interval.low, least), min(interval.high, most))
 
 
-class Shown(NamedTuple):
+class ShownItems(NamedTuple):
     """One entry for each item that a user's slate can hold."""
 
     user: np.ndarray
@@ -37,7 +37,7 @@ class Shown(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Truth:
+class GroundTruth:
     """What some users did. Each matrix is (users, items)."""
 
     hits: csr_array  # Boolean
@@ -49,7 +49,7 @@ class Truth:
 class Tally:
     """One policy's expected totals for each user and each item, added up a batch at a time."""
 
-    def __init__(self, truth: Truth, k: int) -> None:
+    def __init__(self, truth: GroundTruth, k: int) -> None:
         users, items = truth.hits.shape
         self._truth = truth
         self._ideal = np.append(0, slot_discounts(k).cumsum())[np.minimum(truth.relevant, k)]
@@ -57,7 +57,7 @@ class Tally:
         self.exposure, self._log_unshown = np.zeros(items), np.zeros(items)
         self.reach = 0.0  # how many items a user's slate can hold, on average
 
-    def add(self, shown: Shown) -> "Tally":
+    def add(self, shown: ShownItems) -> "Tally":
         user, item, propensity, discount = shown
         hit = entries(self._truth.hits, user, item)
         np.add.at(self.hits, user, propensity * hit)

@@ -45,6 +45,8 @@ class Simulated(NamedTuple):
 class Simulator:
     """The users of `model`, whose Gaussians and display model are the truth about their beliefs.
 
+        log, outcomes = Simulator(model).trial(purerec.Experiment(model, "arms.toml")).run(seed=0)
+
     influence: the true one. A shown item is bought with its prior chance, moved by this share of the display effect.
     miscalibration: how wrong the model's response is. At 1, the true logit is 0.7 of the model's, less 1, plus
         errors of standard deviation 0.5 for each item and for each category.
@@ -105,10 +107,10 @@ class Trial:
 
     simulator: Simulator
     experiment: Experiment
-    showings: list[ArmPolicy]
+    policies: list[ArmPolicy]
 
     def run(self, seed: int = 0, copies: int = 1) -> Simulated:
-        """Deal the users to the arms afresh, draw their slates, and let them buy.
+        """Assign the users to the arms afresh, draw their slates, and let them buy.
 
         With several `copies`, each user takes part that many times, as people with ids such as "u1/0" and "u1/1".
         """
@@ -129,12 +131,12 @@ class Trial:
 
     @property
     def _user_ids(self) -> pl.Series:
-        return self.showings[0].solved.batch.user_ids
+        return self.policies[0].solved.batch.user_ids
 
     @cached_property
     def _truth(self) -> pl.DataFrame:
         """Each arm's candidates. `pair` numbers the distinct pairs of user and item."""
-        truths = (self.simulator.truth(each.solved).with_columns(arm=pl.lit(each.arm)) for each in self.showings)
+        truths = (self.simulator.truth(each.solved).with_columns(arm=pl.lit(each.arm)) for each in self.policies)
         return pl.concat(truths).with_columns(pair=pl.struct(_PAIR).rank("dense") - 1)
 
     @cached_property
@@ -148,8 +150,8 @@ class Trial:
     def _run_once(self, random: np.random.Generator) -> Simulated:
         seed, arms = int(random.integers(2**62)), self.experiment.arms
         start = (self.simulator.model.end or datetime(2000, 1, 1, tzinfo=UTC)) + timedelta(days=1)
-        deal = Assignment(replace(arms, name=f"{arms.name} {seed}"), self.experiment.fingerprint, seed, start)
-        log = deal.log_rows(self._user_ids, self.showings).frame().with_columns(experiment=pl.lit(arms.label))
+        assignment = Assignment(replace(arms, name=f"{arms.name} {seed}"), self.experiment.fingerprint, seed, start)
+        log = assignment.log_rows(self._user_ids, self.policies).frame().with_columns(experiment=pl.lit(arms.label))
         shown = self._showable.join(log, on=[*_PAIR, "arm"], how="semi")
         chance = self.simulator.organic * self._pairs["chance"].to_numpy()
         chance[shown["pair"].to_numpy()] = shown["shown_chance"].to_numpy()

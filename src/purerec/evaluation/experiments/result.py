@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from purerec.evaluation.formatting import aligned, interval_text, jsonable
 from purerec.evaluation.outcomes import Metric
-from purerec.evaluation.wording import aligned, interval_text
 from purerec.metrics import Interval
 from purerec.recommender import Model
 from purerec.runtime.errors import InputError
@@ -27,13 +27,11 @@ class ArmResult:
     lift: Interval | None
     relative_lift: Interval | None
 
-    def to_dict(self) -> dict[str, Any]:
-        return {name: value.to_dict() if isinstance(value, Interval) else value for name, value in vars(self).items()}
-
 
 @dataclass(frozen=True)
 class Comparison:
-    """
+    """Made by `purerec.compare`. Print it, or call `to_dict`.
+
     split_p_value: the chance of a split this far from the planned shares, or None where the log does not give them.
     influence: None unless two arms differ in influence alone. It is not clipped to [0, 1].
     """
@@ -51,34 +49,29 @@ class Comparison:
         return None if self.split_p_value is None else self.split_p_value >= _SPLIT_ALARM
 
     @property
-    def doubts(self) -> list[str]:
+    def warnings(self) -> list[str]:
         """Reasons not to act on the result."""
-        doubts = []
+        warnings = []
         if self.split_ok is False:
-            doubts.append("The traffic split is off: assignments were lost or filtered, so no result can be trusted.")
+            warnings.append("The traffic split is off: assignments were lost or filtered, so no result can be trusted.")
         if self.influence and (width := self.influence.high - self.influence.low) > _WIDEST_USEFUL:
-            doubts.append(
+            warnings.append(
                 f"Measuring the influence well takes about {math.ceil((width / ADVISED_WIDTH) ** 2):,} times the users."
                 if math.isfinite(width)
                 else "The influence is unknown: too few users responded, or the model has no display effect."
             )
-        return doubts
+        return warnings
 
     def update(self, model: Model) -> Model:
         """`model`, with `influence="auto"` meaning this estimate. One that cannot be trusted is refused."""
         if self.influence is None:
             raise InputError("The experiment does not measure influence. It needs two arms that differ in that alone.")
-        if self.doubts:
-            raise InputError(f"The influence was not stored. {' '.join(self.doubts)}")
+        if self.warnings:
+            raise InputError(f"The influence was not stored. {' '.join(self.warnings)}")
         return model.with_measured_influence(self.influence.value, self.influence.low, self.influence.high)
 
     def to_dict(self) -> dict[str, Any]:
-        return vars(self) | {
-            "arms": [arm.to_dict() for arm in self.arms],
-            "split_ok": self.split_ok,
-            "influence": self.influence and self.influence.to_dict(),
-            "notes": [*self.doubts, *self.notes],
-        }
+        return jsonable(vars(self) | {"split_ok": self.split_ok, "notes": [*self.warnings, *self.notes]})
 
     def __str__(self) -> str:
         header = ("arm", f"lift over {self.control}", "relative lift", "mean", "users")
@@ -97,4 +90,4 @@ class Comparison:
         influence = interval_text(self.influence, ".2f") if self.influence else "no two arms differ in it alone"
         facts = [("traffic split", split[self.split_ok] + chance), ("influence", influence)]
         title = f"{'Events' if self.metric == 'clicks' else self.metric.capitalize()} per assigned user (95% intervals)"
-        return "\n\n".join([title, aligned([header, *rows]), aligned(facts), *self.doubts, *self.notes])
+        return "\n\n".join([title, aligned([header, *rows]), aligned(facts), *self.warnings, *self.notes])

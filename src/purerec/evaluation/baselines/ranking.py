@@ -8,27 +8,29 @@ import polars as pl
 from scipy.sparse import csr_array
 
 from purerec.data import Kind
-from purerec.metrics import Shown, entries, slot_discounts
+from purerec.metrics import ShownItems, entries, slot_discounts
 from purerec.response import Bar, Histories, Signal
 from purerec.runtime.arrays import Flags, Floats, Floats32, Ints
 
+# Without times a model predicts a further seventh of its log, which is an eighth of the whole.
+RANDOM_SHARE = 1 / 8
 _VIEW_WEIGHT = 0.2  # against a purchase's 1, where only purchases count
 
 
-class Scores(NamedTuple):
-    """Some scored items for each user of a contest."""
+class ItemScores(NamedTuple):
+    """Some scored items for each query."""
 
     user: np.ndarray
     item: np.ndarray
     score: np.ndarray
 
     @classmethod
-    def none(cls) -> "Scores":
+    def none(cls) -> "ItemScores":
         return cls(*np.zeros((3, 0), np.int64))
 
 
 @dataclass(frozen=True)
-class Log:
+class Interactions:
     """Responses. Its matrices have a last, empty row, which user -1 picks."""
 
     user: np.ndarray
@@ -39,15 +41,15 @@ class Log:
     signal: Signal
 
     @classmethod
-    def of(cls, histories: Histories, items: int, signal: Signal) -> "Log":
+    def of(cls, histories: Histories, items: int, signal: Signal) -> "Interactions":
         shape = len(histories.offsets), items
         return cls(histories.user, histories.item, histories.time, histories.kind == Kind.PURCHASE, shape, signal)
 
-    def where(self, kept: Flags, later_by: float = 0.0) -> "Log":
+    def where(self, kept: Flags, later_by: float = 0.0) -> "Interactions":
         time = self.time[kept] + np.float32(later_by)
         return replace(self, user=self.user[kept], item=self.item[kept], time=time, purchase=self.purchase[kept])
 
-    def of_users(self, rows: Ints) -> "Log":
+    def of_users(self, rows: Ints) -> "Interactions":
         return self.where(np.isin(self.user, rows))
 
     def counts(self, half_life: float) -> csr_array:
@@ -69,7 +71,7 @@ class Log:
 
 
 @dataclass(frozen=True)
-class Contest:
+class Queries:
     """Who needs a slate, and what may be on it."""
 
     rows: Ints  # (users,) in the log, or -1
@@ -77,14 +79,14 @@ class Contest:
     eligible: Flags
     k: int
 
-    def slates(self, own: Scores, fallback: Floats) -> Shown:
+    def slates(self, own: ItemScores, fallback: Floats) -> ShownItems:
         """Each user's best items of positive score, topped up with the items of highest `fallback` (items,)."""
         order = np.flatnonzero(self.eligible)
         order = order[np.argsort(-fallback[order], kind="stable")]
         depths = np.minimum(self.k + np.diff(self.barred.indptr), len(order))
         places = np.arange(depths.sum()) - np.repeat(depths.cumsum() - depths, depths)
-        top_up = Scores(np.repeat(np.arange(len(depths)), depths), order[places], -1.0 - places)
-        own = Scores(*(column[own.score > 0] for column in own))
+        top_up = ItemScores(np.repeat(np.arange(len(depths)), depths), order[places], -1.0 - places)
+        own = ItemScores(*(column[own.score > 0] for column in own))
         user, item, score = (np.concatenate(pair) for pair in zip(own, top_up, strict=True))
         chosen = (
             pl.LazyFrame({"user": user, "item": item, "score": score, "tie": fallback[item]})
@@ -98,4 +100,4 @@ class Contest:
             .collect()
         )
         user, item, slot = (chosen[name].to_numpy() for name in ("user", "item", "slot"))
-        return Shown(user, item, np.ones(len(user)), slot_discounts(self.k)[slot])
+        return ShownItems(user, item, np.ones(len(user)), slot_discounts(self.k)[slot])

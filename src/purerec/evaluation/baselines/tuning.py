@@ -7,10 +7,9 @@ from typing import Protocol
 import numpy as np
 from scipy.sparse import csr_array
 
-from purerec.evaluation.baselines_als import ALS_SETTINGS, Factors, fit_factors
-from purerec.evaluation.baselines_log import Contest, Log, Scores
-from purerec.evaluation.replay_split import RANDOM_SHARE
-from purerec.metrics import Shown, entries
+from purerec.evaluation.baselines.als import ALS_SETTINGS, Factors, fit_factors
+from purerec.evaluation.baselines.ranking import RANDOM_SHARE, Interactions, ItemScores, Queries
+from purerec.metrics import ShownItems, entries
 from purerec.runtime.arrays import Flags, Floats
 
 POPULARITY, BUY_AGAIN, ALS, BY_VALUE = "popularity", "buy-again", "ALS", " × value"
@@ -23,71 +22,66 @@ _TUNING_USERS = 2_000
 
 
 class Scorer(Protocol):
-    def scores(self, contest: Contest, weights: Floats) -> Scores:
-        """Its own scores for the contest's users, times `weights` (items,)."""
+    def scores(self, queries: Queries, weights: Floats) -> ItemScores:
+        """Its own scores for the queries' users, times `weights` (items,)."""
 
 
 @dataclass(frozen=True)
-class _Nothing:
-    def scores(self, contest: Contest, weights: Floats) -> Scores:
-        return Scores.none()
-
-
-@dataclass(frozen=True)
-class _Habits:
-    log: Log
+class _BuyAgain:
+    log: Interactions
     half_life: float
 
-    def scores(self, contest: Contest, weights: Floats) -> Scores:
-        counts = self.log.of_users(contest.rows).counts(self.half_life)[contest.rows].tocoo()
-        return Scores(counts.row, counts.col, counts.data * weights[counts.col])
+    def scores(self, queries: Queries, weights: Floats) -> ItemScores:
+        counts = self.log.of_users(queries.rows).counts(self.half_life)[queries.rows].tocoo()
+        return ItemScores(counts.row, counts.col, counts.data * weights[counts.col])
 
 
 @dataclass(frozen=True)
 class _Ranker:
     """A scorer's items first, and then the popular ones."""
 
-    scorer: Scorer
+    scorer: Scorer | None
     popularity: Floats
 
-    def slates(self, contest: Contest, values: Floats | None = None, power: float = 1.0) -> Shown:
+    def slates(self, queries: Queries, values: Floats | None = None, power: float = 1.0) -> ShownItems:
         weights = np.ones(len(self.popularity)) if values is None else np.sign(values) * np.abs(values) ** (1 / power)
-        return contest.slates(self.scorer.scores(contest, weights), self.popularity * weights)
+        own = self.scorer.scores(queries, weights) if self.scorer else ItemScores.none()
+        return queries.slates(own, self.popularity * weights)
 
 
 @dataclass(frozen=True)
 class _Validation:
     """The log less its last horizon, and what a sample of users did in that horizon."""
 
-    past: Log
-    contest: Contest
+    past: Interactions
+    queries: Queries
     hits: csr_array
     values: Floats | None
 
     @classmethod
-    def of(cls, log: Log, eligible: Flags, k: int, values: Floats | None, seed: int) -> "_Validation":
+    def of(cls, log: Interactions, eligible: Flags, k: int, values: Floats | None, seed: int) -> "_Validation":
         random = np.random.default_rng(seed)
         timed = bool(log.time.any())
         is_later = log.time > -1 if timed else random.random(len(log.time)) < RANDOM_SHARE
         past, later = log.where(~is_later, later_by=float(timed)), log.where(is_later)
         rows = np.sort(random.permutation(np.unique(later.user))[:_TUNING_USERS])
-        contest = Contest(rows, past.of_users(rows).barred()[rows], eligible, k)
-        return cls(past, contest, later.pairs(only_purchases=log.signal.funnel)[rows], values)
+        queries = Queries(rows, past.of_users(rows).barred()[rows], eligible, k)
+        return cls(past, queries, later.pairs(only_purchases=log.signal.funnel)[rows], values)
 
     def best(self, rankers: list[_Ranker]) -> tuple[int, float]:
         """The ranker that comes nearest the most hits and, by value, the most money; and its power for the latter."""
-        hits = np.array([self._matched(ranker.slates(self.contest)).sum() for ranker in rankers])
+        hits = np.array([self._matched(ranker.slates(self.queries)).sum() for ranker in rankers])
         money = np.array([[self._money(ranker, power) for power in _POWERS] for ranker in rankers])
         chosen = int(np.argmax(hits / max(hits.max(), 1) + money.max(axis=1) / (np.abs(money).max() or 1.0)))
         return chosen, _POWERS[np.argmax(money[chosen])]
 
-    def _matched(self, shown: Shown) -> Flags:
+    def _matched(self, shown: ShownItems) -> Flags:
         return entries(self.hits, shown.user, shown.item)
 
     def _money(self, ranker: _Ranker, power: float) -> float:
         if self.values is None:
             return 0.0
-        shown = ranker.slates(self.contest, self.values, power)
+        shown = ranker.slates(self.queries, self.values, power)
         return float(self.values[shown.item] @ self._matched(shown))
 
 
@@ -98,19 +92,19 @@ class Baselines:
     values: Floats | None
 
     @classmethod
-    def tuned(cls, log: Log, eligible: Flags, k: int, values: Floats | None, seed: int) -> "Baselines":
+    def tuned(cls, log: Interactions, eligible: Flags, k: int, values: Floats | None, seed: int) -> "Baselines":
         """`log` holds only the training period. With no `values` (items,), there are no variants by value."""
         validation = _Validation.of(log, eligible, k, values, seed)
         past, settings = validation.past, {}
 
-        rankers = [_Ranker(_Nothing(), _popularity(past, half_life)) for half_life in _POPULARITY_HALF_LIVES]
+        rankers = [_Ranker(None, _popularity(past, half_life)) for half_life in _POPULARITY_HALF_LIVES]
         chosen, power = validation.best(rankers)
         settings[POPULARITY] = {"half_life": _POPULARITY_HALF_LIVES[chosen], "power": power}
         then, now = rankers[chosen].popularity, _popularity(log, _POPULARITY_HALF_LIVES[chosen])
 
-        chosen, power = validation.best([_Ranker(_Habits(past, life), then) for life in _BUY_AGAIN_HALF_LIVES])
+        chosen, power = validation.best([_Ranker(_BuyAgain(past, life), then) for life in _BUY_AGAIN_HALF_LIVES])
         settings[BUY_AGAIN] = {"half_life": _BUY_AGAIN_HALF_LIVES[chosen], "power": power}
-        habits = _Habits(log, _BUY_AGAIN_HALF_LIVES[chosen])
+        buy_again = _BuyAgain(log, _BUY_AGAIN_HALF_LIVES[chosen])
 
         fits = [Factors.start(log, seed)]
         for setting in ALS_SETTINGS:
@@ -119,17 +113,17 @@ class Baselines:
         settings[ALS] = {**ALS_SETTINGS[chosen]._asdict(), "power": power}
         factors = fit_factors(log, ALS_SETTINGS[chosen], fits[1 + chosen])
 
-        scorers: dict[str, Scorer] = {POPULARITY: _Nothing(), BUY_AGAIN: habits, ALS: factors}
+        scorers: dict[str, Scorer | None] = {POPULARITY: None, BUY_AGAIN: buy_again, ALS: factors}
         return cls({name: _Ranker(scorer, now) for name, scorer in scorers.items()}, settings, values)
 
-    def slates(self, contest: Contest) -> Iterator[tuple[str, Shown]]:
+    def slates(self, queries: Queries) -> Iterator[tuple[str, ShownItems]]:
         for name, ranker in self.rankers.items():
-            yield name, ranker.slates(contest)
+            yield name, ranker.slates(queries)
             if self.values is not None:
-                yield name + BY_VALUE, ranker.slates(contest, self.values, self.settings[name]["power"])
+                yield name + BY_VALUE, ranker.slates(queries, self.values, self.settings[name]["power"])
 
 
-def _popularity(log: Log, half_life: float) -> Floats:
+def _popularity(log: Interactions, half_life: float) -> Floats:
     """(items,) Recent users, of whom none counts for more than one."""
     counts = log.counts(half_life)
     return np.bincount(counts.indices, np.minimum(counts.data, 1), minlength=log.shape[1]).astype(np.float64)

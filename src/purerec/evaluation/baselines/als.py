@@ -9,7 +9,7 @@ from implicit.cpu.topk import topk
 from scipy.sparse import csr_matrix
 from threadpoolctl import threadpool_limits
 
-from purerec.evaluation.baselines_log import Contest, Log, Scores
+from purerec.evaluation.baselines.ranking import Interactions, ItemScores, Queries
 from purerec.runtime.arrays import Floats, Floats32, Ints
 from purerec.runtime.threads import available_threads
 
@@ -37,7 +37,7 @@ class Factors:
     fitted: bool
 
     @classmethod
-    def start(cls, log: Log, seed: int) -> "Factors":
+    def start(cls, log: Interactions, seed: int) -> "Factors":
         """Factors to fit from. A rare item would not reach a slate, so only the most popular have any."""
         popularity = log.counts(_HALF_LIFE).sum(axis=0)
         pool = np.sort(np.argsort(-popularity, kind="stable")[: min(np.count_nonzero(popularity), _MOST_ITEMS)])
@@ -45,23 +45,23 @@ class Factors:
         users, items = (0.01 * random.random((rows, _FACTORS), np.float32) for rows in (log.shape[0], len(pool)))
         return cls(pool, users, items, fitted=False)
 
-    def scores(self, contest: Contest, weights: Floats) -> Scores:
+    def scores(self, queries: Queries, weights: Floats) -> ItemScores:
         """Each user's k best allowed items by affinity × `weights` (items,)."""
-        worth = (np.maximum(weights, 0) * contest.eligible)[self.pool].astype(np.float32)
-        if not self.fitted or not len(contest.rows):
-            return Scores.none()
+        worth = (np.maximum(weights, 0) * queries.eligible)[self.pool].astype(np.float32)
+        if not self.fitted or not len(queries.rows):
+            return ItemScores.none()
         with threadpool_limits(1, "blas"):
             places, scores = topk(
                 self.items * worth[:, None],
-                self.users[contest.rows],
-                min(contest.k, len(self.pool)),
-                filter_query_items=csr_matrix(contest.barred[:, self.pool]) if contest.barred.nnz else None,
+                self.users[queries.rows],
+                min(queries.k, len(self.pool)),
+                filter_query_items=csr_matrix(queries.barred[:, self.pool]) if queries.barred.nnz else None,
                 num_threads=available_threads(),
             )
-        return Scores(np.arange(places.size) // places.shape[1], self.pool[places.ravel()], scores.ravel())
+        return ItemScores(np.arange(places.size) // places.shape[1], self.pool[places.ravel()], scores.ravel())
 
 
-def fit_factors(log: Log, setting: AlsSetting, start: Factors) -> Factors:
+def fit_factors(log: Interactions, setting: AlsSetting, start: Factors) -> Factors:
     """Starting from an earlier fit saves half the sweeps."""
     matrix = csr_matrix(log.counts(_HALF_LIFE)[:, start.pool])
     if not matrix.nnz:

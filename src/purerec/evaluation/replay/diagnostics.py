@@ -1,28 +1,30 @@
-"""Setting the model's `response` against what followed the split, over the users and the period that it speaks of."""
+"""Checks of a replay beside its scores: whether `response` comes true, and who gets the slots."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import polars as pl
 
 from purerec.data import Kind
-from purerec.evaluation.replay_cohort import MOST_USERS, sample
+from purerec.evaluation.replay.split import MOST_USERS, sample
 from purerec.metrics import Rate, Trials, reliability
 from purerec.recommender import Model, Plan
 from purerec.response import Outcomes
+from purerec.runtime.arrays import Floats
 
+DEMAND = "held-out responses"
+_RANKS, _CATEGORIES = 40, 12
 _MOST_CANDIDATE_USERS = 5_000
 
 
 @dataclass(frozen=True)
-class Calibration:
-    users: int
-    overall: Rate  # per slot of the default policy's slates, or per logged impression
-    bins: list[Rate]  # over all candidates, or all logged impressions
+class Calibration(Rate):
+    """The rate is per slot of the default policy's slates, and the bins are over all candidates. For a log of
+    impressions, both are over those."""
 
-    def to_dict(self) -> dict[str, Any]:
-        return {"users": self.users, **self.overall.to_dict(), "bins": [rate.to_dict() for rate in self.bins]}
+    users: int
+    bins: list[Rate]
 
 
 def calibrate(plan: Plan, held_out: pl.DataFrame, seed: int) -> Calibration | None:
@@ -33,7 +35,7 @@ def calibrate(plan: Plan, held_out: pl.DataFrame, seed: int) -> Calibration | No
         shown, everything = _candidates(plan, held_out, seed)
     if not shown.weight.any():
         return None
-    return Calibration(len(np.unique(shown.user)), Rate.of(shown), reliability(everything))
+    return Calibration(**vars(Rate.of(shown)), users=len(np.unique(shown.user)), bins=reliability(everything))
 
 
 def _candidates(plan: Plan, held_out: pl.DataFrame, seed: int) -> tuple[Trials, Trials]:
@@ -68,3 +70,31 @@ def _impressions(model: Model, held_out: pl.DataFrame, seed: int) -> Trials:
     successes = outcomes.purchased if model.responder.signal.funnel else outcomes.clicks
     impressions = outcomes.clicks + outcomes.unclicked
     return Trials(outcomes.user, predicted, impressions.astype(float), successes.astype(float))
+
+
+@dataclass(frozen=True)
+class ExposureShares:
+    """Each mapping has the policies' shares of slots, and under `DEMAND` the shares of what users responded to."""
+
+    ranks: list[int]
+    by_rank: dict[str, list[float]]  # the share of the `ranks` items that had the most users before the split
+    categories: list[str]  # those with the largest share under the first policy or in demand
+    by_category: dict[str, list[float]]
+
+    @classmethod
+    def of(cls, model: Model, amounts: Mapping[str, Floats]) -> "ExposureShares":
+        """Each of `amounts` is (items,)."""
+        shares = {name: amount / (amount.sum() or 1.0) for name, amount in amounts.items()}
+        order = np.argsort(-model.snapshot.item_buyers, kind="stable")
+        ranks = np.unique(np.geomspace(1, len(order), _RANKS).round().astype(int))
+        by_rank = {name: share[order].cumsum()[ranks - 1].tolist() for name, share in shares.items()}
+        categories = (
+            pl.DataFrame({"category": model.catalogue.items["category"], **shares})
+            .drop_nulls("category")
+            .group_by("category")
+            .sum()
+            .sort(-pl.max_horizontal(next(iter(shares)), DEMAND).round(9), "category")
+            .head(_CATEGORIES)
+        )
+        by_category = {name: categories[name].to_list() for name in shares}
+        return cls(ranks.tolist(), by_rank, categories["category"].to_list(), by_category)

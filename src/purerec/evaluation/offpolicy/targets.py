@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from purerec.data import SlateLog
-from purerec.evaluation.estimators import Impressions
+from purerec.evaluation.offpolicy.estimators import Impressions
 from purerec.evaluation.outcomes import Metric
 from purerec.recommender import Model, Plan, Request, Solved
 from purerec.runtime.errors import InputError

@@ -11,19 +11,18 @@ import numpy as np
 import polars as pl
 
 from purerec.data import Choices, SlateLog, Source, read_log, read_target
-from purerec.evaluation.estimators import bound_reward, effective_sample_size, estimate_rewards, measure_reach
+from purerec.evaluation.formatting import aligned, interval_text, jsonable
+from purerec.evaluation.offpolicy.estimators import bound_reward, effective_sample_size, estimate_rewards, measure_reach
+from purerec.evaluation.offpolicy.targets import Matched, Planner, match_target
 from purerec.evaluation.outcomes import (
     Metric,
     amounts_after,
-    checked_metric,
-    checked_window,
+    checked_settings,
     choices_for,
     logged_outcomes,
     notes_on_timing,
     read_outcomes,
 )
-from purerec.evaluation.targets import Matched, Planner, match_target
-from purerec.evaluation.wording import aligned, interval_text
 from purerec.metrics import Interval
 from purerec.recommender import Model, Plan, PlanKeywords, load
 from purerec.recommender.storage import MANIFEST
@@ -62,9 +61,7 @@ class Estimate:
     notes: tuple[str, ...]
 
     def to_dict(self) -> dict[str, Any]:
-        fields = {name: value for name, value in vars(self).items() if value is not None}
-        fields |= {"reached": {name: part.to_dict() for name, part in self.reached.items()}, "notes": list(self.notes)}
-        return {name: value.to_dict() if isinstance(value, Interval) else value for name, value in fields.items()}
+        return jsonable({name: value for name, value in vars(self).items() if value is not None})
 
     def __str__(self) -> str:
         if self.bounded:
@@ -102,6 +99,8 @@ def estimate(
 ) -> Estimate:
     """Estimate what `target` would have earned on the impressions in `log`, if display does not change tastes.
 
+        print(purerec.estimate("purerec-log", model, explore=0.05))
+
     log: a file, a frame or the service's folder, with a propensity for each item shown.
     target: a plan; a model or its path, planned with `k` (by default the log's) and `settings`; or a table of `item`
         and `probability`, with optional `user`, `position` and `prediction`.
@@ -110,8 +109,10 @@ def estimate(
     metric: "clicks", which is any response to the item and the default, "value" or "margin".
     clip: the largest weight allowed. It trades variance for bias, so the default is none.
     columns: roles of the log's columns, and with "target.", "outcomes." or "items." before them, of those tables'.
+
+    Returns an `Estimate`, of which `dr`, or else `snips`, is the one to read.
     """
-    metric, window = checked_metric(metric), checked_window(window)
+    window = checked_settings(metric, window)
     if clip is not None and not clip > 0:
         raise InputError(f"clip must be a weight above 0, not {clip}.")
     required = ("item", "propensity") if outcomes is None else ("user", "item", "propensity")
@@ -132,7 +133,9 @@ def estimate(
     return summarise(matched, metric, clip, [*slates.notes, *notes, *matched.notes, *_notes_on_leaks(slates, policy)])
 
 
-def _policy(target: Any, k: int | None, settings: PlanKeywords, columns: Choices) -> Planner | pl.DataFrame:
+def _policy(
+    target: Model | Plan | Source, k: int | None, settings: PlanKeywords, columns: Choices
+) -> Planner | pl.DataFrame:
     if isinstance(target, str | os.PathLike) and (Path(target) / MANIFEST).exists():
         target = load(target)
     if isinstance(target, Model):

@@ -7,13 +7,12 @@ import polars as pl
 from scipy.special import chdtrc
 
 from purerec.data import Choices, SlateLog, Source, read_log
-from purerec.evaluation.comparison import ArmResult, Comparison
-from purerec.evaluation.influence import Contrasts, estimate_influence
+from purerec.evaluation.experiments.influence import Contrasts, estimate_influence
+from purerec.evaluation.experiments.result import ArmResult, Comparison
 from purerec.evaluation.outcomes import (
     Metric,
     amounts_after,
-    checked_metric,
-    checked_window,
+    checked_settings,
     choices_for,
     logged_outcomes,
     notes_on_timing,
@@ -38,14 +37,18 @@ def compare(
 ) -> Comparison:
     """Compare the arms in `log`: a file, a frame or the service's folder.
 
+        print(purerec.compare("purerec-log", "orders.csv"))
+
     outcomes: the shop's events, and `items` its prices. Each user's events count from their first assignment, for
         `window` days or else to the end. Without outcomes, only responses to the slates themselves are compared.
     metric: "value", the default where outcomes have prices, "margin", or "clicks" for the number of events.
     control: the arm that lifts are taken over. By default the holdout.
     experiment: which one, where the log holds several. By default the latest.
     columns: roles of the log's columns, and with "outcomes." or "items." before them, of those tables'.
+
+    Returns a `Comparison`: each arm's mean and lift, a check of the traffic split, and the influence.
     """
-    metric, window = checked_metric(metric), checked_window(window)
+    window = checked_settings(metric, window)
     slates = read_log(log, ("user", "arm"), choices_for("", columns), time_format)
     rows, label, notes = _one_experiment(slates, experiment)
     rows = rows.sort("time", maintain_order=True) if "time" in slates else rows

@@ -1,0 +1,1 @@
+"""What a shop would otherwise do, tuned on validation."""

@@ -1,0 +1,1 @@
+"""What the arms of an experiment earned, and users on whom to try one."""
