@@ -67,7 +67,7 @@ class World:
 
 def make_worlds(trial: Trial, users: pl.Series) -> list[World]:
     model = trial.simulator.model
-    plans = [purerec.Experiment(model, influence=level).showings(users)[0].solved for level in LEVELS]
+    plans = [purerec.Experiment(model, influence=level).arm_policies(users)[0].solved for level in LEVELS]
     worth = (pl.col("propensity") * pl.col("shown_chance") * pl.col("value")).sum() / pl.col("propensity").sum()
     worlds = []
     for influence, miscalibration in product((1, 0), (0, 1)):

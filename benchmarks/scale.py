@@ -93,7 +93,7 @@ def retrieved_affinity(plan: purerec.Plan, users: pl.Series) -> float:
     """Slates lean on repeats and popular items too, which hides a poor search. This measures the search alone."""
     snapshot, nobody = plan.model.snapshot, ItemLists.empty(len(users))
     audience = audience_of(snapshot, plan.model.catalogue.user_rows(users))
-    found = find_candidates(snapshot, audience, Search(plan.scope.aisles, Bar.SEEN, nobody, nobody)).lists
+    found = find_candidates(snapshot, audience, Search(plan.scope.pools, Bar.SEEN, nobody, nobody)).lists
     affinity = np.vecdot(audience.vectors[found.user], snapshot.embeddings.items[found.items])
     weighted = np.split(affinity * snapshot.item_value[found.items], found.offsets[1:-1])
     return sum(np.sort(own)[-10:].sum() for own in weighted)

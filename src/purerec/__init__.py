@@ -18,15 +18,15 @@ if TYPE_CHECKING:
     from purerec.policy import Sigmoid as Sigmoid
     from purerec.policy import Solution as Solution
     from purerec.policy import solve as solve
-    from purerec.recommender.arms import Arm as Arm
-    from purerec.recommender.arms import Arms as Arms
-    from purerec.recommender.experiment import Experiment as Experiment
-    from purerec.recommender.fitting import fit as fit
-    from purerec.recommender.model import Model as Model
-    from purerec.recommender.model import load as load
-    from purerec.recommender.plan import Plan as Plan
-    from purerec.recommender.rules import Exposure as Exposure
-    from purerec.recommender.rules import Rules as Rules
+    from purerec.recommender import Arm as Arm
+    from purerec.recommender import Arms as Arms
+    from purerec.recommender import Experiment as Experiment
+    from purerec.recommender import Exposure as Exposure
+    from purerec.recommender import Model as Model
+    from purerec.recommender import Plan as Plan
+    from purerec.recommender import Rules as Rules
+    from purerec.recommender import fit as fit
+    from purerec.recommender import load as load
     from purerec.report import write_report as write_report
     from purerec.runtime.errors import InputError as InputError
     from purerec.runtime.errors import ModelError as ModelError
@@ -38,12 +38,7 @@ _EXPORTS = {
     "data": ("read_dataset",),
     "evaluation": ("Evaluation", "Simulator", "compare", "estimate", "evaluate"),
     "policy": ("Display", "Funnel", "Linear", "Problem", "Sampled", "Sigmoid", "Solution", "solve"),
-    "recommender.arms": ("Arm", "Arms"),
-    "recommender.experiment": ("Experiment",),
-    "recommender.fitting": ("fit",),
-    "recommender.model": ("Model", "load"),
-    "recommender.plan": ("Plan",),
-    "recommender.rules": ("Exposure", "Rules"),
+    "recommender": ("Arm", "Arms", "Experiment", "Exposure", "Model", "Plan", "Rules", "fit", "load"),
     "report": ("write_report",),
     "runtime.errors": ("InputError", "ModelError", "PurerecError"),
     "runtime.progress": ("show_progress",),

@@ -12,8 +12,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from purerec import InputError, PurerecError, batch
-from purerec.recommender.arms import Arm, Arms
-from purerec.recommender.experiment import Experiment
+from purerec.recommender import Arm, Arms, Experiment
 from tests.serve.running import PUREREC
 
 USERS = [f"u{user:03}" for user in reversed(range(300))] + [f"stranger{user}" for user in range(1200)]

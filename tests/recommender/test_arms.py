@@ -12,7 +12,7 @@ from scipy import stats
 import purerec
 from purerec import Arm, Arms, Experiment, InputError
 from purerec.policy.batch import user_problem
-from purerec.recommender.arms import read_arms
+from purerec.recommender import read_arms
 from tests.shop import make_shop
 
 ARMS = Path(__file__).parents[2] / "docs" / "arms.toml"
@@ -51,16 +51,16 @@ def test_the_hash_is_the_documented_one():
 @pytest.mark.parametrize(
     ("text", "mention"),
     [
-        ("[arms.a]\nshare = 1", "needs a name"),
+        ("[arms.a]\nshare = 1", "name is missing"),
         ('name = "x"\n[arms.a]\nshare = 0.5\n[arms.b]\nshare = 0.3', "add up to 0.8"),
         ('name = "x"\n[arms.a]\nshare = 90\n[arms.b]\nshare = 10', "0.1 for 10%"),
         ('name = "x"\n[arms.a]\nshare = 1\ninfluense = 1', "'influense'"),
-        ('name = "x"\n[arms.a]\nshare = "1"', "without quotes"),
-        ('name = "x"\n[arms.a]\ninfluence = 1', "no share"),
+        ('name = "x"\n[arms.a]\nshare = "1"', "share is '1'"),
+        ('name = "x"\n[arms.a]\ninfluence = 1', "arms 'a': share is missing"),
         ('name = "x"\n[arms.holdout]\nshare = 1', "no arm shows"),
         ('name = "x"\n[arms.a]\nshare = 1\nholdout = true\nfloor = 0.1', "Remove floor"),
         ('name = "x"\n[[arms]]\nshare = 1', r"\[arms.holdout\]"),
-        ('name = "x"\n[arms.a]\nshare = 1\ninfluence = 2', "arm 'a': influence"),
+        ('name = "x"\n[arms.a]\nshare = 1\ninfluence = 2', "arms 'a': influence is 2"),
         ("name = x", "line 1"),
     ],
 )
@@ -68,6 +68,11 @@ def test_a_faulty_file_is_refused(model, tmp_path, text, mention):
     (tmp_path / "arms.toml").write_text(text)
     with pytest.raises(InputError, match=mention):
         Experiment(model, tmp_path / "arms.toml")
+
+
+def test_an_experiment_keeps_the_label_that_its_stored_log_has():
+    stored = pl.read_parquet(ARMS.parents[1] / "tests/stored/v1/log.parquet")
+    assert [read_arms(ARMS).label] == stored["experiment"].unique().to_list()
 
 
 def test_rounded_shares_are_made_whole_and_paths_follow_the_file(tmp_path):
@@ -125,7 +130,7 @@ def test_the_logged_display_effect_is_the_papers():
     experiment = Experiment(model, ARMS, k=5)
     rows = experiment.recommend(seed=1).filter(arm="paper").head(5)
     effects, chances = [], []
-    for showing in experiment.showings(rows["user_id"][0])[:2]:
+    for showing in experiment.arm_policies(rows["user_id"][0])[:2]:
         problem, policy = user_problem(showing.solved.problems, 0), showing.solved.solution.policy
         places = showing.solved.item_ids.gather(showing.solved.shortlist.lists.items).search_sorted(rows["item_id"])
         effects.append((problem.posterior_utility(policy) / problem.prior_utility() - 1)[places])

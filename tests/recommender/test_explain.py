@@ -8,8 +8,8 @@ from typer.testing import CliRunner
 
 import purerec
 from purerec.cli.app import app
-from purerec.recommender.explain_dimensions import belief_shifts
-from purerec.recommender.explain_drivers import odds_factors
+from purerec.recommender.explain.dimensions import belief_shifts
+from purerec.recommender.explain.drivers import odds_factors
 from purerec.recommender.request import Request
 from purerec.response.features.pairs import FEATURES
 from tests.shop import make_shop

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from purerec.recommender.rules import Exposure, Rules
+from purerec.recommender.rules import Exposure, Rules, match_rules
 from purerec.runtime.errors import InputError
 
 ITEMS = pl.DataFrame(
@@ -18,7 +18,7 @@ ITEMS = pl.DataFrame(
 
 
 def eligible(rules):
-    return ITEMS["item_id"].filter(Rules.load(rules).resolve(ITEMS).eligible).to_list()
+    return ITEMS["item_id"].filter(match_rules(Rules.load(rules), ITEMS).eligible).to_list()
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_an_id_that_matches_nothing_is_reported():
     ],
 )
 def test_exposure_sets(where, expected):
-    (members,) = Rules(exposure=[Exposure(where, max_share=0.5)]).resolve(ITEMS).exposure_sets
+    (members,) = match_rules(Rules(exposure=[Exposure(where, max_share=0.5)]), ITEMS).exposure_sets
     assert ITEMS["item_id"].filter(members).to_list() == expected
 
 
@@ -69,7 +69,7 @@ def exposure(where=None, **keys):
         ({"min_new_items": True}, "min_new_items is True"),
         ({"relevance_floor": 90}, "relevance_floor is 90.*from 0 to 1"),
         ({"relevance_floor": float("nan")}, "relevance_floor is nan"),
-        ({"exclude_items": [None]}, "exclude_items holds None"),
+        ({"exclude_items": [None]}, "exclude_items: None is not text"),
         ({"exclude_categories": ["TEA", "TOBACO"]}, "exclude_categories: no item.*'TOBACO'.*Did you mean 'TOBACCO'"),
         ({"allow_items": []}, "No item is left to show under allow_items"),
         ({"allow_items": ["a1"], "exclude_categories": ["TOBACCO"]}, "allow_items with exclude_categories"),
@@ -80,10 +80,10 @@ def exposure(where=None, **keys):
         (exposure({"brand": {"min": 1}}), "a range needs numbers"),
         (exposure(max_share=0.3), "min_share above its max_share"),
         (exposure(min_share=0), "bounds nothing"),
-        (exposure(share=0.3), "unknown key 'share' in exposure rule 1"),
+        (exposure(share=0.3), "exposure 1: unknown key 'share'"),
         (exposure(min_new_items=2), "min_new_items is inside an exposure rule"),
-        ({"exposure": [{"min_share": 0.3}]}, "needs its items"),
-        ({"exposure": 0.3}, "exposure holds 0.3"),
+        ({"exposure": [{"min_share": 0.3}]}, "exposure 1: where is missing. Give columns"),
+        ({"exposure": 0.3}, "exposure 1: 0.3 is not a table"),
         (["max_per_category"], "not list"),
     ],
 )
@@ -101,9 +101,9 @@ def test_a_file_gives_the_same_rules_as_python_and_its_stock_counts(tmp_path):
     rules = Rules.load(tmp_path / "rules.toml")
     same = Rules(stock=["b2", "007"], max_per_category=2.0, exposure=Exposure({"brand": ["Private"]}, 0.4))
     assert rules == same == pickle.loads(pickle.dumps(rules))
-    assert (rules.fingerprint, hash(rules)) == (same.fingerprint, hash(same))
+    assert (rules.to_dict(), hash(rules)) == (same.to_dict(), hash(same))
     (tmp_path / "stock.csv").write_text("item_id\n007\n")
-    assert Rules.load(tmp_path / "rules.toml").fingerprint != rules.fingerprint
+    assert Rules.load(tmp_path / "rules.toml").to_dict() != rules.to_dict()
 
 
 @pytest.mark.parametrize(("text", "message"), [("min_new_items: 2", "not TOML.*line 1"), ("k = 3", "unknown key 'k'")])
@@ -116,8 +116,8 @@ def test_a_bad_file_is_named(tmp_path, text, message):
 def test_each_rule_can_be_left_out():
     rules = Rules(allow_items=["a1"], allow_categories=["TEA"], min_new_items=1, **exposure(name="tea and milk"))
     assert rules.names == ["allow_items and allow_categories", "min_new_items", "exposure (tea and milk)"]
-    for name in rules.names:
-        assert rules.without(name).names == [other for other in rules.names if other != name]
+    for rule in rules.active:
+        assert rules.without(rule).names == [other for other in rules.names if other != rule.label]
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,6 @@ from scipy.optimize import linprog
 
 import purerec
 from purerec import Exposure, InputError, Rules
-from purerec.recommender import exposure_sample
 from purerec.recommender.request import Request
 from tests.shop import make_shop
 
@@ -162,7 +161,7 @@ def test_a_rule_that_already_holds_changes_nothing(model):
 
 
 def test_prices_from_a_sample_serve_everyone_and_single_requests(model, shop, monkeypatch):
-    monkeypatch.setattr(exposure_sample, "SAMPLE_USERS", 150)
+    monkeypatch.setattr("purerec.recommender.pipeline.sample.SAMPLE_USERS", 150)
     plan = model.plan(rules={"exposure": [Exposure(PRIVATE, 0.61)]})
     assert expected_share(plan, shop, pl.col("brand") == "Private") == pytest.approx(0.61, abs=0.03)
     assert plan.recommend("u200", seed=3).equals(plan.recommend(seed=3).filter(user_id="u200"))

@@ -27,8 +27,8 @@ def test_the_index_keeps_nearly_all_of_exact_searchs_utility(indexed):
     exact = replace(
         indexed, responder=replace(indexed.responder, snapshot=replace(indexed.snapshot, item_clusters=None))
     )
-    assert indexed.plan().scope.aisles.overflows
-    assert not exact.plan().scope.aisles.overflows
+    assert indexed.plan().scope.pools.overflows
+    assert not exact.plan().scope.pools.overflows
     assert utility(indexed) > 0.98 * utility(exact)
 
 

@@ -145,7 +145,7 @@ def test_the_mlp_head_supplies_the_affinity(mlp_model):
     head = replace(embeddings.head, output=np.ones_like(embeddings.head.output))
     snapshot = replace(mlp_model.snapshot, embeddings=replace(embeddings, head=head))
     nothing = ItemLists.empty(1)
-    search = Search(mlp_model.plan().scope.aisles, 0, nothing, nothing)
+    search = Search(mlp_model.plan().scope.pools, 0, nothing, nothing)
     found = find_candidates(snapshot, audience_of(snapshot, np.array([3])), search)
     user, items = embeddings.users[3], embeddings.items[found.lists.items]
     hidden = np.maximum(user @ head.user_weights + items @ head.item_weights + head.bias, 0).sum(axis=1)

@@ -1,26 +1,14 @@
 """`purerec explain` and `purerec costs`."""
 
 import json
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from purerec.cli.options import AsJson
-from purerec.cli.plan_options import (
-    Eta,
-    Exclude,
-    Explore,
-    Floor,
-    History,
-    Influence,
-    K,
-    ModelPath,
-    OneUser,
-    RulesFile,
-    parse_influence,
-)
+from purerec.cli.plan_options import CallOptions, ModelPath, OneUser, PlanOptions, with_option_groups
 from purerec.cli.tables import print_table
+from purerec.runtime.errors import InputError
 from purerec.runtime.progress import show_progress
 
 if TYPE_CHECKING:
@@ -35,47 +23,31 @@ def report_rules(plan: "Plan") -> None:
         typer.echo("`purerec costs MODEL --rules FILE` shows what each rule costs.", err=True)
 
 
+@with_option_groups
 def explain(
     model: ModelPath,
     user: OneUser,
+    options: PlanOptions,
+    call: CallOptions,
     item: Annotated[
         list[str] | None, typer.Option(metavar="ID", help="Say why this item is absent. Repeat for more.")
     ] = None,
-    k: K = 10,
-    history: History = None,
-    exclude: Exclude = None,
-    rules: RulesFile = None,
-    explore: Explore = 0.02,
-    influence: Influence = "auto",
-    floor: Floor = 0.0,
-    eta: Eta = None,
     as_json: AsJson = False,
 ) -> None:
     """Give the reasons for each item that one user can be shown."""
-    from purerec.recommender import load
-
-    plan = load(model).plan(k, rules, explore, parse_influence(influence), floor, eta)
-    explanation = plan.explain(user, item, history=history, exclude=exclude)
+    explanation = options.plan(model).explain(user, item, **call.keywords())
     typer.echo(json.dumps(explanation.to_dict(), indent=2) if as_json else explanation)
 
 
-def costs(
-    model: ModelPath,
-    rules: Annotated[Path, typer.Option(metavar="FILE", help="Business rules, in TOML.")],
-    k: K = 10,
-    explore: Explore = 0.02,
-    influence: Influence = "auto",
-    floor: Floor = 0.0,
-    eta: Eta = None,
-    as_json: AsJson = False,
-) -> None:
+@with_option_groups
+def costs(model: ModelPath, options: PlanOptions, as_json: AsJson = False) -> None:
     """Show what each business rule costs: a slate's predicted utility with and without it."""
     import polars as pl
 
-    from purerec.recommender import load
-
+    if options.rules is None:
+        raise InputError("There are no rules to cost. Give --rules FILE.")
     with show_progress():
-        table = load(model).plan(k, rules, explore, parse_influence(influence), floor, eta).costs()
+        table = options.plan(model).costs()
     if as_json:
         typer.echo(json.dumps(table.to_dicts(), indent=2))
         return

@@ -1,11 +1,19 @@
 """The options of every command that makes a plan from a saved model."""
 
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, is_dataclass
+from functools import wraps
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from purerec import defaults
 from purerec.runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from purerec.recommender import CallKeywords, Plan, PlanKeywords
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="The folder that `purerec fit` wrote.")]
 OneUser = Annotated[str, typer.Option("--user", metavar="ID", help="The user.")]
@@ -23,6 +31,59 @@ Out = Annotated[
 ]
 
 
+@dataclass(frozen=True)
+class PlanOptions:
+    k: K = defaults.K
+    rules: RulesFile = None
+    explore: Explore = defaults.EXPLORE
+    influence: Influence = "auto"
+    floor: Floor = 0.0
+    eta: Eta = None
+
+    def keywords(self) -> "PlanKeywords":
+        influence = parse_influence(self.influence)
+        return {
+            "rules": self.rules,
+            "explore": self.explore,
+            "influence": influence,
+            "floor": self.floor,
+            "eta": self.eta,
+        }
+
+    def plan(self, model: Path) -> "Plan":
+        from purerec.recommender import load
+
+        return load(model).plan(self.k, **self.keywords())
+
+
+@dataclass(frozen=True)
+class CallOptions:
+    history: History = None
+    exclude: Exclude = None
+
+    def keywords(self) -> "CallKeywords":
+        return {"history": self.history, "exclude": self.exclude}
+
+
+def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Each field of a parameter that is a dataclass becomes an option of the command."""
+    own = inspect.signature(command).parameters
+    kinds: dict[str, Any] = {name: p.annotation for name, p in own.items() if is_dataclass(p.annotation)}
+    groups = {name: inspect.signature(kind).parameters for name, kind in kinds.items()}
+
+    @wraps(command)
+    def grouped(**options: Any) -> None:
+        for name, members in groups.items():
+            options[name] = kinds[name](**{member: options.pop(member) for member in members})
+        command(**options)
+
+    flat = [p for name, p in own.items() if name not in groups]
+    flat += [p for members in groups.values() for p in members.values()]
+    grouped.__annotations__ = {p.name: p.annotation for p in flat}
+    grouped.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flat])  # type: ignore[attr-defined]
+    return grouped
+
+
 def parse_influence(text: str) -> float | Literal["auto"]:
     try:
         return "auto" if text.lower() == "auto" else float(text)
@@ -31,9 +92,9 @@ def parse_influence(text: str) -> float | Literal["auto"]:
 
 
 def reported_seed(seed: int | None) -> int:
-    from purerec.recommender import fresh_seed
+    from purerec.recommender import draw_seed
 
     if seed is None:
-        seed = fresh_seed()
+        seed = draw_seed()
         typer.echo(f"Drawing with --seed {seed}", err=True)
     return seed

@@ -7,43 +7,33 @@ import typer
 
 from purerec.cli.explain import report_rules
 from purerec.cli.plan_options import (
+    CallOptions,
     DrawSeed,
-    Eta,
-    Exclude,
-    Explore,
-    Floor,
-    History,
-    Influence,
-    K,
     ModelPath,
     Out,
-    RulesFile,
-    parse_influence,
+    PlanOptions,
     reported_seed,
+    with_option_groups,
 )
 from purerec.cli.tables import write_or_print
 from purerec.runtime.errors import InputError
 from purerec.runtime.progress import show_progress
 
 
+@with_option_groups
 def recommend(
     model: ModelPath,
+    options: PlanOptions,
+    call: CallOptions,
     out: Out = None,
-    k: K = 10,
     user: Annotated[
         list[str] | None, typer.Option(metavar="ID", help="A user. Repeat for more. By default all.")
     ] = None,
     for_users: Annotated[Path | None, typer.Option(metavar="FILE", help="A table or list of users.")] = None,
-    history: History = None,
-    exclude: Exclude = None,
-    rules: RulesFile = None,
     seed: DrawSeed = None,
-    explore: Explore = 0.02,
-    influence: Influence = "auto",
-    floor: Floor = 0.0,
-    eta: Eta = None,
     arms: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Deal the users to these arms, and write a log for compare.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Split the users into these arms, and log for compare."),
     ] = None,
     at: Annotated[
         str | None, typer.Option(metavar="TIME", help="With --arms: when they are shown. Default: now.")
@@ -57,7 +47,7 @@ def recommend(
     """Draw a slate for each user, with its exact probabilities."""
     from purerec import batch
     from purerec.data import check_destination
-    from purerec.recommender import Experiment, PlanKeywords, load
+    from purerec.recommender import Experiment, load
 
     if at is not None and arms is None:
         raise InputError("--at dates an experiment's log. Give --arms too, or leave it out.")
@@ -67,16 +57,13 @@ def recommend(
         check_destination(out)
     users = _chosen_users(user, for_users)
     with show_progress(out is not None):
-        settings = PlanKeywords(
-            rules=rules, explore=explore, influence=parse_influence(influence), floor=floor, eta=eta
-        )
         if arms is None:
-            plan = load(model).plan(k, **settings)
+            plan = options.plan(model)
             report_rules(plan)
-            job = plan.job(users, reported_seed(seed), history=history, exclude=exclude)
+            job = plan.job(users, reported_seed(seed), **call.keywords())
         else:
-            experiment = Experiment(load(model), arms, k, **settings)
-            job = experiment.job(users, reported_seed(seed), time=at, history=history, exclude=exclude)
+            experiment = Experiment(load(model), arms, options.k, **options.keywords())
+            job = experiment.job(users, reported_seed(seed), time=at, **call.keywords())
         if engine == "local":
             write_or_print(job.run(threads), out)
         else:

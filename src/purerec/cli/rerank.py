@@ -7,19 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from purerec.cli.options import Columns, parse_columns
-from purerec.cli.plan_options import (
-    DrawSeed,
-    Exclude,
-    Explore,
-    Floor,
-    Influence,
-    K,
-    ModelPath,
-    Out,
-    RulesFile,
-    parse_influence,
-    reported_seed,
-)
+from purerec.cli.plan_options import DrawSeed, Exclude, ModelPath, Out, PlanOptions, reported_seed, with_option_groups
 from purerec.cli.tables import write_or_print
 from purerec.runtime.errors import InputError
 
@@ -27,23 +15,18 @@ if TYPE_CHECKING:
     import polars as pl
 
 
+@with_option_groups
 def rerank(
     model: ModelPath,
     scores: Annotated[Path, typer.Argument(metavar="SCORES", help="A table of user, item and probability.")],
+    options: PlanOptions,
     out: Out = None,
     column: Columns = None,
-    k: K = 10,
     exclude: Exclude = None,
-    rules: RulesFile = None,
     seed: DrawSeed = None,
-    explore: Explore = 0.02,
-    influence: Influence = "auto",
-    floor: Floor = 0.0,
 ) -> None:
     """Draw slates from candidates that another ranker scored."""
-    from purerec.recommender import load
-
-    plan = load(model).plan(k, rules, explore, parse_influence(influence), floor)
+    plan = options.plan(model)
     chosen_seed = reported_seed(seed)
     scored = _by_user(scores, parse_columns(column))
     write_or_print((plan.rerank(*offer, chosen_seed, exclude=exclude) for offer in scored), out)

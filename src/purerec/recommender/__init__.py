@@ -1,18 +1,15 @@
 """The fitted model and its plans."""
 
-from purerec.recommender.arms import ONE_ARM, Arm, Arms, read_arms
-from purerec.recommender.assignment import ArmPolicy, Assignment, Columns
-from purerec.recommender.experiment import Experiment
+from purerec.recommender.experiments import ONE_ARM, Arm, ArmPolicy, Arms, Assignment, Columns, Experiment, read_arms
+from purerec.recommender.fitted import FittedModel, Id
 from purerec.recommender.fitting import check_model, fit
 from purerec.recommender.job import Job
 from purerec.recommender.model import Model, load
-from purerec.recommender.offers import MOST_OFFERS
-from purerec.recommender.plan import PROBABILITY_RANGE, Plan, fresh_seed
-from purerec.recommender.request import Event, Id, Request, Users
-from purerec.recommender.rules import PER_USER_KEYS, Rules
-from purerec.recommender.settings import MOST_SLOTS, PlanKeywords, PlanSettings, checked_seed
-from purerec.recommender.shortlist import Shortlist
-from purerec.recommender.solved import Solved
+from purerec.recommender.pipeline import MOST_OFFERS, PROBABILITY_RANGE, Shortlist, Solved
+from purerec.recommender.plan import Plan
+from purerec.recommender.request import CallKeywords, Event, Request, Users
+from purerec.recommender.rules import PER_USER_KEYS, Exposure, Rules, RulesSource, SlateRules
+from purerec.recommender.settings import MOST_SLOTS, PlanKeywords, PlanSettings, checked_seed, draw_seed
 
 __all__ = [
     "MOST_OFFERS",
@@ -24,9 +21,12 @@ __all__ = [
     "ArmPolicy",
     "Arms",
     "Assignment",
+    "CallKeywords",
     "Columns",
     "Event",
     "Experiment",
+    "Exposure",
+    "FittedModel",
     "Id",
     "Job",
     "Model",
@@ -35,13 +35,15 @@ __all__ = [
     "PlanSettings",
     "Request",
     "Rules",
+    "RulesSource",
     "Shortlist",
+    "SlateRules",
     "Solved",
     "Users",
     "check_model",
     "checked_seed",
+    "draw_seed",
     "fit",
-    "fresh_seed",
     "load",
     "read_arms",
 ]

@@ -6,11 +6,12 @@ import numpy as np
 
 from purerec.policy import Display
 from purerec.recommender.catalogue import Catalogue
+from purerec.recommender.fitted import InfluenceChoice, Objective
 from purerec.recommender.influence import validate
-from purerec.recommender.model import InfluenceChoice, Model, Objective
+from purerec.recommender.model import Model
 from purerec.recommender.own_model import OwnCovariances
+from purerec.recommender.pipeline import Solved
 from purerec.recommender.request import Request
-from purerec.recommender.solved import Solved
 from purerec.recommender.storage.records import content_hash
 from purerec.response import Fitted, Responder, Timeline
 from purerec.runtime.arrays import Floats

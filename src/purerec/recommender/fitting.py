@@ -5,10 +5,12 @@ from collections.abc import Callable
 from typing import Any, Literal, get_args
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from purerec.data import OBJECTIVES, Choices, Dataset, Kind, Source, has_prices, item_values, read_dataset
 from purerec.recommender.assembly import Assembly
-from purerec.recommender.model import Model, Objective
+from purerec.recommender.fitted import Objective
+from purerec.recommender.model import Model
 from purerec.recommender.own_model import OwnModel, read_own_model
 from purerec.recommender.settings import checked_seed
 from purerec.response import Embedder, GivenEmbeddings, Recipe, Signal, Timeline, fit_als, fit_responder, read_signal
@@ -24,7 +26,7 @@ _PERSONAL = {"auto": None, "user": True, "group": False}
 
 
 def fit(
-    events: Source,
+    events: Source | Dataset,
     items: Source | None = None,
     users: Source | None = None,
     objective: Objective | None = None,
@@ -41,22 +43,29 @@ def fit(
     covariances: Any = None,
     progress: bool = False,
 ) -> Model:
-    """Fit a model to a log. `events`, `items` and `users` are paths, or pandas, Polars or Arrow frames.
+    """Fit a model to a log.
 
-    `objective`: "engagement", "revenue" or "margin". By default revenue where prices are known.
-    `columns`, `time_format`: how to read the data, where its headers and times do not say (docs/input.md).
-    `repeats`: whether users may be shown their own items again. By default, where the log shows them coming back.
-    `model`: the embeddings. "factors" is ALS; "towers" and "towers-mlp" need the [neural] extra (docs/models.md).
-    `means`: "cell" gives every item its group's and category's mean, as the paper does.
-    `uncertainty`: "user" narrows a category's covariance with the user's history there. "auto" asks the validation.
-    `user_embeddings`, `item_embeddings`, `covariances`: your own model's, in place of ALS (docs/own-model.md).
-    `progress`: show each step on standard error.
+        model = purerec.fit("orders.csv", items="products.csv")
+
+    events, items, users: paths, or pandas, Polars or Arrow frames (docs/input.md). Only `events` is needed.
+    objective: "engagement", "revenue" or "margin". By default revenue where prices are known.
+    seed: the same data and seed give the same model.
+    columns, time_format: how to read the data, where its headers and times do not say.
+    repeats: whether users may be shown their own items again. By default, where the log shows them coming back.
+    model: the embeddings. "factors" is ALS; "towers" and "towers-mlp" need the [neural] extra (docs/models.md).
+    means: "cell" gives every item its group's and category's mean, as the paper does.
+    uncertainty: "user" narrows a category's covariance with the user's history there. "auto" asks the validation.
+    user_embeddings, item_embeddings, covariances: your own model's, in place of ALS (docs/own-model.md).
+    progress: show each step on standard error.
+
+    Returns a `Model`. Printing it says what it predicts.
     """
     _check_choices(objective=(objective, (None, *OBJECTIVES)), repeats=(repeats, _REPEATS))
     _check_choices(means=(means, ("item", "cell")), uncertainty=(uncertainty, _PERSONAL))
     check_model(model, user_embeddings, item_embeddings, covariances)
     seed = checked_seed(seed)
-    with show_progress(progress):
+    # BLAS splits its sums between threads, so its rounding would depend on the number of cores.
+    with show_progress(progress), threadpool_limits(1, "blas"):
         dataset = _read(events, items, users, columns, time_format)
         objective = objective or ("revenue" if has_prices(dataset) else "engagement")
         own = read_own_model(dataset, user_embeddings, item_embeddings, covariances)
@@ -98,7 +107,13 @@ def _check_choices(**choices: tuple[Any, Any]) -> None:
             raise InputError(f"{name} must be one of {', '.join(filter(None, allowed))}, not {value!r}.")
 
 
-def _read(events: Source, items: Source, users: Source, columns: Choices | None, time_format: str | None) -> Dataset:
+def _read(
+    events: Source | Dataset,
+    items: Source | None,
+    users: Source | None,
+    columns: Choices | None,
+    time_format: str | None,
+) -> Dataset:
     dataset = read_dataset(events, items, users, columns=columns, time_format=time_format)
     if dataset is not events:  # Whoever read the data has its account.
         for warning in dataset.account.warnings:

@@ -6,9 +6,10 @@ from functools import cache
 import numpy as np
 
 from purerec.metrics import ratio_interval
-from purerec.recommender.model import InfluenceChoice, Model
+from purerec.recommender.fitted import InfluenceChoice
+from purerec.recommender.model import Model
+from purerec.recommender.pipeline import Solved
 from purerec.recommender.request import Request
-from purerec.recommender.solved import Solved
 from purerec.response import Outcomes
 from purerec.runtime.arrays import Floats
 
@@ -28,7 +29,7 @@ class Validated:
 
 def validate(model: Model, outcomes: Outcomes, personal: bool | None, seed: int) -> Validated:
     """`model` was fitted before `outcomes`. `personal=None` narrows if that earns no less at influence 1."""
-    outcomes = outcomes.where(outcomes.purchased if model.responder.signal.funnel else outcomes.clicks > 0)
+    outcomes = outcomes.where(outcomes.purchased if model.funnel else outcomes.clicks > 0)
     most_users = _MOST_SAMPLED_USERS if model.snapshot.embeddings.head else _MOST_USERS
     users = np.sort(np.random.default_rng(seed).permutation(np.unique(outcomes.user))[:most_users])
     user_ids = model.users["user_id"].gather(users)

@@ -1,163 +1,91 @@
-"""The fitted model."""
+"""The model, as callers use it."""
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
-from datetime import datetime, timedelta
-from functools import cached_property
-from typing import Any, Literal, Unpack
+from dataclasses import replace
+from typing import Any, Unpack
 
 import numpy as np
 import polars as pl
 
-from purerec.policy import Display
+from purerec import defaults
 from purerec.recommender import storage
-from purerec.recommender.catalogue import Catalogue
-from purerec.recommender.explain_text import Explanation
+from purerec.recommender.explain import Explanation
+from purerec.recommender.fitted import FittedModel, Id, InfluenceChoice
 from purerec.recommender.plan import Plan
-from purerec.recommender.prediction import predict_pairs
-from purerec.recommender.request import Id, ItemsByUser, Users
-from purerec.recommender.rules import Rules
-from purerec.recommender.settings import DEFAULT_EXPLORE, PlanKeywords, PlanSettings
-from purerec.response import Pools, Responder, Snapshot, build_pools
+from purerec.recommender.request import CallKeywords, Users
+from purerec.recommender.rules import Rules, RulesSource
+from purerec.recommender.settings import Influence, PlanKeywords, PlanSettings
 from purerec.runtime.errors import InputError
-from purerec.uncertainty import Gaussians
-
-Objective = Literal["engagement", "revenue", "margin"]
 
 
-@dataclass(frozen=True)
-class InfluenceChoice:
-    """What `influence="auto"` means, and why."""
-
-    value: float
-    reason: str
-    measured: bool = False
+class Keywords(PlanKeywords, CallKeywords):
+    """A model's shorthands make a plan and call it."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Model:
+class Model(FittedModel):
     """Made by `purerec.fit` or `purerec.load`. It never changes, and any number of threads may use it at once."""
-
-    objective: Objective
-    end: datetime | None  # of the log
-    horizon: timedelta | None  # within which `response` predicts an event; None for a log without usable times
-    catalogue: Catalogue
-    responder: Responder
-    gaussians: Gaussians
-    display: Display
-    influence_choice: InfluenceChoice
-    fingerprint: str = ""  # of all that was fitted
-    _last_plan: list[Plan] = field(default_factory=list, init=False)
-
-    @property
-    def influence(self) -> float:
-        return self.influence_choice.value
-
-    @property
-    def users(self) -> pl.DataFrame:
-        return self.catalogue.users
-
-    @property
-    def items(self) -> pl.DataFrame:
-        """The catalogue, with the `value` of one purchase of each item."""
-        return self.catalogue.items.with_columns(value=self.snapshot.item_value)
-
-    @property
-    def snapshot(self) -> Snapshot:
-        return self.responder.snapshot
-
-    @cached_property
-    def no_pools(self) -> Pools:
-        """For scoring given items, with no search for others."""
-        return build_pools(self.snapshot, [])
 
     def plan(
         self,
-        k: int = 10,
-        rules: Any = None,
-        explore: float = DEFAULT_EXPLORE,
-        influence: float | Literal["auto"] = "auto",
+        k: int = defaults.K,
+        rules: RulesSource = None,
+        explore: float = defaults.EXPLORE,
+        influence: Influence = "auto",
         floor: float = 0.0,
         eta: float | None = None,
     ) -> Plan:
-        """Settle how slates of `k` are made.
+        """Settle how slates are made. That reads the whole catalogue, so keep the plan to use it more than once.
 
-        `rules`: a `Rules`, a dict of its keys, or the path of a rules file.
-        `explore`: the share of the top k's predicted utility to give up for variety. A raw `eta` takes its place.
-        `influence`: how much of the display effect to count on, from 0 to 1.
-        `floor`: the least propensity of every candidate.
+            plan = model.plan(k=6, rules={"max_per_category": 2})
+
+        k: items in a slate.
+        rules: a `Rules`, a dict of its keys, or the path of a rules file.
+        explore: the share of the top k's predicted utility to give up for variety. A raw `eta` takes its place.
+        influence: how much of the display effect to count on, from 0 to 1.
+        floor: the least propensity of every candidate.
         """
-        settings = PlanSettings.checked(k, explore, self.influence if influence == "auto" else influence, floor, eta)
-        rules = Rules.load(rules)
-        for plan in self._last_plan:
-            if (plan.settings, plan.rules) == (settings, rules):
-                return plan
-        plan = Plan.of(self, settings, rules)
-        self._last_plan[:] = [plan]
-        return plan
-
-    def forget_plan(self) -> None:
-        """Drop the plan that `plan` keeps for reuse. It refers back to the model, and so delays its being freed."""
-        self._last_plan.clear()
+        settings = PlanSettings(k, explore, self.influence if influence == "auto" else influence, floor, eta)
+        return Plan.unpriced(self, settings, Rules.load(rules)).priced()
 
     def recommend(
         self,
         users: Users = None,
-        k: int = 10,
+        k: int = defaults.K,
         *,
         seed: int | None = None,
-        history: ItemsByUser = None,
-        exclude: ItemsByUser = None,
         threads: int | None = None,
-        **settings: Unpack[PlanKeywords],
+        **keywords: Unpack[Keywords],
     ) -> pl.DataFrame:
-        """`Plan.recommend`, with the keywords of `plan` too."""
-        return self.plan(k, **settings).recommend(users, seed, history=history, exclude=exclude, threads=threads)
+        """`Plan.recommend`, with the keywords of `plan` too: `model.recommend("u1", k=6, explore=0)`."""
+        plan, call = self._planned(k, keywords)
+        return plan.recommend(users, seed, threads=threads, **call)
 
-    def policy(
-        self,
-        user: Id,
-        k: int = 10,
-        *,
-        history: ItemsByUser = None,
-        exclude: ItemsByUser = None,
-        **settings: Unpack[PlanKeywords],
-    ) -> pl.DataFrame:
+    def policy(self, user: Id, k: int = defaults.K, **keywords: Unpack[Keywords]) -> pl.DataFrame:
         """`Plan.policy`, with the keywords of `plan` too."""
-        return self.plan(k, **settings).policy(user, history=history, exclude=exclude)
+        plan, call = self._planned(k, keywords)
+        return plan.policy(user, **call)
 
     def explain(
-        self,
-        user: Id,
-        items: Id | Iterable[Id] | None = None,
-        k: int = 10,
-        *,
-        history: ItemsByUser = None,
-        exclude: ItemsByUser = None,
-        **settings: Unpack[PlanKeywords],
+        self, user: Id, items: Id | Iterable[Id] | None = None, k: int = defaults.K, **keywords: Unpack[Keywords]
     ) -> Explanation:
         """`Plan.explain`, with the keywords of `plan` too."""
-        return self.plan(k, **settings).explain(user, items, history=history, exclude=exclude)
+        plan, call = self._planned(k, keywords)
+        return plan.explain(user, items, **call)
 
     def rerank(
         self,
         user: Id,
         items: Iterable[Id],
         probabilities: Iterable[float],
-        k: int = 10,
+        k: int = defaults.K,
         *,
         seed: int | None = None,
-        history: ItemsByUser = None,
-        exclude: ItemsByUser = None,
-        **settings: Unpack[PlanKeywords],
+        **keywords: Unpack[Keywords],
     ) -> pl.DataFrame:
         """`Plan.rerank`, with the keywords of `plan` too."""
-        return self.plan(k, **settings).rerank(user, items, probabilities, seed, history=history, exclude=exclude)
-
-    def predict(self, user_ids: Iterable[Id], item_ids: Iterable[Id]) -> pl.DataFrame:
-        """The `response` and `value` of each pair, in the order given. Both are null for an unknown item."""
-        return predict_pairs(self, user_ids, item_ids)
+        plan, call = self._planned(k, keywords)
+        return plan.rerank(user, items, probabilities, seed, **call)
 
     def with_measured_influence(self, value: float, low: float, high: float) -> "Model":
         """This model, with `influence="auto"` meaning an experiment's estimate, clipped to [0, 1]."""
@@ -170,28 +98,15 @@ class Model:
         """Write the model as a folder. An earlier model there is replaced in one step, and anything else is refused."""
         storage.write(self, path)
 
-    def __repr__(self) -> str:
-        repeats = "allowed" if self.responder.signal.repeats else "excluded"
-        return "\n".join(
-            (
-                f"Model of {len(self.users):,} users and {len(self.catalogue.items):,} items",
-                f"  objective: {self.objective}",
-                f"  response:  the chance of {self._response_meaning()}",
-                f"  repeats:   {repeats}",
-                f"  influence: {self.influence:g}, as {self.influence_choice.reason}",
-            )
-        )
-
-    def _response_meaning(self) -> str:
-        signal = self.responder.signal
-        if signal.per_impression:
-            return f"{'a click and a purchase' if signal.funnel else 'a click'} per impression"
-        event = "a purchase" if signal.funnel else "an event"
-        if self.horizon is None:
-            return f"{event} in a further seventh of the log, which has no usable times"
-        return f"{event} within {str(self.horizon).removesuffix(', 0:00:00')}"
+    def _planned(self, k: int, keywords: Keywords) -> tuple[Plan, dict[str, Any]]:
+        settings: dict[str, Any] = dict(keywords)
+        call = {key: settings.pop(key) for key in CallKeywords.__annotations__ if key in settings}
+        return self.plan(k, **settings), call
 
 
 def load(path: str | os.PathLike[str]) -> Model:
-    """Open a model that `Model.save` or `purerec fit` wrote."""
+    """Open a model that `Model.save` or `purerec fit` wrote: `purerec.load("shop.purerec")`.
+
+    Raises `ModelError` if it is missing, damaged or newer than this release.
+    """
     return storage.read(Model, path)

@@ -2,25 +2,24 @@
 
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import chain
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict, TypeVar
 
 import numpy as np
 import polars as pl
 
-from purerec.data import Kind, as_ids, net_events, read_events
+from purerec.data import Kind, Source, as_ids, net_events, read_events
+from purerec.recommender.fitted import FittedModel, Id
+from purerec.recommender.job import Job
 from purerec.response import Audience, Histories, ItemLists, audience_of, with_events
 
-if TYPE_CHECKING:
-    from purerec.recommender.model import Model
-
-Id = str | int
 Users = Id | Iterable[Id] | None
-# Item ids, for every user asked for; item ids by user; or a file or frame of events.
-ItemsByUser = Any
 
+Result = TypeVar("Result")
+
+BATCH_USERS = 128
 VISITOR = "visitor"  # whom a bare list of items describes when no user is named
 
 
@@ -29,6 +28,17 @@ class Event(NamedTuple):
 
     item_id: Id
     kind: Kind
+
+
+# Items for every user asked for; items by user; or a file or frame of events.
+ItemsByUser = Iterable[Id | Event] | Mapping[Any, Iterable[Id | Event]] | Source | None
+
+
+class CallKeywords(TypedDict, total=False):
+    """What one call may say about its users. `Recommender.recommend` describes each."""
+
+    history: ItemsByUser
+    exclude: ItemsByUser
 
 
 class _Said(NamedTuple):
@@ -46,19 +56,21 @@ class Batch(NamedTuple):
     user_ids: pl.Series
     audience: Audience
     excluded: ItemLists
-    contexts: list[str] | None  # what was said of each user, for their slate's id
+    said: list[str] | None  # what was said of each user, for their slate's id
 
 
 @dataclass(frozen=True)
 class Request:
-    model: "Model"
+    model: FittedModel
     user_ids: pl.Series
     rows: np.ndarray
     fresh: Histories | None
     excluded: ItemLists | None
 
     @classmethod
-    def of(cls, model: "Model", users: Users, history: ItemsByUser = None, exclude: ItemsByUser = None) -> "Request":
+    def of(
+        cls, model: FittedModel, users: Users, history: ItemsByUser = None, exclude: ItemsByUser = None
+    ) -> "Request":
         """With no `users`, it is for those that `history` describes, or else for everyone."""
         known = model.catalogue.users["user_id"]
         if isinstance(history, str | os.PathLike) or hasattr(history, "columns"):
@@ -75,7 +87,10 @@ class Request:
         rows = np.arange(len(user_ids)) if users is None and history is None else model.catalogue.user_rows(user_ids)
         return cls(model, user_ids, rows, fresh, excluded)
 
-    def batch(self, start: int, stop: int) -> Batch:
+    def job(self, work: Callable[[Batch], Result]) -> Job[Result]:
+        return Job(lambda start: work(self.batch(start, start + BATCH_USERS)), len(self.user_ids), BATCH_USERS)
+
+    def batch(self, start: int = 0, stop: int = 1) -> Batch:
         snapshot, user_ids = self.model.snapshot, self.user_ids[start:stop]
         audience = audience_of(snapshot, self.rows[start:stop])
         fresh = None if self.fresh is None else Histories(*_sliced(self.fresh, start, stop))
@@ -84,8 +99,8 @@ class Request:
         excluded = ItemLists(*_sliced(self.excluded, start, stop)) if self.excluded else ItemLists.empty(len(user_ids))
         if fresh is None and self.excluded is None:
             return Batch(user_ids, audience, excluded, None)
-        contexts = [_context(user, fresh, excluded) for user in range(len(user_ids))]
-        return Batch(user_ids, audience, excluded, contexts)
+        said = [_as_text(user, fresh, excluded) for user in range(len(user_ids))]
+        return Batch(user_ids, audience, excluded, said)
 
 
 def _events(source: Any) -> pl.DataFrame:
@@ -103,10 +118,12 @@ def _described(known: pl.Series, history: ItemsByUser) -> pl.Series:
         return known
     if isinstance(history, Mapping):
         return as_ids(history.keys(), known)
-    return history["user_id"].unique().sort() if "user_id" in getattr(history, "columns", ()) else pl.Series([VISITOR])
+    if isinstance(history, pl.DataFrame) and "user_id" in history.columns:
+        return history["user_id"].unique().sort()
+    return pl.Series([VISITOR])
 
 
-def _said(model: "Model", given: ItemsByUser, user_ids: pl.Series) -> _Said:
+def _said(model: FittedModel, given: ItemsByUser, user_ids: pl.Series) -> _Said:
     """Other users' rows go, and items that the model lacks."""
     if isinstance(given, pl.DataFrame):
         return _said_in_table(model, given, user_ids)
@@ -128,14 +145,14 @@ def _entries(given: Any) -> list[Any]:
     return [given] if isinstance(given, str | bytes) or not isinstance(given, Iterable) else list(given)
 
 
-def _listed(model: "Model", entries: list[Any]) -> tuple[np.ndarray, np.ndarray]:
+def _listed(model: FittedModel, entries: list[Any]) -> tuple[np.ndarray, np.ndarray]:
     """Each entry's item row, or -1, and its kind."""
     events = [entry if isinstance(entry, Event) else Event(entry, Kind.PURCHASE) for entry in entries]
     ids = as_ids([event.item_id for event in events], model.catalogue.items["item_id"])
     return model.catalogue.item_rows(ids).astype(np.int32), np.array([event.kind for event in events], np.uint8)
 
 
-def _said_in_table(model: "Model", table: pl.DataFrame, user_ids: pl.Series) -> _Said:
+def _said_in_table(model: FittedModel, table: pl.DataFrame, user_ids: pl.Series) -> _Said:
     """Events without times happened at the end of the model's log."""
     table = table.with_columns(item=pl.Series(model.catalogue.item_rows(table["item_id"]), dtype=pl.Int32))
     table = table.filter(pl.col("item") >= 0)
@@ -165,7 +182,7 @@ def _sliced(lists: Histories | ItemLists, start: int, stop: int) -> list[np.ndar
     return [offsets - offsets[0], *(column[offsets[0] : offsets[-1]] for column in lists[1:])]
 
 
-def _context(user: int, fresh: Histories | None, excluded: ItemLists) -> str:
+def _as_text(user: int, fresh: Histories | None, excluded: ItemLists) -> str:
     said = [_sliced(lists, user, user + 1)[1:] for lists in (fresh, excluded) if lists is not None]
     columns = [column.tolist() for part in said for column in part]
     return json.dumps(columns) if any(columns) else ""

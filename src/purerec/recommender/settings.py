@@ -1,55 +1,60 @@
-"""A plan's settings, checked."""
+"""A plan's settings, seeds and fingerprints."""
 
-from dataclasses import dataclass
-from numbers import Integral, Real
-from typing import Any, Literal, TypedDict
+import hashlib
+import json
+import logging
+import secrets
+from numbers import Integral
+from typing import Annotated, Literal, TypedDict
 
+from pydantic import Field
+from pydantic.dataclasses import dataclass
+
+from purerec import defaults
+from purerec.recommender.rules import RulesSource
+from purerec.recommender.validation import A_SHARE, STRICT_KEYS, Checked, Number, Share
 from purerec.runtime.errors import InputError
 
 MOST_SLOTS = 200
-DEFAULT_EXPLORE = 0.02
+
+Influence = float | Literal["auto"]
 
 
 class PlanKeywords(TypedDict, total=False):
     """The keywords of `Model.plan` after k, which its shorthands take too."""
 
-    rules: Any
+    rules: RulesSource
     explore: float
-    influence: float | Literal["auto"]
+    influence: Influence
     floor: float
     eta: float | None
 
 
-@dataclass(frozen=True)
-class PlanSettings:
-    k: int
-    explore: float
-    influence: float
-    floor: float
-    eta: float | None
-
-    @classmethod
-    def checked(cls, k: Any, explore: Any, influence: Any, floor: Any, eta: Any) -> "PlanSettings":
-        if not isinstance(k, Integral) or not 1 <= int(k) <= MOST_SLOTS:
-            raise InputError(f"k must be a whole number from 1 to {MOST_SLOTS}, not {k!r}.")
-        if eta is not None and not (isinstance(eta, Real) and 0 < float(eta) < float("inf")):
-            raise InputError(f"eta must be a number above 0, not {eta!r}.")
-        return cls(
-            int(k),
-            _share(explore, "explore must be a number"),
-            _share(influence, 'influence must be "auto" or a number'),
-            _share(floor, "floor must be a number"),
-            None if eta is None else float(eta),
-        )
+@dataclass(frozen=True, config=STRICT_KEYS)
+class PlanSettings(Checked):
+    k: Annotated[int, Field(ge=1, le=MOST_SLOTS), Number] = Field(
+        default=defaults.K, description=f"a whole number from 1 to {MOST_SLOTS}"
+    )
+    explore: Share = Field(default=defaults.EXPLORE, description=A_SHARE)
+    influence: Share = Field(default=0.0, description='"auto" or a number from 0 to 1')
+    floor: Share = Field(default=0.0, description=A_SHARE)
+    eta: Annotated[float, Field(gt=0), Number] | None = Field(default=None, description="a number above 0")
 
 
-def checked_seed(seed: Any) -> int:
+def checked_seed(seed: object) -> int:
     if not isinstance(seed, Integral) or int(seed) < 0:
         raise InputError(f"seed must be a whole number, 0 or more, not {seed!r}.")
     return int(seed)
 
 
-def _share(value: Any, demand: str) -> float:
-    if not isinstance(value, Real) or not 0 <= float(value) <= 1:
-        raise InputError(f"{demand} from 0 to 1, not {value!r}.")
-    return float(value)
+def draw_seed(seed: int | None = None) -> int:
+    """`seed`, or a fresh one, which is logged so that the draw can be repeated."""
+    if seed is None:
+        seed = secrets.randbits(48)
+        logging.getLogger("purerec").info("Drawing with seed %d", seed)
+    return checked_seed(seed)
+
+
+def fingerprint_of(*parts: object) -> str:
+    """Of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]

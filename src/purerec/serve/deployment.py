@@ -3,10 +3,10 @@
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import is_dataclass, replace
+from dataclasses import is_dataclass
 from functools import partial
 from itertools import count
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from cachetools import LRUCache
@@ -102,29 +102,9 @@ class Deployment:
 
     def _build(self, key: PlanKey) -> Experiment:
         if key.rules is not None:
-            return self.experiment(PlanKey(key.k)).revised(partial(_narrowed, asked=key.rules))
+            return self.experiment(PlanKey(key.k)).revised(partial(Plan.narrowed, asked=key.rules))
         settings = self._config.plan | {"rules": self.inputs.rules}
-        built = Experiment(self.inputs.model, self.inputs.arms, key.k, **settings)
-        for plan in built.plans.values():
-            plan.model.forget_plan()
-        return built
-
-
-def _narrowed(plan: Plan, asked: Rules) -> Plan:
-    """The plan under its own rules and a request's. Exposure prices stay, so it needs no pass over users."""
-    own = plan.rules
-    tighter: dict[str, Any] = {
-        key: stricter(filter(None, (getattr(own, key), getattr(asked, key))), default=None)
-        for key, stricter in (("max_per_category", min), ("min_new_items", max), ("relevance_floor", max))
-    }
-    tighter["exclude_categories"] = [*(own.exclude_categories or ()), *(asked.exclude_categories or ())]
-    if asked.allow_categories is not None:
-        # Allow lists add to each other, while stock only takes away.
-        items = plan.model.catalogue.items
-        tighter["stock"] = items["item_id"].filter(asked.resolve(items).eligible & plan.scope.eligible).to_list()
-        if not tighter["stock"]:
-            raise InputError("The server's rules leave no item to show in allow_categories.")
-    return Plan.of(plan.model, plan.settings, replace(own, **tighter), plan.pricing)
+        return Experiment(self.inputs.model, self.inputs.arms, key.k, **settings)
 
 
 def _counted_bytes(experiment: Experiment) -> int:

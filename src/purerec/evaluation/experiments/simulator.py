@@ -76,7 +76,7 @@ class Simulator:
         """Solve the experiment's policies once, for any number of runs."""
         for plan in experiment.plans.values():
             self.require_known(plan)
-        return Trial(self, experiment, experiment.showings(users))
+        return Trial(self, experiment, experiment.arm_policies(users))
 
     def require_known(self, plan: Plan) -> None:
         if self.influence > 0 and plan.model.fingerprint != self.model.fingerprint:

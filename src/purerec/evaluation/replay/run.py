@@ -52,7 +52,7 @@ def evaluate(
 
     Returns an `Evaluation`: each policy's and baseline's scores, with 95% intervals, and the `model` that was fitted.
     """
-    PlanSettings.checked(k, 0.0, 0.0, 0.0, None)  # A bad setting should not cost a fit.
+    PlanSettings(k)  # A bad setting should not cost a fit.
     rules, seed = Rules.load(rules), checked_seed(seed)
     with show_progress(progress):
         dataset = read_dataset(events, items, users, columns=columns, time_format=time_format)
@@ -111,7 +111,7 @@ def _plans_to_compare(default: Plan) -> tuple[dict[str, Plan], Sweeps]:
 
     def varied(**settings: Any) -> Plan:
         """Priced afresh, since exposure prices depend on the settings."""
-        return Plan.of(default.model, replace(default.settings, **settings), default.rules, scope=default.scope)
+        return default.with_settings(**settings)
 
     named = {DEFAULT: default, TOP_K: varied(explore=0.0, influence=0.0), PAPER: varied(influence=1.0)}
     sweeps = {
@@ -124,7 +124,7 @@ def _plans_to_compare(default: Plan) -> tuple[dict[str, Plan], Sweeps]:
         for floor in (0.0, *_RELEVANCE_FLOORS):
             with suppress(InputError):  # The exposure rules may leave no room for so high a floor.
                 rules = replace(default.rules, relevance_floor=floor)
-                frontier[floor] = Plan.of(default.model, named[TOP_K].settings, rules, scope=scope)
+                frontier[floor] = named[TOP_K].with_rules(rules, scope=scope).priced()
                 scope = frontier[floor].scope if floor else None
         named |= {MOST_RELEVANT: frontier[1.0]} if 1.0 in frontier else {}
     return named, sweeps

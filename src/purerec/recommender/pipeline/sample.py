@@ -2,22 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
+from purerec.recommender.pipeline.planner import Planner
+from purerec.recommender.pipeline.shortlist import Shortlist
+from purerec.recommender.pipeline.solved import Solved
 from purerec.recommender.request import Batch, Request
-from purerec.recommender.shortlist import Shortlist
-from purerec.recommender.solved import Solved
 from purerec.runtime.threads import map_in_order
-
-if TYPE_CHECKING:
-    from purerec.recommender.plan import Plan
 
 Result = TypeVar("Result")
 
 SAMPLE_USERS = 5000  # a share's standard error is at most 0.5 / √5000 = 0.7 points, and usually under 0.3
-_BATCH_USERS = 128
 
 
 @dataclass(frozen=True)
@@ -27,17 +24,12 @@ class Sample:
     parts: list[tuple[Batch, Shortlist]]
 
     @classmethod
-    def of(cls, plan: "Plan") -> "Sample":
+    def of(cls, plan: Planner) -> "Sample":
         user_ids = plan.model.users["user_id"]
         rows = np.random.default_rng(0).choice(len(user_ids), min(SAMPLE_USERS, len(user_ids)), replace=False)
-        request = Request.of(plan.model, user_ids.gather(np.sort(rows)))
+        job = Request.of(plan.model, user_ids.gather(np.sort(rows))).job(lambda batch: (batch, plan.shortlist(batch)))
+        return cls(list(map_in_order(job.work, job.starts)))
 
-        def part(start: int) -> tuple[Batch, Shortlist]:
-            batch = request.batch(start, start + _BATCH_USERS)
-            return batch, plan.shortlist(batch)
-
-        return cls(list(map_in_order(part, range(0, len(rows), _BATCH_USERS))))
-
-    def solve(self, plan: "Plan", read: Callable[[Solved], Result]) -> list[Result]:
+    def solve(self, plan: Planner, read: Callable[[Solved], Result]) -> list[Result]:
         """`plan` may differ from the one that made the sample only in its prices."""
         return list(map_in_order(lambda part: read(plan.solve(*part)), self.parts))

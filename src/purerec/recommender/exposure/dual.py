@@ -8,15 +8,10 @@ import numpy as np
 
 from purerec.policy import BatchLimits, slate_limits, solve_priors
 from purerec.policy.batch import BatchSolution
-from purerec.recommender.solved import Solved
+from purerec.recommender.pipeline import Solved, bonus_of
 from purerec.runtime.arrays import Flags, Floats, Ints
 from purerec.runtime.jit import kernel
 from purerec.runtime.threads import map_in_order
-
-
-def bonus_of(prices: Floats, members: Flags) -> Floats:
-    """(rows,) from (rules,) and (rules, rows). Summed rule by rule: BLAS rounds differently by a row's position."""
-    return sum((price * row for price, row in zip(prices, members, strict=True)), np.zeros(members.shape[1]))
 
 
 @kernel
@@ -52,41 +47,41 @@ class SolvedChunk(NamedTuple):
 
 @dataclass(frozen=True)
 class DualProblem:
-    stalls: list[SolvedChunk]
+    chunks: list[SolvedChunk]
 
     @property
     def slots(self) -> float:
-        return max(sum(stall.propensity.sum() for stall in self.stalls), 1.0)
+        return max(sum(chunk.propensity.sum() for chunk in self.chunks), 1.0)
 
     @property
     def shares(self) -> Floats:
         """(rules,) as solved."""
-        return self._per_slot(lambda stall: (stall.members * stall.propensity).sum(axis=1), threads=1)
+        return self._per_slot(lambda chunk: (chunk.members * chunk.propensity).sum(axis=1), threads=1)
 
     @property
     def typical_utility(self) -> float:
         """The mean |U| of a slot, or 1 where that is 0."""
-        return float(self._per_slot(lambda stall: (stall.propensity * np.abs(stall.utility)).sum(), threads=1)) or 1.0
+        return float(self._per_slot(lambda chunk: (chunk.propensity * np.abs(chunk.utility)).sum(), threads=1)) or 1.0
 
     @property
     def median_eta(self) -> float:
-        return float(np.median(np.concatenate([stall.eta for stall in self.stalls])))
+        return float(np.median(np.concatenate([chunk.eta for chunk in self.chunks])))
 
     @property
     def overwhelming_price(self) -> float:
         """Far more than any user's utility and taste for variety can resist."""
-        pulls = (np.abs(stall.utility).max(initial=0) + 2 * stall.eta.max(initial=0) for stall in self.stalls)
+        pulls = (np.abs(chunk.utility).max(initial=0) + 2 * chunk.eta.max(initial=0) for chunk in self.chunks)
         return 1e3 * max(*pulls, self.typical_utility)
 
     def at_prices(self, prices: Floats, least_eta: float) -> tuple[float, Floats]:
         """The users' best objective a slot, bonus included, and its gradient in the prices, which is the shares."""
 
-        def totals(stall: SolvedChunk) -> Floats:
-            bonus, eta = bonus_of(prices, stall.members), np.maximum(stall.eta, least_eta)
-            policy = stall.best_policy(bonus, stall.utility, eta)
-            propensity = policy * stall.slate_size
-            objective = propensity * (stall.utility + bonus - np.repeat(eta, np.diff(stall.offsets)) * policy)
-            return np.append((stall.members * propensity).sum(axis=1), objective.sum())
+        def totals(chunk: SolvedChunk) -> Floats:
+            bonus, eta = bonus_of(prices, chunk.members), np.maximum(chunk.eta, least_eta)
+            policy = chunk.best_policy(bonus, chunk.utility, eta)
+            propensity = policy * chunk.slate_size
+            objective = propensity * (chunk.utility + bonus - np.repeat(eta, np.diff(chunk.offsets)) * policy)
+            return np.append((chunk.members * propensity).sum(axis=1), objective.sum())
 
         means = self._per_slot(totals)
         return means[-1], means[:-1]
@@ -94,12 +89,12 @@ class DualProblem:
     def furthest(self, weights: Floats) -> float:
         """The largest weights·shares that the other rules allow."""
 
-        def total(stall: SolvedChunk) -> Floats:
-            bonus = bonus_of(weights, stall.members)
-            policy = stall.best_policy(bonus, np.zeros(bonus.size), np.zeros(stall.eta.size))
-            return (policy * stall.slate_size * bonus).sum()
+        def total(chunk: SolvedChunk) -> Floats:
+            bonus = bonus_of(weights, chunk.members)
+            policy = chunk.best_policy(bonus, np.zeros(bonus.size), np.zeros(chunk.eta.size))
+            return (policy * chunk.slate_size * bonus).sum()
 
         return float(self._per_slot(total))
 
     def _per_slot(self, total: Callable[[SolvedChunk], Floats], threads: int | None = None) -> Floats:
-        return np.sum(list(map_in_order(total, self.stalls, threads)), axis=0) / self.slots
+        return np.sum(list(map_in_order(total, self.chunks, threads)), axis=0) / self.slots

@@ -26,7 +26,7 @@ class Offers:
         return ItemLists(np.array([0, len(self.items)]), self.items.astype(np.int32))
 
     @property
-    def context(self) -> str:
+    def digest(self) -> str:
         return hashlib.sha256(self.items.tobytes() + self.probabilities.tobytes()).hexdigest()
 
     def among(self, eligible: Flags) -> "Offers":

@@ -1,43 +1,37 @@
 """What each rule costs: predicted utility with all the rules, and with that one left out."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import polars as pl
 
-from purerec.recommender.exposure_sample import Sample
-from purerec.recommender.rules import Rules
-from purerec.recommender.solved import Solved
+from purerec.recommender.exposure import priced
+from purerec.recommender.pipeline import Planner, Sample, Solved
+from purerec.recommender.rules import RuleId, Rules
 from purerec.runtime.arrays import Flags, Floats
 from purerec.runtime.progress import step
 
-if TYPE_CHECKING:
-    from purerec.recommender.plan import Plan
-
-ALL_RULES = "all rules"
+_ALL_RULES = RuleId("all rules", ())
 _NUMBERS = "cost", "utility", "utility_without", "response", "response_without", "share", "share_without", "price"
 
 
-def rule_costs(plan: "Plan") -> pl.DataFrame:
+def rule_costs(plan: Planner) -> pl.DataFrame:
     """See `Plan.costs`. Without a rule, the other exposure rules are priced afresh, so that they still hold."""
-    variants = {name: plan.rules.without(name) for name in plan.rules.names}
+    variants = {rule: plan.rules.without(rule) for rule in plan.rules.active}
     if len(variants) > 1:
-        variants[ALL_RULES] = Rules()
-    exposure = {rule.label: index for index, rule in enumerate(plan.rules.exposure)}
+        variants[_ALL_RULES] = Rules()
     rows = []
     with step("Costing the rules", len(variants)) as advance:
         utility, response, shares = _outcome(plan, plan.scope.exposure_sets)
-        for name, rules in variants.items():
-            without = _outcome(plan.of(plan.model, plan.settings, rules), plan.scope.exposure_sets)
+        for rule, rules in variants.items():
+            without = _outcome(priced(plan.with_rules(rules)), plan.scope.exposure_sets)
             cost = (without[0] - utility) / (abs(without[0]) or 1.0)
-            index = exposure.get(name)
+            index = rule.position if rule in plan.rules.exposure_ids else None
             quota = [None] * 3 if index is None else [shares[index], without[2][index], plan.pricing.prices[index]]
-            rows.append((name, cost, utility, without[0], response, without[1], *quota))
+            rows.append((rule.label, cost, utility, without[0], response, without[1], *quota))
             advance(1)
     return pl.DataFrame(rows, schema={"rule": pl.String, **dict.fromkeys(_NUMBERS, pl.Float64)}, orient="row")
 
 
-def _outcome(plan: "Plan", sets: Flags) -> tuple[float, float, Floats]:
+def _outcome(plan: Planner, sets: Flags) -> tuple[float, float, Floats]:
     """A slate's expected utility and responses, and each set's share of all slots."""
 
     def totals(solved: Solved) -> Floats:

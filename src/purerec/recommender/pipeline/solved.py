@@ -7,8 +7,8 @@ import polars as pl
 
 from purerec.policy.batch import BatchSolution, ProblemBatch
 from purerec.recommender.catalogue import ids_at
+from purerec.recommender.pipeline.shortlist import Shortlist
 from purerec.recommender.request import Batch
-from purerec.recommender.shortlist import Shortlist
 from purerec.runtime.arrays import Floats, Ints
 from purerec.slates import Chances, Draw, chances, draw, slate_ids, user_uniforms
 
@@ -31,10 +31,10 @@ class Solved:
 
     def slate_ids(self, seed: int) -> list[str]:
         user_ids = self.batch.user_ids.to_list()
-        if self.batch.contexts is None:
+        if self.batch.said is None:
             return slate_ids(seed, self.fingerprint, user_ids)
-        pairs = zip(user_ids, self.batch.contexts, strict=True)
-        return [slate_ids(seed, self.fingerprint, [user_id], context)[0] for user_id, context in pairs]
+        pairs = zip(user_ids, self.batch.said, strict=True)
+        return [slate_ids(seed, self.fingerprint, [user_id], said)[0] for user_id, said in pairs]
 
     def slates(self, seed: int) -> pl.DataFrame:
         drawn = self.draw(seed)

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from purerec.recommender.explain_drivers import DRIVERS
+from purerec.recommender.explain.drivers import DRIVERS
 
 _MOST_ITEMS, _MOST_DIMENSIONS = 40, 3
 

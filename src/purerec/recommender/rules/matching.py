@@ -1,52 +1,51 @@
 """Finding the items that rules name. Letter case and stray spaces do not matter."""
 
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
 
-from purerec.recommender.rules_values import Condition, suggestion
+from purerec.recommender.rules.conditions import Condition, Where, texts
+from purerec.recommender.rules.rules import RuleId, Rules
+from purerec.recommender.validation import suggestion
 from purerec.runtime.arrays import Flags
 from purerec.runtime.errors import InputError
 
-if TYPE_CHECKING:
-    from purerec.recommender.rules import Exposure, Rules
-
 
 @dataclass(frozen=True)
-class CatalogueRules:
+class MatchedRules:
     eligible: Flags  # (items,)
-    barred_by: dict[str, Flags]  # for each eligibility rule, by name, the items (items,) that it keeps out
+    barred_by: dict[RuleId, Flags]  # the items (items,) that each rule keeps out of every slate
     exposure_sets: Flags  # (exposure rules, items), eligible or not
 
 
-def resolve(rules: "Rules", items: pl.DataFrame) -> CatalogueRules:
+def match_rules(rules: Rules, items: pl.DataFrame) -> MatchedRules:
     if rules.max_per_category and items["category"].is_null().all():
         raise InputError("max_per_category needs categories, and no item has one. Fit with a category column.")
-    barred_by = {name: _barred(rules, name, items) for name in rules.eligibility_names}
-    sets = [_exposure_set(rule, items) for rule in rules.exposure]
-    for rule, members in zip(rules.exposure, sets, strict=True):
+    barred_by = {rule: _barred(rules, rule, items) for rule in rules.eligibility}
+    sets = [_selected(items, rule.where, rule.label) for rule in rules.exposure]
+    for rule_id, rule, members in zip(rules.exposure_ids, rules.exposure, sets, strict=True):
         if rule.max_share == 0 or rule.min_share == 1:  # true of every slate, which no price can promise
-            barred_by[rule.label] = members if rule.max_share == 0 else ~members
-    eligible = np.ones(len(items), np.bool_)
-    for barred in barred_by.values():
-        eligible &= ~barred
+            barred_by[rule_id] = members if rule.max_share == 0 else ~members
+    eligible = ~np.any([np.zeros(len(items), np.bool_), *barred_by.values()], axis=0)
     if barred_by and not eligible.any():
-        raise InputError(f"No item is left to show under {' with '.join(barred_by)}. Loosen or remove a rule.")
-    return CatalogueRules(eligible, barred_by, np.array(sets, np.bool_).reshape(len(sets), len(items)))
+        labels = " with ".join(rule.label for rule in barred_by)
+        raise InputError(f"No item is left to show under {labels}. Loosen or remove a rule.")
+    return MatchedRules(eligible, barred_by, np.array(sets, np.bool_).reshape(len(sets), len(items)))
 
 
-def _barred(rules: "Rules", name: str, items: pl.DataFrame) -> Flags:
+def _barred(rules: Rules, rule: RuleId, items: pl.DataFrame) -> Flags:
     named = np.zeros(len(items), np.bool_)
-    for key in name.split(" and "):
-        if key.endswith("categories"):
-            named |= _with_values(items["category"], getattr(rules, key), key)
-        else:
-            named |= _with_ids(items["item_id"], getattr(rules, key), key)
-    return named if name.startswith("exclude") else ~named
+    for key in rule.keys:
+        column = "category" if key in ("allow_categories", "exclude_categories") else "item_id"
+        named |= _listed(items, column, getattr(rules, key), key)
+    return named if rule.keys[0] in ("exclude_items", "exclude_categories") else ~named
+
+
+def _listed(items: pl.DataFrame, column: str, wanted: Collection[str], rule: str) -> Flags:
+    return (_with_ids if column == "item_id" else _with_values)(items[column], wanted, rule)
 
 
 def _loosely(values: pl.Series) -> pl.Series:
@@ -95,16 +94,16 @@ def _matching(items: pl.DataFrame, name: str, wanted: Condition, rule: str) -> F
     if column is None:
         hint = suggestion(name, items.columns)
         raise InputError(f"{rule}: the catalogue has no column {name!r}.{hint} It has {', '.join(items.columns)}.")
-    if not isinstance(wanted, dict):
-        return (_with_ids if column == "item_id" else _with_values)(items[column], wanted, rule)
+    if not isinstance(wanted, Mapping):
+        return _listed(items, column, texts(wanted), rule)
     numbers = items[column].cast(pl.Float64, strict=False)
     if len(words := items[column].filter(numbers.is_null()).drop_nulls()):
         raise InputError(f"{rule}: a range needs numbers, and {column} holds {words[0]!r}. List the values instead.")
     return numbers.is_between(wanted.get("min", -np.inf), wanted.get("max", np.inf)).fill_null(False).to_numpy()
 
 
-def _exposure_set(rule: "Exposure", items: pl.DataFrame) -> Flags:
-    members = np.all([_matching(items, name, wanted, rule.label) for name, wanted in rule.where.items()], axis=0)
+def _selected(items: pl.DataFrame, where: Where, rule: str) -> Flags:
+    members = np.all([_matching(items, name, wanted, rule) for name, wanted in where.items()], axis=0)
     if not members.any():
-        raise InputError(f"{rule.label}: no item matches all of its `where`. Loosen it.")
+        raise InputError(f"{rule}: no item matches all of its `where`. Loosen it.")
     return members

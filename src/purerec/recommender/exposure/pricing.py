@@ -6,32 +6,24 @@ the dual of the problem over all users, which is convex while utilities stay fix
 the full solver then measures the shares, and the aim is corrected by what it finds.
 """
 
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from purerec.recommender.exposure_market import DualProblem, SolvedChunk
-from purerec.recommender.exposure_sample import Sample
+from purerec.recommender.exposure.dual import DualProblem, SolvedChunk
+from purerec.recommender.pipeline import Planner, Pricing, Sample
 from purerec.recommender.rules import Rules
 from purerec.runtime.arrays import Floats, Ints
 from purerec.runtime.errors import InputError
 from purerec.runtime.progress import step
 
-if TYPE_CHECKING:
-    from purerec.recommender.plan import Plan
+AnyPlan = TypeVar("AnyPlan", bound=Planner)
 
 _TIE_WIDTH = 1e-3  # of a typical utility: at explore 0, items this close may share a slot
 _TIE_WIDENING = np.array([1.0, 10.0, 100.0, 1000.0])
 _WASTE_WORTH_NO_BLUR = 5  # tolerances: half a point
 _MOST_CORRECTIONS = 12
-
-
-@dataclass(frozen=True)
-class Pricing:
-    prices: Floats  # (rules,) in the utility's units: above 0 where a min_share binds, below where a max_share does
-    shares: Floats = field(default_factory=lambda: np.empty(0))  # (rules,) expected, on the sample
-    tie_eta: float | None = None  # stands in for a smaller η, at which no price lands on the shares
 
 
 class _Bounds(NamedTuple):
@@ -68,44 +60,48 @@ class _Bounds(NamedTuple):
         return np.bincount(self.rule, self.sign * multipliers).astype(np.float64)
 
 
-def solve_prices(plan: "Plan") -> Pricing:
-    """For a plan whose prices are 0. Shares that cannot be met are refused."""
+def priced(plan: AnyPlan) -> AnyPlan:
+    """A plan whose prices are 0, with the prices that meet its shares. Shares that cannot be met are refused."""
+    return replace(plan, pricing=_solve_prices(plan)) if plan.rules.exposure else plan
+
+
+def _solve_prices(plan: Planner) -> Pricing:
     with step("Pricing exposure rules"):
         pricer = _Pricer(plan, Sample.of(plan), _Bounds.of(plan.rules))
-        market = pricer.market(plan.pricing)
-        if not pricer.bounds.missed(market.shares).any():
-            return replace(plan.pricing, shares=market.shares)
-        pricer.refuse_each_unreachable(market)
-        pricing = pricer.least_blurred(market)
+        dual = pricer.dual_at(plan.pricing)
+        if not pricer.bounds.missed(dual.shares).any():
+            return replace(plan.pricing, shares=dual.shares)
+        pricer.refuse_each_unreachable(dual)
+        pricing = pricer.least_blurred(dual)
         whole = pricer.measured(Pricing(pricing.prices)) if pricing.tie_eta else pricing
         return whole if pricer.bounds.waste(whole) <= 1 else pricing
 
 
 @dataclass(frozen=True)
 class _Pricer:
-    plan: "Plan"
+    plan: Planner
     sample: Sample
     bounds: _Bounds
 
-    def market(self, pricing: Pricing) -> DualProblem:
+    def dual_at(self, pricing: Pricing) -> DualProblem:
         sets = self.plan.scope.exposure_sets
         return DualProblem(
             self.sample.solve(replace(self.plan, pricing=pricing), lambda solved: SolvedChunk.of(solved, sets))
         )
 
     def measured(self, pricing: Pricing) -> Pricing:
-        return replace(pricing, shares=self.market(pricing).shares)
+        return replace(pricing, shares=self.dual_at(pricing).shares)
 
-    def tie_eta(self, market: DualProblem) -> float:
-        return _TIE_WIDTH * market.typical_utility * self.plan.settings.k / 2
+    def tie_eta(self, dual: DualProblem) -> float:
+        return _TIE_WIDTH * dual.typical_utility * self.plan.settings.k / 2
 
-    def least_blurred(self, market: DualProblem) -> Pricing:
+    def least_blurred(self, dual: DualProblem) -> Pricing:
         """A sharp policy's shares move in steps, which are large where users are few or alike. Near ties then share."""
         sharp = self.plan.settings.explore == 0 and self.plan.settings.eta is None
-        widths = [eta for eta in self.tie_eta(market) * _TIE_WIDENING if eta > market.median_eta]
+        widths = [eta for eta in self.tie_eta(dual) * _TIE_WIDENING if eta > dual.median_eta]
         tried = []
         for tie_eta in widths if sharp else [None, *widths]:
-            tried.append(self.settle(market, tie_eta))
+            tried.append(self.settle(dual, tie_eta))
             if self.bounds.waste(tried[-1]) <= _WASTE_WORTH_NO_BLUR:
                 break
         best = min(tried, key=self.bounds.waste)
@@ -116,13 +112,13 @@ class _Pricer:
             )
         return best
 
-    def settle(self, market: DualProblem, tie_eta: float | None) -> Pricing:
+    def settle(self, dual: DualProblem, tie_eta: float | None) -> Pricing:
         """The best prices found. They miss a bound only if the display effect defeats every correction."""
         bounds, least_eta = self.bounds, tie_eta or 0.0
         multipliers = np.zeros(len(bounds.rule))
-        if market.median_eta < (blurred := 30 * self.tie_eta(market)):
-            multipliers, _ = _minimise_dual(market, bounds, multipliers, blurred)  # a sharp dual needs a near start
-        multipliers, shares = _minimise_dual(market, bounds, multipliers, least_eta)
+        if dual.median_eta < (blurred := 30 * self.tie_eta(dual)):
+            multipliers, _ = _minimise_dual(dual, bounds, multipliers, blurred)  # a sharp dual needs a near start
+        multipliers, shares = _minimise_dual(dual, bounds, multipliers, least_eta)
         if bounds.missed(shares).any():
             raise self._unmeetable(bounds.missed(shares) | (multipliers > multipliers.max() / 100))
         if self.plan.settings.influence == 0:
@@ -136,13 +132,13 @@ class _Pricer:
             rate /= 2 if error @ last_error < -(last_error @ last_error) / 2 else 1  # it overshot
             drift, last_error = drift + rate * error, error
             aim = bounds._replace(share=np.clip(bounds.share - drift[bounds.rule], 0, 1))
-            multipliers, shares = _minimise_dual(market, aim, multipliers, least_eta)
+            multipliers, shares = _minimise_dual(dual, aim, multipliers, least_eta)
         return min(tried, key=bounds.waste)
 
-    def refuse_each_unreachable(self, market: DualProblem) -> None:
-        for entry in np.flatnonzero(self.bounds.missed(market.shares)):
+    def refuse_each_unreachable(self, dual: DualProblem) -> None:
+        for entry in np.flatnonzero(self.bounds.missed(dual.shares)):
             rule, sign, share = (column[entry] for column in self.bounds)
-            reach = abs(market.furthest(sign * np.eye(len(market.shares))[rule]))
+            reach = abs(dual.furthest(sign * np.eye(len(dual.shares))[rule]))
             if sign * (reach - share) < -self.bounds.tolerance[entry]:
                 key, end = ("min_share", "at most") if sign > 0 else ("max_share", "no less than")
                 raise InputError(
@@ -162,18 +158,18 @@ class _Pricer:
         return f" under {', '.join(others)}" if others else ""
 
 
-def _minimise_dual(market: DualProblem, bounds: _Bounds, start: Floats, least_eta: float) -> tuple[Floats, Floats]:
+def _minimise_dual(dual: DualProblem, bounds: _Bounds, start: Floats, least_eta: float) -> tuple[Floats, Floats]:
     """Each bound's multiplier, and the shares there. Where the bounds cannot all hold, the shares miss one."""
     from scipy.optimize import minimize
 
-    unit, shares_at = market.typical_utility, {}
+    unit, shares_at = dual.typical_utility, {}
 
-    def dual(scaled: Floats) -> tuple[float, Floats]:
-        objective, shares = market.at_prices(bounds.prices(scaled * unit), least_eta)
+    def objective_and_slack(scaled: Floats) -> tuple[float, Floats]:
+        objective, shares = dual.at_prices(bounds.prices(scaled * unit), least_eta)
         shares_at[scaled.tobytes()] = shares
         return objective / unit - float(scaled @ (bounds.sign * bounds.share)), bounds.slack(shares)
 
     options = {"gtol": bounds.tolerance.min() / 4, "ftol": 0.0, "maxls": 40, "maxfun": 300}
-    box = [(0.0, market.overwhelming_price / unit)] * len(start)
-    best = minimize(dual, start / unit, jac=True, method="L-BFGS-B", bounds=box, options=options).x
+    box = [(0.0, dual.overwhelming_price / unit)] * len(start)
+    best = minimize(objective_and_slack, start / unit, jac=True, method="L-BFGS-B", bounds=box, options=options).x
     return best * unit, shares_at[best.tobytes()]

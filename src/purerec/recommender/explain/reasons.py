@@ -2,33 +2,29 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
 
 from purerec.data import as_ids
 from purerec.policy.batch import posterior_batch
-from purerec.recommender.explain_dimensions import dimension_earnings
-from purerec.recommender.explain_drivers import background_of, odds_factors
-from purerec.recommender.explain_text import Explanation
+from purerec.recommender.explain.dimensions import dimension_earnings
+from purerec.recommender.explain.drivers import background_of, odds_factors
+from purerec.recommender.explain.explanation import Explanation
+from purerec.recommender.pipeline import Planner, Solved
 from purerec.recommender.request import Batch, Id
-from purerec.recommender.rules import Rules
-from purerec.recommender.solved import Solved
+from purerec.recommender.rules import RuleId, Rules
 from purerec.response import Bar, Candidates, ItemLists, Search, find_candidates
 from purerec.runtime.arrays import Floats, Floats32, Ints
-
-if TYPE_CHECKING:
-    from purerec.recommender.plan import Plan
 
 _NOTABLE_MOVE = 0.05  # of propensity
 _PUSHED_OUT = 0.5  # an item this likely without some rule is explained unasked
 
 
-def explain(plan: "Plan", batch: Batch, asked: Id | Iterable[Id] | None) -> Explanation:
+def explain_batch(plan: Planner, batch: Batch, asked: Id | Iterable[Id] | None) -> Explanation:
     """`batch` holds one user."""
     solved = plan.solve(batch, plan.shortlist(batch))
-    without = {name: _propensities(_solved_without(plan, name, batch)) for name in plan.rules.names}
+    without = {rule.label: _propensities(_solved_without(plan, rule, batch)) for rule in plan.rules.active}
     case = _Case(plan, solved, _propensities(solved), without)
     named = as_ids([] if asked is None else asked, plan.model.catalogue.items["item_id"])
     return Explanation(
@@ -41,11 +37,11 @@ def explain(plan: "Plan", batch: Batch, asked: Id | Iterable[Id] | None) -> Expl
     )
 
 
-def _solved_without(plan: "Plan", name: str, batch: Batch) -> Solved:
+def _solved_without(plan: Planner, rule: RuleId, batch: Batch) -> Solved:
     """The other rules keep their prices, so that a change is this rule's doing alone."""
-    kept = np.array([rule.label != name for rule in plan.rules.exposure], np.bool_)
+    kept = np.array([other != rule for other in plan.rules.exposure_ids], np.bool_)
     pricing = replace(plan.pricing, prices=plan.pricing.prices[kept])
-    variant = plan.of(plan.model, plan.settings, plan.rules.without(name), pricing)
+    variant = plan.with_rules(plan.rules.without(rule), pricing)
     return variant.solve(batch, variant.shortlist(batch))
 
 
@@ -57,7 +53,7 @@ def _propensities(solved: Solved) -> dict[int, float]:
 
 @dataclass(frozen=True)
 class _Case:
-    plan: "Plan"
+    plan: Planner
     solved: Solved
     propensity: dict[int, float]
     without: dict[str, dict[int, float]]  # the propensities without each rule
@@ -100,11 +96,11 @@ class _Case:
         model, batch = self.plan.model, self.solved.batch
         if item < 0 or not model.snapshot.item_known[item]:
             return "the model has no such item"
-        if barred := [name for name, flags in self.plan.scope.barred_by.items() if flags[item]]:
+        if barred := [rule.label for rule, flags in self.plan.scope.barred_by.items() if flags[item]]:
             return f"barred by {' and '.join(barred)}"
         if item in batch.excluded.items:
             return "excluded in this call"
-        scored = self._scored(np.array([item]), model.responder.signal.bar)
+        scored = self._scored(np.array([item]), model.bar)
         if not len(scored.lists.items):
             return "the user has had it, and repeats are excluded"
         if blocking := [name for name, others in self.without.items() if others.get(item, 0) >= _NOTABLE_MOVE]:
@@ -127,8 +123,8 @@ class _Case:
     def _drivers(self, items: Ints) -> dict[str, Floats]:
         """Every rule leaves the comparison alone: it is with the candidates of a plan that has none."""
         model, batch = self.plan.model, self.solved.batch
-        plain = self.plan.of(model, self.plan.settings, Rules()) if self.without else self.plan
-        search = Search(plain.scope.aisles, int(Bar.NOTHING), ItemLists.empty(1), ItemLists.empty(1))
+        plain = self.plan.with_rules(Rules()) if self.without else self.plan
+        search = Search(plain.scope.pools, int(Bar.NOTHING), ItemLists.empty(1), ItemLists.empty(1))
         background = background_of(_features(find_candidates(model.snapshot, batch.audience, search)))
         scored = self._scored(items, Bar.NOTHING)
         columns = np.argsort(scored.lists.items)[np.argsort(np.argsort(items))]

@@ -37,7 +37,7 @@ def read_stock(path: Path) -> list[str]:
         table.require(role, table.blank(role), "has blanks", "Write a quantity, or yes or no, in every row.")
         in_stock &= (table.convert(role, _amounts) > 0) ^ (role == "out_of_stock")
     if not in_stock.any():
-        raise InputError(f"stock: {path} has no item in stock. Export it again.")
+        raise InputError(f"{path} has no item in stock. Export it again.")
     return table.ids("item").filter(in_stock).to_list()
 
 

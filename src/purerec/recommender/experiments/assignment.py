@@ -10,8 +10,8 @@ import polars as pl
 
 from purerec.data import ASSIGNMENT_FIELDS, ITEM_FIELDS
 from purerec.policy.batch import posterior_batch
-from purerec.recommender.arms import Arms
-from purerec.recommender.solved import Solved
+from purerec.recommender.experiments.arms import Arms
+from purerec.recommender.pipeline import Solved
 from purerec.runtime.arrays import Flags, Floats, Ints
 from purerec.slates import Chances, Draw, slate_ids
 
@@ -64,7 +64,7 @@ class Assignment:
     seed: int
     time: datetime
 
-    def log_rows(self, user_ids: pl.Series, showings: list[ArmPolicy]) -> "LogRows":
+    def log_rows(self, user_ids: pl.Series, policies: list[ArmPolicy]) -> "LogRows":
         """Each user's slate from their arm, in order, or one row with no item."""
         ids = user_ids.to_list()
         arms = [self.arms.arm_of(user_id) for user_id in ids]
@@ -72,10 +72,10 @@ class Assignment:
         # A holdout's slate has no contents, so its id owes nothing to the request.
         slates = np.array(slate_ids(self.seed, self.fingerprint, ids), dtype=object)
         parts = []
-        for showing in showings:
-            if (members := names == showing.arm).any():
-                slates[members] = np.array(showing.solved.slate_ids(self.seed), dtype=object)[members]
-                parts.append(_shown_rows(showing, showings, members, self.seed))
+        for policy in policies:
+            if (members := names == policy.arm).any():
+                slates[members] = np.array(policy.solved.slate_ids(self.seed), dtype=object)[members]
+                parts.append(_shown_rows(policy, policies, members, self.seed))
         of_users: Columns = {
             "slate_id": slates.tolist(),
             "user_id": ids,
@@ -114,26 +114,26 @@ def _as_list(column: pl.Series | np.ndarray) -> list[Any]:
     return column.to_list() if isinstance(column, pl.Series) else column.tolist()
 
 
-def _shown_rows(own: ArmPolicy, showings: list[ArmPolicy], members: Flags, seed: int) -> dict[str, Any]:
+def _shown_rows(own: ArmPolicy, policies: list[ArmPolicy], members: Flags, seed: int) -> dict[str, Any]:
     everyone = own.solved.draw(seed)
     drawn = Draw._make(column[members[everyone.user]] for column in everyone)
-    if len(showings) == 1:
+    if len(policies) == 1:
         pooled = {"pooled_propensity": drawn.propensity, "pooled_slot_propensity": drawn.slot_propensity}
     else:
-        pooled = _pooled(own, showings, drawn.row, drawn.slot)
-    contrasted = [other for other in showings if other.contrasted]
+        pooled = _pooled(own, policies, drawn.row, drawn.slot)
+    contrasted = [other for other in policies if other.contrasted]
     contrasts = _contrasts(own, contrasted, drawn.row) if own.contrasted else {}
     return {"user": drawn.user, **own.solved.shown(drawn), **pooled, **contrasts}
 
 
-def _pooled(own: ArmPolicy, showings: list[ArmPolicy], rows: Ints, slots: Ints) -> dict[str, Floats]:
+def _pooled(own: ArmPolicy, policies: list[ArmPolicy], rows: Ints, slots: Ints) -> dict[str, Floats]:
     """The chances of showing these items to these users before their arms were drawn, the holdout aside."""
     anywhere, in_slot = np.zeros((2, len(rows)))
-    everyone = sum(showing.share for showing in showings)
-    for showing in showings:
-        found, there = showing.find(own, rows)
-        anywhere[found] += showing.share / everyone * showing.chances.propensity[there]
-        in_slot[found] += showing.share / everyone * showing.chances.slot_propensity[there, slots[found] - 1]
+    everyone = sum(policy.share for policy in policies)
+    for policy in policies:
+        found, there = policy.find(own, rows)
+        anywhere[found] += policy.share / everyone * policy.chances.propensity[there]
+        in_slot[found] += policy.share / everyone * policy.chances.slot_propensity[there, slots[found] - 1]
     return {"pooled_propensity": np.minimum(anywhere, 1), "pooled_slot_propensity": np.minimum(in_slot, 1)}
 
 
@@ -143,11 +143,9 @@ def _contrasts(own: ArmPolicy, contrasted: list[ArmPolicy], rows: Ints) -> dict[
     Contrasted arms have the same candidates.
     """
     log_slots = np.log(np.arange(1, own.chances.slot_propensity.shape[1] + 1))
-    weights = [showing.share * showing.chances.propensity[rows] for showing in contrasted]
-    effects = [showing.display_effect[rows] for showing in contrasted]
-    slots = sum(
-        showing.share * (showing.chances.slot_propensity[rows] * log_slots).sum(axis=1) for showing in contrasted
-    )
+    weights = [policy.share * policy.chances.propensity[rows] for policy in contrasted]
+    effects = [policy.display_effect[rows] for policy in contrasted]
+    slots = sum(policy.share * (policy.chances.slot_propensity[rows] * log_slots).sum(axis=1) for policy in contrasted)
     return {
         "display_effect": own.display_effect[rows],
         "usual_display_effect": np.average(effects, axis=0, weights=weights),

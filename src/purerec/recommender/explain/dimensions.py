@@ -1,16 +1,12 @@
 """Which dimensions of the embedding earn from a user's preference, and which from their uncertainty."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import polars as pl
 
 from purerec.policy import hazard
 from purerec.policy.batch import ProblemBatch
+from purerec.recommender.fitted import FittedModel
 from purerec.runtime.arrays import Floats
-
-if TYPE_CHECKING:
-    from purerec.recommender.model import Model
 
 _EXAMPLES = 3
 _BEST_SELLERS = 2000
@@ -27,7 +23,7 @@ def belief_shifts(problems: ProblemBatch, policy: Floats) -> Floats:
     return pulls * (a * hazard(z) / s)[:, None]
 
 
-def dimension_earnings(model: "Model", problems: ProblemBatch, policy: Floats, propensity: Floats) -> pl.DataFrame:
+def dimension_earnings(model: FittedModel, problems: ProblemBatch, policy: Floats, propensity: Floats) -> pl.DataFrame:
     """
     The posterior score w·μ + a vᵀΣw λ / s splits exactly by dimension. Each term is put in the utility's units by
     the utility's slope in the score, and summed over the slate. The uncertainty's part is at influence 1.
@@ -49,7 +45,7 @@ def dimension_earnings(model: "Model", problems: ProblemBatch, policy: Floats, p
     return table[np.argsort(-(preference + uncertainty), kind="stable")]
 
 
-def _examples(model: "Model", taste: Floats) -> list[str]:
+def _examples(model: FittedModel, taste: Floats) -> list[str]:
     """For each dimension, what lies furthest along it on the side that the user likes, among the best sellers."""
     sellers = np.argsort(-model.snapshot.item_buyers, kind="stable")[:_BEST_SELLERS]
     labels = model.catalogue.items[sellers].select(pl.coalesce("category", "name", "item_id")).to_series()

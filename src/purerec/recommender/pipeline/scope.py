@@ -7,8 +7,8 @@ from functools import reduce
 import numpy as np
 import polars as pl
 
-from purerec.recommender.rules import Rules
-from purerec.recommender.shortlist import Cut
+from purerec.recommender.pipeline.shortlist import Cut
+from purerec.recommender.rules import RuleId, Rules, match_rules
 from purerec.response import Breadth, CandidatePool, Pools, Snapshot, build_pools, standard_pools, value_weights
 from purerec.runtime.arrays import Flags, Ints32
 from purerec.runtime.errors import InputError
@@ -21,27 +21,27 @@ _MOST_CLASSES = 32
 @dataclass(frozen=True)
 class Scope:
     eligible: Flags  # (items,)
-    barred_by: dict[str, Flags]  # the items that each rule keeps out
+    barred_by: dict[RuleId, Flags]  # the items that each rule keeps out
     exposure_sets: Flags  # (exposure rules, items)
-    aisles: Pools
+    pools: Pools
     cut: Cut
 
     @classmethod
     def of(cls, snapshot: Snapshot, items: pl.DataFrame, rules: Rules, k: int) -> "Scope":
-        matched = rules.resolve(items)
+        matched = match_rules(rules, items)
         eligible, values = matched.eligible & snapshot.item_known, snapshot.item_value
         cap = rules.max_per_category if rules.max_per_category and rules.max_per_category < k else 0
         _check_slate_rules(rules, k, snapshot.item_category[eligible])
         classes = _favoured_classes(rules, matched.exposure_sets, eligible)
-        aisles = standard_pools(snapshot, eligible, least=k)
-        aisles += [CandidatePool(value_weights(values, members), max(k, _SET_QUOTA), cap) for members in classes]
+        pools = standard_pools(snapshot, eligible, least=k)
+        pools += [CandidatePool(value_weights(values, members), max(k, _SET_QUOTA), cap) for members in classes]
         by_response = bool(rules.relevance_floor and np.ptp(values))
         if by_response:
-            aisles.append(CandidatePool(eligible.astype(np.float32), max(k, _RELEVANCE_QUOTA), cap))
+            pools.append(CandidatePool(eligible.astype(np.float32), max(k, _RELEVANCE_QUOTA), cap))
         breadth = Breadth(categories=k, items=cap, uncategorised_items=k) if cap else None
         sets = [eligible, *classes] if cap or rules.min_new_items or by_response else classes
         cut = Cut(max(_SHORTLIST, 2 * k), 2 * k, sets, cap, bool(rules.min_new_items), by_response)
-        return cls(eligible, matched.barred_by, matched.exposure_sets, build_pools(snapshot, aisles, breadth), cut)
+        return cls(eligible, matched.barred_by, matched.exposure_sets, build_pools(snapshot, pools, breadth), cut)
 
 
 def _check_slate_rules(rules: Rules, k: int, categories: Ints32) -> None:

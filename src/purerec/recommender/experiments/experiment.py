@@ -1,0 +1,154 @@
+"""Serving arms: each user gets their arm's slate, logged with what `estimate` and `compare` will need."""
+
+import os
+from collections.abc import Callable, Iterable
+from copy import copy
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Unpack
+
+import polars as pl
+
+from purerec import defaults
+from purerec.data import as_ids, parse_time
+from purerec.recommender.experiments.arms import ONE_ARM, Arm, Arms, read_arms
+from purerec.recommender.experiments.assignment import LOG_SCHEMA, ArmPolicy, Assignment, Columns, LogRows
+from purerec.recommender.job import Job
+from purerec.recommender.model import Model, load
+from purerec.recommender.pipeline import Shortlist
+from purerec.recommender.plan import Plan, Recommender
+from purerec.recommender.request import Batch, CallKeywords, Id, Request, Users
+from purerec.recommender.settings import PlanKeywords, draw_seed, fingerprint_of
+from purerec.runtime.errors import InputError
+
+Time = datetime | str | None
+_Finder = Callable[[Plan], tuple[Batch, Shortlist]]
+
+_BATCH_USERS = 256
+
+
+class Experiment(Recommender):
+    """A plan for each arm. It never changes, and any number of threads may use it at once.
+
+        log = Experiment(model, "arms.toml", k=6).recommend(seed=1)
+
+    arms: an `Arms`, or the path of arms.toml. Without it, everyone is in one arm.
+    k, settings: as for `Model.plan`. An arm's own settings replace them.
+
+    A user's slate is drawn from their own arm's plan, but every arm's policy is solved for them, since the log
+    records how likely each item was over all arms.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        arms: Arms | str | os.PathLike[str] | None = None,
+        k: int = defaults.K,
+        **settings: Unpack[PlanKeywords],
+    ) -> None:
+        self.model = model
+        self.arms = ONE_ARM if arms is None else arms if isinstance(arms, Arms) else read_arms(arms)
+        self._treated = [arm for arm in self.arms.arms if not arm.holdout]
+        self.plans = {arm.name: _plan(model, arm, k, settings) for arm in self._treated}
+        # Arms with the same model and rules have the same candidates. The first of them finds those for all.
+        sources = [(arm.settings.get("model"), arm.settings.get("rules")) for arm in self._treated]
+        self._finders = [self._treated[sources.index(source)].name for source in sources]
+        self._contrasted = self._arms_differing_in_influence()
+        self.fingerprint = fingerprint_of(self.arms.label, [plan.fingerprint for plan in self.plans.values()])
+
+    def job(
+        self, users: Users = None, seed: int | None = None, *, time: Time = None, **call: Unpack[CallKeywords]
+    ) -> Job[pl.DataFrame]:
+        assignment, everyone = self._assignment(seed, time), Request.of(self.model, users, **call)
+        others = {plan.model for plan in self.plans.values()} - {self.model}
+        requests = {model: Request.of(model, everyone.user_ids, **call) for model in others}
+
+        def work(start: int) -> pl.DataFrame:
+            def candidates(plan: Plan) -> tuple[Batch, Shortlist]:
+                batch = requests.get(plan.model, everyone).batch(start, start + _BATCH_USERS)
+                return batch, plan.shortlist(batch)
+
+            return self._assign(everyone.user_ids[start : start + _BATCH_USERS], candidates, assignment).frame()
+
+        return Job(work, len(everyone.user_ids), _BATCH_USERS)
+
+    def rerank(
+        self,
+        user: Id,
+        items: Iterable[Id],
+        probabilities: Iterable[float],
+        seed: int | None = None,
+        *,
+        time: Time = None,
+        **call: Unpack[CallKeywords],
+    ) -> pl.DataFrame:
+        offers = list(items), list(probabilities)
+        return pl.DataFrame(self.assign(user, seed, time=time, offers=offers, **call), LOG_SCHEMA)
+
+    def assign(
+        self,
+        user: Id,
+        seed: int | None = None,
+        *,
+        time: Time = None,
+        offers: tuple[list[Id], list[float]] | None = None,
+        **call: Unpack[CallKeywords],
+    ) -> Columns:
+        """One user's rows of the log as lists, for a server. `offers` are the items and probabilities of a rerank."""
+
+        def candidates(plan: Plan) -> tuple[Batch, Shortlist]:
+            batch = Request.of(plan.model, [user], **call).batch()
+            return plan.offered(batch, *offers) if offers else (batch, plan.shortlist(batch))
+
+        user_ids = as_ids([user], self.model.users["user_id"])
+        return self._assign(user_ids, candidates, self._assignment(seed, time)).of_one_user()
+
+    def revised(self, revise: Callable[[Plan], Plan]) -> "Experiment":
+        """The same split of the users, with the same change made to every arm's plan."""
+        revised = copy(self)
+        revised.plans = {name: revise(plan) for name, plan in self.plans.items()}
+        revised.fingerprint = fingerprint_of(self.fingerprint, [plan.fingerprint for plan in revised.plans.values()])
+        return revised
+
+    def arm_policies(self, users: Users = None) -> list[ArmPolicy]:
+        """Every arm's policies for `users`, held all at once."""
+        user_ids = Request.of(self.model, users).user_ids
+
+        def candidates(plan: Plan) -> tuple[Batch, Shortlist]:
+            batch = Request.of(plan.model, user_ids).batch(0, len(user_ids))
+            return batch, plan.shortlist(batch)
+
+        return self._solve(candidates)
+
+    def _assignment(self, seed: int | None, time: Time) -> Assignment:
+        moment = datetime.now(UTC) if time is None else parse_time(time)
+        return Assignment(self.arms, self.fingerprint, draw_seed(seed), moment)
+
+    def _assign(self, user_ids: pl.Series, candidates: _Finder, assignment: Assignment) -> LogRows:
+        held_out = all(self.arms.arm_of(user_id).holdout for user_id in user_ids)
+        return assignment.log_rows(user_ids, [] if held_out else self._solve(candidates))
+
+    def _solve(self, candidates: _Finder) -> list[ArmPolicy]:
+        found = {name: candidates(self.plans[name]) for name in dict.fromkeys(self._finders)}
+        policies = []
+        for arm, finder in zip(self._treated, self._finders, strict=True):
+            solved = replace(self.plans[arm.name].solve(*found[finder]), fingerprint=self.fingerprint)
+            policies.append(ArmPolicy(arm.name, arm.share, solved, arm.name in self._contrasted))
+        return policies
+
+    def _arms_differing_in_influence(self) -> set[str]:
+        """The largest set of arms that differ in influence and in nothing else, which alone can measure it."""
+        alike: dict[object, list[Arm]] = {}
+        for arm, finder in zip(self._treated, self._finders, strict=True):
+            alike.setdefault((finder, replace(self.plans[arm.name].settings, influence=0.0)), []).append(arm)
+        differing = [arms for arms in alike.values() if len({self.plans[arm.name].settings for arm in arms}) > 1]
+        return {arm.name for arm in max(differing, key=lambda arms: sum(arm.share for arm in arms), default=[])}
+
+
+def _plan(model: Model, arm: Arm, k: int, shared: PlanKeywords) -> Plan:
+    settings = {**shared, **arm.settings}
+    try:
+        own = settings.pop("model", model)
+        return (own if isinstance(own, Model) else load(own)).plan(k, **settings)
+    except InputError as error:
+        raise InputError(f"arm {arm.name!r}: {error}" if arm.settings else str(error)) from error

@@ -1,0 +1,149 @@
+"""All that a fit learns, which is what is stored. `Model` adds the ways to use it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from purerec.data import as_ids
+from purerec.policy import Display
+from purerec.recommender.catalogue import Catalogue
+from purerec.response import (
+    Bar,
+    ItemLists,
+    Pools,
+    Responder,
+    Search,
+    Snapshot,
+    audience_of,
+    build_pools,
+    find_candidates,
+)
+from purerec.runtime.arrays import Floats, Ints
+from purerec.runtime.errors import InputError
+from purerec.runtime.threads import map_in_order
+from purerec.uncertainty import Gaussians
+
+Id = str | int
+Objective = Literal["engagement", "revenue", "margin"]
+
+_PAIRS_PER_TASK = 20_000
+
+
+@dataclass(frozen=True)
+class InfluenceChoice:
+    """What `influence="auto"` means, and why."""
+
+    value: float
+    reason: str
+    measured: bool = False
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FittedModel:
+    objective: Objective
+    end: datetime | None  # of the log
+    horizon: timedelta | None  # within which `response` predicts an event; None for a log without usable times
+    catalogue: Catalogue
+    responder: Responder
+    gaussians: Gaussians
+    display: Display
+    influence_choice: InfluenceChoice
+    fingerprint: str = ""  # of all that was fitted
+
+    @property
+    def influence(self) -> float:
+        return self.influence_choice.value
+
+    @property
+    def users(self) -> pl.DataFrame:
+        return self.catalogue.users
+
+    @property
+    def items(self) -> pl.DataFrame:
+        """The catalogue, with the `value` of one purchase of each item."""
+        return self.catalogue.items.with_columns(value=self.snapshot.item_value)
+
+    @property
+    def snapshot(self) -> Snapshot:
+        return self.responder.snapshot
+
+    @property
+    def repeats(self) -> bool:
+        """Whether users may be shown their own items again."""
+        return self.responder.signal.repeats
+
+    @property
+    def bar(self) -> Bar:
+        return self.responder.signal.bar
+
+    @property
+    def funnel(self) -> bool:
+        """Whether a response is a purchase that follows a view or click."""
+        return self.responder.signal.funnel
+
+    @property
+    def per_impression(self) -> bool:
+        """Whether a response is to one impression, and not within the horizon."""
+        return self.responder.signal.per_impression
+
+    @cached_property
+    def no_pools(self) -> Pools:
+        """For scoring given items, with no search for others."""
+        return build_pools(self.snapshot, [])
+
+    def predict(self, user_ids: Iterable[Id], item_ids: Iterable[Id]) -> pl.DataFrame:
+        """Predict any pairs of user and item, whether or not a plan would consider them.
+
+            model.predict(["u1", "u1"], ["p3", "p9"])
+
+        Returns `user_id`, `item_id`, `response` and `value`, in the order given. The last two are null for an
+        unknown item.
+        """
+        users, items = as_ids(user_ids, self.users["user_id"]), as_ids(item_ids, self.catalogue.items["item_id"])
+        if len(users) != len(items):
+            raise InputError(f"There are {len(users)} users and {len(items)} items. Give one of each for every pair.")
+        item_rows = self.catalogue.item_rows(items)
+        known = item_rows >= 0
+        keys = self.catalogue.user_rows(users) * len(self.catalogue.items) + item_rows
+        distinct, position = np.unique(keys[known], return_inverse=True)
+        tasks = np.split(distinct, range(_PAIRS_PER_TASK, len(distinct), _PAIRS_PER_TASK))
+        response = np.full(len(users), np.nan)
+        response[known] = np.concatenate(list(map_in_order(self._responses, tasks)))[position]
+        value = np.where(known, self.snapshot.item_value[item_rows], np.nan)
+        return pl.DataFrame(
+            {"user_id": users, "item_id": items, "response": response, "value": value}, nan_to_null=True
+        )
+
+    def _responses(self, keys: Ints) -> Floats:
+        """`keys` are ascending, and each is user row × items + item row."""
+        pair_users, pair_items = np.divmod(keys, len(self.catalogue.items))
+        users, position = np.unique(pair_users, return_inverse=True)
+        audience, wanted = audience_of(self.snapshot, users), ItemLists.from_pairs(position, pair_items, len(users))
+        search = Search(self.no_pools, int(Bar.NOTHING), wanted, ItemLists.empty(len(users)))
+        candidates = find_candidates(self.snapshot, audience, search)
+        response = np.prod(self.responder.probabilities(audience, candidates), axis=0)
+        return response[np.lexsort((candidates.lists.items, candidates.lists.user))]
+
+    def __repr__(self) -> str:
+        return "\n".join(
+            (
+                f"Model of {len(self.users):,} users and {len(self.catalogue.items):,} items",
+                f"  objective: {self.objective}",
+                f"  response:  the chance of {self._response_meaning()}",
+                f"  repeats:   {'allowed' if self.repeats else 'excluded'}",
+                f"  influence: {self.influence:g}, as {self.influence_choice.reason}",
+            )
+        )
+
+    def _response_meaning(self) -> str:
+        if self.per_impression:
+            return f"{'a click and a purchase' if self.funnel else 'a click'} per impression"
+        event = "a purchase" if self.funnel else "an event"
+        if self.horizon is None:
+            return f"{event} in a further seventh of the log, which has no usable times"
+        return f"{event} within {str(self.horizon).removesuffix(', 0:00:00')}"

@@ -1,0 +1,121 @@
+"""From a batch of users to their optimal policies, for one model, settings and rules."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict, dataclass, field, replace
+from typing import Self, TypeVar
+
+import numpy as np
+
+from purerec.policy import BatchLimits
+from purerec.policy.batch import ProblemBatch, Settings, solve_batch
+from purerec.recommender.fitted import FittedModel
+from purerec.recommender.pipeline.offers import read_offers
+from purerec.recommender.pipeline.scope import Scope
+from purerec.recommender.pipeline.shortlist import Shortlist, shortlist
+from purerec.recommender.pipeline.solved import Solved
+from purerec.recommender.request import Batch, Id, Request
+from purerec.recommender.rules import Rules
+from purerec.recommender.settings import PlanSettings, fingerprint_of
+from purerec.response import Candidates, ItemLists, Pools, Search, find_candidates
+from purerec.runtime.arrays import Flags, Floats
+
+Result = TypeVar("Result")
+
+PROBABILITY_RANGE = 1e-12, 1 - 1e-9
+
+
+@dataclass(frozen=True)
+class Pricing:
+    prices: Floats  # (rules,) in the utility's units: above 0 where a min_share binds, below where a max_share does
+    shares: Floats = field(default_factory=lambda: np.empty(0))  # (rules,) expected, on the sample
+    tie_eta: float | None = None  # stands in for a smaller η, at which no price lands on the shares
+
+
+def bonus_of(prices: Floats, members: Flags) -> Floats:
+    """(rows,) from (rules,) and (rules, rows). Summed rule by rule: BLAS rounds differently by a row's position."""
+    return sum((price * row for price, row in zip(prices, members, strict=True)), np.zeros(members.shape[1]))
+
+
+@dataclass(frozen=True, eq=False)
+class Planner:
+    model: FittedModel
+    settings: PlanSettings
+    rules: Rules
+    scope: Scope = field(repr=False)
+    pricing: Pricing = field(repr=False)
+    fingerprint: str  # equal for plans that give the same slates
+
+    @classmethod
+    def unpriced(cls, model: FittedModel, settings: PlanSettings, rules: Rules, scope: Scope | None = None) -> Self:
+        """Its exposure rules have no effect yet. Plans with the same k and rules can share a `scope`."""
+        scope = scope or Scope.of(model.snapshot, model.catalogue.items, rules, settings.k)
+        fingerprint = fingerprint_of(model.fingerprint, asdict(settings), rules.to_dict())
+        return cls(model, settings, rules, scope, Pricing(np.zeros(len(rules.exposure))), fingerprint)
+
+    def with_rules(self, rules: Rules, pricing: Pricing | None = None, scope: Scope | None = None) -> Self:
+        """Under other rules. Without a `pricing`, its exposure rules have no effect yet."""
+        plan = self.unpriced(self.model, self.settings, rules, scope)
+        return replace(plan, pricing=pricing or plan.pricing)
+
+    def map_solved(
+        self, read: Callable[[Solved], Result], request: Request, threads: int | None = None
+    ) -> Iterator[Result]:
+        """Solve the request a batch at a time, and yield what `read` makes of each, in order."""
+        return request.job(lambda batch: read(self.solve(batch))).run(threads)
+
+    def shortlist(self, batch: Batch) -> Shortlist:
+        """The batch's scored candidates. Plans with the same model, k and rules have the same ones."""
+        candidates = self._candidates(batch, self.scope.pools, ItemLists.empty(len(batch.user_ids)))
+        return self._shortlist(candidates, self.model.responder.probabilities(batch.audience, candidates))
+
+    def offered(self, batch: Batch, items: Iterable[Id], probabilities: Iterable[float]) -> tuple[Batch, Shortlist]:
+        """Another ranker's candidates for the one user of `batch`, ready for `solve`."""
+        offers = read_offers(self.model.catalogue, items, probabilities).among(self.scope.eligible)
+        batch = batch._replace(said=["".join(batch.said or []) + offers.digest])
+        candidates = self._candidates(batch, self.model.no_pools, offers.lists)
+        return batch, self._shortlist(candidates, [offers.probabilities_of(candidates.lists)])
+
+    def solve(self, batch: Batch, listed: Shortlist | None = None) -> Solved:
+        listed = listed or self.shortlist(batch)
+        problems = self.problems(batch, listed)
+        eta = self.pricing.tie_eta or self.settings.eta
+        solution = solve_batch(problems, Settings(self.settings.influence, self.settings.explore, eta))
+        return Solved(batch, listed, problems, solution, self.model.catalogue.items["item_id"], self.fingerprint)
+
+    def problems(self, batch: Batch, listed: Shortlist) -> ProblemBatch:
+        model, audience = self.model, batch.audience
+        beliefs = model.gaussians.beliefs(model.snapshot, audience.group, listed.lists, listed.category_events)
+        stages = tuple(
+            model.responder.utility_stage(head, audience.vectors, np.clip(probability, *PROBABILITY_RANGE))
+            for head, probability in zip(model.responder.heads.stages, listed.stages, strict=False)
+        )
+        return ProblemBatch(
+            offsets=listed.lists.offsets,
+            means=beliefs.means,
+            covariances=model.gaussians.covariances,
+            cells=beliefs.cells,
+            spread=beliefs.spread,
+            value=listed.value,
+            bonus=bonus_of(self.pricing.prices, self.scope.exposure_sets[:, listed.lists.items]),
+            stages=stages,
+            display=model.display,
+            limits=self._limits(listed),
+        )
+
+    def _limits(self, listed: Shortlist) -> BatchLimits:
+        limits, rules = BatchLimits(self.settings.k, self.settings.floor), self.rules
+        if rules.max_per_category:
+            category = self.model.snapshot.item_category[listed.lists.items]
+            limits = limits._replace(category=category, max_per_category=min(rules.max_per_category, limits.k))
+        if rules.min_new_items:
+            limits = limits._replace(new=~listed.seen, min_new=rules.min_new_items)
+        if rules.relevance_floor:
+            limits = limits._replace(relevance=listed.response, relevance_floor=rules.relevance_floor)
+        return limits
+
+    def _candidates(self, batch: Batch, pools: Pools, included: ItemLists) -> Candidates:
+        search = Search(pools, int(self.model.bar), included, batch.excluded)
+        return find_candidates(self.model.snapshot, batch.audience, search)
+
+    def _shortlist(self, candidates: Candidates, stages: list[Floats]) -> Shortlist:
+        return shortlist(candidates, stages, self.model.snapshot, self.scope.cut)

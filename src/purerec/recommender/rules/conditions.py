@@ -1,0 +1,66 @@
+"""How rules name items: by lists of ids or categories, and by conditions on any column."""
+
+from collections.abc import Collection, Iterable, Mapping
+from numbers import Integral
+from typing import Annotated, Any
+
+from pydantic import PlainValidator
+
+from purerec.recommender.validation import is_number
+from purerec.runtime.errors import InputError
+
+Value = str | int | float | bool
+# As given: a value, any of several, or a range with `min` and `max`. Once checked: a tuple of text, or such a dict.
+Condition = Value | Collection[Value] | Mapping[str, float]
+
+
+def texts(values: object) -> tuple[str, ...]:
+    """One value or many, as sorted distinct text."""
+    many = isinstance(values, Iterable) and not isinstance(values, str | bytes | Mapping)
+    return tuple(sorted({_text(value) for value in (values if many and isinstance(values, Iterable) else [values])}))
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, str):
+        return value.strip()
+    if isinstance(value, bool):
+        return str(value).lower()
+    if not is_number(value):
+        raise InputError(f"{value!r} is not text. Give text or a list of it, in quotes.")
+    return str(int(float(value))) if not isinstance(value, Integral) and value % 1 == 0 else str(value)
+
+
+def _condition(column: object, value: object) -> Condition:
+    if not isinstance(value, Mapping):
+        if not (values := texts(value)):
+            raise InputError(f"{column} is an empty list. Give at least one value.")
+        return values
+    if not value or set(value) - {"min", "max"} or not all(map(is_number, value.values())):
+        raise InputError(f"{column} is {dict(value)!r}. Give a range of numbers, like {{ min = 5, max = 20 }}.")
+    return {end: float(value[end]) for end in ("min", "max") if end in value}
+
+
+def _where(given: object) -> dict[str, Condition]:
+    if not isinstance(given, Mapping) or not given:
+        raise InputError(f"{given!r} picks no items. Give {SOME_ITEMS}.")
+    return {str(column): _condition(column, value) for column, value in given.items()}
+
+
+SOME_ITEMS = 'columns and their values, like where = { brand = "Private" }'
+Texts = Annotated[Collection[str], PlainValidator(texts, json_schema_input_type=list[str | int])]
+Where = Annotated[
+    Mapping[str, Condition],
+    PlainValidator(_where, json_schema_input_type=dict[str, Value | list[Value] | dict[str, float]]),
+]
+
+
+def describe_where(where: Where) -> str:
+    parts = []
+    for column, wanted in where.items():
+        if isinstance(wanted, Mapping):
+            parts += [f"{column} {'>=' if end == 'min' else '<='} {limit:g}" for end, limit in wanted.items()]
+        else:
+            values = texts(wanted)
+            more = f" or {len(values) - 3} more" if len(values) > 3 else ""
+            parts.append(f"{column} = {' or '.join(values[:3])}{more}")
+    return ", ".join(parts)

@@ -1,0 +1,169 @@
+"""Business rules, from keywords, a mapping or rules.toml. `matching` finds the items that they name."""
+
+import os
+import warnings
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import BeforeValidator, Field, PlainValidator, field_validator
+from pydantic.dataclasses import dataclass
+
+from purerec.recommender.rules.conditions import SOME_ITEMS, Texts, Where, describe_where, texts
+from purerec.recommender.rules.stock import read_stock
+from purerec.recommender.validation import A_SHARE, STRICT_KEYS, Checked, Number, Share, toml_file
+from purerec.runtime.errors import InputError
+
+PER_USER_KEYS = ("max_per_category", "min_new_items", "relevance_floor")
+# The two allow lists are one rule, since an item needs to be on only one.
+_ELIGIBILITY = (("allow_items", "allow_categories"), ("exclude_items",), ("exclude_categories",), ("stock",))
+
+
+class RuleId(NamedTuple):
+    """One rule of a `Rules`: the keys that hold it, and its position if that key holds a list of rules."""
+
+    label: str
+    keys: tuple[str, ...]
+    position: int | None = None
+
+
+@dataclass(frozen=True, config=STRICT_KEYS)
+class Exposure(Checked):
+    """Bounds on the share of all slots, across all users, that go to a set of items.
+
+        Exposure({"brand": "Private"}, min_share=0.4)
+
+    where: item columns, all of which must match: `{"brand": "Private", "category": ["TEA", "COFFEE"]}`, or for
+        numbers a range such as `{"price": {"min": 5, "max": 20}}`.
+    name: what messages and costs call the rule; by default its `where`.
+    """
+
+    where: Where = Field(description=SOME_ITEMS)
+    min_share: Share = Field(default=0.0, description=A_SHARE)
+    max_share: Share = Field(default=1.0, description=A_SHARE)
+    name: Annotated[str, BeforeValidator(str)] = ""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "name", self.name or describe_where(self.where))
+        if self.min_share > self.max_share:
+            raise InputError(f"{self.label} has a min_share above its max_share. Lower the one or raise the other.")
+        if (self.min_share, self.max_share) == (0, 1):
+            raise InputError(f"{self.label} bounds nothing. Give it a min_share above 0 or a max_share below 1.")
+
+    def __hash__(self) -> int:
+        return hash((self.name, self.min_share, self.max_share))
+
+    @property
+    def label(self) -> str:
+        return f"exposure ({self.name})"
+
+
+@dataclass(frozen=True, kw_only=True, config=STRICT_KEYS)
+class SlateRules(Checked):
+    """The rules that one request may add, since they need no pass over users."""
+
+    allow_categories: Texts | None = None
+    exclude_categories: Texts | None = None
+    max_per_category: Annotated[int, Field(ge=1), Number] | None = Field(
+        default=None, description="a whole number of items, at least 1, without quotes"
+    )
+    min_new_items: Annotated[int, Field(ge=0), Number] | None = Field(
+        default=None, description="a whole number of items, without quotes"
+    )
+    relevance_floor: Share | None = Field(default=None, description=A_SHARE)
+
+    @field_validator("exclude_categories", "exclude_items", "min_new_items", "relevance_floor", check_fields=False)
+    @classmethod
+    def _off_if_empty(cls, value: object) -> object:
+        return value or None
+
+
+def _stock(given: object) -> tuple[str, ...]:
+    return texts(read_stock(Path(given)) if isinstance(given, str | os.PathLike) else given)
+
+
+@dataclass(frozen=True, kw_only=True, config=STRICT_KEYS)
+class Rules(SlateRules):
+    """Constraints on slates, which keep their propensities exact (docs/rules.md). None switches a rule off.
+
+        model.plan(rules=Rules(exclude_categories=["TOBACCO"], max_per_category=3))
+
+    allow_items, allow_categories: only items on one of these lists may be shown.
+    exclude_items, exclude_categories: these are never shown, whatever is allowed.
+    stock: only these may be shown: item ids, or the path of a table of them, which is read now.
+    max_per_category, min_new_items: true of every slate.
+    relevance_floor: each user's expected response is at least this share of their most relevant slate's.
+    exposure: `Exposure` rules, or mappings of their keys.
+    """
+
+    allow_items: Texts | None = None
+    exclude_items: Texts | None = None
+    stock: Annotated[Collection[str] | os.PathLike[str], PlainValidator(_stock)] | None = Field(
+        default=None, repr=False
+    )
+    exposure: Sequence[Exposure] = ()
+
+    @field_validator("exposure", mode="before")
+    @classmethod
+    def _one_or_many(cls, given: object) -> tuple[object, ...]:
+        tables = tuple(given) if isinstance(given, list | tuple) else () if given is None else (given,)
+        keys = [key for table in tables if isinstance(table, Mapping) for key in table]
+        if misplaced := [field.name for field in fields(cls) if field.name in keys]:
+            raise InputError(f"{misplaced[0]} is inside an exposure rule. Move it above the first [[exposure]].")
+        return tables
+
+    def __post_init__(self) -> None:
+        labels = [rule.label for rule in self.exposure]
+        if twice := [label for label in labels if labels.count(label) > 1]:
+            raise InputError(f"there are two rules for {twice[0]}. Merge them, or give each its own name.")
+
+    @classmethod
+    def load(cls, rules: "RulesSource") -> "Rules":
+        """From a dict of its keys, or a rules file. A stock file that a rules file names is relative to it."""
+        if rules is None or isinstance(rules, Rules):
+            return rules or cls()
+        if isinstance(rules, Mapping):
+            return cls(**{str(key): value for key, value in rules.items()})
+        if not isinstance(rules, str | os.PathLike):
+            raise InputError(f"rules must be Rules, a dict or the path of a TOML file, not {type(rules).__name__}.")
+        with toml_file(rules) as document:
+            if not document:
+                warnings.warn(f"{rules} holds no rules.", stacklevel=2)
+            if isinstance(document.get("stock"), str):
+                document["stock"] = Path(rules).parent / document["stock"]
+            return cls.load(document)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The rules that are on. It is the same for the same rules and stock, however they were written."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        values["exposure"] = [dict(vars(rule)) for rule in self.exposure] or None
+        return {key: value for key, value in values.items() if value is not None}
+
+    @property
+    def eligibility(self) -> list[RuleId]:
+        """The rules that keep items out of every slate."""
+        groups = [tuple(key for key in group if getattr(self, key) is not None) for group in _ELIGIBILITY]
+        return [RuleId(" and ".join(keys), keys) for keys in groups if keys]
+
+    @property
+    def exposure_ids(self) -> list[RuleId]:
+        return [RuleId(rule.label, ("exposure",), position) for position, rule in enumerate(self.exposure)]
+
+    @property
+    def active(self) -> list[RuleId]:
+        per_user = [RuleId(key, (key,)) for key in PER_USER_KEYS if getattr(self, key) is not None]
+        return self.eligibility + per_user + self.exposure_ids
+
+    @property
+    def names(self) -> list[str]:
+        return [rule.label for rule in self.active]
+
+    def without(self, rule: RuleId) -> "Rules":
+        rest: dict[str, Any] = dict.fromkeys(rule.keys)
+        if rule.position is not None:
+            rest = {key: [x for at, x in enumerate(getattr(self, key)) if at != rule.position] for key in rule.keys}
+        return replace(self, **rest)
+
+
+RulesSource = Rules | Mapping[str, Any] | str | os.PathLike[str] | None

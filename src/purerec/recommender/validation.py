@@ -1,0 +1,91 @@
+"""The base of rules, arms and settings: pydantic checks them, and its errors are put in plain words."""
+
+import math
+import os
+import tomllib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+from numbers import Real
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic_core import PydanticKnownError
+
+from purerec.runtime.errors import InputError
+
+STRICT_KEYS = ConfigDict(extra="forbid", allow_inf_nan=False, arbitrary_types_allowed=True)
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def _number(value: object) -> object:
+    """Pydantic's strict mode refuses NumPy's numbers, and its lax mode takes True and "2"."""
+    if not is_number(value):
+        raise PydanticKnownError("float_type")
+    return value
+
+
+Number = BeforeValidator(_number)
+Share = Annotated[float, Field(ge=0, le=1), Number]
+A_SHARE = "a number from 0 to 1, without quotes: 0.4 for 40%"
+
+
+class _RaisesInputError(type):
+    def __call__(cls, *args: Any, **keywords: Any) -> Any:
+        try:
+            return super().__call__(*args, **keywords)
+        except ValidationError as error:
+            raise error.errors()[0]["ctx"]["error"] from None
+
+
+class Checked(metaclass=_RaisesInputError):
+    """For a pydantic dataclass. A field's `description` finishes the sentence "Give ..." of its error."""
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _in_plain_words(cls, given: object, validate: Callable[[object], Self]) -> Self:
+        try:
+            return validate(given)
+        except ValidationError as error:
+            wanted = {name: field.description for name, field in getattr(cls, "__pydantic_fields__", {}).items()}
+            raise InputError(_plain_words(error, wanted)) from None
+
+
+def _plain_words(error: ValidationError, wanted: dict[str, str | None]) -> str:
+    # A misspelt key is also a missing one, and the spelling is the cause.
+    fault = min(error.errors(), key=lambda fault: fault["type"] != "unexpected_keyword_argument")
+    key, *inner = fault["loc"] or ("",)
+    if fault["type"] == "value_error":
+        place = " ".join([str(key), *(str(part + 1) if isinstance(part, int) else repr(part) for part in inner)])
+        return f"{place}: {fault['ctx']['error']}" if place else str(fault["ctx"]["error"])
+    if not key and key != 0:
+        return f"{fault['input']!r} is not a table. Give one with the keys {', '.join(wanted)}."
+    if fault["type"] == "unexpected_keyword_argument":
+        return f"unknown key {key!r}.{suggestion(str(key), wanted)} The keys are {', '.join(wanted)}."
+    key = list(wanted)[min(key, len(wanted) - 1)] if isinstance(key, int) else key
+    remedy = f"Give {wanted[key]}" if wanted[key] else fault["msg"]
+    return f"{key} is {'missing' if fault['type'] == 'missing' else repr(fault['input'])}. {remedy}."
+
+
+def suggestion(wrong: str, known: Iterable[str]) -> str:
+    """A question that offers the nearest known spelling, with a space before it, or nothing."""
+    spellings = {name.casefold(): name for name in known}
+    nearest = get_close_matches(wrong.casefold(), spellings, n=1)
+    return f" Did you mean {spellings[nearest[0]]!r}?" if nearest else ""
+
+
+@contextmanager
+def toml_file(path: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
+    """The file's keys. An error raised while they are used names the file."""
+    try:
+        yield tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"{error.filename}: {error.strerror}. Check the path.") from error
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"{path} is not TOML in UTF-8: {error}.") from error
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
