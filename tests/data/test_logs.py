@@ -58,6 +58,42 @@ def test_a_folder_reads_back_without_torn_lines_and_repeats(tmp_path):
     assert log.notes == ("2 unfinished last lines were left out.", "3 rows repeat a slate and count once.")
 
 
+@pytest.mark.parametrize("name", ["caf\ufffd", "1.23457E+12", "NULL", "(not set)", "0", "7.0", "'=x", "a\nb"])
+def test_the_services_ids_are_read_as_they_were_logged(tmp_path, name):
+    serve(tmp_path, LOG.head(1).with_columns(user_id=pl.lit(name), item_id=pl.lit(name), arm=pl.lit(name)))
+    assert read_log(tmp_path, ("user", "arm", *NEEDED)).rows.select("user_id", "item_id", "arm").rows() == [(name,) * 3]
+
+
+@pytest.mark.parametrize(
+    ("sent", "total"),
+    [
+        ([(0, "click", 60, "-"), (1, "cart", 60, "-"), (2, "purchase", 60, "-")], 60),
+        ([(0, "purchase", 60, "o1"), (9000, "purchase", 60.01, "o1")], 60),
+        ([(0, "purchase", 60, "o1"), (0, "purchase", 60, "o2")], 120),
+        ([(0, "purchase", 60, "-"), (1, "purchase", 1e200, "-")], 60),
+        ([(0, "purchase", 60, "-"), (20, "purchase", 60, "-")], 60),
+        ([(0, "purchase", 60, "-"), (20, "purchase", 30, "-")], 90),
+        ([(0, "purchase", 60, "-"), (3600, "purchase", 60, "-"), (3601, "purchase", 60, "-")], 120),
+    ],
+)
+def test_feedback_is_worth_each_real_purchase_once(tmp_path, sent, total):
+    serve(tmp_path)
+    feedback = pl.DataFrame(sent, {"time": int, "event": str, "value": float, "feedback_id": str}, orient="row")
+    stamp = pl.from_epoch("time").dt.strftime("%FT%T.000000Z")
+    feedback = feedback.with_columns(stamp, slate_id=pl.lit("s1"), item_id=pl.lit("p1"))
+    feedback.write_ndjson(tmp_path / "feedback-1.jsonl")
+    assert read_log(tmp_path, NEEDED).feedback["value"].sum() == total
+
+
+def test_placement_and_context_read_back_and_default_to_home(tmp_path):
+    assert read_log(LOG, NEEDED).rows["placement"].to_list() == ["home"] * 3
+    asked = LOG.with_columns(placement=pl.lit("next"), context=pl.Series(['["007","a,b"]'] * 2 + [None]))
+    write_table(asked, tmp_path / "log.csv")
+    rows = read_log(tmp_path / "log.csv", NEEDED).rows
+    assert rows.select("placement", "context").rows() == [("next", ["007", "a,b"])] * 2 + [("next", None)]
+    assert "context" not in read_log({"item": ["a"], "pscore": [0.5], "context": ["mobile"]}, NEEDED)
+
+
 def test_damage_inside_a_file_is_refused(tmp_path):
     serve(tmp_path, tail=b'{"slate_id":"s3"\n' + lines_of(LOG))
     with pytest.raises(InputError, match=r"assignments-1\.jsonl: row 3"):

@@ -106,6 +106,7 @@ def test_a_requests_rules_tighten_the_servers_and_never_loosen_them(server):
         ("rerank", '{"user_id": "u", "items": [{"item_id": "nil", "probability": 0.1}]}', "nil"),
         ("feedback", '{"slate_id": "r1", "item_id": "p003"}', "slate_id"),
         ("feedback", f'{{"slate_id": "s{0:024}", "item_id": "p003", "value": Infinity}}', "value"),
+        ("feedback", f'{{"slate_id": "s{0:024}", "item_id": "p003", "value": 1e200}}', "value"),
     ],
 )
 def test_a_bad_request_is_told_why_and_is_not_logged(server, route, body, cause):

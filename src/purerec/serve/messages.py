@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints
 
 from purerec.data import FeedbackEvent, Kind
+from purerec.data.logs import MOST_AMOUNT
 from purerec.recommender import MOST_OFFERS, Event, Rules
 
 MOST_BODY_BYTES = 2**20
@@ -89,9 +90,11 @@ class Feedback(Body):
     slate_id: str = Field(pattern=r"^s[0-9a-f]{24}$", description="As it came with the slate.")
     item_id: Id
     event: FeedbackEvent = "click"
-    value: float | None = Field(None, description="The revenue or margin of a purchase.")
+    value: float | None = Field(
+        None, ge=-MOST_AMOUNT, le=MOST_AMOUNT, description="The revenue or margin of a purchase. Ignored otherwise."
+    )
     feedback_id: Id | None = Field(
-        None, description="Identical feedback counts once. Give this, an order's id say, to tell real repeats apart."
+        None, description="An order's id, say. Without it, identical feedback within five minutes counts once."
     )
 
 

@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeVar
 from pydantic_core import to_json
 
 from purerec.data import ASSIGNMENT_FILES, FEEDBACK_FILES, as_ids, assignment_line, feedback_line
+from purerec.data.logs import NO_FEEDBACK_ID
 from purerec.recommender import Columns, Experiment
 from purerec.runtime.errors import InputError, PurerecError
 from purerec.serve.config import ServeConfig
@@ -96,9 +97,8 @@ class Service:
 
     def _log_feedback(self, feedback: Feedback) -> None:
         item_id = as_ids([feedback.item_id], self.reloader.current.inputs.model.catalogue.items["item_id"])[0]
-        # Lines with an id count once however often they come, so every line gets one.
-        feedback_id = feedback.feedback_id or "-"
-        line = feedback_line(feedback.slate_id, item_id, feedback.event, feedback.value, feedback_id)
+        value = feedback.value if feedback.event == "purchase" else None
+        line = feedback_line(feedback.slate_id, item_id, feedback.event, value, feedback.feedback_id or NO_FEEDBACK_ID)
         self.log.append(FEEDBACK_FILES, line)
         self.metrics.feedback.labels(feedback.event).inc()
 

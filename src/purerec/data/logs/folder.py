@@ -1,31 +1,55 @@
 """Reading the service's log folder, even while the service writes to it."""
 
+from datetime import timedelta
 from pathlib import Path
 
 import polars as pl
 
-from purerec.data.io.sources import Source
-from purerec.data.logs.schema import ASSIGNMENT_FIELDS, ASSIGNMENT_FILES, FEEDBACK_FIELDS, FEEDBACK_FILES, ITEM_FIELDS
+from purerec.data.logs.schema import (
+    ASSIGNMENT_FIELDS,
+    ASSIGNMENT_FILES,
+    FEEDBACK_FIELDS,
+    FEEDBACK_FILES,
+    ITEM_FIELDS,
+    MOST_AMOUNT,
+    NO_FEEDBACK_ID,
+    RETRY_SECONDS,
+)
 from purerec.runtime.errors import InputError
 
 _BLOCK_BYTES = 16_000_000
 
 
-def is_log_folder(source: Source) -> bool:
-    return isinstance(source, str | Path) and any(Path(source).rglob(ASSIGNMENT_FILES))
+def is_log_folder(path: Path) -> bool:
+    return any(path.rglob(ASSIGNMENT_FILES))
 
 
-def read_log_folder(folder: Path) -> tuple[pl.DataFrame, pl.DataFrame, int]:
-    """The slate log as one table, the feedback, and the number of torn last lines that were left out.
+def read_log_folder(folder: Path) -> tuple[pl.DataFrame, pl.DataFrame, list[str]]:
+    """The slate log as one table, the feedback, and notes on what was left out.
 
     Subfolders count too, so the folders of several servers can be copied side by side.
     """
     nested = pl.Schema({**ASSIGNMENT_FIELDS, "items": pl.List(pl.Struct(ITEM_FIELDS))})
     assignments, torn_assignments = _read_files(sorted(folder.rglob(ASSIGNMENT_FILES)), nested)
     feedback, torn_feedback = _read_files(sorted(folder.rglob(FEEDBACK_FILES)), FEEDBACK_FIELDS)
-    first_of_its_id = pl.col("feedback_id").is_null() | pl.struct(pl.exclude("time")).is_first_distinct()
     rows = assignments.explode("items", empty_as_null=True).unnest("items")
-    return rows, feedback.filter(first_of_its_id), torn_assignments + torn_feedback
+    # Version 1 logged any value that it was sent.
+    feedback = feedback.with_columns(pl.when(pl.col("event") == "purchase").then("value"))
+    possible = feedback.filter((pl.col("value").abs() <= MOST_AMOUNT).fill_null(True))
+    left_out = {
+        "unfinished last lines": torn_assignments + torn_feedback,
+        "purchases of impossible value": len(feedback) - len(possible),
+    }
+    notes = [f"{count:,} {what} were left out." for what, count in left_out.items() if count]
+    return rows, _without_retries(possible), notes
+
+
+def _without_retries(feedback: pl.DataFrame) -> pl.DataFrame:
+    """With an id, the first counts. Without one, identical feedback is a retry only if it follows soon."""
+    about, unnamed = ["slate_id", "item_id", "event", "feedback_id"], pl.col("feedback_id") == NO_FEEDBACK_ID
+    new = (pl.col("time").diff().over(*about, "value") > timedelta(seconds=RETRY_SECONDS)).fill_null(True)
+    counted = pl.when(unnamed).then(new).otherwise(pl.struct(about).is_first_distinct())
+    return feedback.sort("time", maintain_order=True).filter(pl.col("feedback_id").is_null() | counted)
 
 
 def _read_files(paths: list[Path], schema: pl.Schema) -> tuple[pl.DataFrame, int]:

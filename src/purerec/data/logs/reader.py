@@ -1,7 +1,7 @@
 """Reading a log of what was shown: purerec's own, or anyone's."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
@@ -14,7 +14,7 @@ from purerec.data.table import Table, read_table
 from purerec.runtime.errors import InputError
 
 _CHANCES = ("propensity", "slot_propensity", "pooled_propensity", "pooled_slot_propensity")
-_OWN_NUMBERS = ("arm_share", "response", "display_effect", "usual_display_effect", "usual_log_slot")
+_OWN_NUMBERS = ("arm_share", "horizon_days", "response", "display_effect", "usual_display_effect", "usual_log_slot")
 # A probability that was summed or stored as float32 can exceed 1 by this much.
 _ROUNDING = 1e-6
 
@@ -31,7 +31,7 @@ LOG_NAMES: Names = {
     "reward": ("reward", "revenue"),
     "time": (*EVENT_NAMES["time"], "assigned_at date"),
     "arm": ("arm arm_name", "variant variation treatment bucket"),
-    **{role: (role,) for role in ("experiment", "holdout", *_CHANCES[1:], *_OWN_NUMBERS)},
+    **{role: (role,) for role in ("experiment", "holdout", "placement", "context", *_CHANCES[1:], *_OWN_NUMBERS)},
 }
 
 
@@ -41,6 +41,7 @@ class SlateLog:
     rows: one for each item shown, and one with no item for a holdout or an empty slate. It has those of the columns of
         `data.logs` that the source has, and `click` and `reward` where the source records them. Slots count from 1.
         `propensity` is always the chance of being anywhere in the slate, and `slot_propensity` that of the slot.
+        purerec's own logs have `placement`, and `context` as a list of item ids, oldest first.
     feedback: the service's feedback, or None for a table.
     notes: what was left out, and why.
     """
@@ -61,23 +62,42 @@ def read_log(
 
     An item may be blank, as a holdout's is, and then the row needs no propensity.
     """
-    feedback, notes, name = None, [], None
-    if is_log_folder(source):
-        name = str(source)
-        source, feedback, torn = read_log_folder(Path(source))
-        notes += [f"{torn:,} unfinished last lines were left out."] if torn else []
+    if isinstance(source, str | Path) and is_log_folder(Path(source)):
+        return _read_folder(Path(source), [role for role, header in (columns or {}).items() if not header])
     table = read_table(
         source, Roles(LOG_NAMES, [role for role in required if role != "propensity"], columns or {}), what="log"
     )
-    table = replace(table, name=name or table.name)
-    if not len(table):
-        raise InputError(f"{table.name} has no rows. Serve some slates first.")
     _require_values(table, required)
     rows = pl.DataFrame(_columns(table, time_format, with_chances="propensity" in required))
-    distinct = _distinct_slates(table, rows) if "slate" in table else rows
-    notes += [f"{len(rows) - len(distinct):,} rows repeat a slate and count once."] if len(distinct) < len(rows) else []
-    notes += [f"{count:,} rows were skipped: {reason}." for reason, count in table.skipped.items()]
-    return SlateLog(table.name, distinct, feedback, tuple(notes))
+    notes = [f"{count:,} rows were skipped: {reason}." for reason, count in table.skipped.items()]
+    return _slate_log(table.name, rows, None, notes)
+
+
+def _read_folder(folder: Path, unwanted: list[str]) -> SlateLog:
+    """The service checked these values, so they are taken as they are. No id that it accepted can be refused here."""
+    rows, feedback, notes = read_log_folder(folder)
+    if "context" in rows.columns:
+        rows = rows.with_columns(_context(rows["context"]))
+    rows = rows.drop("value", "cold", *(set(unwanted) & {"time", "experiment", "placement", "context"}), strict=False)
+    return _slate_log(str(folder), rows, feedback, notes)
+
+
+def _slate_log(name: str, rows: pl.DataFrame, feedback: pl.DataFrame | None, notes: list[str]) -> SlateLog:
+    if rows.is_empty():
+        raise InputError(f"{name} has no rows. Serve some slates first.")
+    distinct = _distinct_slates(name, rows) if "slate_id" in rows.columns else rows
+    repeats = [f"{len(rows) - len(distinct):,} rows repeat a slate and count once."] * (len(distinct) < len(rows))
+    if "arm_share" in rows.columns:  # Version 1 knew one placement.
+        placement = pl.col("placement") if "placement" in rows.columns else pl.lit(None, pl.String)
+        distinct = distinct.with_columns(placement=placement.fill_null("home"))
+    return SlateLog(name, distinct, feedback, (*notes, *repeats))
+
+
+def _context(cells: pl.Series) -> pl.Series:
+    try:
+        return cells.cast(pl.String).str.json_decode(pl.List(pl.String))
+    except pl.exceptions.PolarsError:
+        raise InputError("A context must be a JSON list of item ids. Read without it: --column context=") from None
 
 
 def read_slots(table: Table, rows: pl.Series) -> pl.Series:
@@ -106,6 +126,9 @@ def _columns(table: Table, time_format: str | None, with_chances: bool) -> Itera
     yield from (table.texts(role) for role in ("experiment", "arm") if role in table)
     yield from (table.flags(role).fill_null(False) for role in ("holdout", "click") if role in table)
     yield from (table.numbers(role) for role in _OWN_NUMBERS if role in table)
+    if "arm_share" in table:  # Others' logs use these two words for other things.
+        yield from (table.texts(role) for role in ["placement"] if role in table)
+        yield from (_context(table.texts(role)) for role in ["context"] if role in table)
     if "reward" in table:
         yield table.numbers("reward").fill_null(0.0)
     if "position" in table:
@@ -139,7 +162,7 @@ def _chances(table: Table, shown: pl.Series) -> Iterator[pl.Series]:
         yield chances.alias("slot_propensity" if role == "propensity" and per_slot else role)
 
 
-def _distinct_slates(table: Table, rows: pl.DataFrame) -> pl.DataFrame:
+def _distinct_slates(name: str, rows: pl.DataFrame) -> pl.DataFrame:
     """A slate that is logged again counts once, at its first time. One id on two different slates is refused."""
     contents = pl.struct(pl.exclude("time"))
     distinct = rows.filter(contents.is_first_distinct())
@@ -147,15 +170,14 @@ def _distinct_slates(table: Table, rows: pl.DataFrame) -> pl.DataFrame:
         distinct = distinct.drop("time").join(
             rows.group_by("slate_id").agg(pl.col("time").min()), on="slate_id", maintain_order="left"
         )
-    places = [name for name in ("slot", "item_id") if name in rows.columns]
-    clashes = [pl.col(name).n_unique() > 1 for name in ("user_id", "arm") if name in rows.columns]
-    clashes += [(pl.len() > 1) & (pl.col(name).drop_nulls().n_unique() < pl.len()) for name in places[:1]]
+    places = [pl.col(place) for place in ("slot", "item_id") if place in rows.columns]
+    clashes = [pl.col(fact).n_unique() > 1 for fact in ("user_id", "arm") if fact in rows.columns]
+    clashes += [(pl.len() > 1) & (place.drop_nulls().n_unique() < pl.len()) for place in places[:1]]
     if clashes:
         clashing = distinct.group_by("slate_id").agg(clash=pl.any_horizontal(clashes)).filter("clash")["slate_id"]
-        table.require(
-            "slate",
-            rows["slate_id"].is_in(clashing.implode()),
-            "repeats a slate's id with different contents",
-            "Feedback could not be told apart. Give each slate its own id, or read without ids: --column slate=",
-        )
+        if len(clashing):
+            raise InputError(
+                f"{name} repeats {len(clashing):,} slate ids with different contents, such as {clashing.min()!r}. "
+                "Feedback could not be told apart. Give each slate its own id, or read without ids: --column slate="
+            )
     return distinct

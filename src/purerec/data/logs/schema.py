@@ -57,6 +57,10 @@ FEEDBACK_FIELDS = pl.Schema(
 
 FeedbackEvent = Literal["click", "cart", "purchase"]
 
+MOST_AMOUNT = 1e12  # of money or units in one event: more than any currency needs, and far from overflow when squared
+# Marks feedback that came without an id. It counts again only after this long, so that a retry does not.
+NO_FEEDBACK_ID, RETRY_SECONDS = "-", 300
+
 
 def assignment_line(rows: list[dict[str, Any]]) -> bytes:
     """One line of an assignments file, from one slate's rows of a slate log."""
