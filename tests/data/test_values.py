@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from purerec.data import Kind, count_filled_values, has_prices, item_values, net_events, read_dataset
+from purerec.data import Kind, has_prices, item_values, net_events, read_dataset
 from purerec.runtime.errors import InputError
 
 
@@ -72,7 +72,7 @@ def test_clicks_give_prices_where_nothing_was_bought():
     ]
 
 
-def test_unknown_values_are_borrowed_and_counted():
+def test_unknown_values_are_borrowed():
     items = {
         "item": list("abcdef"),
         "category": ["x", "x", "x", "y", None, "z"],
@@ -82,7 +82,6 @@ def test_unknown_values_are_borrowed_and_counted():
     dataset = shop([("a", 1)], items, columns=("item", "quantity"))
     assert item_values(dataset, "revenue").tolist() == [10, 20, 15, 35, 100, 50]
     assert item_values(dataset, "margin").tolist() == pytest.approx([5, 10, 7.5, 7, -10, 10])
-    assert [count_filled_values(dataset, name) for name in ("engagement", "revenue", "margin")] == [0, 2, 3]
     assert item_values(replace(dataset, events=dataset.events.clear()), "revenue")[0] == 10
 
 

@@ -26,7 +26,7 @@ from purerec.data.parse.times import parse_time
 from purerec.data.read import read_dataset
 from purerec.data.returns import net_events
 from purerec.data.table import Table, read_table
-from purerec.data.values import OBJECTIVES, count_filled_values, has_costs, has_prices, item_values
+from purerec.data.values import OBJECTIVES, has_costs, has_prices, item_values
 from purerec.data.vectors import Vectors, read_vectors
 
 __all__ = [
@@ -51,7 +51,6 @@ __all__ = [
     "as_ids",
     "assignment_line",
     "check_destination",
-    "count_filled_values",
     "escape_formulas",
     "feedback_line",
     "has_costs",

@@ -5,13 +5,13 @@ import textwrap
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from datetime import datetime
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import polars as pl
 
+from purerec.data.entities import Origins
 from purerec.data.kinds import Kind
-from purerec.data.origins import Origins
 from purerec.data.table import Table
 
 _PLACEHOLDERS = r"(?i)0|-1|guest|anonymous|unknown|none|null|nan|n/?a|\\N|\(not set\)"
@@ -64,7 +64,7 @@ class Account:
     matches: dict[str, Match]
     warnings: list[str]
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         return asdict(self)
 
     def __str__(self) -> str:
@@ -89,8 +89,8 @@ class Account:
         yield from _field("rows", f"{reading.rows:,} kept, {sum(reading.skipped.values()):,} skipped")
         for reason, count in reading.skipped.items():
             yield from _field("skipped", f"{count:,}: {reason}")
-        for oddity, count in reading.noted.items():
-            yield from _field("noted", f"{count:,}: {oddity}")
+        for note, count in reading.noted.items():
+            yield from _field("noted", f"{count:,}: {note}")
         if match := self.matches.get(name):
             logged = match.matched + match.only_in_events
             yield from _field(
@@ -104,18 +104,18 @@ def _field(label: str, text: str) -> list[str]:
 
 def account_of(
     events: pl.DataFrame,
-    sides: Mapping[str, pl.DataFrame],
+    entities: Mapping[str, pl.DataFrame],
     origins: Mapping[str, Origins],
     readings: dict[str, Reading],
 ) -> Account:
-    """`sides` and `origins` hold the users under "user" and the items under "item"."""
-    activity = {role: np.bincount(events[role].to_numpy(), minlength=len(side)) for role, side in sides.items()}
+    """`entities` and `origins` hold the users under "user" and the items under "item"."""
+    activity = {role: np.bincount(events[role].to_numpy(), minlength=len(table)) for role, table in entities.items()}
     matches = {
         f"{role}s": _match(origins[role].listed.to_numpy(), activity[role] > 0)
-        for role in sides
+        for role in entities
         if f"{role}s" in readings
     }
-    priced = sides["item"]["price"].is_not_null().to_numpy().copy()
+    priced = entities["item"]["price"].is_not_null().to_numpy().copy()
     if "revenue" in events.columns:
         priced[events["item"].filter(events["revenue"].is_not_null()).to_numpy()] = True
     times = events["time"] if "time" in events.columns else pl.Series()
@@ -131,16 +131,16 @@ def account_of(
         first_time=_iso(first),
         last_time=_iso(last),
         kinds={Kind(kind).name.lower(): int(count) for kind, count in enumerate(kinds) if count},
-        groups=sides["user"]["group"].drop_nulls().n_unique(),
-        categories=sides["item"]["category"].drop_nulls().n_unique(),
+        groups=entities["user"]["group"].drop_nulls().n_unique(),
+        categories=entities["item"]["category"].drop_nulls().n_unique(),
         priced_items=int(np.count_nonzero(priced & (activity["item"] > 0))),
         tables=readings,
         matches=matches,
         warnings=[
             *warnings,
             *_match_warnings(matches),
-            *_twin_warnings(sides),
-            *_oddities(sides["user"]["user_id"], activity["user"], last),
+            *_twin_warnings(entities),
+            *_log_warnings(entities["user"]["user_id"], activity["user"], last),
         ],
     )
 
@@ -155,15 +155,15 @@ def _match_warnings(matches: Mapping[str, Match]) -> Iterator[str]:
             yield f"Most {name} of the table and of the events do not match. Check that both write their ids alike."
 
 
-def _twin_warnings(sides: Mapping[str, pl.DataFrame]) -> Iterator[str]:
-    for role, side in sides.items():
-        ids = side[f"{role}_id"]
+def _twin_warnings(entities: Mapping[str, pl.DataFrame]) -> Iterator[str]:
+    for role, table in entities.items():
+        ids = table[f"{role}_id"]
         floated = ids.filter(ids.str.ends_with(".0")).str.strip_suffix(".0")
         if len(floated) and len(twins := floated.filter(floated.is_in(ids.implode()))):
             yield f"Ids such as {twins[0]!r} and {twins[0] + '.0'!r} count as two {role}s. If one, write them alike."
 
 
-def _oddities(user_ids: pl.Series, counts: np.ndarray, last: datetime | None) -> Iterator[str]:
+def _log_warnings(user_ids: pl.Series, counts: np.ndarray, last: datetime | None) -> Iterator[str]:
     if counts.any():
         busiest = int(counts.argmax())
         if re.fullmatch(_PLACEHOLDERS, user_ids[busiest]) and counts[busiest] > 5 * np.median(counts[counts > 0]):

@@ -8,13 +8,10 @@ import numpy as np
 import polars as pl
 
 from purerec.data.account import Account, Reading, account_of
-from purerec.data.kinds import Kind
-from purerec.data.origins import Origins, known_before
+from purerec.data.entities import Origins, known_before
 from purerec.data.parse.times import parse_time
 from purerec.runtime.arrays import Flags
 from purerec.runtime.errors import InputError
-
-__all__ = ["Dataset", "Kind"]
 
 
 @dataclass(frozen=True)

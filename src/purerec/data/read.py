@@ -4,14 +4,14 @@ import polars as pl
 
 from purerec.data.account import Reading
 from purerec.data.dataset import Dataset
-from purerec.data.entities import gather_side
+from purerec.data.entities import gather_entities
 from purerec.data.events import parse_events
 from purerec.data.io.sources import Source
 from purerec.data.listings import Listing, read_listing
 from purerec.data.parse.names import EVENT_NAMES, ITEM_NAMES, USER_NAMES
 from purerec.data.parse.roles import Choices, Roles, header_key, position_of
 from purerec.data.table import Table, read_table
-from purerec.data.warnings import doubts_about
+from purerec.data.warnings import table_warnings
 from purerec.runtime.errors import InputError
 from purerec.runtime.progress import step
 
@@ -19,7 +19,7 @@ _NAMES = {"item": ITEM_NAMES, "user": USER_NAMES}
 
 
 def read_dataset(
-    events: Source,
+    events: Source | Dataset,
     items: Source | None = None,
     users: Source | None = None,
     *,
@@ -47,12 +47,12 @@ def read_dataset(
         }
         table, rows = parse_events(read_table(events, _event_roles(choices, listings), what="events"), time_format)
         _require_events(table)
-        sides = {role: gather_side(role, table, listings.get(role)) for role in ("user", "item")}
+        entities = {role: gather_entities(role, table, listings.get(role)) for role in ("user", "item")}
         readings = _readings(table, listings)
         del table  # Its text is most of the memory, and sorting needs the room.
-        rows = pl.DataFrame([sides["user"].numbers, sides["item"].numbers, *rows])
-        origins = {role: side.origins for role, side in sides.items()}
-        return Dataset(_in_canonical_order(rows), sides["user"].table, sides["item"].table, origins, readings)
+        rows = pl.DataFrame([entities["user"].numbers, entities["item"].numbers, *rows])
+        origins = {role: one.origins for role, one in entities.items()}
+        return Dataset(_in_canonical_order(rows), entities["user"].table, entities["item"].table, origins, readings)
 
 
 def _listing_roles(role: str, choices: Choices) -> Roles:
@@ -79,7 +79,7 @@ def _event_roles(choices: Choices, listings: dict[str, Listing]) -> Roles:
 def _readings(events: Table, listings: dict[str, Listing]) -> dict[str, Reading]:
     tables = {"events": events} | {f"{role}s": listing.table for role, listing in listings.items()}
     filled = {role for table in tables.values() for role in table.headers}
-    return {name: Reading.of(table, doubts_about(table, filled)) for name, table in tables.items()}
+    return {name: Reading.of(table, table_warnings(table, filled)) for name, table in tables.items()}
 
 
 def _require_events(table: Table) -> None:

@@ -37,11 +37,6 @@ def item_values(dataset: Dataset, objective: str) -> Floats:
     return _known_values(dataset, objective).select(value.fill_null(1.0)).to_series().to_numpy(writable=True)
 
 
-def count_filled_values(dataset: Dataset, objective: str) -> int:
-    """How many of `item_values` are borrowed from other items, for want of a price or a cost."""
-    return 0 if objective == "engagement" else _known_values(dataset, objective)[objective].null_count()
-
-
 def _has(dataset: Dataset, item_column: str, event_column: str) -> bool:
     columns = [dataset.items[item_column], dataset.events.get_column(event_column, default=pl.Series(dtype=pl.Float64))]
     return any((column > 0).any() for column in columns)

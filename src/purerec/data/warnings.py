@@ -19,18 +19,22 @@ _PRICE_VALUE = r"-?[1-9][\d,. ]*([.,]\d\d? ?[$€£]?|[$€£])|-?[$€£¥] ?\d
 _UNDONE = r"(?i)(partially[ _])?(refunded|returned|cancell?ed|voided)"
 
 
-def doubts_about(table: Table, filled: set[str]) -> list[str]:
+def table_warnings(table: Table, filled: set[str]) -> list[str]:
     """Warnings about what a table holds and is not used. `filled` holds the roles that some table has a column for."""
     unknown = [reason for reason in table.skipped if reason.startswith(UNKNOWN_TYPE)]
-    doubts = [
+    warnings = [
         f"{table.skipped[reason]:,} rows were skipped for {reason}. To use them, name them view, cart or purchase."
         for reason in unknown
     ]
-    doubts += [doubt for header, sample in table.unused.items() for doubt in _doubts(table, header, sample, filled)]
-    return doubts[:10]
+    warnings += [
+        warning
+        for header, sample in table.unused.items()
+        for warning in _column_warnings(table, header, sample, filled)
+    ]
+    return warnings[:10]
 
 
-def _doubts(table: Table, header: str, sample: Sequence[str], filled: set[str]) -> Iterator[str]:
+def _column_warnings(table: Table, header: str, sample: Sequence[str], filled: set[str]) -> Iterator[str]:
     words = re.sub(r"[\W_]+", " ", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", header)).lower()
     choice = header.removeprefix("column ") if re.fullmatch(r"column \d+", header) else header
     in_events, numeric = {"user", "item"} <= table.headers.keys(), _mostly(r".*\d.*", sample)

@@ -1,7 +1,6 @@
 """Ids are text, the same from every table and call."""
 
 from collections.abc import Iterable
-from typing import Any
 from unicodedata import normalize
 
 import numpy as np
@@ -33,7 +32,7 @@ def parse_ids(values: pl.Series) -> pl.Series:
     return decoded(values)
 
 
-def as_ids(values: Iterable[Any] | str | int | float, known: pl.Series | None = None) -> pl.Series:
+def as_ids(values: Iterable[object] | str | int | float, known: pl.Series | None = None) -> pl.Series:
     """
     Python ids (17850, 17850.0, "17850") as the text that tables give, in order. One id stands for a list of one.
 
