@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from purerec.data import Kind, read_dataset, read_events
+from purerec.data import Kind, read_dataset, read_events, rejected_pairs
 from purerec.runtime.errors import InputError
 
 
@@ -34,7 +34,7 @@ def assert_same(one, other):
         (
             "Name,Email,Paid at,Total,Created at,Lineitem quantity,Lineitem name,Lineitem price,Lineitem sku,Id",
             "#1,a@example.com,2024-01-14,9,2024-01-13 09:05:00 -0500,1,A,3,a,77",
-            "- user - - time quantity name price item -",
+            "order user - - time quantity name price item -",
         ),
         (
             "clk,time_stamp,userid,adgroup_id,cate_id,customer,price,final_gender_code,age_level",
@@ -91,7 +91,7 @@ def test_choices_reach_the_table_that_has_the_header(saved):
     assert_same(
         by_name, read_dataset(events, items, columns=ids | {"items.item": 1, "items.category": 2, "items.price": 3})
     )
-    assert by_name.items.rows() == [("a", "tea", None, 2.5, None), ("b", "tea", None, 3.0, None)]
+    assert by_name.items[:, :5].rows() == [("a", "tea", None, 2.5, None), ("b", "tea", None, 3.0, None)]
 
 
 @pytest.mark.parametrize(
@@ -226,6 +226,8 @@ def random_log(seed, rows=120):
             "item_name": sometimes(["A", "B"]),
             "age": sometimes([20, 40]),
             "gender": sometimes(["M", "F"]),
+            "subcategory": sometimes(["d", "e|f"]),
+            "order_id": sometimes(["9", "10", "11"]),
         }
     )
 
@@ -252,7 +254,7 @@ def test_a_split_is_what_reading_the_earlier_rows_gives(seed, tables):
         at = START + timedelta(days=days)
         dataset, later = dataset.split(at.isoformat())
         assert_same(dataset, read_dataset(events.filter(pl.col("time") < at), **tables))
-        assert_frame_equal(later, read_events(events.filter(pl.col("time") >= at)))
+        assert_frame_equal(later.drop("order"), read_events(events.filter(pl.col("time") >= at)).drop("order"))
         events = events.filter(pl.col("time") < at)
 
 
@@ -272,3 +274,24 @@ def test_a_dataset_passes_through():
     assert read_dataset(dataset) is dataset
     with pytest.raises(InputError):
         read_dataset(dataset, items=TABLES["items"])
+
+
+def test_orders_and_sessions_are_numbered_by_user_and_id():
+    visits = {"user": list("babab"), "InvoiceNo": ["10", "9", "9", None, "10"], "session_id": list("yyxyx")}
+    events = read_dataset(log(**visits)).events
+    assert events.select("user", "order", "session").rows() == [
+        (0, 0, 0),
+        (0, None, 0),
+        (1, 2, 2),
+        (1, 1, 1),
+        (1, 2, 1),
+    ]
+    assert read_events(log(**visits)).select("order", "session").equals(events.select("order", "session"))
+    assert read_dataset(log(**visits).drop("user")).users["user_id"].to_list() == ["x", "y"]
+
+
+def test_an_item_is_rejected_when_nothing_of_it_was_kept():
+    quantities = {"all": [2, -2], "some": [3, -1], "again": [1, -1, 1], "bought earlier": [-1], "kept": [1]}
+    rows = [(item, day, count) for item, counts in quantities.items() for day, count in enumerate(counts)]
+    events = read_events(pl.DataFrame(rows, ["item", "time", "qty"], orient="row"), user="u")
+    assert rejected_pairs(events).rows() == [("u", "all"), ("u", "bought earlier")]

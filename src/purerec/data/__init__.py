@@ -1,10 +1,15 @@
 """Files and frames in, a checked dataset out."""
 
 from purerec.data.account import Account
+from purerec.data.categories import category_names, in_categories
 from purerec.data.dataset import Dataset
+from purerec.data.entities import upgrade_items
 from purerec.data.events import read_events
+from purerec.data.exports import EVENT_NAMES, ITEM_NAMES, USER_NAMES
+from purerec.data.hidden import Hidden
 from purerec.data.io.sources import Source
-from purerec.data.io.write import check_destination, escape_formulas, replacing, write_table
+from purerec.data.io.urls import without_secrets
+from purerec.data.io.write import check_destination, escape_formulas, replacing, sync_to_disk, write_table
 from purerec.data.kinds import Kind
 from purerec.data.logs.reader import SlateLog, read_log
 from purerec.data.logs.schema import (
@@ -19,12 +24,11 @@ from purerec.data.logs.schema import (
 from purerec.data.logs.target import read_target
 from purerec.data.parse.cells import to_text
 from purerec.data.parse.ids import as_ids
-from purerec.data.parse.names import EVENT_NAMES, ITEM_NAMES, USER_NAMES
 from purerec.data.parse.numbers import parse_numbers
 from purerec.data.parse.roles import Choices, Roles
 from purerec.data.parse.times import parse_time
 from purerec.data.read import read_dataset
-from purerec.data.returns import net_events
+from purerec.data.returns import net_events, rejected_pairs
 from purerec.data.table import Table, read_table
 from purerec.data.values import OBJECTIVES, has_costs, has_prices, item_values
 from purerec.data.vectors import Vectors, read_vectors
@@ -42,6 +46,7 @@ __all__ = [
     "Choices",
     "Dataset",
     "FeedbackEvent",
+    "Hidden",
     "Kind",
     "Roles",
     "SlateLog",
@@ -50,11 +55,13 @@ __all__ = [
     "Vectors",
     "as_ids",
     "assignment_line",
+    "category_names",
     "check_destination",
     "escape_formulas",
     "feedback_line",
     "has_costs",
     "has_prices",
+    "in_categories",
     "item_values",
     "net_events",
     "parse_numbers",
@@ -65,7 +72,11 @@ __all__ = [
     "read_table",
     "read_target",
     "read_vectors",
+    "rejected_pairs",
     "replacing",
+    "sync_to_disk",
     "to_text",
+    "upgrade_items",
+    "without_secrets",
     "write_table",
 ]

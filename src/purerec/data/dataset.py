@@ -9,6 +9,7 @@ import polars as pl
 
 from purerec.data.account import Account, Reading, account_of
 from purerec.data.entities import Origins, known_before
+from purerec.data.events import with_visit_codes
 from purerec.data.parse.times import parse_time
 from purerec.runtime.arrays import Flags
 from purerec.runtime.errors import InputError
@@ -19,13 +20,17 @@ class Dataset:
     """
     events: `user` and `item` (Int32 row numbers in the tables below) and `kind` (UInt8, a `Kind`). Where the log has
         them: `time` (Datetime in microseconds, UTC, never null), `quantity` (Float32, positive, on returns too), and
-        `revenue` and `cost` (Float64, for the whole row, never negative, null where unknown). Sorted by user, item,
-        time, kind and then the rest.
+        `revenue` and `cost` (Float64, for the whole row, never negative, null where unknown), and `order` and `session`
+        (Int32 codes from 0 that ascend by user and then by id, null where unknown). Sorted by user, item, time, kind
+        and then the rest.
     users: sorted by `user_id` (text), with `group` (text or null). Holds users from the events and the users table.
     items: sorted by `item_id` (text), with `category` and `name` (text or null), the items table's unit `price` and
-        `cost` (Float64 or null), and its other columns as text. Holds items from the events and the items table.
+        `cost` (Float64 or null), `family` (text or null, the same for one product's sizes or colours), `hidden` (null,
+        or the `Hidden` reason to keep it out of slates), `categories` (further ones, for `in_categories`), and the
+        table's other columns as text. Holds items from the events and the items table.
     origins: for "user" and "item", what a table said and when the events first said the rest.
     readings: how "events", and "items" and "users" if given, were read.
+    zoned_times: whether the log's times named their zone. If not, they were taken for UTC.
     """
 
     events: pl.DataFrame
@@ -33,6 +38,7 @@ class Dataset:
     items: pl.DataFrame
     origins: dict[str, Origins] = field(default_factory=dict, repr=False)
     readings: dict[str, Reading] = field(default_factory=dict, repr=False)
+    zoned_times: bool = True
 
     @cached_property
     def account(self) -> Account:
@@ -76,5 +82,7 @@ class Dataset:
             tables[role], origins[role] = known_before(table.filter(stays), source.filter(stays), moment)
             numbers = np.cumsum(stays, dtype=np.int32) - 1
             events = events.with_columns(pl.Series(role, numbers[events[role].to_numpy()]))
-        earlier = Dataset(events, tables["user"], tables["item"], origins, self.readings)
+        earlier = Dataset(
+            with_visit_codes(events), tables["user"], tables["item"], origins, self.readings, self.zoned_times
+        )
         return earlier, self.with_ids(self.events.filter(~kept))

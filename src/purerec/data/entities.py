@@ -5,17 +5,15 @@ from datetime import datetime
 
 import polars as pl
 
-from purerec.data.listings import Listing
+from purerec.data.hidden import with_non_products
+from purerec.data.listings import ITEM_COLUMNS, Listing
 from purerec.data.parse.ids import parse_ids
-from purerec.data.parse.labels import PARSERS
+from purerec.data.parse.labels import PARSERS, Parser, further_categories, main_category
 from purerec.data.table import Table
 from purerec.runtime.arrays import Flags
 
-_FACTS = {"item": ("category", "name"), "user": ("group", "gender", "age")}
-_COLUMNS = {
-    "item": pl.Schema({"item_id": pl.String, "category": pl.String, "name": pl.String, "price": float, "cost": float}),
-    "user": pl.Schema({"user_id": pl.String, "group": pl.String}),
-}
+_FACTS = {"item": ("category", "name", "family", "categories"), "user": ("group", "gender", "age")}
+_COLUMNS = {"item": ITEM_COLUMNS, "user": pl.Schema({"user_id": pl.String, "group": pl.String})}
 
 
 @dataclass(frozen=True)
@@ -54,18 +52,38 @@ def gather_entities(role: str, events: Table, listing: Listing | None) -> Entiti
     table, numbers = _numbered(role, events, listing)
     ids = table[f"{role}_id"]
     listed = ids.is_in(listing.frame[ids.name].implode()) if listing else pl.repeat(False, len(ids), eager=True)
-    facts, since = [], []
-    for name in _FACTS[role]:
-        if name in events:
-            fact = table.get_column(name, default=pl.Series(name, dtype=pl.String).clear(len(table)))
-            first = _first_given(name, events, numbers, len(table))
-            facts.append(fact.fill_null(first[name]))
-            if "time" in events:
-                since.append(first.select(pl.when(fact.is_null()).then("time").alias(name)).to_series())
-        elif name in table.columns:
-            facts.append(table[name])
-    completed = pl.concat([_COLUMNS[role].to_frame(), table.drop(_FACTS[role], strict=False)], how="diagonal")
-    return Entities(_with_facts(completed, tuple(facts)), numbers, Origins(listed, tuple(facts), tuple(since)))
+    facts, since = {name: table[name] for name in _FACTS[role] if name in table.columns}, []
+    for name, (key, parse) in _logged_facts(role, events).items():
+        fact = facts.get(name, pl.Series(name, dtype=pl.String).clear(len(table)))
+        first = _first_given(events, key, parse, numbers, len(table))
+        facts[name] = fact.fill_null(first["label"])
+        if "time" in events:
+            since.append(first.select(pl.when(fact.is_null()).then("time").alias(name)).to_series())
+    origins = Origins(listed, tuple(facts.values()), tuple(since))
+    completed = _with_facts(
+        pl.concat([_COLUMNS[role].to_frame(), table.drop(*facts, strict=False)], how="diagonal"), origins.facts
+    )
+    return Entities(with_non_products(completed) if role == "item" else completed, numbers, origins)
+
+
+def upgrade_items(items: pl.DataFrame) -> pl.DataFrame:
+    """The items of a version 1 model, with the later columns left empty. Its own of those names are renamed."""
+    own: dict[str, str] = {
+        name: f"{name} (own)" for name in ("family", "hidden", "categories") if name in items.columns
+    }
+    return pl.concat([ITEM_COLUMNS.to_frame(), items.rename(own)], how="diagonal")
+
+
+def _logged_facts(role: str, events: Table) -> dict[str, tuple[str, Parser]]:
+    """The facts that the events give, each with its column and its parser."""
+    facts = {name: (name, PARSERS[name]) for name in _FACTS[role] if name in events and not name.startswith("categor")}
+    if role == "item":
+        if "category" in events:
+            facts["category"] = "category", main_category(events.headers["category"])
+            facts["categories 0"] = "category", further_categories(events.headers["category"])
+        for number, key in enumerate(events.keys("categories"), 1):
+            facts[f"categories {number}"] = key, PARSERS["categories"]
+    return facts
 
 
 def _numbered(role: str, events: Table, listing: Listing | None) -> tuple[pl.DataFrame, pl.Series]:
@@ -86,15 +104,15 @@ def _numbered(role: str, events: Table, listing: Listing | None) -> tuple[pl.Dat
     return table, numbers
 
 
-def _first_given(name: str, events: Table, numbers: pl.Series, count: int) -> pl.DataFrame:
-    """For each user or item, the earliest value that events give, which no later row can change, and its time."""
-    labels = events.convert(name, lambda values: _as_sorted_enum(PARSERS[name](values)))
+def _first_given(events: Table, key: str, parse: Parser, numbers: pl.Series, count: int) -> pl.DataFrame:
+    """For each user or item, the earliest `label` that events give, which no later row can change, and its `time`."""
+    labels = events.convert(key, lambda values: _as_sorted_enum(parse(values))).alias("label")
     times = [events.cells["time"]] if "time" in events else []
-    rows = pl.LazyFrame([numbers.alias("number"), labels, *times]).drop_nulls(name)
+    rows = pl.LazyFrame([numbers.alias("number"), labels, *times]).drop_nulls("label")
     if times:
         earliest = rows.group_by("number").agg(pl.col("time").min())
         rows = rows.join(earliest, on=["number", "time"], how="semi")
-    first = rows.group_by("number").agg(pl.all().min()).with_columns(pl.col(name).cast(pl.String))
+    first = rows.group_by("number").agg(pl.all().min()).with_columns(pl.col("label").cast(pl.String))
     everyone = pl.LazyFrame({"number": pl.int_range(count, dtype=pl.Int32, eager=True)})
     return everyone.join(first, on="number", how="left", maintain_order="left").collect()
 
@@ -106,8 +124,12 @@ def _as_sorted_enum(labels: pl.Series) -> pl.Series:
 def _with_facts(table: pl.DataFrame, facts: tuple[pl.Series, ...]) -> pl.DataFrame:
     """Set the table's attributes. A user's group is the one given, or else their gender and age band."""
     named = {fact.name: fact for fact in facts}
-    if "group" not in table.columns or not facts:
-        return table.with_columns(facts)
+    if "item_id" in table.columns:
+        further = [pl.lit(named.pop(name)) for name in list(named) if name.startswith("categories")]
+        joined = pl.concat_str(pl.lit(None, pl.String), *further, separator="|", ignore_nulls=True)
+        return table.with_columns(*named.values(), categories=joined.replace("", None))
+    if not facts:
+        return table
     parts = [pl.lit(named[name]) for name in ("gender", "age") if name in named]
     made = [pl.concat_str(parts, separator=" ", ignore_nulls=True).replace("", None)] if parts else []
     given = [pl.lit(named["group"])] if "group" in named else []

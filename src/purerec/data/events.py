@@ -5,16 +5,27 @@ from dataclasses import replace
 
 import polars as pl
 
+from purerec.data.exports import EVENT_NAMES, LAYOUTS
 from purerec.data.io.sources import Source
 from purerec.data.kinds import NO_INTEREST, UNKNOWN, Kind, parse_event_types
+from purerec.data.listings import names_categories
 from purerec.data.parse.cells import to_text
-from purerec.data.parse.names import EVENT_NAMES
 from purerec.data.parse.roles import Choices, Roles, column_option, header_key
-from purerec.data.parse.times import CLOCK
+from purerec.data.parse.times import CLOCK, names_zone
 from purerec.data.table import Table, read_table
 from purerec.runtime.errors import InputError
 
 UNKNOWN_TYPE = "an unknown event type"
+VISITS = ("order", "session")
+EVENT_ROLES = Roles(
+    {**EVENT_NAMES, "user": [*EVENT_NAMES["user"], *EVENT_NAMES["session"]]},
+    ("user", "item"),
+    layouts=LAYOUTS["events"],
+    several=("categories",),
+    sharing=("name", "session"),
+    unasked=("order", "session", "family"),
+    checks={"category": names_categories, "categories": names_categories},
+)
 _PRICES = {"revenue": ("price", "line_price"), "cost": ("cost", "line_cost")}
 
 
@@ -26,14 +37,31 @@ def read_events(
 
     user: whose events these are if the log has no user column, as one user's history may not.
     """
-    roles = Roles(EVENT_NAMES, ("user", "item") if user is None else ("item",), columns)
+    roles = replace(EVENT_ROLES, chosen=columns)
+    if user is not None:
+        roles = replace(roles, names=EVENT_NAMES, required=("item",))
     table, events = parse_events(read_table(source, roles, what="events"), time_format)
     if table.skipped:
         reasons = "; ".join(f"{count:,} for {reason}" for reason, count in table.skipped.items())
         warnings.warn(f"Rows of {table.name} were skipped: {reasons}.", stacklevel=2)
     user_id = table.ids("user") if "user" in table else pl.repeat(user, len(table), dtype=pl.String, eager=True)
     named = pl.DataFrame([user_id.alias("user_id"), table.ids("item").alias("item_id"), *events])
-    return named.sort(named.columns)
+    return with_visit_codes(named, "user_id").sort(named.columns)
+
+
+def with_visit_codes(events: pl.DataFrame, user: str = "user") -> pl.DataFrame:
+    """Number the orders and the sessions from 0: by user, and then as they are numbered now."""
+    users = pl.col(user) if events[user].dtype.is_integer() else pl.col(user).rank("dense")
+    pairs = (pl.col(name) + users.cast(pl.Int64) * 2**32 for name in VISITS if name in events.columns)
+    return events.with_columns((pair.rank("dense") - 1).cast(pl.Int32) for pair in pairs)
+
+
+def _ranked_ids(values: pl.Series) -> pl.Series:
+    """Shorter ids come first, so that numbers stand in their order."""
+    ids = to_text(values)
+    ids = ids.set(ids.str.contains(r"^(\(not set\)|\\N|NULL|null|NA)$"), None)
+    order = ids.to_frame("id").select(pl.arg_sort_by(pl.col("id").str.len_bytes(), "id")).to_series()
+    return order.arg_sort().cast(pl.Int32).set(ids.is_null(), None)
 
 
 def parse_events(table: Table, time_format: str | None) -> tuple[Table, pl.DataFrame]:
@@ -55,7 +83,9 @@ def parse_events(table: Table, time_format: str | None) -> tuple[Table, pl.DataF
         if (amount := _row_amounts(table, *roles)) is not None:
             events = events.with_columns(amount.alias(column))
     events = events.cast({"quantity": pl.Float32}) if "quantity" in table else events
-    return table, _with_refunds(events)
+    return table, _with_refunds(events).with_columns(
+        table.convert(name, _ranked_ids) for name in VISITS if name in table
+    )
 
 
 def _with_column(table: Table, column: pl.Series) -> Table:
@@ -75,7 +105,7 @@ def _with_order_details(table: Table) -> Table:
         ordered = pl.col("order").is_not_null()
         filled = (pl.when(ordered).then(detail.forward_fill().over("order")).otherwise(detail) for detail in details)
         table = replace(table, cells=table.cells.with_columns(filled))
-    return _without_roles(table, "order")
+    return table
 
 
 def _without_empty_columns(table: Table) -> Table:
@@ -100,6 +130,7 @@ def _with_times(table: Table, time_format: str | None) -> Table:
         table = replace(table, cells=table.cells.rename({"date": "time"}), headers=headers)
     if "time" not in table:
         return table
+    table = replace(table, zoned_times=names_zone(table.cells["time"], time_format))
     table = _with_column(table, table.times("time", time_format))
     return table.skip(table.blank("time"), "no time")
 

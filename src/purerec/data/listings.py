@@ -4,12 +4,42 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from purerec.data.io.sources import Source
+from purerec.data.exports import ITEM_NAMES, LAYOUTS, USER_NAMES, says
+from purerec.data.families import names_families, with_families
+from purerec.data.hidden import SIGNALS, Hidden, listed_reasons
 from purerec.data.parse.cells import to_text
-from purerec.data.parse.labels import PARSERS, with_usual_spelling
+from purerec.data.parse.labels import PARSERS, further_categories, main_category, with_usual_spelling
 from purerec.data.parse.roles import Roles
-from purerec.data.table import Table, read_table
+from purerec.data.table import Table
 from purerec.runtime.errors import InputError
+
+ITEM_COLUMNS = pl.Schema(
+    dict.fromkeys(("item_id", "category", "name"), pl.String())
+    | dict.fromkeys(("price", "cost"), pl.Float64())
+    | dict.fromkeys(("family", "hidden", "categories"), pl.String())
+)
+_ATTRIBUTES = ("category", "name", "price", "cost", "group", "age", "gender")
+
+
+def names_categories(header: str, cells: pl.Series) -> bool:
+    """Magento's "simple" and WooCommerce's "variation" say how a product is stored."""
+    kinds = to_text(cells.drop_nulls().unique().head(100)).str.split(",").explode(empty_as_null=True).drop_nulls()
+    return "type" not in header.lower() or not says(kinds, "items.kinds").all()
+
+
+LISTING_ROLES = {
+    "item": Roles(
+        ITEM_NAMES,
+        ("item",),
+        prefix="items.",
+        layouts=LAYOUTS["items"],
+        several=("categories", "option", *SIGNALS),
+        sharing=("name", "key"),
+        unasked=("family", "variant", "key"),
+        checks={"family": names_families, "category": names_categories, "categories": names_categories},
+    ),
+    "user": Roles(USER_NAMES, ("user",), prefix="users."),
+}
 
 
 @dataclass(frozen=True)
@@ -32,25 +62,40 @@ class Listing:
         )
 
 
-def read_listing(source: Source, roles: Roles) -> Listing:
-    (role,) = roles.required
-    table = read_table(source, roles, what=f"{role}s", keep_others=role == "item")
+def listing_of(role: str, table: Table) -> Listing:
+    """The "item" or "user" table, with one row for each id."""
+    if role == "item":
+        table = _with_hidden(_with_named_items(with_families(table)))
     table = table.skip(table.blank(role), f"no {role}")
     if not len(table):
         raise InputError(f"{table.name} lists no {role}s. Export it again, or leave it out.")
-    key = f"{role}_id"
-    attributes = [_attribute(table, name) for name in table.headers if name in roles.names and name != role]
-    others = [to_text(table.cells[name]).alias(name) for name in table.unused if name in table]
-    frame = pl.DataFrame([table.ids(role).alias(key), *attributes, *others])
-    if frame[key].n_unique() == len(frame):
-        return Listing(role, table, frame)
-    for attribute in attributes:
-        if attribute.name != "name":
-            differs = frame.select(pl.col(attribute.name).drop_nulls().n_unique().over(key) > 1).to_series()
-            problem = f"repeats ids with different values of {table.headers[attribute.name]!r}"
-            table.require(role, differs, problem, f"Keep one row for each {role}.")
-    table = table.skip(~frame[key].is_first_distinct(), f"a repeated {role}")
-    return Listing(role, table, frame.group_by(key).agg(pl.all().min()))
+    columns = [table.ids(role).alias(f"{role}_id"), *(_attribute(table, name) for name in _ATTRIBUTES if name in table)]
+    if role == "item":
+        columns += [table.cells[name] for name in ("family", "hidden") if name in table]
+        columns += [_further_categories(table), *_own_columns(table)]
+    return _without_repeats(Listing(role, table, pl.DataFrame(columns)))
+
+
+def _with_named_items(table: Table) -> Table:
+    """A variant without an id goes by the name that orders give it, such as "Mug - Blue / Large"."""
+    if "name" not in table or "option" not in table:
+        return table
+    options = (pl.lit(table.texts(key).replace("Default Title", None)) for key in table.keys("option"))
+    suffix = pl.concat_str(options, separator=" / ", ignore_nulls=True).replace("", None)
+    named = pl.lit(table.texts("name")) + (" - " + suffix).fill_null("")
+    named = pl.when(pl.col("option").is_not_null()).then(named)  # The other rows hold pictures.
+    if table.headers["item"] != table.headers["name"]:
+        named = pl.lit(table.ids("item")).fill_null(named)
+    return table.with_columns(item=named)
+
+
+def _with_hidden(table: Table) -> Table:
+    """A variant of an archived product is archived, whatever its own row says."""
+    reasons = listed_reasons(table)
+    if "parent" in table:
+        inherited = reasons.gather(table.cells["parent"]).replace(Hidden.OUT_OF_STOCK.value, None)
+        reasons = inherited.fill_null(reasons)
+    return table.with_columns(reasons)
 
 
 def _attribute(table: Table, role: str) -> pl.Series:
@@ -58,5 +103,55 @@ def _attribute(table: Table, role: str) -> pl.Series:
         amounts = table.amounts(role)
         table.require(role, amounts < 0, "holds negative amounts", "Correct them, or leave the cells empty.")
         return amounts
-    labels = table.convert(role, PARSERS[role])
+    labels = table.convert(role, main_category(table.headers[role]) if role == "category" else PARSERS[role])
     return with_usual_spelling(labels) if role in ("category", "group") else labels
+
+
+def _further_categories(table: Table) -> pl.Series:
+    columns = [table.convert(key, PARSERS["categories"]) for key in table.keys("categories")]
+    if "category" in table:
+        columns.insert(0, table.convert("category", further_categories(table.headers["category"])))
+    joined = pl.concat_str(pl.lit(None, pl.String), *map(pl.lit, columns), separator="|", ignore_nulls=True)
+    return table.cells.with_columns(categories=joined.replace("", None))["categories"]
+
+
+def _own_columns(table: Table) -> list[pl.Series]:
+    """The columns that rules may name: all but those of the id, the main category, the name, the price and the cost."""
+    taken = {table.headers[role] for role in ("item", *_ATTRIBUTES) if role in table}
+    columns = {}
+    for key, header in table.headers.items():
+        if key in table.unused or (header not in taken and (key, header) != ("family", "family")):
+            clashes = (
+                header in columns
+                or header in ITEM_COLUMNS
+                or header in (*_ATTRIBUTES, "user_id", "*")
+                or header[0] == "^"
+            )
+            name = f"{header} (column {table.places[key]})" if clashes else header
+            columns[name] = to_text(table.cells[key]).alias(name)
+            taken.add(header)
+    return list(columns.values())
+
+
+def _without_repeats(listing: Listing) -> Listing:
+    """
+    An id may have a row for each of its categories, variants or warehouses, and is then hidden only if all rows are.
+    Other rows of one id must agree.
+    """
+    role, table, frame = listing.role, listing.table, listing.frame
+    key = f"{role}_id"
+    if frame[key].n_unique() == len(frame):
+        return listing
+    rows = frame.with_columns(table.cells["variant"].alias("\0")) if "variant" in table else frame
+    own = [] if "stock" in table or "in_stock" in table else [name for name in table.unused if name in frame.columns]
+    for name in (*(name for name in _ATTRIBUTES[2:] if name in table), *own):
+        differs = rows.select(pl.col(name).drop_nulls().n_unique().over(key, *{"\0"} & {*rows.columns}) > 1).to_series()
+        problem = f"repeats ids with different values of {table.headers[name]!r}"
+        table.require(role, differs, problem, f"Keep one row for each {role}.")
+    merged = {name: pl.nth(index).drop_nulls().first() for index, name in enumerate(frame.columns) if name != key}
+    if role == "item":
+        merged["hidden"] = pl.when(pl.col("hidden").is_not_null().all()).then(merged["hidden"])
+        filed = pl.concat_list("categories", *{"category"} & {*frame.columns}).explode(empty_as_null=True)
+        merged["categories"] = filed.drop_nulls().unique().sort().str.join("|").replace("", None)
+    merged_frame = frame.sort(pl.all(), nulls_last=True).group_by(key).agg(**merged)
+    return Listing(role, table.skip(~frame[key].is_first_distinct(), f"a repeated {role}"), merged_frame)

@@ -1,21 +1,22 @@
 """From an events file, and optional items and users tables, to a dataset."""
 
+from dataclasses import replace
+from itertools import product
+
 import polars as pl
 
 from purerec.data.account import Reading
 from purerec.data.dataset import Dataset
 from purerec.data.entities import gather_entities
-from purerec.data.events import parse_events
+from purerec.data.events import EVENT_ROLES, parse_events, with_visit_codes
 from purerec.data.io.sources import Source
-from purerec.data.listings import Listing, read_listing
-from purerec.data.parse.names import EVENT_NAMES, ITEM_NAMES, USER_NAMES
-from purerec.data.parse.roles import Choices, Roles, header_key, position_of
-from purerec.data.table import Table, read_table
+from purerec.data.listings import LISTING_ROLES, Listing, listing_of
+from purerec.data.parse.cells import to_text
+from purerec.data.parse.roles import Choices, Roles, find_header, header_key, position_of
+from purerec.data.table import Columns, Table, read_columns
 from purerec.data.warnings import table_warnings
 from purerec.runtime.errors import InputError
 from purerec.runtime.progress import step
-
-_NAMES = {"item": ITEM_NAMES, "user": USER_NAMES}
 
 
 def read_dataset(
@@ -27,11 +28,20 @@ def read_dataset(
     time_format: str | None = None,
 ) -> Dataset:
     """
-    Read paths or pandas, Polars or Arrow frames, as docs/input.md describes. A `Dataset` passes through.
+    Read and check a shop's log, with its tables of items and users. docs/input.md says how each column is read.
 
+    events: a path, or a pandas, Polars or Arrow frame, with a row for each user and item. A `Dataset` passes through.
+    items, users: optional tables in the same forms, with a row for each id.
     columns: for each role, a header, a position from 1, or "" for none. A header counts in every table that has it,
         and a position in the events. A role such as "items.price" counts in that table alone.
-    time_format: see `times.parse_times`.
+    time_format: a strftime format, "day-first", "month-first", or the unit of numbers: days, s, ms, us or ns.
+
+    Returns a `Dataset`, whose `account` says what was read and what was skipped. Raises `InputError` for a value that
+    cannot be read or that reads two ways.
+
+    >>> dataset = read_dataset({"client": ["a", "b"], "sku": ["p1", "p1"]}, columns={"user": "client"})
+    >>> dataset.account.users, dataset.items["item_id"].to_list()
+    (2, ['p1'])
     """
     if isinstance(events, Dataset):
         if items is not None or users is not None or columns or time_format:
@@ -39,41 +49,80 @@ def read_dataset(
         return events
     choices = {role.strip().lower(): "" if name is None else name for role, name in (columns or {}).items()}
     with step("Reading the data"):
-        sources = {"item": items, "user": users}
-        listings = {
-            role: read_listing(source, _listing_roles(role, choices))
-            for role, source in sources.items()
-            if source is not None
-        }
-        table, rows = parse_events(read_table(events, _event_roles(choices, listings), what="events"), time_format)
+        table, listings = _tables(events, {"item": items, "user": users}, choices)
+        table, rows = parse_events(table, time_format)
         _require_events(table)
         entities = {role: gather_entities(role, table, listings.get(role)) for role in ("user", "item")}
-        readings = _readings(table, listings)
+        readings, zoned_times = _readings(table, listings), table.zoned_times
         del table  # Its text is most of the memory, and sorting needs the room.
-        rows = pl.DataFrame([entities["user"].numbers, entities["item"].numbers, *rows])
-        origins = {role: one.origins for role, one in entities.items()}
-        return Dataset(_in_canonical_order(rows), entities["user"].table, entities["item"].table, origins, readings)
+        user, item = entities["user"], entities["item"]
+        rows = _in_canonical_order(with_visit_codes(pl.DataFrame([user.numbers, item.numbers, *rows])))
+        origins = {"user": user.origins, "item": item.origins}
+        return Dataset(rows, user.table, item.table, origins, readings, zoned_times)
+
+
+def _tables(events: Source, sources: dict[str, Source | None], choices: Choices) -> tuple[Table, dict[str, Listing]]:
+    listed = {
+        role: read_columns(source, _listing_roles(role, choices), what=f"{role}s", keep_others=role == "item")
+        for role, source in sources.items()
+        if source is not None
+    }
+    logged = read_columns(events, _event_roles(choices, listed), what="events")
+    in_events: dict[str, int] = {}
+    listings = {}
+    for role, columns in listed.items():
+        ours, theirs = _joining_columns(role, logged, columns)
+        in_events |= ours
+        listings[role] = listing_of(role, columns.table(theirs))
+    return logged.table(in_events), listings
 
 
 def _listing_roles(role: str, choices: Choices) -> Roles:
-    prefix = f"{role}s."
-    own = {key.removeprefix(prefix): name for key, name in choices.items() if key.startswith(prefix)}
-    shared = {key: str(name) for key, name in choices.items() if key in _NAMES[role] and position_of(name) is None}
-    return Roles(_NAMES[role], (role,), own, shared, prefix)
+    roles = LISTING_ROLES[role]
+    own = {key.removeprefix(roles.prefix): name for key, name in choices.items() if key.startswith(roles.prefix)}
+    shared = {key: str(name) for key, name in choices.items() if key in roles.names and position_of(name) is None}
+    return replace(roles, chosen=own, offered=shared)
 
 
-def _event_roles(choices: Choices, listings: dict[str, Listing]) -> Roles:
+def _event_roles(choices: Choices, listed: dict[str, Columns]) -> Roles:
     """A header that a table has taken need not be in the events as well."""
-    taken = {(role, header_key(name)) for one in listings.values() for role, name in one.table.headers.items()}
     chosen, offered = {}, {}
     for key, name in choices.items():
-        if key.startswith(tuple(f"{role}s." for role in listings)):
+        if key.startswith(tuple(f"{role}s." for role in listed)):
             continue
-        if position_of(name) is None and (key, header_key(str(name))) in taken:
+        tables = [one for one in listed.values() if key in one.roles.offered]
+        if any(name == "" or find_header(one.headers, str(name)) for one in tables):
             offered[key] = str(name)
         else:
             chosen[key.removeprefix("events.")] = name
-    return Roles(EVENT_NAMES, ("user", "item"), chosen, offered)
+    return replace(EVENT_ROLES, chosen=chosen, offered=offered)
+
+
+def _joining_columns(role: str, logged: Columns, listed: Columns) -> tuple[dict[str, int], dict[str, int]]:
+    """
+    Where several columns could hold the ids, the pair that joins the tables, and of two such the one with more ids.
+    Two kinds of small numbers overlap by chance, so a less usual header wins only by matching far more.
+    """
+    options = logged.options(role), listed.options(role)
+    if len(options[0]) * len(options[1]) < 2:
+        return {}, {}
+    ours, theirs = (
+        {index: _plain_ids(columns.cells[index]) for index in ranks}
+        for columns, ranks in zip((logged, listed), options, strict=True)
+    )
+
+    def merit(pair: tuple[int, int]) -> tuple[float, int]:
+        one, other = pair
+        share = int(ours[one].is_in(theirs[other].implode()).sum()) / max(len(ours[one]), 1)
+        alike = header_key(logged.headers[one]) == header_key(listed.headers[other])
+        return share * (1.2 if alike else 1.0) / 2 ** (options[0][one] + options[1][other]), len(ours[one])
+
+    best = max(product(ours, theirs), key=merit)
+    return ({role: best[0]}, {role: best[1]}) if merit(best)[0] else ({}, {})
+
+
+def _plain_ids(cells: pl.Series) -> pl.Series:
+    return to_text(cells.drop_nulls().unique()).str.strip_suffix(".0").str.to_lowercase()
 
 
 def _readings(events: Table, listings: dict[str, Listing]) -> dict[str, Reading]:

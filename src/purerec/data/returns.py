@@ -1,4 +1,4 @@
-"""Netting returns against purchases."""
+"""Returns: netting them against purchases, and finding what a user sent back for good."""
 
 import polars as pl
 
@@ -15,7 +15,7 @@ def net_events(events: pl.DataFrame) -> pl.DataFrame:
     is_return = events["kind"] == Kind.RETURN
     if not is_return.any():
         return events
-    pair = ["user", "item"] if "user" in events.columns else ["user_id", "item_id"]
+    pair = _pair(events)
     order = [name for name in ("time", "kind", "row") if name in (*events.columns, "row")]
     quantity = pl.col("quantity").cast(pl.Float64) if "quantity" in events.columns else pl.lit(1.0)
     trades = (
@@ -34,3 +34,18 @@ def net_events(events: pl.DataFrame) -> pl.DataFrame:
     kept = pl.repeat(1.0, len(events), eager=True).scatter(shares["row"], shares["left"])
     amounts = (events[name] for name in ("quantity", "revenue", "cost") if name in events.columns)
     return events.with_columns((amount * kept).cast(amount.dtype) for amount in amounts).filter(kept > 0)
+
+
+def rejected_pairs(events: pl.DataFrame) -> pl.DataFrame:
+    """
+    The users and items, as the two id columns of `events`, where the user sent the item back and has kept none.
+    Someone who returned one of three mugs, or bought the item again, has not rejected it.
+    """
+    pair = _pair(events)
+    returned = events.filter(pl.col("kind") == int(Kind.RETURN)).select(pair).unique(maintain_order=True)
+    kept = net_events(events.join(returned, on=pair, how="semi")).filter(pl.col("kind") == int(Kind.PURCHASE))
+    return returned.join(kept, on=pair, how="anti", maintain_order="left")
+
+
+def _pair(events: pl.DataFrame) -> list[str]:
+    return ["user", "item"] if "user" in events.columns else ["user_id", "item_id"]

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NoReturn
@@ -15,11 +15,12 @@ from purerec.data.io.write import unescape_formulas
 from purerec.data.parse.cells import CellError, by_distinct, decoded, is_text, to_text, trimmed
 from purerec.data.parse.ids import parse_ids
 from purerec.data.parse.numbers import parse_flags, parse_numbers
-from purerec.data.parse.roles import Roles, list_columns
+from purerec.data.parse.roles import Roles, inner_twins, list_columns
 from purerec.data.parse.times import parse_times
 from purerec.runtime.errors import InputError
 
 _ROWS_NAMED = 8
+_RESERVED = ("user_id", "item_id", "hidden", "parent")
 _TOTAL = re.compile(r"(?i)((grand |sub)?totals?|sum|summe|gesamt|合计|合計):?")
 _CLOSING = re.compile(r"```|\(\d+ rows?( affected)?\)")
 
@@ -32,25 +33,36 @@ class Table:
         null, and typed sources keep their types. Read them through the methods below.
     lines: each row's line in the file, or its place in a frame, from 1.
     headers: each column of `cells`, with its header as written.
+    places: each column of `cells`, with its position in the source, from 1.
     unused: each column without a role, with some of its first values. With `keep_others` these are columns of `cells`.
     skipped: the rows left out, by reason.
     tally: oddities that cost no record, such as empty rows.
+    zoned_times: whether the times named their zone, once they have been parsed.
     """
 
     name: str
     cells: pl.DataFrame
     lines: pl.Series
     headers: Mapping[str, str]
+    places: Mapping[str, int]
     unused: Mapping[str, Sequence[str]]
     skipped: Mapping[str, int]
     tally: Mapping[str, int]
     separator: str | None
+    zoned_times: bool = True
 
     def __len__(self) -> int:
         return len(self.lines)
 
     def __contains__(self, role: str) -> bool:
         return role in self.cells.columns
+
+    def keys(self, role: str) -> list[str]:
+        """The columns of a role that may have several: "status", "status 2" and so on."""
+        return [key for key in self.cells.columns if key.partition(" ")[0] == role and key not in self.unused]
+
+    def with_columns(self, *columns: pl.Series | pl.Expr, **named: pl.Series | pl.Expr) -> "Table":
+        return replace(self, cells=self.cells.with_columns(*columns, **named))
 
     def blank(self, role: str) -> pl.Series:
         return self.cells[role].is_null()
@@ -109,6 +121,82 @@ class Table:
         raise InputError(f"{self.name}: column {self.headers[role]!r} {problem}: {listed}{more}. {remedy}") from None
 
 
+@dataclass(frozen=True)
+class Columns:
+    """
+    The columns of a source that may play a role, before it is settled which does.
+
+    choices: the user's, and `contenders` the columns that fit the other roles, rank by rank.
+    cells: by index in `headers`.
+    """
+
+    name: str
+    raw: Raw
+    roles: Roles
+    headers: Sequence[str]
+    choices: Mapping[str, int | None]
+    contenders: Mapping[str, Sequence[Sequence[int]]]
+    cells: Mapping[int, pl.Series]
+    lines: pl.Series
+    keep_others: bool
+
+    def options(self, role: str) -> dict[int, int]:
+        """The columns that could play a role, each with its rank among them, from 0."""
+        if role in self.choices:
+            return {index: 0 for index in [self.choices[role]] if index is not None}
+        ranks = list(enumerate(self.contenders[role]))
+        return {index: number for number, rank in ranks[::-1] for index in rank if index not in self.choices.values()}
+
+    def table(self, settled: Mapping[str, int] | None = None) -> Table:
+        """Give each role its column. `settled` holds those that the caller has picked among the `options`."""
+        found = self._found(settled or {})
+        if missing := [role for role in self.roles.required if role not in found]:
+            raise _missing_roles(self.raw, self.roles, self.name, missing)
+        others = _other_columns(self.raw, self.headers, found, self.roles)
+        wanted = found | others if self.keep_others else found
+        table = Table(
+            name=self.name,
+            cells=pl.DataFrame([self.cells[index].alias(key) for key, index in wanted.items()]),
+            lines=self.lines,
+            headers={key: self.headers[index] for key, index in wanted.items()},
+            places={key: index + 1 for key, index in wanted.items()},
+            unused={key: self.raw.sample[index] for key, index in others.items()},
+            skipped={},
+            tally=+self.raw.tally,
+            separator=self.raw.separator,
+        )
+        return _records_only(table) if self.raw.laid_out else table
+
+    def _found(self, settled: Mapping[str, int]) -> dict[str, int]:
+        found = {role: index for role, index in {**self.choices, **settled}.items() if index is not None}
+        for role, ranks in self.contenders.items():
+            if role in self.choices or role in settled:
+                continue
+            free = [[i for i in rank if role in self.roles.sharing or i not in found.values()] for rank in ranks]
+            fitting = [rank for rank in ([i for i in rank if self._fits(role, i)] for rank in free) if rank]
+            if role in self.roles.several:
+                found |= {f"{role} {n}" if n > 1 else role: index for n, index in enumerate(next(iter(fitting), ()), 1)}
+            elif fitting:
+                found[role] = self._only(role, fitting[0])
+            if role not in found and (empty := [i for rank in free for i in rank if not self._holds_values(i)]):
+                found[role] = empty[0]
+        return dict(sorted(found.items(), key=lambda pair: pair[1]))
+
+    def _holds_values(self, index: int) -> bool:
+        return self.cells[index].null_count() < len(self.lines)
+
+    def _fits(self, role: str, index: int) -> bool:
+        check = self.roles.checks.get(role)
+        return self._holds_values(index) and (check is None or check(self.headers[index], self.cells[index]))
+
+    def _only(self, role: str, rank: Sequence[int]) -> int:
+        """Columns that say the same need no question."""
+        first = self.cells[rank[0]]
+        if role in self.roles.unasked or all(to_text(self.cells[index]).equals(to_text(first)) for index in rank[1:]):
+            return rank[0]
+        raise self.roles.question(role, rank, self.headers, self.name)
+
+
 def read_table(source: Source, roles: Roles, *, what: str = "table", keep_others: bool = False) -> Table:
     """
     Read the columns that play `roles`. A file of one column needs no header where one role is required.
@@ -116,34 +204,37 @@ def read_table(source: Source, roles: Roles, *, what: str = "table", keep_others
     what: what messages call a frame, such as "events".
     keep_others: also read the columns without a role, under the keys of `Table.unused`.
     """
+    return read_columns(source, roles, what=what, keep_others=keep_others).table()
+
+
+def read_columns(source: Source, roles: Roles, *, what: str, keep_others: bool = False) -> Columns:
+    """The first half of `read_table`, for a caller that knows better which of two columns plays a role."""
     name = source_name(source, what)
     with damage_refused(name):
         raw = open_source(source, name, roles)
         headers = [header if raw.has_header and header else f"column {n}" for n, header in enumerate(raw.headers, 1)]
-        found = _find_roles(raw, headers, roles, name)
-        others = _other_columns(raw, headers, found, roles)
-        wanted = found | others if keep_others else found
-        cells, lines = _load(raw, wanted, coded=set(found) - {"time"})
-    table = Table(
-        name=name,
-        cells=cells,
-        lines=lines,
-        headers={key: headers[index] for key, index in wanted.items()},
-        unused={key: raw.sample[index] for key, index in others.items()},
-        skipped={},
-        tally=+raw.tally,
-        separator=raw.separator,
-    )
-    return _records_only(table) if raw.laid_out else table
+        roles, translations = roles.in_layout(headers)
+        twins = inner_twins(headers)
+        choices = {role: i if i is None else twins.get(i, i) for role, i in roles.choices(headers, name).items()}
+        contenders = {
+            role: [] if role in choices else [[index for index in rank if index not in twins] for rank in ranks]
+            for role, ranks in roles.contenders(headers).items()
+        }
+        users = {index: role for role, ranks in contenders.items() for rank in ranks for index in rank}
+        users |= {index: role for role, index in choices.items() if index is not None}
+        if len(headers) == len(roles.required) == 1 and not users:
+            choices, users = {roles.required[0]: 0}, {0: roles.required[0]}
+        if missing := [role for role in roles.required if choices.get(role) is None and not any(contenders[role])]:
+            raise _missing_roles(raw, roles, name, missing)
+        coded = {index for index, role in users.items() if role != "time"}
+        wanted = range(len(headers)) if keep_others else users
+        cells, lines = _load(raw, [index for index in wanted if index not in twins], coded, twins, translations)
+    if keep_others:
+        cells |= {outer: cells[inner] for outer, inner in twins.items()}
+    return Columns(name, raw, roles, headers, choices, contenders, cells, lines, keep_others)
 
 
-def _find_roles(raw: Raw, headers: Sequence[str], roles: Roles, name: str) -> dict[str, int]:
-    found = roles.match(headers, name)
-    missing = [role for role in roles.required if role not in found]
-    if len(headers) == len(roles.required) == 1 and not found:
-        return {missing[0]: 0}
-    if not missing:
-        return found
+def _missing_roles(raw: Raw, roles: Roles, name: str, missing: Sequence[str]) -> InputError:
     kind = "NAME" if raw.has_header else "NUMBER"
     options = " ".join(f"--column {roles.prefix}{role}={kind}" for role in missing)
     usual = " and ".join(repr(roles.names[role][0].split()[0]) for role in missing)
@@ -153,7 +244,7 @@ def _find_roles(raw: Raw, headers: Sequence[str], roles: Roles, name: str) -> di
     else:
         problem = f"has no header that names the {' or the '.join(missing)}. Its first row is"
         remedy += "" if roles.chosen is None else " If that row is a header, give its names in place of numbers."
-    raise InputError(f"{name} {problem} {list_columns(raw.headers)}. {remedy}")
+    return InputError(f"{name} {problem} {list_columns(raw.headers)}. {remedy}")
 
 
 def _other_columns(raw: Raw, headers: Sequence[str], found: Mapping[str, int], roles: Roles) -> dict[str, int]:
@@ -161,28 +252,39 @@ def _other_columns(raw: Raw, headers: Sequence[str], found: Mapping[str, int], r
     others: dict[str, int] = {}
     for index, header in enumerate(headers):
         if index not in found.values() and (raw.sample[index] or (raw.has_header and raw.headers[index])):
-            clashes = header in others or header in roles.names or header in ("user_id", "item_id")
+            clashes = header in others or header in found or header in roles.names or header in _RESERVED
             clashes |= header == "*" or header.startswith("^")  # patterns to Polars
             others[f"{header} (column {index + 1})" if clashes else header] = index
     return others
 
 
-def _load(raw: Raw, wanted: Mapping[str, int], coded: set[str]) -> tuple[pl.DataFrame, pl.Series]:
+def _load(
+    raw: Raw,
+    wanted: Sequence[int],
+    coded: set[int],
+    twins: Mapping[int, int],
+    translations: Mapping[int, Mapping[str, str]],
+) -> tuple[dict[int, pl.Series], pl.Series]:
     """Text in the `coded` columns is held as four bytes a cell, so that a long log fits in memory."""
-    dictionaries = {key: pl.Categorical(pl.Categories.random()) for key in coded}
+    dictionaries = {index: pl.Categorical(pl.Categories.random()) for index in coded}
+    outer_of = {inner: outer for outer, inner in twins.items() if inner in wanted}
 
-    def columns(batch: pl.DataFrame) -> Iterator[pl.Series]:
-        for key, index in wanted.items():
-            column = _cleaned(batch[str(index)], raw.separator is not None).alias(key)
-            yield column.cast(dictionaries[key]) if key in coded and column.dtype == pl.String else column
+    def column(batch: pl.DataFrame, index: int) -> pl.Series:
+        cells = _cleaned(batch[str(index)], raw.separator is not None)
+        if index in outer_of:
+            cells = to_text(cells).fill_null(to_text(_cleaned(batch[str(outer_of[index])], False)))
+        if index in translations:
+            cells = trimmed(to_text(cells).replace(translations[index]))
+        coding = dictionaries.get(index) if cells.dtype == pl.String else None
+        return (cells.cast(coding) if coding else cells).alias(str(index))
 
-    cells, lines = [], []
-    for batch in raw.batches(sorted(set(wanted.values()))):
-        cells.append(pl.DataFrame(list(columns(batch))))
+    parts, lines = [], []
+    for batch in raw.batches(sorted({*wanted, *outer_of.values()})):
+        parts.append(pl.DataFrame([column(batch, index) for index in wanted]))
         lines.append(batch[LINE])
-    if not cells:
-        return pl.DataFrame(schema=dict.fromkeys(wanted, pl.String)), pl.Series(dtype=pl.UInt32)
-    return pl.concat(cells), pl.concat(lines)
+    if not parts:
+        return dict.fromkeys(wanted, pl.Series(dtype=pl.String)), pl.Series(dtype=pl.UInt32)
+    return dict(zip(wanted, pl.concat(parts), strict=True)), pl.concat(lines)
 
 
 def _cleaned(column: pl.Series, delimited: bool) -> pl.Series:

@@ -1,8 +1,13 @@
 """Categories, names, ages, genders and groups. A value's label never depends on the other values."""
 
+import re
+from collections.abc import Callable
+
 import polars as pl
 
 from purerec.data.parse.cells import decoded, require, to_text
+
+Parser = Callable[[pl.Series], pl.Series]
 
 _AGE_BANDS = ((18, "under 18"), (25, "18-24"), (35, "25-34"), (45, "35-44"), (55, "45-54"), (65, "55-64"), (121, "65+"))
 _YOUNGEST = 13  # A smaller number is the code of a band, as in Taobao's age_level.
@@ -23,6 +28,44 @@ def parse_names(values: pl.Series) -> pl.Series:
     """Names are only ever shown, so one with a lost byte will do."""
     plain = to_text(values).str.normalize("NFC").str.replace_all(r"\x1b\[[\d;]*m", "")  # terminal colours
     return plain.str.replace_all(r"[\s\p{Cc}]+", " ").str.strip_chars()
+
+
+def list_entries(cell: str, commas: bool = False) -> list[str]:
+    """The entries of `a|b`, `a; b` or `["a", "b"]`, and with `commas` those of `a, b` too."""
+    if re.fullmatch(r"[\[{].*[\]}]", cell):
+        quoted = [first or second for first, second in re.findall(r"""'([^']*)'|"([^"]*)\"""", cell)]
+        return quoted or list_entries(cell[1:-1], commas=True)
+    parts = re.split(r"\||(?<!&amp);" + (r"|(?<!\\)," if commas else ""), cell)
+    return [entry for part in parts if (entry := part.replace("\\,", ",").strip())]
+
+
+def main_category(header: str) -> Parser:
+    """The parser of a column of categories. Of a list it takes the first."""
+
+    def parse(values: pl.Series) -> pl.Series:
+        commas = re.search(r"(?i)(s|ien)\W*$", header) is not None and not values.dtype.is_nested()
+        labels = parse_labels(values)
+        lists = labels.filter(labels.str.contains(r"[|;,]|^[\[{]")).unique()
+        firsts = [next(iter(list_entries(cell, commas)), None) for cell in lists]
+        return labels.replace(lists, pl.Series(firsts, dtype=pl.String))
+
+    return parse
+
+
+def further_categories(header: str) -> Parser:
+    """The parser of what `main_category` leaves: the lists of a column, and null for its other cells."""
+
+    def parse(values: pl.Series) -> pl.Series:
+        return parse_lists(values).set((parse_labels(values) == main_category(header)(values)).fill_null(False), None)
+
+    return parse
+
+
+def parse_lists(values: pl.Series) -> pl.Series:
+    """Labels, with each list in brackets written `a|b`, so that several can be joined."""
+    labels = parse_labels(values)
+    lists = labels.filter(labels.str.contains(r"^[\[{]")).unique()
+    return labels.replace(lists, pl.Series(["|".join(list_entries(cell)) or None for cell in lists], dtype=pl.String))
 
 
 def parse_genders(values: pl.Series) -> pl.Series:
@@ -61,8 +104,9 @@ def with_usual_spelling(labels: pl.Series) -> pl.Series:
     return labels.replace(usual["label"], usual["usual"])
 
 
-PARSERS = {
-    "category": parse_labels,
+PARSERS: dict[str, Parser] = {
+    "categories": parse_lists,
+    "family": parse_labels,
     "name": parse_names,
     "group": parse_labels,
     "age": parse_ages,

@@ -1,26 +1,34 @@
-"""Which column plays which role."""
+"""Which columns may play which role, by their headers."""
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
+
+import polars as pl
 
 from purerec.runtime.errors import InputError
 
 Names = Mapping[str, Sequence[str]]
-"""Each role's usual headers, in ranks. A rank is one text of names with spaces between them. The first rank that has a
-match decides, and two matches in one rank get a question."""
+"""Each role's usual headers, in ranks. A rank is one text of names with spaces between them, and a name's closing *
+stands for any ending. The first rank with a column that holds values decides, and two in one rank get a question."""
 
 Choices = Mapping[str, str | int]
 """The user's `--column` choices: a header, a position counted from 1, or "" for no column."""
 
+# A choice for the second role leaves the first without a column, as both say the same thing.
+_RIVALS = {"price": "line_price", "line_price": "price", "cost": "line_cost", "line_cost": "cost", "date": "time"}
+_RIVALS |= {"email": "user", "visitor": "user"}
+_PRODUCT_RECORD = re.compile(r"(line_?|order_?)?items?|products?|(order_?)?lines?", re.IGNORECASE)
+_IN_ANY_RECORD = ("user", "email", "visitor", "order", "session")
 
-@lru_cache(maxsize=4096)
+
+@lru_cache(maxsize=8192)
 def header_key(header: str) -> str:
-    """What is left of a header without case, punctuation, RecBole's type, a unit or a record's prefix."""
-    plain = unicodedata.normalize("NFKC", header).casefold().strip()
-    plain = re.sub(r":(token|float)(_seq)?$|(?<=\w)\s*[(\[][^()\[\]]{0,20}[)\]]$|^(items|line_?items)\.", "", plain)
+    """What is left of a header without case, accents, punctuation, RecBole's type or a unit."""
+    plain = unicodedata.normalize("NFKD", re.sub("[°º]", "", header)).casefold().strip()
+    plain = re.sub(r":(token|float)(_seq)?$|(?<=\S)\s*[(\[][^()\[\]]{0,20}[)\]]$", "", plain)
     return re.sub(r"[\W_]", "", plain)
 
 
@@ -30,10 +38,22 @@ def position_of(choice: str | int) -> int | None:
 
 
 def find_header(headers: Sequence[str], choice: str) -> list[int]:
-    """The indices of the headers that a typed name means."""
-    exact = [index for index, header in enumerate(headers) if header == choice.strip()]
+    """The indices of the headers that a typed name means. A record's field answers to its own name too."""
     key = header_key(choice)
-    return exact or [index for index, header in enumerate(headers) if key and header_key(header) == key]
+    return (
+        [index for index, header in enumerate(headers) if header == choice.strip()]
+        or [index for index, header in enumerate(headers) if key and header_key(header) == key]
+        or [index for index, header in enumerate(headers) if key and header_key(header.rpartition(".")[2]) == key]
+    )
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A table with all the headers of `known_by` takes `names` for those roles, and has `values` translated."""
+
+    known_by: Sequence[str]
+    names: Names
+    values: Mapping[str, Mapping[str, str]]
 
 
 @dataclass(frozen=True)
@@ -45,6 +65,10 @@ class Roles:
     chosen: the user's choices, each of which must fit this table. None where the reader has no `--column`.
     offered: the user's choices that apply only if this table has such a header, as several tables share them.
     prefix: what messages put before a role in `--column`, such as "items.".
+    several: roles that take every column that fits, as "status", "status 2" and so on.
+    sharing: roles that may take a column that has a role already.
+    unasked: roles that take the first of two equal fits, as the table can be read without them.
+    checks: for some roles, whether a column with this header and these cells is really one.
     """
 
     names: Names
@@ -52,6 +76,11 @@ class Roles:
     chosen: Choices | None = None
     offered: Mapping[str, str] = field(default_factory=dict)
     prefix: str = ""
+    layouts: Sequence[Layout] = ()
+    several: Collection[str] = ()
+    sharing: Collection[str] = ()
+    unasked: Collection[str] = ()
+    checks: Mapping[str, Callable[[str, pl.Series], bool]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for role, choice in (self.chosen or {}).items():
@@ -67,33 +96,82 @@ class Roles:
 
     def recognised(self, cells: Sequence[str]) -> tuple[int, int]:
         """How many required roles, and how many roles in all, these cells would name as a header."""
-        found = {role for cell in cells for role in self._roles_by_key.get(header_key(cell[:100]), ())}
-        return len(found.intersection(self.required)), len(found)
+        named = [roles for cell in cells if (roles := self._roles_by_key.get(header_key(cell[:100])))]
+        found = {role for roles in named for role in roles}
+        return min(len(found.intersection(self.required)), len(named)), min(len(found), len(named))
 
-    def match(self, headers: Sequence[str], source: str) -> dict[str, int]:
-        """Each role that has a column, with that column's index."""
-        choices = {role: name for role, name in self.offered.items() if not name or find_header(headers, name)}
-        chosen = {**choices, **(self.chosen or {})}
-        found = {role: self._chosen(role, choice, headers, source) for role, choice in chosen.items() if choice != ""}
-        if "user" in found and found["user"] == found.get("item"):
-            raise InputError(f"{source}: --column gives one column as both user and item. Give each its own.")
+    def in_layout(self, headers: Sequence[str]) -> tuple["Roles", dict[int, Mapping[str, str]]]:
+        """These roles as the table's layout has them, and the translations of its columns."""
         keys = [header_key(header) for header in headers]
-        for role in self.names:
-            if role in chosen or _RIVALS.get(role) in found.keys() & chosen.keys():
-                continue
-            free = {index: key for index, key in enumerate(keys) if index not in found.values()}
-            ranks = ([index for index, key in free.items() if key in rank] for rank in self._ranks[role])
-            if matches := next(filter(None, ranks), None):
-                found[role] = self._only(role, matches, headers, source)
-        return dict(sorted(found.items(), key=lambda pair: pair[1]))
+        fitting = [layout for layout in self.layouts if all(_rank(name).fits({*keys}) for name in layout.known_by)]
+        names = {role: ranks for layout in fitting for role, ranks in layout.names.items()}
+        values = {header_key(header): words for layout in fitting for header, words in layout.values.items()}
+        roles = replace(self, names={**self.names, **names}, sharing={*self.sharing, *names}) if fitting else self
+        return roles, {index: values[key] for index, key in enumerate(keys) if key in values}
+
+    def choices(self, headers: Sequence[str], source: str) -> dict[str, int | None]:
+        """The column of each role that the user has spoken for, or None for no column."""
+        offered = {
+            role: name
+            for role, name in self.offered.items()
+            if role in self.names and (not name or find_header(headers, name))
+        }
+        choices = {**offered, **(self.chosen or {})}
+        found = {
+            role: None if name == "" else self._chosen(role, name, headers, source) for role, name in choices.items()
+        }
+        if found.get("user") is not None and found["user"] == found.get("item"):
+            raise InputError(f"{source}: --column gives one column as both user and item. Give each its own.")
+        return {role: None for role, rival in _RIVALS.items() if found.get(rival) is not None} | found
+
+    def contenders(self, headers: Sequence[str]) -> dict[str, list[list[int]]]:
+        """For each role, the columns whose headers fit it, rank by rank."""
+        keys = [{header_key(header)} for header in headers]
+        for index, key in self._field_keys(headers):
+            keys[index].add(key)
+        contenders = {}
+        for role, ranks in self._ranks.items():
+            fits = ([index for index, own in enumerate(keys) if rank.fits(own)] for rank in ranks)
+            contenders[role] = [rank for rank in fits if rank]
+        return contenders
+
+    def question(self, role: str, matches: Sequence[int], headers: Sequence[str], source: str) -> InputError:
+        names = [headers[index] for index in matches]
+        typed = names if len(set(names)) == len(names) else [str(index + 1) for index in matches]
+        asked = "time" if role == "date" else role
+        options = " or ".join(column_option(self.prefix + asked, name) for name in typed)
+        remedy = "Rename the other." if self.chosen is None else f"Say with {options}."
+        return InputError(f"{source}: which column is the {asked}, {' or '.join(map(repr, names))}? {remedy}")
+
+    def _field_keys(self, headers: Sequence[str]) -> list[tuple[int, str]]:
+        """
+        What else the fields of nested records are called. `items.category` is a category, as its record is a product's,
+        and `device.category` is not. `customer.email` and `ecommerce.transaction_id` count in any record.
+        """
+        parts = enumerate(header.rpartition(".") for header in headers)
+        fields = [(index, record, name) for index, (record, _, name) in parts if record and name]
+        first_rank = self._ranks["item"][0].keys if self._ranks.get("item") else frozenset()
+        with_ids = {record for _, record, name in fields if header_key(name) in first_rank}
+        keys = []
+        for index, record, name in fields:
+            key, owner = header_key(name), record.rpartition(".")[2]
+            if record in with_ids or _PRODUCT_RECORD.fullmatch(owner):
+                of_product = key in ("name", "title") or (key == "id" and record not in with_ids)
+                keys.append((index, "product" + key if of_product else key))
+            elif any(other.startswith(record + ".") for other in with_ids) or (
+                key != "id" and not self._roles_by_key.get(key, set()).isdisjoint(_IN_ANY_RECORD)
+            ):
+                keys.append((index, key))
+            keys.append((index, header_key(owner + name)))
+        return keys
 
     @cached_property
-    def _ranks(self) -> dict[str, list[set[str]]]:
-        return {role: [set(map(header_key, rank.split())) for rank in ranks] for role, ranks in self.names.items()}
+    def _ranks(self) -> dict[str, list["_Rank"]]:
+        return {role: [_rank(rank) for rank in ranks] for role, ranks in self.names.items()}
 
     @cached_property
     def _roles_by_key(self) -> dict[str, set[str]]:
-        pairs = [(key, role) for role, ranks in self._ranks.items() for rank in ranks for key in rank]
+        pairs = [(key, role) for role, ranks in self._ranks.items() for rank in ranks for key in rank.keys]
         for role, choice in {**self.offered, **(self.chosen or {})}.items():
             if position_of(choice) is None and (key := header_key(str(choice))):
                 pairs.append((key, role))
@@ -107,25 +185,44 @@ class Roles:
         if position is not None and 1 <= position <= len(headers):
             return position - 1
         if position is None and (matches := find_header(headers, str(choice))):
-            return self._only(role, matches, headers, source)
+            if len({inner_twins(headers).get(index, index) for index in matches}) > 1:
+                raise self.question(role, matches, headers, source)
+            return matches[0]
         raise InputError(
             f"{source} has no column {choice!r} for --column {self.prefix}{role}={choice}. "
             f"Its columns, counted from 1, are {list_columns(headers)}."
         )
 
-    def _only(self, role: str, matches: list[int], headers: Sequence[str], source: str) -> int:
-        if len(matches) == 1:
-            return matches[0]
-        names = [headers[index] for index in matches]
-        typed = names if len(set(names)) == len(names) else [str(index + 1) for index in matches]
-        asked = "time" if role == "date" else role
-        options = " or ".join(column_option(self.prefix + asked, name) for name in typed)
-        remedy = "Rename the other." if self.chosen is None else f"Say with {options}."
-        raise InputError(f"{source}: which column is the {asked}, {' or '.join(map(repr, names))}? {remedy}")
+
+@dataclass(frozen=True)
+class _Rank:
+    keys: frozenset[str]
+    beginnings: tuple[str, ...]
+
+    def fits(self, keys: set[str]) -> bool:
+        return not self.keys.isdisjoint(keys) or any(key.startswith(self.beginnings) for key in keys)
 
 
-# A choice for the second role leaves the first without a column, as both say the same thing.
-_RIVALS = {"price": "line_price", "line_price": "price", "cost": "line_cost", "line_cost": "cost", "date": "time"}
+@lru_cache(maxsize=1024)
+def _rank(names: str) -> _Rank:
+    beginnings = tuple(header_key(name) for name in names.split() if name.endswith("*"))
+    return _Rank(frozenset(map(header_key, names.split())), beginnings)
+
+
+def inner_twins(headers: Sequence[str]) -> dict[int, int]:
+    """
+    The fields that a list of products repeats, each with its twin in the list. A view has `properties.sku` where an
+    order has `properties.products.sku`, and the two are one column.
+    """
+    places = {header: index for index, header in enumerate(headers)}
+    twins = {}
+    for header, index in places.items():
+        *records, name = header.split(".")
+        outer = ".".join([*records[:-1], name])
+        of_order = outer in ("id", "name", "title", "status")
+        if records and _PRODUCT_RECORD.fullmatch(records[-1]) and outer in places and not of_order:
+            twins[places[outer]] = index
+    return twins
 
 
 def column_option(role: str, header: str) -> str:

@@ -1,0 +1,105 @@
+"""Which items stay out of slates unless a rule brings them back, and why."""
+
+from collections.abc import Callable
+from enum import StrEnum
+
+import polars as pl
+
+from purerec.data.exports import pattern, plain_words, says
+from purerec.data.parse.cells import to_text
+from purerec.data.table import Table
+
+SIGNALS = ("status", "archived", "in_stock", "out_of_stock", "stock", "backorder", "tracked", "gift_card")
+"""The roles of an items table that say whether an item can be sold."""
+
+_SMALL_CATEGORY = 5
+_LONGEST_CHARGE = 100  # characters
+
+
+class Hidden(StrEnum):
+    """The values of the items' column `hidden`."""
+
+    NOT_A_PRODUCT = "not a product"
+    ARCHIVED = "archived"
+    OUT_OF_STOCK = "out of stock"
+
+
+def listed_reasons(table: Table) -> pl.Series:
+    """For each row of an items table, why its own columns hide it. One that would hide all rows is not kept up."""
+
+    def marked(role: str, read: Callable[[pl.Series], pl.Series]) -> pl.Expr:
+        flags = (table.convert(key, read).fill_null(False) for key in table.keys(role))
+        return pl.any_horizontal(False, *(pl.lit(flag) for flag in flags if role == "backorder" or not flag.all()))
+
+    archived = marked("status", lambda cells: _is_no(cells) | (to_text(cells) == "-1")) | marked("archived", _is_set)
+    sold_out = marked("in_stock", _is_no) | marked("out_of_stock", _is_set)
+    for role in ("status", "in_stock"):
+        archived |= marked(role, lambda cells: says(cells, "items.archived"))
+        sold_out |= marked(role, lambda cells: says(cells, "items.out_of_stock"))
+    sells_on = marked("backorder", lambda cells: says(cells, "answers.yes", "items.backorder"))
+    return table.cells.with_columns(
+        hidden=pl.when(marked("gift_card", _is_set))
+        .then(pl.lit(Hidden.NOT_A_PRODUCT.value))
+        .when(archived)
+        .then(pl.lit(Hidden.ARCHIVED.value))
+        .when(sold_out | (_none_left(table) & ~sells_on))
+        .then(pl.lit(Hidden.OUT_OF_STOCK.value))
+    )["hidden"]
+
+
+def with_non_products(items: pl.DataFrame) -> pl.DataFrame:
+    """Hide postage, fees and the like, by their name, id or category. If most items look so, they are the goods."""
+    ids, names = items["item_id"], items["name"]
+    # A code such as TIP-01 says nothing once the item has a name.
+    telling = names.is_null() | ~ids.str.contains(r"\d")
+    by_id = _is_charge(ids) & telling | (names.is_null() & ids.str.contains(f"(?i)^{pattern('not_products.ids')}$"))
+    for found in (by_id, _is_charge(names), _in_category_of_charges(items["category"])):
+        if 0 < found.sum() <= len(items) / 2:
+            items = items.with_columns(
+                hidden=pl.when(found).then(pl.lit(Hidden.NOT_A_PRODUCT.value)).otherwise("hidden")
+            )
+    return items
+
+
+def _is_no(cells: pl.Series) -> pl.Series:
+    return says(cells, "answers.no") | to_text(cells).str.contains(r"^0[.,]0+$")
+
+
+def _is_set(cells: pl.Series) -> pl.Series:
+    """Yes, or the date on which it happened."""
+    return says(cells, "answers.yes", "items.archived") | to_text(cells).str.contains(r"^1\.0$|\b(19|20)\d\d\b")
+
+
+def _none_left(table: Table) -> pl.Expr:
+    """Whether no place has any of a row's item, where the shop counts it."""
+    levels = [table.convert(key, _has_some) for key in table.keys("stock")]
+    if not any(level.any() for level in levels):
+        return pl.lit(False)
+    counted = (~table.convert(key, _is_no).fill_null(True) for key in table.keys("tracked"))
+    some = pl.max_horizontal(pl.lit(level) for level in levels)
+    return pl.all_horizontal(~some.fill_null(True), *map(pl.lit, counted))
+
+
+def _has_some(cells: pl.Series) -> pl.Series:
+    """Null where the cell does not say. Only the sign counts, so 1,200 may have either kind of mark."""
+    none = to_text(cells).str.contains(r"^(0+([.,]0*)?|[-−]\d[\d.,]*)$") | says(
+        cells, "answers.no", "items.out_of_stock"
+    )
+    return (~none).set(says(cells, "placeholders.missing"), None)
+
+
+def _is_charge(names: pl.Series) -> pl.Series:
+    short = names.filter(names.str.len_chars() <= _LONGEST_CHARGE).unique()
+    short = short.filter(short.str.contains(r"\pL{2}|&"))
+    other = f"(?:{pattern('not_products.qualifiers', 'not_products.charges')}|[0-9]+(?:st|nd|h|hrs?)?)"
+    whole = f"^(?:{other}_)*{pattern('not_products.charges')}(?:_{other})*$"
+    found = plain_words(short).str.contains(f"{whole}|{pattern('not_products.patterns')}")
+    return names.is_in(short.filter(found).implode()).fill_null(False)
+
+
+def _in_category_of_charges(categories: pl.Series) -> pl.Series:
+    sizes = categories.drop_nulls().value_counts()
+    names = sizes["category"]
+    last = names.str.replace(r"^.*>", "")
+    small = says(last, "not_products.small_categories") & (sizes["count"] <= _SMALL_CATEGORY)
+    return categories.is_in(names.filter(says(last, "not_products.categories") | small).implode()).fill_null(False)
