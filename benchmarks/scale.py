@@ -13,7 +13,8 @@ import numpy as np
 import polars as pl
 
 import purerec
-from purerec.response.audience import ItemLists, audience_of
+from purerec.response.audience import audience_of
+from purerec.response.histories import ItemLists
 from purerec.response.search import Bar, Search, find_candidates
 
 USERS, ITEMS, EVENTS, CATEGORIES = 1_000_000, 5_000_000, 50_000_000, 5_000

@@ -13,7 +13,7 @@ from purerec.paper.curves import error_slope
 from purerec.paper.findings import judge
 from purerec.paper.panel import draw_panel
 from purerec.paper.writing import prepare_folder, write_results
-from purerec.response.examples import Outcomes
+from purerec.response.histories import Outcomes
 from purerec.response.timeline import Timeline
 from purerec.runtime import extras
 from tests.browser import open_page

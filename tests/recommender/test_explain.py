@@ -11,7 +11,7 @@ from purerec.cli.app import app
 from purerec.recommender.explain.dimensions import belief_shifts
 from purerec.recommender.explain.drivers import odds_factors
 from purerec.recommender.request import Request
-from purerec.response.features.pairs import FEATURES
+from purerec.response.features.table import FEATURES
 from tests.shop import make_shop
 
 

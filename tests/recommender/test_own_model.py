@@ -53,9 +53,9 @@ def test_embeddings_that_memorised_a_log_of_noise_earn_little_trust(shop):
 def test_long_vectors_from_elsewhere_are_not_taken_for_a_factorisation_of_the_log(model):
     rng = np.random.default_rng(0)
     users, items = (rng.normal(size=(count, 200)).astype(np.float32) for count in (300, 240))
-    assert not GivenEmbeddings(users, items, model.snapshot.histories).factorises_log
+    assert not GivenEmbeddings(users, items, model.snapshot.histories, 0).factorises_log
     own = model.snapshot.embeddings
-    assert GivenEmbeddings(own.users, own.items, model.snapshot.histories).factorises_log
+    assert GivenEmbeddings(own.users, own.items, model.snapshot.histories, 0).factorises_log
 
 
 def test_items_that_only_the_embeddings_know_are_reported(sparse):

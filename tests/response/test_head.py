@@ -4,6 +4,8 @@ from scipy.special import expit
 
 from purerec.response.heads.fitting import Examples, fit_head, with_trees
 
+PRIOR = dict.fromkeys("abcd", 0.0)
+
 
 def examples(count, logit, seed):
     rng = np.random.default_rng(seed)
@@ -15,7 +17,7 @@ def test_the_kernel_gives_lightgbms_own_predictions():
     data = examples(3001, lambda x: x[0] * x[1] - 1, seed=0)
     settings = {"objective": "binary", "max_depth": 4, "num_leaves": 11, "verbosity": -1, "num_threads": 1}
     booster = lightgbm.train(settings, lightgbm.Dataset(data.features.T, data.label), 20)
-    linear = fit_head(data, np.zeros(4), 0, seed=0)
+    linear = fit_head(data, PRIOR, 0, seed=0)
     head = with_trees(linear, [tree["tree_structure"] for tree in booster.dump_model()["tree_info"]])
     expected = linear.intercept + linear.weights @ data.features + booster.predict(data.features.T, raw_score=True)
     np.testing.assert_allclose(head.logit(data.features, 3001), expected, atol=1e-5)
@@ -23,7 +25,7 @@ def test_the_kernel_gives_lightgbms_own_predictions():
 
 def test_thinned_negatives_leave_the_coefficients_right():
     data = examples(200_000, lambda x: 1.5 * x[0] - 0.5 * x[2] - 4, seed=1)
-    head = fit_head(data.thinned(np.where(data.label, 1, 0.1), np.random.default_rng(0)), np.zeros(4), 0, seed=0)
+    head = fit_head(data.thinned(np.where(data.label, 1, 0.1), np.random.default_rng(0)), PRIOR, 0, seed=0)
     np.testing.assert_allclose([head.intercept, *head.weights], [-4, 1.5, 0, -0.5, 0], atol=0.08)
 
 
@@ -31,6 +33,6 @@ def test_trees_learn_what_the_linear_part_cannot():
     def truth(x):
         return np.abs(x[0]) * 2 - 3
 
-    head = fit_head(examples(20_000, truth, 2), np.zeros(4), examples(5000, truth, 3), seed=0)
+    head = fit_head(examples(20_000, truth, 2), PRIOR, examples(5000, truth, 3), seed=0)
     fresh = examples(1000, truth, 4).features
     assert np.abs(head.probability(fresh, 1000) - expit(truth(fresh))).mean() < 0.03

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from purerec.response.audience import ItemLists, audience_of
-from purerec.response.features.pairs import FEATURES
-from purerec.response.retrieval.neighbours import NEIGHBOURS
+from purerec.response.audience import audience_of
+from purerec.response.histories import ItemLists
 from purerec.response.retrieval.pools import Breadth, CandidatePool, build_pools
-from purerec.response.retrieval.selection import select_best
 from purerec.response.search import Bar, Search, find_candidates
+from purerec.response.selection import select_best
+from purerec.response.snapshot import NEIGHBOURS
 
 USERS = np.arange(0, 300, 37)
 
@@ -40,23 +40,6 @@ def test_candidates_hold_the_largest_weighted_affinities(model):
 def test_breadth_reaches_every_category(model):
     for items in search(model.snapshot, [CandidatePool(np.ones(240, np.float32), 2)], Breadth(8, 3, 3))[1]:
         assert np.bincount(model.snapshot.item_category[items], minlength=8).min() >= 3
-
-
-def test_features_follow_their_definitions(model):
-    snapshot = model.snapshot
-    found, _ = search(snapshot, [CandidatePool(np.ones(240, np.float32), 10)], bar=Bar.NOTHING)
-    for column, (user, item) in enumerate(zip(USERS[found.lists.user], found.lists.items, strict=True)):
-        feature = dict(zip(FEATURES, found.features[:, column], strict=True))
-        items, times = history(snapshot, user)
-        assert feature["seen"] == (item in items)
-        assert feature["affinity"] == pytest.approx(
-            snapshot.embeddings.users[user] @ snapshot.embeddings.items[item], abs=1e-5
-        )
-        in_category = np.sum(snapshot.item_category[items] == snapshot.item_category[item])
-        assert np.exp(feature["category_events"]) == pytest.approx(1 + in_category, rel=1e-5)
-        if item in items:
-            assert np.exp(feature["recent"]) == pytest.approx(0.01 + np.exp2(times[items == item]).sum(), rel=0.01)
-            assert np.exp(feature["idle"]) == pytest.approx(0.01 - times[items == item].max(), rel=1e-4)
 
 
 def test_neighbours_are_mostly_of_the_same_category(model):

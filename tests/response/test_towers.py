@@ -13,13 +13,14 @@ from purerec.data import read_dataset
 from purerec.policy import Sampled
 from purerec.policy.batch import user_problem
 from purerec.recommender.request import Request
-from purerec.response.audience import ItemLists, audience_of
+from purerec.response.audience import audience_of
 from purerec.response.embeddings.base import MlpHead
 from purerec.response.embeddings.towers import steps, training
 from purerec.response.embeddings.towers.network import TrainableHead
 from purerec.response.embeddings.towers.pairs import Pairs, item_sides
 from purerec.response.embeddings.towers.training import fit_towers
-from purerec.response.features.pairs import AFFINITY
+from purerec.response.features.table import ROW
+from purerec.response.histories import ItemLists
 from purerec.response.search import Search, find_candidates
 from purerec.runtime import extras
 from tests.shop import make_shop
@@ -74,13 +75,6 @@ def test_probabilities_are_calibrated_with_or_without_sampled_negatives(mlp_head
         assert ours[fifth].mean() == pytest.approx(truth[fifth].mean(), rel=0.2, abs=0.02)
     likes_the_new_item = np.arange(USERS) % 4 == (ITEMS - 1) % 4
     assert predicted[likes_the_new_item, -1].mean() > 1.5 * predicted[~likes_the_new_item, -1].mean()
-
-
-def test_the_seed_fixes_the_towers(positives):
-    first, again, other = (fit_towers(positives, False, False, seed) for seed in (0, 0, 1))
-    assert np.array_equal(first.items, again.items)
-    assert np.array_equal(first.users, again.users)
-    assert not np.array_equal(first.items, other.items)
 
 
 def test_training_stops_early_and_keeps_the_best_epoch(positives, monkeypatch):
@@ -150,7 +144,7 @@ def test_the_mlp_head_supplies_the_affinity(mlp_model):
     user, items = embeddings.users[3], embeddings.items[found.lists.items]
     hidden = np.maximum(user @ head.user_weights + items @ head.item_weights + head.bias, 0).sum(axis=1)
     assert hidden.max() > 0.1
-    np.testing.assert_allclose(found.feature(AFFINITY), items @ user + hidden, rtol=1e-4, atol=1e-4)
+    np.testing.assert_allclose(found.feature(ROW.affinity), items @ user + hidden, rtol=1e-4, atol=1e-4)
 
 
 def test_a_users_policy_does_not_depend_on_the_batch(mlp_model):

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from purerec.response.audience import ItemLists
+from purerec.response.histories import ItemLists
 
 
 def chosen_vectors(snapshot, group=None, category=None):

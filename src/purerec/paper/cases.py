@@ -8,8 +8,7 @@ import numpy as np
 from purerec.paper.panel import Panel
 from purerec.paper.published import ETA
 from purerec.policy import Display, Linear, Problem, Sampled, Sigmoid, solve
-from purerec.response import Snapshot
-from purerec.response.embeddings.towers.fitted import FittedTowers
+from purerec.response import FittedTowers, Snapshot
 from purerec.runtime.arrays import Floats, Floats32
 from purerec.uncertainty import Beliefs, fit_gaussians
 

@@ -13,7 +13,7 @@ from purerec.paper.dimensions import Sweeps, sweep_dimension
 from purerec.paper.panel import draw_panel
 from purerec.paper.policies import Comparison, compare_policies
 from purerec.recommender import checked_seed
-from purerec.response import Outcomes, Timeline, read_signal, take_snapshot
+from purerec.response import Outcomes, Timeline, Towers, read_signal, take_snapshot
 from purerec.runtime.extras import require_extra
 from purerec.runtime.progress import step
 
@@ -44,7 +44,6 @@ class Results:
 def run_experiments(dataset: Dataset, seed: int = 0, cell_means: bool = False) -> Results:
     """Train both towers on all but the log's last period, and run the paper's section 4 on them at influence 1."""
     require_extra("neural", "Reproducing the paper")
-    from purerec.response.embeddings.towers.training import fit_towers
 
     seed = checked_seed(seed)
     rng, timeline = np.random.default_rng(seed), Timeline.of(dataset, seed)
@@ -54,7 +53,7 @@ def run_experiments(dataset: Dataset, seed: int = 0, cell_means: bool = False) -
     cases = {}
     for key, name in CASE_NAMES.items():
         with step(f"Training the {name} model"):
-            towers = fit_towers(past, key == "nonlinear", signal.per_impression, seed)
+            towers = Towers(key == "nonlinear", signal.per_impression, seed).train(past)
             snapshot = take_snapshot(past, histories, towers.embeddings(histories), np.ones(len(past.items)))
             cases[key] = Case.of(panel, towers, snapshot, cell_means)
     setup = Setup(

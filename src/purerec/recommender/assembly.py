@@ -12,8 +12,8 @@ from purerec.recommender.model import Model
 from purerec.recommender.own_model import OwnCovariances
 from purerec.recommender.pipeline import Solved
 from purerec.recommender.request import Request
-from purerec.recommender.storage.records import content_hash
-from purerec.response import Fitted, Responder, Timeline
+from purerec.recommender.storage import fingerprint
+from purerec.response import FittedResponse, Responder, Timeline
 from purerec.runtime.arrays import Floats
 from purerec.runtime.progress import step
 from purerec.uncertainty import fit_gaussians
@@ -30,7 +30,7 @@ class Assembly:
     covariances: OwnCovariances | None
     seed: int
 
-    def model(self, fitted: Fitted) -> Model:
+    def model(self, fitted: FittedResponse) -> Model:
         with step("Choosing the influence"):
             personal = False if self.covariances else self.personal
             validated = validate(self._draft(fitted.validation), fitted.validation_outcomes, personal, self.seed)
@@ -38,7 +38,7 @@ class Assembly:
             draft = self._draft(fitted.responder)
             gaussians = replace(draft.gaussians, personal=validated.personal)
             model = replace(draft, gaussians=gaussians, influence_choice=validated.influence)
-            return replace(model, fingerprint=content_hash(model))
+            return replace(model, fingerprint=fingerprint(model))
 
     def _draft(self, responder: Responder) -> Model:
         gaussians = replace(fit_gaussians(responder.snapshot), cell_means=self.cell_means)

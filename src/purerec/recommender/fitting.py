@@ -11,15 +11,13 @@ from purerec.data import OBJECTIVES, Choices, Dataset, Kind, Source, has_prices,
 from purerec.recommender.assembly import Assembly
 from purerec.recommender.fitted import Objective
 from purerec.recommender.model import Model
-from purerec.recommender.own_model import OwnModel, read_own_model
+from purerec.recommender.own_model import read_own_model
 from purerec.recommender.settings import checked_seed
-from purerec.response import Embedder, GivenEmbeddings, Recipe, Signal, Timeline, fit_als, fit_responder, read_signal
+from purerec.response import FitSettings, ModelName, Timeline, embedding_model, fit_responder, read_signal
 from purerec.runtime.arrays import Floats
 from purerec.runtime.errors import InputError
 from purerec.runtime.extras import require_extra
 from purerec.runtime.progress import show_progress
-
-ModelName = Literal["factors", "towers", "towers-mlp"]
 
 _REPEATS = {"auto": None, "allow": True, "exclude": False}
 _PERSONAL = {"auto": None, "user": True, "group": False}
@@ -71,8 +69,8 @@ def fit(
         own = read_own_model(dataset, user_embeddings, item_embeddings, covariances)
         timeline = Timeline.of(own.dataset if own else dataset, seed)
         signal = read_signal(timeline, objective != "engagement", _REPEATS[repeats])
-        embed = _embedder(own or model, timeline, signal, seed)
-        fitted = fit_responder(timeline, Recipe(signal, embed, _valuer(dataset, objective), seed))
+        embedding = embedding_model((own.users, own.items) if own else model, timeline, signal.per_impression, seed)
+        fitted = fit_responder(timeline, FitSettings(signal, embedding, _valuer(dataset, objective), seed))
         own_covariances = own.covariances if own else None
         return Assembly(timeline, objective, means == "cell", _PERSONAL[uncertainty], own_covariances, seed).model(
             fitted
@@ -87,18 +85,6 @@ def check_model(model: ModelName, *own_arrays: Any) -> None:
     if any(given is not None for given in own_arrays):
         raise InputError(f"The model {model} learns its own embeddings. Give either it or yours, not both.")
     require_extra("neural", f"The model {model}")
-
-
-def _embedder(model: ModelName | OwnModel, timeline: Timeline, signal: Signal, seed: int) -> Embedder:
-    if isinstance(model, OwnModel):
-        given = GivenEmbeddings(model.users, model.items, timeline.histories(timeline.past(0), 0))
-        return lambda past, histories, earlier: given.as_of(histories, seed)
-    if model == "factors":
-        return lambda past, histories, earlier: fit_als(histories, len(past.items), seed, earlier)
-    from purerec.response.embeddings.towers.training import fit_towers
-
-    mlp_head, per_impression = model == "towers-mlp", signal.per_impression
-    return lambda past, histories, earlier: fit_towers(past, mlp_head, per_impression, seed).embeddings(histories)
 
 
 def _check_choices(**choices: tuple[Any, Any]) -> None:

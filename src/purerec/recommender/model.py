@@ -109,4 +109,4 @@ def load(path: str | os.PathLike[str]) -> Model:
 
     Raises `ModelError` if it is missing, damaged or newer than this release.
     """
-    return storage.read(Model, path)
+    return Model(**vars(storage.read(path)))

@@ -1,51 +1,61 @@
 """Who responds to what: embeddings, candidates and calibrated probabilities."""
 
-from purerec.response.audience import Audience, ItemLists, audience_of, with_events
-from purerec.response.embeddings.als import fit_als
-from purerec.response.embeddings.given import GivenEmbeddings
-from purerec.response.examples import Outcomes
-from purerec.response.features.items import ITEM_FEATURES, first_meetings
-from purerec.response.features.pairs import CATEGORY_EVENTS, FEATURES, HISTORY_FEATURES, SEEN, TASTE_FEATURES
-from purerec.response.responder import Heads, Responder, Signal
+from purerec.response.audience import Audience, audience_of, with_events
+from purerec.response.building import take_snapshot
+from purerec.response.embeddings.base import Embeddings, MlpHead
+from purerec.response.embeddings.models import ModelName, Towers, embedding_model
+from purerec.response.embeddings.towers.fitted import FittedTowers
+from purerec.response.features.items import first_meetings
+from purerec.response.features.table import FEATURES, ITEM_FEATURES, ROW, USER_FEATURES, FeatureGroup, feature_rows
+from purerec.response.heads.inference import Head
+from purerec.response.histories import Histories, ItemLists, Outcomes
+from purerec.response.responder import Heads, Responder, Signal, StageHead
 from purerec.response.retrieval.index import Index
 from purerec.response.retrieval.pools import Breadth, CandidatePool, Pools, build_pools, standard_pools, value_weights
 from purerec.response.search import Bar, Candidates, Search, find_candidates
-from purerec.response.snapshot import Snapshot, take_snapshot
-from purerec.response.timeline import Histories, Timeline
-from purerec.response.training import Embedder, Fitted, Recipe, fit_responder, read_signal
+from purerec.response.snapshot import Clusters, Neighbours, Snapshot
+from purerec.response.timeline import Timeline
+from purerec.response.training import FitSettings, FittedResponse, fit_responder, read_signal
 
 __all__ = [
-    "CATEGORY_EVENTS",
     "FEATURES",
-    "HISTORY_FEATURES",
     "ITEM_FEATURES",
-    "SEEN",
-    "TASTE_FEATURES",
+    "ROW",
+    "USER_FEATURES",
     "Audience",
     "Bar",
     "Breadth",
     "CandidatePool",
     "Candidates",
-    "Embedder",
-    "Fitted",
-    "GivenEmbeddings",
+    "Clusters",
+    "Embeddings",
+    "FeatureGroup",
+    "FitSettings",
+    "FittedResponse",
+    "FittedTowers",
+    "Head",
     "Heads",
     "Histories",
     "Index",
     "ItemLists",
+    "MlpHead",
+    "ModelName",
+    "Neighbours",
     "Outcomes",
     "Pools",
-    "Recipe",
     "Responder",
     "Search",
     "Signal",
     "Snapshot",
+    "StageHead",
     "Timeline",
+    "Towers",
     "audience_of",
     "build_pools",
+    "embedding_model",
+    "feature_rows",
     "find_candidates",
     "first_meetings",
-    "fit_als",
     "fit_responder",
     "read_signal",
     "standard_pools",

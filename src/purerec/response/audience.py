@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from purerec.response.histories import Histories
 from purerec.response.snapshot import Snapshot
-from purerec.response.timeline import Histories
 from purerec.runtime.arrays import Flags, Floats32, Ints, Ints32
 
 
@@ -25,26 +25,6 @@ class Audience(NamedTuple):
     @property
     def cold(self) -> Flags:
         return self.starts == self.stops
-
-
-class ItemLists(NamedTuple):
-    """Some items for each user of an audience: user u's are `items[offsets[u]:offsets[u + 1]]`."""
-
-    offsets: Ints
-    items: Ints32
-
-    @classmethod
-    def empty(cls, users: int) -> "ItemLists":
-        return cls(np.zeros(users + 1, np.int64), np.empty(0, np.int32))
-
-    @classmethod
-    def from_pairs(cls, user: np.ndarray, item: np.ndarray, users: int) -> "ItemLists":
-        order = np.argsort(user, kind="stable")
-        return cls(np.searchsorted(user[order], np.arange(users + 1)), item[order].astype(np.int32))
-
-    @property
-    def user(self) -> Ints:
-        return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))
 
 
 def audience_of(snapshot: Snapshot, users: np.ndarray) -> Audience:

@@ -4,66 +4,23 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import polars as pl
 
-from purerec.data import Kind
-from purerec.response.audience import Audience, ItemLists, audience_of, with_events
-from purerec.response.features.pairs import FEATURES
+from purerec.response.audience import Audience, audience_of, with_events
+from purerec.response.features.table import FEATURES
 from purerec.response.heads.fitting import Examples
+from purerec.response.histories import Histories, ItemLists, Outcomes
 from purerec.response.responder import Signal
 from purerec.response.retrieval.pools import CandidatePool, build_pools, standard_pools
 from purerec.response.search import Bar, Candidates, Search, find_candidates
 from purerec.response.snapshot import Snapshot
-from purerec.response.timeline import Histories
 from purerec.runtime.arrays import Ints
 
 _BATCH = 256
 _MOST_USERS, _ENOUGH_POSITIVES = 20_000, 25_000
-_MOST_PAIRS_PER_USER = 500
 _NEGATIVES_PER_POSITIVE, _NEGATIVES_ALWAYS_KEPT = 4, 2_000
 _RANDOM_ITEMS = 4
 _ANONYMISED_SHARE = 0.25
 _ANONYMISED_EVENTS = (0, 1, 2, 3, 5, 10, 20)
-
-
-@dataclass(frozen=True)
-class Outcomes:
-    """What each pair of user and item did in one horizon, sorted by user, then item."""
-
-    user: Ints
-    item: Ints
-    clicks: Ints  # at least 1 for any response
-    unclicked: Ints
-    purchased: np.ndarray
-
-    @classmethod
-    def of(cls, events: pl.DataFrame) -> "Outcomes":
-        kind = pl.col("kind")
-        pairs = events.group_by(pl.col("user", "item").cast(pl.Int64)).agg(
-            clicks=pl.max_horizontal((kind == Kind.CLICK).sum(), (kind != Kind.IMPRESSION).any()).cast(pl.Int64),
-            unclicked=(kind == Kind.IMPRESSION).sum().cast(pl.Int64),
-            purchased=(kind == Kind.PURCHASE).any(),
-        )
-        return cls(*(column.to_numpy() for column in pairs.sort("user", "item")))
-
-    def where(self, kept: np.ndarray) -> "Outcomes":
-        return Outcomes(*(column[kept] for column in vars(self).values()))
-
-    def lists(self, users: Ints, rng: np.random.Generator) -> ItemLists:
-        starts, stops = np.searchsorted(self.user, users), np.searchsorted(self.user, users, "right")
-        lists = [rng.permutation(self.item[a:b])[:_MOST_PAIRS_PER_USER] for a, b in zip(starts, stops, strict=True)]
-        return ItemLists(np.cumsum([0, *map(len, lists)]), np.concatenate(lists).astype(np.int32))
-
-    def rows(self, users: Ints, lists: ItemLists) -> Ints:
-        """The row of each listed pair, or -1."""
-        starts, stops = np.searchsorted(self.user, users), np.searchsorted(self.user, users, "right")
-        rows = np.full(len(lists.items), -1)
-        for place, (start, stop) in enumerate(zip(starts, stops, strict=True)):
-            span = slice(lists.offsets[place], lists.offsets[place + 1])
-            if stop > start:
-                found = start + np.searchsorted(self.item[start : stop - 1], lists.items[span])
-                rows[span] = np.where(self.item[found] == lists.items[span], found, -1)
-        return rows
 
 
 @dataclass(frozen=True)

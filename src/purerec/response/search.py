@@ -6,21 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from purerec.response.audience import Audience, ItemLists
+from purerec.response.audience import Audience
 from purerec.response.features.pairs import (
-    AFFINITY,
-    FEATURES,
-    USER_FEATURES,
-    finish_features,
     repeat_user_features,
     write_history_features,
     write_item_features,
     write_taste_features,
     write_user_features,
 )
-from purerec.response.retrieval.candidates import blocks_suffice, choose_candidates
-from purerec.response.retrieval.pools import Pools, PoolTables
-from purerec.response.retrieval.profile import (
+from purerec.response.features.profile import (
     BARRED,
     CHOSEN,
     HISTORY_ROWS,
@@ -33,6 +27,10 @@ from purerec.response.retrieval.profile import (
     row_for,
     spread_to_neighbours,
 )
+from purerec.response.features.table import FEATURES, ROW, USER_FEATURES, apply_transforms
+from purerec.response.histories import ItemLists
+from purerec.response.retrieval.candidates import blocks_suffice, choose_candidates
+from purerec.response.retrieval.pools import BLOCK, Pools, PoolTables
 from purerec.response.snapshot import ItemFacts, Snapshot
 from purerec.runtime.arrays import Floats32, Ints, Ints32
 from purerec.runtime.jit import kernel, leaf
@@ -80,7 +78,7 @@ def find_candidates(snapshot: Snapshot, audience: Audience, search: Search) -> C
     asked = _Asked(pools, search.bar, _with_indexed(search, audience), search.excluded)
     longest_history = int((audience.stops - audience.starts).max(initial=0))
     most_listed = int(np.diff(asked.included.offsets + asked.excluded.offsets).max(initial=0))
-    profile = blank_profile(facts, longest_history, pools.most_candidates + most_listed)
+    profile = blank_profile(facts, longest_history, pools.most_candidates + most_listed, BLOCK)
     offsets, user_features = np.zeros(users + 1, np.int64), np.empty((users, len(USER_FEATURES)), np.float32)
     room = users * pools.most_candidates + len(asked.included.items)
     # Only a popularity list that runs out of new items can overfill the room, so the first pass nearly always fits.
@@ -93,8 +91,8 @@ def find_candidates(snapshot: Snapshot, audience: Audience, search: Search) -> C
             break
         room = offsets[-1]
     if head := snapshot.embeddings.head:
-        features[AFFINITY, : offsets[-1]] = head.affinities(audience.vectors, facts.vectors, offsets, items)
-    finish_features(features[:, : offsets[-1]])
+        features[ROW.affinity, : offsets[-1]] = head.affinities(audience.vectors, facts.vectors, offsets, items)
+    apply_transforms(features[:, : offsets[-1]])
     return Candidates(ItemLists(offsets, items[: offsets[-1]]), features, np.ascontiguousarray(user_features.T))
 
 

@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from purerec.data import Dataset, Kind, net_events
-from purerec.runtime.arrays import Floats32, Ints, Ints32
+from purerec.response.histories import Histories
 
 _HORIZONS = [timedelta(days=days) for days in (364, 182, 91, 28, 14, 7, 3, 1)] + [
     timedelta(minutes=minutes) for minutes in (360, 60, 10, 1)
@@ -18,19 +17,6 @@ _USUAL_HORIZON = timedelta(days=28)
 _LEAST_SHARE, _MOST_SHARE = 0.01, 0.5
 _HORIZONS_IN_SPAN = 6
 _RANDOM_FOLDS = 8
-
-
-class Histories(NamedTuple):
-    """Every user's responses, oldest first. User u's are rows `offsets[u]:offsets[u + 1]`."""
-
-    offsets: Ints
-    item: Ints32
-    time: Floats32  # in horizons since the snapshot, so never positive
-    kind: np.ndarray  # uint8, a `Kind`
-
-    @property
-    def user(self) -> Ints32:
-        return np.repeat(np.arange(len(self.offsets) - 1, dtype=np.int32), np.diff(self.offsets))
 
 
 @dataclass(frozen=True)

@@ -1,25 +1,24 @@
 """Fitting the response model: learn, from earlier horizons of the log, what predicts the next one."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
 
 from purerec.data import Dataset, Kind
-from purerec.response.embeddings.base import Embeddings
-from purerec.response.examples import Outcomes, Window
-from purerec.response.features.pairs import AFFINITY, FEATURES, SEEN, USER_FEATURES
+from purerec.response.building import take_snapshot
+from purerec.response.embeddings.base import EmbeddingModel, Embeddings
+from purerec.response.examples import Window
+from purerec.response.features.table import FEATURES, ROW, USER, USER_FEATURES, feature_rows
 from purerec.response.heads.fitting import Examples, fit_head
 from purerec.response.heads.inference import Head
+from purerec.response.histories import Outcomes
 from purerec.response.responder import Heads, Responder, Signal, StageHead
-from purerec.response.snapshot import Snapshot, take_snapshot
-from purerec.response.timeline import Histories, Timeline
+from purerec.response.snapshot import Snapshot
+from purerec.response.timeline import Timeline
 from purerec.runtime.arrays import Floats
 from purerec.runtime.progress import step
-
-# (the log so far, its histories, the embeddings of the snapshot before) -> embeddings
-Embedder = Callable[[Dataset, Histories, Embeddings | None], Embeddings]
 
 _LEAST_REPEAT_SHARE = 0.02
 _LARGE_LOG = 5_000_000
@@ -33,15 +32,15 @@ _ACTIVITY_PRIOR = {"user_recent": 0.5}
 
 
 @dataclass(frozen=True)
-class Recipe:
+class FitSettings:
     signal: Signal
-    embed: Embedder
+    embedding: EmbeddingModel
     values: Callable[[Dataset], Floats]
     seed: int
 
 
 @dataclass(frozen=True)
-class Fitted:
+class FittedResponse:
     responder: Responder
     # The same model as it would have been fitted one horizon earlier, and what then happened.
     validation: Responder
@@ -52,7 +51,7 @@ class Fitted:
 class TrainingSet:
     """One head's examples, a part for each window, the latest last."""
 
-    prior: Floats
+    prior: Mapping[str, float]
     parts: list[Examples] = field(default_factory=list)
 
     def fit(self, seed: int) -> tuple[Head, Head]:
@@ -85,17 +84,18 @@ def _repeat_share(timeline: Timeline, events: pl.DataFrame) -> float:
     return sample.group_by("user", "item").agg(recurs=recurs).select(pl.col("recurs").mean()).item() or 0.0
 
 
-def fit_responder(timeline: Timeline, recipe: Recipe) -> Fitted:
-    signal, rng = recipe.signal, np.random.default_rng(recipe.seed)
-    activity = TrainingSet(_prior(USER_FEATURES, _ACTIVITY_PRIOR))
-    engagement = TrainingSet(_prior(FEATURES, _CLICK_PRIOR if signal.per_impression else _ENGAGEMENT_PRIOR))
-    conversion = TrainingSet(_prior(FEATURES, _CONVERSION_PRIOR))
+def fit_responder(timeline: Timeline, settings: FitSettings) -> FittedResponse:
+    signal, rng = settings.signal, np.random.default_rng(settings.seed)
+    no_prior = dict.fromkeys(FEATURES, 0.0)
+    activity = TrainingSet(dict.fromkeys(USER_FEATURES, 0.0) | _ACTIVITY_PRIOR)
+    engagement = TrainingSet(no_prior | (_CLICK_PRIOR if signal.per_impression else _ENGAGEMENT_PRIOR))
+    conversion = TrainingSet(no_prior | _CONVERSION_PRIOR)
     windows = _window_count(timeline)
     embeddings = None
     with step("Learning from earlier periods", windows) as advance:
         for horizons_ago in range(windows, 0, -1):
             window = None  # Free the last snapshot before the next is built.
-            snapshot = _snapshot(timeline, horizons_ago, recipe, embeddings)
+            snapshot = _snapshot(timeline, horizons_ago, settings, embeddings)
             window = Window(snapshot, Outcomes.of(timeline.next_horizon(horizons_ago)), signal, rng)
             embeddings = snapshot.embeddings
             del snapshot
@@ -110,15 +110,15 @@ def fit_responder(timeline: Timeline, recipe: Recipe) -> Fitted:
         held_out, final = (
             Heads(*heads)
             for heads in zip(
-                activity.fit(recipe.seed) if activity.parts else (None, None),
-                engagement.fit_stages(recipe.seed),
-                conversion.fit_stages(recipe.seed) if conversion.parts else (None, None),
+                activity.fit(settings.seed) if activity.parts else (None, None),
+                engagement.fit_stages(settings.seed),
+                conversion.fit_stages(settings.seed) if conversion.parts else (None, None),
                 strict=True,
             )
         )
     with step("Embedding users and items"):
-        responder = Responder(signal, _snapshot(timeline, 0, recipe, embeddings), final)
-    return Fitted(responder, Responder(signal, window.snapshot, held_out), window.outcomes)
+        responder = Responder(signal, _snapshot(timeline, 0, settings, embeddings), final)
+    return FittedResponse(responder, Responder(signal, window.snapshot, held_out), window.outcomes)
 
 
 def _window_count(timeline: Timeline) -> int:
@@ -128,16 +128,10 @@ def _window_count(timeline: Timeline) -> int:
     return max(sum((clock <= -ago).sum() >= _LEAST_PAST * len(clock) for ago in range(1, most + 1)), 2)
 
 
-def _snapshot(timeline: Timeline, horizons_ago: int, recipe: Recipe, earlier: Embeddings | None) -> Snapshot:
+def _snapshot(timeline: Timeline, horizons_ago: int, settings: FitSettings, earlier: Embeddings | None) -> Snapshot:
     past = timeline.past(horizons_ago)
     histories = timeline.histories(past, horizons_ago)
-    return take_snapshot(past, histories, recipe.embed(past, histories, earlier), recipe.values(past))
-
-
-def _prior(names: Sequence[str], weights: Mapping[str, float]) -> Floats:
-    prior = np.zeros(len(names))
-    prior[[names.index(name) for name in weights]] = list(weights.values())
-    return prior
+    return take_snapshot(past, histories, settings.embedding.fit(past, histories, earlier), settings.values(past))
 
 
 def _with_slope(head: Head, examples: Examples) -> StageHead:
@@ -149,7 +143,7 @@ def _with_slope(head: Head, examples: Examples) -> StageHead:
     features, root_weight = np.ascontiguousarray(examples.features[:, sample]), np.sqrt(examples.weight[sample])
     if not len(root_weight):
         return StageHead(head, 0.0)
-    design = np.vstack((features[[AFFINITY, SEEN]], features[-len(USER_FEATURES) :], np.ones(len(root_weight))))
+    design = np.vstack((features[[ROW.affinity, ROW.seen, *feature_rows(USER)]], np.ones(len(root_weight))))
     logits = head.logit(features, len(root_weight))
     slopes = np.linalg.lstsq((design * root_weight).T, logits * root_weight, rcond=1e-6)[0]
     return StageHead(head, max(float(slopes[0]), 0.0))

@@ -4,22 +4,18 @@ from math import factorial
 
 import numpy as np
 
-from purerec.response import FEATURES, HISTORY_FEATURES, ITEM_FEATURES, SEEN, TASTE_FEATURES, Heads
+from purerec.response import ROW, FeatureGroup, Heads, feature_rows
 from purerec.runtime.arrays import Floats, Floats32
 
-_GROUPS = {
-    "bought_before": (*HISTORY_FEATURES, "seen"),
-    "like_their_items": (*TASTE_FEATURES, "affinity", "newcomer_affinity"),
-    "popular": (*ITEM_FEATURES, "newcomer_popularity", "newcomer_first_time"),
-}
+_GROUPS = {"bought_before": FeatureGroup.HISTORY, "like_their_items": FeatureGroup.TASTE, "popular": FeatureGroup.ITEM}
 DRIVERS = tuple(_GROUPS)
-_ROWS = [[FEATURES.index(name) for name in names] for names in _GROUPS.values()]
+_ROWS = [feature_rows(group) for group in _GROUPS.values()]
 _MOST_BACKGROUND = 48
 
 
 def background_of(features: Floats32) -> Floats32:
     """From one user's candidates (FEATURES, n), typical ones that are new to them: what each item is compared with."""
-    new = features[:, features[SEEN] == 0]
+    new = features[:, features[ROW.seen] == 0]
     pool = new if new.size else features
     background = pool[:, :: -(-pool.shape[1] // _MOST_BACKGROUND)].copy()
     background[_ROWS[0]] = 0  # the features of an item that the user never chose

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from purerec.response import CATEGORY_EVENTS, SEEN, Candidates, ItemLists, Snapshot
+from purerec.response import ROW, Candidates, ItemLists, Snapshot
 from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
 from purerec.runtime.jit import kernel
 
@@ -38,7 +38,7 @@ class Cut:
 
 def shortlist(candidates: Candidates, stages: list[Floats], snapshot: Snapshot, cut: Cut) -> Shortlist:
     offsets, items = candidates.lists
-    user, response, seen = candidates.lists.user, np.prod(stages, axis=0), candidates.feature(SEEN) > 0
+    user, response, seen = candidates.lists.user, np.prod(stages, axis=0), candidates.feature(ROW.seen) > 0
     best_first = _falling(user, response * snapshot.item_value[items])
     kept = np.empty(len(items), np.bool_)
     kept[best_first] = np.arange(len(items)) - offsets[user] < cut.size
@@ -57,7 +57,7 @@ def shortlist(candidates: Candidates, stages: list[Floats], snapshot: Snapshot, 
         stages=[stage[columns] for stage in stages],
         value=snapshot.item_value[items[columns]],
         seen=seen[columns],
-        category_events=np.rint(np.expm1(candidates.features[CATEGORY_EVENTS][columns])),
+        category_events=np.rint(np.expm1(candidates.features[ROW.category_events][columns])),
     )
 
 

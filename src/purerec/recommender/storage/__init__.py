@@ -1,7 +1,6 @@
 """A model on disk."""
 
 from purerec.recommender.storage.files import (
-    FORMAT_VERSION,
     MANIFEST,
     check_destination,
     read,
@@ -10,11 +9,14 @@ from purerec.recommender.storage.files import (
     stored_ids,
     write,
 )
+from purerec.recommender.storage.migrations import FORMAT_VERSION
+from purerec.recommender.storage.records import fingerprint
 
 __all__ = [
     "FORMAT_VERSION",
     "MANIFEST",
     "check_destination",
+    "fingerprint",
     "read",
     "roll_back",
     "stored_bytes",

@@ -21,10 +21,12 @@ import polars as pl
 from filelock import FileLock
 
 from purerec.data.io.write import replacing, sync_to_disk
+from purerec.recommender.fitted import FittedModel
+from purerec.recommender.storage.migrations import FORMAT_VERSION
 from purerec.recommender.storage.records import Part, put_together, take_apart
 from purerec.runtime.errors import InputError, ModelError
 
-FORMAT, FORMAT_VERSION = "purerec-model", 1
+FORMAT = "purerec-model"
 MANIFEST, _PREVIOUS, _LOCK = "manifest.json", "previous.json", ".lock"
 # What a save writes before its manifest is in place, and so what a killed one leaves behind.
 _UNFINISHED = re.compile(r"parts-[0-9a-f]{32}|\.(manifest|previous)\.json\.\w+")
@@ -104,7 +106,7 @@ def check_destination(path: str | os.PathLike[str]) -> None:
         ) from error
 
 
-def write(model: object, path: str | os.PathLike[str]) -> None:
+def write(model: FittedModel, path: str | os.PathLike[str]) -> None:
     check_destination(path)
     folder = Path(path).resolve()
     is_new = not folder.exists()
@@ -125,9 +127,9 @@ def write(model: object, path: str | os.PathLike[str]) -> None:
         sync_to_disk(folder.parent)
 
 
-def read(kind: type[Result], path: str | os.PathLike[str]) -> Result:
+def read(path: str | os.PathLike[str]) -> FittedModel:
     """Arrays are memory-mapped, after a pass that checks every file."""
-    return _reading(Path(path), lambda manifest: put_together(kind, manifest.body["model"], manifest.part))
+    return _reading(Path(path), lambda manifest: put_together(manifest.body["model"], manifest.version, manifest.part))
 
 
 def stored_ids(path: str | os.PathLike[str]) -> StoredIds | None:
@@ -185,7 +187,7 @@ def _writing(folder: Path) -> Iterator[None]:
                     shutil.rmtree(entry, ignore_errors=True)
 
 
-def _write_parts(model: object, folder: Path) -> _Manifest:
+def _write_parts(model: FittedModel, folder: Path) -> _Manifest:
     outline, parts = take_apart(model)
     home = folder / f"parts-{uuid.uuid4().hex}"
     home.mkdir()

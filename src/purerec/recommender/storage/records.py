@@ -1,64 +1,130 @@
-"""Taking a model apart into a JSON outline and plain arrays and tables, and putting it together again.
+"""What is stored of a model, key by key. The keys are the format: the classes and their fields may change freely.
 
-Only the classes that the model's own annotations name are ever built, so a stored model cannot run code.
+A record is a dict of JSON values, arrays, tables and other records. Only the classes named here are ever built from
+one, so a stored model cannot run code. To add, drop or change a key, see `migrations.py`.
 """
 
-import dataclasses
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
-from types import NoneType, UnionType
-from typing import Any, Union, get_args, get_origin, get_type_hints
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
+from purerec import response
+from purerec.policy import Display
+from purerec.recommender.catalogue import Catalogue
+from purerec.recommender.fitted import FittedModel, InfluenceChoice
+from purerec.recommender.storage.migrations import Record, migrate
+from purerec.uncertainty import Gaussians
+
 Part = np.ndarray | pl.DataFrame
 
 
-def take_apart(model: object) -> tuple[Any, dict[str, Part]]:
-    """The outline, in which each array and table is a file name, and those parts by name."""
+class Codec(NamedTuple):
+    write: Callable[[Any], Any]
+    read: Callable[[Any], Any]
+
+
+def record(kind: Callable[..., object], *plain: str, renamed: Mapping[str, str] | None = None, **coded: Codec) -> Codec:
+    """`plain` keys hold JSON values, arrays or tables. Any key may hold None. `renamed` maps a key to its field."""
+    codecs = dict.fromkeys(plain, Codec(lambda value: value, lambda value: value)) | coded
+    entries = [(key, (renamed or {}).get(key, key), codec) for key, codec in codecs.items()]
+    return Codec(
+        lambda value: {key: _unless_none(codec.write, getattr(value, field)) for key, field, codec in entries},
+        lambda stored: kind(**{field: _unless_none(codec.read, stored[key]) for key, field, codec in entries}),
+    )
+
+
+def head(features: tuple[str, ...]) -> Codec:
+    """A head keeps its features' names, and is loaded in the order that they have today."""
+    keys = "intercept", "weights", "split_feature", "split_threshold", "leaves"
+    stored = record(response.Head, *keys, features=Codec(list, tuple))
+    return Codec(stored.write, lambda written: stored.read(written).arranged(features))
+
+
+def columns(names: tuple[str, ...]) -> Codec:
+    """A matrix with named columns. One that is newer than the model, and so unused by its heads, is loaded as zeros."""
+
+    def read(stored: Record) -> np.ndarray:
+        if tuple(stored["names"]) == names:
+            return stored["values"]
+        values = np.zeros((len(stored["values"]), len(names)), np.float32)
+        values[:, list(map(names.index, stored["names"]))] = stored["values"]
+        return values
+
+    return Codec(lambda values: {"names": list(names), "values": values}, read)
+
+
+EMBEDDINGS = record(
+    response.Embeddings,
+    *("users", "items", "gram", "lift"),
+    head=record(response.MlpHead, "user_weights", "item_weights", "bias", "output"),
+    renamed={"lift": "projection"},
+)
+SNAPSHOT = record(
+    response.Snapshot,
+    *("user_group", "user_unclicked", "group_vectors", "category_shares"),
+    *("item_category", "item_buyers", "item_has_vector", "item_value", "item_known"),
+    histories=record(response.Histories, "offsets", "item", "time", "kind"),
+    embeddings=EMBEDDINGS,
+    neighbours=record(response.Neighbours, "offsets", "item", "similarity"),
+    item_features=columns(response.ITEM_FEATURES),
+    item_clusters=record(response.Clusters, "centres", "of_item"),
+)
+STAGE = record(response.StageHead, "affinity_slope", head=head(response.FEATURES))
+RESPONDER = record(
+    response.Responder,
+    signal=record(response.Signal, "per_impression", "funnel", "repeats"),
+    snapshot=SNAPSHOT,
+    heads=record(response.Heads, activity=head(response.USER_FEATURES), engagement=STAGE, conversion=STAGE),
+)
+MODEL = record(
+    FittedModel,
+    *("objective", "fingerprint"),
+    end=Codec(datetime.isoformat, datetime.fromisoformat),
+    horizon=Codec(timedelta.total_seconds, lambda seconds: timedelta(seconds=seconds)),
+    catalogue=record(Catalogue, "users", "items"),
+    responder=RESPONDER,
+    gaussians=record(Gaussians, "cell_of", "means", "covariances", "item_covariance", "cell_means", "personal"),
+    display=record(Display, "a", "b"),
+    influence_choice=record(InfluenceChoice, "value", "reason", "measured"),
+)
+
+
+def take_apart(model: FittedModel) -> tuple[Record, dict[str, Part]]:
+    """The model's record with a file name in place of each array and table, and those parts by name."""
     parts: dict[str, Part] = {}
 
     def outline(value: Any, path: tuple[str, ...]) -> Any:
-        if isinstance(value, np.ndarray | pl.DataFrame):
+        if isinstance(value, Part):
             name = ".".join((*path, "npy" if isinstance(value, np.ndarray) else "parquet"))
             parts[name] = value
             return {"file": name}
-        if names := _field_names(type(value)):
-            return {name: outline(getattr(value, name), (*path, name)) for name in names}
-        if isinstance(value, datetime):
-            return value.isoformat()
-        return value.total_seconds() if isinstance(value, timedelta) else value
+        return {key: outline(entry, (*path, key)) for key, entry in value.items()} if isinstance(value, dict) else value
 
-    return outline(model, ()), parts
+    return outline(MODEL.write(model), ()), parts
 
 
-def put_together(kind: Any, outline: Any, read_part: Callable[[str], Part]) -> Any:
-    if outline is None:
-        return None
-    if isinstance(outline, dict) and outline.keys() == {"file"}:
-        return read_part(outline["file"])
-    if get_origin(kind) in (Union, UnionType):
-        (kind,) = set(get_args(kind)) - {NoneType}
-    if _field_names(kind):
-        kinds = get_type_hints(kind)
-        return kind(**{name: put_together(kinds[name], value, read_part) for name, value in outline.items()})
-    if kind is datetime:
-        return datetime.fromisoformat(outline)
-    return timedelta(seconds=outline) if kind is timedelta else outline
+def put_together(outline: Record, version: int, read_part: Callable[[str], Part]) -> FittedModel:
+    def filled(value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        return read_part(value["file"]) if value.keys() == {"file"} else {key: filled(value[key]) for key in value}
+
+    return MODEL.read(migrate(filled(outline), version))
 
 
-def content_hash(model: object) -> str:
+def fingerprint(model: FittedModel) -> str:
+    """A digest of all that is stored, but for the model's present fingerprint."""
     outline, parts = take_apart(model)
-    digest = hashlib.sha256(json.dumps(outline).encode())
-    for part in parts.values():
+    digest = hashlib.sha256(json.dumps(outline | {"fingerprint": ""}, sort_keys=True).encode())
+    for _, part in sorted(parts.items()):
         digest.update(np.ascontiguousarray(part).data if isinstance(part, np.ndarray) else part.write_csv().encode())
     return digest.hexdigest()[:32]
 
 
-def _field_names(kind: Any) -> tuple[str, ...]:
-    if dataclasses.is_dataclass(kind):
-        return tuple(field.name for field in dataclasses.fields(kind) if field.init)
-    return getattr(kind, "_fields", ())
+def _unless_none(convert: Callable[[Any], Any], value: object) -> object:
+    return None if value is None else convert(value)

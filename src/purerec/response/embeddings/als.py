@@ -1,43 +1,49 @@
 """The default embeddings: implicit-feedback alternating least squares."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
+from purerec.data import Dataset
 from purerec.response.embeddings.base import RIDGE, Embeddings, confidence, event_weights
-from purerec.response.timeline import Histories
+from purerec.response.histories import Histories
 from purerec.runtime.threads import available_threads
 
 DIMENSIONS = 32
 _COLD_SWEEPS, _WARM_SWEEPS = 10, 4
 
 
-def fit_als(
-    histories: Histories, item_count: int, seed: int, earlier: Embeddings | None = None, size: int = DIMENSIONS
-) -> Embeddings:
-    """Starting from the embeddings of an `earlier` part of the same log saves most of the sweeps."""
-    from implicit.cpu.als import AlternatingLeastSquares
+@dataclass(frozen=True)
+class Als:
+    seed: int
+    size: int = DIMENSIONS
 
-    shape = len(histories.offsets) - 1, item_count
-    matrix = sparse.csr_matrix((event_weights(histories.time), histories.item, histories.offsets), shape, copy=True)
-    matrix.sum_duplicates()
-    matrix.data = confidence(matrix.data)
-    ridge = _ridge(matrix)
-    with threadpool_limits(1, "blas"):
-        als = AlternatingLeastSquares(
-            factors=size,
-            regularization=ridge,
-            iterations=_WARM_SWEEPS if earlier else _COLD_SWEEPS,
-            num_threads=available_threads(),
-            random_state=seed,
-        )
-        if earlier:
-            # A dimension that has died out stays at zero unless it is nudged.
-            nudge = 1e-3 * np.random.default_rng(seed).standard_normal(earlier.items.shape, dtype=np.float32)
-            als.user_factors, als.item_factors = earlier.users.copy(), earlier.items + nudge
-        als.fit(matrix, show_progress=False)
-        gram = als.item_factors.T @ als.item_factors + ridge * np.eye(size)
-    return Embeddings(als.user_factors, als.item_factors, gram, lift=np.eye(size))
+    def fit(self, past: Dataset, histories: Histories, earlier: Embeddings | None = None) -> Embeddings:
+        """Starting from the embeddings of an `earlier` part of the same log saves most of the sweeps."""
+        from implicit.cpu.als import AlternatingLeastSquares
+
+        shape = len(histories.offsets) - 1, len(past.items)
+        matrix = sparse.csr_matrix((event_weights(histories.time), histories.item, histories.offsets), shape, copy=True)
+        matrix.sum_duplicates()
+        matrix.data = confidence(matrix.data)
+        ridge = _ridge(matrix)
+        with threadpool_limits(1, "blas"):
+            als = AlternatingLeastSquares(
+                factors=self.size,
+                regularization=ridge,
+                iterations=_WARM_SWEEPS if earlier else _COLD_SWEEPS,
+                num_threads=available_threads(),
+                random_state=self.seed,
+            )
+            if earlier:
+                # A dimension that has died out stays at zero unless it is nudged.
+                nudge = 1e-3 * np.random.default_rng(self.seed).standard_normal(earlier.items.shape, dtype=np.float32)
+                als.user_factors, als.item_factors = earlier.users.copy(), earlier.items + nudge
+            als.fit(matrix, show_progress=False)
+            gram = als.item_factors.T @ als.item_factors + ridge * np.eye(self.size)
+        return Embeddings(als.user_factors, als.item_factors, gram, projection=np.eye(self.size))
 
 
 def _ridge(matrix: sparse.csr_matrix) -> float:

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Protocol
 
 import numpy as np
 
-from purerec.response.timeline import Histories
+from purerec.data import Dataset
+from purerec.response.histories import Histories
 from purerec.runtime.arrays import Floats, Floats32, Ints, Ints32
 
 # The weighted least squares of implicit-feedback ALS, shared by the fit and by `fold_in`.
@@ -56,7 +58,7 @@ class Embeddings:
     users: Floats32  # (users, d)
     items: Floats32  # (items, d)
     gram: Floats  # (d, d): itemsᵀ items plus the ridge
-    lift: Floats  # (d, d): from the least-squares vector of a history to the space of `users`
+    projection: Floats  # (d, d): from the least-squares vector of a history to the space of `users`
     head: MlpHead | None = None  # gives the affinity, of which the inner product is then a part
 
     def fold_in(self, items: Ints32, time: Floats32) -> Floats32:
@@ -65,11 +67,19 @@ class Embeddings:
         weights = confidence(np.bincount(position, event_weights(time), minlength=len(distinct)))
         vectors = self.items[distinct].astype(np.float64)
         solved = np.linalg.solve(self.gram + (vectors.T * (weights - 1)) @ vectors, weights @ vectors)
-        return (solved @ self.lift).astype(np.float32)
+        return (solved @ self.projection).astype(np.float32)
 
     def fold_in_user(self, histories: Histories, user: int) -> Floats32:
         rows = slice(histories.offsets[user], histories.offsets[user + 1])
         return self.fold_in(histories.item[rows], histories.time[rows])
+
+
+class EmbeddingModel(Protocol):
+    def fit(self, past: Dataset, histories: Histories, earlier: Embeddings | None) -> Embeddings:
+        """Embed the log up to some moment, knowing nothing later. `earlier` is the result for the moment before.
+
+        Every user and item of the tables has a row. A user with no events has zeros, unless the caller gave a vector.
+        """
 
 
 def with_fold_in(users: Floats32, items: Floats32, histories: Histories) -> Embeddings:
@@ -87,5 +97,5 @@ def with_fold_in(users: Floats32, items: Floats32, histories: Histories) -> Embe
     # Where there are few users to learn from, the map stays near a plain change of scale.
     scale = np.linalg.norm(users[taught]) / np.linalg.norm(folded)
     pull = np.sum(folded**2) / len(taught) * identity
-    lift = np.linalg.solve(folded.T @ folded + pull, folded.T @ users[taught] + scale * pull)
-    return replace(embeddings, lift=lift.astype(np.float64))
+    projection = np.linalg.solve(folded.T @ folded + pull, folded.T @ users[taught] + scale * pull)
+    return replace(embeddings, projection=projection.astype(np.float64))

@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from purerec.response.embeddings.als import DIMENSIONS, fit_als
+from purerec.data import Dataset
+from purerec.response.embeddings.als import DIMENSIONS, Als
 from purerec.response.embeddings.base import Embeddings, with_fold_in
-from purerec.response.timeline import Histories
+from purerec.response.histories import Histories
 from purerec.runtime.arrays import Floats, Floats32
 
 _SAMPLED_ITEMS = 20_000
@@ -20,23 +21,23 @@ class GivenEmbeddings:
     Rows of zeros stand for users and items that the caller's model lacks.
     """
 
-    def __init__(self, users: Floats32, items: Floats32, histories: Histories) -> None:
-        self.whole, self.offsets = with_fold_in(users, items, histories), histories.offsets
+    def __init__(self, users: Floats32, items: Floats32, histories: Histories, seed: int) -> None:
+        self.whole, self.offsets, self.seed = with_fold_in(users, items, histories), histories.offsets, seed
         self.factorises_log = _explained_share(self.whole, histories) > _FACTORISATION
 
-    def as_of(self, histories: Histories, seed: int) -> Embeddings:
+    def fit(self, past: Dataset, histories: Histories, earlier: Embeddings | None) -> Embeddings:
         is_whole = np.array_equal(histories.offsets, self.offsets)
         if self.factorises_log and not is_whole:
-            return self._stand_in(histories, seed)
+            return self._stand_in(past, histories)
         users = self.whole.users.copy() if is_whole else np.zeros_like(self.whole.users)
         for user in np.flatnonzero((np.diff(histories.offsets) > 0) & ~users.any(axis=1)).tolist():
             users[user] = self.whole.fold_in_user(histories, user)
         return replace(self.whole, users=users)
 
-    def _stand_in(self, histories: Histories, seed: int) -> Embeddings:
+    def _stand_in(self, past: Dataset, histories: Histories) -> Embeddings:
         """ALS on the past, turned into the caller's space, with its best affinities as high as theirs."""
         given, size = self.whole, self.whole.items.shape[1]
-        als = fit_als(histories, len(given.items), seed, size=min(size, DIMENSIONS))
+        als = Als(self.seed, min(size, DIMENSIONS)).fit(past, histories)
         left, _, right = np.linalg.svd(als.items.T @ given.items, full_matrices=False)
         stretch = np.linalg.norm(given.items) / (np.linalg.norm(als.items) or 1.0)
         gain = _best_affinity(given) / (_best_affinity(als) or 1.0)

@@ -3,33 +3,15 @@
 import numpy as np
 
 from purerec.data import Kind
-from purerec.response.timeline import Histories
+from purerec.response.features.table import ITEM_FEATURES
+from purerec.response.histories import VISIT_GAP, Histories
 from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
 from purerec.runtime.jit import kernel
 
-# Events closer than this many horizons belong to one visit: about seven hours of a 28-day horizon.
-VISIT_GAP = 0.01
 _PRIOR_TRIALS = 20.0
 # Ages stop here. Beyond it they would only say how long the log is, which differs between training and use.
 OLD = 2.0
 _MOST_PERIODS = 12  # of half a horizon each
-
-ITEM_FEATURES = (
-    "popularity_now",
-    "popularity_recent",
-    "popularity_lasting",
-    "popularity_median",
-    "popularity_steady",
-    "popularity_first_time",
-    "popularity_ever",
-    "trend",
-    "item_repeat_rate",
-    "item_idle",
-    "item_age",
-    "item_click_rate",
-    "item_conversion_rate",
-    "item_value",
-)
 
 
 @kernel
@@ -64,23 +46,26 @@ def item_features(histories: Histories, first: Flags, unclicked: Ints, values: F
     np.minimum.at(earliest, item, time)
     now, lasting = log_share(total(np.exp2(4 * time))), log_share(total(np.exp2(time / 3)))
     typical_value = np.median(np.abs(values)) or 1.0
-    columns = (
-        now,
-        log_share(total(np.exp2(time))),
-        lasting,
-        *_usual_popularity(histories, len(values)),
-        log_share(total(first * np.exp2(2 * time))),
-        log_share(buyers),
-        now - lasting,
-        log_rate(events - buyers, events),
-        np.log(VISIT_GAP - latest),
-        np.log(VISIT_GAP + np.minimum(-earliest, OLD)),
-        log_rate(events, events + unclicked) * unclicked.any(),
-        log_rate(total(histories.kind == Kind.PURCHASE), events) * (histories.kind != Kind.PURCHASE).any(),
+    median, steady = _usual_popularity(histories, len(values))
+    purchases = histories.kind == Kind.PURCHASE
+    columns = {
+        "popularity_now": now,
+        "popularity_recent": log_share(total(np.exp2(time))),
+        "popularity_lasting": lasting,
+        "popularity_median": median,
+        "popularity_steady": steady,
+        "popularity_first_time": log_share(total(first * np.exp2(2 * time))),
+        "popularity_ever": log_share(buyers),
+        "trend": now - lasting,
+        "item_repeat_rate": log_rate(events - buyers, events),
+        "item_idle": np.log(VISIT_GAP - latest),
+        "item_age": np.log(VISIT_GAP + np.minimum(-earliest, OLD)),
+        "item_click_rate": log_rate(events, events + unclicked) * unclicked.any(),
+        "item_conversion_rate": log_rate(total(purchases), events) * (not purchases.all()),
         # Rounded, so that a change of currency unit leaves every tree the same.
-        np.round(np.log(np.maximum(values / typical_value, 0.01)), 3),
-    )
-    return np.stack(columns, axis=1, dtype=np.float32)
+        "item_value": np.round(np.log(np.maximum(values / typical_value, 0.01)), 3),
+    }
+    return np.stack([columns[name] for name in ITEM_FEATURES], axis=1, dtype=np.float32)
 
 
 def _usual_popularity(histories: Histories, item_count: int) -> tuple[np.ndarray, np.ndarray]:

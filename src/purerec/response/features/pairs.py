@@ -1,11 +1,11 @@
-"""The features of a user and a candidate, from which a response is predicted. Nearly all are logarithms."""
+"""The kernels that write the features of a user and a candidate. `reference.py` has their definitions."""
 
 import numpy as np
 
 from purerec.policy import row_dot
 from purerec.response.audience import Audience
-from purerec.response.features.items import ITEM_FEATURES, OLD, VISIT_GAP
-from purerec.response.retrieval.profile import (
+from purerec.response.features.items import OLD
+from purerec.response.features.profile import (
     FIRST_TIME,
     FIRST_VISIT,
     HISTORY_ROWS,
@@ -19,78 +19,60 @@ from purerec.response.retrieval.profile import (
     VISITS,
     Profile,
 )
+from purerec.response.features.table import (
+    FEATURES,
+    HISTORY,
+    ITEM_FEATURES,
+    ROW,
+    TABLE,
+    USER_COLUMN,
+    USER_FEATURES,
+    Log,
+    feature_rows,
+)
+from purerec.response.histories import VISIT_GAP
 from purerec.response.snapshot import ItemFacts
 from purerec.runtime.arrays import Floats32, Ints32
 from purerec.runtime.jit import formula, leaf
 
-HISTORY_FEATURES = ("visits", "recent", "lasting", "idle", "visits_missed", "visit_share", "overdue", "purchases")
-TASTE_FEATURES = ("near", "near_latest", "category_events", "category_lift", "category_share")
-USER_FEATURES = (
-    "user_visits",
-    "user_recent",
-    "user_items",
-    "user_repeat_rate",
-    "user_idle",
-    "user_age",
-    "user_unclicked",
-    "stranger",
-    "newness",
-)
-# Each is a feature times the user's newness: with little history, popularity says more and affinity less.
-NEWCOMER_FEATURES = {
-    "newcomer_popularity": "popularity_now",
-    "newcomer_first_time": "popularity_first_time",
-    "newcomer_affinity": "affinity",
-}
-_LOGGED = (*HISTORY_FEATURES, *TASTE_FEATURES)
-FEATURES = (*_LOGGED, "seen", "affinity", *ITEM_FEATURES, *NEWCOMER_FEATURES, *USER_FEATURES)
-SEEN, AFFINITY, CATEGORY_EVENTS = (FEATURES.index(name) for name in ("seen", "affinity", "category_events"))
-_TASTE_START, _ITEM_START, _USER_START = len(HISTORY_FEATURES), AFFINITY + 1, len(FEATURES) - len(USER_FEATURES)
 _CATEGORY_PRIOR_EVENTS = 5.0
 _NEW_ITEMS = 3.0  # a user with this many items is half new
-_NEWCOMER_ROWS = [(FEATURES.index(name), FEATURES.index(source)) for name, source in NEWCOMER_FEATURES.items()]
-_NEWNESS = FEATURES.index("newness")
-
-
-def finish_features(features: Floats32) -> None:
-    """The steps that NumPy takes after the kernels, a whole row at a time."""
-    np.log(features[: len(_LOGGED)], out=features[: len(_LOGGED)])
-    for row, source in _NEWCOMER_ROWS:
-        np.multiply(features[source], features[_NEWNESS], out=features[row])
+_LOGGED_HISTORY_ROWS = tuple(row for row in feature_rows(HISTORY) if TABLE[row].transform == Log())
+_ITEM_ROWS, _USER_ROWS = (np.array(list(map(FEATURES.index, names))) for names in (ITEM_FEATURES, USER_FEATURES))
 
 
 @leaf
 def write_user_features(profile: Profile, audience: Audience, user: int, out: Floats32) -> None:
     totals, events = profile.totals, audience.stops[user] - audience.starts[user]
-    out[0] = np.log(1.0 + totals[VISITS])
-    out[1] = np.log(0.1 + totals[RECENT])
-    out[2] = np.log(1.0 + profile.sizes[HISTORY_ROWS])
-    out[3] = np.log((1.0 + events) / (1.0 + profile.sizes[HISTORY_ROWS]))
-    out[4] = np.log(VISIT_GAP - totals[LAST_TIME])
-    out[5] = np.log(VISIT_GAP + min(-totals[FIRST_TIME], OLD))
-    out[6] = np.log(1.0 + audience.unclicked[user])
-    out[7] = audience.stranger[user]
-    out[8] = _NEW_ITEMS / (_NEW_ITEMS + profile.sizes[HISTORY_ROWS])
+    out[USER_COLUMN.user_visits] = np.log(1.0 + totals[VISITS])
+    out[USER_COLUMN.user_recent] = np.log(0.1 + totals[RECENT])
+    out[USER_COLUMN.user_items] = np.log(1.0 + profile.sizes[HISTORY_ROWS])
+    out[USER_COLUMN.user_repeat_rate] = np.log((1.0 + events) / (1.0 + profile.sizes[HISTORY_ROWS]))
+    out[USER_COLUMN.user_idle] = np.log(VISIT_GAP - totals[LAST_TIME])
+    out[USER_COLUMN.user_age] = np.log(VISIT_GAP + min(-totals[FIRST_TIME], OLD))
+    out[USER_COLUMN.user_unclicked] = np.log(1.0 + audience.unclicked[user])
+    out[USER_COLUMN.stranger] = audience.stranger[user]
+    out[USER_COLUMN.newness] = _NEW_ITEMS / (_NEW_ITEMS + profile.sizes[HISTORY_ROWS])
 
 
 @formula
 def write_history_features(profile: Profile, row: int, out: Floats32, column: int) -> None:
     seen = row <= profile.sizes[HISTORY_ROWS]
-    out[SEEN, column] = seen
+    out[ROW.seen, column] = seen
     if not seen:
-        for feature in range(_TASTE_START):
+        for feature in _LOGGED_HISTORY_ROWS:
             out[feature, column] = 1
         return
     pair, user_visits = profile.pairs[row], profile.totals[VISITS]
     idle = VISIT_GAP - pair[LAST_TIME]
-    out[0, column] = pair[VISITS]
-    out[1, column] = 0.01 + pair[RECENT]
-    out[2, column] = 0.01 + pair[LASTING]
-    out[3, column] = idle
-    out[4, column] = 1 + user_visits - pair[LAST_VISIT]
-    out[5, column] = pair[VISITS] / (3 + user_visits - pair[FIRST_VISIT])
-    out[6, column] = idle * pair[VISITS] / (VISIT_GAP - pair[FIRST_TIME])
-    out[7, column] = 1 + pair[PURCHASES]
+    out[ROW.visits, column] = pair[VISITS]
+    out[ROW.recent, column] = 0.01 + pair[RECENT]
+    out[ROW.lasting, column] = 0.01 + pair[LASTING]
+    out[ROW.idle, column] = idle
+    out[ROW.visits_missed, column] = 1 + user_visits - pair[LAST_VISIT]
+    out[ROW.visit_share, column] = pair[VISITS] / (3 + user_visits - pair[FIRST_VISIT])
+    out[ROW.overdue, column] = idle * pair[VISITS] / (VISIT_GAP - pair[FIRST_TIME])
+    out[ROW.purchases, column] = 1 + pair[PURCHASES]
 
 
 @formula
@@ -98,11 +80,11 @@ def write_taste_features(profile: Profile, facts: ItemFacts, group: int, row: in
     category = facts.category[profile.item[row]]
     expected = _CATEGORY_PRIOR_EVENTS * facts.category_shares[group, category]
     share = (profile.category_events[category, 1] + expected) / (profile.totals[LASTING] + _CATEGORY_PRIOR_EVENTS)
-    out[_TASTE_START, column] = 1 + 3000 * profile.near[row, NEAR]
-    out[_TASTE_START + 1, column] = 1 + 3000 * profile.near[row, NEAR_LATEST]
-    out[_TASTE_START + 2, column] = 1 + profile.category_events[category, 0]
-    out[_TASTE_START + 3, column] = share / facts.category_shares[-1, category]
-    out[_TASTE_START + 4, column] = share
+    out[ROW.near, column] = 1 + 3000 * profile.near[row, NEAR]
+    out[ROW.near_latest, column] = 1 + 3000 * profile.near[row, NEAR_LATEST]
+    out[ROW.category_events, column] = 1 + profile.category_events[category, 0]
+    out[ROW.category_lift, column] = share / facts.category_shares[-1, category]
+    out[ROW.category_share, column] = share
 
 
 @leaf
@@ -111,9 +93,9 @@ def write_item_features(
 ) -> None:
     """In short loops, so that the processor waits for several items' rows at once."""
     for place in range(len(items)):
-        out[AFFINITY, start + place] = row_dot(facts.vectors, items[place], vectors, user)
+        out[ROW.affinity, start + place] = row_dot(facts.vectors, items[place], vectors, user)
     for feature in range(facts.features.shape[1]):
-        columns = out[_ITEM_START + feature, start:]
+        columns = out[_ITEM_ROWS[feature], start:]
         for place in range(len(items)):
             columns[place] = facts.features[np.uint32(items[place]), feature]
 
@@ -121,6 +103,6 @@ def write_item_features(
 @leaf
 def repeat_user_features(user_features: Floats32, out: Floats32, start: int, stop: int) -> None:
     for feature in range(len(user_features)):
-        columns = out[_USER_START + feature, start:stop]
+        columns = out[_USER_ROWS[feature], start:stop]
         for column in range(len(columns)):
             columns[column] = user_features[feature]

@@ -1,6 +1,6 @@
 """Fitting a head: a logistic regression that starts from common sense, then boosted trees if validation likes them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from purerec.runtime.threads import available_threads
 _PRIOR_STRENGTH = 30.0
 _LINEAR_ROWS = 200_000
 _LEAST_POSITIVES_FOR_TREES = 300
-_MOST_TREES, _PATIENCE = 150, 15
+_PATIENCE = 15
 _BOOSTING = {
     "objective": "binary",
     "learning_rate": 0.2,
@@ -56,16 +56,26 @@ class Examples:
         return Examples(np.compress(kept, self.features, axis=1), self.label[kept], (self.weight / keep)[kept])
 
 
-def fit_head(train: Examples, prior: Floats, trees: int | Examples, seed: int) -> Head:
-    """`prior` is each weight's expected value per standard deviation. `trees` is a count, or examples to set it by."""
-    head = _fit_linear(
-        train.thinned(min(1.0, _LINEAR_ROWS / max(len(train.label), 1)), np.random.default_rng(seed)), prior
-    )
+def fit_head(
+    train: Examples,
+    prior: Mapping[str, float],
+    trees: int | Examples,
+    seed: int,
+    boosting: Mapping[str, object] | None = None,
+    most_trees: int = 150,
+) -> Head:
+    """`prior` names the features in order, each with its weight's expected value per standard deviation.
+
+    `trees` is a count, or examples to set it by, up to `most_trees`. `boosting` overrides LightGBM's settings.
+    """
+    rng = np.random.default_rng(seed)
+    head = _fit_linear(train.thinned(min(1.0, _LINEAR_ROWS / max(len(train.label), 1)), rng), prior)
     too_few = train.label.sum() < _LEAST_POSITIVES_FOR_TREES or (isinstance(trees, Examples) and not trees.label.any())
-    return head if too_few or trees == 0 else _boost(head, train, trees, seed)
+    settings = {**_BOOSTING, **(boosting or {}), "seed": seed % 2**31, "num_threads": available_threads()}
+    return head if too_few or trees == 0 else _boost(head, train, trees, settings, most_trees)
 
 
-def _fit_linear(examples: Examples, prior: Floats) -> Head:
+def _fit_linear(examples: Examples, prior: Mapping[str, float]) -> Head:
     """Newton's method on the log loss, with a Gaussian prior that decides whatever a small log cannot."""
     count = max(len(examples.label), 1)
     design = np.ones((len(prior) + 1, len(examples.label)))
@@ -76,7 +86,7 @@ def _fit_linear(examples: Examples, prior: Floats) -> Head:
     scale = np.where(spread > 1e-4 * np.abs(centre) + 1e-12, spread, np.inf if len(examples.label) else 1.0)
     design[1:] /= scale[:, None]
     odds = (examples.weight[examples.label].sum() + 0.5) / (examples.weight[~examples.label].sum() + 5)
-    expected = np.concatenate(([np.log(odds)], prior))
+    expected = np.array([np.log(odds), *prior.values()])
     strength = np.concatenate(([0.1], np.full(len(prior), _PRIOR_STRENGTH)))
     coefficients = expected.copy()
     for _ in range(40):
@@ -90,6 +100,7 @@ def _fit_linear(examples: Examples, prior: Floats) -> Head:
     weights = coefficients[1:] / scale
     no_nodes = np.empty((0, NODES), np.float32)
     return Head(
+        tuple(prior),
         float(coefficients[0] - weights @ centre),
         weights.astype(np.float32),
         no_nodes.astype(np.int32),
@@ -98,7 +109,7 @@ def _fit_linear(examples: Examples, prior: Floats) -> Head:
     )
 
 
-def _boost(linear: Head, train: Examples, trees: int | Examples, seed: int) -> Head:
+def _boost(linear: Head, train: Examples, trees: int | Examples, settings: dict[str, object], most_trees: int) -> Head:
     import lightgbm
 
     def dataset(examples: Examples, reference: lightgbm.Dataset | None = None) -> lightgbm.Dataset:
@@ -107,11 +118,10 @@ def _boost(linear: Head, train: Examples, trees: int | Examples, seed: int) -> H
             examples.features.T, examples.label, weight=examples.weight, init_score=start, reference=reference
         )
 
-    settings = _BOOSTING | {"seed": seed % 2**31, "num_threads": available_threads()}
     rows = dataset(train)
     if isinstance(trees, Examples):
         stopping = lightgbm.early_stopping(_PATIENCE, verbose=False)
-        booster = lightgbm.train(settings, rows, _MOST_TREES, [dataset(trees, rows)], callbacks=[stopping])
+        booster = lightgbm.train(settings, rows, most_trees, [dataset(trees, rows)], callbacks=[stopping])
     else:
         booster = lightgbm.train(settings, rows, trees)
     return with_trees(linear, [tree["tree_structure"] for tree in booster.dump_model()["tree_info"]])

@@ -1,6 +1,6 @@
 """A calibrated logit from features: a linear part, and boosted trees for what it misses."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,11 +20,18 @@ _LOGIT_RANGE = -25.0, 12.0
 class Head:
     """Trees are complete, with node i's children at 2i + 1 and 2i + 2. A feature above the threshold goes right."""
 
+    features: tuple[str, ...]  # their names, in the order of the rows that it reads
     intercept: float
     weights: Floats32  # (features,)
     split_feature: Ints32  # (trees, 15)
     split_threshold: Floats32  # (trees, 15)
     leaves: Floats32  # (trees, 16)
+
+    def arranged(self, names: tuple[str, ...]) -> "Head":
+        """The same function of features in another order, among which may be some that it does not use."""
+        rows, weights = np.array(list(map(names.index, self.features)), np.int32), np.zeros(len(names), np.float32)
+        weights[rows] = self.weights
+        return replace(self, features=names, weights=weights, split_feature=rows[self.split_feature])
 
     def logit(self, features: Floats32, columns: int) -> Floats32:
         """`features` is (features, at least `columns`)."""

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from purerec.response.retrieval.pools import BLOCK, PoolTables
-from purerec.response.retrieval.profile import (
+from purerec.response.features.profile import (
     BARRED,
     CHOSEN,
     HISTORY_ROWS,
@@ -15,7 +14,8 @@ from purerec.response.retrieval.profile import (
     Profile,
     row_for,
 )
-from purerec.response.retrieval.selection import heap_push, select_best
+from purerec.response.retrieval.pools import BLOCK, PoolTables
+from purerec.response.selection import heap_push, select_best
 from purerec.runtime.arrays import Flags, Floats32, Ints
 from purerec.runtime.jit import formula, kernel, leaf
 from purerec.runtime.jit.simd import Lanes, filler, largest, loader, store

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from purerec.response.snapshot import Clusters
 from purerec.runtime.arrays import Floats32, Ints32
 from purerec.runtime.extras import has_extra, require_extra
 
@@ -15,14 +16,6 @@ _CLUSTERS_PER_ROOT_ITEM = 1.0
 _TRAINING_ITEMS_PER_CLUSTER = 64
 _PROBES = 6
 _CHUNK = 262_144
-
-
-@dataclass(frozen=True)
-class Clusters:
-    """Items by the direction of their vectors. No weight on an item changes that, so every pool can share them."""
-
-    centres: Floats32  # (clusters, d), of length 1
-    of_item: Ints32
 
 
 def fit_clusters(vectors: Floats32) -> Clusters | None:

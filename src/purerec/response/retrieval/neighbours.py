@@ -4,25 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from purerec.response.retrieval.selection import heap_push
-from purerec.response.timeline import Histories
+from purerec.response.histories import Histories
+from purerec.response.selection import heap_push
+from purerec.response.snapshot import NEIGHBOURS, Neighbours
 from purerec.runtime.arrays import Floats32, Ints, Ints32
 from purerec.runtime.jit import kernel
 from purerec.runtime.threads import map_in_order
 
-NEIGHBOURS = 32
 # Counting only this many places either way in a history keeps the work linear in the events.
 _REACH = 100
 _SHRINKAGE = 5.0
 _ITEMS_PER_TASK = 4096
-
-
-class Neighbours(NamedTuple):
-    """Item i's neighbours are rows `offsets[i]:offsets[i + 1]`."""
-
-    offsets: Ints
-    item: Ints32
-    similarity: Floats32
 
 
 class _Choices(NamedTuple):

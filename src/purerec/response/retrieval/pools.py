@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from purerec.response.features.items import ITEM_FEATURES
+from purerec.response.features.table import ITEM_COLUMN
 from purerec.response.retrieval.index import Index
 from purerec.response.snapshot import Snapshot
 from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
@@ -17,8 +17,6 @@ from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
 BLOCK = 64
 _EXACT_ITEMS = 32_768
 _QUOTA, _COLD_QUOTA = 48, 2
-_POPULARITY = ITEM_FEATURES.index("popularity_recent")
-_CLICK_RATE = ITEM_FEATURES.index("item_click_rate")
 
 
 @dataclass(frozen=True)
@@ -122,8 +120,8 @@ def build_pools(snapshot: Snapshot, pools: Sequence[CandidatePool], breadth: Bre
 def _popularity_lists(
     snapshot: Snapshot, pools: Sequence[CandidatePool], breadth: Breadth | None
 ) -> tuple[list[Ints32], list[int]]:
-    features = snapshot.item_features
-    popularity = np.exp(features[:, _CLICK_RATE] if features[0, _CLICK_RATE] else features[:, _POPULARITY])
+    click_rate, recent = snapshot.item_features[:, [ITEM_COLUMN.item_click_rate, ITEM_COLUMN.popularity_recent]].T
+    popularity = np.exp(click_rate if click_rate[0] else recent)
     lists = [_in_rotation(_ranked(one.weights, popularity), snapshot.item_category, one.per_category) for one in pools]
     quota = [pool.quota for pool in pools]
     if breadth:

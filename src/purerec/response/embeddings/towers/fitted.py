@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import expit
 
 from purerec.response.embeddings.base import Embeddings, MlpHead, with_fold_in
-from purerec.response.timeline import Histories
+from purerec.response.histories import Histories
 from purerec.runtime.arrays import Floats, Floats32
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 
 from purerec.data import Dataset, net_events
-from purerec.response.examples import Outcomes
-from purerec.response.snapshot import label_codes
+from purerec.response.histories import Outcomes
+from purerec.response.labels import label_codes
 from purerec.runtime.arrays import Flags, Floats, Floats32, Ints32
 
 # Each run of this many rows shares its negatives, so a negative's tower is computed once for all of them.

@@ -7,11 +7,9 @@ import numpy as np
 
 from purerec.data import Kind
 from purerec.response.audience import Audience
-from purerec.response.features.items import VISIT_GAP
-from purerec.response.retrieval.neighbours import NEIGHBOURS
-from purerec.response.retrieval.pools import BLOCK
-from purerec.response.retrieval.selection import select_best
-from purerec.response.snapshot import ItemFacts
+from purerec.response.histories import VISIT_GAP
+from purerec.response.selection import select_best
+from purerec.response.snapshot import NEIGHBOURS, ItemFacts
 from purerec.runtime.arrays import Floats32, Ints32
 from purerec.runtime.jit import formula, leaf
 
@@ -47,7 +45,7 @@ class Profile(NamedTuple):
     block_scores: Floats32
 
 
-def blank_profile(facts: ItemFacts, longest_history: int, other_rows: int) -> Profile:
+def blank_profile(facts: ItemFacts, longest_history: int, other_rows: int, block: int) -> Profile:
     items = len(facts.category)
     # Kept, because zeroing a large catalogue's worth for each request would cost more than the request.
     if len(getattr(_per_thread, "row_of", ())) < items:
@@ -66,7 +64,7 @@ def blank_profile(facts: ItemFacts, longest_history: int, other_rows: int) -> Pr
         scores=scores,
         score_bits=scores.view(np.int32),
         places=np.empty(len(scores), np.int32),
-        block_scores=np.empty(BLOCK, np.float32),
+        block_scores=np.empty(block, np.float32),
     )
 
 

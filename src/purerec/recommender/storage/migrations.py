@@ -1,0 +1,41 @@
+"""Bringing an older model's record up to today's format.
+
+After a release, a change to the keys in `records.py` needs a new function at the end of `_MIGRATIONS`, which raises the
+format's version. Until the next release, further changes go in that same function.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from purerec.data import upgrade_items
+
+Record = dict[str, Any]
+
+# Version 1 stored no names. These are its features, in its order.
+_V1_PAIR = """visits recent lasting idle visits_missed visit_share overdue purchases near near_latest category_events
+    category_lift category_share seen affinity"""
+_V1_ITEM = """popularity_now popularity_recent popularity_lasting popularity_median popularity_steady
+    popularity_first_time popularity_ever trend item_repeat_rate item_idle item_age item_click_rate item_conversion_rate
+    item_value"""
+_V1_USER = "user_visits user_recent user_items user_repeat_rate user_idle user_age user_unclicked stranger newness"
+_V1_ALL = f"{_V1_PAIR} {_V1_ITEM} newcomer_popularity newcomer_first_time newcomer_affinity {_V1_USER}"
+
+
+def _from_version_1(model: Record) -> None:
+    model["catalogue"]["items"] = upgrade_items(model["catalogue"]["items"])
+    snapshot, heads = model["responder"]["snapshot"], model["responder"]["heads"]
+    snapshot["item_features"] = {"names": _V1_ITEM.split(), "values": snapshot["item_features"]}
+    stages = [(heads[name]["head"], _V1_ALL) for name in ("engagement", "conversion") if heads[name]]
+    for head, names in [*stages, (heads["activity"], _V1_USER)]:
+        if head:
+            head["features"] = names.split()
+
+
+_MIGRATIONS: list[Callable[[Record], None]] = [_from_version_1]
+FORMAT_VERSION = len(_MIGRATIONS) + 1
+
+
+def migrate(model: Record, version: int) -> Record:
+    for migration in _MIGRATIONS[version - 1 :]:
+        migration(model)
+    return model

@@ -1,0 +1,47 @@
+"""Taking a snapshot of a log."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from purerec.data import Dataset, Kind
+from purerec.response.embeddings.base import Embeddings
+from purerec.response.features.items import category_shares, first_meetings, item_features
+from purerec.response.histories import Histories
+from purerec.response.labels import fill_by_code, label_codes, means_by_code
+from purerec.response.retrieval.index import fit_clusters
+from purerec.response.retrieval.neighbours import fit_neighbours
+from purerec.response.snapshot import Snapshot
+from purerec.runtime.arrays import Floats
+
+_MOST_GROUPS = 255
+
+
+def take_snapshot(past: Dataset, histories: Histories, embeddings: Embeddings, values: Floats) -> Snapshot:
+    item_count = len(past.items)
+    groups = label_codes(past.users["group"], _MOST_GROUPS)
+    categories = label_codes(past.items["category"], item_count)
+    first = first_meetings(histories, item_count)
+    buyers = np.bincount(histories.item[first], minlength=item_count).astype(np.int32)
+    unclicked = past.events.lazy().filter(pl.col("kind") == Kind.IMPRESSION).select("user", "item").collect()
+    has_vector = np.asarray(embeddings.items.any(axis=1))
+    embeddings = replace(embeddings, items=fill_by_code(embeddings.items, ~has_vector, categories))
+    return Snapshot(
+        histories=histories,
+        embeddings=embeddings,
+        neighbours=fit_neighbours(histories, first, item_count),
+        user_group=groups,
+        user_unclicked=np.bincount(unclicked["user"].to_numpy(), minlength=len(groups)).astype(np.int32),
+        group_vectors=means_by_code(embeddings.users, groups),
+        category_shares=category_shares(histories, groups, categories),
+        item_category=categories,
+        item_features=item_features(
+            histories, first, np.bincount(unclicked["item"].to_numpy(), minlength=item_count), values
+        ),
+        item_buyers=buyers,
+        item_has_vector=has_vector,
+        item_value=values,
+        item_known=past.known_items(),
+        item_clusters=fit_clusters(embeddings.items),
+    )

@@ -1,0 +1,108 @@
+"""Every feature's definition in plain NumPy, for one user and item. The tests hold the fast code to it."""
+
+import numpy as np
+
+from purerec.data import Kind
+from purerec.response.features.items import OLD
+from purerec.response.histories import VISIT_GAP
+from purerec.response.snapshot import Snapshot
+
+
+def user_features(snapshot: Snapshot, user: int) -> dict[str, float]:
+    items, times, _, _, visit_times = _events(snapshot, user)
+    distinct = len(set(items))
+    return {
+        "user_visits": np.log1p(len(set(visit_times))),
+        "user_recent": np.log(0.1 + np.exp2(visit_times).sum()),
+        "user_items": np.log1p(distinct),
+        "user_repeat_rate": np.log((1 + len(items)) / (1 + distinct)),
+        "user_idle": np.log(VISIT_GAP - times[-1]),
+        "user_age": np.log(VISIT_GAP + min(-times[0], OLD)),
+        "user_unclicked": np.log1p(snapshot.user_unclicked[user]),
+        "stranger": 0,
+        "newness": 3 / (3 + distinct),
+    }
+
+
+def history_features(snapshot: Snapshot, user: int, item: int) -> dict[str, float]:
+    """Those of an item in the user's history. For any other they are all 0."""
+    items, times, kinds, visits, visit_times = _events(snapshot, user)
+    own = items == item
+    count, idle = len(set(visits[own])), VISIT_GAP - times[own][-1]
+    return {
+        "seen": 1,
+        "visits": np.log(count),
+        "recent": np.log(0.01 + np.exp2(visit_times[own]).sum()),
+        "lasting": np.log(0.01 + np.exp2(visit_times[own] / 4).sum()),
+        "idle": np.log(idle),
+        "visits_missed": np.log1p(visits[-1] - visits[own][-1]),
+        "visit_share": np.log(count / (3 + visits[-1] - visits[own][0])),
+        "overdue": np.log(idle * count / (VISIT_GAP - times[own][0])),
+        "purchases": np.log1p(np.sum(kinds[own] == Kind.PURCHASE)),
+    }
+
+
+def taste_features(snapshot: Snapshot, user: int, item: int) -> dict[str, float]:
+    """For a user with few enough items that all of them lend their neighbours."""
+    items, _, _, visits, visit_times = _events(snapshot, user)
+    lasting, (offsets, others, similarities) = np.exp2(visit_times / 4), snapshot.neighbours
+    sources = np.unique(items)
+    weights = np.sqrt([lasting[items == source].sum() + 1e-3 for source in sources])
+    fading = 0.5 ** np.array([visits[-1] - visits[items == source][-1] for source in sources])
+    links = [slice(offsets[source], offsets[source + 1]) for source in sources]
+    near = np.array([similarities[rows][others[rows] == item].sum() for rows in links])
+    category = snapshot.item_category[item]
+    alike = snapshot.item_category[items] == category
+    usual = snapshot.category_shares[:, category]
+    share = (lasting[alike].sum() + 5 * usual[snapshot.user_group[user]]) / (lasting.sum() + 5)
+    return {
+        "near": np.log1p(3000 * np.average(near, weights=weights)),
+        "near_latest": np.log1p(3000 * np.average(near * fading, weights=weights)),
+        "category_events": np.log1p(alike.sum()),
+        "category_lift": np.log(share / usual[-1]),
+        "category_share": np.log(share),
+        "affinity": snapshot.embeddings.users[user] @ snapshot.embeddings.items[item],
+    }
+
+
+def item_features(snapshot: Snapshot, item: int, unclicked: np.ndarray) -> dict[str, float]:
+    """For an item with events. `unclicked` counts each item's impressions without a click."""
+    histories, values = snapshot.histories, snapshot.item_value
+    own, time, bought = histories.item == item, histories.time, histories.kind == Kind.PURCHASE
+    first, everything = np.zeros(len(time), bool), np.ones(len(time))
+    first[np.unique(histories.user.astype(np.int64) * len(values) + histories.item, return_index=True)[1]] = True
+    period = (-2 * time).astype(int)
+    shares = np.array([own[period == number].mean() for number in range(min(period.max() + 1, 12))])
+
+    def share(weights: np.ndarray) -> float:
+        return np.log((weights[own].sum() + 0.1) / (weights.sum() + 1))
+
+    def rate(successes: np.ndarray, more_trials: np.ndarray = 0 * unclicked) -> float:
+        usual = (successes.sum() + 1) / (len(time) + more_trials.sum() + 2)
+        return np.log((successes[own].sum() + 20 * usual) / (own.sum() + more_trials[item] + 20))
+
+    return {
+        "popularity_now": share(np.exp2(4 * time)),
+        "popularity_recent": share(np.exp2(time)),
+        "popularity_lasting": share(np.exp2(time / 3)),
+        "popularity_median": np.log(np.median(shares) + 4 / (len(time) + 1)),
+        "popularity_steady": np.log(np.sqrt(shares).mean() ** 2 + 4 / (len(time) + 1)),
+        "popularity_first_time": share(first * np.exp2(2 * time)),
+        "popularity_ever": share(first),
+        "trend": share(np.exp2(4 * time)) - share(np.exp2(time / 3)),
+        "item_repeat_rate": rate(~first),
+        "item_idle": np.log(VISIT_GAP - time[own].max()),
+        "item_age": np.log(VISIT_GAP + min(-time[own].min(), OLD)),
+        "item_click_rate": rate(everything, unclicked) if unclicked.any() else 0,
+        "item_conversion_rate": 0 if bought.all() else rate(bought),
+        "item_value": np.log(max(values[item] / np.median(np.abs(values)), 0.01)),
+    }
+
+
+def _events(snapshot: Snapshot, user: int) -> tuple[np.ndarray, ...]:
+    """Each event's item, time and kind, and its visit's number and start."""
+    items, times, kinds = (column[snapshot.histories.user == user] for column in snapshot.histories[1:])
+    starts = [times[0]]
+    for time in times[1:]:
+        starts.append(time if time - starts[-1] > VISIT_GAP else starts[-1])
+    return items, times, kinds, np.unique(starts, return_inverse=True)[1] + 1, np.array(starts)

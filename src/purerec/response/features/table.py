@@ -1,0 +1,115 @@
+"""The features of a user and a candidate, from which a response is predicted.
+
+To add one, give it a line here, a formula in `reference.py`, and its value: by `ROW.name` in a kernel of `pairs.py`,
+by its name in `items.py`, or as a `Product`. Stored models are unaffected, since each names the features that it has.
+"""
+
+from collections import namedtuple
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from purerec.runtime.arrays import Floats32
+
+
+class FeatureGroup(Enum):
+    HISTORY = auto()  # the user's own events with the item
+    TASTE = auto()  # how like their other items it is
+    ITEM = auto()  # the same for all users
+    USER = auto()  # the same for all items
+
+
+class Log(NamedTuple):
+    """The logarithm of what the kernel writes. NumPy takes it faster, a whole row at a time."""
+
+    def apply(self, features: Floats32, row: int) -> None:
+        np.log(features[row], out=features[row])
+
+
+class Product(NamedTuple):
+    """The product of two other features. Nothing else writes it."""
+
+    first: str
+    second: str
+
+    def apply(self, features: Floats32, row: int) -> None:
+        np.multiply(features[getattr(ROW, self.first)], features[getattr(ROW, self.second)], out=features[row])
+
+
+class Feature(NamedTuple):
+    name: str
+    group: FeatureGroup
+    transform: Log | Product | None = None  # applied in the table's order
+
+
+HISTORY, TASTE, ITEM, USER = FeatureGroup
+TABLE = (
+    Feature("visits", HISTORY, Log()),
+    Feature("recent", HISTORY, Log()),
+    Feature("lasting", HISTORY, Log()),
+    Feature("idle", HISTORY, Log()),
+    Feature("visits_missed", HISTORY, Log()),
+    Feature("visit_share", HISTORY, Log()),
+    Feature("overdue", HISTORY, Log()),
+    Feature("purchases", HISTORY, Log()),
+    Feature("near", TASTE, Log()),
+    Feature("near_latest", TASTE, Log()),
+    Feature("category_events", TASTE, Log()),
+    Feature("category_lift", TASTE, Log()),
+    Feature("category_share", TASTE, Log()),
+    Feature("seen", HISTORY),
+    Feature("affinity", TASTE),
+    Feature("popularity_now", ITEM),
+    Feature("popularity_recent", ITEM),
+    Feature("popularity_lasting", ITEM),
+    Feature("popularity_median", ITEM),
+    Feature("popularity_steady", ITEM),
+    Feature("popularity_first_time", ITEM),
+    Feature("popularity_ever", ITEM),
+    Feature("trend", ITEM),
+    Feature("item_repeat_rate", ITEM),
+    Feature("item_idle", ITEM),
+    Feature("item_age", ITEM),
+    Feature("item_click_rate", ITEM),
+    Feature("item_conversion_rate", ITEM),
+    Feature("item_value", ITEM),
+    # With little history, popularity says more and affinity less.
+    Feature("newcomer_popularity", ITEM, Product("popularity_now", "newness")),
+    Feature("newcomer_first_time", ITEM, Product("popularity_first_time", "newness")),
+    Feature("newcomer_affinity", TASTE, Product("affinity", "newness")),
+    Feature("user_visits", USER),
+    Feature("user_recent", USER),
+    Feature("user_items", USER),
+    Feature("user_repeat_rate", USER),
+    Feature("user_idle", USER),
+    Feature("user_age", USER),
+    Feature("user_unclicked", USER),
+    Feature("stranger", USER),
+    Feature("newness", USER),
+)
+
+
+def _numbered(names: tuple[str, ...]) -> Any:
+    """Each name's position, as a named tuple, which kernels can read as a constant."""
+    return namedtuple("Rows", names)(*range(len(names)))
+
+
+FEATURES = tuple(feature.name for feature in TABLE)
+# The columns of the arrays that are held for each item and each user.
+ITEM_FEATURES, USER_FEATURES = (
+    tuple(feature.name for feature in TABLE if feature.group is group and feature.transform is None)
+    for group in (ITEM, USER)
+)
+ROW, ITEM_COLUMN, USER_COLUMN = map(_numbered, (FEATURES, ITEM_FEATURES, USER_FEATURES))
+
+
+def feature_rows(group: FeatureGroup) -> list[int]:
+    return [row for row, feature in enumerate(TABLE) if feature.group is group]
+
+
+def apply_transforms(features: Floats32) -> None:
+    """`features` is (FEATURES, candidates), as the kernels left it."""
+    for row, feature in enumerate(TABLE):
+        if feature.transform is not None:
+            feature.transform.apply(features, row)

@@ -1,0 +1,87 @@
+"""A log as arrays by user: what each did before some moment, and in the horizon after it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from purerec.data import Kind
+from purerec.runtime.arrays import Floats32, Ints, Ints32
+
+# Events closer than this many horizons belong to one visit: about seven hours of a 28-day horizon.
+VISIT_GAP = 0.01
+_MOST_PAIRS_PER_USER = 500
+
+
+class Histories(NamedTuple):
+    """Every user's responses, oldest first. User u's are rows `offsets[u]:offsets[u + 1]`."""
+
+    offsets: Ints
+    item: Ints32
+    time: Floats32  # in horizons since the snapshot, so never positive
+    kind: np.ndarray  # uint8, a `Kind`
+
+    @property
+    def user(self) -> Ints32:
+        return np.repeat(np.arange(len(self.offsets) - 1, dtype=np.int32), np.diff(self.offsets))
+
+
+class ItemLists(NamedTuple):
+    """Some items for each user of an audience: user u's are `items[offsets[u]:offsets[u + 1]]`."""
+
+    offsets: Ints
+    items: Ints32
+
+    @classmethod
+    def empty(cls, users: int) -> "ItemLists":
+        return cls(np.zeros(users + 1, np.int64), np.empty(0, np.int32))
+
+    @classmethod
+    def from_pairs(cls, user: np.ndarray, item: np.ndarray, users: int) -> "ItemLists":
+        order = np.argsort(user, kind="stable")
+        return cls(np.searchsorted(user[order], np.arange(users + 1)), item[order].astype(np.int32))
+
+    @property
+    def user(self) -> Ints:
+        return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """What each pair of user and item did in one horizon, sorted by user, then item."""
+
+    user: Ints
+    item: Ints
+    clicks: Ints  # at least 1 for any response
+    unclicked: Ints
+    purchased: np.ndarray
+
+    @classmethod
+    def of(cls, events: pl.DataFrame) -> "Outcomes":
+        kind = pl.col("kind")
+        pairs = events.group_by(pl.col("user", "item").cast(pl.Int64)).agg(
+            clicks=pl.max_horizontal((kind == Kind.CLICK).sum(), (kind != Kind.IMPRESSION).any()).cast(pl.Int64),
+            unclicked=(kind == Kind.IMPRESSION).sum().cast(pl.Int64),
+            purchased=(kind == Kind.PURCHASE).any(),
+        )
+        return cls(*(column.to_numpy() for column in pairs.sort("user", "item")))
+
+    def where(self, kept: np.ndarray) -> "Outcomes":
+        return Outcomes(*(column[kept] for column in vars(self).values()))
+
+    def lists(self, users: Ints, rng: np.random.Generator) -> ItemLists:
+        starts, stops = np.searchsorted(self.user, users), np.searchsorted(self.user, users, "right")
+        lists = [rng.permutation(self.item[a:b])[:_MOST_PAIRS_PER_USER] for a, b in zip(starts, stops, strict=True)]
+        return ItemLists(np.cumsum([0, *map(len, lists)]), np.concatenate(lists).astype(np.int32))
+
+    def rows(self, users: Ints, lists: ItemLists) -> Ints:
+        """The row of each listed pair, or -1."""
+        starts, stops = np.searchsorted(self.user, users), np.searchsorted(self.user, users, "right")
+        rows = np.full(len(lists.items), -1)
+        for place, (start, stop) in enumerate(zip(starts, stops, strict=True)):
+            span = slice(lists.offsets[place], lists.offsets[place + 1])
+            if stop > start:
+                found = start + np.searchsorted(self.item[start : stop - 1], lists.items[span])
+                rows[span] = np.where(self.item[found] == lists.items[span], found, -1)
+        return rows
