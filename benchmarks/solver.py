@@ -22,7 +22,7 @@ from solver_cases import Case, geometric_mean, make_case, microseconds, parser_f
 from threadpoolctl import threadpool_limits
 
 from purerec.policy import Admm, Sigmoid, random_policy, solve
-from purerec.policy.ascent import TOLERANCE
+from purerec.policy.solvers.projected_gradient import TOLERANCE
 
 Result = tuple[float, bool]  # microseconds, and whether the objective is within 0.1% of the best known
 
@@ -59,10 +59,10 @@ def by_jaxopt(case: Case, tolerance: float = 1e-3, by_cell: bool = True) -> Resu
 
 def by_slsqp(case: Case) -> Result:
     """With our compiled gradient."""
-    model, start, found = case.problem().model, random_policy(len(case.means)), []
+    posterior, start, found = case.problem().posterior, random_policy(len(case.means)), []
 
     def value_and_gradient(policy: np.ndarray) -> tuple[float, np.ndarray]:
-        (utility, gradient), spread = model.assess(policy), policy - start
+        (utility, gradient), spread = posterior.assess(policy), policy - start
         return case.eta * spread @ spread - policy @ utility, 2 * case.eta * spread - gradient
 
     total = {"type": "eq", "fun": lambda policy: policy.sum() - 1, "jac": np.ones_like}

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from purerec.policy import Display
 from purerec.policy.batch import ProblemBatch, Settings, Stage, solve_batch
-from purerec.policy.limits import BatchLimits
+from purerec.policy.constraints.limits import BatchLimits
 
 USERS = 10
 BASE = {"items": 1000, "size": 32, "cells": 100}

@@ -7,27 +7,27 @@ import numba
 import numpy as np
 from solver_cases import Case, make_case, parser_for, read
 
-from purerec.policy.ascent import ascend
-from purerec.policy.exact import Exact, build_model
-from purerec.policy.limits import Limits, plain_limits
-from purerec.policy.projection import project
-from purerec.policy.steps import WorkingSet, all_rows, relative_step
+from purerec.policy.constraints.limits import Limits, plain_limits
+from purerec.policy.constraints.projection import project
+from purerec.policy.kernels.algebra import all_rows
+from purerec.policy.posterior.exact import ExactPosterior, workspace_of
+from purerec.policy.solvers.projected_gradient import WorkingSet, ascend, relative_step
 
 
 @numba.njit
-def best_of(exact: Exact, eta: float, limits: Limits, starts: np.ndarray, gradients: np.ndarray) -> float:
+def best_of(exact: ExactPosterior, eta: float, limits: Limits, starts: np.ndarray, gradients: np.ndarray) -> float:
     """Each ascent begins with a short step, because a long one forgets its start."""
-    model, size, best = build_model(exact), starts.shape[1], -np.inf
+    posterior, size, best = workspace_of(exact), starts.shape[1], -np.inf
     for number in range(len(starts)):
         working = WorkingSet(all_rows(size), limits, starts[number], np.empty(size))
         step = relative_step(starts[number], gradients[number], 0.3)
-        best = max(best, ascend(model, eta, working, step).height.objective)
+        best = max(best, ascend(posterior, eta, working, step)[0].total)
     return best
 
 
 def with_best_known(case: Case, starts: int, random: np.random.Generator) -> Case:
     """Starts are the uniform policy, and random ones from sharp to even."""
-    size, limits, model = len(case.means), plain_limits(case.cap), case.problem().model
+    size, limits, posterior = len(case.means), plain_limits(case.cap), case.problem().posterior
     points = [
         np.zeros(size),
         *(random.dirichlet(np.full(size, shown / size)) for shown in np.geomspace(1, size, starts)),
@@ -35,8 +35,8 @@ def with_best_known(case: Case, starts: int, random: np.random.Generator) -> Cas
     policies = np.empty((len(points), size))
     for point, policy in zip(points, policies, strict=True):
         project(point, limits, policy)
-    gradients = np.array([model.assess(policy)[1] for policy in policies])
-    return replace(case, best_known=best_of(model, case.eta, limits, policies, gradients))
+    gradients = np.array([posterior.assess(policy)[1] for policy in policies])
+    return replace(case, best_known=best_of(posterior, case.eta, limits, policies, gradients))
 
 
 def redraw(factors: dict[str, np.ndarray], like: dict[str, Any], random: np.random.Generator) -> Case:

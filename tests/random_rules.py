@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from purerec.policy.limits import BatchLimits
+from purerec.policy.constraints.limits import BatchLimits
 
 
 def random_batch_limits(rng, size, k=None, relevance=True):

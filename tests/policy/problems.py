@@ -5,7 +5,7 @@ from scipy.special import expit
 
 from purerec.policy import Display, Funnel, Linear, Problem, Sampled, Sigmoid
 from purerec.policy.batch import ProblemBatch, Stage
-from purerec.policy.limits import BatchLimits
+from purerec.policy.constraints.limits import BatchLimits
 
 EXACT = ["linear", "sigmoid", "funnel"]
 UTILITIES = [*EXACT, "sampled"]

@@ -7,8 +7,8 @@ from scipy.optimize import linprog
 
 from purerec.policy import Display, solve
 from purerec.policy.batch import Settings, Stage, posterior_batch, solve_batch, user_problem
-from purerec.policy.limits import BatchLimits
-from purerec.policy.limits_batch import user_limits
+from purerec.policy.constraints.limits import BatchLimits
+from purerec.policy.constraints.user_limits import user_limits
 from purerec.runtime.errors import InputError
 from tests.policy.problems import random_batch
 from tests.random_rules import inequalities, random_batch_limits, violation
@@ -112,7 +112,7 @@ def test_under_rules_no_feasible_direction_gains(route):
         for user, rows in users_of(batch)[:2]:
             limits, policy = user_limits(batch.limits, rows.start, rows.stop), solution.policy[rows]
             assert violation(policy, limits) < 1e-9
-            gradient = user_problem(batch, user).model.assess(policy)[1] + batch.bonus[rows]
+            gradient = user_problem(batch, user).posterior.assess(policy)[1] + batch.bonus[rows]
             gradient -= 2 * solution.eta[user] * (policy - 1 / policy.size)
             matrix, bounds = inequalities(limits, policy.size)
             most = -linprog(

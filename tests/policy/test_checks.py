@@ -5,7 +5,6 @@ import pytest
 from scipy.special import ndtr
 
 from purerec.policy import Admm, Display, Funnel, Linear, Problem, Sampled, Sigmoid, solve
-from purerec.policy.screening import surely_valid
 from purerec.runtime.errors import InputError
 from tests.policy.problems import random_covariances, random_problem
 
@@ -87,7 +86,6 @@ def test_one_slightly_indefinite_covariance_among_many_is_caught_and_singular_on
     covariances = random_covariances(rng, 37, size)
     means = np.zeros((37, size), dtype)
     good = Problem(means, covariances.astype(dtype), np.arange(37), Linear(np.ones(size)), Display(1, 0))
-    assert surely_valid(good.means, good.covariances, good.cells, (good.utility.w,) * 3)
     replace(good, covariances=random_covariances(rng, 37, size, rank=1).astype(dtype))
     for cell in (0, 15, 16, 36):
         variances, axes = np.linalg.eigh(covariances[cell])
@@ -108,23 +106,23 @@ def test_display_from_similarities():
     assert Display.from_similarities([0.3] * 5).a == Display.from_similarities([0.0]).a == 0
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_a_covariance_that_passed_is_refused_once_it_is_changed_in_place(dtype):
-    covariances = np.eye(3, dtype=dtype)[None].copy()
-    arguments = np.ones((1, 3), dtype), covariances, [0], Linear(np.ones(3)), Display(1, 0)
-    for entry in np.ndindex(3, 3):
-        Problem(*arguments)
-        covariances[0][entry] -= 2
-        for _ in range(2):
-            with pytest.raises(InputError, match=r"indefinite|not symmetric"):
-                Problem(*arguments)
-        covariances[0][entry] += 2
-
-
-def test_covariances_with_float32s_asymmetry_need_no_second_look():
+def test_float32s_asymmetry_is_within_rounding():
     rng = np.random.default_rng(0)
     rotation = np.linalg.qr(rng.normal(size=(32, 32))).Q.astype(np.float32)
     covariances = rotation.T @ random_covariances(rng, 9, 32).astype(np.float32) @ rotation
     assert not np.array_equal(covariances, covariances.mT)
-    good = Problem(np.ones((9, 32), np.float32), covariances, np.arange(9), Linear(np.ones(32)), Display(1, 0))
-    assert surely_valid(good.means, good.covariances, good.cells, (good.utility.w,) * 3)
+    problem = Problem(np.ones((9, 32), np.float32), covariances, np.arange(9), Linear(np.ones(32)), Display(1, 0))
+    np.testing.assert_array_equal(problem.covariances, covariances)
+
+
+def test_without_the_check_numbers_are_trusted_but_nothing_is_read_out_of_bounds(problem):
+    trusted = replace(problem, check=False)
+    np.testing.assert_array_equal(solve(trusted).policy, solve(problem).policy)
+    assert solve(replace(trusted, covariances=-problem.covariances)).policy.sum() == pytest.approx(1)
+    for change, message in [
+        ({"cells": with_entry(problem.cells, 2, 3)}, r"cells\[2\] is 3"),
+        ({"utility": Linear(W[1:])}, "w must have 4 numbers"),
+        ({"means": with_entry(problem.means, (11, 3), np.nan)}, "NaN"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            solve(replace(trusted, **change))

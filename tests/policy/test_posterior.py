@@ -18,7 +18,7 @@ def random_policy(seed, count):
 
 
 def assert_matches_reference(problem, policy, tolerance=1e-6):
-    for found, expected in zip(problem.model.assess(policy), utility_and_gradient(problem, policy), strict=True):
+    for found, expected in zip(problem.posterior.assess(policy), utility_and_gradient(problem, policy), strict=True):
         np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance * np.abs(expected).max())
 
 
@@ -56,7 +56,7 @@ def test_kernel_matches_reference_in_any_dimension(kind, size):
 def test_gradient_matches_finite_differences(kind):
     problem, policy = random_problem(1, kind, influence=0.6), random_policy(1, 12)
     np.testing.assert_allclose(
-        problem.model.assess(policy)[1], finite_differences(problem.objective, policy), atol=1e-6
+        problem.posterior.assess(policy)[1], finite_differences(problem.objective, policy), atol=1e-6
     )
 
 

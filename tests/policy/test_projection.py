@@ -5,11 +5,10 @@ import numpy as np
 import pytest
 from scipy.optimize import linprog, minimize
 
-from purerec.policy.limits import BatchLimits, plain_limits
-from purerec.policy.limits_batch import user_limits
-from purerec.policy.projection import project
-from purerec.policy.projection_linear import maximise_linear
-from purerec.policy.projection_slope import projection_slope
+from purerec.policy.constraints.limits import BatchLimits, plain_limits
+from purerec.policy.constraints.linear_programme import maximise_linear
+from purerec.policy.constraints.projection import project, projection_slope
+from purerec.policy.constraints.user_limits import user_limits
 from tests.random_rules import inequalities, random_batch_limits, violation
 
 

@@ -45,7 +45,7 @@ def test_random_problems_end_feasible_and_stationary_in_any_currency(kind):
         assert solution.converged
         assert_feasible(solution.policy, cap)
         # No move of probability from one item to another gains, to first order.
-        gradient = dollars.model.assess(solution.policy)[1] - 2 * eta * (solution.policy - 1 / count)
+        gradient = dollars.posterior.assess(solution.policy)[1] - 2 * eta * (solution.policy - 1 / count)
         givers, takers = gradient[solution.policy > 1e-3], gradient[solution.policy < cap - 1e-3]
         size_of_terms = np.abs(dollars.posterior_utility(solution.policy)).max() + 1e-5 * eta + abs(solution.objective)
         assert takers.max(initial=-np.inf) - givers.min() < 1e-4 * size_of_terms
@@ -69,7 +69,7 @@ def test_a_utility_of_zero_gives_the_uniform_policy():
         np.testing.assert_allclose(solution.policy, random_policy(12))
 
 
-def test_the_second_hill_is_found():
+def test_the_second_optimum_is_found():
     """The long item is best a priori, and a local optimum. Short items earn more, through the display effect."""
     means = np.array([[1.0], *[[0.2]] * 7, *[[-0.1]] * 4])
     problem = Problem(means, [[[0.3]]], np.zeros(12, int), Linear([1.0]), Display(9.0, -4.0))

@@ -3,14 +3,13 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from purerec.policy.limits import BatchLimits
-from purerec.policy.limits_batch import user_limits
-from purerec.policy.projection import project
+from purerec.policy.constraints.limits import BatchLimits
+from purerec.policy.constraints.projection import project
+from purerec.policy.constraints.user_limits import user_limits
 from purerec.runtime.errors import InputError
-from purerec.slates.draw import chances, draw
+from purerec.slates.draw import chances, draw, slate_distribution
+from purerec.slates.fixed_point import UNIT
 from purerec.slates.keys import slate_ids, user_uniforms
-from purerec.slates.lengths import UNIT
-from purerec.slates.lottery import lottery
 from purerec.slates.reference import slot_propensities, systematic_slate
 from tests.random_rules import random_batch_limits
 
@@ -42,7 +41,7 @@ def test_every_possible_slate_keeps_every_rule_and_together_they_are_the_policy(
     for case in range(3000):
         batch, policy, utility = random_user(rng, 40 if case % 10 else 400)
         limits = user_limits(batch, 0, policy.size)
-        rows, weights, positions = lottery(policy, utility, limits)
+        rows, weights, positions = slate_distribution(policy, utility, limits)
         slates, size = rows[positions], round(1 / limits.cap)
         assert weights.sum() == UNIT and weights.min() > 0 and len(slates) <= len(rows)
         assert slates.shape[1] == size and (np.diff(np.sort(slates)) > 0).all()

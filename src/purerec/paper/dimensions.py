@@ -51,7 +51,7 @@ class Sweeps:
 
 def sweep_dimension(case: Case, rng: np.random.Generator) -> Sweeps:
     problems = [case.sigmoid_problem(member) for member in range(len(case.panel.users))[:_CHECKED_USERS]]
-    first = problems[0].means[:, 0]
+    first = problems[0].means[:, 0].astype(float)
     picked = rng.permutation(len(first))[:HEAT_MAP_ITEMS]
     picked = picked[np.argsort(first[picked], kind="stable")]
 

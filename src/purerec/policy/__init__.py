@@ -1,15 +1,15 @@
 """The display problem, its utilities and its solvers. Arrays only."""
 
-from purerec.policy.admm import Admm
 from purerec.policy.baselines import random_policy, softmax_policy
 from purerec.policy.batch_kernels import solve_priors
+from purerec.policy.constraints.limits import BatchLimits, Limits
+from purerec.policy.constraints.user_limits import slate_limits
 from purerec.policy.display import Display
 from purerec.policy.kernels.algebra import row_dot
-from purerec.policy.limits import BatchLimits, Limits
-from purerec.policy.limits_batch import slate_limits
 from purerec.policy.problem import Problem
-from purerec.policy.solution import Solution, Trace
-from purerec.policy.solvers import solve
+from purerec.policy.solve import solve
+from purerec.policy.solvers.admm import Admm
+from purerec.policy.solvers.solution import Solution, Trace
 from purerec.policy.utilities.funnel import Funnel
 from purerec.policy.utilities.linear import Linear
 from purerec.policy.utilities.sampled import Sampled

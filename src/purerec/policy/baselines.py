@@ -9,13 +9,20 @@ from purerec.runtime.arrays import Floats
 
 
 def random_policy(count: int) -> Floats:
+    """The uniform policy (count,): `random_policy(4)` is [0.25, 0.25, 0.25, 0.25]."""
     return np.full(count, 1 / count)
 
 
 def softmax_policy(prior: ArrayLike, like: ArrayLike) -> Floats:
     """
-    Equation 24, softmax(prior / τ), for prior utilities (n,). τ is chosen to give the spread Σ (πᵢ - 1/n)² of the
-    policy `like` (n,), so both pay the same η term. Where ties keep every τ short of that, the best share equally.
+    The policy (n,) softmax(prior / τ), which is equation 24. Where ties keep τ from its aim, the best share equally.
+
+    Args:
+        prior: (n,) the prior utilities.
+        like: (n,) a policy. τ is chosen to match its spread Σ (πᵢ - 1/n)², so that both pay the same η term.
+
+    Example:
+        softmax_policy(problem.prior_utility(), like=solve(problem).policy)
     """
     utility = as_array("prior", prior)
     require_finite("prior", utility)

@@ -10,17 +10,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from purerec.policy import batch_kernels
-from purerec.policy.ascent import TOLERANCE
-from purerec.policy.batch_kernels import BatchSolution, Users
-from purerec.policy.checks import as_array, as_number, as_policy, require_finite
+from purerec.policy.batch_kernels import BatchArrays, BatchSolution
+from purerec.policy.checks import as_array, as_cells, as_number, as_policy, require_finite
+from purerec.policy.constraints.limits import BatchLimits
+from purerec.policy.constraints.user_limits import user_limits
 from purerec.policy.display import Display
-from purerec.policy.heads import CalibratedHeads
-from purerec.policy.kernels.model import Gaussians
-from purerec.policy.limits import BatchLimits
-from purerec.policy.limits_batch import user_limits
+from purerec.policy.kernels.objective import UserGaussians
+from purerec.policy.posterior.calibration import CalibratedHeads
+from purerec.policy.posterior.importance_sampling import SampledPosterior
 from purerec.policy.problem import Problem
-from purerec.policy.restarts import search
-from purerec.policy.sampling import Estimate
+from purerec.policy.solvers.projected_gradient import TOLERANCE, maximise
 from purerec.policy.utilities.funnel import Funnel, FunnelWeights
 from purerec.policy.utilities.sampled import Sampled
 from purerec.policy.utilities.sigmoid import Sigmoid, SigmoidWeights
@@ -58,7 +57,7 @@ class ProblemBatch:
 
 @dataclass(frozen=True)
 class Settings:
-    influence: float
+    influence: float  # from 0 to 1
     explore: float  # the share of the top-k's mean |U| that variety may cost
     eta: float | None = None  # in the utility's units; overrides `explore`
 
@@ -71,7 +70,12 @@ class Settings:
 
 
 def solve_batch(batch: ProblemBatch, settings: Settings) -> BatchSolution:
-    """Each user's best policy within their limits. It is the same, to the bit, whoever else is in the batch."""
+    """
+    Each user's best policy within their limits. It is the same, to the bit, whoever else is in the batch.
+
+    Example:
+        policy = solve_batch(batch, Settings(influence=1.0, explore=0.02)).policy  # (total,)
+    """
     offsets, bonus, prior = _checked_rows(batch)
     count = offsets.size - 1
     eta = settings.eta
@@ -82,7 +86,8 @@ def solve_batch(batch: ProblemBatch, settings: Settings) -> BatchSolution:
     if settings.influence > 0.0 and _is_sampled(batch):
         _solve_sampled(batch, settings.influence, solution)
     elif settings.influence > 0.0:
-        batch_kernels.solve_posteriors(_users(batch, settings.influence, prior), batch.limits, solution)
+        _require_cells(batch)
+        batch_kernels.solve_posteriors(_kernel_arrays(batch, settings.influence, prior), batch.limits, solution)
     return solution
 
 
@@ -94,7 +99,10 @@ def posterior_batch(batch: ProblemBatch, policy: ArrayLike) -> Floats:
         for user, rows in _rows_by_user(batch):
             out[0, rows] = user_problem(batch, user).posterior_utility(policy[rows])
     else:
-        batch_kernels.assess(_users(batch, 1.0, _checked_rows(batch)[2]), 0, batch.offsets.size - 1, policy, out)
+        _require_cells(batch)
+        batch_kernels.assess(
+            _kernel_arrays(batch, 1.0, _checked_rows(batch)[2]), 0, batch.offsets.size - 1, policy, out
+        )
     return out[0]
 
 
@@ -104,7 +112,7 @@ def user_problem(batch: ProblemBatch, user: int, influence: float = 1.0) -> Prob
     used, first, cells = np.unique(batch.cells[rows], return_index=True, return_inverse=True)
     covariances = batch.covariances[used] * batch.spread[rows][first, None, None].astype(float)
     utility = _sampled_utility(batch, user, rows) if _is_sampled(batch) else _exact_utility(batch, user, rows)
-    problem = Problem(batch.means[rows], covariances, cells, utility, batch.display, influence)
+    problem = Problem(batch.means[rows], covariances, cells, utility, batch.display, influence, check=False)
     if _is_sampled(batch):
         problem.prior_utility()  # fixes the offsets on these samples, whatever estimator the utility is later given
     return problem
@@ -126,11 +134,13 @@ def _sampled_utility(batch: ProblemBatch, user: int, rows: slice) -> Sampled:
 
 def _solve_sampled(batch: ProblemBatch, influence: float, solution: BatchSolution) -> None:
     for user, rows in _rows_by_user(batch):
-        model, policy = user_problem(batch, user, influence).model, solution.policy[rows]
-        assert isinstance(model, Estimate)
-        model.bonus = batch.bonus[rows]
-        outcome = search(model, solution.eta[user], user_limits(batch.limits, rows.start, rows.stop), policy)
-        solution.utility[rows], solution.converged[user] = model.assess(policy)[0], outcome.residual <= TOLERANCE
+        sampled, policy = user_problem(batch, user, influence).posterior, solution.policy[rows]
+        assert isinstance(sampled, SampledPosterior)
+        sampled.bonus = batch.bonus[rows]
+        _, residual, _, _ = maximise(
+            sampled, solution.eta[user], user_limits(batch.limits, rows.start, rows.stop), policy
+        )
+        solution.utility[rows], solution.converged[user] = sampled.assess(policy)[0], residual <= TOLERANCE
 
 
 def _is_sampled(batch: ProblemBatch) -> bool:
@@ -144,14 +154,8 @@ def _rows_by_user(batch: ProblemBatch) -> list[tuple[int, slice]]:
 def _checked_rows(batch: ProblemBatch) -> tuple[Ints, Floats, Floats]:
     """The offsets, the bonus and the prior utilities."""
     offsets, bonus = as_array("offsets", batch.offsets, np.int64), as_array("bonus", batch.bonus)
-    columns: list[Sized] = [
-        batch.means,
-        batch.cells,
-        batch.spread,
-        batch.value,
-        bonus,
-        *(s.probability for s in batch.stages),
-    ]
+    columns: list[Sized] = [batch.means, batch.cells, batch.spread, batch.value, bonus]
+    columns += [stage.probability for stage in batch.stages]
     if offsets[0] != 0 or (np.diff(offsets) < 0).any() or any(len(column) != offsets[-1] for column in columns):
         raise InputError("A batch's offsets must rise from 0 to the number of rows in each of its arrays.")
     prior = prod((stage.probability for stage in batch.stages), start=np.asarray(batch.value, float))
@@ -160,21 +164,18 @@ def _checked_rows(batch: ProblemBatch) -> tuple[Ints, Floats, Floats]:
     return offsets, bonus, prior
 
 
-def _users(batch: ProblemBatch, influence: float, prior: Floats) -> Users:
-    if batch.cells.size and not 0 <= batch.cells.min() <= batch.cells.max() < len(batch.covariances):
-        raise InputError(f"A batch's cells must index its {len(batch.covariances)} covariances.")
-    return _kernel_arrays(batch, influence, prior)
+def _require_cells(batch: ProblemBatch) -> None:
+    if batch.cells.size:
+        as_cells(batch.cells, batch.cells.size, len(batch.covariances))
 
 
-def _kernel_arrays(batch: ProblemBatch, influence: float, prior: Floats) -> Users:
-    means, covariances = (
-        as_array("means", batch.means, np.float32),
-        as_array("covariances", batch.covariances, np.float32),
-    )
+def _kernel_arrays(batch: ProblemBatch, influence: float, prior: Floats) -> BatchArrays:
+    means = as_array("means", batch.means, np.float32)
+    covariances = as_array("covariances", batch.covariances, np.float32)
     cells, weights = as_array("cells", batch.cells, np.int32), [as_array("w", stage.w) for stage in batch.stages]
-    return Users(
+    return BatchArrays(
         as_array("offsets", batch.offsets, np.int64),
-        Gaussians(means, covariances, cells, batch.display.a, batch.display.b, influence),
+        UserGaussians(means, covariances, cells, batch.display.a, batch.display.b, influence),
         as_array("spread", batch.spread, np.float32),
         as_array("value", batch.value),
         as_array("bonus", batch.bonus),

@@ -1,18 +1,20 @@
 """Turning a user's numbers into arrays that kernels can trust, or saying what is wrong with them."""
 
 import math
-from typing import Any
+from contextlib import suppress
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from purerec.policy.kernels.definite import ROUNDING
+from purerec.policy.kernels.algebra import Matrix
 from purerec.runtime.arrays import Floats, Ints
 from purerec.runtime.errors import InputError
 
 _SINGLE = np.dtype(np.float32)
+_ROUNDING = 1e-5  # of a covariance's largest entry: what float32 arithmetic may leave
 
 
-def as_array(name: str, values: Any, dtype: Any = np.float64) -> Any:
+def as_array(name: str, values: ArrayLike, dtype: DTypeLike = np.float64) -> np.ndarray:
     """A read-only, C-ordered view, copied only if it must be. Numba would compile again for any other kind of array."""
     try:
         array = np.asarray(values, dtype, order="C").view()
@@ -25,17 +27,17 @@ def as_array(name: str, values: Any, dtype: Any = np.float64) -> Any:
 ZERO, ONE = as_array("0", [0.0]), as_array("1", [1.0])
 
 
-def as_vector(name: str, values: Any, default: Floats | None = None) -> Floats:
+def as_vector(name: str, values: ArrayLike | None, default: Floats | None = None) -> Floats:
     """A number or a list of them, as a 1-d array."""
     if values is None and default is not None:
         return default
-    array = as_array(name, values)
+    array = as_array(name, np.nan if values is None else values)
     if array.ndim > 1:
         raise InputError(f"{name} must have one dimension, but its shape is {array.shape}.")
     return array if array.ndim else array[None]
 
 
-def as_gaussians(means: Any, covariances: Any) -> tuple[Any, Any]:
+def as_gaussians(means: ArrayLike, covariances: ArrayLike) -> tuple[Matrix, Matrix]:
     """Both in float32 if both came so, else in float64."""
     single = getattr(means, "dtype", None) == _SINGLE == getattr(covariances, "dtype", None)
     dtype = _SINGLE if single else np.float64
@@ -48,7 +50,7 @@ def as_gaussians(means: Any, covariances: Any) -> tuple[Any, Any]:
     return means, covariances
 
 
-def as_number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
+def as_number(name: str, value: float, low: float = -math.inf, high: float = math.inf) -> float:
     """A finite number from `low` to `high`."""
     try:
         number = float(value)
@@ -62,16 +64,20 @@ def as_number(name: str, value: Any, low: float = -math.inf, high: float = math.
     return number
 
 
-def as_cells(values: Any, count: int) -> Ints:
+def as_cells(values: ArrayLike, count: int, covariances: int) -> Ints:
     cells = np.asarray(values)
     if cells.shape != (count,) or cells.dtype.kind not in "iu":
         raise InputError(
             f"cells must be {count} integers, one for each row of means, not {cells.dtype} of shape {cells.shape}."
         )
-    return cells.astype(np.int64)
+    cells = cells.astype(np.int64)
+    row = cells.view(np.uint64).argmax()  # where a negative one counts as the largest
+    if not 0 <= cells[row] < covariances:
+        raise InputError(f"cells[{row}] is {cells[row]}, but it must index the {covariances} covariances from 0.")
+    return cells
 
 
-def as_policy(values: Any, count: int) -> Floats:
+def as_policy(values: ArrayLike, count: int) -> Floats:
     policy = as_array("policy", values)
     if policy.shape != (count,):
         raise InputError(f"policy must have shape ({count},), one probability for each item, not {policy.shape}.")
@@ -84,25 +90,27 @@ def require_per_item(name: str, values: Floats, count: int) -> None:
         raise InputError(f"{name} must be one number, or one for each of the {count} items, not {values.size}.")
 
 
-def require_finite(name: str, values: Any) -> None:
+def require_finite(name: str, values: np.ndarray) -> None:
     if not np.isfinite(values).all():
         place = np.argwhere(~np.isfinite(values))[0]
         index = f"[{', '.join(map(str, place))}]" if place.size else ""
         raise InputError(f"{name}{index} is {values[tuple(place)]}. It must be finite: no NaN or infinity.")
 
 
-def require_gaussians(means: Any, covariances: Any, cells: Ints) -> None:
-    """Finite means, and a symmetric positive semi-definite covariance for each cell in use."""
-    require_finite("means", means)
-    outside = np.flatnonzero((cells < 0) | (cells >= len(covariances)))
-    if outside.size:
-        raise InputError(
-            f"cells[{outside[0]}] is {cells[outside[0]]}, but it must index the {len(covariances)} covariances from 0."
-        )
-    for cell in np.unique(cells):
-        name, matrix = f"covariances[{cell}]", covariances[cell].astype(np.float64)
+def require_covariances(covariances: Matrix, cells: NDArray[np.integer]) -> None:
+    """A symmetric positive semi-definite matrix for each cell in use."""
+    used = np.unique(cells)
+    stack = covariances[used].astype(np.float64, copy=False)
+    allowed = _ROUNDING * stack.diagonal(axis1=1, axis2=2).max(axis=1)[:, None, None] + 1e-300
+    # Factorising them all at once is quick. Only a failure needs eigenvalues, to name it.
+    with suppress(np.linalg.LinAlgError), np.errstate(invalid="ignore"):
+        if (stack - stack.mT <= allowed).all():
+            np.linalg.cholesky(stack + allowed * np.eye(stack.shape[1]))
+            return
+    for cell, matrix in zip(used, stack, strict=True):
+        name = f"covariances[{cell}]"
         require_finite(name, matrix)
-        rounding = ROUNDING * np.abs(matrix).max()
+        rounding = _ROUNDING * np.abs(matrix).max()
         if np.abs(matrix - matrix.T).max() > rounding:
             raise InputError(f"{name} is not symmetric. Pass the covariance itself, not a triangle or a factor of it.")
         least = np.linalg.eigvalsh(matrix)[0]

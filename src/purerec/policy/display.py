@@ -15,7 +15,12 @@ _RARELY, _OFTEN = NormalDist().inv_cdf(0.001), NormalDist().inv_cdf(0.1)
 
 @dataclass(frozen=True)
 class Display:
-    """An item x is shown with probability Φ(a v·x + b), where v is the mean of what the policy shows and a ≥ 0."""
+    """
+    An item x is shown with probability Φ(a v·x + b), where v is the mean of what the policy shows and a ≥ 0.
+
+    Example:
+        Display(a=1.2, b=-2.0), or Display.from_similarities(means @ v)
+    """
 
     a: float
     b: float

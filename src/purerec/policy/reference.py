@@ -3,7 +3,7 @@
 import numpy as np
 
 from purerec.policy.problem import Problem
-from purerec.policy.utilities.scored import Scored, Scores
+from purerec.policy.utilities.scored import Scored, ScoreMoments
 from purerec.runtime.arrays import Floats
 
 
@@ -21,8 +21,8 @@ def utility_and_gradient(problem: Problem, policy: Floats) -> tuple[Floats, Floa
     z = (a * means @ v + b) / s
     kappa = a * (v @ sigma_w) / s[:, None]
 
-    prior = utility.expect(Scores(centre, w @ sigma_w, np.zeros_like(z), np.zeros_like(kappa))).mean
-    posterior, by_z, by_kappa = utility.expect(Scores(centre, w @ sigma_w, z, kappa))
+    prior = utility.expect(ScoreMoments(centre, w @ sigma_w, np.zeros_like(z), np.zeros_like(kappa))).mean
+    posterior, by_z, by_kappa = utility.expect(ScoreMoments(centre, w @ sigma_w, z, kappa))
     blended = utility.scale * (prior + problem.influence * (posterior - prior))
 
     # The policy reaches U only through v.

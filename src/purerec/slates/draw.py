@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from purerec.policy import BatchLimits, slate_limits
+from purerec.policy import BatchLimits, Limits, slate_limits
 from purerec.runtime.arrays import Floats, Ints
 from purerec.runtime.errors import InputError
 from purerec.runtime.jit import inner, kernel
-from purerec.slates.lengths import UNIT
-from purerec.slates.lottery import Lottery, lottery
+from purerec.slates.dependent_rounding import rounded_slates
+from purerec.slates.fixed_point import NEGLIGIBLE, UNIT, fixed_shares
+from purerec.slates.systematic import ascending, systematic_slates
 
 
 class Draw(NamedTuple):
@@ -28,6 +29,14 @@ class Draw(NamedTuple):
 class Chances(NamedTuple):
     propensity: Floats  # (total,)
     slot_propensity: Floats  # (total, k); column 0 is slot 1
+
+
+class SlateDistribution(NamedTuple):
+    """One user's policy as a short list of whole slates with exact weights ("Slates" in docs/method.md)."""
+
+    rows: Ints  # (s,) the candidates that can be shown, by falling utility
+    weights: Ints  # (m,) they total UNIT; m is 0 where the policy breaks its limits
+    slates: Ints  # (m, size) positions in `rows`, slot by slot
 
 
 def draw(offsets: Ints, policy: Floats, utility: Floats, limits: BatchLimits, uniforms: Floats) -> Draw:
@@ -70,22 +79,69 @@ def _checked(offsets: Ints, policy: Floats, utility: Floats, limits: BatchLimits
 
 
 @inner
-def _write_draw(choices: Lottery, uniform: float, start: int, drawn: Draw, first: int) -> None:
-    rows, weights, slates = choices
-    chosen, ticket = 0, int(uniform * UNIT)
-    while ticket >= weights[chosen]:
-        ticket -= weights[chosen]
+def _reachable_rows(policy: Floats, utility: Floats, size: int) -> Ints:
+    rows, keys = np.empty(policy.size, np.int64), np.empty(policy.size)
+    count = 0
+    for row in range(policy.size):
+        if policy[row] * size > NEGLIGIBLE:
+            rows[count], keys[count] = row, -utility[row]
+            count += 1
+    ranked = ascending(keys[:count])
+    for rank in range(count):
+        ranked[rank] = rows[ranked[rank]]
+    return ranked
+
+
+@inner
+def _order_by_cell(shares: Ints, cell: Ints) -> Ints:
+    """Each category is one run, and so are the new items outside them. Items with no share are left out."""
+    keys = np.empty(cell.size)
+    count = 0
+    for item in range(cell.size):
+        keys[item] = cell[item] if shares[item] else np.inf
+        count += shares[item] > 0
+    return ascending(keys)[:count]
+
+
+@kernel
+def slate_distribution(policy: Floats, utility: Floats, limits: Limits) -> SlateDistribution:
+    """Slates are ordered by `utility` (n,), with ties to the earlier row."""
+    size, min_new = round(1 / limits.cap), round(limits.min_new / limits.cap)
+    rows = _reachable_rows(policy, utility, size)
+    propensities, cell = np.empty(rows.size), np.zeros(rows.size, np.int64)
+    for item in range(rows.size):
+        propensities[item] = policy[rows[item]] * size
+        if limits.categories:
+            cell[item] = 2 * (limits.category[rows[item]] + 1)
+        if min_new:
+            cell[item] += limits.new[rows[item]] > 0.0
+    shares = fixed_shares(propensities, cell, limits)
+    if shares.size == 0:
+        return SlateDistribution(rows, shares, np.empty((0, size), np.int64))
+    if limits.categories and min_new:
+        weights, slates = rounded_slates(shares, cell, 2 * limits.categories + 2, size)
+    else:
+        weights, slates = systematic_slates(shares, _order_by_cell(shares, cell), size)
+    return SlateDistribution(rows, weights, slates)
+
+
+@inner
+def _write_draw(distribution: SlateDistribution, uniform: float, start: int, drawn: Draw, first: int) -> None:
+    rows, weights, slates = distribution
+    chosen, position = 0, int(uniform * UNIT)
+    while position >= weights[chosen]:
+        position -= weights[chosen]
         chosen += 1
-    lengths = np.zeros(rows.size, np.int64)
+    shares = np.zeros(rows.size, np.int64)
     for slate in range(weights.size):
         for slot in range(slates.shape[1]):
-            lengths[slates[slate, slot]] += weights[slate]
+            shares[slates[slate, slot]] += weights[slate]
     for slot in range(slates.shape[1]):
         item, in_slot = slates[chosen, slot], 0
         for slate in range(weights.size):
             in_slot += weights[slate] * (slates[slate, slot] == item)
         drawn.row[first + slot], drawn.slot[first + slot] = start + rows[item], slot + 1
-        drawn.propensity[first + slot], drawn.slot_propensity[first + slot] = lengths[item] / UNIT, in_slot / UNIT
+        drawn.propensity[first + slot], drawn.slot_propensity[first + slot] = shares[item] / UNIT, in_slot / UNIT
 
 
 @kernel
@@ -98,12 +154,12 @@ def _run(
         start, stop = offsets[user], offsets[user + 1]
         if start == stop:
             continue
-        choices = lottery(policy[start:stop], utility[start:stop], slate_limits(limits, start, stop))
-        rows, weights, slates = choices
+        distribution = slate_distribution(policy[start:stop], utility[start:stop], slate_limits(limits, start, stop))
+        rows, weights, slates = distribution
         if weights.size == 0:
             raise InputError("A user's policy breaks its limits, so no slates can have those probabilities.")
         if uniforms.size:
-            _write_draw(choices, uniforms[user], start, drawn, count)
+            _write_draw(distribution, uniforms[user], start, drawn, count)
             drawn.user[count : count + slates.shape[1]] = user
             count += slates.shape[1]
         else:

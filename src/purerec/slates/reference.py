@@ -7,9 +7,9 @@ from purerec.runtime.arrays import Floats, Ints
 
 def systematic_slate(propensity: Floats, utility: Floats, group: Ints, uniform: float) -> Ints:
     """The rows of one user's slate, slot by slot. Each `group` lies in one run, by falling utility."""
-    line = np.lexsort((-utility, group))
-    ends = np.cumsum(propensity[line])
-    picked = np.sort(line[np.searchsorted(ends, uniform + np.arange(round(ends[-1])), side="right")])
+    order = np.lexsort((-utility, group))
+    ends = np.cumsum(propensity[order])
+    picked = np.sort(order[np.searchsorted(ends, uniform + np.arange(round(ends[-1])), side="right")])
     return picked[np.argsort(-utility[picked], kind="stable")]
 
 

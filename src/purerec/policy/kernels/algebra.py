@@ -1,16 +1,22 @@
 """Products of vectors and matrices, in the precision in which the matrices are stored."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
 from purerec.runtime.arrays import Floats
-from purerec.runtime.jit import formula, leaf
+from purerec.runtime.jit import formula, inner, leaf
 from purerec.runtime.jit.simd import BLOCK, Lanes, fill_block, load_block, store, total
 
 Rows = NDArray[np.uint32]  # unsigned, because Numba tests each signed index for counting from the end
-Matrix = Any  # C-ordered float32 or float64
+Matrix = NDArray[np.floating]  # C-ordered float32 or float64
+
+
+@inner
+def all_rows(size: int) -> Rows:
+    rows = np.empty(size, np.uint32)
+    for row in range(size):
+        rows[row] = row
+    return rows
 
 
 @formula
@@ -50,3 +56,14 @@ def symmetric_product(matrices: Matrix, index: int, vectors: Matrix, vector: int
         for row in range(2 * pairs, size):
             even += vectors[vector, row] * load_block(matrices, (index, row, start), size)
         store(vectors, (product, start), size, even + odd)
+
+
+@inner
+def aligned(shape: tuple[int, ...], dtype: np.dtype) -> Matrix:
+    """An empty array that starts a cache line. Lanes that straddle two lines load at half the speed."""
+    size = 1
+    for length in shape:
+        size *= length
+    room = np.empty(size + 16, dtype)
+    skip = (-np.int64(room.ctypes.data) & 63) // room.itemsize
+    return room[skip : skip + size].reshape(shape)

@@ -20,7 +20,7 @@ class Grid(NamedTuple):
     nodes: int
 
 
-class Bell(NamedTuple):
+class GaussianSeries(NamedTuple):
     """exp(height - x²/2) along a grid of x, by two products a node."""
 
     value: Lanes
@@ -28,7 +28,7 @@ class Bell(NamedTuple):
     decay: Lanes
 
 
-class Odds(NamedTuple):
+class OddsSeries(NamedTuple):
     """exp(-y), the odds against a response, along a grid of scores y: one product a node, unless `steep`."""
 
     value: Lanes
@@ -38,11 +38,11 @@ class Odds(NamedTuple):
     steep: bool  # whether the products would overflow
 
 
-class Shown(NamedTuple):
+class ShownWeights(NamedTuple):
     """Along a grid of ξ: φ(ξ), φ(ξ) φ(u) and u = (z + ρξ) / r. The first two are scaled to hold in the far tail."""
 
-    prior: Bell
-    edge: Bell
+    prior: GaussianSeries
+    edge: GaussianSeries
     u: Lanes
     u_step: Lanes
 
@@ -55,7 +55,7 @@ def _reach(slope: Lanes) -> Lanes:
 
 @formula
 def _spaced(low: Lanes, high: Lanes, precision: Lanes, slope: Lanes) -> Grid:
-    """Nodes fine enough for a bell of this precision times a sigmoid of this slope."""
+    """Nodes fine enough for a Gaussian of this precision times a sigmoid of this slope."""
     nodes = int(largest(min((high - low) * sqrt(0.9 * precision + 0.7 * slope * slope), _MOST_NODES))) + 1
     step = (high - low) * (1.0 / nodes)
     return Grid(low + 0.5 * step, step, nodes)
@@ -79,45 +79,47 @@ def shown_grid(z: Lanes, rho: Lanes, rest: Lanes, slope: Lanes) -> Grid:
 
 
 @formula
-def first_bell(height: Lanes, x: Lanes, step: Lanes) -> Bell:
-    return Bell(exp(height - 0.5 * x * x), exp(-step * (x + 0.5 * step)), exp(-step * step))
+def first_gaussian(height: Lanes, x: Lanes, step: Lanes) -> GaussianSeries:
+    return GaussianSeries(exp(height - 0.5 * x * x), exp(-step * (x + 0.5 * step)), exp(-step * step))
 
 
 @formula
-def next_bell(bell: Bell) -> Bell:
-    return Bell(bell.value * bell.ratio, bell.ratio * bell.decay, bell.decay)
+def next_gaussian(density: GaussianSeries) -> GaussianSeries:
+    return GaussianSeries(density.value * density.ratio, density.ratio * density.decay, density.decay)
 
 
 @formula
-def first_odds(centre: Lanes, slope: Lanes, grid: Grid) -> Odds:
+def first_odds(centre: Lanes, slope: Lanes, grid: Grid) -> OddsSeries:
     """For the score centre + slope × ξ."""
     exponent, rise = -centre - slope * grid.first, -slope * grid.step
     steep = largest(abs(exponent) + grid.nodes * abs(rise)) > LARGEST_EXPONENT
-    return Odds(exp(exponent), exp(rise), exponent, rise, steep)
+    return OddsSeries(exp(exponent), exp(rise), exponent, rise, steep)
 
 
 @formula
-def next_odds(odds: Odds) -> Odds:
+def next_odds(odds: OddsSeries) -> OddsSeries:
     exponent = odds.exponent + odds.rise
-    return Odds(exp(exponent) if odds.steep else odds.value * odds.ratio, odds.ratio, exponent, odds.rise, odds.steep)
+    return OddsSeries(
+        exp(exponent) if odds.steep else odds.value * odds.ratio, odds.ratio, exponent, odds.rise, odds.steep
+    )
 
 
 @formula
-def first_shown(z: Lanes, rho: Lanes, rest: Lanes, grid: Grid) -> Shown:
+def first_shown(z: Lanes, rho: Lanes, rest: Lanes, grid: Grid) -> ShownWeights:
     """It uses ξ² + u² = z² + ((ξ + ρz) / r)²."""
     height, inverse = 0.5 * min(z, 0.0) * min(z, 0.0), 1.0 / rest
-    edge = first_bell(height - 0.5 * z * z, (grid.first + rho * z) * inverse, grid.step * inverse)
+    edge = first_gaussian(height - 0.5 * z * z, (grid.first + rho * z) * inverse, grid.step * inverse)
     u, u_step = (z + rho * grid.first) * inverse, rho * grid.step * inverse
-    return Shown(first_bell(height, grid.first, grid.step), edge, u, u_step)
+    return ShownWeights(first_gaussian(height, grid.first, grid.step), edge, u, u_step)
 
 
 @formula
-def next_shown(shown: Shown) -> Shown:
-    return Shown(next_bell(shown.prior), next_bell(shown.edge), shown.u + shown.u_step, shown.u_step)
+def next_shown(shown: ShownWeights) -> ShownWeights:
+    return ShownWeights(next_gaussian(shown.prior), next_gaussian(shown.edge), shown.u + shown.u_step, shown.u_step)
 
 
 @formula
-def shown_weights(shown: Shown) -> tuple[Lanes, Lanes]:
+def shown_weights(shown: ShownWeights) -> tuple[Lanes, Lanes]:
     """The node's weight φ(ξ) Φ(u), and r times its derivative in z."""
     edge = shown.edge.value * (1 / ROOT_TWO_PI)
     tail = edge * mills_ratio(abs(shown.u))

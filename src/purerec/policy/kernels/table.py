@@ -6,9 +6,9 @@ for a standard normal T whose covariance with yₛ is κₛ = a vᵀΣwₛ / s. 
 κ alone.
 """
 
-from typing import Any
-
 from purerec.runtime.arrays import Floats
+
+Weights = tuple[Floats, ...]  # a utility's own named tuple, with a (users, d) array for each stage
 
 # The rows. Those that hold one number for each stage are followed by the second stage's.
 Z = 0
@@ -23,9 +23,6 @@ TARGET = 12  # while calibrating: the probability wanted of each stage
 ROWS = 14
 
 
-def integrate(weights: Any, table: Floats, count: int) -> None:
-    """
-    Fill in MEAN and its derivatives for the first `count` columns. Each utility `implements` this for its own named
-    tuple of `weights`, which holds a (users, d) array for each stage.
-    """
+def integrate(weights: Weights, table: Floats, count: int) -> None:
+    """Fill in MEAN and its derivatives for the first `count` columns. Each utility `implements` this."""
     raise NotImplementedError

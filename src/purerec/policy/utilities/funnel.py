@@ -7,10 +7,10 @@ from numpy.typing import ArrayLike
 from purerec.policy.checks import ONE, as_vector
 from purerec.policy.kernels.quadrature import (
     Grid,
-    first_bell,
+    first_gaussian,
     first_odds,
     first_shown,
-    next_bell,
+    next_gaussian,
     next_odds,
     next_shown,
     prior_grid,
@@ -18,7 +18,7 @@ from purerec.policy.kernels.quadrature import (
     shown_weights,
 )
 from purerec.policy.kernels.table import BY_KAPPA, BY_Z, CENTRE, COVARIANCE, KAPPA, MEAN, VARIANCE, Z, integrate
-from purerec.policy.utilities.scored import Expectation, Scored, Scores, expect_numerically
+from purerec.policy.utilities.scored import Expectation, Scored, ScoreMoments, expect_numerically
 from purerec.policy.utilities.sigmoid import Sigmoid, product_of_sigmoids
 from purerec.runtime.arrays import Floats
 from purerec.runtime.errors import InputError
@@ -34,7 +34,17 @@ class FunnelWeights(NamedTuple):
 
 
 class Funnel(Scored):
-    """value × click(x) × conversion(x), for two `Sigmoid`s of the same x and a `value` that is one number or (n,)."""
+    """
+    The utility value × click(x) × conversion(x), for two `Sigmoid`s of the same x.
+
+    Args:
+        click: The probability of a click.
+        conversion: The probability of a purchase after a click.
+        value: One number or (n,), such as the items' prices. By default 1.
+
+    Example:
+        Funnel(Sigmoid([0.5, -1.0], offset=-2.0), Sigmoid([1.0, 0.0], offset=-1.0), value=[9.99, 4.50, 20.00])
+    """
 
     def __init__(self, click: Sigmoid, conversion: Sigmoid, value: ArrayLike | None = None) -> None:
         if not (isinstance(click, Sigmoid) and isinstance(conversion, Sigmoid)):
@@ -49,7 +59,7 @@ class Funnel(Scored):
         self.offsets = click.offset, conversion.offset
         self.scale = as_vector("value", self.value * click.value * conversion.value)
 
-    def expect(self, scores: Scores) -> Expectation:
+    def expect(self, scores: ScoreMoments) -> Expectation:
         return expect_numerically(product_of_sigmoids, scores)
 
 
@@ -78,16 +88,16 @@ def _steepness(slopes: Pair) -> Lanes:
 @formula
 def _average_across(centre: Pair, across: Pair, grid: Grid) -> tuple[Lanes, Lanes, Lanes]:
     """The mean over ζ of the product and of its two derivatives."""
-    bell = first_bell(0.0, grid.first, grid.step)
+    density = first_gaussian(0.0, grid.first, grid.step)
     no_click, no_conversion = first_odds(centre[0], across[0], grid), first_odds(centre[1], across[1], grid)
     mass = mean = by_click = by_conversion = fill(0.0)
     for _ in range(grid.nodes):
         both = 1.0 / ((1.0 + no_click.value) * (1.0 + no_conversion.value))
-        mass += bell.value
-        mean += bell.value * both
-        by_click += bell.value * both * (both * no_click.value * (1.0 + no_conversion.value))
-        by_conversion += bell.value * both * (both * no_conversion.value * (1.0 + no_click.value))
-        bell, no_click, no_conversion = next_bell(bell), next_odds(no_click), next_odds(no_conversion)
+        mass += density.value
+        mean += density.value * both
+        by_click += density.value * both * (both * no_click.value * (1.0 + no_conversion.value))
+        by_conversion += density.value * both * (both * no_conversion.value * (1.0 + no_click.value))
+        density, no_click, no_conversion = next_gaussian(density), next_odds(no_click), next_odds(no_conversion)
     scale = 1.0 / mass
     return mean * scale, by_click * scale, by_conversion * scale
 

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from purerec.policy.checks import ONE, ZERO, as_vector
 from purerec.policy.kernels.special import hazard as hazard_lanes
 from purerec.policy.kernels.table import BY_KAPPA, BY_Z, CENTRE, KAPPA, MEAN, Z, integrate
-from purerec.policy.utilities.scored import Expectation, Scored, Scores, hazard
+from purerec.policy.utilities.scored import Expectation, Scored, ScoreMoments, hazard
 from purerec.runtime.arrays import Floats
 from purerec.runtime.jit import implements
 from purerec.runtime.jit.simd import ITEMS, load, store
@@ -18,18 +18,23 @@ class LinearWeights(NamedTuple):
 
 
 class Linear(Scored):
-    """value × (w·x), for `w` (d,) and a `value` that is one number or (n,), by default 1."""
+    """
+    The utility value × (w·x).
+
+    Args:
+        w: (d,) the user's preferences.
+        value: One number or (n,), such as the items' prices. By default 1.
+
+    Example:
+        Linear([0.5, -1.0], value=[9.99, 4.50, 20.00])
+    """
 
     def __init__(self, w: ArrayLike, value: ArrayLike | None = None) -> None:
         self.w, self.value = as_vector("w", w), as_vector("value", value, ONE)
-        self.vectors, self.weights, self.offsets, self.scale = (
-            (self.w,),
-            LinearWeights(self.w[None]),
-            (ZERO,),
-            self.value,
-        )
+        self.vectors, self.weights = (self.w,), LinearWeights(self.w[None])
+        self.offsets, self.scale = (ZERO,), self.value
 
-    def expect(self, scores: Scores) -> Expectation:
+    def expect(self, scores: ScoreMoments) -> Expectation:
         rate, kappa = hazard(scores.z), scores.kappa[:, 0]
         return Expectation(scores.centre[:, 0] + kappa * rate, -kappa * rate * (scores.z + rate), rate[:, None])
 

@@ -16,10 +16,18 @@ from purerec.runtime.errors import InputError
 @dataclass(frozen=True, eq=False)
 class Sampled:
     """
-    value × function(x), where `function` maps samples (rows, d) to utilities (rows,) and needs no gradient.
+    The utility value × function(x), for any function. Its posterior is estimated from samples.
 
-    The rows are those of all n items, item by item and `samples` for each: by default 128, or 4d if that is more.
-    The "controlled" estimator draws them once. The paper's "plain" one draws them anew at each ADMM iteration.
+    Args:
+        function: From samples (rows, d) to utilities (rows,). The rows are those of all n items, item by item and
+            equally many for each. It needs no gradient.
+        value: One number or (n,), such as the items' prices. By default 1.
+        samples: For each item. By default 128, or 4d if that is more.
+        estimator: "controlled" draws once. The paper's "plain" one draws anew at each ADMM iteration.
+        seed: The same seed gives the same estimates.
+
+    Example:
+        Sampled(lambda x: np.tanh(x).mean(axis=1), value=[9.99, 4.50, 20.00])
     """
 
     function: Callable[[Floats], ArrayLike]

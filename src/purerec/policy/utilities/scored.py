@@ -1,15 +1,16 @@
 """What the built-in utilities share: each is value × f(y), for one or two scores yₛ = wₛ·x + offsetₛ."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy
 
+from purerec.policy.kernels.table import Weights
 from purerec.runtime.arrays import Floats
 
 
-class Scores(NamedTuple):
+class ScoreMoments(NamedTuple):
     """n items' scores, and how they bear on being shown: see `kernels.table`."""
 
     centre: Floats  # (n, stages)
@@ -28,11 +29,11 @@ class Scored:
     """A new utility subclasses this, and `implements` `kernels.table.integrate` for its own tuple of weights."""
 
     vectors: tuple[Floats, ...]  # each stage's w (d,)
-    weights: Any  # the same, as the utility's named tuple of (1, d) arrays
+    weights: Weights  # the same, as (1, d) arrays
     offsets: tuple[Floats, ...]  # for each stage, (1,) or (n,)
     scale: Floats  # (1,) or (n,): the value
 
-    def expect(self, scores: Scores) -> Expectation:
+    def expect(self, scores: ScoreMoments) -> Expectation:
         """The NumPy reference for this utility's kernel."""
         raise NotImplementedError
 
@@ -42,7 +43,7 @@ def hazard(z: Floats) -> Floats:
     return np.sqrt(2 / np.pi) / scipy.special.erfcx(-z / np.sqrt(2))
 
 
-def expect_numerically(response: Callable[[Floats], tuple[Floats, Floats]], scores: Scores) -> Expectation:
+def expect_numerically(response: Callable[[Floats], tuple[Floats, Floats]], scores: ScoreMoments) -> Expectation:
     """
     For any smooth `response`, which maps scores (..., stages) to f (...) and ∇f (..., stages).
 

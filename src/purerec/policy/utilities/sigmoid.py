@@ -7,10 +7,10 @@ from numpy.typing import ArrayLike
 
 from purerec.policy.checks import ONE, ZERO, as_vector
 from purerec.policy.kernels.quadrature import (
-    first_bell,
+    first_gaussian,
     first_odds,
     first_shown,
-    next_bell,
+    next_gaussian,
     next_odds,
     next_shown,
     prior_grid,
@@ -19,7 +19,7 @@ from purerec.policy.kernels.quadrature import (
 )
 from purerec.policy.kernels.special import hazard
 from purerec.policy.kernels.table import BY_KAPPA, BY_Z, CENTRE, KAPPA, MEAN, VARIANCE, Z, integrate
-from purerec.policy.utilities.scored import Expectation, Scored, Scores, expect_numerically
+from purerec.policy.utilities.scored import Expectation, Scored, ScoreMoments, expect_numerically
 from purerec.runtime.arrays import Floats
 from purerec.runtime.jit import formula, implements
 from purerec.runtime.jit.simd import ITEMS, Lanes, fill, if_less, largest, load, sqrt, store
@@ -30,7 +30,17 @@ class SigmoidWeights(NamedTuple):
 
 
 class Sigmoid(Scored):
-    """value × sigmoid(w·x + offset), for `w` (d,). `offset` and `value` are each one number or (n,)."""
+    """
+    The utility value × sigmoid(w·x + offset): what a response is worth, times its probability.
+
+    Args:
+        w: (d,) the user's preferences.
+        offset: One number or (n,), added to the log-odds. By default 0.
+        value: One number or (n,), such as the items' prices. By default 1.
+
+    Example:
+        Sigmoid([0.5, -1.0], offset=-2.0, value=[9.99, 4.50, 20.00])
+    """
 
     def __init__(self, w: ArrayLike, offset: ArrayLike | None = None, value: ArrayLike | None = None) -> None:
         self.w, self.value = as_vector("w", w), as_vector("value", value, ONE)
@@ -38,7 +48,7 @@ class Sigmoid(Scored):
         self.vectors, self.weights = (self.w,), SigmoidWeights(self.w[None])
         self.offsets, self.scale = (self.offset,), self.value
 
-    def expect(self, scores: Scores) -> Expectation:
+    def expect(self, scores: ScoreMoments) -> Expectation:
         return expect_numerically(product_of_sigmoids, scores)
 
 
@@ -52,14 +62,14 @@ def product_of_sigmoids(scores: Floats) -> tuple[Floats, Floats]:
 def _expect_prior(centre: Lanes, deviation: Lanes, z: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     """`_expect` where κ = 0, at a fifth of the cost."""
     grid = prior_grid(deviation)
-    bell, odds = first_bell(0.0, grid.first, grid.step), first_odds(centre, deviation, grid)
+    density, odds = first_gaussian(0.0, grid.first, grid.step), first_odds(centre, deviation, grid)
     mass = mean = mean_slope = fill(0.0)
     for _ in range(grid.nodes):
         response = 1.0 / (1.0 + odds.value)
-        mass += bell.value
-        mean += bell.value * response
-        mean_slope += bell.value * response * (response * odds.value)
-        bell, odds = next_bell(bell), next_odds(odds)
+        mass += density.value
+        mean += density.value * response
+        mean_slope += density.value * response * (response * odds.value)
+        density, odds = next_gaussian(density), next_odds(odds)
     return mean / mass, fill(0.0), hazard(z) * mean_slope / mass
 
 

@@ -8,21 +8,26 @@ is not checked. Nothing here can be called from Python.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-Lanes = Any  # for annotations
-INT32 = ir.IntType(32)
-untyped_intrinsic: Any = intrinsic  # to mypy, `intrinsic` keeps the argument that Numba itself passes
+Lanes = Any  # only compiled code holds one, so no Python class describes it
+Emitter = Callable[..., ir.Value]  # from a builder and LLVM vectors
+Values = Sequence[ir.Value]
+_INT32 = ir.IntType(32)
+_intrinsic: Any = intrinsic  # to mypy, `intrinsic` keeps the argument that Numba itself passes
 
 
 class LanesType(types.Type):
-    def __init__(self, dtype: types.Float, width: int) -> None:
+    def __init__(self, dtype: types.Type, width: int) -> None:
         self.dtype, self.width = dtype, width
         super().__init__(f"Lanes({dtype}, {width})")
 
@@ -33,28 +38,28 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, lanes, ir.VectorType(manager.lookup(lanes.dtype).get_value_type(), lanes.width))
 
 
-def splat(builder: Any, scalar: Any, width: int) -> Any:
-    vector = builder.insert_element(ir.VectorType(scalar.type, width)(None), scalar, INT32(0))
-    return builder.shuffle_vector(vector, vector, ir.VectorType(INT32, width)(None))
+def _splat(builder: ir.IRBuilder, scalar: ir.Value, width: int) -> ir.Value:
+    vector = builder.insert_element(ir.VectorType(scalar.type, width)(None), scalar, _INT32(0))
+    return builder.shuffle_vector(vector, vector, ir.VectorType(_INT32, width)(None))
 
 
-def call_llvm(builder: Any, name: str, vector: Any, result: Any, arguments: list[Any]) -> Any:
+def _call_llvm(builder: ir.IRBuilder, name: str, vector: ir.VectorType, result: ir.Type, arguments: Values) -> ir.Value:
     """Call the LLVM intrinsic `name`, in which {} stands for the type `vector`."""
     name = name.format(f"v{vector.count}{vector.element.intrinsic_name}")
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
 
 
-def _lanewise(function: Any, arity: int, emit: Callable[..., Any]) -> None:
+def _lanewise(function: Callable[..., object], arity: int, emit: Emitter) -> None:
     """Teach Numba `function` of lanes and scalars, where `emit` builds it from LLVM vectors."""
 
-    def result(*operands: Any) -> LanesType | None:
+    def result(*operands: types.Type) -> LanesType | None:
         return next((operand for operand in operands if isinstance(operand, LanesType)), None)
 
-    def lower(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+    def lower(context: BaseContext, builder: ir.IRBuilder, signature: Signature, operands: Values) -> ir.Value:
         lanes = signature.return_type
         vectors = [
-            value if kind == lanes else splat(builder, context.cast(builder, value, kind, lanes.dtype), lanes.width)
+            value if kind == lanes else _splat(builder, context.cast(builder, value, kind, lanes.dtype), lanes.width)
             for value, kind in zip(operands, signature.args, strict=True)
         ]
         return emit(builder, *vectors)
@@ -65,19 +70,21 @@ def _lanewise(function: Any, arity: int, emit: Callable[..., Any]) -> None:
         lower_builtin(function, *[types.Number] * scalars, LanesType, *[types.Any] * (arity - scalars - 1))(lower)
 
 
-def _arithmetic(instruction: str) -> Callable[..., Any]:
+def _arithmetic(instruction: str) -> Emitter:
     return lambda builder, *vectors: getattr(builder, instruction)(*vectors, flags=["contract"])
 
 
-def _unary(name: str) -> Callable[..., Any]:
-    return lambda builder, vector: call_llvm(builder, f"llvm.{name}.{{}}", vector.type, vector.type, [vector])
+def _unary(name: str) -> Emitter:
+    return lambda builder, vector: _call_llvm(builder, f"llvm.{name}.{{}}", vector.type, vector.type, [vector])
 
 
-def _emit_if_less(builder: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
+def _emit_if_less(
+    builder: ir.IRBuilder, left: ir.Value, right: ir.Value, then: ir.Value, otherwise: ir.Value
+) -> ir.Value:
     return builder.select(builder.fcmp_ordered("<", left, right), then, otherwise)
 
 
-def _emit_power_of_two(builder: Any, exponent: Any) -> Any:
+def _emit_power_of_two(builder: ir.IRBuilder, exponent: ir.Value) -> ir.Value:
     # Adding 2⁵² leaves the biased exponent in the lowest bits, and the shift moves it to the exponent's field.
     words = ir.VectorType(ir.IntType(64), exponent.type.count)
     biased = builder.fadd(exponent, exponent.type([2.0**52 + 1023] * words.count))
@@ -123,57 +130,57 @@ _lanewise(min, 2, lambda builder, left, right: _emit_if_less(builder, left, righ
 _lanewise(max, 2, lambda builder, left, right: _emit_if_less(builder, right, left, left, right))
 
 
-def _reduction(combine: Callable[..., Any]) -> Any:
+def _reduction(combine: Emitter) -> Callable[[Lanes], float]:
     """A function that folds all lanes into a scalar, by halves."""
 
-    def emit(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+    def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, operands: Values) -> ir.Value:
         (vector,) = operands
         while (half := vector.type.count // 2) > 0:
-            picks = [ir.VectorType(INT32, half)(list(range(start, start + half))) for start in (0, half)]
+            picks = [ir.VectorType(_INT32, half)(list(range(start, start + half))) for start in (0, half)]
             vector = combine(builder, *[builder.shuffle_vector(vector, vector, pick) for pick in picks])
-        return builder.extract_element(vector, INT32(0))
+        return builder.extract_element(vector, _INT32(0))
 
-    return intrinsic(lambda typing, lanes: (lanes.dtype(lanes), emit))
+    return _intrinsic(lambda typing, lanes: (lanes.dtype(lanes), emit))
 
 
 total = _reduction(_arithmetic("fadd"))
 largest = _reduction(lambda builder, left, right: _emit_if_less(builder, right, left, left, right))
 
 
-def filler(width: int) -> Any:
+def filler(width: int) -> Callable[[float | np.floating], Lanes]:
     """A function `fill(scalar)` that gives equal lanes of the scalar's type."""
 
-    def emit(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
-        return splat(builder, operands[0], width)
+    def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, operands: Values) -> ir.Value:
+        return _splat(builder, operands[0], width)
 
-    return intrinsic(
+    return _intrinsic(
         lambda typing, scalar: (LanesType(scalar, width)(scalar), emit) if isinstance(scalar, types.Float) else None
     )
 
 
-def address_of(context: Any, builder: Any, array_type: Any, array: Any, indices: list[Any]) -> Any:
-    view = context.make_array(array_type)(context, builder, array)
-    return cgutils.get_item_pointer(context, builder, array_type, view, indices)
-
-
-def _place(context: Any, builder: Any, signature: Any, operands: Any) -> tuple[Any, Any]:
+def _place(
+    context: BaseContext, builder: ir.IRBuilder, signature: Signature, operands: Values
+) -> tuple[ir.Value, ir.Value]:
     """For operands (array, index, stop): the address at the index, and how many elements lie from there to `stop`."""
     (array_type, index_type, stop_type), (array, index, stop) = signature.args[:3], operands[:3]
     several = isinstance(index_type, types.BaseTuple)
     parts = zip(cgutils.unpack_tuple(builder, index), index_type, strict=True) if several else [(index, index_type)]
     indices = [context.cast(builder, value, kind, types.intp) for value, kind in parts]
     left = builder.sub(context.cast(builder, stop, stop_type, types.intp), indices[-1])
-    return address_of(context, builder, array_type, array, indices), builder.trunc(left, INT32)
+    view = context.make_array(array_type)(context, builder, array)
+    return cgutils.get_item_pointer(context, builder, array_type, view, indices), builder.trunc(left, _INT32)
 
 
-def _mask(builder: Any, left: Any, width: int) -> Any:
-    return builder.icmp_signed("<", ir.VectorType(INT32, width)(list(range(width))), splat(builder, left, width))
+def _mask(builder: ir.IRBuilder, left: ir.Value, width: int) -> ir.Value:
+    return builder.icmp_signed("<", ir.VectorType(_INT32, width)(list(range(width))), _splat(builder, left, width))
 
 
-def _whole_or_masked(builder: Any, left: Any, width: int, access: Callable[[Any], Any]) -> Any:
+def _whole_or_masked(
+    builder: ir.IRBuilder, left: ir.Value, width: int, access: Callable[[ir.Value | None], ir.Value]
+) -> ir.Value:
     """Branch on whether all lanes are there. Before AVX-512, a masked access costs many plain ones."""
     results = []
-    with builder.if_else(builder.icmp_signed(">=", left, INT32(width)), likely=True) as (whole, part):
+    with builder.if_else(builder.icmp_signed(">=", left, _INT32(width)), likely=True) as (whole, part):
         with whole:
             results.append((access(None), builder.block))
         with part:
@@ -186,44 +193,41 @@ def _whole_or_masked(builder: Any, left: Any, width: int, access: Callable[[Any]
     return merged
 
 
-def emit_load(builder: Any, address: Any, left: Any, stored: Any) -> Any:
-    """A vector of type `stored`, with zeros after `left` elements."""
-
-    def access(mask: Any) -> Any:
-        if mask is None:
-            return builder.load(builder.bitcast(address, stored.as_pointer()), align=1)
-        return call_llvm(builder, "llvm.masked.load.{}.p0", stored, stored, [address, INT32(1), mask, stored(None)])
-
-    return _whole_or_masked(builder, left, stored.count, access)
-
-
-def loader(width: int) -> Any:
+def loader(width: int) -> Callable[[np.ndarray, object, int], Lanes]:
     """A function `load(array, index, stop)` that gives lanes of the array's type, with zeros from `stop` on."""
 
-    def emit(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+    def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, operands: Values) -> ir.Value:
         address, left = _place(context, builder, signature, operands)
-        return emit_load(builder, address, left, context.get_value_type(signature.return_type))
+        stored = context.get_value_type(signature.return_type)
 
-    def typed(typing: Any, array: Any, index: Any, stop: Any) -> Any:
+        def access(mask: ir.Value | None) -> ir.Value:
+            if mask is None:
+                return builder.load(builder.bitcast(address, stored.as_pointer()), align=1)
+            arguments = [address, _INT32(1), mask, stored(None)]
+            return _call_llvm(builder, "llvm.masked.load.{}.p0", stored, stored, arguments)
+
+        return _whole_or_masked(builder, left, width, access)
+
+    def typed(typing: object, array: types.Array, index: types.Type, stop: types.Type) -> object:
         return (LanesType(array.dtype, width)(array, index, stop), emit) if array.is_c_contig else None
 
-    return intrinsic(typed)
+    return _intrinsic(typed)
 
 
-def _emit_store(context: Any, builder: Any, signature: Any, operands: Any) -> None:
+def _emit_store(context: BaseContext, builder: ir.IRBuilder, signature: Signature, operands: Values) -> None:
     address, left = _place(context, builder, signature, operands)
     vector, stored = operands[3], operands[3].type
 
-    def access(mask: Any) -> Any:
+    def access(mask: ir.Value | None) -> ir.Value:
         if mask is None:
             return builder.store(vector, builder.bitcast(address, stored.as_pointer()), align=1)
-        return call_llvm(builder, "llvm.masked.store.{}.p0", stored, ir.VoidType(), [vector, address, INT32(1), mask])
+        return _call_llvm(builder, "llvm.masked.store.{}.p0", stored, ir.VoidType(), [vector, address, _INT32(1), mask])
 
     _whole_or_masked(builder, left, stored.count, access)
 
 
-@untyped_intrinsic
-def store(typing: Any, array: Any, index: Any, stop: Any, lanes: Any) -> Any:
+@_intrinsic
+def store(typing: object, array: types.Array, index: types.Type, stop: types.Type, lanes: LanesType) -> object:
     """Write the lanes that come before `stop`."""
     fits = array.is_c_contig and array.dtype == lanes.dtype
     return (types.void(array, index, stop, lanes), _emit_store) if fits else None

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from purerec.policy.limits import Limits
+from purerec.policy.constraints.limits import Limits
 from purerec.runtime.arrays import Floats
 from purerec.runtime.jit import inner, leaf, vector_kernel
 
-DUST = 1e-12  # mass that is only rounding error
+MASS_ERROR = 1e-12  # mass that is only rounding error
 _FEW = 24
 
 
@@ -49,7 +49,7 @@ def _ranked_value(values: Floats, rank: int, heap: Floats) -> float:
 
 
 @vector_kernel
-def _water_level(heights: Floats, width: float, spare: float) -> float:
+def _threshold(heights: Floats, width: float, spare: float) -> float:
     """The level at which Σ clip(height + level, 0, width) = spare, known to lie in [0, width]: bracketed Newton."""
     low, high = -width, 2 * width
     level = spare / heights.size
@@ -60,7 +60,7 @@ def _water_level(heights: Floats, width: float, spare: float) -> float:
             slope += (share > 0.0) & (share < width)
             share = share if share > 0.0 else 0.0
             mass += share if share < width else width
-        if abs(mass - spare) <= DUST / 16:
+        if abs(mass - spare) <= MASS_ERROR / 16:
             break
         if mass < spare:
             low = level
@@ -79,13 +79,13 @@ def fill_items(point: Floats, floor: float, cap: float, total: float, greedy: bo
     point·out (ties to the earlier row). No sort and no allocation.
     """
     size, width, spare = point.size, cap - floor, total - point.size * floor
-    if spare <= DUST or spare >= size * width - DUST:
+    if spare <= MASS_ERROR or spare >= size * width - MASS_ERROR:
         for row in range(size):
-            out[row] = floor if spare <= DUST else cap
+            out[row] = floor if spare <= MASS_ERROR else cap
         return
     # The last item that a greedy fill reaches is within `width` of the threshold, so measuring heights from it
     # keeps every digit that matters however large the point is.
-    rank = min(math.ceil((spare - DUST / 2) / width), size)
+    rank = min(math.ceil((spare - MASS_ERROR / 2) / width), size)
     anchor = _ranked_value(point, rank, out)
     for row in range(size):
         out[row] = point[row] - anchor
@@ -96,12 +96,12 @@ def fill_items(point: Floats, floor: float, cap: float, total: float, greedy: bo
         for row in range(size):
             if out[row] == 0.0 and full < rank:
                 left = spare - full * width
-                out[row] = cap if left > width - DUST else floor + left
+                out[row] = cap if left > width - MASS_ERROR else floor + left
                 full += 1
             else:
                 out[row] = cap if out[row] > 0.0 else floor
         return
-    level = _water_level(out, width, spare)
+    level = _threshold(out, width, spare)
     for row in range(size):
         share = out[row] + level + floor
         share = share if share > floor else floor
@@ -135,7 +135,7 @@ def fill_categories(point: Floats, limits: Limits, greedy: bool, out: Floats) ->
         settled = capped
         masses = category_masses(out, limits)
         for code in range(rest + 1):
-            if code < rest and pool[code] == rest and masses[code] > limits.category_cap + DUST:
+            if code < rest and pool[code] == rest and masses[code] > limits.category_cap + MASS_ERROR:
                 pool[code] = code
                 capped += 1
                 total = limits.category_cap

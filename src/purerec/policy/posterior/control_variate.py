@@ -1,8 +1,8 @@
 """
 The control variate of a sampled utility: a curve along one axis, whose posterior mean has a closed form.
 
-The curve is in the standard normal ξ = ε·axis. Its terms are ξ itself and bells of ξ, each less its prior mean.
-Unlike a polynomial, bells stay bounded beyond the samples, where being shown moves the belief about a rare item.
+The curve is in the standard normal ξ = ε·axis. Its terms are ξ and Gaussian bumps in ξ, each less its prior mean.
+Unlike a polynomial, bumps stay bounded beyond the samples, where being shown moves the belief about a rare item.
 """
 
 from typing import NamedTuple
@@ -15,28 +15,28 @@ from purerec.runtime.arrays import Floats
 
 _AXIS_ROUNDS = 6
 _CENTRES, _WIDTH = np.linspace(-3, 3, 7), 1.0
-_RIDGE = 0.02  # on the bells alone, so that a linear function is fitted exactly
+_RIDGE = 0.02  # on the bumps alone, so that a linear function is fitted exactly
 TERMS = 1 + len(_CENTRES)
-# A bell times the normal density is its prior mean times another normal density, of mean _PULL × centre.
+# A bump times the normal density is its prior mean times another normal density, of mean _PULL × centre.
 _PULL = 1 / (1 + _WIDTH**2)
 _PRIOR_MEANS = np.sqrt(1 - _PULL) * np.exp(-0.5 * _PULL * _CENTRES**2)
 
 
-class Control(NamedTuple):
+class ControlVariate(NamedTuple):
     axis: Floats  # (n, d), of length 1
     coefficients: Floats  # (n, TERMS)
     residuals: Floats  # (n, m) what the curve misses
 
 
-def fit_control(normals: Floats, values: Floats) -> Control:
+def fit_control(normals: Floats, values: Floats) -> ControlVariate:
     """For each item's `values` (n, m) at the samples `normals` (m, d)."""
     axis = _rising_axis(normals, values)
     xi = (axis @ normals.T)[..., None]
-    bells = np.exp(-0.5 * ((xi - _CENTRES) / _WIDTH) ** 2) - _PRIOR_MEANS
-    basis = np.concatenate([np.ones_like(xi), xi, bells], axis=-1)
+    bumps = np.exp(-0.5 * ((xi - _CENTRES) / _WIDTH) ** 2) - _PRIOR_MEANS
+    basis = np.concatenate([np.ones_like(xi), xi, bumps], axis=-1)
     ridge = np.diag([0.0, 1e-12, *[_RIDGE] * len(_CENTRES)])
     fitted = np.asarray(np.linalg.solve(basis.mT @ basis + ridge, basis.mT @ values[..., None])[..., 0], float)
-    return Control(axis, fitted[:, 1:], values - np.vecdot(basis, fitted[:, None]))
+    return ControlVariate(axis, fitted[:, 1:], values - np.vecdot(basis, fitted[:, None]))
 
 
 def expect_terms(z: Floats, rho: Floats) -> Floats:
@@ -47,12 +47,12 @@ def expect_terms(z: Floats, rho: Floats) -> Floats:
     moved = (z + _PULL * rho * _CENTRES) / spread
     means = _PRIOR_MEANS * np.exp(scipy.special.log_ndtr(moved) - scipy.special.log_ndtr(z))
     slopes = means * hazard(moved) / spread
-    bells = means - _PRIOR_MEANS, slopes - means * rate, slopes * _PULL * (_CENTRES + rho * moved / spread)
-    return np.concatenate([line, bells], axis=-1)
+    bumps = means - _PRIOR_MEANS, slopes - means * rate, slopes * _PULL * (_CENTRES + rho * moved / spread)
+    return np.concatenate([line, bumps], axis=-1)
 
 
 def _rising_axis(normals: Floats, values: Floats) -> Floats:
-    """Regression takes a function's curve for noise. Scores dealt out in the order of its values have no curve."""
+    """Regression takes a function's curve for noise. Scores rearranged into the order of its values have no curve."""
     axis = _steepest(normals, values)
     ranks = np.lexsort((axis @ normals.T, values)).argsort(axis=1)
     for _ in range(_AXIS_ROUNDS):

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from purerec.policy.limits import Limits, limits_on, pick
-from purerec.policy.projection_fill import DUST, dot, fill_categories
-from purerec.policy.projection_linear import maximise_under_slate_rules, mix_to_bound
+from purerec.policy.constraints.capped_simplex import MASS_ERROR, category_masses, dot, fill_categories
+from purerec.policy.constraints.limits import Limits, limits_on, pick
+from purerec.policy.constraints.linear_programme import maximise_under_slate_rules, mix_to_bound
 from purerec.runtime.arrays import Floats
 from purerec.runtime.jit import inner, kernel, leaf
 
@@ -20,7 +20,7 @@ _STEPS_BEFORE_BISECTING = 16
 _MOST_STEPS = 200
 
 
-class _Search(NamedTuple):
+class _MultiplierSearch(NamedTuple):
     """The search for one bound's multiplier."""
 
     point: Floats
@@ -33,14 +33,16 @@ class _Search(NamedTuple):
 
 
 @inner
-def _start_search(point: Floats, weights: Floats, bound: float) -> _Search:
+def _start_search(point: Floats, weights: Floats, bound: float) -> _MultiplierSearch:
     state = np.zeros(6)
     state[_HIGH] = np.inf
-    return _Search(point, weights, bound, np.empty(point.size), np.empty(point.size), np.empty(point.size), state)
+    return _MultiplierSearch(
+        point, weights, bound, np.empty(point.size), np.empty(point.size), np.empty(point.size), state
+    )
 
 
 @leaf
-def _next_multiplier(search: _Search, gap: float, scale: float) -> float:
+def _next_multiplier(search: _MultiplierSearch, gap: float, scale: float) -> float:
     state = search.state
     low, high, last_gap = state[_LOW], state[_HIGH], state[_LAST_GAP]
     if state[_STEPS] < _STEPS_BEFORE_BISECTING or state[_STEPS] % 2:
@@ -48,8 +50,8 @@ def _next_multiplier(search: _Search, gap: float, scale: float) -> float:
         secant = state[_MULTIPLIER] - gap * (state[_MULTIPLIER] - state[_LAST_MULTIPLIER]) / (gap - last_gap)
         if low < secant < high and (gap * last_gap > 0.0 or abs(gap) < abs(last_gap) / 2):
             return secant
-        # A sharp policy makes a staircase, where secants are blind. The multiplier of the problem restricted to the
-        # segment between the two ends finds the riser.
+        # A sharp policy makes a step function, whose flat parts give no secant. The multiplier of the problem
+        # restricted to the segment between the two ends finds the step.
         mix_to_bound(search.short, search.enough, search.weights, search.bound, search.shifted)
         pull, rise = 0.0, 0.0
         for row in range(search.point.size):
@@ -62,7 +64,7 @@ def _next_multiplier(search: _Search, gap: float, scale: float) -> float:
 
 
 @leaf
-def _advance(search: _Search, policy: Floats) -> bool:
+def _advance(search: _MultiplierSearch, policy: Floats) -> bool:
     """Take in the latest projection. True asks for that of `search.shifted`; on False `policy` holds the answer."""
     state, weights = search.state, search.weights
     gap = dot(weights, policy) - search.bound
@@ -74,7 +76,7 @@ def _advance(search: _Search, policy: Floats) -> bool:
         if policy[row] > 0.0:
             magnitude = max(magnitude, abs(search.point[row]))
     rounding = 2e-16 * (magnitude + state[_MULTIPLIER] * scale)
-    if abs(gap) <= scale * min(DUST + rounding, 2e-10):
+    if abs(gap) <= scale * min(MASS_ERROR + rounding, 2e-10):
         return False
     state[_LOW if gap < 0.0 else _HIGH] = state[_MULTIPLIER]
     if (state[_HIGH] - state[_LOW]) * scale <= 2 * rounding or state[_STEPS] == _MOST_STEPS:
@@ -93,7 +95,7 @@ def _advance(search: _Search, policy: Floats) -> bool:
 @inner
 def _project_under_slate_rules(point: Floats, limits: Limits, out: Floats) -> None:
     fill_categories(point, limits, False, out)
-    if dot(limits.new, out) >= limits.min_new - DUST:
+    if dot(limits.new, out) >= limits.min_new - MASS_ERROR:
         return
     # Favouring new items only raises the bar for old ones, so those with nothing now can be left out of the search.
     rows, count = np.empty(point.size, np.int64), 0
@@ -122,3 +124,43 @@ def project(point: Floats, limits: Limits, out: Floats) -> None:
         maximise_under_slate_rules(limits.relevance, limits, search.enough)
         while _advance(search, out):
             _project_under_slate_rules(search.shifted, limits, out)
+
+
+@inner
+def _movable_part(direction: Floats, limits: Limits, policy: Floats) -> Floats:
+    """Only items between their bounds move, trading mass within their category if it is full, else with the rest."""
+    masses = category_masses(policy, limits)
+    pool, moved = np.empty(policy.size, np.int64), np.zeros(policy.size)
+    sums, counts = np.zeros(masses.size), np.zeros(masses.size)
+    for row in range(policy.size):
+        if limits.floor < policy[row] < limits.cap:
+            code = limits.category[row] if limits.categories else -1
+            pool[row] = code if masses[code] > limits.category_cap - MASS_ERROR else -1
+            sums[pool[row]] += direction[row]
+            counts[pool[row]] += 1
+    for row in range(policy.size):
+        if limits.floor < policy[row] < limits.cap:
+            moved[row] = direction[row] - sums[pool[row]] / counts[pool[row]]
+    return moved
+
+
+@inner
+def _remove_along(moved: Floats, held: Floats) -> None:
+    share = dot(moved, held) / max(dot(held, held), 1e-24)
+    for row in range(moved.size):
+        moved[row] -= share * held[row]
+
+
+@kernel
+def projection_slope(direction: Floats, limits: Limits, policy: Floats) -> float:
+    """The rise of direction·π for each unit that the point moves along `direction`, while the same limits bind."""
+    moved, held = _movable_part(direction, limits, policy), direction[:0]
+    if limits.min_new > 0.0 and dot(limits.new, policy) < limits.min_new + 1e-9:
+        held = _movable_part(limits.new, limits, policy)
+        _remove_along(moved, held)
+    if limits.relevance.size and dot(limits.relevance, policy) < limits.min_relevance * (1 + 1e-9):
+        relevance = _movable_part(limits.relevance, limits, policy)
+        if held.size:
+            _remove_along(relevance, held)
+        _remove_along(moved, relevance)
+    return dot(moved, moved)

@@ -1,5 +1,5 @@
 """
-Slates under two crossing partitions, categories and new-or-old, which no single line can keep at once.
+Dependent rounding, for two partitions (categories, and new or old) that systematic sampling cannot keep at once.
 
 Find a slate whose count of every item, cell, category and kind is the floor or ceiling of its expectation, and take
 away as much of it as keeps that so. One more expectation is then whole, so there are at most as many slates as items.
@@ -10,7 +10,7 @@ import numpy as np
 
 from purerec.runtime.arrays import Ints
 from purerec.runtime.jit import inner, leaf
-from purerec.slates.lengths import UNIT
+from purerec.slates.fixed_point import UNIT
 
 # What a category adds to the floors of its two cells.
 _NOTHING, _EITHER, _OLD, _NEW, _BOTH = range(5)
@@ -71,33 +71,33 @@ def _largest_excess(totals: Ints, counts: Ints, whole: int) -> int:
 
 
 @inner
-def slates_across(lengths: Ints, cell: Ints, cells: int, size: int) -> tuple[Ints, Ints]:
-    """Weights (m,) that total UNIT and ascending slates (m, size) that add up to `lengths`, which are used up."""
+def rounded_slates(shares: Ints, cell: Ints, cells: int, size: int) -> tuple[Ints, Ints]:
+    """Weights (m,) that total UNIT and ascending slates (m, size) that add up to `shares`, which are used up."""
     totals, counts, vacancies = np.zeros(cells, np.int64), np.empty(cells, np.int64), np.empty(cells, np.int64)
-    for item in range(lengths.size):
-        totals[cell[item]] += lengths[item]
-    weights, slates = np.empty(lengths.size, np.int64), np.empty((lengths.size, size), np.int64)
+    for item in range(shares.size):
+        totals[cell[item]] += shares[item]
+    weights, slates = np.empty(shares.size, np.int64), np.empty((shares.size, size), np.int64)
     whole, count = UNIT, 0
     while whole > 0:
         _cell_counts(totals, whole, size, counts)
         excess = _largest_excess(totals, counts, whole)
         for home in range(cells):
             vacancies[home] = counts[home]
-        for item in range(lengths.size):
-            vacancies[cell[item]] -= lengths[item] == whole
+        for item in range(shares.size):
+            vacancies[cell[item]] -= shares[item] == whole
         slot = 0
-        for item in range(lengths.size):
-            optional = 0 < lengths[item] < whole and vacancies[cell[item]] > 0
+        for item in range(shares.size):
+            optional = 0 < shares[item] < whole and vacancies[cell[item]] > 0
             vacancies[cell[item]] -= optional
-            if optional or lengths[item] == whole:
+            if optional or shares[item] == whole:
                 slates[count, slot] = item
                 slot += 1
-                excess = max(excess, whole - lengths[item])
+                excess = max(excess, whole - shares[item])
             else:
-                excess = max(excess, lengths[item])
+                excess = max(excess, shares[item])
         weights[count] = whole - excess
         for item in slates[count]:
-            lengths[item] -= weights[count]
+            shares[item] -= weights[count]
             totals[cell[item]] -= weights[count]
         whole, count = excess, count + 1
     return weights[:count], slates[:count]

@@ -11,19 +11,15 @@ import numpy as np
 import scipy
 
 from purerec.policy.checks import ONE, as_vector
-from purerec.policy.control import TERMS, expect_terms, fit_control
-from purerec.policy.explore import soft_policy
 from purerec.policy.kernels.algebra import Rows
-from purerec.policy.kernels.model import Gaussians
-from purerec.policy.kernels.objective import evaluate, mean_probit
-from purerec.policy.limits import plain_limits
-from purerec.policy.restarts import search
+from purerec.policy.kernels.objective import UserGaussians, evaluate, mean_probit
+from purerec.policy.posterior.control_variate import TERMS, expect_terms, fit_control
 from purerec.policy.utilities.sampled import Sampled
 from purerec.runtime.arrays import Floats, Ints
 
 
-class _Draw(NamedTuple):
-    """The utility of item i at its sample j is baseᵢ + residualsᵢⱼ + coefficientsᵢ·terms(ξᵢⱼ): see `control`."""
+class _Samples(NamedTuple):
+    """Item i's utility at its sample j is baseᵢ + residualsᵢⱼ + coefficientsᵢ·terms(ξᵢⱼ): see `control_variate`."""
 
     noise: Floats  # (groups, m, d) Rε
     group: Ints  # (n,) the noise that each item uses
@@ -33,10 +29,10 @@ class _Draw(NamedTuple):
     direction: Floats  # (n, d) the covariance of x with the standard normal ξ
 
 
-class Estimate:
-    """A problem with a `Sampled` utility. The same seed and iteration give the same samples."""
+class SampledPosterior:
+    """That of a `Sampled` utility. The same seed and iteration give the same samples."""
 
-    def __init__(self, gaussians: Gaussians, utility: Sampled, iteration: int = 0) -> None:
+    def __init__(self, gaussians: UserGaussians, utility: Sampled, iteration: int = 0) -> None:
         self.gaussians, self.utility, self.iteration = gaussians, utility, iteration
         used, self.cell = np.unique(gaussians.cells, return_inverse=True)
         self.means, self.covariances = gaussians.means.astype(float), gaussians.covariances[used].astype(float)
@@ -44,20 +40,14 @@ class Estimate:
         self.bonus, self.v = np.zeros(self.cell.size), self.means[0]
 
     def prior(self) -> Floats:
-        return self.value * self._draw.base
+        return self.value * self._samples.base
 
     def assess(self, policy: Floats) -> tuple[Floats, Floats]:
         """U, and the gradient of Σ πᵢ Uᵢ."""
         return self.assess_rows(np.arange(policy.size, dtype=np.uint32), policy)
 
-    def redrawn(self, iteration: int) -> "Estimate":
-        return Estimate(self.gaussians, self.utility, iteration) if self.utility.estimator == "plain" else self
-
-    def optimise(self, eta: float, cap: float) -> tuple[Floats, float, float, int]:
-        """The policy, then its `Outcome`."""
-        policy, limits = np.empty(self.cell.size), plain_limits(cap)
-        soft_policy(self.prior(), max(eta, 1e-100), limits, policy)
-        return policy, *search(self, eta, limits, policy)[:3]
+    def redrawn(self, iteration: int) -> "SampledPosterior":
+        return SampledPosterior(self.gaussians, self.utility, iteration) if self.utility.estimator == "plain" else self
 
     def assess_rows(self, rows: Rows, policy: Floats) -> tuple[Floats, Floats]:
         """`assess` for a policy that is 0 outside `rows`."""
@@ -70,31 +60,33 @@ class Estimate:
 
     def _sampled_shift(self, rows: Rows, v: Floats, shares: Floats) -> tuple[Floats, Floats]:
         """The residuals' weighted mean, and the gradient in v of shares·that."""
-        draw, a, means = self._draw, self.gaussians.a, self.means[rows]
-        groups, group = np.unique(draw.group[rows], return_inverse=True)
-        noise = draw.noise if groups.size == len(draw.noise) else draw.noise[groups]
+        samples, a, means = self._samples, self.gaussians.a, self.means[rows]
+        groups, group = np.unique(samples.group[rows], return_inverse=True)
+        noise = samples.noise if groups.size == len(samples.noise) else samples.noise[groups]
         probits = a * ((means @ v)[:, None] + (noise @ v)[group]) + self.gaussians.b
         log_weights = scipy.special.log_ndtr(probits)
         weights = np.exp(log_weights - log_weights.max(axis=1, keepdims=True))
         weights /= weights.sum(axis=1, keepdims=True)
-        shift = np.vecdot(weights, draw.residuals[rows])
+        shift = np.vecdot(weights, samples.residuals[rows])
         shown = shares != 0.0
         rates = np.exp(-0.5 * probits[shown] ** 2 - log_weights[shown]) / np.sqrt(2 * np.pi)
-        pulls = (a * shares[shown, None]) * weights[shown] * rates * (draw.residuals[rows[shown]] - shift[shown, None])
+        pulls = (
+            (a * shares[shown, None]) * weights[shown] * rates * (samples.residuals[rows[shown]] - shift[shown, None])
+        )
         return shift, pulls.sum(axis=1) @ means[shown] + np.tensordot(pulls, noise[group[shown]])
 
     def _control_shift(self, rows: Rows, v: Floats, shares: Floats) -> tuple[Floats, Floats]:
         """Likewise for the control, exactly. ξ's correlation with being shown is ρ = a v·direction / s."""
-        draw, a, means = self._draw, self.gaussians.a, self.means[rows]
-        sigma_v, direction = (self.covariances @ v)[self.cell[rows]], draw.direction[rows]
+        samples, a, means = self._samples, self.gaussians.a, self.means[rows]
+        sigma_v, direction = (self.covariances @ v)[self.cell[rows]], samples.direction[rows]
         s = np.sqrt(1 + a * a * (sigma_v @ v).clip(0))
         z, rho = (a * (means @ v) + self.gaussians.b) / s, a * (direction @ v) / s
-        shift, by_z, by_rho = np.vecdot(expect_terms(z, rho), draw.coefficients[rows])
+        shift, by_z, by_rho = np.vecdot(expect_terms(z, rho), samples.coefficients[rows])
         by_z, by_rho = shares * a / s * by_z, shares * a / s * by_rho
         return shift, by_z @ means + by_rho @ direction - (a / s * (by_z * z + by_rho * rho)) @ sigma_v
 
     @cached_property
-    def _draw(self) -> _Draw:
+    def _samples(self) -> _Samples:
         roots, (items, size) = _roots(self.covariances), self.means.shape
         count = self.utility.samples or max(128, 4 * size)
         if self.utility.estimator == "plain":
@@ -109,22 +101,22 @@ class Estimate:
         base = values.mean(axis=1)
         residuals = values - base[:, None]
         if self.utility.estimator == "plain" or count < max(2 * size, 16):
-            return _Draw(noise, group, base, residuals, np.zeros((items, TERMS)), np.zeros((items, size)))
+            return _Samples(noise, group, base, residuals, np.zeros((items, TERMS)), np.zeros((items, size)))
         axis, coefficients, residuals = fit_control(normals, residuals)
-        return _Draw(noise, group, base, residuals, coefficients, np.vecdot(roots[self.cell], axis[:, None]))
+        return _Samples(noise, group, base, residuals, coefficients, np.vecdot(roots[self.cell], axis[:, None]))
 
 
 @evaluate.register
-def _evaluate(model: Estimate, rows: Rows, policy: Floats, gradient: Floats) -> tuple[float, float]:
-    utility, slope = model.assess_rows(rows, policy)
-    gradient[:] = slope + model.bonus[rows]
-    worth = utility + model.bonus[rows]
+def _evaluate(posterior: SampledPosterior, rows: Rows, policy: Floats, gradient: Floats) -> tuple[float, float]:
+    utility, slope = posterior.assess_rows(rows, policy)
+    gradient[:] = slope + posterior.bonus[rows]
+    worth = utility + posterior.bonus[rows]
     return float(policy @ worth), float(policy @ np.abs(worth))
 
 
 @mean_probit.register
-def _mean_probit(model: Estimate) -> float:
-    return model.gaussians.a * (model.v @ model.v) + model.gaussians.b
+def _mean_probit(posterior: SampledPosterior) -> float:
+    return posterior.gaussians.a * (posterior.v @ posterior.v) + posterior.gaussians.b
 
 
 def _roots(covariances: Floats) -> Floats:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from purerec.policy.limits import Limits
-from purerec.policy.projection_fill import DUST, category_masses, dot, fill_categories
+from purerec.policy.constraints.capped_simplex import MASS_ERROR, category_masses, dot, fill_categories
+from purerec.policy.constraints.limits import Limits
 from purerec.runtime.arrays import Floats
 from purerec.runtime.jit import inner, kernel, leaf
 
@@ -15,7 +15,7 @@ def _cheapest_swap(scores: Floats, limits: Limits, policy: Floats, masses: Float
     weakest_in[:] = -1
     weakest = -1
     for row in range(scores.size):
-        if limits.new[row] == 0.0 and policy[row] > limits.floor + DUST:
+        if limits.new[row] == 0.0 and policy[row] > limits.floor + MASS_ERROR:
             code = limits.category[row] if limits.categories else -1
             if weakest_in[code] < 0 or scores[row] <= scores[weakest_in[code]]:
                 weakest_in[code] = row
@@ -23,9 +23,9 @@ def _cheapest_swap(scores: Floats, limits: Limits, policy: Floats, masses: Float
                 weakest = row
     raised, lowered, best = -1, -1, -np.inf
     for row in range(scores.size):
-        if limits.new[row] > 0.0 and policy[row] < limits.cap - DUST:
+        if limits.new[row] > 0.0 and policy[row] < limits.cap - MASS_ERROR:
             code = limits.category[row] if limits.categories else -1
-            partner = weakest if masses[code] < limits.category_cap - DUST else weakest_in[code]
+            partner = weakest if masses[code] < limits.category_cap - MASS_ERROR else weakest_in[code]
             if partner >= 0 and scores[row] - scores[partner] > best:
                 raised, lowered, best = row, partner, scores[row] - scores[partner]
     return raised, lowered
@@ -39,7 +39,7 @@ def maximise_under_slate_rules(scores: Floats, limits: Limits, out: Floats) -> N
     """
     fill_categories(scores, limits, True, out)
     missing = limits.min_new - dot(limits.new, out)
-    while missing > DUST:
+    while missing > MASS_ERROR:
         masses = category_masses(out, limits)
         raised, lowered = _cheapest_swap(scores, limits, out, masses)
         if raised < 0:
@@ -48,7 +48,7 @@ def maximise_under_slate_rules(scores: Floats, limits: Limits, out: Floats) -> N
         if limits.categories and limits.category[raised] != limits.category[lowered] and limits.category[raised] >= 0:
             room = min(room, limits.category_cap - masses[limits.category[raised]])
         moved = min(limits.cap - out[raised], out[lowered] - limits.floor)
-        if room < moved - DUST:
+        if room < moved - MASS_ERROR:
             moved = room
         out[raised] = min(out[raised] + moved, limits.cap)
         out[lowered] = max(out[lowered] - moved, limits.floor)
@@ -72,7 +72,7 @@ def maximise_linear(scores: Floats, limits: Limits, out: Floats) -> None:
     """
     maximise_under_slate_rules(scores, limits, out)
     relevance, bound = limits.relevance, limits.min_relevance
-    if dot(relevance, out) >= bound - DUST * abs(bound):
+    if dot(relevance, out) >= bound - MASS_ERROR * abs(bound):
         return
     short, enough, priced = out.copy(), np.empty(out.size), np.empty(out.size)
     maximise_under_slate_rules(relevance, limits, enough)
@@ -83,9 +83,9 @@ def maximise_linear(scores: Floats, limits: Limits, out: Floats) -> None:
             priced[row] = scores[row] + price * relevance[row]
         maximise_under_slate_rules(priced, limits, out)
         tie = max(dot(priced, short), dot(priced, enough))
-        if not dot(priced, out) > tie + DUST / 100 * abs(tie):
+        if not dot(priced, out) > tie + MASS_ERROR / 100 * abs(tie):
             break
-        end = enough if dot(relevance, out) >= bound - DUST * abs(bound) else short
+        end = enough if dot(relevance, out) >= bound - MASS_ERROR * abs(bound) else short
         for row in range(out.size):
             end[row] = out[row]
     mix_to_bound(short, enough, relevance, bound, out)

@@ -1,10 +1,10 @@
-"""Settling a batch's rules into limits that one user's candidates can meet."""
+"""One user's `Limits` from a batch's rules, relaxed where their candidates cannot meet them."""
 
 import numpy as np
 
-from purerec.policy.limits import BatchLimits, Limits
-from purerec.policy.projection_fill import DUST, dot
-from purerec.policy.projection_linear import maximise_under_slate_rules
+from purerec.policy.constraints.capped_simplex import MASS_ERROR, dot
+from purerec.policy.constraints.limits import BatchLimits, Limits
+from purerec.policy.constraints.linear_programme import maximise_under_slate_rules
 from purerec.runtime.arrays import Floats, Ints, Ints32
 from purerec.runtime.jit import inner, kernel, leaf
 
@@ -42,7 +42,7 @@ def _floor_with_room_for_new(floor: float, old: Ints, new: Ints, most: int, min_
             left = most - floor * old[code]
             room += min(left, new[code])
             slope += old[code] if left < new[code] else 0
-        if room >= min_new - DUST or slope == 0:
+        if room >= min_new - MASS_ERROR or slope == 0:
             return floor
         floor = max(floor - (min_new - room) / slope, 0.0)
 

@@ -2,19 +2,18 @@
 
 import numpy as np
 
-from purerec.policy.limits import Limits
-from purerec.policy.projection import project
-from purerec.policy.projection_fill import dot
-from purerec.policy.projection_linear import maximise_linear
-from purerec.policy.projection_slope import projection_slope
+from purerec.policy.constraints.capped_simplex import dot
+from purerec.policy.constraints.limits import Limits
+from purerec.policy.constraints.linear_programme import maximise_linear
+from purerec.policy.constraints.projection import project, projection_slope
 from purerec.runtime.arrays import Floats
-from purerec.runtime.jit import spliced
+from purerec.runtime.jit import inner
 
 LEAST_ETA, _MOST_ETA = 1e-6, 1e4  # as multiples of the top-k's mean |U|
 _PRECISION = 1e-9  # of the loss, as a share of the budget
 
 
-@spliced
+@inner
 def soft_policy(scores: Floats, eta: float, limits: Limits, out: Floats) -> None:
     """Write the policy that maximises scores·π - η Σ (πᵢ - 1/n)², for η > 0."""
     point, sharpness = np.empty(scores.size), 0.5 / eta
@@ -23,7 +22,7 @@ def soft_policy(scores: Floats, eta: float, limits: Limits, out: Floats) -> None
     project(point, limits, out)
 
 
-@spliced
+@inner
 def _top_utility(prior: Floats, limits: Limits, policy: Floats) -> tuple[float, float]:
     """The top-k's mean U and mean |U|. Where that is 0, another size of the utilities."""
     maximise_linear(prior, limits, policy)
@@ -35,7 +34,7 @@ def _top_utility(prior: Floats, limits: Limits, policy: Floats) -> tuple[float, 
     return best, size if size > 0.0 else LEAST_ETA * largest if largest > 0.0 else 1.0
 
 
-@spliced
+@inner
 def eta_for(prior: Floats, explore: float, limits: Limits, policy: Floats) -> float:
     """
     The largest η at which the prior-utility policy loses at most `explore` × the top-k's mean |U|. `policy` is scratch.

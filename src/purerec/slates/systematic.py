@@ -1,10 +1,10 @@
-"""Systematic sampling: items lie end to end, and a slate is those under a comb whose teeth are one UNIT apart."""
+"""Systematic sampling: the items' shares lie end to end, and a slate is the items found at points one UNIT apart."""
 
 import numpy as np
 
 from purerec.runtime.arrays import Floats, Ints
 from purerec.runtime.jit import inner, leaf
-from purerec.slates.lengths import UNIT
+from purerec.slates.fixed_point import UNIT
 
 
 @inner
@@ -44,29 +44,29 @@ def _replace(slate: Ints, leaving: int, entering: int) -> None:
 
 
 @inner
-def slates_on_line(lengths: Ints, line: Ints, size: int) -> tuple[Ints, Ints]:
+def systematic_slates(shares: Ints, order: Ints, size: int) -> tuple[Ints, Ints]:
     """
-    Every slate that the comb picks from the items in the order `line`: weights (m,) that total UNIT, and the slates
-    (m, size), each ascending. A run of items no longer than c UNITs gives at most c, and one no shorter at least c.
+    Every slate that some offset of the points picks from the items in this order: weights (m,) that total UNIT, and
+    the slates (m, size), each ascending. A run of items worth at most c UNITs gives at most c, and likewise at least.
     """
     slate = np.empty(size, np.int64)
     slate[:] = -1
-    crossings = np.empty(line.size)  # the comb's offset at which a tooth passes from each item to the next
+    changes = np.empty(order.size)  # the offset at which a point passes from each item to the next
     end = 0
-    for position in range(line.size):
-        start, end = end, end + lengths[line[position]]
+    for position in range(order.size):
+        start, end = end, end + shares[order[position]]
         if -start % UNIT < end - start:
-            _replace(slate, -1, line[position])
-        crossings[position] = (end - 1) % UNIT + 1
-    weights, slates = np.empty(line.size, np.int64), np.empty((line.size, size), np.int64)
+            _replace(slate, -1, order[position])
+        changes[position] = (end - 1) % UNIT + 1
+    weights, slates = np.empty(order.size, np.int64), np.empty((order.size, size), np.int64)
     count, offset = 0, 0
-    for position in ascending(crossings):
-        crossing = int(crossings[position])
-        if crossing > offset:
-            weights[count] = crossing - offset
+    for position in ascending(changes):
+        change = int(changes[position])
+        if change > offset:
+            weights[count] = change - offset
             for slot in range(size):
                 slates[count, slot] = slate[slot]
-            count, offset = count + 1, crossing
-        if crossing < UNIT:
-            _replace(slate, line[position], line[position + 1])
+            count, offset = count + 1, change
+        if change < UNIT:
+            _replace(slate, order[position], order[position + 1])
     return weights[:count], slates[:count]

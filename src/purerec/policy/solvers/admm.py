@@ -4,21 +4,28 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from purerec.policy.exact import Exact
-from purerec.policy.limits import Limits
-from purerec.policy.projection import project
-from purerec.policy.sampling import Estimate
-from purerec.policy.solution import Solution, Trace
-from purerec.policy.steps import judge
+from purerec.policy.constraints.limits import Limits
+from purerec.policy.constraints.projection import project
+from purerec.policy.kernels.algebra import all_rows
+from purerec.policy.posterior.exact import ExactPosterior
+from purerec.policy.posterior.importance_sampling import SampledPosterior
+from purerec.policy.solvers.projected_gradient import WorkingSet, penalise, project_gradient
+from purerec.policy.solvers.solution import Solution, Trace
 from purerec.runtime.arrays import Floats
 from purerec.runtime.errors import InputError
+from purerec.runtime.jit import kernel
 
 
 @dataclass(frozen=True)
 class Admm:
-    """The paper gives ρ and names Adam. The other settings are ours."""
+    """
+    Settings of the paper's solver, for `solve`'s `method`. The paper gives ρ and names Adam. The rest are ours.
 
-    rho: float = 1.0
+    Example:
+        trace = solve(problem, method=Admm(iterations=200, tolerance=0)).trace
+    """
+
+    rho: float = 1.0  # the penalty on π′ - π
     iterations: int = 2000  # at most
     steps: int = 3  # of Adam, in each iteration
     rate: float = 0.1  # Adam's, as a share of 1/n
@@ -43,17 +50,25 @@ class _Adam:
         return -self.rate * mean / (np.sqrt(square) + 1e-8)
 
 
-def solve_by_admm(model: Exact | Estimate, eta: float, limits: Limits, settings: Admm) -> Solution:
+@kernel
+def _objective_and_residual(
+    policy: Floats, sums: tuple[float, float], gradient: Floats, eta: float, limits: Limits
+) -> tuple[float, float]:
+    value, everything = penalise(sums, eta, policy.size, policy, gradient), all_rows(policy.size)
+    return value.total, project_gradient(WorkingSet(everything, limits, policy, gradient), value, np.empty(policy.size))
+
+
+def solve_by_admm(posterior: ExactPosterior | SampledPosterior, eta: float, limits: Limits, settings: Admm) -> Solution:
     """From the uniform policy. `policy` is the paper's π, `relaxed` its π′ and `multipliers` its λ."""
-    size, rho = model.gaussians.cells.size, settings.rho
+    size, rho = posterior.gaussians.cells.size, settings.rho
     relaxed, multipliers, adam = np.full(size, 1 / size), np.zeros(size), _Adam(size, settings.rate / size)
     history = []
     for iteration in range(settings.iterations):
-        current, policy = model.redrawn(iteration), np.empty(size)
+        current, policy = posterior.redrawn(iteration), np.empty(size)
         project(relaxed + multipliers / rho, limits, policy)  # 17, as 21 and 22
         utility, gradient = current.assess(policy)
         expected, magnitude = float(policy @ utility), float(policy @ np.abs(utility))
-        objective, residual = judge(policy, (expected, magnitude), gradient, eta, limits)
+        objective, residual = _objective_and_residual(policy, (expected, magnitude), gradient, eta, limits)
         history.append((expected, objective, policy))
         if residual < settings.tolerance:
             break

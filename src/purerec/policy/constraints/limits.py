@@ -1,15 +1,12 @@
-"""The policies that a user may be given. `limits_batch.user_limits` makes one user's `Limits` from a batch's."""
+"""The policies that a user may be given."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from purerec.policy.kernels.algebra import Rows
 from purerec.runtime.arrays import Flags, Floats, Ints, Ints32
 from purerec.runtime.jit import inner
-
-_NO_CODES = np.empty(0, np.int32)
-_NO_FLAGS = np.empty(0, np.bool_)
-_NO_FLOATS = np.empty(0)
 
 
 class Limits(NamedTuple):
@@ -43,21 +40,23 @@ class BatchLimits(NamedTuple):
 
     k: int
     floor: float = 0.0
-    category: Ints32 = _NO_CODES  # (total,) catalogue codes; -1 is no category, and is never capped
+    category: Ints32 = np.empty(0, np.int32)  # (total,) catalogue codes; -1 is no category, and is never capped
     max_per_category: int = 0
-    new: Flags = _NO_FLAGS  # (total,)
+    new: Flags = np.empty(0, np.bool_)  # (total,)
     min_new: int = 0
-    relevance: Floats = _NO_FLOATS  # (total,)
+    relevance: Floats = np.empty(0)  # (total,)
     relevance_floor: float = 0.0  # a share of the relevance of the most relevant slate that the other rules allow
 
 
+@inner
 def plain_limits(cap: float) -> Limits:
     """Only 0 ≤ πᵢ ≤ cap and Σ πᵢ = 1. The caller checks that n × cap ≥ 1."""
-    return Limits(0.0, float(cap), _NO_CODES, 0, 1.0, _NO_FLOATS, 0.0, _NO_FLOATS, 0.0)
+    off = np.empty(0)
+    return Limits(0.0, float(cap), np.empty(0, np.int32), 0, 1.0, off, 0.0, off, 0.0)
 
 
 @inner
-def pick(values: Any, rows: Ints) -> Any:
+def pick(values: np.ndarray, rows: Ints | Rows) -> np.ndarray:
     """values[rows], or nothing from an empty array."""
     picked = np.empty(min(rows.size, values.size), values.dtype)
     for place in range(picked.size):
@@ -66,7 +65,7 @@ def pick(values: Any, rows: Ints) -> Any:
 
 
 @inner
-def limits_on(limits: Limits, rows: Ints) -> Limits:
+def limits_on(limits: Limits, rows: Ints | Rows) -> Limits:
     """The limits of these candidates, where the others get nothing."""
     floor, cap, category, categories, category_cap, new, min_new, relevance, min_relevance = limits
     category, new, relevance = pick(category, rows), pick(new, rows), pick(relevance, rows)

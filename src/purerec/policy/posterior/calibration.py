@@ -1,8 +1,15 @@
 """The offset that makes each sigmoid's prior expectation a given probability ("Response" in docs/method.md)."""
 
-from purerec.policy.kernels.model import SCORE, Model, describe_priors
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import scipy
+from numpy.typing import ArrayLike
+
+from purerec.policy.kernels.objective import SCORE, Workspace, describe_priors
 from purerec.policy.kernels.special import ROOT_TWO_PI
 from purerec.policy.kernels.table import BY_KAPPA, CENTRE, MEAN, TARGET, VARIANCE, integrate
+from purerec.policy.utilities.sampled import Sampled
 from purerec.policy.utilities.sigmoid import SigmoidWeights
 from purerec.runtime.arrays import Floats
 from purerec.runtime.jit import formula, leaf
@@ -51,23 +58,63 @@ def _newton_step(table: Floats, stage: int) -> float:
 
 
 @leaf
-def calibrate(model: Model, probabilities: tuple[Floats, ...], first: int) -> None:
+def calibrate(work: Workspace, probabilities: tuple[Floats, ...], first: int) -> None:
     """
-    Set each SCORE of a prepared model so that E[σ(y₁)] = p₁ and, in a funnel, E[σ(y₁) σ(y₂)] = p₁ p₂. Its items'
+    Set each SCORE of a workspace so that E[σ(y₁)] = p₁ and, in a funnel, E[σ(y₁) σ(y₂)] = p₁ p₂. Its items'
     probabilities start at row `first`.
     """
-    describe_priors(model)
-    table, count = model.table, model.table.shape[1]
+    describe_priors(work)
+    table, count = work.table, work.table.shape[1]
     for stage in range(len(probabilities)):
         for row in range(count):
             table[TARGET + stage, row] = probabilities[stage][first + row]
         _guess(table, stage)
         for _ in range(_MOST_STEPS):
             if stage == 0:
-                integrate(SigmoidWeights(model.weights[0]), table, count)
+                integrate(SigmoidWeights(work.weights[0]), table, count)
             else:
-                integrate(model.weights, table, count)
+                integrate(work.weights, table, count)
             if _newton_step(table, stage) < _LAST_STEP:
                 break
         for row in range(count):
-            model.items[SCORE + stage, row] = table[CENTRE + stage, row]
+            work.items[SCORE + stage, row] = table[CENTRE + stage, row]
+
+
+class CalibratedHeads:
+    """
+    `calibrate` for any scoring functions: the product over stages of sigmoid(score(x) + offset), as a function for
+    `Sampled`. Its first call fixes each item's offsets on those samples.
+    """
+
+    def __init__(self, scores: Sequence[Callable[[Floats], ArrayLike]], probabilities: Sequence[Floats]) -> None:
+        self.heads = [Sampled(score) for score in scores]  # for its checks on what a function returns
+        self.probabilities = probabilities
+        self.offsets: list[Floats] = []
+
+    def __call__(self, samples: Floats) -> Floats:
+        by_item = samples.reshape(self.probabilities[0].size, -1, samples.shape[1])
+        product = np.ones(by_item.shape[:2])
+        for stage, head in enumerate(self.heads):
+            logits = head.respond(by_item)
+            if stage == len(self.offsets):
+                weights = product / product.sum(axis=1, keepdims=True)
+                self.offsets.append(_offsets(logits, weights, self.probabilities[stage]))
+            product *= scipy.special.expit(logits + self.offsets[stage][:, None])
+        return product.ravel()
+
+
+def _offsets(logits: Floats, weights: Floats, probability: Floats) -> Floats:
+    """(n,) such that Σⱼ weightsᵢⱼ sigmoid(logitsᵢⱼ + offsetᵢ) = probabilityᵢ: bracketed Newton on the log-odds."""
+    target = scipy.special.logit(probability.clip(LEAST_PROBABILITY, MOST_PROBABILITY))
+    low, high = target - logits.max(axis=1), target - logits.min(axis=1)
+    offset = target - np.vecdot(weights, logits)
+    for _ in range(100):
+        responses = 1 / (1 + np.exp((-logits - offset[:, None]).clip(max=300)))
+        mean = np.vecdot(weights, responses).clip(max=1 - 1e-12)
+        miss = target - scipy.special.logit(mean)
+        if np.abs(miss).max() < 1e-9:
+            break
+        low, high = np.where(miss > 0, offset, low), np.where(miss < 0, offset, high)
+        stepped = offset + miss * mean * (1 - mean) / np.vecdot(weights, responses * (1 - responses)).clip(1e-200)
+        offset = np.where((low <= stepped) & (stepped <= high), stepped, (low + high) / 2)
+    return offset

@@ -1,0 +1,1 @@
+"""A problem's posterior utilities and their gradient: exactly, or from samples."""
