@@ -33,8 +33,8 @@ def show_progress(enabled: bool = True) -> Iterator[None]:
 
 
 @contextmanager
-def step(description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
-    """One step of work. Call the yielded function with each amount of `total` that is done."""
+def step(description: str, total: int | None = None, summary: bool = True) -> Iterator[Callable[[int], None]]:
+    """Call the yielded function with each amount of `total` done. Without `summary`, no line is left at the end."""
     bars = _bars.get()
     if bars is None:
         yield lambda amount: None
@@ -46,5 +46,5 @@ def step(description: str, total: int | None = None) -> Iterator[Callable[[int],
         yield lambda amount: bars.advance(task, amount)
     finally:
         bars.remove_task(task)
-    if outermost:
+    if outermost and summary:
         bars.console.print(f"{description}: {perf_counter() - started:.1f} s", style="dim")

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 from functools import cache
 from typing import TypeVar
 
@@ -32,7 +33,7 @@ def map_in_order(work: Callable[[Task], Result], tasks: Iterable[Task], threads:
     with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[Result]] = deque()
         for task in tasks:
-            pending.append(pool.submit(work, task))
+            pending.append(pool.submit(copy_context().run, work, task))  # with the caller's progress bars
             if len(pending) > 2 * threads:
                 yield pending.popleft().result()
         while pending:

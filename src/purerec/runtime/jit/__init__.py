@@ -1,5 +1,5 @@
 """Compilation: the decorators that make kernels, their cache on disk, and SIMD lanes in `simd`."""
 
-from purerec.runtime.jit.compile import formula, implements, inner, kernel, leaf, spliced, vector_kernel, vector_leaf
+from purerec.runtime.jit.compile import formula, implements, inner, kernel, leaf, vector_kernel, vector_leaf
 
-__all__ = ["formula", "implements", "inner", "kernel", "leaf", "spliced", "vector_kernel", "vector_leaf"]
+__all__ = ["formula", "implements", "inner", "kernel", "leaf", "vector_kernel", "vector_leaf"]

@@ -10,8 +10,8 @@ import sys
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from enum import EnumType
 from functools import cache
 from pathlib import Path
@@ -20,19 +20,25 @@ from typing import Any
 
 import numba
 import numpy as np
+from filelock import FileLock
 from numba.core import types
+from numba.core.base import BaseContext
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
+from numba.core.registry import cpu_target
 from numba.core.serialize import dumps
 from platformdirs import user_cache_path
 
+Signature = tuple[types.Type, ...]
+
+_LONGEST_WAIT_SECONDS = 90
 _UNUSED_SECONDS = 30 * 86_400
 _COMPILER = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
 _sources: dict[str, bytes] = {}
 _implementers: defaultdict[object, set[str]] = defaultdict(set)
 
 
-def record_source(function: Callable[..., Any], implements: object = None) -> None:
+def record_source(function: Callable[..., object], implements: object = None) -> None:
     """Call on import. Read any later, the file might be an upgrade's and not the code that is running."""
     if function.__module__ not in _sources:
         _sources[function.__module__] = Path(function.__code__.co_filename).read_bytes()
@@ -47,12 +53,12 @@ def cache_folder() -> Path:
 class KernelCache(NullCache):
     """One file for each kernel and signature. A file that cannot be read or written only costs a compilation."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., object]) -> None:
         self._function = function
 
-    def load_overload(self, sig: Any, target_context: Any) -> CompileResult | None:
+    def load_overload(self, sig: Signature, target_context: BaseContext) -> CompileResult | None:
         target_context.refresh()
-        path = self._path(sig, target_context.codegen())
+        path = self.path(sig)
         try:
             stored = path.read_bytes()
         except OSError:
@@ -63,23 +69,32 @@ class KernelCache(NullCache):
             path.touch()
         return CompileResult._rebuild(target_context, *pickle.loads(stored[32:]))
 
-    def save_overload(self, sig: Any, cres: Any) -> None:
+    def save_overload(self, sig: Signature, cres: Any) -> None:
         if cres.library.has_dynamic_globals:  # It holds addresses of this process.
             return
-        path, code = self._path(sig, cres.codegen), dumps(cres._reduce())
+        path, code = self.path(sig), dumps(cres._reduce())
         with suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True)
             draft = path.with_name(f"{uuid.uuid4().hex}.nbc")
             draft.write_bytes(hashlib.sha256(code).digest() + code)
             draft.replace(path)
-            for entry in path.parent.glob("*.nbc"):
+            for entry in path.parent.glob("*.nbc*"):
                 if entry.stat().st_mtime < time.time() - _UNUSED_SECONDS:
                     entry.unlink()
 
-    def _path(self, signature: Any, codegen: Any) -> Path:
+    @contextmanager
+    def lock(self, signature: Signature) -> Iterator[None]:
+        """Wait for any other process that is compiling the same, so that workers started together compile it once."""
+        with ExitStack() as stack:
+            with suppress(OSError, NotImplementedError):  # too long a wait, or a folder that takes no locks
+                stack.enter_context(FileLock(f"{self.path(signature)}.lock", _LONGEST_WAIT_SECONDS))
+            yield
+
+    def path(self, signature: Signature) -> Path:
         module, name = self._function.__module__, self._function.__qualname__
         options = [vars(numba.config)[option] for option in ("BOUNDSCHECK", "OPT")]
-        tools = numba.__version__, np.__version__, sys.version, options, codegen.magic_tuple()
+        processor = cpu_target.target_context.codegen().magic_tuple()
+        tools = numba.__version__, np.__version__, sys.version, options, processor
         digest = hashlib.sha256(str((module, name, tools, _frozen(tuple(signature)))).encode())
         for source in (*_COMPILER, *map(_module_digest, sorted(_reachable(module, set())))):
             digest.update(source)
