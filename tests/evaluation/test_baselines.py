@@ -3,18 +3,18 @@ import pytest
 
 from purerec.evaluation.baselines.ranking import Interactions, Queries
 from purerec.evaluation.baselines.tuning import Baselines
-from purerec.response.responder import Signal
+from purerec.response import Bar
 
 USERS, ITEMS, K = 120, 60, 5
 
 
-def make_log(signal):
+def make_log(funnel, bar):
     """Even users keep to even items, and odd ones to odd items."""
     rng = np.random.default_rng(0)
     user = np.repeat(np.arange(USERS), 12)
     item = 2 * rng.integers(0, ITEMS // 2, len(user)) + user % 2
     time = -6 * rng.random(len(user), np.float32)
-    return Interactions(user, item, time, rng.random(len(user)) < 0.5, (USERS + 1, ITEMS), signal)
+    return Interactions(user, item, time, rng.random(len(user)) < 0.5, (USERS + 1, ITEMS), funnel, bar)
 
 
 def slates_of(log, eligible, values):
@@ -25,7 +25,7 @@ def slates_of(log, eligible, values):
 
 
 def test_each_baseline_ranks_as_it_says():
-    log, values = make_log(Signal(per_impression=False, funnel=False, repeats=True)), np.geomspace(1, 9, ITEMS)
+    log, values = make_log(False, Bar.NOTHING), np.geomspace(1, 9, ITEMS)
     settings, slates = slates_of(log, np.ones(ITEMS, bool), values)
 
     def faded(name):
@@ -45,7 +45,7 @@ def test_each_baseline_ranks_as_it_says():
 
 @pytest.mark.parametrize("funnel", [False, True])
 def test_baselines_fill_their_slates_within_eligibility_and_the_repeats_setting(funnel):
-    log, eligible = make_log(Signal(per_impression=False, funnel=funnel, repeats=False)), np.arange(ITEMS) % 3 > 0
+    log, eligible = make_log(funnel, Bar.PURCHASED if funnel else Bar.SEEN), np.arange(ITEMS) % 3 > 0
     barred = {
         (user, item)
         for user, item, bought in zip(log.user, log.item, log.purchase, strict=True)

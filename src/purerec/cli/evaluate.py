@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from purerec import defaults
 from purerec.cli.fit import FitSeed, Means, ModelName, Objective, Repeats, Uncertainty
 from purerec.cli.options import AsJson, Columns, Events, Items, TimeFormat, Users, read_data
 from purerec.cli.plan_options import K, RulesFile
@@ -23,7 +24,7 @@ def evaluate(
     ] = None,
     report: Annotated[Path | None, typer.Option(metavar="FILE", help="Write an HTML report, with plots.")] = None,
     as_json: AsJson = False,
-    k: K = 10,
+    k: K = defaults.K,
     rules: RulesFile = None,
     objective: Objective = None,
     seed: FitSeed = 0,

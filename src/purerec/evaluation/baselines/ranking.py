@@ -9,7 +9,8 @@ from scipy.sparse import csr_array
 
 from purerec.data import Kind
 from purerec.metrics import ShownItems, entries, slot_discounts
-from purerec.response import Bar, Histories, Signal
+from purerec.recommender import FittedModel
+from purerec.response import Bar
 from purerec.runtime.arrays import Flags, Floats, Floats32, Ints
 
 # Without times a model predicts a further seventh of its log, which is an eighth of the whole.
@@ -38,12 +39,14 @@ class Interactions:
     time: Floats32  # in horizons, never positive
     purchase: Flags
     shape: tuple[int, int]
-    signal: Signal
+    funnel: bool  # only purchases count as hits
+    bar: Bar
 
     @classmethod
-    def of(cls, histories: Histories, items: int, signal: Signal) -> "Interactions":
-        shape = len(histories.offsets), items
-        return cls(histories.user, histories.item, histories.time, histories.kind == Kind.PURCHASE, shape, signal)
+    def of(cls, model: FittedModel) -> "Interactions":
+        past = model.snapshot.histories
+        shape = len(past.offsets), len(model.catalogue.items)
+        return cls(past.user, past.item, past.time, past.kind == Kind.PURCHASE, shape, model.funnel, model.bar)
 
     def where(self, kept: Flags, later_by: float = 0.0) -> "Interactions":
         time = self.time[kept] + np.float32(later_by)
@@ -55,7 +58,7 @@ class Interactions:
     def counts(self, half_life: float) -> csr_array:
         """Each pair's events, of which one counts half for each `half_life` horizons of its age."""
         weights = np.exp2(self.time / np.float32(half_life))
-        if self.signal.funnel:
+        if self.funnel:
             weights[~self.purchase] *= _VIEW_WEIGHT
         return csr_array((weights, (self.user, self.item)), self.shape)
 
@@ -65,9 +68,9 @@ class Interactions:
 
     def barred(self) -> csr_array:
         """The pairs that the repeats setting keeps off slates."""
-        if self.signal.bar == Bar.NOTHING:
+        if self.bar == Bar.NOTHING:
             return csr_array(self.shape, dtype=np.bool_)
-        return self.pairs(only_purchases=self.signal.bar == Bar.PURCHASED)
+        return self.pairs(only_purchases=self.bar == Bar.PURCHASED)
 
 
 @dataclass(frozen=True)

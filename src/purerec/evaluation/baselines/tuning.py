@@ -66,7 +66,7 @@ class _Validation:
         past, later = log.where(~is_later, later_by=float(timed)), log.where(is_later)
         rows = np.sort(random.permutation(np.unique(later.user))[:_TUNING_USERS])
         queries = Queries(rows, past.of_users(rows).barred()[rows], eligible, k)
-        return cls(past, queries, later.pairs(only_purchases=log.signal.funnel)[rows], values)
+        return cls(past, queries, later.pairs(only_purchases=log.funnel)[rows], values)
 
     def best(self, rankers: list[_Ranker]) -> tuple[int, float]:
         """The ranker that comes nearest the most hits and, by value, the most money; and its power for the latter."""

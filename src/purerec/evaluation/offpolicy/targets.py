@@ -9,7 +9,7 @@ import polars as pl
 from purerec.data import SlateLog
 from purerec.evaluation.offpolicy.estimators import Impressions
 from purerec.evaluation.outcomes import Metric
-from purerec.recommender import Model, Plan, Request, Solved
+from purerec.recommender import FittedModel, Plan, Request, Solved
 from purerec.runtime.errors import InputError
 
 _USERS_AT_ONCE = 10_000
@@ -19,7 +19,7 @@ _USERS_AT_ONCE = 10_000
 class Planner:
     """A model as a target. `plan` takes the size of a logged slate."""
 
-    model: Model
+    model: FittedModel
     plan: Callable[[int], Plan]
 
 

@@ -9,7 +9,7 @@ import polars as pl
 from purerec.data import Kind
 from purerec.evaluation.replay.split import MOST_USERS, sample
 from purerec.metrics import Rate, Trials, reliability
-from purerec.recommender import Model, Plan
+from purerec.recommender import FittedModel, Plan
 from purerec.response import Outcomes
 from purerec.runtime.arrays import Floats
 
@@ -29,7 +29,7 @@ class Calibration(Rate):
 
 def calibrate(plan: Plan, held_out: pl.DataFrame, seed: int) -> Calibration | None:
     """`held_out` is netted, with text ids. None where there is nothing to check."""
-    if plan.model.responder.signal.per_impression:
+    if plan.model.per_impression:
         shown = everything = _impressions(plan.model, held_out, seed)
     else:
         shown, everything = _candidates(plan, held_out, seed)
@@ -44,7 +44,7 @@ def _candidates(plan: Plan, held_out: pl.DataFrame, seed: int) -> tuple[Trials, 
     with_history = model.users["user_id"].filter(np.diff(model.snapshot.histories.offsets) > 0)
     if model.end and model.horizon:
         held_out = held_out.filter(pl.col("time") <= model.end + model.horizon)
-    if model.responder.signal.funnel:
+    if model.funnel:
         held_out = held_out.filter(pl.col("kind") == Kind.PURCHASE)
     responded = held_out.filter(pl.col("kind") != Kind.IMPRESSION).select("user_id", "item_id", success=1.0).unique()
     candidates = plan.policies(sample(with_history, _MOST_CANDIDATE_USERS, seed)).join(
@@ -60,14 +60,14 @@ def _candidates(plan: Plan, held_out: pl.DataFrame, seed: int) -> tuple[Trials, 
     return shown, Trials(user, predicted, np.ones(len(user)), success)
 
 
-def _impressions(model: Model, held_out: pl.DataFrame, seed: int) -> Trials:
+def _impressions(model: FittedModel, held_out: pl.DataFrame, seed: int) -> Trials:
     user_ids = sample(held_out["user_id"].unique().sort(), MOST_USERS, seed)
     events = held_out.join(user_ids.to_frame().with_row_index("user"), on="user_id")
     events = events.with_columns(item=pl.Series(model.catalogue.item_rows(events["item_id"])))
     outcomes = Outcomes.of(events.filter(pl.col("item") >= 0))
     item_ids = model.catalogue.items["item_id"].gather(outcomes.item)
     predicted = model.predict(user_ids.gather(outcomes.user), item_ids)["response"].to_numpy()
-    successes = outcomes.purchased if model.responder.signal.funnel else outcomes.clicks
+    successes = outcomes.purchased if model.funnel else outcomes.clicks
     impressions = outcomes.clicks + outcomes.unclicked
     return Trials(outcomes.user, predicted, impressions.astype(float), successes.astype(float))
 
@@ -82,7 +82,7 @@ class ExposureShares:
     by_category: dict[str, list[float]]
 
     @classmethod
-    def of(cls, model: Model, amounts: Mapping[str, Floats]) -> "ExposureShares":
+    def of(cls, model: FittedModel, amounts: Mapping[str, Floats]) -> "ExposureShares":
         """Each of `amounts` is (items,)."""
         shares = {name: amount / (amount.sum() or 1.0) for name, amount in amounts.items()}
         order = np.argsort(-model.snapshot.item_buyers, kind="stable")

@@ -30,6 +30,7 @@ class ScoreTable:
 class Evaluation:
     """Made by `purerec.evaluate`. Print it, call `to_dict`, or give it to `purerec.write_report`."""
 
+    model: Model = field(compare=False)  # fitted on the events before the split
     plan: Plan = field(compare=False)  # the default policy
     split_at: datetime | None  # None for a random split
     last_time: datetime | None
@@ -48,11 +49,6 @@ class Evaluation:
         "Replay counts what users did without our display. It shows how well a policy anticipates them, not what it "
         "adds: only an experiment with a holdout (purerec compare) shows what is incremental, or any display effect."
     )
-
-    @property
-    def model(self) -> Model:
-        """Fitted on the events before the split."""
-        return self.plan.model
 
     @property
     def main(self) -> ScoreTable:
@@ -105,7 +101,7 @@ class Evaluation:
             "test_events": self.test_events,
             "split_at": self.split_at and self.split_at.isoformat().replace("+00:00", "Z"),
             "objective": self.model.objective,
-            "repeats": self.model.responder.signal.repeats,
+            "repeats": self.model.repeats,
             **{name: getattr(self.plan.settings, name) for name in ("k", "explore", "influence")},
             **tabled(self.warm),
             "cold": tabled(self.cold),
@@ -152,7 +148,7 @@ class Evaluation:
             split = f"Fitted on the {train} events before {at}, and scored on the {test} from then to {last} (UTC)."
         else:
             split = f"Fitted on {train} events, and scored on {test} others chosen at random."
-        repeats = "allowed" if self.model.responder.signal.repeats else "excluded"
+        repeats = "allowed" if self.model.repeats else "excluded"
         return (
             f"{split} Slates of {settings.k} for {self.model.objective}, with repeats {repeats}. "
             f"The default policy has explore {settings.explore:g} and influence {settings.influence:g}."
@@ -167,7 +163,7 @@ class Evaluation:
         if (rate := self.calibration) is None:
             return "The held-out events hold nothing to check the predicted response against."
         outcome = self._event
-        if self.model.responder.signal.per_impression:
+        if self.model.per_impression:
             trials = f"Of {rate.trials:,.0f} held-out impressions of items known before the split"
         else:
             trials = f"Of the default policy's slots for {rate.users:,} users with a history, back or not"
@@ -204,14 +200,14 @@ class Evaluation:
             found.append(
                 "The log has no usable times, so the split is random. Predicting the future is harder than this."
             )
-        if model.responder.signal.per_impression:
+        if model.per_impression:
             found.append(
                 "This log records what another policy showed, and an item that it did not show cannot be a hit. "
                 "Where the log has propensities, purerec estimate corrects for that."
             )
         elif model.end and model.horizon and self.last_time and self.last_time - model.end < 0.9 * model.horizon:
             found.append("The held-out period is shorter than the model's horizon, so the observed rates fall short.")
-        if model.responder.signal.bar == Bar.SEEN:
+        if model.bar == Bar.SEEN:
             found.append("With repeats excluded, buy-again has only its top-up, and so equals popularity.")
         if unbound := [key for key in (*PER_USER_KEYS, "exposure") if getattr(rules, key)]:
             found.append(f"The baselines show only eligible items, but are not bound by {' or '.join(unbound)}.")
@@ -220,6 +216,6 @@ class Evaluation:
     @property
     def _event(self) -> str:
         purchases = self.model.snapshot.histories.kind == Kind.PURCHASE
-        if self.model.responder.signal.funnel or purchases.all():
+        if self.model.funnel or purchases.all():
             return "purchase"
         return "click, view or purchase" if purchases.any() else "click or view"

@@ -9,6 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from purerec import defaults
 from purerec.data import Choices, Dataset, Source, has_prices, item_values, net_events, read_dataset
 from purerec.evaluation.baselines.ranking import Interactions
 from purerec.evaluation.baselines.tuning import Baselines
@@ -16,7 +17,7 @@ from purerec.evaluation.replay.diagnostics import DEMAND, ExposureShares, calibr
 from purerec.evaluation.replay.result import DEFAULT, MOST_RELEVANT, PAPER, TOP_K, Evaluation, ScoreTable
 from purerec.evaluation.replay.split import Moment, Split, TestUsers, warm_and_cold_users
 from purerec.metrics import Score, ShownItems, Tally, slot_discounts
-from purerec.recommender import Job, Model, Plan, PlanSettings, Request, Rules, Solved, checked_seed, fit
+from purerec.recommender import Job, Model, Plan, PlanSettings, Request, Rules, RulesSource, Solved, checked_seed, fit
 from purerec.runtime.arrays import Floats
 from purerec.runtime.errors import InputError
 from purerec.runtime.progress import show_progress, step
@@ -34,8 +35,8 @@ def evaluate(
     items: Source | None = None,
     users: Source | None = None,
     split_at: Moment | None = None,
-    k: int = 10,
-    rules: Any = None,
+    k: int = defaults.K,
+    rules: RulesSource = None,
     *,
     seed: int = 0,
     columns: Choices | None = None,
@@ -61,15 +62,15 @@ def evaluate(
         with step("Splitting the log"):
             split = Split.of(dataset, split_at, time_format, seed)
         del dataset
-        return _replay(fit(split.train, seed=seed, **fitting).plan(k, rules), split, seed)
+        return _replay(fit(split.train, seed=seed, **fitting), k, rules, split, seed)
 
 
-def _replay(plan: Plan, split: Split, seed: int) -> Evaluation:
-    model, held_out = plan.model, net_events(split.test)
+def _replay(model: Model, k: int, rules: Rules, split: Split, seed: int) -> Evaluation:
+    plan, held_out = model.plan(k, rules), net_events(split.test)
     money, values = _money(model, split.train)
-    log = Interactions.of(model.snapshot.histories, len(values), model.responder.signal)
+    log = Interactions.of(model)
     with step("Tuning the baselines"):
-        baselines = Baselines.tuned(log, plan.scope.eligible, plan.settings.k, values if money else None, seed)
+        baselines = Baselines.tuned(log, plan.scope.eligible, k, values if money else None, seed)
     with step("Replaying the held-out period"):
         warm, cold = warm_and_cold_users(plan, log, held_out, values, seed)
         main, other = (cold, warm) if cold.population and not warm.population else (warm, cold)
@@ -80,6 +81,7 @@ def _replay(plan: Plan, split: Split, seed: int) -> Evaluation:
         calibration = calibrate(plan, held_out, seed)
     exposure = {name: tally.exposure for name, tally in tallies.items()} | {DEMAND: 1.0 * main.truth.hits.sum(axis=0)}
     return Evaluation(
+        model=model,
         plan=plan,
         split_at=split.at,
         last_time=split.at and cast(datetime, split.test["time"].max()),
@@ -108,11 +110,7 @@ def _money(model: Model, train: Dataset) -> tuple[str | None, Floats]:
 
 def _plans_to_compare(default: Plan) -> tuple[dict[str, Plan], Sweeps]:
     """The named policies, and for each setting the plans that vary it. A sweep's first plan is its reference."""
-
-    def varied(**settings: Any) -> Plan:
-        """Priced afresh, since exposure prices depend on the settings."""
-        return default.with_settings(**settings)
-
+    varied = default.with_settings
     named = {DEFAULT: default, TOP_K: varied(explore=0.0, influence=0.0), PAPER: varied(influence=1.0)}
     sweeps = {
         "explore": {explore: varied(explore=explore, influence=0.0) for explore in _EXPLORE},

@@ -92,7 +92,7 @@ def warm_and_cold_users(
         held_out.filter(pl.col("kind") != Kind.IMPRESSION)
         .group_by("user_id", "item_id")
         .agg(purchased=purchase.any())
-        .filter(pl.col("purchased") | (not log.signal.funnel))
+        .filter(pl.col("purchased") | (not log.funnel))
         .with_columns(earns=pl.col("purchased") | (not log.purchase.any()))
     )
     user_ids = pairs["user_id"].unique().sort()
