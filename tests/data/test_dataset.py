@@ -295,3 +295,17 @@ def test_an_item_is_rejected_when_nothing_of_it_was_kept():
     rows = [(item, day, count) for item, counts in quantities.items() for day, count in enumerate(counts)]
     events = read_events(pl.DataFrame(rows, ["item", "time", "qty"], orient="row"), user="u")
     assert rejected_pairs(events).rows() == [("u", "all"), ("u", "bought earlier")]
+
+
+def test_events_may_keep_the_order_of_their_rows():
+    assert read_events({"item": list("bab")}, user="u", sort=False)["item_id"].to_list() == list("bab")
+
+
+def test_a_shop_may_start_from_its_items_alone(saved):
+    items, header = {"sku": ["a", "b"], "price": [1, 2]}, saved("user,item,time,qty,price,event,order_id\n")
+    for dataset in (read_dataset(None, items), read_dataset(header, items, may_be_empty=True)):
+        assert (len(dataset.events), len(dataset.users), dataset.items["price"].to_list()) == (0, 0, [1, 2])
+        assert dataset.events.columns[:4] == ["user", "item", "time", "kind"]
+        assert dataset.account.events == 0
+    with pytest.raises(InputError, match="no events"):
+        read_dataset(header, items)

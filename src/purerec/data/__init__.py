@@ -1,16 +1,17 @@
 """Files and frames in, a checked dataset out."""
 
 from purerec.data.account import Account
-from purerec.data.categories import category_names, in_categories
 from purerec.data.dataset import Dataset
 from purerec.data.entities import upgrade_items
-from purerec.data.events import read_events
+from purerec.data.events.kinds import Kind
+from purerec.data.events.returns import net_events, rejected_pairs
+from purerec.data.events.rows import read_events
 from purerec.data.exports import EVENT_NAMES, ITEM_NAMES, USER_NAMES
-from purerec.data.hidden import Hidden
 from purerec.data.io.sources import Source
 from purerec.data.io.urls import without_secrets
 from purerec.data.io.write import check_destination, escape_formulas, replacing, sync_to_disk, write_table
-from purerec.data.kinds import Kind
+from purerec.data.items.categories import category_names, in_categories
+from purerec.data.items.hidden import Hidden
 from purerec.data.logs.reader import SlateLog, read_log
 from purerec.data.logs.schema import (
     ASSIGNMENT_FIELDS,
@@ -28,7 +29,6 @@ from purerec.data.parse.numbers import parse_numbers
 from purerec.data.parse.roles import Choices, Roles
 from purerec.data.parse.times import parse_time
 from purerec.data.read import read_dataset
-from purerec.data.returns import net_events, rejected_pairs
 from purerec.data.table import Table, read_table
 from purerec.data.values import OBJECTIVES, has_costs, has_prices, item_values
 from purerec.data.vectors import Vectors, read_vectors

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from purerec.data.entities import Origins
-from purerec.data.kinds import Kind
+from purerec.data.events.kinds import Kind
 from purerec.data.table import Table
 
 _PLACEHOLDERS = r"(?i)0|-1|guest|anonymous|unknown|none|null|nan|n/?a|\\N|\(not set\)"

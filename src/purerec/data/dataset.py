@@ -9,7 +9,7 @@ import polars as pl
 
 from purerec.data.account import Account, Reading, account_of
 from purerec.data.entities import Origins, known_before
-from purerec.data.events import with_visit_codes
+from purerec.data.events.rows import with_visit_codes
 from purerec.data.parse.times import parse_time
 from purerec.runtime.arrays import Flags
 from purerec.runtime.errors import InputError

@@ -5,8 +5,8 @@ from datetime import datetime
 
 import polars as pl
 
-from purerec.data.hidden import with_non_products
-from purerec.data.listings import ITEM_COLUMNS, Listing
+from purerec.data.items.hidden import with_non_products
+from purerec.data.items.listings import ITEM_COLUMNS, Listing
 from purerec.data.parse.ids import parse_ids
 from purerec.data.parse.labels import PARSERS, Parser, further_categories, main_category
 from purerec.data.table import Table
@@ -94,7 +94,7 @@ def _numbered(role: str, events: Table, listing: Listing | None) -> tuple[pl.Dat
     def number(distinct: pl.Series) -> pl.Series:
         nonlocal table
         ids = parse_ids(distinct).to_frame(key)
-        if listing:
+        if listing and len(ids):
             listing.require_match(ids[key], events.name)
         table = table.join(ids.unique(), on=key, how="full", coalesce=True).sort(key)
         rows = table.select(key, number=pl.int_range(pl.len(), dtype=pl.Int32))

@@ -8,11 +8,12 @@ import polars as pl
 from purerec.data.account import Reading
 from purerec.data.dataset import Dataset
 from purerec.data.entities import gather_entities
-from purerec.data.events import EVENT_ROLES, parse_events, with_visit_codes
+from purerec.data.events.rows import EVENT_ROLES, parse_events, with_visit_codes
 from purerec.data.io.sources import Source
-from purerec.data.listings import LISTING_ROLES, Listing, listing_of
+from purerec.data.items.listings import LISTING_ROLES, Listing, listing_of
 from purerec.data.parse.cells import to_text
 from purerec.data.parse.roles import Choices, Roles, find_header, header_key, position_of
+from purerec.data.parse.times import TIME
 from purerec.data.table import Columns, Table, read_columns
 from purerec.data.warnings import table_warnings
 from purerec.runtime.errors import InputError
@@ -20,21 +21,24 @@ from purerec.runtime.progress import step
 
 
 def read_dataset(
-    events: Source | Dataset,
+    events: Source | Dataset | None,
     items: Source | None = None,
     users: Source | None = None,
     *,
     columns: Choices | None = None,
     time_format: str | None = None,
+    may_be_empty: bool = False,
 ) -> Dataset:
     """
     Read and check a shop's log, with its tables of items and users. docs/input.md says how each column is read.
 
     events: a path, or a pandas, Polars or Arrow frame, with a row for each user and item. A `Dataset` passes through.
+        None stands for a shop with items and no history yet.
     items, users: optional tables in the same forms, with a row for each id.
     columns: for each role, a header, a position from 1, or "" for none. A header counts in every table that has it,
         and a position in the events. A role such as "items.price" counts in that table alone.
     time_format: a strftime format, "day-first", "month-first", or the unit of numbers: days, s, ms, us or ns.
+    may_be_empty: take a log of only a header as None, where there are `items`.
 
     Returns a `Dataset`, whose `account` says what was read and what was skipped. Raises `InputError` for a value that
     cannot be read or that reads two ways.
@@ -48,10 +52,13 @@ def read_dataset(
             raise InputError("A Dataset has been read already. Give items, users and columns to read_dataset instead.")
         return events
     choices = {role.strip().lower(): "" if name is None else name for role, name in (columns or {}).items()}
+    if events is None:
+        events, may_be_empty = pl.DataFrame(schema={"user": pl.String, "item": pl.String, "time": TIME}), True
     with step("Reading the data"):
         table, listings = _tables(events, {"item": items, "user": users}, choices)
         table, rows = parse_events(table, time_format)
-        _require_events(table)
+        if table.skipped or not may_be_empty or items is None:
+            _require_events(table)
         entities = {role: gather_entities(role, table, listings.get(role)) for role in ("user", "item")}
         readings, zoned_times = _readings(table, listings), table.zoned_times
         del table  # Its text is most of the memory, and sorting needs the room.

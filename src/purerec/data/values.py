@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 
 from purerec.data.dataset import Dataset
-from purerec.data.kinds import Kind
-from purerec.data.returns import net_events
+from purerec.data.events.kinds import Kind
+from purerec.data.events.returns import net_events
 from purerec.runtime.arrays import Floats
 from purerec.runtime.errors import InputError
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from purerec.data.events import UNKNOWN_TYPE
+from purerec.data.events.rows import UNKNOWN_TYPE
 from purerec.data.parse.roles import column_option
 from purerec.data.table import Table
 

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import polars as pl
 
-from purerec.data.io.raw import NOT_UTF8
 from purerec.runtime.errors import InputError
 
+NOT_UTF8 = 'Save the file as UTF-8 ("CSV UTF-8" in a spreadsheet).'
 PADDING = " \t\r\n\0\xa0\u3000\u200b\ufeff"
 
 
@@ -52,6 +52,13 @@ def decoded(text: pl.Series) -> pl.Series:
     """Refuse text that lost bytes, as two values could then have become one. Accents get one spelling."""
     require(text.str.contains("\ufffd", literal=True), "is not UTF-8", NOT_UTF8)
     return text.str.normalize("NFC")
+
+
+def as_text(value: object) -> str | None:
+    """A Python value as a table's cell. A whole float is its integer, and NaN is blank."""
+    if isinstance(value, float):
+        return None if value != value else str(int(value)) if value.is_integer() else str(value)
+    return None if value is None else str(value)
 
 
 def to_text(values: pl.Series) -> pl.Series:

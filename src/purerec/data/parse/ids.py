@@ -6,8 +6,7 @@ from unicodedata import normalize
 import numpy as np
 import polars as pl
 
-from purerec.data.io.frames import as_text
-from purerec.data.parse.cells import PADDING, decoded, require, to_text
+from purerec.data.parse.cells import PADDING, as_text, decoded, require, to_text
 from purerec.runtime.errors import InputError
 
 _AS_TEXT = "Export the ids as text."

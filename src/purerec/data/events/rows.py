@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import polars as pl
 
+from purerec.data.events.kinds import NO_INTEREST, UNKNOWN, Kind, parse_event_types
 from purerec.data.exports import EVENT_NAMES, LAYOUTS
 from purerec.data.io.sources import Source
-from purerec.data.kinds import NO_INTEREST, UNKNOWN, Kind, parse_event_types
-from purerec.data.listings import names_categories
+from purerec.data.items.listings import names_categories
 from purerec.data.parse.cells import to_text
 from purerec.data.parse.roles import Choices, Roles, column_option, header_key
 from purerec.data.parse.times import CLOCK, names_zone
@@ -30,12 +30,22 @@ _PRICES = {"revenue": ("price", "line_price"), "cost": ("cost", "line_cost")}
 
 
 def read_events(
-    source: Source, *, columns: Choices | None = None, time_format: str | None = None, user: str | None = None
+    source: Source,
+    *,
+    columns: Choices | None = None,
+    time_format: str | None = None,
+    user: str | None = None,
+    sort: bool = True,
 ) -> pl.DataFrame:
     """
-    A log's events in canonical order, with text `user_id` and `item_id` and the other columns of `Dataset.events`.
+    Read a log's events, with text `user_id` and `item_id` and the other columns of `Dataset.events`.
 
+    source, columns, time_format: as for `read_dataset`.
     user: whose events these are if the log has no user column, as one user's history may not.
+    sort: put them in the order of `Dataset.events`. Otherwise they keep the order of the rows.
+
+    >>> read_events({"sku": ["b", "a"]}, user="u1")["item_id"].to_list()
+    ['a', 'b']
     """
     roles = replace(EVENT_ROLES, chosen=columns)
     if user is not None:
@@ -46,7 +56,8 @@ def read_events(
         warnings.warn(f"Rows of {table.name} were skipped: {reasons}.", stacklevel=2)
     user_id = table.ids("user") if "user" in table else pl.repeat(user, len(table), dtype=pl.String, eager=True)
     named = pl.DataFrame([user_id.alias("user_id"), table.ids("item").alias("item_id"), *events])
-    return with_visit_codes(named, "user_id").sort(named.columns)
+    named = with_visit_codes(named, "user_id")
+    return named.sort(named.columns) if sort else named
 
 
 def with_visit_codes(events: pl.DataFrame, user: str = "user") -> pl.DataFrame:

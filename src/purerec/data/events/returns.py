@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from purerec.data.kinds import Kind
+from purerec.data.events.kinds import Kind
 
 _ROUNDING = 1e-5  # of a purchase's quantity, which is held as Float32
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import polars as pl
 
 from purerec.data.exports import ITEM_NAMES, LAYOUTS, USER_NAMES, says
-from purerec.data.families import names_families, with_families
-from purerec.data.hidden import SIGNALS, Hidden, listed_reasons
+from purerec.data.items.families import names_families, with_families
+from purerec.data.items.hidden import SIGNALS, Hidden, listed_reasons
 from purerec.data.parse.cells import to_text
 from purerec.data.parse.labels import PARSERS, further_categories, main_category, with_usual_spelling
 from purerec.data.parse.roles import Roles
