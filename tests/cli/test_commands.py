@@ -25,6 +25,10 @@ def test_from_files_to_the_slates_that_python_gives(shop, model, tmp_path):
     fitted = run("fit", tmp_path / "events.csv", *tables, "--out", tmp_path / "model")
     assert "12,000 kept" in fitted.stderr
     assert "revenue" in fitted.stdout
+    assert re.findall(r"p\d{3}", fitted.stdout) == model.plan().most_shown()["item_id"].to_list()
+    shop.events.head(2000).write_csv(tmp_path / "cut.csv")
+    refused = run("fit", tmp_path / "cut.csv", *tables, "--out", tmp_path / "model", status=2)
+    assert "only 50 of its 300 users and 2,000 of its 12,000 events" in refused.stderr
     drawn = run("recommend", tmp_path / "model", "--out", tmp_path / "slates.parquet", "--k", 3, "--influence", 0.5)
     seed = int(re.search(r"--seed (\d+)", drawn.stderr)[1])
     assert drawn.stdout == ""
@@ -40,9 +44,16 @@ def test_chosen_users_are_printed(model, model_path, tmp_path):
 def test_policy_and_rerank(model, model_path, tmp_path):
     run("policy", model_path, "--user", "u001", "--out", tmp_path / "policy.parquet")
     assert_frame_equal(pl.read_parquet(tmp_path / "policy.parquet"), model.policy("u001"))
-    (tmp_path / "scores.csv").write_text("User;Item;Probability\nu001;p001;0,5\nu001;p002;0,0001\nu002;p003;0,1\n")
-    printed = run("rerank", model_path, tmp_path / "scores.csv", "--k", 1, "--explore", 0).stdout
-    assert re.findall(r"p\d{3}", printed) == ["p001", "p003"]
+    more = "u002;p004;0,9\nu002;new;0,9\n"
+    (tmp_path / "scores.csv").write_text(
+        "User;Item;Probability\nu001;p001;0,5\nu001;p002;0,0001\nu002;p003;0,1\n" + more
+    )
+    (tmp_path / "out.txt").write_text("p004\n")
+    done = run(
+        "rerank", model_path, tmp_path / "scores.csv", "--k", 1, "--explore", 0, "--exclude", tmp_path / "out.txt"
+    )
+    assert re.findall(r"p\d{3}", done.stdout) == ["p001", "p003"]
+    assert "lacks, such as 'new': 1 of 5" in done.stderr
 
 
 @pytest.mark.parametrize(

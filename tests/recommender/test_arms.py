@@ -99,6 +99,12 @@ def test_one_request_gives_the_rows_of_the_batch(experiment, log):
         assert experiment.assign(user, seed=1, time=AT) == rows.to_dict(as_series=False)
 
 
+def test_an_arm_with_its_own_rules_shows_nothing_that_is_sold_out(model):
+    arms = Arms("x", (Arm("capped", 1.0, settings={"rules": {"max_per_category": 2}}),))
+    log = Experiment(model, arms, rules={"stock": ["p001", "p002"]}).recommend("u003", seed=0)
+    assert set(log["item_id"]) == {"p001", "p002"}
+
+
 def test_an_empty_slate_is_logged(model):
     log = Experiment(model).recommend("u001", seed=0, exclude=model.items["item_id"])
     assert log.select("user_id", "item_id", "arm", "holdout").rows() == [("u001", None, "default", False)]

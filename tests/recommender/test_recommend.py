@@ -80,8 +80,10 @@ def test_history_personalises_a_stranger(model):
     slate = model.recommend("who", history=bought, seed=0)
     assert not slate["cold"].any()
     assert (categories(slate) == 3).sum() >= 7
-    for same in ({"who": bought}, pl.DataFrame({"user_id": "who", "item_id": bought}), [*bought, "no such item"]):
+    for same in ({"who": bought}, pl.DataFrame({"user_id": "who", "item_id": bought})):
         assert_frame_equal(model.recommend("who", history=same, seed=0), slate)
+    with pytest.warns(UserWarning, match="history: skipped 1 of the items"):
+        assert_frame_equal(model.recommend("who", history=[*bought, "no such item"], seed=0), slate)
 
 
 def test_fresh_events_move_only_their_user(model):
@@ -117,6 +119,37 @@ def test_exclusions_shorten_a_slate_only_when_items_run_out(model):
     assert model.recommend("u001", exclude=ids, seed=0).shape == model.recommend([], seed=0).shape == (0, len(COLUMNS))
 
 
+@pytest.mark.parametrize(
+    "text", ["p001\np002\n", "SKU;Name\np001;Tea\np002;Milk\n", "user,item\nu001,p001\n,p002\nu2,p003"]
+)
+def test_a_file_of_exclusions_excludes(model, tmp_path, text):
+    (tmp_path / "out.csv").write_text(text)
+    plan = model.plan(rules={"allow_items": ["p001", "p002", "p003", "p004"]})
+    for given in (tmp_path / "out.csv", str(tmp_path / "out.csv")):
+        assert set(plan.recommend("u001", 0, exclude=given)["item_id"]) == {"p003", "p004"}
+    assert set(plan.recommend("u001", 0, exclude=[tmp_path / "out.csv", "p004"])["item_id"]) == {"p003"}
+    with pytest.raises(purerec.InputError, match=r"gone\.csv"):
+        plan.recommend("u001", exclude=str(tmp_path / "gone.csv"))
+
+
+def test_a_filter_gives_the_slate_of_excluding_the_rest(model):
+    where = {"category": ["c1", "c2"], "price": {"max": 7}}
+    rest = model.items.filter(~(pl.col("category").is_in(["c1", "c2"]) & (pl.col("price") <= 7)))["item_id"]
+    filtered, excluded = (
+        model.recommend(["u003", "who"], seed=0, **how) for how in ({"where": where}, {"exclude": rest})
+    )
+    assert len(filtered) == 20
+    assert_frame_equal(filtered.drop("slate_id"), excluded.drop("slate_id"))
+
+
+def test_unknown_items_are_skipped_and_counted(model):
+    with pytest.warns(UserWarning, match="rerank: skipped 2 of the items, such as 'x'"):
+        slate = model.rerank("u001", ["x", "p002", "y", "p001"], [0.9, 0.2, 0.8, 0.3], seed=0)
+    assert dict(slate.select("item_id", "response").rows()) == {"p002": 0.2, "p001": 0.3}
+    with pytest.warns(UserWarning, match="exclude: skipped 1 of the items"):
+        model.recommend("u001", exclude=["x", "p001"], seed=0)
+
+
 @pytest.mark.parametrize("case", ["duplicates", "short-slates"])
 def test_shared_slate_cases(case):
     expected = json.loads((CASES / case / "expect.json").read_text())["slates"]
@@ -146,7 +179,6 @@ def test_rerank_follows_the_given_probabilities(model):
         (["p001"], [float("nan")], "outside 0 to 1"),
         (["p001", "p002"], [0.5], "one for each"),
         (["p001", "p001"], [0.5, 0.2], "more than once"),
-        (["nope"], [0.5], "not in the model"),
         (["p001"] * 10_001, [0.5] * 10_001, "at most 10,000"),
     ],
 )

@@ -13,6 +13,7 @@ ITEMS = pl.DataFrame(
         "category": ["TEA", "TEA", "TOBACCO", "MILK", None],
         "price": [1.0, 2.5, 9.0, 5.0, None],
         "brand": ["Private", "National", "National", "Private", None],
+        "hidden": pl.Series([None] * 5, dtype=pl.String),
     }
 )
 
@@ -34,6 +35,12 @@ def eligible(rules):
 )
 def test_eligibility(rules, expected):
     assert eligible(rules) == expected
+
+
+def test_narrowed_rules_allow_what_both_allow():
+    own = Rules(allow_categories=["TEA"], allow_items=["b2"], max_per_category=2, min_new_items=1)
+    both = own.narrowed(Rules(allow_categories=["MILK", "TOBACCO"], allow_items=["17"], max_per_category=3))
+    assert (eligible(both), both.max_per_category, both.min_new_items) == (["17", "b2"], 2, 1)
 
 
 def test_an_id_that_matches_nothing_is_reported():

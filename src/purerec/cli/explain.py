@@ -35,7 +35,8 @@ def explain(
     as_json: AsJson = False,
 ) -> None:
     """Give the reasons for each item that one user can be shown."""
-    explanation = options.plan(model).explain(user, item, **call.keywords())
+    plan = options.plan(model)
+    explanation = plan.explain(user, item, **call.keywords(plan.model))
     typer.echo(json.dumps(explanation.to_dict(), indent=2) if as_json else explanation)
 
 

@@ -1,12 +1,19 @@
 """`purerec fit`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from purerec.cli.options import Columns, Events, Items, TimeFormat, Users, read_data
+from purerec.cli.tables import print_table
+from purerec.runtime.errors import InputError, ModelError
 from purerec.runtime.progress import show_progress, step
+
+if TYPE_CHECKING:
+    from purerec.data import Dataset
+
+_MOST_SHOWN = "These items fill the most slates. To keep one out, use the rule exclude_items or exclude_categories."
 
 Objective = Annotated[
     Literal["engagement", "revenue", "margin"] | None,
@@ -50,8 +57,11 @@ def fit(
     user_embeddings: Annotated[Path | None, _own("user vectors")] = None,
     item_embeddings: Annotated[Path | None, _own("item vectors")] = None,
     covariances: Annotated[Path | None, _own("covariances, by item or category")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace a model even by one of a much smaller log.")] = False,
 ) -> None:
     """Fit a model to a log, and save it."""
+    import polars as pl
+
     from purerec.recommender import fitting, storage
 
     fitting.check_model(model, user_embeddings, item_embeddings, covariances)
@@ -59,6 +69,8 @@ def fit(
     with show_progress():
         dataset = read_data(events, items, users, column, time_format)
     typer.echo(dataset.account, err=True)
+    if not force:
+        _refuse_to_shrink(out, dataset)
     with show_progress():
         fitted = fitting.fit(
             dataset,
@@ -74,4 +86,34 @@ def fit(
         )
         with step("Saving"):
             fitted.save(out)
-    typer.echo(f"{fitted}\nSaved to {out}")
+        with step("Trying the slates"):
+            most_shown = fitted.plan().most_shown()
+    typer.echo(f"{fitted}\nSaved to {out}\n\n{_MOST_SHOWN}")
+    print_table(most_shown.with_columns(share=most_shown["share"].map_elements("{:.0%}".format, pl.String)))
+
+
+def _refuse_to_shrink(out: Path, dataset: "Dataset") -> None:
+    """A truncated export must not replace a good model. Tables of users and items do not make up for lost events."""
+    import numpy as np
+
+    from purerec.data import Kind
+    from purerec.recommender import load
+
+    try:
+        old = load(out)
+    except ModelError:
+        return
+    events, histories = dataset.events.filter(dataset.events["kind"] != Kind.IMPRESSION), old.snapshot.histories
+    counts = {}
+    for role, had, table, new in (
+        ("user", np.diff(histories.offsets) > 0, old.users, dataset.users),
+        ("item", old.snapshot.item_buyers > 0, old.items, dataset.items),
+    ):
+        active = new[f"{role}_id"].gather(events[role].unique())
+        counts[f"{role}s"] = table[f"{role}_id"].filter(had).is_in(active.implode()).sum(), had.sum()
+    counts["events"] = len(events), len(histories.item)
+    if lost := [f"{kept:,} of its {before:,} {what}" for what, (kept, before) in counts.items() if 2 * kept < before]:
+        raise InputError(
+            f"The model in {out} stays, since this log has only {' and '.join(lost)}. "
+            "Check that the export is whole. If it is, add --force."
+        )

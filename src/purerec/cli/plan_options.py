@@ -13,7 +13,7 @@ from purerec import defaults
 from purerec.runtime.errors import InputError
 
 if TYPE_CHECKING:
-    from purerec.recommender import CallKeywords, Plan, PlanKeywords
+    from purerec.recommender import CallKeywords, FittedModel, Plan, PlanKeywords
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="The folder that `purerec fit` wrote.")]
 OneUser = Annotated[str, typer.Option("--user", metavar="ID", help="The user.")]
@@ -25,7 +25,10 @@ Floor = Annotated[float, typer.Option(help="The least propensity of every candid
 Eta = Annotated[float | None, typer.Option(help="The paper's smoothing weight, in place of --explore.")]
 DrawSeed = Annotated[int | None, typer.Option("--seed", help="Repeat a draw. By default a fresh seed is reported.")]
 History = Annotated[Path | None, typer.Option(metavar="FILE", help="Events that the fit did not see.")]
-Exclude = Annotated[list[str] | None, typer.Option(metavar="ITEM", help="Keep an item out. Repeat for more.")]
+Exclude = Annotated[
+    list[str] | None,
+    typer.Option(metavar="ITEM|FILE", help="Keep out an item, or those that a file lists. Repeat for more."),
+]
 Out = Annotated[
     Path | None, typer.Option(metavar="FILE", help="A .csv, .parquet or .jsonl file. By default a table is printed.")
 ]
@@ -61,8 +64,11 @@ class CallOptions:
     history: History = None
     exclude: Exclude = None
 
-    def keywords(self) -> "CallKeywords":
-        return {"history": self.history, "exclude": self.exclude}
+    def keywords(self, model: "FittedModel") -> "CallKeywords":
+        from purerec.recommender import names_a_file
+
+        excluded = [Path(text) if names_a_file(model, text) else text for text in self.exclude or ()]
+        return {"history": self.history, "exclude": excluded or None}
 
 
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:

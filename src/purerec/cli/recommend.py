@@ -60,10 +60,10 @@ def recommend(
         if arms is None:
             plan = options.plan(model)
             report_rules(plan)
-            job = plan.job(users, reported_seed(seed), **call.keywords())
+            job = plan.job(users, reported_seed(seed), **call.keywords(plan.model))
         else:
             experiment = Experiment(load(model), arms, options.k, **options.keywords())
-            job = experiment.job(users, reported_seed(seed), time=at, **call.keywords())
+            job = experiment.job(users, reported_seed(seed), time=at, **call.keywords(experiment.model))
         if engine == "local":
             write_or_print(job.run(threads), out)
         else:

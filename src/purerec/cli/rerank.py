@@ -1,13 +1,20 @@
 """`purerec rerank`."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from purerec.cli.options import Columns, parse_columns
-from purerec.cli.plan_options import DrawSeed, Exclude, ModelPath, Out, PlanOptions, reported_seed, with_option_groups
+from purerec.cli.plan_options import (
+    CallOptions,
+    DrawSeed,
+    ModelPath,
+    Out,
+    PlanOptions,
+    reported_seed,
+    with_option_groups,
+)
 from purerec.cli.tables import write_or_print
 from purerec.runtime.errors import InputError
 
@@ -20,19 +27,32 @@ def rerank(
     model: ModelPath,
     scores: Annotated[Path, typer.Argument(metavar="SCORES", help="A table of user, item and probability.")],
     options: PlanOptions,
+    call: CallOptions,
     out: Out = None,
     column: Columns = None,
-    exclude: Exclude = None,
     seed: DrawSeed = None,
 ) -> None:
     """Draw slates from candidates that another ranker scored."""
-    plan = options.plan(model)
-    chosen_seed = reported_seed(seed)
-    scored = _by_user(scores, parse_columns(column))
-    write_or_print((plan.rerank(*offer, chosen_seed, exclude=exclude) for offer in scored), out)
+    import polars as pl
+
+    from purerec.recommender import Request
+
+    plan, chosen_seed = options.plan(model), reported_seed(seed)
+    offers = _read_scores(scores, parse_columns(column))
+    request = Request.of(plan.model, offers["user"], **call.keywords(plan.model))
+    if len(unknown := offers["item"].filter(plan.model.catalogue.item_rows(offers["item"]) < 0)):
+        count = f"{len(unknown):,} of {len(offers):,}"
+        typer.echo(f"Skipped the rows with an item that the model lacks, such as {unknown[0]!r}: {count}.", err=True)
+
+    def slate(position: int, offered: pl.DataFrame) -> pl.DataFrame:
+        batch = request.batch(position, position + 1)
+        listed = plan.offered(batch, offered["item"], offered["probability"], lambda keyword, item_ids: None)
+        return plan.solve(*listed).slates(chosen_seed)
+
+    write_or_print((slate(at, rows) for at, (_, rows) in enumerate(offers.group_by("user", maintain_order=True))), out)
 
 
-def _by_user(scores: Path, columns: dict[str, str]) -> Iterator[tuple[str, "pl.Series", "pl.Series"]]:
+def _read_scores(scores: Path, columns: dict[str, str]) -> "pl.DataFrame":
     import polars as pl
 
     from purerec.data import ITEM_NAMES, USER_NAMES, Roles, read_table
@@ -45,6 +65,4 @@ def _by_user(scores: Path, columns: dict[str, str]) -> Iterator[tuple[str, "pl.S
         table.require(role, table.blank(role), "has blanks", "Fill them in, or remove those rows.")
     probability = table.numbers("probability")
     table.require("probability", ~probability.is_between(0, 1), "holds values outside 0 to 1", "Calibrate them first.")
-    rows = pl.DataFrame({"user": table.ids("user"), "item": table.ids("item"), "probability": probability})
-    for (user,), offered in rows.group_by("user", maintain_order=True):
-        yield str(user), offered["item"], offered["probability"]
+    return pl.DataFrame({"user": table.ids("user"), "item": table.ids("item"), "probability": probability})

@@ -2,13 +2,23 @@
 
 from purerec.recommender.experiments import ONE_ARM, Arm, ArmPolicy, Arms, Assignment, Columns, Experiment, read_arms
 from purerec.recommender.fitted import FittedModel, Id
-from purerec.recommender.fitting import check_model, fit
+from purerec.recommender.fitting import check_model, fit, read_training_data
+from purerec.recommender.item_lists import Event, names_a_file
 from purerec.recommender.job import Job
 from purerec.recommender.model import Model, load
 from purerec.recommender.pipeline import MOST_OFFERS, PROBABILITY_RANGE, Shortlist, Solved
 from purerec.recommender.plan import Plan
-from purerec.recommender.request import CallKeywords, Event, Request, Users
-from purerec.recommender.rules import PER_USER_KEYS, Exposure, Rules, RulesSource, SlateRules
+from purerec.recommender.request import CallKeywords, Request, ServiceKeywords, Users
+from purerec.recommender.rules import (
+    PER_USER_KEYS,
+    Exposure,
+    Rules,
+    RulesSource,
+    SlateRules,
+    Where,
+    items_where,
+    read_stock,
+)
 from purerec.recommender.settings import MOST_SLOTS, PlanKeywords, PlanSettings, checked_seed, draw_seed
 
 __all__ = [
@@ -36,14 +46,20 @@ __all__ = [
     "Request",
     "Rules",
     "RulesSource",
+    "ServiceKeywords",
     "Shortlist",
     "SlateRules",
     "Solved",
     "Users",
+    "Where",
     "check_model",
     "checked_seed",
     "draw_seed",
     "fit",
+    "items_where",
     "load",
+    "names_a_file",
     "read_arms",
+    "read_stock",
+    "read_training_data",
 ]

@@ -2,11 +2,12 @@
 
 from bisect import bisect_left
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
-from purerec.runtime.arrays import Ints
+from purerec.runtime.arrays import Ints, Ints32
 
 # A Polars call has a fixed cost of about a hundred reads of single values, which is too much for one request.
 _FEW_SEARCHES, _FEW_READS = 8, 64
@@ -18,6 +19,13 @@ class Catalogue:
 
     users: pl.DataFrame
     items: pl.DataFrame
+
+    @cached_property
+    def item_family(self) -> Ints32 | None:
+        """(items,) A number for each family of several items, or -1. None if there is no such family."""
+        family = self.items["family"]
+        codes = family.rank("dense").cast(pl.Int32).zip_with(family.is_duplicated(), pl.Series([-1], dtype=pl.Int32))
+        return codes.fill_null(-1).to_numpy() if (codes >= 0).any() else None
 
     def user_rows(self, ids: pl.Series) -> Ints:
         """Each id's row, or -1."""

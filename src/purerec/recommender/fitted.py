@@ -23,7 +23,7 @@ from purerec.response import (
     build_pools,
     find_candidates,
 )
-from purerec.runtime.arrays import Floats, Ints
+from purerec.runtime.arrays import Floats, Floats32, Ints
 from purerec.runtime.errors import InputError
 from purerec.runtime.threads import map_in_order
 from purerec.uncertainty import Gaussians
@@ -95,6 +95,13 @@ class FittedModel:
     def no_pools(self) -> Pools:
         """For scoring given items, with no search for others."""
         return build_pools(self.snapshot, [])
+
+    def clock(self, microseconds: Ints) -> Floats32:
+        """Times since 1970 as the model counts them: in horizons after the end of its log, or 0 if it has no times."""
+        if self.end is None or self.horizon is None:
+            return np.zeros(len(microseconds), np.float32)
+        since_end = microseconds - round(self.end.timestamp() * 1e6)
+        return (since_end / (self.horizon / timedelta(microseconds=1))).astype(np.float32)
 
     def predict(self, user_ids: Iterable[Id], item_ids: Iterable[Id]) -> pl.DataFrame:
         """Predict any pairs of user and item, whether or not a plan would consider them.

@@ -64,7 +64,7 @@ def fit(
     seed = checked_seed(seed)
     # BLAS splits its sums between threads, so its rounding would depend on the number of cores.
     with show_progress(progress), threadpool_limits(1, "blas"):
-        dataset = _read(events, items, users, columns, time_format)
+        dataset = read_training_data(events, items, users, columns, time_format)
         objective = objective or ("revenue" if has_prices(dataset) else "engagement")
         own = read_own_model(dataset, user_embeddings, item_embeddings, covariances)
         timeline = Timeline.of(own.dataset if own else dataset, seed)
@@ -93,7 +93,7 @@ def _check_choices(**choices: tuple[Any, Any]) -> None:
             raise InputError(f"{name} must be one of {', '.join(filter(None, allowed))}, not {value!r}.")
 
 
-def _read(
+def read_training_data(
     events: Source | Dataset,
     items: Source | None,
     users: Source | None,

@@ -34,6 +34,8 @@ class Model(FittedModel):
         influence: Influence = "auto",
         floor: float = 0.0,
         eta: float | None = None,
+        *,
+        priced: bool = True,
     ) -> Plan:
         """Settle how slates are made. That reads the whole catalogue, so keep the plan to use it more than once.
 
@@ -44,9 +46,11 @@ class Model(FittedModel):
         explore: the share of the top k's predicted utility to give up for variety. A raw `eta` takes its place.
         influence: how much of the display effect to count on, from 0 to 1.
         floor: the least propensity of every candidate.
+        priced: False skips the pass over users that exposure rules need, for a caller who sets their prices.
         """
         settings = PlanSettings(k, explore, self.influence if influence == "auto" else influence, floor, eta)
-        return Plan.unpriced(self, settings, Rules.load(rules)).priced()
+        plan = Plan.unpriced(self, settings, Rules.load(rules))
+        return plan.priced() if priced else plan
 
     def recommend(
         self,

@@ -5,16 +5,18 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, Unpack
 
+import numpy as np
 import polars as pl
 
 from purerec.recommender.explain import Explanation, explain_batch, rule_costs
 from purerec.recommender.exposure import priced
 from purerec.recommender.job import Job
-from purerec.recommender.pipeline import Planner, Solved
+from purerec.recommender.pipeline import Planner, Sample, Solved
 from purerec.recommender.request import CallKeywords, Id, Request, Users
-from purerec.recommender.rules import Rules, SlateRules, match_rules
+from purerec.recommender.rules import SlateRules
 from purerec.recommender.settings import draw_seed
-from purerec.runtime.errors import InputError
+
+_MOST_SHOWN_USERS = 1000
 
 
 class Recommender(ABC):
@@ -33,6 +35,7 @@ class Recommender(ABC):
         history: events that the fit did not see: a list of items for every user asked for, a mapping from user to
             such a list, or a file or frame of events.
         exclude: items to keep out of these slates, in the same forms.
+        where: show only items that match, such as `{"category": "TEA", "price": {"max": 5}}`.
         time: for an `Experiment`, when the slates are shown. By default now.
 
         Returns a row for each slot: `slate_id`, `user_id`, `slot` (from 1), `item_id`, `propensity` (the exact chance
@@ -66,6 +69,7 @@ class Recommender(ABC):
             plan.rerank("u1", ["p3", "p9", "p4"], [0.08, 0.05, 0.01])
 
         probabilities: the calibrated chance of a response to each of `items`. They stand in for the model's own.
+            Items that the model lacks are skipped, with a warning that counts them.
 
         Takes the other keywords of `recommend`, and returns its columns.
         """
@@ -117,6 +121,16 @@ class Plan(Planner, Recommender):
         """For each rule, a slate's predicted `utility`, its `utility_without` that rule, and the share lost, `cost`."""
         return rule_costs(self)
 
+    def most_shown(self, count: int = 10) -> pl.DataFrame:
+        """The items that fill the most slates: `item_id`, `name`, `category` and their `share` of a sample of users."""
+
+        def totals(solved: Solved) -> np.ndarray:
+            return np.bincount(solved.shortlist.lists.items, solved.chances().propensity, len(items))
+
+        items, sample = self.model.catalogue.items, Sample.of(self, _MOST_SHOWN_USERS)
+        shown = items.select("item_id", "name", "category", share=sum(sample.solve(self, totals)) / sample.users)
+        return shown.filter(pl.col("share") > 0).sort("share", descending=True, maintain_order=True).head(count)
+
     def priced(self) -> "Plan":
         """With the prices at which its exposure rules hold, where it has none yet."""
         return priced(self)
@@ -127,17 +141,4 @@ class Plan(Planner, Recommender):
 
     def narrowed(self, asked: SlateRules) -> "Plan":
         """The plan under its own rules and a request's. Exposure prices stay, so it needs no pass over users."""
-        own = self.rules
-        tighter: dict[str, Any] = {
-            key: stricter(filter(None, (getattr(own, key), getattr(asked, key))), default=None)
-            for key, stricter in (("max_per_category", min), ("min_new_items", max), ("relevance_floor", max))
-        }
-        tighter["exclude_categories"] = [*(own.exclude_categories or ()), *(asked.exclude_categories or ())]
-        if asked.allow_categories is not None:
-            # Allow lists add to each other, while stock only takes away.
-            items = self.model.catalogue.items
-            allowed = match_rules(Rules(allow_categories=asked.allow_categories), items).eligible
-            tighter["stock"] = items["item_id"].filter(allowed & self.scope.eligible).to_list()
-            if not tighter["stock"]:
-                raise InputError("The server's rules leave no item to show in allow_categories.")
-        return self.with_rules(replace(own, **tighter), self.pricing)
+        return self.with_rules(self.rules.narrowed(asked), self.pricing)

@@ -1,62 +1,81 @@
-"""What a caller says about users for one call: who they are, their fresh events, and items to keep from them."""
+"""One call: who its users are, what it says of them, and their batches for the kernels."""
 
+import hashlib
 import json
 import os
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from itertools import chain
-from typing import Any, NamedTuple, TypedDict, TypeVar
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypedDict, TypeVar
 
 import numpy as np
 import polars as pl
 
-from purerec.data import Kind, Source, as_ids, net_events, read_events
+from purerec.data import Kind, as_ids
 from purerec.recommender.fitted import FittedModel, Id
+from purerec.recommender.item_lists import (
+    ItemsByUser,
+    Listed,
+    entries,
+    is_table,
+    listed_for,
+    listed_in_rows,
+    read_excluded,
+    read_history,
+)
 from purerec.recommender.job import Job
+from purerec.recommender.rules import Where, items_where
 from purerec.response import Audience, Histories, ItemLists, audience_of, with_events
+from purerec.runtime.arrays import Flags, Ints32
 
 Users = Id | Iterable[Id] | None
-
 Result = TypeVar("Result")
+# Told of a keyword's items that the model lacks: the keyword, and their distinct ids.
+OnUnknown = Callable[[str, pl.Series], None]
 
 BATCH_USERS = 128
+MOST_CONTEXT_ITEMS = 200  # the latest are kept
 VISITOR = "visitor"  # whom a bare list of items describes when no user is named
-
-
-class Event(NamedTuple):
-    """An entry of a history that says what happened. A bare item id is a purchase."""
-
-    item_id: Id
-    kind: Kind
-
-
-# Items for every user asked for; items by user; or a file or frame of events.
-ItemsByUser = Iterable[Id | Event] | Mapping[Any, Iterable[Id | Event]] | Source | None
 
 
 class CallKeywords(TypedDict, total=False):
     """What one call may say about its users. `Recommender.recommend` describes each."""
 
+    context: ItemsByUser
     history: ItemsByUser
     exclude: ItemsByUser
+    where: Where | None
 
 
-class _Said(NamedTuple):
-    """A row for each item said of a user: their position in the request, the item's row, the time and the kind."""
+class ServiceKeywords(CallKeywords, total=False):
+    """`among` gives the flags (items,) of those that may be shown, in each arm's model."""
 
-    user: np.ndarray
-    item: np.ndarray
-    time: np.ndarray
-    kind: np.ndarray
+    among: Callable[[FittedModel], Flags] | None
+    on_unknown: OnUnknown
+
+
+def warn_of_unknown(keyword: str, item_ids: pl.Series) -> None:
+    message = f"{keyword}: skipped {len(item_ids):,} of the items, such as {item_ids[0]!r}, which the model lacks."
+    warnings.warn(message, stacklevel=2)
 
 
 class Batch(NamedTuple):
     """Some users of a request, ready for the kernels."""
 
     user_ids: pl.Series
-    audience: Audience
+    audience: Audience  # with the context as their latest views
+    before_context: Audience
+    context: ItemLists  # oldest first
     excluded: ItemLists
-    said: list[str] | None  # what was said of each user, for their slate's id
+    said: list[str] | None  # what the call said of each user, for their slate's id
+
+    @classmethod
+    def of(cls, model: FittedModel, user_ids: pl.Series, audience: Audience, context: ItemLists) -> "Batch":
+        informed, size = audience, len(context.items)
+        if size:
+            views = Histories(*context, np.zeros(size, np.float32), np.full(size, Kind.CLICK, np.uint8))
+            informed = with_events(model.snapshot, audience, views)
+        return cls(user_ids, informed, audience, context, ItemLists.empty(len(user_ids)), None)
 
 
 @dataclass(frozen=True)
@@ -64,117 +83,138 @@ class Request:
     model: FittedModel
     user_ids: pl.Series
     rows: np.ndarray
-    fresh: Histories | None
-    excluded: ItemLists | None
+    fresh: Histories | None = None
+    context: ItemLists | None = None  # an unknown item is -1
+    context_ids: pl.Series | None = None  # as given, for the log
+    excluded: ItemLists | None = None
+    filtered_out: Ints32 | None = None  # for every user
 
     @classmethod
     def of(
-        cls, model: FittedModel, users: Users, history: ItemsByUser = None, exclude: ItemsByUser = None
+        cls,
+        model: FittedModel,
+        users: Users,
+        history: ItemsByUser = None,
+        exclude: ItemsByUser = None,
+        context: ItemsByUser = None,
+        where: Where | None = None,
+        among: Callable[[FittedModel], Flags] | None = None,
+        on_unknown: OnUnknown = warn_of_unknown,
     ) -> "Request":
-        """With no `users`, it is for those that `history` describes, or else for everyone."""
-        known = model.catalogue.users["user_id"]
-        if isinstance(history, str | os.PathLike) or hasattr(history, "columns"):
-            history = _events(history)
-        if isinstance(exclude, os.PathLike) or hasattr(exclude, "columns"):
-            exclude = _events(exclude).select("^user_id$", "item_id")
-        user_ids = _described(known, history) if users is None else _distinct(as_ids(users, known))
-        fresh = None if history is None else _histories(_said(model, history, user_ids), len(user_ids))
-        excluded = None
+        """With no `users`, it is for those that `context` or `history` describes, or else for everyone."""
+        history, context = (read_history(given) if is_table(model, given) else given for given in (history, context))
+        known, described = model.users["user_id"], history if context is None else context
+        user_ids = _described(known, described) if users is None else _distinct(as_ids(users, known))
+        everyone = users is None and described is None
+        request = cls(model, user_ids, np.arange(len(known)) if everyone else model.catalogue.user_rows(user_ids))
+        if history is not None:
+            said = _known(listed_for(model, history, user_ids), "history", on_unknown)
+            request = replace(request, fresh=_histories(said, len(user_ids)))
+        if context is not None:
+            request = request._with_context(listed_for(model, context, user_ids), on_unknown)
         if exclude is not None:
-            said = _said(model, exclude, user_ids)
-            order = np.argsort(said.item)
-            excluded = ItemLists.from_pairs(said.user[order], said.item[order], len(user_ids))
-        rows = np.arange(len(user_ids)) if users is None and history is None else model.catalogue.user_rows(user_ids)
-        return cls(model, user_ids, rows, fresh, excluded)
+            request = replace(request, excluded=_excluded(model, exclude, user_ids, on_unknown))
+        filters = [*([items_where(model.catalogue.items, where)] if where else []), *([among(model)] if among else [])]
+        if filters:
+            request = replace(request, filtered_out=np.flatnonzero(~np.all(filters, axis=0)).astype(np.int32))
+        return request
+
+    @classmethod
+    def of_cases(cls, model: FittedModel, user_ids: pl.Series, contexts: Sequence[Iterable[Id]]) -> "Request":
+        """One slate for each user and context, in which a user may recur. Unknown items are skipped."""
+        request = cls(model, user_ids, model.catalogue.user_rows(user_ids))
+        return request._with_context(listed_in_rows(model, contexts), lambda keyword, item_ids: None)
 
     def job(self, work: Callable[[Batch], Result]) -> Job[Result]:
         return Job(lambda start: work(self.batch(start, start + BATCH_USERS)), len(self.user_ids), BATCH_USERS)
 
     def batch(self, start: int = 0, stop: int = 1) -> Batch:
         snapshot, user_ids = self.model.snapshot, self.user_ids[start:stop]
-        audience = audience_of(snapshot, self.rows[start:stop])
+        audience, nothing = audience_of(snapshot, self.rows[start:stop]), ItemLists.empty(len(user_ids))
         fresh = None if self.fresh is None else Histories(*_sliced(self.fresh, start, stop))
         if fresh is not None and len(fresh.item):
             audience = with_events(snapshot, audience, fresh)
-        excluded = ItemLists(*_sliced(self.excluded, start, stop)) if self.excluded else ItemLists.empty(len(user_ids))
-        if fresh is None and self.excluded is None:
-            return Batch(user_ids, audience, excluded, None)
-        said = [_as_text(user, fresh, excluded) for user in range(len(user_ids))]
-        return Batch(user_ids, audience, excluded, said)
+        context = nothing
+        if self.context is not None:
+            offsets, items = _sliced(self.context, start, stop)
+            context = ItemLists(np.append(0, np.cumsum(items >= 0))[offsets], items[items >= 0])
+        batch = Batch.of(self.model, user_ids, audience, context)
+        if all(part is None for part in (fresh, self.context, self.excluded, self.filtered_out)):
+            return batch
+        excluded = ItemLists(*_sliced(self.excluded, start, stop)) if self.excluded else nothing
+        said = [_as_text(user, fresh, context, excluded) for user in range(len(user_ids))]
+        if self.filtered_out is not None and len(self.filtered_out):
+            digest = hashlib.sha256(self.filtered_out.tobytes()).hexdigest()
+            said, users, size = [text + digest for text in said], len(user_ids), len(self.filtered_out)
+            excluded = joined(excluded, ItemLists(np.arange(users + 1) * size, np.tile(self.filtered_out, users)))
+        return batch._replace(excluded=excluded, said=said)
+
+    def logged_contexts(self, start: int = 0, stop: int = 1) -> list[str | None]:
+        """Each user's context as a JSON array, or None."""
+        if self.context is None or self.context_ids is None:
+            return [None] * len(self.user_ids[start:stop])
+        offsets = self.context.offsets[start : stop + 1]
+        ids = self.context_ids[int(offsets[0]) : int(offsets[-1])].to_list()
+        spans = zip(offsets[:-1] - offsets[0], offsets[1:] - offsets[0], strict=True)
+        return [json.dumps(ids[first:last], separators=(",", ":")) if last > first else None for first, last in spans]
+
+    def _with_context(self, listed: Listed, on_unknown: OnUnknown) -> "Request":
+        _known(listed, "context", on_unknown)
+        order = np.argsort(listed.user, kind="stable")
+        later = np.searchsorted(listed.user[order], listed.user[order], "right") - np.arange(len(order))
+        kept = order[later <= MOST_CONTEXT_ITEMS]
+        if not np.array_equal(kept, np.arange(len(order))):
+            listed = listed.take(kept)
+        context = ItemLists.from_pairs(listed.user, listed.item, len(self.user_ids))
+        return replace(self, context=context, context_ids=listed.item_id)
 
 
-def _events(source: Any) -> pl.DataFrame:
-    """A frame with `item_id`, and `user_id` unless the items are for every user."""
-    events = read_events(source, user="")
-    return events.drop("user_id") if len(events) and (events["user_id"] == "").all() else events
+def joined(first: ItemLists, second: ItemLists) -> ItemLists:
+    """Each user's items from both."""
+    users = np.append(first.user, second.user)
+    return ItemLists.from_pairs(users, np.append(first.items, second.items), len(first.offsets) - 1)
 
 
 def _distinct(ids: pl.Series) -> pl.Series:
     return ids if len(ids) == 1 else ids.unique(maintain_order=True)
 
 
-def _described(known: pl.Series, history: ItemsByUser) -> pl.Series:
-    if history is None:
+def _described(known: pl.Series, given: ItemsByUser) -> pl.Series:
+    if given is None:
         return known
-    if isinstance(history, Mapping):
-        return as_ids(history.keys(), known)
-    if isinstance(history, pl.DataFrame) and "user_id" in history.columns:
-        return history["user_id"].unique().sort()
+    if isinstance(given, Mapping):
+        return as_ids(given.keys(), known)
+    if isinstance(given, pl.DataFrame) and "user_id" in given.columns:
+        return given["user_id"].unique().sort()
     return pl.Series([VISITOR])
 
 
-def _said(model: FittedModel, given: ItemsByUser, user_ids: pl.Series) -> _Said:
-    """Other users' rows go, and items that the model lacks."""
-    if isinstance(given, pl.DataFrame):
-        return _said_in_table(model, given, user_ids)
-    if not isinstance(given, Mapping):
-        item, kind = _listed(model, _entries(given))
-        user = np.repeat(np.arange(len(user_ids)), len(item))
-        item, kind = np.tile(item, len(user_ids)), np.tile(kind, len(user_ids))
-    else:
-        lists = list(map(_entries, given.values()))
-        item, kind = _listed(model, list(chain.from_iterable(lists)))
-        positions = {user_id: position for position, user_id in enumerate(user_ids)}
-        owners = [positions.get(user_id, -1) for user_id in as_ids(given.keys(), model.catalogue.users["user_id"])]
-        user = np.repeat(np.array(owners, np.int64), list(map(len, lists)))
-    kept = (user >= 0) & (item >= 0)
-    return _Said(user[kept], item[kept], np.zeros(kept.sum(), np.float32), kind[kept])
+def _known(listed: Listed, keyword: str, on_unknown: OnUnknown) -> Listed:
+    if (listed.item >= 0).all():
+        return listed
+    on_unknown(keyword, listed.item_id.filter(listed.item < 0).unique(maintain_order=True))
+    return listed.take(np.flatnonzero(listed.item >= 0))
 
 
-def _entries(given: Any) -> list[Any]:
-    return [given] if isinstance(given, str | bytes) or not isinstance(given, Iterable) else list(given)
+def _histories(listed: Listed, users: int) -> Histories:
+    order = np.lexsort((listed.kind, listed.item, listed.time, listed.user))
+    offsets = np.searchsorted(listed.user[order], np.arange(users + 1))
+    return Histories(offsets, listed.item[order].astype(np.int32), listed.time[order], listed.kind[order])
 
 
-def _listed(model: FittedModel, entries: list[Any]) -> tuple[np.ndarray, np.ndarray]:
-    """Each entry's item row, or -1, and its kind."""
-    events = [entry if isinstance(entry, Event) else Event(entry, Kind.PURCHASE) for entry in entries]
-    ids = as_ids([event.item_id for event in events], model.catalogue.items["item_id"])
-    return model.catalogue.item_rows(ids).astype(np.int32), np.array([event.kind for event in events], np.uint8)
-
-
-def _said_in_table(model: FittedModel, table: pl.DataFrame, user_ids: pl.Series) -> _Said:
-    """Events without times happened at the end of the model's log."""
-    table = table.with_columns(item=pl.Series(model.catalogue.item_rows(table["item_id"]), dtype=pl.Int32))
-    table = table.filter(pl.col("item") >= 0)
-    positions = pl.DataFrame({"user_id": user_ids, "user": np.arange(len(user_ids), dtype=np.int32)})
-    if "user_id" in table.columns:
-        events = table.join(positions, on="user_id", maintain_order="left")
-    else:
-        events = positions.join(table, how="cross", maintain_order="left_right")
-    kind = np.full(len(events), Kind.PURCHASE, np.uint8)
-    time = np.zeros(len(events), np.float32)
-    if "kind" in events.columns:
-        events = net_events(events).filter(pl.col("kind") != Kind.IMPRESSION)
-        kind, time = events["kind"].to_numpy(), time[: len(events)]
-    if "time" in events.columns and model.horizon:
-        time = ((events["time"] - model.end) / model.horizon).cast(pl.Float32).to_numpy()
-    return _Said(events["user"].to_numpy(), events["item"].to_numpy(), time, kind)
-
-
-def _histories(said: _Said, users: int) -> Histories:
-    order = np.lexsort((said.kind, said.item, said.time, said.user))
-    user, item, time, kind = (column[order] for column in said)
-    return Histories(np.searchsorted(user, np.arange(users + 1)), item, time, kind)
+def _excluded(model: FittedModel, given: ItemsByUser, user_ids: pl.Series, on_unknown: OnUnknown) -> ItemLists:
+    """A list may hold paths beside ids. Text in a list is always an id, as it may come from a client."""
+    sources: list[ItemsByUser] = [given]
+    if is_table(model, given):
+        sources = [read_excluded(given)]
+    elif not isinstance(given, Mapping):
+        mixed = entries(given)
+        sources = [read_excluded(entry) for entry in mixed if isinstance(entry, os.PathLike)]
+        sources.append([entry for entry in mixed if not isinstance(entry, os.PathLike)])
+    parts = [_known(listed_for(model, source, user_ids), "exclude", on_unknown) for source in sources]
+    user, item = np.concatenate([part.user for part in parts]), np.concatenate([part.item for part in parts])
+    order = np.argsort(item)
+    return ItemLists.from_pairs(user[order], item[order], len(user_ids))
 
 
 def _sliced(lists: Histories | ItemLists, start: int, stop: int) -> list[np.ndarray]:
@@ -182,7 +222,7 @@ def _sliced(lists: Histories | ItemLists, start: int, stop: int) -> list[np.ndar
     return [offsets - offsets[0], *(column[offsets[0] : offsets[-1]] for column in lists[1:])]
 
 
-def _as_text(user: int, fresh: Histories | None, excluded: ItemLists) -> str:
-    said = [_sliced(lists, user, user + 1)[1:] for lists in (fresh, excluded) if lists is not None]
+def _as_text(user: int, *lists: Histories | ItemLists | None) -> str:
+    said = [_sliced(part, user, user + 1)[1:] for part in lists if part is not None]
     columns = [column.tolist() for part in said for column in part]
     return json.dumps(columns) if any(columns) else ""

@@ -28,6 +28,7 @@ class PlanKeywords(TypedDict, total=False):
     influence: Influence
     floor: float
     eta: float | None
+    priced: bool
 
 
 @dataclass(frozen=True, config=STRICT_KEYS)

@@ -51,7 +51,8 @@ class Checked(metaclass=_RaisesInputError):
         try:
             return validate(given)
         except ValidationError as error:
-            wanted = {name: field.description for name, field in getattr(cls, "__pydantic_fields__", {}).items()}
+            fields = getattr(cls, "__pydantic_fields__", {})
+            wanted = {name: field.description for name, field in fields.items() if not field.exclude}
             raise InputError(_plain_words(error, wanted)) from None
 
 

@@ -10,14 +10,15 @@ from typing import Unpack
 import polars as pl
 
 from purerec import defaults
-from purerec.data import as_ids, parse_time
+from purerec.data import parse_time
 from purerec.recommender.experiments.arms import ONE_ARM, Arm, Arms, read_arms
 from purerec.recommender.experiments.assignment import LOG_SCHEMA, ArmPolicy, Assignment, Columns, LogRows
 from purerec.recommender.job import Job
 from purerec.recommender.model import Model, load
 from purerec.recommender.pipeline import Shortlist
 from purerec.recommender.plan import Plan, Recommender
-from purerec.recommender.request import Batch, CallKeywords, Id, Request, Users
+from purerec.recommender.request import Batch, CallKeywords, Id, Request, ServiceKeywords, Users, warn_of_unknown
+from purerec.recommender.rules import Rules
 from purerec.recommender.settings import PlanKeywords, draw_seed, fingerprint_of
 from purerec.runtime.errors import InputError
 
@@ -92,16 +93,18 @@ class Experiment(Recommender):
         *,
         time: Time = None,
         offers: tuple[list[Id], list[float]] | None = None,
-        **call: Unpack[CallKeywords],
+        **call: Unpack[ServiceKeywords],
     ) -> Columns:
         """One user's rows of the log as lists, for a server. `offers` are the items and probabilities of a rerank."""
 
         def candidates(plan: Plan) -> tuple[Batch, Shortlist]:
-            batch = Request.of(plan.model, [user], **call).batch()
-            return plan.offered(batch, *offers) if offers else (batch, plan.shortlist(batch))
+            batch = (request if plan.model is self.model else Request.of(plan.model, [user], **call)).batch()
+            if offers is None:
+                return batch, plan.shortlist(batch)
+            return plan.offered(batch, *offers, call.get("on_unknown", warn_of_unknown))
 
-        user_ids = as_ids([user], self.model.users["user_id"])
-        return self._assign(user_ids, candidates, self._assignment(seed, time)).of_one_user()
+        request = Request.of(self.model, [user], **call)
+        return self._assign(request.user_ids, candidates, self._assignment(seed, time)).of_one_user()
 
     def revised(self, revise: Callable[[Plan], Plan]) -> "Experiment":
         """The same split of the users, with the same change made to every arm's plan."""
@@ -148,6 +151,9 @@ class Experiment(Recommender):
 def _plan(model: Model, arm: Arm, k: int, shared: PlanKeywords) -> Plan:
     settings = {**shared, **arm.settings}
     try:
+        # What is sold out is so in every arm, whatever rules it has of its own.
+        if "rules" in arm.settings and (rules := Rules.load(arm.settings["rules"])).stock is None:
+            settings["rules"] = replace(rules, stock=Rules.load(shared.get("rules")).stock)
         own = settings.pop("model", model)
         return (own if isinstance(own, Model) else load(own)).plan(k, **settings)
     except InputError as error:

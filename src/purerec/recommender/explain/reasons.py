@@ -13,7 +13,7 @@ from purerec.recommender.explain.drivers import background_of, odds_factors
 from purerec.recommender.explain.explanation import Explanation
 from purerec.recommender.pipeline import Planner, Solved
 from purerec.recommender.request import Batch, Id
-from purerec.recommender.rules import RuleId, Rules
+from purerec.recommender.rules import HIDDEN, RuleId, Rules
 from purerec.response import Bar, Candidates, ItemLists, Search, find_candidates
 from purerec.runtime.arrays import Floats, Floats32, Ints
 
@@ -96,19 +96,25 @@ class _Case:
         model, batch = self.plan.model, self.solved.batch
         if item < 0 or not model.snapshot.item_known[item]:
             return "the model has no such item"
-        if barred := [rule.label for rule, flags in self.plan.scope.barred_by.items() if flags[item]]:
-            return f"barred by {' and '.join(barred)}"
+        if barred := [rule for rule, flags in self.plan.scope.barred_by.items() if flags[item]]:
+            if HIDDEN in barred:
+                return f"hidden as {model.catalogue.items['hidden'][item]}; the rule include_items would show it"
+            return f"barred by {' and '.join(rule.label for rule in barred)}"
         if item in batch.excluded.items:
             return "excluded in this call"
         scored = self._scored(np.array([item]), model.bar)
         if not len(scored.lists.items):
             return "the user has had it, and repeats are excluded"
+        family, listed = model.catalogue.item_family, self.solved.shortlist.lists.items
+        relatives = listed[family[listed] == family[item]] if family is not None and family[item] >= 0 else listed[:0]
+        if len(relatives) and item not in relatives:
+            return f"{model.catalogue.items['item_id'][int(relatives[0])]} stands for its family of sizes or colours"
         if blocking := [name for name, others in self.without.items() if others.get(item, 0) >= _NOTABLE_MOVE]:
             return "; ".join(
                 f"kept out by {name}, else its propensity is {self.without[name][item]:.2f}" for name in blocking
             )
         response = np.prod(model.responder.probabilities(batch.audience, scored))
-        value, listed = model.snapshot.item_value[item], self.solved.shortlist.lists.items
+        value = model.snapshot.item_value[item]
         weakest = min(self.solved.solution.prior[np.isin(listed, list(self.propensity))], default=-np.inf)
         cause = "outscored" if response * value <= weakest else "not found by the search for candidates"
         if response * value > weakest and item in listed:

@@ -8,7 +8,7 @@ import numpy as np
 
 from purerec.data import as_ids
 from purerec.recommender.catalogue import Catalogue
-from purerec.recommender.request import Id
+from purerec.recommender.request import Id, OnUnknown
 from purerec.response import ItemLists
 from purerec.runtime.arrays import Flags, Floats, Ints
 from purerec.runtime.errors import InputError
@@ -37,7 +37,9 @@ class Offers:
         return self.probabilities[np.searchsorted(self.items, lists.items)]
 
 
-def read_offers(catalogue: Catalogue, items: Iterable[Id], probabilities: Iterable[float]) -> Offers:
+def read_offers(
+    catalogue: Catalogue, items: Iterable[Id], probabilities: Iterable[float], on_unknown: OnUnknown
+) -> Offers:
     ids = as_ids(items, catalogue.items["item_id"])
     if len(ids) > MOST_OFFERS:
         raise InputError(f"rerank takes at most {MOST_OFFERS:,} items, not {len(ids):,}. Pass the ranker's best.")
@@ -50,12 +52,13 @@ def read_offers(catalogue: Catalogue, items: Iterable[Id], probabilities: Iterab
     rows = catalogue.item_rows(ids)
     faults = {
         "have a probability outside 0 to 1. Calibrate the ranker's scores first": ~((chances >= 0) & (chances <= 1)),
-        "are not in the model. List new items in the items table, and fit again": rows < 0,
         "are listed more than once": ids.is_duplicated().to_numpy(),
     }
     for fault, flags in faults.items():
         if flags.any():
             named = ids.filter(flags).unique(maintain_order=True)
             raise InputError(f"{len(named)} of the items ({', '.join(map(repr, named[:5]))}) {fault}.")
-    order = np.argsort(rows)
+    if (rows < 0).any():
+        on_unknown("rerank", ids.filter(rows < 0))
+    order = np.argsort(rows)[np.count_nonzero(rows < 0) :]
     return Offers(rows[order], chances[order])

@@ -13,7 +13,7 @@ from purerec.recommender.pipeline.offers import read_offers
 from purerec.recommender.pipeline.scope import Scope
 from purerec.recommender.pipeline.shortlist import Shortlist, shortlist
 from purerec.recommender.pipeline.solved import Solved
-from purerec.recommender.request import Batch, Id, Request
+from purerec.recommender.request import Batch, Id, OnUnknown, Request, warn_of_unknown
 from purerec.recommender.rules import Rules
 from purerec.recommender.settings import PlanSettings, fingerprint_of
 from purerec.response import Candidates, ItemLists, Pools, Search, find_candidates
@@ -48,7 +48,7 @@ class Planner:
     @classmethod
     def unpriced(cls, model: FittedModel, settings: PlanSettings, rules: Rules, scope: Scope | None = None) -> Self:
         """Its exposure rules have no effect yet. Plans with the same k and rules can share a `scope`."""
-        scope = scope or Scope.of(model.snapshot, model.catalogue.items, rules, settings.k)
+        scope = scope or Scope.of(model, rules, settings.k)
         fingerprint = fingerprint_of(model.fingerprint, asdict(settings), rules.to_dict())
         return cls(model, settings, rules, scope, Pricing(np.zeros(len(rules.exposure))), fingerprint)
 
@@ -56,6 +56,11 @@ class Planner:
         """Under other rules. Without a `pricing`, its exposure rules have no effect yet."""
         plan = self.unpriced(self.model, self.settings, rules, scope)
         return replace(plan, pricing=pricing or plan.pricing)
+
+    def with_prices(self, prices: Floats) -> Self:
+        """With other prices for its exposure rules. That gives other slates, so the fingerprint changes too."""
+        pricing = replace(self.pricing, prices=prices)
+        return replace(self, pricing=pricing, fingerprint=fingerprint_of(self.fingerprint, prices.tolist()))
 
     def map_solved(
         self, read: Callable[[Solved], Result], request: Request, threads: int | None = None
@@ -68,9 +73,11 @@ class Planner:
         candidates = self._candidates(batch, self.scope.pools, ItemLists.empty(len(batch.user_ids)))
         return self._shortlist(candidates, self.model.responder.probabilities(batch.audience, candidates))
 
-    def offered(self, batch: Batch, items: Iterable[Id], probabilities: Iterable[float]) -> tuple[Batch, Shortlist]:
+    def offered(
+        self, batch: Batch, items: Iterable[Id], probabilities: Iterable[float], on_unknown: OnUnknown = warn_of_unknown
+    ) -> tuple[Batch, Shortlist]:
         """Another ranker's candidates for the one user of `batch`, ready for `solve`."""
-        offers = read_offers(self.model.catalogue, items, probabilities).among(self.scope.eligible)
+        offers = read_offers(self.model.catalogue, items, probabilities, on_unknown).among(self.scope.eligible)
         batch = batch._replace(said=["".join(batch.said or []) + offers.digest])
         candidates = self._candidates(batch, self.model.no_pools, offers.lists)
         return batch, self._shortlist(candidates, [offers.probabilities_of(candidates.lists)])

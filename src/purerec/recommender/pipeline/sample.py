@@ -24,11 +24,15 @@ class Sample:
     parts: list[tuple[Batch, Shortlist]]
 
     @classmethod
-    def of(cls, plan: Planner) -> "Sample":
+    def of(cls, plan: Planner, users: int | None = None) -> "Sample":
         user_ids = plan.model.users["user_id"]
-        rows = np.random.default_rng(0).choice(len(user_ids), min(SAMPLE_USERS, len(user_ids)), replace=False)
+        rows = np.random.default_rng(0).choice(len(user_ids), min(users or SAMPLE_USERS, len(user_ids)), replace=False)
         job = Request.of(plan.model, user_ids.gather(np.sort(rows))).job(lambda batch: (batch, plan.shortlist(batch)))
         return cls(list(map_in_order(job.work, job.starts)))
+
+    @property
+    def users(self) -> int:
+        return sum(len(batch.user_ids) for batch, _ in self.parts)
 
     def solve(self, plan: Planner, read: Callable[[Solved], Result]) -> list[Result]:
         """`plan` may differ from the one that made the sample only in its prices."""

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
-import polars as pl
 
+from purerec.recommender.fitted import FittedModel
 from purerec.recommender.pipeline.shortlist import Cut
 from purerec.recommender.rules import RuleId, Rules, match_rules
 from purerec.response import Breadth, CandidatePool, Pools, Snapshot, build_pools, standard_pools, value_weights
@@ -27,8 +27,9 @@ class Scope:
     cut: Cut
 
     @classmethod
-    def of(cls, snapshot: Snapshot, items: pl.DataFrame, rules: Rules, k: int) -> "Scope":
-        matched = match_rules(rules, items)
+    def of(cls, model: FittedModel, rules: Rules, k: int) -> "Scope":
+        snapshot, family = model.snapshot, model.catalogue.item_family
+        matched = match_rules(rules, model.catalogue.items)
         eligible, values = matched.eligible & snapshot.item_known, snapshot.item_value
         cap = rules.max_per_category if rules.max_per_category and rules.max_per_category < k else 0
         _check_slate_rules(rules, k, snapshot.item_category[eligible])
@@ -38,10 +39,29 @@ class Scope:
         by_response = bool(rules.relevance_floor and np.ptp(values))
         if by_response:
             pools.append(CandidatePool(eligible.astype(np.float32), max(k, _RELEVANCE_QUOTA), cap))
+        if family is not None:
+            # One product's many sizes could fill a pool, so each has a twin with one item of each family.
+            pools += [_one_of_each_family(pool, family, snapshot, cap) for pool in (pools[0], *pools[2:])]
         breadth = Breadth(categories=k, items=cap, uncategorised_items=k) if cap else None
         sets = [eligible, *classes] if cap or rules.min_new_items or by_response else classes
-        cut = Cut(max(_SHORTLIST, 2 * k), 2 * k, sets, cap, bool(rules.min_new_items), by_response)
+        cut = Cut(
+            max(_SHORTLIST, 2 * k),
+            2 * k,
+            sets,
+            cap,
+            bool(rules.min_new_items),
+            by_response,
+            family,
+            rules.max_per_family,
+        )
         return cls(eligible, matched.barred_by, matched.exposure_sets, build_pools(snapshot, pools, breadth), cut)
+
+
+def _one_of_each_family(pool: CandidatePool, family: Ints32, snapshot: Snapshot, cap: int) -> CandidatePool:
+    best_first = np.argsort(-pool.weights * (1 + snapshot.item_buyers), kind="stable")
+    kept = family < 0
+    kept[best_first[np.unique(family[best_first], return_index=True)[1]]] = True
+    return CandidatePool(pool.weights * kept, pool.quota, cap)
 
 
 def _check_slate_rules(rules: Rules, k: int, categories: Ints32) -> None:

@@ -34,17 +34,23 @@ class Cut:
     max_per_category: int  # within a reserve, so that it can fill a slate; 0 for no cap
     by_novelty: bool  # new and old items have a reserve each
     by_response: bool  # so do the likeliest items
+    family: Ints32 | None  # (items,) -1 for none
+    max_per_family: int  # only so many of a family stay, so the cap holds for every slate that the solver can make
 
 
 def shortlist(candidates: Candidates, stages: list[Floats], snapshot: Snapshot, cut: Cut) -> Shortlist:
     offsets, items = candidates.lists
     user, response, seen = candidates.lists.user, np.prod(stages, axis=0), candidates.feature(ROW.seen) > 0
     best_first = _falling(user, response * snapshot.item_value[items])
-    kept = np.empty(len(items), np.bool_)
-    kept[best_first] = np.arange(len(items)) - offsets[user] < cut.size
+    allowed, kept = np.ones(len(items), np.bool_), np.empty(len(items), np.bool_)
+    if cut.family is not None:
+        family = cut.family[items[best_first]]
+        allowed[best_first] = (family < 0) | (_earlier_equals(user << 32 | family + 1) < cut.max_per_family)
+    before = np.append(0, np.cumsum(allowed[best_first]))
+    kept[best_first] = allowed[best_first] & (before[:-1] - before[offsets[user]] < cut.size)
     if cut.sets:
         category = snapshot.item_category[items]
-        pools = [members[items] for members in cut.sets]
+        pools = [members[items] & allowed for members in cut.sets]
         if cut.by_novelty:
             pools = [pool & kind for pool in pools for kind in (seen, ~seen)]
         for order in [best_first, _falling(user, response)] if cut.by_response else [best_first]:
@@ -59,6 +65,13 @@ def shortlist(candidates: Candidates, stages: list[Floats], snapshot: Snapshot, 
         seen=seen[columns],
         category_events=np.rint(np.expm1(candidates.features[ROW.category_events][columns])),
     )
+
+
+def _earlier_equals(keys: Ints) -> Ints:
+    """For each key, how many of those before it are the same."""
+    order, counts = np.argsort(keys, kind="stable"), np.empty(len(keys), np.int64)
+    counts[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
+    return counts
 
 
 def _rising(user: Ints, keys: np.ndarray) -> Ints:

@@ -1,6 +1,21 @@
 """Business rules: what they say, and which items they name."""
 
-from purerec.recommender.rules.matching import MatchedRules, match_rules
+from purerec.recommender.rules.conditions import Where
+from purerec.recommender.rules.matching import HIDDEN, MatchedRules, items_where, match_rules
 from purerec.recommender.rules.rules import PER_USER_KEYS, Exposure, RuleId, Rules, RulesSource, SlateRules
+from purerec.recommender.rules.stock import read_stock
 
-__all__ = ["PER_USER_KEYS", "Exposure", "MatchedRules", "RuleId", "Rules", "RulesSource", "SlateRules", "match_rules"]
+__all__ = [
+    "HIDDEN",
+    "PER_USER_KEYS",
+    "Exposure",
+    "MatchedRules",
+    "RuleId",
+    "Rules",
+    "RulesSource",
+    "SlateRules",
+    "Where",
+    "items_where",
+    "match_rules",
+    "read_stock",
+]

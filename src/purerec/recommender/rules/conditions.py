@@ -40,7 +40,7 @@ def _condition(column: object, value: object) -> Condition:
     return {end: float(value[end]) for end in ("min", "max") if end in value}
 
 
-def _where(given: object) -> dict[str, Condition]:
+def checked_where(given: object) -> dict[str, Condition]:
     if not isinstance(given, Mapping) or not given:
         raise InputError(f"{given!r} picks no items. Give {SOME_ITEMS}.")
     return {str(column): _condition(column, value) for column, value in given.items()}
@@ -50,7 +50,7 @@ SOME_ITEMS = 'columns and their values, like where = { brand = "Private" }'
 Texts = Annotated[Collection[str], PlainValidator(texts, json_schema_input_type=list[str | int])]
 Where = Annotated[
     Mapping[str, Condition],
-    PlainValidator(_where, json_schema_input_type=dict[str, Value | list[Value] | dict[str, float]]),
+    PlainValidator(checked_where, json_schema_input_type=dict[str, Value | list[Value] | dict[str, float]]),
 ]
 
 

@@ -1,17 +1,21 @@
 """Finding the items that rules name. Letter case and stray spaces do not matter."""
 
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from purerec.recommender.rules.conditions import Condition, Where, texts
+from purerec.data import Hidden, category_names, in_categories
+from purerec.recommender.rules.conditions import Condition, Where, checked_where, texts
 from purerec.recommender.rules.rules import RuleId, Rules
 from purerec.recommender.validation import suggestion
 from purerec.runtime.arrays import Flags
 from purerec.runtime.errors import InputError
+
+HIDDEN = RuleId("the default that hides fees and archived or sold-out items", ("include_items",))
+_CATEGORY_KEYS = ("allow_categories", "exclude_categories")
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,8 @@ def match_rules(rules: Rules, items: pl.DataFrame) -> MatchedRules:
     if rules.max_per_category and items["category"].is_null().all():
         raise InputError("max_per_category needs categories, and no item has one. Fit with a category column.")
     barred_by = {rule: _barred(rules, rule, items) for rule in rules.eligibility}
+    if (hidden := _hidden(rules, items)).any():
+        barred_by[HIDDEN] = hidden
     sets = [_selected(items, rule.where, rule.label) for rule in rules.exposure]
     for rule_id, rule, members in zip(rules.exposure_ids, rules.exposure, sets, strict=True):
         if rule.max_share == 0 or rule.min_share == 1:  # true of every slate, which no price can promise
@@ -36,23 +42,49 @@ def match_rules(rules: Rules, items: pl.DataFrame) -> MatchedRules:
     return MatchedRules(eligible, barred_by, np.array(sets, np.bool_).reshape(len(sets), len(items)))
 
 
+def items_where(items: pl.DataFrame, where: Where, rule: str = "where") -> Flags:
+    """(items,) Whether each matches every condition."""
+    return np.all([_matching(items, name, wanted, rule) for name, wanted in checked_where(where).items()], axis=0)
+
+
 def _barred(rules: Rules, rule: RuleId, items: pl.DataFrame) -> Flags:
+    lists = {key: getattr(rules, key) for key in rule.keys}
+    if rule.position is not None:
+        lists = dict(zip(("allow_items", "allow_categories"), rules.within[rule.position], strict=True))
     named = np.zeros(len(items), np.bool_)
-    for key in rule.keys:
-        column = "category" if key in ("allow_categories", "exclude_categories") else "item_id"
-        named |= _listed(items, column, getattr(rules, key), key)
+    for key, wanted in lists.items():
+        if wanted is not None:
+            named |= _listed(items, "category" if key in _CATEGORY_KEYS else "item_id", wanted, key)
     return named if rule.keys[0] in ("exclude_items", "exclude_categories") else ~named
 
 
+def _hidden(rules: Rules, items: pl.DataFrame) -> Flags:
+    """A stock list is newer than the items table. An allow list means a fee that it names, but not a sold-out item."""
+    reason = items["hidden"]
+    hidden = reason.is_not_null().to_numpy(writable=True)
+    for lifted, listed in ((Hidden.OUT_OF_STOCK, rules.stock), (Hidden.NOT_A_PRODUCT, rules.allow_items)):
+        if listed is not None and (flags := reason.eq_missing(lifted.value).to_numpy()).any():
+            hidden &= ~(flags & _with_ids(items["item_id"], texts(listed), None))
+    return (
+        hidden & ~_with_ids(items["item_id"], rules.include_items, "include_items") if rules.include_items else hidden
+    )
+
+
 def _listed(items: pl.DataFrame, column: str, wanted: Collection[str], rule: str) -> Flags:
-    return (_with_ids if column == "item_id" else _with_values)(items[column], wanted, rule)
+    if column == "item_id":
+        return _with_ids(items[column], wanted, rule)
+    if column != "category":
+        return _with_values(items[column], wanted, rule)
+    names = pl.Series(column, category_names(items), pl.String)
+    spelt = names.filter(_with_values(names, wanted, rule, lambda name: in_categories(items, [name]).any()))
+    return in_categories(items, [*wanted, *spelt])
 
 
 def _loosely(values: pl.Series) -> pl.Series:
     return values.str.normalize("NFC").str.strip_chars().str.to_lowercase().str.replace(r"^(\d+)\.0+$", "$1")
 
 
-def _with_ids(ids: pl.Series, wanted: Collection[str], rule: str) -> Flags:
+def _with_ids(ids: pl.Series, wanted: Collection[str], rule: str | None) -> Flags:
     """Ids may differ by case alone, so an exact match comes first. Lists may name items that the model never met."""
     listed = pl.Series(list(wanted), dtype=pl.String)
     found = ids.is_in(listed.implode())
@@ -61,7 +93,7 @@ def _with_ids(ids: pl.Series, wanted: Collection[str], rule: str) -> Flags:
         loose_ids = _loosely(ids)
         found |= loose_ids.is_in(_loosely(unknown).implode())
         unknown = unknown.filter(~_loosely(unknown).is_in(loose_ids.implode()))
-    if len(unknown) and (rule != "stock" or not found.any()):
+    if rule and len(unknown) and (rule != "stock" or not found.any()):
         message = f"{rule}: {len(unknown)} of {len(listed)} ids match no item, such as {unknown[0]!r}."
         message += f" The model's ids look like {ids[0]!r}."
         if rule == "stock":
@@ -70,7 +102,9 @@ def _with_ids(ids: pl.Series, wanted: Collection[str], rule: str) -> Flags:
     return found.to_numpy()
 
 
-def _with_values(column: pl.Series, wanted: Collection[str], rule: str) -> Flags:
+def _with_values(
+    column: pl.Series, wanted: Collection[str], rule: str, also_known: Callable[[str], object] | None = None
+) -> Flags:
     """Every value must match some item: a misspelt category would otherwise be shown against its rule."""
     known = column.drop_nulls().unique(maintain_order=True)
     listed = pl.Series(list(wanted), dtype=pl.String)
@@ -79,6 +113,8 @@ def _with_values(column: pl.Series, wanted: Collection[str], rule: str) -> Flags
     else:
         known_keys, listed_keys = _loosely(known), _loosely(listed)
     for value in listed.filter(~listed_keys.is_in(known_keys.implode()).fill_null(False)):
+        if also_known and also_known(value):
+            continue
         spellings = known.cast(pl.String)
         examples = f" It has {', '.join(map(repr, spellings.head(5)))}{' and more' * (len(known) > 5)}."
         remedy = (suggestion(value, spellings.head(10_000)) or examples) if len(known) else " Fit with that column."
@@ -103,7 +139,7 @@ def _matching(items: pl.DataFrame, name: str, wanted: Condition, rule: str) -> F
 
 
 def _selected(items: pl.DataFrame, where: Where, rule: str) -> Flags:
-    members = np.all([_matching(items, name, wanted, rule) for name, wanted in where.items()], axis=0)
+    members = items_where(items, where, rule)
     if not members.any():
         raise InputError(f"{rule}: no item matches all of its `where`. Loosen it.")
     return members

@@ -15,6 +15,7 @@ from purerec.recommender.rules.stock import read_stock
 from purerec.recommender.validation import A_SHARE, STRICT_KEYS, Checked, Number, Share, toml_file
 from purerec.runtime.errors import InputError
 
+_A_COUNT = "a whole number of items, at least 1, without quotes"
 PER_USER_KEYS = ("max_per_category", "min_new_items", "relevance_floor")
 # The two allow lists are one rule, since an item needs to be on only one.
 _ELIGIBILITY = (("allow_items", "allow_categories"), ("exclude_items",), ("exclude_categories",), ("stock",))
@@ -65,22 +66,26 @@ class SlateRules(Checked):
 
     allow_categories: Texts | None = None
     exclude_categories: Texts | None = None
-    max_per_category: Annotated[int, Field(ge=1), Number] | None = Field(
-        default=None, description="a whole number of items, at least 1, without quotes"
-    )
+    max_per_category: Annotated[int, Field(ge=1), Number] | None = Field(default=None, description=_A_COUNT)
     min_new_items: Annotated[int, Field(ge=0), Number] | None = Field(
         default=None, description="a whole number of items, without quotes"
     )
     relevance_floor: Share | None = Field(default=None, description=A_SHARE)
 
-    @field_validator("exclude_categories", "exclude_items", "min_new_items", "relevance_floor", check_fields=False)
+    @field_validator(
+        "exclude_categories", "exclude_items", "include_items", "min_new_items", "relevance_floor", check_fields=False
+    )
     @classmethod
     def _off_if_empty(cls, value: object) -> object:
         return value or None
 
 
 def _stock(given: object) -> tuple[str, ...]:
-    return texts(read_stock(Path(given)) if isinstance(given, str | os.PathLike) else given)
+    if not isinstance(given, str | os.PathLike):
+        return texts(given)
+    if not (in_stock := read_stock(Path(given))):
+        raise InputError(f"{given} has no item in stock. Export it again.")
+    return texts(in_stock)
 
 
 @dataclass(frozen=True, kw_only=True, config=STRICT_KEYS)
@@ -92,7 +97,9 @@ class Rules(SlateRules):
     allow_items, allow_categories: only items on one of these lists may be shown.
     exclude_items, exclude_categories: these are never shown, whatever is allowed.
     stock: only these may be shown: item ids, or the path of a table of them, which is read now.
+    include_items: these may be shown although the items table or their name hides them, as it does postage.
     max_per_category, min_new_items: true of every slate.
+    max_per_family: the most slots that one product's sizes or colours may take.
     relevance_floor: each user's expected response is at least this share of their most relevant slate's.
     exposure: `Exposure` rules, or mappings of their keys.
     """
@@ -102,7 +109,11 @@ class Rules(SlateRules):
     stock: Annotated[Collection[str] | os.PathLike[str], PlainValidator(_stock)] | None = Field(
         default=None, repr=False
     )
+    include_items: Texts | None = None
+    max_per_family: Annotated[int, Field(ge=1), Number] = Field(default=1, description=_A_COUNT)
     exposure: Sequence[Exposure] = ()
+    # Further allow lists, as (items, categories), which `narrowed` adds. An item must pass each pair.
+    within: tuple[tuple[Texts | None, Texts | None], ...] = Field(default=(), exclude=True, repr=False)
 
     @field_validator("exposure", mode="before")
     @classmethod
@@ -144,7 +155,8 @@ class Rules(SlateRules):
     def eligibility(self) -> list[RuleId]:
         """The rules that keep items out of every slate."""
         groups = [tuple(key for key in group if getattr(self, key) is not None) for group in _ELIGIBILITY]
-        return [RuleId(" and ".join(keys), keys) for keys in groups if keys]
+        further = [RuleId(f"allow list {at + 2}", ("within",), at) for at in range(len(self.within))]
+        return [RuleId(" and ".join(keys), keys) for keys in groups if keys] + further
 
     @property
     def exposure_ids(self) -> list[RuleId]:
@@ -158,6 +170,24 @@ class Rules(SlateRules):
     @property
     def names(self) -> list[str]:
         return [rule.label for rule in self.active]
+
+    def narrowed(self, more: SlateRules) -> "Rules":
+        """These rules and `more`, all of which hold."""
+        other = more if isinstance(more, Rules) else Rules(**vars(more))
+        changes: dict[str, Any] = {
+            key: stricter(filter(None, (getattr(self, key), getattr(other, key))), default=None)
+            for key, stricter in zip(PER_USER_KEYS, (min, max, max), strict=True)
+        }
+        for key in ("exclude_items", "exclude_categories", "include_items", "exposure", "within"):
+            changes[key] = (*(getattr(self, key) or ()), *(getattr(other, key) or ()))
+        stocks = [set(texts(rules.stock)) for rules in (self, other) if rules.stock is not None]
+        changes["stock"] = set.intersection(*stocks) if stocks else None
+        if (other.allow_items, other.allow_categories) != (None, None):
+            if (self.allow_items, self.allow_categories) == (None, None):
+                changes |= {"allow_items": other.allow_items, "allow_categories": other.allow_categories}
+            else:
+                changes["within"] += ((other.allow_items, other.allow_categories),)
+        return replace(self, **changes)
 
     def without(self, rule: RuleId) -> "Rules":
         rest: dict[str, Any] = dict.fromkeys(rule.keys)

@@ -29,6 +29,8 @@ def read_stock(path: Path) -> list[str]:
     """An item with several rows, one for each warehouse say, is in stock if any row has it."""
     table = read_table(path, _ROLES, keep_others=True)
     table = table.skip(table.blank("item"), "no item")
+    if not len(table):
+        raise InputError(f"{path} lists no item. Export it again.")
     roles = [role for role in ("quantity", "in_stock", "out_of_stock") if role in table]
     if not roles:
         _refuse_unread_zeros(table)
@@ -36,8 +38,6 @@ def read_stock(path: Path) -> list[str]:
     for role in roles:
         table.require(role, table.blank(role), "has blanks", "Write a quantity, or yes or no, in every row.")
         in_stock &= (table.convert(role, _amounts) > 0) ^ (role == "out_of_stock")
-    if not in_stock.any():
-        raise InputError(f"{path} has no item in stock. Export it again.")
     return table.ids("item").filter(in_stock).to_list()
 
 

@@ -1,0 +1,139 @@
+"""Reading the forms in which a call lists items for its users: a history, a context or exclusions."""
+
+import os
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime, timedelta
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from purerec.data import (
+    EVENT_NAMES,
+    ITEM_NAMES,
+    Kind,
+    Roles,
+    Source,
+    as_ids,
+    net_events,
+    read_events,
+    read_table,
+)
+from purerec.recommender.fitted import FittedModel, Id
+from purerec.runtime.arrays import Floats32, Ints
+
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".json", ".jsonl", ".xlsx", ".gz", ".zip")
+_EXCLUDED = Roles({"user": EVENT_NAMES["user"], "item": (*EVENT_NAMES["item"], *ITEM_NAMES["item"])}, ("item",))
+
+
+class Event(NamedTuple):
+    """An entry of a history that says what happened, and when. A bare item id is a purchase at the end of the log."""
+
+    item_id: Id
+    kind: Kind
+    time: datetime | None = None
+
+
+# Items for every user asked for; items by user; or a file or frame of events.
+ItemsByUser = Iterable[Id | Event | os.PathLike[str]] | Mapping[Any, Iterable[Id | Event]] | Source | None
+
+
+class Listed(NamedTuple):
+    """A row for each item listed for a user, in the order given."""
+
+    user: Ints  # the position among those asked for
+    item_id: pl.Series
+    item: Ints  # the row in the catalogue, or -1
+    time: Floats32  # on the model's clock
+    kind: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Listed":
+        return Listed(self.user[rows], self.item_id.gather(rows), self.item[rows], self.time[rows], self.kind[rows])
+
+
+def names_a_file(model: FittedModel, text: str) -> bool:
+    """Text is an item's id if the model has that item. A missing file must not pass for an unknown item."""
+    looks_like_one = text.lower().endswith(_TABLE_SUFFIXES) or os.path.isfile(text)  # noqa: PTH113 (never raises)
+    return looks_like_one and model.catalogue.item_rows(pl.Series([text]))[0] < 0
+
+
+def is_table(model: FittedModel, given: ItemsByUser) -> bool:
+    if isinstance(given, str):
+        return names_a_file(model, given)
+    return isinstance(given, os.PathLike) or hasattr(given, "columns")
+
+
+def read_history(source: Any) -> pl.DataFrame:
+    """A frame with `item_id`, and `user_id` unless the items are for every user. Each user's rows are in order."""
+    events = read_events(source, user="")
+    if "kind" in events.columns:
+        events = net_events(events).filter(pl.col("kind") != Kind.IMPRESSION)
+    if "time" in events.columns:
+        events = events.sort("time", maintain_order=True)
+    return events.drop("user_id") if len(events) and (events["user_id"] == "").all() else events
+
+
+def read_excluded(source: Any) -> pl.DataFrame:
+    """A row with no user is for every user."""
+    table = read_table(source, _EXCLUDED, what="items to exclude")
+    table = table.skip(table.blank("item"), "no item")
+    return pl.DataFrame({f"{role}_id": table.ids(role) for role in ("user", "item") if role in table})
+
+
+def listed_for(model: FittedModel, given: ItemsByUser, user_ids: pl.Series) -> Listed:
+    """`given` is a list, a mapping, or a frame that one of the readers made. Other users' rows go."""
+    if isinstance(given, pl.DataFrame):
+        return _listed_in_table(model, given, user_ids)
+    if not isinstance(given, Mapping):
+        once = listed_in_rows(model, [given])
+        rows = np.tile(np.arange(len(once.item)), len(user_ids))
+        return (
+            once
+            if len(user_ids) == 1
+            else once.take(rows)._replace(user=np.arange(len(user_ids)).repeat(len(once.item)))
+        )
+    listed = listed_in_rows(model, given.values())
+    positions = {user_id: position for position, user_id in enumerate(user_ids)}
+    owners = np.array(
+        [positions.get(user_id, -1) for user_id in as_ids(given.keys(), model.users["user_id"])], np.int64
+    )
+    return listed._replace(user=owners[listed.user]).take(np.flatnonzero(owners[listed.user] >= 0))
+
+
+def listed_in_rows(model: FittedModel, lists: Iterable[object]) -> Listed:
+    """One list for each user, in their order."""
+    rows = [entries(given) for given in lists]
+    events = [entry if isinstance(entry, Event) else Event(entry, Kind.PURCHASE) for entry in chain(*rows)]
+    ids = as_ids([event.item_id for event in events], model.catalogue.items["item_id"])
+    time = np.zeros(len(events), np.float32)
+    if timed := {at: _microseconds(event.time) for at, event in enumerate(events) if event.time}:
+        time[list(timed)] = model.clock(np.array(list(timed.values())))
+    user = np.arange(len(rows)).repeat([len(row) for row in rows])
+    return Listed(user, ids, model.catalogue.item_rows(ids), time, np.array([event.kind for event in events], np.uint8))
+
+
+def entries(given: Any) -> list[Any]:
+    alone = isinstance(given, str | bytes | Event) or not isinstance(given, Iterable)
+    return [given] if alone else list(given)
+
+
+def _microseconds(time: datetime) -> int:
+    return (time.replace(tzinfo=time.tzinfo or UTC) - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1)
+
+
+def _listed_in_table(model: FittedModel, table: pl.DataFrame, user_ids: pl.Series) -> Listed:
+    positions = pl.DataFrame({"user_id": user_ids, "user": np.arange(len(user_ids))})
+    owner = table.get_column("user_id", default=pl.repeat(None, len(table), dtype=pl.String, eager=True))
+    own = table.with_columns(user_id=owner).join(positions, on="user_id", maintain_order="left")
+    shared = positions.join(
+        table.filter(owner.is_null()).drop("user_id", strict=False), how="cross", maintain_order="left_right"
+    )
+    rows = pl.concat([own, shared], how="diagonal")
+    kind = rows["kind"].to_numpy() if "kind" in rows.columns else np.full(len(rows), Kind.PURCHASE, np.uint8)
+    time = (
+        model.clock(rows["time"].dt.epoch("us").to_numpy())
+        if "time" in rows.columns
+        else np.zeros(len(rows), np.float32)
+    )
+    return Listed(rows["user"].to_numpy(), rows["item_id"], model.catalogue.item_rows(rows["item_id"]), time, kind)

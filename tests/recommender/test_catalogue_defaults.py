@@ -1,0 +1,72 @@
+"""What a plan keeps out with no rule: fees, sold-out items, and all but one size of a product."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+import purerec
+
+SIZES = 60
+
+
+@pytest.fixture(scope="module")
+def clothes():
+    """Two best sellers come in so many sizes that they could fill every pool of candidates."""
+    sizes = [(f"{shirt}-{size}", shirt) for shirt in ("tee", "polo") for size in range(SIZES)]
+    others = [(f"p{number}", f"g{number}") for number in range(30)]
+    items = pl.DataFrame([*sizes, *others, ("POST", None)], ["item_id", "item_group_id"], orient="row")
+    item = pl.col("item_id")
+    items = items.with_columns(
+        name=pl.when(item == "POST").then(pl.lit("POSTAGE")).otherwise("Cotton " + item),
+        category=pl.when(item == "p2").then(pl.lit("Gifts|Alcohol")).otherwise(pl.lit("Clothes")),
+        stock=pl.when(item == "p0").then(0).otherwise(5),
+        status=pl.when(item == "p1").then(pl.lit("archived")).otherwise(pl.lit("active")),
+    )
+    weights = np.array([6.0] * len(sizes) + [30.0] * 3 + [1.0] * 27 + [60.0])
+    rng = np.random.default_rng(0)
+    bought = items["item_id"].gather(rng.choice(len(items), 3000, p=weights / weights.sum()))
+    events = pl.DataFrame({"user_id": rng.integers(150, size=3000), "item_id": bought})
+    return purerec.fit(events, items, repeats="allow")
+
+
+def can_show(model, **keywords):
+    return set(model.plan(k=40, **keywords).policies().filter(pl.col("propensity") > 0)["item_id"])
+
+
+@pytest.mark.parametrize(
+    ("rules", "shown"),
+    [
+        (None, {"p2"}),
+        ({"exclude_categories": ["alcohol"]}, set()),
+        ({"include_items": ["POST", "p1"]}, {"POST", "p1", "p2"}),
+        ({"stock": ["POST", "p0", "p1", "p2"]}, {"p0", "p2"}),
+        ({"allow_items": ["POST", "p0", "p1", "p2"]}, {"POST", "p2"}),
+    ],
+)
+def test_fees_and_items_that_cannot_be_sold_stay_out_until_a_rule_brings_them_back(clothes, rules, shown):
+    assert can_show(clothes, rules=rules) & {"POST", "p0", "p1", "p2"} == shown
+
+
+@pytest.mark.parametrize("most", [1, 2])
+def test_a_family_takes_its_slots_and_no_more_and_slates_stay_full(clothes, most):
+    plan = clothes.plan(k=20, rules={"max_per_family": most}, explore=0.1)
+    slates = plan.recommend([*clothes.users["user_id"], "stranger"], seed=0)
+    assert slates.group_by("user_id").len()["len"].unique().to_list() == [20]
+    assert slates.group_by("user_id", family=pl.col("item_id").str.split("-").list[0]).len()["len"].max() == most
+
+
+def test_an_absent_item_is_explained(clothes):
+    absent = clothes.explain("3", ["POST", "p0", "tee-1", "tee-2"]).absent
+    reasons = dict(absent.select("item_id", "reason").rows())
+    assert reasons.pop("POST").startswith("hidden as not a product")
+    assert reasons.pop("p0").startswith("hidden as out of stock")
+    assert reasons
+    assert all("stands for its family" in reason for reason in reasons.values())
+
+
+def test_the_most_shown_items_are_those_with_most_propensity(clothes):
+    plan = clothes.plan()
+    shares = plan.policies().group_by("item_id").agg(share=pl.col("propensity").sum() / len(clothes.users))
+    most_shown = plan.most_shown(3)
+    assert most_shown["share"].to_list() == pytest.approx(shares["share"].top_k(3).sort(descending=True).to_list())
+    assert most_shown["name"][0] == f"Cotton {most_shown['item_id'][0]}"
