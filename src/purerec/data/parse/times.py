@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Callable
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
+from functools import partial
 from typing import cast
 
 import polars as pl
 
 from purerec.data.parse.cells import CellError, by_distinct, require, to_text
-from purerec.data.parse.days import parse_days
 from purerec.runtime.errors import InputError
 
 TIME = pl.Datetime("us", "UTC")
@@ -44,6 +44,10 @@ _ZONES = {
 }  # fmt: skip
 _ZONE = rf"\b({'|'.join(_ZONES)}|IST|AST)(?:\s|$)"
 _SLICE = 1_000_000  # rows whose parts are held at once
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_WEEKDAY = r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+"
+_GAP = r"[-/.,\s年月]+"
+_PARTS = rf"^(?<first>\d+|[a-z]+){_GAP}(?<second>\d+|[a-z]+){_GAP}(?<third>\d+)[.日]?$"
 _NO_TIME = (
     "holds values that are not times",
     "Write them like 2024-01-31 14:05:00, or give their format, such as --time-format '%d/%m/%Y %H:%M'.",
@@ -193,11 +197,11 @@ def _parse_written(text: pl.Series, order: str | None) -> pl.Series:
             times = _strptime(text, iso_format)
             if times.null_count() == text.null_count():
                 return times
-    times = _day_and_clock(text, lambda days: parse_days(days, order).cast(TIME))
+    read_days = partial(_parse_days, order=order)
+    times = _day_and_clock(text, read_days)
     if times.null_count() > text.null_count():
         beside_offset = rf"([-+]\d\d:?\d\d) (?:{_ZONE})"  # as Go and Ruby write them
-        offsets = _zones_as_offsets(text.str.replace(beside_offset, "$1"))
-        times = _day_and_clock(offsets, lambda days: parse_days(days, order).cast(TIME))
+        times = _day_and_clock(_zones_as_offsets(text.str.replace(beside_offset, "$1")), read_days)
     require(text.is_not_null() & times.is_null(), *_NO_TIME)
     return times
 
@@ -220,3 +224,61 @@ def _day_and_clock(text: pl.Series, read_days: Callable[[pl.Series], pl.Series])
         part.str.extract_groups(_DAY_AND_CLOCK).struct.unnest().select(day, clock=clock) for part in slices
     )
     return by_distinct(parts["day"], read_days) + parts["clock"].cast(pl.Duration("us"))
+
+
+def _parse_days(text: pl.Series, order: str | None) -> pl.Series:
+    """Dates, null where a value is none. `order` is "day-first", "month-first", or None to let the column decide."""
+    plain = text.str.normalize("NFKC").str.to_lowercase().str.replace(_WEEKDAY, "")
+    plain = plain.str.replace(r"(\d)(?:st|nd|rd|th)\b", "$1").str.replace(r"^(\d{4})(\d\d)(\d\d)$", "$1-$2-$3")
+    parts = plain.str.extract_groups(_PARTS).struct.unnest()
+    first, second, third = pl.col("first"), pl.col("second"), pl.col("third")
+    day_first, month_first, year_first = (
+        _date(third, second, first),
+        _date(third, first, second),
+        _date(first, second, third),
+    )
+    plainly = (
+        pl.when(first.str.contains(r"^\d{4}$"))
+        .then(year_first)
+        .when(first.str.contains("[a-z]"))
+        .then(month_first)
+        .when(second.str.contains("[a-z]"))
+        .then(day_first)
+    )
+    readings = parts.select(
+        plainly.fill_null(day_first).alias("day-first"),
+        plainly.fill_null(month_first).alias("month-first"),
+        plainly.fill_null(year_first).alias("year-first"),
+    )
+    return (readings[order] if order in readings.columns else _only_reading(*readings)).cast(TIME)
+
+
+def _date(year: pl.Expr, month: pl.Expr, day: pl.Expr) -> pl.Expr:
+    century = pl.when(year.str.len_chars() == 4).then(pl.lit("")).when(year.str.len_chars() == 2)
+    full_year = century.then(pl.when(year < "69").then(pl.lit("20")).otherwise(pl.lit("19"))) + year
+    numbers = {name: str(number) for number, name in enumerate(_MONTHS, start=1)}
+    written = pl.concat_str(full_year, month.str.head(3).replace(numbers), day, separator="-")
+    return written.str.to_date("%Y-%m-%d", strict=False)
+
+
+def _only_reading(day_first: pl.Series, month_first: pl.Series, year_first: pl.Series) -> pl.Series:
+    """The order that fits the most days. The days that it does not fit stay null, to be refused."""
+    best = min(day_first, month_first, year_first, key=pl.Series.null_count)
+    if day_first.null_count() == month_first.null_count() == best.null_count() and not best.has_nulls():
+        require(
+            day_first != month_first,
+            "holds dates that read both day-first and month-first",
+            "Say which with --time-format day-first or --time-format month-first, or give a format like '%d/%m/%Y'.",
+        )
+    # Most days with a two-digit year also read year-first, but then they scatter over decades.
+    if not year_first.has_nulls() and _span(year_first) < _span(best):
+        require(
+            year_first != best,
+            f"holds dates that read both year-first and {best.name}",
+            "Say which with --time-format '%y-%m-%d', day-first or month-first.",
+        )
+    return best
+
+
+def _span(days: pl.Series) -> timedelta:
+    return cast(date, days.max()) - cast(date, days.min()) if len(days) else timedelta()
