@@ -1,7 +1,7 @@
 """Sources that name their own columns: frames, Parquet and JSON."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import polars as pl
 
@@ -14,7 +14,16 @@ _BATCH_ROWS = 500_000
 _NUMBERED = "\0line"  # no column of a user's has this name
 
 
-def to_polars(frame: Any, name: str) -> pl.LazyFrame:
+class ArrowTable(Protocol):
+    """Any table that Arrow can stream, such as one of pandas, PyArrow or DuckDB."""
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object: ...
+
+
+Frame = pl.DataFrame | pl.LazyFrame | ArrowTable | Mapping[str, Sequence[object]] | Sequence[Mapping[str, object]]
+
+
+def to_polars(frame: Frame, name: str) -> pl.LazyFrame:
     if isinstance(frame, pl.DataFrame | pl.LazyFrame):
         return frame.lazy()
     if type(frame).__module__.partition(".")[0] == "pandas" and hasattr(frame, "columns"):

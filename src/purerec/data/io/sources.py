@@ -19,13 +19,14 @@ from urllib.parse import unquote
 import polars as pl
 
 from purerec.data.io.delimited import open_delimited
-from purerec.data.io.frames import open_frame, open_json, to_polars
+from purerec.data.io.frames import Frame, open_frame, open_json, to_polars
 from purerec.data.io.header import HEAD_ROWS, find_start
 from purerec.data.io.raw import LINE, Opener, Raw, sample_columns
 from purerec.data.parse.roles import Roles
 from purerec.runtime.errors import InputError
 
-Source = Any
+Location = str | os.PathLike[str]
+Source = Location | Frame
 """A path, or a pandas, Polars or Arrow frame."""
 
 _COMPRESSED: Mapping[bytes, Any] = {b"\x1f\x8b": gzip.open, rb"BZh\d1AY": bz2.open, b"\xfd7zXZ": lzma.open}
