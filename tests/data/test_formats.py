@@ -7,17 +7,19 @@ import io
 import json
 import lzma
 import random
-import zipfile
 from datetime import UTC, datetime
+from decimal import Decimal
 
 import pandas as pd
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
-import xlsxwriter
 
 from purerec.data import ITEM_NAMES, Roles, read_dataset, read_events, read_table
-from purerec.data.io import raw
+from purerec.data.io.text import MAX_LINE
 from purerec.runtime.errors import InputError
+from tests.data.saving import workbook, written, zipped
 
 HEADER = "user_id,item_id,timestamp,quantity,price"
 ROWS = ["1,007,2024-01-13 10:00:00,2,1.5", "1,7,2024-01-14 11:00:00,1,1200.25", "20,007,2024-02-01 00:00:00,3,1.5"]
@@ -29,29 +31,9 @@ EVENTS = [
 ]
 TYPED = pl.read_csv(CLEAN.encode(), schema_overrides={"item_id": pl.String}, try_parse_dates=True)
 NUMBERED = {"user": 1, "item": 2, "time": 3, "quantity": 4, "price": 5}
+INDIAN = TYPED.to_pandas().assign(timestamp=lambda log: log.timestamp.dt.tz_localize("UTC").dt.tz_convert("+05:30"))
+WIDE = pa.array([Decimal("1.5")] * 3, pa.decimal256(76, 38))
 ITEMS = Roles(ITEM_NAMES, ("item",))
-
-
-def zipped(members):
-    with zipfile.ZipFile(stream := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, content in members.items():
-            archive.writestr(name, content)
-    return stream.getvalue()
-
-
-def workbook(**sheets):
-    with xlsxwriter.Workbook(stream := io.BytesIO(), {"default_date_format": "dd/mm/yy"}) as book:
-        for title, rows in sheets.items():
-            sheet = book.add_worksheet(title)
-            for number, row in enumerate(rows):
-                sheet.write_row(number, 1, row)
-    return stream.getvalue()
-
-
-def written(write):
-    write(stream := io.BytesIO())
-    return stream.getvalue()
-
 
 SAVED = {
     "clean": CLEAN,
@@ -88,6 +70,14 @@ SAVED = {
     "parquet": written(TYPED.write_parquet),
     "zipped parquet": zipped({"log.parquet": written(TYPED.write_parquet)}),
     "arrow": written(TYPED.write_ipc),
+    "arrow stream": written(TYPED.write_ipc_stream),
+    "avro": written(TYPED.write_avro),
+    "parquet with an offset for a zone": INDIAN.to_parquet(),
+    "arrow with an offset for a zone": written(INDIAN.to_feather),
+    "an unused decimal256": written(lambda file: pq.write_table(TYPED.to_arrow().append_column("x", WIDE), file)),
+    "json in utf-16": TYPED.write_json().encode("utf-16"),
+    "wrapped json": json.dumps({"date": "2025-01-01", "data": {"any": json.loads(TYPED.write_json())}}, indent=1),
+    "edges and nodes": json.dumps({"edges": [{"node": row} for row in json.loads(TYPED.write_json())]}),
     "json lines": "\ufeff" + TYPED.write_ndjson().replace("\n", "\r\n\r\n"),
     "gzipped json lines": gzip.compress(TYPED.write_ndjson().encode()),
     "json": TYPED.write_json(),
@@ -122,6 +112,8 @@ def test_a_value_that_is_a_usual_header_does_not_make_one(saved, separator):
         TYPED.with_columns(pl.col("user_id").cast(float), pl.col("item_id").cast(pl.Categorical)),
         TYPED.with_columns(pl.col("price").cast(pl.Decimal(10, 2)), pl.col("timestamp").dt.epoch("ns")),
         TYPED.to_arrow(),
+        TYPED.to_arrow().append_column("x", WIDE),
+        pa.table(INDIAN),
         TYPED.to_pandas(),
         TYPED.to_pandas(use_pyarrow_extension_array=True),
         TYPED.to_pandas().convert_dtypes().astype({"item_id": "category"}).set_index("user_id"),
@@ -171,9 +163,50 @@ def test_nested_ga4_items_become_rows(saved):
     assert dataset.account.rows_skipped == 1
 
 
+LINES = [{"sku": "a", "price": 2.0, "quantity": 3}, {"sku": "b", "price": 5, "quantity": 1}]
+NESTED = {
+    "any name": [{"user": "u", "basket": LINES, "params": [{"key": "k", "value": 1}]}],
+    "in a record": [{"user": "u", "properties": {"products": LINES}}],
+    "lists in lists": [{"user": "u", "orders": [{"lines": LINES[:1]}, {"lines": LINES[1:]}]}],
+    "an API's answer": [{"orders": [{"id": 1, "customer": {"id": "u"}, "line_items": LINES}]}],
+    "beside others": [{"user": "u", "lines": LINES, "fulfillments": [{"lines": LINES[:1]}]}],
+    "beside a catalogue": [{"products": [{"sku": "c"}], "orders": [{"user": "u", "lines": LINES}]}],
+    "just ids": [
+        {"user": "u", "items": [{"id": line["sku"], "price": line["price"] * line["quantity"]} for line in LINES]}
+    ],
+    "one or a list": [{"user": "u", **LINES[0], "products": LINES}, {"user": "u", "products": LINES[1:]}],
+}
+
+
+@pytest.mark.parametrize("form", NESTED)
+@pytest.mark.parametrize("write", [pl.DataFrame.write_ndjson, pl.DataFrame.write_json, pl.DataFrame.write_parquet])
+def test_nested_records_become_rows(saved, form, write):
+    frame = pl.read_json(json.dumps(NESTED[form]).encode())
+    events = read_events(saved(written(lambda file: write(frame, file))))
+    assert events.select("user_id", "item_id", "revenue").rows() == [("u", "a", 6.0), ("u", "b", 5.0)]
+
+
+def test_a_list_of_ids_becomes_rows():
+    assert read_events([{"user": "u", "tags": ["x"], "product_ids": ["a", "b"]}])["item_id"].to_list() == ["a", "b"]
+
+
+def test_a_catalogue_keeps_its_products_unless_variants_are_asked_for(saved):
+    path = saved(json.dumps({"products": [{"id": 7, "title": "Tea", "images": [{"id": 1}], "variants": LINES}]}))
+    assert read_table(path, ITEMS).cells.select("item", "name").rows() == [(7, "Tea")]
+    assert read_table(path, Roles(ITEM_NAMES, ("item",), {"item": "variants.sku"})).ids("item").to_list() == ["a", "b"]
+
+
+def test_long_numbers_in_a_sheet_stay_where_they_are_exact_or_no_ids(saved):
+    rows = [["1234567890123456789", 4006381333931, 1705140000000000], ["7", 5011400000000, 1705140060000000]]
+    events = read_events(saved(workbook(A=[["user", "item", "time"], *rows])))
+    assert events.select("user_id", "item_id", pl.col("time").dt.epoch("us")).rows() == [
+        (user, str(item), time) for user, item, time in rows
+    ]
+
+
 @pytest.mark.parametrize("block", [40, 10**6])
 def test_any_csv_gives_the_cells_and_lines_that_were_written(saved, monkeypatch, block):
-    monkeypatch.setattr(raw, "_BLOCK", block)
+    monkeypatch.setattr("purerec.data.io.text._BLOCK", block)
     generator = random.Random(0)
     pieces = ["a", "é", '"', "x y", ",;", "\nz", "\n\n"]
     rows = [
@@ -210,16 +243,18 @@ def test_a_list_needs_no_header(saved, text):
         (HEADER, "no rows below the header"),
         (CLEAN + "2,a,b,2024-01-01,1,1\n", "row 5 has 6 cells"),
         (CLEAN + '2,"a,2024-01-01,1,1\n3,b,2024-01-01,1,1\n', "row 5 opens a double quote"),
-        (CLEAN + "x" * (raw.MAX_LINE + 1), "row 5 is longer than the limit"),
+        (CLEAN + "x" * (MAX_LINE + 1), "row 5 is longer than the limit"),
         (gzip.compress(b"x" * 30_000_000, 1), "row 1 is longer than the limit"),
         ("user,item" + ",x" * 6000, "limit of 5,000 columns"),
-        (CLEAN.encode("utf-16"), "UTF-16"),
-        (CLEAN.replace("20,", "Zoë,").encode("cp1252"), "'user_id' is not UTF-8: row 4"),
+        (CLEAN.encode("utf-16-le"), "UTF-16 without a byte-order mark"),
+        (b"7z\xbc\xaf\x27\x1c", "is a 7-Zip archive"),
+        (written(lambda file: pq.write_table(TYPED.to_arrow().set_column(4, "price", WIDE), file)), "38 digits"),
+        (json.dumps({key: [{"user": 1, "item": 2}] for key in "ab"}), "--column item=a.item or --column item=b.item"),
+        (workbook(A=[["user", "item"], [1, 2], [1234567890123456789, 2]]), "a spreadsheet has rounded: row 3"),
+        (workbook(A=[["user", "item"], [1, 4.00638e12], [1, 5.0114e12]]), "a spreadsheet has rounded: row 2"),
         (gzip.compress(CLEAN.encode())[:-12], "damaged or cut short"),
         (written(TYPED.write_parquet)[:-12], "damaged or cut short"),
         (SAVED["xlsx"][:-30], "damaged or cut short"),
-        (zipped({"a.csv": CLEAN, "b.csv": CLEAN}), "holds 2 files"),
-        (workbook(A=[TYPED.columns, *TYPED.rows()], B=[TYPED.columns]), "which sheet is meant, 'A' or 'B'"),
         (workbook(A=[[], TYPED.columns, [], [1, 2, "2024-01-01", "many"]]), "row 4 ('many')"),
         (TYPED.write_ndjson() + '\n{"user_id": 3, "ite', "row 5 is not a JSON object"),
         ("\n".join(ROWS), "--column user=NUMBER --column item=NUMBER"),

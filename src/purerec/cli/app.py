@@ -3,8 +3,10 @@
 import io
 import sys
 import warnings
+from pathlib import Path
 
 import typer
+from typer.core import TyperGroup
 
 from purerec.cli.compare import compare
 from purerec.cli.demo import demo
@@ -21,7 +23,30 @@ from purerec.cli.rollback import rollback
 from purerec.cli.serve import serve
 from purerec.runtime.errors import PurerecError
 
+
+def _without_typed_secrets(message: str) -> str:
+    """A URL given in the wrong place is quoted by whatever refuses it, password and all."""
+    for argument in sys.argv[1:]:
+        value = argument.partition("=")[2] if argument.startswith("--") else argument
+        if ":/" in value:
+            from purerec.data import without_secrets
+
+            for written in (value, str(Path(value))):
+                message = message.replace(written, without_secrets(value))
+    return message
+
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: typer.Context) -> object:  # type: ignore[override]
+        try:
+            return super().invoke(ctx)
+        except typer.TyperException as error:
+            error.message = _without_typed_secrets(error.message)
+            raise
+
+
 app = typer.Typer(
+    cls=_Commands,
     help="Decide what a platform shows: from a shop's log to slates with exact probabilities.",
     no_args_is_help=True,
     add_completion=False,
@@ -54,5 +79,5 @@ def main() -> None:
     try:
         app()
     except (PurerecError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {_without_typed_secrets(str(error))}", file=sys.stderr)
         sys.exit(2)

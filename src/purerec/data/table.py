@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import polars as pl
 
-from purerec.data.io.raw import LINE, Raw
+from purerec.data.io.raw import LINE, Offsets, Raw, row_name
 from purerec.data.io.sources import Source, damage_refused, open_source, source_name
 from purerec.data.io.write import unescape_formulas
 from purerec.data.parse.cells import CellError, by_distinct, decoded, is_text, to_text, trimmed
@@ -37,6 +37,7 @@ class Table:
     unused: each column without a role, with some of its first values. With `keep_others` these are columns of `cells`.
     skipped: the rows left out, by reason.
     tally: oddities that cost no record, such as empty rows.
+    parts: the files or sheets that `lines` runs through, if there are several.
     zoned_times: whether the times named their zone, once they have been parsed.
     """
 
@@ -49,6 +50,7 @@ class Table:
     skipped: Mapping[str, int]
     tally: Mapping[str, int]
     separator: str | None
+    parts: Offsets = ()
     zoned_times: bool = True
 
     def __len__(self) -> int:
@@ -116,7 +118,8 @@ class Table:
         rows = bad.fill_null(False).arg_true()
         shown = rows.head(_ROWS_NAMED)
         cells = ("blank" if cell is None else repr(cell[:40]) for cell in to_text(self.cells[role].gather(shown)))
-        listed = ", ".join(f"row {line} ({cell})" for line, cell in zip(self.lines.gather(shown), cells, strict=True))
+        places = (row_name(line, self.parts) for line in self.lines.gather(shown))
+        listed = ", ".join(f"{place} ({cell})" for place, cell in zip(places, cells, strict=True))
         more = f" and {len(rows) - len(shown):,} more" if len(rows) > len(shown) else ""
         raise InputError(f"{self.name}: column {self.headers[role]!r} {problem}: {listed}{more}. {remedy}") from None
 
@@ -164,6 +167,7 @@ class Columns:
             skipped={},
             tally=+self.raw.tally,
             separator=self.raw.separator,
+            parts=self.raw.parts,
         )
         return _records_only(table) if self.raw.laid_out else table
 

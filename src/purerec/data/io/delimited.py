@@ -8,36 +8,35 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from purerec.data.io.header import HEAD_ROWS, Start, find_start
-from purerec.data.io.raw import LINE, MAX_LINE, NOT_UTF8, Opener, Raw, line_blocks, sample_columns
+from purerec.data.io.files import File
+from purerec.data.io.header import Start, find_start
+from purerec.data.io.raw import HEAD_ROWS, LINE, MAX_COLUMNS, EmptyError, Raw, check_width, sample_columns
+from purerec.data.io.text import MAX_LINE, line_blocks
+from purerec.data.parse.cells import NOT_UTF8
 from purerec.data.parse.roles import Roles
 from purerec.runtime.errors import InputError
 
 # Commas and bars also stand inside values, so they lose a tie.
 _SEPARATORS = ("\t", ";", "::", ",", "|", " ")
-MAX_COLUMNS = 5_000
 _UNIT_SEPARATOR = "\x1f"  # stands in for "::", as both parsers want one character
 
 
-def open_delimited(opener: Opener, name: str, roles: Roles) -> Raw:
-    head = next(line_blocks(opener, name), pl.Series(dtype=pl.String)).head(HEAD_ROWS).to_list()
+def open_delimited(file: File, roles: Roles) -> Raw:
+    head = next(line_blocks(file), pl.Series(dtype=pl.String)).head(HEAD_ROWS).to_list()
     if not re.search(r'[^\s,;|"]', "".join(head)):
-        raise InputError(f"{name} is empty. Export it again.")
+        raise EmptyError(file.name)
     if head[0].count("\0") > len(head[0]) / 4:
-        raise InputError(f"{name} is not UTF-8 text: it may be UTF-16, or no table at all. {NOT_UTF8}")
+        raise InputError(f"{file.name} is no table, or it is UTF-16 without a byte-order mark. {NOT_UTF8}")
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
     layouts = [_Layout.of(head, separator, roles) for separator in _SEPARATORS]
     layout = max(layouts, key=lambda layout: layout.merit(roles))
     start, headers = layout.start, layout.rows[layout.start.row]
-    if len(headers) > MAX_COLUMNS:
-        raise InputError(
-            f"{name} has more than the limit of {MAX_COLUMNS:,} columns. Export only those that are needed."
-        )
+    check_width(len(headers), file.name)
     tally = Counter({"lines above the table": sum(map(any, layout.rows[: start.row]))})
 
     def batches(indices: Sequence[int]) -> Iterator[pl.DataFrame]:
-        parser = _Parser(name, layout.separator, len(headers), indices, tally)
-        return parser.batches(line_blocks(opener, name), layout.lines_before[start.first_record])
+        parser = _Parser(file.name, layout.separator, len(headers), indices, tally)
+        return parser.batches(line_blocks(file), layout.lines_before[start.first_record])
 
     sample = sample_columns(layout.rows[start.first_record :], len(headers))
     return Raw(headers, batches, sample, start.has_header, layout.separator, tally=tally)

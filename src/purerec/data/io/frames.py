@@ -1,13 +1,19 @@
-"""Sources that name their own columns: frames, Parquet and JSON."""
+"""Sources that name and type their own columns, such as frames, Parquet and JSON."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any, Protocol
 
 import polars as pl
 
-from purerec.data.io.header import HEAD_ROWS
-from purerec.data.io.raw import LINE, Opener, Raw, line_blocks
-from purerec.data.parse.roles import header_key
+from purerec.data.io.files import File
+from purerec.data.io.header import named_roles
+from purerec.data.io.nested import flattened
+from purerec.data.io.raw import HEAD_ROWS, LINE, Raw, check_width
+from purerec.data.io.text import MAX_LINE, line_blocks, text_blocks
+from purerec.data.parse.cells import as_text
+from purerec.data.parse.roles import Roles
 from purerec.runtime.errors import InputError
 
 _BATCH_ROWS = 500_000
@@ -29,10 +35,25 @@ def to_polars(frame: Frame, name: str) -> pl.LazyFrame:
     if type(frame).__module__.partition(".")[0] == "pandas" and hasattr(frame, "columns"):
         return _from_pandas(frame, name).lazy()
     if hasattr(frame, "__arrow_c_stream__"):
-        return pl.DataFrame(frame).lazy()
+        allow_offset_zones()
+        return pl.DataFrame(_without_wide_decimals(frame)).lazy()
     if isinstance(frame, Mapping) or (isinstance(frame, list) and all(isinstance(row, dict) for row in frame)):
         return pl.DataFrame(frame, strict=False, infer_schema_length=None).lazy()
     raise InputError(f"{name} is a {type(frame).__name__}. Give a path, or a pandas, Polars or Arrow frame.")
+
+
+def allow_offset_zones() -> None:
+    """Arrow may give a time zone as an offset, such as +05:30. Without this switch Polars panics at one."""
+    os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
+
+
+def _without_wide_decimals(table: Any) -> Any:
+    """Polars takes no PyArrow table that has a decimal256 column, but PyArrow can write those as text."""
+    if type(table).__module__.startswith("pyarrow") and hasattr(table, "set_column"):
+        for index, field in enumerate(table.schema):
+            if str(field.type).startswith("decimal256"):
+                table = table.set_column(index, field.name, table.column(index).cast("string"))
+    return table
 
 
 def _from_pandas(frame: Any, name: str) -> pl.DataFrame:
@@ -57,43 +78,59 @@ def _from_pandas_column(column: Any) -> pl.Series:
     return pl.Series([as_text(value) for value in values], dtype=pl.String)
 
 
-def as_text(value: Any) -> str | None:
-    """A Python value as a table's cell. A whole float is its integer, and NaN is blank."""
-    if isinstance(value, float):
-        return None if value != value else str(int(value)) if value.is_integer() else str(value)
-    return None if value is None else str(value)
+def open_frame(frame: pl.LazyFrame, name: str, roles: Roles) -> Raw:
+    return _open_chunks(lambda: [frame.with_row_index(_NUMBERED, offset=1)], name, roles)
 
 
-def open_frame(frame: pl.LazyFrame) -> Raw:
-    numbered = _flattened(frame.with_row_index(_NUMBERED, offset=1))
+def _open_chunks(chunks: Callable[[], Iterable[pl.LazyFrame]], name: str, roles: Roles) -> Raw:
+    """`chunks` gives frames of one schema, with their rows' numbers in `_NUMBERED`."""
 
-    def batches(select: Callable[[pl.LazyFrame], pl.LazyFrame]) -> Iterator[pl.DataFrame]:
-        yield from select(numbered).collect_batches(chunk_size=_BATCH_ROWS)
+    def prepared() -> Iterator[pl.LazyFrame]:
+        return (_readable(flattened(chunk, name, roles), name, roles) for chunk in chunks())
 
-    return _named(numbered.head(HEAD_ROWS).collect(), batches)
+    head = next(prepared()).head(HEAD_ROWS).collect()
+    headers = [header for header in head.columns if header != _NUMBERED]
+
+    def batches(indices: Sequence[int]) -> Iterator[pl.DataFrame]:
+        # By position, as Polars would take a header such as "*" for a pattern.
+        columns = [pl.nth(head.columns.index(headers[index])).alias(str(index)) for index in indices]
+        for chunk in prepared():
+            yield from chunk.select(*columns, pl.col(_NUMBERED).alias(LINE)).collect_batches(chunk_size=_BATCH_ROWS)
+
+    sample = [[str(value) for value in head[header] if value is not None] for header in headers]
+    return Raw([header.strip() for header in headers], batches, sample, types=[head[key].dtype for key in headers])
 
 
-def open_json(opener: Opener, name: str, is_array: bool) -> Raw:
-    """JSON Lines, or one array of records. Values are read as text, so that 7 and "007" stay apart."""
-    if is_array:
-        with opener() as stream:
-            content = stream.read().removeprefix(b"\xef\xbb\xbf")
-        return open_frame(pl.read_json(content, infer_schema_length=None).lazy())
-    shapes = [_parse_json(lines, name, None).clear() for lines in _json_blocks(opener, name)]
+def _readable(frame: pl.LazyFrame, name: str, roles: Roles) -> pl.LazyFrame:
+    """With times in UTC, and without the decimals that are too wide for Polars, unless one of those is needed."""
+    schema = frame.collect_schema()
+    check_width(len(schema), name)
+    if wide := [key for key, dtype in schema.items() if isinstance(dtype, pl.Decimal) and dtype.precision > 38]:
+        if needed := set(wide).intersection(chain(*named_roles(schema.names(), roles).values())):
+            raise InputError(
+                f"{name}: column {min(needed)!r} holds decimals of more than 38 digits. Export it as floats or text."
+            )
+        frame = frame.with_columns(pl.lit(None).alias(key) for key in wide)
+    return frame.with_columns(pl.selectors.datetime(time_zone="*").dt.convert_time_zone("UTC"))
+
+
+def open_json(file: File, roles: Roles) -> Raw:
+    """JSON Lines, or one document. The values of a line are read as text, so that 7 and "007" stay apart."""
+    first = next(text_blocks(file)).lstrip().partition("\n")[0].rstrip()
+    if not (first.startswith("{") and first.endswith("}") and len(first) <= MAX_LINE):
+        records = pl.read_json("".join(text_blocks(file)).encode(), infer_schema_length=None)
+        return open_frame(records.lazy(), file.name, roles)
+    shapes = [_parse_json(lines, file.name, None).clear() for lines in _json_blocks(file)]
     found = pl.concat(shapes, how="diagonal_relaxed").drop(_NUMBERED).schema
     schema = pl.Schema({key: dtype if dtype.is_nested() else pl.String() for key, dtype in found.items()})
-
-    def parsed() -> Iterator[pl.LazyFrame]:
-        return (_flattened(_parse_json(lines, name, schema).lazy()) for lines in _json_blocks(opener, name))
-
-    return _named(
-        next(parsed()).head(HEAD_ROWS).collect(), lambda select: (select(part).collect() for part in parsed())
+    return _open_chunks(
+        lambda: (_parse_json(lines, file.name, schema).lazy() for lines in _json_blocks(file)), file.name, roles
     )
 
 
-def _json_blocks(opener: Opener, name: str) -> Iterator[pl.DataFrame]:
+def _json_blocks(file: File) -> Iterator[pl.DataFrame]:
     seen = 0
-    for lines in line_blocks(opener, name):
+    for lines in line_blocks(file):
         numbered = lines.to_frame("text").with_row_index(_NUMBERED, offset=seen + 1)
         seen += len(lines)
         if len(records := numbered.filter(pl.col("text").str.contains(r"\S"))):
@@ -111,25 +148,3 @@ def _parse_json(lines: pl.DataFrame, name: str, schema: pl.Schema | None) -> pl.
         raise InputError(
             f"{name}: row {broken[_NUMBERED][0]} is not a JSON object. Write one a line, with null for NaN."
         ) from None
-
-
-def _flattened(frame: pl.LazyFrame) -> pl.LazyFrame:
-    """One row for each of an event's `items`, as GA4 nests them, and one column for each field of a record."""
-    for header, dtype in frame.collect_schema().items():
-        listed = isinstance(dtype, pl.List) and isinstance(dtype.inner, pl.Struct)
-        if listed and header_key(header) in ("items", "lineitems"):
-            frame = frame.explode(header, empty_as_null=True)
-    records = [header for header, dtype in frame.collect_schema().items() if isinstance(dtype, pl.Struct)]
-    return frame.unnest(records, separator=".") if records else frame
-
-
-def _named(head: pl.DataFrame, read: Callable[[Callable[[pl.LazyFrame], pl.LazyFrame]], Iterator[pl.DataFrame]]) -> Raw:
-    headers = [header for header in head.columns if header != _NUMBERED]
-
-    def batches(indices: Sequence[int]) -> Iterator[pl.DataFrame]:
-        # By position, as Polars would take a header such as "*" for a pattern.
-        columns = [pl.nth(head.columns.index(headers[index])).alias(str(index)) for index in indices]
-        return read(lambda frame: frame.select(*columns, pl.col(_NUMBERED).alias(LINE)))
-
-    sample = [[str(value) for value in head[header] if value is not None] for header in headers]
-    return Raw([header.strip() for header in headers], batches, sample, laid_out=False)

@@ -1,14 +1,13 @@
-"""Finding where a table starts among the first rows of a text file or a sheet."""
+"""What a table's header names, and where it stands among the first rows of a text file or a sheet."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from purerec.data.parse.roles import Roles
+from purerec.data.parse.roles import Roles, find_header, position_of
 
 Rows = Sequence[Sequence[str]]
-HEAD_ROWS = 200
 
 _DIGIT = re.compile(r"\d")
 _NUMERIC = re.compile(r"[-+]?\d[-+\d.,:/ TZ]*")
@@ -26,6 +25,17 @@ class Start:
     @property
     def first_record(self) -> int:
         return self.row + self.has_header
+
+
+def named_roles(headers: Sequence[str], roles: Roles) -> dict[str, set[str]]:
+    """Each role that these headers may name, with those that may."""
+    fitting = roles.in_layout(headers)[0].contenders(headers)
+    named = {role: {headers[index] for rank in ranks for index in rank} for role, ranks in fitting.items()}
+    for role, choice in {**roles.offered, **(roles.chosen or {})}.items():
+        if position_of(choice) is None:
+            chosen = {headers[index] for index in find_header(headers, str(choice))} if choice else set()
+            named[role] = chosen if chosen or role in (roles.chosen or {}) else named.get(role, set())
+    return {role: found for role, found in named.items() if found}
 
 
 def find_start(rows: Rows, roles: Roles) -> Start:

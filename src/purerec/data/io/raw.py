@@ -1,21 +1,25 @@
-"""A source's cells before any has a meaning, and its text as lines."""
+"""A source's cells before any has a meaning."""
 
-import io
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import IO
 
 import polars as pl
 
 from purerec.runtime.errors import InputError
 
-MAX_LINE = 1_000_000  # characters
 LINE = "line"
-NOT_UTF8 = 'Save the file as UTF-8 ("CSV UTF-8" in a spreadsheet).'
-_BLOCK = 4_000_000  # characters
+HEAD_ROWS = 200
+MAX_COLUMNS = 5_000
 
-Opener = Callable[[], IO[bytes]]
+Offsets = Sequence[tuple[int, str]]
+"""For each part of a table, what was added to its line numbers, and its name."""
+
+
+class EmptyError(InputError):
+    def __init__(self, name: str) -> None:
+        super().__init__(f"{name} is empty. Export it again.")
 
 
 @dataclass(frozen=True)
@@ -25,8 +29,9 @@ class Raw:
     batches: takes column indices, and yields frames with those columns, named by index, and with `LINE`.
     sample: the first records' text, by column.
     separator: None unless the source is delimited text.
-    laid_out: whether the source is text or a sheet, which may hold rows that are no records.
+    types: each column's type. None for text and sheets, which may also hold rows that are no records.
     tally: oddities that cost no record, counted as the batches are read.
+    parts: filled as the batches are read, if the table has several.
     """
 
     headers: Sequence[str]
@@ -34,26 +39,29 @@ class Raw:
     sample: Sequence[Sequence[str]]
     has_header: bool = True
     separator: str | None = None
-    laid_out: bool = True
+    types: Sequence[pl.DataType] | None = None
     tally: Counter[str] = field(default_factory=Counter)
+    parts: Offsets = ()
+
+    @property
+    def laid_out(self) -> bool:
+        return self.types is None
 
 
 def sample_columns(records: Sequence[Sequence[str]], width: int) -> list[list[str]]:
     return [[row[index] for row in records if index < len(row) and row[index]] for index in range(width)]
 
 
-def line_blocks(opener: Opener, name: str) -> Iterator[pl.Series]:
-    """The text's lines, a few megabytes at a time. A byte that is not UTF-8 is refused later, if its cell is used."""
-    seen = 0
-    with io.TextIOWrapper(opener(), encoding="utf-8-sig", errors="replace") as text:
-        while block := text.read(_BLOCK):
-            block += text.readline(MAX_LINE + 1)
-            lines = pl.Series([block.removesuffix("\n")]).str.split("\n")[0]
-            too_long = (lines.str.len_chars() > MAX_LINE).arg_true()
-            if len(too_long):
-                raise InputError(
-                    f"{name}: row {seen + too_long[0] + 1} is longer than the limit of {MAX_LINE:,} characters a line. "
-                    "Give a table with one record a line."
-                )
-            seen += len(lines)
-            yield lines
+def check_width(width: int, name: str) -> None:
+    if width > MAX_COLUMNS:
+        raise InputError(
+            f"{name} has more than the limit of {MAX_COLUMNS:,} columns. Export only those that are needed."
+        )
+
+
+def row_name(line: int, parts: Offsets) -> str:
+    """What messages call a row: "row 7", or "row 7 of feb.csv"."""
+    if not parts:
+        return f"row {line}"
+    offset, name = parts[bisect_left(parts, line, key=lambda part: part[0]) - 1]
+    return f"row {line - offset} of {name}"

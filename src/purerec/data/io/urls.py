@@ -3,8 +3,7 @@
 import re
 
 # One slash also counts, as that is what a `Path` leaves of two.
-_SCHEME = r"(?P<scheme>[A-Za-z][\w+]+):/{1,2}"
-_URL = re.compile(_SCHEME + r"(?P<rest>.*)", re.DOTALL)
+_URL = re.compile(r"(?s)(?:jdbc:)?(?P<scheme>[A-Za-z][\w+]+):(?://?|\\)(?P<rest>.*)")
 
 
 def split_url(text: str) -> tuple[str, str] | None:
@@ -16,7 +15,7 @@ def split_url(text: str) -> tuple[str, str] | None:
 def without_secrets(text: str) -> str:
     """A URL without its user, password and parameters, however badly they are escaped. A path stays as it is."""
     if (url := split_url(text)) is None:
-        return text
+        return re.sub(r"(?is)\b(password|pwd)\s*=.*", r"\1=…", text)  # as in "host=db password=x"
     scheme, rest = url
     login, _, place = rest.rpartition("@")
     # After a "?", the "@" may as well stand in a parameter, whose end would then pass for the host.
