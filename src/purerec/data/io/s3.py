@@ -78,6 +78,7 @@ def _store(bucket: str, name: str) -> "S3Store":
         name,
         lambda: S3Store(
             bucket,
+            config={"endpoint": endpoint} if endpoint else {},
             client_options={"allow_http": endpoint.startswith("http://"), "timeout": "1h", "read_timeout": "30s"},
             retry_config={"max_retries": 3, "retry_timeout": timedelta(hours=1)},
         ),
