@@ -9,10 +9,10 @@ from typer.testing import CliRunner
 from purerec import InputError, PurerecError, read_dataset
 from purerec.cli.app import app
 from purerec.paper import curves, experiments
+from purerec.paper.cases import draw_panel
 from purerec.paper.curves import error_slope
-from purerec.paper.findings import judge
-from purerec.paper.panel import draw_panel
-from purerec.paper.writing import prepare_folder, write_results
+from purerec.paper.findings import check_claims
+from purerec.paper.report import prepare_folder, write_results
 from purerec.response.histories import Outcomes
 from purerec.response.timeline import Timeline
 from purerec.runtime import extras
@@ -81,7 +81,9 @@ def test_a_contrary_result_is_reported(run, tmp_path):
     results = run[2]
     falling = replace(results.sweeps.preference, v0=results.sweeps.preference.v0[::-1])
     contrary = replace(results, sweeps=replace(results.sweeps, preference=falling))
-    changed = [after for before, after in zip(judge(results), judge(contrary), strict=True) if before != after]
+    changed = [
+        after for before, after in zip(check_claims(results), check_claims(contrary), strict=True) if before != after
+    ]
     assert changed
     assert not any(finding.agrees for finding in changed)
     write_results(contrary, tmp_path, "shop")

@@ -30,8 +30,8 @@ def paper(
     require_extra("neural", "Reproducing the paper")
     from purerec.data.journey import CREDIT, load_journey
     from purerec.paper.experiments import run_experiments
-    from purerec.paper.findings import judge
-    from purerec.paper.writing import REPORT, RESULTS, prepare_folder, write_results
+    from purerec.paper.findings import check_claims
+    from purerec.paper.report import REPORT, RESULTS, prepare_folder, write_results
 
     with show_progress():
         dataset = read_data(events, items, users, column, time_format) if events else load_journey()
@@ -41,7 +41,7 @@ def paper(
     with show_progress():
         results = run_experiments(dataset, seed, cell_means=means == "cell")
     write_results(results, out, source, credit)
-    for finding in judge(results):
+    for finding in check_claims(results):
         verdict = "holds  " if finding.agrees else "DIFFERS"
         typer.echo(
             f"{verdict}  {finding.place}. {finding.claim}\n         paper: {finding.paper} | ours: {finding.ours}"

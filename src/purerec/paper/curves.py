@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from purerec.paper.cases import Case, Subject
+from purerec.paper.cases import Case, UserProblem
 from purerec.paper.published import CURVE_USERS, ETA, LAST_ITERATIONS, SAMPLE_COUNTS
 from purerec.policy import Admm, solve
 from purerec.runtime.arrays import Floats
@@ -39,21 +39,21 @@ class Curves:
 
 def trace_curves(linear: Case, nonlinear: Case, seed: int) -> Curves:
     members = range(len(linear.panel.users))[:CURVE_USERS]
-    subjects = [linear.subject(member) for member in members]
+    users = [linear.user_problem(member) for member in members]
     runs = [
-        *subjects,
-        *(subject.sampled(count, seed) for count in SAMPLE_COUNTS for subject in subjects),
-        *(nonlinear.subject(member).sampled(FIGURE1_SAMPLES, seed) for member in members),
+        *users,
+        *(user.sampled(count, seed) for count in SAMPLE_COUNTS for user in users),
+        *(nonlinear.user_problem(member).sampled(FIGURE1_SAMPLES, seed) for member in members),
     ]
     with step("Figures 1 and 2, and Table 2", len(runs)) as advance:
         traced = []
         for curve in map_in_order(_curve, runs):
             traced.append(curve)
             advance(1)
-        errors = np.mean([_squared_errors(subject, seed) for subject in subjects], axis=0)
+        errors = np.mean([_squared_errors(user, seed) for user in users], axis=0)
     exact, *sampled, last = np.reshape(traced, (-1, len(members), _ADMM.iterations))
     by_count = dict(zip(SAMPLE_COUNTS, sampled, strict=True))
-    return Curves(exact, by_count, last, max(map(_admm_gap, subjects)), tuple(np.sqrt(errors).tolist()))
+    return Curves(exact, by_count, last, max(map(_admm_gap, users)), tuple(np.sqrt(errors).tolist()))
 
 
 def error_slope(rmse: tuple[float, ...]) -> float:
@@ -61,22 +61,22 @@ def error_slope(rmse: tuple[float, ...]) -> float:
     return float(np.polyfit(np.log(SAMPLE_COUNTS), np.log(rmse), 1)[0]) if min(rmse) > 0 else np.nan
 
 
-def _curve(subject: Subject) -> Floats:
-    trace = solve(subject.problem, ETA, method=_ADMM).trace
+def _curve(user: UserProblem) -> Floats:
+    trace = solve(user.problem, ETA, method=_ADMM).trace
     assert trace
-    return subject.base + trace.utility
+    return user.base + trace.utility
 
 
-def _admm_gap(subject: Subject) -> float:
-    best, found = (subject.base + solve(subject.problem, ETA, method=method).objective for method in ("auto", _ADMM))
+def _admm_gap(user: UserProblem) -> float:
+    best, found = (user.base + solve(user.problem, ETA, method=method).objective for method in ("auto", _ADMM))
     return abs(found / best - 1)
 
 
-def _squared_errors(subject: Subject, seed: int) -> list[float]:
-    policy = solve(subject.problem, ETA).policy
-    exact = subject.problem.posterior_utility(policy)
+def _squared_errors(user: UserProblem, seed: int) -> list[float]:
+    policy = solve(user.problem, ETA).policy
+    exact = user.problem.posterior_utility(policy)
 
     def error(count: int, draw: int) -> float:
-        return np.square(subject.sampled(count, seed + draw).problem.posterior_utility(policy) - exact).mean()
+        return np.square(user.sampled(count, seed + draw).problem.posterior_utility(policy) - exact).mean()
 
     return [float(np.mean([error(count, draw) for draw in range(_ERROR_DRAWS)])) for count in SAMPLE_COUNTS]

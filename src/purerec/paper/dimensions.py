@@ -71,24 +71,24 @@ def sweep_dimension(case: Case, rng: np.random.Generator) -> Sweeps:
     variance = float(problems[0].covariances[problems[0].cells, 0, 0].mean())
     with step("Figures 3 to 5"):
         liked, disliked = (
-            sweep(partial(_doubting, preference=sign * HELD_PREFERENCE), _VARIANCE_FACTORS, variance)
+            sweep(partial(_with_variance, preference=sign * HELD_PREFERENCE), _VARIANCE_FACTORS, variance)
             for sign in (1, -1)
         )
-        return Sweeps(sweep(_preferring, np.linspace(*PREFERENCE_RANGE, _LEVELS)), liked, disliked)
+        return Sweeps(sweep(_with_preference, np.linspace(*PREFERENCE_RANGE, _LEVELS)), liked, disliked)
 
 
 def _v0(problem: Problem) -> float:
     return float(solve(problem, ETA).policy @ problem.means[:, 0])
 
 
-def _doubting(problem: Problem, factor: float, preference: float) -> Problem:
+def _with_variance(problem: Problem, factor: float, preference: float) -> Problem:
     """Multiply dimension 0's variance. In Σ = DCD that scales D, and keeps the correlations C."""
     scale = np.ones(problem.means.shape[1], np.float32)
     scale[0] = np.sqrt(factor)
-    return replace(_preferring(problem, preference), covariances=problem.covariances * np.outer(scale, scale))
+    return replace(_with_preference(problem, preference), covariances=problem.covariances * np.outer(scale, scale))
 
 
-def _preferring(problem: Problem, preference: float) -> Problem:
+def _with_preference(problem: Problem, preference: float) -> Problem:
     utility = problem.utility
     assert isinstance(utility, Sigmoid)
     return replace(problem, utility=Sigmoid([preference, *utility.w[1:]], utility.offset))

@@ -7,11 +7,10 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from purerec.data import Dataset
-from purerec.paper.cases import Case
+from purerec.paper.cases import Case, draw_panel
 from purerec.paper.curves import Curves, trace_curves
 from purerec.paper.dimensions import Sweeps, sweep_dimension
-from purerec.paper.panel import draw_panel
-from purerec.paper.policies import Comparison, compare_policies
+from purerec.paper.policies import PolicyComparison, compare_policies
 from purerec.recommender import checked_seed
 from purerec.response import Outcomes, Timeline, Towers, read_signal, take_snapshot
 from purerec.runtime.extras import require_extra
@@ -36,13 +35,26 @@ class Setup:
 @dataclass(frozen=True)
 class Results:
     setup: Setup
-    comparisons: dict[str, Comparison]  # for each of CASE_NAMES
+    comparisons: dict[str, PolicyComparison]  # for each of CASE_NAMES
     curves: Curves
     sweeps: Sweeps
 
 
 def run_experiments(dataset: Dataset, seed: int = 0, cell_means: bool = False) -> Results:
-    """Train both towers on all but the log's last period, and run the paper's section 4 on them at influence 1."""
+    """
+    Train both towers on all but the log's last period, and run the paper's section 4 on them at influence 1.
+
+    Args:
+        dataset: From `read_dataset`.
+        seed: Fixes the models, the users, their candidates and every sample.
+        cell_means: Give each item the mean of its group and category, as the paper does.
+
+    Returns:
+        Table 1 as `comparisons`, Figures 1 and 2 and Table 2 as `curves`, and Figures 3 to 5 as `sweeps`.
+
+    Example:
+        run_experiments(purerec.read_dataset("events.csv")).comparisons["linear"].objective.gain
+    """
     require_extra("neural", "Reproducing the paper")
 
     seed = checked_seed(seed)

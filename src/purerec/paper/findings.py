@@ -8,7 +8,7 @@ from purerec.paper import published
 from purerec.paper.curves import Curves, error_slope
 from purerec.paper.dimensions import Sweep
 from purerec.paper.experiments import CASE_NAMES, Results
-from purerec.paper.policies import POLICIES, Scores
+from purerec.paper.policies import POLICIES, PolicyMeans
 from purerec.report.page import number
 
 _GAIN_FACTOR = 2.0
@@ -27,7 +27,7 @@ class Finding:
     agrees: bool
 
 
-def judge(results: Results) -> list[Finding]:
+def check_claims(results: Results) -> list[Finding]:
     preference, uncertainty = results.sweeps.preference, results.sweeps.uncertainty
     return [
         *(_order(key, comparison.objective) for key, comparison in results.comparisons.items()),
@@ -48,13 +48,13 @@ def judge(results: Results) -> list[Finding]:
     ]
 
 
-def _order(key: str, scores: Scores) -> Finding:
+def _order(key: str, scores: PolicyMeans) -> Finding:
     random, prior, pure = ours = [scores.means[name].value for name in POLICIES]
     paper, shown = (", ".join(f"{value:.4f}" for value in row) for row in (published.TABLE1[key].values(), ours))
     return Finding("Table 1", f"Random < prior < PURE, {CASE_NAMES[key]} case", paper, shown, random < prior < pure)
 
 
-def _gain(key: str, scores: Scores) -> Finding:
+def _gain(key: str, scores: PolicyMeans) -> Finding:
     paper, ours = published.TABLE1[key]["pure"] / published.TABLE1[key]["prior"] - 1, scores.gain.value
     claim = f"PURE's gain over the prior policy, {CASE_NAMES[key]} case, within a factor of {_GAIN_FACTOR:g}"
     agrees = paper / _GAIN_FACTOR <= ours <= paper * _GAIN_FACTOR

@@ -17,14 +17,14 @@ POLICIES = ("random", "prior", "pure")
 
 
 @dataclass(frozen=True)
-class Scores:
+class PolicyMeans:
     """A mean over users for each of POLICIES."""
 
     means: dict[str, Interval]
     gain: Interval  # of PURE over the prior policy, relative, paired over users
 
     @classmethod
-    def of(cls, scores: Floats) -> "Scores":
+    def of(cls, scores: Floats) -> "PolicyMeans":
         """`scores` is (POLICIES, users)."""
         _, prior, pure = scores
         means = {name: mean_interval(row) for name, row in zip(POLICIES, scores, strict=True)}
@@ -32,30 +32,30 @@ class Scores:
 
 
 @dataclass(frozen=True)
-class Comparison:
-    objective: Scores  # expected posterior utility
-    held_out: Scores  # the chance that the item shown is one that the user went on to choose
+class PolicyComparison:
+    objective: PolicyMeans  # expected posterior utility
+    held_out: PolicyMeans  # the chance that the item shown is one that the user went on to choose
     displays_in_range: float  # the share of PURE's display probabilities within DISPLAY_RANGE
 
 
-def compare_policies(case: Case, name: str) -> Comparison:
+def compare_policies(case: Case, name: str) -> PolicyComparison:
     members, scored = range(len(case.panel.users)), []
     with step(f"Table 1, {name}", len(members)) as advance:
         for scores in map_in_order(partial(_score, case), members):
             scored.append(scores)
             advance(1)
     objective, held_out, in_range = map(np.array, zip(*scored, strict=True))
-    return Comparison(Scores.of(objective.T), Scores.of(held_out.T), float(in_range.mean()))
+    return PolicyComparison(PolicyMeans.of(objective.T), PolicyMeans.of(held_out.T), float(in_range.mean()))
 
 
 def _score(case: Case, member: int) -> tuple[Floats, Floats, float]:
-    subject = case.subject(member)
-    judge = problem = subject.problem
+    user = case.user_problem(member)
+    scorer = problem = user.problem
     pure = solve(problem, ETA).policy
     policies = np.array([random_policy(len(pure)), softmax_policy(problem.prior_utility(), like=pure), pure])
     if isinstance(problem.utility, Sampled):  # Scored on the samples that it was fitted to, PURE would look too good.
-        judge = replace(problem, utility=replace(problem.utility, seed=problem.utility.seed + 1))
+        scorer = replace(problem, utility=replace(problem.utility, seed=problem.utility.seed + 1))
     shown, (rarely, often) = problem.display_probability(pure), DISPLAY_RANGE
-    objective = subject.base + np.array([judge.objective(policy) for policy in policies])
+    objective = user.base + np.array([scorer.objective(policy) for policy in policies])
     in_range = float(np.mean((rarely <= shown) & (shown <= often)))
     return objective, policies @ case.panel.chosen[case.panel.rows(member)], in_range

@@ -1,20 +1,79 @@
-"""The paper's five figures, drawn from our results."""
+"""paper.html with the paper's five figures, drawn from our results, and results.json."""
+
+from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
+from pydantic_core import to_json
 
 from purerec.paper import published
 from purerec.paper.curves import FIGURE1_SAMPLES, Curves
-from purerec.paper.dimensions import Sweep, Sweeps
+from purerec.paper.dimensions import HELD_PREFERENCE, Sweep, Sweeps
+from purerec.paper.experiments import CASE_NAMES, Results
+from purerec.paper.findings import check_claims
 from purerec.report.charts import COLOURS, GREY, chart, new_figure
+from purerec.report.page import render_page, write_page
+from purerec.runtime.errors import InputError
 
-PREFERENCE_LABEL, UNCERTAINTY_LABEL = "preference w₀", "mean variance of dimension 0"
+REPORT, RESULTS = "paper.html", "results.json"
+_PREFERENCE, _UNCERTAINTY = "preference w₀", "mean variance of dimension 0"
 _SAMPLE_COLOURS = COLOURS[4], COLOURS[3], COLOURS[2], COLOURS[0]
 _UTILITY = "expected posterior utility"
 
 
+def prepare_folder(folder: Path) -> None:
+    """Call it before the experiments. Only the pair of files from an earlier run may be replaced."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Give --out a folder for {REPORT} and {RESULTS}.")
+    present = [name for name in (REPORT, RESULTS) if (folder / name).exists()]
+    if len(present) == 1:
+        raise InputError(f"{folder / present[0]} would be overwritten. Move it, or give --out another folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+
+
+def write_results(results: Results, folder: Path, source: str, credit: str = "") -> None:
+    """`source` names the log, and `credit` is shown beside it."""
+    page = render_page(
+        "paper.html",
+        **vars(results),
+        source=source,
+        credit=credit,
+        findings=check_claims(results),
+        published=published,
+        case_names=CASE_NAMES,
+        held_preference=HELD_PREFERENCE,
+        figure1=_admm_progress(results.curves),
+        figure2=_progress_by_samples(results.curves),
+        figure3=_shown_mean(results.sweeps),
+        figure4=_heat_map(results.sweeps.preference, _PREFERENCE),
+        figure5=_heat_map(results.sweeps.uncertainty, _UNCERTAINTY),
+        errors=_sampling_error(results.curves),
+    )
+    content = {"source": source, "credit": credit, **_summary(results), **vars(results)}
+    text = to_json(
+        content, indent=1, timedelta_mode="float", inf_nan_mode="null", fallback=lambda array: array.tolist()
+    )
+    write_page(page, folder / REPORT)
+    (folder / RESULTS).write_bytes(text + b"\n")
+
+
+def _summary(results: Results) -> dict[str, object]:
+    def table(scores: str) -> dict[str, dict[str, float]]:
+        by_case = {key: getattr(comparison, scores).means for key, comparison in results.comparisons.items()}
+        return {key: {policy: mean.value for policy, mean in means.items()} for key, means in by_case.items()}
+
+    counts = {"samples": ["exact", *published.SAMPLE_COUNTS]}
+    return {
+        "table1": table("objective"),
+        "held_out": table("held_out"),
+        "table2": counts | results.curves.table2,
+        "paper": {"table1": published.TABLE1, "table2": counts | published.TABLE2},
+        "findings": check_claims(results),
+    }
+
+
 @chart
-def admm_progress(curves: Curves) -> Figure:
+def _admm_progress(curves: Curves) -> Figure:
     figure, panels = new_figure(columns=3)
     cases = {
         "Linear, exact": curves.exact,
@@ -32,7 +91,7 @@ def admm_progress(curves: Curves) -> Figure:
 
 
 @chart
-def progress_by_samples(curves: Curves) -> Figure:
+def _progress_by_samples(curves: Curves) -> Figure:
     figure, panels = new_figure(columns=len(curves.exact))
     for user, axes in enumerate(panels):
         for (count, by_user), colour in zip(curves.sampled.items(), _SAMPLE_COLOURS, strict=True):
@@ -45,9 +104,9 @@ def progress_by_samples(curves: Curves) -> Figure:
 
 
 @chart
-def shown_mean(sweeps: Sweeps) -> Figure:
+def _shown_mean(sweeps: Sweeps) -> Figure:
     figure, panels = new_figure(columns=2)
-    settings = {PREFERENCE_LABEL: sweeps.preference, UNCERTAINTY_LABEL: sweeps.uncertainty}
+    settings = {_PREFERENCE: sweeps.preference, _UNCERTAINTY: sweeps.uncertainty}
     for axes, (label, sweep) in zip(panels, settings.items(), strict=True):
         axes.plot(sweep.levels, sweep.v0, marker="o", label="influence 1, as in the paper")
         axes.plot(sweep.levels, sweep.v0_without_influence, color=GREY, linestyle="--", label="influence 0")
@@ -57,7 +116,7 @@ def shown_mean(sweeps: Sweeps) -> Figure:
 
 
 @chart
-def heat_map(sweep: Sweep, label: str) -> Figure:
+def _heat_map(sweep: Sweep, label: str) -> Figure:
     """Items differ far more than one item's rows do, so the change has a panel of its own."""
     figure, (policy, change) = new_figure(columns=2)
     gained = sweep.probabilities - sweep.probabilities[0]
@@ -75,7 +134,7 @@ def heat_map(sweep: Sweep, label: str) -> Figure:
 
 
 @chart
-def sampling_error(curves: Curves) -> Figure:
+def _sampling_error(curves: Curves) -> Figure:
     figure, (axes,) = new_figure(height=3.0)
     counts = np.array(published.SAMPLE_COUNTS)
     axes.plot(counts, curves.rmse, marker="o", label="ours")
