@@ -1,13 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+# Python compiles what is imported, once. That is far less than pip would compile, and the tests start many processes.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test lint programs
 
 demo: .venv/has-demo
 	$(BIN)/purerec demo --out purerec-demo
 
-test: .venv/has-dev
-	$(BIN)/pytest -q -n 2 --dist loadfile
+# The workers fill the cores already, so idle threads must not spin.
+test: .venv/has-dev programs
+	tests/install-programs.sh browser $(BIN)/playwright
+	OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
@@ -15,9 +20,12 @@ lint: .venv/has-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+programs:
+	tests/install-programs.sh system
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/has-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[$*]"
 	touch $@

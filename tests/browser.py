@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import Error, sync_playwright
 
 _NAMES = ("chromium", "chromium-browser", "google-chrome")
 _QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -16,11 +16,7 @@ _QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", 
 def open_page(path, width=1100):
     """Yield a Playwright page that shows the file. Fail if it logs an error, fetches anything or is too wide."""
     address, faults = Path(path).resolve().as_uri(), []
-    executable = _find_browser()
-    with (
-        sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=executable, args=_QUIET) as browser,
-    ):
+    with sync_playwright() as playwright, _launch(playwright.chromium) as browser:
         page = browser.new_page(offline=True, viewport={"width": width, "height": 900})
         page.on("request", lambda request: request.url == address or faults.append(f"fetched {request.url[:200]}"))
         page.on("console", lambda message: message.type == "error" and faults.append(message.text))
@@ -31,8 +27,13 @@ def open_page(path, width=1100):
     assert not faults, faults
 
 
-def _find_browser():
-    if found := next(filter(None, map(shutil.which, _NAMES)), None):
-        return found
-    give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-    return give_up(f"no browser on PATH: install one of {', '.join(_NAMES)}")
+def _launch(chromium):
+    """The system's browser, or else the one that `make test` has Playwright install."""
+    found = next(filter(None, map(shutil.which, _NAMES)), None)
+    try:
+        return chromium.launch(executable_path=found, args=_QUIET)
+    except Error as error:
+        if found:
+            raise
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        return give_up(f"no browser: run `make test`, or install one of {', '.join(_NAMES)}. {error.message[:200]}")
