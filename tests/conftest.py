@@ -1,6 +1,7 @@
 import pytest
 
 import purerec
+from tests.postgres import postgres  # noqa: F401
 from tests.shop import make_shop
 
 

@@ -1,6 +1,5 @@
 """The DATA OPTIONS that every command reading a log shares."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -12,11 +11,19 @@ if TYPE_CHECKING:
 
 _FORMATS = "CSV, TSV, Parquet, JSON Lines or xlsx, also gzipped or zipped"
 
-Events = Annotated[Path, typer.Argument(metavar="EVENTS", help=f"The log, one row an event: {_FORMATS}.")]
-Items = Annotated[
-    Path | None, typer.Option("--items", metavar="FILE", help="A table of items: category, price, cost and more.")
+# Text, not paths, which would mangle a URL.
+Events = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="EVENTS...",
+        help=f"The log, one row an event: {_FORMATS}. Also several files, a pattern, a folder, s3://... or "
+        "postgresql://...?table=NAME.",
+    ),
 ]
-Users = Annotated[Path | None, typer.Option("--users", metavar="FILE", help="A table of users: age, gender or group.")]
+Items = Annotated[
+    str | None, typer.Option("--items", metavar="FILE", help="A table of items: category, price, cost and more.")
+]
+Users = Annotated[str | None, typer.Option("--users", metavar="FILE", help="A table of users: age, gender or group.")]
 Columns = Annotated[
     list[str] | None,
     typer.Option(
@@ -49,7 +56,7 @@ def parse_columns(choices: list[str] | None) -> dict[str, str]:
     return columns
 
 
-def read_data(events: Path, items: Items, users: Users, column: Columns, time_format: TimeFormat) -> "Dataset":
+def read_data(events: Events, items: Items, users: Users, column: Columns, time_format: TimeFormat) -> "Dataset":
     from purerec.data import read_dataset
 
     return read_dataset(events, items, users, columns=parse_columns(column), time_format=time_format)
