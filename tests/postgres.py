@@ -57,7 +57,7 @@ def postgres():
     """A running `Postgres`. A test that stops it starts it again."""
     found = [*filter(None, [shutil.which("initdb")]), *Path("/usr/lib/postgresql").glob("*/bin/initdb")]
     if not found:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL is not installed: apt-get install postgresql")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL is missing: apt-get install postgresql")
     with TemporaryDirectory(prefix="postgres-") as folder:
         server = Postgres(Path(found[0]).resolve().parent, Path(folder))
         server.start()

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import polars as pl
 
+from purerec.data.exports import EVENT_NAMES
 from purerec.data.io.sources import Source
 from purerec.data.logs.folder import is_log_folder, read_log_folder
-from purerec.data.parse.names import EVENT_NAMES
 from purerec.data.parse.roles import Choices, Names, Roles
 from purerec.data.table import Table, read_table
 from purerec.runtime.errors import InputError
