@@ -45,7 +45,7 @@ def test_the_order_of_stored_features_does_not_matter(model):
     assert len(head["leaves"])
     head["split_feature"] = len(head["features"]) - 1 - head["split_feature"]
     for key, value in head.items():
-        head[key] = value[::-1] if key == "features" or np.ndim(value) == 1 else value
+        head[key] = value[::-1] if key in ("features", "weights", "bounds") else value
     items.update(names=items["names"][::-1], values=items["values"][:, ::-1])
     assert_same(MODEL.read(stored).responder, model.responder)
 

@@ -19,7 +19,8 @@ def test_the_kernel_gives_lightgbms_own_predictions():
     booster = lightgbm.train(settings, lightgbm.Dataset(data.features.T, data.label), 20)
     linear = fit_head(data, PRIOR, 0, seed=0)
     head = with_trees(linear, [tree["tree_structure"] for tree in booster.dump_model()["tree_info"]])
-    expected = linear.intercept + linear.weights @ data.features + booster.predict(data.features.T, raw_score=True)
+    inside = np.clip(data.features, *linear.bounds.T[:, :, None])
+    expected = linear.intercept + linear.weights @ inside + booster.predict(data.features.T, raw_score=True)
     np.testing.assert_allclose(head.logit(data.features, 3001), expected, atol=1e-5)
 
 
@@ -36,3 +37,12 @@ def test_trees_learn_what_the_linear_part_cannot():
     head = fit_head(examples(20_000, truth, 2), PRIOR, examples(5000, truth, 3), seed=0)
     fresh = examples(1000, truth, 4).features
     assert np.abs(head.probability(fresh, 1000) - expit(truth(fresh))).mean() < 0.03
+
+
+def test_a_head_does_not_extrapolate_on_what_training_hardly_saw():
+    data = examples(20_000, lambda x: x[0] - 3, seed=5)
+    data.features[1] = np.arange(20_000) < 3
+    head = fit_head(data, PRIOR | {"b": 0.3}, 0, seed=0)
+    usual, rare, far = head.probability(np.array([[0, 0, 0, 0], [0, 9, 0, 0], [50, 0, 0, 0]], np.float32).T, 3)
+    assert rare == usual
+    assert expit(0) < far < expit(2)

@@ -46,6 +46,7 @@ class Assembly:
             objective=self.objective,
             end=self.timeline.end,
             horizon=self.timeline.horizon,
+            closures=self.timeline.clock.closures if self.timeline.clock else np.empty((0, 3)),
             catalogue=Catalogue(self.timeline.dataset.users, self.timeline.dataset.items),
             responder=responder,
             gaussians=self.covariances.added_to(gaussians) if self.covariances else gaussians,

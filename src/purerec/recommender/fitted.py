@@ -14,6 +14,7 @@ from purerec.policy import Display
 from purerec.recommender.catalogue import Catalogue
 from purerec.response import (
     Bar,
+    Clock,
     ItemLists,
     Pools,
     Responder,
@@ -48,6 +49,7 @@ class FittedModel:
     objective: Objective
     end: datetime | None  # of the log
     horizon: timedelta | None  # within which `response` predicts an event; None for a log without usable times
+    closures: Floats  # those of the `Clock`
     catalogue: Catalogue
     responder: Responder
     gaussians: Gaussians
@@ -100,8 +102,7 @@ class FittedModel:
         """Times since 1970 as the model counts them: in horizons after the end of its log, or 0 if it has no times."""
         if self.end is None or self.horizon is None:
             return np.zeros(len(microseconds), np.float32)
-        since_end = microseconds - round(self.end.timestamp() * 1e6)
-        return (since_end / (self.horizon / timedelta(microseconds=1))).astype(np.float32)
+        return Clock(self.end, self.horizon, self.closures)(microseconds)
 
     def predict(self, user_ids: Iterable[Id], item_ids: Iterable[Id]) -> pl.DataFrame:
         """Predict any pairs of user and item, whether or not a plan would consider them.

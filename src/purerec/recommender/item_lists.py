@@ -19,6 +19,7 @@ from purerec.data import (
     net_events,
     read_events,
     read_table,
+    rejected_pairs,
 )
 from purerec.recommender.fitted import FittedModel, Id
 from purerec.runtime.arrays import Floats32, Ints
@@ -51,6 +52,11 @@ class Listed(NamedTuple):
     def take(self, rows: np.ndarray) -> "Listed":
         return Listed(self.user[rows], self.item_id.gather(rows), self.item[rows], self.time[rows], self.kind[rows])
 
+    def split_rejected(self) -> tuple["Listed", "Listed"]:
+        """The responses, and the returns and dislikes."""
+        rejected = self.kind > Kind.PURCHASE
+        return self.take(np.flatnonzero(~rejected)) if rejected.any() else self, self.take(np.flatnonzero(rejected))
+
 
 def names_a_file(model: FittedModel, text: str) -> bool:
     """Text is an item's id if the model has that item. A missing file must not pass for an unknown item."""
@@ -65,10 +71,14 @@ def is_table(model: FittedModel, given: ItemsByUser) -> bool:
 
 
 def read_history(source: Any) -> pl.DataFrame:
-    """A frame with `item_id`, and `user_id` unless the items are for every user. Each user's rows are in order."""
+    """A frame with `item_id`, and `user_id` unless the items are for every user. Each user's rows are in order.
+
+    The only returns left in it are of items that their user has rejected.
+    """
     events = read_events(source, user="")
     if "kind" in events.columns:
-        events = net_events(events).filter(pl.col("kind") != Kind.IMPRESSION)
+        rejected = events.filter(pl.col("kind") > Kind.PURCHASE).join(rejected_pairs(events), ["user_id", "item_id"])
+        events = pl.concat([net_events(events).filter(pl.col("kind") != Kind.IMPRESSION), rejected])
     if "time" in events.columns:
         events = events.sort("time", maintain_order=True)
     return events.drop("user_id") if len(events) and (events["user_id"] == "").all() else events

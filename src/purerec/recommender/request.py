@@ -107,13 +107,12 @@ class Request:
         user_ids = _described(known, described) if users is None else _distinct(as_ids(users, known))
         everyone = users is None and described is None
         request = cls(model, user_ids, np.arange(len(known)) if everyone else model.catalogue.user_rows(user_ids))
-        if history is not None:
-            said = _known(listed_for(model, history, user_ids), "history", on_unknown)
-            request = replace(request, fresh=_histories(said, len(user_ids)))
-        if context is not None:
-            request = request._with_context(listed_for(model, context, user_ids), on_unknown)
         if exclude is not None:
             request = replace(request, excluded=_excluded(model, exclude, user_ids, on_unknown))
+        if history is not None:
+            request = request._with_history(_known(listed_for(model, history, user_ids), "history", on_unknown))
+        if context is not None:
+            request = request._with_context(listed_for(model, context, user_ids).split_rejected()[0], on_unknown)
         filters = [*([items_where(model.catalogue.items, where)] if where else []), *([among(model)] if among else [])]
         if filters:
             request = replace(request, filtered_out=np.flatnonzero(~np.all(filters, axis=0)).astype(np.int32))
@@ -139,6 +138,8 @@ class Request:
             offsets, items = _sliced(self.context, start, stop)
             context = ItemLists(np.append(0, np.cumsum(items >= 0))[offsets], items[items >= 0])
         batch = Batch.of(self.model, user_ids, audience, context)
+        if len(snapshot.rejected.items):
+            batch = batch._replace(excluded=snapshot.rejected.of_users(self.rows[start:stop]))
         if all(part is None for part in (fresh, self.context, self.excluded, self.filtered_out)):
             return batch
         excluded = ItemLists(*_sliced(self.excluded, start, stop)) if self.excluded else nothing
@@ -147,7 +148,7 @@ class Request:
             digest = hashlib.sha256(self.filtered_out.tobytes()).hexdigest()
             said, users, size = [text + digest for text in said], len(user_ids), len(self.filtered_out)
             excluded = joined(excluded, ItemLists(np.arange(users + 1) * size, np.tile(self.filtered_out, users)))
-        return batch._replace(excluded=excluded, said=said)
+        return batch._replace(excluded=joined(excluded, batch.excluded), said=said)
 
     def logged_contexts(self, start: int = 0, stop: int = 1) -> list[str | None]:
         """Each user's context as a JSON array, or None."""
@@ -157,6 +158,14 @@ class Request:
         ids = self.context_ids[int(offsets[0]) : int(offsets[-1])].to_list()
         spans = zip(offsets[:-1] - offsets[0], offsets[1:] - offsets[0], strict=True)
         return [json.dumps(ids[first:last], separators=(",", ":")) if last > first else None for first, last in spans]
+
+    def _with_history(self, listed: Listed) -> "Request":
+        (responses, rejected), users, excluded = listed.split_rejected(), len(self.user_ids), self.excluded
+        if len(rejected.item):
+            excluded = joined(
+                excluded or ItemLists.empty(users), ItemLists.from_pairs(rejected.user, rejected.item, users)
+            )
+        return replace(self, fresh=_histories(responses, users), excluded=excluded)
 
     def _with_context(self, listed: Listed, on_unknown: OnUnknown) -> "Request":
         _known(listed, "context", on_unknown)

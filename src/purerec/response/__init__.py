@@ -2,6 +2,7 @@
 
 from purerec.response.audience import Audience, audience_of, with_events
 from purerec.response.building import take_snapshot
+from purerec.response.clock import Clock
 from purerec.response.embeddings.base import Embeddings, MlpHead
 from purerec.response.embeddings.models import ModelName, Towers, embedding_model
 from purerec.response.embeddings.towers.fitted import FittedTowers
@@ -27,6 +28,7 @@ __all__ = [
     "Breadth",
     "CandidatePool",
     "Candidates",
+    "Clock",
     "Clusters",
     "Embeddings",
     "FeatureGroup",

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from purerec.data import Dataset, Kind
+from purerec.data import Dataset, Kind, rejected_pairs
 from purerec.response.embeddings.base import Embeddings
 from purerec.response.features.items import category_shares, first_meetings, item_features
-from purerec.response.histories import Histories
+from purerec.response.histories import Histories, ItemLists
 from purerec.response.labels import fill_by_code, label_codes, means_by_code
 from purerec.response.retrieval.index import fit_clusters
 from purerec.response.retrieval.neighbours import fit_neighbours
@@ -25,12 +25,14 @@ def take_snapshot(past: Dataset, histories: Histories, embeddings: Embeddings, v
     first = first_meetings(histories, item_count)
     buyers = np.bincount(histories.item[first], minlength=item_count).astype(np.int32)
     unclicked = past.events.lazy().filter(pl.col("kind") == Kind.IMPRESSION).select("user", "item").collect()
+    rejected = rejected_pairs(past.events).sort("user", "item")
     has_vector = np.asarray(embeddings.items.any(axis=1))
     embeddings = replace(embeddings, items=fill_by_code(embeddings.items, ~has_vector, categories))
     return Snapshot(
         histories=histories,
         embeddings=embeddings,
         neighbours=fit_neighbours(histories, first, item_count),
+        rejected=ItemLists.from_pairs(rejected["user"].to_numpy(), rejected["item"].to_numpy(), len(groups)),
         user_group=groups,
         user_unclicked=np.bincount(unclicked["user"].to_numpy(), minlength=len(groups)).astype(np.int32),
         group_vectors=means_by_code(embeddings.users, groups),

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 
 from purerec.response.audience import Audience, audience_of, with_events
 from purerec.response.features.table import FEATURES
@@ -29,6 +30,7 @@ class Window:
 
     snapshot: Snapshot
     outcomes: Outcomes
+    later: Histories  # the same horizon's responses, in order
     signal: Signal
     rng: np.random.Generator
 
@@ -56,12 +58,12 @@ class Window:
         )
         sources = [items for items in (np.flatnonzero(known), history_items) if len(items)] or [np.zeros(1, np.int32)]
         parts = [Examples.empty(len(FEATURES))]
-        for users, audience in self._audiences(self.outcomes):
+        for users, audience, outcomes in self._audiences(self.outcomes, with_newcomers=True):
             others = np.hstack([self.rng.choice(items, (len(users), _RANDOM_ITEMS)) for items in sources])
             included = ItemLists(np.arange(len(users) + 1) * others.shape[1], others.ravel().astype(np.int32))
-            search = Search(pools, int(self.signal.bar), included, ItemLists.empty(len(users)))
+            search = Search(pools, int(self.signal.bar), included, snapshot.rejected.of_users(users))
             candidates = find_candidates(snapshot, audience, search)
-            label = self.outcomes.rows(users, candidates.lists) >= 0
+            label = outcomes.rows(users, candidates.lists) >= 0
             parts.append(self._balanced(Examples(candidates.features[:, : len(label)], label, np.ones(len(label)))))
             if sum(part.label.sum() for part in parts) >= _ENOUGH_POSITIVES:
                 break
@@ -69,7 +71,7 @@ class Window:
 
     def _logged_examples(self, outcomes: Outcomes, successes: np.ndarray, failures: np.ndarray) -> Examples:
         parts = [Examples.empty(len(FEATURES))]
-        for users, audience in self._audiences(outcomes):
+        for users, audience, _ in self._audiences(outcomes):
             candidates = self._describe(audience, outcomes.lists(users, self.rng))
             rows = outcomes.rows(users, candidates.lists)
             weight = np.concatenate((successes[rows], failures[rows])).astype(np.float64)
@@ -90,15 +92,34 @@ class Window:
         rate = min(1.0, wanted / max(len(examples.label) - positives, 1))
         return examples.thinned(np.where(examples.label, 1.0, rate), self.rng)
 
-    def _audiences(self, outcomes: Outcomes) -> Iterator[tuple[Ints, Audience]]:
+    def _audiences(self, outcomes: Outcomes, with_newcomers: bool = False) -> Iterator[tuple[Ints, Audience, Outcomes]]:
         """The users with outcomes, in random batches. Some come again as strangers who bring a few of their events."""
         everyone = self.rng.permutation(np.unique(outcomes.user))[:_MOST_USERS]
         for start in range(0, len(everyone), _BATCH):
             users = everyone[start : start + _BATCH]
-            yield users, audience_of(self.snapshot, users)
+            audience = audience_of(self.snapshot, users)
+            yield users, audience, outcomes
             anonymised = users[: int(np.ceil(len(users) * _ANONYMISED_SHARE))]
-            strangers = audience_of(self.snapshot, np.full(len(anonymised), -1))
-            yield anonymised, with_events(self.snapshot, strangers, self._few_events(anonymised))
+            yield anonymised, self._strangers(self._few_events(anonymised)), outcomes
+            if with_newcomers:
+                yield from self._midway(np.sort(users[audience.cold]))
+
+    def _midway(self, newcomers: Ints) -> Iterator[tuple[Ints, Audience, Outcomes]]:
+        """Users with no past, after their first few events. Where visitors never return, only these have a history."""
+        later = self.later
+        users = newcomers[np.diff(later.offsets)[newcomers] > 1]
+        if not len(users):
+            return
+        starts, stops = later.offsets[users], later.offsets[users + 1]
+        cuts = self.rng.integers(starts + 1, np.minimum(stops, starts + 1 + max(_ANONYMISED_EVENTS)))
+        told, rest = (np.concatenate(list(map(np.arange, *ends))) for ends in ((starts, cuts), (cuts, stops)))
+        offsets = np.append(0, np.cumsum(cuts - starts))
+        fresh = Histories(offsets, later.item[told], np.zeros(len(told), np.float32), later.kind[told])
+        events = pl.DataFrame({"user": users.repeat(stops - cuts), "item": later.item[rest], "kind": later.kind[rest]})
+        yield users, self._strangers(fresh), Outcomes.of(events)
+
+    def _strangers(self, fresh: Histories) -> Audience:
+        return with_events(self.snapshot, audience_of(self.snapshot, np.full(len(fresh.offsets) - 1, -1)), fresh)
 
     def _few_events(self, users: Ints) -> Histories:
         histories = self.snapshot.histories

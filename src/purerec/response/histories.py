@@ -42,6 +42,13 @@ class ItemLists(NamedTuple):
         order = np.argsort(user, kind="stable")
         return cls(np.searchsorted(user[order], np.arange(users + 1)), item[order].astype(np.int32))
 
+    def of_users(self, users: np.ndarray) -> "ItemLists":
+        """The lists of these users, where -1 has none."""
+        starts = self.offsets[users]
+        sizes = (self.offsets[users + 1] - starts) * (users >= 0)
+        offsets = np.append(0, np.cumsum(sizes))
+        return ItemLists(offsets, self.items[np.repeat(starts - offsets[:-1], sizes) + np.arange(offsets[-1])])
+
     @property
     def user(self) -> Ints:
         return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))

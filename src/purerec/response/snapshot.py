@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from purerec.response.embeddings.base import Embeddings
-from purerec.response.histories import Histories
+from purerec.response.histories import Histories, ItemLists
 from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
 
 NEIGHBOURS = 32
@@ -41,6 +41,7 @@ class Snapshot:
     histories: Histories
     embeddings: Embeddings
     neighbours: Neighbours
+    rejected: ItemLists  # what each user sent back or disliked, and is never offered
     user_group: Ints32  # -1 for none
     user_unclicked: Ints32
     group_vectors: Floats32  # (groups + 1, d): the mean user of each group, then of everyone

@@ -1,4 +1,4 @@
-"""A log's clock: the horizon that responses are predicted over, and the log as it stood whole horizons ago."""
+"""A log on its clock, and the log as it stood whole horizons ago."""
 
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -7,15 +7,12 @@ import numpy as np
 import polars as pl
 
 from purerec.data import Dataset, Kind, net_events
+from purerec.response.clock import Clock
 from purerec.response.histories import Histories
+from purerec.runtime.arrays import Flags
 
-_HORIZONS = [timedelta(days=days) for days in (364, 182, 91, 28, 14, 7, 3, 1)] + [
-    timedelta(minutes=minutes) for minutes in (360, 60, 10, 1)
-]
-_USUAL_HORIZON = timedelta(days=28)
-# The last horizon must hold enough of the log to learn from, and leave enough before it to predict from.
-_LEAST_SHARE, _MOST_SHARE = 0.01, 0.5
-_HORIZONS_IN_SPAN = 6
+_LEAST_BOT_DAY = 500  # events
+_SAMPLED_EVENTS = 1_000_000
 _RANDOM_FOLDS = 8
 
 
@@ -24,19 +21,34 @@ class Timeline:
     """`dataset.events` carry a `clock`: horizons since the log's end. Without usable times it deals random folds."""
 
     dataset: Dataset
-    end: datetime | None
-    horizon: timedelta | None
+    clock: Clock | None
 
     @classmethod
     def of(cls, dataset: Dataset, seed: int) -> "Timeline":
-        events = dataset.events
-        end, horizon = _end_and_horizon(events["time"]) if "time" in events.columns else (None, None)
-        if horizon is None:
-            clock = pl.lit(pl.Series(-_RANDOM_FOLDS * np.random.default_rng(seed).random(len(events))))
+        """A bot keeps only its last event of each kind with each item, so that it counts as any one user does."""
+        events, is_bot = dataset.events, _bots(dataset.events)
+        clock = None
+        if "time" in events.columns:
+            times = events["time"].dt.epoch("us").to_numpy()
+            clock = Clock.of(times[~is_bot][:: -(len(times) // _SAMPLED_EVENTS + 1)])
+        if clock is None:
+            readings: np.ndarray = -_RANDOM_FOLDS * np.random.default_rng(seed).random(len(events))
         else:
-            clock = ((pl.col("time") - end) / horizon).clip(upper_bound=0)
-        events = events.with_columns(clock=clock.cast(pl.Float32))
-        return cls(replace(dataset, events=events), end, horizon)
+            readings = clock(times)
+            # When a stray row really happened is unknown. It counts as old, and not as the latest thing.
+            readings = np.where(readings > 1, readings.min(), np.minimum(readings, 0))
+        events = events.with_columns(clock=pl.Series(readings, dtype=pl.Float32))
+        if is_bot.any():
+            events = events.filter(pl.lit(pl.Series(~is_bot)) | pl.struct("user", "item", "kind").is_last_distinct())
+        return cls(replace(dataset, events=events), clock)
+
+    @property
+    def end(self) -> datetime | None:
+        return self.clock.end if self.clock else None
+
+    @property
+    def horizon(self) -> timedelta | None:
+        return self.clock.horizon if self.clock else None
 
     def past(self, horizons_ago: int) -> Dataset:
         """The log up to that moment, with no knowledge of later returns."""
@@ -50,32 +62,34 @@ class Timeline:
         return net_events(self.dataset.events.filter(within))
 
     def histories(self, past: Dataset, horizons_ago: int) -> Histories:
+        return self.in_order(net_events(past.events), horizons_ago)
+
+    def in_order(self, netted: pl.DataFrame, horizons_ago: int) -> Histories:
         time = pl.col("clock") + horizons_ago if self.horizon else pl.lit(0.0)
         responses = (
-            net_events(past.events)
-            .lazy()
+            netted.lazy()
             .filter(pl.col("kind") != Kind.IMPRESSION)
             .select("user", "item", "kind", "clock", time=time.cast(pl.Float32))
             .sort("user", "clock", maintain_order=True)
             .collect()
         )
-        counts = np.bincount(responses["user"].to_numpy(), minlength=len(past.users))
+        counts = np.bincount(responses["user"].to_numpy(), minlength=len(self.dataset.users))
         columns = (responses[name].to_numpy(writable=True) for name in ("item", "time", "kind"))
         return Histories(np.concatenate(([0], np.cumsum(counts))), *columns)
 
 
-def _end_and_horizon(times: pl.Series) -> tuple[datetime | None, timedelta | None]:
-    first, late, last = times.to_frame("time").select(
-        first=pl.col("time").quantile(0.01, "higher"),
-        late=pl.col("time").quantile(0.999, "lower"),
-        last=pl.col("time").max(),
-    ).row(0)  # fmt: skip
-    span = late - first
-    # One mistyped year must not make the whole log look long past.
-    end = last if last - late <= span / _HORIZONS_IN_SPAN else late
-    fitting = [horizon for horizon in _HORIZONS if horizon * _HORIZONS_IN_SPAN <= span]
-    usual = [horizon for horizon in fitting if horizon <= _USUAL_HORIZON]
-    for horizon in usual + fitting[::-1]:
-        if _LEAST_SHARE <= (times > end - horizon).sum() / len(times) <= _MOST_SHARE:
-            return end, horizon
-    return None, None
+def _bots(events: pl.DataFrame) -> Flags:
+    """Flag the rows of users whose events, in all or on one day, are far beyond what others reach."""
+    counts = np.bincount(events["user"].to_numpy(), minlength=1)
+    if counts.max() <= _LEAST_BOT_DAY:
+        return np.zeros(len(events), np.bool_)
+    is_bot = counts > max(2 * _LEAST_BOT_DAY, 100 * np.quantile(counts[counts > 0], 0.9, method="lower"))
+    if "time" in events.columns:
+        sampled = pl.col("user") % (len(events) // _SAMPLED_EVENTS + 1) == 0
+        usual, heavy = (
+            events.lazy().filter(rows).group_by("user", pl.col("time").dt.date()).len().collect()
+            for rows in (sampled, pl.lit(pl.Series(counts > _LEAST_BOT_DAY)).gather(pl.col("user")))
+        )
+        busy_day = usual.group_by("user").agg(pl.col("len").max())["len"].quantile(0.9, "lower") or np.inf
+        is_bot[heavy.filter(pl.col("len") > max(_LEAST_BOT_DAY, 50 * busy_day))["user"].to_numpy()] = True
+    return is_bot[events["user"].to_numpy()]

@@ -96,7 +96,8 @@ def fit_responder(timeline: Timeline, settings: FitSettings) -> FittedResponse:
         for horizons_ago in range(windows, 0, -1):
             window = None  # Free the last snapshot before the next is built.
             snapshot = _snapshot(timeline, horizons_ago, settings, embeddings)
-            window = Window(snapshot, Outcomes.of(timeline.next_horizon(horizons_ago)), signal, rng)
+            later = timeline.next_horizon(horizons_ago)
+            window = Window(snapshot, Outcomes.of(later), timeline.in_order(later, horizons_ago), signal, rng)
             embeddings = snapshot.embeddings
             del snapshot
             engagement.parts.append(window.engagement_examples())

@@ -100,6 +100,8 @@ class _Case:
             if HIDDEN in barred:
                 return f"hidden as {model.catalogue.items['hidden'][item]}; the rule include_items would show it"
             return f"barred by {' and '.join(rule.label for rule in barred)}"
+        if item in model.snapshot.rejected.of_users(model.catalogue.user_rows(batch.user_ids)).items:
+            return "the user sent it back, or rated it low"
         if item in batch.excluded.items:
             return "excluded in this call"
         scored = self._scored(np.array([item]), model.bar)

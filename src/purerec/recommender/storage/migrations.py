@@ -7,6 +7,8 @@ format's version. Until the next release, further changes go in that same functi
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from purerec.data import upgrade_items
 
 Record = dict[str, Any]
@@ -23,12 +25,15 @@ _V1_ALL = f"{_V1_PAIR} {_V1_ITEM} newcomer_popularity newcomer_first_time newcom
 
 def _from_version_1(model: Record) -> None:
     model["catalogue"]["items"] = upgrade_items(model["catalogue"]["items"])
+    model["closures"] = np.empty((0, 3))
     snapshot, heads = model["responder"]["snapshot"], model["responder"]["heads"]
     snapshot["item_features"] = {"names": _V1_ITEM.split(), "values": snapshot["item_features"]}
+    snapshot["rejected"] = {"offsets": np.zeros_like(snapshot["histories"]["offsets"]), "items": np.empty(0, np.int32)}
     stages = [(heads[name]["head"], _V1_ALL) for name in ("engagement", "conversion") if heads[name]]
     for head, names in [*stages, (heads["activity"], _V1_USER)]:
         if head:
             head["features"] = names.split()
+            head["bounds"] = np.tile(np.array([-np.inf, np.inf], np.float32), (len(head["weights"]), 1))
 
 
 _MIGRATIONS: list[Callable[[Record], None]] = [_from_version_1]

@@ -40,7 +40,7 @@ def record(kind: Callable[..., object], *plain: str, renamed: Mapping[str, str] 
 
 def head(features: tuple[str, ...]) -> Codec:
     """A head keeps its features' names, and is loaded in the order that they have today."""
-    keys = "intercept", "weights", "split_feature", "split_threshold", "leaves"
+    keys = "intercept", "weights", "bounds", "split_feature", "split_threshold", "leaves"
     stored = record(response.Head, *keys, features=Codec(list, tuple))
     return Codec(stored.write, lambda written: stored.read(written).arranged(features))
 
@@ -71,6 +71,7 @@ SNAPSHOT = record(
     histories=record(response.Histories, "offsets", "item", "time", "kind"),
     embeddings=EMBEDDINGS,
     neighbours=record(response.Neighbours, "offsets", "item", "similarity"),
+    rejected=record(response.ItemLists, "offsets", "items"),
     item_features=columns(response.ITEM_FEATURES),
     item_clusters=record(response.Clusters, "centres", "of_item"),
 )
@@ -83,7 +84,7 @@ RESPONDER = record(
 )
 MODEL = record(
     FittedModel,
-    *("objective", "fingerprint"),
+    *("objective", "closures", "fingerprint"),
     end=Codec(datetime.isoformat, datetime.fromisoformat),
     horizon=Codec(timedelta.total_seconds, lambda seconds: timedelta(seconds=seconds)),
     catalogue=record(Catalogue, "users", "items"),

@@ -9,6 +9,7 @@ from threadpoolctl import threadpool_limits
 from purerec.data import Dataset
 from purerec.response.embeddings.base import RIDGE, Embeddings, confidence, event_weights
 from purerec.response.histories import Histories
+from purerec.runtime.extras import needs_openmp
 from purerec.runtime.threads import available_threads
 
 DIMENSIONS = 32
@@ -22,7 +23,8 @@ class Als:
 
     def fit(self, past: Dataset, histories: Histories, earlier: Embeddings | None = None) -> Embeddings:
         """Starting from the embeddings of an `earlier` part of the same log saves most of the sweeps."""
-        from implicit.cpu.als import AlternatingLeastSquares
+        with needs_openmp("implicit"):
+            from implicit.cpu.als import AlternatingLeastSquares
 
         shape = len(histories.offsets) - 1, len(past.items)
         matrix = sparse.csr_matrix((event_weights(histories.time), histories.item, histories.offsets), shape, copy=True)

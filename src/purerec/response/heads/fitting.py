@@ -9,11 +9,13 @@ from scipy.special import expit
 
 from purerec.response.heads.inference import DEPTH, NODES, Head
 from purerec.runtime.arrays import Flags, Floats, Floats32
+from purerec.runtime.extras import needs_openmp
 from purerec.runtime.threads import available_threads
 
 _PRIOR_STRENGTH = 30.0
 _LINEAR_ROWS = 200_000
 _LEAST_POSITIVES_FOR_TREES = 300
+_FEW_EXAMPLES = 20
 _PATIENCE = 15
 _BOOSTING = {
     "objective": "binary",
@@ -79,7 +81,8 @@ def _fit_linear(examples: Examples, prior: Mapping[str, float]) -> Head:
     """Newton's method on the log loss, with a Gaussian prior that decides whatever a small log cannot."""
     count = max(len(examples.label), 1)
     design = np.ones((len(prior) + 1, len(examples.label)))
-    design[1:] = examples.features
+    bounds = _bounds(examples.features)
+    design[1:] = np.clip(examples.features, bounds[:, :1], bounds[:, 1:])
     centre = design[1:].sum(axis=1) / count
     design[1:] -= centre[:, None]
     spread = np.sqrt(np.einsum("ij,ij->i", design[1:], design[1:]) / count)
@@ -103,14 +106,27 @@ def _fit_linear(examples: Examples, prior: Mapping[str, float]) -> Head:
         tuple(prior),
         float(coefficients[0] - weights @ centre),
         weights.astype(np.float32),
+        bounds,
         no_nodes.astype(np.int32),
         no_nodes,
         np.empty((0, NODES + 1), np.float32),
     )
 
 
+def _bounds(features: Floats32) -> Floats32:
+    """Each feature's range without its few most extreme values, widened by its spread within that."""
+    count = features.shape[1]
+    if not count:
+        return np.tile(np.array([-np.inf, np.inf], np.float32), (len(features), 1))
+    few = min(_FEW_EXAMPLES, count // 100)
+    bounds = np.sort(features, axis=1)[:, [few, -few - 1]]
+    spread = np.clip(features, bounds[:, :1], bounds[:, 1:]).std(axis=1, keepdims=True)
+    return np.ascontiguousarray(bounds + spread * [-1, 1], np.float32)
+
+
 def _boost(linear: Head, train: Examples, trees: int | Examples, settings: dict[str, object], most_trees: int) -> Head:
-    import lightgbm
+    with needs_openmp("LightGBM"):
+        import lightgbm
 
     def dataset(examples: Examples, reference: lightgbm.Dataset | None = None) -> lightgbm.Dataset:
         start = linear.logit(examples.features, len(examples.label))

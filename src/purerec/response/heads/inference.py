@@ -23,6 +23,7 @@ class Head:
     features: tuple[str, ...]  # their names, in the order of the rows that it reads
     intercept: float
     weights: Floats32  # (features,)
+    bounds: Floats32  # (features, 2): a value outside what training saw counts as the nearest one inside
     split_feature: Ints32  # (trees, 15)
     split_threshold: Floats32  # (trees, 15)
     leaves: Floats32  # (trees, 16)
@@ -30,18 +31,15 @@ class Head:
     def arranged(self, names: tuple[str, ...]) -> "Head":
         """The same function of features in another order, among which may be some that it does not use."""
         rows, weights = np.array(list(map(names.index, self.features)), np.int32), np.zeros(len(names), np.float32)
-        weights[rows] = self.weights
-        return replace(self, features=names, weights=weights, split_feature=rows[self.split_feature])
+        bounds = np.zeros((len(names), 2), np.float32)
+        weights[rows], bounds[rows] = self.weights, self.bounds
+        return replace(self, features=names, weights=weights, bounds=bounds, split_feature=rows[self.split_feature])
 
     def logit(self, features: Floats32, columns: int) -> Floats32:
         """`features` is (features, at least `columns`)."""
         logits = np.full(columns, self.intercept, np.float32)
-        _add_terms(
-            np.ascontiguousarray(features),
-            self.weights,
-            (self.split_feature, self.split_threshold, self.leaves),
-            logits,
-        )
+        trees = self.split_feature, self.split_threshold, self.leaves
+        _add_terms(np.ascontiguousarray(features), self.weights, self.bounds, trees, logits)
         return logits
 
     def probability(self, features: Floats32, columns: int) -> Floats:
@@ -49,7 +47,7 @@ class Head:
 
 
 @kernel
-def _add_terms(features: Floats32, weights: Floats32, trees: _Trees, logits: Floats32) -> None:
+def _add_terms(features: Floats32, weights: Floats32, bounds: Floats32, trees: _Trees, logits: Floats32) -> None:
     """Every node of a tree is tested, and selects among its children. With no branch to follow, lanes go in step."""
     columns = np.empty((len(weights), _WIDTH), np.float32)
     for start in range(0, len(logits), _WIDTH):
@@ -57,7 +55,8 @@ def _add_terms(features: Floats32, weights: Floats32, trees: _Trees, logits: Flo
         for feature in range(len(weights)):
             values = _load(features, (feature, start), len(logits))
             store(columns, (feature, 0), _WIDTH, values)
-            sums += weights[feature] * values
+            low, high = _fill(bounds[feature, 0]), _fill(bounds[feature, 1])
+            sums += weights[feature] * if_less(values, low, low, if_less(high, values, high, values))
         for tree in range(len(trees[0])):
             left, right = _half(columns, trees, tree, 1), _half(columns, trees, tree, 2)
             sums += _choose(columns, trees, (tree, 0), left, right)
