@@ -18,6 +18,7 @@ from purerec.policy import Display
 from purerec.recommender.catalogue import Catalogue
 from purerec.recommender.fitted import FittedModel, InfluenceChoice
 from purerec.recommender.storage.migrations import Record, migrate
+from purerec.response import placements
 from purerec.uncertainty import Gaussians
 
 Part = np.ndarray | pl.DataFrame
@@ -35,6 +36,14 @@ def record(kind: Callable[..., object], *plain: str, renamed: Mapping[str, str] 
     return Codec(
         lambda value: {key: _unless_none(codec.write, getattr(value, field)) for key, field, codec in entries},
         lambda stored: kind(**{field: _unless_none(codec.read, stored[key]) for key, field, codec in entries}),
+    )
+
+
+def each(codec_of: Callable[[Any], Codec]) -> Codec:
+    """A dict with text keys, each of which has its codec."""
+    return Codec(
+        lambda values: {key: codec_of(key).write(value) for key, value in values.items()},
+        lambda stored: {key: codec_of(key).read(value) for key, value in stored.items()},
     )
 
 
@@ -81,6 +90,21 @@ RESPONDER = record(
     signal=record(response.Signal, "per_impression", "funnel", "repeats"),
     snapshot=SNAPSHOT,
     heads=record(response.Heads, activity=head(response.USER_FEATURES), engagement=STAGE, conversion=STAGE),
+)
+SPARSE = record(placements.Sparse, "offsets", "column", "weight")
+LEARNT = {
+    name: record(placements.LearntPlacement, "meaning", "repeats", "table", head=head(placements.features_of(name)))
+    for name in placements.PLACEMENTS
+}
+PAIR_TABLE = record(
+    placements.PairTable, "offsets", "item", "strengths", "ordered", item_features=columns(placements.ITEM_FEATURES)
+)
+PLACEMENTS = record(
+    placements.Placements,
+    "unsupported",
+    learnt=each(LEARNT.__getitem__),
+    tables=each(lambda name: PAIR_TABLE),
+    content=record(placements.Content, "log_price", "by_price", "price_rank", "family", terms=SPARSE, named=SPARSE),
 )
 MODEL = record(
     FittedModel,

@@ -1,0 +1,54 @@
+"""The features of a context and a candidate. The kernels write plain sums, and `finish_features` takes logarithms."""
+
+import numpy as np
+
+from purerec.response.placements.table import ITEM_FEATURES, MEASURES, PairTable
+from purerec.runtime.arrays import Floats32, Ints, Ints32
+
+# Each feature with what is added to it before the logarithm.
+_TABLE = {
+    **{f"context_{measure}": 2e-4 for measure in MEASURES},  # the weighted mean over the context's items
+    **{f"lead_{measure}": 2e-4 for measure in MEASURES},  # from a visit's last item, or the largest in an order
+    "previous_near": 2e-4,
+    "coverage": 0.1,
+    "two_hops": 2e-5,
+    "company": 0.01,
+}
+_REVISIT = {"context_count": 0.5, "context_weight": 0.02, "context_recency": 0.02}
+_CONTENT = {"name_match": 0.05, "category_match": 0.1, "price_ratio": 0.0, "price_gap": 0.0}
+_PERSONAL = {"had": 0.5, "had_lately": 0.02, "had_share": 0.002, "history_near": 2e-4, "category_events": 1.0}
+_WHOLE = {
+    "context_length": 1.0,
+    "context_variety": 0.1,
+    "context_events": 1.0,
+    "lead_events": 1.0,
+    "context_company": 0.1,
+    "context_focus": 0.01,
+    "context_cohesion": 0.01,
+    "context_familiar": 0.1,
+    "user_events": 1.0,
+    "user_variety": 0.1,
+}
+PAIR_FEATURES, CONTEXT_FEATURES = (*_TABLE, *_REVISIT, *_CONTENT, *_PERSONAL), tuple(_WHOLE)
+FEATURES = (*PAIR_FEATURES, *CONTEXT_FEATURES, *ITEM_FEATURES)
+# The reasons that `explain` gives. Features of the context as a whole are alike for all candidates, and in none.
+DRIVERS = {
+    "goes_with_context": (*_TABLE, *_REVISIT),
+    "like_context": tuple(_CONTENT),
+    "their_history": tuple(_PERSONAL),
+    "popular": ITEM_FEATURES,
+}
+_BLOCK = 1024
+_FLOORS = np.array([*(_TABLE | _REVISIT | _CONTENT | _PERSONAL | _WHOLE).values()], np.float32)[:, None]
+
+
+def finish_features(pairs: Floats32, contexts: Floats32, offsets: Ints, items: Ints32, table: PairTable) -> Floats32:
+    """(FEATURES, candidates), from (candidates, PAIR_FEATURES) and (users, CONTEXT_FEATURES)."""
+    features = np.empty((len(FEATURES), len(items)), np.float32)
+    own, shared = len(PAIR_FEATURES), len(_FLOORS)
+    for start in range(0, len(items), _BLOCK):  # A block at a time, so that the transposition stays in the cache.
+        block = slice(start, start + _BLOCK)
+        features[:own, block] = np.log(pairs[block] + _FLOORS[:own, 0]).T
+        features[shared:, block] = table.item_features.take(items[block], axis=0).T
+    features[own:shared] = np.repeat(np.log(contexts.T + _FLOORS[own:]), np.diff(offsets), axis=1)
+    return features

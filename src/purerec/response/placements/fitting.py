@@ -1,0 +1,216 @@
+"""Fitting the placements: tables count the earlier part of the log, and a head learns from the cases that follow."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import expit
+
+from purerec.response.audience import Audience, audience_of
+from purerec.response.heads.fitting import Examples, fit_head
+from purerec.response.heads.inference import Head
+from purerec.response.histories import ItemLists
+from purerec.response.placements.candidates import Queries, Sources
+from purerec.response.placements.cases import Cases
+from purerec.response.placements.content import Content, unit_prices
+from purerec.response.placements.features import FEATURES
+from purerec.response.placements.model import LearntPlacement, Placement, PlacementName, Placements, describe
+from purerec.response.placements.sequences import Activity
+from purerec.response.placements.similar import LIKENESS, SIMILAR_FEATURES, log_likeness
+from purerec.response.placements.support import Task, find_tasks
+from purerec.response.placements.table import ITEM_FEATURES, PairTable, count_pairs
+from purerec.response.retrieval.pools import value_weights
+from purerec.response.search import Bar
+from purerec.response.snapshot import Snapshot
+from purerec.response.timeline import Timeline
+from purerec.runtime.arrays import Floats32, Ints, Ints32
+from purerec.runtime.progress import step
+from purerec.runtime.threads import map_in_order
+
+_WINDOW, _MOST_WINDOWS = 0.08, 5  # a window is this share of the log
+_MOST_CASES = {"next": 60_000, "basket": 30_000, "similar": 10_000}
+_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.25, 4000
+_STRANGER_SHARE = 0.4  # of cases, those whose user's history is hidden
+_BATCH, _QUOTA, _SLATE, _RANDOM_ITEMS = 256, 48, 10, 4
+_LEAST_KEPT, _KEPT_PER_STRENGTH, _ROWS_PER_CASE = 0.03, 8.0, 24
+_CASES_PER_TREE, _LEAST_TREES, _MOST_TREES = 100, 40, 250
+_BOOSTING = {"learning_rate": 0.25}
+_LEAST_REPEAT_SHARE = 0.02
+_LEAST_SLOPE = 1.0
+# What a log too small to say otherwise is assumed to show, in logits per standard deviation.
+_PRIOR = {"context_near": 0.5, "lead_near": 0.2, "company": 0.2, "popularity_recent": 0.2, "category_match": 0.1}
+_NEAR, _LEAD, _HAD, _IN_CONTEXT = map(FEATURES.index, ("context_near", "lead_near", "had_share", "context_count"))
+
+
+@dataclass(frozen=True)
+class Validation:
+    """Cases, and the placement as it stood before them: its table and its head have not learnt from them."""
+
+    placement: Placement
+    users: Ints  # rows of the snapshot, or -1 for a user who poses as a stranger
+    contexts: ItemLists
+    targets: ItemLists
+    queries: Queries = field(repr=False)
+
+    def audience(self, snapshot: Snapshot, start: int, stop: int) -> Audience:
+        """The users of those cases, each with the history that they had then."""
+        starts, stops, item, time, kind = self.queries[:5]
+        starts, stops = starts[start:stop], stops[start:stop]
+        known = audience_of(snapshot, self.users[start:stop])
+        return known._replace(starts=starts, stops=stops, item=item, time=time, kind=kind, stranger=starts == stops)
+
+
+@dataclass(frozen=True)
+class FittedPlacements:
+    placements: Placements
+    validation: dict[PlacementName, Validation]
+
+
+def fit_placements(timeline: Timeline, snapshot: Snapshot, seed: int) -> FittedPlacements:
+    """Learn every placement that the log supports. `snapshot` is of the whole log."""
+    with step("Learning from visits and orders"):
+        activity = Activity.of(timeline, seed)
+        tasks, reasons = find_tasks(activity)
+        if not tasks:
+            return FittedPlacements(Placements({}, reasons, {}, None), {})
+        dataset, category = timeline.dataset, snapshot.item_category
+        content = Content.of(dataset.items, unit_prices(dataset), category)
+        trainer = Trainer(activity, content, category, value_weights(snapshot.item_value, snapshot.item_known), seed)
+        validation, learnt = {}, {}
+        for name, task in tasks.items():
+            validation[name] = trainer.fit(name, task)
+            held_out = validation[name].placement
+            learnt[name] = LearntPlacement(task.meaning, held_out.repeats, held_out.head, task.table)
+        counted = {task.table: task.counted for task in tasks.values()}
+        tables = {name: count_pairs(activity, sequences, len(category)) for name, sequences in counted.items()}
+        return FittedPlacements(Placements(learnt, reasons, tables, content), validation)
+
+
+@dataclass(frozen=True)
+class _Window:
+    """Cases, with a table of the log before them."""
+
+    table: PairTable
+    cases: Cases
+    users: Ints
+    queries: Queries
+
+
+@dataclass(frozen=True)
+class Trainer:
+    activity: Activity
+    content: Content
+    category: Ints32
+    weights: Floats32  # of the items, as in a plan with no rules
+    seed: int
+    latest_tables: dict[str, PairTable] = field(default_factory=dict)
+
+    def fit(self, name: PlacementName, task: Task) -> Validation:
+        rng = np.random.default_rng(self.seed)
+        windows = self._windows(name, task, rng)
+        held_out = next(windows)
+        parts, cases = [], 0
+        for window in windows:
+            parts += self._examples(name, window, rng)
+            cases += len(window.users)
+        train = Examples.joined(parts)
+        del parts
+        if name == "similar":
+            head, repeats = _similar_head(train, self.seed), True
+        else:
+            most_trees = min(cases // _CASES_PER_TREE, _MOST_TREES)
+            trees = Examples.joined(self._examples(name, held_out, rng)) if most_trees >= _LEAST_TREES else 0
+            prior = {feature: _PRIOR.get(feature, 0.0) for feature in FEATURES}
+            head, repeats = fit_head(train, prior, trees, self.seed, _BOOSTING, most_trees), _repeats(train)
+        placement = Placement(name, task.meaning, repeats, head, held_out.table, self.content)
+        return Validation(placement, held_out.users, held_out.cases.contexts, held_out.cases.targets, held_out.queries)
+
+    def _windows(self, name: PlacementName, task: Task, rng: np.random.Generator) -> Iterator[_Window]:
+        """The held-out cases; then those to learn from, going back through the log until there are enough."""
+        progress, wanted = self.activity.progress[task.cut.first_rows], _MOST_CASES[name]
+        for stop, start in pairwise(1 - _WINDOW * np.arange(_MOST_WINDOWS + 1)):
+            chosen = rng.permutation(np.flatnonzero((progress >= start) & (progress < stop)))
+            table = self.latest_tables.get(task.table) if stop == 1 else None
+            table = table or count_pairs(self.activity, task.counted, len(self.category), start)
+            if stop == 1:
+                self.latest_tables[task.table] = table
+                # Whole sequences are held out, since the cases of one share their targets.
+                held = min(int(np.ceil(_HELD_OUT_SHARE * len(chosen))), _MOST_HELD_OUT // 2)
+                yield self._window(task, table, chosen[:held], _MOST_HELD_OUT, rng)
+                chosen = chosen[held:]
+            window = self._window(task, table, chosen, wanted, rng)
+            yield window
+            wanted -= len(window.users)
+            if wanted < _MOST_CASES[name] / 4:
+                return
+
+    def _window(self, task: Task, table: PairTable, chosen: Ints, most: int, rng: np.random.Generator) -> _Window:
+        activity = self.activity
+        cases = task.cases(activity, task.cut, chosen, most, rng)
+        rows = task.cut.first_rows[cases.sequence]
+        starts, stops = activity.earlier_rows(rows)
+        known = (stops > starts) & (rng.random(len(rows)) >= _STRANGER_SHARE)
+        history = starts, np.where(known, stops, starts), activity.item, activity.clock, activity.kind
+        none = ItemLists.empty(len(rows))
+        queries = Queries(*history, cases.contexts, none, none, int(Bar.NOTHING))
+        return _Window(table, cases, np.where(known, activity.user[rows], -1).astype(np.int64), queries)
+
+    def _examples(self, name: PlacementName, window: _Window, rng: np.random.Generator) -> list[Examples]:
+        """Candidates as a plan finds them, and some others, since rules and callers may ask about any item."""
+        popularity = np.exp(window.table.item_features[:, ITEM_FEATURES.index("popularity_recent")])
+        popular = np.argsort(-popularity * self.weights, kind="stable").astype(np.int32)
+        quota = np.array([_QUOTA])
+        sources = Sources(self.weights[None], quota, np.array([0, len(popular)]), popular, quota, 0)
+
+        def examples(task: tuple[int, np.random.Generator]) -> Examples:
+            start, rng = task
+            chosen = np.arange(start, min(start + _BATCH, len(window.users)))
+            cases, queries = window.cases.take(chosen), window.queries
+            others = rng.integers(len(popular), size=len(chosen) * _RANDOM_ITEMS, dtype=np.int32)
+            queries = queries._replace(
+                starts=queries.starts[chosen],
+                stops=queries.stops[chosen],
+                contexts=cases.contexts,
+                included=ItemLists(np.arange(len(chosen) + 1) * _RANDOM_ITEMS, others),
+                excluded=ItemLists.empty(len(chosen)),
+            )
+            found = describe(name, window.table, self.content, self.category, sources, queries, _SLATE)
+            label = cases.hits(found.lists)
+            every = Examples(found.features, label, np.ones(len(label)))
+            return every if name == "similar" else _thinned(every, cases, rng)
+
+        starts = range(0, max(len(window.users), 1), _BATCH)
+        return list(map_in_order(examples, zip(starts, rng.spawn(len(starts)), strict=True)))
+
+
+def _thinned(examples: Examples, cases: Cases, rng: np.random.Generator) -> Examples:
+    """Keep few of the unlikely candidates that were not chosen, which teach little, and then a share of the rest."""
+    features, count = examples.features, max(len(cases.sequence), 1)
+    strength = np.exp(features[_NEAR]) + np.exp(features[_LEAD]) / 2 + np.exp(features[_HAD]) / 2
+    wanted = np.maximum(_KEPT_PER_STRENGTH * strength + (features[_IN_CONTEXT] > 0), _LEAST_KEPT)
+    kept = np.minimum(wanted * (max(len(cases.targets.items), 1) / count), 1.0, dtype=np.float64)
+    share = min(1.0, _ROWS_PER_CASE * count / max(kept.sum(), 1))
+    thinned = examples.thinned(share * np.where(examples.label, 1.0, kept), rng)
+    return replace(thinned, weight=share * thinned.weight)
+
+
+def _repeats(examples: Examples) -> bool:
+    own = (examples.features[FEATURES.index("had")] > 0) | (examples.features[_IN_CONTEXT] > 0)
+    return bool((own & examples.label).sum() >= _LEAST_REPEAT_SHARE * examples.label.sum())
+
+
+def _similar_head(examples: Examples, seed: int) -> Head:
+    """The log sets only how steeply the chance rises with likeness, and it always rises."""
+    rest = examples.features[len(LIKENESS) :]
+    reduced = replace(examples, features=np.vstack((log_likeness(examples.features), rest)))
+    prior = {"likeness": 0.5} | dict.fromkeys(SIMILAR_FEATURES[len(LIKENESS) :], 0.0)
+    fitted = fit_head(reduced, prior, 0, seed)
+    weights = np.concatenate(
+        (max(fitted.weights[0], _LEAST_SLOPE) * np.array([*LIKENESS.values()]), fitted.weights[1:])
+    )
+    head = replace(fit_head(examples, dict.fromkeys(SIMILAR_FEATURES, 0.0), 0, seed), intercept=0.0)
+    head = replace(head, weights=weights.astype(np.float32))
+    logits, hits = head.logit(examples.features, len(examples.label)), examples.label.sum() + 0.5
+    return replace(head, intercept=brentq(lambda shift: expit(logits + shift).sum() + 5 * expit(shift) - hits, -99, 99))

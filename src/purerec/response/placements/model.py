@@ -1,0 +1,148 @@
+"""The fitted placements, and how one scores a batch of contexts."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, get_args
+
+import numpy as np
+
+from purerec.response.audience import Audience
+from purerec.response.heads.inference import Head
+from purerec.response.histories import ItemLists
+from purerec.response.placements.candidates import Queries, Sources, find_candidates
+from purerec.response.placements.content import Content
+from purerec.response.placements.features import DRIVERS, FEATURES
+from purerec.response.placements.similar import (
+    SIMILAR_DRIVERS,
+    SIMILAR_FEATURES,
+    log_likeness,
+    most_alike,
+    similar_features,
+    without_variants,
+)
+from purerec.response.placements.table import PairTable
+from purerec.response.search import Search
+from purerec.response.snapshot import Snapshot
+from purerec.runtime.arrays import Flags, Floats, Floats32, Ints32
+
+PlacementName = Literal["next", "basket", "similar"]
+PLACEMENTS: tuple[PlacementName, ...] = get_args(PlacementName)
+
+_HAD, _IN_CONTEXT, _CATEGORY_EVENTS = (FEATURES.index(name) for name in ("had", "context_count", "category_events"))
+
+
+def features_of(name: PlacementName) -> tuple[str, ...]:
+    return SIMILAR_FEATURES if name == "similar" else FEATURES
+
+
+class Described(NamedTuple):
+    """One entry a candidate, as in `Scored`."""
+
+    lists: ItemLists
+    seen: Flags
+    category_events: Floats32
+    features: Floats32
+
+
+@dataclass(frozen=True)
+class Scored:
+    """One entry a candidate."""
+
+    lists: ItemLists
+    probability: Floats
+    seen: Flags  # in the user's history or the context
+    category_events: Floats32  # the user's events in the item's category, the context's included
+    features: Floats32  # (`Placement.features`, candidates)
+
+
+@dataclass(frozen=True)
+class Placement:
+    """One place where items are shown beside a context."""
+
+    name: PlacementName
+    meaning: str  # what `response` is the chance of
+    repeats: bool  # whether the log shows people going back to their own items here
+    head: Head
+    table: PairTable
+    content: Content
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        return features_of(self.name)
+
+    @property
+    def drivers(self) -> dict[str, list[int]]:
+        """Each reason that an item may be shown for, and its rows of the features."""
+        groups = SIMILAR_DRIVERS if self.name == "similar" else DRIVERS
+        return {reason: [self.features.index(name) for name in names] for reason, names in groups.items()}
+
+    def score(self, snapshot: Snapshot, audience: Audience, contexts: ItemLists, search: Search, k: int) -> Scored:
+        """Candidates for slates of `k`, and their probabilities. Each user's context lists item rows, oldest first."""
+        if len(contexts.offsets) != len(audience.starts) + 1:
+            raise ValueError("Each user needs one context.")
+        if len(contexts.items) and not 0 <= contexts.items.min() <= contexts.items.max() < len(snapshot.item_category):
+            raise ValueError("A context holds a row that is no item's.")
+        sources = Sources(*(getattr(search.pools.tables, name) for name in Sources._fields))
+        history = audience.starts, audience.stops, audience.item, audience.time, audience.kind
+        queries = Queries(*history, contexts, search.included, search.excluded, search.bar)
+        found = describe(self.name, self.table, self.content, snapshot.item_category, sources, queries, k)
+        probability = self.head.probability(found.features, len(found.seen))
+        return Scored(found.lists, probability, found.seen, found.category_events, found.features)
+
+
+def describe(
+    name: PlacementName,
+    table: PairTable,
+    content: Content,
+    category: Ints32,
+    sources: Sources,
+    queries: Queries,
+    k: int,
+) -> Described:
+    """The one path to candidates and features, in training as in use."""
+    content_share = 2.0 if name == "similar" else 0.25
+    lists, features = find_candidates(table, content, category, sources, queries, name != "next", content_share)
+    seen = (features[_HAD] > 0) | (features[_IN_CONTEXT] > 0)
+    category_events = np.rint(np.expm1(features[_CATEGORY_EVENTS]))
+    if name != "similar":
+        return Described(lists, seen, category_events, features)
+    features = similar_features(features)
+    likeness = without_variants(lists, log_likeness(features), queries.contexts, content.family)
+    kept = most_alike(lists, likeness, seen, category, sources, k)
+    if len(queries.included.items):
+        kept |= np.isin(lists.user << 32 | lists.items, queries.included.user << 32 | queries.included.items)
+    columns = np.flatnonzero(kept)
+    lists = ItemLists(np.searchsorted(columns, lists.offsets), lists.items[columns])
+    return Described(lists, seen[columns], category_events[columns], features.take(columns, axis=1))
+
+
+@dataclass(frozen=True)
+class LearntPlacement:
+    """A `Placement` without the arrays that it may share with another."""
+
+    meaning: str
+    repeats: bool
+    head: Head
+    table: str
+
+
+@dataclass(frozen=True)
+class Placements:
+    """The placements that a log supports, and why it does not support the others."""
+
+    learnt: dict[PlacementName, LearntPlacement]
+    unsupported: dict[PlacementName, str]
+    tables: dict[str, PairTable]
+    content: Content | None
+
+    @classmethod
+    def none(cls, reason: str) -> "Placements":
+        return cls({}, dict.fromkeys(PLACEMENTS, reason), {}, None)
+
+    @property
+    def fitted(self) -> dict[PlacementName, Placement]:
+        if self.content is None:
+            return {}
+        return {
+            name: Placement(name, one.meaning, one.repeats, one.head, self.tables[one.table], self.content)
+            for name, one in self.learnt.items()
+        }

@@ -1,0 +1,90 @@
+"""Alternatives to an item: how alike two items are, and the choice of the most alike."""
+
+import numpy as np
+
+from purerec.response.histories import ItemLists
+from purerec.response.placements.candidates import Sources
+from purerec.response.placements.features import FEATURES
+from purerec.runtime.arrays import Flags, Floats32, Ints, Ints32
+from purerec.runtime.jit import kernel
+
+# Log likeness is this weighted sum. It is fixed, since a log says what is chosen together and never what is alike.
+LIKENESS = {"name_match": 1.0, "category_match": 0.7, "price_gap": -0.5, "same_company": 0.5}
+_OF_CONTEXT = ("context_events", "context_company")
+SIMILAR_FEATURES = (*LIKENESS, *_OF_CONTEXT)
+SIMILAR_DRIVERS = {
+    "like_context": ("name_match", "category_match"),
+    "near_in_price": ("price_gap",),
+    "chosen_alike": ("same_company",),
+}
+_ROWS = [FEATURES.index(name if name in FEATURES else "company") for name in SIMILAR_FEATURES]
+_COMPANY, _ITEM_EVENTS = SIMILAR_FEATURES.index("same_company"), FEATURES.index("item_events")
+_USUAL_COMPANY, _TRUSTED_EVENTS = np.float32(0.1), np.float32(3)
+_NEARLY, _BELOW_ALL = 0.1, 100.0  # of log likeness
+
+
+def similar_features(features: Floats32) -> Floats32:
+    """SIMILAR_FEATURES from FEATURES. An item with few events is presumed fairly alike, so that it can be shown."""
+    chosen = features[_ROWS]
+    doubt = _TRUSTED_EVENTS / (_TRUSTED_EVENTS + np.expm1(features[_ITEM_EVENTS]))
+    chosen[_COMPANY] = np.log(np.exp(chosen[_COMPANY]) + doubt * _USUAL_COMPANY)
+    return chosen
+
+
+def log_likeness(features: Floats32) -> Floats32:
+    """`features` are SIMILAR_FEATURES."""
+    total = np.zeros(features.shape[1], np.float32)
+    for row, weight in zip(features, LIKENESS.values(), strict=False):
+        total += np.float32(weight) * row
+    return total
+
+
+def without_variants(lists: ItemLists, likeness: Floats32, contexts: ItemLists, family: Ints32) -> Floats32:
+    """`likeness`, but last of all for another size or colour of a context's item, or of a more alike candidate."""
+    variants = np.flatnonzero(family[lists.items] >= 0)
+    if not len(variants):
+        return likeness
+    variants = variants[np.lexsort((lists.items[variants], -likeness[variants]))]
+    own = contexts.user << 32 | family[contexts.items].view(np.uint32)
+    keys = np.concatenate((own, lists.user[variants] << 32 | family[lists.items[variants]]))
+    first = np.zeros(len(keys), np.bool_)
+    first[np.unique(keys, return_index=True)[1]] = True
+    lowered = likeness.copy()
+    lowered[variants[~first[len(own) :]]] -= _BELOW_ALL
+    return lowered
+
+
+def most_alike(lists: ItemLists, likeness: Floats32, seen: Flags, category: Ints32, sources: Sources, k: int) -> Flags:
+    """Flag as few candidates as the rules need. With more, an unrelated item could win a slot by its value."""
+    capped = sources.popular_quota[len(sources.quota) :]
+    cap = int(capped.min()) if sources.category_lists_needed else k
+    order = np.lexsort((lists.items, -likeness, lists.user))
+    kept = np.zeros(len(order), np.bool_)
+    for weights, quota in zip(sources.weights, sources.quota, strict=True):
+        if quota >= k:  # A smaller pool only adds variety, and no rule depends on it.
+            members = weights[lists.items] > 0
+            for pool in (members, members & ~seen):
+                _keep_first(lists.offsets, order, pool, category[lists.items], likeness, (k, cap), kept)
+    return kept
+
+
+@kernel
+def _keep_first(
+    offsets: Ints, order: Ints, pool: Flags, category: Ints32, likeness: Floats32, most: tuple[int, int], kept: Flags
+) -> None:
+    """Keep each user's first k of `pool`, with at most `cap` from a category, and up to k more nearly as alike."""
+    k, cap = most
+    taken_from = np.empty(2 * k, np.int32)
+    for user in range(len(offsets) - 1):
+        taken, least = 0, -np.inf
+        for column in order[offsets[user] : offsets[user + 1]]:
+            if taken == 2 * k or likeness[column] < least:
+                break
+            alike = 0
+            for earlier in range(taken if cap < k and category[column] >= 0 else 0):
+                alike += taken_from[earlier] == category[column]
+            if pool[column] and alike < cap:
+                kept[column], taken_from[taken] = True, category[column]
+                taken += 1
+                if taken == k:
+                    least = likeness[column] - _NEARLY

@@ -1,0 +1,155 @@
+import numpy as np
+import polars as pl
+import pytest
+
+from purerec.recommender.storage.records import PLACEMENTS as RECORD
+from purerec.response import Bar, Breadth, CandidatePool, ItemLists, Search, build_pools
+from purerec.response.placements import PLACEMENTS
+from tests.response.placements.store import ITEMS, LINES, MODELS, Store, cover, ids, make_events, phone
+
+CONTEXTS = [[phone(3, 1)], [], [5, 17, 5, 40], list(range(100)), [cover(2, 2), phone(7, 0)]]
+USERS = [-1, 4, 9, -1, 30]
+
+
+@pytest.fixture(scope="module")
+def store():
+    return Store(make_events(), pl.DataFrame({"item_id": ids(range(ITEMS)), "category": np.arange(ITEMS) // 20}))
+
+
+def per_user(scored):
+    return np.split(scored.lists.items, scored.lists.offsets[1:-1])
+
+
+def test_next_follows_the_order_of_the_visit(store):
+    for line in range(LINES):
+        assert store.best("next", [phone(line, 3), phone(line, 1)], 1) == [phone(line, 2)]
+        assert store.best("next", [phone(line, 1), phone(line, 3)], 1) == [phone(line, 4)]
+
+
+def test_basket_offers_complements_and_similar_alternatives(store):
+    for line in range(LINES):
+        assert set(store.best("basket", [phone(line, 0)], 3)) < {cover(line, model) for model in range(MODELS)}
+        assert set(store.best("similar", [phone(line, 0)], 4)) == {phone(line, model) for model in range(1, MODELS)}
+
+
+def test_purchases_alone_tell_alternatives_from_complements():
+    store = Store(make_events().filter(event="purchase"))
+    for line in range(LINES):
+        assert set(store.best("similar", [cover(line, 0)], 4)) == {cover(line, model) for model in range(1, MODELS)}
+
+
+def test_a_users_earlier_orders_help_to_complete_this_one(store):
+    histories, hits = store.snapshot.histories, []
+    for user in range(100):
+        had = histories.item[histories.offsets[user] : histories.offsets[user + 1]]
+        line = had[0] // (2 * MODELS)
+        hits.append(
+            [store.best("basket", [phone(line, 0)], 1, who) == [cover(line, user % MODELS)] for who in (user, -1)]
+        )
+    known, stranger = np.mean(hits, axis=0)
+    assert known > 2 * stranger
+
+
+def test_an_item_with_no_events_has_alternatives_and_is_one():
+    names = [f"{'phone' if item % 10 < MODELS else 'cover'} line{item // 10} model{item}" for item in range(ITEMS)]
+    new = [
+        "steel dog bowl",
+        "ceramic cat bowl",
+        "steel dog bowl",
+        "dog bowl",
+        "dog bowl",
+        "gold dog bowl",
+        "cover line2",
+    ]
+    items = pl.DataFrame(
+        {
+            "item_id": ids(range(ITEMS + len(new))),
+            "name": names + new,
+            "price": [10.0] * (ITEMS + 5) + [900.0, 10.0],
+            "item_group_id": [None] * ITEMS + ["steel", None, "steel", "plain", "plain", None, None],
+        }
+    )
+    store = Store(make_events(users=150), items)
+    assert store.best("similar", [ITEMS], 2) == [ITEMS + 3, ITEMS + 1]  # No other size, and nothing far dearer.
+    assert set(store.best("similar", [ITEMS + 6], MODELS)) == {cover(2, model) for model in range(MODELS)}
+    assert ITEMS + 6 in store.best("similar", [cover(2, 0)], MODELS)
+
+
+@pytest.mark.parametrize("name", PLACEMENTS)
+def test_shown_items_respond_as_predicted_on_held_out_cases(store, name):
+    held = store.validation[name]
+    count = len(held.users)
+    nothing = ItemLists.empty(count)
+    search = Search(store.pools, int(Bar.NOTHING), nothing, nothing)
+    scored = held.placement.score(store.snapshot, held.audience(store.snapshot, 0, count), held.contexts, search, 5)
+    predicted = observed = 0
+    targets = np.split(held.targets.items, held.targets.offsets[1:-1])
+    for case, (start, stop) in enumerate(zip(scored.lists.offsets, scored.lists.offsets[1:], strict=False)):
+        shown = start + np.argsort(-scored.probability[start:stop])[:5]
+        predicted += scored.probability[shown].sum()
+        observed += np.isin(scored.lists.items[shown], targets[case]).sum()
+    assert observed > 50
+    assert predicted == pytest.approx(observed, rel=0.15)
+
+
+@pytest.mark.parametrize("name", PLACEMENTS)
+def test_a_result_depends_on_its_own_rows_alone_and_survives_storing(store, name):
+    together = store.score(name, CONTEXTS, USERS)
+    stored = RECORD.read(RECORD.write(store.placements)).fitted[name]
+    assert np.array_equal(
+        stored.head.logit(together.features, 50), store.placements.fitted[name].head.logit(together.features, 50)
+    )
+    for user, (start, stop) in enumerate(zip(together.lists.offsets, together.lists.offsets[1:], strict=False)):
+        alone = store.score(name, [CONTEXTS[user]], [USERS[user]])
+        assert np.array_equal(alone.lists.items, together.lists.items[start:stop])
+        assert np.array_equal(alone.probability, together.probability[start:stop])
+
+
+def test_the_fit_does_not_depend_on_the_number_of_cores(monkeypatch):
+    scores = []
+    for threads in (1, 3):
+        monkeypatch.setattr("purerec.runtime.threads.available_threads", lambda threads=threads: threads)
+        scores.append(Store(make_events(users=200)).score("next", CONTEXTS, USERS).probability)
+    assert np.array_equal(*scores)
+
+
+@pytest.mark.parametrize("name", PLACEMENTS)
+def test_a_context_unlike_any_in_training_gets_no_wild_probabilities(store, name):
+    scored = store.score(name, [list(range(60)) * 50, [7] * 3000])
+    assert np.bincount(scored.lists.user, scored.probability).max() < 8
+
+
+@pytest.mark.parametrize("name", PLACEMENTS)
+def test_the_context_and_the_history_are_barred_as_asked(store, name):
+    histories = store.snapshot.histories
+    had = set(histories.item[histories.offsets[9] : histories.offsets[10]].tolist())
+    context, everything = [phone(3, 1), phone(3, 2)], [range(ITEMS)]
+    free = store.score(name, [context], [9], included=everything, excluded=[[77]])
+    barred = {77} if name == "next" else {77, *context}
+    assert set(free.lists.items) == set(range(ITEMS)) - barred
+    assert set(free.lists.items[free.seen]) == (had | set(context)) - barred
+    events = np.append(histories.item[histories.offsets[9] : histories.offsets[10]], context)
+    assert free.category_events.tolist() == [np.sum(events // 20 == item // 20) for item in free.lists.items]
+    strict = store.score(name, [context], [9], included=everything, bar=Bar.SEEN)
+    assert set(strict.lists.items) == set(range(ITEMS)) - had - set(context)
+
+
+@pytest.mark.parametrize("name", PLACEMENTS)
+def test_narrow_rules_leave_enough_candidates(store, name):
+    snapshot, rows, k = store.snapshot, np.arange(ITEMS), 6
+    allowed, favoured = (rows >= 100).astype(np.float32), (rows % 9 == 0).astype(np.float32)
+    narrow = store.score(name, CONTEXTS, USERS, k, build_pools(snapshot, [CandidatePool(allowed, k)]))
+    assert (narrow.lists.items >= 100).all()
+    assert np.bincount(narrow.lists.user, ~narrow.seen).min() >= k
+    everything = CandidatePool(np.ones(ITEMS, np.float32), k)
+    exposed = store.score(
+        name, CONTEXTS[:3], USERS[:3], k, build_pools(snapshot, [everything, CandidatePool(favoured, k)])
+    )
+    assert min(favoured[items].sum() for items in per_user(exposed)) >= k
+    capped = store.score(name, CONTEXTS[:3], USERS[:3], k, build_pools(snapshot, [everything], Breadth(k, 1, k)))
+    assert min(len(set(items // 20)) for items in per_user(capped)) == k
+
+
+def test_a_context_with_a_row_that_is_no_item_is_refused(store):
+    with pytest.raises(ValueError, match="no item"):
+        store.score("next", [[ITEMS]])
