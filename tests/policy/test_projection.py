@@ -66,6 +66,18 @@ def test_projection_meets_its_optimality_condition_on_larger_cases():
         assert linear_optimum(pull, limits) <= pull @ policy + 1e-7
 
 
+def test_projection_is_exact_where_a_bound_can_only_just_be_met():
+    """Every slot must be new, so any large enough multiplier meets the bound, even one that rounds the point away."""
+    rng = np.random.default_rng(8)
+    for _ in range(150):
+        rules = BatchLimits(
+            20, 0.02, np.arange(90, dtype=np.int32) % 7, 1, rng.random(90) < 0.8, 19, rng.random(90), 0.9
+        )
+        limits, point = user_limits(rules, 0, 90), rng.normal(size=90) * 0.1 + 3.0 * ~rules.new * rng.random(90)
+        policy = answer(project, point, limits)
+        assert linear_optimum(point - policy, limits) <= (point - policy) @ policy + 1e-7
+
+
 @pytest.mark.parametrize("scale", [0.0, 1.0, 1e6, 1e12, 1e18, 1e200])
 def test_projection_is_feasible_at_any_scale(scale):
     rng = np.random.default_rng(2)

@@ -42,7 +42,7 @@ def _start_search(point: Floats, weights: Floats, bound: float) -> _MultiplierSe
 
 
 @leaf
-def _next_multiplier(search: _MultiplierSearch, gap: float, scale: float) -> float:
+def _next_multiplier(search: _MultiplierSearch, gap: float) -> float:
     state = search.state
     low, high, last_gap = state[_LOW], state[_HIGH], state[_LAST_GAP]
     if state[_STEPS] < _STEPS_BEFORE_BISECTING or state[_STEPS] % 2:
@@ -60,7 +60,7 @@ def _next_multiplier(search: _MultiplierSearch, gap: float, scale: float) -> flo
             rise += direction * search.weights[row]
         if low < pull / rise < high:
             return pull / rise
-    return (low + high) / 2 if high < np.inf else 16 * low + 1 / scale
+    return (low + high) / 2
 
 
 @leaf
@@ -69,10 +69,10 @@ def _advance(search: _MultiplierSearch, policy: Floats) -> bool:
     state, weights = search.state, search.weights
     gap = dot(weights, policy) - search.bound
     end = search.short if gap < 0.0 else search.enough
-    scale, magnitude = 0.0, 0.0
+    scale, magnitude, largest = 0.0, 0.0, 0.0
     for row in range(policy.size):
         end[row] = policy[row]
-        scale = max(scale, abs(weights[row]))
+        scale, largest = max(scale, abs(weights[row])), max(largest, abs(search.point[row]))
         if policy[row] > 0.0:
             magnitude = max(magnitude, abs(search.point[row]))
     rounding = 2e-16 * (magnitude + state[_MULTIPLIER] * scale)
@@ -83,7 +83,8 @@ def _advance(search: _MultiplierSearch, policy: Floats) -> bool:
         # The point has too few digits to land on the bound, which the mix of the two ends does.
         mix_to_bound(search.short, search.enough, weights, search.bound, policy)
         return False
-    multiplier = _next_multiplier(search, gap, scale)
+    # A bound at the most that is possible is met by any large multiplier, even one that rounds the point's digits away.
+    multiplier = min(_next_multiplier(search, gap), 16 * state[_LOW] + (1 + 2 * largest) / scale)
     state[_LAST_MULTIPLIER], state[_LAST_GAP] = state[_MULTIPLIER], gap
     state[_MULTIPLIER] = multiplier
     state[_STEPS] += 1
