@@ -107,13 +107,8 @@ def test_an_unrecognised_column_that_matters_is_pointed_out(header, value, optio
     assert f"--column {option}" in str(read_dataset(log(**{header: [value]})).account)
 
 
-def test_ids_that_may_not_be_what_they_seem_are_pointed_out():
-    guests, twins = (
-        str(read_dataset(log(qty=[1] * 20).with_columns(user=pl.Series(ids))).account)
-        for ids in (["guest"] * 17 + list("abc"), ["7", "7.0"] * 10)
-    )
-    assert "'guest' has 17 events" in guests
-    assert "'7' and '7.0' count as two users" in twins
+def test_ids_that_may_be_one_are_pointed_out():
+    assert "'7' and '7.0' count as two users" in str(read_dataset({"user": ["7", "7.0"], "item": [1, 1]}).account)
 
 
 def test_headers_cannot_steer_the_terminal():
@@ -125,13 +120,14 @@ TYPES = {
     Kind.CLICK: ["pv", "View", "view_item", "Product Viewed", "select_item", "click", "watch"],
     Kind.CART: ["cart", "fav", "addtocart", "AddToCart", "add_to_wishlist", "begin_checkout"],
     Kind.PURCHASE: ["buy", "PURCHASE", "transaction", "Order Completed", "checkout_completed", "checkout"],
-    Kind.RETURN: ["return", "refund", "order_cancelled"],
+    Kind.RETURN: ["return", "refund", "order_cancelled", "Retoure"],
+    Kind.DISLIKE: ["dislike", "thumbs_down"],
 }
 
 
 def test_event_types_mean_what_they_say():
     known = [name for names in TYPES.values() for name in names]
-    dataset = read_dataset(log(event=[*known, "remove_from_cart", "dislike", "zap", None]))
+    dataset = read_dataset(log(event=[*known, "remove_from_cart", "Order Updated", "zap", None]))
     assert dataset.events["kind"].to_list() == [kind for kind, names in TYPES.items() for _ in names]
     assert dataset.account.rows_skipped == 4
     assert any("'zap'" in warning for warning in dataset.account.warnings)

@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from datetime import datetime
+from itertools import islice
 from typing import cast
 
 import numpy as np
@@ -12,9 +13,9 @@ import polars as pl
 
 from purerec.data.entities import Origins
 from purerec.data.events.kinds import Kind
-from purerec.data.table import Table
+from purerec.data.table import Table, header_of
 
-_PLACEHOLDERS = r"(?i)0|-1|guest|anonymous|unknown|none|null|nan|n/?a|\\N|\(not set\)"
+_HIDDEN_SHOWN = 12
 _UNUSED_SHOWN = 20
 
 
@@ -33,7 +34,15 @@ class Reading:
     @classmethod
     def of(cls, table: Table, warnings: list[str]) -> "Reading":
         roles = {role: header for role, header in table.headers.items() if role not in table.unused}
-        return cls(table.name, len(table), dict(table.skipped), roles, list(table.unused), dict(table.tally), warnings)
+        return cls(
+            table.name,
+            len(table),
+            dict(table.skipped),
+            roles,
+            list(map(header_of, table.unused)),
+            dict(table.tally),
+            warnings,
+        )
 
 
 @dataclass(frozen=True)
@@ -47,7 +56,10 @@ class Match:
 
 @dataclass(frozen=True)
 class Account:
-    """`users`, `items` and `pairs` count distinct values in the events. Times are ISO 8601, in UTC."""
+    """`users`, `items` and `pairs` count distinct values in the events. Times are ISO 8601, in UTC.
+
+    hidden: for each reason, the ids of the items kept out of slates, each with its name. The most logged come first.
+    """
 
     events: int
     rows_skipped: int
@@ -60,6 +72,8 @@ class Account:
     groups: int
     categories: int
     priced_items: int
+    families: int
+    hidden: dict[str, dict[str, str | None]]
     tables: dict[str, Reading]
     matches: dict[str, Match]
     warnings: list[str]
@@ -76,6 +90,18 @@ class Account:
             f"{self.groups or 'No':} user groups, {self.categories or 'no'} categories, "
             + (f"prices for {self.priced_items:,} of these items" if self.priced_items else "no prices")
         )
+        if self.families:
+            lines.append(f"{self.families:,} families of sizes or colours, each of which takes one slot of a slate")
+        if self.hidden:
+            lines.append("Kept out of slates, unless a rule brings them back:")
+        for reason, names in self.hidden.items():
+            shown = [
+                f"{key} ({name})" if name and name != key else key for key, name in islice(names.items(), _HIDDEN_SHOWN)
+            ]
+            more = f" and {len(names) - len(shown):,} more" if len(names) > len(shown) else ""
+            lines += textwrap.wrap(
+                f"  {len(names):,} {reason}: {', '.join(shown)}{more}", 110, subsequent_indent="    "
+            )
         lines += [f"Warning: {warning}" for warning in self.warnings]
         # A header must not be able to move the cursor or colour the terminal.
         return "\n".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", "?", line) for line in lines)
@@ -134,15 +160,23 @@ def account_of(
         groups=entities["user"]["group"].drop_nulls().n_unique(),
         categories=entities["item"]["category"].drop_nulls().n_unique(),
         priced_items=int(np.count_nonzero(priced & (activity["item"] > 0))),
+        families=int((entities["item"]["family"].drop_nulls().unique_counts() > 1).sum()),
+        hidden=_hidden(entities["item"], activity["item"]),
         tables=readings,
         matches=matches,
         warnings=[
             *warnings,
             *_match_warnings(matches),
             *_twin_warnings(entities),
-            *_log_warnings(entities["user"]["user_id"], activity["user"], last),
+            *_time_warnings(last),
         ],
     )
+
+
+def _hidden(items: pl.DataFrame, activity: np.ndarray) -> dict[str, dict[str, str | None]]:
+    rows = items.select("hidden", "item_id", "name", events=activity).drop_nulls("hidden")
+    groups = rows.sort("hidden", -pl.col("events"), "item_id").group_by("hidden", maintain_order=True)
+    return {str(reason): dict(group.select("item_id", "name").rows()) for (reason,), group in groups}
 
 
 def _match(listed: np.ndarray, logged: np.ndarray) -> Match:
@@ -163,14 +197,7 @@ def _twin_warnings(entities: Mapping[str, pl.DataFrame]) -> Iterator[str]:
             yield f"Ids such as {twins[0]!r} and {twins[0] + '.0'!r} count as two {role}s. If one, write them alike."
 
 
-def _log_warnings(user_ids: pl.Series, counts: np.ndarray, last: datetime | None) -> Iterator[str]:
-    if counts.any():
-        busiest = int(counts.argmax())
-        if re.fullmatch(_PLACEHOLDERS, user_ids[busiest]) and counts[busiest] > 5 * np.median(counts[counts > 0]):
-            yield (
-                f"The user {user_ids[busiest]!r} has {counts[busiest]:,} events. "
-                "If that id stands for guests, leave their cells empty."
-            )
+def _time_warnings(last: datetime | None) -> Iterator[str]:
     if last is not None and last.year < 1973:
         yield "The times are small numbers, read as seconds. If they count days, give --time-format days."
 

@@ -7,8 +7,9 @@ import polars as pl
 
 from purerec.data.items.hidden import with_non_products
 from purerec.data.items.listings import ITEM_COLUMNS, Listing
+from purerec.data.parse.cells import Parser
 from purerec.data.parse.ids import parse_ids
-from purerec.data.parse.labels import PARSERS, Parser, further_categories, main_category
+from purerec.data.parse.labels import PARSERS, further_categories, main_category
 from purerec.data.table import Table
 from purerec.runtime.arrays import Flags
 

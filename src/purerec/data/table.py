@@ -12,14 +12,15 @@ import polars as pl
 from purerec.data.io.raw import LINE, Offsets, Raw, row_name
 from purerec.data.io.sources import Source, damage_refused, open_source, source_name
 from purerec.data.io.write import unescape_formulas
-from purerec.data.parse.cells import CellError, by_distinct, decoded, is_text, to_text, trimmed
+from purerec.data.parse.cells import CellError, Parser, by_distinct, decoded, is_text, to_text, trimmed
 from purerec.data.parse.ids import parse_ids
 from purerec.data.parse.numbers import parse_flags, parse_numbers
-from purerec.data.parse.roles import Roles, inner_twins, list_columns
+from purerec.data.parse.roles import Roles, list_columns
 from purerec.data.parse.times import parse_times
 from purerec.runtime.errors import InputError
 
 _ROWS_NAMED = 8
+_IDS = ("user", "item", "variant", "key")
 _RESERVED = ("user_id", "item_id", "hidden", "parent")
 _TOTAL = re.compile(r"(?i)((grand |sub)?totals?|sum|summe|gesamt|合计|合計):?")
 _CLOSING = re.compile(r"```|\(\d+ rows?( affected)?\)")
@@ -65,6 +66,27 @@ class Table:
 
     def with_columns(self, *columns: pl.Series | pl.Expr, **named: pl.Series | pl.Expr) -> "Table":
         return replace(self, cells=self.cells.with_columns(*columns, **named))
+
+    def with_role(self, role: str, cells: pl.Series, source: str) -> "Table":
+        """With a role whose cells were taken out of the column of `source`."""
+        return replace(self.with_columns(cells.alias(role)), headers={**self.headers, role: self.headers[source]})
+
+    def renamed(self, role: str, new: str) -> "Table":
+        headers = {new if key == role else key: header for key, header in self.headers.items()}
+        return replace(self, cells=self.cells.rename({role: new}), headers=headers)
+
+    def without(self, *roles: str) -> "Table":
+        """With these roles' columns unused, unless they play another role too."""
+        headers = {role: header for role, header in self.headers.items() if role not in roles}
+        freed = [self.headers[role] for role in roles if self.headers[role] not in headers.values()]
+        unused = {**self.unused, **{f"{name} " if name in headers else name: () for name in freed}}
+        return replace(self, cells=self.cells.drop(roles), headers=headers, unused=unused)
+
+    def take(self, rows: pl.Series) -> "Table":
+        return replace(self, cells=self.cells[rows], lines=self.lines.gather(rows))
+
+    def note(self, what: str, count: int) -> "Table":
+        return replace(self, tally=Counter(self.tally) + Counter({what: count}))
 
     def blank(self, role: str) -> pl.Series:
         return self.cells[role].is_null()
@@ -121,7 +143,9 @@ class Table:
         places = (row_name(line, self.parts) for line in self.lines.gather(shown))
         listed = ", ".join(f"{place} ({cell})" for place, cell in zip(places, cells, strict=True))
         more = f" and {len(rows) - len(shown):,} more" if len(rows) > len(shown) else ""
-        raise InputError(f"{self.name}: column {self.headers[role]!r} {problem}: {listed}{more}. {remedy}") from None
+        header = self.headers[role]
+        column = header if re.fullmatch(r"column \d+", header) else f"column {header!r}"
+        raise InputError(f"{self.name}: {column} {problem}: {listed}{more}. {remedy}") from None
 
 
 @dataclass(frozen=True)
@@ -182,8 +206,11 @@ class Columns:
                 found |= {f"{role} {n}" if n > 1 else role: index for n, index in enumerate(next(iter(fitting), ()), 1)}
             elif fitting:
                 found[role] = self._only(role, fitting[0])
-            if role not in found and (empty := [i for rank in free for i in rank if not self._holds_values(i)]):
-                found[role] = empty[0]
+            needed = role in self.roles.required
+            if role not in found and (
+                rest := [i for rank in free for i in rank if needed or not self._holds_values(i)]
+            ):
+                found[role] = rest[0]
         return dict(sorted(found.items(), key=lambda pair: pair[1]))
 
     def _holds_values(self, index: int) -> bool:
@@ -199,6 +226,11 @@ class Columns:
         if role in self.roles.unasked or all(to_text(self.cells[index]).equals(to_text(first)) for index in rank[1:]):
             return rank[0]
         raise self.roles.question(role, rank, self.headers, self.name)
+
+
+def header_of(key: str) -> str:
+    """The header of a column in `Table.unused`, whose key may have been changed so as not to clash."""
+    return re.sub(r"(?<=.) \(column \d+\)$| $", "", key)
 
 
 def read_table(source: Source, roles: Roles, *, what: str = "table", keep_others: bool = False) -> Table:
@@ -218,7 +250,7 @@ def read_columns(source: Source, roles: Roles, *, what: str, keep_others: bool =
         raw = open_source(source, name, roles)
         headers = [header if raw.has_header and header else f"column {n}" for n, header in enumerate(raw.headers, 1)]
         roles, translations = roles.in_layout(headers)
-        twins = inner_twins(headers)
+        twins = roles.twins(headers)
         choices = {role: i if i is None else twins.get(i, i) for role, i in roles.choices(headers, name).items()}
         contenders = {
             role: [] if role in choices else [[index for index in rank if index not in twins] for rank in ranks]
@@ -233,6 +265,9 @@ def read_columns(source: Source, roles: Roles, *, what: str, keep_others: bool =
         coded = {index for index, role in users.items() if role != "time"}
         wanted = range(len(headers)) if keep_others else users
         cells, lines = _load(raw, [index for index in wanted if index not in twins], coded, twins, translations)
+    for index, role in users.items():
+        of_ids = any(index in rank for name in _IDS for rank in contenders.get(name, ())) or role in _IDS
+        cells[index] = _without_markers(cells[index], roles.never_ids if of_ids else (*roles.never_ids, *roles.missing))
     if keep_others:
         cells |= {outer: cells[inner] for outer, inner in twins.items()}
     return Columns(name, raw, roles, headers, choices, contenders, cells, lines, keep_others)
@@ -267,7 +302,7 @@ def _load(
     wanted: Sequence[int],
     coded: set[int],
     twins: Mapping[int, int],
-    translations: Mapping[int, Mapping[str, str]],
+    translations: Mapping[int, Parser],
 ) -> tuple[dict[int, pl.Series], pl.Series]:
     """Text in the `coded` columns is held as four bytes a cell, so that a long log fits in memory."""
     dictionaries = {index: pl.Categorical(pl.Categories.random()) for index in coded}
@@ -278,7 +313,7 @@ def _load(
         if index in outer_of:
             cells = to_text(cells).fill_null(to_text(_cleaned(batch[str(outer_of[index])], False)))
         if index in translations:
-            cells = trimmed(to_text(cells).replace(translations[index]))
+            cells = trimmed(translations[index](cells))
         coding = dictionaries.get(index) if cells.dtype == pl.String else None
         return (cells.cast(coding) if coding else cells).alias(str(index))
 
@@ -289,6 +324,15 @@ def _load(
     if not parts:
         return dict.fromkeys(wanted, pl.Series(dtype=pl.String)), pl.Series(dtype=pl.UInt32)
     return dict(zip(wanted, pl.concat(parts), strict=True)), pl.concat(lines)
+
+
+def _without_markers(column: pl.Series, markers: Sequence[str]) -> pl.Series:
+    """Blank where a database or a tracker wrote a word for no value."""
+    if not markers or not is_text(column):
+        return column
+    distinct = column if column.dtype == pl.String else column.unique()
+    found = distinct.filter(distinct.cast(pl.String).is_in(markers))
+    return column.set(column.is_in(found.unique().implode()).fill_null(False), None) if len(found) else column
 
 
 def _cleaned(column: pl.Series, delimited: bool) -> pl.Series:

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from purerec.data.currencies import OTHER_CURRENCY
+from purerec.data.events.orders import UNKNOWN_STATUS
 from purerec.data.events.rows import UNKNOWN_TYPE
 from purerec.data.parse.roles import column_option
-from purerec.data.table import Table
+from purerec.data.table import Table, header_of
 
 _TIME_HEADER = r"time|date|datum|fecha|zeit|\b(day|when|at|on|ts|epoch|week)\b|时间|日期|日時"
 _TIME_VALUE = (
@@ -13,36 +15,47 @@ _TIME_VALUE = (
 )
 _PRICE_HEADER = (
     r"price|amount|total|revenue|sales|spen[dt]|preis|prix|pre[cç]i?o|prezzo|prijs|betrag|umsatz|montant|importe|"
-    r"\b(value|paid|amt|gmv|msrp|rrp|fee|usd|eur|gbp)\b|价格|金额|価格"
+    r"\b(value|paid|amt|gmv|msrp|rrp|usd|eur|gbp)\b|价格|金额|価格"
 )
-_PRICE_VALUE = r"-?[1-9][\d,. ]*([.,]\d\d? ?[$€£]?|[$€£])|-?[$€£¥] ?\d[\d,.]*"
-_UNDONE = r"(?i)(partially[ _])?(refunded|returned|cancell?ed|voided)"
+_PRICE_VALUE = r"-?[1-9][\d,. ]*([.,]\d\d ?[$€£]?|[$€£])|-?[$€£¥] ?\d[\d,.]*"
+# Measures, parts of a time and sums other than what was paid for an item.
+_NEITHER = (
+    r"\b(hours?|dow|weekday|days|since|of day|of week|frame|zone|spent on|duration|dwell|weight|rating|score|tax(es)?|"
+    r"vat|shipping|discount|refund\w*|fee|channel|id|count|qty|lat|lon|lng|latitude|longitude)\b|timeframe"
+)
+_MOST_WARNINGS = 10
 
 
 def table_warnings(table: Table, filled: set[str]) -> list[str]:
     """Warnings about what a table holds and is not used. `filled` holds the roles that some table has a column for."""
-    unknown = [reason for reason in table.skipped if reason.startswith(UNKNOWN_TYPE)]
     warnings = [
-        f"{table.skipped[reason]:,} rows were skipped for {reason}. To use them, name them view, cart or purchase."
-        for reason in unknown
+        f"{count:,} rows were skipped for {reason}. To use them, name them view, cart or purchase."
+        for reason, count in table.skipped.items()
+        if reason.startswith(UNKNOWN_TYPE)
     ]
+    for note, count in table.tally.items():
+        if note.startswith(UNKNOWN_STATUS):
+            warnings.append(f"There are {count:,} {note}. If they are no sales, write cancelled or refunded there.")
+        if note.startswith(OTHER_CURRENCY):
+            warnings.append(f"There are {count:,} {note}. To use them, convert them or add a column base_price.")
+    if "session" in table and table.headers["session"] == table.headers["user"]:
+        warnings.append("No column is known as the user, so each session is one. If there is one: --column user=NAME")
     warnings += [
-        warning
-        for header, sample in table.unused.items()
-        for warning in _column_warnings(table, header, sample, filled)
+        text for key, sample in table.unused.items() for text in _column_warnings(table, header_of(key), sample, filled)
     ]
-    return warnings[:10]
+    return warnings[:_MOST_WARNINGS]
 
 
 def _column_warnings(table: Table, header: str, sample: Sequence[str], filled: set[str]) -> Iterator[str]:
     words = re.sub(r"[\W_]+", " ", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", header)).lower()
     choice = header.removeprefix("column ") if re.fullmatch(r"column \d+", header) else header
-    in_events, numeric = {"user", "item"} <= table.headers.keys(), _mostly(r".*\d.*", sample)
+    in_events = {"user", "item"} <= table.headers.keys()
+    numeric = _mostly(r"[^\[{].*\d.*|\d.*", sample) and not re.search(_NEITHER, words)
     timelike = numeric and (re.search(_TIME_HEADER, words) or _mostly(_TIME_VALUE, sample))
     pricelike = numeric and not timelike and (re.search(_PRICE_HEADER, words) or _mostly(_PRICE_VALUE, sample))
     if in_events and timelike and "time" not in filled:
         yield f"{header!r} looks like a time but is not used. To use it: {column_option('time', choice)}"
-    if "item" in table.headers and pricelike and not filled & {"price", "line_price"} and "rating" not in words:
+    if "item" in table.headers and pricelike and not filled & {"price", "line_price", "line_gross"}:
         per_row = f" (per unit) or {column_option('line_price', choice)} (per row)" if in_events else ""
         role = "price" if in_events else "items.price"
         yield f"{header!r} looks like a price but is not used. To use it: {column_option(role, choice)}{per_row}"
@@ -50,12 +63,8 @@ def _column_warnings(table: Table, header: str, sample: Sequence[str], filled: s
         return
     if "event" not in filled and _mostly(r"(?i)pv|views?|click|cart|fav|buy|purchase|impression", sample):
         yield f"{header!r} looks like an event type but is not used. To use it: {column_option('event', choice)}"
-    elif any(re.fullmatch(_UNDONE, value) for value in sample):
-        yield f"{header!r} marks some rows as cancelled or refunded, but is not used. Remove them if they are no sales."
-    if "rating" in words and not filled & {"event", "click"}:
-        yield f"{header!r} is not used, so a low rating counts like a high one. Remove the rows that show dislike."
-    if "currency" in words and len(set(sample)) > 1:
-        yield f"{header!r} names several currencies, but prices are taken as they stand. Convert them to one."
+    elif re.fullmatch(r"(order )?status( id| code)?", words) and "status" not in table and _mostly(r"\d+", sample):
+        yield f"{header!r} holds codes, so every order counts. Write cancelled or refunded for those that are no sales."
 
 
 def _mostly(pattern: str, sample: Sequence[str]) -> bool:

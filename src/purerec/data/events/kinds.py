@@ -2,6 +2,7 @@
 
 import re
 from enum import IntEnum
+from typing import cast
 
 import polars as pl
 
@@ -16,6 +17,7 @@ class Kind(IntEnum):
     CART = 2  # more than a click, less than a purchase
     PURCHASE = 3
     RETURN = 4
+    DISLIKE = 5  # a low rating or a thumbs down
 
 
 NO_INTEREST = 254
@@ -24,31 +26,39 @@ UNKNOWN = 255
 # The first pattern that an event type's words fit decides, so "remove from cart" is no cart and "view order" no order.
 _MEANINGS = (
     (r"(no|non|not|un) ?click(ed)?|not viewed|view item list|view promotion|list view(ed)?", Kind.IMPRESSION),
+    (r"dislike\w*|thumbs? down|not interested", Kind.DISLIKE),
     (
-        r"remove\w*|delete\w*|dislike\w*|un(like|fav|follow|subscrib|cart)\w*|skip\w*|hide|dismiss\w*|fail\w*|"
-        r"declined|no|non|not|thumbs? down",
+        r"remove\w*|delete\w*|un(like|fav|follow|subscrib|cart)\w*|skip\w*|hide|dismiss\w*|fail\w*|declined|no|non|"
+        r"not|order (updated|shipped|delivered|fulfilled)",
         NO_INTEREST,
     ),
-    (r"return(s|ed)?|refund\w*|cancel\w*|chargeback|credit note", Kind.RETURN),
+    (
+        r"return(s|ed)?|refund\w*|cancel\w*|void(ed)?|chargeback|credit note|retoure?|rückgabe|storno|gutschrift|"
+        r"remboursement|devoluci[oó]n|devolução|reembolso|reso",
+        Kind.RETURN,
+    ),
     (r"checkout (completed?|success)|completed? checkout|^check ?out$", Kind.PURCHASE),
     (
         r"(add ?to ?)?(cart|basket|bag|wish ?list)s?|atc|check ?out|fav\w*|liked?|saved?|bookmark\w*|shared?|collect|"
-        r"add (payment|shipping) info|add|added|follow|thumbs? up",
+        r"(payment|shipping) info|add|added|follow|thumbs? up|warenkorb|panier|carrito|carrinho|carrello",
         Kind.CART,
     ),
     (
         r"click\w*|clk|tap(ped)?|(page|product|item|detail)?view(s|ed)?|i?pv|detail|select\w*|open(ed)?|visit\w*|"
-        r"brows\w+|watch\w*|play(ed)?|listen\w*|read|stream\w*|rat(e|ed|ing)|review(ed)?|comment\w*|download\w*",
+        r"brows\w+|watch\w*|play(ed)?|listen\w*|read|stream\w*|rat(e|ed|ing)|review(ed)?|comment\w*|download\w*|"
+        r"klick|clic|ansicht|aufruf|vue|vista|visita",
         Kind.CLICK,
     ),
     (r"impressions?|imp|shown?|display(ed)?|expos\w+|served", Kind.IMPRESSION),
     (
         r"purchas\w+|buy|bought|(re)?order(s|ed)?|transactions?|sales?|sold|pay|paid|payment|conversion|converted|"
-        r"book(ed|ing)|invoice|subscribed?",
+        r"book(ed|ing)|invoice|subscribed?|(ver)?kauf|bestellung|rechnung|achat|vente|commande|compra|venta|venda|acquisto",
         Kind.PURCHASE,
     ),
 )
 _MOST_TYPES = 10_000
+_SCALES = (1, 5, 10, 100)
+_FEW_RATINGS = 20
 
 
 def parse_event_types(values: pl.Series) -> pl.Series:
@@ -61,3 +71,23 @@ def parse_event_types(values: pl.Series) -> pl.Series:
 def _meaning(event_type: str) -> int:
     words = " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", event_type[:200]).lower()))
     return next((int(kind) for pattern, kind in _MEANINGS if re.search(rf"\b(?:{pattern})\b", words)), UNKNOWN)
+
+
+def low_ratings(ratings: pl.Series, items: pl.Series) -> pl.Series | None:
+    """
+    Which ratings lie in the lower half of their scale: up to 2.5 of 5, or 5 of 10. None for a column that holds no
+    one's ratings, but counts or each item's average.
+    """
+    given = ratings.drop_nulls()
+    lowest, highest = cast(tuple[float, float], (given.min() or 0, given.max() or 0))
+    if highest > _SCALES[-1]:
+        return None
+    if (given * 2 % 1 != 0).any() and pl.DataFrame([items, ratings]).drop_nulls().n_unique() == items.n_unique():
+        return None
+    top = next(scale for scale in _SCALES if highest <= scale)
+    if lowest < 0 and (lowest != -1 or top == 1):
+        return (ratings < 0).fill_null(False)
+    # Where most rows have no rating, they say 0 or -1.
+    unrated = (ratings < 0) | ((ratings == 0) & (top > 1 and given.mode().min() == 0))
+    low = ((ratings <= top / 2) & ~unrated).fill_null(False)
+    return None if len(given) >= _FEW_RATINGS and top > 1 and low.sum() > len(given) * 2 / 3 else low

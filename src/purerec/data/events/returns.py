@@ -11,7 +11,10 @@ def net_events(events: pl.DataFrame) -> pl.DataFrame:
     """
     Take each return off the same pair's latest earlier purchases, and drop it. What is left of a purchase keeps its
     share of the quantity, revenue and cost. Takes `Dataset.events`, or events with text ids, and keeps their order.
+    Dislikes go too, so that what is left is impressions and responses.
     """
+    if (disliked := events["kind"] == Kind.DISLIKE).any():
+        events = events.filter(~disliked)
     is_return = events["kind"] == Kind.RETURN
     if not is_return.any():
         return events
@@ -38,13 +41,20 @@ def net_events(events: pl.DataFrame) -> pl.DataFrame:
 
 def rejected_pairs(events: pl.DataFrame) -> pl.DataFrame:
     """
-    The users and items, as the two id columns of `events`, where the user sent the item back and has kept none.
-    Someone who returned one of three mugs, or bought the item again, has not rejected it.
+    The users and items, as the two id columns of `events`, where the user sent the item back and has kept none, or
+    disliked it and has not bought it since. Someone who returned one of three mugs has not rejected it.
     """
     pair = _pair(events)
-    returned = events.filter(pl.col("kind") == int(Kind.RETURN)).select(pair).unique(maintain_order=True)
+    returned = events.filter(pl.col("kind") == int(Kind.RETURN)).select(pair).unique()
     kept = net_events(events.join(returned, on=pair, how="semi")).filter(pl.col("kind") == int(Kind.PURCHASE))
-    return returned.join(kept, on=pair, how="anti", maintain_order="left")
+    disliked = events.filter(pl.col("kind") == int(Kind.DISLIKE))
+    if "time" in events.columns:
+        later = events.filter(pl.col("kind") == int(Kind.PURCHASE)).join(disliked, on=pair, how="semi")
+        bought = later.group_by(pair).agg(bought=pl.col("time").max())
+        disliked = disliked.join(bought, on=pair, how="left").filter(
+            ~(pl.col("bought") > pl.col("time")).fill_null(False)
+        )
+    return pl.concat([returned.join(kept, on=pair, how="anti"), disliked.select(pair)]).unique().sort(pair)
 
 
 def _pair(events: pl.DataFrame) -> list[str]:

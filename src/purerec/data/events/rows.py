@@ -5,8 +5,20 @@ from dataclasses import replace
 
 import polars as pl
 
-from purerec.data.events.kinds import NO_INTEREST, UNKNOWN, Kind, parse_event_types
-from purerec.data.exports import EVENT_NAMES, LAYOUTS
+from purerec.data.currencies import LOCAL, in_one_currency
+from purerec.data.events.amounts import after_refunds, holds_amounts, with_amounts
+from purerec.data.events.ids import holds_ids, with_items, with_users
+from purerec.data.events.kinds import NO_INTEREST, UNKNOWN, Kind, low_ratings, parse_event_types
+from purerec.data.events.orders import (
+    MARKS,
+    holds_statuses,
+    with_order_details,
+    with_statuses,
+    with_unpacked_lines,
+    without_other_lines,
+)
+from purerec.data.exports import EVENT_NAMES, LAYOUTS, MISSING, NEVER_IDS
+from purerec.data.io.overlap import overlapping
 from purerec.data.io.sources import Source
 from purerec.data.items.listings import names_categories
 from purerec.data.parse.cells import to_text
@@ -17,16 +29,24 @@ from purerec.runtime.errors import InputError
 
 UNKNOWN_TYPE = "an unknown event type"
 VISITS = ("order", "session")
+_MONEY = ("line_gross", "discount", "order_discount", "refund", *(f"base_{role}" for role in LOCAL))
+_COUNTS = ("cancelled_quantity", "refunded_quantity")
 EVENT_ROLES = Roles(
     {**EVENT_NAMES, "user": [*EVENT_NAMES["user"], *EVENT_NAMES["session"]]},
     ("user", "item"),
     layouts=LAYOUTS["events"],
-    several=("categories",),
-    sharing=("name", "session"),
-    unasked=("order", "session", "family"),
-    checks={"category": names_categories, "categories": names_categories},
+    several=("categories", *MARKS, *_COUNTS),
+    sharing=("name", "session", "parent_line"),
+    unasked=("email", "visitor", *VISITS, "family", "line", "parent_line", "line_type", "currency", "rating", *_MONEY),
+    checks={
+        **dict.fromkeys(("user", "item", "email", "visitor"), holds_ids),
+        **dict.fromkeys(("category", "categories"), names_categories),
+        **dict.fromkeys((*_MONEY, *_COUNTS, "rating"), holds_amounts),
+        "status": holds_statuses,
+    },
+    never_ids=NEVER_IDS,
+    missing=MISSING,
 )
-_PRICES = {"revenue": ("price", "line_price"), "cost": ("cost", "line_cost")}
 
 
 def read_events(
@@ -70,59 +90,41 @@ def with_visit_codes(events: pl.DataFrame, user: str = "user") -> pl.DataFrame:
 def _ranked_ids(values: pl.Series) -> pl.Series:
     """Shorter ids come first, so that numbers stand in their order."""
     ids = to_text(values)
-    ids = ids.set(ids.str.contains(r"^(\(not set\)|\\N|NULL|null|NA)$"), None)
     order = ids.to_frame("id").select(pl.arg_sort_by(pl.col("id").str.len_bytes(), "id")).to_series()
-    return order.arg_sort().cast(pl.Int32).set(ids.is_null(), None)
+    return order.arg_sort().cast(pl.Int32)
 
 
 def parse_events(table: Table, time_format: str | None) -> tuple[Table, pl.DataFrame]:
-    """The rows that are events, and the columns of `Dataset.events` but for user and item."""
-    if "order" in table:
-        table = _with_order_details(table)
-    if "user" in table:
-        table = table.skip(table.blank("user"), "no user (guests)")
-    table = _without_empty_columns(table.skip(table.blank("item"), "no item"))
-    table = _with_times(table, time_format)
+    """A table with a row for each event, and the columns of `Dataset.events` but for user and item."""
+    table = with_unpacked_lines(table) if "packed" in table else table
+    table = _without_empty_columns(table)
+    table = without_other_lines(with_order_details(table) if "order" in table else table)
+    table = with_users(table) if "user" in table else table
+    table = with_items(table)
+    table = _with_times(_without_empty_columns(table), time_format)
     if "event" in table:
         table = _with_known_types(table)
     if "quantity" in table:
-        table = _with_quantities(_with_kinds(_with_column(table, table.amounts("quantity"))))
+        table = _with_quantities(_with_kinds(table.with_columns(table.amounts("quantity"))))
     else:
         table = _with_kinds(table)
-    events = table.cells.select(role for role in ("time", "kind", "quantity") if role in table)
-    for column, roles in _PRICES.items():
-        if (amount := _row_amounts(table, *roles)) is not None:
-            events = events.with_columns(amount.alias(column))
+    if table.parts:
+        known = [table.cells[role] for role in ("time", "kind", "quantity") if role in table]
+        known += [to_text(table.cells[role]).alias(role) for role in ("user", "item", "order") if role in table]
+        table = table.skip(overlapping(pl.DataFrame(known), table.lines, table.parts), "also in another part")
+    table = _with_returns(after_refunds(with_statuses(with_amounts(in_one_currency(table)))))
+    if "rating" in table:
+        table = _with_dislikes(table)
+    columns = {"time": "time", "kind": "kind", "quantity": "quantity", "revenue": "revenue", "total_cost": "cost"}
+    events = table.cells.select(pl.col(key).alias(name) for key, name in columns.items() if key in table)
     events = events.cast({"quantity": pl.Float32}) if "quantity" in table else events
-    return table, _with_refunds(events).with_columns(
-        table.convert(name, _ranked_ids) for name in VISITS if name in table
-    )
-
-
-def _with_column(table: Table, column: pl.Series) -> Table:
-    return replace(table, cells=table.cells.with_columns(column))
-
-
-def _without_roles(table: Table, *roles: str) -> Table:
-    unused = {**table.unused, **{table.headers[role]: () for role in roles}}
-    headers = {role: header for role, header in table.headers.items() if role not in roles}
-    return replace(table, cells=table.cells.drop(roles), headers=headers, unused=unused)
-
-
-def _with_order_details(table: Table) -> Table:
-    """Shopify may give the customer and the time on an order's first line only."""
-    if header_key(table.headers["item"]).startswith("lineitem"):
-        details = [pl.col(role) for role in ("user", "time", "date") if role in table]
-        ordered = pl.col("order").is_not_null()
-        filled = (pl.when(ordered).then(detail.forward_fill().over("order")).otherwise(detail) for detail in details)
-        table = replace(table, cells=table.cells.with_columns(filled))
-    return table
+    return table, events.with_columns(table.convert(name, _ranked_ids) for name in VISITS if name in table)
 
 
 def _without_empty_columns(table: Table) -> Table:
     """A column with no values plays no role. Clicks are the exception: none of the rows was clicked."""
     optional = (role for role in table.headers if role not in ("user", "item", "click", "purchase"))
-    return _without_roles(table, *(role for role in optional if len(table) and table.blank(role).all()))
+    return table.without(*(role for role in optional if len(table) and table.cells[role].null_count() == len(table)))
 
 
 def _with_times(table: Table, time_format: str | None) -> Table:
@@ -132,17 +134,16 @@ def _with_times(table: Table, time_format: str | None) -> Table:
         if clock.str.contains(f"(?i)^(?:1899-12-3[01] )?{CLOCK}$").all():
             day = to_text(table.cells["date"]).str.replace(r"[ T]00:00:00(\.0+)?$", "")
             clock = to_text(table.cells["time"]).str.replace("^1899-12-3[01] ", "")  # how a sheet holds a time of day
-            table = _with_column(table, (day + (" " + clock).fill_null("")).alias("time"))
+            table = table.with_columns((day + (" " + clock).fill_null("")).alias("time"))
         else:
             _require_same_days(table, time_format)
-            table = _without_roles(table, "date")
+            table = table.without("date")
     elif "date" in table:
-        headers = {"time" if role == "date" else role: header for role, header in table.headers.items()}
-        table = replace(table, cells=table.cells.rename({"date": "time"}), headers=headers)
+        table = table.renamed("date", "time")
     if "time" not in table:
         return table
     table = replace(table, zoned_times=names_zone(table.cells["time"], time_format))
-    table = _with_column(table, table.times("time", time_format))
+    table = table.with_columns(table.times("time", time_format))
     return table.skip(table.blank("time"), "no time")
 
 
@@ -166,7 +167,7 @@ def _with_known_types(table: Table) -> Table:
     unknown = kinds == UNKNOWN
     if unknown.sum() * 2 > len(table):
         if header_key(table.headers["event"]) == "type" and unknown.all():  # of the product, then
-            return _without_roles(table, "event")
+            return table.without("event")
         table.require(
             "event",
             unknown,
@@ -174,7 +175,7 @@ def _with_known_types(table: Table) -> Table:
             "Name them impression, view, click, cart, purchase or return, or count every row as a purchase with "
             "--column event= (nothing after the sign).",
         )
-    table = _with_column(table, kinds.alias("kind")).skip(kinds.is_null(), "no event type")
+    table = table.with_columns(kinds.alias("kind")).skip(kinds.is_null(), "no event type")
     for code, reason in ((UNKNOWN, UNKNOWN_TYPE), (NO_INTEREST, "an event type that shows no interest")):
         rows = table.cells["kind"] == code
         types = to_text(table.cells["event"].filter(rows).unique()).sort()
@@ -200,7 +201,7 @@ def _with_kinds(table: Table) -> Table:
             kind = pl.when((kind == click) & (pl.col("quantity") > 0)).then(purchase).otherwise(kind)
         returned = (pl.col("quantity") < 0) & ((kind == purchase) | ("kind" not in table))
         kind = pl.when(returned).then(int(Kind.RETURN)).otherwise(kind)
-    return replace(table, cells=table.cells.with_columns(kind=kind.cast(pl.UInt8)))
+    return table.with_columns(kind=kind.cast(pl.UInt8))
 
 
 def _with_quantities(table: Table) -> Table:
@@ -209,31 +210,35 @@ def _with_quantities(table: Table) -> Table:
     taken_back = (table.cells["kind"] < Kind.PURCHASE) & (table.cells["quantity"] < 0)
     table = table.skip(taken_back, "a negative quantity on a view or a cart")
     quantity = table.cells["quantity"].abs().replace(0.0, 1.0).fill_null(1.0)
-    return _with_column(table, quantity)
+    return table.with_columns(quantity)
 
 
-def _row_amounts(table: Table, unit_role: str, line_role: str) -> pl.Series | None:
-    """A whole row's money. The line's own amount comes first, as it has the discounts."""
-    quantity = table.cells["quantity"] if "quantity" in table else 1.0
-    from_units = table.amounts(unit_role) * quantity if unit_role in table else None
-    if line_role not in table:
-        return from_units
-    line = table.amounts(line_role)
-    if from_units is None:
-        return line
-    # An order's total, repeated on each of its lines, is far above most of them.
-    if (line.abs() > 1.5 * from_units.abs()).sum() > len(table) / 4:
-        unit_header, line_header = table.headers[unit_role], table.headers[line_role]
-        raise InputError(
-            f"{table.name}: column {line_header!r} is often far above {unit_header!r} times the quantity. Which is "
-            f"right? Say with {column_option(unit_role, unit_header)} or {column_option(line_role, line_header)}."
+def _with_returns(table: Table) -> Table:
+    if "standing" in table:
+        amounts = {"quantity", "revenue", "total_cost"} & {*table.cells.columns}
+        table = table.with_columns(pl.col(amounts) * pl.col("standing"))
+    if "sent_back" in table:
+        table = _followed_by(
+            table, table.cells["sent_back"], Kind.RETURN, "refunded lines, each a purchase and a return"
         )
-    return line.fill_null(from_units)
+    return table
 
 
-def _with_refunds(events: pl.DataFrame) -> pl.DataFrame:
-    """A purchase for a negative amount is a refund. Amounts are then positive, as quantities are."""
-    if "revenue" in events.columns:
-        refund = (pl.col("kind") == int(Kind.PURCHASE)) & (pl.col("revenue") < 0)
-        events = events.with_columns(kind=pl.when(refund).then(int(Kind.RETURN)).otherwise("kind").cast(pl.UInt8))
-    return events.with_columns(pl.col(column).abs() for column in _PRICES if column in events.columns)
+def _with_dislikes(table: Table) -> Table:
+    """A low rating is a dislike. In a log of sales it comes beside the purchase, which did happen."""
+    low = low_ratings(table.numbers("rating"), table.cells["item"])
+    if low is None:
+        return table.without("rating")
+    low &= table.cells["kind"].is_in([Kind.CLICK, Kind.CART, Kind.PURCHASE])
+    sold = low & (table.cells["kind"] == Kind.PURCHASE) & ("quantity" in table or "order" in table)
+    table = table.with_columns(kind=pl.when(low & ~sold).then(int(Kind.DISLIKE)).otherwise("kind").cast(pl.UInt8))
+    return _followed_by(table, sold, Kind.DISLIKE, "low ratings, each a purchase and a dislike")
+
+
+def _followed_by(table: Table, rows: pl.Series, kind: Kind, note: str) -> Table:
+    """Write the marked rows twice, the second time as another kind of event."""
+    if not rows.any():
+        return table
+    taken = pl.concat([pl.int_range(len(table), dtype=pl.UInt32, eager=True), rows.arg_true()]).sort()
+    kinds = pl.when(taken.diff() == 0).then(int(kind)).otherwise("kind").cast(pl.UInt8)
+    return table.take(taken).with_columns(kind=kinds).note(note, int(rows.sum()))

@@ -2,6 +2,7 @@
 
 import tomllib
 from collections.abc import Mapping, Sequence
+from functools import partial
 from importlib.resources import files
 from typing import Any
 
@@ -20,12 +21,30 @@ def _names(roles: Mapping[str, Sequence[str]]) -> Names:
     return {role: [rank for entry in ranks for rank in shared.get(entry, [entry])] for role, ranks in roles.items()}
 
 
+def _layout(layout: Mapping[str, Any]) -> Layout:
+    translations = {header: partial(_translated, words) for header, words in layout.get("values", {}).items()}
+    translations |= {header: partial(_parameter, key) for header, key in layout.get("parameters", {}).items()}
+    return Layout(layout["known_by"].split(), layout.get("lacks", ""), _names(layout["roles"]), translations)
+
+
+def _translated(words: Mapping[str, str], cells: pl.Series) -> pl.Series:
+    return to_text(cells).replace(words)
+
+
+def _parameter(key: str, cells: pl.Series) -> pl.Series:
+    """One value from lists of records such as {"key": "ga_session_id", "value": {"int_value": 7}}."""
+    try:
+        value = pl.element().filter(pl.element().struct["key"] == key).struct["value"].struct["int_value"]
+        return to_text(cells.list.eval(value).list.first())
+    except pl.exceptions.PolarsError:  # The cells have another form.
+        return pl.Series(dtype=pl.String).clear(len(cells))
+
+
 _HEADERS, _WORDS = _load("headers.toml"), _load("words.toml")
 EVENT_NAMES, ITEM_NAMES, USER_NAMES = (_names(_HEADERS[table]) for table in ("events", "items", "users"))
-LAYOUTS = {
-    table: [Layout(one["known_by"].split(), _names(one["roles"]), one.get("values", {})) for one in layouts]
-    for table, layouts in _load("layouts.toml").items()
-}
+LAYOUTS = {table: list(map(_layout, layouts)) for table, layouts in _load("layouts.toml").items()}
+NEVER_IDS, MISSING = _WORDS["markers"]["never_ids"], _WORDS["markers"]["missing"]
+PACKED_LINES = _WORDS["packed_lines"]
 
 
 def pattern(*lists: str) -> str:
@@ -43,3 +62,13 @@ def plain_words(values: pl.Series) -> pl.Series:
 def says(values: pl.Series, *lists: str) -> pl.Series:
     """Whether each cell is an entry of some lists in words.toml."""
     return plain_words(values).str.contains(f"^{pattern(*lists)}$").fill_null(False)
+
+
+def mentions(values: pl.Series, *lists: str) -> pl.Series:
+    """Whether some words of each cell are such an entry."""
+    return plain_words(values).str.contains(f"(?:^|_){pattern(*lists)}(?:_|$)").fill_null(False)
+
+
+def is_set(values: pl.Series) -> pl.Series:
+    """Whether each cell says yes, or gives the date on which it happened."""
+    return says(values, "answers.yes") | to_text(values).str.contains(r"^1\.0$|\b(19|20)\d\d\b|\d[/.]\d+[/.]\d|^1\d{9}")

@@ -11,15 +11,17 @@ from purerec.data.table import Table
 
 _OWN = ("item", "variant", "key", "family", "variants", "option", "row_type", "stock")
 _SHARED = ("category", "categories", "name", "status", "archived", "gift_card")
-_NO_FAMILY = ["0", "(not set)", "\\N", "NULL", "null", "NA", "N/A", "#N/A", "None", "nan", "-"]
+_NO_FAMILY = ["0", "N/A", "#N/A", "nan", "-"]
 _USUAL_SIZE, _LARGEST_SIZE = 12, 100
 
 
 def names_families(header: str, cells: pl.Series) -> bool:
-    """A column of a few large groups is a kind of category, as a grocer's "family" is."""
+    """Under a header that may mean either, a few large groups are a kind of category, as a grocer's "family" is."""
+    if not re.search(r"(?i)(family|product.?code)$", header):
+        return True
     groups = to_text(cells).replace(_NO_FAMILY, None).drop_nulls()
     count = groups.n_unique()
-    if re.search("(?i)family$", header) and count < 10 and not groups.str.contains(r"\d").any():
+    if header.lower().endswith("family") and count < 10 and not groups.str.contains(r"\d").any():
         return False
     return len(groups) <= count * max(_USUAL_SIZE, min(count, _LARGEST_SIZE))
 

@@ -5,7 +5,7 @@ from enum import StrEnum
 
 import polars as pl
 
-from purerec.data.exports import pattern, plain_words, says
+from purerec.data.exports import is_set, pattern, plain_words, says
 from purerec.data.parse.cells import to_text
 from purerec.data.table import Table
 
@@ -31,14 +31,16 @@ def listed_reasons(table: Table) -> pl.Series:
         flags = (table.convert(key, read).fill_null(False) for key in table.keys(role))
         return pl.any_horizontal(False, *(pl.lit(flag) for flag in flags if role == "backorder" or not flag.all()))
 
-    archived = marked("status", lambda cells: _is_no(cells) | (to_text(cells) == "-1")) | marked("archived", _is_set)
-    sold_out = marked("in_stock", _is_no) | marked("out_of_stock", _is_set)
+    archived = marked("status", lambda cells: _is_no(cells) | (to_text(cells) == "-1")) | marked(
+        "archived", lambda cells: is_set(cells) | says(cells, "items.archived")
+    )
+    sold_out = marked("in_stock", _is_no) | marked("out_of_stock", is_set)
     for role in ("status", "in_stock"):
         archived |= marked(role, lambda cells: says(cells, "items.archived"))
         sold_out |= marked(role, lambda cells: says(cells, "items.out_of_stock"))
     sells_on = marked("backorder", lambda cells: says(cells, "answers.yes", "items.backorder"))
     return table.cells.with_columns(
-        hidden=pl.when(marked("gift_card", _is_set))
+        hidden=pl.when(marked("gift_card", is_set))
         .then(pl.lit(Hidden.NOT_A_PRODUCT.value))
         .when(archived)
         .then(pl.lit(Hidden.ARCHIVED.value))
@@ -63,11 +65,6 @@ def with_non_products(items: pl.DataFrame) -> pl.DataFrame:
 
 def _is_no(cells: pl.Series) -> pl.Series:
     return says(cells, "answers.no") | to_text(cells).str.contains(r"^0[.,]0+$")
-
-
-def _is_set(cells: pl.Series) -> pl.Series:
-    """Yes, or the date on which it happened."""
-    return says(cells, "answers.yes", "items.archived") | to_text(cells).str.contains(r"^1\.0$|\b(19|20)\d\d\b")
 
 
 def _none_left(table: Table) -> pl.Expr:

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from purerec.data.exports import ITEM_NAMES, LAYOUTS, USER_NAMES, says
+from purerec.data.currencies import in_one_currency
+from purerec.data.exports import ITEM_NAMES, LAYOUTS, MISSING, NEVER_IDS, USER_NAMES, says
 from purerec.data.items.families import names_families, with_families
 from purerec.data.items.hidden import SIGNALS, Hidden, listed_reasons
 from purerec.data.parse.cells import to_text
@@ -35,10 +36,12 @@ LISTING_ROLES = {
         layouts=LAYOUTS["items"],
         several=("categories", "option", *SIGNALS),
         sharing=("name", "key"),
-        unasked=("family", "variant", "key"),
+        unasked=("family", "variant", "key", "currency"),
         checks={"family": names_families, "category": names_categories, "categories": names_categories},
+        never_ids=NEVER_IDS,
+        missing=MISSING,
     ),
-    "user": Roles(USER_NAMES, ("user",), prefix="users."),
+    "user": Roles(USER_NAMES, ("user",), prefix="users.", never_ids=NEVER_IDS, missing=MISSING),
 }
 
 
@@ -65,7 +68,7 @@ class Listing:
 def listing_of(role: str, table: Table) -> Listing:
     """The "item" or "user" table, with one row for each id."""
     if role == "item":
-        table = _with_hidden(_with_named_items(with_families(table)))
+        table = _with_hidden(_with_named_items(with_families(in_one_currency(table))))
     table = table.skip(table.blank(role), f"no {role}")
     if not len(table):
         raise InputError(f"{table.name} lists no {role}s. Export it again, or leave it out.")

@@ -6,6 +6,8 @@ import polars as pl
 
 from purerec.runtime.errors import InputError
 
+Parser = Callable[[pl.Series], pl.Series]
+
 NOT_UTF8 = 'Save the file as UTF-8 ("CSV UTF-8" in a spreadsheet).'
 PADDING = " \t\r\n\0\xa0\u3000\u200b\ufeff"
 

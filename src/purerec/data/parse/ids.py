@@ -1,5 +1,6 @@
 """Ids are text, the same from every table and call."""
 
+import re
 from collections.abc import Iterable
 from unicodedata import normalize
 
@@ -9,11 +10,15 @@ import polars as pl
 from purerec.data.parse.cells import PADDING, as_text, decoded, require, to_text
 from purerec.runtime.errors import InputError
 
+EMAIL = r"^[^@\s]+@[^@\s]+\.[^@\s.]+$"
 _AS_TEXT = "Export the ids as text."
 
 
 def parse_ids(values: pl.Series) -> pl.Series:
-    """A column of ids as text. ".0" goes only if every id is digits and ".0", as an exporter's floats are."""
+    """
+    A column of ids as text, with e-mail addresses in lower case. ".0" goes only if every id is digits and ".0", as an
+    exporter's floats are.
+    """
     if values.dtype.is_nested():
         require(values.is_not_null(), "holds lists or records, not ids", "Give one id a row.")
     if values.dtype.is_float():
@@ -28,7 +33,10 @@ def parse_ids(values: pl.Series) -> pl.Series:
     require(rounded, "holds ids that a spreadsheet has rounded", _AS_TEXT)
     if values.str.contains(r"^-?\d+\.0$").all():
         return values.str.strip_suffix(".0")
-    return decoded(values)
+    values = decoded(values)
+    if values.str.contains("@", literal=True).any():
+        return values.str.to_lowercase().zip_with(values.str.contains(EMAIL).fill_null(False), values)
+    return values
 
 
 def as_ids(values: Iterable[object] | str | int | float, known: pl.Series | None = None) -> pl.Series:
@@ -46,6 +54,9 @@ def as_ids(values: Iterable[object] | str | int | float, known: pl.Series | None
     ids = [normalize("NFC", (as_text(value) or "").strip(PADDING)) for value in plain]
     if "" in ids:
         raise InputError(f"Id number {ids.index('') + 1} is blank. Leave it out.")
+    if capitals := [name for name in ids if "@" in name and name != name.lower() and re.match(EMAIL, name)]:
+        folded = {*capitals} - {*(() if known is None else known.filter(known.is_in(capitals)))}
+        ids = [name.lower() if name in folded else name for name in ids]
     text = pl.Series("id", ids, pl.String)
     if not any(name.endswith(".0") for name in ids):
         return text

@@ -1,13 +1,10 @@
 """Categories, names, ages, genders and groups. A value's label never depends on the other values."""
 
 import re
-from collections.abc import Callable
 
 import polars as pl
 
-from purerec.data.parse.cells import decoded, require, to_text
-
-Parser = Callable[[pl.Series], pl.Series]
+from purerec.data.parse.cells import Parser, decoded, require, to_text
 
 _AGE_BANDS = ((18, "under 18"), (25, "18-24"), (35, "25-34"), (45, "35-44"), (55, "45-54"), (65, "55-64"), (121, "65+"))
 _YOUNGEST = 13  # A smaller number is the code of a band, as in Taobao's age_level.

@@ -8,6 +8,7 @@ from functools import cached_property, lru_cache
 
 import polars as pl
 
+from purerec.data.parse.cells import Parser
 from purerec.runtime.errors import InputError
 
 Names = Mapping[str, Sequence[str]]
@@ -18,9 +19,18 @@ Choices = Mapping[str, str | int]
 """The user's `--column` choices: a header, a position counted from 1, or "" for no column."""
 
 # A choice for the second role leaves the first without a column, as both say the same thing.
-_RIVALS = {"price": "line_price", "line_price": "price", "cost": "line_cost", "line_cost": "cost", "date": "time"}
-_RIVALS |= {"email": "user", "visitor": "user"}
+_RIVALS = {
+    "price": ("line_price",),
+    "line_price": ("price",),
+    **dict.fromkeys(("line_gross", "base_price", "base_line_price", "base_line_gross"), ("price", "line_price")),
+    "cost": ("line_cost",),
+    "line_cost": ("cost",),
+    "date": ("time",),
+    **dict.fromkeys(("email", "visitor"), ("user",)),
+}
 _PRODUCT_RECORD = re.compile(r"(line_?|order_?)?items?|products?|(order_?)?lines?", re.IGNORECASE)
+_OF_A_LINE = ("line_price", "line_gross", "line_cost", "discount")
+_OF_AN_ORDER = ("id", "name", "title", "status", "total", "total_price", "revenue", "discount", "total_discount")
 _IN_ANY_RECORD = ("user", "email", "visitor", "order", "session")
 
 
@@ -49,11 +59,15 @@ def find_header(headers: Sequence[str], choice: str) -> list[int]:
 
 @dataclass(frozen=True)
 class Layout:
-    """A table with all the headers of `known_by` takes `names` for those roles, and has `values` translated."""
+    """A table with all the headers of `known_by`, and none of `lacks`, has these roles and translated columns."""
 
     known_by: Sequence[str]
+    lacks: str
     names: Names
-    values: Mapping[str, Mapping[str, str]]
+    translations: Mapping[str, Parser]
+
+    def fits(self, keys: set[str]) -> bool:
+        return all(_rank(name).fits(keys) for name in self.known_by) and not _rank(self.lacks).fits(keys)
 
 
 @dataclass(frozen=True)
@@ -69,6 +83,7 @@ class Roles:
     sharing: roles that may take a column that has a role already.
     unasked: roles that take the first of two equal fits, as the table can be read without them.
     checks: for some roles, whether a column with this header and these cells is really one.
+    never_ids: words that stand for an empty cell in any role's column, and `missing` those that do in all but ids.
     """
 
     names: Names
@@ -81,6 +96,8 @@ class Roles:
     sharing: Collection[str] = ()
     unasked: Collection[str] = ()
     checks: Mapping[str, Callable[[str, pl.Series], bool]] = field(default_factory=dict)
+    never_ids: Sequence[str] = ()
+    missing: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         for role, choice in (self.chosen or {}).items():
@@ -100,12 +117,12 @@ class Roles:
         found = {role for roles in named for role in roles}
         return min(len(found.intersection(self.required)), len(named)), min(len(found), len(named))
 
-    def in_layout(self, headers: Sequence[str]) -> tuple["Roles", dict[int, Mapping[str, str]]]:
+    def in_layout(self, headers: Sequence[str]) -> tuple["Roles", dict[int, Parser]]:
         """These roles as the table's layout has them, and the translations of its columns."""
         keys = [header_key(header) for header in headers]
-        fitting = [layout for layout in self.layouts if all(_rank(name).fits({*keys}) for name in layout.known_by)]
+        fitting = [layout for layout in self.layouts if layout.fits({*keys})]
         names = {role: ranks for layout in fitting for role, ranks in layout.names.items()}
-        values = {header_key(header): words for layout in fitting for header, words in layout.values.items()}
+        values = {header_key(header): words for layout in fitting for header, words in layout.translations.items()}
         roles = replace(self, names={**self.names, **names}, sharing={*self.sharing, *names}) if fitting else self
         return roles, {index: values[key] for index, key in enumerate(keys) if key in values}
 
@@ -122,16 +139,20 @@ class Roles:
         }
         if found.get("user") is not None and found["user"] == found.get("item"):
             raise InputError(f"{source}: --column gives one column as both user and item. Give each its own.")
-        return {role: None for role, rival in _RIVALS.items() if found.get(rival) is not None} | found
+        return {
+            role: None for role, rivals in _RIVALS.items() if any(found.get(rival) is not None for rival in rivals)
+        } | found
 
     def contenders(self, headers: Sequence[str]) -> dict[str, list[list[int]]]:
         """For each role, the columns whose headers fit it, rank by rank."""
         keys = [{header_key(header)} for header in headers]
         for index, key in self._field_keys(headers):
             keys[index].add(key)
-        contenders = {}
+        contenders, listed = {}, tuple(f"{record}." for record in self._product_lists(headers))
         for role, ranks in self._ranks.items():
             fits = ([index for index, own in enumerate(keys) if rank.fits(own)] for rank in ranks)
+            if role in _OF_A_LINE and listed:  # An order's total stands beside the list of its lines.
+                fits = ([index for index in rank if headers[index].startswith(listed)] for rank in list(fits))
             contenders[role] = [rank for rank in fits if rank]
         return contenders
 
@@ -143,22 +164,43 @@ class Roles:
         remedy = "Rename the other." if self.chosen is None else f"Say with {options}."
         return InputError(f"{source}: which column is the {asked}, {' or '.join(map(repr, names))}? {remedy}")
 
+    def twins(self, headers: Sequence[str]) -> dict[int, int]:
+        """
+        The fields that a list of products repeats, each with its twin in the list. A view has `properties.sku` where
+        an order has `properties.products.sku`, and the two are one column.
+        """
+        places, lists = {header: index for index, header in enumerate(headers)}, self._product_lists(headers)
+        twins = {}
+        for index, record, name in _fields(headers):
+            outer = ".".join([*record.split(".")[:-1], name])
+            if record in lists and outer in places and outer not in _OF_AN_ORDER:
+                twins[places[outer]] = index
+        return twins
+
+    def _records_with_ids(self, headers: Sequence[str]) -> set[str]:
+        ids = self._ranks["item"][0].keys if self._ranks.get("item") else frozenset()
+        return {record for _, record, name in _fields(headers) if header_key(name) in ids}
+
+    def _product_lists(self, headers: Sequence[str]) -> set[str]:
+        """The innermost records that describe a product."""
+        named = {record for _, record, _ in _fields(headers) if _PRODUCT_RECORD.fullmatch(record.rpartition(".")[2])}
+        with_ids = self._records_with_ids(headers)
+        innermost = {record for record in with_ids if not any(other.startswith(f"{record}.") for other in with_ids)}
+        lists = {record for record in named if record.endswith("s")}
+        return innermost - named | lists
+
     def _field_keys(self, headers: Sequence[str]) -> list[tuple[int, str]]:
         """
         What else the fields of nested records are called. `items.category` is a category, as its record is a product's,
         and `device.category` is not. `customer.email` and `ecommerce.transaction_id` count in any record.
         """
-        parts = enumerate(header.rpartition(".") for header in headers)
-        fields = [(index, record, name) for index, (record, _, name) in parts if record and name]
-        first_rank = self._ranks["item"][0].keys if self._ranks.get("item") else frozenset()
-        with_ids = {record for _, record, name in fields if header_key(name) in first_rank}
-        keys = []
-        for index, record, name in fields:
+        with_ids, keys = self._records_with_ids(headers), []
+        for index, record, name in _fields(headers):
             key, owner = header_key(name), record.rpartition(".")[2]
             if record in with_ids or _PRODUCT_RECORD.fullmatch(owner):
                 of_product = key in ("name", "title") or (key == "id" and record not in with_ids)
-                keys.append((index, "product" + key if of_product else key))
-            elif any(other.startswith(record + ".") for other in with_ids) or (
+                keys.append((index, "product" + key if of_product else "linetotal" if key == "total" else key))
+            elif any(other.startswith(f"{record}.") for other in with_ids) or (
                 key != "id" and not self._roles_by_key.get(key, set()).isdisjoint(_IN_ANY_RECORD)
             ):
                 keys.append((index, key))
@@ -185,7 +227,7 @@ class Roles:
         if position is not None and 1 <= position <= len(headers):
             return position - 1
         if position is None and (matches := find_header(headers, str(choice))):
-            if len({inner_twins(headers).get(index, index) for index in matches}) > 1:
+            if len({self.twins(headers).get(index, index) for index in matches}) > 1:
                 raise self.question(role, matches, headers, source)
             return matches[0]
         raise InputError(
@@ -209,20 +251,10 @@ def _rank(names: str) -> _Rank:
     return _Rank(frozenset(map(header_key, names.split())), beginnings)
 
 
-def inner_twins(headers: Sequence[str]) -> dict[int, int]:
-    """
-    The fields that a list of products repeats, each with its twin in the list. A view has `properties.sku` where an
-    order has `properties.products.sku`, and the two are one column.
-    """
-    places = {header: index for index, header in enumerate(headers)}
-    twins = {}
-    for header, index in places.items():
-        *records, name = header.split(".")
-        outer = ".".join([*records[:-1], name])
-        of_order = outer in ("id", "name", "title", "status")
-        if records and _PRODUCT_RECORD.fullmatch(records[-1]) and outer in places and not of_order:
-            twins[places[outer]] = index
-    return twins
+def _fields(headers: Sequence[str]) -> list[tuple[int, str, str]]:
+    """Each field of a nested record: its index, its record and its name."""
+    parts = enumerate(header.rpartition(".") for header in headers)
+    return [(index, record, name) for index, (record, _, name) in parts if record and name]
 
 
 def column_option(role: str, header: str) -> str:

@@ -1,0 +1,134 @@
+"""What each row brought in and cost, after its discounts and refunds."""
+
+import re
+
+import polars as pl
+
+from purerec.data.events.kinds import Kind
+from purerec.data.parse.cells import CellError, to_text
+from purerec.data.parse.numbers import parse_numbers
+from purerec.data.parse.roles import column_option
+from purerec.data.table import Table
+from purerec.runtime.errors import InputError
+
+_CENT = 0.011
+
+
+def holds_amounts(header: str, cells: pl.Series) -> bool:
+    """A "discount" may hold a coupon's code."""
+    try:
+        _without_percent(cells.drop_nulls().unique())
+    except CellError:
+        return False
+    return cells.dtype != pl.Boolean
+
+
+def with_amounts(table: Table) -> Table:
+    """Add "revenue" and "total_cost" where the log has them. A purchase for a negative amount is a return."""
+    quantity = table.cells["quantity"] if "quantity" in table else 1.0
+    if "line_gross" in table and "line_price" in table:
+        table = table.without("line_gross")
+    table, revenue = _row_amounts(table, quantity, "price", "line_gross" if "line_gross" in table else "line_price")
+    table, cost = _row_amounts(table, quantity, "cost", "line_cost")
+    if cost is not None:
+        table = table.with_columns(total_cost=cost.abs())
+    if revenue is None:
+        return table
+    refund = (pl.col("kind") == int(Kind.PURCHASE)) & pl.lit(revenue < 0)
+    kind = pl.when(refund).then(int(Kind.RETURN)).otherwise("kind").cast(pl.UInt8)
+    return table.with_columns(kind=kind, revenue=_after_discounts(table, revenue.abs(), quantity))
+
+
+def after_refunds(table: Table) -> Table:
+    """An amount that was paid back comes off its order's revenue. If it is the whole, the lines were sent back."""
+    if "refund" not in table or "revenue" not in table or "refunded_quantity" in table:
+        return table
+    bought = table.cells["kind"] == Kind.PURCHASE
+    revenue = table.cells["revenue"]
+    sent_back = table.cells.get_column("sent_back", default=pl.repeat(False, len(table), eager=True))
+    refund = (_line_shares(table, table.amounts("refund").abs(), revenue) * (bought & ~sent_back)).fill_null(0.0)
+    whole = (refund > 0) & (refund > revenue - _CENT).fill_null(False)
+    return table.with_columns(revenue=revenue - refund * ~whole, sent_back=sent_back | whole)
+
+
+def _row_amounts(table: Table, quantity: pl.Series | float, unit: str, line: str) -> tuple[Table, pl.Series | None]:
+    """A whole row's money. The line's own amount comes first, as it has the discounts."""
+    from_units = table.amounts(unit) * quantity if unit in table else None
+    if line not in table:
+        return table, from_units
+    amounts = table.amounts(line)
+    if from_units is None:
+        if not _is_order_total(table, amounts, fewest=3):
+            return table, amounts
+        weights = table.cells.get_column("quantity", default=pl.repeat(1.0, len(table), eager=True))
+        note = f"rows that share their order's {table.headers[line]}"
+        return table.note(note, len(table)), _line_shares(table, amounts, weights)
+    # An order's total, repeated on each of its lines, is far above most of them.
+    far_above = (amounts.abs() > 1.5 * from_units.abs()).sum()
+    if far_above and _is_order_total(table, amounts, fewest=1):
+        return table.without(line), from_units
+    if far_above > len(table) / 4:
+        unit_header, line_header = table.headers[unit], table.headers[line]
+        raise InputError(
+            f"{table.name}: column {line_header!r} is often far above {unit_header!r} times the quantity. Which is "
+            f"right? Say with {column_option(unit, unit_header)} or {column_option(line, line_header)}."
+        )
+    return table, amounts.fill_null(from_units)
+
+
+def _is_order_total(table: Table, amounts: pl.Series, fewest: int) -> bool:
+    """Whether every order of several lines has one amount, and so many different ones that it is no flat price."""
+    if "order" not in table:
+        return False
+    rows = table.cells.select(*{"user", "order"} & {*table.cells.columns}, amount=amounts).drop_nulls("order")
+    amount = pl.col("amount")
+    for part in (rows.head(1000), rows):
+        orders = part.group_by(pl.exclude("amount")).agg(low=amount.min(), high=amount.max(), lines=pl.len())
+        orders = orders.filter(pl.col("lines") > 1).drop_nulls("low")
+        if (orders["low"] != orders["high"]).any():
+            return False
+    return orders["low"].n_unique() >= fewest
+
+
+def _line_shares(table: Table, amounts: pl.Series, weights: pl.Series) -> pl.Series:
+    """Spread an amount over its order's lines by their weights, unless the lines have different ones of their own."""
+    if "order" not in table:
+        return amounts
+    order = [role for role in ("user", "order") if role in table]
+    amount, weight = pl.col("amount"), pl.col("weight")
+    is_one = (amount.min() == amount.max()).over(order) & pl.col("order").is_not_null()
+    share = (amount.max() * weight / weight.sum()).over(order).fill_nan(0.0)
+    rows = table.cells.select(*order, amount=amounts, weight=weights)
+    return rows.select(pl.when(is_one).then(share).otherwise(amount)).to_series()
+
+
+def _after_discounts(table: Table, revenue: pl.Series, quantity: pl.Series | float) -> pl.Series:
+    """A line's total has had its discount, unless it is a gross one or equals the price times the quantity."""
+    if "discount" not in table and "order_discount" not in table:
+        return revenue
+    gross = pl.repeat("line_price" not in table, len(table), eager=True)
+    if "line_price" in table and "price" in table:
+        gross = ((table.amounts("price") * quantity).abs() - revenue).abs().fill_null(1.0) < _CENT
+    off = _line_discounts(table, revenue).fill_null(0.0) if "discount" in table else revenue * 0
+    if "order_discount" in table:  # An order's discount includes those of its lines.
+        total = _line_shares(table, table.amounts("order_discount").abs().replace(0.0, None), revenue).fill_null(0.0)
+        given = table.cells.select(*{"user", "order"} & {*table.cells.columns}, off=off, revenue=revenue)
+        lines = pl.col("off").sum().over("order") * pl.col("revenue") / pl.col("revenue").sum().over("order")
+        included = given.select(lines.fill_nan(0.0)).to_series() if "order" in table else off
+        off += (total - included).clip(0).fill_null(0.0)
+    return (revenue - off * gross).clip(0)
+
+
+def _line_discounts(table: Table, revenue: pl.Series) -> pl.Series:
+    """An amount, or a rate: 15% or 0.15 under any header, and 15 under one that says so."""
+    numbers = table.convert("discount", _without_percent).abs()
+    percent = table.convert("discount", lambda cells: to_text(cells).str.contains("%", literal=True))
+    header, fractions = table.headers["discount"], (numbers <= 1).all()
+    if re.search(r"(?i)%|pct|percent|prozent|(?<![a-z])rate|taux", header) or percent.any():
+        return revenue * numbers / (1 if fractions and not percent.any() else 100)
+    may_be_rate = not re.search(r"(?i)amount|amt|value|total|item|line|betrag|montant|importe|s$", header)
+    return revenue * numbers if may_be_rate and fractions and (numbers < 1).sum() > (numbers == 0).sum() else numbers
+
+
+def _without_percent(cells: pl.Series) -> pl.Series:
+    return parse_numbers(cells if cells.dtype.is_numeric() else to_text(cells).str.strip_suffix("%").str.strip_chars())

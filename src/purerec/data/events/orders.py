@@ -1,0 +1,150 @@
+"""An order's lines: what only the first of them says, which are no sales of their own, and which did not stand."""
+
+import re
+
+import polars as pl
+
+from purerec.data.events.kinds import Kind, parse_event_types
+from purerec.data.exports import PACKED_LINES, is_set, mentions, says
+from purerec.data.parse.cells import to_text
+from purerec.data.table import Table
+
+UNKNOWN_STATUS = "sales with an unknown status"
+MARKS = ("status", "cancelled", "refunded")
+_OF_A_LINE = r"(?i)item|line|product|return|fulfil|artikel|position"
+_OF_AN_ORDER = r"(?i)order|financial|payment|cancel|bestell|commande|pedido"
+_STATUSES_NAMED = 8
+
+
+def holds_statuses(header: str, cells: pl.Series) -> bool:
+    """A "status" of views and carts is the event's type, and numbers are codes that only a layout explains."""
+    values = to_text(cells.drop_nulls().unique().head(100))
+    of_visits = parse_event_types(values).is_in([Kind.CLICK, Kind.CART]) & ~_is_known(values)
+    return of_visits.sum() * 3 < len(values) and not values.str.contains(r"^-?[\d.]+$").all()
+
+
+def with_unpacked_lines(table: Table) -> Table:
+    """One row for each line, where a cell holds all the lines of an order."""
+    lines = to_text(table.cells["packed"]).str.replace_all(PACKED_LINES["separator"], "\0$1").str.split("\0")
+    rows = pl.DataFrame({"line": lines}).with_row_index().explode("line", empty_as_null=True)
+    table = table.take(rows["index"])
+    for role, pattern in PACKED_LINES["roles"].items():
+        table = table.with_role(role, rows["line"].str.extract(pattern).str.strip_chars().replace("", None), "packed")
+    return table.without("packed")
+
+
+def with_order_details(table: Table) -> Table:
+    """Give every line the customer, the time and the status that an export writes on an order's first line only."""
+    whose = [role for role in ("user", "email", "time", "date") if role in table and table.blank(role).any()]
+    if {"time", "date"} & {*whose}:  # A sheet with merged cells leaves out even the order's number.
+        continues = table.cells.select(pl.all_horizontal(pl.col("order", *whose).is_null())).to_series()
+        if continues.any():
+            first = pl.when(~continues).then(pl.int_range(len(table))).forward_fill()
+            table = table.with_columns(pl.col("order").gather(first))
+    candidates = [key for role in (*MARKS, "currency") for key in table.keys(role) if table.blank(key).any()]
+    details = whose + [key for key in candidates if _is_of_the_order(table, key)]
+    return table.with_columns(*(_filled_by_order(table, key) for key in details))
+
+
+def _is_of_the_order(table: Table, key: str) -> bool:
+    header, said = table.headers[key], ~table.blank(key)
+    if re.search(_OF_A_LINE, header) and not re.search(r"(?i)^(order|fulfil\w+)\W*stat", header):
+        return False
+    on_first_lines = not (said & ~table.cells["order"].is_first_distinct()).any()
+    return on_first_lines or bool(re.search(_OF_AN_ORDER, header))
+
+
+def _filled_by_order(table: Table, key: str) -> pl.Series:
+    """Only where the order's other lines agree, as some shops number each customer's orders from 1."""
+    order, cells = table.cells["order"], table.cells[key]
+    wanting = order.filter(cells.is_null()).drop_nulls().unique()
+    sources = cells.is_not_null() & order.is_in(wanting.implode())
+    if not sources.any() or cells.dtype.is_nested():
+        return cells
+    said = pl.DataFrame({"order": order, "value": cells}).filter(sources).unique().unique("order", keep="none")
+    return cells.fill_null(order.to_frame().join(said, on="order", how="left", maintain_order="left")["value"])
+
+
+def without_other_lines(table: Table) -> Table:
+    """Skip the lines that a bundle's own line has counted, and those that the export calls shipping, tax or a fee."""
+    if "line_type" in table:
+        charges = table.convert("line_type", lambda types: says(types, "orders.charge_lines"))
+        table = table.skip(charges, "a line for shipping, tax, a fee or a coupon")
+    if "parent_line" not in table:
+        return table
+    order = to_text(table.cells["order"]) if "order" in table else pl.repeat("", len(table), eager=True)
+
+    def within_order(role: str) -> pl.Series:
+        return order + "\0" + to_text(table.cells[role]).str.strip_suffix(".0")
+
+    parents = within_order("parent_line")
+    child = pl.repeat(False, len(table), eager=True)
+    for role in ("line", "item") if "order" in table else ("line",):
+        if role in table:
+            child |= (parents.is_in(within_order(role).implode()) & (parents != within_order(role))).fill_null(False)
+    if "line" not in table and "price" in table and "sku" not in table.headers["parent_line"].lower():
+        free = table.amounts("price").fill_null(0) == 0
+        child |= free & parents.is_not_null() & ~parents.str.ends_with("\0" + "0")
+    return table.skip(child, "a part of a bundle, whose own line counts")
+
+
+def with_statuses(table: Table) -> Table:
+    """
+    Skip the lines of orders that never became sales, and mark as "sent_back" those that were refunded in full.
+    What is left of a line that was partly cancelled or refunded stands.
+    """
+    if not any(role in table for role in (*MARKS, "cancelled_quantity", "refunded_quantity")):
+        return table
+    cancelled, refunded = (_marked(table, role) for role in ("cancelled", "refunded"))
+    table = table.with_columns(never_sold=cancelled, sent_back=refunded & ~cancelled)
+    if "quantity" in table:
+        table = _with_standing_quantities(table)
+    bought = pl.col("kind") == int(Kind.PURCHASE)
+    marked = pl.col("never_sold") | pl.col("sent_back")
+    line = [role for role in ("user", "order", "item") if role in table]
+    if "order" in table and "time" in table and table.cells.select((bought & marked).any()).item():
+        # In a log of status changes, a marked row undoes the earlier row of the same line.
+        undoes = bought & marked & (pl.col("time").filter(bought & ~marked).min().over(line) < pl.col("time"))
+        undoes = (undoes & pl.col("order").is_not_null()).fill_null(False)
+        table = table.with_columns(kind=pl.when(undoes).then(int(Kind.RETURN)).otherwise("kind").cast(pl.UInt8))
+    if (returns := table.cells["kind"] == Kind.RETURN).any():
+        # The log has a return of its own for these lines, and a second would undo some other purchase.
+        has_return = pl.lit(returns).any().over(line)
+        table = table.with_columns(pl.col("never_sold", "sent_back") & ~has_return)
+    table = table.with_columns(pl.col("never_sold", "sent_back") & bought)
+    table = table.skip(table.cells["never_sold"], "a cancelled or failed order")
+    for key in table.keys("status"):
+        unknown = ~table.convert(key, _is_known).fill_null(True) & (table.cells["kind"] == Kind.PURCHASE)
+        names = to_text(table.cells[key].filter(unknown).unique()).sort().head(_STATUSES_NAMED)
+        table = table.note(f"{UNKNOWN_STATUS} ({', '.join(repr(name[:40]) for name in names)})", int(unknown.sum()))
+    return table
+
+
+def _is_known(statuses: pl.Series) -> pl.Series:
+    return mentions(statuses, "orders.standing", "orders.cancelled", "orders.refunded", "orders.not_undone")
+
+
+def _marked(table: Table, outcome: str) -> pl.Series:
+    def by_words(statuses: pl.Series) -> pl.Series:
+        return mentions(statuses, f"orders.{outcome}") & ~mentions(statuses, "orders.not_undone")
+
+    marks = [table.convert(key, by_words) for key in table.keys("status")]
+    marks += [table.convert(key, lambda cells: is_set(cells) | by_words(cells)) for key in table.keys(outcome)]
+    return table.cells.with_columns(marked=pl.any_horizontal(False, *marks).fill_null(False))["marked"]
+
+
+def _with_standing_quantities(table: Table) -> Table:
+    """The share of each line that stands is kept as "standing", for its money."""
+    ordered = table.cells["quantity"]
+    cancelled, refunded = (
+        pl.max_horizontal(0.0, *(table.amounts(key).abs() for key in table.keys(role)))
+        for role in ("cancelled_quantity", "refunded_quantity")
+    )
+    left = pl.lit(ordered) - cancelled - refunded
+    none_left = (left < 1e-9) & (pl.col("kind") == int(Kind.PURCHASE))
+    standing = pl.when(left >= 1e-9).then(left / ordered).otherwise(1.0)
+    return table.with_columns(
+        never_sold=pl.col("never_sold") | (none_left & (refunded == 0)),
+        sent_back=pl.col("sent_back") | (none_left & (refunded > 0)),
+        standing=standing,
+    )
