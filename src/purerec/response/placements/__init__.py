@@ -1,5 +1,6 @@
 """Showing items beside a context: the next item in a visit, what completes an order, and alternatives to an item."""
 
+from purerec.response.placements.cases import Cases
 from purerec.response.placements.content import Content, Sparse
 from purerec.response.placements.fitting import FittedPlacements, Validation, fit_placements
 from purerec.response.placements.model import (
@@ -11,11 +12,15 @@ from purerec.response.placements.model import (
     Scored,
     features_of,
 )
+from purerec.response.placements.sequences import Activity, Sequences
+from purerec.response.placements.support import Task, find_tasks
 from purerec.response.placements.table import ITEM_FEATURES, PairTable
 
 __all__ = [
     "ITEM_FEATURES",
     "PLACEMENTS",
+    "Activity",
+    "Cases",
     "Content",
     "FittedPlacements",
     "LearntPlacement",
@@ -24,8 +29,11 @@ __all__ = [
     "PlacementName",
     "Placements",
     "Scored",
+    "Sequences",
     "Sparse",
+    "Task",
     "Validation",
     "features_of",
+    "find_tasks",
     "fit_placements",
 ]

@@ -1,5 +1,6 @@
 """Which placements a log supports, what each then learns from, and why the others cannot be learnt."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,6 +24,7 @@ class Task:
     counted: Sequences  # for the table
     cut: Sequences  # for the cases
     cases: CaseMaker
+    sequences: Callable[[Activity], Sequences]  # finds `cut`, in this log or another
 
 
 def find_tasks(activity: Activity) -> tuple[dict[PlacementName, Task], dict[PlacementName, str]]:
@@ -38,14 +40,14 @@ def find_tasks(activity: Activity) -> tuple[dict[PlacementName, Task], dict[Plac
         reasons["next"] = "most events of a visit have the same time, so their order is unknown"
     else:
         meaning = "the chance that the visitor goes to the item next, given that the visit goes on"
-        tasks["next"] = Task(meaning, "visits", visits, visits, next_cases)
+        tasks["next"] = Task(meaning, "visits", visits, visits, next_cases, Activity.visits)
     if not len(orders.rows):
         reasons["basket"] = "the log has no purchases or carts"
     elif lack := _lack(orders, "orders"):
         reasons["basket"] = lack
     else:
         meaning = "the chance that the item ends up in the order, given that something more is added"
-        tasks["basket"] = Task(meaning, "orders", orders, orders, cart_cases)
+        tasks["basket"] = Task(meaning, "orders", orders, orders, cart_cases, Activity.orders)
     if similar := _similar_task(activity, tasks):
         tasks["similar"] = similar
     else:
@@ -65,15 +67,15 @@ def _lack(sequences: Sequences, noun: str) -> str:
 def _similar_task(activity: Activity, tasks: dict[PlacementName, Task]) -> Task | None:
     if visit := tasks.get("next"):
         meaning = "the chance that the visitor goes to the item later in the visit, given that the visit goes on"
-        return Task(meaning, visit.table, visit.counted, visit.counted, later_cases)
+        return Task(meaning, visit.table, visit.counted, visit.counted, later_cases, Activity.visits)
     basket = tasks.get("basket")
     table, counted = (basket.table, basket.counted) if basket else ("histories", activity.histories())
     occasions = activity.occasions()
     returns = len(occasions.sizes) - np.count_nonzero(np.bincount(activity.user))
     if returns >= max(_LEAST_SEQUENCES, _LEAST_SHARE * len(occasions.sizes)):
         meaning = "the chance that someone who chose the context's item chooses this one when they next come back"
-        return Task(meaning, table, counted, occasions, return_cases)
+        return Task(meaning, table, counted, occasions, return_cases, Activity.occasions)
     if np.count_nonzero(counted.sizes > 1) < _LEAST_SEQUENCES:
         return None
     meaning = "the chance that someone who chose the context's item, and something else, chose this one too"
-    return Task(meaning, table, counted, counted, later_cases)
+    return Task(meaning, table, counted, counted, later_cases, Activity.orders if basket else Activity.histories)
