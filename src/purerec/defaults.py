@@ -1,4 +1,8 @@
-"""The defaults that the Python API and the commands share. It imports nothing, so the commands start at once."""
+"""What the Python API and the commands share. It imports nothing heavy, so the commands start at once."""
+
+from typing import Literal
+
+AnyPlacement = Literal["home", "next", "basket", "similar"]
 
 K = 10
 EXPLORE = 0.02

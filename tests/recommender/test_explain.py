@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 import purerec
 from purerec.cli.app import app
 from purerec.recommender.explain.dimensions import belief_shifts
-from purerec.recommender.explain.drivers import odds_factors
+from purerec.recommender.explain.drivers import drivers_of, shapley_values
 from purerec.recommender.request import Request
 from purerec.response.features.table import FEATURES
 from tests.shop import make_shop
@@ -52,9 +52,9 @@ def test_a_linear_head_gives_each_driver_its_own_terms(model):
     weights = np.zeros(len(FEATURES), np.float32)
     weights[[FEATURES.index(name) for name in ("seen", "affinity", "trend")]] = 1, 2, 3
     head = replace(heads.engagement.head, weights=weights, leaves=0 * heads.engagement.head.leaves)
-    linear = replace(heads, engagement=replace(heads.engagement, head=head))
-    factors = odds_factors(linear, np.ones((len(FEATURES), 1), np.float32), np.zeros((len(FEATURES), 2), np.float32))
-    assert {name: np.log(factor[0]) for name, factor in factors.items()} == pytest.approx(
+    drivers, ones = drivers_of(model.plan()), np.ones((len(FEATURES), 1), np.float32)
+    values = shapley_values(lambda mixed: head.logit(mixed, mixed.shape[1]), [*drivers.values()], ones, 0 * ones)
+    assert dict(zip(drivers, values[:, 0], strict=True)) == pytest.approx(
         {"bought_before": 1, "like_their_items": 2, "popular": 3}, abs=1e-5
     )
 

@@ -34,7 +34,7 @@ def paper(
     from purerec.paper.report import REPORT, RESULTS, prepare_folder, write_results
 
     with show_progress():
-        dataset = read_data(events, items, users, column, time_format) if events else load_journey()
+        dataset = read_data([str(events)], items, users, column, time_format) if events else load_journey()
     source, credit = (events.name, "") if events else ("Complete Journey", CREDIT)
     typer.echo(credit or dataset.account, err=True)
     prepare_folder(out)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from purerec import defaults
+from purerec.defaults import AnyPlacement
 from purerec.runtime.errors import InputError
 
 if TYPE_CHECKING:
@@ -24,6 +25,14 @@ Influence = Annotated[str, typer.Option(metavar="auto|0..1", help="How much of t
 Floor = Annotated[float, typer.Option(help="The least propensity of every candidate.")]
 Eta = Annotated[float | None, typer.Option(help="The paper's smoothing weight, in place of --explore.")]
 DrawSeed = Annotated[int | None, typer.Option("--seed", help="Repeat a draw. By default a fresh seed is reported.")]
+Placement = Annotated[
+    AnyPlacement,
+    typer.Option(help="home: the coming weeks. With --context, next: in this visit; basket: in this order; similar."),
+]
+Context = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Each user's visit, cart or viewed item: user and item rows, in order."),
+]
 History = Annotated[Path | None, typer.Option(metavar="FILE", help="Events that the fit did not see.")]
 Exclude = Annotated[
     list[str] | None,
@@ -42,6 +51,7 @@ class PlanOptions:
     influence: Influence = "auto"
     floor: Floor = 0.0
     eta: Eta = None
+    placement: Placement = "home"
 
     def keywords(self) -> "PlanKeywords":
         influence = parse_influence(self.influence)
@@ -51,6 +61,7 @@ class PlanOptions:
             "influence": influence,
             "floor": self.floor,
             "eta": self.eta,
+            "placement": self.placement,
         }
 
     def plan(self, model: Path) -> "Plan":
@@ -61,6 +72,7 @@ class PlanOptions:
 
 @dataclass(frozen=True)
 class CallOptions:
+    context: Context = None
     history: History = None
     exclude: Exclude = None
 
@@ -68,7 +80,7 @@ class CallOptions:
         from purerec.recommender import names_a_file
 
         excluded = [Path(text) if names_a_file(model, text) else text for text in self.exclude or ()]
-        return {"history": self.history, "exclude": excluded or None}
+        return {"context": self.context, "history": self.history, "exclude": excluded or None}
 
 
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:

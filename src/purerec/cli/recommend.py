@@ -77,4 +77,4 @@ def _chosen_users(named: list[str] | None, file: Path | None) -> list[str] | Non
     if file is None:
         return named
     table = read_table(file, Roles({"user": USER_NAMES["user"]}, required=("user",)), what="users")
-    return [*(named or ()), *table.ids("user").drop_nulls()]
+    return [*(named or ()), *table.texts("user").drop_nulls()]

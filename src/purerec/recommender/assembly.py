@@ -7,13 +7,14 @@ import numpy as np
 from purerec.policy import Display
 from purerec.recommender.catalogue import Catalogue
 from purerec.recommender.fitted import InfluenceChoice, Objective
-from purerec.recommender.influence import validate
+from purerec.recommender.influence import validate_home, validate_placement
 from purerec.recommender.model import Model
 from purerec.recommender.own_model import OwnCovariances
 from purerec.recommender.pipeline import Solved
 from purerec.recommender.request import Request
 from purerec.recommender.storage import fingerprint
 from purerec.response import FittedResponse, Responder, Timeline
+from purerec.response.placements import Placements, fit_placements
 from purerec.runtime.arrays import Floats
 from purerec.runtime.progress import step
 from purerec.uncertainty import fit_gaussians
@@ -25,20 +26,37 @@ _DISPLAY_USERS = 500
 class Assembly:
     timeline: Timeline
     objective: Objective
+    repeats: bool | None  # None leaves it to what the log shows in each placement
     cell_means: bool
     personal: bool | None  # whether a user's history narrows their uncertainty; None leaves it to the validation
     covariances: OwnCovariances | None
     seed: int
 
     def model(self, fitted: FittedResponse) -> Model:
+        placements = fit_placements(self.timeline, fitted.responder.snapshot, self.seed)
         with step("Choosing the influence"):
-            personal = False if self.covariances else self.personal
-            validated = validate(self._draft(fitted.validation), fitted.validation_outcomes, personal, self.seed)
+            earlier = self._draft(fitted.validation)
+            home = validate_home(
+                earlier, fitted.validation_outcomes, False if self.covariances else self.personal, self.seed
+            )
+            earlier = replace(earlier, gaussians=replace(earlier.gaussians, personal=home.personal))
+            influences = {name: validate_placement(earlier, cases) for name, cases in placements.validation.items()}
         with step("Estimating uncertainty"):
             draft = self._draft(fitted.responder)
-            gaussians = replace(draft.gaussians, personal=validated.personal)
-            model = replace(draft, gaussians=gaussians, influence_choice=validated.influence)
+            model = replace(
+                draft,
+                gaussians=replace(draft.gaussians, personal=home.personal),
+                influence_choice=home.influence,
+                placement_models=self._with_repeats(placements.placements),
+                placement_influence=influences,
+            )
             return replace(model, fingerprint=fingerprint(model))
+
+    def _with_repeats(self, placements: Placements) -> Placements:
+        if self.repeats is None:
+            return placements
+        learnt = {name: replace(one, repeats=self.repeats) for name, one in placements.learnt.items()}
+        return replace(placements, learnt=learnt)
 
     def _draft(self, responder: Responder) -> Model:
         gaussians = replace(fit_gaussians(responder.snapshot), cell_means=self.cell_means)
@@ -52,6 +70,8 @@ class Assembly:
             gaussians=self.covariances.added_to(gaussians) if self.covariances else gaussians,
             display=Display(0, 0),
             influence_choice=InfluenceChoice(0.0, "it is not chosen yet"),
+            placement_models=Placements.none("it is not fitted yet"),
+            placement_influence={},
         )
         return replace(draft, display=_fit_display(draft, self.seed))
 

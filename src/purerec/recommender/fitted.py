@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from purerec.data import as_ids
+from purerec.defaults import AnyPlacement
 from purerec.policy import Display
 from purerec.recommender.catalogue import Catalogue
 from purerec.response import (
@@ -24,6 +25,7 @@ from purerec.response import (
     build_pools,
     find_candidates,
 )
+from purerec.response.placements import Placement, PlacementName, Placements
 from purerec.runtime.arrays import Floats, Floats32, Ints
 from purerec.runtime.errors import InputError
 from purerec.runtime.threads import map_in_order
@@ -55,11 +57,31 @@ class FittedModel:
     gaussians: Gaussians
     display: Display
     influence_choice: InfluenceChoice
+    placement_models: Placements  # of all but "home"
+    placement_influence: dict[PlacementName, InfluenceChoice]
     fingerprint: str = ""  # of all that was fitted
 
     @property
     def influence(self) -> float:
         return self.influence_choice.value
+
+    @property
+    def placements(self) -> tuple[AnyPlacement, ...]:
+        """Those that the log supported."""
+        return ("home", *self.placement_models.learnt)
+
+    def placement(self, name: PlacementName) -> Placement:
+        if name in self.placement_models.unsupported:
+            raise InputError(
+                f"The model cannot serve the placement {name!r}, as {self.placement_models.unsupported[name]}. "
+                f"It can serve {', '.join(self.placements)}."
+            )
+        return self.placement_models.fitted[name]
+
+    def influence_in(self, placement: AnyPlacement) -> InfluenceChoice:
+        return (
+            self.influence_choice if placement == "home" else self.placement_influence[self.placement(placement).name]
+        )
 
     @property
     def users(self) -> pl.DataFrame:
@@ -145,6 +167,12 @@ class FittedModel:
                 f"  response:  the chance of {self._response_meaning()}",
                 f"  repeats:   {'allowed' if self.repeats else 'excluded'}",
                 f"  influence: {self.influence:g}, as {self.influence_choice.reason}",
+                f"  placements: {', '.join(self.placements)}",
+                *(
+                    f"    {name}: {learnt.meaning} (influence {self.influence_in(name).value:g})"
+                    for name, learnt in self.placement_models.learnt.items()
+                ),
+                *(f"    not {name}, as {reason}" for name, reason in self.placement_models.unsupported.items()),
             )
         )
 

@@ -71,10 +71,16 @@ def fit(
         signal = read_signal(timeline, objective != "engagement", _REPEATS[repeats])
         embedding = embedding_model((own.users, own.items) if own else model, timeline, signal.per_impression, seed)
         fitted = fit_responder(timeline, FitSettings(signal, embedding, _valuer(dataset, objective), seed))
-        own_covariances = own.covariances if own else None
-        return Assembly(timeline, objective, means == "cell", _PERSONAL[uncertainty], own_covariances, seed).model(
-            fitted
+        assembly = Assembly(
+            timeline,
+            objective,
+            _REPEATS[repeats],
+            means == "cell",
+            _PERSONAL[uncertainty],
+            own.covariances if own else None,
+            seed,
         )
+        return assembly.model(fitted)
 
 
 def check_model(model: ModelName, *own_arrays: Any) -> None:

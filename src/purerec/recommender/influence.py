@@ -4,21 +4,25 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
+import polars as pl
 
 from purerec.metrics import ratio_interval
 from purerec.recommender.fitted import InfluenceChoice
 from purerec.recommender.model import Model
 from purerec.recommender.pipeline import Solved
-from purerec.recommender.request import Request
-from purerec.response import Outcomes
-from purerec.runtime.arrays import Floats
+from purerec.recommender.plan import Plan
+from purerec.recommender.request import BATCH_USERS, Batch, Request, sliced
+from purerec.response import ItemLists, Outcomes
+from purerec.response.placements import Validation
+from purerec.runtime.arrays import Flags, Floats
 
 _LEVELS = (0.05, 0.1, 0.25, 0.5, 1.0)
 _TOLERATED_LOSS = 0.01
-_MOST_USERS = 4000
+_MOST_USERS, _MOST_CONTEXTS = 4000, 2000
 _MOST_SAMPLED_USERS = 600  # a non-linear head is solved by sampling, which costs far more a user
 # With fewer users whose outcomes any policy meets, an interval is too unreliable to clear a level.
 _LEAST_EARNING_USERS = 100
+_TOO_SMALL = InfluenceChoice(0.0, "the log is too small to show what more would cost")
 
 
 @dataclass(frozen=True)
@@ -27,15 +31,42 @@ class Validated:
     personal: bool  # whether a user's own history narrows their uncertainty
 
 
-def validate(model: Model, outcomes: Outcomes, personal: bool | None, seed: int) -> Validated:
+def validate_home(model: Model, outcomes: Outcomes, personal: bool | None, seed: int) -> Validated:
     """`model` was fitted before `outcomes`. `personal=None` narrows if that earns no less at influence 1."""
     outcomes = outcomes.where(outcomes.purchased if model.funnel else outcomes.clicks > 0)
-    most_users = _MOST_SAMPLED_USERS if model.snapshot.embeddings.head else _MOST_USERS
-    users = np.sort(np.random.default_rng(seed).permutation(np.unique(outcomes.user))[:most_users])
-    user_ids = model.users["user_id"].gather(users)
+    users = np.sort(
+        np.random.default_rng(seed).permutation(np.unique(outcomes.user))[: _most_cases(model, _MOST_USERS)]
+    )
     plain = model.plan(influence=0)
-    solved = list(plain.map_solved(lambda batch: batch, Request.of(model, user_ids)))
-    gains = [_gains(model, batch, outcomes) for batch in solved]
+    solved = list(plain.map_solved(lambda batch: batch, Request.of(model, model.users["user_id"].gather(users))))
+    met = [outcomes.rows(model.catalogue.user_rows(one.batch.user_ids), one.shortlist.lists) >= 0 for one in solved]
+    return _validate(plain, solved, met, personal)
+
+
+def validate_placement(model: Model, cases: Validation) -> InfluenceChoice:
+    """As for home, on visits or orders that the placement has not learnt from."""
+    plain, count = replace(model.plan(influence=0), placement=cases.placement), _most_cases(model, _MOST_CONTEXTS)
+    plain = replace(plain, settings=replace(plain.settings, placement=cases.placement.name))
+    count, solved, met = min(count, len(cases.users)), [], []
+    if count < _LEAST_EARNING_USERS:
+        return _TOO_SMALL
+    for start in range(0, count, BATCH_USERS):
+        stop = min(start + BATCH_USERS, count)
+        context, targets = (ItemLists(*sliced(lists, start, stop)) for lists in (cases.contexts, cases.targets))
+        audience = cases.audience(model.snapshot, start, stop)
+        solved.append(plain.solve(Batch.of(model, pl.Series([""] * (stop - start)), audience, context)))
+        lists = solved[-1].shortlist.lists
+        met.append(np.isin(lists.user << 32 | lists.items, targets.user << 32 | targets.items))
+    return _validate(plain, solved, met, model.gaussians.personal).influence
+
+
+def _most_cases(model: Model, most: int) -> int:
+    return _MOST_SAMPLED_USERS if model.snapshot.embeddings.head else most
+
+
+def _validate(plain: Plan, solved: list[Solved], met: list[Flags], personal: bool | None) -> Validated:
+    """`solved` is at influence 0, and `met` says which of its candidates got a response."""
+    model, gains = plain.model, [flags * batch.shortlist.value for flags, batch in zip(met, solved, strict=True)]
 
     @cache
     def earned(influence: float, narrowed: bool) -> Floats:
@@ -47,7 +78,7 @@ def validate(model: Model, outcomes: Outcomes, personal: bool | None, seed: int)
 
     base = np.concatenate([_per_user(batch, gain) for batch, gain in zip(solved, gains, strict=True)])
     if np.count_nonzero(base) < _LEAST_EARNING_USERS or base.sum() <= 0:
-        return Validated(InfluenceChoice(0.0, "the log is too small to show what more would cost"), bool(personal))
+        return Validated(_TOO_SMALL, bool(personal))
     if personal is None:
         personal = bool(earned(1.0, True).sum() >= earned(1.0, False).sum())
     chosen = 0.0
@@ -60,11 +91,6 @@ def validate(model: Model, outcomes: Outcomes, personal: bool | None, seed: int)
     return Validated(
         InfluenceChoice(chosen, f"it loses under {_TOLERATED_LOSS:.0%} on the validation period"), personal
     )
-
-
-def _gains(model: Model, solved: Solved, outcomes: Outcomes) -> Floats:
-    responded = outcomes.rows(model.catalogue.user_rows(solved.batch.user_ids), solved.shortlist.lists) >= 0
-    return responded * solved.shortlist.value
 
 
 def _per_user(solved: Solved, gains: Floats) -> Floats:

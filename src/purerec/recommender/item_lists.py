@@ -75,9 +75,11 @@ def read_history(source: Any) -> pl.DataFrame:
 
     The only returns left in it are of items that their user has rejected.
     """
-    events = read_events(source, user="")
+    events = read_events(source, user="", sort=False)
     if "kind" in events.columns:
-        rejected = events.filter(pl.col("kind") > Kind.PURCHASE).join(rejected_pairs(events), ["user_id", "item_id"])
+        rejected = events.filter(pl.col("kind") > Kind.PURCHASE).join(
+            rejected_pairs(events), ["user_id", "item_id"], maintain_order="left"
+        )
         events = pl.concat([net_events(events).filter(pl.col("kind") != Kind.IMPRESSION), rejected])
     if "time" in events.columns:
         events = events.sort("time", maintain_order=True)

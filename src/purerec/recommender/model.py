@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from purerec import defaults
+from purerec.defaults import AnyPlacement
 from purerec.recommender import storage
 from purerec.recommender.explain import Explanation
 from purerec.recommender.fitted import FittedModel, Id, InfluenceChoice
@@ -34,6 +35,7 @@ class Model(FittedModel):
         influence: Influence = "auto",
         floor: float = 0.0,
         eta: float | None = None,
+        placement: AnyPlacement = "home",
         *,
         priced: bool = True,
     ) -> Plan:
@@ -46,10 +48,14 @@ class Model(FittedModel):
         explore: the share of the top k's predicted utility to give up for variety. A raw `eta` takes its place.
         influence: how much of the display effect to count on, from 0 to 1.
         floor: the least propensity of every candidate.
+        placement: where the slate is shown. "home" is for the coming weeks. With a call's `context`, "next" is the
+            next item in a visit, "basket" completes an order, and "similar" gives alternatives (docs/placements.md).
         priced: False skips the pass over users that exposure rules need, for a caller who sets their prices.
         """
-        settings = PlanSettings(k, explore, self.influence if influence == "auto" else influence, floor, eta)
-        plan = Plan.unpriced(self, settings, Rules.load(rules))
+        settings = PlanSettings(k, explore, 0.0 if influence == "auto" else influence, floor, eta, placement)
+        if influence == "auto":
+            settings = replace(settings, influence=self.influence_in(placement).value)
+        plan = Plan.unpriced(self, settings, Rules.load(rules).in_placement(placement))
         return plan.priced() if priced else plan
 
     def recommend(
@@ -91,12 +97,17 @@ class Model(FittedModel):
         plan, call = self._planned(k, keywords)
         return plan.rerank(user, items, probabilities, seed, **call)
 
-    def with_measured_influence(self, value: float, low: float, high: float) -> "Model":
+    def with_measured_influence(
+        self, value: float, low: float, high: float, placement: AnyPlacement = "home"
+    ) -> "Model":
         """This model, with `influence="auto"` meaning an experiment's estimate, clipped to [0, 1]."""
         if not np.isfinite(value):
             raise InputError(f"A measured influence must be a number, not {value}.")
         reason = f"an experiment measured {value:.2f} (95% interval {low:.2f} to {high:.2f})"
-        return replace(self, influence_choice=InfluenceChoice(float(np.clip(value, 0, 1)), reason, measured=True))
+        choice = InfluenceChoice(float(np.clip(value, 0, 1)), reason, measured=True)
+        if placement == "home":
+            return replace(self, influence_choice=choice)
+        return replace(self, placement_influence=self.placement_influence | {self.placement(placement).name: choice})
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as a folder. An earlier model there is replaced in one step, and anything else is refused."""

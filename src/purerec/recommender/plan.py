@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 import numpy as np
 import polars as pl
@@ -12,7 +12,7 @@ from purerec.recommender.explain import Explanation, explain_batch, rule_costs
 from purerec.recommender.exposure import priced
 from purerec.recommender.job import Job
 from purerec.recommender.pipeline import Planner, Sample, Solved
-from purerec.recommender.request import CallKeywords, Id, Request, Users
+from purerec.recommender.request import CallKeywords, Id, LogKeywords, Request, Users
 from purerec.recommender.rules import SlateRules
 from purerec.recommender.settings import draw_seed
 
@@ -23,17 +23,18 @@ class Recommender(ABC):
     """What a `Plan` and an `Experiment` both do."""
 
     def recommend(
-        self, users: Users = None, seed: int | None = None, *, threads: int | None = None, **call: Any
+        self, users: Users = None, seed: int | None = None, *, threads: int | None = None, **call: Unpack[LogKeywords]
     ) -> pl.DataFrame:
         """Draw one slate for each user.
 
             plan.recommend(["u1", "u2"], seed=1, history={"u1": ["p5"]}, exclude=["p7"])
 
-        users: one id or several. By default those whom `history` describes, or else everyone.
+        users: one id or several. By default those whom `context` or `history` describes, or else everyone.
         seed: repeats a draw. Without one, a fresh seed is drawn and logged.
         threads: by default, every core that this process may use.
-        history: events that the fit did not see: a list of items for every user asked for, a mapping from user to
-            such a list, or a file or frame of events.
+        context: the visit so far, the cart or the item on the page, for the plan's placement. It is a list of items,
+            oldest first, for every user asked for; a mapping from user to such a list; or a file or frame of events.
+        history: events that the fit did not see, in the same forms.
         exclude: items to keep out of these slates, in the same forms.
         where: show only items that match, such as `{"category": "TEA", "price": {"max": 5}}`.
         time: for an `Experiment`, when the slates are shown. By default now.
@@ -46,10 +47,10 @@ class Recommender(ABC):
         return pl.concat(self.stream(users, seed, threads=threads, **call), rechunk=True)
 
     def stream(
-        self, users: Users = None, seed: int | None = None, *, threads: int | None = None, **call: Any
+        self, users: Users = None, seed: int | None = None, *, threads: int | None = None, **call: Unpack[LogKeywords]
     ) -> Iterator[pl.DataFrame]:
         """The rows of `recommend`, a few users at a time."""
-        return self.job(users, seed, **call).run(threads)
+        return self.job(users, seed, **cast(CallKeywords, call)).run(threads)
 
     @abstractmethod
     def job(self, users: Users = None, seed: int | None = None, **call: Unpack[CallKeywords]) -> Job[pl.DataFrame]:

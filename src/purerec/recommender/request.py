@@ -6,6 +6,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import NamedTuple, TypedDict, TypeVar
 
 import numpy as np
@@ -45,6 +46,10 @@ class CallKeywords(TypedDict, total=False):
     history: ItemsByUser
     exclude: ItemsByUser
     where: Where | None
+
+
+class LogKeywords(CallKeywords, total=False):
+    time: datetime | str | None
 
 
 class ServiceKeywords(CallKeywords, total=False):
@@ -130,19 +135,19 @@ class Request:
     def batch(self, start: int = 0, stop: int = 1) -> Batch:
         snapshot, user_ids = self.model.snapshot, self.user_ids[start:stop]
         audience, nothing = audience_of(snapshot, self.rows[start:stop]), ItemLists.empty(len(user_ids))
-        fresh = None if self.fresh is None else Histories(*_sliced(self.fresh, start, stop))
+        fresh = None if self.fresh is None else Histories(*sliced(self.fresh, start, stop))
         if fresh is not None and len(fresh.item):
             audience = with_events(snapshot, audience, fresh)
         context = nothing
         if self.context is not None:
-            offsets, items = _sliced(self.context, start, stop)
+            offsets, items = sliced(self.context, start, stop)
             context = ItemLists(np.append(0, np.cumsum(items >= 0))[offsets], items[items >= 0])
         batch = Batch.of(self.model, user_ids, audience, context)
         if len(snapshot.rejected.items):
             batch = batch._replace(excluded=snapshot.rejected.of_users(self.rows[start:stop]))
         if all(part is None for part in (fresh, self.context, self.excluded, self.filtered_out)):
             return batch
-        excluded = ItemLists(*_sliced(self.excluded, start, stop)) if self.excluded else nothing
+        excluded = ItemLists(*sliced(self.excluded, start, stop)) if self.excluded else nothing
         said = [_as_text(user, fresh, context, excluded) for user in range(len(user_ids))]
         if self.filtered_out is not None and len(self.filtered_out):
             digest = hashlib.sha256(self.filtered_out.tobytes()).hexdigest()
@@ -169,10 +174,11 @@ class Request:
 
     def _with_context(self, listed: Listed, on_unknown: OnUnknown) -> "Request":
         _known(listed, "context", on_unknown)
-        order = np.argsort(listed.user, kind="stable")
+        order = np.flatnonzero(listed.kind <= Kind.PURCHASE)  # not what was sent back
+        order = order[np.argsort(listed.user[order], kind="stable")]
         later = np.searchsorted(listed.user[order], listed.user[order], "right") - np.arange(len(order))
         kept = order[later <= MOST_CONTEXT_ITEMS]
-        if not np.array_equal(kept, np.arange(len(order))):
+        if not np.array_equal(kept, np.arange(len(listed.user))):
             listed = listed.take(kept)
         context = ItemLists.from_pairs(listed.user, listed.item, len(self.user_ids))
         return replace(self, context=context, context_ids=listed.item_id)
@@ -226,12 +232,12 @@ def _excluded(model: FittedModel, given: ItemsByUser, user_ids: pl.Series, on_un
     return ItemLists.from_pairs(user[order], item[order], len(user_ids))
 
 
-def _sliced(lists: Histories | ItemLists, start: int, stop: int) -> list[np.ndarray]:
+def sliced(lists: Histories | ItemLists, start: int, stop: int) -> list[np.ndarray]:
     offsets = lists.offsets[start : stop + 1]
     return [offsets - offsets[0], *(column[offsets[0] : offsets[-1]] for column in lists[1:])]
 
 
 def _as_text(user: int, *lists: Histories | ItemLists | None) -> str:
-    said = [_sliced(part, user, user + 1)[1:] for part in lists if part is not None]
+    said = [sliced(part, user, user + 1)[1:] for part in lists if part is not None]
     columns = [column.tolist() for part in said for column in part]
     return json.dumps(columns) if any(columns) else ""

@@ -26,6 +26,9 @@ ASSIGNMENT_FIELDS = pl.Schema(
         "arm": pl.String(),
         "arm_share": pl.Float64(),
         "holdout": pl.Boolean(),
+        "placement": pl.String(),
+        "context": pl.String(),  # a JSON array of item ids, oldest first
+        "horizon_days": pl.Float64(),
     }
 )
 ITEM_FIELDS = pl.Schema(

@@ -13,7 +13,6 @@ from purerec.policy.batch import posterior_batch
 from purerec.recommender import (
     PROBABILITY_RANGE,
     ArmPolicy,
-    Assignment,
     Experiment,
     Model,
     Plan,
@@ -150,7 +149,7 @@ class Trial:
     def _run_once(self, random: np.random.Generator) -> Simulated:
         seed, arms = int(random.integers(2**62)), self.experiment.arms
         start = (self.simulator.model.end or datetime(2000, 1, 1, tzinfo=UTC)) + timedelta(days=1)
-        assignment = Assignment(replace(arms, name=f"{arms.name} {seed}"), self.experiment.fingerprint, seed, start)
+        assignment = replace(self.experiment.assignment(seed, start), arms=replace(arms, name=f"{arms.name} {seed}"))
         log = assignment.log_rows(self._user_ids, self.policies).frame().with_columns(experiment=pl.lit(arms.label))
         shown = self._showable.join(log, on=[*_PAIR, "arm"], how="semi")
         chance = self.simulator.organic * self._pairs["chance"].to_numpy()

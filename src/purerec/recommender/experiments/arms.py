@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, StrictBool
 from pydantic.dataclasses import dataclass
 
+from purerec.defaults import AnyPlacement
 from purerec.recommender.validation import A_SHARE, STRICT_KEYS, Checked, Number, Share, toml_file
 from purerec.runtime.errors import InputError
 
@@ -86,6 +87,7 @@ class _ArmTable(Checked):
     explore: Share | None = Field(default=None, description=A_SHARE)
     influence: Share | Literal["auto"] | None = Field(default=None, description='"auto" or a number from 0 to 1')
     floor: Share | None = Field(default=None, description=A_SHARE)
+    placement: AnyPlacement | None = Field(default=None, description="home, next, basket or similar, in quotes")
     rules: Path | None = Field(default=None, description="a path, in quotes")
     model: Path | None = Field(default=None, description="a path, in quotes")
 

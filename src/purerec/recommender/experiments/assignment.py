@@ -1,5 +1,6 @@
 """From every arm's policies for some users to the rows of the slate log."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -63,8 +64,12 @@ class Assignment:
     fingerprint: str
     seed: int
     time: datetime
+    placements: Mapping[str, str]  # by arm
+    horizon_days: float | None
 
-    def log_rows(self, user_ids: pl.Series, policies: list[ArmPolicy]) -> "LogRows":
+    def log_rows(
+        self, user_ids: pl.Series, policies: list[ArmPolicy], contexts: list[str | None] | None = None
+    ) -> "LogRows":
         """Each user's slate from their arm, in order, or one row with no item."""
         ids = user_ids.to_list()
         arms = [self.arms.arm_of(user_id) for user_id in ids]
@@ -84,6 +89,9 @@ class Assignment:
             "arm": names.tolist(),
             "arm_share": [arm.share for arm in arms],
             "holdout": [arm.holdout for arm in arms],
+            "placement": [self.placements[arm.name] for arm in arms],
+            "context": contexts or [None] * len(ids),
+            "horizon_days": [self.horizon_days] * len(ids),
         }
         return LogRows(of_users, parts)
 

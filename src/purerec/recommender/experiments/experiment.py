@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable
 from copy import copy
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Unpack
 
 import polars as pl
@@ -51,8 +51,10 @@ class Experiment(Recommender):
         self.arms = ONE_ARM if arms is None else arms if isinstance(arms, Arms) else read_arms(arms)
         self._treated = [arm for arm in self.arms.arms if not arm.holdout]
         self.plans = {arm.name: _plan(model, arm, k, settings) for arm in self._treated}
-        # Arms with the same model and rules have the same candidates. The first of them finds those for all.
-        sources = [(arm.settings.get("model"), arm.settings.get("rules")) for arm in self._treated]
+        placement = settings.get("placement", "home")
+        self._placements = {arm.name: arm.settings.get("placement", placement) for arm in self.arms.arms}
+        # Arms with the same model, rules and placement have the same candidates. The first finds those for all.
+        sources = [[arm.settings.get(key) for key in ("model", "rules", "placement")] for arm in self._treated]
         self._finders = [self._treated[sources.index(source)].name for source in sources]
         self._contrasted = self._arms_differing_in_influence()
         self.fingerprint = fingerprint_of(self.arms.label, [plan.fingerprint for plan in self.plans.values()])
@@ -60,7 +62,7 @@ class Experiment(Recommender):
     def job(
         self, users: Users = None, seed: int | None = None, *, time: Time = None, **call: Unpack[CallKeywords]
     ) -> Job[pl.DataFrame]:
-        assignment, everyone = self._assignment(seed, time), Request.of(self.model, users, **call)
+        assignment, everyone = self.assignment(seed, time), Request.of(self.model, users, **call)
         others = {plan.model for plan in self.plans.values()} - {self.model}
         requests = {model: Request.of(model, everyone.user_ids, **call) for model in others}
 
@@ -69,7 +71,7 @@ class Experiment(Recommender):
                 batch = requests.get(plan.model, everyone).batch(start, start + _BATCH_USERS)
                 return batch, plan.shortlist(batch)
 
-            return self._assign(everyone.user_ids[start : start + _BATCH_USERS], candidates, assignment).frame()
+            return self._assign(everyone, start, candidates, assignment).frame()
 
         return Job(work, len(everyone.user_ids), _BATCH_USERS)
 
@@ -104,7 +106,7 @@ class Experiment(Recommender):
             return plan.offered(batch, *offers, call.get("on_unknown", warn_of_unknown))
 
         request = Request.of(self.model, [user], **call)
-        return self._assign(request.user_ids, candidates, self._assignment(seed, time)).of_one_user()
+        return self._assign(request, 0, candidates, self.assignment(seed, time)).of_one_user()
 
     def revised(self, revise: Callable[[Plan], Plan]) -> "Experiment":
         """The same split of the users, with the same change made to every arm's plan."""
@@ -123,13 +125,18 @@ class Experiment(Recommender):
 
         return self._solve(candidates)
 
-    def _assignment(self, seed: int | None, time: Time) -> Assignment:
+    def assignment(self, seed: int | None, time: Time) -> Assignment:
         moment = datetime.now(UTC) if time is None else parse_time(time)
-        return Assignment(self.arms, self.fingerprint, draw_seed(seed), moment)
+        days = self.model.horizon / timedelta(days=1) if self.model.horizon else None
+        return Assignment(self.arms, self.fingerprint, draw_seed(seed), moment, self._placements, days)
 
-    def _assign(self, user_ids: pl.Series, candidates: _Finder, assignment: Assignment) -> LogRows:
+    def _assign(self, request: Request, start: int, candidates: _Finder, assignment: Assignment) -> LogRows:
+        user_ids, contexts = (
+            request.user_ids[start : start + _BATCH_USERS],
+            request.logged_contexts(start, start + _BATCH_USERS),
+        )
         held_out = all(self.arms.arm_of(user_id).holdout for user_id in user_ids)
-        return assignment.log_rows(user_ids, [] if held_out else self._solve(candidates))
+        return assignment.log_rows(user_ids, [] if held_out else self._solve(candidates), contexts)
 
     def _solve(self, candidates: _Finder) -> list[ArmPolicy]:
         found = {name: candidates(self.plans[name]) for name in dict.fromkeys(self._finders)}

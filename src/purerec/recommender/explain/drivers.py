@@ -1,40 +1,55 @@
 """What drives a response: the Shapley value of each group of features in the model's logit."""
 
+from collections.abc import Callable
 from math import factorial
 
 import numpy as np
 
-from purerec.response import ROW, FeatureGroup, Heads, feature_rows
+from purerec.recommender.pipeline import Planner, Scores
+from purerec.response import FeatureGroup, feature_rows
 from purerec.runtime.arrays import Floats, Floats32
 
-_GROUPS = {"bought_before": FeatureGroup.HISTORY, "like_their_items": FeatureGroup.TASTE, "popular": FeatureGroup.ITEM}
-DRIVERS = tuple(_GROUPS)
-_ROWS = [feature_rows(group) for group in _GROUPS.values()]
+BOUGHT_BEFORE = "bought_before"
+_HOME = {BOUGHT_BEFORE: FeatureGroup.HISTORY, "like_their_items": FeatureGroup.TASTE, "popular": FeatureGroup.ITEM}
 _MOST_BACKGROUND = 48
 
 
-def background_of(features: Floats32) -> Floats32:
-    """From one user's candidates (FEATURES, n), typical ones that are new to them: what each item is compared with."""
-    new = features[:, features[ROW.seen] == 0]
-    pool = new if new.size else features
-    background = pool[:, :: -(-pool.shape[1] // _MOST_BACKGROUND)].copy()
-    background[_ROWS[0]] = 0  # the features of an item that the user never chose
-    return background
+def drivers_of(plan: Planner) -> dict[str, list[int]]:
+    """Each reason that an item may be shown for, and its rows of the features."""
+    return plan.placement.drivers if plan.placement else {name: feature_rows(group) for name, group in _HOME.items()}
 
 
-def odds_factors(heads: Heads, features: Floats32, background: Floats32) -> dict[str, Floats]:
+def odds_factors(plan: Planner, features: Floats32, typical: Scores) -> dict[str, Floats]:
     """For each column of `features`, the factor by which each driver multiplies the odds of a typical new candidate."""
-    items, others, groups = features.shape[1], background.shape[1], len(_ROWS)
+    drivers, everything = drivers_of(plan), typical.features[:, : len(typical.seen)]
+    pool = everything if typical.seen.all() else everything[:, ~typical.seen]
+    if not pool.size:
+        pool = features
+    background = pool[:, :: max(1, -(-pool.shape[1] // _MOST_BACKGROUND))].copy()
+    if plan.placement is None:
+        background[drivers[BOUGHT_BEFORE]] = 0  # the features of an item that the user never chose
+    heads = [plan.placement.head] if plan.placement else [stage.head for stage in plan.model.responder.heads.stages]
+
+    def logit(mixed: Floats32) -> Floats:
+        return np.sum([head.logit(mixed, mixed.shape[1]) for head in heads], axis=0, dtype=np.float64)
+
+    return dict(zip(drivers, np.exp(shapley_values(logit, list(drivers.values()), features, background)), strict=True))
+
+
+def shapley_values(
+    logit: Callable[[Floats32], Floats], rows_of: list[list[int]], features: Floats32, background: Floats32
+) -> Floats:
+    """(groups, items) Each group's part in an item's logit, against the mean over the `background` items."""
+    items, others, groups = features.shape[1], background.shape[1], len(rows_of)
     shapley = np.zeros((groups, items))
     for coalition in range(2**groups):
         inside = [bool(coalition >> group & 1) for group in range(groups)]
         mixed = np.tile(background, items)
-        for rows in (rows for rows, own in zip(_ROWS, inside, strict=True) if own):
+        for rows in (rows for rows, own in zip(rows_of, inside, strict=True) if own):
             mixed[rows] = np.repeat(features[rows], others, axis=1)
-        mixed = np.ascontiguousarray(mixed)
-        logits = np.sum([stage.head.logit(mixed, items * others) for stage in heads.stages], axis=0, dtype=np.float64)
+        logits = logit(np.ascontiguousarray(mixed))
         for group, own in enumerate(inside):
             before = sum(inside) - own
             weight = factorial(before) * factorial(groups - 1 - before) / factorial(groups)
             shapley[group] += (weight if own else -weight) * logits.reshape(items, others).mean(axis=1)
-    return dict(zip(DRIVERS, np.exp(shapley), strict=True))
+    return shapley

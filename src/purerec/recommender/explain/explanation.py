@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from purerec.recommender.explain.drivers import DRIVERS
+from purerec.recommender.explain.drivers import BOUGHT_BEFORE
 
 _MOST_ITEMS, _MOST_DIMENSIONS = 40, 3
 
@@ -17,6 +17,7 @@ class Explanation:
     """
     Made by `Model.explain`. docs/rules.md describes each column.
 
+    drivers: the columns of `items` that say what drives a response. They differ by placement.
     items: every item that the user can be shown, the likeliest first.
     absent: the items asked about that cannot be shown, and those that a rule pushed out, each with a `reason`.
     dimensions: what each dimension of the embedding earns `from_preference` and `from_uncertainty`.
@@ -25,6 +26,7 @@ class Explanation:
     user_id: str
     cold: bool
     influence: float
+    drivers: tuple[str, ...]
     items: pl.DataFrame
     absent: pl.DataFrame
     dimensions: pl.DataFrame
@@ -45,7 +47,7 @@ class Explanation:
             yield "Each × multiplies the odds of a response, against a typical item that is new to them."
             yield f"Utility is response × value, plus {self.influence:.0%} of the display effect."
         for row in self.items.head(_MOST_ITEMS).iter_rows(named=True):
-            drivers = [driver for driver in DRIVERS if not (row["new"] and driver == DRIVERS[0])]
+            drivers = [driver for driver in self.drivers if not (row["new"] and driver == BOUGHT_BEFORE)]
             factors = ["new to them"] * row["new"] + [f"{name.replace('_', ' ')} ×{row[name]:,.1f}" for name in drivers]
             bonus = f", exposure bonus {row['exposure_bonus']:+.3g}" if row["exposure_bonus"] else ""
             yield ""

@@ -9,15 +9,16 @@ import polars as pl
 from purerec.data import as_ids
 from purerec.policy.batch import posterior_batch
 from purerec.recommender.explain.dimensions import dimension_earnings
-from purerec.recommender.explain.drivers import background_of, odds_factors
+from purerec.recommender.explain.drivers import drivers_of, odds_factors
 from purerec.recommender.explain.explanation import Explanation
-from purerec.recommender.pipeline import Planner, Solved
+from purerec.recommender.pipeline import Planner, Scores, Solved
 from purerec.recommender.request import Batch, Id
 from purerec.recommender.rules import HIDDEN, RuleId, Rules
-from purerec.response import Bar, Candidates, ItemLists, Search, find_candidates
-from purerec.runtime.arrays import Floats, Floats32, Ints
+from purerec.response import Bar, ItemLists, Search
+from purerec.runtime.arrays import Floats, Ints
 
 _NOTABLE_MOVE = 0.05  # of propensity
+_TYPICAL_ITEMS = 200
 _PUSHED_OUT = 0.5  # an item this likely without some rule is explained unasked
 
 
@@ -31,6 +32,7 @@ def explain_batch(plan: Planner, batch: Batch, asked: Id | Iterable[Id] | None) 
         user_id=batch.user_ids[0],
         cold=bool(batch.audience.cold[0]),
         influence=plan.settings.influence,
+        drivers=tuple(drivers_of(plan)),
         items=case.shown(),
         absent=case.absent(named),
         dimensions=dimension_earnings(plan.model, solved.problems, solved.solution.policy, solved.chances().propensity),
@@ -94,6 +96,7 @@ class _Case:
 
     def _reason(self, item: int) -> str:
         model, batch = self.plan.model, self.solved.batch
+        family, listed = model.catalogue.item_family, self.solved.shortlist.lists.items
         if item < 0 or not model.snapshot.item_known[item]:
             return "the model has no such item"
         if barred := [rule for rule, flags in self.plan.scope.barred_by.items() if flags[item]]:
@@ -104,10 +107,14 @@ class _Case:
             return "the user sent it back, or rated it low"
         if item in batch.excluded.items:
             return "excluded in this call"
-        scored = self._scored(np.array([item]), model.bar)
+        if self.plan.settings.placement in ("basket", "similar"):
+            if item in batch.context.items:
+                return "it is in the context"
+            if family is not None and family[item] >= 0 and family[item] in family[batch.context.items]:
+                return "another size or colour of it is in the context"
+        scored = self._scored(np.array([item]), self.plan.bar)
         if not len(scored.lists.items):
             return "the user has had it, and repeats are excluded"
-        family, listed = model.catalogue.item_family, self.solved.shortlist.lists.items
         relatives = listed[family[listed] == family[item]] if family is not None and family[item] >= 0 else listed[:0]
         if len(relatives) and item not in relatives:
             return f"{model.catalogue.items['item_id'][int(relatives[0])]} stands for its family of sizes or colours"
@@ -115,7 +122,7 @@ class _Case:
             return "; ".join(
                 f"kept out by {name}, else its propensity is {self.without[name][item]:.2f}" for name in blocking
             )
-        response = np.prod(model.responder.probabilities(batch.audience, scored))
+        response = np.prod(scored.stages)
         value = model.snapshot.item_value[item]
         weakest = min(self.solved.solution.prior[np.isin(listed, list(self.propensity))], default=-np.inf)
         cause = "outscored" if response * value <= weakest else "not found by the search for candidates"
@@ -130,22 +137,22 @@ class _Case:
 
     def _drivers(self, items: Ints) -> dict[str, Floats]:
         """Every rule leaves the comparison alone: it is with the candidates of a plan that has none."""
-        model, batch = self.plan.model, self.solved.batch
-        plain = self.plan.with_rules(Rules()) if self.without else self.plan
-        search = Search(plain.scope.pools, int(Bar.NOTHING), ItemLists.empty(1), ItemLists.empty(1))
-        background = background_of(_features(find_candidates(model.snapshot, batch.audience, search)))
+        if self.plan.placement:  # Its candidates all suit the context, so the comparison is with best sellers.
+            sellers = np.argsort(-self.plan.model.snapshot.item_buyers, kind="stable")[:_TYPICAL_ITEMS]
+            typical = self._scored(sellers, Bar.NOTHING)
+        else:
+            pools = (self.plan.with_rules(Rules()) if self.without else self.plan).scope.pools
+            nothing = ItemLists.empty(1)
+            typical = self.plan.scores(self.solved.batch, Search(pools, int(Bar.NOTHING), nothing, nothing))
         scored = self._scored(items, Bar.NOTHING)
-        columns = np.argsort(scored.lists.items)[np.argsort(np.argsort(items))]
-        return odds_factors(model.responder.heads, _features(scored)[:, columns], background)
+        columns = np.argsort(scored.lists.items)[np.searchsorted(np.sort(scored.lists.items), items)]
+        return odds_factors(self.plan, scored.features[:, columns], typical)
 
-    def _scored(self, items: Ints, bar: Bar) -> Candidates:
+    def _scored(self, items: Ints, bar: Bar) -> Scores:
         wanted = ItemLists(np.array([0, len(items)]), items.astype(np.int32))
-        search = Search(self.plan.model.no_pools, int(bar), wanted, ItemLists.empty(1))
-        return find_candidates(self.plan.model.snapshot, self.solved.batch.audience, search)
+        return self.plan.scores(
+            self.solved.batch, Search(self.plan.model.no_pools, int(bar), wanted, ItemLists.empty(1))
+        )
 
     def _labels(self, items: Ints) -> pl.DataFrame:
         return self.plan.model.catalogue.items.select("item_id", "name", "category")[items]
-
-
-def _features(candidates: Candidates) -> Floats32:
-    return candidates.features[:, : len(candidates.lists.items)]

@@ -3,7 +3,17 @@
 from purerec.recommender.pipeline.offers import MOST_OFFERS
 from purerec.recommender.pipeline.planner import PROBABILITY_RANGE, Planner, Pricing, bonus_of
 from purerec.recommender.pipeline.sample import Sample
-from purerec.recommender.pipeline.shortlist import Shortlist
+from purerec.recommender.pipeline.shortlist import Scores, Shortlist
 from purerec.recommender.pipeline.solved import Solved
 
-__all__ = ["MOST_OFFERS", "PROBABILITY_RANGE", "Planner", "Pricing", "Sample", "Shortlist", "Solved", "bonus_of"]
+__all__ = [
+    "MOST_OFFERS",
+    "PROBABILITY_RANGE",
+    "Planner",
+    "Pricing",
+    "Sample",
+    "Scores",
+    "Shortlist",
+    "Solved",
+    "bonus_of",
+]

@@ -11,12 +11,13 @@ from purerec.policy.batch import ProblemBatch, Settings, solve_batch
 from purerec.recommender.fitted import FittedModel
 from purerec.recommender.pipeline.offers import read_offers
 from purerec.recommender.pipeline.scope import Scope
-from purerec.recommender.pipeline.shortlist import Shortlist, shortlist
+from purerec.recommender.pipeline.shortlist import Scores, Shortlist, shortlist
 from purerec.recommender.pipeline.solved import Solved
 from purerec.recommender.request import Batch, Id, OnUnknown, Request, warn_of_unknown
 from purerec.recommender.rules import Rules
 from purerec.recommender.settings import PlanSettings, fingerprint_of
-from purerec.response import Candidates, ItemLists, Pools, Search, find_candidates
+from purerec.response import ROW, Bar, ItemLists, Search, find_candidates
+from purerec.response.placements import Placement
 from purerec.runtime.arrays import Flags, Floats
 
 Result = TypeVar("Result")
@@ -44,13 +45,15 @@ class Planner:
     scope: Scope = field(repr=False)
     pricing: Pricing = field(repr=False)
     fingerprint: str  # equal for plans that give the same slates
+    placement: Placement | None = field(repr=False)  # None for "home"
 
     @classmethod
     def unpriced(cls, model: FittedModel, settings: PlanSettings, rules: Rules, scope: Scope | None = None) -> Self:
         """Its exposure rules have no effect yet. Plans with the same k and rules can share a `scope`."""
+        placement = None if settings.placement == "home" else model.placement(settings.placement)
         scope = scope or Scope.of(model, rules, settings.k)
         fingerprint = fingerprint_of(model.fingerprint, asdict(settings), rules.to_dict())
-        return cls(model, settings, rules, scope, Pricing(np.zeros(len(rules.exposure))), fingerprint)
+        return cls(model, settings, rules, scope, Pricing(np.zeros(len(rules.exposure))), fingerprint, placement)
 
     def with_rules(self, rules: Rules, pricing: Pricing | None = None, scope: Scope | None = None) -> Self:
         """Under other rules. Without a `pricing`, its exposure rules have no effect yet."""
@@ -70,8 +73,8 @@ class Planner:
 
     def shortlist(self, batch: Batch) -> Shortlist:
         """The batch's scored candidates. Plans with the same model, k and rules have the same ones."""
-        candidates = self._candidates(batch, self.scope.pools, ItemLists.empty(len(batch.user_ids)))
-        return self._shortlist(candidates, self.model.responder.probabilities(batch.audience, candidates))
+        search = Search(self.scope.pools, int(self.bar), ItemLists.empty(len(batch.user_ids)), batch.excluded)
+        return self._shortlist(batch, self.scores(batch, search))
 
     def offered(
         self, batch: Batch, items: Iterable[Id], probabilities: Iterable[float], on_unknown: OnUnknown = warn_of_unknown
@@ -79,8 +82,8 @@ class Planner:
         """Another ranker's candidates for the one user of `batch`, ready for `solve`."""
         offers = read_offers(self.model.catalogue, items, probabilities, on_unknown).among(self.scope.eligible)
         batch = batch._replace(said=["".join(batch.said or []) + offers.digest])
-        candidates = self._candidates(batch, self.model.no_pools, offers.lists)
-        return batch, self._shortlist(candidates, [offers.probabilities_of(candidates.lists)])
+        scores = self.scores(batch, Search(self.model.no_pools, int(self.bar), offers.lists, batch.excluded))
+        return batch, self._shortlist(batch, scores._replace(stages=[offers.probabilities_of(scores.lists)]))
 
     def solve(self, batch: Batch, listed: Shortlist | None = None) -> Solved:
         listed = listed or self.shortlist(batch)
@@ -120,9 +123,23 @@ class Planner:
             limits = limits._replace(relevance=listed.response, relevance_floor=rules.relevance_floor)
         return limits
 
-    def _candidates(self, batch: Batch, pools: Pools, included: ItemLists) -> Candidates:
-        search = Search(pools, int(self.model.bar), included, batch.excluded)
-        return find_candidates(self.model.snapshot, batch.audience, search)
+    def scores(self, batch: Batch, search: Search) -> Scores:
+        model, placement = self.model, self.placement
+        if placement is None:
+            found = find_candidates(model.snapshot, batch.audience, search)
+            stages = model.responder.probabilities(batch.audience, found)
+            category_events = np.rint(np.expm1(found.feature(ROW.category_events)))
+            return Scores(found.lists, stages, found.feature(ROW.seen) > 0, category_events, found.features)
+        scored = placement.score(model.snapshot, batch.before_context, batch.context, search, self.settings.k)
+        return Scores(scored.lists, [scored.probability], scored.seen, scored.category_events, scored.features)
 
-    def _shortlist(self, candidates: Candidates, stages: list[Floats]) -> Shortlist:
-        return shortlist(candidates, stages, self.model.snapshot, self.scope.cut)
+    @property
+    def bar(self) -> Bar:
+        """Which of a user's own items they may not be shown."""
+        if self.placement is None:
+            return self.model.bar
+        return Bar.NOTHING if self.placement.repeats else Bar.PURCHASED if self.model.funnel else Bar.SEEN
+
+    def _shortlist(self, batch: Batch, scores: Scores) -> Shortlist:
+        beside = batch.context if self.settings.placement in ("basket", "similar") else None
+        return shortlist(scores, self.model.snapshot, self.scope.cut, beside)

@@ -1,7 +1,7 @@
 """A seeded sample of a model's users, on which a plan's exposure prices and costs are found."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
@@ -10,6 +10,8 @@ from purerec.recommender.pipeline.planner import Planner
 from purerec.recommender.pipeline.shortlist import Shortlist
 from purerec.recommender.pipeline.solved import Solved
 from purerec.recommender.request import Batch, Request
+from purerec.response import ItemLists
+from purerec.response.histories import VISIT_GAP
 from purerec.runtime.threads import map_in_order
 
 Result = TypeVar("Result")
@@ -27,7 +29,10 @@ class Sample:
     def of(cls, plan: Planner, users: int | None = None) -> "Sample":
         user_ids = plan.model.users["user_id"]
         rows = np.random.default_rng(0).choice(len(user_ids), min(users or SAMPLE_USERS, len(user_ids)), replace=False)
-        job = Request.of(plan.model, user_ids.gather(np.sort(rows))).job(lambda batch: (batch, plan.shortlist(batch)))
+        request = Request.of(plan.model, user_ids.gather(np.sort(rows)))
+        if plan.placement:
+            request = _mid_visit(request, plan.placement.name)
+        job = request.job(lambda batch: (batch, plan.shortlist(batch)))
         return cls(list(map_in_order(job.work, job.starts)))
 
     @property
@@ -37,3 +42,14 @@ class Sample:
     def solve(self, plan: Planner, read: Callable[[Solved], Result]) -> list[Result]:
         """`plan` may differ from the one that made the sample only in its prices."""
         return list(map_in_order(lambda part: read(plan.solve(*part)), self.parts))
+
+
+def _mid_visit(request: Request, placement: str) -> Request:
+    """Users' last one to three items stand in for the contexts to come. Whoever came only once came as a stranger."""
+    histories, users = request.model.snapshot.histories, request.rows
+    starts, stops = histories.offsets[users], histories.offsets[users + 1]
+    sizes = np.minimum(stops - starts, 1 if placement == "similar" else 1 + users % 3)
+    offsets = np.append(0, np.cumsum(sizes))
+    context = ItemLists(offsets, histories.item[np.arange(offsets[-1]) + np.repeat(stops - offsets[1:], sizes)])
+    span = histories.time.take(stops - 1, mode="clip") - histories.time.take(starts, mode="clip")
+    return replace(request, context=context, rows=np.where(span < VISIT_GAP, -1, users))

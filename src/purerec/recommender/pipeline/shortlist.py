@@ -1,12 +1,23 @@
 """Cutting each user's scored candidates down to those that the solver sees."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from purerec.response import ROW, Candidates, ItemLists, Snapshot
+from purerec.response import ItemLists, Snapshot
 from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
 from purerec.runtime.jit import kernel
+
+
+class Scores(NamedTuple):
+    """All of a batch's candidates, with the entries of a `Shortlist` and the features behind their probabilities."""
+
+    lists: ItemLists
+    stages: list[Floats]
+    seen: Flags
+    category_events: Floats32
+    features: Floats32  # (features, at least as many columns as there are candidates)
 
 
 @dataclass(frozen=True)
@@ -38,14 +49,17 @@ class Cut:
     max_per_family: int  # only so many of a family stay, so the cap holds for every slate that the solver can make
 
 
-def shortlist(candidates: Candidates, stages: list[Floats], snapshot: Snapshot, cut: Cut) -> Shortlist:
-    offsets, items = candidates.lists
-    user, response, seen = candidates.lists.user, np.prod(stages, axis=0), candidates.feature(ROW.seen) > 0
+def shortlist(scores: Scores, snapshot: Snapshot, cut: Cut, beside: ItemLists | None) -> Shortlist:
+    """`beside` are items that the slate will stand beside, whose other sizes and colours it leaves out."""
+    (offsets, items), stages, seen = scores.lists, scores.stages, scores.seen
+    user, response = scores.lists.user, np.prod(stages, axis=0)
     best_first = _falling(user, response * snapshot.item_value[items])
     allowed, kept = np.ones(len(items), np.bool_), np.empty(len(items), np.bool_)
     if cut.family is not None:
         family = cut.family[items[best_first]]
-        allowed[best_first] = (family < 0) | (_earlier_equals(user << 32 | family + 1) < cut.max_per_family)
+        keys = user << 32 | family + 1
+        taken = np.isin(keys, beside.user << 32 | cut.family[beside.items] + 1) if beside else False
+        allowed[best_first] = (family < 0) | ~np.logical_or(taken, _earlier_equals(keys) >= cut.max_per_family)
     before = np.append(0, np.cumsum(allowed[best_first]))
     kept[best_first] = allowed[best_first] & (before[:-1] - before[offsets[user]] < cut.size)
     if cut.sets:
@@ -63,7 +77,7 @@ def shortlist(candidates: Candidates, stages: list[Floats], snapshot: Snapshot, 
         stages=[stage[columns] for stage in stages],
         value=snapshot.item_value[items[columns]],
         seen=seen[columns],
-        category_events=np.rint(np.expm1(candidates.features[ROW.category_events][columns])),
+        category_events=scores.category_events[columns],
     )
 
 

@@ -10,6 +10,7 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import BeforeValidator, Field, PlainValidator, field_validator
 from pydantic.dataclasses import dataclass
 
+from purerec.defaults import AnyPlacement
 from purerec.recommender.rules.conditions import SOME_ITEMS, Texts, Where, describe_where, texts
 from purerec.recommender.rules.stock import read_stock
 from purerec.recommender.validation import A_SHARE, STRICT_KEYS, Checked, Number, Share, toml_file
@@ -102,6 +103,7 @@ class Rules(SlateRules):
     max_per_family: the most slots that one product's sizes or colours may take.
     relevance_floor: each user's expected response is at least this share of their most relevant slate's.
     exposure: `Exposure` rules, or mappings of their keys.
+    placement: further rules for single placements, such as `{"basket": {"max_per_category": 1}}`.
     """
 
     allow_items: Texts | None = None
@@ -112,6 +114,9 @@ class Rules(SlateRules):
     include_items: Texts | None = None
     max_per_family: Annotated[int, Field(ge=1), Number] = Field(default=1, description=_A_COUNT)
     exposure: Sequence[Exposure] = ()
+    placement: Mapping[AnyPlacement, "Rules"] = Field(
+        default_factory=dict, description="a table for home, next, basket or similar, headed like [placement.basket]"
+    )
     # Further allow lists, as (items, categories), which `narrowed` adds. An item must pass each pair.
     within: tuple[tuple[Texts | None, Texts | None], ...] = Field(default=(), exclude=True, repr=False)
 
@@ -128,6 +133,11 @@ class Rules(SlateRules):
         labels = [rule.label for rule in self.exposure]
         if twice := [label for label in labels if labels.count(label) > 1]:
             raise InputError(f"there are two rules for {twice[0]}. Merge them, or give each its own name.")
+        if any(rules.placement for rules in self.placement.values()):
+            raise InputError("a placement's rules cannot hold placements. Head each table like [placement.basket].")
+
+    def __hash__(self) -> int:
+        return hash(tuple(value for key, value in vars(self).items() if key != "placement"))
 
     @classmethod
     def load(cls, rules: "RulesSource") -> "Rules":
@@ -141,14 +151,17 @@ class Rules(SlateRules):
         with toml_file(rules) as document:
             if not document:
                 warnings.warn(f"{rules} holds no rules.", stacklevel=2)
-            if isinstance(document.get("stock"), str):
-                document["stock"] = Path(rules).parent / document["stock"]
+            by_placement = document["placement"].values() if isinstance(document.get("placement"), dict) else ()
+            for table in (document, *by_placement):
+                if isinstance(table, dict) and isinstance(table.get("stock"), str):
+                    table["stock"] = Path(rules).parent / table["stock"]
             return cls.load(document)
 
     def to_dict(self) -> dict[str, Any]:
         """The rules that are on. It is the same for the same rules and stock, however they were written."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         values["exposure"] = [dict(vars(rule)) for rule in self.exposure] or None
+        values["placement"] = {name: rules.to_dict() for name, rules in self.placement.items()} or None
         return {key: value for key, value in values.items() if value is not None}
 
     @property
@@ -170,6 +183,11 @@ class Rules(SlateRules):
     @property
     def names(self) -> list[str]:
         return [rule.label for rule in self.active]
+
+    def in_placement(self, name: AnyPlacement) -> "Rules":
+        """The rules that hold there."""
+        shared = replace(self, placement={}) if self.placement else self
+        return shared.narrowed(self.placement[name]) if name in self.placement else shared
 
     def narrowed(self, more: SlateRules) -> "Rules":
         """These rules and `more`, all of which hold."""

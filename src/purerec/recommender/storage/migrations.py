@@ -26,6 +26,9 @@ _V1_ALL = f"{_V1_PAIR} {_V1_ITEM} newcomer_popularity newcomer_first_time newcom
 def _from_version_1(model: Record) -> None:
     model["catalogue"]["items"] = upgrade_items(model["catalogue"]["items"])
     model["closures"] = np.empty((0, 3))
+    unsupported = dict.fromkeys(("next", "basket", "similar"), "it is older than placements and must be fitted again")
+    model["placement_models"] = {"learnt": {}, "unsupported": unsupported, "tables": {}, "content": None}
+    model["placement_influence"] = {}
     snapshot, heads = model["responder"]["snapshot"], model["responder"]["heads"]
     snapshot["item_features"] = {"names": _V1_ITEM.split(), "values": snapshot["item_features"]}
     snapshot["rejected"] = {"offsets": np.zeros_like(snapshot["histories"]["offsets"]), "items": np.empty(0, np.int32)}

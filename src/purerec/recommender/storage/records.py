@@ -106,6 +106,7 @@ PLACEMENTS = record(
     tables=each(lambda name: PAIR_TABLE),
     content=record(placements.Content, "log_price", "by_price", "price_rank", "family", terms=SPARSE, named=SPARSE),
 )
+INFLUENCE = record(InfluenceChoice, "value", "reason", "measured")
 MODEL = record(
     FittedModel,
     *("objective", "closures", "fingerprint"),
@@ -115,7 +116,9 @@ MODEL = record(
     responder=RESPONDER,
     gaussians=record(Gaussians, "cell_of", "means", "covariances", "item_covariance", "cell_means", "personal"),
     display=record(Display, "a", "b"),
-    influence_choice=record(InfluenceChoice, "value", "reason", "measured"),
+    influence_choice=INFLUENCE,
+    placement_models=PLACEMENTS,
+    placement_influence=each(lambda name: INFLUENCE),
 )
 
 

@@ -1,0 +1,130 @@
+"""Placements go down the one path: rules, exact propensities, arms, the log, explanations and storage."""
+
+import json
+from datetime import timedelta
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+import purerec
+from purerec import Arm, Arms, Experiment, InputError
+from tests.shop import START
+
+THEMES, PER_THEME = 12, 10
+CONTEXTUAL = ("next", "basket", "similar")
+
+
+def theme(item_id):
+    return int(item_id[1:]) // PER_THEME
+
+
+@pytest.fixture(scope="module")
+def visits():
+    """Each visitor comes once, looks at items of one theme, and orders two of them. Each theme has two sizes of one."""
+    rng, rows = np.random.default_rng(0), []
+    for visit in range(900):
+        items = rng.integers(THEMES) * PER_THEME + rng.choice(PER_THEME, 4, replace=False)
+        for step, (item, event) in enumerate(
+            [*((item, "view") for item in items), *((item, "purchase") for item in items[:2])]
+        ):
+            time = START + timedelta(hours=3 * visit, minutes=step)
+            rows.append((f"v{visit}", f"p{item:03}", event, time, f"o{visit}" if event == "purchase" else None))
+    events = pl.DataFrame(rows, ["user_id", "item_id", "event", "time", "order_id"], orient="row")
+    numbers = np.arange(THEMES * PER_THEME)
+    items = {
+        "item_id": [f"p{item:03}" for item in numbers],
+        "category": [f"c{item // PER_THEME}-{item % 2}" for item in numbers],
+        "item_group_id": [f"g{item - (item % PER_THEME == 1)}" for item in numbers],
+    }
+    return purerec.fit(events, pl.DataFrame(items))
+
+
+@pytest.mark.parametrize("placement", CONTEXTUAL)
+def test_a_context_decides_a_strangers_slate(visits, placement):
+    contexts = {"a": ["p013", "p015"], "b": ["p072"]}
+    slates = visits.recommend(k=3, placement=placement, context=contexts, seed=0)
+    assert [theme(item) for item in slates["item_id"]] == [1, 1, 1, 7, 7, 7]
+    assert not slates["cold"].any()
+    table = pl.DataFrame({"user_id": ["a", "b", "a"], "item_id": ["p013", "p072", "p015"]})
+    assert_frame_equal(visits.recommend(k=3, placement=placement, context=table, seed=0), slates)
+    assert_frame_equal(visits.recommend("b", k=3, placement=placement, context=["p072"], seed=0), slates.tail(3))
+
+
+@pytest.mark.parametrize("placement", ["basket", "similar"])
+def test_neither_the_context_nor_its_other_size_is_offered(visits, placement):
+    plan = visits.plan(placement=placement, floor=0.001)
+    assert not {"p010", "p011", "p015"} & set(plan.policy("a", context=["p015", "p010"])["item_id"])
+    absent = plan.explain("a", ["p010", "p011"], context=["p010"]).absent
+    assert absent["reason"].to_list() == ["it is in the context", "another size or colour of it is in the context"]
+
+
+def test_the_order_of_a_context_counts_and_times_give_it(visits):
+    plan = visits.plan(k=3, placement="next")
+    forward, backward = (plan.recommend("a", 0, context=items) for items in (["p072", "p013"], ["p013", "p072"]))
+    assert forward["response"].to_list() != backward["response"].to_list()
+    timed = pl.DataFrame({"item_id": ["p013", "p072"], "time": [START + timedelta(minutes=1), START]})
+    assert_frame_equal(plan.recommend("a", 0, context=timed), forward)
+
+
+def test_an_unknown_item_in_a_context_is_skipped_and_counted(visits):
+    plan = visits.plan(placement="next")
+    with pytest.warns(UserWarning, match="context: skipped 1 of the items, such as 'new'"):
+        slate = plan.recommend("a", 0, context=["p013", "new"])
+    assert_frame_equal(slate, plan.recommend("a", 0, context=["p013"]))
+
+
+@pytest.mark.parametrize("placement", CONTEXTUAL)
+def test_draws_follow_the_propensities_and_a_placements_own_rules(visits, placement):
+    rules = {"exclude_items": ["p014"], "placement": {placement: {"max_per_category": 2}, "home": {"stock": ["p001"]}}}
+    plan = visits.plan(4, rules, explore=0.2, influence=1, placement=placement)
+    slates = plan.recommend(range(3000), 0, context=["p013"]).join(visits.items, on="item_id")
+    assert len(slates) == 4 * 3000
+    assert "p014" not in slates["item_id"]
+    assert slates.group_by("user_id", "category").len()["len"].max() == 2
+    shown = slates.group_by("item_id").agg(pl.col("propensity").first(), share=pl.len() / 3000)
+    np.testing.assert_allclose(shown["share"], shown["propensity"], atol=0.035)
+
+
+def test_an_exposure_share_is_priced_on_contexts(visits):
+    even = [f"c{number}-0" for number in range(THEMES)]
+    plan = visits.plan(4, {"exposure": {"where": {"category": even}, "min_share": 0.7}}, placement="basket")
+    rng = np.random.default_rng(1)
+    carts = [rng.integers(THEMES) * PER_THEME + rng.choice(PER_THEME, 1 + n % 3, replace=False) for n in range(600)]
+    slates = plan.recommend(seed=0, context={f"a{n}": [f"p{item:03}" for item in cart] for n, cart in enumerate(carts)})
+    assert slates.join(visits.items, on="item_id")["category"].is_in(even).mean() == pytest.approx(0.7, abs=0.04)
+
+
+@pytest.mark.parametrize("placement", CONTEXTUAL)
+def test_each_placement_gives_reasons(visits, placement):
+    explanation = visits.explain("a", k=3, placement=placement, context=["p013"])
+    assert explanation.items.select(explanation.drivers).max_horizontal().min() > 1
+    assert explanation.drivers[0].replace("_", " ") in str(explanation)
+
+
+def test_the_log_keeps_the_placement_and_context_of_holdouts_too(visits):
+    arms = Arms("x", (Arm("a", 0.4), Arm("b", 0.3, settings={"placement": "similar"}), Arm("none", 0.3, holdout=True)))
+    with pytest.warns(UserWarning, match="context: skipped"):
+        log = Experiment(visits, arms, placement="basket").recommend(range(30), 0, context=["p013", "new"])
+    assert set(log.select("arm", "placement").rows()) == {("a", "basket"), ("b", "similar"), ("none", "basket")}
+    assert [json.loads(text) for text in log["context"].unique()] == [["p013", "new"]]
+
+
+def test_a_saved_model_serves_its_placements(visits, tmp_path):
+    visits.with_measured_influence(0.3, 0.1, 0.5, "next").save(tmp_path / "model")
+    loaded = purerec.load(tmp_path / "model")
+    assert (loaded.plan(placement="next").settings.influence, loaded.influence) == (0.3, visits.influence)
+    for placement in CONTEXTUAL:
+        asked = {"placement": placement, "context": ["p013"], "influence": 1, "seed": 0}
+        assert_frame_equal(loaded.recommend(**asked), visits.recommend(**asked))
+
+
+def test_a_placement_that_a_model_lacks_is_refused_with_the_reason(visits):
+    with pytest.raises(InputError, match=r"cannot serve the placement 'next', as .*fit.* It can serve home\."):
+        purerec.load(Path(__file__).parents[1] / "stored/v1/model").plan(placement="next")
+    with pytest.raises(InputError, match=r"placement is 'cart'\. Give home, next, basket or similar"):
+        visits.plan(placement="cart")
+    with pytest.raises(InputError, match="placement is 'cart'"):
+        visits.plan(rules={"placement": {"cart": {"max_per_category": 1}}})
