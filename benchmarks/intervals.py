@@ -17,11 +17,13 @@ from journey import Journey
 
 import purerec
 from purerec.data.logs.reader import SlateLog
+from purerec.evaluation.attribution import Attribution
 from purerec.evaluation.experiments.analysis import arm_results
+from purerec.evaluation.experiments.spending import follow_up
 from purerec.evaluation.offpolicy.estimate import Estimate, summarise
 from purerec.evaluation.offpolicy.estimators import Impressions
 from purerec.evaluation.offpolicy.targets import Matched, match_target
-from purerec.evaluation.outcomes import OutcomeEvents, amounts_after
+from purerec.evaluation.outcomes import OutcomeEvents
 from purerec.metrics.intervals import Interval
 
 ARMS = Path(__file__).parents[1] / "docs" / "arms.toml"
@@ -82,13 +84,16 @@ def simulate_logs(old: purerec.Model, refitted: purerec.Model, logs: int) -> dic
 
     def one_log(seed: int) -> dict[str, Answer]:
         log, events = trial.run(seed)
+        slates = SlateLog("the log", log, None, ())
         outcomes = OutcomeEvents(events.select("user_id", "item_id", amount="price"), "value")
-        shown = log.drop_nulls("item_id")
-        shown = shown.with_columns(reward=amounts_after(shown, ["user_id", "item_id"], outcomes, None).sign())
-        matched = match_target(SlateLog("the log", log, None, ()), shown, policies, "clicks")
-        assigned = log.unique("user_id")
-        assigned = assigned.with_columns(amount=amounts_after(assigned, ["user_id"], outcomes, None))
-        lifts = {arm.name: arm.lift for arm in arm_results(assigned, "holdout") if arm.lift}
+        shown = Attribution.of(slates, log.drop_nulls("item_id"), outcomes, None)
+        matched = match_target(
+            slates, shown.rows.with_columns(reward=shown.responded(timedelta(days=1)) * 1.0), policies, "clicks"
+        )
+        assigned = Attribution.of(slates, log.unique("user_id"), outcomes, None)
+        amount = follow_up(assigned, None).amount
+        arms, _ = arm_results(assigned.rows.with_columns(amount=amount, adjusted=amount), "holdout")
+        lifts = {arm.name: arm.lift for arm in arms if arm.lift}
         return answers_of(summarise(matched, "clicks", None, []), truth) | {
             f"lift of {name}": answer(lift, lift.value, trial.true_lifts[name]) for name, lift in lifts.items()
         }

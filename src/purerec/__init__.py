@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from purerec.evaluation import compare as compare
     from purerec.evaluation import estimate as estimate
     from purerec.evaluation import evaluate as evaluate
+    from purerec.evaluation import power as power
     from purerec.policy import Display as Display
     from purerec.policy import Funnel as Funnel
     from purerec.policy import Linear as Linear
@@ -36,7 +37,7 @@ if TYPE_CHECKING:
 # Each name is imported on first use, so that the command line starts at once.
 _EXPORTS = {
     "data": ("read_dataset",),
-    "evaluation": ("Evaluation", "Simulator", "compare", "estimate", "evaluate"),
+    "evaluation": ("Evaluation", "Simulator", "compare", "estimate", "evaluate", "power"),
     "policy": ("Display", "Funnel", "Linear", "Problem", "Sampled", "Sigmoid", "Solution", "solve"),
     "recommender": ("Arm", "Arms", "Experiment", "Exposure", "Model", "Plan", "Rules", "fit", "load"),
     "report": ("write_report",),

@@ -6,3 +6,4 @@ AnyPlacement = Literal["home", "next", "basket", "similar"]
 
 K = 10
 EXPLORE = 0.02
+LIFT, HOLDOUT = 0.05, 0.1  # that `power` sizes an experiment for

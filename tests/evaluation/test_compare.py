@@ -1,4 +1,5 @@
 import json
+import re
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
@@ -6,9 +7,12 @@ import numpy as np
 import polars as pl
 import pytest
 from scipy import stats
+from typer.testing import CliRunner
 
-from purerec import InputError, compare
+from purerec import InputError, compare, write_report
+from purerec.cli.app import app
 from purerec.metrics.intervals import Interval
+from tests.browser import open_page
 
 DAY = datetime(2025, 1, 10, tzinfo=UTC)
 LOG = pl.DataFrame(
@@ -91,3 +95,125 @@ def test_only_a_sound_estimate_is_stored(model):
 
 def test_a_name_cannot_drive_the_terminal():
     assert "\x1b" not in str(compare(LOG.with_columns(pl.col("arm") + "\x1b[2J"), OUTCOMES))
+
+
+def staggered(users=30_000, delay_hours=1.0, seed=0):
+    """Half the users get slates at some time in 14 days, and 5% of those buy for 10 more because of it."""
+    random, hour = np.random.default_rng(seed), np.timedelta64(3600, "s").astype("m8[us]")
+    user, shown, assigned = np.arange(users), random.random(users) < 0.5, random.uniform(0, 14 * 24, users)
+    organic, caused = random.random(users) < 0.02, shown & (random.random(users) < 0.05)
+    hours = np.r_[assigned[organic] + random.uniform(0, 48, organic.sum()), assigned[caused]]
+    hours[organic.sum() :] += random.exponential(delay_hours, caused.sum())
+    start = np.datetime64("2024-03-01", "us")
+    log = pl.DataFrame({"user": user, "arm": np.where(shown, "slates", "holdout"), "time": start + assigned * hour})
+    orders = {"user": np.r_[user[organic], user[caused]], "item": "p", "price": 10.0, "time": start + hours * hour}
+    tables = log, pl.DataFrame(orders).filter(hours < 14 * 24)
+    return [table.with_columns(pl.col("time").dt.replace_time_zone("UTC")) for table in tables]
+
+
+def local(zone):
+    return pl.col("time").dt.convert_time_zone(zone).dt.replace_time_zone(None)
+
+
+@pytest.mark.parametrize(
+    ("of_log", "of_orders", "time_zone"),
+    [
+        (pl.col("time"), pl.col("time").dt.date(), None),
+        (pl.col("time"), local("America/Los_Angeles"), None),
+        (pl.col("time"), local("America/Los_Angeles").dt.date(), None),
+        (pl.col("time"), local("America/Los_Angeles").dt.date(), "America/Los_Angeles"),
+        (local("Asia/Tokyo"), pl.col("time"), None),
+        (local("Asia/Tokyo"), pl.col("time"), "Asia/Tokyo"),
+    ],
+)
+def test_dates_and_local_times_keep_the_lift(of_log, of_orders, time_zone):
+    log, orders = staggered()
+    result = compare(log.with_columns(of_log), orders.with_columns(of_orders), time_zone=time_zone)
+    assert result.arms[0].lift.value == pytest.approx(compare(log, orders).arms[0].lift.value, rel=0.03)
+    assert result.arms[0].lift.low < 0.5 < result.arms[0].lift.high
+    assert ("--time-zone" in " ".join(result.notes)) == (time_zone is None)
+
+
+def test_a_named_zone_keeps_out_what_came_before_the_slate():
+    orders = pl.DataFrame(
+        {"user": "a", "item": "p", "price": [1, 10], "time": ["2025-01-09 18:30", "2025-01-09 19:30"]}
+    )
+    assert compare(LOG, orders, time_zone="America/New_York").arms[0].mean.value == 5
+    with pytest.raises(InputError, match="not a time zone"):
+        compare(LOG, orders, time_zone="Eastern")
+
+
+def test_users_assigned_late_do_not_lower_the_lift():
+    """Plain totals would miss the fifth of the caused orders that come after the export."""
+    log, orders = staggered(users=100_000, delay_hours=72)
+    result = compare(log, orders)
+    assert result.window_days == 11
+    assert result.arms[0].lift.value == pytest.approx(0.5 * (1 - np.exp(-10.5 / 3)), rel=0.06)
+    assert compare(log, orders, window=3).arms[0].lift.value == pytest.approx(0.5 * (1 - np.exp(-1)), rel=0.08)
+    assert "amounts are too low" in " ".join(compare(log, orders, window=30).notes)
+
+
+@pytest.fixture(scope="module")
+def habitual():
+    """Eight weeks of users who spend at rates of their own. In the last two, the slates add 10%."""
+    random = np.random.default_rng(0)
+    size, arm = random.lognormal(0, 1, 2000), random.choice(["holdout", "a", "<b>"], 2000)
+    user, days = np.arange(2000).repeat(16), random.uniform(-42, 14, 32_000)
+    price = 10 * size[user] * np.where((days > 0) & (arm[user] != "holdout"), 1.1, 1)
+    orders = pl.DataFrame({"user": user, "item": "p", "price": price, "time": DAY.timestamp() + days * 86_400})
+    return pl.DataFrame({"user": range(2000), "arm": arm, "time": DAY}), orders, 0.1 * 40 * size.mean()
+
+
+def test_earlier_spending_narrows_the_interval_from_either_file(habitual):
+    log, orders, truth = habitual
+    is_later = pl.col("time") >= DAY.timestamp()
+    plain, whole = compare(log, orders.filter(is_later)), compare(log, orders)
+    narrow, wide = whole.overall.lift, plain.overall.lift
+    assert narrow.low < truth < narrow.high and narrow.high - narrow.low < 0.75 * (wide.high - wide.low)
+    assert plain.variance_removed == 0 < 0.5 < whole.variance_removed
+    for earlier in (orders.filter(~is_later), orders):
+        assert vars(compare(log, orders.filter(is_later), earlier=earlier).overall.lift) == pytest.approx(vars(narrow))
+    assert "cannot tell the slates from 'holdout'" in plain.conclusion and "--earlier" in str(plain)
+
+
+def test_the_conclusion_says_what_was_added_in_all():
+    result = compare(*staggered())
+    arm = result.arms[0]
+    assert result.to_dict()["conclusion"].startswith(
+        "Against 'holdout', the arm 'slates' raised revenue per user in 11"
+    )
+    assert f"Over {arm.users:,} users that makes {arm.users * arm.lift.value:,.0f}" in result.conclusion
+    assert "the arm 'holdout' lowered" in compare(*staggered(), control="slates").conclusion
+    assert split([50, 950]).conclusion.startswith("No conclusion")
+
+
+def test_influence_is_measured_over_the_models_horizon():
+    random, rows = np.random.default_rng(0), 40_000
+    effect = random.choice([0.0, 0.6], rows)
+    shown = {"user": range(rows), "arm": effect.astype(str), "item": "p", "slot": 1, "time": DAY, "response": 0.3}
+    contrast = {"display_effect": effect, "usual_display_effect": 0.3, "usual_log_slot": 0.0, "horizon_days": 7}
+    log = pl.DataFrame(shown | contrast)
+    soon = log.filter(random.random(rows) < 0.3 * (1 + 0.5 * effect)).select("user", "item", time=DAY + timedelta(3))
+    in_the_end = log.select("user", "item", time=DAY + timedelta(20))
+    influence = compare(log, pl.concat([soon, in_the_end])).influence
+    assert 0.35 < influence.low < 0.5 < influence.high < 0.65
+
+
+def test_the_report_states_the_result_and_keeps_names_as_text(habitual, tmp_path):
+    log, orders, _ = habitual
+    log.write_csv(tmp_path / "log.csv")
+    orders.write_csv(tmp_path / "orders.csv")
+    words = ["compare", tmp_path / "log.csv", "--outcomes", tmp_path / "orders.csv", "--report", tmp_path / "r.html"]
+    result = json.loads(CliRunner().invoke(app, [*map(str, words), "--json"], catch_exceptions=False).stdout)
+    with open_page(tmp_path / "r.html", width=400) as page:
+        assert page.locator(".lead").inner_text() == result["conclusion"]
+        assert page.locator("#arms tbody th").all_inner_texts() == ["all but the holdout", "<b>", "a", "holdout"]
+        assert page.locator(".card strong").first.inner_text() == f"{result['overall']['lift']['value']:+.2f}"
+        assert "<b>" in page.locator("svg text").all_text_contents()
+
+
+def test_a_report_of_too_few_users_claims_nothing(tmp_path):
+    for log in (LOG.slice(1, 2), LOG.head(2)):
+        write_report(result := compare(log, OUTCOMES), tmp_path / "r.html")
+        assert "too few users" in result.conclusion or "nothing to compare" in result.conclusion
+        assert not re.search(r"\b(nan|inf)\b", (tmp_path / "r.html").read_text() + str(result))

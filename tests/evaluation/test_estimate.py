@@ -175,3 +175,36 @@ def test_a_model_is_matched_by_slot_where_the_log_has_no_more(model):
     assert (result.propensity, result.ips.value) == ("slot", pytest.approx(1 / 3))
     assert math.isfinite(result.dr.value)
     assert "fit it on earlier events" in result.notes[-1]
+
+
+def repeat_visits(users=6000):
+    """Ten slates of one item each over five days. "a" is shown nine times as often as "b"."""
+    random = np.random.default_rng(0)
+    rare, time = random.random(10 * users) < 0.1, 1_700_000_000 + random.uniform(0, 5 * 86_400, 10 * users)
+    shown = {"item": np.where(rare, "b", "a"), "propensity": np.where(rare, 0.1, 0.9), "time": time}
+    return pl.DataFrame({"user": np.arange(users).repeat(10), **shown}), random
+
+
+@pytest.mark.parametrize("written", ["at once", "a day later", "as dates", "in local time"])
+def test_a_purchase_counts_once_however_often_its_item_was_shown(written):
+    log, random = repeat_visits()
+    bought = log.filter(random.random(len(log)) < np.where(log["item"] == "b", 0.08, 0.04)).drop("propensity")
+    time = pl.from_epoch(pl.col("time").cast(int) + 60)
+    times = {"at once": time, "a day later": time + timedelta(1), "as dates": time.dt.date()}
+    sales = bought.with_columns(time=times.get(written, time - timedelta(hours=8)), price=1.0)
+    for item, truth in (("a", 0.04), ("b", 0.08)):
+        result = estimate(log, {"item": [item]}, outcomes=sales, metric="value")
+        assert result.logged.value == pytest.approx(len(sales) / len(log))
+        assert result.snips.value == pytest.approx(truth, rel=0.1)
+
+
+def test_purchases_that_were_coming_anyway_do_not_prove_a_rare_item_better():
+    log, random = repeat_visits()
+    users = pl.DataFrame({"user": range(6000), "time": 1_700_000_000 + 5 * 86_400})
+    sales = pl.concat(
+        users.filter(random.random(6000) < rate).with_columns(item=pl.lit(item))
+        for item, rate in (("a", 0.4), ("b", 0.2))
+    )
+    often, rarely = (estimate(log, {"item": [item]}, outcomes=sales) for item in "ab")
+    assert rarely.snips.low < often.snips.low
+    assert "chosen it anyway" in " ".join(rarely.notes)

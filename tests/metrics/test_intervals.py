@@ -56,3 +56,14 @@ def test_skewed_revenue_is_covered():
     samples = (random.random((400, 600)) < 0.1) * random.exponential(size=(400, 600))
     covered = [interval.low <= 0.1 <= interval.high for interval in map(mean_interval, samples)]
     assert 0.92 <= np.mean(covered) <= 0.98
+
+
+def test_a_lift_over_a_small_holdout_is_covered_although_a_few_orders_hold_most_revenue():
+    random, covered = np.random.default_rng(5), []
+    for _ in range(200):
+        treated, holdout = (
+            (random.random(users) < rate) * random.lognormal(0, 2, users) for users, rate in ((3600, 0.13), (400, 0.1))
+        )
+        lift, share = lift_intervals(treated, holdout)
+        covered.append((lift.low <= 0.03 * math.exp(2) <= lift.high, share.low <= 0.3 <= share.high))
+    assert all(0.92 <= share < 0.99 for share in np.mean(covered, axis=0))

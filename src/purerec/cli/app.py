@@ -17,6 +17,7 @@ from purerec.cli.fit import fit
 from purerec.cli.inspect import inspect
 from purerec.cli.paper import paper
 from purerec.cli.policy import policy
+from purerec.cli.power import power
 from purerec.cli.recommend import recommend
 from purerec.cli.rerank import rerank
 from purerec.cli.rollback import rollback
@@ -66,6 +67,7 @@ app.command()(costs)
 app.command()(evaluate)
 app.command()(estimate)
 app.command()(compare)
+app.command()(power)
 app.command()(paper)
 app.command()(serve)
 app.command()(rollback)

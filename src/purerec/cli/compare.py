@@ -1,34 +1,43 @@
 """`purerec compare`."""
 
-import json
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from purerec.cli.estimate import Log, Outcomes
+from purerec.cli.estimate import Log, Outcomes, Report, TimeZone, print_result
 from purerec.cli.options import AsJson, Columns, Items, TimeFormat, parse_columns
 from purerec.runtime.progress import show_progress
+
+MetricName = Annotated[
+    str | None, typer.Option(help="value (the default where there are prices), margin, or clicks for any event.")
+]
 
 
 def compare(
     log: Log,
     outcomes: Outcomes = None,
-    items: Items = None,
-    metric: Annotated[
-        str | None, typer.Option(help="value (the default where there are prices), margin, or clicks for any event.")
+    earlier: Annotated[
+        list[str] | None,
+        typer.Option(metavar="EVENTS", help="Events from before the experiment, for narrower intervals."),
     ] = None,
+    items: Items = None,
+    metric: MetricName = None,
     window: Annotated[
         float | None,
-        typer.Option(metavar="DAYS", help="How long after assignment outcomes count. Default: to the end."),
+        typer.Option(
+            metavar="DAYS", help="How long outcomes count. Default: the days that a quarter of users have had."
+        ),
     ] = None,
     control: Annotated[
         str | None, typer.Option(metavar="ARM", help="Take lifts over this arm, not the holdout.")
     ] = None,
     experiment: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the log's latest.")] = None,
     update: Annotated[Path | None, typer.Option(metavar="MODEL", help="Store the influence in this model.")] = None,
+    report: Report = None,
     column: Columns = None,
     time_format: TimeFormat = None,
+    time_zone: TimeZone = None,
     as_json: AsJson = False,
 ) -> None:
     """Compare an experiment's arms: each one's lift, the traffic split, and the influence that they show.
@@ -37,12 +46,20 @@ def compare(
     """
     from purerec.evaluation import compare
     from purerec.recommender import load
+    from purerec.report import check_page_path, write_report
 
+    if report:
+        check_page_path(report)
     model = None if update is None else load(update)
     options: dict[str, Any] = {"metric": metric, "window": window, "control": control, "experiment": experiment}
+    options |= {"earlier": earlier or None, "time_zone": time_zone}
     with show_progress(not as_json):
-        result = compare(log, outcomes, items=items, columns=parse_columns(column), time_format=time_format, **options)
-    typer.echo(json.dumps(result.to_dict(), indent=2) if as_json else str(result))
+        result = compare(
+            log, outcomes or None, items=items, columns=parse_columns(column), time_format=time_format, **options
+        )
+    print_result(result, as_json)
+    if report:
+        write_report(result, report)
     if model is not None and update is not None:
         model = result.update(model)
         model.save(update)

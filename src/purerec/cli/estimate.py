@@ -2,17 +2,30 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Protocol
 
 import typer
 
 from purerec.cli.options import AsJson, Columns, Items, TimeFormat, parse_columns
 from purerec.runtime.progress import show_progress
 
-Log = Annotated[Path, typer.Argument(metavar="LOG", help="A log of what was shown: a file, or the service's folder.")]
+Log = Annotated[str, typer.Argument(metavar="LOG", help="A log of what was shown: a file, or the service's folder.")]
 Outcomes = Annotated[
-    Path | None, typer.Option("--outcomes", metavar="EVENTS", help="The shop's later events, to join to the log.")
+    list[str] | None,
+    typer.Option("--outcomes", metavar="EVENTS", help="The shop's events, to join to the log. Repeat it for parts."),
 ]
+TimeZone = Annotated[
+    str | None, typer.Option("--time-zone", metavar="ZONE", help="That of times which name none, such as Europe/Paris.")
+]
+Report = Annotated[Path | None, typer.Option("--report", metavar="FILE", help="Write an HTML report, with plots.")]
+
+
+class _Result(Protocol):
+    def to_dict(self) -> dict[str, Any]: ...
+
+
+def print_result(result: _Result, as_json: bool) -> None:
+    typer.echo(json.dumps(result.to_dict(), indent=2, allow_nan=False) if as_json else str(result))
 
 
 def estimate(
@@ -33,6 +46,7 @@ def estimate(
     influence: Annotated[float | None, typer.Option(help="A model's influence. Default: auto.")] = None,
     column: Columns = None,
     time_format: TimeFormat = None,
+    time_zone: TimeZone = None,
     as_json: AsJson = False,
 ) -> None:
     """Estimate what a policy would have earned, from a log with propensities.
@@ -41,9 +55,15 @@ def estimate(
     """
     from purerec.evaluation import estimate
 
-    options: dict[str, Any] = {"outcomes": outcomes, "items": items, "metric": metric, "window": window, "clip": clip}
+    options: dict[str, Any] = {
+        "outcomes": outcomes or None,
+        "items": items,
+        "metric": metric,
+        "window": window,
+        "clip": clip,
+    }
     options |= {"k": k, "rules": rules, "explore": explore, "influence": influence, "time_format": time_format}
     given = {name: value for name, value in options.items() if value is not None}
     with show_progress(not as_json):
-        result = estimate(log, target, columns=parse_columns(column), **given)
-    typer.echo(json.dumps(result.to_dict(), indent=2) if as_json else str(result))
+        result = estimate(log, target, columns=parse_columns(column), time_zone=time_zone, **given)
+    print_result(result, as_json)

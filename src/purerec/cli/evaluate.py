@@ -1,12 +1,11 @@
 """`purerec evaluate`."""
 
-import json
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from purerec import defaults
+from purerec.cli.estimate import Report, print_result
 from purerec.cli.fit import FitSeed, Means, ModelName, Objective, Repeats, Uncertainty
 from purerec.cli.options import AsJson, Columns, Events, Items, TimeFormat, Users, read_data
 from purerec.cli.plan_options import K, RulesFile
@@ -22,7 +21,7 @@ def evaluate(
     split_at: Annotated[
         str | None, typer.Option(metavar="TIME", help="Hold out the events from then on. By default the last horizon.")
     ] = None,
-    report: Annotated[Path | None, typer.Option(metavar="FILE", help="Write an HTML report, with plots.")] = None,
+    report: Report = None,
     as_json: AsJson = False,
     k: K = defaults.K,
     rules: RulesFile = None,
@@ -59,7 +58,7 @@ def evaluate(
         means=means,
         uncertainty=uncertainty,
     )
-    typer.echo(json.dumps(result.to_dict(), indent=2, allow_nan=False) if as_json else result)
+    print_result(result, as_json)
     if report:
         with show_progress(), step(f"Writing {report}"):
             write_report(result, report)

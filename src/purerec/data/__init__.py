@@ -23,6 +23,7 @@ from purerec.data.logs.schema import (
     feedback_line,
 )
 from purerec.data.logs.target import read_target
+from purerec.data.logs.timing import are_dates, window_opening
 from purerec.data.parse.cells import to_text
 from purerec.data.parse.ids import as_ids
 from purerec.data.parse.numbers import parse_numbers
@@ -53,6 +54,7 @@ __all__ = [
     "Source",
     "Table",
     "Vectors",
+    "are_dates",
     "as_ids",
     "assignment_line",
     "category_names",
@@ -77,6 +79,7 @@ __all__ = [
     "sync_to_disk",
     "to_text",
     "upgrade_items",
+    "window_opening",
     "without_secrets",
     "write_table",
 ]

@@ -1,6 +1,7 @@
 """Held-out replays, off-policy estimates, the analysis of experiments, and a simulator."""
 
 from purerec.evaluation.experiments.analysis import compare
+from purerec.evaluation.experiments.power import Power, power
 from purerec.evaluation.experiments.result import Comparison
 from purerec.evaluation.experiments.simulator import Simulator
 from purerec.evaluation.formatting import aligned
@@ -15,9 +16,11 @@ __all__ = [
     "Comparison",
     "Estimate",
     "Evaluation",
+    "Power",
     "Simulator",
     "aligned",
     "compare",
     "estimate",
     "evaluate",
+    "power",
 ]

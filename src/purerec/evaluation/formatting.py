@@ -16,7 +16,14 @@ def interval_text(interval: Interval, style: str = ".4g") -> str:
         return "unknown"
     if math.isinf(interval.low) and math.isinf(interval.high):
         return f"{interval.value:{style}} (too few to tell)"
+    if math.isinf(interval.high):
+        return f"{interval.value:{style}} ({interval.low:{style}} or more)"
     return f"{interval.value:{style}} ({interval.low:{style}} to {interval.high:{style}})"
+
+
+def number_format(largest: float) -> str:
+    """A format that gives `largest` three digits or more, whatever the currency."""
+    return f",.{max(2 if largest < 1000 else 0, 2 - math.floor(math.log10(largest or 1.0)))}f"
 
 
 def paragraph(text: str) -> str:

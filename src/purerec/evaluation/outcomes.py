@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Literal, get_args
+from zoneinfo import available_timezones
 
 import polars as pl
 
@@ -10,6 +11,7 @@ from purerec.data import Choices, Dataset, Kind, SlateLog, Source, has_costs, ha
 from purerec.runtime.errors import InputError
 
 Metric = Literal["clicks", "value", "margin"]
+METRIC_NAMES = {"clicks": "events", "value": "revenue", "margin": "margin"}
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,28 @@ class OutcomeEvents:
     events: pl.DataFrame
     metric: Metric
     notes: tuple[str, ...] = ()
+    zoned_times: bool = True
+
+    @classmethod
+    def of(cls, dataset: Dataset, metric: Metric | None, prefix: str = "") -> "OutcomeEvents":
+        """Net of returns. The metric is by default their value, where they have prices. `prefix` is that of the
+        events' roles in `--column`."""
+        priced = has_prices(dataset) and (dataset.events["kind"] == Kind.PURCHASE).any()
+        metric = metric or ("value" if priced else "clicks")
+        if metric != "clicks" and not (has_prices(dataset) and (metric == "value" or has_costs(dataset))):
+            lacking = "cost" if has_prices(dataset) else "price"
+            raise InputError(
+                f"The events have no {lacking}s, which the {metric} metric needs. Name their column with "
+                f"--column {prefix}{lacking}=NAME, or give an items table with --items."
+            )
+        least = Kind.CLICK if metric == "clicks" else Kind.PURCHASE
+        counted = net_events(dataset.events).filter(pl.col("kind") >= int(least))
+        amount, skipped = _amounts(dataset, counted, metric), dataset.account.rows_skipped
+        notes = [*dataset.account.warnings]
+        notes += [f"{skipped:,} rows of the events were skipped: purerec inspect says why."] if skipped else []
+        notes += [f"{amount.null_count():,} purchases of unknown {metric} count as 0."] if amount.has_nulls() else []
+        named = dataset.with_ids(counted).select("user_id", "item_id", "^time$", amount=amount.fill_null(0.0))
+        return cls(named, metric, tuple(notes), dataset.zoned_times)
 
 
 def choices_for(prefix: str, columns: Choices | None) -> dict[str, str | int]:
@@ -30,10 +54,14 @@ def choices_for(prefix: str, columns: Choices | None) -> dict[str, str | int]:
     return {role: name for (file, role), name in split.items() if file == prefix}
 
 
-def checked_settings(metric: Metric | None, window: timedelta | float | None) -> timedelta | None:
+def checked_settings(
+    metric: Metric | None, window: timedelta | float | None = None, time_zone: str | None = None
+) -> timedelta | None:
     """The window as a duration."""
     if metric not in (None, *get_args(Metric)):
         raise InputError(f"metric must be one of {', '.join(get_args(Metric))}, not {metric!r}.")
+    if time_zone is not None and time_zone not in {"UTC", *available_timezones()}:
+        raise InputError(f"{time_zone!r} is not a time zone. Give a name such as UTC or America/Chicago.")
     days = window / timedelta(days=1) if isinstance(window, timedelta) else window
     if days is not None and not 0 < days < 36_500:
         raise InputError(f"window must be a number of days above 0, not {days}.")
@@ -41,33 +69,19 @@ def checked_settings(metric: Metric | None, window: timedelta | float | None) ->
 
 
 def read_outcomes(
-    events: Source, items: Source | None, metric: Metric | None, columns: Choices | None, time_format: str | None
+    events: Source | Dataset,
+    items: Source | None,
+    metric: Metric | None,
+    columns: Choices | None,
+    time_format: str | None,
 ) -> OutcomeEvents:
-    """A shop's events, net of returns. The metric is by default their value, where they have prices."""
+    """`columns` has the choices for every file, under their prefixes."""
     of_items = {f"items.{role}": name for role, name in choices_for("items", columns).items()}
-    chosen = {**choices_for("outcomes", columns), **of_items}
-    dataset = read_dataset(
-        events, items, columns=chosen, time_format=None if isinstance(events, Dataset) else time_format
+    chosen, time_format = (
+        {**choices_for("outcomes", columns), **of_items},
+        None if isinstance(events, Dataset) else time_format,
     )
-    priced = has_prices(dataset) and (dataset.events["kind"] == Kind.PURCHASE).any()
-    metric = metric or ("value" if priced else "clicks")
-    if metric != "clicks" and not (has_prices(dataset) and (metric == "value" or has_costs(dataset))):
-        lacking = "cost" if has_prices(dataset) else "price"
-        raise InputError(
-            f"The outcomes have no {lacking}s, which the {metric} metric needs. Name their column with "
-            f"--column outcomes.{lacking}=NAME, or give an items table with --items."
-        )
-    counted = net_events(dataset.events).filter(
-        pl.col("kind") >= int(Kind.CLICK if metric == "clicks" else Kind.PURCHASE)
-    )
-    amount = _amounts(dataset, counted, metric)
-    notes = [*dataset.account.warnings]
-    notes += (
-        [f"{dataset.account.rows_skipped:,} rows of the outcomes were skipped."] if dataset.account.rows_skipped else []
-    )
-    notes += [f"{amount.null_count():,} purchases of unknown {metric} count as 0."] if amount.has_nulls() else []
-    named = dataset.with_ids(counted).select("user_id", "item_id", "^time$", amount=amount.fill_null(0.0))
-    return OutcomeEvents(named, metric, tuple(notes))
+    return OutcomeEvents.of(read_dataset(events, items, columns=chosen, time_format=time_format), metric, "outcomes.")
 
 
 def logged_outcomes(log: SlateLog, metric: Metric | None) -> tuple[pl.Series, Metric, list[str]]:
@@ -80,50 +94,6 @@ def logged_outcomes(log: SlateLog, metric: Metric | None) -> tuple[pl.Series, Me
         return log.rows[column].cast(pl.Float64), metric, []
     naming = f", or name the log's column with --column {column}=NAME" if column and log.feedback is None else ""
     raise InputError(f"{log.name} records no {metric}. Give the shop's later events with --outcomes FILE{naming}.")
-
-
-def amounts_after(
-    starts: pl.DataFrame, keys: list[str], outcomes: OutcomeEvents, window: timedelta | None
-) -> pl.Series:
-    """For each row of `starts`, the total of the events with its `keys`, from its time until the window closes."""
-    events = outcomes.events
-    if "time" not in starts.columns or "time" not in events.columns:
-        totals = events.group_by(keys).agg(pl.col("amount").sum())
-        return starts.join(totals, on=keys, how="left", maintain_order="left")["amount"].fill_null(0.0)
-    # Summed from the last event backwards, so that a window is one tail minus another.
-    tails = events.group_by(*keys, "time").agg(pl.col("amount").sum()).sort("time")
-    tails = tails.with_columns(pl.col("amount").cum_sum(reverse=True).over(keys))
-    ordered = starts.select(*keys, "time").with_row_index().sort("time")
-
-    def from_then(delay: timedelta) -> pl.Series:
-        moved = ordered.with_columns(pl.col("time") + delay)
-        found = moved.join_asof(tails, on="time", by=keys, strategy="forward", check_sortedness=False)
-        return found.sort("index")["amount"].fill_null(0.0)
-
-    return from_then(timedelta(0)) - (0.0 if window is None else from_then(window))
-
-
-def notes_on_timing(
-    log: SlateLog, starts: pl.DataFrame, outcomes: OutcomeEvents, window: timedelta | None
-) -> list[str]:
-    """Refuse outcomes that cannot belong to the log, and say where they fit it only in part."""
-    events = outcomes.events.join(starts, on="user_id", how="semi")
-    if events.is_empty():
-        raise InputError(f"No user of {log.name} has an event in the outcomes. Check that both use the same user ids.")
-    if "time" not in starts.columns or "time" not in events.columns:
-        lacking = "The log has" if "time" in events.columns else "The outcomes have"
-        return [f"{lacking} no times, so every event is taken to follow its user's slates."]
-    first, last = starts.select(pl.col("time").min()).item(), outcomes.events.select(pl.col("time").max()).item()
-    if last < first:
-        raise InputError(
-            f"The outcomes end at {last:%Y-%m-%d %H:%M}, before the first slate of {log.name} at "
-            f"{first:%Y-%m-%d %H:%M} (UTC). Give later events. For slates that are shown at another time than they "
-            "are made, use `recommend --at TIME`."
-        )
-    open_share = 0.0 if window is None else (starts["time"] + 0.95 * window > last).sum() / len(starts)
-    return [f"The outcomes end before {open_share:.0%} of the windows close, so amounts are too low."] * (
-        open_share > 0.01
-    )
 
 
 def _amounts(dataset: Dataset, events: pl.DataFrame, metric: Metric) -> pl.Series:

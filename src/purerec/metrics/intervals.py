@@ -12,11 +12,12 @@ from functools import cache
 import numpy as np
 from numpy.typing import ArrayLike
 
-from purerec.runtime.arrays import Floats
+from purerec.runtime.arrays import Floats, Ints
 
 _RESAMPLES = 20_000
 # The units that sway a resample most are drawn one by one. The sum of the others is as good as normal.
 _DRAWN_UNITS = 48
+_NOTABLE_SHARE, _UNITS_PER_EXTREME = 0.05, 25
 
 
 @dataclass(frozen=True)
@@ -51,13 +52,39 @@ def ratio_interval(
 def lift_intervals(
     values: ArrayLike, baseline: ArrayLike, level: float = 0.95, unseen: tuple[float, float] = (0.0, 0.0)
 ) -> tuple[Interval, Interval]:
-    """The difference between two separate groups' means, and that difference as a share of the baseline's mean."""
-    mean, draws = _resample(values, np.ones(np.shape(values)), level, unseen, stream=0)
-    base, base_draws = _resample(baseline, np.ones(np.shape(baseline)), level, unseen, stream=1)
+    """The difference between two randomised groups' means, and that difference as a share of the baseline's mean.
+
+    A small group usually holds none of the few very large units, so its own spread understates its error. Those
+    units are therefore not resampled within their group, but assigned to a group afresh, as in a permutation test.
+    """
+    groups = [np.asarray(group, dtype=np.float64) for group in (values, baseline)]
+    mean, base = means = [float(group.mean()) for group in groups]
+    residuals = np.concatenate([group - centre for group, centre in zip(groups, means, strict=True)])
+    extreme, size = _extreme_units(residuals), len(groups[0])
+    share = size / len(residuals)
+    # An exponential draw is below -log(1 - share) with that chance.
+    surplus = ((_noise(2)[0][:, : len(extreme)] < -math.log1p(-share)) - share) @ residuals[extreme]
+    residuals[extreme] = 0.0
+    resampled = []
+    for stream, (rest, centre, error) in enumerate(
+        zip(np.split(residuals, [size]), means, (surplus, -surplus), strict=True)
+    ):
+        rest_mean, moved = _resample(rest, np.ones(len(rest)), level, unseen, stream)
+        resampled.append(centre + moved - rest_mean - error / len(rest))
+    draws, base_draws = resampled
     with np.errstate(invalid="ignore", divide="ignore"):
-        shares = np.where(base_draws > 0, draws / base_draws - 1, np.nan)
-    share = mean / base - 1 if base > 0 else math.nan
-    return _limits(mean - base, draws - base_draws, level), _limits(share, shares, level)
+        shares = np.where(draws > 0, draws / np.maximum(base_draws, 0), np.where(base_draws > 0, 0.0, np.nan)) - 1
+    relative = mean / base - 1 if base > 0 else math.nan
+    return _limits(mean - base, draws - base_draws, level), _limits(relative, shares, level)
+
+
+def _extreme_units(residuals: Floats) -> Ints:
+    """The largest few, down to the last whose square is a notable part of those from it on."""
+    order = np.argsort(-np.abs(residuals), kind="stable")
+    squares = residuals[order] ** 2
+    notable = squares > _NOTABLE_SHARE * squares[::-1].cumsum()[::-1]
+    most = min(_DRAWN_UNITS, len(residuals) // _UNITS_PER_EXTREME)
+    return order[: np.flatnonzero(notable[:most]).max(initial=-1) + 1]
 
 
 def _limits(value: float, draws: Floats, level: float) -> Interval:

@@ -1,8 +1,8 @@
 """Plots and HTML pages."""
 
 from purerec.report.charts import COLOURS, GREY, Chart, chart, new_figure
-from purerec.report.evaluation import write_report
 from purerec.report.page import check_page_path, number, render_page, write_page
+from purerec.report.writing import write_report
 
 __all__ = [
     "COLOURS",

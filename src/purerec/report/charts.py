@@ -8,10 +8,13 @@ from io import StringIO
 from typing import Any, ParamSpec
 
 import matplotlib.style
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import NullFormatter
+
+from purerec.metrics import Interval
 
 Inputs = ParamSpec("Inputs")
 
@@ -19,6 +22,7 @@ Inputs = ParamSpec("Inputs")
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 GREY = "#8a939e"
 _INK = "#39424e"
+_LABEL_LENGTH = 28
 
 _STYLE: dict[str, Any] = {
     "text.parse_math": False,  # A name with two dollar signs is not a formula.
@@ -72,6 +76,17 @@ def chart(draw: Callable[Inputs, Figure]) -> Callable[Inputs, Chart]:
             return Chart(_svg(draw(*args, **keywords)))
 
     return drawn
+
+
+def error_bars(intervals: list[Interval]) -> np.ndarray:
+    """(3, n): the values, and the distances to their limits. What is unbounded is not drawn."""
+    spread = np.array([(one.value, one.value - one.low, one.high - one.value) for one in intervals]).T
+    return np.where(np.isfinite(spread), spread, np.nan)
+
+
+def short_label(name: str) -> str:
+    printable = " ".join("".join(letter if letter.isprintable() else " " for letter in name).split())
+    return printable if len(printable) <= _LABEL_LENGTH else printable[: _LABEL_LENGTH - 1] + "…"
 
 
 def _svg(figure: Figure) -> str:

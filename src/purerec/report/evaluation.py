@@ -1,31 +1,21 @@
 """The evaluation report: one HTML file, and its figures."""
 
-import os
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from purerec.evaluation import DEMAND, Calibration, Evaluation
-from purerec.metrics import Interval
-from purerec.report.charts import COLOURS, GREY, chart, new_figure
-from purerec.report.page import render_page, write_page
+from purerec.report.charts import COLOURS, GREY, chart, error_bars, new_figure, short_label
+from purerec.report.page import render_page
 
 _OURS, _ACCENT = COLOURS[:2]
-_LABEL_LENGTH = 28
 
 
-def write_report(evaluation: Evaluation, path: str | os.PathLike[str], credit: str = "") -> None:
-    """Write an evaluation as one HTML page that needs no network.
-
-        purerec.write_report(purerec.evaluate("events.csv"), "report.html")
-
-    credit: where the data came from, for the foot of the page.
-    """
+def evaluation_page(evaluation: Evaluation, credit: str) -> str:
     best = max(evaluation.baselines, key=lambda name: evaluation.main.policies[name].means[evaluation.headline].value)
     charts = {draw.__name__: draw for draw in (policies, sweep, frontier, calibration, exposure)}
-    write_page(render_page("evaluation.html", result=evaluation, charts=charts, best=best, credit=credit), path)
+    return render_page("evaluation.html", result=evaluation, charts=charts, best=best, credit=credit)
 
 
 @chart
@@ -34,10 +24,10 @@ def policies(result: Evaluation) -> Figure:
     figure, (level, gap) = new_figure(columns=2, height=1.0 + 0.28 * len(scores))
     rows = np.arange(len(scores))
     colours = [GREY if name in result.baselines else _OURS for name in scores]
-    value, *errors = _spread([score.means[measure] for score in scores.values()])
+    value, *errors = error_bars([score.means[measure] for score in scores.values()])
     level.barh(list(scores), value, xerr=errors, color=colours, height=0.62, error_kw={"linewidth": 1})
     level.set(xlabel=_per_user(result, measure))
-    value, *errors = _spread([score.differences[measure] for score in scores.values()])
+    value, *errors = error_bars([score.differences[measure] for score in scores.values()])
     gap.axvline(0, color=GREY, linewidth=1)
     gap.errorbar(value, rows, xerr=errors, linestyle="none", ecolor="black", linewidth=1)
     gap.scatter(value, rows, color=colours, zorder=3)
@@ -54,7 +44,7 @@ def sweep(result: Evaluation, setting: str) -> Figure:
     scores, measure = result.sweeps[setting], result.headline
     figure, (earned, variety) = new_figure(columns=2, height=3.1)
     value = np.array([score.means[measure].value for score in scores.values()])
-    _, below, above = _spread([score.differences[measure] for score in scores.values()])
+    _, below, above = error_bars([score.differences[measure] for score in scores.values()])
     earned.fill_between(list(scores), value - below, value + above, alpha=0.18, linewidth=0)
     earned.plot(list(scores), value, marker="o")
     variety.plot(list(scores), [score.reach for score in scores.values()], marker="o", color=COLOURS[2])
@@ -91,7 +81,7 @@ def frontier(result: Evaluation) -> Figure:
 def calibration(measured: Calibration) -> Figure:
     figure, (rates, ratios) = new_figure(columns=2)
     predicted = np.array([rate.predicted for rate in measured.bins])
-    observed, *errors = _spread([rate.observed for rate in measured.bins])
+    observed, *errors = error_bars([rate.observed for rate in measured.bins])
     rates.axline((0, 0), slope=1, color=GREY, linewidth=1, label="perfect")
     rates.errorbar(predicted, observed, errors, marker="o", linestyle="none", linewidth=1)
     rates.set(xlim=(0, 1.08 * predicted.max()), ylim=(0, None), title="observed rate")
@@ -123,18 +113,12 @@ def exposure(result: Evaluation) -> Figure:
         rows = np.arange(len(shares.categories))
         categories.barh(rows - 0.2, shares.by_category["default"], 0.4, color=_OURS)
         categories.barh(rows + 0.2, shares.by_category[DEMAND], 0.4, color=GREY)
-        categories.set_yticks(rows, map(_short, shares.categories), fontsize=8)
+        categories.set_yticks(rows, map(short_label, shares.categories), fontsize=8)
         categories.set(ylim=(len(rows) - 0.4, -0.6), title="share by category")
         categories.xaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
         categories.grid(axis="y", visible=False)
     figure.legend(*ranks.get_legend_handles_labels(), loc="outside lower center", ncols=5)
     return figure
-
-
-def _spread(intervals: list[Interval]) -> np.ndarray:
-    """(3, n): the values, and the distances to their limits. What is unbounded is not drawn."""
-    spread = np.array([(one.value, one.value - one.low, one.high - one.value) for one in intervals]).T
-    return np.where(np.isfinite(spread), spread, np.nan)
 
 
 def _per_user(result: Evaluation, measure: str) -> str:
@@ -148,8 +132,3 @@ def _label_apart(axes: Axes, points: dict[str, tuple[float, float]]) -> None:
         if last is None or (np.abs(np.subtract(point, last)) > (0.14, 0.07) * spans).any():
             axes.annotate(label, point, (4, 5), textcoords="offset points", fontsize=9)
             last = point
-
-
-def _short(name: str) -> str:
-    printable = " ".join("".join(letter if letter.isprintable() else " " for letter in name).split())
-    return printable if len(printable) <= _LABEL_LENGTH else printable[: _LABEL_LENGTH - 1] + "…"

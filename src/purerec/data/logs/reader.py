@@ -1,7 +1,7 @@
 """Reading a log of what was shown: purerec's own, or anyone's."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import polars as pl
@@ -10,6 +10,7 @@ from purerec.data.exports import EVENT_NAMES
 from purerec.data.io.sources import Source
 from purerec.data.logs.folder import is_log_folder, read_log_folder
 from purerec.data.parse.roles import Choices, Names, Roles
+from purerec.data.parse.times import names_zone
 from purerec.data.table import Table, read_table
 from purerec.runtime.errors import InputError
 
@@ -50,6 +51,7 @@ class SlateLog:
     rows: pl.DataFrame
     feedback: pl.DataFrame | None
     notes: tuple[str, ...]
+    zoned_times: bool = True
 
     def __contains__(self, column: str) -> bool:
         return column in self.rows.columns
@@ -70,7 +72,8 @@ def read_log(
     _require_values(table, required)
     rows = pl.DataFrame(_columns(table, time_format, with_chances="propensity" in required))
     notes = [f"{count:,} rows were skipped: {reason}." for reason, count in table.skipped.items()]
-    return _slate_log(table.name, rows, None, notes)
+    zoned = "time" not in rows or names_zone(table.cells["time"], time_format)
+    return replace(_slate_log(table.name, rows, None, notes), zoned_times=zoned)
 
 
 def _read_folder(folder: Path, unwanted: list[str]) -> SlateLog:

@@ -4,14 +4,17 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from implicit.cpu.als import AlternatingLeastSquares
-from implicit.cpu.topk import topk
 from scipy.sparse import csr_matrix
 from threadpoolctl import threadpool_limits
 
 from purerec.evaluation.baselines.ranking import Interactions, ItemScores, Queries
 from purerec.runtime.arrays import Floats, Floats32, Ints
+from purerec.runtime.extras import needs_openmp
 from purerec.runtime.threads import available_threads
+
+with needs_openmp("implicit"):
+    from implicit.cpu.als import AlternatingLeastSquares
+    from implicit.cpu.topk import topk
 
 _FACTORS = 64
 _MOST_ITEMS = 20_000

@@ -1,32 +1,37 @@
 """What each arm of an experiment earned, and the influence that it shows. docs/experiments.md is the manual."""
 
-from datetime import timedelta
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import polars as pl
 from scipy.special import chdtrc
 
-from purerec.data import Choices, SlateLog, Source, read_log
+from purerec.data import Choices, Dataset, SlateLog, Source, read_log
+from purerec.evaluation.attribution import Attribution
 from purerec.evaluation.experiments.influence import Contrasts, estimate_influence
 from purerec.evaluation.experiments.result import ArmResult, Comparison
+from purerec.evaluation.experiments.spending import LEAST_FOLLOWED, adjusted, earlier_spending, follow_up
 from purerec.evaluation.outcomes import (
     Metric,
-    amounts_after,
+    OutcomeEvents,
     checked_settings,
     choices_for,
     logged_outcomes,
-    notes_on_timing,
     read_outcomes,
 )
 from purerec.metrics import Interval, lift_intervals, ratio_interval
 from purerec.runtime.arrays import Floats
 from purerec.runtime.errors import InputError
 
+_USUAL_HORIZON = 28.0  # days, for a log that does not record the model's
+
 
 def compare(
     log: Source,
-    outcomes: Source | None = None,
+    outcomes: Source | Dataset | None = None,
     *,
+    earlier: Source | Dataset | None = None,
     items: Source | None = None,
     metric: Metric | None = None,
     window: timedelta | float | None = None,
@@ -34,44 +39,83 @@ def compare(
     experiment: str | None = None,
     columns: Choices | None = None,
     time_format: str | None = None,
+    time_zone: str | None = None,
 ) -> Comparison:
     """Compare the arms in `log`: a file, a frame or the service's folder.
 
         print(purerec.compare("purerec-log", "orders.csv"))
 
-    outcomes: the shop's events, and `items` its prices. Each user's events count from their first assignment, for
-        `window` days or else to the end. Without outcomes, only responses to the slates themselves are compared.
+    outcomes: the shop's events, and `items` its prices. Without them, only responses to the slates are compared.
+    earlier: the events from before the experiment, unless the outcomes hold them too. They narrow the intervals.
     metric: "value", the default where outcomes have prices, "margin", or "clicks" for the number of events.
+    window: the days that count after each user's first assignment. By default, all that a quarter of users have had.
     control: the arm that lifts are taken over. By default the holdout.
     experiment: which one, where the log holds several. By default the latest.
     columns: roles of the log's columns, and with "outcomes." or "items." before them, of those tables'.
+    time_zone: that of any times which name none, such as "America/Chicago".
 
-    Returns a `Comparison`: each arm's mean and lift, a check of the traffic split, and the influence.
+    Returns a `Comparison`: a conclusion, each arm's mean and lift, a check of the traffic split, and the influence.
     """
-    window = checked_settings(metric, window)
+    window = checked_settings(metric, window, time_zone)
     slates = read_log(log, ("user", "arm"), choices_for("", columns), time_format)
     rows, label, notes = _one_experiment(slates, experiment)
     rows = rows.sort("time", maintain_order=True) if "time" in slates else rows
     users = rows.unique("user_id", keep="first", maintain_order=True)
     if moved := rows.select("user_id", "arm").n_unique() - len(users):
         notes.append(f"{moved:,} times a user appears in a second arm. Each counts in their first.")
-    split_p_value = _split_p_value(users)
+    split_p_value, contrasted = _split_p_value(users), "display_effect" in slates and "item_id" in slates
+    followed: Floats | float = 1.0
+    window_days, history = None, None
     if outcomes is None:
-        rewards, metric, on_outcomes = logged_outcomes(SlateLog(slates.name, rows, slates.feedback, ()), metric)
+        rewards, metric, on_outcomes = logged_outcomes(replace(slates, rows=rows), metric)
         totals = rows.select("user_id", amount=rewards).group_by("user_id").sum()
-        users = users.join(totals, on="user_id", maintain_order="left")
+        users, responded = users.join(totals, on="user_id", maintain_order="left"), rewards != 0
         if "holdout" in slates and users["holdout"].any():
             users = users.filter(~pl.col("holdout"))
             notes.append("The holdout has no slates to respond to. For the lift over it, give events with --outcomes.")
     else:
         events = read_outcomes(outcomes, items, metric, columns, time_format)
-        metric, on_outcomes = events.metric, [*events.notes, *notes_on_timing(slates, users, events, window)]
-        users = users.with_columns(amount=amounts_after(users, ["user_id"], events, window))
-        rewards = amounts_after(rows, ["user_id", "item_id"], events, window) if "item_id" in slates else pl.Series([0])
+        history = Attribution.of(slates, users, events, time_zone).checked(slates.name)
+        amount, followed, days = follow_up(history, window)
+        users, metric, on_outcomes = users.with_columns(amount=amount), events.metric, [*events.notes, *history.notes]
+        on_outcomes += history.notes_on_open_windows(window, 1 - LEAST_FOLLOWED) if window else []
+        window_days = days if "time" in slates and "time" in events.events.columns else None
+        if contrasted:
+            responded = Attribution.of(slates, rows, events, time_zone).responded(window or _horizon(rows))
     control = _control(users, control, slates.name)
-    influence = _influence(rows.with_columns(responded=rewards != 0)) if "display_effect" in slates else None
-    everything = (*slates.notes, *on_outcomes, *notes)
-    return Comparison(label, metric, control, arm_results(users, control), split_p_value, influence, everything)
+    if earlier is not None:
+        history = _history(slates, users, read_outcomes(earlier, items, metric, columns, time_format), time_zone)
+    spent = users["amount"].to_numpy()
+    left = spent if history is None else adjusted(spent, earlier_spending(history.rows, history.events), followed)
+    arms, overall = arm_results(users.with_columns(adjusted=left), control)
+    return Comparison(
+        experiment=label,
+        metric=metric,
+        control=control,
+        arms=arms,
+        overall=overall,
+        window_days=window_days,
+        variance_removed=0.0 if left is spent else float(1 - left.var() / spent.var()),
+        split_p_value=split_p_value,
+        influence=_influence(rows.with_columns(responded=responded)) if contrasted else None,
+        notes=(*slates.notes, *on_outcomes, *notes),
+    )
+
+
+def _history(log: SlateLog, users: pl.DataFrame, earlier: OutcomeEvents, time_zone: str | None) -> Attribution:
+    """Where either side has no times, all the events are taken to be earlier."""
+    if "time" in log and "time" in earlier.events.columns:
+        return Attribution.of(log, users, earlier, time_zone)
+    events = earlier.events if "time" in earlier.events.columns else earlier.events.with_columns(time=datetime.now(UTC))
+    return Attribution(
+        users.with_columns(opens=events.select(pl.col("time").max() + timedelta(days=1)).item()), events, []
+    )
+
+
+def _horizon(rows: pl.DataFrame) -> timedelta:
+    """The period that the log's predictions are for. Over a longer one, responses saturate."""
+    days = rows.select(pl.col("horizon_days").median()).item() if "horizon_days" in rows.columns else None
+    return timedelta(days=days or _USUAL_HORIZON)
 
 
 def _one_experiment(log: SlateLog, wanted: str | None) -> tuple[pl.DataFrame, str | None, list[str]]:
@@ -104,20 +148,26 @@ def _control(users: pl.DataFrame, wanted: str | None, log_name: str) -> str:
     return wanted or [*holdouts, *by_name, *names][0]
 
 
-def arm_results(users: pl.DataFrame, control: str) -> tuple[ArmResult, ...]:
-    """`users` has a row for each: `user_id`, `arm`, `amount` and perhaps `arm_share`. The control comes last."""
+def arm_results(users: pl.DataFrame, control: str) -> tuple[tuple[ArmResult, ...], ArmResult | None]:
+    """Each arm's result, with the control's last, and that of the others together where the control is a holdout.
+
+    `users` has a row for each: `user_id`, `arm`, `amount`, that amount `adjusted`, and perhaps `arm_share`.
+    """
     arms = {name: arm for (name,), arm in users.sort("arm", "user_id").group_by("arm", maintain_order=True)}
     baseline = arms.pop(control)
     unseen = 0.0, _typical_amount(users["amount"].to_numpy())
 
     def result(name: str, arm: pl.DataFrame) -> ArmResult:
-        mean = ratio_interval(arm["amount"], np.ones(len(arm)), unseen=unseen)
-        lift, share = (
-            (None, None) if name == control else lift_intervals(arm["amount"], baseline["amount"], unseen=unseen)
+        mean = ratio_interval(arm["adjusted"], np.ones(len(arm)), unseen=unseen)
+        lifts = (
+            (None, None) if arm is baseline else lift_intervals(arm["adjusted"], baseline["adjusted"], unseen=unseen)
         )
-        return ArmResult(name, len(arm), arm["arm_share"][0] if "arm_share" in arm else None, mean, lift, share)
+        shares = arm.unique("arm").get_column("arm_share", default=pl.Series([None]))
+        return ArmResult(name, len(arm), None if shares.has_nulls() else float(shares.sum()), mean, *lifts)
 
-    return tuple(result(name, arm) for name, arm in (arms | {control: baseline}).items())
+    is_holdout = baseline["holdout"].all() if "holdout" in baseline.columns else control.lower() == "holdout"
+    overall = result("all but the holdout", pl.concat(arms.values())) if is_holdout and len(arms) > 1 else None
+    return tuple(result(name, arm) for name, arm in (arms | {control: baseline}).items()), overall
 
 
 def _typical_amount(amounts: Floats) -> float:

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from purerec.evaluation.formatting import aligned, interval_text, jsonable
-from purerec.evaluation.outcomes import Metric
+from purerec.evaluation.formatting import aligned, interval_text, jsonable, number_format, paragraph
+from purerec.evaluation.outcomes import METRIC_NAMES, Metric
 from purerec.metrics import Interval
 from purerec.recommender import Model
 from purerec.runtime.errors import InputError
@@ -30,8 +30,11 @@ class ArmResult:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Made by `purerec.compare`. Print it, or call `to_dict`.
+    """Made by `purerec.compare`. Print it, call `to_dict`, or give it to `purerec.write_report`.
 
+    overall: all the other arms together, where there are several and the control is a holdout.
+    window_days: how long each user's events count. None without timed outcomes.
+    variance_removed: the share of the variance between users that their earlier spending explained.
     split_p_value: the chance of a split this far from the planned shares, or None where the log does not give them.
     influence: None unless two arms differ in influence alone. It is not clipped to [0, 1].
     """
@@ -40,6 +43,9 @@ class Comparison:
     metric: Metric
     control: str
     arms: tuple[ArmResult, ...]
+    overall: ArmResult | None
+    window_days: float | None
+    variance_removed: float
     split_p_value: float | None
     influence: Interval | None
     notes: tuple[str, ...]
@@ -51,16 +57,72 @@ class Comparison:
     @property
     def warnings(self) -> list[str]:
         """Reasons not to act on the result."""
-        warnings = []
+        found = []
         if self.split_ok is False:
-            warnings.append("The traffic split is off: assignments were lost or filtered, so no result can be trusted.")
+            found.append("The traffic split is off: assignments were lost or filtered, so no result can be trusted.")
         if self.influence and (width := self.influence.high - self.influence.low) > _WIDEST_USEFUL:
-            warnings.append(
+            found.append(
                 f"Measuring the influence well takes about {math.ceil((width / ADVISED_WIDTH) ** 2):,} times the users."
                 if math.isfinite(width)
                 else "The influence is unknown: too few users responded, or the model has no display effect."
             )
-        return warnings
+        return found
+
+    @property
+    def measure(self) -> str:
+        return METRIC_NAMES[self.metric]
+
+    @property
+    def rows(self) -> list[ArmResult]:
+        """The arms, after their total if there is one."""
+        return [self.overall, *self.arms] if self.overall else list(self.arms)
+
+    @property
+    def number_format(self) -> str:
+        return number_format(max(abs((arm.lift or arm.mean).value) for arm in self.arms[:-1] or self.arms))
+
+    @property
+    def conclusion(self) -> str:
+        """The result in plain words."""
+        if self.split_ok is False:
+            return "No conclusion can be drawn, because the arms do not have their planned shares of the users."
+        if len(self.arms) == 1:
+            return f"The log has only the arm {self.control!r}, so there is nothing to compare it with."
+        return " ".join(map(self._sentence, [self.overall] if self.overall else self.arms[:-1]))
+
+    def _sentence(self, arm: ArmResult) -> str:
+        assert arm.lift and arm.relative_lift
+        lift, share, spec = arm.lift, arm.relative_lift, self.number_format
+        who, control = "the slates" if arm is self.overall else f"the arm {arm.name!r}", repr(self.control)
+        period = f" in {self.window_days:g} day{'s' * (self.window_days != 1)}" if self.window_days else ""
+        if math.isinf(lift.high - lift.low):
+            return f"There are too few users to set {who} against {control}."
+        if lift.low <= 0 <= lift.high:
+            return (
+                f"The experiment cannot tell {who} from {control}: with 95% confidence, the difference in "
+                f"{self.measure} per user{period} lies between {lift.low:+{spec}} and {lift.high:+{spec}}."
+            )
+        size, (least, most) = abs(lift.value), sorted(map(abs, (lift.low, lift.high)))
+        percent = f", or {abs(share.value):.1%}" if math.isfinite(share.value) else ""
+        return (
+            f"Against {control}, {who} {'raised' if lift.value > 0 else 'lowered'} {self.measure} per user{period} by "
+            f"{size:{spec}}{percent}. Over {arm.users:,} users that makes {size * arm.users:,.0f}, and with 95% "
+            f"confidence between {least * arm.users:,.0f} and {most * arm.users:,.0f}."
+        )
+
+    @property
+    def checks(self) -> dict[str, str]:
+        """What else was looked at, in words."""
+        split = {None: "not checked, as the log gives no shares", True: "as planned", False: "NOT as planned"}
+        chance = "" if self.split_p_value is None else f" (p = {self.split_p_value:.2g})"
+        unmeasured = "not measured. To measure it, add two arms that differ only in influence"
+        return {
+            "traffic split": split[self.split_ok] + chance,
+            "earlier spending": f"explains {self.variance_removed:.0%} of the variance, which is taken out"
+            if self.variance_removed
+            else "not used. For narrower intervals, give the events from before the experiment with --earlier",
+            "influence": interval_text(self.influence, ".2f") if self.influence else unmeasured,
+        }
 
     def update(self, model: Model) -> Model:
         """`model`, with `influence="auto"` meaning this estimate. One that cannot be trusted is refused."""
@@ -71,23 +133,22 @@ class Comparison:
         return model.with_measured_influence(self.influence.value, self.influence.low, self.influence.high)
 
     def to_dict(self) -> dict[str, Any]:
-        return jsonable(vars(self) | {"split_ok": self.split_ok, "notes": [*self.warnings, *self.notes]})
+        """Ready for JSON. docs/experiments.md lists the keys."""
+        derived = {"conclusion": self.conclusion, "split_ok": self.split_ok, "notes": [*self.warnings, *self.notes]}
+        return jsonable(vars(self) | derived)
 
     def __str__(self) -> str:
         header = ("arm", f"lift over {self.control}", "relative lift", "mean", "users")
         rows = [
             (
                 arm.name,
-                interval_text(arm.lift, "+.4g") if arm.lift else "",
+                interval_text(arm.lift, "+" + self.number_format) if arm.lift else "",
                 interval_text(arm.relative_lift, "+.1%") if arm.relative_lift else "",
-                f"{arm.mean.value:.4g}",
+                format(arm.mean.value, self.number_format),
                 f"{arm.users:,}",
             )
-            for arm in self.arms
+            for arm in self.rows
         ]
-        split = {None: "not checked, as the log gives no shares", True: "as planned", False: "NOT as planned"}
-        chance = "" if self.split_p_value is None else f" (p = {self.split_p_value:.2g})"
-        influence = interval_text(self.influence, ".2f") if self.influence else "no two arms differ in it alone"
-        facts = [("traffic split", split[self.split_ok] + chance), ("influence", influence)]
-        title = f"{'Events' if self.metric == 'clicks' else self.metric.capitalize()} per assigned user (95% intervals)"
-        return "\n\n".join([title, aligned([header, *rows]), aligned(facts), *self.warnings, *self.notes])
+        table = f"{self.measure.capitalize()} per assigned user (95% intervals)\n{aligned([header, *rows])}"
+        notes = map(paragraph, (*self.warnings, *self.notes))
+        return "\n\n".join([paragraph(self.conclusion), table, aligned(list(self.checks.items())), *notes])

@@ -10,26 +10,25 @@ from typing import Any, Unpack
 import numpy as np
 import polars as pl
 
-from purerec.data import Choices, SlateLog, Source, read_log, read_target
+from purerec.data import Choices, Dataset, SlateLog, Source, read_log, read_target
+from purerec.evaluation.attribution import Attribution
 from purerec.evaluation.formatting import aligned, interval_text, jsonable
-from purerec.evaluation.offpolicy.estimators import bound_reward, effective_sample_size, estimate_rewards, measure_reach
-from purerec.evaluation.offpolicy.targets import Matched, Planner, match_target
-from purerec.evaluation.outcomes import (
-    Metric,
-    amounts_after,
-    checked_settings,
-    choices_for,
-    logged_outcomes,
-    notes_on_timing,
-    read_outcomes,
+from purerec.evaluation.offpolicy.estimators import (
+    bound_reward,
+    effective_sample_size,
+    estimate_rewards,
+    measure_reach,
+    widened_for_delays,
 )
+from purerec.evaluation.offpolicy.targets import Matched, ModelTarget, match_target
+from purerec.evaluation.outcomes import Metric, checked_settings, choices_for, logged_outcomes, read_outcomes
 from purerec.metrics import Interval
 from purerec.recommender import Model, Plan, PlanKeywords, load
 from purerec.recommender.storage import MANIFEST
 from purerec.runtime.errors import InputError
 
 _DEFAULT_WINDOW = timedelta(days=7)
-_SUSPECT_SURPLUS = 0.05
+_SUSPECT_SURPLUS, _NOTABLY_WIDER = 0.05, 1.25
 _TITLES = {"ips": "IPS", "snips": "self-normalised IPS", "dr": "doubly robust"}
 
 
@@ -87,13 +86,14 @@ def estimate(
     log: Source,
     target: Model | Plan | Source,
     *,
-    outcomes: Source | None = None,
+    outcomes: Source | Dataset | None = None,
     items: Source | None = None,
     metric: Metric | None = None,
     window: timedelta | float | None = None,
     clip: float | None = None,
     columns: Choices | None = None,
     time_format: str | None = None,
+    time_zone: str | None = None,
     k: int | None = None,
     **settings: Unpack[PlanKeywords],
 ) -> Estimate:
@@ -104,15 +104,16 @@ def estimate(
     log: a file, a frame or the service's folder, with a propensity for each item shown.
     target: a plan; a model or its path, planned with `k` (by default the log's) and `settings`; or a table of `item`
         and `probability`, with optional `user`, `position` and `prediction`.
-    outcomes: the shop's events, and `items` its prices, in place of the log's own clicks. An event counts for each
-        impression of its item to its user in the `window` before it: days, by default the model's horizon or else 7.
+    outcomes: the shop's events, and `items` its prices, in place of the log's own clicks. An event counts once, for the
+        latest impression of its item to its user in the `window` before it: days, by default the model's horizon or 7.
+    time_zone: that of any times which name none, such as "America/Chicago".
     metric: "clicks", which is any response to the item and the default, "value" or "margin".
     clip: the largest weight allowed. It trades variance for bias, so the default is none.
     columns: roles of the log's columns, and with "target.", "outcomes." or "items." before them, of those tables'.
 
     Returns an `Estimate`, of which `dr`, or else `snips`, is the one to read.
     """
-    window = checked_settings(metric, window)
+    window = checked_settings(metric, window, time_zone)
     if clip is not None and not clip > 0:
         raise InputError(f"clip must be a weight above 0, not {clip}.")
     required = ("item", "propensity") if outcomes is None else ("user", "item", "propensity")
@@ -123,30 +124,31 @@ def estimate(
     policy = _policy(target, k, settings, choices_for("target", columns))
     if outcomes is None:
         reward, metric, notes = logged_outcomes(slates, metric)
+        rewards = reward.to_frame("reward")
     else:
         events = read_outcomes(outcomes, items, metric or "clicks", columns, time_format)
-        window = window or (policy.model.horizon if isinstance(policy, Planner) else None) or _DEFAULT_WINDOW
-        notes = [*events.notes, *notes_on_timing(slates, slates.rows, events, window)]
-        reward, metric = amounts_after(slates.rows, ["user_id", "item_id"], events, window), events.metric
-        reward = reward.clip(upper_bound=1) if metric == "clicks" else reward
-    matched = match_target(slates, slates.rows.with_columns(reward=reward).filter(shown), policy, metric)
+        window = window or (policy.model.horizon if isinstance(policy, ModelTarget) else None) or _DEFAULT_WINDOW
+        timed = Attribution.of(slates, slates.rows, events, time_zone).checked(slates.name)
+        notes, metric = [*events.notes, *timed.notes, *timed.notes_on_open_windows(window)], events.metric
+        rewards = timed.credited(window).select(pl.all().clip(upper_bound=1) if metric == "clicks" else pl.all())
+    matched = match_target(slates, slates.rows.with_columns(rewards).filter(shown), policy, metric)
     return summarise(matched, metric, clip, [*slates.notes, *notes, *matched.notes, *_notes_on_leaks(slates, policy)])
 
 
 def _policy(
     target: Model | Plan | Source, k: int | None, settings: PlanKeywords, columns: Choices
-) -> Planner | pl.DataFrame:
+) -> ModelTarget | pl.DataFrame:
     if isinstance(target, str | os.PathLike) and (Path(target) / MANIFEST).exists():
         target = load(target)
     if isinstance(target, Model):
-        return Planner(target, lambda size: target.plan(size if k is None else k, **settings))
+        return ModelTarget(target, lambda size: target.plan(size if k is None else k, **settings))
     if given := [*settings, *(["k"] if k is not None else [])]:
         raise InputError(f"{', '.join(given)} can only be set where the target is a model.")
-    return Planner(target.model, lambda size: target) if isinstance(target, Plan) else read_target(target, columns)
+    return ModelTarget(target.model, lambda size: target) if isinstance(target, Plan) else read_target(target, columns)
 
 
-def _notes_on_leaks(log: SlateLog, policy: Planner | pl.DataFrame) -> list[str]:
-    end = policy.model.end if isinstance(policy, Planner) else None
+def _notes_on_leaks(log: SlateLog, policy: ModelTarget | pl.DataFrame) -> list[str]:
+    end = policy.model.end if isinstance(policy, ModelTarget) else None
     if end is None or "time" not in log or not (seen := (log.rows["time"] < end).sum()):
         return []
     return [
@@ -163,6 +165,12 @@ def summarise(matched: Matched, metric: Metric, clip: float | None, notes: list[
     least, largest = min(float(rows.reward.min()), 0.0), float(rows.reward.max())
     possible = (0.0, 1.0) if metric == "clicks" else (-math.inf if least < 0 else 0.0, math.inf)
     reached = estimate_rewards(rows, possible, 0.0 if reach.material else reach.shortfall, clip)
+    narrow, reached = reached["snips"], widened_for_delays(rows, reached, possible, clip)
+    if reached["snips"].high - reached["snips"].low > _NOTABLY_WIDER * (narrow.high - narrow.low):
+        notes.append(
+            "Many outcomes came after a later slate that lacked their item. The values credit the slate that had it. "
+            "The intervals also allow that users would have chosen it anyway, and are wider for that."
+        )
     answers = reached
     if reach.material:
         answers = dict.fromkeys(reached, bound_reward(rows, (least, largest if largest > 0 else possible[1])))

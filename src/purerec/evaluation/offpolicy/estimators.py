@@ -23,6 +23,7 @@ class Impressions:
     absent: the part of `slots` that the target spends on items found nowhere in the log.
     lone: whether no other unit was shown the row's item.
     predicted, expected: a model's reward for the row's item, and for the target's `slots`.
+    direct: the part of `reward` that came before the user's next slate.
     """
 
     unit: Ints
@@ -34,6 +35,7 @@ class Impressions:
     lone: Flags
     predicted: Floats | None = None
     expected: Floats | None = None
+    direct: Floats | None = None
 
     @property
     def weight(self) -> Floats:
@@ -98,6 +100,23 @@ def estimate_rewards(
         corrected = scale * rows.expected + weight * (rows.reward - scale * rows.predicted)
         estimates["dr"] = rows.ratio(corrected, rows.slots, unseen=unseen)
     return {name: _within(interval, reward_range) for name, interval in estimates.items()}
+
+
+def widened_for_delays(
+    rows: Impressions, estimates: dict[str, Interval], reward_range: tuple[float, float], clip: float | None
+) -> dict[str, Interval]:
+    """An event that skips a later slate may be a slow response, or one that was coming anyway. Crediting it is right
+    in the first case, and overrates rarely shown items in the second. So the limits also hold the estimate that the
+    direct rewards give, scaled to the same total."""
+    if rows.direct is None or rows.direct.sum() <= 0 or np.array_equal(rows.direct, rows.reward):
+        return estimates
+    direct = replace(rows, reward=rows.direct * (rows.reward.sum() / rows.direct.sum()))
+    widened = {}
+    for name, other in estimate_rewards(direct, reward_range, clip=clip).items():
+        value, low, high = vars(estimates[name]).values()
+        move = other.value - value
+        widened[name] = _within(Interval(value, low + min(move, 0.0), high + max(move, 0.0)), reward_range)
+    return widened
 
 
 def bound_reward(rows: Impressions, reward_range: tuple[float, float]) -> Interval:

@@ -16,7 +16,7 @@ _USERS_AT_ONCE = 10_000
 
 
 @dataclass(frozen=True)
-class Planner:
+class ModelTarget:
     """A model as a target. `plan` takes the size of a logged slate."""
 
     model: FittedModel
@@ -33,9 +33,9 @@ class Matched:
     notes: list[str]
 
 
-def match_target(log: SlateLog, shown: pl.DataFrame, target: Planner | pl.DataFrame, metric: Metric) -> Matched:
+def match_target(log: SlateLog, shown: pl.DataFrame, target: ModelTarget | pl.DataFrame, metric: Metric) -> Matched:
     """`shown` is the log's rows that have an item, with their `reward`. `target` may come from `read_target`."""
-    personal = isinstance(target, Planner) or "user_id" in target.columns
+    personal = isinstance(target, ModelTarget) or "user_id" in target.columns
     if personal and "user_id" not in log:
         raise InputError(f"The target is personal, and {log.name} has no users. Name them with --column user=NAME.")
     # A model's order of slots is rarely logged, so its items count wherever they stood. A table's order is meant.
@@ -46,7 +46,7 @@ def match_target(log: SlateLog, shown: pl.DataFrame, target: Planner | pl.DataFr
             f"{log.name} has propensities per slot and no positions. Name them with --column position=NAME."
         )
     items = shown["item_id"].unique()
-    if isinstance(target, Planner):
+    if isinstance(target, ModelTarget):
         parts = _plan_parts(shown, target, by_slot, metric)
     else:
         parts = iter([(shown, _table_policy(target.drop("slate_id", strict=False), by_slot))])
@@ -74,7 +74,7 @@ def _table_policy(target: pl.DataFrame, by_slot: bool) -> pl.DataFrame:
 
 
 def _plan_parts(
-    shown: pl.DataFrame, planner: Planner, by_slot: bool, metric: Metric
+    shown: pl.DataFrame, target: ModelTarget, by_slot: bool, metric: Metric
 ) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
     """Some users' rows with their policies, so that all the policies are never held at once."""
     predicted = pl.col("response") if metric == "clicks" else pl.col("response") * pl.col("value")
@@ -87,7 +87,7 @@ def _plan_parts(
         return table.filter(pl.col("probability") > 0)
 
     sized = shown.with_columns(size=_slate_size(shown), part=pl.col("user_id").rank("dense") // _USERS_AT_ONCE)
-    plans = {size: planner.plan(size) for size in sized["size"].unique()}
+    plans = {size: target.plan(size) for size in sized["size"].unique()}
     for (size, _), part in sized.group_by("size", "part", maintain_order=True):
         plan = plans[size]
         request = Request.of(plan.model, part["user_id"].drop_nulls().unique(maintain_order=True))
@@ -141,7 +141,7 @@ def _impressions(rows: pl.DataFrame, by_slot: bool) -> Impressions:
         lone=rows.select(pl.col("unit").n_unique().over("item_id") == 1).to_series().to_numpy(),
         **{
             name: rows[name].to_numpy()
-            for name in ("reward", "slots", "absent", "predicted", "expected")
+            for name in ("reward", "slots", "absent", "predicted", "expected", "direct")
             if name in rows
         },
     )

@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from purerec.data import Kind
-from purerec.evaluation.formatting import aligned, interval_text, jsonable, paragraph
+from purerec.evaluation.formatting import aligned, interval_text, jsonable, number_format, paragraph
 from purerec.evaluation.replay.diagnostics import Calibration, ExposureShares
 from purerec.metrics import Interval, Score
 from purerec.recommender import PER_USER_KEYS, Model, Plan
@@ -136,10 +136,9 @@ class Evaluation:
         return aligned(rows)
 
     def number_format(self, measure: str) -> str:
-        """A format that gives each table's best policy three digits or more, whatever the currency."""
+        """One that suits each table's best policy."""
         bests = [max(abs(score.means[measure].value) for score in table.policies.values()) for table in self.tables]
-        largest = min((best for best in bests if best > 0), default=1.0)
-        return f",.{max(2 if largest < 1000 else 0, 2 - math.floor(math.log10(largest)))}f"
+        return number_format(min((best for best in bests if best > 0), default=1.0))
 
     def describe_setup(self) -> str:
         train, test, settings = f"{self.train_events:,}", f"{self.test_events:,}", self.plan.settings

@@ -1,0 +1,42 @@
+"""`purerec power`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from purerec import defaults
+from purerec.cli.compare import MetricName
+from purerec.cli.estimate import print_result
+from purerec.cli.options import AsJson, Columns, Events, Items, TimeFormat, parse_columns
+from purerec.runtime.errors import InputError
+from purerec.runtime.progress import show_progress
+
+
+def power(
+    events: Events,
+    items: Items = None,
+    lift: Annotated[str, typer.Option(metavar="SHARE", help="The rise to show: 5% or 0.05.")] = f"{defaults.LIFT:.0%}",
+    holdout: Annotated[str, typer.Option(metavar="SHARE", help="The users shown nothing.")] = f"{defaults.HOLDOUT:.0%}",
+    metric: MetricName = None,
+    column: Columns = None,
+    time_format: TimeFormat = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say from the shop's own log how many users and weeks an experiment needs to show a lift."""
+    from purerec.evaluation import power
+
+    options: dict[str, Any] = {"lift": _share("lift", lift), "holdout": _share("holdout", holdout), "metric": metric}
+    with show_progress(not as_json):
+        result = power(events, items, columns=parse_columns(column), time_format=time_format, **options)
+    print_result(result, as_json)
+
+
+def _share(option: str, text: str) -> float:
+    """A bare 5 could be meant either way."""
+    try:
+        number = float(text.strip().removesuffix("%").replace(",", "."))
+    except ValueError:
+        number = float("nan")
+    if not (number < 1 or ("%" in text and number > 0)):
+        raise InputError(f"--{option} {text!r} is not a share. Write it like 5% or 0.05.")
+    return number / 100 if "%" in text else number

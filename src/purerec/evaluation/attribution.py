@@ -1,0 +1,120 @@
+"""Which of a shop's events follow which slates, although the two files' clocks may differ."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import cast
+
+import polars as pl
+
+from purerec.data import SlateLog, are_dates, window_opening
+from purerec.evaluation.outcomes import OutcomeEvents
+from purerec.runtime.errors import InputError
+
+_PAIR = ["user_id", "item_id"]
+_NO_TIME = datetime(2000, 1, 1, tzinfo=UTC)
+
+
+@dataclass(frozen=True)
+class Attribution:
+    """A log's rows and the events, on one clock.
+
+    rows: with `start`, the slate's time or its date where the events have only dates, and `opens`, the earliest time
+        that an event which followed the slate could bear.
+    """
+
+    rows: pl.DataFrame
+    events: pl.DataFrame
+    notes: list[str]
+
+    @classmethod
+    def of(cls, log: SlateLog, rows: pl.DataFrame, outcomes: OutcomeEvents, time_zone: str | None) -> "Attribution":
+        """`rows` are some of the log's. `time_zone` is that of the times which name none."""
+        events = outcomes.events
+        if "time" not in log or "time" not in events.columns:
+            lacking = "The log has" if "time" in events.columns else "The outcomes have"
+            note = f"{lacking} no times, so every event is taken to follow its user's slates."
+            return cls(rows.with_columns(start=_NO_TIME, opens=_NO_TIME), events.with_columns(time=_NO_TIME), [note])
+        start, dates_only, notes = pl.col("time"), are_dates(events["time"]), []
+        one_clock = time_zone is not None or (log.zoned_times and outcomes.zoned_times)
+        if time_zone is not None:
+            local = pl.col("time").dt.convert_time_zone(time_zone).dt.replace_time_zone("UTC")
+            start = local if log.zoned_times else start
+            events = events.with_columns(local) if outcomes.zoned_times and not dates_only else events
+        elif not one_clock:
+            notes.append(
+                f"The {'log names' if outcomes.zoned_times else 'outcomes name'} no time zone, so events count from 14 "
+                "hours before a slate, and a local clock loses none. To count from the slate itself, give "
+                "--time-zone, such as UTC or America/Chicago."
+            )
+        opens = window_opening(start, outcomes.events["time"], one_clock)
+        if dates_only:
+            start = start.dt.truncate("1d")
+            notes.append("The outcomes have dates and no times of day, so all those of a slate's own day count.")
+        return cls(rows.with_columns(start=start, opens=opens), events, notes)
+
+    @property
+    def end(self) -> datetime:
+        """Of the events."""
+        return cast(datetime, self.events["time"].max())
+
+    def checked(self, log_name: str) -> "Attribution":
+        """Refuse events that cannot be the log's outcomes."""
+        if self.events.join(self.rows, on="user_id", how="semi").is_empty():
+            raise InputError(
+                f"No user of {log_name} has an event in the outcomes. Check that both use the same user ids."
+            )
+        if (self.rows["opens"] > self.end).all():
+            raise InputError(
+                f"The outcomes end at {self.end:%Y-%m-%d %H:%M}, before the first slate of {log_name} at "
+                f"{self.rows['time'].sort()[0]:%Y-%m-%d %H:%M} (UTC). Give later events. For slates that are shown at "
+                "another time than they are made, use `recommend --at TIME`."
+            )
+        return self
+
+    def responded(self, window: timedelta) -> pl.Series:
+        """For each row, whether its user has an event with its item within the window."""
+        rows = self.rows.select(*_PAIR, "start", "opens").with_row_index().sort("opens")
+        found = rows.join_asof(
+            self.events.sort("time"),
+            left_on="opens",
+            right_on="time",
+            by=_PAIR,
+            strategy="forward",
+            check_sortedness=False,
+        )
+        return found.sort("index").select(pl.col("time") < pl.col("start") + window).to_series().fill_null(False)
+
+    def credited(self, window: timedelta) -> pl.DataFrame:
+        """For each row, the `reward` of the events for which it is the item's latest impression within the window,
+        and the part of that which came before the user's next slate, `direct`. Impressions of one time share alike."""
+        start = pl.col("start")
+        place = ["user_id", *(["placement"] if "placement" in self.rows.columns else [])]
+        slates = self.rows.select(*place, "start").unique().sort("start")
+        slates = slates.with_columns(next_slate=start.shift(-1).over(place))
+        impressions = (
+            self.rows.join(slates, on=[*place, "start"], nulls_equal=True)
+            .group_by(*_PAIR, "start")
+            .agg(pl.col("opens", "next_slate").min(), count=pl.len())
+            .sort("start")
+            # A doubtful clock gives an impression no event that an earlier one can take.
+            .with_columns(
+                opens=pl.max_horizontal("opens", (start.shift().over(_PAIR) + window).clip(upper_bound=start))
+            )
+        )
+        each = pl.col("amount") / pl.col("count")
+        credits = (
+            self.events.sort("time")
+            .join_asof(impressions.sort("opens"), left_on="time", right_on="opens", by=_PAIR, check_sortedness=False)
+            .filter(pl.col("time") < start + window)
+            .group_by(*_PAIR, "start")
+            .agg(reward=each.sum(), direct=each.filter((pl.col("time") < pl.col("next_slate")).fill_null(True)).sum())
+        )
+        joined = self.rows.join(credits, on=[*_PAIR, "start"], how="left", maintain_order="left")
+        return joined.select("reward", "direct").fill_null(0.0)
+
+    def notes_on_open_windows(self, window: timedelta, allowed: float = 0.01) -> list[str]:
+        """`allowed` is the share of the rows whose windows may outlast the events."""
+        share = (self.rows["start"] + 0.95 * window > self.end).sum() / len(self.rows)
+        if share <= allowed or self.end == _NO_TIME:
+            return []
+        return [f"The outcomes end before {share:.0%} of the windows close, so amounts are too low."]

@@ -1,0 +1,85 @@
+"""What each user spent after their assignment, less the part that their earlier spending foretold."""
+
+from datetime import timedelta
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from scipy.optimize import nnls
+
+from purerec.evaluation.attribution import Attribution
+from purerec.runtime.arrays import Floats
+
+# A day after assignment counts only as far as this share of the users have reached it.
+LEAST_FOLLOWED = 0.25
+_HALF_LIVES = (14, 56, 224)  # days
+_LEAST_BUYERS = 50  # who bought both before and after: with fewer, the fit would follow the noise
+
+
+class FollowUp(NamedTuple):
+    """
+    amount: (users,) in the window, weighted so that the mean is that of users who are followed for all of it.
+    followed: (users,) what the weights would make of one unit spent each day.
+    days: the window's length.
+    """
+
+    amount: Floats
+    followed: Floats
+    days: float
+
+
+def follow_up(users: Attribution, window: timedelta | None) -> FollowUp:
+    """Users who were assigned late have not had all their days yet. So an event on a user's nth day is weighted by
+    the inverse of the share of users who have had an nth day. `users` has one row for each."""
+    rows, date = users.rows.with_row_index("user"), pl.col("start").dt.date()
+    last_days = rows.select((pl.lit(users.end.date()) - date).dt.total_days()).to_series().to_numpy()
+    last_days = np.maximum(last_days, -1 + (rows["opens"] <= users.end).to_numpy())
+    reached = np.cumsum(np.bincount(last_days + 1, minlength=2)[::-1])[::-1][1:] / len(rows)
+    supported = int(np.count_nonzero(reached >= LEAST_FOLLOWED * reached[0]))
+    weights = 1 / np.maximum(reached, LEAST_FOLLOWED * reached[0])
+    day = (pl.col("time").dt.date() - date).dt.total_days().clip(0)
+    within = day < supported if window is None else pl.col("time") < pl.col("start") + window
+    user, on_day, amount = (
+        column.to_numpy()
+        for column in users.events.join(
+            rows.select("user_id", "user", "start", "opens"), on="user_id", maintain_order="left"
+        )
+        .filter(pl.col("time") >= pl.col("opens"), within)
+        .select("user", day, "amount")
+    )
+    days = supported if window is None else window / timedelta(days=1)
+    followed = np.append(0, weights.cumsum())[np.minimum(last_days + 1, int(np.ceil(days)))]
+    return FollowUp(np.bincount(user, amount * weights[on_day], len(rows)).astype(np.float64), followed, float(days))
+
+
+def earlier_spending(users: pl.DataFrame, events: pl.DataFrame) -> Floats:
+    """(users, features) How much, how often and how lately each user bought before their time `opens`."""
+    age = (pl.col("opens") - pl.col("time")) / timedelta(days=1)
+    amount = pl.col("amount").clip(0)
+    sums = [*(amount * 0.5 ** (age / days) for days in _HALF_LIVES)]
+    sums += [size * 0.5 ** (age / _HALF_LIVES[1]) for size in (amount.sqrt(), pl.lit(1.0))]
+    features = (
+        events.group_by("user_id", "time", maintain_order=True)
+        .agg(pl.col("amount").sum())
+        .join(users.select("user_id", "opens"), on="user_id", maintain_order="left")
+        .filter(pl.col("time") < pl.col("opens"))
+        .group_by("user_id")
+        .agg(each.sum().alias(str(number)) for number, each in enumerate(sums))
+    )
+    joined = users.select("user_id").join(features, on="user_id", how="left", maintain_order="left")
+    return joined.drop("user_id").fill_null(0.0).to_numpy()
+
+
+def adjusted(amount: Floats, earlier: Floats, followed: Floats | float = 1.0) -> Floats:
+    """`amount` less each user's foretold departure from the mean. One fit serves all the arms and knows none of them,
+    so differences between arms keep their expected size and lose variance."""
+    known = earlier[:, -1] > 0
+    if np.count_nonzero(known & (amount > 0)) < _LEAST_BUYERS or amount.mean() <= 0:
+        return amount
+    features = np.column_stack([earlier, known, ~known]) * np.reshape(followed, (-1, 1))
+    foretold = earlier[:, 1] + earlier[:, 1].mean() + 1e-9
+    # Spending varies more where it is larger. Without weights, the fit would swallow the largest buyers' own lifts.
+    for _ in range(2):
+        weight = foretold**-0.5
+        foretold = np.maximum(features @ nnls(features * weight[:, None], amount * weight)[0], 0.05 * amount.mean())
+    return amount - foretold + foretold.mean()
