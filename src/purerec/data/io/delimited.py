@@ -28,8 +28,7 @@ def open_delimited(file: File, roles: Roles) -> Raw:
     if head[0].count("\0") > len(head[0]) / 4:
         raise InputError(f"{file.name} is no table, or it is UTF-16 without a byte-order mark. {NOT_UTF8}")
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
-    layouts = [_Layout.of(head, separator, roles) for separator in _SEPARATORS]
-    layout = max(layouts, key=lambda layout: layout.merit(roles))
+    layout = _best_layout(head, roles)
     start, headers = layout.start, layout.rows[layout.start.row]
     check_width(len(headers), file.name)
     tally = Counter({"lines above the table": sum(map(any, layout.rows[: start.row]))})
@@ -76,6 +75,16 @@ class _Layout:
             return self.start.recognised, regular
         # Spaces stand in titles, names and times, so they separate only where nothing else does.
         return self.start.recognised if regular == 1 else (0, 0), regular / 100 if roles.numbered else -1.0
+
+
+def _best_layout(head: list[str], roles: Roles) -> _Layout:
+    layouts = {}
+    for separator in sorted(_SEPARATORS, key=lambda separator: separator not in head[-1]):
+        layouts[separator] = layout = _Layout.of(head, separator, roles)
+        (required, _), regular = layout.merit(roles)
+        if required == len(roles.required) > 1 and regular == 1:
+            return layout
+    return max((layouts[separator] for separator in _SEPARATORS), key=lambda layout: layout.merit(roles))
 
 
 def _delimiter(separator: str) -> str:

@@ -110,7 +110,7 @@ def local_files(name: str, is_part: bool) -> list[File]:
     path = Path(name).expanduser()
     if name and path.exists() and not path.is_dir():
         if is_part:
-            _refuse_local_table_formats(path.parent)
+            _refuse_local_table_formats([path], name)
         return [replace(_local_file(name, path), folders=path.parent.parts if is_part else ())]
     root = path if path.exists() else fixed_part(path)
     matches = [Path(match) for match in glob.glob(str(path), recursive=True)] if root != path else [path]  # noqa: PTH207
@@ -119,8 +119,7 @@ def local_files(name: str, is_part: bool) -> list[File]:
     files = {file for match in matches for file in (_below(match) if match.is_dir() else [match])}
     found = {file.relative_to(root): file for file in files}
     wanted = visible_files(found, name)
-    for folder in {found[file].parent for file in wanted}:
-        _refuse_local_table_formats(folder)
+    _refuse_local_table_formats([found[file] for file in wanted], name)
     return [
         replace(_local_file(str(found[file]), found[file]), folders=file.parts[:-1], named=False) for file in wanted
     ]
@@ -149,10 +148,10 @@ def refuse_table_formats(files: Iterable[PurePath], name: str) -> None:
                 )
 
 
-def _refuse_local_table_formats(folder: Path) -> None:
-    for above in (folder.resolve(), *folder.resolve().parents):
-        markers = (found.relative_to(above) for marker in _TABLE_FORMATS for found in above.glob(marker))
-        refuse_table_formats(markers, str(folder))
+def _refuse_local_table_formats(files: Iterable[Path], name: str) -> None:
+    folders = {above for file in files for above in file.absolute().parents}
+    found = (match for folder in folders for marker in _TABLE_FORMATS for match in folder.glob(marker))
+    refuse_table_formats(found, name)
 
 
 def _below(folder: Path) -> Iterator[Path]:

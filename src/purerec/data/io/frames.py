@@ -1,7 +1,8 @@
 """Sources that name and type their own columns, such as frames, Parquet and JSON."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
 from itertools import chain
 from typing import Any, Protocol
 
@@ -10,13 +11,12 @@ import polars as pl
 from purerec.data.io.files import File
 from purerec.data.io.header import named_roles
 from purerec.data.io.nested import flattened
-from purerec.data.io.raw import HEAD_ROWS, LINE, Raw, check_width
+from purerec.data.io.raw import BATCH_ROWS, HEAD_ROWS, LINE, LazySample, Raw, check_width
 from purerec.data.io.text import MAX_LINE, line_blocks, text_blocks
 from purerec.data.parse.cells import as_text
 from purerec.data.parse.roles import Roles
 from purerec.runtime.errors import InputError
 
-_BATCH_ROWS = 500_000
 _NUMBERED = "\0line"  # no column of a user's has this name
 
 
@@ -78,31 +78,37 @@ def _from_pandas_column(column: Any) -> pl.Series:
     return pl.Series([as_text(value) for value in values], dtype=pl.String)
 
 
-def open_frame(frame: pl.LazyFrame, name: str, roles: Roles) -> Raw:
-    return _open_chunks(lambda: [frame.with_row_index(_NUMBERED, offset=1)], name, roles)
+def open_frame(frame: pl.LazyFrame, name: str, roles: Roles, is_small: bool = False) -> Raw:
+    """`is_small`: whether to read it at once, which for a small frame is quicker than in batches."""
+    prepared = _prepared(frame.with_row_index(_NUMBERED, offset=1), name, roles)
+    return _open_chunks(lambda: iter([prepared]), is_small)
 
 
-def _open_chunks(chunks: Callable[[], Iterable[pl.LazyFrame]], name: str, roles: Roles) -> Raw:
-    """`chunks` gives frames of one schema, with their rows' numbers in `_NUMBERED`."""
-
-    def prepared() -> Iterator[pl.LazyFrame]:
-        return (_readable(flattened(chunk, name, roles), name, roles) for chunk in chunks())
-
-    head = next(prepared()).head(HEAD_ROWS).collect()
-    headers = [header for header in head.columns if header != _NUMBERED]
+def _open_chunks(chunks: Callable[[], Iterator[pl.LazyFrame]], are_small: bool) -> Raw:
+    """`chunks` gives flat frames of one schema, with their rows' numbers in `_NUMBERED`."""
+    schema = next(chunks()).collect_schema()
+    places = [place for place, header in enumerate(schema) if header != _NUMBERED]
+    head = cache(lambda: next(chunks()).head(HEAD_ROWS).collect())
 
     def batches(indices: Sequence[int]) -> Iterator[pl.DataFrame]:
         # By position, as Polars would take a header such as "*" for a pattern.
-        columns = [pl.nth(head.columns.index(headers[index])).alias(str(index)) for index in indices]
-        for chunk in prepared():
-            yield from chunk.select(*columns, pl.col(_NUMBERED).alias(LINE)).collect_batches(chunk_size=_BATCH_ROWS)
+        columns = [pl.nth(places[index]).alias(str(index)) for index in indices]
+        for chunk in chunks():
+            wanted = chunk.select(*columns, pl.col(_NUMBERED).alias(LINE))
+            if are_small:
+                yield wanted.collect(engine="in-memory")
+            else:
+                yield from wanted.collect_batches(chunk_size=BATCH_ROWS)
 
-    sample = [[str(value) for value in head[header] if value is not None] for header in headers]
-    return Raw([header.strip() for header in headers], batches, sample, types=[head[key].dtype for key in headers])
+    sample = LazySample(lambda index: [str(value) for value in head().to_series(places[index]) if value is not None])
+    headers, types = schema.names(), schema.dtypes()
+    return Raw([headers[place].strip() for place in places], batches, sample, types=[types[place] for place in places])
 
 
-def _readable(frame: pl.LazyFrame, name: str, roles: Roles) -> pl.LazyFrame:
-    """With times in UTC, and without the decimals that are too wide for Polars, unless one of those is needed."""
+def _prepared(frame: pl.LazyFrame, name: str, roles: Roles) -> pl.LazyFrame:
+    """Flat, with times in UTC, and without the decimals that are too wide for Polars, unless one of those is needed."""
+    if any(dtype.is_nested() for dtype in frame.collect_schema().values()):
+        frame = flattened(frame, name, roles)
     schema = frame.collect_schema()
     check_width(len(schema), name)
     if wide := [key for key, dtype in schema.items() if isinstance(dtype, pl.Decimal) and dtype.precision > 38]:
@@ -111,7 +117,9 @@ def _readable(frame: pl.LazyFrame, name: str, roles: Roles) -> pl.LazyFrame:
                 f"{name}: column {min(needed)!r} holds decimals of more than 38 digits. Export it as floats or text."
             )
         frame = frame.with_columns(pl.lit(None).alias(key) for key in wide)
-    return frame.with_columns(pl.selectors.datetime(time_zone="*").dt.convert_time_zone("UTC"))
+    if any(getattr(dtype, "time_zone", None) not in (None, "UTC") for dtype in schema.values()):
+        frame = frame.with_columns(pl.selectors.datetime(time_zone="*").dt.convert_time_zone("UTC"))
+    return frame
 
 
 def open_json(file: File, roles: Roles) -> Raw:
@@ -123,9 +131,12 @@ def open_json(file: File, roles: Roles) -> Raw:
     shapes = [_parse_json(lines, file.name, None).clear() for lines in _json_blocks(file)]
     found = pl.concat(shapes, how="diagonal_relaxed").drop(_NUMBERED).schema
     schema = pl.Schema({key: dtype if dtype.is_nested() else pl.String() for key, dtype in found.items()})
-    return _open_chunks(
-        lambda: (_parse_json(lines, file.name, schema).lazy() for lines in _json_blocks(file)), file.name, roles
-    )
+
+    def chunks() -> Iterator[pl.LazyFrame]:
+        for lines in _json_blocks(file):
+            yield _prepared(_parse_json(lines, file.name, schema).lazy(), file.name, roles)
+
+    return _open_chunks(chunks, are_small=True)
 
 
 def _json_blocks(file: File) -> Iterator[pl.DataFrame]:

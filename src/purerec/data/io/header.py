@@ -4,12 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import filterfalse
 
 from purerec.data.parse.roles import Roles, find_header, position_of
 
 Rows = Sequence[Sequence[str]]
 
 _DIGIT = re.compile(r"\d")
+_LONG_NUMBER = re.compile(r"^[^(\[]*\d\d")
 _NUMERIC = re.compile(r"[-+]?\d[-+\d.,:/ TZ]*")
 _WORD = re.compile(r"[^\W\d_]{2}")
 
@@ -40,7 +42,9 @@ def named_roles(headers: Sequence[str], roles: Roles) -> dict[str, set[str]]:
 
 def find_start(rows: Rows, roles: Roles) -> Start:
     """The row that names the most roles is the header. Failing that, the table starts at its first full row."""
-    scores = [roles.recognised(row) for row in rows]
+    # No usual header has a long number in it, and most cells do.
+    any_cell = any(_LONG_NUMBER.search(str(name)) for name in {**roles.offered, **(roles.chosen or {})}.values())
+    scores = [roles.recognised(row if any_cell else [*filterfalse(_LONG_NUMBER.search, row)]) for row in rows]
     named = [index for index, score in enumerate(scores) if _names_columns(rows, index, score)]
     if named:
         best = max(named, key=lambda index: (scores[index], _filled(rows[index]), -index))

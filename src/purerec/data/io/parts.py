@@ -13,7 +13,7 @@ import polars as pl
 
 from purerec.data.io.files import File
 from purerec.data.io.header import named_roles
-from purerec.data.io.raw import HEAD_ROWS, LINE, Raw
+from purerec.data.io.raw import BATCH_ROWS, HEAD_ROWS, LINE, LazySample, Raw
 from purerec.data.parse.cells import to_text
 from purerec.data.parse.roles import Roles, list_columns
 from purerec.runtime.errors import InputError
@@ -25,7 +25,6 @@ _COUNTER = re.compile(
     r"(r?uary?|ch|z|il|[eiy]|ust|t|t?ember|ober)?(?![a-z])|(?<=^x)[a-z]{2}$|(?<=[-_.])a[a-z]$"
 )
 _KIND_OF_EVENT = re.compile(r"(?<!re)(?<!over)view|click|cart|wish|favo|impression|return|refund|cancel|review|rating")
-_FLOAT_SUFFIX = r"^-?\d+\.0$"
 _NAMES_LISTED = 5
 
 Named = Mapping[str, set[str]]
@@ -89,10 +88,11 @@ def _with_partitions(part: Part) -> Part:
     values = dict(enumerate(added.values(), start=width))
 
     def batches(indices: Sequence[int]) -> Iterator[pl.DataFrame]:
-        constants = [pl.lit(values[index], pl.String).alias(str(index)) for index in indices if index in values]
-        return (batch.with_columns(constants) for batch in raw.batches([index for index in indices if index < width]))
+        constants = [pl.Series(str(index), [values[index]], pl.String) for index in indices if index in values]
+        for batch in raw.batches([index for index in indices if index < width]):
+            yield batch.hstack([constant.new_from_index(0, len(batch)) for constant in constants])
 
-    sample = [*raw.sample, *([value] if value else [] for value in values.values())]
+    sample = LazySample(lambda index: raw.sample[index] if index < width else [*filter(None, [values[index]])])
     types = None if raw.types is None else [*raw.types, *(pl.String() for _ in added)]
     return replace(part, raw=replace(raw, headers=[*raw.headers, *added], batches=batches, sample=sample, types=types))
 
@@ -175,33 +175,47 @@ def _united(parts: Sequence[Part], notes: Counter[str]) -> Raw:
     keys, tally = list(headers), Counter(notes)
     offsets: list[tuple[int, str]] = []
 
-    def batches(indices: Sequence[int]) -> Iterator[pl.DataFrame]:
+    def aligned(indices: Sequence[int]) -> Iterator[pl.DataFrame]:
         offsets.clear()
         last_line = 0
         for part, own in zip(parts, places, strict=True):
             offsets.append((offset := last_line, part.name))
             present = {index: own[keys[index]] for index in indices if keys[index] in own}
-            for batch in part.raw.batches(sorted(present.values())):
-                blank = pl.repeat(None, len(batch), eager=True)
-                columns = {
-                    str(i): _as_type(batch[str(present[i])] if i in present else blank, types[i]) for i in indices
-                }
-                yield pl.DataFrame(columns | {LINE: batch[LINE] + offset})
-                last_line = offset + batch[LINE][-1] if len(batch) else last_line
+            for batch in filter(len, part.raw.batches(sorted(present.values()))):
+                blank = pl.Series().clear(len(batch))
+                cells = {i: batch[str(present[i])] if i in present else blank for i in indices}
+                lines = batch[LINE] + offset
+                last_line = lines[-1]
+                yield pl.DataFrame({str(i): _as_type(column, types[i]) for i, column in cells.items()} | {LINE: lines})
         tally.clear()
         tally.update(sum((part.raw.tally for part in parts), notes))
+
+    def sample(index: int) -> list[str]:
+        return list(islice(chain.from_iterable(raw.sample[own] for raw, own in sources[index]), HEAD_ROWS))
 
     separators = [part.raw.separator for part in parts if part.raw.separator]
     return Raw(
         headers=list(headers.values()),
-        batches=batches,
-        sample=[list(islice(chain(*(raw.sample[index] for raw, index in one)), HEAD_ROWS)) for one in sources],
+        batches=lambda indices: _gathered(aligned(indices)),
+        sample=LazySample(sample),
         has_header=bool(headed),
         separator=";" if ";" in separators else next(iter(separators), None),  # which makes 1.250 doubtful
         types=None if any(part.raw.laid_out for part in parts) else types,
         tally=tally,
         parts=offsets,
     )
+
+
+def _gathered(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Small batches joined, as each costs its reader some milliseconds."""
+    waiting, rows = [], 0
+    for batch in batches:
+        waiting.append(batch)
+        if (rows := rows + len(batch)) >= BATCH_ROWS / 5:
+            yield pl.concat(waiting, rechunk=len(waiting) > 1)
+            waiting, rows = [], 0
+    if waiting:
+        yield pl.concat(waiting, rechunk=True)
 
 
 def _common_type(columns: Sequence[tuple[Raw, int]]) -> pl.DataType:
@@ -216,10 +230,10 @@ def _common_type(columns: Sequence[tuple[Raw, int]]) -> pl.DataType:
 
 
 def _as_type(column: pl.Series, dtype: pl.DataType) -> pl.Series:
-    if dtype != pl.String:
-        return column.cast(dtype)
-    text = to_text(column.fill_nan(None) if column.dtype.is_float() else column)
+    if column.dtype != dtype:
+        column = column.fill_nan(None) if column.dtype.is_float() else column
+        column = to_text(column) if dtype == pl.String else column.cast(dtype)
     # pandas writes 17850.0 in just those parts in which the column has a blank.
-    filled = text.filter(text != "")
-    floated = filled.head(1).str.contains(_FLOAT_SUFFIX).any() and filled.str.contains(_FLOAT_SUFFIX).all()
-    return text.str.strip_suffix(".0") if floated else text
+    if dtype == pl.String and (next(filter(None, column.slice(0, 9).to_list()), None) or ".0").endswith(".0"):
+        return column.str.strip_suffix(".0") if column.str.contains(r"^(-?\d+\.0)?$").all() else column
+    return column

@@ -11,6 +11,7 @@ from purerec.runtime.errors import InputError
 
 LINE = "line"
 HEAD_ROWS = 200
+BATCH_ROWS = 500_000
 MAX_COLUMNS = 5_000
 
 Offsets = Sequence[tuple[int, str]]
@@ -20,6 +21,16 @@ Offsets = Sequence[tuple[int, str]]
 class EmptyError(InputError):
     def __init__(self, name: str) -> None:
         super().__init__(f"{name} is empty. Export it again.")
+
+
+@dataclass(frozen=True)
+class LazySample:
+    """A sample that is read when it is asked for, as most of a thousand parts never are."""
+
+    of_column: Callable[[int], Sequence[str]]
+
+    def __getitem__(self, index: int) -> Sequence[str]:
+        return self.of_column(index)
 
 
 @dataclass(frozen=True)
@@ -36,7 +47,7 @@ class Raw:
 
     headers: Sequence[str]
     batches: Callable[[Sequence[int]], Iterator[pl.DataFrame]]
-    sample: Sequence[Sequence[str]]
+    sample: Sequence[Sequence[str]] | LazySample
     has_header: bool = True
     separator: str | None = None
     types: Sequence[pl.DataType] | None = None

@@ -28,6 +28,7 @@ Source = Location | Sequence[Location] | Frame
 """A file, a folder, a pattern, a URL or a list of those, or else a pandas, Polars or Arrow frame."""
 
 _MAX_LAYERS = 4
+_SMALL_FILE = 2_000_000  # bytes
 _JSON = re.compile(rb'(?m)^\s*(\[\s*)?\{\s*"[^"]+"\s*:')
 _COLUMNAR = {
     b"PAR1": lambda content: pl.scan_parquet(content, glob=False),
@@ -117,7 +118,9 @@ def _table(file: File, first_bytes: bytes, roles: Roles) -> Raw:
     for magic, scan in _COLUMNAR.items():
         if first_bytes.startswith(magic):
             allow_offset_zones()
-            return open_frame(scan(file.on_disk() if file.on_disk else file.content()), file.name, roles)
+            content = file.on_disk() if file.on_disk else file.content()
+            size = len(content) if isinstance(content, bytes) else content.stat().st_size
+            return open_frame(scan(content), file.name, roles, is_small=size < _SMALL_FILE)
     for magic, kind in _UNSUPPORTED.items():
         if first_bytes.startswith(magic):
             raise InputError(f"{file.name} is {kind}, which cannot be read. Give its table as CSV or Parquet.")
