@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 import polars as pl
 import pytest
 
-from purerec.data import read_dataset
+from purerec.data import net_events, read_dataset
 from purerec.data.io import files
 from purerec.runtime.errors import InputError
 from tests.data.saving import workbook, written, zipped
@@ -99,6 +99,9 @@ LAYOUTS = {
         f"year=2024/item_id={item}/part.csv": rows.drop("item_id").write_csv()
         for (item,), rows in LOG.group_by("item_id")
     },
+    "overlapping periods": {"a.csv": LOG[:150].write_csv(), "b.csv": LOG[100:200].write_csv(), "c": parquet(LOG[140:])},
+    "a copy": MONTHS | {"jan (1).csv": MONTHS["jan.csv"]},
+    "the whole beside its parts": MONTHS | {"all.parquet": parquet(LOG), "q1.csv": LOG.reverse().write_csv()},
     "dealt at random": {f"{n}.csv": LOG.gather_every(2, n).write_csv() for n in range(2)},
     "pages": {"1.json": f'{{"orders": {LOG.write_json()}}}', "2.json": '{"orders": []}', "3.json": "[]"},
 }
@@ -107,6 +110,13 @@ LAYOUTS = {
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_parts_read_as_the_whole(folder, layout):
     assert events(folder(LAYOUTS[layout])) == WHOLE
+
+
+def test_the_export_that_ends_later_has_the_last_word(folder):
+    old = "order,user,item,date,status\n1,a,x,2024-01-01,paid\n2,b,y,2024-01-02,paid\n"
+    new = "order,user,item,date,status\n2,b,y,2024-01-02,cancelled\n3,c,z,2024-02-03,paid\n"
+    dataset = read_dataset(folder({"jan.csv": old, "feb.csv": new}))
+    assert dataset.with_ids(net_events(dataset.events))["item_id"].to_list() == ["x", "z"]
 
 
 def test_a_repeat_is_no_overlap_where_the_parts_differ_otherwise(folder):

@@ -11,8 +11,8 @@ _AGREEMENT = 0.9
 
 def overlapping(events: pl.DataFrame, lines: pl.Series, parts: Offsets) -> pl.Series:
     """
-    Mark the rows that an earlier part holds too. `events` has the columns that identify an event, `time` among them if
-    the log has times.
+    Mark the rows that a fresher part holds too: one that ends later, and so knows of more refunds. `events` has the
+    columns that identify an event, `time` among them if the log has times.
 
     A log that was merely cut up may have the same row in two parts, and both count. So two parts overlap only if they
     agree on nearly all rows of the period that they share.
@@ -26,11 +26,12 @@ def overlapping(events: pl.DataFrame, lines: pl.Series, parts: Offsets) -> pl.Se
     # The second such row of a part is a copy only of the second such row of another.
     repeats = rows.with_columns(event=events.hash_rows()).filter(pl.col("event").is_duplicated())
     repeats = repeats.with_columns(nth=pl.int_range(pl.len()).over("part", "event"))
-    copies = repeats.with_columns(earlier=pl.col("part").shift().over("event", "nth")).drop_nulls("earlier")
+    repeats = repeats.join(periods, "part").sort("end", "part", descending=True)
+    copies = repeats.with_columns(fresher=pl.col("part").shift().over("event", "nth")).drop_nulls("fresher")
     times, copied = _times_by_part(rows), _times_by_part(copies)
-    for (part, earlier), pair in copies.partition_by("part", "earlier", as_dict=True).items():
-        shared = min(_within(times[part], times[earlier]), _within(times[earlier], times[part]))
-        if _within(copied[part], times[earlier]) >= _AGREEMENT * shared:
+    for (part, fresher), pair in copies.partition_by("part", "fresher", as_dict=True).items():
+        shared = min(_within(times[part], times[fresher]), _within(times[fresher], times[part]))
+        if _within(copied[part], times[fresher]) >= _AGREEMENT * shared:
             marked.scatter(pair["row"], True)
     return marked
 
