@@ -17,8 +17,14 @@ def test_numbered_headers_give_the_order_and_words_are_left_out(tmp_path):
 
 
 def test_the_index_that_pandas_writes_is_no_coordinate(tmp_path):
-    text = pd.DataFrame({"id": ["a", "b"], "f1": [2, 4], "f0": [1, 3]}).to_csv()
-    np.testing.assert_array_equal(read(tmp_path, text), [[1, 2], [3, 4]])
+    frame = pd.DataFrame({"id": ["a", "b"], "f1": [2, 4], "f0": [1, 3]})
+    for text in (frame.to_csv(), frame.reset_index().to_csv()):
+        np.testing.assert_array_equal(read(tmp_path, text), [[1, 2], [3, 4]])
+
+
+@pytest.mark.parametrize("header", ["column 1,id,column 0", ",id,y"])
+def test_a_coordinate_is_no_index_whatever_its_header(tmp_path, header):
+    assert sorted(read(tmp_path, f"{header}\n0.5,a,1\n")[0]) == [0.5, 1]
 
 
 @pytest.mark.parametrize("cells", [("1", "oops"), ("NaN", "NaN"), ("", "")])

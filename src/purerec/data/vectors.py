@@ -2,20 +2,27 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import numpy as np
 import polars as pl
+from numpy.typing import ArrayLike
 
-from purerec.data.io.sources import damage_refused
+from purerec.data.io.sources import Source, damage_refused
+from purerec.data.parse.cells import to_text
 from purerec.data.parse.ids import as_ids
 from purerec.data.parse.roles import Roles
 from purerec.data.table import Table, read_table
 from purerec.runtime.arrays import Floats32
 from purerec.runtime.errors import InputError
+
+VectorSource = Source | ArrayLike | tuple[Iterable[object], ArrayLike] | Mapping[str | int, ArrayLike]
+"""`(ids, array)`, `{id: array}`, a bare array, a .npy or .npz file, or a table with an id column."""
+
+_INDEX_HEADERS = ("Unnamed: 0", "__index_level_0__", "index", "level_0", "...1")
 
 
 @dataclass(frozen=True)
@@ -25,25 +32,22 @@ class Vectors:
     values: Floats32  # one entry for each id along the first axis
 
 
-def read_vectors(source: Any, id_names: tuple[str, ...], what: str) -> Vectors:
-    """`source` is `(ids, array)`, `{id: array}`, a bare array, a .npy or .npz file, or a table with an id column."""
-    is_path = isinstance(source, str | os.PathLike)
-    name = os.fspath(source) if is_path else what
-    if is_path and Path(source).suffix.lower() in (".npy", ".npz"):
-        source = _load_numpy(Path(source))
-    elif is_path or hasattr(source, "columns"):
-        return _from_table(read_table(source, Roles({"id": id_names}, ("id",)), what=what, keep_others=True))
-    if isinstance(source, Mapping):
-        source = list(source), list(source.values())
-    ids, values = source if isinstance(source, tuple) and len(source) == 2 else (None, source)
+def read_vectors(source: VectorSource, id_names: tuple[str, ...], name: str) -> Vectors:
+    if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in (".npy", ".npz"):
+        name, source = os.fspath(source), _load_numpy(Path(source))
+    elif isinstance(source, str | os.PathLike) or hasattr(source, "columns"):
+        roles = Roles({"id": id_names}, ("id",))
+        return _from_table(read_table(cast(Source, source), roles, what=name, keep_others=True))
+    pair = (list(source), list(source.values())) if isinstance(source, Mapping) else source
+    ids, values = pair if isinstance(pair, tuple) and len(pair) == 2 else (None, pair)
     try:
         array = np.asarray(values, np.float32)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must hold equally many numbers for each id: {error}") from error
-    return _checked(Vectors(name, None if ids is None else as_ids(ids), array))
+    return _checked(Vectors(name, None if ids is None else as_ids(cast(Iterable[object], ids)), array))
 
 
-def _load_numpy(path: Path) -> Any:
+def _load_numpy(path: Path) -> VectorSource:
     try:
         with damage_refused(str(path)):
             loaded = np.load(path, allow_pickle=False)
@@ -70,15 +74,17 @@ def _from_table(table: Table) -> Vectors:
 
 def _coordinate_keys(table: Table) -> list[str]:
     """All columns but the id, a frame's unnamed index, and words. Numbered headers give the order, in any file."""
-    headers = {key: table.headers.get(key, key) for key in table.unused if not _holds_words(table.cells[key])}
-    index_names = {"Unnamed: 0", "__index_level_0__"}
-    if "column 2" not in table.headers.values():  # a blank first header, and not a file without headers
-        index_names.add("column 1")
-    keys = [key for key, header in headers.items() if header not in index_names]
-    numbered = {key: found for key in keys if (found := re.fullmatch(r"(\D*)(\d+)\s*", headers[key]))}
+    keys = [key for key in table.unused if not _holds_words(table.cells[key]) and not _is_index(table, key)]
+    numbered = {key: found for key in keys if (found := re.fullmatch(r"(\D*)(\d+)\s*", table.headers[key]))}
     if len(numbered) == len(keys) and len({found[1].lower() for found in numbered.values()}) == 1:
         keys.sort(key=lambda key: int(numbered[key][2]))
     return keys
+
+
+def _is_index(table: Table, key: str) -> bool:
+    """Row numbers, under the header that pandas or R gives them, or under none."""
+    unnamed = table.places[key] == 1 and table.headers[key] == "column 1"
+    return (unnamed or key in _INDEX_HEADERS) and to_text(table.cells[key]).str.contains(r"^\d+$").all()
 
 
 def _holds_words(cells: pl.Series) -> bool:
