@@ -64,6 +64,7 @@ def test_the_demo_writes_what_it_shows_and_replaces_only_its_own(tmp_path):
     for _ in range(2):
         shown = run("demo", "--households", 20, "--out", tmp_path).stdout
     assert all(words in " ".join(shown.split()) for words in ("influence 1", "buy-again", "simulated", "Milk"))
+    assert "A cart with" in shown and "The product page of" in shown
     slates = pl.read_csv(tmp_path / "slates.csv", infer_schema=False)
     again = purerec.load(tmp_path / "model.purerec").recommend(seed=0)
     assert slates.select("slate_id", "item_id").equals(again.select("slate_id", "item_id"))

@@ -15,12 +15,20 @@ if TYPE_CHECKING:
     import polars as pl
 
     from purerec.evaluation import Evaluation
+    from purerec.recommender import Model
+    from purerec.response.placements import PlacementName
 
 MODEL, SLATES, REPORT = "model.purerec", "slates.csv", "report.html"
 _RECORD = ".purerec-demo.json"  # a digest of each thing written, by which a later run knows its own
 _SEED = 0
 _HOUSEHOLDS_SHOWN = 3
 _POLICIES = ("default", "top-k", "influence 1", "popularity", "popularity × value", "buy-again", "buy-again × value")
+_PAGE_SLOTS = 6
+# Each page's context is the best seller of these categories.
+_PAGES: list[tuple["PlacementName", str, list[str]]] = [
+    ("basket", "A cart with", ["DRY NOODLES/PASTA", "PASTA SAUCE"]),
+    ("similar", "The product page of a", ["COLD CEREAL"]),
+]
 _KEY = "response: the chance of a purchase in the next four weeks. propensity: the chance of being on the slate."
 
 
@@ -45,7 +53,8 @@ def demo(
             folder.write(MODEL, result.model.save)
             folder.write(SLATES, lambda path: write_table(slates, path))
             folder.write(REPORT, lambda path: write_report(result, path, CREDIT))
-    typer.echo("\n\n".join([*_households(result, slates), result.summary(_POLICIES), CREDIT, _next_steps(out, slates)]))
+    shown = [*_households(result, slates), *_pages(result.model)]
+    typer.echo("\n\n".join([*shown, result.summary(_POLICIES), CREDIT, _next_steps(out, slates)]))
 
 
 class _DemoFolder:
@@ -103,6 +112,27 @@ def _households(result: "Evaluation", slates: "pl.DataFrame") -> list[str]:
             rows.append([str(entry["slot"]), *names, f"{np.count_nonzero(bought == item)}×", *numbers])
         blocks.append(f"Household {user_id}, with {purchases[user]:,} earlier purchases\n{aligned(rows)}")
     return [*blocks, _KEY]
+
+
+def _pages(model: "Model") -> list[str]:
+    """What a visitor whom the shop does not know sees in a cart and on a product page."""
+    from purerec.evaluation import aligned
+
+    items, blocks = model.items.with_columns(buyers=model.snapshot.item_buyers), []
+    for placement, heading, categories in _PAGES:
+        if placement not in model.placements:
+            continue
+        context = items.filter(items["category"].is_in(categories)).sort("buyers", maintain_order=True)
+        context = context.unique("category", keep="last", maintain_order=True)
+        slate = model.recommend("a visitor", _PAGE_SLOTS, seed=_SEED, placement=placement, context=context["item_id"])
+        rows = [["slot", "id", "product", "category", "response", "value"]]
+        for entry in slate.join(items, on="item_id", maintain_order="left").to_dicts():
+            names = entry["item_id"], entry["name"], (entry["category"] or "").capitalize()
+            rows.append([str(entry["slot"]), *names, f"{entry['response']:.1%}", f"${entry['value']:.2f}"])
+        chosen = [f"{category.lower()} ({name})" for name, category in context.select("name", "category").rows()]
+        meaning = model.placement(placement).meaning
+        blocks.append(f"{heading} {' and '.join(chosen)}\n{aligned(rows)}\nresponse: {meaning}.")
+    return blocks
 
 
 def _next_steps(out: Path, slates: "pl.DataFrame") -> str:
