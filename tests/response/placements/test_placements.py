@@ -153,3 +153,22 @@ def test_narrow_rules_leave_enough_candidates(store, name):
 def test_a_context_with_a_row_that_is_no_item_is_refused(store):
     with pytest.raises(ValueError, match="no item"):
         store.score("next", [[ITEMS]])
+
+
+def test_items_added_after_the_fit_change_nothing_for_the_others_and_are_similar():
+    old = pl.DataFrame(
+        {"item_id": ids(range(ITEMS)), "name": [f"kind{item // MODELS} no{item}" for item in range(ITEMS)]}
+    )
+    added = pl.DataFrame({"item_id": ["a", "x0050b"], "name": ["kind3", "other"]})
+    events = make_events(users=100)
+    before, after = Store(events, old), Store(events, pl.concat([old, added]))
+    old_rows = np.array([-1, *range(51), -1, *range(51, ITEMS)])
+    new_row = np.flatnonzero(old_rows >= 0)
+    after.placements = before.placements.with_items(before.items, after.items, old_rows, after.snapshot)
+    for name in PLACEMENTS[:2]:
+        was = before.score(name, [[5, 70]], pools=build_pools(before.snapshot, []), included=[range(ITEMS)])
+        now = after.score(name, [new_row[[5, 70]]], pools=build_pools(after.snapshot, []), included=[new_row])
+        was_order, now_order = np.argsort(was.lists.items), np.argsort(now.lists.items)
+        assert now.probability[now_order] == pytest.approx(was.probability[was_order], rel=0.05)
+    assert set(after.best("similar", [0], MODELS)) == set(new_row[15:20])
+    assert 0 in after.best("similar", [new_row[15]], MODELS)

@@ -104,7 +104,12 @@ PLACEMENTS = record(
     "unsupported",
     learnt=each(LEARNT.__getitem__),
     tables=each(lambda name: PAIR_TABLE),
-    content=record(placements.Content, "log_price", "by_price", "price_rank", "family", terms=SPARSE, named=SPARSE),
+    content=record(
+        placements.Content,
+        *("usual_price", "log_price", "by_price", "price_rank", "family"),
+        terms=SPARSE,
+        named=SPARSE,
+    ),
 )
 INFLUENCE = record(InfluenceChoice, "value", "reason", "measured")
 MODEL = record(

@@ -27,32 +27,26 @@ from purerec.runtime.jit import formula, kernel, leaf
 from purerec.runtime.jit.simd import filler, loader, store
 
 # How much of a context and a history lends its neighbours, and how many of theirs count.
-CONTEXT_ITEMS, HISTORY_EVENTS, HOP_ITEMS, CLOSEST = 20, 16, 16, 32
+CONTEXT_ITEMS, HISTORY_EVENTS, HOP_ITEMS, CLOSEST = 20, 16, 24, 32
 DECAY = 0.7  # the weight of each step of a visit against the step after it
 _PRICE_NEIGHBOURS = 48
 _USUAL_GAP = 1.5  # the ratio of two prices, one of which is unknown
 
+
+def _columns(first: str, count: int) -> range:
+    return range(PAIR_FEATURES.index(first), PAIR_FEATURES.index(first) + count)
+
+
 # A row of `_Scratch.sums` holds an item's PAIR_FEATURES, and then the name match that the terms' lists reveal.
 _LEAD = len(MEASURES)
-(
-    _PREVIOUS,
-    _COVERAGE,
-    _TWO_HOPS,
-    _COMPANY,
-    _COUNT,
-    _WEIGHT,
-    _RECENCY,
-    _NAME,
-    _CATEGORY,
-    _PRICE_RATIO,
-    _PRICE_GAP,
-    _HAD,
-    _HAD_LATELY,
-    _HAD_SHARE,
-    _HISTORY_NEAR,
-    _CATEGORY_EVENTS,
-    _ALIKE,
-) = range(2 * _LEAD, len(PAIR_FEATURES) + 1)
+_PREVIOUS, _COVERAGE, _SUPPORT, _TWO_HOPS, _TWO_HOPS_RECENT = _columns("previous_near", 5)
+_COMPANY, _LEAD_COMPANY, _HOPS_BACK, _THREE_HOPS = _columns("company", 4)
+_COUNT, _WEIGHT, _RECENCY, _FIRST = _columns("context_count", 4)
+_NAME, _CATEGORY, _PRICE_RATIO, _PRICE_GAP = _columns("name_match", 4)
+_HAD, _HAD_LATELY, _HAD_SHARE, _HISTORY_NEAR, _CATEGORY_EVENTS, _ALIKE = _columns("had", 6)
+_LENGTH, _VARIETY, _EVENTS, _LEAD_EVENTS, _USUAL_SIZE, _FOCUS, _COHESION, _FAMILIAR, _USER_EVENTS, _USER_VARIETY = (
+    range(10)
+)
 _COLUMNS = 8 * (_ALIKE // 8 + 1)
 _load, _load_row, _fill_row = loader(_LEAD), loader(_COLUMNS), filler(_COLUMNS)
 _OPEN, _CHOSEN, _BARRED = range(3)
@@ -114,7 +108,7 @@ def find_candidates(
 ) -> tuple[ItemLists, Floats32]:
     """Each query's candidates, and their (FEATURES, candidates). Content finds `content_share` of a pool's quota."""
     users, items = len(queries.starts), len(category)
-    if not items == len(table.item_features) == len(content.log_price) == sources.weights.shape[1]:
+    if not items == len(table.offsets) - 1 == len(content.log_price) == sources.weights.shape[1]:
         raise ValueError("The placement's tables are for another catalogue.")
     listed = queries.stops - queries.starts
     listed = listed + np.diff(queries.contexts.offsets + queries.included.offsets + queries.excluded.offsets)
@@ -192,6 +186,11 @@ def _strength(table: PairTable, entry: int, measure: int) -> np.float32:
     return root * root * _UNIT
 
 
+@formula
+def _closest(table: PairTable, item: int) -> range:
+    return range(table.offsets[item], min(table.offsets[item + 1], table.offsets[item] + CLOSEST))
+
+
 @leaf
 def _read_context(table: PairTable, category: Ints32, context: Ints32, scratch: _Scratch, whole: Floats32) -> int:
     """Give the context's items the first rows, the latest first, and return their number. Their weights sum to 1."""
@@ -211,12 +210,15 @@ def _read_context(table: PairTable, category: Ints32, context: Ints32, scratch: 
         sums[row, _WEIGHT] /= total
         scratch.category_sums[category[item] + 1, 0] += sums[row, _WEIGHT]
         scratch.category_sums[category[item] + 1, 1] += sums[row, _COUNT]
-        whole[2] += sums[row, _WEIGHT] * np.expm1(table.item_features[item, ITEM_EVENTS])
-        whole[4] += sums[row, _WEIGHT] * np.exp(table.item_features[item, ITEM_COMPANY])
+        whole[_EVENTS] += sums[row, _WEIGHT] * np.expm1(table.item_features[item, ITEM_EVENTS])
+        whole[_USUAL_SIZE] += sums[row, _WEIGHT] * np.exp(table.item_features[item, ITEM_COMPANY])
     if distinct:
-        whole[0] = len(context) if table.ordered else distinct
-        whole[1] = distinct / whole[0]
-        whole[3] = np.expm1(table.item_features[scratch.item[1], ITEM_EVENTS]) if table.ordered else whole[2]
+        sums[scratch.row_of[context[0]], _FIRST] = table.ordered
+        whole[_LENGTH] = len(context) if table.ordered else distinct
+        whole[_VARIETY] = distinct / whole[_LENGTH]
+        whole[_LEAD_EVENTS] = (
+            np.expm1(table.item_features[scratch.item[1], ITEM_EVENTS]) if table.ordered else whole[_EVENTS]
+        )
     return distinct
 
 
@@ -247,7 +249,7 @@ def _read_history(
     own = scratch.rows[0]
     for row in range(distinct + 1, own + 1):
         sums[row, _HAD_SHARE] /= total
-    whole[8], whole[9] = events, (1 + own - distinct) / (1 + events)
+    whole[_USER_EVENTS], whole[_USER_VARIETY] = events, (1 + own - distinct) / (1 + events)
     return own
 
 
@@ -257,6 +259,7 @@ def _spread_context(table: PairTable, distinct: int, scratch: _Scratch, whole: F
     sums = scratch.sums
     for source in range(1, min(distinct, CONTEXT_ITEMS) + 1):
         weight, item = sums[source, _WEIGHT], scratch.item[source]
+        events = np.expm1(table.item_features[item, ITEM_EVENTS])
         leads = source == 1 or not table.ordered
         first, entries = table.offsets[item], table.offsets[item + 1] - table.offsets[item]
         stored = table.strengths[first * _LEAD :]
@@ -271,23 +274,21 @@ def _spread_context(table: PairTable, distinct: int, scratch: _Scratch, whole: F
             elif source == 2:
                 sums[row, _PREVIOUS] = scratch.strengths[entry * _LEAD + NEAR]
             sums[row, _COVERAGE] += weight
+            sums[row, _SUPPORT] += scratch.strengths[entry * _LEAD + NEAR] * events
     for row in range(1, scratch.rows[0] + 1):
         scratch.scores[row] = sums[row, NEAR]
         if row > distinct:
-            whole[5] = max(whole[5], sums[row, NEAR])
+            whole[_FOCUS] = max(whole[_FOCUS], sums[row, NEAR])
         else:
-            whole[6] += sums[row, NEAR]
-            whole[7] += sums[row, _HISTORY_NEAR]
+            whole[_COHESION] += sums[row, NEAR]
+            whole[_FAMILIAR] += sums[row, _HISTORY_NEAR]
     others = scratch.score_bits[distinct + 1 : scratch.rows[0] + 1]
     for place in scratch.places[: select_best(others, HOP_ITEMS, scratch.places)]:
         source = distinct + 1 + place
-        _spread(table, scratch.item[source], sums[source, NEAR], _TWO_HOPS, scratch)
-
-
-@formula
-def _spread(table: PairTable, item: int, weight: float, column: int, scratch: _Scratch) -> None:
-    for entry in range(table.offsets[item], min(table.offsets[item + 1], table.offsets[item] + CLOSEST)):
-        scratch.sums[_row_for(scratch, table.item[entry]), column] += weight * _strength(table, entry, NEAR)
+        for entry in _closest(table, scratch.item[source]):
+            row = _row_for(scratch, table.item[entry])
+            sums[row, _TWO_HOPS] += sums[source, NEAR] * _strength(table, entry, NEAR)
+            sums[row, _TWO_HOPS_RECENT] += sums[source, COSINE] * _strength(table, entry, RECENT)
 
 
 @leaf
@@ -295,7 +296,9 @@ def _spread_history(table: PairTable, history: Ints32, distinct: int, scratch: _
     taken = 0
     for event in range(len(history) - 1, -1, -1):
         if scratch.row_of[history[event]] > distinct:
-            _spread(table, history[event], 1 / (4 + taken), _HISTORY_NEAR, scratch)
+            for entry in _closest(table, history[event]):
+                row = _row_for(scratch, table.item[entry])
+                scratch.sums[row, _HISTORY_NEAR] += _strength(table, entry, NEAR) / (4 + taken)
             taken += 1
             if taken == HISTORY_EVENTS:
                 break
@@ -401,15 +404,21 @@ def _describe(
             continue
         item = items[count] = scratch.item[row]
         store(out, (count, 0), _ALIKE, _load_row(scratch.sums, (row, 0), _COLUMNS))
-        shared = square = name = np.float32(0)
-        for entry in range(table.offsets[item], min(table.offsets[item + 1], table.offsets[item] + CLOSEST)):
-            cosine = _strength(table, entry, COSINE)
+        shared = square = lead = back = third = name = np.float32(0)
+        for entry in _closest(table, item):
+            near, cosine = _strength(table, entry, NEAR), _strength(table, entry, COSINE)
             other = np.uint32(scratch.row_of[np.uint32(table.item[np.uint64(entry)])])
-            shared += cosine * scratch.sums[other, COSINE]
             square += cosine * cosine
+            shared += cosine * scratch.sums[other, COSINE]
+            lead += cosine * scratch.sums[other, _LEAD + COSINE]
+            back += near * scratch.sums[other, NEAR]
+            third += near * scratch.sums[other, _TWO_HOPS]
+        out[count, _COMPANY] = shared / (np.sqrt(square) * context_norm + 1e-9)
+        out[count, _LEAD_COMPANY] = lead / (np.sqrt(square) + 1e-9)
+        out[count, _HOPS_BACK], out[count, _THREE_HOPS] = back, third
         for entry in range(terms.offsets[item], terms.offsets[item + 1]):
             name += terms.weight[entry] * scratch.term_weights[terms.column[entry]]
-        out[count, _COMPANY], out[count, _NAME] = shared / (np.sqrt(square) * context_norm + 1e-9), name
+        out[count, _NAME] = name
         out[count, _CATEGORY] = scratch.category_sums[category[item] + 1, 0] * (category[item] >= 0)
         out[count, _CATEGORY_EVENTS] = scratch.category_sums[category[item] + 1, 1]
         gap = content.log_price[item] - context_price

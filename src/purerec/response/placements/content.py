@@ -26,7 +26,8 @@ class Sparse(NamedTuple):
 class Content(NamedTuple):
     terms: Sparse  # each item's terms
     named: Sparse  # each term's items, only those where it weighs most
-    log_price: Floats32  # NaN where unknown
+    usual_price: float
+    log_price: Floats32  # of the ratio to `usual_price`; NaN where unknown
     by_price: Ints32  # the items by category, then by price
     price_rank: Ints32  # each item's place in `by_price`
     family: Ints32  # the same for one product's sizes or colours; -1 for an item with no others
@@ -34,17 +35,37 @@ class Content(NamedTuple):
     @classmethod
     def of(cls, items: pl.DataFrame, prices: Floats32, category: Ints32) -> "Content":
         """`prices` are for one unit, and NaN where unknown."""
-        known = prices > 0
-        # Relative and rounded, so that a change of currency unit changes nothing.
-        relative = np.where(known, prices / (np.median(prices[known]) if known.any() else 1), np.nan)
-        log_price = np.round(np.log(relative), 3).astype(np.float32)
-        vectors = name_vectors(items["name"])
+        usual_price = float(np.median(prices[prices > 0])) if (prices > 0).any() else 1.0
+        return cls._of(items, category, usual_price, _log_ratio(prices, usual_price), None)
+
+    def with_items(self, items: pl.DataFrame, old_rows: Ints, category: Ints32, renamed: bool) -> "Content":
+        """`old_rows` gives each item's earlier row, or -1. An item with no listed price keeps the one that it had."""
+        listed = _log_ratio(items["price"].cast(pl.Float32).to_numpy(), self.usual_price)
+        log_price = np.where(np.isnan(listed) & (old_rows >= 0), self.log_price[old_rows], listed)
+        return self._of(items, category, self.usual_price, log_price, None if renamed else (self.terms, self.named))
+
+    @classmethod
+    def _of(
+        cls,
+        items: pl.DataFrame,
+        category: Ints32,
+        usual_price: float,
+        log_price: Floats32,
+        index: tuple[Sparse, Sparse] | None,
+    ) -> "Content":
+        if index is None:
+            vectors = name_vectors(items["name"])
+            index = _heaviest(vectors, MOST_TERMS), _heaviest(vectors.T.tocsr(), MOST_ITEMS_PER_TERM)
         by_price = np.lexsort((log_price, category)).astype(np.int32)
         price_rank = np.empty_like(by_price)
         price_rank[by_price] = np.arange(len(by_price))
         family = label_codes(items["family"].set(items["family"].is_unique(), None), len(items))
-        named = _heaviest(vectors.T.tocsr(), MOST_ITEMS_PER_TERM)
-        return cls(_heaviest(vectors, MOST_TERMS), named, log_price, by_price, price_rank, family)
+        return cls(*index, usual_price, log_price, by_price, price_rank, family)
+
+
+def _log_ratio(prices: Floats32, usual_price: float) -> Floats32:
+    """Relative and rounded, so that a change of currency unit changes nothing."""
+    return np.round(np.log(np.where(prices > 0, prices / usual_price, np.nan)), 3).astype(np.float32)
 
 
 def unit_prices(dataset: Dataset) -> Floats32:

@@ -9,12 +9,18 @@ from purerec.runtime.arrays import Floats32, Ints, Ints32
 _TABLE = {
     **{f"context_{measure}": 2e-4 for measure in MEASURES},  # the weighted mean over the context's items
     **{f"lead_{measure}": 2e-4 for measure in MEASURES},  # from a visit's last item, or the largest in an order
-    "previous_near": 2e-4,
-    "coverage": 0.1,
+    "previous_near": 2e-4,  # from the item before the last
+    "coverage": 0.1,  # the share of the context that pairs with the item at all
+    "support": 0.3,  # about how many events the pairs rest on
     "two_hops": 2e-5,
+    "two_hops_recent": 2e-5,
+    # The next four compare the item's own neighbours with the context's.
     "company": 0.01,
+    "lead_company": 0.01,
+    "hops_back": 2e-5,
+    "three_hops": 2e-6,
 }
-_REVISIT = {"context_count": 0.5, "context_weight": 0.02, "context_recency": 0.02}
+_REVISIT = {"context_count": 0.5, "context_weight": 0.02, "context_recency": 0.02, "context_first": 1.0}
 _CONTENT = {"name_match": 0.05, "category_match": 0.1, "price_ratio": 0.0, "price_gap": 0.0}
 _PERSONAL = {"had": 0.5, "had_lately": 0.02, "had_share": 0.002, "history_near": 2e-4, "category_events": 1.0}
 _WHOLE = {
@@ -39,16 +45,16 @@ DRIVERS = {
     "popular": ITEM_FEATURES,
 }
 _BLOCK = 1024
-_FLOORS = np.array([*(_TABLE | _REVISIT | _CONTENT | _PERSONAL | _WHOLE).values()], np.float32)[:, None]
+FLOORS = np.array([*(_TABLE | _REVISIT | _CONTENT | _PERSONAL | _WHOLE).values()], np.float32)[:, None]
 
 
 def finish_features(pairs: Floats32, contexts: Floats32, offsets: Ints, items: Ints32, table: PairTable) -> Floats32:
     """(FEATURES, candidates), from (candidates, PAIR_FEATURES) and (users, CONTEXT_FEATURES)."""
     features = np.empty((len(FEATURES), len(items)), np.float32)
-    own, shared = len(PAIR_FEATURES), len(_FLOORS)
+    own, shared = len(PAIR_FEATURES), len(FLOORS)
     for start in range(0, len(items), _BLOCK):  # A block at a time, so that the transposition stays in the cache.
         block = slice(start, start + _BLOCK)
-        features[:own, block] = np.log(pairs[block] + _FLOORS[:own, 0]).T
+        features[:own, block] = np.log(pairs[block] + FLOORS[:own, 0]).T
         features[shared:, block] = table.item_features.take(items[block], axis=0).T
-    features[own:shared] = np.repeat(np.log(contexts.T + _FLOORS[own:]), np.diff(offsets), axis=1)
+    features[own:shared] = np.repeat(np.log(contexts.T + FLOORS[own:]), np.diff(offsets), axis=1)
     return features

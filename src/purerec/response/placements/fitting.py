@@ -159,7 +159,7 @@ class Trainer:
 
     def _examples(self, name: PlacementName, window: _Window, rng: np.random.Generator) -> list[Examples]:
         """Candidates as a plan finds them, and some others, since rules and callers may ask about any item."""
-        popularity = np.exp(window.table.item_features[:, ITEM_FEATURES.index("popularity_recent")])
+        popularity = np.exp(window.table.item_features[:-1, ITEM_FEATURES.index("popularity_recent")])
         popular = np.argsort(-popularity * self.weights, kind="stable").astype(np.int32)
         quota = np.array([_QUOTA])
         sources = Sources(self.weights[None], quota, np.array([0, len(popular)]), popular, quota, 0)

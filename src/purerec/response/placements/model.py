@@ -1,9 +1,10 @@
 """The fitted placements, and how one scores a batch of contexts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
+import polars as pl
 
 from purerec.response.audience import Audience
 from purerec.response.heads.inference import Head
@@ -22,7 +23,7 @@ from purerec.response.placements.similar import (
 from purerec.response.placements.table import PairTable
 from purerec.response.search import Search
 from purerec.response.snapshot import Snapshot
-from purerec.runtime.arrays import Flags, Floats, Floats32, Ints32
+from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
 
 PlacementName = Literal["next", "basket", "similar"]
 PLACEMENTS: tuple[PlacementName, ...] = get_args(PlacementName)
@@ -137,6 +138,18 @@ class Placements:
     @classmethod
     def none(cls, reason: str) -> "Placements":
         return cls({}, dict.fromkeys(PLACEMENTS, reason), {}, None)
+
+    def with_items(
+        self, old_items: pl.DataFrame, items: pl.DataFrame, old_rows: Ints, snapshot: Snapshot
+    ) -> "Placements":
+        """For the result of `response.with_items`. A new item is as one with no events."""
+        if self.content is None:
+            return self
+        grown = len(items) != len(old_items)
+        tables = {name: table.with_rows(old_rows) if grown else table for name, table in self.tables.items()}
+        renamed = not items["name"].equals(old_items["name"])
+        content = self.content.with_items(items, old_rows, snapshot.item_category, renamed)
+        return replace(self, tables=tables, content=content)
 
     @property
     def fitted(self) -> dict[PlacementName, Placement]:

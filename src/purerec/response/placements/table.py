@@ -42,8 +42,15 @@ class PairTable(NamedTuple):
     offsets: Ints
     item: Ints32
     strengths: np.ndarray  # uint16: the MEASURES of each entry in turn
-    item_features: Floats32  # (items, ITEM_FEATURES)
+    item_features: Floats32  # (items + 1, ITEM_FEATURES): the last row is for an item with no events
     ordered: bool
+
+    def with_rows(self, old_rows: Ints) -> "PairTable":
+        """For a catalogue that has grown. `old_rows` gives each item's earlier row, or -1, and keeps their order."""
+        new_row = np.flatnonzero(old_rows >= 0).astype(np.int32)
+        offsets = self.offsets[np.concatenate(([0], np.cumsum(old_rows >= 0)))]
+        features = self.item_features[np.append(old_rows, -1)]
+        return self._replace(offsets=offsets, item=new_row[self.item], item_features=features)
 
 
 class _Events(NamedTuple):
@@ -98,7 +105,7 @@ def _widths(pairs: np.ndarray, budget: int) -> Ints:
 
 
 def _item_features(events: _Events, age: Floats32, company: Ints) -> Floats32:
-    item, counts = events.item, np.diff(events.item_offsets)
+    item, counts = events.item, np.append(np.diff(events.item_offsets), 0)
 
     def log_share(weights: np.ndarray | None) -> np.ndarray:
         totals = np.bincount(item, weights, len(counts))
