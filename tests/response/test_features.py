@@ -8,23 +8,31 @@ from purerec.data import Kind, read_dataset
 from purerec.response import Bar, ItemLists, Search, Timeline, audience_of, build_pools, find_candidates, take_snapshot
 from purerec.response.embeddings.als import Als
 from purerec.response.features import reference
-from purerec.response.features.table import FEATURES, HISTORY, TABLE, Product
+from purerec.response.features.table import FEATURES, HISTORY, TABLE, Difference, Product
 from tests.shop import make_shop
 
 
 def test_every_feature_follows_its_definition():
-    events, items, users = make_shop(users=60, items=50, events_per_user=60)
+    events, items, users = make_shop(users=60, items=32, events_per_user=60)
+    items = items.with_columns(name=pl.format("{} size {}", "brand", pl.row_index() % 5), maker=pl.row_index() // 2)
     kinds = np.random.default_rng(0).choice(["impression", "click", "purchase"], len(events))
     log = read_dataset(events.with_columns(event=kinds), items, users)
     timeline = Timeline.of(log, 0)
     histories = timeline.histories(timeline.past(0), 0)
-    snapshot = take_snapshot(timeline.past(0), histories, Als(0).fit(log, histories), log.items["price"].to_numpy())
+    snapshot = take_snapshot(
+        timeline.past(0), histories, Als(0).fit(log, histories), log.items["price"].to_numpy(), year=4
+    )
     unclicked = np.bincount(log.events.filter(pl.col("kind") == Kind.IMPRESSION)["item"], minlength=len(items))
     rows, wanted = np.array([0, 7, 33]), np.unique(histories.item)
     listed = ItemLists.from_pairs(np.repeat(np.arange(3), len(wanted)), np.tile(wanted, 3), 3)
     search = Search(build_pools(snapshot, []), int(Bar.NOTHING), listed, ItemLists.empty(3))
     found = find_candidates(snapshot, audience_of(snapshot, rows), search)
     of_item = {item: reference.item_features(snapshot, item, unclicked) for item in wanted}
+    for item, features in of_item.items():
+        features["season"] = reference.season(snapshot, item, 4)
+    for name, column in reference.repeat_features(snapshot).items():
+        for item in wanted:
+            of_item[item][name] = column[item]
 
     assert (np.ptp(found.features[:, : len(found.lists.items)], axis=1) > 0).sum() >= len(FEATURES) - 3
     for column, (user, item) in enumerate(zip(rows[found.lists.user], found.lists.items, strict=True)):
@@ -35,4 +43,6 @@ def test_every_feature_follows_its_definition():
         for name, _, transform in TABLE:
             if isinstance(transform, Product):
                 expected[name] = expected[transform.first] * expected[transform.second]
+            elif isinstance(transform, Difference):
+                expected[name] = expected[transform.first] - expected[transform.second]
         assert dict(zip(FEATURES, found.features[:, column], strict=True)) == pytest.approx(expected, abs=1e-3)

@@ -1,20 +1,17 @@
 """From a log to a model."""
 
 import warnings
-from collections.abc import Callable
 from typing import Any, Literal, get_args
 
-import numpy as np
 from threadpoolctl import threadpool_limits
 
-from purerec.data import OBJECTIVES, Choices, Dataset, Kind, Source, has_prices, item_values, read_dataset
+from purerec.data import OBJECTIVES, Choices, Dataset, Kind, Source, has_prices, read_dataset
 from purerec.recommender.assembly import Assembly
 from purerec.recommender.fitted import Objective
 from purerec.recommender.model import Model
 from purerec.recommender.own_model import read_own_model
 from purerec.recommender.settings import checked_seed
 from purerec.response import FitSettings, ModelName, Timeline, embedding_model, fit_responder, read_signal
-from purerec.runtime.arrays import Floats
 from purerec.runtime.errors import InputError
 from purerec.runtime.extras import require_extra
 from purerec.runtime.progress import show_progress
@@ -70,7 +67,7 @@ def fit(
         timeline = Timeline.of(own.dataset if own else dataset, seed)
         signal = read_signal(timeline, objective != "engagement", _REPEATS[repeats])
         embedding = embedding_model((own.users, own.items) if own else model, timeline, signal.per_impression, seed)
-        fitted = fit_responder(timeline, FitSettings(signal, embedding, _valuer(dataset, objective), seed))
+        fitted = fit_responder(timeline, FitSettings(signal, embedding, objective, seed))
         assembly = Assembly(
             timeline,
             objective,
@@ -115,16 +112,3 @@ def read_training_data(
             "The log holds no click, view or purchase, so there is nothing to learn from. Use a longer one."
         )
     return dataset
-
-
-def _valuer(whole: Dataset, objective: Objective) -> Callable[[Dataset], Floats]:
-    """Items' values as an earlier part of the log gives them. One that has no prices yet values all alike."""
-    values = item_values(whole, objective)
-
-    def values_in(past: Dataset) -> Floats:
-        try:
-            return values if len(past.events) == len(whole.events) else item_values(past, objective)
-        except InputError:
-            return np.ones(len(values))
-
-    return values_in

@@ -14,9 +14,10 @@ from purerec.response.responder import Heads, Responder, Signal, StageHead
 from purerec.response.retrieval.index import Index
 from purerec.response.retrieval.pools import Breadth, CandidatePool, Pools, build_pools, standard_pools, value_weights
 from purerec.response.search import Bar, Candidates, Search, find_candidates
-from purerec.response.snapshot import Clusters, Neighbours, Snapshot
+from purerec.response.snapshot import Clusters, ContentIndex, Neighbours, Prices, Snapshot, Sparse
 from purerec.response.timeline import Timeline
 from purerec.response.training import FitSettings, FittedResponse, fit_responder, read_signal
+from purerec.response.updates import with_items, with_trends, without_users
 
 __all__ = [
     "FEATURES",
@@ -30,6 +31,7 @@ __all__ = [
     "Candidates",
     "Clock",
     "Clusters",
+    "ContentIndex",
     "Embeddings",
     "FeatureGroup",
     "FitSettings",
@@ -45,10 +47,12 @@ __all__ = [
     "Neighbours",
     "Outcomes",
     "Pools",
+    "Prices",
     "Responder",
     "Search",
     "Signal",
     "Snapshot",
+    "Sparse",
     "StageHead",
     "Timeline",
     "Towers",
@@ -64,4 +68,7 @@ __all__ = [
     "take_snapshot",
     "value_weights",
     "with_events",
+    "with_items",
+    "with_trends",
+    "without_users",
 ]

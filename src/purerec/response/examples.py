@@ -1,13 +1,13 @@
 """Training examples: features as they stood at a snapshot, labelled by the horizon that followed it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
 from purerec.response.audience import Audience, audience_of, with_events
-from purerec.response.features.table import FEATURES
+from purerec.response.features.table import FEATURES, ROW
 from purerec.response.heads.fitting import Examples
 from purerec.response.histories import Histories, ItemLists, Outcomes
 from purerec.response.responder import Signal
@@ -19,6 +19,7 @@ from purerec.runtime.arrays import Ints
 _BATCH = 256
 _MOST_USERS, _ENOUGH_POSITIVES = 20_000, 25_000
 _NEGATIVES_PER_POSITIVE, _NEGATIVES_ALWAYS_KEPT = 4, 2_000
+_VALUE_POWER, _VALUE_RANGE = 0.5, (-1.0, 5.0)
 _RANDOM_ITEMS = 4
 _ANONYMISED_SHARE = 0.25
 _ANONYMISED_EVENTS = (0, 1, 2, 3, 5, 10, 20)
@@ -87,10 +88,12 @@ class Window:
         return find_candidates(self.snapshot, audience, search)
 
     def _balanced(self, examples: Examples) -> Examples:
-        positives = int(examples.label.sum())
-        wanted = _NEGATIVES_PER_POSITIVE * positives + _NEGATIVES_ALWAYS_KEPT
-        rate = min(1.0, wanted / max(len(examples.label) - positives, 1))
-        return examples.thinned(np.where(examples.label, 1.0, rate), self.rng)
+        """Thin out the negatives. An error costs in proportion to the item's value, so dear items weigh more."""
+        worth = np.exp(_VALUE_POWER * np.clip(examples.features[ROW.item_value], *_VALUE_RANGE), dtype=np.float64)
+        wanted = _NEGATIVES_PER_POSITIVE * examples.label.sum() + _NEGATIVES_ALWAYS_KEPT
+        rate = np.minimum(wanted * worth / (worth[~examples.label].sum() or 1), 1)
+        weighted = replace(examples, weight=examples.weight * worth)
+        return weighted.thinned(np.where(examples.label, 1.0, rate), self.rng)
 
     def _audiences(self, outcomes: Outcomes, with_newcomers: bool = False) -> Iterator[tuple[Ints, Audience, Outcomes]]:
         """The users with outcomes, in random batches. Some come again as strangers who bring a few of their events."""

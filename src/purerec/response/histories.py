@@ -44,10 +44,8 @@ class ItemLists(NamedTuple):
 
     def of_users(self, users: np.ndarray) -> "ItemLists":
         """The lists of these users, where -1 has none."""
-        starts = self.offsets[users]
-        sizes = (self.offsets[users + 1] - starts) * (users >= 0)
-        offsets = np.append(0, np.cumsum(sizes))
-        return ItemLists(offsets, self.items[np.repeat(starts - offsets[:-1], sizes) + np.arange(offsets[-1])])
+        offsets, rows = rows_of(self.offsets, users)
+        return ItemLists(offsets, self.items[rows])
 
     @property
     def user(self) -> Ints:
@@ -92,3 +90,11 @@ class Outcomes:
                 found = start + np.searchsorted(self.item[start : stop - 1], lists.items[span])
                 rows[span] = np.where(self.item[found] == lists.items[span], found, -1)
         return rows
+
+
+def rows_of(offsets: Ints, lists: np.ndarray) -> tuple[Ints, Ints]:
+    """Where list n is rows `offsets[n]:offsets[n + 1]`: the new offsets and the rows of these `lists`. -1 is empty."""
+    starts = offsets[lists]
+    sizes = (offsets[lists + 1] - starts) * (lists >= 0)
+    kept = np.append(0, np.cumsum(sizes))
+    return kept, np.repeat(starts - kept[:-1], sizes) + np.arange(kept[-1])

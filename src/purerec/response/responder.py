@@ -56,6 +56,10 @@ class Responder:
         """Each stage's probability for each candidate. A stranger is taken to be present."""
         count = len(candidates.lists.items)
         stages = [stage.head.probability(candidates.features, count) for stage in self.heads.stages]
+        if prices := self.snapshot.prices:
+            demand = prices.demand[candidates.lists.items]
+            moved = np.flatnonzero(demand != 1)
+            stages[-1][moved] = -np.expm1(demand[moved] * np.log1p(-stages[-1][moved]))
         if self.heads.activity:
             active = self.heads.activity.probability(candidates.user_features, len(audience.starts))
             stages[0] *= np.repeat(np.where(audience.stranger, 1.0, active), np.diff(candidates.lists.offsets))

@@ -25,6 +25,7 @@ from purerec.response.features.profile import (
     list_chosen,
     read_history,
     row_for,
+    spread_to_content,
     spread_to_neighbours,
 )
 from purerec.response.features.table import FEATURES, ROW, USER_FEATURES, apply_transforms
@@ -118,6 +119,8 @@ def _search(
     for user in range(len(audience.starts)):
         read_history(profile, audience, user, facts.category)
         spread_to_neighbours(profile, facts)
+        if len(facts.content.terms.column):
+            spread_to_content(profile, facts.content)
         _mark_listed(profile, search, user)
         choose_candidates(profile, search.pools, audience.vectors[user])
         write_user_features(profile, audience, user, user_features[user])

@@ -8,6 +8,7 @@ from purerec.response.histories import Histories, ItemLists
 from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
 
 NEIGHBOURS = 32
+MOST_TERMS, MOST_ITEMS_PER_TERM = 48, 96
 
 
 class Neighbours(NamedTuple):
@@ -26,6 +27,26 @@ class Clusters:
     of_item: Ints32
 
 
+class Sparse(NamedTuple):
+    """Row r's entries are `offsets[r]:offsets[r + 1]`."""
+
+    offsets: Ints
+    column: Ints32
+    weight: Floats32
+
+
+class ContentIndex(NamedTuple):
+    terms: Sparse  # each item's terms, as a vector of length 1
+    items: Sparse  # each term's items, only those in which it weighs most
+
+
+class Prices(NamedTuple):
+    current: Floats  # (items,) of one unit, or NaN
+    demand: Floats  # (items,) at that price, as a multiple of the demand that the log shows
+    elasticity: float
+    quantity: Floats | None  # (items,) the units in one purchase, where the log has them
+
+
 class ItemFacts(NamedTuple):
     """What the kernels read about items."""
 
@@ -34,6 +55,7 @@ class ItemFacts(NamedTuple):
     features: Floats32  # (items, ITEM_FEATURES)
     category_shares: Floats32
     neighbours: Neighbours
+    content: ContentIndex
 
 
 @dataclass(frozen=True)
@@ -41,6 +63,7 @@ class Snapshot:
     histories: Histories
     embeddings: Embeddings
     neighbours: Neighbours
+    content: ContentIndex
     rejected: ItemLists  # what each user sent back or disliked, and is never offered
     user_group: Ints32  # -1 for none
     user_unclicked: Ints32
@@ -52,10 +75,10 @@ class Snapshot:
     item_has_vector: Flags  # the others hold their category's mean
     item_value: Floats
     item_known: Flags  # in the items table, or in an event so far
+    prices: Prices | None = None  # for a money objective
     item_clusters: Clusters | None = None  # for the index of a large catalogue
 
     @property
     def item_facts(self) -> ItemFacts:
-        return ItemFacts(
-            self.item_category, self.embeddings.items, self.item_features, self.category_shares, self.neighbours
-        )
+        arrays = self.item_category, self.embeddings.items, self.item_features, self.category_shares
+        return ItemFacts(*arrays, self.neighbours, self.content)

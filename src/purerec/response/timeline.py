@@ -12,6 +12,7 @@ from purerec.response.histories import Histories
 from purerec.runtime.arrays import Flags
 
 _LEAST_BOT_DAY = 500  # events
+_FEW_STRAYS = 0.02  # of the events
 _SAMPLED_EVENTS = 1_000_000
 _RANDOM_FOLDS = 8
 
@@ -35,8 +36,8 @@ class Timeline:
             readings: np.ndarray = -_RANDOM_FOLDS * np.random.default_rng(seed).random(len(events))
         else:
             readings = clock(times)
-            # When a stray row really happened is unknown. It counts as old, and not as the latest thing.
-            readings = np.where(readings > 1, readings.min(), np.minimum(readings, 0))
+            # A few strays count as the latest events. Many would swamp the last horizon, so they count as the oldest.
+            readings[readings > 0] = 0 if np.mean(readings > 0) < _FEW_STRAYS else readings.min()
         events = events.with_columns(clock=pl.Series(readings, dtype=pl.Float32))
         if is_bot.any():
             events = events.filter(pl.lit(pl.Series(~is_bot)) | pl.struct("user", "item", "kind").is_last_distinct())

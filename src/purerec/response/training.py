@@ -1,23 +1,26 @@
 """Fitting the response model: learn, from earlier horizons of the log, what predicts the next one."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
 
 import numpy as np
 import polars as pl
 
-from purerec.data import Dataset, Kind
+from purerec.data import Kind, item_values
 from purerec.response.building import take_snapshot
 from purerec.response.embeddings.base import EmbeddingModel, Embeddings
 from purerec.response.examples import Window
 from purerec.response.features.table import FEATURES, ROW, USER, USER_FEATURES, feature_rows
+from purerec.response.features.text import index_content
 from purerec.response.heads.fitting import Examples, fit_head
 from purerec.response.heads.inference import Head
 from purerec.response.histories import Outcomes
+from purerec.response.prices import fit_prices
 from purerec.response.responder import Heads, Responder, Signal, StageHead
-from purerec.response.snapshot import Snapshot
+from purerec.response.snapshot import ContentIndex, Snapshot
 from purerec.response.timeline import Timeline
-from purerec.runtime.arrays import Floats
+from purerec.runtime.errors import InputError
 from purerec.runtime.progress import step
 
 _LEAST_REPEAT_SHARE = 0.02
@@ -25,7 +28,15 @@ _LARGE_LOG = 5_000_000
 _MOST_WINDOWS, _LEAST_PAST = 6, 0.2
 _SLOPE_EXAMPLES = 100_000
 # What a log too small to say otherwise is assumed to show, in logits per standard deviation.
-_ENGAGEMENT_PRIOR = {"popularity_recent": 0.5, "affinity": 0.3, "near": 0.3, "lasting": 0.1, "category_lift": 0.1}
+_ENGAGEMENT_PRIOR = {
+    "popularity_recent": 0.5,
+    "affinity": 0.3,
+    "near": 0.3,
+    "lasting": 0.1,
+    "category_lift": 0.1,
+    "content_match": 0.1,
+    "own_repeat_lift": 0.1,
+}
 _CLICK_PRIOR = {"item_click_rate": 0.4, "affinity": 0.2, "near": 0.2, "category_lift": 0.1}
 _CONVERSION_PRIOR = {"item_conversion_rate": 0.3, "affinity": 0.1}
 _ACTIVITY_PRIOR = {"user_recent": 0.5}
@@ -35,7 +46,7 @@ _ACTIVITY_PRIOR = {"user_recent": 0.5}
 class FitSettings:
     signal: Signal
     embedding: EmbeddingModel
-    values: Callable[[Dataset], Floats]
+    objective: str
     seed: int
 
 
@@ -90,12 +101,19 @@ def fit_responder(timeline: Timeline, settings: FitSettings) -> FittedResponse:
     activity = TrainingSet(dict.fromkeys(USER_FEATURES, 0.0) | _ACTIVITY_PRIOR)
     engagement = TrainingSet(no_prior | (_CLICK_PRIOR if signal.per_impression else _ENGAGEMENT_PRIOR))
     conversion = TrainingSet(no_prior | _CONVERSION_PRIOR)
-    windows = _window_count(timeline)
+    values, prices = item_values(timeline.dataset, settings.objective), None
+    if settings.objective != "engagement":
+        prices, usual = fit_prices(timeline.dataset, timed=bool(timeline.clock))
+        items = timeline.dataset.items.with_columns(
+            price=pl.lit(pl.Series(usual, nan_to_null=True)).fill_null(pl.col("price"))
+        )
+        timeline = replace(timeline, dataset=replace(timeline.dataset, items=items))
+    content, windows = index_content(timeline.dataset.items), _window_count(timeline)
     embeddings = None
     with step("Learning from earlier periods", windows) as advance:
         for horizons_ago in range(windows, 0, -1):
             window = None  # Free the last snapshot before the next is built.
-            snapshot = _snapshot(timeline, horizons_ago, settings, embeddings)
+            snapshot = _snapshot(timeline, horizons_ago, settings, content, embeddings)
             later = timeline.next_horizon(horizons_ago)
             window = Window(snapshot, Outcomes.of(later), timeline.in_order(later, horizons_ago), signal, rng)
             embeddings = snapshot.embeddings
@@ -118,8 +136,10 @@ def fit_responder(timeline: Timeline, settings: FitSettings) -> FittedResponse:
             )
         )
     with step("Embedding users and items"):
-        responder = Responder(signal, _snapshot(timeline, 0, settings, embeddings), final)
-    return FittedResponse(responder, Responder(signal, window.snapshot, held_out), window.outcomes)
+        snapshot = replace(_snapshot(timeline, 0, settings, content, embeddings), item_value=values, prices=prices)
+    return FittedResponse(
+        Responder(signal, snapshot, final), Responder(signal, window.snapshot, held_out), window.outcomes
+    )
 
 
 def _window_count(timeline: Timeline) -> int:
@@ -129,10 +149,17 @@ def _window_count(timeline: Timeline) -> int:
     return max(sum((clock <= -ago).sum() >= _LEAST_PAST * len(clock) for ago in range(1, most + 1)), 2)
 
 
-def _snapshot(timeline: Timeline, horizons_ago: int, settings: FitSettings, earlier: Embeddings | None) -> Snapshot:
+def _snapshot(
+    timeline: Timeline, horizons_ago: int, settings: FitSettings, content: ContentIndex, earlier: Embeddings | None
+) -> Snapshot:
     past = timeline.past(horizons_ago)
     histories = timeline.histories(past, horizons_ago)
-    return take_snapshot(past, histories, settings.embedding.fit(past, histories, earlier), settings.values(past))
+    try:
+        values = item_values(past, settings.objective)
+    except InputError:  # This part of the log has no prices yet.
+        values = np.ones(len(past.items))
+    year = timedelta(days=364) / timeline.horizon if timeline.horizon else np.inf
+    return take_snapshot(past, histories, settings.embedding.fit(past, histories, earlier), values, content, year)
 
 
 def _with_slope(head: Head, examples: Examples) -> StageHead:

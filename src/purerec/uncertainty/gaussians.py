@@ -1,12 +1,12 @@
 """What users believe of an item: a Gaussian for each user group and item category ("Uncertainty" in docs/method.md)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from purerec.response import ItemLists, Snapshot
-from purerec.runtime.arrays import Floats32, Ints32
+from purerec.runtime.arrays import Floats32, Ints, Ints32
 from purerec.runtime.jit import vector_kernel
 
 # An item with this many users leans halfway to its cell's mean.
@@ -31,6 +31,13 @@ class Gaussians:
     item_covariance: Ints32 | None = None  # (items,) where the caller gave an item's covariance, or -1
     cell_means: bool = False  # every item takes its cell's mean, as in the paper
     personal: bool = False  # a user's own history in a category narrows its covariance
+
+    def with_items(self, old_rows: Ints, snapshot: Snapshot) -> "Gaussians":
+        """For the result of `response.with_items`. A new category has the whole log's Gaussian."""
+        columns = self.cell_of.shape[1]
+        cell_of = np.insert(self.cell_of, [columns - 1] * (snapshot.category_shares.shape[1] - columns), 0, axis=1)
+        own = None if self.item_covariance is None else np.where(old_rows < 0, -1, self.item_covariance[old_rows])
+        return replace(self, cell_of=np.ascontiguousarray(cell_of), item_covariance=own)
 
     def beliefs(self, snapshot: Snapshot, groups: Ints32, lists: ItemLists, category_events: Floats32) -> Beliefs:
         """`groups` has an entry a user, and `category_events` one a candidate: the user's events in its category."""

@@ -32,6 +32,15 @@ def _from_version_1(model: Record) -> None:
     snapshot, heads = model["responder"]["snapshot"], model["responder"]["heads"]
     snapshot["item_features"] = {"names": _V1_ITEM.split(), "values": snapshot["item_features"]}
     snapshot["rejected"] = {"offsets": np.zeros_like(snapshot["histories"]["offsets"]), "items": np.empty(0, np.int32)}
+    items, no_entries = (
+        model["catalogue"]["items"],
+        {"column": np.empty(0, np.int32), "weight": np.empty(0, np.float32)},
+    )
+    terms, named = ({"offsets": np.zeros(rows + 1, np.int64)} | no_entries for rows in (len(items), 0))
+    prices = {"current": items["price"].to_numpy(), "demand": np.ones(len(items)), "elasticity": 1.0, "quantity": None}
+    snapshot.update(
+        content={"terms": terms, "items": named}, prices=None if model["objective"] == "engagement" else prices
+    )
     stages = [(heads[name]["head"], _V1_ALL) for name in ("engagement", "conversion") if heads[name]]
     for head, names in [*stages, (heads["activity"], _V1_USER)]:
         if head:

@@ -73,6 +73,7 @@ EMBEDDINGS = record(
     head=record(response.MlpHead, "user_weights", "item_weights", "bias", "output"),
     renamed={"lift": "projection"},
 )
+SPARSE = record(response.Sparse, "offsets", "column", "weight")
 SNAPSHOT = record(
     response.Snapshot,
     *("user_group", "user_unclicked", "group_vectors", "category_shares"),
@@ -80,6 +81,8 @@ SNAPSHOT = record(
     histories=record(response.Histories, "offsets", "item", "time", "kind"),
     embeddings=EMBEDDINGS,
     neighbours=record(response.Neighbours, "offsets", "item", "similarity"),
+    content=record(response.ContentIndex, terms=SPARSE, items=SPARSE),
+    prices=record(response.Prices, "current", "demand", "elasticity", "quantity"),
     rejected=record(response.ItemLists, "offsets", "items"),
     item_features=columns(response.ITEM_FEATURES),
     item_clusters=record(response.Clusters, "centres", "of_item"),

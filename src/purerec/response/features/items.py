@@ -3,14 +3,17 @@
 import numpy as np
 
 from purerec.data import Kind
+from purerec.response.features.repeats import repeat_features
 from purerec.response.features.table import ITEM_FEATURES
 from purerec.response.histories import VISIT_GAP, Histories
 from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
 from purerec.runtime.jit import kernel
 
-_PRIOR_TRIALS = 20.0
+_PRIOR_TRIALS, _PRIOR_EVENTS = 20.0, 5.0
 # Ages stop here. Beyond it they would only say how long the log is, which differs between training and use.
 OLD = 2.0
+# How many times an event's weight halves in a horizon.
+FADING = {"popularity_now": 4, "popularity_recent": 1, "popularity_lasting": 1 / 3}
 _MOST_PERIODS = 12  # of half a horizon each
 
 
@@ -26,7 +29,9 @@ def first_meetings(histories: Histories, item_count: int) -> Flags:
     return first
 
 
-def item_features(histories: Histories, first: Flags, unclicked: Ints, values: Floats) -> Floats32:
+def item_features(
+    histories: Histories, first: Flags, unclicked: Ints, values: Floats, categories: Ints32, year: float
+) -> Floats32:
     """(items, ITEM_FEATURES), all on a log scale. `unclicked` counts each item's impressions without a click."""
     item, time = histories.item, histories.time
 
@@ -44,20 +49,21 @@ def item_features(histories: Histories, first: Flags, unclicked: Ints, values: F
     latest, earliest = np.full(len(values), time.min(initial=0)), np.zeros(len(values), np.float32)
     np.maximum.at(latest, item, time)
     np.minimum.at(earliest, item, time)
-    now, lasting = log_share(total(np.exp2(4 * time))), log_share(total(np.exp2(time / 3)))
+    fading = {name: log_share(total(np.exp2(rate * time))) for name, rate in FADING.items()}
     typical_value = np.median(np.abs(values)) or 1.0
     median, steady = _usual_popularity(histories, len(values))
+    repeat_lift, interval = repeat_features(histories, categories)
     purchases = histories.kind == Kind.PURCHASE
-    columns = {
-        "popularity_now": now,
-        "popularity_recent": log_share(total(np.exp2(time))),
-        "popularity_lasting": lasting,
+    columns = fading | {
         "popularity_median": median,
         "popularity_steady": steady,
         "popularity_first_time": log_share(total(first * np.exp2(2 * time))),
         "popularity_ever": log_share(buyers),
-        "trend": now - lasting,
+        "trend": fading["popularity_now"] - fading["popularity_lasting"],
         "item_repeat_rate": log_rate(events - buyers, events),
+        "item_repeat_lift": repeat_lift,
+        "item_interval": interval,
+        "season": _season(histories, categories, year),
         "item_idle": np.log(VISIT_GAP - latest),
         "item_age": np.log(VISIT_GAP + np.minimum(-earliest, OLD)),
         "item_click_rate": log_rate(events, events + unclicked) * unclicked.any(),
@@ -77,6 +83,20 @@ def _usual_popularity(histories: Histories, item_count: int) -> tuple[np.ndarray
         shares[:, column] = np.bincount(items, minlength=item_count) / max(len(items), 1)
     least = 4 / (len(period) + 1)
     return np.log(np.median(shares, axis=1) + least), np.log(np.sqrt(shares).mean(axis=1) ** 2 + least)
+
+
+def _season(histories: Histories, categories: Ints32, year: float) -> np.ndarray:
+    """By how much each item's share rose a year ago, from the horizon before that moment to the one after it."""
+    since = histories.time + year
+    if since.min(initial=0) > -0.5:
+        return np.zeros(len(categories))
+    before, after = (
+        np.bincount(histories.item[(start < since) & (since <= start + 1)], minlength=len(categories))
+        for start in (-1, 0)
+    )
+    expected, code = before * (after.sum() + 1) / (before.sum() + 1), categories + 1
+    in_category = (np.bincount(code, after) + _PRIOR_TRIALS) / (np.bincount(code, expected) + _PRIOR_TRIALS)
+    return np.log((after + _PRIOR_EVENTS * in_category[code]) / (expected + _PRIOR_EVENTS))
 
 
 def category_shares(histories: Histories, groups: Ints32, categories: Ints32) -> Floats32:

@@ -9,13 +9,17 @@ from purerec.response.features.profile import (
     FIRST_TIME,
     FIRST_VISIT,
     HISTORY_ROWS,
+    LARGEST,
     LAST_TIME,
     LAST_VISIT,
     LASTING,
+    MEAN,
+    MEAN_LATEST,
     NEAR,
     NEAR_LATEST,
     PURCHASES,
     RECENT,
+    TERMS,
     VISITS,
     Profile,
 )
@@ -36,6 +40,7 @@ from purerec.runtime.arrays import Floats32, Ints32
 from purerec.runtime.jit import formula, leaf
 
 _CATEGORY_PRIOR_EVENTS = 5.0
+_LEAST_MATCH = 0.003
 _NEW_ITEMS = 3.0  # a user with this many items is half new
 _LOGGED_HISTORY_ROWS = tuple(row for row in feature_rows(HISTORY) if TABLE[row].transform == Log())
 _ITEM_ROWS, _USER_ROWS = (np.array(list(map(FEATURES.index, names))) for names in (ITEM_FEATURES, USER_FEATURES))
@@ -85,6 +90,16 @@ def write_taste_features(profile: Profile, facts: ItemFacts, group: int, row: in
     out[ROW.category_events, column] = 1 + profile.category_events[category, 0]
     out[ROW.category_lift, column] = share / facts.category_shares[-1, category]
     out[ROW.category_share, column] = share
+    match = latest = cover = np.float32(_LEAST_MATCH)
+    if profile.sizes[TERMS]:
+        terms, item = facts.content.terms, profile.item[row]
+        for entry in range(terms.offsets[item], terms.offsets[item + 1]):
+            term, weight = np.uint32(terms.column[entry]), terms.weight[entry]
+            match += weight * profile.term_weights[term, MEAN]
+            latest += weight * profile.term_weights[term, MEAN_LATEST]
+            cover += weight * profile.term_weights[term, LARGEST]
+    out[ROW.content_match, column], out[ROW.content_match_latest, column] = match, latest
+    out[ROW.content_cover, column] = 10 * _LEAST_MATCH + cover
 
 
 @leaf

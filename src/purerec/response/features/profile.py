@@ -9,20 +9,23 @@ from purerec.data import Kind
 from purerec.response.audience import Audience
 from purerec.response.histories import VISIT_GAP
 from purerec.response.selection import select_best
-from purerec.response.snapshot import NEIGHBOURS, ItemFacts
+from purerec.response.snapshot import MOST_ITEMS_PER_TERM, MOST_TERMS, NEIGHBOURS, ContentIndex, ItemFacts
 from purerec.runtime.arrays import Floats32, Ints32
 from purerec.runtime.jit import formula, leaf
 
 # Columns of `Profile.pairs`, and of `Profile.totals` for the user's events as a whole.
 VISITS, RECENT, LASTING, FIRST_TIME, LAST_TIME, FIRST_VISIT, LAST_VISIT, PURCHASES = range(8)
-# Columns of `Profile.near`: similarity to the user's items, and to their latest ones.
-NEAR, NEAR_LATEST = range(2)
+# Columns of `Profile.near`: similarity to the user's items, and to their latest ones; and likeness in content.
+NEAR, NEAR_LATEST, ALIKE = range(3)
+# Columns of `Profile.term_weights`: a term's mean weight in the user's items and in their latest ones, and its largest.
+MEAN, MEAN_LATEST, LARGEST = range(3)
 # States of a row.
 OPEN, CHOSEN, BARRED = range(3)
 # Entries of `Profile.sizes`.
-ROWS, HISTORY_ROWS = range(2)
+ROWS, HISTORY_ROWS, TERMS = range(3)
 
 _SOURCES = 96  # how many of a user's items lend their neighbours
+_CONTENT_SOURCES, _SEARCHED_TERMS = 32, 24  # how many lend their terms, and how many of those are looked up
 _PURCHASE = int(Kind.PURCHASE)
 _per_thread = threading.local()
 
@@ -32,6 +35,8 @@ class Profile(NamedTuple):
 
     row_of: Ints32  # (items,) zero between users
     category_events: Floats32  # (categories + 1, 2): plain and fading counts, zero between users
+    term_weights: Floats32  # (terms, 3) zero between users
+    terms: Ints32  # the user's, of which there are `sizes[TERMS]`
     sizes: Ints32
     item: Ints32
     state: np.ndarray
@@ -46,19 +51,22 @@ class Profile(NamedTuple):
 
 
 def blank_profile(facts: ItemFacts, longest_history: int, other_rows: int, block: int) -> Profile:
-    items = len(facts.category)
+    items, terms = len(facts.category), len(facts.content.items.offsets) - 1
     # Kept, because zeroing a large catalogue's worth for each request would cost more than the request.
-    if len(getattr(_per_thread, "row_of", ())) < items:
-        _per_thread.row_of = np.zeros(items, np.int32)
-    rows = min(longest_history + _SOURCES * NEIGHBOURS + other_rows, items) + 2
-    scores = np.empty(max(rows, other_rows + 1), np.float32)
+    if len(getattr(_per_thread, "row_of", ())) < items or len(_per_thread.term_weights) < terms:
+        _per_thread.row_of, _per_thread.term_weights = np.zeros(items, np.int32), np.zeros((terms, 3), np.float32)
+    met = _SOURCES * NEIGHBOURS + min(terms, _SEARCHED_TERMS) * MOST_ITEMS_PER_TERM
+    rows, own_terms = min(longest_history + met + other_rows, items) + 2, min(terms, _CONTENT_SOURCES * MOST_TERMS) + 1
+    scores = np.empty(max(rows, other_rows + 1, own_terms), np.float32)
     return Profile(
         row_of=_per_thread.row_of,
         category_events=np.zeros((facts.category_shares.shape[1], 2), np.float32),
-        sizes=np.zeros(2, np.int32),
+        term_weights=_per_thread.term_weights,
+        terms=np.empty(own_terms, np.int32),
+        sizes=np.zeros(3, np.int32),
         item=np.zeros(rows, np.int32),
         state=np.zeros(rows, np.uint8),
-        near=np.zeros((rows, 2), np.float32),
+        near=np.zeros((rows, 3), np.float32),
         pairs=np.zeros((min(longest_history, items) + 1, 8), np.float32),
         totals=np.zeros(8, np.float32),
         scores=scores,
@@ -112,19 +120,12 @@ def read_history(profile: Profile, audience: Audience, user: int, category: Ints
 @leaf
 def spread_to_neighbours(profile: Profile, facts: ItemFacts) -> None:
     """Fill `near` with the weighted mean similarity to the user's weightiest items."""
-    pairs, neighbours = profile.pairs, facts.neighbours
-    weights, history_rows = profile.scores, profile.sizes[HISTORY_ROWS]
-    for place in range(history_rows):
-        weights[place] = np.sqrt(pairs[place + 1, LASTING] + np.float32(1e-3))
-    sources = profile.places[: select_best(profile.score_bits[:history_rows], _SOURCES, profile.places)]
-    total = 0.0
-    for place in sources:
-        total += weights[place]
+    neighbours = facts.neighbours
+    sources, weights = profile.places[: _weightiest(profile, _SOURCES)], profile.scores
     # `row_for` is written out here with its count in a register: this is the hottest loop of the search.
     rows, row_of, near = np.uint32(profile.sizes[ROWS]), profile.row_of, profile.near
     for place in sources:
-        weight = np.float32(weights[place] / total)
-        latest = weight / np.float32(1 << int(min(profile.totals[VISITS] - pairs[place + 1, LAST_VISIT], 60)))
+        weight, latest = weights[place], weights[place] * _fading(profile, place + 1)
         item = profile.item[place + 1]
         for link in range(np.uint64(neighbours.offsets[item]), np.uint64(neighbours.offsets[item + 1])):
             other, next_row = np.uint32(neighbours.item[link]), np.uint32(rows + 1)
@@ -135,6 +136,51 @@ def spread_to_neighbours(profile: Profile, facts: ItemFacts) -> None:
             near[row, NEAR] += weight * neighbours.similarity[link]
             near[row, NEAR_LATEST] += latest * neighbours.similarity[link]
     profile.sizes[ROWS] = rows
+
+
+@leaf
+def spread_to_content(profile: Profile, content: ContentIndex) -> None:
+    """Fill `term_weights` from the user's weightiest items, and meet the items that have their weightiest terms."""
+    terms, items, weights = content.terms, content.items, profile.term_weights
+    count = 0
+    for place in profile.places[: _weightiest(profile, _CONTENT_SOURCES)]:
+        item, weight, fading = profile.item[place + 1], profile.scores[place], _fading(profile, place + 1)
+        for entry in range(terms.offsets[item], terms.offsets[item + 1]):
+            term = profile.terms[count] = terms.column[entry]
+            count += weights[term, LARGEST] == 0
+            weights[term, MEAN] += weight * terms.weight[entry]
+            weights[term, MEAN_LATEST] += weight * fading * terms.weight[entry]
+            weights[term, LARGEST] = max(weights[term, LARGEST], terms.weight[entry])
+    profile.sizes[TERMS] = count
+    for place in range(count):
+        term = profile.terms[place]
+        is_shared = items.offsets[term + 1] - items.offsets[term] > 1
+        profile.scores[place] = (weights[term, MEAN] + weights[term, MEAN_LATEST]) * is_shared
+    for place in profile.places[: select_best(profile.score_bits[:count], _SEARCHED_TERMS, profile.places)]:
+        term = profile.terms[place]
+        for link in range(items.offsets[term], items.offsets[term + 1]):
+            profile.near[row_for(profile, items.column[link]), ALIKE] += profile.scores[place] * items.weight[link]
+
+
+@leaf
+def _weightiest(profile: Profile, most: int) -> int:
+    """Write in `places` their rows less one, and in `scores` their weights, which sum to 1. Return their number."""
+    weights, history_rows = profile.scores, profile.sizes[HISTORY_ROWS]
+    for place in range(history_rows):
+        weights[place] = np.sqrt(profile.pairs[place + 1, LASTING] + np.float32(1e-3))
+    sources = profile.places[: select_best(profile.score_bits[:history_rows], most, profile.places)]
+    total = 0.0
+    for place in sources:
+        total += weights[place]
+    for place in sources:
+        weights[place] /= total
+    return len(sources)
+
+
+@formula
+def _fading(profile: Profile, row: int) -> np.float32:
+    """It halves with each visit since the user's last with the item."""
+    return np.float32(1) / np.float32(1 << int(min(profile.totals[VISITS] - profile.pairs[row, LAST_VISIT], 60)))
 
 
 @leaf
@@ -155,6 +201,9 @@ def clear(profile: Profile, category: Ints32) -> None:
         profile.category_events[category[profile.item[row]], 1] = 0
     for row in range(rows):
         profile.row_of[np.uint32(profile.item[row])] = 0
+    for term in profile.terms[: profile.sizes[TERMS]]:
+        for column in range(3):
+            profile.term_weights[term, column] = 0
     profile.pairs[:history_rows] = 0
     profile.near[:rows] = 0
     profile.state[:rows] = OPEN

@@ -1,6 +1,7 @@
 """Every feature's definition in plain NumPy, for one user and item. The tests hold the fast code to it."""
 
 import numpy as np
+from scipy import sparse
 
 from purerec.data import Kind
 from purerec.response.features.items import OLD
@@ -43,7 +44,7 @@ def history_features(snapshot: Snapshot, user: int, item: int) -> dict[str, floa
 
 
 def taste_features(snapshot: Snapshot, user: int, item: int) -> dict[str, float]:
-    """For a user with few enough items that all of them lend their neighbours."""
+    """For a user with few enough items that all of them lend their neighbours and terms."""
     items, _, _, visits, visit_times = _events(snapshot, user)
     lasting, (offsets, others, similarities) = np.exp2(visit_times / 4), snapshot.neighbours
     sources = np.unique(items)
@@ -55,7 +56,13 @@ def taste_features(snapshot: Snapshot, user: int, item: int) -> dict[str, float]
     alike = snapshot.item_category[items] == category
     usual = snapshot.category_shares[:, category]
     share = (lasting[alike].sum() + 5 * usual[snapshot.user_group[user]]) / (lasting.sum() + 5)
+    terms = snapshot.content.terms
+    vectors = sparse.csr_matrix((terms.weight, terms.column, terms.offsets))
+    own, other = vectors[sources].toarray(), vectors[item].toarray()[0]
     return {
+        "content_match": np.log(0.003 + np.average(own @ other, weights=weights)),
+        "content_match_latest": np.log(0.003 + np.average(own @ other * fading, weights=weights)),
+        "content_cover": np.log(0.033 + own.max(axis=0) @ other),
         "near": np.log1p(3000 * np.average(near, weights=weights)),
         "near_latest": np.log1p(3000 * np.average(near * fading, weights=weights)),
         "category_events": np.log1p(alike.sum()),
@@ -99,9 +106,43 @@ def item_features(snapshot: Snapshot, item: int, unclicked: np.ndarray) -> dict[
     }
 
 
-def _events(snapshot: Snapshot, user: int) -> tuple[np.ndarray, ...]:
+def repeat_features(snapshot: Snapshot) -> dict[str, np.ndarray]:
+    """For every item, in a log with purchases."""
+    category, bought = snapshot.item_category, snapshot.histories.kind == Kind.PURCHASE
+    pairs, gaps = [], []
+    for user in np.unique(snapshot.histories.user[bought]):
+        items, _, _, visits, starts = _events(snapshot, user, bought)
+        for item in np.unique(items):
+            between = np.diff(np.unique(starts[items == item]))
+            pairs.append((item, int(2 * np.log2(1 + visits[-1] - visits[items == item][0])), len(between) > 0))
+            gaps += [(item, np.log(gap)) for gap in between]
+    (pair_item, band, repeated), (gap_item, log_gap) = np.array(pairs).T, np.array(gaps).T
+    chance = np.array([repeated[band == own].mean() for own in band])
+
+    def shrunk(item: int, owner: np.ndarray, sums: np.ndarray, counts: np.ndarray, estimate: float) -> float:
+        for rows in (category[owner.astype(int)] == category[item], owner == item):
+            estimate = (sums[rows].sum() + 2 * estimate) / (counts[rows].sum() + 2)
+        return estimate
+
+    every, ones = range(len(category)), np.ones(len(gaps))
+    return {
+        "item_repeat_lift": np.log([shrunk(item, pair_item, repeated, chance, 1) for item in every]),
+        "item_interval": np.array([shrunk(item, gap_item, log_gap, ones, log_gap.mean()) for item in every]),
+    }
+
+
+def season(snapshot: Snapshot, item: int, year: float) -> float:
+    """For a log longer than a `year` of horizons."""
+    items, period = snapshot.histories.item, np.ceil(snapshot.histories.time + year)
+    growth, rise = (np.sum(period == 1) + 1) / (np.sum(period == 0) + 1), 1.0
+    for rows, prior in ((snapshot.item_category[items] == snapshot.item_category[item], 20), (items == item, 5)):
+        rise = (np.sum(period[rows] == 1) + prior * rise) / (growth * np.sum(period[rows] == 0) + prior)
+    return np.log(rise)
+
+
+def _events(snapshot: Snapshot, user: int, among: np.ndarray | bool = True) -> tuple[np.ndarray, ...]:
     """Each event's item, time and kind, and its visit's number and start."""
-    items, times, kinds = (column[snapshot.histories.user == user] for column in snapshot.histories[1:])
+    items, times, kinds = (column[(snapshot.histories.user == user) & among] for column in snapshot.histories[1:])
     starts = [times[0]]
     for time in times[1:]:
         starts.append(time if time - starts[-1] > VISIT_GAP else starts[-1])

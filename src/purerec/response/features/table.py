@@ -37,10 +37,20 @@ class Product(NamedTuple):
         np.multiply(features[getattr(ROW, self.first)], features[getattr(ROW, self.second)], out=features[row])
 
 
+class Difference(NamedTuple):
+    """One other feature less another. Nothing else writes it."""
+
+    first: str
+    second: str
+
+    def apply(self, features: Floats32, row: int) -> None:
+        np.subtract(features[getattr(ROW, self.first)], features[getattr(ROW, self.second)], out=features[row])
+
+
 class Feature(NamedTuple):
     name: str
     group: FeatureGroup
-    transform: Log | Product | None = None  # applied in the table's order
+    transform: Log | Product | Difference | None = None  # applied in the table's order
 
 
 HISTORY, TASTE, ITEM, USER = FeatureGroup
@@ -58,6 +68,9 @@ TABLE = (
     Feature("category_events", TASTE, Log()),
     Feature("category_lift", TASTE, Log()),
     Feature("category_share", TASTE, Log()),
+    Feature("content_match", TASTE, Log()),
+    Feature("content_match_latest", TASTE, Log()),
+    Feature("content_cover", TASTE, Log()),
     Feature("seen", HISTORY),
     Feature("affinity", TASTE),
     Feature("popularity_now", ITEM),
@@ -69,11 +82,19 @@ TABLE = (
     Feature("popularity_ever", ITEM),
     Feature("trend", ITEM),
     Feature("item_repeat_rate", ITEM),
+    Feature("item_repeat_lift", ITEM),
+    Feature("item_interval", ITEM),
+    Feature("season", ITEM),
     Feature("item_idle", ITEM),
     Feature("item_age", ITEM),
     Feature("item_click_rate", ITEM),
     Feature("item_conversion_rate", ITEM),
     Feature("item_value", ITEM),
+    # What an item's other buyers do says whether, and when, its owner comes back for it.
+    Feature("own_repeat_lift", HISTORY, Product("item_repeat_lift", "seen")),
+    Feature("own_value", HISTORY, Product("item_value", "seen")),
+    Feature("own_interval", HISTORY, Product("item_interval", "seen")),
+    Feature("due", HISTORY, Difference("idle", "own_interval")),
     # With little history, popularity says more and affinity less.
     Feature("newcomer_popularity", ITEM, Product("popularity_now", "newness")),
     Feature("newcomer_first_time", ITEM, Product("popularity_first_time", "newness")),

@@ -1,8 +1,9 @@
-"""Choosing one user's candidates from four sources: their history, its neighbours, embeddings and popularity."""
+"""Choosing one user's candidates from their history, its neighbours, like content, embeddings and popularity."""
 
 import numpy as np
 
 from purerec.response.features.profile import (
+    ALIKE,
     BARRED,
     CHOSEN,
     HISTORY_ROWS,
@@ -11,6 +12,7 @@ from purerec.response.features.profile import (
     OPEN,
     RECENT,
     ROWS,
+    TERMS,
     Profile,
     row_for,
 )
@@ -30,7 +32,9 @@ def choose_candidates(profile: Profile, pools: PoolTables, vector: Floats32) -> 
         _from_history(profile, pools.weights[pool], 2 * pools.quota[pool])
         _from_popular(profile, pools, pool)
         _from_embeddings(profile, pools, pool, vector)
-        _from_neighbours(profile, pools.weights[pool], pools.quota[pool])
+        _from_neighbours(profile, NEAR, pools.weights[pool], pools.quota[pool])
+        if profile.sizes[TERMS]:
+            _from_neighbours(profile, ALIKE, pools.weights[pool], (pools.quota[pool] + 1) // 2)
     needed = pools.category_lists_needed
     for number in range(len(pools.quota), len(pools.popular_quota)):
         if needed <= 0:
@@ -47,9 +51,9 @@ def _from_history(profile: Profile, weights: Floats32, quota: int) -> None:
 
 
 @leaf
-def _from_neighbours(profile: Profile, weights: Floats32, quota: int) -> None:
+def _from_neighbours(profile: Profile, measure: int, weights: Floats32, quota: int) -> None:
     for row in range(profile.sizes[ROWS] + 1):
-        profile.scores[row] = profile.near[row, NEAR] * _weight(profile, weights, row)
+        profile.scores[row] = profile.near[row, measure] * _weight(profile, weights, row)
     _choose_best(profile, profile.sizes[HISTORY_ROWS] + 1, profile.sizes[ROWS] + 1, quota)
 
 

@@ -55,7 +55,7 @@ class PoolTables(NamedTuple):
     def most_candidates(self) -> int:
         """Not counting items of the user's history met in a popularity list."""
         category_quota = self.popular_quota[len(self.quota) :].max(initial=0)
-        return int(5 * self.quota.sum() + (self.category_lists_needed + 1) * category_quota)
+        return int(6 * self.quota.sum() + (self.category_lists_needed + 1) * category_quota)
 
 
 class Overflow(NamedTuple):
@@ -78,7 +78,7 @@ def value_weights(values: Floats, eligible: Flags) -> Floats32:
 
 def standard_pools(snapshot: Snapshot, eligible: Flags, least: int = 0) -> list[CandidatePool]:
     """The pool of all eligible items, which finds at least `least` of them, and one for items with no events yet."""
-    weights = value_weights(snapshot.item_value, eligible)
+    weights = value_weights(snapshot.item_value * (snapshot.prices.demand if snapshot.prices else 1), eligible)
     return [
         CandidatePool(weights, max(_QUOTA, least)),
         CandidatePool(weights * (snapshot.item_buyers == 0), _COLD_QUOTA),
@@ -120,8 +120,9 @@ def build_pools(snapshot: Snapshot, pools: Sequence[CandidatePool], breadth: Bre
 def _popularity_lists(
     snapshot: Snapshot, pools: Sequence[CandidatePool], breadth: Breadth | None
 ) -> tuple[list[Ints32], list[int]]:
-    click_rate, recent = snapshot.item_features[:, [ITEM_COLUMN.item_click_rate, ITEM_COLUMN.popularity_recent]].T
-    popularity = np.exp(click_rate if click_rate[0] else recent)
+    columns = [ITEM_COLUMN.item_click_rate, ITEM_COLUMN.popularity_recent, ITEM_COLUMN.season]
+    click_rate, recent, season = snapshot.item_features[:, columns].T
+    popularity = np.exp(click_rate if click_rate[0] else recent + np.maximum(season, 0))
     lists = [_in_rotation(_ranked(one.weights, popularity), snapshot.item_category, one.per_category) for one in pools]
     quota = [pool.quota for pool in pools]
     if breadth:

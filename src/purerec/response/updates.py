@@ -1,0 +1,120 @@
+"""Changing a fitted snapshot without a fit: new or changed items, erased users, and what is selling now."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from purerec.data import Kind
+from purerec.response.features.items import FADING, first_meetings, item_features
+from purerec.response.features.table import ITEM_COLUMN
+from purerec.response.features.text import index_content
+from purerec.response.histories import VISIT_GAP, Histories, ItemLists, rows_of
+from purerec.response.labels import label_codes, means_by_code
+from purerec.response.prices import demand
+from purerec.response.snapshot import Clusters, Neighbours, Prices, Snapshot
+from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
+
+
+def with_items(
+    snapshot: Snapshot, old_items: pl.DataFrame, items: pl.DataFrame, old_rows: Ints, values: Floats
+) -> Snapshot:
+    """`items` holds all of `old_items`, and `old_rows` gives each one's row there, or -1 for a new one."""
+    category = _category_codes(snapshot.item_category, old_items["category"], items["category"])
+    shares = snapshot.category_shares
+    added = max(category.max(initial=-1) + 2 - shares.shape[1], 0)
+    shares = np.hstack((shares[:, :-1], np.full((len(shares), added), shares.min(), np.float32), shares[:, -1:]))
+    changed = replace(snapshot, item_category=category, category_shares=shares, item_value=values)
+    if len(items) != len(old_items):
+        changed = _with_rows(changed, old_rows, snapshot.item_category)
+    if not items["name"].equals(old_items["name"]):
+        changed = replace(changed, content=index_content(items))
+    if prices := snapshot.prices:
+        listed, before = items["price"].to_numpy(), _moved(prices.current, old_rows, np.nan)
+        current = np.where(listed > 0, listed, before)
+        factor = _moved(prices.demand, old_rows, 1) * demand(np.nan_to_num(np.log(current / before)), prices.elasticity)
+        quantity = None if prices.quantity is None else _moved(prices.quantity, old_rows, 1)
+        changed = replace(changed, prices=Prices(current, np.round(factor, 6), prices.elasticity, quantity))
+    return changed
+
+
+def without_users(snapshot: Snapshot, kept: Flags) -> Snapshot:
+    """The other users' rows close up. What the erased ones added to counts and vectors of items stays until a fit."""
+    users = np.flatnonzero(kept)
+    offsets, rows = rows_of(snapshot.histories.offsets, users)
+    return replace(
+        snapshot,
+        histories=Histories(offsets, *(column[rows] for column in snapshot.histories[1:])),
+        embeddings=replace(snapshot.embeddings, users=snapshot.embeddings.users[users]),
+        rejected=snapshot.rejected.of_users(users),
+        user_group=snapshot.user_group[users],
+        user_unclicked=snapshot.user_unclicked[users],
+    )
+
+
+def with_trends(snapshot: Snapshot, items: Ints, times: Floats32, kinds: np.ndarray) -> Snapshot:
+    """Popularity that takes in all the events since the fit.
+
+    The fitted counts fade by those events' number and not by their times, as they may be only some of the shop's.
+    """
+    responses = np.isin(kinds, (Kind.CLICK, Kind.CART, Kind.PURCHASE))
+    items = items[responses][np.argsort(times[responses], kind="stable")]
+    if not len(items):
+        return snapshot
+    fitted, features = snapshot.histories.time, snapshot.item_features.copy()
+    ages = np.arange(len(items), 0, -1) / max(int(np.sum(fitted > -1)), len(items) / 4)
+    for name, rate in FADING.items():
+        column, total = getattr(ITEM_COLUMN, name), np.exp2(rate * fitted).sum()
+        counts = np.maximum(np.exp(features[:, column]) * (total + 1) - 0.1, 0) * np.exp2(-rate * ages[0])
+        counts += np.bincount(items, np.exp2(-rate * ages), len(features))
+        features[:, column] = np.log((counts + 0.1) / (counts.sum() + 1))
+    now, lasting = features[:, ITEM_COLUMN.popularity_now], features[:, ITEM_COLUMN.popularity_lasting]
+    features[:, ITEM_COLUMN.trend] = now - lasting
+    features[items, ITEM_COLUMN.item_idle] = np.log(VISIT_GAP)
+    return replace(snapshot, item_features=features)
+
+
+def _category_codes(old_codes: Ints32, old_labels: pl.Series, labels: pl.Series) -> Ints32:
+    """Known categories keep their codes, and new ones follow them."""
+    known = pl.DataFrame({"label": old_labels, "code": old_codes}).drop_nulls().unique("label")
+    codes = labels.replace_strict(known["label"], known["code"], default=None, return_dtype=pl.Int32)
+    new = label_codes(labels.set(codes.is_not_null(), None), len(labels))
+    return np.where(new < 0, codes.fill_null(-1).to_numpy(), new + old_codes.max(initial=-1) + 1).astype(np.int32)
+
+
+def _with_rows(snapshot: Snapshot, old_rows: Ints, old_category: Ints32) -> Snapshot:
+    """Move the other arrays by item to the rows that `item_category` has. A new item is as one with no events."""
+    is_new, category, count = old_rows < 0, snapshot.item_category, len(old_rows)
+    new_row = np.empty(len(old_category), np.int32)
+    new_row[old_rows[~is_new]] = np.flatnonzero(~is_new)
+    histories = snapshot.histories._replace(item=new_row[snapshot.histories.item])
+    blank = item_features(
+        histories, first_meetings(histories, count), np.zeros(count, np.int64), snapshot.item_value, category, np.inf
+    )
+    blank[:, ITEM_COLUMN.item_click_rate] = np.median(snapshot.item_features[:, ITEM_COLUMN.item_click_rate])
+    has_vector = _moved(snapshot.item_has_vector, old_rows, False)
+    vectors = _moved(snapshot.embeddings.items, old_rows, 0)
+    vectors[is_new] = means_by_code(vectors * has_vector[:, None], category)[category[is_new]]
+    clusters = snapshot.item_clusters
+    if clusters:
+        nearest = np.argmax(vectors[is_new] @ clusters.centres.T, axis=1)
+        clusters = Clusters(clusters.centres, _moved(clusters.of_item, old_rows, nearest))
+    offsets, links = rows_of(snapshot.neighbours.offsets, old_rows)
+    return replace(
+        snapshot,
+        histories=histories,
+        embeddings=replace(snapshot.embeddings, items=vectors),
+        neighbours=Neighbours(offsets, new_row[snapshot.neighbours.item[links]], snapshot.neighbours.similarity[links]),
+        rejected=ItemLists(snapshot.rejected.offsets, new_row[snapshot.rejected.items]),
+        item_features=_moved(snapshot.item_features, old_rows, blank[is_new]),
+        item_buyers=_moved(snapshot.item_buyers, old_rows, 0),
+        item_has_vector=has_vector,
+        item_known=_moved(snapshot.item_known, old_rows, True),
+        item_clusters=clusters,
+    )
+
+
+def _moved(by_item: np.ndarray, old_rows: Ints, for_new: np.ndarray | float) -> np.ndarray:
+    moved = by_item[old_rows]
+    moved[old_rows < 0] = for_new
+    return moved
