@@ -174,6 +174,11 @@ NESTED = {
     "just ids": [
         {"user": "u", "items": [{"id": line["sku"], "price": line["price"] * line["quantity"]} for line in LINES]}
     ],
+    "a list for each event": [
+        {"user": "u", "event": "purchase", "ecommerce": {"products": LINES[:1]}},
+        {"user": "u", "event": "order", "cart": [LINES[1] | {"colour": "red"}]},
+    ],
+    "from mongoexport": [{"user": {"$oid": "u"}, "lines": LINES}],
     "one or a list": [{"user": "u", **LINES[0], "products": LINES}, {"user": "u", "products": LINES[1:]}],
 }
 
@@ -257,6 +262,7 @@ def test_a_list_needs_no_header(saved, text):
         (SAVED["xlsx"][:-30], "damaged or cut short"),
         (workbook(A=[[], TYPED.columns, [], [1, 2, "2024-01-01", "many"]]), "row 4 ('many')"),
         (TYPED.write_ndjson() + '\n{"user_id": 3, "ite', "row 5 is not a JSON object"),
+        ('[\n{"user": 1, "item": 2},\n]', "is not valid JSON ("),
         ("\n".join(ROWS), "--column user=NUMBER --column item=NUMBER"),
         (random.Random(0).randbytes(5000), "events.csv"),
     ],

@@ -44,9 +44,9 @@ WHOLE = events(LOG)
 def folder(tmp_path):
     def save(contents):
         for name, content in contents.items():
-            (path := tmp_path / "log" / name).parent.mkdir(parents=True, exist_ok=True)
+            (path := tmp_path / "log [1]" / name).parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return tmp_path / "log"
+        return tmp_path / "log [1]"
 
     return save
 
@@ -82,6 +82,10 @@ LAYOUTS = {
     "tar": {"all.tar.gz": tarred(MONTHS)},
     "zips in a zip": {"a.zip": zipped({f"{name}.zip": zipped({name: text}) for name, text in MONTHS.items()})},
     "sheets": {"a.xlsx": workbook(Notes=[["Read me"]], Jan=sheet(JAN), Rest=[["Orders"], *sheet(LOG[93:])])},
+    "untitled sheets": {
+        "a.xlsx": workbook(Sheet1=sheet(JAN), Sheet2=LOG[93:].rows(), Sheet3=[list("abcde"), list("vwxyz")])
+    },
+    "a manifest": MONTHS | {"m/manifest.json": '{\n"shape": [1, {"b": 2}]}', "_old.csv": MAR[1:].write_csv()},
     "a lesser sheet": {"a.xlsx": workbook(Sales=sheet(LOG), Returns=sheet(JAN.drop("price")))},
     "order and spelling": MONTHS | {"feb.csv": FEB[:, ::-1].rename({"user_id": "User ID"}).write_csv(separator=";")},
     "a new column": MONTHS | {"mar.csv": MAR.with_columns(shop=pl.lit("x")).write_csv()},
@@ -139,7 +143,7 @@ def test_one_folder_gives_each_table(folder):
 @pytest.mark.parametrize(
     ("changed", "words"),
     [
-        ({"feb.csv": MONTHS["feb.csv"] + "1,p1,2024-02-02,many,1"}, r"row 89 of \S+feb.csv \('many'\)"),
+        ({"feb.csv": MONTHS["feb.csv"] + "1,p1,2024-02-02,many,1"}, r"row 89 of .+feb.csv \('many'\)"),
         ({"feb.csv": gzip.compress(MONTHS["feb.csv"].encode())[:-9]}, "feb.csv cannot be read"),
         ({"feb.csv": FEB.rename({"user_id": "who"}).write_csv()}, "only one has a column for the user"),
         ({"older.csv": FEB.rename({"user_id": "who"}).write_csv()}, "only one has a column for the user"),
@@ -148,7 +152,8 @@ def test_one_folder_gives_each_table(folder):
         ({"feb.csv": FEB.rename({"user_id": "email"}).write_csv()}, "the user is '.*' in one and"),
         ({"feb.csv": FEB.rename({"price": "price (€)"}).write_csv()}, "the price is '.*' in one and"),
         ({"web.csv": FEB.with_columns(event=pl.lit("view")).write_csv()}, "only one has a column for the event"),
-        ({"views.csv": FEB.write_csv()}, "different kinds of event"),
+        ({"feb.csv": MONTHS["feb.csv"].replace("\n1", "\n01"), "0": parquet(JAN)}, "zeros"),
+        ({"views/feb.csv": FEB.write_csv()}, "different kinds of event"),
     ],
 )
 def test_no_part_is_lost_or_misread_silently(folder, changed, words):

@@ -16,7 +16,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import takewhile
 from pathlib import Path, PurePath, PurePosixPath
 from tempfile import TemporaryFile, mkdtemp
 from typing import IO, TypeVar, cast
@@ -30,8 +29,8 @@ from purerec.runtime.errors import InputError
 _MAX_GROWTH, _SMALL_ENOUGH = 300, 100_000_000
 _Decompress = Callable[[IO[bytes]], io.BufferedIOBase]
 _DECOMPRESSORS: dict[bytes, _Decompress] = {rb"\x1f\x8b": gzip.open, rb"BZh\d1AY": bz2.open, rb"\xfd7zXZ": lzma.open}
-_HIDDEN = re.compile(r"[._]|~\$")
-_ABOUT = re.compile(r"(?i)read.?me.*|licen[cs]e|notice|changelog|(md5|sha\d+)sums|checksums?")
+_HIDDEN = re.compile(r"\.|~\$|_[^.=]*$")
+_ABOUT = re.compile(r"(?i)_.*|read.?me.*|licen[cs]e|notice|changelog|(md5|sha\d+)sums|checksums?")
 _TABLE_SUFFIX = re.compile(
     r"(?i)(\.([ct]sv|psv|tab|te?xt|data?|log|inter|(nd)?jsonl?|parquet|parq|pq|arrows?|feather|ipc|xls[xmb]?|ods"
     r"|t?gz|bz2|xz|zip|tar|zst|avro|orc|c?\d+))?"
@@ -112,9 +111,10 @@ def local_files(name: str, is_part: bool) -> list[File]:
         if is_part:
             _refuse_local_table_formats([path], name)
         return [replace(_local_file(name, path), folders=path.parent.parts if is_part else ())]
-    root = path if path.exists() else fixed_part(path)
-    matches = [Path(match) for match in glob.glob(str(path), recursive=True)] if root != path else [path]  # noqa: PTH207
-    if not name or not matches or not root.exists():
+    root = next(filter(Path.is_dir, [path, *path.parents]), path)
+    pattern = str(path.relative_to(root))
+    matches = [root / match for match in glob.glob(pattern, root_dir=root, recursive=True)]  # noqa: PTH207
+    if not name or not matches:
         raise InputError(f"{without_secrets(name)}: there is no such file. Check the path.")
     files = {file for match in matches for file in (_below(match) if match.is_dir() else [match])}
     found = {file.relative_to(root): file for file in files}
@@ -125,14 +125,9 @@ def local_files(name: str, is_part: bool) -> list[File]:
     ]
 
 
-def fixed_part(pattern: _Path) -> _Path:
-    """The folder above a pattern's first wildcard."""
-    return type(pattern)(*takewhile(lambda part: not re.search(r"[*?\[]", part), pattern.parts))
-
-
 def visible_files(files: Iterable[_Path], name: str) -> list[_Path]:
     """Without what programs leave in folders and archives, such as `_SUCCESS`, `.DS_Store` and `__MACOSX`."""
-    visible = sorted(file for file in files if not any(map(_is_hidden, file.parts)))
+    visible = sorted(file for file in files if not any(map(_HIDDEN.match, file.parts)))
     if not visible:
         raise InputError(f"{name} holds no files of data. Check the path.")
     return visible
@@ -161,12 +156,8 @@ def _below(folder: Path) -> Iterator[Path]:
     seen = set()
     for parent, folders, files in os.walk(folder, onerror=fail, followlinks=True):
         seen.add(Path(parent).resolve())
-        folders[:] = (name for name in folders if not _is_hidden(name) and Path(parent, name).resolve() not in seen)
+        folders[:] = (name for name in folders if not _HIDDEN.match(name) and Path(parent, name).resolve() not in seen)
         yield from (file for name in files if (file := Path(parent, name)).is_file() or not file.exists())
-
-
-def _is_hidden(name: str) -> bool:
-    return bool(_HIDDEN.match(name)) and "=" not in name
 
 
 def unpacked(file: File, first_bytes: bytes) -> list[File] | None:

@@ -1,6 +1,8 @@
 """Sources that name and type their own columns, such as frames, Parquet and JSON."""
 
+import json
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import chain
@@ -11,13 +13,11 @@ import polars as pl
 from purerec.data.io.files import File
 from purerec.data.io.header import named_roles
 from purerec.data.io.nested import flattened
-from purerec.data.io.raw import BATCH_ROWS, HEAD_ROWS, LINE, LazySample, Raw, check_width
+from purerec.data.io.raw import BATCH_ROWS, HEAD_ROWS, LINE, NUMBERED, EmptyError, LazySample, Raw, check_width
 from purerec.data.io.text import MAX_LINE, line_blocks, text_blocks
 from purerec.data.parse.cells import as_text
 from purerec.data.parse.roles import Roles
 from purerec.runtime.errors import InputError
-
-_NUMBERED = "\0line"  # no column of a user's has this name
 
 
 class ArrowTable(Protocol):
@@ -80,21 +80,21 @@ def _from_pandas_column(column: Any) -> pl.Series:
 
 def open_frame(frame: pl.LazyFrame, name: str, roles: Roles, is_small: bool = False) -> Raw:
     """`is_small`: whether to read it at once, which for a small frame is quicker than in batches."""
-    prepared = _prepared(frame.with_row_index(_NUMBERED, offset=1), name, roles)
+    prepared = _prepared(frame.with_row_index(NUMBERED, offset=1), name, roles)
     return _open_chunks(lambda: iter([prepared]), is_small)
 
 
 def _open_chunks(chunks: Callable[[], Iterator[pl.LazyFrame]], are_small: bool) -> Raw:
-    """`chunks` gives flat frames of one schema, with their rows' numbers in `_NUMBERED`."""
+    """`chunks` gives flat frames of one schema, with their rows' numbers in `NUMBERED`."""
     schema = next(chunks()).collect_schema()
-    places = [place for place, header in enumerate(schema) if header != _NUMBERED]
+    places = [place for place, header in enumerate(schema) if header != NUMBERED]
     head = cache(lambda: next(chunks()).head(HEAD_ROWS).collect())
 
     def batches(indices: Sequence[int]) -> Iterator[pl.DataFrame]:
         # By position, as Polars would take a header such as "*" for a pattern.
         columns = [pl.nth(places[index]).alias(str(index)) for index in indices]
         for chunk in chunks():
-            wanted = chunk.select(*columns, pl.col(_NUMBERED).alias(LINE))
+            wanted = chunk.select(*columns, pl.col(NUMBERED).alias(LINE))
             if are_small:
                 yield wanted.collect(engine="in-memory")
             else:
@@ -126,10 +126,9 @@ def open_json(file: File, roles: Roles) -> Raw:
     """JSON Lines, or one document. The values of a line are read as text, so that 7 and "007" stay apart."""
     first = next(text_blocks(file)).lstrip().partition("\n")[0].rstrip()
     if not (first.startswith("{") and first.endswith("}") and len(first) <= MAX_LINE):
-        records = pl.read_json("".join(text_blocks(file)).encode(), infer_schema_length=None)
-        return open_frame(records.lazy(), file.name, roles)
+        return open_frame(_parse_document("".join(text_blocks(file)), file, roles).lazy(), file.name, roles)
     shapes = [_parse_json(lines, file.name, None).clear() for lines in _json_blocks(file)]
-    found = pl.concat(shapes, how="diagonal_relaxed").drop(_NUMBERED).schema
+    found = pl.concat(shapes, how="diagonal_relaxed").drop(NUMBERED).schema
     schema = pl.Schema({key: dtype if dtype.is_nested() else pl.String() for key, dtype in found.items()})
 
     def chunks() -> Iterator[pl.LazyFrame]:
@@ -139,10 +138,23 @@ def open_json(file: File, roles: Roles) -> Raw:
     return _open_chunks(chunks, are_small=True)
 
 
+def _parse_document(text: str, file: File, roles: Roles) -> pl.DataFrame:
+    try:
+        return pl.read_json(text.encode(), infer_schema_length=None)
+    except pl.exceptions.PolarsError:
+        if not file.named and roles.recognised(re.findall(r'"([^"]*)"\s*:', text))[0] < len(roles.required):
+            raise EmptyError(file.name) from None  # some program's settings, beside the tables
+        try:
+            json.loads(text)
+        except json.JSONDecodeError as error:  # which, unlike Polars, says where
+            raise InputError(f"{file.name} is not valid JSON ({error}). Correct it, or export it again.") from None
+        raise
+
+
 def _json_blocks(file: File) -> Iterator[pl.DataFrame]:
     seen = 0
     for lines in line_blocks(file):
-        numbered = lines.to_frame("text").with_row_index(_NUMBERED, offset=seen + 1)
+        numbered = lines.to_frame("text").with_row_index(NUMBERED, offset=seen + 1)
         seen += len(lines)
         if len(records := numbered.filter(pl.col("text").str.contains(r"\S"))):
             yield records
@@ -151,11 +163,11 @@ def _json_blocks(file: File) -> Iterator[pl.DataFrame]:
 def _parse_json(lines: pl.DataFrame, name: str, schema: pl.Schema | None) -> pl.DataFrame:
     text = lines["text"].str.join("\n").cast(pl.Binary).item()
     try:
-        return pl.read_ndjson(text, schema=schema, infer_schema_length=None).with_columns(lines[_NUMBERED])
+        return pl.read_ndjson(text, schema=schema, infer_schema_length=None).with_columns(lines[NUMBERED])
     except pl.exceptions.PolarsError:
         broken = lines.filter(~pl.col("text").str.json_path_match("$").str.starts_with("{").fill_null(False))
         if broken.is_empty():
             raise
         raise InputError(
-            f"{name}: row {broken[_NUMBERED][0]} is not a JSON object. Write one a line, with null for NaN."
+            f"{name}: row {broken[NUMBERED][0]} is not a JSON object. Write one a line, with null for NaN."
         ) from None

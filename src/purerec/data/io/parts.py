@@ -25,9 +25,11 @@ _COUNTER = re.compile(
     r"(r?uary?|ch|z|il|[eiy]|ust|t|t?ember|ober)?(?![a-z])|(?<=^x)[a-z]{2}$|(?<=[-_.])a[a-z]$"
 )
 _KIND_OF_EVENT = re.compile(r"(?<!re)(?<!over)view|click|cart|wish|favo|impression|return|refund|cancel|review|rating")
+_UNTITLED = ("sheet", "tabelle", "feuil", "hoja", "foglio", "planilha", "blad", "arkusz")
 _NAMES_LISTED = 5
 
 Named = Mapping[str, set[str]]
+Column = tuple[Raw, int]
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,20 @@ class Part:
         """What the titles of like parts share, as "orders-jan.csv" and "orders-02.csv.gz" do."""
         stem = self.title if self.sheet else re.sub(r"(\.[a-z]\w{2,6})?(\.(gz|bz2|xz))?$", "", self.title)
         return re.sub(r"[\W_]", "", _COUNTER.sub("", stem))
+
+    def is_meant_with(self, other: "Part") -> bool:
+        """Whether the user, or its name, says that it belongs with the other. "Sheet2" says little."""
+        if self.sheet is None:
+            return self.file.named or self.series == other.series
+        return self.series == other.series and (self.series not in _UNTITLED or self.looks_like(other))
+
+    def looks_like(self, other: "Part") -> bool:
+        """Whether it has as many columns, and as many of them with digits."""
+
+        def outline(raw: Raw) -> list[bool]:
+            return sorted(bool(re.search(r"\d", "".join(raw.sample[index]))) for index in range(len(raw.headers)))
+
+        return self.raw.laid_out == other.raw.laid_out and outline(self.raw) == outline(other.raw)
 
     @cached_property
     def keys(self) -> list[tuple[str, int]]:
@@ -118,15 +134,15 @@ def _belonging(parts: Sequence[Part], roles: Roles) -> tuple[list[Part], list[Pa
     main, kept, others = max(parts, key=merit), [], []
     essential = named(main).keys() & {*roles.required, "time"}
     for part in parts:
-        related = (part.file.named and part.sheet is None) or part.series == main.series
-        if (conflict := _conflict(part, main, named(part), named(main), essential, related, roles)) is None:
+        if (conflict := _conflict(part, main, named(part), named(main), roles)) is None:
             kept.append(part)
             continue
-        # A part whose header is missing or in other words is as wide as the rest. A list of items has no times.
-        lists_entities = named(part).keys() & roles.required and "time" not in named(part)
-        in_disguise = len(part.raw.headers) == len(main.raw.headers) and not lists_entities
-        lesser = merit(part) < merit(main) and (part.sheet is not None or "time" not in essential)
-        if related or not (not in_disguise if essential - named(part).keys() or not essential else lesser):
+        if essential and essential <= named(part).keys():
+            is_other = merit(part) < merit(main) and (part.sheet is not None or "time" not in essential)
+        else:  # Its header may be missing, or in other words. A list of items or users has no times.
+            lists_entities = bool(named(part).keys() & roles.required) and "time" not in named(part)
+            is_other = lists_entities or not part.looks_like(main)
+        if part.is_meant_with(main) or not is_other:
             raise InputError(
                 f"{part.name} and {main.name} cannot be read as one table: {conflict}. Make them alike, or give only "
                 f"the {'sheets' if part.sheet else 'files'} that belong together."
@@ -135,10 +151,9 @@ def _belonging(parts: Sequence[Part], roles: Roles) -> tuple[list[Part], list[Pa
     return kept, others
 
 
-def _conflict(
-    part: Part, main: Part, own: Named, usual: Named, essential: set[str], related: bool, roles: Roles
-) -> str | None:
+def _conflict(part: Part, main: Part, own: Named, usual: Named, roles: Roles) -> str | None:
     """Why a part's rows cannot follow those of the main one. `own` and `usual` are their roles."""
+    essential, related = usual.keys() & {*roles.required, "time"}, part.is_meant_with(main)
     columns = f"its columns are {list_columns(part.raw.headers)}, against {list_columns(main.raw.headers)}"
     if not part.raw.has_header or not main.raw.has_header:
         if not related or len(part.raw.headers) != len(main.raw.headers):
@@ -150,13 +165,27 @@ def _conflict(
         for role in sorted(own.keys() & usual.keys()):
             if {keys[header] for header in own[role]}.isdisjoint(keys[header] for header in usual[role]):
                 return f"the {role} is {min(own[role])!r} in one and {min(usual[role])!r} in the other"
+            pair = [(one.raw, one.raw.headers.index(min(named[role]))) for one, named in ((part, own), (main, usual))]
+            if role in ("user", "item") and (_loses_zeros(*pair) or _loses_zeros(*pair[::-1])):
+                return f"the {role} ids are numbers in one, and text with leading zeros in the other"
         shared, either = set(part.keys) & set(main.keys), set(part.keys) | set(main.keys)
         if len(shared) < len(either) / 2 and not (related and essential):
             return columns
-    kinds = [set(_KIND_OF_EVENT.findall(" ".join([*one.file.folders[-1:], one.title]).lower())) for one in (part, main)]
+    kinds = [set(_KIND_OF_EVENT.findall(" ".join([*one.file.folders, one.title]).lower())) for one in (part, main)]
     if kinds[0] != kinds[1] and "event" in roles.names and not _DECISIVE & {*usual, *(roles.chosen or {})}:
         return "their names speak of different kinds of event, and no `event` column says which"
     return None
+
+
+def _loses_zeros(numbers: Column, texts: Column) -> bool:
+    (one, index), (other, other_index) = numbers, texts
+    if (
+        one.types is None
+        or not one.types[index].is_numeric()
+        or (other.types and other.types[other_index].is_numeric())
+    ):
+        return False
+    return any(re.fullmatch(r"0\d+", text) for text in other.sample[other_index])
 
 
 def _united(parts: Sequence[Part], notes: Counter[str]) -> Raw:
@@ -218,7 +247,7 @@ def _gathered(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         yield pl.concat(waiting, rechunk=True)
 
 
-def _common_type(columns: Sequence[tuple[Raw, int]]) -> pl.DataType:
+def _common_type(columns: Sequence[Column]) -> pl.DataType:
     types = {pl.String() if raw.types is None else raw.types[index] for raw, index in columns} - {pl.Null()}
     if len(types) == 1:
         return types.pop()

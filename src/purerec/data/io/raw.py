@@ -10,6 +10,7 @@ import polars as pl
 from purerec.runtime.errors import InputError
 
 LINE = "line"
+NUMBERED = "\0line"  # a frame's row numbers, beside a user's columns, none of which has this name
 HEAD_ROWS = 200
 BATCH_ROWS = 500_000
 MAX_COLUMNS = 5_000

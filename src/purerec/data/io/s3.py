@@ -7,10 +7,11 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 from functools import cache, partial
+from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, TypeVar
 
-from purerec.data.io.files import File, Scratch, disk_file, fixed_part, refuse_table_formats, visible_files
+from purerec.data.io.files import File, Scratch, disk_file, refuse_table_formats, visible_files
 from purerec.data.io.urls import without_secrets
 from purerec.runtime.errors import InputError
 
@@ -51,7 +52,7 @@ def s3_files(place: str, is_part: bool) -> list[File]:
             if is_part:
                 refuse_table_formats(_markers_above(store, path, name), name)
             return [replace(file(path, size, 0), folders=path.parts[:-1] if is_part else ())]
-    root = fixed_part(path)
+    root = PurePosixPath(*takewhile(lambda part: not re.search(r"[*?\[]", part), path.parts))
     sizes = _answer(name, partial(_list, store, root))
     pattern = re.sub(r"\*\*/?|\[!|.", lambda sign: _WILDCARDS.get(sign[0], re.escape(sign[0])), str(path))
     matches = [key.relative_to(root) for key in sizes if root == path or re.fullmatch(f"{pattern}(/.*)?", str(key))]
