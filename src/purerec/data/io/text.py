@@ -19,7 +19,7 @@ _BLOCK = 4_000_000  # bytes
 # The first that fits counts. Any text fits a dozen code pages, and a guess among those would change characters.
 _ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252"]
 # Up to 16 kB from the first byte beyond ASCII, ending on a whole character in any of them.
-_SAMPLE = re.compile(rb"(?s)(?:\0\0)?[\x80-\xff](?:.{0,16000}\Z|.{3}(?:.{4}){0,4000}(?<![\x80-\xff])|.*)")
+_SAMPLE = re.compile(rb"(?s)[\x80-\xff](?:.{0,16000}\Z|.{3}(?:.{4}){0,4000}(?<![\x80-\xff])|.*)")
 # What UTF-8 and other alphabets turn into under Windows-1252, and no Western language writes.
 _GARBLED = "|".join(
     [
@@ -52,7 +52,9 @@ def text_blocks(file: File) -> Iterator[str]:
 
 def _encoding(block: bytes) -> str:
     sample = next(_SAMPLE.finditer(block))[0]
-    fitting = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=float("inf"), preemptive_behaviour=False)
+    fitting = from_bytes(
+        sample, steps=1, chunk_size=16, threshold=float("inf"), cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    )
     best = min((match.encoding for match in fitting), key=_ENCODINGS.index, default="utf_8")
     return "utf_8_sig" if best == "utf_8" or block.startswith(codecs.BOM_UTF8) else best
 

@@ -19,6 +19,13 @@ CLOCK = (
 
 _DAY_AND_CLOCK = rf"(?i)^(?<day>.{{6,40}}?)(?:(?:t|,?\s+(?:at\s+)?|_){CLOCK})?$"
 _ISO_FORMATS = (
+    # Polars reads a format without fractions and offsets five times as fast.
+    "%Y-%m-%d %H:%M:%S",
+    "%Y-%m-%dT%H:%M:%SZ",
+    "%Y-%m-%dT%H:%M:%S",
+    "%Y-%m-%d %H:%M:%S UTC",
+    "%Y-%m-%d %H:%M",
+    "%Y-%m-%d",
     "%Y-%m-%dT%H:%M:%S%.f%#z",
     "%Y-%m-%d %H:%M:%S%.f%#z",
     "%Y-%m-%dT%H:%M:%S%.f",
