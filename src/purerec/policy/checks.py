@@ -14,7 +14,7 @@ _SINGLE = np.dtype(np.float32)
 _ROUNDING = 1e-5  # of a covariance's largest entry: what float32 arithmetic may leave
 
 
-def as_array(name: str, values: ArrayLike, dtype: DTypeLike = np.float64) -> np.ndarray:
+def as_array(name: str, values: ArrayLike | None, dtype: DTypeLike = np.float64) -> np.ndarray:
     """A read-only, C-ordered view, copied only if it must be. Numba would compile again for any other kind of array."""
     try:
         array = np.asarray(values, dtype, order="C").view()
@@ -31,7 +31,7 @@ def as_vector(name: str, values: ArrayLike | None, default: Floats | None = None
     """A number or a list of them, as a 1-d array."""
     if values is None and default is not None:
         return default
-    array = as_array(name, np.nan if values is None else values)
+    array = as_array(name, values)
     if array.ndim > 1:
         raise InputError(f"{name} must have one dimension, but its shape is {array.shape}.")
     return array if array.ndim else array[None]
@@ -101,14 +101,16 @@ def require_covariances(covariances: Matrix, cells: NDArray[np.integer]) -> None
     """A symmetric positive semi-definite matrix for each cell in use."""
     used = np.unique(cells)
     stack = covariances[used].astype(np.float64, copy=False)
-    allowed = _ROUNDING * stack.diagonal(axis1=1, axis2=2).max(axis=1)[:, None, None] + 1e-300
+    diagonals = np.einsum("cii->ci", stack)
+    allowed = _ROUNDING * diagonals.max(axis=1) + 1e-300
     # Factorising them all at once is quick. Only a failure needs eigenvalues, to name it.
     with suppress(np.linalg.LinAlgError), np.errstate(invalid="ignore"):
-        if (stack - stack.mT <= allowed).all():
-            np.linalg.cholesky(stack + allowed * np.eye(stack.shape[1]))
+        if ((stack - stack.mT).max(axis=(1, 2)) <= allowed).all():
+            diagonals += allowed[:, None]
+            np.linalg.cholesky(stack)
             return
-    for cell, matrix in zip(used, stack, strict=True):
-        name = f"covariances[{cell}]"
+    for cell in used:
+        name, matrix = f"covariances[{cell}]", covariances[cell].astype(np.float64)
         require_finite(name, matrix)
         rounding = _ROUNDING * np.abs(matrix).max()
         if np.abs(matrix - matrix.T).max() > rounding:
