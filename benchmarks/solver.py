@@ -1,8 +1,8 @@
 """
 `solve` beside jaxopt's jitted ProjectedGradient, SciPy's SLSQP and the paper's ADMM, on one core.
 
-Our time includes building and checking a new Problem. jaxopt's includes no compiling, checking or copying: it starts
-from device arrays of the covariances in use. It is in float64: float32 can stall.
+The terms are equal: both sides work in float64, in which jaxopt does not stall, and neither checks its input. Our time
+includes building a new Problem from NumPy arrays. jaxopt's starts from device arrays of the covariances in use.
 """
 
 from collections import defaultdict
@@ -19,6 +19,7 @@ import numpy as np
 from jax.scipy.stats import norm
 from scipy.optimize import minimize
 from solver_cases import Case, geometric_mean, make_case, microseconds, parser_for, read, use_one_core
+from solver_quality import with_best_known
 from threadpoolctl import threadpool_limits
 
 from purerec.policy import Admm, Sigmoid, random_policy, solve
@@ -80,14 +81,13 @@ def by_admm(case: Case, nonnegative: bool) -> Result:
     return microseconds(lambda: solve(case.problem(), case.eta, case.cap, settings), 1), reached[-1]
 
 
-def by_purerec(case: Case, dtype: type) -> Result:
-    case = replace(case, means=case.means.astype(dtype), covariances=case.covariances.astype(dtype))
-    return microseconds(case.solve), case.reaches(case.problem().objective(case.solve().policy, case.eta))
+def by_purerec(case: Case) -> Result:
+    return microseconds(case.solve), case.reaches(case.solve().objective)
 
 
-def with_unseen_covariances(case: Case) -> float:
-    scales = np.random.default_rng().uniform(0.99, 1.01, 5).astype(np.float32)
-    return min(microseconds(replace(case, covariances=case.covariances * scale).solve, 1) for scale in scales)
+def report_cost(name: str, cases: list[Case], variant: Callable[[Case], Callable[[], object]]) -> None:
+    ratios = [microseconds(variant(case)) / microseconds(case.solve) for case in cases]
+    print(f"{name} takes {geometric_mean(ratios):.2f} times as long (at most {max(ratios):.2f})", flush=True)
 
 
 def report(name: str, results: dict[str, list[tuple[Result, Result]]]) -> None:
@@ -103,32 +103,32 @@ def report(name: str, results: dict[str, list[tuple[Result, Result]]]) -> None:
 def compare(name: str, cases: list[Case], peer: Callable[[Case], Result]) -> None:
     results = defaultdict(list)
     for case in cases:
-        results[case.kind].append((by_purerec(case, np.float32), peer(case)))
+        results[case.kind].append((by_purerec(case), peer(case)))
     report(name, results)
 
 
 def main() -> None:
     parser = parser_for(__doc__)
-    parser.add_argument("--quick", action="store_true", help="only jaxopt at its defaults, and the sigmoid")
+    parser.add_argument("--quick", action="store_true", help="only jaxopt, and the cost of checking")
     arguments = parser.parse_args()
     use_one_core()
     threadpool_limits(1)
     jax.config.update("jax_enable_x64", True)
     factors, described = read(arguments.cases)
-    cases = [make_case(factors, entry) for entry in described]
+    cases = [make_case(factors, entry).in_precision(np.float64) for entry in described]
+    if arguments.cases is None:
+        cases = [with_best_known(case, 60, np.random.default_rng(0)) for case in cases]
     uncapped = [case for case in cases if case.cap == 1]
     print(f"{np.mean([case.reaches(case.solve().objective) for case in cases]):.1%} of {len(cases)} cases within 0.1%")
     compare("jaxopt, with one product for each cell", uncapped, by_jaxopt)
-    compare("jaxopt, with one product for each item, as the formula reads", uncapped, partial(by_jaxopt, by_cell=False))
-    ratios = [microseconds(partial(case.solve, Sigmoid)) / microseconds(case.solve) for case in cases]
-    print(f"\nThe sigmoid utility costs {geometric_mean(ratios):.2f} times the linear one (at most {max(ratios):.2f})")
-    ratios = [by_purerec(case, np.float64)[0] / by_purerec(case, np.float32)[0] for case in uncapped]
-    print(f"Arrays in float64 cost {geometric_mean(ratios):.2f} times those in float32, as the cases are stored")
-    ratios = [with_unseen_covariances(case) / microseconds(case.solve) for case in uncapped]
-    print(f"Covariances that the process has not checked before cost {geometric_mean(ratios):.2f} times as much")
+    compare(f"jaxopt at a tolerance like ours, {TOLERANCE:g}", uncapped, partial(by_jaxopt, tolerance=TOLERANCE))
+    print()
+    report_cost("With check=True, a solve", cases, lambda case: partial(case.solve, check=True))
     if arguments.quick:
         return
-    compare(f"jaxopt at a tolerance like ours, {TOLERANCE:g}", uncapped, partial(by_jaxopt, tolerance=TOLERANCE))
+    report_cost("In float32, a solve", cases, lambda case: case.in_precision(np.float32).solve)
+    report_cost("With the sigmoid utility, a solve", cases, lambda case: partial(case.solve, Sigmoid))
+    compare("jaxopt, with one product for each item, as the formula reads", uncapped, partial(by_jaxopt, by_cell=False))
     compare("SLSQP, up to 200 items", [case for case in cases if len(case.means) <= 200], by_slsqp)
     papers = [case for case in cases if case.eta == 10]
     compare("ADMM", papers + [case for case in cases if case.eta != 10][::6], partial(by_admm, nonnegative=True))

@@ -1,20 +1,19 @@
-"""How often `solve` is within 0.1% of the best of many starts, on newly drawn users in each kind of stored case."""
+"""How often `solve` is within 0.1% of the best of many starts, on newly drawn users in each kind of case."""
 
 from dataclasses import replace
-from typing import Any
 
-import numba
 import numpy as np
-from solver_cases import Case, make_case, parser_for, read
+from solver_cases import Case, draw_user, make_case, parser_for, read
 
 from purerec.policy.constraints.limits import Limits, plain_limits
 from purerec.policy.constraints.projection import project
 from purerec.policy.kernels.algebra import all_rows
 from purerec.policy.posterior.exact import ExactPosterior, workspace_of
 from purerec.policy.solvers.projected_gradient import WorkingSet, ascend, relative_step
+from purerec.runtime.jit import kernel
 
 
-@numba.njit
+@kernel
 def best_of(exact: ExactPosterior, eta: float, limits: Limits, starts: np.ndarray, gradients: np.ndarray) -> float:
     """Each ascent begins with a short step, because a long one forgets its start."""
     posterior, size, best = workspace_of(exact), starts.shape[1], -np.inf
@@ -27,7 +26,8 @@ def best_of(exact: ExactPosterior, eta: float, limits: Limits, starts: np.ndarra
 
 def with_best_known(case: Case, starts: int, random: np.random.Generator) -> Case:
     """Starts are the uniform policy, and random ones from sharp to even."""
-    size, limits, posterior = len(case.means), plain_limits(case.cap), case.problem().posterior
+    size, limits = len(case.means), plain_limits(case.cap)
+    posterior = case.in_precision(np.float64).problem().posterior
     points = [
         np.zeros(size),
         *(random.dirichlet(np.full(size, shown / size)) for shown in np.geomspace(1, size, starts)),
@@ -37,14 +37,6 @@ def with_best_known(case: Case, starts: int, random: np.random.Generator) -> Cas
         project(point, limits, policy)
     gradients = np.array([posterior.assess(policy)[1] for policy in policies])
     return replace(case, best_known=best_of(posterior, case.eta, limits, policies, gradients))
-
-
-def redraw(factors: dict[str, np.ndarray], like: dict[str, Any], random: np.random.Generator) -> Case:
-    """A random user's best items, or for 100 items a sample of their best 2,000."""
-    user, size = random.integers(len(factors["user_factors"])), len(like["items"])
-    ranked = np.argsort(-factors["item_factors"] @ factors["user_factors"][user])
-    items = random.choice(ranked[:2000], size, replace=False) if size == 100 else ranked[:size]
-    return make_case(factors, like | {"user": user, "items": items})
 
 
 def main() -> None:
@@ -57,7 +49,10 @@ def main() -> None:
     reached = []
     for kind, like in {make_case(factors, entry).kind: entry for entry in described}.items():
         cases = [
-            with_best_known(redraw(factors, like, random), arguments.starts, random) for _ in range(arguments.users)
+            with_best_known(
+                make_case(factors, like | draw_user(factors, len(like["items"]), random)), arguments.starts, random
+            )
+            for _ in range(arguments.users)
         ]
         solutions = [case.solve() for case in cases]
         within = [case.reaches(solution.objective) for case, solution in zip(cases, solutions, strict=True)]
