@@ -174,9 +174,11 @@ def account_of(
 
 
 def _hidden(items: pl.DataFrame, activity: np.ndarray) -> dict[str, dict[str, str | None]]:
-    rows = items.select("hidden", "item_id", "name", events=activity).drop_nulls("hidden")
-    groups = rows.sort("hidden", -pl.col("events"), "item_id").group_by("hidden", maintain_order=True)
-    return {str(reason): dict(group.select("item_id", "name").rows()) for (reason,), group in groups}
+    rows = items.select("hidden", "item_id", "name").with_row_index().drop_nulls("hidden")
+    hidden: dict[str, dict[str, str | None]] = {}
+    for _, reason, key, name in sorted(rows.iter_rows(), key=lambda row: -activity[row[0]]):
+        hidden.setdefault(reason, {})[key] = name
+    return dict(sorted(hidden.items()))
 
 
 def _match(listed: np.ndarray, logged: np.ndarray) -> Match:

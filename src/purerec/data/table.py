@@ -9,10 +9,10 @@ from typing import NoReturn
 
 import polars as pl
 
-from purerec.data.io.raw import LINE, Offsets, Raw, row_name
+from purerec.data.io.raw import Offsets, Raw, row_name
 from purerec.data.io.sources import Source, damage_refused, open_source, source_name
-from purerec.data.io.write import unescape_formulas
-from purerec.data.parse.cells import CellError, Parser, by_distinct, decoded, is_text, to_text, trimmed
+from purerec.data.loading import Wanted, load_columns
+from purerec.data.parse.cells import CellError, by_distinct, decoded, is_text, to_text
 from purerec.data.parse.ids import parse_ids
 from purerec.data.parse.numbers import parse_flags, parse_numbers
 from purerec.data.parse.roles import Roles, list_columns
@@ -120,7 +120,8 @@ class Table:
         return self.convert(role, parse_flags)
 
     def times(self, role: str, time_format: str | None = None) -> pl.Series:
-        return self.convert(role, partial(parse_times, time_format=time_format), each_distinct=False)
+        coded = isinstance(self.cells[role].dtype, pl.Categorical)
+        return self.convert(role, partial(parse_times, time_format=time_format), coded)
 
     def convert(self, role: str, parse: Callable[[pl.Series], pl.Series], each_distinct: bool = True) -> pl.Series:
         """Parse a column, and name the rows of any `CellError`."""
@@ -165,6 +166,7 @@ class Columns:
     contenders: Mapping[str, Sequence[Sequence[int]]]
     cells: Mapping[int, pl.Series]
     lines: pl.Series
+    skipped: Mapping[str, int]
     keep_others: bool
 
     def options(self, role: str) -> dict[int, int]:
@@ -188,12 +190,12 @@ class Columns:
             headers={key: self.headers[index] for key, index in wanted.items()},
             places={key: index + 1 for key, index in wanted.items()},
             unused={key: self.raw.sample[index] for key, index in others.items()},
-            skipped={},
+            skipped=self.skipped,
             tally=+self.raw.tally,
             separator=self.raw.separator,
             parts=self.raw.parts,
         )
-        return _records_only(table) if self.raw.laid_out else table
+        return _without_closing_line(table) if self.raw.laid_out else table
 
     def _found(self, settled: Mapping[str, int]) -> dict[str, int]:
         found = {role: index for role, index in {**self.choices, **settled}.items() if index is not None}
@@ -262,15 +264,33 @@ def read_columns(source: Source, roles: Roles, *, what: str, keep_others: bool =
             choices, users = {roles.required[0]: 0}, {0: roles.required[0]}
         if missing := [role for role in roles.required if choices.get(role) is None and not any(contenders[role])]:
             raise _missing_roles(raw, roles, name, missing)
-        coded = {index for index, role in users.items() if role != "time"}
-        wanted = range(len(headers)) if keep_others else users
-        cells, lines = _load(raw, [index for index in wanted if index not in twins], coded, twins, translations)
-    for index, role in users.items():
-        of_ids = any(index in rank for name in _IDS for rank in contenders.get(name, ())) or role in _IDS
-        cells[index] = _without_markers(cells[index], roles.never_ids if of_ids else (*roles.never_ids, *roles.missing))
-    if keep_others:
-        cells |= {outer: cells[inner] for outer, inner in twins.items()}
-    return Columns(name, raw, roles, headers, choices, contenders, cells, lines, keep_others)
+        ids = {index for role in _IDS for rank in contenders.get(role, ()) for index in rank}
+        ids |= {index for index, role in users.items() if role in _IDS}
+        outer_twins = {inner: outer for outer, inner in twins.items()}
+        wanted = {index: Wanted() for index in range(len(headers)) if keep_others}
+        for index, role in users.items():
+            markers = roles.never_ids if index in ids else (*roles.never_ids, *roles.missing)
+            coded = None if role == "time" else True
+            wanted[index] = Wanted(markers, coded, outer_twins.get(index), translations.get(index))
+        cells, lines = load_columns(raw, wanted)
+    repeated = _repeated_headers({headers[index]: cells[index] for index in users}) if raw.laid_out else None
+    if repeated is not None:
+        cells, lines = {index: column.filter(~repeated) for index, column in cells.items()}, lines.filter(~repeated)
+    skipped = {} if repeated is None else {"a repeated header": int(repeated.sum())}
+    return Columns(name, raw, roles, headers, choices, contenders, cells, lines, skipped, keep_others)
+
+
+def _repeated_headers(columns: Mapping[str, pl.Series]) -> pl.Series | None:
+    """The rows at which files were joined, if there are any."""
+    rows = None
+    for header, cells in columns.items():
+        if not is_text(cells):
+            return None
+        same = cells.to_frame().select(pl.first() == header).to_series()
+        rows = same.fill_null(False) if rows is None else rows & same.fill_null(True)
+        if not rows.any():
+            return None
+    return rows
 
 
 def _missing_roles(raw: Raw, roles: Roles, name: str, missing: Sequence[str]) -> InputError:
@@ -297,59 +317,7 @@ def _other_columns(raw: Raw, headers: Sequence[str], found: Mapping[str, int], r
     return others
 
 
-def _load(
-    raw: Raw,
-    wanted: Sequence[int],
-    coded: set[int],
-    twins: Mapping[int, int],
-    translations: Mapping[int, Parser],
-) -> tuple[dict[int, pl.Series], pl.Series]:
-    """Text in the `coded` columns is held as four bytes a cell, so that a long log fits in memory."""
-    dictionaries = {index: pl.Categorical(pl.Categories.random()) for index in coded}
-    outer_of = {inner: outer for outer, inner in twins.items() if inner in wanted}
-
-    def column(batch: pl.DataFrame, index: int) -> pl.Series:
-        cells = _cleaned(batch[str(index)], raw.separator is not None)
-        if index in outer_of:
-            cells = to_text(cells).fill_null(to_text(_cleaned(batch[str(outer_of[index])], False)))
-        if index in translations:
-            cells = trimmed(translations[index](cells))
-        coding = dictionaries.get(index) if cells.dtype == pl.String else None
-        return (cells.cast(coding) if coding else cells).alias(str(index))
-
-    parts, lines = [], []
-    for batch in raw.batches(sorted({*wanted, *outer_of.values()})):
-        parts.append(pl.DataFrame([column(batch, index) for index in wanted]))
-        lines.append(batch[LINE])
-    if not parts:
-        return dict.fromkeys(wanted, pl.Series(dtype=pl.String)), pl.Series(dtype=pl.UInt32)
-    return dict(zip(wanted, pl.concat(parts), strict=True)), pl.concat(lines)
-
-
-def _without_markers(column: pl.Series, markers: Sequence[str]) -> pl.Series:
-    """Blank where a database or a tracker wrote a word for no value."""
-    if not markers or not is_text(column):
-        return column
-    distinct = column if column.dtype == pl.String else column.unique()
-    found = distinct.filter(distinct.cast(pl.String).is_in(markers))
-    return column.set(column.is_in(found.unique().implode()).fill_null(False), None) if len(found) else column
-
-
-def _cleaned(column: pl.Series, delimited: bool) -> pl.Series:
-    if column.dtype.is_float():
-        return column.fill_nan(None)
-    if not is_text(column) and column.dtype != pl.Null:
-        return column
-    text = trimmed(column.cast(pl.String))
-    return unescape_formulas(text) if delimited else text
-
-
-def _records_only(table: Table) -> Table:
-    """Without the headers that joined files repeat, and without a closing total."""
-    same = [pl.col(role) == header for role, header in table.headers.items() if role not in table.unused]
-    if not same:
-        return table
-    table = table.skip(table.cells.select(pl.all_horizontal(same)).to_series(), "a repeated header")
+def _without_closing_line(table: Table) -> Table:
     last = table.cells.row(-1) if len(table) else ()
     words = [cell for cell in last if cell is not None and not re.fullmatch(r"\W*\d[\d\W]*", cell)]
     if len(words) == 1 and (_CLOSING.fullmatch(words[0]) or (len(last) > 1 and _TOTAL.fullmatch(words[0]))):

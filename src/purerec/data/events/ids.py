@@ -5,7 +5,7 @@ from typing import cast
 import polars as pl
 
 from purerec.data.exports import says
-from purerec.data.parse.cells import to_text
+from purerec.data.parse.cells import is_text, to_text
 from purerec.data.parse.ids import EMAIL
 from purerec.data.table import Table
 
@@ -17,8 +17,10 @@ _FEWEST_OTHERS = 3
 
 def holds_ids(header: str, cells: pl.Series) -> bool:
     """A column that says NULL on every row is an empty one."""
-    head = to_text(cells.drop_nulls().head(50))
-    return not says(head, "placeholders.missing").all() or cells.drop_nulls().n_unique() > 1
+    if cells.dtype.is_nested() or cells.head(50).drop_nulls().n_unique() > 1:
+        return True
+    distinct = cells.unique().drop_nulls()
+    return len(distinct) > 1 or not says(distinct, "placeholders.missing").all()
 
 
 def with_users(table: Table) -> Table:
@@ -75,11 +77,13 @@ def _with_ids_from(table: Table, role: str, spare: pl.Series, note: str) -> Tabl
 
 def _without_placeholders(table: Table, role: str) -> Table:
     cells = table.cells[role]
-    if cells.dtype.is_nested() or cells.dtype == pl.Binary:
+    if not is_text(cells) and not (cells.dtype.is_numeric() and (cells <= 0).any()):
         return table
-    distinct = cells.drop_nulls().unique()
+    distinct = cells.unique().drop_nulls()
     ids = to_text(distinct)
     suspects = ids.filter(ids.str.contains(_SUSPECT))
+    if not len(suspects):
+        return table
     of_guests = says(suspects, "placeholders.guests") & (role != "item")
     of_nothing = says(suspects, "placeholders.missing") | suspects.str.contains(r"^[-0.]+$|^-1(\.0)?$")
     found, doubtful = suspects.filter(of_guests).to_list(), suspects.filter(of_nothing).to_list()

@@ -53,20 +53,23 @@ def pattern(*lists: str) -> str:
     return f"(?:{'|'.join(entries)})"
 
 
-def plain_words(values: pl.Series) -> pl.Series:
-    """Cells as words.toml writes them: "Épuisé !" is "epuise", and "Out of stock" is "out_of_stock"."""
-    plain = to_text(values).str.normalize("NFKD").str.replace_all("[\u0300-\u036f]", "").str.normalize("NFC")
-    return plain.str.to_lowercase().str.replace_all(r"[\W_]+", "_").str.strip_chars("_")
+def matches(values: pl.Series, expression: str) -> pl.Series:
+    """Search cells as words.toml writes them: "Épuisé !" is "epuise", and "Out of stock" is "out_of_stock"."""
+    if not len(values):
+        return pl.Series(dtype=pl.Boolean)
+    plain = pl.first().str.normalize("NFKD").str.replace_all("[\u0300-\u036f]", "").str.normalize("NFC")
+    words = plain.str.to_lowercase().str.replace_all(r"[\W_]+", "_").str.strip_chars("_")
+    return to_text(values).to_frame().select(words.str.contains(expression).fill_null(False)).to_series()
 
 
 def says(values: pl.Series, *lists: str) -> pl.Series:
     """Whether each cell is an entry of some lists in words.toml."""
-    return plain_words(values).str.contains(f"^{pattern(*lists)}$").fill_null(False)
+    return matches(values, f"^{pattern(*lists)}$")
 
 
 def mentions(values: pl.Series, *lists: str) -> pl.Series:
     """Whether some words of each cell are such an entry."""
-    return plain_words(values).str.contains(f"(?:^|_){pattern(*lists)}(?:_|$)").fill_null(False)
+    return matches(values, f"(?:^|_){pattern(*lists)}(?:_|$)")
 
 
 def is_set(values: pl.Series) -> pl.Series:

@@ -5,7 +5,7 @@ from enum import StrEnum
 
 import polars as pl
 
-from purerec.data.exports import is_set, pattern, plain_words, says
+from purerec.data.exports import is_set, matches, pattern, says
 from purerec.data.parse.cells import to_text
 from purerec.data.table import Table
 
@@ -86,11 +86,12 @@ def _has_some(cells: pl.Series) -> pl.Series:
 
 
 def _is_charge(names: pl.Series) -> pl.Series:
-    short = names.filter(names.str.len_chars() <= _LONGEST_CHARGE).unique()
-    short = short.filter(short.str.contains(r"\pL{2}|&"))
+    short = names.filter(
+        (names.str.len_chars() <= _LONGEST_CHARGE) & names.str.contains(r"[^\d]{3}|[^\x00-\x7f]")
+    ).unique()
     other = f"(?:{pattern('not_products.qualifiers', 'not_products.charges')}|[0-9]+(?:st|nd|h|hrs?)?)"
     whole = f"^(?:{other}_)*{pattern('not_products.charges')}(?:_{other})*$"
-    found = plain_words(short).str.contains(f"{whole}|{pattern('not_products.patterns')}")
+    found = matches(short, f"{whole}|{pattern('not_products.patterns')}")
     return names.is_in(short.filter(found).implode()).fill_null(False)
 
 

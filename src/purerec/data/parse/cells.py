@@ -1,6 +1,7 @@
 """What the column converters share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import cast
 
 import polars as pl
 
@@ -28,12 +29,14 @@ def require(bad: pl.Series, problem: str, remedy: str) -> None:
 
 def by_distinct(column: pl.Series, convert: Callable[[pl.Series], pl.Series]) -> pl.Series:
     """Convert each distinct value once. `convert` sees no blanks, and they stay blank."""
-    distinct = column.drop_nulls().unique()
+    distinct = column.unique().drop_nulls()
 
     def spread(results: pl.Series) -> pl.Series:
-        places = pl.int_range(len(distinct), dtype=pl.UInt32, eager=True)
-        codes = column.to_physical().replace_strict(distinct.to_physical(), places, default=None)
-        return results.gather(codes.cast(pl.UInt32))
+        places, codes = pl.int_range(len(distinct), dtype=pl.UInt32, eager=True), distinct.to_physical()
+        size = cast(int, codes.max() or 0) + 1 if isinstance(column.dtype, pl.Categorical) else None
+        if size and size <= 2 * len(column):  # Its codes are dense, so a lookup table will do.
+            return results.gather(places.clear(size).scatter(codes, places)).gather(column.to_physical())
+        return results.gather(column.to_physical().replace_strict(codes, places, default=None).cast(pl.UInt32))
 
     try:
         return spread(convert(distinct.cast(pl.String) if is_text(distinct) else distinct))
@@ -45,9 +48,10 @@ def is_text(column: pl.Series) -> bool:
     return isinstance(column.dtype, pl.String | pl.Categorical | pl.Enum)
 
 
-def trimmed(text: pl.Series) -> pl.Series:
-    """Without padding, and null where nothing else is left."""
-    return text.str.strip_chars(PADDING).replace("", None)
+def trimmed(text: pl.Series, markers: Sequence[str] = ()) -> pl.Series:
+    """Without padding, and null where nothing else is left, or only one of the `markers`."""
+    stripped = pl.first().str.strip_chars(PADDING)
+    return text.to_frame().select(pl.when(~stripped.is_in(["", *markers])).then(stripped)).to_series()
 
 
 def decoded(text: pl.Series) -> pl.Series:

@@ -242,7 +242,9 @@ class _Rank:
     beginnings: tuple[str, ...]
 
     def fits(self, keys: set[str]) -> bool:
-        return not self.keys.isdisjoint(keys) or any(key.startswith(self.beginnings) for key in keys)
+        return not self.keys.isdisjoint(keys) or bool(
+            self.beginnings and any(key.startswith(self.beginnings) for key in keys)
+        )
 
 
 @lru_cache(maxsize=1024)
