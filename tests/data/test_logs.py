@@ -6,9 +6,7 @@ from polars.testing import assert_frame_equal
 
 from purerec import InputError
 from purerec.data import write_table
-from purerec.data.logs.reader import read_log
-from purerec.data.logs.schema import assignment_line, feedback_line
-from purerec.data.logs.target import read_target
+from purerec.data.logs import assignment_line, erase_from_log, feedback_line, read_log, read_target, user_digest
 
 NEEDED = ("item", "propensity")
 LOG = pl.DataFrame(
@@ -92,6 +90,20 @@ def test_placement_and_context_read_back_and_default_to_home(tmp_path):
     rows = read_log(tmp_path / "log.csv", NEEDED).rows
     assert rows.select("placement", "context").rows() == [("next", ["007", "a,b"])] * 2 + [("next", None)]
     assert "context" not in read_log({"item": ["a"], "pscore": [0.5], "context": ["mobile"]}, NEEDED)
+
+
+@pytest.mark.parametrize("name", ["", "log.csv", "log.tsv.gz", "log.parquet", "log.jsonl.gz"])
+@pytest.mark.parametrize(("erased", "left"), [("007", "=u"), ("=u", "007")])
+def test_erasing_a_user_leaves_the_others_records_whole(tmp_path, name, erased, left):
+    if name:
+        write_table(LOG, tmp_path / name)
+    else:
+        serve(tmp_path)
+        (tmp_path / "feedback-1.jsonl").write_bytes(feedback_line("s1", "p2", feedback_id="007"))
+    assert [erase_from_log(tmp_path / name, {user_digest(erased): 2**62}) for _ in range(2)] == [1, 0]
+    rows = read_log(tmp_path / name, NEEDED).rows.select(LOG.columns)
+    assert_frame_equal(rows, LOG.filter(user_id=left), check_dtypes=False)
+    assert name or not any(f'"{erased}"' in file.read_text() for file in tmp_path.iterdir())
 
 
 def test_damage_inside_a_file_is_refused(tmp_path):

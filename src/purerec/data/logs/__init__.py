@@ -1,5 +1,6 @@
 """What the service keeps: the slate log's schema and its readers."""
 
+from purerec.data.logs.erasure import erase_from_log, erased_among, user_digest
 from purerec.data.logs.reader import SlateLog, read_log
 from purerec.data.logs.schema import (
     ASSIGNMENT_FIELDS,
@@ -8,6 +9,7 @@ from purerec.data.logs.schema import (
     ITEM_FIELDS,
     MOST_AMOUNT,
     NO_FEEDBACK_ID,
+    RETRY_SECONDS,
     FeedbackEvent,
     assignment_line,
     feedback_line,
@@ -21,10 +23,14 @@ __all__ = [
     "ITEM_FIELDS",
     "MOST_AMOUNT",
     "NO_FEEDBACK_ID",
+    "RETRY_SECONDS",
     "FeedbackEvent",
     "SlateLog",
     "assignment_line",
+    "erase_from_log",
+    "erased_among",
     "feedback_line",
     "read_log",
     "read_target",
+    "user_digest",
 ]

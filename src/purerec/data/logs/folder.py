@@ -8,6 +8,7 @@ import polars as pl
 from purerec.data.logs.schema import (
     ASSIGNMENT_FIELDS,
     ASSIGNMENT_FILES,
+    ERASED,
     FEEDBACK_FIELDS,
     FEEDBACK_FILES,
     ITEM_FIELDS,
@@ -59,7 +60,9 @@ def _read_files(paths: list[Path], schema: pl.Schema) -> tuple[pl.DataFrame, int
             first_line = 1
             while lines := stream.readlines(_BLOCK_BYTES):
                 whole = [line for line in lines if line.endswith(b"\n")]
-                frames.append(_parse(whole, schema, path, first_line))
+                frames.append(
+                    _parse([b"\n" if line.startswith(ERASED) else line for line in whole], schema, path, first_line)
+                )
                 first_line += len(lines)
                 if len(whole) < len(lines):
                     torn += 1
@@ -70,7 +73,8 @@ def _read_files(paths: list[Path], schema: pl.Schema) -> tuple[pl.DataFrame, int
 def _parse(lines: list[bytes], schema: pl.Schema, path: Path, first_line: int) -> pl.DataFrame:
     """Halve the lines until the damaged one is found."""
     try:
-        records = pl.read_ndjson(b"".join(lines), schema=schema) if lines else pl.DataFrame(schema=schema)
+        text = b"".join(lines)
+        records = pl.read_ndjson(text, schema=schema) if text.strip() else pl.DataFrame(schema=schema)
         if not records["slate_id"].has_nulls():
             return records
     except pl.exceptions.PolarsError:

@@ -14,6 +14,7 @@ import polars as pl
 
 ASSIGNMENT_FILES = "assignments-*.jsonl"
 FEEDBACK_FILES = "feedback-*.jsonl"
+ERASED = b" "  # A line that starts so is no record.
 
 TIME = pl.Datetime("us", "UTC")
 

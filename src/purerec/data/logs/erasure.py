@@ -1,0 +1,86 @@
+"""Removing users' records from a slate log."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Callable, Collection, Mapping
+from datetime import datetime
+from functools import lru_cache
+from pathlib import Path
+
+import polars as pl
+
+from purerec.data.io.write import unescape_formulas, write_table
+from purerec.data.logs.schema import ASSIGNMENT_FILES, ERASED, FEEDBACK_FILES
+from purerec.runtime.errors import InputError
+
+# How `assignment_line` and `feedback_line` begin. Parsing whole lines would take ten times as long.
+_SLATE = re.compile(rb'\{"slate_id":"([^"]*)"')
+_ASSIGNMENT = re.compile(_SLATE.pattern + rb',"user_id":("(?:[^"\\]|\\.)*")(?:,"time":"([^"]*)")?')
+
+
+def user_digest(user_id: str) -> str:
+    """What is kept of an erased user's id, so that it can be recognised and kept out."""
+    return hashlib.sha256((user_id.lower() if "@" in user_id else user_id).encode()).hexdigest()
+
+
+def erased_among(user_ids: pl.Series, digests: Collection[str]) -> list[str]:
+    return [user_id for user_id in user_ids if user_digest(user_id) in digests] if digests else []
+
+
+def erase_from_log(log: Path, erasures: Mapping[str, int]) -> int:
+    """Remove some users' slates, and the feedback on them, from the service's folder or a batch log.
+
+    erasures: for each user's digest, the time in microseconds. The service's later slates for that id stay.
+
+    Returns the number of slates removed. A service may go on appending meanwhile. It is safe to repeat after a crash.
+    """
+    return _erase_from_folder(log, erasures) if log.is_dir() else _erase_from_table(log, erasures)
+
+
+def _erase_from_folder(folder: Path, erasures: Mapping[str, int]) -> int:
+    erased_at = lru_cache(2**16)(lambda quoted: erasures.get(user_digest(json.loads(quoted))))
+    slates, holding = set(), set()
+    for path in folder.rglob(ASSIGNMENT_FILES):
+        with path.open("rb") as file:
+            for found in filter(None, map(_ASSIGNMENT.match, file)):
+                moment = erased_at(found[2])
+                if moment and (not found[3] or datetime.fromisoformat(found[3].decode()).timestamp() * 1e6 <= moment):
+                    slates.add(found[1])
+                    holding.add(path)
+    # Feedback goes first, since only the assignments say whose it is.
+    for path in (*folder.rglob(FEEDBACK_FILES), *holding) if slates else ():
+        _blank_lines(path, lambda line: bool((found := _SLATE.match(line)) and found[1] in slates))
+    return len(slates)
+
+
+def _blank_lines(path: Path, unwanted: Callable[[bytes], bool]) -> None:
+    """In place and at the same length, since a file that was replaced would lose what a service appends meanwhile."""
+    with path.open("rb") as lines, path.open("r+b", buffering=0) as file:
+        start = 0
+        for line in lines:
+            if unwanted(line) or (line.startswith(ERASED) and not line.isspace()):
+                file.seek(start)
+                file.write(ERASED * len(line.removesuffix(b"\n")))
+            start += len(line)
+        os.fsync(file.fileno())
+
+
+def _erase_from_table(path: Path, erasures: Mapping[str, int]) -> int:
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    try:
+        if suffix in (".csv", ".tsv"):
+            cells = pl.read_csv(path, separator="," if suffix == ".csv" else "\t", infer_schema=False, glob=False)
+            rows = cells.with_columns(map(unescape_formulas, cells))
+        elif suffix == ".parquet":
+            rows = pl.read_parquet(path, glob=False)
+        else:
+            rows = pl.read_ndjson(path.read_bytes(), infer_schema_length=None)
+        theirs = rows["user_id"].is_in(erased_among(rows["user_id"].unique(), erasures))
+        slates = rows["slate_id"].filter(theirs).n_unique()
+    except pl.exceptions.PolarsError as error:
+        raise InputError(f"{path} is not a file of slates that purerec wrote, and is left as it is.") from error
+    if slates:
+        write_table(rows.filter(~theirs), path)
+    return slates

@@ -1,0 +1,41 @@
+"""The live store: what the service hears between fits, in SQLite or PostgreSQL."""
+
+from purerec.data.store.collected import with_collected, without_echoes
+from purerec.data.store.database import StoreError
+from purerec.data.store.items import with_item_changes
+from purerec.data.store.repeats import SAME_EVENT, find_repeats
+from purerec.data.store.store import (
+    DAY,
+    SECOND,
+    STORE_FILE,
+    Changes,
+    ItemFields,
+    ShownSlate,
+    Store,
+    StoredEvent,
+    UserEvent,
+    microseconds,
+    now,
+    store_location,
+)
+
+__all__ = [
+    "DAY",
+    "SAME_EVENT",
+    "SECOND",
+    "STORE_FILE",
+    "Changes",
+    "ItemFields",
+    "ShownSlate",
+    "Store",
+    "StoreError",
+    "StoredEvent",
+    "UserEvent",
+    "find_repeats",
+    "microseconds",
+    "now",
+    "store_location",
+    "with_collected",
+    "with_item_changes",
+    "without_echoes",
+]

@@ -1,0 +1,192 @@
+"""One way to talk to SQLite and PostgreSQL. Values are always bound, with `?`, and never written into the SQL."""
+
+import os
+import sqlite3
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from pathlib import Path
+from typing import Any, Protocol
+
+from purerec.data.io.urls import split_url, without_secrets
+from purerec.runtime.errors import InputError, PurerecError
+from purerec.runtime.extras import require_extra
+
+Row = tuple[Any, ...]
+
+_WAIT_SECONDS = 3
+_LOCK_KEY = int.from_bytes(b"purerec")
+
+
+class StoreError(PurerecError):
+    """The store cannot be reached, or refused a write. Nothing may be acknowledged."""
+
+
+class _Connection(Protocol):
+    def cursor(self) -> Any: ...
+
+    def close(self) -> None: ...
+
+
+class Database(ABC):
+    """Any number of threads may use it at once. Each has a connection of its own."""
+
+    name: str  # for messages, without a password
+    is_remote: bool  # a read can hang
+    serial_key: str  # the type of a key that numbers rows as they come
+    _marker: str
+    _errors: type[Exception]
+    _turn: AbstractContextManager[object]
+
+    def __init__(self) -> None:
+        self._local = threading.local()
+
+    def rows(self, sql: str, *values: object) -> list[Row]:
+        with self._failures():
+            cursor = self._execute(sql, values)
+            return cursor.fetchall() if cursor.description else []
+
+    def write_many(self, sql: str, rows: Sequence[Row]) -> int:
+        """Inside a transaction. Returns the number of rows that changed."""
+        with self._failures():
+            cursor = self._local.connection.cursor()
+            cursor.executemany(sql.replace("?", self._marker), rows)
+            return max(cursor.rowcount, 0)
+
+    @contextmanager
+    def transaction(self, alone: bool = False) -> Iterator[None]:
+        """All or nothing, and on disk once it ends. One that runs `alone` overlaps with no other."""
+        with self._turn:
+            self._begin(alone)
+            self._local.in_transaction = True
+            try:
+                yield
+                self.rows("COMMIT")
+            except BaseException:
+                self.close()
+                raise
+            finally:
+                self._local.in_transaction = False
+
+    def close(self) -> None:
+        """This thread's connection, which undoes its open transaction."""
+        if connection := vars(self._local).pop("connection", None):
+            with suppress(self._errors):
+                connection.close()
+
+    @abstractmethod
+    def has_table(self, name: str) -> bool: ...
+
+    @abstractmethod
+    def purge(self) -> None:
+        """Remove the copies of deleted rows, as far as the database lets a client."""
+
+    @abstractmethod
+    def _connect(self) -> _Connection: ...
+
+    @abstractmethod
+    def _begin(self, alone: bool) -> None: ...
+
+    def _is_stale(self) -> bool:
+        return False
+
+    def _execute(self, sql: str, values: Row) -> Any:
+        may_reconnect = hasattr(self._local, "connection") and not getattr(self._local, "in_transaction", False)
+        if may_reconnect and self._is_stale():
+            self.close()
+        if not hasattr(self._local, "connection"):
+            self._local.connection = self._connect()
+        try:
+            return self._local.connection.cursor().execute(sql.replace("?", self._marker), values)
+        except self._errors:
+            if not (may_reconnect and getattr(self._local.connection, "broken", False)):
+                raise
+        self.close()  # The server may have restarted since this connection was last used.
+        return self._execute(sql, values)
+
+    @contextmanager
+    def _failures(self) -> Iterator[None]:
+        try:
+            yield
+        except (self._errors, OSError) as error:
+            self.close()
+            cause = str(error).partition("\n")[0]  # Later lines may quote a row.
+            raise StoreError(f"the store at {self.name} cannot be used: {cause}") from None
+
+
+class _Sqlite(Database):
+    is_remote, serial_key, _marker, _errors = False, "INTEGER PRIMARY KEY", "?", sqlite3.Error
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self.name, self._path = str(path), path
+        self._turn = threading.Lock()  # SQLite makes a second writer sleep and try again, which is slower.
+        self._opening = threading.Lock()
+
+    def has_table(self, name: str) -> bool:
+        return self._path.exists() and bool(self.rows("SELECT 1 FROM sqlite_master WHERE name = ?", name))
+
+    def purge(self) -> None:
+        with self._turn:
+            self.rows("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def _connect(self) -> sqlite3.Connection:
+        with self._opening:
+            if not self._path.exists():
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+                self._path.touch(0o640)
+            connection = sqlite3.connect(self._path, _WAIT_SECONDS, isolation_level=None)
+            connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")
+            self._local.file = self._path.stat()
+        return connection
+
+    def _is_stale(self) -> bool:
+        """What went into a file that has been deleted or moved away would be lost."""
+        return not (self._path.exists() and os.path.samestat(self._local.file, self._path.stat()))
+
+    def _begin(self, alone: bool) -> None:
+        self.rows("BEGIN IMMEDIATE")
+
+
+class _Postgres(Database):
+    is_remote, serial_key, _marker = True, "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY", "%s"
+
+    def __init__(self, url: str) -> None:
+        require_extra("postgres", "A PostgreSQL store")
+        import psycopg
+
+        from purerec.data.io.postgres import connect_arguments
+
+        super().__init__()
+        self.name, self._errors, self._turn = without_secrets(url), psycopg.Error, nullcontext()
+        patience = {"tcp_user_timeout": 1000 * _WAIT_SECONDS, "keepalives_idle": 5}
+        self._arguments: dict[str, Any] = patience | connect_arguments(url) | {"connect_timeout": _WAIT_SECONDS}
+
+    def has_table(self, name: str) -> bool:
+        return self.rows("SELECT to_regclass(?) IS NOT NULL", name)[0][0]
+
+    def purge(self) -> None:
+        """Its own vacuum does that."""
+
+    def _connect(self) -> _Connection:
+        import psycopg
+
+        return psycopg.connect(autocommit=True, **self._arguments)
+
+    def _begin(self, alone: bool) -> None:
+        lock = "pg_advisory_xact_lock" if alone else "pg_advisory_xact_lock_shared"
+        self.rows(
+            f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '{_WAIT_SECONDS}s'; "
+            f"SET LOCAL idle_in_transaction_session_timeout = '30s'; SELECT {lock}({_LOCK_KEY})"
+        )
+
+
+def open_database(location: str | os.PathLike[str]) -> Database:
+    """A `postgresql://` URL, or the path of an SQLite file, which `sqlite:///` may precede. It connects when used."""
+    text = os.fspath(location)
+    if text.startswith("sqlite:///") or (url := split_url(text)) is None:
+        return _Sqlite(Path(text.removeprefix("sqlite:///")))
+    if url[0] not in ("postgres", "postgresql"):
+        raise InputError(f"{without_secrets(text)} cannot be a store. Give a postgresql:// URL, or an SQLite file.")
+    return _Postgres(text)

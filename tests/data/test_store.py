@@ -1,0 +1,196 @@
+"""The live store on both databases, and what `fit --log` makes of it."""
+
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
+
+import polars as pl
+import pytest
+
+from purerec import InputError
+from purerec.data import ASSIGNMENT_FIELDS, Kind, read_dataset
+from purerec.data.logs import assignment_line, feedback_line, user_digest
+from purerec.data.store import (
+    DAY,
+    SECOND,
+    ShownSlate,
+    Store,
+    StoredEvent,
+    StoreError,
+    now,
+    with_collected,
+    with_item_changes,
+)
+from tests.postgres import PASSWORD
+
+T0 = datetime(2025, 3, 1, 12, tzinfo=UTC)
+HOUR = 3600
+
+
+def at(seconds):
+    return int(T0.timestamp() + seconds) * SECOND
+
+
+def bought(user, item, seconds=0, **more):
+    return StoredEvent(user, item, Kind.PURCHASE, at(seconds), **more)
+
+
+def items_of(store, user):
+    return [event.item_id for event in store.recent_events(user, 100)[1]]
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def location(request, tmp_path):
+    return (
+        tmp_path / "store.sqlite" if request.param == "sqlite" else request.getfixturevalue("postgres").new_database()
+    )
+
+
+def test_events_come_back_in_time_order_and_an_id_counts_once(location):
+    store, text = Store(location), "x'); DROP TABLE purerec_events; -- %s ? é"
+    sent = [bought(text, "late", 9, event_id=text), bought(text, "b"), bought(text, "a"), bought("other", "c")]
+    assert store.add_events([*sent, sent[0]]) == 4
+    assert Store(location).add_events(sent[:1]) == 0
+    assert items_of(store, text) == ["b", "a", "late"]
+    assert store.recent_events(text, 1) == (text, [("late", Kind.PURCHASE, at(9), False)])
+    assert store.recent_events("nobody", 5) == ("nobody", [])
+    assert store.events()["item_id"].to_list() == ["late", "b", "a", "c"]
+
+
+def test_a_merge_moves_past_and_future_events_but_not_another_accounts(location):
+    store = Store(location)
+    store.add_events([bought("phone", "a"), bought("laptop", "b", 1)])
+    store.merge("phone", "laptop")
+    assert store.merge("laptop", "ann") == store.merge("ann", "phone") == "ann"
+    store.add_events([bought("phone", "c", 2)])
+    assert (store.recent_events("phone", 9)[0], items_of(store, "ann")) == ("ann", ["a", "b", "c"])
+    store.merge("laptop", "bob")
+    store.add_events([bought("laptop", "d", 3)])
+    assert (items_of(store, "ann"), items_of(store, "bob")) == (["a", "b", "c"], ["d"])
+
+
+def test_an_erasure_takes_merged_visitors_and_late_retries_too(location):
+    store = Store(location)
+    store.add_events([bought("ann@shop", "a"), bought("ann-phone", "b"), bought("bob", "c")])
+    store.add_slates([ShownSlate("s1", "ann-phone", at(0), ["a"], "r1", "{}")])
+    store.merge("ann-phone", "ann@shop")
+    assert (store.user_of_slate("s1"), store.answer_to("r1")) == ("ann@shop", "{}")
+    store.erase("ann@shop")
+    assert store.changes().erasures.keys() == {user_digest("ann@shop"), user_digest("ann-phone")}
+    assert store.add_events([bought("ann-phone", "b")]) == 0
+    assert (store.events()["user_id"].to_list(), store.user_of_slate("s1"), store.answer_to("r1")) == (
+        ["bob"],
+        None,
+        None,
+    )
+    if not store.is_remote:
+        assert not any(b"ann" in file.read_bytes() for file in location.parent.iterdir())
+    assert store.add_events([StoredEvent("ann@shop", "d", Kind.CLICK, now() + SECOND)]) == 1
+
+
+def test_a_reader_misses_none_of_many_writers_changes(location):
+    seen, since, reader = {}, 0, Store(location)
+    with ThreadPoolExecutor(4) as pool:
+        changes = [pool.submit(Store(location).change_items, [(f"p{n % 3}", {f"c{n}": n})]) for n in range(12)]
+        finished = False
+        while not finished:
+            finished = all(change.done() for change in changes)
+            found = reader.changes(since)
+            seen, since = seen | found.items, found.until
+    assert seen == {f"p{item}": {f"c{n}": n for n in range(item, 12, 3)} for item in range(3)}
+
+
+def test_a_user_is_bounded_and_only_long_held_events_expire(location, monkeypatch):
+    monkeypatch.setattr("purerec.data.store.store.MOST_EVENTS_A_USER", 3)
+    store = Store(location)
+    store.add_events([bought("u", "a"), *(StoredEvent("u", item, Kind.CLICK, at(n)) for n, item in enumerate("bcd"))])
+    store.add_slates([ShownSlate("old", "u", at(0), ["a"]), ShownSlate("new", "u", now(), ["b"])])
+    store.expire(events_before=now() - DAY, slates_before=now() - DAY)
+    assert items_of(store, "u") == ["a", "c", "d"]
+    assert [slate.items for slate in store.recent_slates("u", 0, 9)] == [["b"]]
+    store.expire(events_before=now(), slates_before=0)
+    assert items_of(store, "u") == []
+
+
+def test_a_newer_or_missing_store_is_refused(tmp_path):
+    with pytest.raises(InputError, match="no purerec store"):
+        Store(tmp_path / "store.sqlite", create=False)
+    Store(tmp_path / "store.sqlite")
+    with sqlite3.connect(tmp_path / "store.sqlite") as connection:
+        connection.execute("UPDATE purerec_schema SET version = 99")
+    with pytest.raises(StoreError, match="newer purerec"):
+        Store(tmp_path / "store.sqlite")
+
+
+def test_no_message_holds_the_password(postgres):
+    with pytest.raises(StoreError, match="does not exist") as refused:
+        Store(postgres.url("absent"))
+    assert PASSWORD not in str(refused.value)
+
+
+def test_item_changes_set_only_their_cells():
+    listed = {"item_id": ["a", "c"], "category": ["Tea", "Jam"], "price": [1.0, 2.0], "Brand": ["X", "Y"]}
+    items = read_dataset({"user": ["u"], "item": ["a"]}, listed).items
+    changes = {"c": {"price": 5, "in_stock": False}, "b": {"category": "tea|Gifts", "brand": "Z", "size": 2.0}}
+    changed = with_item_changes(items, changes)
+    assert changed.select("item_id", "category", "price", "Brand", "size", "hidden").rows() == [
+        ("a", "Tea", 1.0, "X", None, None),
+        ("b", "Tea", None, "Z", "2", None),
+        ("c", "Jam", 5.0, "Y", None, "out of stock"),
+    ]
+    assert not with_item_changes(changed, {"c": {"in_stock": True}})["hidden"].is_not_null().any()
+    assert items["price"].to_list() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        lambda time: time.isoformat(),
+        lambda time: (time - timedelta(seconds=40)).isoformat(),
+        lambda time: f"{time - timedelta(hours=8):%F %T}",
+        lambda time: f"{time:%F}",
+        None,
+    ],
+    ids=["the same", "a little earlier", "local time", "dates", "no times"],
+)
+def test_an_event_in_both_counts_once_and_a_second_purchase_twice(tmp_path, written):
+    users = [f"u{user:02}" for user in range(12)]
+    filed = {"user": users, "item": ["a"] * 12}
+    filed |= {"time": [written(T0 + timedelta(seconds=n * 7 * HOUR)) for n in range(12)]} if written else {}
+    both = [bought(user, "a", n * 7 * HOUR) for n, user in enumerate(users)]
+    Store(tmp_path / "store.sqlite").add_events([*both, bought("u03", "a", 22 * HOUR), bought("u03", "b")])
+    dataset, summary = with_collected(read_dataset(filed), tmp_path)
+    counts = dict(dataset.with_ids(dataset.events).group_by("user_id").len().rows())
+    assert counts == dict.fromkeys(users, 1) | {"u03": 3}
+    assert "adds 2 events" in summary
+
+
+def test_a_fit_gets_merges_erasures_amounts_and_new_items(tmp_path):
+    store = Store(tmp_path / "store.sqlite")
+    order = {"quantity": 2, "price": 4.5, "order_id": "o1"}
+    store.add_events([bought("visitor", "new", 60, **order), bought("visitor", "new", 70, is_feedback=True)])
+    store.merge("visitor", "ann")
+    store.erase("bob")
+    store.change_items([("listed", {"price": 3.0})])
+    filed = {"user": ["ann", "bob", "visitor"], "item": ["a", "a", "b"], "time": [T0] * 3, "order_id": [1, 2, 3]}
+    dataset, _ = with_collected(read_dataset(filed), tmp_path)
+    assert dataset.users["user_id"].to_list() == ["ann"]
+    assert dataset.with_ids(dataset.events).select("item_id", "quantity", "revenue").rows() == [
+        ("a", 1, None),
+        ("b", 1, None),
+        ("new", 2, 9.0),
+    ]
+    assert sorted(dataset.events["order"]) == [0, 1, 2]
+    assert dataset.items.filter(pl.col("price") == 3)["item_id"].to_list() == ["listed"]
+    assert dataset.account.events == 3
+
+
+def test_files_with_impressions_get_the_services_too(tmp_path):
+    Store(tmp_path / "store.sqlite").add_events([StoredEvent("bob", "a", Kind.CLICK, at(60), is_feedback=True)])
+    slate = dict.fromkeys(ASSIGNMENT_FIELDS) | {"slate_id": "s1", "user_id": "bob", "time": T0}
+    rows = [slate | {"slot": slot, "item_id": item} for slot, item in enumerate("ab", 1)]
+    (tmp_path / "assignments-1.jsonl").write_bytes(assignment_line(rows))
+    (tmp_path / "feedback-1.jsonl").write_bytes(feedback_line("s1", "a"))
+    filed = {"user": ["ann"] * 2, "item": ["a", "b"], "click": [0, 1], "time": [T0] * 2}
+    dataset, _ = with_collected(read_dataset(filed), tmp_path)
+    assert dataset.events.filter(user=1)["kind"].to_list() == [Kind.CLICK, Kind.IMPRESSION]
