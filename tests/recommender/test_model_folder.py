@@ -11,7 +11,7 @@ import pytest
 
 import purerec
 from purerec.cli.rollback import rollback
-from purerec.recommender.storage import roll_back, stored_ids
+from purerec.recommender.storage import roll_back
 
 VERSION_1 = Path(__file__).parents[1] / "stored/v1/model"
 
@@ -160,9 +160,7 @@ def test_a_damaged_model_can_be_rolled_back_and_is_never_rolled_back_to(model, c
 def test_a_version_1_folder_is_replaced_and_restored(model, tmp_path):
     folder = shutil.copytree(VERSION_1, tmp_path / "old")
     old = purerec.load(folder)
-    assert stored_ids(folder).users.to_list() == old.users["user_id"].to_list()
     model.save(folder)
-    assert stored_ids(folder).items.to_list() == model.items["item_id"].to_list()
+    assert purerec.load(folder).fingerprint == model.fingerprint
     roll_back(folder)
     assert purerec.load(folder).fingerprint == old.fingerprint != model.fingerprint
-    assert stored_ids(tmp_path / "absent") is None

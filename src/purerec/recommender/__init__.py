@@ -1,12 +1,14 @@
 """The fitted model and its plans."""
 
 from purerec.recommender.experiments import ONE_ARM, Arm, ArmPolicy, Arms, Assignment, Columns, Experiment, read_arms
+from purerec.recommender.exposure import Steering
 from purerec.recommender.fitted import FittedModel, Id
 from purerec.recommender.fitting import check_model, fit, read_training_data
 from purerec.recommender.item_lists import Event, names_a_file
 from purerec.recommender.job import Job
+from purerec.recommender.memory import Remembered
 from purerec.recommender.model import Model, load
-from purerec.recommender.pipeline import MOST_OFFERS, PROBABILITY_RANGE, Shortlist, Solved
+from purerec.recommender.pipeline import MOST_OFFERS, PROBABILITY_RANGE, Pricing, Shortlist, Solved
 from purerec.recommender.plan import Plan
 from purerec.recommender.request import CallKeywords, Request, ServiceKeywords, Users
 from purerec.recommender.rules import (
@@ -17,9 +19,12 @@ from purerec.recommender.rules import (
     SlateRules,
     Where,
     items_where,
+    match_rules,
     read_stock,
 )
-from purerec.recommender.settings import MOST_SLOTS, PlanKeywords, PlanSettings, checked_seed, draw_seed
+from purerec.recommender.settings import MOST_SLOTS, PlanKeywords, PlanSettings, checked_seed, draw_seed, fingerprint_of
+from purerec.recommender.updates import with_items, with_trends, without_users
+from purerec.recommender.validation import toml_file
 
 __all__ = [
     "MOST_OFFERS",
@@ -43,6 +48,8 @@ __all__ = [
     "Plan",
     "PlanKeywords",
     "PlanSettings",
+    "Pricing",
+    "Remembered",
     "Request",
     "Rules",
     "RulesSource",
@@ -50,16 +57,23 @@ __all__ = [
     "Shortlist",
     "SlateRules",
     "Solved",
+    "Steering",
     "Users",
     "Where",
     "check_model",
     "checked_seed",
     "draw_seed",
+    "fingerprint_of",
     "fit",
     "items_where",
     "load",
+    "match_rules",
     "names_a_file",
     "read_arms",
     "read_stock",
     "read_training_data",
+    "toml_file",
+    "with_items",
+    "with_trends",
+    "without_users",
 ]

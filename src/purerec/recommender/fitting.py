@@ -1,11 +1,13 @@
 """From a log to a model."""
 
+import os
 import warnings
 from typing import Any, Literal, get_args
 
 from threadpoolctl import threadpool_limits
 
 from purerec.data import OBJECTIVES, Choices, Dataset, Kind, Source, has_prices, read_dataset
+from purerec.data.store import with_collected
 from purerec.recommender.assembly import Assembly
 from purerec.recommender.fitted import Objective
 from purerec.recommender.model import Model
@@ -21,12 +23,14 @@ _PERSONAL = {"auto": None, "user": True, "group": False}
 
 
 def fit(
-    events: Source | Dataset,
+    events: Source | Dataset | None = None,
     items: Source | None = None,
     users: Source | None = None,
     objective: Objective | None = None,
     seed: int = 0,
     *,
+    log: str | os.PathLike[str] | None = None,
+    store: str | None = None,
     columns: Choices | None = None,
     time_format: str | None = None,
     repeats: Literal["auto", "allow", "exclude"] = "auto",
@@ -42,7 +46,9 @@ def fit(
 
         model = purerec.fit("orders.csv", items="products.csv")
 
-    events, items, users: paths, or pandas, Polars or Arrow frames (docs/input.md). Only `events` is needed.
+    events, items, users: paths, or pandas, Polars or Arrow frames (docs/input.md). Only `events` is needed, or
+        only `items` for a shop with no history.
+    log, store: the service's log folder, and its `--store` if it has one. What it collected is added (docs/live.md).
     objective: "engagement", "revenue" or "margin". By default revenue where prices are known.
     seed: the same data and seed give the same model.
     columns, time_format: how to read the data, where its headers and times do not say.
@@ -61,7 +67,7 @@ def fit(
     seed = checked_seed(seed)
     # BLAS splits its sums between threads, so its rounding would depend on the number of cores.
     with show_progress(progress), threadpool_limits(1, "blas"):
-        dataset = read_training_data(events, items, users, columns, time_format)
+        dataset = read_training_data(events, items, users, columns, time_format, log, store)
         objective = objective or ("revenue" if has_prices(dataset) else "engagement")
         own = read_own_model(dataset, user_embeddings, item_embeddings, covariances)
         timeline = Timeline.of(own.dataset if own else dataset, seed)
@@ -97,17 +103,23 @@ def _check_choices(**choices: tuple[Any, Any]) -> None:
 
 
 def read_training_data(
-    events: Source | Dataset,
+    events: Source | Dataset | None,
     items: Source | None,
     users: Source | None,
     columns: Choices | None,
     time_format: str | None,
+    log: str | os.PathLike[str] | None = None,
+    store: str | None = None,
 ) -> Dataset:
-    dataset = read_dataset(events, items, users, columns=columns, time_format=time_format)
+    dataset = read_dataset(
+        events, items, users, columns=columns, time_format=time_format, may_be_empty=bool(log or store)
+    )
     if dataset is not events:  # Whoever read the data has its account.
         for warning in dataset.account.warnings:
             warnings.warn(warning, stacklevel=3)
-    if dataset.events["kind"].is_in([Kind.IMPRESSION, Kind.RETURN]).all():
+    if log or store:
+        dataset, _ = with_collected(dataset, log, store)
+    if len(dataset.events) and dataset.events["kind"].is_in([Kind.IMPRESSION, Kind.RETURN]).all():
         raise InputError(
             "The log holds no click, view or purchase, so there is nothing to learn from. Use a longer one."
         )

@@ -8,10 +8,11 @@ import polars as pl
 
 from purerec.metrics import ratio_interval
 from purerec.recommender.fitted import InfluenceChoice
+from purerec.recommender.item_lists import sliced
 from purerec.recommender.model import Model
 from purerec.recommender.pipeline import Solved
 from purerec.recommender.plan import Plan
-from purerec.recommender.request import BATCH_USERS, Batch, Request, sliced
+from purerec.recommender.request import BATCH_USERS, Batch, Request
 from purerec.response import ItemLists, Outcomes
 from purerec.response.placements import Validation
 from purerec.runtime.arrays import Flags, Floats

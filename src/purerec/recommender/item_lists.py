@@ -22,6 +22,7 @@ from purerec.data import (
     rejected_pairs,
 )
 from purerec.recommender.fitted import FittedModel, Id
+from purerec.response import Histories, ItemLists
 from purerec.runtime.arrays import Floats32, Ints
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".json", ".jsonl", ".xlsx", ".gz", ".zip")
@@ -149,3 +150,8 @@ def _listed_in_table(model: FittedModel, table: pl.DataFrame, user_ids: pl.Serie
         else np.zeros(len(rows), np.float32)
     )
     return Listed(rows["user"].to_numpy(), rows["item_id"], model.catalogue.item_rows(rows["item_id"]), time, kind)
+
+
+def sliced(lists: Histories | ItemLists, start: int, stop: int) -> list[np.ndarray]:
+    offsets = lists.offsets[start : stop + 1]
+    return [offsets - offsets[0], *(column[offsets[0] : offsets[-1]] for column in lists[1:])]

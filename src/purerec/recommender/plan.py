@@ -36,6 +36,7 @@ class Recommender(ABC):
             oldest first, for every user asked for; a mapping from user to such a list; or a file or frame of events.
         history: events that the fit did not see, in the same forms.
         exclude: items to keep out of these slates, in the same forms.
+        log: slates shown earlier, for the rule `max_shows`: files, a frame or the service's folder.
         where: show only items that match, such as `{"category": "TEA", "price": {"max": 5}}`.
         time: for an `Experiment`, when the slates are shown. By default now.
 

@@ -12,7 +12,8 @@ from typing import NamedTuple, TypedDict, TypeVar
 import numpy as np
 import polars as pl
 
-from purerec.data import Kind, as_ids
+from purerec.data import Kind, Source, as_ids, parse_time
+from purerec.data.store import microseconds, now
 from purerec.recommender.fitted import FittedModel, Id
 from purerec.recommender.item_lists import (
     ItemsByUser,
@@ -23,8 +24,10 @@ from purerec.recommender.item_lists import (
     listed_in_rows,
     read_excluded,
     read_history,
+    sliced,
 )
 from purerec.recommender.job import Job
+from purerec.recommender.memory import Memory, Remembered
 from purerec.recommender.rules import Where, items_where
 from purerec.response import Audience, Histories, ItemLists, audience_of, with_events
 from purerec.runtime.arrays import Flags, Ints32
@@ -46,6 +49,7 @@ class CallKeywords(TypedDict, total=False):
     history: ItemsByUser
     exclude: ItemsByUser
     where: Where | None
+    log: Source | None
 
 
 class LogKeywords(CallKeywords, total=False):
@@ -57,6 +61,7 @@ class ServiceKeywords(CallKeywords, total=False):
 
     among: Callable[[FittedModel], Flags] | None
     on_unknown: OnUnknown
+    remembered: Iterable[Remembered] | None
 
 
 def warn_of_unknown(keyword: str, item_ids: pl.Series) -> None:
@@ -73,6 +78,7 @@ class Batch(NamedTuple):
     context: ItemLists  # oldest first
     excluded: ItemLists
     said: list[str] | None  # what the call said of each user, for their slate's id
+    memory: Memory | None = None
 
     @classmethod
     def of(cls, model: FittedModel, user_ids: pl.Series, audience: Audience, context: ItemLists) -> "Batch":
@@ -93,6 +99,7 @@ class Request:
     context_ids: pl.Series | None = None  # as given, for the log
     excluded: ItemLists | None = None
     filtered_out: Ints32 | None = None  # for every user
+    memory: Memory | None = None
 
     @classmethod
     def of(
@@ -105,6 +112,9 @@ class Request:
         where: Where | None = None,
         among: Callable[[FittedModel], Flags] | None = None,
         on_unknown: OnUnknown = warn_of_unknown,
+        log: Source | None = None,
+        remembered: Iterable[Remembered] | None = None,
+        time: datetime | str | None = None,
     ) -> "Request":
         """With no `users`, it is for those that `context` or `history` describes, or else for everyone."""
         history, context = (read_history(given) if is_table(model, given) else given for given in (history, context))
@@ -121,7 +131,10 @@ class Request:
         filters = [*([items_where(model.catalogue.items, where)] if where else []), *([among(model)] if among else [])]
         if filters:
             request = replace(request, filtered_out=np.flatnonzero(~np.all(filters, axis=0)).astype(np.int32))
-        return request
+        moment = now() if time is None else microseconds(parse_time(time))
+        if remembered is not None:
+            return replace(request, memory=Memory.of_one_user(model, moment, remembered))
+        return replace(request, memory=Memory(moment) if log is None else Memory.from_log(model, moment, user_ids, log))
 
     @classmethod
     def of_cases(cls, model: FittedModel, user_ids: pl.Series, contexts: Sequence[Iterable[Id]]) -> "Request":
@@ -142,13 +155,15 @@ class Request:
         if self.context is not None:
             offsets, items = sliced(self.context, start, stop)
             context = ItemLists(np.append(0, np.cumsum(items >= 0))[offsets], items[items >= 0])
-        batch = Batch.of(self.model, user_ids, audience, context)
+        memory = self.memory and self.memory.of_users(start, stop)
+        batch = Batch.of(self.model, user_ids, audience, context)._replace(memory=memory)
+        past = ItemLists(*memory.events[:2]) if memory and memory.events and not memory.is_whole else None
         if len(snapshot.rejected.items):
             batch = batch._replace(excluded=snapshot.rejected.of_users(self.rows[start:stop]))
-        if all(part is None for part in (fresh, self.context, self.excluded, self.filtered_out)):
+        if all(part is None for part in (fresh, self.context, self.excluded, self.filtered_out, past)):
             return batch
         excluded = ItemLists(*sliced(self.excluded, start, stop)) if self.excluded else nothing
-        said = [_as_text(user, fresh, context, excluded) for user in range(len(user_ids))]
+        said = [_as_text(user, fresh, context, excluded, past) for user in range(len(user_ids))]
         if self.filtered_out is not None and len(self.filtered_out):
             digest = hashlib.sha256(self.filtered_out.tobytes()).hexdigest()
             said, users, size = [text + digest for text in said], len(user_ids), len(self.filtered_out)
@@ -230,11 +245,6 @@ def _excluded(model: FittedModel, given: ItemsByUser, user_ids: pl.Series, on_un
     user, item = np.concatenate([part.user for part in parts]), np.concatenate([part.item for part in parts])
     order = np.argsort(item)
     return ItemLists.from_pairs(user[order], item[order], len(user_ids))
-
-
-def sliced(lists: Histories | ItemLists, start: int, stop: int) -> list[np.ndarray]:
-    offsets = lists.offsets[start : stop + 1]
-    return [offsets - offsets[0], *(column[offsets[0] : offsets[-1]] for column in lists[1:])]
 
 
 def _as_text(user: int, *lists: Histories | ItemLists | None) -> str:

@@ -62,9 +62,9 @@ class Experiment(Recommender):
     def job(
         self, users: Users = None, seed: int | None = None, *, time: Time = None, **call: Unpack[CallKeywords]
     ) -> Job[pl.DataFrame]:
-        assignment, everyone = self.assignment(seed, time), Request.of(self.model, users, **call)
+        assignment, everyone = self.assignment(seed, time), Request.of(self.model, users, time=time, **call)
         others = {plan.model for plan in self.plans.values()} - {self.model}
-        requests = {model: Request.of(model, everyone.user_ids, **call) for model in others}
+        requests = {model: Request.of(model, everyone.user_ids, time=time, **call) for model in others}
 
         def work(start: int) -> pl.DataFrame:
             def candidates(plan: Plan) -> tuple[Batch, Shortlist]:
@@ -100,12 +100,12 @@ class Experiment(Recommender):
         """One user's rows of the log as lists, for a server. `offers` are the items and probabilities of a rerank."""
 
         def candidates(plan: Plan) -> tuple[Batch, Shortlist]:
-            batch = (request if plan.model is self.model else Request.of(plan.model, [user], **call)).batch()
+            batch = (request if plan.model is self.model else Request.of(plan.model, [user], time=time, **call)).batch()
             if offers is None:
                 return batch, plan.shortlist(batch)
             return plan.offered(batch, *offers, call.get("on_unknown", warn_of_unknown))
 
-        request = Request.of(self.model, [user], **call)
+        request = Request.of(self.model, [user], time=time, **call)
         return self._assign(request, 0, candidates, self.assignment(seed, time)).of_one_user()
 
     def revised(self, revise: Callable[[Plan], Plan]) -> "Experiment":

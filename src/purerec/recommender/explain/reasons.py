@@ -107,6 +107,8 @@ class _Case:
             return "the user sent it back, or rated it low"
         if item in batch.excluded.items:
             return "excluded in this call"
+        if item in self.plan.excluded(batch).items:
+            return "held back by max_shows or not_bought_within_days"
         if self.plan.settings.placement in ("basket", "similar"):
             if item in batch.context.items:
                 return "it is in the context"

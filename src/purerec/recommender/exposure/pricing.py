@@ -26,7 +26,7 @@ _WASTE_WORTH_NO_BLUR = 5  # tolerances: half a point
 _MOST_CORRECTIONS = 12
 
 
-class _Bounds(NamedTuple):
+class Bounds(NamedTuple):
     """An entry for each min_share and max_share: sign × (shares[rule] - share) ≥ 0."""
 
     rule: Ints
@@ -34,7 +34,7 @@ class _Bounds(NamedTuple):
     share: Floats
 
     @classmethod
-    def of(cls, rules: Rules) -> "_Bounds":
+    def of(cls, rules: Rules) -> "Bounds":
         entries = [(index, 1.0, rule.min_share) for index, rule in enumerate(rules.exposure) if rule.min_share > 0]
         entries += [(index, -1.0, rule.max_share) for index, rule in enumerate(rules.exposure) if rule.max_share < 1]
         return cls(*map(np.array, zip(*entries, strict=True)))
@@ -67,7 +67,7 @@ def priced(plan: AnyPlan) -> AnyPlan:
 
 def _solve_prices(plan: Planner) -> Pricing:
     with step("Pricing exposure rules"):
-        pricer = _Pricer(plan, Sample.of(plan), _Bounds.of(plan.rules))
+        pricer = _Pricer(plan, Sample.of(plan), Bounds.of(plan.rules))
         dual = pricer.dual_at(plan.pricing)
         if not pricer.bounds.missed(dual.shares).any():
             return replace(plan.pricing, shares=dual.shares)
@@ -81,7 +81,7 @@ def _solve_prices(plan: Planner) -> Pricing:
 class _Pricer:
     plan: Planner
     sample: Sample
-    bounds: _Bounds
+    bounds: Bounds
 
     def dual_at(self, pricing: Pricing) -> DualProblem:
         sets = self.plan.scope.exposure_sets
@@ -158,7 +158,7 @@ class _Pricer:
         return f" under {', '.join(others)}" if others else ""
 
 
-def _minimise_dual(dual: DualProblem, bounds: _Bounds, start: Floats, least_eta: float) -> tuple[Floats, Floats]:
+def _minimise_dual(dual: DualProblem, bounds: Bounds, start: Floats, least_eta: float) -> tuple[Floats, Floats]:
     """Each bound's multiplier, and the shares there. Where the bounds cannot all hold, the shares miss one."""
     from scipy.optimize import minimize
 

@@ -6,14 +6,16 @@ from typing import Self, TypeVar
 
 import numpy as np
 
+from purerec.data.store import now
 from purerec.policy import BatchLimits
 from purerec.policy.batch import ProblemBatch, Settings, solve_batch
 from purerec.recommender.fitted import FittedModel
+from purerec.recommender.memory import Memory
 from purerec.recommender.pipeline.offers import read_offers
 from purerec.recommender.pipeline.scope import Scope
 from purerec.recommender.pipeline.shortlist import Scores, Shortlist, shortlist
 from purerec.recommender.pipeline.solved import Solved
-from purerec.recommender.request import Batch, Id, OnUnknown, Request, warn_of_unknown
+from purerec.recommender.request import Batch, Id, OnUnknown, Request, joined, warn_of_unknown
 from purerec.recommender.rules import Rules
 from purerec.recommender.settings import PlanSettings, fingerprint_of
 from purerec.response import ROW, Bar, ItemLists, Search, find_candidates
@@ -73,7 +75,7 @@ class Planner:
 
     def shortlist(self, batch: Batch) -> Shortlist:
         """The batch's scored candidates. Plans with the same model, k and rules have the same ones."""
-        search = Search(self.scope.pools, int(self.bar), ItemLists.empty(len(batch.user_ids)), batch.excluded)
+        search = Search(self.scope.pools, int(self.bar), ItemLists.empty(len(batch.user_ids)), self.excluded(batch))
         return self._shortlist(batch, self.scores(batch, search))
 
     def offered(
@@ -82,7 +84,7 @@ class Planner:
         """Another ranker's candidates for the one user of `batch`, ready for `solve`."""
         offers = read_offers(self.model.catalogue, items, probabilities, on_unknown).among(self.scope.eligible)
         batch = batch._replace(said=["".join(batch.said or []) + offers.digest])
-        scores = self.scores(batch, Search(self.model.no_pools, int(self.bar), offers.lists, batch.excluded))
+        scores = self.scores(batch, Search(self.model.no_pools, int(self.bar), offers.lists, self.excluded(batch)))
         return batch, self._shortlist(batch, scores._replace(stages=[offers.probabilities_of(scores.lists)]))
 
     def solve(self, batch: Batch, listed: Shortlist | None = None) -> Solved:
@@ -122,6 +124,13 @@ class Planner:
         if rules.relevance_floor:
             limits = limits._replace(relevance=listed.response, relevance_floor=rules.relevance_floor)
         return limits
+
+    def excluded(self, batch: Batch) -> ItemLists:
+        """The call's own exclusions, and those of the rules that look back."""
+        if not self.rules.days_remembered:
+            return batch.excluded
+        memory = batch.memory or Memory(now())
+        return joined(batch.excluded, memory.held_back(self.rules, self.model, batch.before_context))
 
     def scores(self, batch: Batch, search: Search) -> Scores:
         model, placement = self.model, self.placement

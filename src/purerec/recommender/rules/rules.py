@@ -16,6 +16,8 @@ from purerec.recommender.rules.stock import read_stock
 from purerec.recommender.validation import A_SHARE, STRICT_KEYS, Checked, Number, Share, toml_file
 from purerec.runtime.errors import InputError
 
+_Days = Annotated[float, Field(gt=0, le=3650), Number]
+_SOME_DAYS = "a number of days above 0 and up to 3650, without quotes"
 _A_COUNT = "a whole number of items, at least 1, without quotes"
 PER_USER_KEYS = ("max_per_category", "min_new_items", "relevance_floor")
 # The two allow lists are one rule, since an item needs to be on only one.
@@ -61,6 +63,14 @@ class Exposure(Checked):
         return f"exposure ({self.name})"
 
 
+@dataclass(frozen=True, config=STRICT_KEYS)
+class ShowLimit(Checked):
+    """A user is shown one item at most so many `times` within any `days`."""
+
+    times: Annotated[int, Field(ge=1), Number] = Field(description="a whole number, at least 1, without quotes")
+    days: _Days = Field(description=_SOME_DAYS)
+
+
 @dataclass(frozen=True, kw_only=True, config=STRICT_KEYS)
 class SlateRules(Checked):
     """The rules that one request may add, since they need no pass over users."""
@@ -102,6 +112,8 @@ class Rules(SlateRules):
     max_per_category, min_new_items: true of every slate.
     max_per_family: the most slots that one product's sizes or colours may take.
     relevance_floor: each user's expected response is at least this share of their most relevant slate's.
+    max_shows: how often one user may be shown one item: `{"times": 3, "days": 7}`, or a list of such limits.
+    not_bought_within_days: a user is not shown what they bought in so many days.
     exposure: `Exposure` rules, or mappings of their keys.
     placement: further rules for single placements, such as `{"basket": {"max_per_category": 1}}`.
     """
@@ -113,6 +125,8 @@ class Rules(SlateRules):
     )
     include_items: Texts | None = None
     max_per_family: Annotated[int, Field(ge=1), Number] = Field(default=1, description=_A_COUNT)
+    max_shows: Sequence[ShowLimit] = ()
+    not_bought_within_days: _Days | None = Field(default=None, description=_SOME_DAYS)
     exposure: Sequence[Exposure] = ()
     placement: Mapping[AnyPlacement, "Rules"] = Field(
         default_factory=dict, description="a table for home, next, basket or similar, headed like [placement.basket]"
@@ -120,7 +134,7 @@ class Rules(SlateRules):
     # Further allow lists, as (items, categories), which `narrowed` adds. An item must pass each pair.
     within: tuple[tuple[Texts | None, Texts | None], ...] = Field(default=(), exclude=True, repr=False)
 
-    @field_validator("exposure", mode="before")
+    @field_validator("exposure", "max_shows", mode="before")
     @classmethod
     def _one_or_many(cls, given: object) -> tuple[object, ...]:
         tables = tuple(given) if isinstance(given, list | tuple) else () if given is None else (given,)
@@ -160,7 +174,7 @@ class Rules(SlateRules):
     def to_dict(self) -> dict[str, Any]:
         """The rules that are on. It is the same for the same rules and stock, however they were written."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}
-        values["exposure"] = [dict(vars(rule)) for rule in self.exposure] or None
+        values |= {key: [dict(vars(rule)) for rule in values[key]] or None for key in ("exposure", "max_shows")}
         values["placement"] = {name: rules.to_dict() for name, rules in self.placement.items()} or None
         return {key: value for key, value in values.items() if value is not None}
 
@@ -172,12 +186,20 @@ class Rules(SlateRules):
         return [RuleId(" and ".join(keys), keys) for keys in groups if keys] + further
 
     @property
+    def days_remembered(self) -> float:
+        """How far back any rule looks, in any placement."""
+        days = [self.not_bought_within_days or 0, *(limit.days for limit in self.max_shows)]
+        return max(days + [rules.days_remembered for rules in self.placement.values()])
+
+    @property
     def exposure_ids(self) -> list[RuleId]:
         return [RuleId(rule.label, ("exposure",), position) for position, rule in enumerate(self.exposure)]
 
     @property
     def active(self) -> list[RuleId]:
-        per_user = [RuleId(key, (key,)) for key in PER_USER_KEYS if getattr(self, key) is not None]
+        per_user = [
+            RuleId(key, (key,)) for key in (*PER_USER_KEYS, "not_bought_within_days") if getattr(self, key) is not None
+        ]
         return self.eligibility + per_user + self.exposure_ids
 
     @property
@@ -194,9 +216,9 @@ class Rules(SlateRules):
         other = more if isinstance(more, Rules) else Rules(**vars(more))
         changes: dict[str, Any] = {
             key: stricter(filter(None, (getattr(self, key), getattr(other, key))), default=None)
-            for key, stricter in zip(PER_USER_KEYS, (min, max, max), strict=True)
+            for key, stricter in zip((*PER_USER_KEYS, "not_bought_within_days"), (min, max, max, max), strict=True)
         }
-        for key in ("exclude_items", "exclude_categories", "include_items", "exposure", "within"):
+        for key in ("exclude_items", "exclude_categories", "include_items", "max_shows", "exposure", "within"):
             changes[key] = (*(getattr(self, key) or ()), *(getattr(other, key) or ()))
         stocks = [set(texts(rules.stock)) for rules in (self, other) if rules.stock is not None]
         changes["stock"] = set.intersection(*stocks) if stocks else None

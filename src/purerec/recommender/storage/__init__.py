@@ -3,10 +3,10 @@
 from purerec.recommender.storage.files import (
     MANIFEST,
     check_destination,
+    erase_users,
     read,
     roll_back,
     stored_bytes,
-    stored_ids,
     write,
 )
 from purerec.recommender.storage.migrations import FORMAT_VERSION
@@ -16,10 +16,10 @@ __all__ = [
     "FORMAT_VERSION",
     "MANIFEST",
     "check_destination",
+    "erase_users",
     "fingerprint",
     "read",
     "roll_back",
     "stored_bytes",
-    "stored_ids",
     "write",
 ]

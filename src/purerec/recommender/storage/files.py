@@ -10,33 +10,31 @@ import re
 import shutil
 import uuid
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
 from filelock import FileLock
 
-from purerec.data.io.write import replacing, sync_to_disk
+from purerec.data import replacing, sync_to_disk
+from purerec.data.logs import erased_among
 from purerec.recommender.fitted import FittedModel
 from purerec.recommender.storage.migrations import FORMAT_VERSION
 from purerec.recommender.storage.records import Part, put_together, take_apart
+from purerec.recommender.updates import without_users
 from purerec.runtime.errors import InputError, ModelError
 
 FORMAT = "purerec-model"
 MANIFEST, _PREVIOUS, _LOCK = "manifest.json", "previous.json", ".lock"
+_ERASED = "erased.txt"  # the digests of users whom no model here may hold
 # What a save writes before its manifest is in place, and so what a killed one leaves behind.
-_UNFINISHED = re.compile(r"parts-[0-9a-f]{32}|\.(manifest|previous)\.json\.\w+")
+_UNFINISHED = re.compile(r"parts-[0-9a-f]{32}|\.(manifest\.json|previous\.json|erased\.txt)\.\w+")
 
 Result = TypeVar("Result")
-
-
-class StoredIds(NamedTuple):
-    users: pl.Series
-    items: pl.Series
 
 
 @dataclass(frozen=True)
@@ -87,6 +85,9 @@ class _Manifest:
         # Copy-on-write, not read-only, which Numba takes for another type and would compile again.
         return np.asarray(np.load(file, mmap_mode="c", allow_pickle=False))
 
+    def model(self) -> FittedModel:
+        return put_together(self.body["model"], self.version, self.part)
+
     def install(self, name: str) -> None:
         """Check the parts, and put this manifest in the folder under `name`."""
         for part in self.body["checksums"]:
@@ -113,7 +114,7 @@ def write(model: FittedModel, path: str | os.PathLike[str]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     with _writing(folder):
         try:
-            new = _write_parts(model, folder)
+            new = _write_parts(without_users(model, _erased(folder)), folder)
         except BaseException:
             if is_new and _is_vacant(folder):
                 shutil.rmtree(folder, ignore_errors=True)
@@ -129,19 +130,28 @@ def write(model: FittedModel, path: str | os.PathLike[str]) -> None:
 
 def read(path: str | os.PathLike[str]) -> FittedModel:
     """Arrays are memory-mapped, after a pass that checks every file."""
-    return _reading(Path(path), lambda manifest: put_together(manifest.body["model"], manifest.version, manifest.part))
+    return _reading(Path(path), _Manifest.model)
 
 
-def stored_ids(path: str | os.PathLike[str]) -> StoredIds | None:
-    """The sorted ids of the model at `path`, without loading it. None if no sound model is there."""
-
-    def ids(manifest: _Manifest, role: str) -> pl.Series:
-        file = manifest.checked_file(f"catalogue.{role}s.parquet")
-        return pl.read_parquet(file, columns=[f"{role}_id"], glob=False).to_series()
-
-    with suppress(ModelError):
-        return _reading(Path(path), lambda manifest: StoredIds(ids(manifest, "user"), ids(manifest, "item")))
-    return None
+def erase_users(path: str | os.PathLike[str], digests: Collection[str]) -> bool:
+    """Take users, by `user_digest`, out of the folder's models and those saved there later. Says if any was found."""
+    folder = Path(path)
+    _Manifest.read(folder)
+    try:
+        with _writing(folder):
+            if not (listed := _erased(folder)).issuperset(digests):
+                _replace(folder / _ERASED, "\n".join(sorted(listed.union(digests))).encode())
+            holders = _holding(folder, digests)
+            for name, manifest in holders.items():
+                if manifest is None:
+                    (folder / name).unlink()
+                else:
+                    _replace(folder / name, _write_parts(without_users(manifest.model(), digests), folder).text)
+            return bool(holders)
+    except OSError:
+        if _holding(folder, digests):  # A read-only folder will do if it never had them.
+            raise
+        return False
 
 
 def stored_bytes(path: str | os.PathLike[str]) -> int:
@@ -161,6 +171,25 @@ def roll_back(path: str | os.PathLike[str]) -> None:
         current = (folder / MANIFEST).read_bytes() if (folder / MANIFEST).is_file() else b""
         _Manifest.read(folder, _PREVIOUS).install(MANIFEST)
         _replace(folder / _PREVIOUS, current)
+
+
+def _erased(folder: Path) -> set[str]:
+    return set((folder / _ERASED).read_text().split()) if (folder / _ERASED).is_file() else set()
+
+
+def _holding(folder: Path, digests: Collection[str]) -> dict[str, _Manifest | None]:
+    """The manifests whose models hold any of these users. None stands for a previous one too damaged to tell."""
+    holders: dict[str, _Manifest | None] = {}
+    for name in (MANIFEST, _PREVIOUS) if (folder / _PREVIOUS).is_file() else (MANIFEST,):
+        try:
+            manifest = _Manifest.read(folder, name)
+            users = pl.read_parquet(manifest.checked_file("catalogue.users.parquet"), glob=False)
+            holders |= {name: manifest} if erased_among(users["user_id"], digests) else {}
+        except ModelError:
+            if name == MANIFEST:
+                raise
+            holders[name] = None
+    return holders
 
 
 def _reading(folder: Path, read: Callable[[_Manifest], Result]) -> Result:

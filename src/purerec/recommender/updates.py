@@ -1,0 +1,91 @@
+"""Changing a fitted model without a refit: its items, its trends, and who is in it."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+import polars as pl
+
+from purerec import response
+from purerec.data.logs import erased_among
+from purerec.data.store import ItemFields, with_item_changes
+from purerec.recommender.catalogue import Catalogue
+from purerec.recommender.fitted import FittedModel
+from purerec.recommender.settings import fingerprint_of
+from purerec.runtime.arrays import Floats, Ints
+
+AnyModel = TypeVar("AnyModel", bound=FittedModel)
+
+
+def with_items(model: AnyModel, changes: Mapping[str, ItemFields]) -> AnyModel:
+    """The model with new items, and with other prices, categories or columns: `{"p7": {"price": 4.5}}`.
+
+    A new item starts as one that only the items table listed at the fit.
+    """
+    items = with_item_changes(model.catalogue.items, changes)
+    if items.equals(model.catalogue.items):
+        return model
+    old_rows = model.catalogue.item_rows(items["item_id"])
+    old_items = model.catalogue.items
+    snapshot = response.with_items(model.snapshot, old_items, items, old_rows, _values(model, items, old_rows))
+    placements = model.placement_models.with_items(old_items, items, old_rows, snapshot)
+    catalogue, gaussians = Catalogue(model.users, items), model.gaussians.with_items(old_rows, snapshot)
+    return _changed(model, snapshot, changes, catalogue=catalogue, gaussians=gaussians, placement_models=placements)
+
+
+def without_users(model: AnyModel, digests: Collection[str]) -> AnyModel:
+    """The model without the id, history and vector of each user whose `user_digest` is listed."""
+    if not (erased := erased_among(model.users["user_id"], digests)):
+        return model
+    kept = ~model.users["user_id"].is_in(erased)
+    snapshot = response.without_users(model.snapshot, kept.to_numpy())
+    catalogue = Catalogue(model.users.filter(kept), model.catalogue.items)
+    return _changed(model, snapshot, (~kept).arg_true().to_list(), catalogue=catalogue)
+
+
+def with_trends(model: AnyModel, events: pl.DataFrame) -> AnyModel:
+    """The model with its items' recent popularity moved by later events: `item_id`, `kind`, `time` in microseconds."""
+    rows, times = model.catalogue.item_rows(events["item_id"]), model.clock(events["time"].to_numpy())
+    kinds, fitted_kinds = events["kind"].to_numpy(), np.flatnonzero(np.bincount(model.snapshot.histories.kind))
+    # Views would swamp the counts of a model that knows only purchases.
+    later = (rows >= 0) & ((times > 0) | (model.end is None)) & (np.isin(kinds, fitted_kinds) | (not len(fitted_kinds)))
+    if not later.any():
+        return model
+    rows, times, kinds = rows[later], times[later], kinds[later]
+    snapshot = response.with_trends(model.snapshot, rows, times, kinds)
+    return _changed(model, snapshot, [len(rows), int(rows.sum()), float(times.max())])
+
+
+def _changed(model: AnyModel, snapshot: response.Snapshot, change: object, **parts: Any) -> AnyModel:
+    responder = replace(model.responder, snapshot=snapshot)
+    return replace(model, responder=responder, fingerprint=fingerprint_of(model.fingerprint, change), **parts)
+
+
+def _values(model: FittedModel, items: pl.DataFrame, old_rows: Ints) -> Floats:
+    """An item keeps its typical quantity, and its margin rate if it has no cost. A new one takes the usual ones."""
+    if model.objective == "engagement":
+        return np.ones(len(items))
+    quantity = model.snapshot.prices.quantity if model.snapshot.prices else None
+    old = model.items.select("price", "cost", "value", quantity=1.0 if quantity is None else pl.lit(quantity))
+    old = old[pl.Series(old_rows).replace(-1, None)].rename(lambda name: f"old_{name}")
+    price, cost, value, units = (
+        pl.col("price"),
+        pl.col("cost"),
+        pl.col("old_value"),
+        pl.col("old_quantity").fill_null(1),
+    )
+    old_price, old_cost = pl.col("old_price"), pl.col("old_cost")
+    unchanged = price.eq_missing(old_price) & cost.eq_missing(old_cost)
+    scaled = pl.when(old_price > 0).then(value * price / old_price)
+    if model.objective == "revenue":
+        priced = pl.coalesce(scaled, units * price)
+    else:
+        usual_rate = pl.when(price > 0).then(1 - cost / price).median().fill_null(1)
+        old_margin = old_price - old_cost
+        units = pl.when(old_margin != 0).then(value / old_margin).otherwise(units)
+        priced = pl.coalesce(units * (price - cost), scaled, units * price * usual_rate)
+    known = pl.coalesce(pl.when(unchanged).then(value), priced, value)
+    in_category = pl.when(pl.col("category").is_not_null()).then(known.median().over("category"))
+    table = items.select("category", "price", "cost").hstack(old)
+    return table.select(pl.coalesce(known, in_category, known.median())).to_series().to_numpy(writable=True)
