@@ -77,9 +77,9 @@ class Files:
 
 
 @contextmanager
-def running(files: Files) -> Iterator[int]:
+def running(files: Files, *options: str) -> Iterator[int]:
     command = [sys.executable, "-c", "from purerec.cli.app import main; main()", "serve", str(files.model)]
-    command += ["--port", "0", "--rules", str(files.rules), "--log", str(files.folder / "log")]
+    command += ["--port", "0", "--rules", str(files.rules), "--log", str(files.folder / "log"), *options]
     started, keyless = perf_counter(), os.environ | {"PUREREC_API_KEY": ""}
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=keyless) as server:
         try:
@@ -158,7 +158,7 @@ async def report_reloads(client: Client, files: Files, megabytes: list[float]) -
     if megabytes:
         parts = np.array_split(megabytes, min(len(megabytes), 10))
         print("resident MB over the reloads:", *(f"{part.max():.0f}" for part in parts))
-    logs = list((files.folder / "log").iterdir())
+    logs = list((files.folder / "log").glob("*.jsonl"))
     lines, size = sum(log.read_bytes().count(b"\n") for log in logs), sum(log.stat().st_size for log in logs)
     answered = metrics['purerec_requests_total{route="/v1/recommend",status="200"}']
     print(f"log: {lines} records of {size / lines:.0f} bytes for {answered:.0f} slates answered")

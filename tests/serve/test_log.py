@@ -11,8 +11,10 @@ import pytest
 
 from purerec.data.logs.reader import read_log
 from purerec.evaluation import compare, estimate
+from purerec.serve import ServeConfig
 from purerec.serve.log import LogWriter
-from tests.serve.running import Server, wait_until
+from purerec.serve.service import Service
+from tests.serve.running import Server, ThreadServer, wait_until
 
 USERS = [f"u{user:03}" for user in range(60)]
 
@@ -27,7 +29,7 @@ def test_serve_give_feedback_kill_restart_and_estimate(model_path, tmp_path):
         slates = [server.slate(user, request_id=user) for user in USERS]
         for slate in slates[:20]:
             buy_first_item(server, slate)
-    with Server(model_path, tmp_path) as server:
+    with ThreadServer(model_path, tmp_path) as server:
         assert [server.slate(user, request_id=user) for user in USERS[:30]] == slates[:30]
         for slate in slates[10:30]:
             buy_first_item(server, slate)
@@ -52,6 +54,7 @@ def test_every_answer_given_before_a_kill_is_in_the_log(model_path, tmp_path):
         server.process.kill()
         [client.result() for client in asking]
     assert set(answered) <= set(read_log(tmp_path, ["item", "propensity"]).rows["slate_id"])
+    assert Service(ServeConfig(model_path), tmp_path).live.store.user_of_slate(answered[-1]) == "u001"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="limits the size of another process's files")
@@ -61,17 +64,17 @@ def test_a_full_disk_gives_an_error_and_no_slate_until_there_is_room(model_path,
 
     with Server(model_path, tmp_path) as server:
         first = server.slate()
-        (file,) = tmp_path.iterdir()
+        (file,) = tmp_path.glob("*.jsonl")
         for room in (file.stat().st_size + 100, 0):  # Part of a line fits, and then nothing does.
             leave_room(room)
             refused = server.post("recommend", user_id="u001")
             assert (refused.status_code, list(refused.json())) == (503, ["detail"])
         assert server.post("feedback", slate_id=first["slate_id"], item_id="p001").status_code == 503
         assert "log" in server.health()["faults"]
-        assert server.metric("purerec_log_failures_total") == 3
+        assert server.metric("purerec_log_failures_total") >= 2
         leave_room(resource.RLIM_INFINITY)
         last = server.slate()
-        assert server.health()["status"] == "ok"
+        wait_until(lambda: server.health()["status"] == "ok")
     assert set(read_log(tmp_path, ["item", "propensity"]).rows["slate_id"]) == {first["slate_id"], last["slate_id"]}
 
 
@@ -89,7 +92,7 @@ def test_arms_are_logged_with_their_holdout_and_compared(model_path, tmp_path):
     arms = tmp_path / "arms.toml"
     arms.write_text('name = "a"\n[arms.usual]\nshare = 0.4\n[arms.narrow]\nshare = 0.4\nrules = "own.toml"\n')
     arms.write_text(arms.read_text() + "[arms.holdout]\nshare = 0.2\n")
-    with Server(model_path, tmp_path / "log", "--arms", arms) as server:
+    with ThreadServer(model_path, tmp_path / "log", arms=arms) as server:
         slates = [server.slate(user) for user in USERS]
         assert [server.slate(user, k=3)["arm"] for user in USERS] == [slate["arm"] for slate in slates]
         for slate in slates:

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 import purerec
-from tests.serve.running import Server
+from tests.serve.running import ThreadServer
 
 RULES = 'exclude_items = ["p001"]\nexclude_categories = ["c7"]\nmax_per_category = 4\n'
 COLUMNS = ["slate_id", "user_id", "slot", "item_id", "propensity", "slot_propensity", "response", "value", "cold"]
@@ -22,7 +22,7 @@ def rules(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(model_path, rules, tmp_path_factory):
-    with Server(model_path, tmp_path_factory.mktemp("log"), "--rules", rules, "--max-k", "30") as server:
+    with ThreadServer(model_path, tmp_path_factory.mktemp("log"), rules=rules, max_k=30) as server:
         yield server
 
 
@@ -69,9 +69,22 @@ def test_rerank_keeps_to_the_offer_and_the_rules(server):
     rows = server.slate(route="rerank", items=offers, exclude=["p002"])["items"]
     expected = {f"p{item:03}": 0.01 + item / 100 for item in (0, 3, 4, 5, 6, 8)}
     assert {row["item_id"]: row["response"] for row in rows} == pytest.approx(expected)
-    empty = server.slate(route="rerank", items=[])
-    assert empty["items"] == []
+    empty = server.slate(route="rerank", items=[{"item_id": "nil", "probability": 0.1}])
+    assert (empty["items"], empty["unknown_items"]) == ([], 1)
     assert empty["slate_id"] in {record["slate_id"] for record in server.logged()}
+
+
+def test_where_filters_on_any_column_and_with_adds_columns(server, shop):
+    items = {row["item_id"]: row for row in shop[1].to_dicts()}
+    where = {"brand": "private", "price": {"min": 6, "max": 7.5}, "category": ["c1", "c2", "c7"]}
+    rows = server.slate(where=where, **{"with": ["price", "brand"]})["items"]
+    assert {row["item_id"]: (row["price"], row["brand"]) for row in rows} == {
+        item_id: (item["price"], "Private")
+        for item_id, item in items.items()
+        if item["brand"] == "Private" and 6 <= item["price"] <= 7.5 and item["category"] in ("c1", "c2")
+    }
+    assert set(server.items(where={"item_id": ["p001", "p002", "p003", "absent"]})) == {"p002", "p003"}
+    assert server.items(where={"price": {"max": 0}}) == []
 
 
 def test_a_requests_rules_tighten_the_servers_and_never_loosen_them(server):
@@ -100,10 +113,15 @@ def test_a_requests_rules_tighten_the_servers_and_never_loosen_them(server):
         ("recommend", '{"user_id": "u", "rules": {"stock": "stock.csv"}}', "rules.stock"),
         ("recommend", '{"user_id": "u", "rules": {"exposure": []}}', "rules.exposure"),
         ("recommend", '{"user_id": "u", "rules": {"exclude_categories": ["tea"]}}', "tea"),
-        ("recommend", '{"user_id": "u", "rules": {"allow_categories": ["c7"]}}', "no item"),
+        ("recommend", '{"user_id": "u", "rules": {"allow_categories": ["c7"]}}', "No item"),
         ("recommend", '{"user_id": ', "JSON"),
+        ("recommend", '{"user_id": "a\\u0000b"}', "NUL"),
+        ("recommend", '{"user_id": "u", "where": {"colour": "red"}}', "colour"),
+        ("recommend", '{"user_id": "u", "where": {"price": {"below": 3}}}', "range"),
+        ("recommend", '{"user_id": "u", "where": "rules.toml"}', "where"),
+        ("recommend", '{"user_id": "u", "where": {"brand": "\\ud800"}}', "where"),
+        ("recommend", '{"user_id": "u", "with": ["colour"]}', "colour"),
         ("rerank", '{"user_id": "u", "items": [{"item_id": "p003", "probability": 2}]}', "probability"),
-        ("rerank", '{"user_id": "u", "items": [{"item_id": "nil", "probability": 0.1}]}', "nil"),
         ("feedback", '{"slate_id": "r1", "item_id": "p003"}', "slate_id"),
         ("feedback", f'{{"slate_id": "s{0:024}", "item_id": "p003", "value": Infinity}}', "value"),
         ("feedback", f'{{"slate_id": "s{0:024}", "item_id": "p003", "value": 1e200}}', "value"),

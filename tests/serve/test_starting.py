@@ -20,6 +20,9 @@ def test_a_key_guards_everything_but_health_and_the_api_document(model_path, tmp
         for headers in ({}, {"authorization": "Bearer"}, {"x-api-key": KEY[:-1]}, {"x-api-key": "é".encode()}):
             assert status(headers) == 401
         assert server.client.get("/metrics").status_code == 401
+        for route in ("events", "items", "users/merge"):
+            assert server.post(route).status_code == 401
+        assert server.client.delete("/v1/users/u001").status_code == 401
         assert server.logged() == []
         assert status({"authorization": f"Bearer {KEY}", "host": "shop.example"}) == 200
         assert status({"x-api-key": NEXT_KEY}) == 200
@@ -41,6 +44,8 @@ def test_no_kernel_is_loaded_or_compiled_after_ready(model_path, tmp_path, capfd
         for user in [f"{prefix}{number:03}" for prefix in "ux" for number in range(30)]:
             server.slate(user, k=1)
             server.slate(user, history=["p001"], exclude=["p002"], rules=rules)
+            server.slate(user, placement="similar", context=["p001", "absent"], where={"category": "c1"})
+            server.send("events", {"user_id": user, "item_id": "p003", "event": "view"})
             server.slate(user, route="rerank", items=[{"item_id": "p001", "probability": 0.1}])
         assert capfd.readouterr().out == ""
 
@@ -55,6 +60,8 @@ def test_no_kernel_is_loaded_or_compiled_after_ready(model_path, tmp_path, capfd
         (["--rules", "absent"], "absent"),
         (["--arms", "short"], "short"),
         (["--log", "short/log"], "--log"),
+        (["--store", "mysql://me:secret@localhost/shop"], "postgresql://"),
+        (["--store", "short"], "not a database"),
         (["--k", "101"], "--max-k"),
         (["--explore", "2"], "explore"),
         (["--port", "taken"], "--port"),

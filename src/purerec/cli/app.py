@@ -14,6 +14,7 @@ from purerec.cli.estimate import estimate
 from purerec.cli.evaluate import evaluate
 from purerec.cli.explain import costs, explain
 from purerec.cli.fit import fit
+from purerec.cli.forget import forget
 from purerec.cli.inspect import inspect
 from purerec.cli.paper import paper
 from purerec.cli.policy import policy
@@ -71,6 +72,7 @@ app.command()(power)
 app.command()(paper)
 app.command()(serve)
 app.command()(rollback)
+app.command()(forget)
 
 
 def main() -> None:

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from purerec.cli.options import Columns, Events, Items, TimeFormat, Users, read_data
+from purerec.cli.options import EVENTS, Columns, Items, TimeFormat, Users, read_data
+from purerec.cli.serve import StoreUrl
 from purerec.cli.tables import print_table
 from purerec.runtime.errors import InputError, ModelError
 from purerec.runtime.progress import show_progress, step
@@ -42,10 +43,14 @@ def _own(what: str) -> typer.models.OptionInfo:
 
 
 def fit(
-    events: Events,
     out: Annotated[Path, typer.Option(metavar="MODEL", help="The model's folder. Only a model there is replaced.")],
+    events: Annotated[list[str] | None, EVENTS] = None,
     items: Items = None,
     users: Users = None,
+    log: Annotated[
+        Path | None, typer.Option("--log", metavar="LOG", help="The service's folder. What it collected is added.")
+    ] = None,
+    store: StoreUrl = None,
     column: Columns = None,
     time_format: TimeFormat = None,
     objective: Objective = None,
@@ -59,16 +64,24 @@ def fit(
     covariances: Annotated[Path | None, _own("covariances, by item or category")] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace a model even by one of a much smaller log.")] = False,
 ) -> None:
-    """Fit a model to a log, and save it."""
+    """Fit a model to a log, and save it.
+
+    A shop with no history can give --items alone.
+    """
     import polars as pl
 
+    from purerec.data.store import with_collected
     from purerec.recommender import fitting, storage
 
     fitting.check_model(model, user_embeddings, item_embeddings, covariances)
     storage.check_destination(out)
     with show_progress():
-        dataset = read_data(events, items, users, column, time_format)
+        dataset = read_data(events, items, users, column, time_format, may_be_empty=bool(log or store))
     typer.echo(dataset.account, err=True)
+    if log or store:
+        with show_progress():
+            dataset, summary = with_collected(dataset, log, store)
+        typer.echo(summary, err=True)
     if not force:
         _refuse_to_shrink(out, dataset)
     with show_progress():

@@ -12,14 +12,12 @@ if TYPE_CHECKING:
 _FORMATS = "CSV, TSV, Parquet, JSON Lines or xlsx, also gzipped or zipped"
 
 # Text, not paths, which would mangle a URL.
-Events = Annotated[
-    list[str],
-    typer.Argument(
-        metavar="EVENTS...",
-        help=f"The log, one row an event: {_FORMATS}. Also several files, a pattern, a folder, s3://... or "
-        "postgresql://...?table=NAME.",
-    ),
-]
+EVENTS = typer.Argument(
+    metavar="EVENTS...",
+    help=f"The log, one row an event: {_FORMATS}. Also several files, a pattern, a folder, s3://... or "
+    "postgresql://...?table=NAME.",
+)
+Events = Annotated[list[str], EVENTS]
 Items = Annotated[
     str | None, typer.Option("--items", metavar="FILE", help="A table of items: category, price, cost and more.")
 ]
@@ -56,7 +54,16 @@ def parse_columns(choices: list[str] | None) -> dict[str, str]:
     return columns
 
 
-def read_data(events: Events, items: Items, users: Users, column: Columns, time_format: TimeFormat) -> "Dataset":
+def read_data(
+    events: list[str] | None,
+    items: Items,
+    users: Users,
+    column: Columns,
+    time_format: TimeFormat,
+    may_be_empty: bool = False,
+) -> "Dataset":
     from purerec.data import read_dataset
 
-    return read_dataset(events, items, users, columns=parse_columns(column), time_format=time_format)
+    return read_dataset(
+        events, items, users, columns=parse_columns(column), time_format=time_format, may_be_empty=may_be_empty
+    )

@@ -75,12 +75,17 @@ class CallOptions:
     context: Context = None
     history: History = None
     exclude: Exclude = None
+    log: Annotated[
+        list[str] | None,
+        typer.Option("--log", metavar="LOG", help="Earlier slates, for max_shows: files, or the service's folder."),
+    ] = None
 
     def keywords(self, model: "FittedModel") -> "CallKeywords":
         from purerec.recommender import names_a_file
 
         excluded = [Path(text) if names_a_file(model, text) else text for text in self.exclude or ()]
-        return {"context": self.context, "history": self.history, "exclude": excluded or None}
+        log = self.log[0] if self.log and len(self.log) == 1 else self.log or None
+        return {"context": self.context, "history": self.history, "exclude": excluded or None, "log": log}
 
 
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:

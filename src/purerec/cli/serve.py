@@ -6,8 +6,17 @@ from typing import Annotated
 
 import typer
 
+from purerec import defaults
 from purerec.cli.plan_options import Explore, Floor, Influence, ModelPath, RulesFile, parse_influence
 from purerec.runtime.extras import require_extra
+
+DEFAULT_LOG = Path("purerec-log")
+StoreUrl = Annotated[
+    str | None,
+    typer.Option(
+        metavar="URL", help="The store of live events: postgresql://…, or by default SQLite in the log folder."
+    ),
+]
 
 
 def serve(
@@ -16,10 +25,11 @@ def serve(
     host: Annotated[str, typer.Option(help="Any address but loopback needs an API key.")] = "127.0.0.1",
     rules: RulesFile = None,
     arms: Annotated[Path | None, typer.Option(metavar="FILE", help="The arms of an experiment, in TOML.")] = None,
-    log: Annotated[Path, typer.Option(metavar="FOLDER", help="For slates and feedback.")] = Path("purerec-log"),
-    k: Annotated[int, typer.Option("--k", help="Items in a slate, for a request that does not say.")] = 10,
+    log: Annotated[Path, typer.Option(metavar="FOLDER", help="For slates and feedback.")] = DEFAULT_LOG,
+    store: StoreUrl = None,
+    k: Annotated[int, typer.Option("--k", help="Items in a slate, for a request that does not say.")] = defaults.K,
     max_k: Annotated[int, typer.Option(help="The most items that a request may ask for.")] = 100,
-    explore: Explore = 0.02,
+    explore: Explore = defaults.EXPLORE,
     influence: Influence = "auto",
     floor: Floor = 0.0,
     threads: Annotated[int, typer.Option(min=1, help="Requests solved at once. More suit only large models.")] = 1,
@@ -27,7 +37,7 @@ def serve(
         Path | None, typer.Option(metavar="FILE", help="API keys, one a line. By default PUREREC_API_KEY is read.")
     ] = None,
 ) -> None:
-    """Serve slates over HTTP, and log them with their feedback.
+    """Serve slates over HTTP, log them, and hear events and changes to items.
 
     The model, rules and arms are reloaded when their files change.
     """
@@ -39,4 +49,4 @@ def serve(
     logging.getLogger("purerec.serve").setLevel(logging.INFO)
     plan = PlanKeywords(explore=explore, influence=parse_influence(influence), floor=floor)
     config = ServeConfig(model, rules, arms, k, max_k, threads, plan)
-    run_server(config, ListenConfig(host, port, read_keys(api_key_file)), log)
+    run_server(config, ListenConfig(host, port, read_keys(api_key_file)), log, store)

@@ -1,38 +1,48 @@
 """The HTTP routes."""
 
 from importlib.metadata import version
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi import APIRouter, FastAPI, Path, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
+from fastapi.routing import APIRoute
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 
+from purerec.data.store import StoreError
 from purerec.runtime.errors import InputError
 from purerec.serve.access import Guard, Keys
 from purerec.serve.config import ListenConfig
 from purerec.serve.log import LogError
 from purerec.serve.messages import (
     MOST_BODY_BYTES,
+    ErasureReceipt,
+    EventBatch,
+    EventsReceipt,
     Feedback,
     Health,
+    ItemBatch,
+    ItemsReceipt,
+    Merge,
+    MergeReceipt,
     Receipt,
     RecommendRequest,
     Refusal,
     RerankRequest,
     Slate,
+    Text,
 )
 from purerec.serve.metrics import Timing
-from purerec.serve.service import BusyError, Service
+from purerec.serve.queues import BusyError
+from purerec.serve.service import Service
 
-_ROUTES = ("/v1/recommend", "/v1/rerank", "/v1/feedback", "/healthz", "/metrics")
 _REFUSALS: dict[int | str, dict[str, Any]] = {
     401: {"model": Refusal, "description": "The API key is missing or wrong."},
     413: {"description": f"The body is over {MOST_BODY_BYTES:,} bytes."},
     415: {"model": Refusal, "description": "The body is not marked as JSON."},
     422: {"model": Refusal, "description": "The request cannot be used."},
-    503: {"model": Refusal, "description": "The log cannot be written, or the server is too busy. Nothing was logged."},
+    503: {"model": Refusal, "description": "The log or the store cannot be written, or the server is too busy."},
 }
 _MOST_DETAIL = 1000
 
@@ -42,7 +52,9 @@ def make_app(service: Service, listen: ListenConfig, **options: Any) -> FastAPI:
     app = FastAPI(title="purerec", version=version("purerec"), redoc_url=None, max_body_size=MOST_BODY_BYTES, **options)
     keys = Keys(listen.keys)
     _add_slate_routes(app.router, service)
+    _add_store_routes(app.router, service)
     _add_status_routes(app.router, service, keys)
+    routes = {route.path for route in app.routes if isinstance(route, APIRoute)}
     _add_refusals(app, service)
     app.add_middleware(Guard, keys=keys)
     if listen.keys:
@@ -53,7 +65,7 @@ def make_app(service: Service, listen: ListenConfig, **options: Any) -> FastAPI:
         # A site that points its own name at this machine would otherwise pass for the same origin in a browser.
         names = ["localhost", "127.0.0.1", "[::1]", listen.host]
         app.add_middleware(TrustedHostMiddleware, allowed_hosts=names, www_redirect=False)
-    app.add_middleware(Timing, metrics=service.metrics, routes=_ROUTES)
+    app.add_middleware(Timing, metrics=service.metrics, routes=routes)
     return app
 
 
@@ -73,6 +85,28 @@ def _add_slate_routes(router: APIRouter, service: Service) -> None:
         """Log what a user did with an item of a slate."""
         await service.feedback(feedback)
         return Receipt()
+
+
+def _add_store_routes(router: APIRouter, service: Service) -> None:
+    @router.post("/v1/events", responses=_REFUSALS)
+    async def events(batch: EventBatch) -> EventsReceipt:
+        """Store what users did. Their very next slates reflect it."""
+        return await service.add_events(batch.events)
+
+    @router.post("/v1/items", responses=_REFUSALS)
+    async def items(batch: ItemBatch) -> ItemsReceipt:
+        """Add items, or change their price, category, stock or any other column."""
+        return await service.change_items(batch.items)
+
+    @router.post("/v1/users/merge", responses=_REFUSALS)
+    async def merge(merge: Merge) -> MergeReceipt:
+        """Join a visitor to the account that they signed in to."""
+        return await service.merge(merge)
+
+    @router.delete("/v1/users/{user_id:path}", responses=_REFUSALS)
+    async def erase(user_id: Annotated[Text, Path()]) -> ErasureReceipt:
+        """Erase a user from the store, the log and the models."""
+        return await service.erase(user_id)
 
 
 def _add_status_routes(router: APIRouter, service: Service, keys: Keys) -> None:
@@ -98,14 +132,15 @@ def _add_refusals(app: FastAPI, service: Service) -> None:
 
     @app.exception_handler(LogError)
     @app.exception_handler(BusyError)
+    @app.exception_handler(StoreError)
     async def unavailable(request: Request, error: Exception) -> Response:
         service.metrics.log_failures.inc(isinstance(error, LogError))
-        return _refusal(503, f"Nothing was logged or served: {error}.", {"Retry-After": "1"})
+        return _refusal(503, f"Try again later, as {error}.", {"Retry-After": "1"})
 
 
 def _described(error: dict[str, Any]) -> str:
     place = "" if error["type"] == "json_invalid" else ".".join(map(str, error["loc"][1:]))
-    return f"{place or 'body'}: {error['msg']}"
+    return f"{place or 'body'}: {error['msg'].removeprefix('Value error, ')}"
 
 
 def _refusal(status: int, detail: str, headers: dict[str, str] | None = None) -> Response:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from purerec import defaults
 from purerec.recommender import MOST_SLOTS, PlanKeywords
 from purerec.runtime.errors import InputError
 
@@ -14,7 +15,7 @@ class ServeConfig:
     model: Path
     rules: Path | None = None
     arms: Path | None = None
-    k: int = 10
+    k: int = defaults.K
     max_k: int = 100
     threads: int = 1  # More lose time to Python's lock, unless a request is mostly kernels.
     plan: PlanKeywords = field(default_factory=PlanKeywords)

@@ -6,14 +6,18 @@ import os
 import secrets
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
 
-from purerec.data.io.write import sync_to_disk
+from purerec.data import sync_to_disk
 from purerec.runtime.errors import InputError, PurerecError
 
 _logger = logging.getLogger(__name__)
+
+_LAST_FILES, _LAST_BYTES = 32, 2**20
 
 
 class LogError(PurerecError):
@@ -32,7 +36,7 @@ class LogWriter:
                 f"The log folder {folder} cannot be written: {error.strerror}. Name another with --log FOLDER."
             ) from error
         self.fault: str | None = None
-        self._folder = folder
+        self.folder = folder
         self._token = secrets.token_hex(4)
         self._unsynced: set[Path] = set()
         self._lock = threading.Lock()
@@ -59,11 +63,18 @@ class LogWriter:
             except OSError as error:
                 self._report(f"{path.name} cannot be flushed to disk: {error.strerror}")
 
+    def last_lines(self, pattern: str) -> Iterator[bytes]:
+        """The ends of the files that were written last, by this process or by those before it."""
+        for path in sorted(self.folder.glob(pattern), reverse=True)[:_LAST_FILES]:
+            with suppress(OSError), path.open("rb") as file:
+                file.seek(max(file.seek(0, os.SEEK_END) - _LAST_BYTES, 0))
+                yield from file
+
     def _write(self, pattern: str, line: bytes) -> None:
         # Opened by name for each line, so that none goes into a file that was deleted or moved away.
-        path = self._folder / pattern.replace("*", f"{time.strftime('%Y%m%dT%H', time.gmtime())}-{self._token}")
-        if not self._folder.is_dir():
-            self._folder.mkdir(parents=True, exist_ok=True)
+        path = self.folder / pattern.replace("*", f"{time.strftime('%Y%m%dT%H', time.gmtime())}-{self._token}")
+        if not self.folder.is_dir():
+            self.folder.mkdir(parents=True, exist_ok=True)
         with open(path, "ab", buffering=0, opener=partial(os.open, mode=0o640)) as file:
             self._unsynced.add(path)
             if file.write(line) < len(line):
@@ -74,7 +85,7 @@ class LogWriter:
     def _report(self, fault: str | None) -> None:
         if fault != self.fault:
             if fault:
-                _logger.error("In %s, %s", self._folder, fault)
+                _logger.error("In %s, %s", self.folder, fault)
             else:
-                _logger.info("In %s, the log is being written again", self._folder)
+                _logger.info("In %s, the log is being written again", self.folder)
         self.fault = fault

@@ -1,18 +1,64 @@
 """The bodies of requests and answers, from which the OpenAPI document is made."""
 
-from typing import Annotated, Literal
+import json
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
 
-from purerec.data import FeedbackEvent, Kind
+from purerec.data import ITEM_NAMES, FeedbackEvent, Kind
 from purerec.data.logs import MOST_AMOUNT
-from purerec.recommender import MOST_OFFERS, Event, Rules
+from purerec.data.parse.roles import header_key
+from purerec.data.store import ItemFields
+from purerec.defaults import AnyPlacement
+from purerec.recommender import MOST_OFFERS, Event, SlateRules, Where
 
 MOST_BODY_BYTES = 2**20
+MOST_IN_A_BATCH = 1000
 
-_KINDS = {"view": Kind.CLICK, "click": Kind.CLICK, "cart": Kind.CART, "purchase": Kind.PURCHASE}
+KINDS = {"view": Kind.CLICK, "click": Kind.CLICK, "cart": Kind.CART, "purchase": Kind.PURCHASE, "return": Kind.RETURN}
 
-Text = Annotated[str, StringConstraints(min_length=1, max_length=256)]
+_EARLIEST, _CLOCK_DRIFT = datetime(1990, 1, 1, tzinfo=UTC), timedelta(minutes=10)
+_MOST_COLUMNS = 100
+# Any other column is welcome, but one of these would pass for a plain column while its sender meant more by it.
+_MEANT = {
+    header_key(name): "in_stock"
+    for role in ("stock", "in_stock", "out_of_stock")
+    for names in ITEM_NAMES[role]
+    for name in names.split()
+} | {header_key(name): name for name in ("item_id", "name", "category", "price", "cost")}
+_RESERVED = ("hidden", "categories", "value", "userid")
+
+
+def _without_nul(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("text cannot hold the character NUL")
+    return text
+
+
+def _filter(given: object) -> object:
+    json.dumps(given, ensure_ascii=False).encode()  # It raises a ValueError for half a surrogate pair.
+    return given or None
+
+
+def _time(given: object) -> datetime:
+    try:
+        if type(given) in (int, float) and isinstance(given, int | float):
+            time = datetime.fromtimestamp(given / 1000 if given > 1e11 else given, UTC)
+        else:
+            time = datetime.fromisoformat(str(given))
+    except (ValueError, OverflowError, OSError):
+        raise ValueError("give a time such as 2026-03-01T09:30:00Z, or seconds since 1970") from None
+    time = time.replace(tzinfo=time.tzinfo or UTC)
+    if not _EARLIEST <= time <= datetime.now(UTC) + _CLOCK_DRIFT:
+        raise ValueError(f"{time.isoformat()} lies in the future or before 1990. A time without a zone is read as UTC")
+    return time
+
+
+Text = Annotated[str, StringConstraints(min_length=1, max_length=256), AfterValidator(_without_nul)]
+LongText = Annotated[str, StringConstraints(max_length=2000), AfterValidator(_without_nul)]
+Time = Annotated[datetime, BeforeValidator(_time, json_schema_input_type=datetime | float)]
+Amount = Annotated[float, Field(ge=0, le=MOST_AMOUNT)]
 Id = Annotated[
     Text, BeforeValidator(lambda given: str(given) if type(given) is int else given, json_schema_input_type=str | int)
 ]
@@ -52,19 +98,37 @@ class RecommendRequest(Body):
 
     user_id: Id = Field(description="For a visitor with no account, an id of their session.")
     k: int | None = Field(None, ge=1, description="Items in the slate. By default the server's --k.")
+    placement: AnyPlacement = Field("home", description="Where the slate is shown.")
+    context: list[HistoryEntry] | None = Field(
+        None,
+        max_length=1000,
+        description="The visit's items, oldest first, or the cart's or the page's. For next, its views by default.",
+    )
     request_id: Id | None = Field(None, description="Repeat it on a retry to get the same slate, which counts once.")
     history: list[HistoryEntry] | None = Field(
         None, max_length=1000, description="Events that the fit did not see. A bare item id is a purchase."
     )
     exclude: list[Id] | None = Field(None, max_length=10_000, description="Items to keep out of this slate.")
     rules: RequestRules | None = None
+    where: Annotated[Where | None, BeforeValidator(_filter)] = Field(
+        None, description="Show only items that match every one of these columns."
+    )
+    with_: list[Text] | None = Field(
+        None, alias="with", max_length=_MOST_COLUMNS, description="Item columns to add to the answer."
+    )
 
-    def events(self) -> list[Event] | None:
-        return [Event(past.item_id, _KINDS[past.event]) for past in self.history or ()] or None
+    def events(self) -> list[Event]:
+        return [Event(past.item_id, KINDS[past.event]) for past in self.history or ()]
 
-    def own_rules(self) -> Rules | None:
-        rules = self.rules and Rules(**self.rules.model_dump())
-        return rules if rules and rules.names else None
+    def context_ids(self) -> list[str] | None:
+        """None stands for the visit's views."""
+        if self.context is None and self.placement == "next":
+            return None
+        return [entry.item_id for entry in self.context or ()]
+
+    def own_rules(self) -> SlateRules | None:
+        rules = self.rules and SlateRules(**self.rules.model_dump())
+        return rules if rules and any(vars(rules).values()) else None
 
     def offers(self) -> tuple[list[str | int], list[float]] | None:
         return None
@@ -98,7 +162,62 @@ class Feedback(Body):
     )
 
 
+class NewEvent(Body):
+    user_id: Id
+    item_id: Id
+    event: Literal["view", "click", "cart", "purchase", "return"]
+    time: Time | None = Field(None, description="When it happened. By default now.")
+    quantity: float | None = Field(None, ge=1e-6, le=1e6)
+    price: Amount | None = Field(None, description="Of one unit.")
+    order_id: Id | None = None
+    event_id: Id | None = Field(None, description="Unique to this event. One that comes again counts once.")
+
+
+class EventBatch(Body):
+    events: list[NewEvent] = Field(max_length=MOST_IN_A_BATCH)
+
+
+class ItemChange(Body):
+    """What is left out or null stays as it is. Any other field is a column that rules and `where` can name."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[Text, LongText | bool | int | float | None]
+
+    item_id: Id
+    name: LongText | None = None
+    category: Id | None = None
+    price: Amount | None = None
+    cost: Amount | None = None
+    in_stock: bool | None = None
+
+    @model_validator(mode="after")
+    def _other_columns(self) -> Self:
+        if len(self.__pydantic_extra__) > _MOST_COLUMNS:
+            raise ValueError(f"an item has at most {_MOST_COLUMNS} other columns")
+        for column in self.__pydantic_extra__:
+            meant = _MEANT.get(key := header_key(column))
+            if meant and (meant != "in_stock" or self.in_stock is None or key == "instock"):
+                raise ValueError(f"{column!r} would be a plain column with no effect. Send {meant}")
+            if key in ("", *_RESERVED) or column.startswith("^"):
+                raise ValueError(f"{column!r} cannot be the name of a column")
+        return self
+
+    def changed(self) -> ItemFields:
+        return self.model_dump(exclude={"item_id"}, exclude_none=True)
+
+
+class ItemBatch(Body):
+    items: list[ItemChange] = Field(max_length=MOST_IN_A_BATCH)
+
+
+class Merge(Body):
+    from_user_id: Id = Field(description="The visitor.")
+    into_user_id: Id = Field(description="The account that they signed in to.")
+
+
 class SlateItem(BaseModel):
+    """With the columns that `with` names, too."""
+
     slate_id: str
     user_id: str
     slot: int = Field(description="From 1.")
@@ -115,17 +234,40 @@ class Slate(BaseModel):
     slate_id: str
     arm: str
     holdout: bool
+    unknown_items: int = Field(description="Items of the context, or to rerank, that the model lacks.")
 
 
 class Receipt(BaseModel):
     logged: Literal[True] = True
 
 
+class EventsReceipt(BaseModel):
+    stored: int
+    repeated: int = Field(description="Those with a known event_id, or from before their user was erased.")
+    unknown_items: int = Field(description="Events of items that the model lacks. They count once it has the item.")
+
+
+class ItemsReceipt(BaseModel):
+    stored: int
+    in_service: bool = Field(description="False if the new plans are still being made. Sell-outs hold already.")
+
+
+class MergeReceipt(BaseModel):
+    user_id: str = Field(description="The account that now has the visitor's events.")
+
+
+class ErasureReceipt(BaseModel):
+    finished: bool = Field(description="False if logs or models are still being rewritten. That goes on by itself.")
+
+
+FaultyPart = Literal["reload", "log", "store", "erasure"]
+
+
 class Health(BaseModel):
     status: Literal["ok", "degraded"]
     model: str = Field(description="The fingerprint of the model in service.")
     version: str = Field(description="The fingerprint of the model, rules, arms and settings together.")
-    faults: dict[Literal["reload", "log"], str] = Field(description="Where there is a key, the causes need it.")
+    faults: dict[FaultyPart, str] = Field(description="Where there is a key, the causes need it.")
 
 
 class Refusal(BaseModel):

@@ -19,6 +19,9 @@ class Metrics:
         self.seconds = Histogram("request_seconds", "Time taken to answer.", ["route"], buckets=_SECONDS, **ours)
         self.slates = Counter("slates", "Assignments logged: personal, cold, empty or holdout.", ["kind"], **ours)
         self.feedback = Counter("feedback", "Feedback logged, retries included.", ["event"], **ours)
+        self.events = Counter("events", "Events stored, without repeats.", **ours)
+        self.unknown_items = Counter("unknown_items", "Items that the model lacks, by field.", ["field"], **ours)
+        self.store_failing = Gauge("store_failing", "1 while the store cannot be read or written.", **ours)
         self.log_failures = Counter("log_failures", "Requests refused because the log could not be written.", **ours)
         self.reloads = Counter("reloads", "Attempts to reload: done or failed.", ["result"], **ours)
         self.reload_failing = Gauge("reload_failing", "1 while a changed file is kept out of service.", **ours)
@@ -28,7 +31,7 @@ class Metrics:
 
 
 class Timing:
-    """Counts and times every request. Paths other than `routes` share one label."""
+    """Counts and times every request, under its route's pattern. Paths of no route share one label."""
 
     def __init__(self, app: ASGIApp, metrics: Metrics, routes: Collection[str]) -> None:
         self._app, self._metrics, self._routes = app, metrics, routes
@@ -46,6 +49,8 @@ class Timing:
         try:
             return await self._app(scope, receive, send_noting_status)
         finally:
-            route = scope["path"] if scope["path"] in self._routes else "other"
+            route = (
+                scope["path"] if scope["path"] in self._routes else getattr(scope.get("route"), "path_format", "other")
+            )
             self._metrics.requests.labels(route, status).inc()
             self._metrics.seconds.labels(route).observe(perf_counter() - started)

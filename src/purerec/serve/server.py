@@ -6,13 +6,14 @@ import socket
 import sys
 import threading
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from ipaddress import ip_address
 from pathlib import Path
 
 import uvicorn
 from threadpoolctl import threadpool_limits
 
+from purerec.data.store import StoreError
 from purerec.runtime.errors import InputError
 from purerec.serve.access import KEY_VARIABLE, MAKE_A_KEY
 from purerec.serve.app import make_app
@@ -21,33 +22,36 @@ from purerec.serve.service import Service
 
 _logger = logging.getLogger(__name__)
 
-_CHECK_SECONDS, _SYNC_SECONDS = 0.5, 1.0
 # Longer than the minute for which load balancers keep an idle connection, so that they are the ones to close it.
 _KEEP_ALIVE_SECONDS = 75
 _SWITCH_SECONDS = 0.0005
 
 
-def run_server(config: ServeConfig, listen: ListenConfig, log: Path) -> None:
+def run_server(config: ServeConfig, listen: ListenConfig, log: Path, store: str | None = None) -> None:
     """Serve until the process is told to stop. No connection is accepted before the model is warm."""
-    with _bound(listen) as listener:
-        service = Service(config, log)
-        app = make_app(service, listen, lifespan=lambda app: _background_tasks(service, listener))
+    with bind(listen) as listener:
+        server = make_server(Service(config, log, store), listen, listener)
         _tune_for_latency()
-        options = uvicorn.Config(
-            app,
-            log_config=None,
-            access_log=False,
-            server_header=False,
-            proxy_headers=False,
-            ws="none",
-            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=20,
-        )
-        listener.listen(options.backlog)
-        uvicorn.Server(options).run([listener])
+        server.run([listener])
 
 
-def _bound(listen: ListenConfig) -> socket.socket:
+def make_server(service: Service, listen: ListenConfig, listener: socket.socket) -> uvicorn.Server:
+    app = make_app(service, listen, lifespan=lambda app: _background_tasks(service, listener))
+    options = uvicorn.Config(
+        app,
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        ws="none",
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=20,
+    )
+    listener.listen(options.backlog)
+    return uvicorn.Server(options)
+
+
+def bind(listen: ListenConfig) -> socket.socket:
     """Bound first, so that a wrong address or a port in use is reported before a large model is read."""
     try:
         found = socket.getaddrinfo(listen.host, listen.port, type=socket.SOCK_STREAM)
@@ -81,12 +85,19 @@ async def _background_tasks(service: Service, listener: socket.socket) -> AsyncI
 
     def repeat(task: Callable[[], None], seconds: float) -> None:
         while not stopped.wait(seconds):
-            task()
+            try:
+                task()
+            except StoreError:  # `Live` reports it.
+                continue
+            except Exception:
+                _logger.exception("%s failed, and will be tried again", task.__qualname__)
 
-    for task in (service.reloader.check, _CHECK_SECONDS), (service.log.sync, _SYNC_SECONDS):
+    for task in service.tasks().items():
         threading.Thread(target=repeat, args=task, daemon=True).start()
     host, port = listener.getsockname()[:2]
     _logger.info("Ready at http://%s:%d", f"[{host}]" if ":" in host else host, port)
     yield
     stopped.set()
     service.log.sync()
+    with suppress(StoreError):
+        service.live.save_slates()

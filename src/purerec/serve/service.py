@@ -1,122 +1,212 @@
-"""Answering requests: nothing is returned until it is in the log."""
+"""What each endpoint does. Nothing is acknowledged until it is in the log or the store."""
 
 import asyncio
-import secrets
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from hashlib import blake2b
+import json
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from time import monotonic
+from typing import TypeVar
 
-from pydantic_core import to_json
+import polars as pl
 
-from purerec.data import ASSIGNMENT_FILES, FEEDBACK_FILES, as_ids, assignment_line, feedback_line
-from purerec.data.logs import NO_FEEDBACK_ID
-from purerec.recommender import Columns, Experiment
-from purerec.runtime.errors import InputError, PurerecError
+from purerec.data import as_ids
+from purerec.data.logs import ASSIGNMENT_FILES, FEEDBACK_FILES, NO_FEEDBACK_ID, RETRY_SECONDS, feedback_line
+from purerec.data.store import SECOND, ShownSlate, Store, StoredEvent, microseconds, now, store_location
+from purerec.recommender import fingerprint_of
+from purerec.runtime.errors import InputError
 from purerec.serve.config import ServeConfig
-from purerec.serve.deployment import PlanKey
+from purerec.serve.deploying import PlanKey, Reloader
+from purerec.serve.live import Live
 from purerec.serve.log import LogWriter
-from purerec.serve.messages import Feedback, Health, RecommendRequest, SlateItem
+from purerec.serve.messages import (
+    KINDS,
+    ErasureReceipt,
+    EventsReceipt,
+    FaultyPart,
+    Feedback,
+    Health,
+    ItemChange,
+    ItemsReceipt,
+    Merge,
+    MergeReceipt,
+    NewEvent,
+    RecommendRequest,
+)
 from purerec.serve.metrics import Metrics
-from purerec.serve.reloading import Reloader
+from purerec.serve.queues import BusyError, WorkQueue
+from purerec.serve.retention import Retention
+from purerec.serve.slates import Recalled, SlateDrawer, SlateRequest
 
 Result = TypeVar("Result")
 
-_MOST_WAITING = 512
-_SLATE_COLUMNS = tuple(SlateItem.model_fields)
-
-
-class BusyError(PurerecError):
-    """Too many requests are waiting already."""
-
-
-class _Queue:
-    """Threads for the event loop's slow work, with a bounded queue in front of them."""
-
-    def __init__(self, threads: int) -> None:
-        self._pool, self._waiting = ThreadPoolExecutor(threads), 0
-
-    async def run(self, work: Callable[..., Result], *arguments: Any) -> Result:
-        if self._waiting >= _MOST_WAITING:
-            raise BusyError(f"{_MOST_WAITING} requests are waiting already")
-        self._waiting += 1
-        try:
-            return await asyncio.get_running_loop().run_in_executor(self._pool, work, *arguments)
-        finally:
-            self._waiting -= 1
+_POLL_SECONDS = 0.1
+_READ_SECONDS, _WRITE_SECONDS, _EFFECT_SECONDS = 1, 10, 10
+_PLANNERS = _CONNECTIONS = 4
 
 
 class Service:
-    """It is ready to answer as soon as it is made."""
+    """It is ready to answer as soon as it is made. Run its `tasks` beside the requests."""
 
-    def __init__(self, config: ServeConfig, log: Path) -> None:
+    def __init__(self, config: ServeConfig, log: Path, store: str | None = None) -> None:
         self.metrics, self.log = Metrics(), LogWriter(log)
-        self.reloader = Reloader(config, self.metrics)
-        self._config = config
-        # New plans have a queue of their own, so that a slow one holds up only the requests that need one.
-        self._workers, self._planner = _Queue(config.threads), _Queue(1)
+        self.live = Live(Store(store_location(log, store)))
+        self.live.store.add_slates(list(self._last_slates()))
+        self.reloader = Reloader(config, self.live, self.metrics)
+        self.metrics.store_failing.set_function(lambda: bool(self.live.fault))
+        self._config, self._retention = config, Retention(self.reloader, self.live, log)
+        self._drawer = SlateDrawer(self.reloader, self.live, self.log, self.metrics)
+        # Each kind of work has its own queue, so that a slow one holds up only the requests that need it.
+        self._workers, self._sizes, self._narrowings = map(WorkQueue, (config.threads, _PLANNERS, _PLANNERS))
+        self._readers, self._writers = WorkQueue(_CONNECTIONS), WorkQueue(_CONNECTIONS)
 
-    async def slate(self, request: RecommendRequest) -> bytes:
+    def tasks(self) -> dict[Callable[[], None], float]:
+        """Each needs a thread, and is repeated after so many seconds."""
+        return {
+            self.reloader.check: 0.5,
+            self.reloader.check_stock: 0.5,
+            self.reloader.refresh: _POLL_SECONDS / 2,
+            self.live.poll: _POLL_SECONDS,
+            self.live.save_slates: _POLL_SECONDS,
+            self.live.count_trends: 5,
+            self.log.sync: 1,
+            self._retention.erase: _POLL_SECONDS,
+            self._retention.expire: 600,
+        }
+
+    async def slate(self, body: RecommendRequest) -> bytes:
         """The answer, as JSON."""
-        key = PlanKey(request.k or self._config.k, request.own_rules())
+        key, deployment = PlanKey(body.k or self._config.k, body.placement, body.own_rules()), self.reloader.current
         if key.k > self._config.max_k:
             raise InputError(f"k: this server allows at most {self._config.max_k}. Its --max-k sets that.")
-        deployment = self.reloader.current
-        experiment = deployment.ready(key) or await self._planner.run(deployment.experiment, key)
-        return await self._workers.run(self._draw_and_log, experiment, request)
+        size = key._replace(rules=None)
+        plans = deployment.ready(size) or await self._sizes.run_once(deployment.plans, size)
+        if key.rules:
+            plans = deployment.ready(key) or await self._narrowings.run_once(deployment.plans, key)
+        request = SlateRequest(body, deployment, key, plans)
+        recalled = await self._recall(request) if self.live.store.is_remote else None
+        return await self._workers.run(self._drawer.draw, request, recalled)
 
     async def feedback(self, feedback: Feedback) -> None:
-        await self._workers.run(self._log_feedback, feedback)
+        item_id = self._ids("item", [feedback.item_id])[0]
+        value = feedback.value if feedback.event == "purchase" else None
+        feedback_id, moment = feedback.feedback_id or NO_FEEDBACK_ID, now()
+        repeat = [value, moment // (RETRY_SECONDS * SECOND)] if feedback_id == NO_FEEDBACK_ID else feedback_id
+        event_id = fingerprint_of(feedback.slate_id, item_id, feedback.event, repeat)
+
+        def store_as_event() -> bool:
+            self.live.save_slates()
+            if user_id := self.live.store.user_of_slate(feedback.slate_id):
+                event = StoredEvent(
+                    user_id, item_id, KINDS[feedback.event], moment, event_id=event_id, is_feedback=True
+                )
+                self.live.store.add_events([event])
+            return bool(user_id)
+
+        if not await self._write(store_as_event):
+            await asyncio.sleep(3 * _POLL_SECONDS)  # Another replica may be about to store that slate.
+            await self._write(store_as_event)
+        line = feedback_line(feedback.slate_id, item_id, feedback.event, value, feedback_id)
+        await self._writers.run(self.log.append, FEEDBACK_FILES, line)
+        self.metrics.feedback.labels(feedback.event).inc()
+
+    async def add_events(self, events: list[NewEvent]) -> EventsReceipt:
+        def store() -> EventsReceipt:
+            users = self._ids("user", [event.user_id for event in events])
+            items = self._ids("item", [event.item_id for event in events])
+            first = now() - len(events)  # Events without a time keep their order.
+            stored = self.live.store.add_events(
+                [
+                    StoredEvent(
+                        *(user_id, item_id, KINDS[event.event], microseconds(event.time) if event.time else first + at),
+                        *(event.quantity, event.price, event.order_id, event.event_id),
+                    )
+                    for at, (event, user_id, item_id) in enumerate(zip(events, users, items, strict=True))
+                ]
+            )
+            unknown = int((self.reloader.current.model.catalogue.item_rows(items) < 0).sum())
+            self.metrics.events.inc(stored)
+            self.metrics.unknown_items.labels("events").inc(unknown)
+            return EventsReceipt(stored=stored, repeated=len(events) - stored, unknown_items=unknown)
+
+        return await self._write(store)
+
+    async def change_items(self, items: list[ItemChange]) -> ItemsReceipt:
+        changes = [item.changed() for item in items]
+        needs_plans = any(fields != {"in_stock": False} for fields in changes)
+
+        def store() -> None:
+            named = list(zip(self._ids("item", [item.item_id for item in items]), changes, strict=True))
+            if any(fields.keys() - {"in_stock"} for fields in changes):
+                self.reloader.current.check_items(dict(named))
+            self.live.store.change_items(named)
+            self.live.catch_up()
+
+        await self._write(store)
+        return ItemsReceipt(stored=len(items), in_service=not needs_plans or await self._in_effect(self.reloader.has))
+
+    async def merge(self, merge: Merge) -> MergeReceipt:
+        visitor, account = self._ids("user", [merge.from_user_id, merge.into_user_id])
+        return MergeReceipt(user_id=await self._write(lambda: self.live.store.merge(visitor, account)))
+
+    async def erase(self, user_id: str) -> ErasureReceipt:
+        def store() -> None:
+            self.live.save_slates()
+            self.live.store.erase(self._ids("user", [user_id])[0])
+            self.live.catch_up()
+
+        await self._write(store)
+        return ErasureReceipt(finished=await self._in_effect(self._retention.has))
 
     def health(self, with_causes: bool) -> Health:
-        causes: dict[Literal["reload", "log"], str | None] = {"reload": self.reloader.fault, "log": self.log.fault}
+        causes: dict[FaultyPart, str | None] = {
+            "reload": self.reloader.fault,
+            "log": self.log.fault,
+            "store": self.live.fault,
+            "erasure": self._retention.fault,
+        }
         faults = {part: cause if with_causes else "failing" for part, cause in causes.items() if cause}
-        usual = self.reloader.current.usual
+        deployment = self.reloader.current
         return Health(
             status="degraded" if faults else "ok",
-            model=usual.model.fingerprint,
-            version=usual.fingerprint,
+            model=deployment.inputs.models[self._config.model].fingerprint,
+            version=deployment.usual.experiment.fingerprint,
             faults=faults,
         )
 
-    def _draw_and_log(self, experiment: Experiment, request: RecommendRequest) -> bytes:
-        columns = experiment.assign(
-            request.user_id,
-            _seed(request.request_id),
-            history=request.events(),
-            exclude=request.exclude or None,
-            offers=request.offers(),
-        )
-        columns["slate_id"] = [_content_id(columns)] * len(columns["slate_id"])
-        rows = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
-        self.log.append(ASSIGNMENT_FILES, assignment_line(rows))
-        self.metrics.slates.labels(_kind(rows[0])).inc()
-        items = [{name: row[name] for name in _SLATE_COLUMNS} for row in rows if row["item_id"]]
-        return to_json({"items": items} | {name: rows[0][name] for name in ("slate_id", "arm", "holdout")})
+    def _ids(self, role: str, ids: list[str]) -> pl.Series:
+        catalogue = self.reloader.current.model.catalogue
+        return as_ids(ids, (catalogue.users if role == "user" else catalogue.items)[f"{role}_id"])
 
-    def _log_feedback(self, feedback: Feedback) -> None:
-        item_id = as_ids([feedback.item_id], self.reloader.current.inputs.model.catalogue.items["item_id"])[0]
-        value = feedback.value if feedback.event == "purchase" else None
-        line = feedback_line(feedback.slate_id, item_id, feedback.event, value, feedback.feedback_id or NO_FEEDBACK_ID)
-        self.log.append(FEEDBACK_FILES, line)
-        self.metrics.feedback.labels(feedback.event).inc()
+    async def _recall(self, request: SlateRequest) -> Recalled:
+        if not self.live.read_fault:
+            try:
+                async with asyncio.timeout(_READ_SECONDS):
+                    return await self._readers.run(self._drawer.recall, request)
+            except TimeoutError:
+                self.live.note("read", f"the store at {self.live.store.name} does not answer")
+        return Recalled(request.user_id, [])
 
+    async def _write(self, write: Callable[[], Result]) -> Result:
+        try:
+            async with asyncio.timeout(_WRITE_SECONDS):
+                return await self._writers.run(self.live.noting, "write", write)
+        except TimeoutError:
+            raise BusyError(f"the store at {self.live.store.name} does not answer") from None
 
-def _seed(request_id: str | None) -> int:
-    if request_id is None:
-        return secrets.randbits(64)
-    return int.from_bytes(blake2b(request_id.encode(), digest_size=8).digest())
+    async def _in_effect(self, has: Callable[[int], bool]) -> bool:
+        """Wait a while for what was heard so far, so that the caller's next request finds it."""
+        number, deadline = self.live.heard.number, monotonic() + _EFFECT_SECONDS
+        while not has(number) and monotonic() < deadline:
+            await asyncio.sleep(0.01)
+        return has(number)
 
-
-def _content_id(columns: Columns) -> str:
-    """An id that covers the contents too. A retry that meets another CPU or release may differ in the last digit of a
-    propensity, and one id on two different records would spoil the log."""
-    contents = to_json([values for name, values in columns.items() if name != "time"])
-    return "s" + blake2b(contents, digest_size=12).hexdigest()
-
-
-def _kind(row: dict[str, Any]) -> str:
-    if row["item_id"] is None:
-        return "holdout" if row["holdout"] else "empty"
-    return "cold" if row["cold"] else "personal"
+    def _last_slates(self) -> Iterator[ShownSlate]:
+        """A process that was killed had its last slates in the log, but perhaps not yet in the store."""
+        for line in self.log.last_lines(ASSIGNMENT_FILES):
+            with suppress(ValueError, LookupError, TypeError):  # torn or erased
+                slate = json.loads(line)
+                moment, items = microseconds(datetime.fromisoformat(slate["time"])), slate["items"]
+                if "\0" not in slate["user_id"]:
+                    yield ShownSlate(slate["slate_id"], slate["user_id"], moment, [item["item_id"] for item in items])

@@ -1,0 +1,50 @@
+"""`purerec forget`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from purerec.cli.serve import DEFAULT_LOG, StoreUrl
+from purerec.runtime.errors import InputError
+
+
+def forget(
+    user: Annotated[list[str], typer.Option(metavar="ID", help="The user. Repeat for more.")],
+    models: Annotated[list[Path] | None, typer.Argument(metavar="MODEL...", help="Folders of models.")] = None,
+    log: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--log",
+            metavar="LOG",
+            help=f"The service's folder, or a file of slates. Repeat for more. By default {DEFAULT_LOG}, if it exists.",
+        ),
+    ] = None,
+    store: StoreUrl = None,
+) -> None:
+    """Erase users from models, logs and the service's store.
+
+    A running service follows within seconds, and later fits into these folders leave the users out.
+    """
+    from purerec.data import as_ids
+    from purerec.data.logs import erase_from_log, user_digest
+    from purerec.data.store import STORE_FILE, Store, now
+    from purerec.recommender import storage
+
+    logs = log or [DEFAULT_LOG] * DEFAULT_LOG.is_dir()
+    if not (models or logs or store):
+        raise InputError("Say where to erase the user: give a MODEL, --log or --store.")
+    if missing := [path for path in (*(models or ()), *logs) if not path.exists()]:
+        raise InputError(f"There is nothing at {missing[0]}. Check the path.")
+    user_ids = as_ids(user)
+    erasures = {user_digest(user_id): now() for user_id in user_ids}
+    files = [str(file) for folder in logs for file in folder.rglob(STORE_FILE)]
+    for location in [store, *files] if store else files:
+        opened = Store(location, create=False)
+        for user_id in user_ids:
+            erasures |= opened.erase(user_id)
+        typer.echo(f"{opened.name}: erased")
+    for path in logs:
+        typer.echo(f"{path}: {erase_from_log(path, erasures):,} slates erased")
+    for path in models or ():
+        typer.echo(f"{path}: {'erased' if storage.erase_users(path, erasures) else 'not found'}")

@@ -1,0 +1,220 @@
+"""One version of what is served: the files, the stock and what the service has heard, with their plans."""
+
+import json
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache, partial, reduce
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from purerec.data import Kind, as_ids
+from purerec.data.store import ItemFields, with_item_changes
+from purerec.recommender import (
+    Arm,
+    Event,
+    Experiment,
+    FittedModel,
+    Id,
+    Model,
+    Plan,
+    Pricing,
+    Rules,
+    SlateRules,
+    Where,
+    fingerprint_of,
+    items_where,
+    match_rules,
+    with_items,
+    with_trends,
+    without_users,
+)
+from purerec.runtime.arrays import Flags
+from purerec.runtime.errors import InputError
+from purerec.serve.deploying.plans import PlanCache, PlanKey, Plans
+from purerec.serve.deploying.sources import Inputs, Watched
+from purerec.serve.history import near_the_end
+from purerec.serve.live import Heard
+from purerec.serve.stock import StockList
+
+_SIZES_CARRIED_OVER = 8
+_FILTER_BYTES, _MOST_FILTERS = 64 * 2**20, 1024
+_WARMING_RULES = SlateRules(min_new_items=1, relevance_floor=0.9)
+
+
+class _Stages(NamedTuple):
+    """A model after each kind of change, so that a frequent kind does not repeat a slow one."""
+
+    fitted: Model
+    erased: Model
+    restocked: Model
+    served: Model
+
+
+class _Priced(NamedTuple):
+    by_arm: dict[str, Pricing]
+    shortfall: str | None
+
+
+class Deployment:
+    """Any number of threads may use it at once. What `previous` has worked out and still holds is reused."""
+
+    def __init__(
+        self, inputs: Inputs, stock: Mapping[Watched, StockList], heard: Heard, previous: "Deployment | None" = None
+    ) -> None:
+        self.inputs, self.heard = inputs, heard
+        self.stock = {file: stock[file] for file in inputs.stock_files}
+        self._stages = {model: _staged(model, heard, previous) for model in inputs.models.values()}
+        self.model = self._model_of(None)
+        # Exposure prices take a pass over users, and a few changed items hardly move them. Steering does the rest.
+        same_files = previous and previous.inputs is inputs and previous.stock == self.stock
+        self._priced: dict[PlanKey, _Priced] = previous._priced if previous and same_files else {}
+        self.check_stock(self.stock)
+        self.usual = self._build(PlanKey(inputs.config.k))
+        # Apart, so that requests' many rules cannot push out the sizes, whose exposure prices are slow to find.
+        self._sizes, self._narrowings = PlanCache(), PlanCache()
+        self._filter = lru_cache(min(_FILTER_BYTES // len(self.model.catalogue.items), _MOST_FILTERS))(_matching)
+        self.files_fingerprint = self._files_fingerprint()
+
+    def ready(self, key: PlanKey) -> Plans | None:
+        """The plans for `key`, if they are at hand."""
+        return self.usual if key == PlanKey(self.inputs.config.k) else self._cache(key).get(key)
+
+    def plans(self, key: PlanKey) -> Plans:
+        """The plans for `key`. Making them reads the whole catalogue."""
+        return self.ready(key) or self._cache(key).build(key, self._build)
+
+    def stock_of(self, arm: Arm, key: PlanKey, files: Mapping[Watched, StockList]) -> tuple[StockList, ...]:
+        """The stock lists that hold for an arm there, as `files` has them now."""
+        stocks = map(self.inputs.rules_of(arm).stocks.get, (None, _placement_of(arm, key)))
+        return tuple(files[stock] if isinstance(stock, Watched) else stock for stock in stocks if stock)
+
+    def filter(self, where: Where) -> Callable[[FittedModel], Flags]:
+        return partial(self._filter, where=json.dumps(where, sort_keys=True))
+
+    def check_stock(self, files: Mapping[Watched, StockList]) -> None:
+        """Refuse a list that names none of the items, which must be another shop's or a wrong export."""
+        for arm in self.inputs.arms.arms:
+            for stock in self.inputs.rules_of(arm).stocks.values():
+                if listed := files.get(stock) if isinstance(stock, Watched) else stock:
+                    listed.flags(self._model_of(arm))
+
+    def check_items(self, changes: Mapping[str, ItemFields]) -> None:
+        """Refuse changes under which a rule could no longer be read, as they would hold up all later ones."""
+        for arm in self.inputs.arms.arms:
+            rules = self.inputs.rules_of(arm).rules
+            if parts := [part for part in (rules, *rules.placement.values()) if part.active]:
+                items = with_item_changes(self._model_of(arm).catalogue.items, changes)
+                try:
+                    for part in parts:
+                        match_rules(part, items)
+                except InputError as error:
+                    raise InputError(f"The server's rules would fail after this change: {error}") from error
+
+    def warm(self, previous: "Deployment | None") -> None:
+        """Take every path that a request can, so that each kernel is loaded and a model that cannot serve fails now."""
+        usual, items, stranger = self.usual.experiment, self._items_in_every_arm(), self._stranger()
+        usual.recommend([*self.model.users["user_id"].head(8), stranger], seed=0, threads=1)
+        usual.assign(stranger, 0, history=[*items, *(Event(item, Kind.CLICK) for item in items)], exclude=items)
+        usual.assign(stranger, 0, offers=(items, [0.5] * len(items)))
+        with_rules = {name for arm in self.inputs.arms.arms for name in self.inputs.rules_of(arm).rules.placement}
+        for placement in self.model.placements:
+            try:
+                self.plans(PlanKey(self.inputs.config.k, placement)).experiment.assign(stranger, 0, context=items)
+            except InputError:
+                if placement in with_rules and not (previous and previous.inputs is self.inputs):
+                    raise
+        for key in previous._sizes.keys()[-_SIZES_CARRIED_OVER:] if previous else ():
+            with suppress(InputError):  # The new rules do not fit this k, and its requests will be told so.
+                self.plans(key)
+
+    def warm_request_rules(self) -> None:
+        """Their kernels are the same for every model, so once in a process is enough."""
+        self._build(PlanKey(self.inputs.config.k, rules=_WARMING_RULES)).experiment.assign(self._stranger(), 0)
+
+    def _stranger(self) -> str:
+        return next(name for name in map("visitor-{}".format, count()) if not self.inputs.arms.arm_of(name).holdout)
+
+    def _items_in_every_arm(self) -> list[Id]:
+        items = self.model.catalogue.items["item_id"].head(1000)
+        for plan in self.usual.experiment.plans.values():
+            items = items.filter(plan.model.catalogue.item_rows(items) >= 0)
+        return items.head(3).to_list()
+
+    def _model_of(self, arm: Arm | None) -> Model:
+        path = self.inputs.config.model
+        return self._stages[self.inputs.models[arm.settings.get("model", path) if arm else path]].served
+
+    def _cache(self, key: PlanKey) -> PlanCache:
+        return self._sizes if key.rules is None else self._narrowings
+
+    def _build(self, key: PlanKey) -> Plans:
+        if key.rules is not None:
+            return Plans(
+                self.plans(key._replace(rules=None)).experiment.revised(partial(Plan.narrowed, asked=key.rules))
+            )
+        try:
+            return self._with_prices(key, self._unpriced(key, with_stock=True), None)
+        except InputError as error:
+            if not any(self.stock_of(arm, key, self.stock) for arm in self.inputs.arms.arms):
+                raise
+            # Each request leaves out what is sold out, so these plans show none of it either.
+            return self._with_prices(key, self._unpriced(key, with_stock=False), f"With today's stock, {error}")
+
+    def _with_prices(self, key: PlanKey, experiment: Experiment, shortfall: str | None) -> Plans:
+        if key not in self._priced:
+            self._priced[key] = _Priced({arm: p.priced().pricing for arm, p in experiment.plans.items()}, shortfall)
+        priced = self._priced[key]
+        by_plan = {plan: priced.by_arm[arm] for arm, plan in experiment.plans.items()}
+        return Plans(
+            experiment.revised(lambda plan: replace(plan, pricing=by_plan[plan])), shortfall or priced.shortfall
+        )
+
+    def _unpriced(self, key: PlanKey, with_stock: bool) -> Experiment:
+        def rules_of(arm: Arm) -> Rules:
+            lists = self.stock_of(arm, key, self.stock) if with_stock else ()
+            return reduce(lambda rules, listed: listed.added_to(rules), lists, self.inputs.rules_of(arm).rules)
+
+        def with_files_read(arm: Arm) -> Arm:
+            read = {"rules": rules_of(arm), "model": self._model_of(arm), "placement": _placement_of(arm, key)}
+            return replace(arm, settings={name: read.get(name, value) for name, value in arm.settings.items()})
+
+        arms = replace(self.inputs.arms, arms=tuple(map(with_files_read, self.inputs.arms.arms)))
+        plain = [arm for arm in self.inputs.arms.arms if "rules" not in arm.settings and not arm.holdout]
+        settings: dict[str, Any] = {**self.inputs.config.plan, "rules": rules_of(plain[0]) if plain else None}
+        return Experiment(self.model, arms, key.k, **settings, placement=key.placement, priced=False)
+
+    def _files_fingerprint(self) -> str:
+        """The same on every replica that has the same model, rules, arms and settings."""
+        arms, models = self.inputs.arms, self.inputs.models.values()
+        rules = [self.inputs.rules_of(arm).rules.to_dict() for arm in arms.arms]
+        settings = [vars(plan.settings) for plan in self.usual.experiment.plans.values()]
+        return fingerprint_of(arms.label, [model.fingerprint for model in models], rules, settings)
+
+
+def _placement_of(arm: Arm, key: PlanKey) -> str:
+    """An arm's own placement is for the pages that have a context."""
+    return key.placement if key.placement == "home" else arm.settings.get("placement", key.placement)
+
+
+def _staged(fitted: Model, heard: Heard, previous: Deployment | None) -> _Stages:
+    old, was = (previous._stages.get(fitted), previous.heard) if previous else (None, heard)
+    erased = old.erased if old and was.erasures is heard.erasures else without_users(fitted, heard.erasures)
+    same = old and old.erased is erased and was.items is heard.items
+    restocked = old.restocked if old and same else with_items(erased, heard.items)
+    if heard.events is None:
+        return _Stages(fitted, erased, restocked, restocked)
+    events = heard.events.with_columns(time=near_the_end(fitted, heard.events["time"].to_numpy()))
+    return _Stages(fitted, erased, restocked, with_trends(restocked, events))
+
+
+def _matching(model: FittedModel, where: str) -> Flags:
+    """A list of ids may name items that the model lacks, as a search engine's results do."""
+    conditions, items = json.loads(where), model.catalogue.items
+    flags = np.ones(len(items), np.bool_)
+    if isinstance(conditions.get("item_id"), list):
+        rows = model.catalogue.item_rows(as_ids(conditions.pop("item_id"), items["item_id"]))
+        flags = np.bincount(rows[rows >= 0], minlength=len(items)) > 0
+    return flags & items_where(items, conditions) if conditions else flags

@@ -1,0 +1,95 @@
+"""The plans that one kind of request needs, and the cache of those used last."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, is_dataclass
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+import numpy as np
+from cachetools import LRUCache
+
+from purerec.defaults import AnyPlacement
+from purerec.recommender import Experiment, FittedModel, SlateRules
+from purerec.response import Index
+from purerec.runtime.arrays import Flags
+from purerec.runtime.errors import InputError
+from purerec.serve.stock import StockList
+
+_CACHE_BYTES, _FEWEST_CACHED, _MOST_CACHED = 256 * 2**20, 2, 256
+
+
+class PlanKey(NamedTuple):
+    """The part of a request that needs plans of its own."""
+
+    k: int
+    placement: AnyPlacement = "home"
+    rules: SlateRules | None = None
+
+
+@dataclass(eq=False)
+class Plans:
+    """Every arm's plan. `shortfall` says why the rules cannot all hold with today's stock, if they cannot."""
+
+    experiment: Experiment
+    shortfall: str | None = None
+
+    def __post_init__(self) -> None:
+        self.in_stock: Callable[[FittedModel, tuple[StockList, ...]], Flags | None]
+        self.in_stock = lru_cache(2 * len(self.experiment.plans))(partial(_in_stock, self.experiment))
+
+
+class PlanCache:
+    """The plans that were used last, within a budget of memory. A refusal is kept too, as it can be as slow to find."""
+
+    def __init__(self) -> None:
+        self._plans = LRUCache[PlanKey, Plans | str](_CACHE_BYTES, getsizeof=_counted_bytes)
+        self._lock = threading.Lock()
+
+    def get(self, key: PlanKey) -> Plans | None:
+        with self._lock:
+            found = self._plans.get(key)
+        if isinstance(found, str):
+            raise InputError(found)
+        return found
+
+    def build(self, key: PlanKey, build: Callable[[PlanKey], Plans]) -> Plans:
+        try:
+            plans = build(key)
+        except InputError as error:
+            self._put(key, str(error))
+            raise
+        self._put(key, plans)
+        return plans
+
+    def keys(self) -> list[PlanKey]:
+        with self._lock:
+            return list(self._plans)
+
+    def _put(self, key: PlanKey, value: Plans | str) -> None:
+        with self._lock:
+            self._plans[key] = value
+
+
+def _in_stock(experiment: Experiment, model: FittedModel, lists: tuple[StockList, ...]) -> Flags | None:
+    """False for the items that the plans could show and that are sold out. None if there is no such item."""
+    eligible = [plan.scope.eligible for plan in experiment.plans.values() if plan.model is model]
+    gone = np.any(eligible, axis=0) & ~np.all([listed.flags(model) for listed in lists], axis=0)
+    return ~gone if gone.any() else None
+
+
+def _counted_bytes(plans: Plans | str) -> int:
+    size = 0 if isinstance(plans, str) else _array_bytes([plan.scope for plan in plans.experiment.plans.values()])
+    return min(max(size, _CACHE_BYTES // _MOST_CACHED), _CACHE_BYTES // _FEWEST_CACHED)
+
+
+def _array_bytes(value: object) -> int:
+    if isinstance(value, np.ndarray):
+        return value.nbytes
+    if isinstance(value, Index):
+        return int(value.inverted_file.ntotal * value.inverted_file.code_size)
+    if is_dataclass(value):
+        value = vars(value)
+    if isinstance(value, dict):
+        value = list(value.values())
+    return sum(map(_array_bytes, value)) if isinstance(value, list | tuple) else 0

@@ -1,0 +1,174 @@
+"""Putting changes into service, and keeping broken files out of it."""
+
+import logging
+import threading
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from time import monotonic, sleep
+
+from purerec.runtime.errors import PurerecError
+from purerec.serve.config import ServeConfig
+from purerec.serve.deploying.deployment import Deployment
+from purerec.serve.deploying.sources import Inputs, Stamp, Watched
+from purerec.serve.live import Live
+from purerec.serve.metrics import Metrics
+from purerec.serve.stock import StockList
+
+_logger = logging.getLogger(__name__)
+
+_FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 2, 300
+
+
+class Reloader:
+    """A request reads `current` once and keeps it, so a swap never touches one that is under way.
+
+    Call `check`, `check_stock` and `refresh` at intervals, each from a thread of its own. `stock` has the stock files
+    as they were last read, which may be newer than the plans.
+    """
+
+    def __init__(self, config: ServeConfig, live: Live, metrics: Metrics) -> None:
+        self._config, self._live, self._metrics = config, live, metrics
+        self.stock: Mapping[Watched, StockList] = {}
+        self._faults: dict[object, str] = {}
+        self._built_for: tuple[object, ...] = ()
+        self._seen: dict[Watched, Stamp] = {}
+        self._stock_stamps: dict[Watched, Stamp] = {}
+        self._building, self._restocking = threading.Lock(), threading.Lock()
+        self._deploy(Inputs.read(config, {}), None)
+        self.current.warm_request_rules()
+        self._tried = {file: contents.stamp for file, contents in self.current.inputs.contents.items()}
+        self._patience, self._retry_at = _FIRST_RETRY_SECONDS, 0.0
+
+    @property
+    def fault(self) -> str | None:
+        return " ".join(dict(self._faults).values()) or None
+
+    def has(self, number: int) -> bool:
+        """Whether the first `number` changes heard are in service."""
+        return self.current.heard.number >= number
+
+    def check(self) -> None:
+        """Take up the model, rules and arms, once they have stood still from one call to the next."""
+        contents = self.current.inputs.contents
+        stamps = {file: file.stamp() for file in contents}
+        if len(self._settled(stamps)) < len(stamps):
+            return
+        if stamps != self._tried:
+            self._tried, self._patience = stamps, _FIRST_RETRY_SECONDS
+        elif "files" not in self._faults or monotonic() < self._retry_at:
+            return
+        if changed := [file for file, stamp in stamps.items() if contents[file].stamp != stamp]:
+            self._reload(changed)
+        else:
+            self._note("files", None)
+
+    def check_stock(self) -> None:
+        """Take up the stock files likewise. It waits for no model and no plan."""
+        deployment = self.current
+        for file in dict(self._faults).keys() - deployment.stock.keys() - {"files", "heard", "shortfall"}:
+            self._note(file, None)
+        for file, stamp in self._settled({file: file.stamp() for file in deployment.stock}).items():
+            if stamp != self._stock_stamps[file]:
+                self._stock_stamps[file] = stamp
+                try:
+                    listed = {file: file.read().value}
+                    deployment.check_stock(listed)
+                except Exception as error:
+                    self._note(file, error)
+                else:
+                    self._restock(listed)
+                    self._note(file, None)
+                    self._metrics.reloads.labels("done").inc()
+
+    def refresh(self) -> None:
+        """Plan again for the stock and for what was heard. It then rests as long, to leave time for requests."""
+        started = monotonic()
+        with self._building:
+            if self._built_for == (self.stock, self._live.heard):
+                return
+            try:
+                self._deploy(self.current.inputs, self.current)
+            except Exception as error:
+                self._built_for = self.stock, self._live.heard
+                self._note("heard", error)
+        sleep(monotonic() - started)
+
+    def _settled(self, stamps: Mapping[Watched, Stamp]) -> dict[Watched, Stamp]:
+        settled = {file: stamp for file, stamp in stamps.items() if self._seen.get(file, ()) == stamp}
+        self._seen.update(stamps)
+        return settled
+
+    def _reload(self, changed: list[Watched]) -> None:
+        try:
+            self._take_up(changed)
+        except Exception as error:  # Whatever a bad file sets off, the server must outlive it.
+            self._note("files", error)
+        else:
+            self._note("files", None)
+            return
+        # Broken rules must not hold back a new model, nor a broken model new rules.
+        for file in changed if len(changed) > 1 else ():
+            with suppress(Exception):
+                self._take_up([file])
+        # The cause may pass unseen, as when a model's parts are still being copied.
+        self._retry_at = monotonic() + self._patience
+        self._patience = min(2 * self._patience, _LAST_RETRY_SECONDS)
+
+    def _take_up(self, changed: Collection[Watched]) -> None:
+        for file in changed:
+            file.refuse_if_emptied()
+        kept = {file: contents for file, contents in self.current.inputs.contents.items() if file not in changed}
+        inputs = Inputs.read(self._config, kept)
+        with self._building:
+            self._deploy(inputs, self.current)
+        self._metrics.reloads.labels("done").inc()
+        _logger.info("Reloaded %s", ", ".join(str(file.path) for file in changed))
+
+    def _deploy(self, inputs: Inputs, previous: Deployment | None) -> None:
+        read = {file: file.read() for file in inputs.stock_files - (previous.stock.keys() if previous else set())}
+        if previous and inputs is not previous.inputs:
+            for file in inputs.stock_files & dict(self._faults).keys():
+                with suppress(PurerecError, OSError):  # It may have been refused for listing a new model's items.
+                    contents = file.read()
+                    contents.value.flags(inputs.models[self._config.model])
+                    read[file] = contents
+        lists = {file: contents.value for file, contents in read.items()}
+        stock, heard, unusable = {**self.stock, **lists}, self._live.heard, None
+        try:
+            deployment = Deployment(inputs, stock, heard, previous)
+        except PurerecError as error:
+            if not heard.items or (previous and inputs is not previous.inputs):
+                raise
+            # Changes to items that the rules cannot be read with must stop neither a start nor an erasure.
+            usable = replace(heard, items=previous.heard.items if previous else {})
+            deployment, unusable = Deployment(inputs, stock, usable, previous), error
+        deployment.warm(previous)
+        self._restock(lists)
+        for file, contents in read.items():
+            self._stock_stamps[file] = contents.stamp
+            self._note(file, None)
+        self.current, self._built_for = deployment, (stock, heard)
+        self._metrics.loaded.set_to_current_time()
+        self._note("heard", unusable)
+        self._note("shortfall", deployment.usual.shortfall)
+
+    def _restock(self, listed: Mapping[Watched, StockList]) -> None:
+        with self._restocking:
+            self.stock = {**self.stock, **listed}
+
+    def _note(self, part: object, fault: Exception | str | None) -> None:
+        if fault is None:
+            self._faults.pop(part, None)
+        elif isinstance(fault, str):
+            if fault != self._faults.get(part):
+                _logger.error("%s What is sold out is left out all the same.", fault)
+            self._faults[part] = fault
+        else:
+            surprise = None if isinstance(fault, PurerecError | OSError) else fault
+            cause = repr(fault) if surprise else str(fault)
+            if cause != self._faults.get(part):
+                _logger.error("Not reloaded, so the old version stays in service: %s", cause, exc_info=surprise)
+            self._faults[part] = cause
+            self._metrics.reloads.labels("failed").inc()
+        self._metrics.reload_failing.set(bool(self._faults))

@@ -1,0 +1,97 @@
+"""A user's stored events, as the model should hear them."""
+
+from datetime import UTC, datetime, timedelta
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import polars as pl
+
+from purerec.data import Kind
+from purerec.data.store import DAY, SAME_EVENT, SECOND, UserEvent, find_repeats, microseconds
+from purerec.recommender import Event, FittedModel
+from purerec.runtime.arrays import Ints
+
+_EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
+_VISIT_GAP = 1800 * SECOND
+_STRAY = 0.25  # horizons after the end of a log
+_STARTS = WeakKeyDictionary[FittedModel, float]()
+
+
+def distinct(stored: list[UserEvent]) -> list[UserEvent]:
+    """Without the feedback that was sent as an event too."""
+    feedback = [event for event in stored if event.is_feedback]
+    if not 0 < len(feedback) < len(stored):
+        return stored
+    sent = [(event[:2], event.time) for event in stored if not event.is_feedback]
+    repeats = iter(find_repeats([(event[:2], event.time) for event in feedback], sent, [(-SAME_EVENT, SAME_EVENT)]))
+    return [event for event in stored if not (event.is_feedback and next(repeats))]
+
+
+def unfitted(model: FittedModel, user_id: str, stored: list[UserEvent]) -> list[Event]:
+    """Those that the model's own log lacks, so that none counts twice after a refit, with or without `--log`."""
+    events = [event for event in stored if event.kind != Kind.RETURN]
+    repeats = _in_fitted_history(model, user_id, events) if events else set()
+    events = [event for at, event in enumerate(events) if at not in repeats]
+    times = near_the_end(model, np.array([event.time for event in events], np.int64)).tolist()
+    return [Event(e.item_id, Kind(e.kind), _EPOCH + time * _MICROSECOND) for e, time in zip(events, times, strict=True)]
+
+
+def returned(stored: list[UserEvent]) -> list[str]:
+    """The items that were sent back and not bought again."""
+    last = {event.item_id: event.kind for event in stored if event.kind in (Kind.PURCHASE, Kind.RETURN)}
+    return [item_id for item_id, kind in last.items() if kind == Kind.RETURN]
+
+
+def take_context(stored: list[UserEvent], given: list[str] | None, now: int) -> tuple[list[UserEvent], list[str]]:
+    """The other events, and the context: the one `given`, or else the views of the visit under way.
+
+    The model hears a context as views, so the visit's views of those items must not count again.
+    """
+    start = len(stored)
+    while start and now - stored[start - 1].time <= _VISIT_GAP:
+        start -= 1
+        now = stored[start].time
+    context = [event.item_id for event in stored[start:] if event.kind == Kind.CLICK] if given is None else given
+    others = [event for event in stored[start:] if event.kind != Kind.CLICK or event.item_id not in context]
+    return stored[:start] + others, context
+
+
+def near_the_end(model: FittedModel, times: Ints) -> Ints:
+    """The times, with a long gap after the model's log closed to one horizon. No fit has heard that stretch."""
+    if model.end is None or model.horizon is None or not len(times):
+        return times
+    end = microseconds(model.end)
+    gap = max(int(times.max()) - end - model.horizon // _MICROSECOND, 0)
+    return np.where(times > end, np.maximum(times - gap, end + SECOND), times)
+
+
+def _in_fitted_history(model: FittedModel, user_id: str, events: list[UserEvent]) -> set[int]:
+    """The positions of the events that the fit has."""
+    (row,) = model.catalogue.user_rows(pl.Series([user_id]))
+    if row < 0:
+        return set()
+    histories, times = model.snapshot.histories, model.clock(np.array([event.time for event in events]))
+    items = model.catalogue.item_rows(pl.Series([event.item_id for event in events])).tolist()
+    own = slice(*histories.offsets[row : row + 2])
+    fitted = zip(*(column[own].tolist() for column in (histories.item, histories.kind, histories.time)), strict=True)
+    wanted = set(items)
+    known = [((item, kind), time) for item, kind, time in fitted if item in wanted]
+    minutes, day = (span * _MICROSECOND / (model.horizon or timedelta.max) for span in (SAME_EVENT, DAY))
+    # A log of dates alone ends at midnight, but holds that whole day.
+    end = minutes if model.end is None or microseconds(model.end) % DAY else day
+    covered = [(at, time) for at, time in enumerate(times.tolist()) if time <= end]
+    # A fit takes a few events from long after the rest for strays, and moves them to the log's end or its start.
+    strays = [(at, moved) for at in np.flatnonzero(times > _STRAY).tolist() for moved in (0.0, _start(model))]
+    found: set[int] = set()
+    # The wide window is for files in local time, or of dates alone.
+    for placed, reaches in ((covered, (minutes, 1.5 * day)), (strays, (0.0,))):
+        reports = [((items[at], events[at].kind), time) for at, time in placed]
+        repeats = find_repeats(reports, known, [(-reach, reach) for reach in reaches]) if placed else []
+        found.update(at for (at, _), repeat in zip(placed, repeats, strict=True) if repeat)
+    return found
+
+
+def _start(model: FittedModel) -> float:
+    if model not in _STARTS:
+        _STARTS[model] = float(model.snapshot.histories.time.min(initial=0))
+    return _STARTS[model]

@@ -1,0 +1,144 @@
+"""The service's side of the store: what it has heard so far, and whether the store is up."""
+
+import logging
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from time import monotonic
+from typing import TypeVar
+
+import polars as pl
+
+from purerec.data.store import DAY, ItemFields, ShownSlate, Store, StoreError, without_echoes
+from purerec.serve.stock import SoldOut
+
+Result = TypeVar("Result")
+
+_logger = logging.getLogger(__name__)
+
+_SILENT_SECONDS = 5
+_MOST_UNSAVED_SLATES = 50_000
+_TREND_EVENTS = 200_000
+# Trends are counted again once the events have grown by a tenth, or at all after a long while.
+_FEWEST_NEW_EVENTS, _TREND_SECONDS = 100, 600
+
+
+@dataclass(frozen=True, eq=False)
+class Heard:
+    """What changes the models between fits. A part that has not changed is the same object in the next one.
+
+    items: the changes, in which no item is sold out, since `SoldOut` acts without a new model.
+    erasures: the time of each, by the user's digest.
+    events: the latest of all users.
+    """
+
+    items: Mapping[str, ItemFields] = field(default_factory=dict)
+    erasures: Mapping[str, int] = field(default_factory=dict)
+    events: pl.DataFrame | None = None
+    number: int = 0  # counts the changes
+
+
+class Live:
+    """`heard` and `sold_out` stay as they last were while the store is down."""
+
+    def __init__(self, store: Store) -> None:
+        self.store, self.heard, self.sold_out = store, Heard(), SoldOut(frozenset())
+        self._faults: dict[str, str | None] = {"read": None, "write": None}
+        self._since, self._answered = 0, monotonic()
+        self._counted, self._counted_at = 0, monotonic()
+        self._unsaved: dict[str, list[ShownSlate]] = defaultdict(list)
+        self._unsaved_count = 0
+        self._catching_up, self._saving, self._changing = threading.Lock(), threading.Lock(), threading.Lock()
+        self.catch_up()
+        self.count_trends()
+
+    @property
+    def read_fault(self) -> str | None:
+        if self.store.is_remote and monotonic() - self._answered > _SILENT_SECONDS:
+            return self._faults["read"] or f"the store at {self.store.name} does not answer"
+        return self._faults["read"]
+
+    @property
+    def fault(self) -> str | None:
+        return self.read_fault or self._faults["write"]
+
+    def note(self, way: str, fault: str | None) -> None:
+        was, self._faults[way] = any(self._faults.values()), fault
+        if fault and not was:
+            _logger.error("Writes are refused, as %s", fault)
+        elif was and not any(self._faults.values()):
+            _logger.info("The store at %s is in use again", self.store.name)
+
+    def noting(self, way: str, use: Callable[[], Result]) -> Result:
+        """Read or write, and note how that went."""
+        try:
+            result = use()
+        except StoreError as error:
+            self.note(way, str(error))
+            raise
+        self.note(way, None)
+        return result
+
+    def poll(self) -> None:
+        """Call it many times a second: it is how other replicas' changes arrive."""
+        if self._faults["read"]:
+            self.store.upgrade()  # It may have come back empty.
+        self.catch_up()
+        if self._faults["write"]:
+            self.noting("write", lambda: self.store.add_slates([]) if not self._unsaved else self.save_slates())
+
+    def catch_up(self) -> None:
+        with self._catching_up:
+            changes = self.noting("read", lambda: self.store.changes(self._since))
+            self._since, self._answered = changes.until, monotonic()
+            if changes.items:
+                self._take_items(changes.items)
+            if changes.erasures:
+                self._hear(erasures={**self.heard.erasures, **changes.erasures})
+
+    def count_trends(self) -> None:
+        last = self.store.last_event()
+        enough = max(_FEWEST_NEW_EVENTS, min(self._counted, _TREND_EVENTS) // 10)
+        if abs(last - self._counted) >= (1 if monotonic() - self._counted_at > _TREND_SECONDS else enough):
+            events = without_echoes(self.store.events(_TREND_EVENTS))
+            once_a_day = pl.struct("user_id", "item_id", "kind", pl.col("time") // DAY).is_first_distinct()  # for bots
+            self._hear(events=events.filter(once_a_day).select("item_id", "kind", "time"))
+            self._counted, self._counted_at = last, monotonic()
+
+    def remember(self, slate: ShownSlate) -> None:
+        """It reaches the store with the next `save_slates`, so that no slate waits for a write."""
+        with self._changing:
+            if self._unsaved_count < _MOST_UNSAVED_SLATES:
+                self._unsaved[slate.user_id].append(slate)
+                self._unsaved_count += 1
+
+    def unsaved(self, user_id: str) -> list[ShownSlate]:
+        with self._changing:
+            return list(self._unsaved.get(user_id, ()))
+
+    def save_slates(self) -> None:
+        with self._saving:
+            with self._changing:
+                slates = [slate for of_user in self._unsaved.values() for slate in of_user]
+            if not slates:
+                return
+            self.noting("write", lambda: self.store.add_slates(slates))
+            with self._changing:
+                self._unsaved_count -= len(slates)
+                for slate in slates:
+                    del self._unsaved[slate.user_id][0]
+                    if not self._unsaved[slate.user_id]:
+                        del self._unsaved[slate.user_id]
+
+    def _take_items(self, items: Mapping[str, ItemFields]) -> None:
+        gone = {item_id for item_id, fields in items.items() if fields.get("in_stock") is False}
+        if (sold_out := frozenset(self.sold_out.item_ids).difference(items).union(gone)) != self.sold_out.item_ids:
+            self.sold_out = SoldOut(sold_out)
+        for_models = {item: fields | {"in_stock": True} if item in gone else fields for item, fields in items.items()}
+        if any(self.heard.items.get(item) != fields for item, fields in for_models.items()):
+            self._hear(items={**self.heard.items, **for_models})
+
+    def _hear(self, **parts: object) -> None:
+        with self._changing:
+            self.heard = replace(self.heard, number=self.heard.number + 1, **parts)  # type: ignore[arg-type]

@@ -1,0 +1,41 @@
+"""What is in stock. Each request is checked against it, so a sell-out never waits for a new plan."""
+
+from collections.abc import Collection
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import polars as pl
+
+from purerec.recommender import FittedModel, Rules, items_where
+from purerec.runtime.arrays import Flags
+
+
+class StockList:
+    """The only items that may be shown, as a stock file lists them."""
+
+    def __init__(self, item_ids: Collection[str]) -> None:
+        self.item_ids = item_ids
+        self._flags = WeakKeyDictionary[FittedModel, Flags]()
+
+    def flags(self, model: FittedModel) -> Flags:
+        """(items,) Whether each is in stock. Refuses a list that names none of the model's items."""
+        if model not in self._flags:
+            self._flags[model] = self._in_stock(model)
+        return self._flags[model]
+
+    def added_to(self, rules: Rules) -> Rules:
+        return rules.narrowed(Rules(stock=self.item_ids))
+
+    def _in_stock(self, model: FittedModel) -> Flags:
+        items = model.catalogue.items
+        return items_where(items, {"item_id": self.item_ids}, "stock") if self.item_ids else np.zeros(len(items), bool)
+
+
+class SoldOut(StockList):
+    """The items that may not be shown, as `POST /v1/items` said."""
+
+    def _in_stock(self, model: FittedModel) -> Flags:
+        rows = model.catalogue.item_rows(pl.Series(list(self.item_ids), dtype=pl.String))
+        flags = np.ones(len(model.catalogue.items), np.bool_)
+        flags[rows[rows >= 0]] = False
+        return flags
