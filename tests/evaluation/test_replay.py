@@ -22,8 +22,16 @@ def small():
 
 
 @pytest.fixture(scope="module")
-def result(small):
-    return purerec.evaluate(*small, split_at=SPLIT, k=5)
+def current(small):
+    """Each of the first hundred users gets the same seven items, in an order of their own."""
+    users = small.users.select(who="user_id").head(100).with_row_index()
+    slots = users.join(small.items.select("item_id").head(7).with_row_index("n"), how="cross")
+    return slots.select("who", "item_id", rank=(pl.col("index") + pl.col("n")) % 7)
+
+
+@pytest.fixture(scope="module")
+def result(small, current):
+    return purerec.evaluate(*small, split_at=SPLIT, k=5, baseline=current, columns={"baseline.user": "who"})
 
 
 def as_json(result):
@@ -59,6 +67,16 @@ def test_scores_equal_a_count_from_the_plans_own_tables(small, result, name, set
     assert group["policies"][name]["new_share"]["value"] == pytest.approx(1 - old)
 
 
+def test_the_current_slates_are_cut_to_k_and_users_without_one_get_popularity(small, current, result):
+    later = small.events.filter(LATER, ~NEWCOMER)
+    listed = len(matched(current.rename({"who": "user_id"}).filter(pl.col("rank") < 5), later))
+    others = later.filter(pl.col("user_id") >= "u100")
+    total = result.warm.policies["current slates"].means["hits"].value * result.warm.users
+    assert listed < round(total) <= listed + others.select(PAIR).n_unique()
+    assert result.cold.policies["current slates"].means == result.cold.policies["popularity"].means
+    assert f"{others['user_id'].n_unique()} of the {result.warm.users} users scored have none" in result.warnings[-1]
+
+
 def test_events_are_counted_on_each_side_of_the_split(small, result):
     found = as_json(result)
     assert found["train_events"] == len(small.events.filter(~LATER))
@@ -89,15 +107,17 @@ def test_nothing_after_the_split_reaches_the_model_or_the_baselines(small, resul
     changed = purerec.evaluate(small.events.with_columns(other_item.alias("item_id")), *small[1:], SPLIT, k=5)
     assert changed.model.fingerprint == result.model.fingerprint
     assert changed.tuning == result.tuning
-    for name, score in result.warm.policies.items():
+    for name, score in changed.warm.policies.items():
         assert changed.exposure.by_rank[name] == pytest.approx(result.exposure.by_rank[name])
-        assert changed.warm.policies[name].means != score.means
+        assert result.warm.policies[name].means != score.means
 
 
 def test_rules_and_excluded_repeats_bind_every_policy_and_a_crowd_is_sampled(small, monkeypatch):
     monkeypatch.setattr(split, "MOST_USERS", 50)
     rules = {"exclude_categories": ["c1"], "exposure": [{"where": {"brand": "Private"}, "min_share": 0.5}]}
-    result = purerec.evaluate(*small, rules=rules, repeats="exclude", objective="margin")
+    result = purerec.evaluate(
+        *small, rules=rules, repeats="exclude", objective="margin", baseline=small.items[["item_id"]]
+    )
     found = as_json(result)
     for name, policy in found["policies"].items():
         assert policy["new_share"]["value"] == pytest.approx(1)
@@ -111,7 +131,15 @@ def test_a_bare_log_of_repeats_is_split_by_rows_and_has_no_money(small):
     result = purerec.evaluate(small.events.select(PAIR))
     found = as_json(result)
     assert found["split_at"] is None and found["train_events"] + found["test_events"] == len(small.events)
-    assert list(found["policies"]) == ["default", "top-k", "influence 1", "popularity", "buy-again", "ALS"]
+    assert list(found["policies"]) == [
+        "default",
+        "top-k",
+        "influence 1",
+        "popularity",
+        "buy-again",
+        "buy-again + popularity",
+        "ALS",
+    ]
     assert "matched" not in str(result).lower()
     assert found["policies"]["buy-again"]["hits"]["value"] > found["policies"]["popularity"]["hits"]["value"]
 

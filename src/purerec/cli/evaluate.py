@@ -7,7 +7,7 @@ import typer
 from purerec import defaults
 from purerec.cli.estimate import Report, print_result
 from purerec.cli.fit import FitSeed, Means, ModelName, Objective, Repeats, Uncertainty
-from purerec.cli.options import AsJson, Columns, Events, Items, TimeFormat, Users, read_data
+from purerec.cli.options import AsJson, Columns, Events, Items, TimeFormat, Users, parse_columns, read_data
 from purerec.cli.plan_options import K, RulesFile
 from purerec.runtime.progress import show_progress, step
 
@@ -20,6 +20,10 @@ def evaluate(
     time_format: TimeFormat = None,
     split_at: Annotated[
         str | None, typer.Option(metavar="TIME", help="Hold out the events from then on. By default the last horizon.")
+    ] = None,
+    baseline: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="The shop's present slates, to set beside ours: user, item, position."),
     ] = None,
     report: Report = None,
     as_json: AsJson = False,
@@ -42,14 +46,18 @@ def evaluate(
     moment = None if split_at is None else parse_time(split_at, time_format)
     if report:
         check_page_path(report)
+    of_baseline = [choice for choice in column or () if choice.strip().lower().startswith("baseline.")]
     with show_progress():
-        dataset = read_data(events, items, users, column, time_format)
+        of_log = [choice for choice in column or () if choice not in of_baseline]
+        dataset = read_data(events, items, users, of_log, time_format)
     typer.echo(dataset.account, err=True)
     result = evaluate(
         dataset,
         split_at=moment,
         k=k,
         rules=rules,
+        baseline=baseline,
+        columns=parse_columns(of_baseline),
         seed=seed,
         progress=True,
         objective=objective,

@@ -71,6 +71,9 @@ def frontier(result: Evaluation) -> Figure:
         for label, marker in ((name, "o"), (f"{name} × value", "^")):
             means = result.main.policies[label].means
             wide.scatter(means["hits"].value, means["value"].value, color=colour, marker=marker, label=label)
+    for name in [name for name in result.baselines if not name.startswith(tuple(result.tuning))]:
+        means = result.main.policies[name].means
+        wide.scatter(means["hits"].value, means["value"].value, color="black", marker="s", label=name)
     near.set_title("by relevance floor")
     wide.set_title("beside the baselines")
     figure.legend(*wide.get_legend_handles_labels(), loc="outside right center")
@@ -117,7 +120,7 @@ def exposure(result: Evaluation) -> Figure:
         categories.set(ylim=(len(rows) - 0.4, -0.6), title="share by category")
         categories.xaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
         categories.grid(axis="y", visible=False)
-    figure.legend(*ranks.get_legend_handles_labels(), loc="outside lower center", ncols=5)
+    figure.legend(*ranks.get_legend_handles_labels(), loc="outside lower center", ncols=3)
     return figure
 
 

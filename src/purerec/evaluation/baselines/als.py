@@ -19,6 +19,7 @@ with needs_openmp("implicit"):
 _FACTORS = 64
 _MOST_ITEMS = 20_000
 _HALF_LIFE = 3.0  # horizons
+_FAMILY_DEPTH = 8  # slates' worth of items to rank, where one product's sizes could fill the first
 _MOST_COUNT = 50  # so that one obsessive user cannot swamp the fit
 _COLD_SWEEPS, _WARM_SWEEPS = 6, 3
 
@@ -49,15 +50,15 @@ class Factors:
         return cls(pool, users, items, fitted=False)
 
     def scores(self, queries: Queries, weights: Floats) -> ItemScores:
-        """Each user's k best allowed items by affinity × `weights` (items,)."""
-        worth = (np.maximum(weights, 0) * queries.eligible)[self.pool].astype(np.float32)
+        """Each user's best allowed items by affinity × `weights` (items,)."""
+        worth = (np.maximum(weights, 0) * queries.limits.eligible)[self.pool].astype(np.float32)
         if not self.fitted or not len(queries.rows):
             return ItemScores.none()
         with threadpool_limits(1, "blas"):
             places, scores = topk(
                 self.items * worth[:, None],
                 self.users[queries.rows],
-                min(queries.k, len(self.pool)),
+                min(queries.limits.k * (1 if queries.limits.family is None else _FAMILY_DEPTH), len(self.pool)),
                 filter_query_items=csr_matrix(queries.barred[:, self.pool]) if queries.barred.nnz else None,
                 num_threads=available_threads(),
             )

@@ -9,9 +9,9 @@ from scipy.sparse import csr_array
 
 from purerec.data import Kind
 from purerec.metrics import ShownItems, entries, slot_discounts
-from purerec.recommender import FittedModel
+from purerec.recommender import FittedModel, Plan
 from purerec.response import Bar
-from purerec.runtime.arrays import Flags, Floats, Floats32, Ints
+from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
 
 # Without times a model predicts a further seventh of its log, which is an eighth of the whole.
 RANDOM_SHARE = 1 / 8
@@ -41,12 +41,16 @@ class Interactions:
     shape: tuple[int, int]
     funnel: bool  # only purchases count as hits
     bar: Bar
+    rejected: csr_array  # the pairs that were sent back or disliked
 
     @classmethod
     def of(cls, model: FittedModel) -> "Interactions":
-        past = model.snapshot.histories
+        past, rejected = model.snapshot.histories, model.snapshot.rejected
         shape = len(past.offsets), len(model.catalogue.items)
-        return cls(past.user, past.item, past.time, past.kind == Kind.PURCHASE, shape, model.funnel, model.bar)
+        refusals = pairs_matrix(rejected.user, rejected.items, shape)
+        return cls(
+            past.user, past.item, past.time, past.kind == Kind.PURCHASE, shape, model.funnel, model.bar, refusals
+        )
 
     def where(self, kept: Flags, later_by: float = 0.0) -> "Interactions":
         time = self.time[kept] + np.float32(later_by)
@@ -64,43 +68,77 @@ class Interactions:
 
     def pairs(self, only_purchases: bool = False) -> csr_array:
         log = self.where(self.purchase) if only_purchases else self
-        return csr_array((np.ones(len(log.user), np.bool_), (log.user, log.item)), self.shape)
+        return pairs_matrix(log.user, log.item, self.shape)
 
-    def barred(self) -> csr_array:
-        """The pairs that the repeats setting keeps off slates."""
+    def barred(self, rows: Ints) -> csr_array:
+        """(rows, items) The pairs that no slate may hold: the rejected ones, and those of the repeats setting."""
         if self.bar == Bar.NOTHING:
-            return csr_array(self.shape, dtype=np.bool_)
-        return self.pairs(only_purchases=self.bar == Bar.PURCHASED)
+            return self.rejected[rows]
+        return (self.rejected + self.of_users(rows).pairs(only_purchases=self.bar == Bar.PURCHASED))[rows]
+
+
+def pairs_matrix(user: np.ndarray, item: np.ndarray, shape: tuple[int, int]) -> csr_array:
+    return csr_array((np.ones(len(user), np.bool_), (user, item)), shape)
+
+
+@dataclass(frozen=True)
+class SlateLimits:
+    """What a plan asks of every slate, as far as a baseline can follow it."""
+
+    k: int
+    eligible: Flags
+    family: Ints32 | None = None  # (items,) -1 for none
+    max_per_family: int = 1
+
+    @classmethod
+    def of(cls, plan: Plan) -> "SlateLimits":
+        return cls(plan.settings.k, plan.scope.eligible, plan.model.catalogue.item_family, plan.rules.max_per_family)
+
+    def within_families(self, ranked: pl.DataFrame, *by: str) -> pl.DataFrame:
+        """`ranked` without each `item` that has too many of its family before it."""
+        if self.family is None:
+            return ranked
+        family = pl.lit(pl.Series(self.family)).gather(pl.col("item"))
+        ranked = ranked.with_columns(family=family)
+        earlier = pl.int_range(pl.len()).over(*by, "family")
+        return ranked.filter((pl.col("family") < 0) | (earlier < self.max_per_family))
 
 
 @dataclass(frozen=True)
 class Queries:
     """Who needs a slate, and what may be on it."""
 
-    rows: Ints  # (users,) in the log, or -1
-    barred: csr_array  # (users, items)
-    eligible: Flags
-    k: int
+    rows: Ints  # (queries,) each one's user in the log, or -1
+    barred: csr_array  # (queries, items)
+    limits: SlateLimits
 
-    def slates(self, own: ItemScores, fallback: Floats) -> ShownItems:
-        """Each user's best items of positive score, topped up with the items of highest `fallback` (items,)."""
-        order = np.flatnonzero(self.eligible)
+    def slates(self, own: ItemScores, fallback: Floats, blend: float = 0.0) -> ShownItems:
+        """Each query's best items of positive score, topped up with the items of highest `fallback` (items,).
+
+        With a `blend`, all items are ranked by their own score plus that much of the fallback.
+        """
+        order = np.flatnonzero(self.limits.eligible)
         order = order[np.argsort(-fallback[order], kind="stable")]
-        depths = np.minimum(self.k + np.diff(self.barred.indptr), len(order))
+        order = self.limits.within_families(pl.DataFrame({"item": order}))["item"].to_numpy()
+        depths = np.minimum(self.limits.k + np.diff(self.barred.indptr), len(order))
         places = np.arange(depths.sum()) - np.repeat(depths.cumsum() - depths, depths)
-        top_up = ItemScores(np.repeat(np.arange(len(depths)), depths), order[places], -1.0 - places)
-        own = ItemScores(*(column[own.score > 0] for column in own))
-        user, item, score = (np.concatenate(pair) for pair in zip(own, top_up, strict=True))
-        chosen = (
-            pl.LazyFrame({"user": user, "item": item, "score": score, "tie": fallback[item]})
-            .filter(self.eligible[item] & ~entries(self.barred, user, item))
-            # Cheaper than sorting whole histories. An item can be listed twice.
-            .filter(pl.col("score") >= pl.col("score").top_k(2 * self.k).min().over("user"))
-            .sort("user", "score", "tie", "item", descending=[False, True, True, False])
-            .unique(["user", "item"], keep="first", maintain_order=True)
-            .with_columns(slot=pl.int_range(pl.len()).over("user"))
-            .filter(pl.col("slot") < self.k)
-            .collect()
-        )
-        user, item, slot = (chosen[name].to_numpy() for name in ("user", "item", "slot"))
-        return ShownItems(user, item, np.ones(len(user)), slot_discounts(self.k)[slot])
+        user, item, score = (column[own.score > 0] for column in own)
+        user, item = np.append(user, np.repeat(np.arange(len(depths)), depths)), np.append(item, order[places])
+        if blend:
+            score = np.append(score, np.zeros(len(places))) + blend * fallback[item]
+        else:
+            score = np.append(score, -1.0 - places)
+        return self.best(ItemScores(user, item, score), fallback[item])
+
+    def best(self, scored: ItemScores, ties: np.ndarray) -> ShownItems:
+        """Each query's allowed items of highest score, and among equal ones those highest in `ties`."""
+        k, (user, item, score) = self.limits.k, scored
+        table = pl.DataFrame({"user": user, "item": item, "score": score, "tie": ties})
+        table = table.filter(self.limits.eligible[item] & ~entries(self.barred, user, item))
+        if self.limits.family is None:  # Cheaper than sorting whole histories. An item can be listed twice.
+            table = table.filter(pl.col("score") >= pl.col("score").top_k(2 * k).min().over("user"))
+        table = table.sort("user", "score", "tie", "item", descending=[False, True, True, False])
+        table = self.limits.within_families(table.unique(["user", "item"], keep="first", maintain_order=True), "user")
+        table = table.with_columns(slot=pl.int_range(pl.len()).over("user")).filter(pl.col("slot") < k)
+        user, item, slot = (table[name].to_numpy() for name in ("user", "item", "slot"))
+        return ShownItems(user, item, np.ones(len(user)), slot_discounts(k)[slot])

@@ -1,4 +1,4 @@
-"""What a shop would otherwise do: popularity, buy-again and ALS, each tuned on the training log's last horizon."""
+"""What a shop would otherwise do: popularity, buy-again, their blend and ALS, tuned on the end of the training log."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,17 +8,18 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from purerec.evaluation.baselines.als import ALS_SETTINGS, Factors, fit_factors
-from purerec.evaluation.baselines.ranking import RANDOM_SHARE, Interactions, ItemScores, Queries
+from purerec.evaluation.baselines.ranking import RANDOM_SHARE, Interactions, ItemScores, Queries, SlateLimits
 from purerec.metrics import ShownItems, entries
-from purerec.runtime.arrays import Flags, Floats
+from purerec.runtime.arrays import Floats
 
-POPULARITY, BUY_AGAIN, ALS, BY_VALUE = "popularity", "buy-again", "ALS", " × value"
+POPULARITY, BUY_AGAIN, BLEND, ALS, BY_VALUE = "popularity", "buy-again", "buy-again + popularity", "ALS", " × value"
 # In each list of settings a tie goes to the first, which is the best guess for a log too small to tell.
 _POPULARITY_HALF_LIVES = (1.0, 0.25, 4.0)  # horizons
 _BUY_AGAIN_HALF_LIVES = (4.0, 1.5, 12.0)
+_BLENDS = (1.0, 0.3, 3.0, 10.0)  # how many fresh purchases of one's own the most popular item counts as
 # A score is no probability. Ranking by score ** power × value lets it act more like one.
 _POWERS = (1.0, 1.5, 2.5)
-_TUNING_USERS = 2_000
+TUNING_QUERIES = 2_000
 
 
 class Scorer(Protocol):
@@ -37,84 +38,50 @@ class _BuyAgain:
 
 
 @dataclass(frozen=True)
-class _Ranker:
-    """A scorer's items first, and then the popular ones."""
+class Ranker:
+    """A scorer's items first and then the popular ones, or with a `blend`, both by their weighted sum."""
 
     scorer: Scorer | None
     popularity: Floats
+    blend: float = 0.0
 
     def slates(self, queries: Queries, values: Floats | None = None, power: float = 1.0) -> ShownItems:
         weights = np.ones(len(self.popularity)) if values is None else np.sign(values) * np.abs(values) ** (1 / power)
         own = self.scorer.scores(queries, weights) if self.scorer else ItemScores.none()
-        return queries.slates(own, self.popularity * weights)
+        return queries.slates(own, self.popularity * weights, self.blend)
 
 
 @dataclass(frozen=True)
-class _Validation:
-    """The log less its last horizon, and what a sample of users did in that horizon."""
+class Tuner:
+    """Queries from the end of the training log, and what their users went on to choose."""
 
-    past: Interactions
     queries: Queries
     hits: csr_array
     values: Floats | None
 
-    @classmethod
-    def of(cls, log: Interactions, eligible: Flags, k: int, values: Floats | None, seed: int) -> "_Validation":
-        random = np.random.default_rng(seed)
-        timed = bool(log.time.any())
-        is_later = log.time > -1 if timed else random.random(len(log.time)) < RANDOM_SHARE
-        past, later = log.where(~is_later, later_by=float(timed)), log.where(is_later)
-        rows = np.sort(random.permutation(np.unique(later.user))[:_TUNING_USERS])
-        queries = Queries(rows, past.of_users(rows).barred()[rows], eligible, k)
-        return cls(past, queries, later.pairs(only_purchases=log.funnel)[rows], values)
-
-    def best(self, rankers: list[_Ranker]) -> tuple[int, float]:
+    def best(self, rankers: list[Ranker]) -> tuple[int, float]:
         """The ranker that comes nearest the most hits and, by value, the most money; and its power for the latter."""
-        hits = np.array([self._matched(ranker.slates(self.queries)).sum() for ranker in rankers])
+        hits = np.array([self.total_hits(ranker) for ranker in rankers])
         money = np.array([[self._money(ranker, power) for power in _POWERS] for ranker in rankers])
         chosen = int(np.argmax(hits / max(hits.max(), 1) + money.max(axis=1) / (np.abs(money).max() or 1.0)))
         return chosen, _POWERS[np.argmax(money[chosen])]
 
-    def _matched(self, shown: ShownItems) -> Flags:
-        return entries(self.hits, shown.user, shown.item)
+    def total_hits(self, ranker: Ranker) -> int:
+        shown = ranker.slates(self.queries)
+        return int(entries(self.hits, shown.user, shown.item).sum())
 
-    def _money(self, ranker: _Ranker, power: float) -> float:
+    def _money(self, ranker: Ranker, power: float) -> float:
         if self.values is None:
             return 0.0
         shown = ranker.slates(self.queries, self.values, power)
-        return float(self.values[shown.item] @ self._matched(shown))
+        return float(self.values[shown.item] @ entries(self.hits, shown.user, shown.item))
 
 
 @dataclass(frozen=True)
 class Baselines:
-    rankers: dict[str, _Ranker]
+    rankers: dict[str, Ranker]
     settings: dict[str, dict[str, float]]
-    values: Floats | None
-
-    @classmethod
-    def tuned(cls, log: Interactions, eligible: Flags, k: int, values: Floats | None, seed: int) -> "Baselines":
-        """`log` holds only the training period. With no `values` (items,), there are no variants by value."""
-        validation = _Validation.of(log, eligible, k, values, seed)
-        past, settings = validation.past, {}
-
-        rankers = [_Ranker(None, _popularity(past, half_life)) for half_life in _POPULARITY_HALF_LIVES]
-        chosen, power = validation.best(rankers)
-        settings[POPULARITY] = {"half_life": _POPULARITY_HALF_LIVES[chosen], "power": power}
-        then, now = rankers[chosen].popularity, _popularity(log, _POPULARITY_HALF_LIVES[chosen])
-
-        chosen, power = validation.best([_Ranker(_BuyAgain(past, life), then) for life in _BUY_AGAIN_HALF_LIVES])
-        settings[BUY_AGAIN] = {"half_life": _BUY_AGAIN_HALF_LIVES[chosen], "power": power}
-        buy_again = _BuyAgain(log, _BUY_AGAIN_HALF_LIVES[chosen])
-
-        fits = [Factors.start(log, seed)]
-        for setting in ALS_SETTINGS:
-            fits.append(fit_factors(past, setting, fits[-1]))
-        chosen, power = validation.best([_Ranker(factors, then) for factors in fits[1:]])
-        settings[ALS] = {**ALS_SETTINGS[chosen]._asdict(), "power": power}
-        factors = fit_factors(log, ALS_SETTINGS[chosen], fits[1 + chosen])
-
-        scorers: dict[str, Scorer | None] = {POPULARITY: None, BUY_AGAIN: buy_again, ALS: factors}
-        return cls({name: _Ranker(scorer, now) for name, scorer in scorers.items()}, settings, values)
+    values: Floats | None  # (items,) Without them, there are no variants by value.
 
     def slates(self, queries: Queries) -> Iterator[tuple[str, ShownItems]]:
         for name, ranker in self.rankers.items():
@@ -123,7 +90,44 @@ class Baselines:
                 yield name + BY_VALUE, ranker.slates(queries, self.values, self.settings[name]["power"])
 
 
+def home_baselines(log: Interactions, limits: SlateLimits, values: Floats | None, seed: int) -> Baselines:
+    """`log` holds only the training period. Its last horizon chooses the settings."""
+    random, timed, settings = np.random.default_rng(seed), bool(log.time.any()), {}
+    is_later = log.time > -1 if timed else random.random(len(log.time)) < RANDOM_SHARE
+    past, later = log.where(~is_later, later_by=float(timed)), log.where(is_later)
+    rows = np.sort(random.permutation(np.unique(later.user))[:TUNING_QUERIES])
+    tuner = Tuner(Queries(rows, past.barred(rows), limits), later.pairs(only_purchases=log.funnel)[rows], values)
+
+    rankers = [Ranker(None, _popularity(past, half_life)) for half_life in _POPULARITY_HALF_LIVES]
+    chosen, power = tuner.best(rankers)
+    settings[POPULARITY] = {"half_life": _POPULARITY_HALF_LIVES[chosen], "power": power}
+    then, now = rankers[chosen].popularity, _popularity(log, _POPULARITY_HALF_LIVES[chosen])
+
+    chosen, power = tuner.best([Ranker(_BuyAgain(past, life), then) for life in _BUY_AGAIN_HALF_LIVES])
+    half_life = _BUY_AGAIN_HALF_LIVES[chosen]
+    settings[BUY_AGAIN] = {"half_life": half_life, "power": power}
+
+    chosen, power = tuner.best([Ranker(_BuyAgain(past, half_life), then, blend) for blend in _BLENDS])
+    blend = _BLENDS[chosen]
+    settings[BLEND] = {"blend": blend, "power": power}
+
+    fits = [Factors.start(log, seed)]
+    for setting in ALS_SETTINGS:
+        fits.append(fit_factors(past, setting, fits[-1]))
+    chosen, power = tuner.best([Ranker(factors, then) for factors in fits[1:]])
+    settings[ALS] = {**ALS_SETTINGS[chosen]._asdict(), "power": power}
+
+    tuned = {
+        POPULARITY: Ranker(None, now),
+        BUY_AGAIN: Ranker(_BuyAgain(log, half_life), now),
+        BLEND: Ranker(_BuyAgain(log, half_life), now, blend),
+        ALS: Ranker(fit_factors(log, ALS_SETTINGS[chosen], fits[1 + chosen]), now),
+    }
+    return Baselines(tuned, settings, values)
+
+
 def _popularity(log: Interactions, half_life: float) -> Floats:
-    """(items,) Recent users, of whom none counts for more than one."""
+    """(items,) Recent users, of whom none counts for more than one, as a share of the most popular item's."""
     counts = log.counts(half_life)
-    return np.bincount(counts.indices, np.minimum(counts.data, 1), minlength=log.shape[1]).astype(np.float64)
+    users = np.bincount(counts.indices, np.minimum(counts.data, 1), minlength=log.shape[1])
+    return users / (users.max() or 1.0)

@@ -44,6 +44,7 @@ class Evaluation:
     exposure: ExposureShares
     calibration: Calibration | None
     tuning: dict[str, dict[str, float]]  # the settings chosen for each baseline
+    remarks: list[str]  # on the files that were given
 
     NOT_INCREMENTAL = (
         "Replay counts what users did without our display. It shows how well a policy anticipates them, not what it "
@@ -207,10 +208,10 @@ class Evaluation:
         elif model.end and model.horizon and self.last_time and self.last_time - model.end < 0.9 * model.horizon:
             found.append("The held-out period is shorter than the model's horizon, so the observed rates fall short.")
         if model.bar == Bar.SEEN:
-            found.append("With repeats excluded, buy-again has only its top-up, and so equals popularity.")
+            found.append("With repeats excluded, buy-again has only its top-up, so it and the blend equal popularity.")
         if unbound := [key for key in (*PER_USER_KEYS, "exposure") if getattr(rules, key)]:
             found.append(f"The baselines show only eligible items, but are not bound by {' or '.join(unbound)}.")
-        return found
+        return found + self.remarks
 
     @property
     def _event(self) -> str:

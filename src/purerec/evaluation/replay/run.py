@@ -1,6 +1,5 @@
 """Held-out replay: fit on the past, and score our policies and the baselines on what followed (docs/evaluation.md)."""
 
-import warnings
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -10,14 +9,27 @@ from typing import Any, cast
 import numpy as np
 
 from purerec import defaults
-from purerec.data import Choices, Dataset, Source, has_prices, item_values, net_events, read_dataset
-from purerec.evaluation.baselines.ranking import Interactions
-from purerec.evaluation.baselines.tuning import Baselines
+from purerec.data import Choices, Dataset, Source, has_prices, item_values, net_events
+from purerec.evaluation.baselines.current import CURRENT, CurrentSlates
+from purerec.evaluation.baselines.ranking import Interactions, SlateLimits
+from purerec.evaluation.baselines.tuning import POPULARITY, home_baselines
 from purerec.evaluation.replay.diagnostics import DEMAND, ExposureShares, calibrate
 from purerec.evaluation.replay.result import DEFAULT, MOST_RELEVANT, PAPER, TOP_K, Evaluation, ScoreTable
 from purerec.evaluation.replay.split import Moment, Split, TestUsers, warm_and_cold_users
 from purerec.metrics import Score, ShownItems, Tally, slot_discounts
-from purerec.recommender import Job, Model, Plan, PlanSettings, Request, Rules, RulesSource, Solved, checked_seed, fit
+from purerec.recommender import (
+    Job,
+    Model,
+    Plan,
+    PlanSettings,
+    Request,
+    Rules,
+    RulesSource,
+    Solved,
+    checked_seed,
+    fit,
+    read_training_data,
+)
 from purerec.runtime.arrays import Floats
 from purerec.runtime.errors import InputError
 from purerec.runtime.progress import show_progress, step
@@ -38,6 +50,7 @@ def evaluate(
     k: int = defaults.K,
     rules: RulesSource = None,
     *,
+    baseline: Source | None = None,
     seed: int = 0,
     columns: Choices | None = None,
     time_format: str | None = None,
@@ -49,6 +62,7 @@ def evaluate(
         print(purerec.evaluate("events.csv", "items.csv", split_at="2024-06-01"))
 
     split_at: the first moment held out. By default the log's last horizon, or a random eighth where it has no times.
+    baseline: the shop's present slates, to set beside the others: a table of `item`, with any `user` and `position`.
     k, rules: as for `Model.plan`. The data and all other keywords are those of `purerec.fit`.
 
     Returns an `Evaluation`: each policy's and baseline's scores, with 95% intervals, and the `model` that was fitted.
@@ -56,27 +70,36 @@ def evaluate(
     PlanSettings(k)  # A bad setting should not cost a fit.
     rules, seed = Rules.load(rules), checked_seed(seed)
     with show_progress(progress):
-        dataset = read_dataset(events, items, users, columns=columns, time_format=time_format)
-        for warning in dataset.account.warnings if dataset is not events else ():
-            warnings.warn(warning, stacklevel=2)
+        chosen = {key.strip().lower(): name for key, name in (columns or {}).items()}
+        of_log = {key: name for key, name in chosen.items() if not key.startswith("baseline.")}
+        of_baseline = {key.removeprefix("baseline."): name for key, name in chosen.items() if key not in of_log}
+        dataset = read_training_data(events, items, users, of_log, time_format)
+        current = None if baseline is None else CurrentSlates.read(baseline, of_baseline, dataset)
         with step("Splitting the log"):
             split = Split.of(dataset, split_at, time_format, seed)
         del dataset
-        return _replay(fit(split.train, seed=seed, **fitting), k, rules, split, seed)
+        return _replay(fit(split.train, seed=seed, **fitting), k, rules, split, current, seed)
 
 
-def _replay(model: Model, k: int, rules: Rules, split: Split, seed: int) -> Evaluation:
+def _replay(model: Model, k: int, rules: Rules, split: Split, current: CurrentSlates | None, seed: int) -> Evaluation:
     plan, held_out = model.plan(k, rules), net_events(split.test)
     money, values = _money(model, split.train)
     log = Interactions.of(model)
     with step("Tuning the baselines"):
-        baselines = Baselines.tuned(log, plan.scope.eligible, k, values if money else None, seed)
+        baselines = home_baselines(log, SlateLimits.of(plan), values if money else None, seed)
+
+    def others(users: TestUsers) -> dict[str, ShownItems]:
+        shown = dict(baselines.slates(users.queries))
+        return shown | (
+            {CURRENT: current.slates(model, users.user_ids, users.queries, shown[POPULARITY])} if current else {}
+        )
+
     with step("Replaying the held-out period"):
         warm, cold = warm_and_cold_users(plan, log, held_out, values, seed)
         main, other = (cold, warm) if cold.population and not warm.population else (warm, cold)
         named, sweeps = _plans_to_compare(plan)
-        table, tallies, swept = _score(main, named, sweeps, baselines)
-        tables = table, _score(other, named, {}, baselines)[0]
+        table, tallies, swept = _score(main, named, sweeps, others(main))
+        tables = table, _score(other, named, {}, others(other))[0]
     with step("Checking calibration"):
         calibration = calibrate(plan, held_out, seed)
     exposure = {name: tally.exposure for name, tally in tallies.items()} | {DEMAND: 1.0 * main.truth.hits.sum(axis=0)}
@@ -94,6 +117,7 @@ def _replay(model: Model, k: int, rules: Rules, split: Split, seed: int) -> Eval
         exposure=ExposureShares.of(model, exposure),
         calibration=calibration,
         tuning=baselines.settings,
+        remarks=[current.describe(main.user_ids, exposure[CURRENT].sum(), k)] if current else [],
     )
 
 
@@ -129,13 +153,13 @@ def _plans_to_compare(default: Plan) -> tuple[dict[str, Plan], Sweeps]:
 
 
 def _score(
-    users: TestUsers, named: Mapping[str, Plan], sweeps: Sweeps, baselines: Baselines
+    users: TestUsers, named: Mapping[str, Plan], sweeps: Sweeps, baselines: Mapping[str, ShownItems]
 ) -> tuple[ScoreTable, dict[str, Tally], dict[str, dict[float, Score]]]:
     """The policies' scores and tallies, and each sweep's scores."""
     solved = _tally_plans([*named.values(), *(plan for plans in sweeps.values() for plan in plans.values())], users)
     tallies = {name: solved[plan.fingerprint] for name, plan in named.items()}
-    for name, shown in baselines.slates(users.queries):
-        tallies[name] = Tally(users.truth, users.queries.k).add(shown)
+    for name, shown in baselines.items():
+        tallies[name] = Tally(users.truth, users.queries.limits.k).add(shown)
     swept = {}
     for setting, plans in sweeps.items():
         first = solved[next(iter(plans.values())).fingerprint]
@@ -155,7 +179,7 @@ def _tally_plans(plans: Collection[Plan], users: TestUsers) -> dict[str, Tally]:
         shortlists = {scope: plan.shortlist(batch) for scope, plan in scopes.items()}
         return [_shown(plan.solve(batch, shortlists[id(plan.scope)]), start) for plan in distinct.values()]
 
-    tallies = {fingerprint: Tally(users.truth, users.queries.k) for fingerprint in distinct}
+    tallies = {fingerprint: Tally(users.truth, users.queries.limits.k) for fingerprint in distinct}
     for results in Job(work, len(users.user_ids), _BATCH_USERS).run():
         for tally, shown in zip(tallies.values(), results, strict=True):
             tally.add(shown)

@@ -8,7 +8,7 @@ import polars as pl
 from scipy.sparse import csr_array
 
 from purerec.data import Dataset, Kind, net_events, parse_time
-from purerec.evaluation.baselines.ranking import RANDOM_SHARE, Interactions, Queries
+from purerec.evaluation.baselines.ranking import RANDOM_SHARE, Interactions, Queries, SlateLimits
 from purerec.metrics import GroundTruth, entries
 from purerec.recommender import Plan
 from purerec.response import Timeline, read_signal
@@ -17,7 +17,7 @@ from purerec.runtime.errors import InputError
 
 MOST_USERS = 20_000
 _FALLBACK_QUANTILE = 0.8
-_IS_RESPONSE = ~pl.col("kind").is_in([Kind.IMPRESSION, Kind.RETURN])
+_IS_RESPONSE = pl.col("kind").is_between(int(Kind.CLICK), int(Kind.PURCHASE))
 
 Moment = str | int | float | date
 
@@ -112,8 +112,7 @@ def _test_users(plan: Plan, log: Interactions, pairs: pl.DataFrame, values: Floa
     everyone, catalogue = pairs["user_id"].unique().sort(), plan.model.catalogue
     user_ids = sample(everyone, MOST_USERS, seed)
     rows = catalogue.user_rows(user_ids)
-    past = log.of_users(rows)
-    queries = Queries(rows, past.barred()[rows], plan.scope.eligible, plan.settings.k)
+    queries = Queries(rows, log.barred(rows), SlateLimits.of(plan))
 
     pairs = pairs.join(user_ids.to_frame().with_row_index("user"), on="user_id")
     user, item = pairs["user"].to_numpy().astype(np.int64), catalogue.item_rows(pairs["item_id"])
@@ -126,6 +125,6 @@ def _test_users(plan: Plan, log: Interactions, pairs: pl.DataFrame, values: Floa
 
     relevant = np.bincount(user[possible], minlength=len(rows))
     truth = GroundTruth(
-        matrix(possible), matrix(values[item] * pairs["earns"].to_numpy()), past.pairs()[rows], relevant
+        matrix(possible), matrix(values[item] * pairs["earns"].to_numpy()), log.of_users(rows).pairs()[rows], relevant
     )
     return TestUsers(user_ids, len(everyone), queries, truth)
