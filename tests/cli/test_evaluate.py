@@ -23,11 +23,27 @@ def test_the_report_shows_the_figures_offline_and_keeps_users_text_as_text(tmp_p
     shop = make_shop(users=60, items=40, events_per_user=20)
     shop.events.write_csv(tmp_path / "events.csv")
     shop.items.with_columns(pl.col("category").replace("c1", AWKWARD)).write_csv(tmp_path / "items.csv")
+    (tmp_path / "now.csv").write_text("best,sold\np001,9\np002,7\n")
     report = tmp_path / "report.html"
-    done = run("evaluate", tmp_path / "events.csv", "--items", tmp_path / "items.csv", "--json", "--report", report)
+    done = run(
+        "evaluate",
+        tmp_path / "events.csv",
+        "--items",
+        tmp_path / "items.csv",
+        "--json",
+        "--report",
+        report,
+        "--placement",
+        "Home",
+        "--baseline",
+        tmp_path / "now.csv",
+        "--column",
+        "baseline.item=best",
+    )
     policies = json.loads(done.stdout)["policies"]
     with open_page(report, width=400) as page:
         assert page.locator("#policies tbody th").all_inner_texts() == list(policies)
+        assert policies["current slates"]["reach"] == pytest.approx(2)
         first = page.locator("#policies tbody td").first.inner_text()
         assert first.startswith(f"{policies['default']['matched_revenue']['value']:.2f}")
         assert [figure.bounding_box()["height"] > 100 for figure in page.locator("figure svg").all()] == [True] * 6

@@ -1,5 +1,6 @@
 import json
 from datetime import timedelta
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -13,6 +14,7 @@ SPLIT = START + timedelta(days=160)
 PAIR = ["user_id", "item_id"]
 LATER = pl.col("timestamp") >= SPLIT
 NEWCOMER = pl.col("user_id") >= "u110"
+evaluate_home = partial(purerec.evaluate, placement="home")
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +33,7 @@ def current(small):
 
 @pytest.fixture(scope="module")
 def result(small, current):
-    return purerec.evaluate(*small, split_at=SPLIT, k=5, baseline=current, columns={"baseline.user": "who"})
+    return evaluate_home(*small, split_at=SPLIT, k=5, baseline=current, columns={"baseline.user": "who"})
 
 
 def as_json(result):
@@ -104,7 +106,7 @@ def test_the_frontier_trades_revenue_for_hits_and_explore_buys_reach(result):
 
 def test_nothing_after_the_split_reaches_the_model_or_the_baselines(small, result):
     other_item = pl.when(LATER).then(pl.col("item_id").replace({"p000": "unheard of"}).reverse()).otherwise("item_id")
-    changed = purerec.evaluate(small.events.with_columns(other_item.alias("item_id")), *small[1:], SPLIT, k=5)
+    changed = evaluate_home(small.events.with_columns(other_item.alias("item_id")), *small[1:], SPLIT, k=5)
     assert changed.model.fingerprint == result.model.fingerprint
     assert changed.tuning == result.tuning
     for name, score in changed.warm.policies.items():
@@ -115,7 +117,7 @@ def test_nothing_after_the_split_reaches_the_model_or_the_baselines(small, resul
 def test_rules_and_excluded_repeats_bind_every_policy_and_a_crowd_is_sampled(small, monkeypatch):
     monkeypatch.setattr(split, "MOST_USERS", 50)
     rules = {"exclude_categories": ["c1"], "exposure": [{"where": {"brand": "Private"}, "min_share": 0.5}]}
-    result = purerec.evaluate(
+    result = evaluate_home(
         *small, rules=rules, repeats="exclude", objective="margin", baseline=small.items[["item_id"]]
     )
     found = as_json(result)
@@ -128,7 +130,7 @@ def test_rules_and_excluded_repeats_bind_every_policy_and_a_crowd_is_sampled(sma
 
 
 def test_a_bare_log_of_repeats_is_split_by_rows_and_has_no_money(small):
-    result = purerec.evaluate(small.events.select(PAIR))
+    result = evaluate_home(small.events.select(PAIR))
     found = as_json(result)
     assert found["split_at"] is None and found["train_events"] + found["test_events"] == len(small.events)
     assert list(found["policies"]) == [
@@ -149,7 +151,7 @@ def test_in_a_funnel_only_kept_purchases_are_hits(small):
     events = small.events.with_columns(event=kinds)
     bought = events.filter(LATER, ~NEWCOMER, event="purchase")
     returns = bought.filter(pl.col("user_id") < "u040").with_columns(event=pl.lit("return"))
-    result = purerec.evaluate(pl.concat([events, returns]), small.items, split_at=SPLIT)
+    result = evaluate_home(pl.concat([events, returns]), small.items, split_at=SPLIT)
     kept = bought.filter(pl.col("user_id") >= "u040")
     hits = matched(result.plan.policies(kept["user_id"].unique()), kept)["propensity"].sum()
     assert result.warm.policies["default"].means["hits"].value == pytest.approx(hits / kept["user_id"].n_unique())
@@ -157,12 +159,12 @@ def test_in_a_funnel_only_kept_purchases_are_hits(small):
 
 def test_an_impression_log_is_calibrated_per_impression(small):
     events = small.events.with_columns(click=np.random.default_rng(0).random(len(small.events)) < 0.3)
-    result = purerec.evaluate(events, small.items, split_at=SPLIT, objective="engagement")
+    result = evaluate_home(events, small.items, split_at=SPLIT, objective="engagement")
     later = events.filter(LATER)
     assert result.calibration.trials == len(later)
     assert result.calibration.observed.value == pytest.approx(later["click"].mean())
     assert result.calibration.predicted == pytest.approx(0.3, abs=0.05)
-    assert list(result.measures.values()) == ["hits", "matched revenue", "NDCG"]
+    assert list(result.main.measures.values()) == ["hits", "matched revenue", "NDCG"]
     assert "purerec estimate" in " ".join(as_json(result)["notes"])
 
 
@@ -173,9 +175,12 @@ def test_an_impression_log_is_calibrated_per_impression(small):
         ({"split_at": "2030-01-01"}, "no event after it"),
         ({"split_at": "03/04/2024"}, "reads one way only"),
         ({"k": 0}, "k must be"),
+        ({"placement": "cart"}, "home, next, basket or similar"),
+        ({"placement": "next"}, "cannot serve the placement 'next'"),
+        ({"placement": "basket", "baseline": "slates.csv"}, "--placement home"),
         ({"rules": {"exclude": []}}, "exclude"),
     ],
 )
 def test_bad_settings_are_refused(small, keywords, message):
     with pytest.raises(purerec.InputError, match=message):
-        purerec.evaluate(*small, **keywords)
+        evaluate_home(*small, **keywords)

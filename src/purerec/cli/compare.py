@@ -7,6 +7,7 @@ import typer
 
 from purerec.cli.estimate import Log, Outcomes, Report, TimeZone, print_result
 from purerec.cli.options import AsJson, Columns, Items, TimeFormat, parse_columns
+from purerec.defaults import AnyPlacement
 from purerec.runtime.progress import show_progress
 
 MetricName = Annotated[
@@ -33,6 +34,9 @@ def compare(
         str | None, typer.Option(metavar="ARM", help="Take lifts over this arm, not the holdout.")
     ] = None,
     experiment: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the log's latest.")] = None,
+    placement: Annotated[
+        AnyPlacement | None, typer.Option(help="Whose influence to measure. Default: the one with the most slots.")
+    ] = None,
     update: Annotated[Path | None, typer.Option(metavar="MODEL", help="Store the influence in this model.")] = None,
     report: Report = None,
     column: Columns = None,
@@ -52,7 +56,7 @@ def compare(
         check_page_path(report)
     model = None if update is None else load(update)
     options: dict[str, Any] = {"metric": metric, "window": window, "control": control, "experiment": experiment}
-    options |= {"earlier": earlier or None, "time_zone": time_zone}
+    options |= {"earlier": earlier or None, "placement": placement, "time_zone": time_zone}
     with show_progress(not as_json):
         result = compare(
             log, outcomes or None, items=items, columns=parse_columns(column), time_format=time_format, **options
@@ -63,4 +67,5 @@ def compare(
     if model is not None and update is not None:
         model = result.update(model)
         model.save(update)
-        typer.echo(f"{update} now uses influence {model.influence:.2f}.", err=True)
+        stored = model.influence_in(result.placement).value
+        typer.echo(f"{update} now uses influence {stored:.2f} in {result.placement}.", err=True)

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Protocol
 import typer
 
 from purerec.cli.options import AsJson, Columns, Items, TimeFormat, parse_columns
+from purerec.defaults import AnyPlacement
 from purerec.runtime.progress import show_progress
 
 Log = Annotated[str, typer.Argument(metavar="LOG", help="A log of what was shown: a file, or the service's folder.")]
@@ -44,6 +45,9 @@ def estimate(
     rules: Annotated[Path | None, typer.Option(metavar="FILE", help="A model's rules.")] = None,
     explore: Annotated[float | None, typer.Option(help="A model's explore, as for recommend.")] = None,
     influence: Annotated[float | None, typer.Option(help="A model's influence. Default: auto.")] = None,
+    placement: Annotated[
+        AnyPlacement | None, typer.Option(help="Judge only this placement's slates. Default: each in its own.")
+    ] = None,
     column: Columns = None,
     time_format: TimeFormat = None,
     time_zone: TimeZone = None,
@@ -63,7 +67,8 @@ def estimate(
         "clip": clip,
     }
     options |= {"k": k, "rules": rules, "explore": explore, "influence": influence, "time_format": time_format}
+    options |= {"placement": placement, "time_zone": time_zone}
     given = {name: value for name, value in options.items() if value is not None}
     with show_progress(not as_json):
-        result = estimate(log, target, columns=parse_columns(column), time_zone=time_zone, **given)
+        result = estimate(log, target, columns=parse_columns(column), **given)
     print_result(result, as_json)

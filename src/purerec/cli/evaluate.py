@@ -1,6 +1,6 @@
 """`purerec evaluate`."""
 
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
@@ -9,6 +9,7 @@ from purerec.cli.estimate import Report, print_result
 from purerec.cli.fit import FitSeed, Means, ModelName, Objective, Repeats, Uncertainty
 from purerec.cli.options import AsJson, Columns, Events, Items, TimeFormat, Users, parse_columns, read_data
 from purerec.cli.plan_options import K, RulesFile
+from purerec.defaults import AnyPlacement
 from purerec.runtime.progress import show_progress, step
 
 
@@ -20,6 +21,12 @@ def evaluate(
     time_format: TimeFormat = None,
     split_at: Annotated[
         str | None, typer.Option(metavar="TIME", help="Hold out the events from then on. By default the last horizon.")
+    ] = None,
+    placement: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help="home, next, basket or similar. Repeat for more. Default: all that suit the log."
+        ),
     ] = None,
     baseline: Annotated[
         str | None,
@@ -56,6 +63,9 @@ def evaluate(
         split_at=moment,
         k=k,
         rules=rules,
+        placement=cast(
+            list[AnyPlacement], [name.strip().lower() for names in placement or () for name in names.split(",")]
+        ),
         baseline=baseline,
         columns=parse_columns(of_baseline),
         seed=seed,

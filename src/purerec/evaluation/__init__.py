@@ -9,6 +9,7 @@ from purerec.evaluation.offpolicy.estimate import Estimate, estimate
 from purerec.evaluation.replay.diagnostics import DEMAND, Calibration
 from purerec.evaluation.replay.result import Evaluation
 from purerec.evaluation.replay.run import evaluate
+from purerec.evaluation.replay.tables import ScoreTable
 
 __all__ = [
     "DEMAND",
@@ -17,6 +18,7 @@ __all__ = [
     "Estimate",
     "Evaluation",
     "Power",
+    "ScoreTable",
     "Simulator",
     "aligned",
     "compare",

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from purerec.metrics.intervals import Interval, mean_interval, ratio_interval
+from purerec.metrics.intervals import Interval, ratio_interval
 from purerec.runtime.arrays import Floats, Ints
 
 _LEAST_MATCHED_USERS = 5
@@ -44,6 +44,11 @@ class GroundTruth:
     earned: csr_array  # what showing the item matches, in money
     seen: csr_array  # Boolean: in the user's earlier history
     relevant: Ints  # (users,) the hits that a perfect slate could choose from, items that are in no column included
+    unit: Ints | None = None  # (users,) where rows are cases: the number of each one's user, who is resampled whole
+
+    @property
+    def units(self) -> Ints:
+        return np.arange(len(self.relevant)) if self.unit is None else self.unit
 
 
 class Tally:
@@ -78,18 +83,26 @@ class Tally:
 
     @property
     def new_share(self) -> Interval:
-        return within(ratio_interval(self._new, self._slots), 0.0, 1.0)
+        return within(ratio_interval(*self._by_unit(self._new, self._slots)), 0.0, 1.0)
 
     def measures(self) -> dict[str, tuple[Floats, Floats]]:
-        """Each user's numerator and denominator. NDCG leaves out users for whom no slate could have a hit."""
+        """Each unit's numerator and denominator. NDCG and recall leave out those for whom no slate could have a hit."""
         everyone, reachable = np.ones(len(self.hits)), self._ideal > 0
-        ndcg = self._dcg / np.where(reachable, self._ideal, 1)
-        return {"value": (self.value, everyone), "hits": (self.hits, everyone), "ndcg": (ndcg, reachable.astype(float))}
+        return {
+            "value": self._by_unit(self.value, everyone),
+            "hits": self._by_unit(self.hits, everyone),
+            "recall": self._by_unit(self.hits / np.maximum(self._truth.relevant, 1), reachable),
+            "ndcg": self._by_unit(self._dcg / np.where(reachable, self._ideal, 1), reachable),
+        }
+
+    def _by_unit(self, tops: np.ndarray, bottoms: np.ndarray) -> tuple[Floats, Floats]:
+        units = self._truth.units
+        return np.bincount(units, tops).astype(np.float64), np.bincount(units, bottoms).astype(np.float64)
 
 
 @dataclass(frozen=True)
 class Score:
-    """A policy's means over users. Each mapping has "value", "hits" and "ndcg"."""
+    """A policy's means over users. Each mapping has "value", "hits", "recall" and "ndcg"."""
 
     means: dict[str, Interval]
     differences: dict[str, Interval]  # this policy less the reference, paired over users
@@ -104,10 +117,10 @@ class Score:
         bases = reference.measures()
         for name, (amounts, counts) in tally.measures().items():
             base = bases[name][0]
-            means[name] = _mean_value(amounts) if name == "value" else _mean_count(amounts, counts)
+            means[name] = (_mean_value if name == "value" else _mean_count)(amounts, counts)
             differences[name] = _contrast(amounts, base, counts)
             lifts[name] = within(_contrast(amounts, base, base), -np.inf if (amounts < 0).any() else -1.0, np.inf)
-        means["ndcg"] = within(means["ndcg"], 0.0, 1.0)
+        means |= {name: within(means[name], 0.0, 1.0) for name in ("recall", "ndcg")}
         return cls(means, differences, lifts, tally.new_share, tally.distinct_items, tally.reach)
 
 
@@ -127,9 +140,9 @@ def _mean_count(amounts: Floats, counts: Floats) -> Interval:
     return within(ratio_interval(amounts, counts, unseen=(0.0, float(not amounts.any()))), 0.0, np.inf)
 
 
-def _mean_value(amounts: Floats) -> Interval:
+def _mean_value(amounts: Floats, counts: Floats) -> Interval:
     """With no match, nothing says what one would be worth. A margin may be negative."""
-    mean = mean_interval(amounts)
+    mean = ratio_interval(amounts, counts)
     if not amounts.any():
         return Interval(mean.value, -np.inf, np.inf)
     return mean if amounts.min() < 0 else within(mean, 0.0, np.inf)

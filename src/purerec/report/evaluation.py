@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
-from purerec.evaluation import DEMAND, Calibration, Evaluation
+from purerec.evaluation import DEMAND, Calibration, Evaluation, ScoreTable
 from purerec.report.charts import COLOURS, GREY, chart, error_bars, new_figure, short_label
 from purerec.report.page import render_page
 
@@ -13,20 +13,19 @@ _OURS, _ACCENT = COLOURS[:2]
 
 
 def evaluation_page(evaluation: Evaluation, credit: str) -> str:
-    best = max(evaluation.baselines, key=lambda name: evaluation.main.policies[name].means[evaluation.headline].value)
     charts = {draw.__name__: draw for draw in (policies, sweep, frontier, calibration, exposure)}
-    return render_page("evaluation.html", result=evaluation, charts=charts, best=best, credit=credit)
+    return render_page("evaluation.html", result=evaluation, charts=charts, credit=credit)
 
 
 @chart
-def policies(result: Evaluation) -> Figure:
-    scores, measure = result.main.policies, result.headline
+def policies(table: ScoreTable) -> Figure:
+    scores, measure = table.policies, table.headline
     figure, (level, gap) = new_figure(columns=2, height=1.0 + 0.28 * len(scores))
     rows = np.arange(len(scores))
-    colours = [GREY if name in result.baselines else _OURS for name in scores]
+    colours = [GREY if name in table.baselines else _OURS for name in scores]
     value, *errors = error_bars([score.means[measure] for score in scores.values()])
     level.barh(list(scores), value, xerr=errors, color=colours, height=0.62, error_kw={"linewidth": 1})
-    level.set(xlabel=_per_user(result, measure))
+    level.set(xlabel=_per_unit(table, measure))
     value, *errors = error_bars([score.differences[measure] for score in scores.values()])
     gap.axvline(0, color=GREY, linewidth=1)
     gap.errorbar(value, rows, xerr=errors, linestyle="none", ecolor="black", linewidth=1)
@@ -41,7 +40,7 @@ def policies(result: Evaluation) -> Figure:
 @chart
 def sweep(result: Evaluation, setting: str) -> Figure:
     """The band is the paired difference from the sweep's first plan, which is far tighter than either mean."""
-    scores, measure = result.sweeps[setting], result.headline
+    scores, measure = result.sweeps[setting], result.main.headline
     figure, (earned, variety) = new_figure(columns=2, height=3.1)
     value = np.array([score.means[measure].value for score in scores.values()])
     _, below, above = error_bars([score.differences[measure] for score in scores.values()])
@@ -49,7 +48,7 @@ def sweep(result: Evaluation, setting: str) -> Figure:
     earned.plot(list(scores), value, marker="o")
     variety.plot(list(scores), [score.reach for score in scores.values()], marker="o", color=COLOURS[2])
     variety.set_ylim(0, 1.1 * variety.dataLim.y1 or 1)
-    for axes, title in ((earned, _per_user(result, measure)), (variety, "items that a user can be shown")):
+    for axes, title in ((earned, _per_unit(result.main, measure)), (variety, "items that a user can be shown")):
         axes.axvline(getattr(result.plan.settings, setting), color=_ACCENT, linestyle=":", label="default")
         axes.set(xlabel=setting, title=title)
         axes.locator_params("x", nbins=6)
@@ -64,14 +63,14 @@ def frontier(result: Evaluation) -> Figure:
     points = {floor: (score.means["hits"].value, score.means["value"].value) for floor, score in scores.items()}
     for axes in (near, wide):
         axes.plot(*zip(*points.values(), strict=True), marker="o" if axes is near else "", label="purerec")
-        axes.set(xlabel="hits per user", ylabel=_per_user(result, "value"))
+        axes.set(xlabel="hits per user", ylabel=_per_unit(result.main, "value"))
     near.margins(0.12)
     _label_apart(near, {f"{floor:g}" if floor else "none": point for floor, point in points.items()})
     for name, colour in zip(result.tuning, COLOURS[1:], strict=False):
         for label, marker in ((name, "o"), (f"{name} × value", "^")):
             means = result.main.policies[label].means
             wide.scatter(means["hits"].value, means["value"].value, color=colour, marker=marker, label=label)
-    for name in [name for name in result.baselines if not name.startswith(tuple(result.tuning))]:
+    for name in [name for name in result.main.baselines if not name.startswith(tuple(result.tuning))]:
         means = result.main.policies[name].means
         wide.scatter(means["hits"].value, means["value"].value, color="black", marker="s", label=name)
     near.set_title("by relevance floor")
@@ -104,6 +103,7 @@ def calibration(measured: Calibration) -> Figure:
 @chart
 def exposure(result: Evaluation) -> Figure:
     shares = result.exposure
+    assert shares is not None
     figure, (ranks, *others) = new_figure(columns=2 if shares.categories else 1, height=4.0)
     for name, colour in zip(("default", *result.tuning), COLOURS, strict=False):
         ranks.plot(shares.ranks, shares.by_rank[name], color=colour, label=name)
@@ -124,8 +124,8 @@ def exposure(result: Evaluation) -> Figure:
     return figure
 
 
-def _per_user(result: Evaluation, measure: str) -> str:
-    return f"{result.measures[measure]} per user"
+def _per_unit(table: ScoreTable, measure: str) -> str:
+    return f"{table.measures[measure]} per {table.unit}"
 
 
 def _label_apart(axes: Axes, points: dict[str, tuple[float, float]]) -> None:

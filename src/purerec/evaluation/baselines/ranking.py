@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from purerec.data import Kind
 from purerec.metrics import ShownItems, entries, slot_discounts
 from purerec.recommender import FittedModel, Plan
-from purerec.response import Bar
+from purerec.response import Bar, ItemLists
 from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
 
 # Without times a model predicts a further seventh of its log, which is an eighth of the whole.
@@ -94,6 +94,16 @@ class SlateLimits:
     def of(cls, plan: Plan) -> "SlateLimits":
         return cls(plan.settings.k, plan.scope.eligible, plan.model.catalogue.item_family, plan.rules.max_per_family)
 
+    def relatives(self, lists: ItemLists) -> csr_array:
+        """(lists, items) Each list's items, and the others of their families."""
+        items = len(self.eligible)
+        listed = pairs_matrix(lists.user, lists.items, (len(lists.offsets) - 1, items))
+        if self.family is None:
+            return listed
+        members = np.flatnonzero(self.family >= 0)
+        families = pairs_matrix(members, self.family[members], (items, self.family.max() + 1))
+        return listed + listed @ families @ families.T
+
     def within_families(self, ranked: pl.DataFrame, *by: str) -> pl.DataFrame:
         """`ranked` without each `item` that has too many of its family before it."""
         if self.family is None:
@@ -111,6 +121,7 @@ class Queries:
     rows: Ints  # (queries,) each one's user in the log, or -1
     barred: csr_array  # (queries, items)
     limits: SlateLimits
+    contexts: ItemLists | None = None  # oldest first
 
     def slates(self, own: ItemScores, fallback: Floats, blend: float = 0.0) -> ShownItems:
         """Each query's best items of positive score, topped up with the items of highest `fallback` (items,).

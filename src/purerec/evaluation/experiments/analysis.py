@@ -8,6 +8,7 @@ import polars as pl
 from scipy.special import chdtrc
 
 from purerec.data import Choices, Dataset, SlateLog, Source, read_log
+from purerec.defaults import AnyPlacement
 from purerec.evaluation.attribution import Attribution
 from purerec.evaluation.experiments.influence import Contrasts, estimate_influence
 from purerec.evaluation.experiments.result import ArmResult, Comparison
@@ -24,6 +25,7 @@ from purerec.metrics import Interval, lift_intervals, ratio_interval
 from purerec.runtime.arrays import Floats
 from purerec.runtime.errors import InputError
 
+_VISIT = timedelta(days=1)  # as the outcomes may have only dates
 _USUAL_HORIZON = 28.0  # days, for a log that does not record the model's
 
 
@@ -37,6 +39,7 @@ def compare(
     window: timedelta | float | None = None,
     control: str | None = None,
     experiment: str | None = None,
+    placement: AnyPlacement | None = None,
     columns: Choices | None = None,
     time_format: str | None = None,
     time_zone: str | None = None,
@@ -51,6 +54,7 @@ def compare(
     window: the days that count after each user's first assignment. By default, all that a quarter of users have had.
     control: the arm that lifts are taken over. By default the holdout.
     experiment: which one, where the log holds several. By default the latest.
+    placement: whose influence to measure, where the log holds several. By default the one with the most slots.
     columns: roles of the log's columns, and with "outcomes." or "items." before them, of those tables'.
     time_zone: that of any times which name none, such as "America/Chicago".
 
@@ -64,6 +68,7 @@ def compare(
     if moved := rows.select("user_id", "arm").n_unique() - len(users):
         notes.append(f"{moved:,} times a user appears in a second arm. Each counts in their first.")
     split_p_value, contrasted = _split_p_value(users), "display_effect" in slates and "item_id" in slates
+    placement = _measured_placement(rows, placement, notes) if contrasted else "home"
     followed: Floats | float = 1.0
     window_days, history = None, None
     if outcomes is None:
@@ -81,7 +86,7 @@ def compare(
         on_outcomes += history.notes_on_open_windows(window, 1 - LEAST_FOLLOWED) if window else []
         window_days = days if "time" in slates and "time" in events.events.columns else None
         if contrasted:
-            responded = Attribution.of(slates, rows, events, time_zone).responded(window or _horizon(rows))
+            responded = Attribution.of(slates, rows, events, time_zone).responded(window or _horizon(rows, placement))
     control = _control(users, control, slates.name)
     if earlier is not None:
         history = _history(slates, users, read_outcomes(earlier, items, metric, columns, time_format), time_zone)
@@ -97,7 +102,8 @@ def compare(
         window_days=window_days,
         variance_removed=0.0 if left is spent else float(1 - left.var() / spent.var()),
         split_p_value=split_p_value,
-        influence=_influence(rows.with_columns(responded=responded)) if contrasted else None,
+        influence=_influence(rows.with_columns(responded=responded), placement) if contrasted else None,
+        placement=placement,
         notes=(*slates.notes, *on_outcomes, *notes),
     )
 
@@ -112,8 +118,21 @@ def _history(log: SlateLog, users: pl.DataFrame, earlier: OutcomeEvents, time_zo
     )
 
 
-def _horizon(rows: pl.DataFrame) -> timedelta:
+def _measured_placement(rows: pl.DataFrame, wanted: AnyPlacement | None, notes: list[str]) -> AnyPlacement:
+    """Each placement has an influence of its own. It adds to `notes`."""
+    if "placement" not in rows.columns:
+        return wanted or "home"
+    counts = rows.drop_nulls("display_effect")["placement"].value_counts().sort("count", "placement", descending=True)
+    names = counts["placement"].to_list() or ["home"]
+    if others := [name for name in names if name != (wanted or names[0])] * (len(counts) > 0):
+        notes.append(f"The influence is that of {wanted or names[0]}. For {', '.join(others)}, use --placement.")
+    return wanted or names[0]
+
+
+def _horizon(rows: pl.DataFrame, placement: AnyPlacement) -> timedelta:
     """The period that the log's predictions are for. Over a longer one, responses saturate."""
+    if placement != "home":
+        return _VISIT
     days = rows.select(pl.col("horizon_days").median()).item() if "horizon_days" in rows.columns else None
     return timedelta(days=days or _USUAL_HORIZON)
 
@@ -186,7 +205,7 @@ def _split_p_value(users: pl.DataFrame) -> float | None:
     return float(chdtrc(len(counts) - 1, ((counts - expected) ** 2 / expected).sum())) if len(counts) > 1 else 1.0
 
 
-def _influence(rows: pl.DataFrame) -> Interval | None:
+def _influence(rows: pl.DataFrame, placement: AnyPlacement) -> Interval | None:
     columns = {
         "user": pl.col("user_id").rank("dense").cast(pl.Int64) - 1,
         "responded": pl.col("responded").cast(pl.Float64),
@@ -197,6 +216,7 @@ def _influence(rows: pl.DataFrame) -> Interval | None:
         "usual_log_slot": pl.col("usual_log_slot"),
     }
     contrasted = rows.drop_nulls("display_effect")
+    contrasted = contrasted.filter(placement=placement) if "placement" in rows.columns else contrasted
     needed = {name for column in columns.values() for name in column.meta.root_names()}
     if contrasted["arm"].n_unique() < 2 or not needed <= set(rows.columns):
         return None

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from purerec.defaults import AnyPlacement
 from purerec.evaluation.formatting import aligned, interval_text, jsonable, number_format, paragraph
 from purerec.evaluation.outcomes import METRIC_NAMES, Metric
 from purerec.metrics import Interval
@@ -36,7 +37,7 @@ class Comparison:
     window_days: how long each user's events count. None without timed outcomes.
     variance_removed: the share of the variance between users that their earlier spending explained.
     split_p_value: the chance of a split this far from the planned shares, or None where the log does not give them.
-    influence: None unless two arms differ in influence alone. It is not clipped to [0, 1].
+    influence: None unless two arms differ in influence alone. It is that of `placement`, and not clipped to [0, 1].
     """
 
     experiment: str | None
@@ -48,6 +49,7 @@ class Comparison:
     variance_removed: float
     split_p_value: float | None
     influence: Interval | None
+    placement: AnyPlacement
     notes: tuple[str, ...]
 
     @property
@@ -130,7 +132,9 @@ class Comparison:
             raise InputError("The experiment does not measure influence. It needs two arms that differ in that alone.")
         if self.warnings:
             raise InputError(f"The influence was not stored. {' '.join(self.warnings)}")
-        return model.with_measured_influence(self.influence.value, self.influence.low, self.influence.high)
+        return model.with_measured_influence(
+            self.influence.value, self.influence.low, self.influence.high, self.placement
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """Ready for JSON. docs/experiments.md lists the keys."""

@@ -2,7 +2,7 @@
 
 import math
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, Unpack
@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from purerec.data import Choices, Dataset, SlateLog, Source, read_log, read_target
+from purerec.defaults import AnyPlacement
 from purerec.evaluation.attribution import Attribution
 from purerec.evaluation.formatting import aligned, interval_text, jsonable
 from purerec.evaluation.offpolicy.estimators import (
@@ -103,7 +104,8 @@ def estimate(
 
     log: a file, a frame or the service's folder, with a propensity for each item shown.
     target: a plan; a model or its path, planned with `k` (by default the log's) and `settings`; or a table of `item`
-        and `probability`, with optional `user`, `position` and `prediction`.
+        and `probability`, with optional `user`, `position` and `prediction`. A model answers each slate's own placement
+        and context. `placement=` keeps to the slates of one.
     outcomes: the shop's events, and `items` its prices, in place of the log's own clicks. An event counts once, for the
         latest impression of its item to its user in the `window` before it: days, by default the model's horizon or 7.
     time_zone: that of any times which name none, such as "America/Chicago".
@@ -121,7 +123,9 @@ def estimate(
     shown = pl.col("item_id").is_not_null()
     if not slates.rows.select(shown.any()).item():
         raise InputError(f"{slates.name} has no item that was shown. Serve some slates first.")
+    placement = target.settings.placement if isinstance(target, Plan) else settings.pop("placement", None)
     policy = _policy(target, k, settings, choices_for("target", columns))
+    slates = _in_placement(slates, placement, policy)
     if outcomes is None:
         reward, metric, notes = logged_outcomes(slates, metric)
         rewards = reward.to_frame("reward")
@@ -141,10 +145,43 @@ def _policy(
     if isinstance(target, str | os.PathLike) and (Path(target) / MANIFEST).exists():
         target = load(target)
     if isinstance(target, Model):
-        return ModelTarget(target, lambda size: target.plan(size if k is None else k, **settings))
+        return ModelTarget(
+            target, lambda size, placement: target.plan(size if k is None else k, **settings | {"placement": placement})
+        )
     if given := [*settings, *(["k"] if k is not None else [])]:
         raise InputError(f"{', '.join(given)} can only be set where the target is a model.")
-    return ModelTarget(target.model, lambda size: target) if isinstance(target, Plan) else read_target(target, columns)
+    return (
+        ModelTarget(target.model, lambda size, placement: target)
+        if isinstance(target, Plan)
+        else read_target(target, columns)
+    )
+
+
+def _in_placement(log: SlateLog, wanted: AnyPlacement | None, policy: ModelTarget | pl.DataFrame) -> SlateLog:
+    """The rows that the target answers, each with the `placement` in which it does."""
+    rows, model = log.rows, policy.model if isinstance(policy, ModelTarget) else None
+    if "placement" not in log:
+        return replace(log, rows=rows.with_columns(placement=pl.lit(wanted or "home")))
+    logged = rows.drop_nulls("item_id")["placement"].unique().sort().to_list()
+    arms = rows.drop_nulls("item_id").select("^(experiment|arm)$", "placement").unique()
+    # Arms that each answer every request in a placement of their own all stand for the same requests.
+    if len(logged) > 1 and "arm" in log and len(arms) == arms["arm"].n_unique():
+        if wanted is None and model is not None:
+            raise InputError(f"The arms of {log.name} differ in placement. Give the target's with --placement.")
+        return replace(log, rows=rows.with_columns(placement=pl.lit(wanted)))
+    answered = [wanted] if wanted else model.placements if model else logged
+    if not {*answered} & {*logged}:
+        raise InputError(
+            f"{log.name} holds slates of {', '.join(logged)}, and the target is for {', '.join(answered)}. "
+            "Give a target for one of the log's placements."
+        )
+    others = ", ".join(name for name in logged if name not in answered)
+    notes = [f"The slates of {others} are left out: the target is not for that placement."] if others else []
+    rows = rows.filter(pl.col("placement").is_in(answered))
+    feedback = (
+        log.feedback if log.feedback is None or not others else log.feedback.join(rows, on="slate_id", how="semi")
+    )
+    return replace(log, rows=rows, feedback=feedback, notes=(*log.notes, *notes))
 
 
 def _notes_on_leaks(log: SlateLog, policy: ModelTarget | pl.DataFrame) -> list[str]:

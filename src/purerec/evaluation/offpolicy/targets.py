@@ -1,26 +1,27 @@
 """Setting a target policy beside a log's rows, with like probabilities on both sides of each weight."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
 from purerec.data import SlateLog
+from purerec.defaults import AnyPlacement
 from purerec.evaluation.offpolicy.estimators import Impressions
 from purerec.evaluation.outcomes import Metric
 from purerec.recommender import FittedModel, Plan, Request, Solved
 from purerec.runtime.errors import InputError
 
-_USERS_AT_ONCE = 10_000
+_REQUESTS_AT_ONCE = 10_000
 
 
 @dataclass(frozen=True)
 class ModelTarget:
-    """A model as a target. `plan` takes the size of a logged slate."""
+    """A model as a target. `plan` takes the size of a logged slate, and its placement."""
 
     model: FittedModel
-    plan: Callable[[int], Plan]
+    plan: Callable[[int, AnyPlacement], Plan]
 
 
 @dataclass(frozen=True)
@@ -76,22 +77,36 @@ def _table_policy(target: pl.DataFrame, by_slot: bool) -> pl.DataFrame:
 def _plan_parts(
     shown: pl.DataFrame, target: ModelTarget, by_slot: bool, metric: Metric
 ) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
-    """Some users' rows with their policies, so that all the policies are never held at once."""
+    """Some requests' rows with their policies, so that all the policies are never held at once. A `request` is a user
+    with a context."""
     predicted = pl.col("response") if metric == "clicks" else pl.col("response") * pl.col("value")
 
-    def policy(solved: Solved) -> pl.DataFrame:
+    def policy(solved: Solved) -> tuple[pl.DataFrame, int]:
+        # A user may have several requests, so each goes by its place in the batch.
+        places = pl.int_range(len(solved.batch.user_ids), eager=True)
+        solved = replace(solved, batch=solved.batch._replace(user_ids=places))
         table = solved.policies().select("user_id", "item_id", probability="propensity", predicted=predicted)
         if by_slot:
             slots = solved.slot_probabilities().rename({"slot_propensity": "probability"})
-            return slots.join(table.drop("probability"), on=["user_id", "item_id"], maintain_order="left")
-        return table.filter(pl.col("probability") > 0)
+            table = slots.join(table.drop("probability"), on=["user_id", "item_id"], maintain_order="left")
+        return table.filter(pl.col("probability") > 0).rename({"user_id": "request"}), len(places)
 
-    sized = shown.with_columns(size=_slate_size(shown), part=pl.col("user_id").rank("dense") // _USERS_AT_ONCE)
-    plans = {size: target.plan(size) for size in sized["size"].unique()}
-    for (size, _), part in sized.group_by("size", "part", maintain_order=True):
-        plan = plans[size]
-        request = Request.of(plan.model, part["user_id"].drop_nulls().unique(maintain_order=True))
-        yield part, pl.concat(plan.map_solved(policy, request))
+    context = pl.col("context") if "context" in shown.columns else pl.lit(None, pl.List(pl.String))
+    sized = shown.with_columns(context=context.fill_null([]), size=_slate_size(shown))
+    request = pl.struct("user_id", pl.col("context").list.join("\0")).rank("dense").cast(pl.Int64) - 1
+    for (size, placement), rows in sized.group_by("size", "placement", maintain_order=True):
+        plan, rows = (
+            target.plan(size, placement),
+            rows.with_columns(request=pl.when(pl.col("user_id").is_not_null()).then(request)),
+        )
+        for _, part in rows.group_by(pl.col("request") // _REQUESTS_AT_ONCE, maintain_order=True):
+            asked = part.drop_nulls("request").unique("request").sort("request")
+            cases = Request.of_cases(plan.model, asked["user_id"], asked["context"].to_list())
+            tables, numbers = [], asked["request"]
+            for table, count in plan.map_solved(policy, cases):
+                tables.append(table.with_columns(request=numbers.gather(table["request"])))
+                numbers = numbers[count:]
+            yield part, pl.concat(tables)
 
 
 def _slate_size(shown: pl.DataFrame) -> pl.Expr:
@@ -106,8 +121,8 @@ def _slate_size(shown: pl.DataFrame) -> pl.Expr:
 
 
 def _beside(rows: pl.DataFrame, policy: pl.DataFrame, logged_items: pl.Series) -> pl.DataFrame:
-    """Add the target's `probability` of each row, and its totals for the row's user and slot."""
-    context = [name for name in ("user_id", "slot") if name in policy.columns]
+    """Add the target's `probability` of each row, and its totals for the row's request or user, and slot."""
+    context = [name for name in ("request", "user_id", "slot") if name in policy.columns]
     chance = pl.col("probability")
     totals = {"slots": chance.sum(), "absent": chance.filter(~pl.col("item_id").is_in(logged_items.implode())).sum()}
     totals |= {"expected": (chance * pl.col("predicted")).sum()} if "predicted" in policy.columns else {}

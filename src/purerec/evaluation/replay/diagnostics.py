@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 
 from purerec.data import Kind
-from purerec.evaluation.replay.split import MOST_USERS, sample
-from purerec.metrics import Rate, Trials, reliability
-from purerec.recommender import FittedModel, Plan
+from purerec.evaluation.replay.split import MOST_USERS, TestSet, sample
+from purerec.metrics import Rate, Trials, entries, reliability
+from purerec.recommender import FittedModel, Plan, Solved
 from purerec.response import Outcomes
 from purerec.runtime.arrays import Floats
 
@@ -33,6 +33,30 @@ def calibrate(plan: Plan, held_out: pl.DataFrame, seed: int) -> Calibration | No
         shown = everything = _impressions(plan.model, held_out, seed)
     else:
         shown, everything = _candidates(plan, held_out, seed)
+    return _calibration(shown, everything)
+
+
+def calibrate_cases(plan: Plan, test: TestSet) -> Calibration | None:
+    """For a placement with a context."""
+
+    def candidates(solved: Solved) -> tuple[np.ndarray, ...]:
+        lists = solved.shortlist.lists
+        return np.diff(lists.offsets), lists.items, solved.shortlist.response, solved.chances().propensity
+
+    sizes, item, predicted, propensity = map(
+        np.concatenate, zip(*plan.map_solved(candidates, test.request), strict=True)
+    )
+    case = np.repeat(np.arange(len(sizes)), sizes)
+    return _calibration(*_trials(test.truth.units[case], predicted, propensity, entries(test.truth.hits, case, item)))
+
+
+def _trials(user: np.ndarray, predicted: Floats, propensity: Floats, success: np.ndarray) -> tuple[Trials, Trials]:
+    """Of the slots, and of all the candidates."""
+    shown = Trials(user, predicted, propensity, propensity * success)
+    return shown, Trials(user, predicted, np.ones(len(user)), 1.0 * success)
+
+
+def _calibration(shown: Trials, everything: Trials) -> Calibration | None:
     if not shown.weight.any():
         return None
     return Calibration(**vars(Rate.of(shown)), users=len(np.unique(shown.user)), bins=reliability(everything))
@@ -50,14 +74,8 @@ def _candidates(plan: Plan, held_out: pl.DataFrame, seed: int) -> tuple[Trials, 
     candidates = plan.policies(sample(with_history, _MOST_CANDIDATE_USERS, seed)).join(
         responded, on=["user_id", "item_id"], how="left", maintain_order="left"
     )
-    user, predicted, propensity, success = (
-        column.to_numpy()
-        for column in candidates.select(
-            pl.col("user_id").rle_id(), "response", "propensity", pl.col("success").fill_null(0.0)
-        )
-    )
-    shown = Trials(user, predicted, propensity, propensity * success)
-    return shown, Trials(user, predicted, np.ones(len(user)), success)
+    columns = candidates.select(pl.col("user_id").rle_id(), "response", "propensity", pl.col("success").fill_null(0.0))
+    return _trials(*(column.to_numpy() for column in columns))
 
 
 def _impressions(model: FittedModel, held_out: pl.DataFrame, seed: int) -> Trials:

@@ -10,9 +10,10 @@ from scipy.sparse import csr_array
 from purerec.data import Dataset, Kind, net_events, parse_time
 from purerec.evaluation.baselines.ranking import RANDOM_SHARE, Interactions, Queries, SlateLimits
 from purerec.metrics import GroundTruth, entries
-from purerec.recommender import Plan
+from purerec.recommender import Plan, Request
 from purerec.response import Timeline, read_signal
-from purerec.runtime.arrays import Floats
+from purerec.response.placements import Activity
+from purerec.runtime.arrays import Flags, Floats, Ints
 from purerec.runtime.errors import InputError
 
 MOST_USERS = 20_000
@@ -27,24 +28,48 @@ class Split:
     train: Dataset
     test: pl.DataFrame  # events with text ids
     at: datetime | None  # None for a random split
+    cases: Dataset  # some held-out users' events, to cut cases from. With times, their earlier ones too.
+    keeps_orders: bool = True  # whether each visit and order lies on one side
 
     @classmethod
-    def of(cls, dataset: Dataset, at: Moment | None, time_format: str | None, seed: int) -> "Split":
+    def of(
+        cls, dataset: Dataset, at: Moment | None, time_format: str | None, seed: int, for_placements: bool = False
+    ) -> "Split":
+        """`for_placements`: a log with no times and no orders is split by user, and each user is one order."""
         if at is not None:
-            return _at_chosen_time(dataset, parse_time(at, time_format))
-        timeline = Timeline.of(dataset, seed)
-        moment = _default_moment(timeline)
-        if moment is not None:
-            return cls(*dataset.split(moment), moment)
-        if not read_signal(timeline, earns_money=False, repeats=None).repeats:
-            return cls(*dataset.split_randomly(RANDOM_SHARE, seed), None)
+            moment = parse_time(at, time_format)
+        elif (found := _default_moment(timeline := Timeline.of(dataset, seed))) is not None:
+            moment = found
+        else:
+            return _at_random(dataset, timeline, seed, for_placements)
+        train, test = _at_time(dataset, moment)
+        users = dataset.events.filter(_IS_RESPONSE, pl.col("time") >= moment)["user"].unique().sort()
+        recent = dataset.events.filter(pl.col("user").is_in(sample(users, MOST_USERS, seed).implode()))
+        return cls(train, test, moment, replace(dataset, events=recent))
+
+    def is_held_out(self, activity: Activity, rows: np.ndarray) -> Flags:
+        """For some rows of the activity of `cases`."""
+        if self.at is None or activity.time is None:
+            return np.ones(len(rows), np.bool_)
+        return activity.time[rows] >= pl.Series([self.at]).dt.epoch("us").item()
+
+
+def _at_random(dataset: Dataset, timeline: Timeline, seed: int, for_placements: bool) -> Split:
+    events, random = net_events(dataset.events), np.random.default_rng([seed, 1])
+    groups = [name for name in ("session", "order") if name in events.columns][:1]
+    if keeps_orders := bool(groups or for_placements):
+        group = events.select(pl.struct("user", *groups).rank("dense")).to_series().to_numpy()
+        held = random.random(len(events) + 1)[group] < RANDOM_SHARE
+    elif read_signal(timeline, earns_money=False, repeats=None).repeats:
         # Holding out whole pairs would make a repeat impossible, in a shop that lives on them.
-        events = net_events(dataset.events)
-        held = np.random.default_rng([seed, 1]).random(len(events)) < RANDOM_SHARE
-        return cls(replace(dataset, events=events.filter(~held)), dataset.with_ids(events.filter(held)), None)
+        held = random.random(len(events)) < RANDOM_SHARE
+    else:
+        return Split(*dataset.split_randomly(RANDOM_SHARE, seed), None, replace(dataset, events=events.clear()), False)
+    train, test = (replace(dataset, events=events.filter(side)) for side in (~held, held))
+    return Split(train, dataset.with_ids(test.events), None, test, keeps_orders)
 
 
-def _at_chosen_time(dataset: Dataset, moment: datetime) -> Split:
+def _at_time(dataset: Dataset, moment: datetime) -> tuple[Dataset, pl.DataFrame]:
     train, test = dataset.split(moment)
     nothing_before = train.events.filter(_IS_RESPONSE).is_empty()
     if nothing_before or test.is_empty():
@@ -54,7 +79,7 @@ def _at_chosen_time(dataset: Dataset, moment: datetime) -> Split:
             f"The split at {moment:%Y-%m-%dT%H:%M:%SZ} leaves {fault}. The log runs from {span}: "
             "give --split-at a time well inside that, or leave it out."
         )
-    return Split(train, test, moment)
+    return train, test
 
 
 def _default_moment(timeline: Timeline) -> datetime | None:
@@ -74,18 +99,22 @@ def _default_moment(timeline: Timeline) -> datetime | None:
 
 
 @dataclass(frozen=True)
-class TestUsers:
-    """Users with a held-out hit to find. Arrays have a row for each of `user_ids`."""
+class TestSet:
+    """Cases with a held-out hit to find. In home each is one user. Arrays have a row for each."""
 
-    user_ids: pl.Series
-    population: int  # of which `user_ids` may be a sample
+    request: Request
+    population: int  # of users, of which the request's may be a sample
     queries: Queries
     truth: GroundTruth
+
+    @property
+    def user_ids(self) -> pl.Series:
+        return self.request.user_ids
 
 
 def warm_and_cold_users(
     plan: Plan, log: Interactions, held_out: pl.DataFrame, values: Floats, seed: int
-) -> tuple[TestUsers, TestUsers]:
+) -> tuple[TestSet, TestSet]:
     """Those with a history, and the cold ones. `held_out` is netted, with text ids, and `values` is (items,)."""
     purchase = pl.col("kind") == Kind.PURCHASE
     pairs = (
@@ -108,7 +137,7 @@ def sample(user_ids: pl.Series, most: int, seed: int) -> pl.Series:
     return user_ids.gather(np.sort(np.random.default_rng(seed).permutation(len(user_ids))[:most]))
 
 
-def _test_users(plan: Plan, log: Interactions, pairs: pl.DataFrame, values: Floats, seed: int) -> TestUsers:
+def _test_users(plan: Plan, log: Interactions, pairs: pl.DataFrame, values: Floats, seed: int) -> TestSet:
     everyone, catalogue = pairs["user_id"].unique().sort(), plan.model.catalogue
     user_ids = sample(everyone, MOST_USERS, seed)
     rows = catalogue.user_rows(user_ids)
@@ -116,15 +145,14 @@ def _test_users(plan: Plan, log: Interactions, pairs: pl.DataFrame, values: Floa
 
     pairs = pairs.join(user_ids.to_frame().with_row_index("user"), on="user_id")
     user, item = pairs["user"].to_numpy().astype(np.int64), catalogue.item_rows(pairs["item_id"])
-    known = item >= 0
-    possible = ~known | ~entries(queries.barred, user, np.maximum(item, 0))
+    earned = values[item] * pairs["earns"].to_numpy()
+    truth = ground_truth(queries, user, item, earned, log.of_users(rows).pairs()[rows])
+    return TestSet(Request.of(plan.model, user_ids), len(everyone), queries, truth)
 
-    def matrix(amounts: np.ndarray) -> csr_array:
-        kept = known & possible
-        return csr_array((amounts[kept], (user[kept], item[kept])), queries.barred.shape)
 
-    relevant = np.bincount(user[possible], minlength=len(rows))
-    truth = GroundTruth(
-        matrix(possible), matrix(values[item] * pairs["earns"].to_numpy()), log.of_users(rows).pairs()[rows], relevant
-    )
-    return TestUsers(user_ids, len(everyone), queries, truth)
+def ground_truth(queries: Queries, case: Ints, item: Ints, earned: Floats, seen: csr_array) -> GroundTruth:
+    """From what each case went on to choose. Item -1 is one that the model lacks, and so a miss for every policy."""
+    possible = (item < 0) | ~entries(queries.barred, case, np.maximum(item, 0))
+    kept = possible & (item >= 0)
+    hits, money = (csr_array((each[kept], (case[kept], item[kept])), seen.shape) for each in (possible, earned))
+    return GroundTruth(hits, money, seen, np.bincount(case[possible], minlength=seen.shape[0]))
