@@ -58,16 +58,6 @@ def test_by_default_every_placement_that_the_log_supports_is_set_beside_its_base
         assert f"Placement {name}." in str(result)
 
 
-def test_the_report_has_each_placements_scores_and_calibration(result, tmp_path):
-    purerec.write_report(result, tmp_path / "report.html")
-    with open_page(tmp_path / "report.html", width=400) as page:
-        for name, scores in result.placements.items():
-            assert page.locator(f"#{name} tbody th").all_inner_texts() == list(scores.policies)
-            recall = scores.policies["default"].means["recall"].value
-            assert float(page.locator(f"#{name} td").first.inner_text().split()[0]) == pytest.approx(recall, rel=0.01)
-            assert page.get_by_label(f"Observed against predicted response in {name}").count() == 1
-
-
 def test_carts_with_no_times_are_held_out_whole_and_no_slate_holds_its_cart(tmp_path):
     """Each order is a pair of twins, so the one right answer is the other twin."""
     pairs = np.random.default_rng(0).integers(0, 15, 400)
@@ -79,6 +69,10 @@ def test_carts_with_no_times_are_held_out_whole_and_no_slate_holds_its_cart(tmp_
     assert scores.policies["top-k"].means["recall"].value > 0.9
     assert result.to_dict()["policies"] == {} and "nobody can be scored" not in str(result)
     purerec.write_report(result, tmp_path / "report.html")
+    with open_page(tmp_path / "report.html", width=400) as page:
+        assert page.locator("#basket tbody th").all_inner_texts() == list(scores.policies)
+        assert page.locator("#basket tbody tr").last.locator("td").first.inner_text().startswith("1.00")
+        assert page.get_by_label("Observed against predicted response in basket").count() == 1
 
 
 def activity_of(events):
@@ -132,7 +126,7 @@ def test_a_target_is_judged_on_each_slates_own_placement_and_context(result, log
     log.write_csv(tmp_path / "log.csv")
     whole = purerec.estimate(tmp_path / "log.csv", result.model)
     assert (whole.ips.value, whole.max_weight, whole.effective_sample_size) == pytest.approx((1 / 9, 1, len(log)))
-    assert purerec.estimate(log.drop("context"), result.model).bounded
+    assert purerec.estimate(log.drop("context"), result.model).unreachable_share.value > 0.5
     for target, keywords in ((result.model, {"placement": "basket"}), (result.model.plan(3, placement="basket"), {})):
         basket = purerec.estimate(log, target, **keywords)
         assert (basket.ips.value, basket.impressions) == pytest.approx((1 / 3, 450))
@@ -153,7 +147,14 @@ def test_arms_that_differ_in_placement_stand_for_the_same_requests(result):
 def test_influence_is_measured_and_stored_for_one_placement(result):
     random, rows = np.random.default_rng(0), 30_000
     effect, placement = random.choice([0.0, 0.6], rows), np.where(np.arange(rows) % 3, "next", "basket")
-    shown = {"user": range(rows), "arm": effect.astype(str), "item": "p", "slot": 1, "placement": placement}
+    shown = {
+        "user": range(rows),
+        "arm": effect.astype(str),
+        "item": "p",
+        "slot": 1,
+        "placement": placement,
+        "arm_share": 0.5,
+    }
     contrast = {"response": 0.3, "display_effect": effect, "usual_display_effect": 0.3, "usual_log_slot": 0.0}
     log = pl.DataFrame(shown | contrast | {"click": random.random(rows) < 0.3 * (1 + effect * (placement == "next"))})
     measured = purerec.compare(log).update(result.model)

@@ -33,6 +33,30 @@ def test_the_truth_is_the_papers_utility(uncertain):
         assert Simulator(uncertain, influence).earnings(plan).value == pytest.approx(expected, rel=1e-3)
 
 
+def test_the_shape_of_the_lift_decides_which_plan_adds_more(model):
+    usual, novel = (model.plan(5, rules, influence=0) for rules in (None, {"min_new_items": 5}))
+
+    def added(lift):
+        return [Simulator(model, influence=0, lift=lift).added(plan) for plan in (usual, novel)]
+
+    proportional, discovery, reminder = map(added, ("proportional", "discovery", "reminder"))
+    assert proportional[0] == pytest.approx(5 * 0.5 * Simulator(model, influence=0).earnings(usual).value)
+    assert (
+        discovery[1] > discovery[0] and reminder[0] > reminder[1] and added("none") == pytest.approx([0, 0], abs=1e-9)
+    )
+    assert added(lambda pairs: 0.01 / pairs["value"] * pairs["new"])[1] == pytest.approx(0.05)
+    with pytest.raises(purerec.InputError, match="proportional, discovery"):
+        Simulator(model, lift="flat")
+
+
+def test_compare_finds_a_lift_that_owes_nothing_to_the_chance_of_buying(model):
+    world = Simulator(model, influence=0, lift=lambda pairs: 0.5 / pairs["value"].clip(5))
+    trial = world.trial(Experiment(model, ARMS, k=5))
+    prior = next(arm for arm in purerec.compare(*trial.run(copies=60)).arms if arm.name == "prior")
+    assert 0 < prior.lift.low < trial.true_lifts["prior"] < prior.lift.high
+    assert trial.true_lifts["prior"] == pytest.approx(2.5, rel=0.03)
+
+
 def test_a_refitted_model_is_estimated_without_bias_and_intervals_cover(shop, model):
     old = purerec.fit(shop.events.sort("timestamp").head(9000), shop.items, shop.users)
     for figures in simulate_logs(old, model, logs=60).values():

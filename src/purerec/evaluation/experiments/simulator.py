@@ -1,12 +1,14 @@
 """Users who behave as the paper assumes, with a known influence. See "The simulator" in docs/experiments.md."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import polars as pl
+from numpy.typing import ArrayLike
 from scipy.special import expit, logit
 
 from purerec.policy.batch import posterior_batch
@@ -24,6 +26,11 @@ from purerec.runtime.arrays import Floats
 from purerec.runtime.errors import InputError
 
 _PAIR = ["user_id", "item_id"]
+_ADDED = (pl.col("propensity") * (pl.col("shown_chance") - pl.col("unshown_chance")) * pl.col("value")).sum()
+# What being shown multiplies the odds by: for an item that is new to the user, and for one of their own.
+_ODDS_RATIOS = {"discovery": (3.0, 1.0), "reminder": (1.2, 2.0), "none": (1.0, 1.0)}
+
+LiftShape = Literal["proportional", "discovery", "reminder", "none"] | Callable[[pl.DataFrame], ArrayLike]
 
 
 class Earnings(NamedTuple):
@@ -51,6 +58,10 @@ class Simulator:
         errors of standard deviation 0.5 for each item and for each category.
     organic: the chance of buying a candidate that is not shown, as a share of its prior chance.
     seed: fixes the errors.
+    lift: what being shown adds to that chance. "proportional" restores the prior chance, which favours what users buy
+        anyway. "discovery" triples the odds of new items alone, "reminder" doubles those of a user's own and raises the
+        others' by a fifth, and "none" adds nothing. A function takes a frame of `user_id`, `item_id`, `category`,
+        `value`, `new` and `unshown_chance`, and gives each row's rise in chance.
     """
 
     model: Model
@@ -58,18 +69,28 @@ class Simulator:
     miscalibration: float = 0.0
     organic: float = 0.5
     seed: int = 0
+    lift: LiftShape = "proportional"
 
     def __post_init__(self) -> None:
         for name in ("influence", "miscalibration", "organic"):
             if not 0 <= getattr(self, name) <= 1:
                 raise InputError(f"{name} must be a number from 0 to 1, not {getattr(self, name)!r}.")
+        if not callable(self.lift) and self.lift not in ("proportional", *_ODDS_RATIOS):
+            raise InputError(f"lift must be proportional, {', '.join(_ODDS_RATIOS)} or a function, not {self.lift!r}.")
 
     def earnings(self, plan: Plan, users: Users = None) -> Earnings:
         """What `plan` truly earns on the items that it shows, which is what `estimate` estimates."""
-        self.require_known(plan)
-        truth = pl.concat(plan.map_solved(self.truth, Request.of(plan.model, users)))
+        truth = self._truth_of(plan, users)
         clicks = pl.col("propensity") * pl.col("shown_chance") / pl.col("propensity").sum()
         return Earnings(*truth.select(clicks=clicks.sum(), value=(clicks * pl.col("value")).sum()).row(0))
+
+    def added(self, plan: Plan, users: Users = None) -> float:
+        """The value per user that `plan` truly adds to showing nothing, which is what `compare` estimates."""
+        return float(self._truth_of(plan, users).select(_ADDED / pl.col("user_id").n_unique()).item())
+
+    def _truth_of(self, plan: Plan, users: Users) -> pl.DataFrame:
+        self.require_known(plan)
+        return pl.concat(plan.map_solved(self.truth, Request.of(plan.model, users)))
 
     def trial(self, experiment: Experiment, users: Users = None) -> "Trial":
         """Solve the experiment's policies once, for any number of runs."""
@@ -78,20 +99,33 @@ class Simulator:
         return Trial(self, experiment, experiment.arm_policies(users))
 
     def require_known(self, plan: Plan) -> None:
+        if plan.placement is not None:
+            raise InputError("The simulator's users have no visits or carts. Give it plans for the placement home.")
         if self.influence > 0 and plan.model.fingerprint != self.model.fingerprint:
             raise InputError("The display effect is known only for the simulator's own model. Use influence=0.")
 
     def truth(self, solved: Solved) -> pl.DataFrame:
-        """Each candidate's `propensity`, `value`, prior `chance` and `shown_chance`. Unknown items are never bought."""
+        """Each candidate's `propensity`, `value`, `unshown_chance`, `shown_chance`, and `chance` when shown with no
+        display effect. Unknown items are never bought."""
         lists = solved.shortlist.lists
         user_ids, item_ids = solved.batch.user_ids.gather(lists.user), solved.item_ids.gather(lists.items)
         pairs = self.model.predict(user_ids, item_ids)
         predicted = pairs["response"].fill_null(0.0).to_numpy()
-        errors = self._item_errors[self.model.catalogue.item_rows(item_ids)]
+        rows = self.model.catalogue.item_rows(item_ids)
+        errors = self._item_errors[rows]
         chance = expit((1 - 0.3 * self.miscalibration) * logit(predicted) + self.miscalibration * (errors - 1))
+        pairs = pairs.select(*_PAIR, pl.col("value").fill_null(0.0), unshown_chance=self.organic * chance)
+        if self.lift != "proportional":
+            category = self.model.catalogue.items["category"].gather(rows)
+            chance = self._lifted(pairs.with_columns(category, new=~solved.shortlist.seen)) * (rows >= 0)
         moved = self.influence * (_posterior_chance(solved, chance) - chance) if self.influence > 0 else 0.0
-        known = {"propensity": solved.chances().propensity, "chance": chance, "shown_chance": chance + moved}
-        return pairs.select(*_PAIR, pl.col("value").fill_null(0.0), **known)
+        return pairs.with_columns(propensity=solved.chances().propensity, chance=chance, shown_chance=chance + moved)
+
+    def _lifted(self, pairs: pl.DataFrame) -> Floats:
+        unshown = pairs["unshown_chance"].to_numpy()
+        if callable(self.lift):
+            return np.clip(unshown + np.asarray(self.lift(pairs), np.float64), 0, 1)
+        return expit(logit(unshown) + np.log(np.where(pairs["new"].to_numpy(), *_ODDS_RATIOS[self.lift])))
 
     @cached_property
     def _item_errors(self) -> Floats:
@@ -124,8 +158,7 @@ class Trial:
     @cached_property
     def true_lifts(self) -> dict[str, float]:
         """Each arm's true lift over a holdout in value per user, which is what `compare` estimates."""
-        gain = pl.col("shown_chance") - self.simulator.organic * pl.col("chance")
-        totals = self._truth.group_by("arm").agg((pl.col("propensity") * gain * pl.col("value")).sum())
+        totals = self._truth.group_by("arm").agg(_ADDED)
         return {arm: total / len(self._user_ids) for arm, total in totals.iter_rows()}
 
     @property
@@ -140,7 +173,7 @@ class Trial:
 
     @cached_property
     def _pairs(self) -> pl.DataFrame:
-        return self._truth.unique("pair").sort("pair").select(*_PAIR, "chance", price="value").rechunk()
+        return self._truth.unique("pair").sort("pair").select(*_PAIR, "unshown_chance", price="value").rechunk()
 
     @cached_property
     def _showable(self) -> pl.DataFrame:
@@ -152,9 +185,9 @@ class Trial:
         assignment = replace(self.experiment.assignment(seed, start), arms=replace(arms, name=f"{arms.name} {seed}"))
         log = assignment.log_rows(self._user_ids, self.policies).frame().with_columns(experiment=pl.lit(arms.label))
         shown = self._showable.join(log, on=[*_PAIR, "arm"], how="semi")
-        chance = self.simulator.organic * self._pairs["chance"].to_numpy()
+        chance = self._pairs["unshown_chance"].to_numpy().copy()
         chance[shown["pair"].to_numpy()] = shown["shown_chance"].to_numpy()
-        bought = self._pairs.filter(random.random(len(chance)) < chance).drop("chance")
+        bought = self._pairs.filter(random.random(len(chance)) < chance).drop("unshown_chance")
         window = (self.simulator.model.horizon or timedelta(days=7)) / timedelta(microseconds=1)
         delays = pl.Series((random.random(len(bought)) * window).astype(np.int64)).cast(pl.Duration("us"))
         return Simulated(log, bought.with_columns(time=pl.lit(start) + delays))
