@@ -126,7 +126,7 @@ def test_a_target_is_judged_on_each_slates_own_placement_and_context(result, log
     log.write_csv(tmp_path / "log.csv")
     whole = purerec.estimate(tmp_path / "log.csv", result.model)
     assert (whole.ips.value, whole.max_weight, whole.effective_sample_size) == pytest.approx((1 / 9, 1, len(log)))
-    assert purerec.estimate(log.drop("context"), result.model).unreachable_share.value > 0.5
+    assert purerec.estimate(log.drop("context"), result.model).effective_sample_size < len(log) / 10
     for target, keywords in ((result.model, {"placement": "basket"}), (result.model.plan(3, placement="basket"), {})):
         basket = purerec.estimate(log, target, **keywords)
         assert (basket.ips.value, basket.impressions) == pytest.approx((1 / 3, 450))
