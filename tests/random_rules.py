@@ -5,11 +5,11 @@ import numpy as np
 from purerec.policy.constraints.limits import BatchLimits
 
 
-def random_batch_limits(rng, size, k=None, relevance=True):
+def random_batch_limits(rng, size, k=None, relevance=True, pins=True):
     """Each rule is on about half the time. Coarse relevance makes ties."""
     k = k or int(rng.integers(1, 9))
     scores = rng.random(size)
-    return BatchLimits(
+    rules = BatchLimits(
         k=k,
         floor=float(rng.choice([0.0, 0.0, 0.02, 0.5])),
         category=rng.choice(rng.integers(-1, 5000, 6), size, p=rng.dirichlet(np.ones(6))).astype(np.int32)
@@ -20,12 +20,24 @@ def random_batch_limits(rng, size, k=None, relevance=True):
         relevance=scores.round(1) if rng.random() < 0.3 else scores,
         relevance_floor=float(rng.choice([0.0, 0.0, 0.7, 0.95, 1.0])) if relevance else 0.0,
     )
+    return with_pins(rng, rules) if pins and rng.random() < 0.4 else rules
+
+
+def with_pins(rng, rules):
+    """Up to three, in slots of their own and within the category cap."""
+    pinned = np.zeros(rules.new.size, np.int32)
+    for row, slot in zip(rng.permutation(pinned.size)[: rng.integers(1, 4)], rng.permutation(rules.k), strict=False):
+        alike = np.count_nonzero(pinned[rules.category == rules.category[row]])
+        if rules.category[row] < 0 or alike < (rules.max_per_category or rules.k):
+            pinned[row] = slot + 1
+    return rules._replace(pinned=pinned)
 
 
 def inequalities(limits, size):
     """(matrix, bounds) with matrix @ policy <= bounds, for all but the floor, the cap and the total."""
     rows = [(np.zeros(size), 1.0)]
     rows += [((limits.category == code).astype(float), limits.category_cap) for code in range(limits.categories)]
+    rows += [(-1.0 * (np.arange(size) == row), -limits.cap) for row in np.flatnonzero(limits.pinned)]
     if limits.new.size:
         rows.append((-limits.new, -limits.min_new))
     if limits.relevance.size:

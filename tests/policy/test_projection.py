@@ -132,6 +132,7 @@ def test_a_users_limits_match_a_search_over_every_slate():
             for rows in combinations(range(3, size + 3), length)
             if max(Counter(code for code in batch.category[list(rows)] if code >= 0).values(), default=0)
             <= (batch.max_per_category or batch.k)
+            and set(np.flatnonzero(batch.pinned)) - {0, 1, 2} <= set(rows)
         ]
         slates = [rows for rows in slates if len(rows) == len(slates[-1])]
         length = len(slates[0])
@@ -153,7 +154,8 @@ def test_the_floor_is_lowered_only_as_far_as_the_slate_rules_need():
         matrix = np.block([[matrix, np.zeros((len(matrix), 1))], [-np.eye(size), np.ones((size, 1))]])
         total = np.r_[np.ones(size), 0.0]
         highest = -linprog(total - 1, matrix, np.r_[bounds, np.zeros(size)], [total], [1.0], (0, limits.cap)).fun
-        assert limits.floor == pytest.approx(min(highest, 0.6 * limits.cap), abs=1e-9)
+        if np.count_nonzero(limits.pinned) < size:
+            assert limits.floor == pytest.approx(min(highest, 0.6 * limits.cap), abs=1e-9)
 
 
 def test_the_slope_matches_a_finite_difference():

@@ -30,7 +30,9 @@ def random_user(rng, most=40):
 
 def draw_many(batch, policy, utility, uniforms):
     copies = uniforms.size
-    tiled = batch._replace(category=np.tile(batch.category, copies), new=np.tile(batch.new, copies))
+    tiled = batch._replace(
+        category=np.tile(batch.category, copies), new=np.tile(batch.new, copies), pinned=np.tile(batch.pinned, copies)
+    )
     offsets = np.arange(copies + 1) * policy.size
     drawn = draw(offsets, np.tile(policy, copies), np.tile(utility, copies), tiled, uniforms)
     return drawn._replace(row=drawn.row % policy.size)
@@ -45,7 +47,12 @@ def test_every_possible_slate_keeps_every_rule_and_together_they_are_the_policy(
         slates, size = rows[positions], round(1 / limits.cap)
         assert weights.sum() == UNIT and weights.min() > 0 and len(slates) <= len(rows)
         assert slates.shape[1] == size and (np.diff(np.sort(slates)) > 0).all()
-        assert (np.diff(utility[slates]) <= 0).all()
+        pinned = np.flatnonzero(batch.pinned)
+        free = ~np.isin(slates, pinned)
+        assert (free == free[0]).all() and free[0].sum() == size - pinned.size
+        assert (np.diff(utility[slates[:, free[0]]]) <= 0).all()
+        if batch.pinned.max(initial=0) <= size:
+            assert (slates[:, batch.pinned[pinned] - 1] == pinned).all()
         assert batch.new[slates].sum(axis=1).min() >= round(limits.min_new * size)
         for code in set(batch.category[batch.category >= 0]):
             assert (batch.category[slates] == code).sum(axis=1).max() <= (batch.max_per_category or size)
@@ -73,7 +80,7 @@ def test_the_kernels_match_the_reference(off):
     rng = np.random.default_rng(2)
     for _ in range(200):
         size = int(rng.integers(1, 40))
-        batch = random_batch_limits(rng, size)._replace(**{off: 0})
+        batch = random_batch_limits(rng, size, pins=False)._replace(**{off: 0})
         policy, utility, limits = random_policy(rng, batch, 0, size), rng.random(size), user_limits(batch, 0, size)
         group = limits.category if limits.categories else batch.new & (limits.min_new > 0)
         exact = chances([0, size], policy, utility, batch)
@@ -94,7 +101,9 @@ def test_a_users_slate_does_not_depend_on_the_rest_of_the_batch():
         utility, uniforms = rng.random(policy.size), rng.random(12)
         together = draw(offsets, policy, utility, batch, uniforms)
         for user, (start, stop) in enumerate(spans):
-            own = batch._replace(category=batch.category[start:stop], new=batch.new[start:stop])
+            own = batch._replace(
+                category=batch.category[start:stop], new=batch.new[start:stop], pinned=batch.pinned[start:stop]
+            )
             alone = draw([0, stop - start], policy[start:stop], utility[start:stop], own, uniforms[user : user + 1])
             for column, expected in zip(together[1:], alone._replace(row=alone.row + start)[1:], strict=True):
                 np.testing.assert_array_equal(column[together.user == user], expected)
@@ -103,6 +112,11 @@ def test_a_users_slate_does_not_depend_on_the_rest_of_the_batch():
 def test_few_candidates_make_a_short_slate():
     drawn = draw([0, 0, 2], [0.5, 0.5], [1.0, 2.0], BatchLimits(10), [0.3, 0.9])
     assert [column.tolist() for column in drawn] == [[1, 1], [1, 0], [1, 2], [1.0, 1.0], [1.0, 1.0]]
+
+
+def test_pins_beyond_a_short_slate_end_it_in_their_order():
+    rules = BatchLimits(10, pinned=np.array([9, 0, 5, 0], np.int32))
+    assert draw([0, 4], [0.25] * 4, [4.0, 1, 3, 2], rules, [0.5]).row.tolist() == [3, 1, 2, 0]
 
 
 @pytest.mark.parametrize(
@@ -114,6 +128,8 @@ def test_few_candidates_make_a_short_slate():
         ([0.5, 0.5, 0.5, 0.0], BatchLimits(2), "breaks its limits"),
         ([0.5, 0.5, 0.0, 0.0], BatchLimits(2, 0.0, np.array([0, 0, 1, 1], np.int32), 1), "breaks its limits"),
         ([0.25] * 4, BatchLimits(2, new=np.arange(4) == 0, min_new=1), "breaks its limits"),
+        ([0.25] * 4, BatchLimits(2, pinned=np.array([0, 1, 0, 0], np.int32)), "breaks its limits"),
+        ([0.5, 0.0, 0.5, 0.0], BatchLimits(2, pinned=np.array([0, 1, 0, 0], np.int32)), "breaks its limits"),
         ([0.5, 0.5, np.nan, 0.0], BatchLimits(2), "policy must be 4 finite"),
         ([0.25] * 4, BatchLimits(2, max_per_category=1), "category must be 4"),
         ([0.25] * 4, BatchLimits(0), "k must be"),

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from purerec.policy import BatchLimits, Limits, slate_limits
-from purerec.runtime.arrays import Floats, Ints
+from purerec.runtime.arrays import Floats, Ints, Ints32
 from purerec.runtime.errors import InputError
-from purerec.runtime.jit import inner, kernel
+from purerec.runtime.jit import inner, kernel, leaf
 from purerec.slates.dependent_rounding import rounded_slates
 from purerec.slates.fixed_point import NEGLIGIBLE, UNIT, fixed_shares
 from purerec.slates.systematic import ascending, systematic_slates
@@ -34,7 +34,7 @@ class Chances(NamedTuple):
 class SlateDistribution(NamedTuple):
     """One user's policy as a short list of whole slates with exact weights ("Slates" in docs/method.md)."""
 
-    rows: Ints  # (s,) the candidates that can be shown, by falling utility
+    rows: Ints  # (s,) the candidates that can be shown: those pinned, then by falling utility
     weights: Ints  # (m,) they total UNIT; m is 0 where the policy breaks its limits
     slates: Ints  # (m, size) positions in `rows`, slot by slot
 
@@ -42,7 +42,7 @@ class SlateDistribution(NamedTuple):
 def draw(offsets: Ints, policy: Floats, utility: Floats, limits: BatchLimits, uniforms: Floats) -> Draw:
     """
     Draw one slate a user from `policy` (total,), which must be within `limits`, with slots in order of `utility`
-    (total,). `uniforms` (users,) lie in [0, 1). A user with few candidates gets a short slate, or none.
+    (total,) around any pins. `uniforms` (users,) lie in [0, 1). A user with few candidates gets a short slate.
     """
     offsets, policy, utility = _checked(offsets, policy, utility, limits)
     uniforms = np.ascontiguousarray(uniforms, np.float64)
@@ -72,6 +72,7 @@ def _checked(offsets: Ints, policy: Floats, utility: Floats, limits: BatchLimits
     columns: dict[str, np.ndarray] = {"policy": policy, "utility": utility}
     columns |= {"category": limits.category} if limits.max_per_category else {}
     columns |= {"new": limits.new} if limits.min_new else {}
+    columns |= {"pinned": limits.pinned} if limits.pinned.size else {}
     for name, column in columns.items():
         if np.shape(column) != (offsets[-1],) or not np.isfinite(column).all():
             raise InputError(f"{name} must be {offsets[-1]} finite values, one for each candidate row.")
@@ -79,12 +80,13 @@ def _checked(offsets: Ints, policy: Floats, utility: Floats, limits: BatchLimits
 
 
 @inner
-def _reachable_rows(policy: Floats, utility: Floats, size: int) -> Ints:
+def _reachable_rows(policy: Floats, utility: Floats, size: int, pinned: Ints32) -> Ints:
+    """Pinned rows come first, in the order of their slots."""
     rows, keys = np.empty(policy.size, np.int64), np.empty(policy.size)
     count = 0
     for row in range(policy.size):
         if policy[row] * size > NEGLIGIBLE:
-            rows[count], keys[count] = row, -utility[row]
+            rows[count], keys[count] = row, -1e300 / pinned[row] if pinned.size and pinned[row] else -utility[row]
             count += 1
     ranked = ascending(keys[:count])
     for rank in range(count):
@@ -103,11 +105,23 @@ def _order_by_cell(shares: Ints, cell: Ints) -> Ints:
     return ascending(keys)[:count]
 
 
+@leaf
+def _move_pins(slates: Ints, rows: Ints, pinned: Ints32, pins: int) -> None:
+    """Move the first `pins` items of each slate to their slots, or to the end of a slate too short for that."""
+    column = slates.shape[1]
+    for pin in range(pins - 1, -1, -1):
+        column = max(min(pinned[rows[pin]], column) - 1, pin)
+        for slate in range(len(slates)):
+            for slot in range(pin, column):
+                slates[slate, slot] = slates[slate, slot + 1]
+            slates[slate, column] = pin
+
+
 @kernel
 def slate_distribution(policy: Floats, utility: Floats, limits: Limits) -> SlateDistribution:
     """Slates are ordered by `utility` (n,), with ties to the earlier row."""
     size, min_new = round(1 / limits.cap), round(limits.min_new / limits.cap)
-    rows = _reachable_rows(policy, utility, size)
+    rows = _reachable_rows(policy, utility, size, limits.pinned)
     propensities, cell = np.empty(rows.size), np.zeros(rows.size, np.int64)
     for item in range(rows.size):
         propensities[item] = policy[rows[item]] * size
@@ -116,12 +130,19 @@ def slate_distribution(policy: Floats, utility: Floats, limits: Limits) -> Slate
         if min_new:
             cell[item] += limits.new[rows[item]] > 0.0
     shares = fixed_shares(propensities, cell, limits)
-    if shares.size == 0:
-        return SlateDistribution(rows, shares, np.empty((0, size), np.int64))
+    pins = 0
+    for slot in limits.pinned:
+        pins += slot > 0
+    kept = shares.size >= max(pins, 1)
+    for item in range(pins if kept else 0):
+        kept &= shares[item] == UNIT and limits.pinned[rows[item]] > 0
+    if not kept:
+        return SlateDistribution(rows, shares[:0], np.empty((0, size), np.int64))
     if limits.categories and min_new:
         weights, slates = rounded_slates(shares, cell, 2 * limits.categories + 2, size)
     else:
         weights, slates = systematic_slates(shares, _order_by_cell(shares, cell), size)
+    _move_pins(slates, rows, limits.pinned, pins)
     return SlateDistribution(rows, weights, slates)
 
 

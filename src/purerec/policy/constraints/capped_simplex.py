@@ -121,7 +121,11 @@ def category_masses(policy: Floats, limits: Limits) -> Floats:
 
 @inner
 def fill_categories(point: Floats, limits: Limits, greedy: bool, out: Floats) -> None:
-    """`fill_items` with a total of 1, under the category caps too."""
+    """`fill_items` with a total of 1, under the category caps and the pins too."""
+    if limits.pinned.size:  # An item far above the others takes all that it may.
+        given, point = point, np.empty(point.size)
+        for row in range(point.size):
+            point[row] = 1e300 if limits.pinned[row] else given[row]
     fill_items(point, limits.floor, limits.cap, 1.0, greedy, out)
     if limits.categories == 0:
         return

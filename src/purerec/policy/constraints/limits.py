@@ -14,7 +14,7 @@ class Limits(NamedTuple):
     One user's feasible set over n candidates, never empty ("Rules" in docs/method.md), in units of π:
 
         floor ≤ πᵢ ≤ cap,  Σ πᵢ = 1,  Σ πᵢ over a category ≤ category_cap,
-        new·π ≥ min_new,  relevance·π ≥ min_relevance
+        new·π ≥ min_new,  relevance·π ≥ min_relevance,  πᵢ = cap for a pinned item
 
     A rule that is off has an empty array.
     """
@@ -28,6 +28,7 @@ class Limits(NamedTuple):
     min_new: float
     relevance: Floats  # (n,)
     min_relevance: float
+    pinned: Ints32  # (n,) the slot that the item must take, or 0
 
 
 class BatchLimits(NamedTuple):
@@ -46,13 +47,15 @@ class BatchLimits(NamedTuple):
     min_new: int = 0
     relevance: Floats = np.empty(0)  # (total,)
     relevance_floor: float = 0.0  # a share of the relevance of the most relevant slate that the other rules allow
+    # (total,) the slot that the item must take, or 0. A user's pins must fit in k slots, and under the category cap.
+    pinned: Ints32 = np.empty(0, np.int32)
 
 
 @inner
 def plain_limits(cap: float) -> Limits:
     """Only 0 ≤ πᵢ ≤ cap and Σ πᵢ = 1. The caller checks that n × cap ≥ 1."""
-    off = np.empty(0)
-    return Limits(0.0, float(cap), np.empty(0, np.int32), 0, 1.0, off, 0.0, off, 0.0)
+    no_codes, off = np.empty(0, np.int32), np.empty(0)
+    return Limits(0.0, float(cap), no_codes, 0, 1.0, off, 0.0, off, 0.0, no_codes)
 
 
 @inner
@@ -67,6 +70,8 @@ def pick(values: np.ndarray, rows: Ints | Rows) -> np.ndarray:
 @inner
 def limits_on(limits: Limits, rows: Ints | Rows) -> Limits:
     """The limits of these candidates, where the others get nothing."""
-    floor, cap, category, categories, category_cap, new, min_new, relevance, min_relevance = limits
+    floor, cap, category, categories, category_cap, new, min_new, relevance, min_relevance, pinned = limits
     category, new, relevance = pick(category, rows), pick(new, rows), pick(relevance, rows)
-    return Limits(floor, cap, category, categories, category_cap, new, min_new, relevance, min_relevance)
+    return Limits(
+        floor, cap, category, categories, category_cap, new, min_new, relevance, min_relevance, pick(pinned, rows)
+    )

@@ -15,7 +15,8 @@ def _cheapest_swap(scores: Floats, limits: Limits, policy: Floats, masses: Float
     weakest_in[:] = -1
     weakest = -1
     for row in range(scores.size):
-        if limits.new[row] == 0.0 and policy[row] > limits.floor + MASS_ERROR:
+        pinned = limits.pinned.size > 0 and limits.pinned[row] > 0
+        if limits.new[row] == 0.0 and policy[row] > limits.floor + MASS_ERROR and not pinned:
             code = limits.category[row] if limits.categories else -1
             if weakest_in[code] < 0 or scores[row] <= scores[weakest_in[code]]:
                 weakest_in[code] = row

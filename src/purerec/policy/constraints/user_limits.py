@@ -34,12 +34,12 @@ def _crowded_categories(codes: Ints32, most: int) -> tuple[Ints32, int]:
 
 
 @leaf
-def _floor_with_room_for_new(floor: float, old: Ints, new: Ints, most: int, min_new: int) -> float:
+def _floor_with_room_for_new(floor: float, old: Ints, new: Ints, most: Ints, min_new: int) -> float:
     """The largest propensity up to `floor` for the old items that leaves the capped categories room for min_new."""
     while True:  # Newton's method from the right on a concave, piecewise linear function
         room, slope = float(new[-1]), 0
         for code in range(new.size - 1):
-            left = most - floor * old[code]
+            left = most[code] - floor * old[code]
             room += min(left, new[code])
             slope += old[code] if left < new[code] else 0
         if room >= min_new - MASS_ERROR or slope == 0:
@@ -54,34 +54,42 @@ def slate_limits(batch: BatchLimits, start: int, stop: int) -> Limits:
     capped = 0 < most < batch.k
     category, categories = _crowded_categories(batch.category[start : stop if capped else start], most)
     is_new: Floats = np.empty(candidates if batch.min_new > 0 else 0)
-    old, new = np.zeros(categories + 1, np.int64), np.zeros(categories + 1, np.int64)  # the last is for code -1
-    old[-1] = candidates
-    for row in range(category.size):
-        old[-1] -= 1
-        old[category[row]] += 1
-    for row in range(is_new.size):
-        is_new[row] = batch.new[start + row]
-        code = category[row] if categories else -1
-        old[code] -= batch.new[start + row]
-        new[code] += batch.new[start + row]
+    pinned = batch.pinned[start:stop]
+    # For each category, and last for code -1: its old and new items that are not pinned, and the slots left to them.
+    old, new, room = (
+        np.zeros(categories + 1, np.int64),
+        np.zeros(categories + 1, np.int64),
+        np.empty(categories + 1, np.int64),
+    )
+    for code in range(categories + 1):
+        room[code] = most
+    pins = new_pins = 0
+    for row in range(candidates):
+        code, novel = category[row] if categories else -1, is_new.size > 0 and batch.new[start + row]
+        if is_new.size:
+            is_new[row] = novel
+        if pinned.size and pinned[row]:
+            room[code], pins, new_pins = max(room[code] - 1, 0), pins + 1, new_pins + novel
+        else:
+            old[code], new[code] = old[code] + (not novel), new[code] + novel
 
-    size = max(min(batch.k, old[-1] + new[-1] + categories * most), 1)
-    floor, new_places, all_old = min(batch.floor, size / max(candidates, 1)), new[-1], old[-1]
+    places, new_places, all_old, floor = pins + old[-1] + new[-1], new[-1], old[-1], batch.floor
     for code in range(categories):
-        floor = min(floor, most / (old[code] + new[code]))
-        new_places += min(new[code], most)
-        all_old += old[code]
-    min_new = min(batch.min_new, size, new_places)
-    if min_new > 0 and all_old > 0:
-        floor = _floor_with_room_for_new(min(floor, (size - min_new) / all_old), old, new, most, min_new)
-    category_cap = most / size if categories else 1.0
-    return Limits(floor / size, 1 / size, category, categories, category_cap, is_new, min_new / size, is_new[:0], 0.0)
+        floor = min(floor, room[code] / max(old[code] + new[code], 1))
+        places, new_places, all_old = places + room[code], new_places + min(new[code], room[code]), all_old + old[code]
+    size = max(min(batch.k, places), 1)
+    free = max(size - pins, 0)
+    floor, more_new = min(floor, free / max(candidates - pins, 1)), min(batch.min_new - new_pins, free, new_places)
+    if more_new > 0 and all_old > 0:
+        floor = _floor_with_room_for_new(min(floor, (free - more_new) / all_old), old, new, room, more_new)
+    category_cap, min_new = most / size if categories else 1.0, (more_new + new_pins) / size
+    return Limits(floor / size, 1 / size, category, categories, category_cap, is_new, min_new, is_new[:0], 0.0, pinned)
 
 
 @inner
 def _with_bounds(limits: Limits, floor: float, relevance: Floats, min_relevance: float) -> Limits:
-    _, cap, category, categories, category_cap, new, min_new, _, _ = limits
-    return Limits(floor, cap, category, categories, category_cap, new, min_new, relevance, min_relevance)
+    _, cap, category, categories, category_cap, new, min_new, _, _, pinned = limits
+    return Limits(floor, cap, category, categories, category_cap, new, min_new, relevance, min_relevance, pinned)
 
 
 @kernel
