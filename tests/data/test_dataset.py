@@ -107,8 +107,18 @@ def test_an_unrecognised_column_that_matters_is_pointed_out(header, value, optio
     assert f"--column {option}" in str(read_dataset(log(**{header: [value]})).account)
 
 
-def test_ids_that_may_be_one_are_pointed_out():
-    assert "'7' and '7.0' count as two users" in str(read_dataset({"user": ["7", "7.0"], "item": [1, 1]}).account)
+def test_an_id_is_the_same_with_an_exporters_decimal_place():
+    assert read_dataset({"user": ["7", "7.0", "A1"], "item": [1] * 3}).users["user_id"].to_list() == ["7", "A1"]
+
+
+def test_an_id_finds_its_row_in_another_case_or_without_its_zeros():
+    table = {"sku": ["SK-1", "SK-2", "108", "7", "07"], "category": ["Wine", "Tea", "Gin", "x", "y"]}
+    dataset = read_dataset({"user": [1] * 5, "sku": ["SK-1", "sk-1", "sk-2", "0108", "007"]}, table)
+    assert dict(dataset.items.select("item_id", "category").rows()) == {
+        **{"SK-1": "Wine", "sk-1": "Wine", "sk-2": "Tea", "0108": "Gin"},
+        **{"007": None, "7": "x", "07": "y"},
+    }
+    assert dataset.account.matches["items"].matched == 4
 
 
 def test_headers_cannot_steer_the_terminal():

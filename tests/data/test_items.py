@@ -153,6 +153,7 @@ def test_a_log_of_products_joins_a_table_of_variants(saved):
         ("status", ["Active", "Discontinued", "Sold out", ""], {"b": GONE, "c": OUT}),
         ("Verfügbarkeit", ["lieferbar", "Ausverkauft", "nicht lieferbar", ""], {"b": OUT, "c": OUT}),
         ("availability", ["in_stock", "out_of_stock", "preorder", "backorder"], {"b": OUT}),
+        ("status", ["A", "N", "A", "D"], {}),
         ("Actif", ["1", "0", "1", ""], {"b": GONE}),
         ("hidden", ["no", "yes", "", "false"], {"b": GONE}),
         ("deleted_at", ["", "2024-01-03 10:00", "NULL", "0000-00-00"], {"b": GONE}),

@@ -105,6 +105,15 @@ Prix unitaire;Remise
 1,ann@example.com,a,10,2,0.1,
 1,ann@example.com,b,5,1,0,
 """,
+    "a bundle's parts": """order_id,email,sku,line_type,qty,price
+1,ann@example.com,a,bundle,2,9
+1,ann@example.com,c,component,2,7
+1,ann@example.com,b,product,1,5
+""",
+    "records whose discount and revenue are the order's": """\
+{"order_id": 1, "email": "ann@example.com", "revenue": 23, "discount": 23, "contents": [{"id": "a", "quantity": 2, \
+"price": 18}, {"id": "b", "quantity": 1, "price": 10}]}
+""",
     "a total on every line": """order_id,email,sku,qty,price,total_price
 1,ann@example.com,a,2,9,23
 1,ann@example.com,b,1,5,23
@@ -210,6 +219,34 @@ def test_an_orders_discount_and_refund_are_shared_among_its_lines():
     ]
 
 
+@pytest.mark.parametrize(
+    ("header", "discounts", "revenue"),
+    [
+        ("discount", [3, 0], [37, 10]),
+        ("discount", [0.5, 0], [20, 10]),
+        ("discount", [5, 20], [38, 8]),
+        ("discount", [1, 0], [40, 10]),
+        ("discount_amount", [0.5, 0], [39.5, 10]),
+        ("discount_pct", [5, 0], [38, 10]),
+    ],
+)
+def test_a_discount_is_an_amount_or_a_rate(header, discounts, revenue):
+    lines = {"user": [1, 1], "item": ["a", "b"], "price": [40, 10], header: discounts}
+    assert read_events(lines)["revenue"].to_list() == revenue
+
+
+def test_columns_that_only_look_like_statuses_undo_nothing():
+    others = {"state": ["OH", "NY"] * 10, "test": [1, 0] * 10, "return_date": ["2024-01-20"] * 20}
+    account = read_dataset({"user": [1] * 20, "item": range(20), "date": ["2024-01-13"] * 20, **others}).account
+    assert (account.kinds, account.warnings) == ({"purchase": 20}, [])
+
+
+def test_a_purchase_that_a_tracker_sent_twice_counts_once():
+    rows = [(1, "T1", 1), (1, "T1", 2), (1, "T2", 3), (2, "0", 4), (2, "0", 5), (3, "0", 6), (3, None, 7), (3, None, 8)]
+    log = pl.DataFrame(rows, ["user", "transaction_id", "time"], orient="row").with_columns(item=1, event=pl.lit("buy"))
+    assert read_dataset(log).events["time"].dt.second().to_list() == [1, 3, 4, 5, 6, 7, 8]
+
+
 def test_an_orders_total_counts_once():
     lines = {"user": [1] * 6, "order_id": [1, 1, 2, 2, 3, 3], "item": list("abcdef"), "revenue": [8, 8, 6, 6, 4, 4]}
     assert read_events(lines)["revenue"].sum() == 18
@@ -250,6 +287,7 @@ def test_ga4s_local_prices_count_only_where_they_are_of_one_currency(saved, loca
     ]
     dataset = read_dataset(saved("\n".join(map(json.dumps, events))))
     assert dataset.events.select("session", "order", "revenue").rows() == [(1, 0, revenue[0]), (0, 0, revenue[1])]
+    assert dataset.account.tables["events"].roles["price"] == "items.price" + "_in_usd" * (local != revenue)
     assert (dataset.users["user_id"].to_list(), dataset.account.categories) == (["ann"], 0)
 
 
@@ -283,7 +321,8 @@ def test_an_id_that_several_addresses_share_stands_for_guests():
 def test_a_visitor_is_the_user_who_signed_in_there():
     rows = [("7", "x"), (None, "x"), (None, "y"), ("8", "shared"), ("9", "shared"), (None, "shared"), (None, "7")]
     log = pl.DataFrame(rows, ["user_id", "anonymous_id"], orient="row").with_columns(item=pl.int_range(7))
-    assert read_events(log, sort=False)["user_id"].to_list() == ["7", "7", "y", "8", "9", "shared", "visitor 7"]
+    with pytest.warns(UserWarning, match="1 for no user"):
+        assert read_events(log, sort=False)["user_id"].to_list() == ["7", "7", "y", "8", "9", "visitor 7"]
     assert read_dataset(log, columns={"user": "user_id"}).account.events == 3
 
 
@@ -305,6 +344,14 @@ def test_a_bare_name_is_the_items_only_if_it_goes_with_the_item():
     lines = {"user": [1, 1, 2, 2], "item": list("abab")}
     assert read_dataset(lines | {"name": ["Mug", "Cup"] * 2}).items["name"].to_list() == ["Mug", "Cup"]
     assert read_dataset(lines | {"name": ["Ann", "Ann", "Bo", "Bo"]}).items["name"].to_list() == [None, None]
+
+
+def test_a_line_without_an_id_finds_its_row_by_name():
+    table = {"sku": [None, "t", None], "name": ["Gin", "Tea", "Heading"], "category": ["Alcohol", "Soft", None]}
+    for skus, listed in (([None, "t"], None), ([None, None], None), ([None, "t"], "g")):
+        table["sku"][0] = listed
+        items = read_dataset({"user": [1, 1], "sku": skus, "item_name": ["Gin", "Tea"]}, table).items
+        assert dict(items.select("name", "category").drop_nulls().rows()) == {"Gin": "Alcohol", "Tea": "Soft"}
 
 
 def test_no_needless_question():

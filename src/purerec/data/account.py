@@ -167,7 +167,6 @@ def account_of(
         warnings=[
             *warnings,
             *_match_warnings(matches),
-            *_twin_warnings(entities),
             *_time_warnings(last),
         ],
     )
@@ -189,14 +188,6 @@ def _match_warnings(matches: Mapping[str, Match]) -> Iterator[str]:
     for name, match in matches.items():
         if match.matched < min(match.only_in_events, match.only_in_table):
             yield f"Most {name} of the table and of the events do not match. Check that both write their ids alike."
-
-
-def _twin_warnings(entities: Mapping[str, pl.DataFrame]) -> Iterator[str]:
-    for role, table in entities.items():
-        ids = table[f"{role}_id"]
-        floated = ids.filter(ids.str.ends_with(".0")).str.strip_suffix(".0")
-        if len(floated) and len(twins := floated.filter(floated.is_in(ids.implode()))):
-            yield f"Ids such as {twins[0]!r} and {twins[0] + '.0'!r} count as two {role}s. If one, write them alike."
 
 
 def _time_warnings(last: datetime | None) -> Iterator[str]:

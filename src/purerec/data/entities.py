@@ -13,6 +13,7 @@ from purerec.data.parse.labels import PARSERS, further_categories, main_category
 from purerec.data.table import Table
 from purerec.runtime.arrays import Flags
 
+_LISTED = "\0listed"  # No column of a user's has this name.
 _FACTS = {"item": ("category", "name", "family", "categories"), "user": ("group", "gender", "age")}
 _COLUMNS = {"item": ITEM_COLUMNS, "user": pl.Schema({"user_id": pl.String, "group": pl.String})}
 
@@ -51,8 +52,7 @@ class Entities:
 
 def gather_entities(role: str, events: Table, listing: Listing | None) -> Entities:
     table, numbers = _numbered(role, events, listing)
-    ids = table[f"{role}_id"]
-    listed = ids.is_in(listing.frame[ids.name].implode()) if listing else pl.repeat(False, len(ids), eager=True)
+    listed = table.drop_in_place(_LISTED).fill_null(False).alias("listed")
     facts, since = {name: table[name] for name in _FACTS[role] if name in table.columns}, []
     for name, (key, parse) in _logged_facts(role, events).items():
         fact = facts.get(name, pl.Series(name, dtype=pl.String).clear(len(table)))
@@ -97,7 +97,9 @@ def _numbered(role: str, events: Table, listing: Listing | None) -> tuple[pl.Dat
         ids = parse_ids(distinct).to_frame(key)
         if listing and len(ids):
             listing.require_match(ids[key], events.name)
-        table = table.join(ids.unique(), on=key, how="full", coalesce=True).sort(key)
+            table = listing.under_ids(ids[key])
+        table = table.with_columns(pl.lit(True).alias(_LISTED)).join(ids.unique(), on=key, how="full", coalesce=True)
+        table = table.sort(key)
         rows = table.select(key, number=pl.int_range(pl.len(), dtype=pl.Int32))
         return ids.join(rows, on=key, how="left", maintain_order="left")["number"]
 

@@ -36,11 +36,11 @@ def load_columns(raw: Raw, wanted: Mapping[int, Wanted]) -> tuple[dict[int, pl.S
     def column(batch: pl.DataFrame, index: int, how: Wanted) -> pl.Series:
         cells = batch[str(index)]
         if how.twin is not None:
-            cells = trimmed(to_text(_without_nan(cells))).fill_null(to_text(_without_nan(batch[str(how.twin)])))
+            cells = trimmed(to_text(_blanks_as_null(cells))).fill_null(to_text(_blanks_as_null(batch[str(how.twin)])))
         if how.translation:
             cells = how.translation(cells)
         if not is_text(cells) and cells.dtype != pl.Null:
-            return _without_nan(cells)
+            return _blanks_as_null(cells)
         cells = cells.cast(pl.String)
         if index not in codings:
             repeats = how.coded is None and cells.head(_PROBE).n_unique() < min(len(cells), _PROBE) / 10
@@ -59,7 +59,9 @@ def load_columns(raw: Raw, wanted: Mapping[int, Wanted]) -> tuple[dict[int, pl.S
     return loaded, pl.concat(lines)
 
 
-def _without_nan(cells: pl.Series) -> pl.Series:
+def _blanks_as_null(cells: pl.Series) -> pl.Series:
+    if isinstance(cells.dtype, pl.List):
+        return cells.to_frame().select(pl.when(pl.first().list.len() > 0).then(pl.first())).to_series()
     return cells.fill_nan(None) if cells.dtype.is_float() else cells
 
 

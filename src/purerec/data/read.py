@@ -75,13 +75,9 @@ def _tables(events: Source, sources: dict[str, Source | None], choices: Choices)
         if source is not None
     }
     logged = read_columns(events, _event_roles(choices, listed), what="events")
-    in_events: dict[str, int] = {}
-    listings = {}
-    for role, columns in listed.items():
-        ours, theirs = _joining_columns(role, logged, columns)
-        in_events |= ours
-        listings[role] = listing_of(role, columns.table(theirs))
-    return logged.table(in_events), listings
+    joins = {role: _joining_columns(role, logged, columns) for role, columns in listed.items()}
+    table = logged.table({role: index for ours, _ in joins.values() for role, index in ours.items()})
+    return table, {role: listing_of(role, listed[role].table(theirs), table) for role, (_, theirs) in joins.items()}
 
 
 def _listing_roles(role: str, choices: Choices) -> Roles:

@@ -78,8 +78,9 @@ class Table:
     def without(self, *roles: str) -> "Table":
         """With these roles' columns unused, unless they play another role too."""
         headers = {role: header for role, header in self.headers.items() if role not in roles}
+        # The space keeps a header such as "price" apart from the role.
         freed = [self.headers[role] for role in roles if self.headers[role] not in headers.values()]
-        unused = {**self.unused, **{f"{name} " if name in headers else name: () for name in freed}}
+        unused = {**self.unused, **{f"{name} ": () for name in freed}}
         return replace(self, cells=self.cells.drop(roles), headers=headers, unused=unused)
 
     def take(self, rows: pl.Series) -> "Table":

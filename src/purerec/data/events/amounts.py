@@ -104,12 +104,13 @@ def _line_shares(table: Table, amounts: pl.Series, weights: pl.Series) -> pl.Ser
 
 def _after_discounts(table: Table, revenue: pl.Series, quantity: pl.Series | float) -> pl.Series:
     """A line's total has had its discount, unless it is a gross one or equals the price times the quantity."""
-    if "discount" not in table and "order_discount" not in table:
+    of_lines = "discount" in table or "discount_rate" in table
+    if not of_lines and "order_discount" not in table:
         return revenue
     gross = pl.repeat("line_price" not in table, len(table), eager=True)
     if "line_price" in table and "price" in table:
         gross = ((table.amounts("price") * quantity).abs() - revenue).abs().fill_null(1.0) < _CENT
-    off = _line_discounts(table, revenue).fill_null(0.0) if "discount" in table else revenue * 0
+    off = _line_discounts(table, revenue).fill_null(0.0) if of_lines else revenue * 0
     if "order_discount" in table:  # An order's discount includes those of its lines.
         total = _line_shares(table, table.amounts("order_discount").abs().replace(0.0, None), revenue).fill_null(0.0)
         given = table.cells.select(*{"user", "order"} & {*table.cells.columns}, off=off, revenue=revenue)
@@ -120,14 +121,17 @@ def _after_discounts(table: Table, revenue: pl.Series, quantity: pl.Series | flo
 
 
 def _line_discounts(table: Table, revenue: pl.Series) -> pl.Series:
-    """An amount, or a rate: 15% or 0.15 under any header, and 15 under one that says so."""
-    numbers = table.convert("discount", _without_percent).abs()
-    percent = table.convert("discount", lambda cells: to_text(cells).str.contains("%", literal=True))
-    header, fractions = table.headers["discount"], (numbers <= 1).all()
-    if re.search(r"(?i)%|pct|percent|prozent|(?<![a-z])rate|taux", header) or percent.any():
-        return revenue * numbers / (1 if fractions and not percent.any() else 100)
-    may_be_rate = not re.search(r"(?i)amount|amt|value|total|item|line|betrag|montant|importe|s$", header)
-    return revenue * numbers if may_be_rate and fractions and (numbers < 1).sum() > (numbers == 0).sum() else numbers
+    """Amounts or rates. A bare "discount" holds rates if all are below 1, or if some exceed their line and none 100."""
+    role = "discount" if "discount" in table else "discount_rate"
+    numbers, header = table.convert(role, _without_percent).abs(), table.headers[role]
+    percent = table.convert(role, lambda cells: to_text(cells).str.contains("%", literal=True)).any()
+    fractions = (numbers <= 1).all() and not percent
+    is_rate = percent or role == "discount_rate" or "%" in header
+    if not is_rate and not re.search(r"(?i)amount|amt|value|total|item|line|s$|[(\[]", header):
+        if numbers.is_in([0.0, 1.0]).all():  # Whether there was one.
+            return revenue * 0
+        is_rate = fractions or ((numbers <= 100).all() and ((numbers > revenue) & (revenue > 0)).any())
+    return revenue * numbers / (1 if fractions else 100) if is_rate else numbers
 
 
 def _without_percent(cells: pl.Series) -> pl.Series:

@@ -36,6 +36,9 @@ def with_users(table: Table) -> Table:
             table = table.without(role)
             continue
         table = _without_placeholders(table, role)
+        if role == "visitor":  # What several customers have is a till or a shared computer, and no one's id.
+            shared = table.cells.select("user", role).drop_nulls().unique().filter(pl.col(role).is_duplicated())[role]
+            table = table.with_columns(pl.when(~pl.col(role).is_in(shared.implode())).then(pl.col(role)))
         table = _with_ids_from(table, "user", table.ids(role), f"rows whose user is known by {table.headers[role]}")
     return table.skip(table.blank("user"), "no user (guests)")
 

@@ -7,18 +7,25 @@ import polars as pl
 from purerec.data.events.kinds import Kind, parse_event_types
 from purerec.data.exports import PACKED_LINES, is_set, mentions, says
 from purerec.data.parse.cells import to_text
+from purerec.data.parse.roles import header_key
 from purerec.data.table import Table
 
 UNKNOWN_STATUS = "sales with an unknown status"
 MARKS = ("status", "cancelled", "refunded")
+_LINE = ("user", "order", "item")
 _OF_A_LINE = r"(?i)item|line|product|return|fulfil|artikel|position"
 _OF_AN_ORDER = r"(?i)order|financial|payment|cancel|bestell|commande|pedido"
+_OF_A_BUNDLE = "a part of a bundle, whose own line counts"
+_REGIONS = ("state", "estado", "stato", "etat")
+_FEW_LINES = 20
 _STATUSES_NAMED = 8
 
 
 def holds_statuses(header: str, cells: pl.Series) -> bool:
-    """A "status" of views and carts is the event's type, and numbers are codes that only a layout explains."""
+    """A "status" of views and carts is the event's type, numbers are unknown codes, and a "state" may be Ohio."""
     values = to_text(cells.drop_nulls().unique().head(100))
+    if header_key(header) in _REGIONS:
+        return _is_known(values).sum() * 2 > len(values)
     of_visits = parse_event_types(values).is_in([Kind.CLICK, Kind.CART]) & ~_is_known(values)
     return of_visits.sum() * 3 < len(values) and not values.str.contains(r"^-?[\d.]+$").all()
 
@@ -37,7 +44,9 @@ def with_order_details(table: Table) -> Table:
     """Give every line the customer, the time and the status that an export writes on an order's first line only."""
     whose = [role for role in ("user", "email", "time", "date") if role in table and table.blank(role).any()]
     if {"time", "date"} & {*whose}:  # A sheet with merged cells leaves out even the order's number.
-        continues = table.cells.select(pl.all_horizontal(pl.col("order", *whose).is_null())).to_series()
+        continues = table.cells.select(
+            pl.all_horizontal(pl.col({"order", "user", *whose} & {*table.cells.columns}).is_null())
+        ).to_series()
         if continues.any():
             first = pl.when(~continues).then(pl.int_range(len(table))).forward_fill()
             table = table.with_columns(pl.col("order").gather(first))
@@ -70,6 +79,7 @@ def without_other_lines(table: Table) -> Table:
     if "line_type" in table:
         charges = table.convert("line_type", lambda types: says(types, "orders.charge_lines"))
         table = table.skip(charges, "a line for shipping, tax, a fee or a coupon")
+        table = table.skip(table.convert("line_type", lambda types: says(types, "orders.bundle_parts")), _OF_A_BUNDLE)
     if "parent_line" not in table:
         return table
     order = to_text(table.cells["order"]) if "order" in table else pl.repeat("", len(table), eager=True)
@@ -85,7 +95,19 @@ def without_other_lines(table: Table) -> Table:
     if "line" not in table and "price" in table and "sku" not in table.headers["parent_line"].lower():
         free = table.amounts("price").fill_null(0) == 0
         child |= free & parents.is_not_null() & ~parents.str.ends_with("\0" + "0")
-    return table.skip(child, "a part of a bundle, whose own line counts")
+    return table.skip(child, _OF_A_BUNDLE)
+
+
+def without_resent_orders(table: Table) -> Table:
+    """A tracker sends a purchase again whenever its confirmation page is reloaded."""
+    bought = (table.cells["kind"] == Kind.PURCHASE) & ~table.blank("order")
+    line = [role for role in _LINE if role in table]
+    lines = table.cells.select(*line, "time").filter(bought)
+    later = pl.col("time") > pl.col("time").min().over(line)
+    if "user" in table:  # An id that several users have, such as 0, is no order's.
+        later &= pl.col("user").n_unique().over("order") == 1
+    resent = bought.clone().scatter(bought.arg_true(), lines.select(later).to_series())
+    return table.skip(resent, "a purchase that repeats an earlier one of the same order")
 
 
 def with_statuses(table: Table) -> Table:
@@ -101,7 +123,7 @@ def with_statuses(table: Table) -> Table:
         table = _with_standing_quantities(table)
     bought = pl.col("kind") == int(Kind.PURCHASE)
     marked = pl.col("never_sold") | pl.col("sent_back")
-    line = [role for role in ("user", "order", "item") if role in table]
+    line = [role for role in _LINE if role in table]
     if "order" in table and "time" in table and table.cells.select((bought & marked).any()).item():
         # In a log of status changes, a marked row undoes the earlier row of the same line.
         undoes = bought & marked & (pl.col("time").filter(bought & ~marked).min().over(line) < pl.col("time"))
@@ -130,6 +152,8 @@ def _marked(table: Table, outcome: str) -> pl.Series:
 
     marks = [table.convert(key, by_words) for key in table.keys("status")]
     marks += [table.convert(key, lambda cells: is_set(cells) | by_words(cells)) for key in table.keys(outcome)]
+    if outcome == "refunded" and len(table) >= _FEW_LINES:  # Where nearly all comes back, it was lent or hired.
+        marks = [mark for mark in marks if mark.sum() < 0.9 * len(table)]
     return table.cells.with_columns(marked=pl.any_horizontal(False, *marks).fill_null(False))["marked"]
 
 

@@ -16,6 +16,7 @@ from purerec.data.events.orders import (
     with_statuses,
     with_unpacked_lines,
     without_other_lines,
+    without_resent_orders,
 )
 from purerec.data.exports import EVENT_NAMES, LAYOUTS, MISSING, NEVER_IDS
 from purerec.data.io.overlap import overlapping
@@ -29,7 +30,7 @@ from purerec.runtime.errors import InputError
 
 UNKNOWN_TYPE = "an unknown event type"
 VISITS = ("order", "session")
-_MONEY = ("line_gross", "discount", "order_discount", "refund", *(f"base_{role}" for role in LOCAL))
+_MONEY = ("line_gross", "discount", "discount_rate", "order_discount", "refund", *(f"base_{role}" for role in LOCAL))
 _COUNTS = ("cancelled_quantity", "refunded_quantity")
 EVENT_ROLES = Roles(
     {**EVENT_NAMES, "user": [*EVENT_NAMES["user"], *EVENT_NAMES["session"]]},
@@ -37,7 +38,19 @@ EVENT_ROLES = Roles(
     layouts=LAYOUTS["events"],
     several=("categories", *MARKS, *_COUNTS),
     sharing=("name", "session", "parent_line"),
-    unasked=("email", "visitor", *VISITS, "family", "line", "parent_line", "line_type", "currency", "rating", *_MONEY),
+    unasked=(
+        "category",
+        "email",
+        "visitor",
+        *VISITS,
+        "family",
+        "line",
+        "parent_line",
+        "line_type",
+        "currency",
+        "rating",
+        *_MONEY,
+    ),
     checks={
         **dict.fromkeys(("user", "item", "email", "visitor"), holds_ids),
         **dict.fromkeys(("category", "categories"), names_categories),
@@ -112,6 +125,8 @@ def parse_events(table: Table, time_format: str | None) -> tuple[Table, pl.DataF
         known = [table.cells[role] for role in ("time", "kind", "quantity") if role in table]
         known += [to_text(table.cells[role]).alias(role) for role in ("user", "item", "order") if role in table]
         table = table.skip(overlapping(pl.DataFrame(known), table.lines, table.parts), "also in another part")
+    if "event" in table and "order" in table and "time" in table:
+        table = without_resent_orders(table)
     table = _with_returns(after_refunds(with_statuses(with_amounts(in_one_currency(table)))))
     if "rating" in table:
         table = _with_dislikes(table)

@@ -64,7 +64,10 @@ def with_non_products(items: pl.DataFrame) -> pl.DataFrame:
 
 
 def _is_no(cells: pl.Series) -> pl.Series:
-    return says(cells, "answers.no") | to_text(cells).str.contains(r"^0[.,]0+$")
+    """An N is a no only beside a Y. Among other letters it may stand for new."""
+    text = to_text(cells)
+    no = says(text, "answers.no") | text.str.contains(r"^0[.,]0+$")
+    return no if says(text, "answers.yes").any() else no & ~text.str.contains(r"^[A-Za-z]$")
 
 
 def _none_left(table: Table) -> pl.Expr:

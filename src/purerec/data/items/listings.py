@@ -30,13 +30,13 @@ def names_categories(header: str, cells: pl.Series) -> bool:
 
 LISTING_ROLES = {
     "item": Roles(
-        ITEM_NAMES,
+        {**ITEM_NAMES, "item": [*ITEM_NAMES["item"], "name item_name product_name title"]},
         ("item",),
         prefix="items.",
         layouts=LAYOUTS["items"],
         several=("categories", "option", *SIGNALS),
         sharing=("name", "key"),
-        unasked=("family", "variant", "key", "currency"),
+        unasked=("category", "name", "family", "variant", "key", "currency"),
         checks={"family": names_families, "category": names_categories, "categories": names_categories},
         never_ids=NEVER_IDS,
         missing=MISSING,
@@ -64,11 +64,31 @@ class Listing:
             f"included, or name the right column with --column {self.role}s.{self.role}=NAME."
         )
 
+    def under_ids(self, logged: pl.Series) -> pl.DataFrame:
+        """
+        The rows under the log's spelling of their ids, where that is the row's name or differs only in letter case or
+        leading zeros. An item that missed its row would have no category, and so escape the rules.
+        """
+        key = f"{self.role}_id"
+        ours = self.frame[key]
+        strays = logged.filter(~logged.is_in(ours.implode())).unique()
+        if not len(strays):
+            return self.frame
+        folded = pl.first().str.to_lowercase().str.strip_chars_start("0").alias("folded")
+        spellings = [self.frame[name].to_frame() for name in (key, "name") if name in self.frame.columns]
+        rows = pl.concat(one.select(folded, row=pl.int_range(pl.len())) for one in spellings)
+        rows = rows.unique().unique("folded", keep="none")
+        pairs = strays.to_frame(key).select(folded, logged=key).join(rows, on="folded")
+        replaced = ours.is_in(ours.gather(pairs["row"]).implode()) & ~ours.is_in(logged.implode())
+        return pl.concat(
+            [self.frame.filter(~replaced), self.frame[pairs["row"]].with_columns(pairs["logged"].alias(key))]
+        )
 
-def listing_of(role: str, table: Table) -> Listing:
+
+def listing_of(role: str, table: Table, events: Table) -> Listing:
     """The "item" or "user" table, with one row for each id."""
     if role == "item":
-        table = _with_hidden(_with_named_items(with_families(in_one_currency(table))))
+        table = _with_hidden(_with_logged_names(_with_named_items(with_families(in_one_currency(table))), events))
     table = table.skip(table.blank(role), f"no {role}")
     if not len(table):
         raise InputError(f"{table.name} lists no {role}s. Export it again, or leave it out.")
@@ -90,6 +110,17 @@ def _with_named_items(table: Table) -> Table:
     if table.headers["item"] != table.headers["name"]:
         named = pl.lit(table.ids("item")).fill_null(named)
     return table.with_columns(item=named)
+
+
+def _with_logged_names(table: Table, events: Table) -> Table:
+    """Any other row without an id goes by its name if the log's lines without one do."""
+    if "name" not in table or "name" not in events or not table.blank("item").any():
+        return table
+    logged = to_text(events.cells["name"].filter(events.blank("item")).unique())
+    names = table.texts("name")
+    return table.with_columns(
+        item=table.ids("item").fill_null(names.set(~names.is_in(logged.implode()).fill_null(False), None))
+    )
 
 
 def _with_hidden(table: Table) -> Table:

@@ -11,13 +11,14 @@ from purerec.data.parse.cells import PADDING, as_text, decoded, require, to_text
 from purerec.runtime.errors import InputError
 
 EMAIL = r"^[^@\s]+@[^@\s]+\.[^@\s.]+$"
+_FLOATED = r"^-?\d+\.0$"
 _AS_TEXT = "Export the ids as text."
 
 
 def parse_ids(values: pl.Series) -> pl.Series:
     """
-    A column of ids as text, with e-mail addresses in lower case. ".0" goes only if every id is digits and ".0", as an
-    exporter's floats are.
+    A column of ids as text, with e-mail addresses in lower case. The ".0" that an exporter's floats have goes, unless
+    ids such as 1.5 show that it belongs.
     """
     if values.dtype.is_nested():
         require(values.is_not_null(), "holds lists or records, not ids", "Give one id a row.")
@@ -31,9 +32,7 @@ def parse_ids(values: pl.Series) -> pl.Series:
     values = to_text(values)
     rounded = values.str.contains(r"^\d[.,]\d+[eE]\+\d\d$")
     require(rounded, "holds ids that a spreadsheet has rounded", _AS_TEXT)
-    if values.str.contains(r"^-?\d+\.0$").all():
-        return values.str.strip_suffix(".0")
-    values = decoded(values)
+    values = _without_float_ends(decoded(values))
     if values.str.contains("@", literal=True).any():
         return values.str.to_lowercase().zip_with(values.str.contains(EMAIL).fill_null(False), values)
     return values
@@ -60,7 +59,12 @@ def as_ids(values: Iterable[object] | str | int | float, known: pl.Series | None
     text = pl.Series("id", ids, pl.String)
     if not any(name.endswith(".0") for name in ids):
         return text
-    floated = text.str.contains(r"^-?\d+\.0$")
     if known is None:
-        return text.str.strip_suffix(".0") if floated.all() else text
-    return text.str.strip_suffix(".0").zip_with(floated & ~text.is_in(known.implode()), text)
+        return _without_float_ends(text)
+    return text.str.strip_suffix(".0").zip_with(text.str.contains(_FLOATED) & ~text.is_in(known.implode()), text)
+
+
+def _without_float_ends(ids: pl.Series) -> pl.Series:
+    if not ids.str.ends_with(".0").any() or ids.str.contains(r"^\d+\.\d*[1-9]").any():
+        return ids
+    return ids.str.strip_suffix(".0").zip_with(ids.str.contains(_FLOATED).fill_null(False), ids)

@@ -5,6 +5,7 @@ import re
 import polars as pl
 
 from purerec.data.parse.cells import Parser, decoded, require, to_text
+from purerec.data.parse.roles import header_key
 
 _AGE_BANDS = ((18, "under 18"), (25, "18-24"), (35, "25-34"), (45, "35-44"), (55, "45-54"), (65, "55-64"), (121, "65+"))
 _YOUNGEST = 13  # A smaller number is the code of a band, as in Taobao's age_level.
@@ -40,7 +41,7 @@ def main_category(header: str) -> Parser:
     """The parser of a column of categories. Of a list it takes the first."""
 
     def parse(values: pl.Series) -> pl.Series:
-        commas = re.search(r"(?i)(s|ien)\W*$", header) is not None and not values.dtype.is_nested()
+        commas = header_key(header).endswith(("s", "ien")) and not values.dtype.is_nested()
         labels = parse_labels(values)
         lists = labels.filter(labels.str.contains(r"[|;,]|^[\[{]")).unique()
         firsts = [next(iter(list_entries(cell, commas)), None) for cell in lists]

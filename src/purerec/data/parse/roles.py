@@ -23,6 +23,7 @@ _RIVALS = {
     "price": ("line_price",),
     "line_price": ("price",),
     **dict.fromkeys(("line_gross", "base_price", "base_line_price", "base_line_gross"), ("price", "line_price")),
+    "discount": ("discount_rate",),
     "cost": ("line_cost",),
     "line_cost": ("cost",),
     "date": ("time",),
@@ -123,7 +124,10 @@ class Roles:
         fitting = [layout for layout in self.layouts if layout.fits({*keys})]
         names = {role: ranks for layout in fitting for role, ranks in layout.names.items()}
         values = {header_key(header): words for layout in fitting for header, words in layout.translations.items()}
-        roles = replace(self, names={**self.names, **names}, sharing={*self.sharing, *names}) if fitting else self
+        roles = self
+        if fitting:
+            sharing, unasked = {*self.sharing, *names}, {*self.unasked, *names}
+            roles = replace(self, names={**self.names, **names}, sharing=sharing, unasked=unasked)
         return roles, {index: values[key] for index, key in enumerate(keys) if key in values}
 
     def choices(self, headers: Sequence[str], source: str) -> dict[str, int | None]:
@@ -151,9 +155,14 @@ class Roles:
         contenders, listed = {}, tuple(f"{record}." for record in self._product_lists(headers))
         for role, ranks in self._ranks.items():
             fits = ([index for index, own in enumerate(keys) if rank.fits(own)] for rank in ranks)
-            if role in _OF_A_LINE and listed:  # An order's total stands beside the list of its lines.
-                fits = ([index for index in rank if headers[index].startswith(listed)] for rank in list(fits))
             contenders[role] = [rank for rank in fits if rank]
+        if listed and "order_discount" in contenders:  # What stands beside the list of lines is the whole order's.
+            inside = {index for index, header in enumerate(headers) if header.startswith(listed)}
+            contenders["order_discount"] += [
+                outer for rank in contenders["discount"] if (outer := sorted({*rank} - inside))
+            ]
+            for role in _OF_A_LINE:
+                contenders[role] = [inner for rank in contenders[role] if (inner := sorted({*rank} & inside))]
         return contenders
 
     def question(self, role: str, matches: Sequence[int], headers: Sequence[str], source: str) -> InputError:
@@ -183,10 +192,10 @@ class Roles:
 
     def _product_lists(self, headers: Sequence[str]) -> set[str]:
         """The innermost records that describe a product."""
-        named = {record for _, record, _ in _fields(headers) if _PRODUCT_RECORD.fullmatch(record.rpartition(".")[2])}
+        named = _product_records(headers)
         with_ids = self._records_with_ids(headers)
         innermost = {record for record in with_ids if not any(other.startswith(f"{record}.") for other in with_ids)}
-        lists = {record for record in named if record.endswith("s")}
+        lists = {record for record in named if not record.lower().endswith(("item", "product", "line"))}
         return innermost - named | lists
 
     def _field_keys(self, headers: Sequence[str]) -> list[tuple[int, str]]:
@@ -194,10 +203,10 @@ class Roles:
         What else the fields of nested records are called. `items.category` is a category, as its record is a product's,
         and `device.category` is not. `customer.email` and `ecommerce.transaction_id` count in any record.
         """
-        with_ids, keys = self._records_with_ids(headers), []
+        with_ids, named, keys = self._records_with_ids(headers), _product_records(headers), []
         for index, record, name in _fields(headers):
             key, owner = header_key(name), record.rpartition(".")[2]
-            if record in with_ids or _PRODUCT_RECORD.fullmatch(owner):
+            if record in with_ids or record in named:
                 of_product = key in ("name", "title") or (key == "id" and record not in with_ids)
                 keys.append((index, "product" + key if of_product else "linetotal" if key == "total" else key))
             elif any(other.startswith(f"{record}.") for other in with_ids) or (
@@ -257,6 +266,16 @@ def _fields(headers: Sequence[str]) -> list[tuple[int, str, str]]:
     """Each field of a nested record: its index, its record and its name."""
     parts = enumerate(header.rpartition(".") for header in headers)
     return [(index, record, name) for index, (record, _, name) in parts if record and name]
+
+
+def _product_records(headers: Sequence[str]) -> set[str]:
+    """The records that are called a product's, or that have a quantity."""
+    return {
+        record
+        for _, record, name in _fields(headers)
+        if _PRODUCT_RECORD.fullmatch(record.rpartition(".")[2])
+        or (name in ("quantity", "qty") and f"{record}.id" in headers)
+    }
 
 
 def column_option(role: str, header: str) -> str:
