@@ -172,3 +172,9 @@ def test_items_added_after_the_fit_change_nothing_for_the_others_and_are_similar
         assert now.probability[now_order] == pytest.approx(was.probability[was_order], rel=0.05)
     assert set(after.best("similar", [0], MODELS)) == set(new_row[15:20])
     assert 0 in after.best("similar", [new_row[15]], MODELS)
+
+
+def test_among_items_that_are_equally_alike_those_that_sell_come_first():
+    unsold = range(ITEMS, ITEMS + 300)
+    items = pl.DataFrame({"item_id": ids([*range(ITEMS), *unsold]), "name": "cereal", "category": "cereal", "price": 3})
+    assert max(Store(make_events(users=100), items).best("similar", [ITEMS + 150], 10)) < ITEMS

@@ -94,7 +94,6 @@ RESPONDER = record(
     snapshot=SNAPSHOT,
     heads=record(response.Heads, activity=head(response.USER_FEATURES), engagement=STAGE, conversion=STAGE),
 )
-SPARSE = record(placements.Sparse, "offsets", "column", "weight")
 LEARNT = {
     name: record(placements.LearntPlacement, "meaning", "repeats", "table", head=head(placements.features_of(name)))
     for name in placements.PLACEMENTS
@@ -112,6 +111,7 @@ PLACEMENTS = record(
         *("usual_price", "log_price", "by_price", "price_rank", "family"),
         terms=SPARSE,
         named=SPARSE,
+        best_sellers=SPARSE,
     ),
 )
 INFLUENCE = record(InfluenceChoice, "value", "reason", "measured")

@@ -14,7 +14,25 @@ _COMMONEST_LABEL = 0.1  # of the items
 
 def name_vectors(names: pl.Series) -> sparse.csr_matrix:
     """(items, terms) in float32. A term is a word or two adjacent words. A row has length 1, or is empty."""
-    words = (
+    return name_terms(names)[0]
+
+
+def name_terms(names: pl.Series) -> tuple[sparse.csr_matrix, dict[str, int]]:
+    """`name_vectors`, and the column of each term."""
+    words = plain_words(names)
+    if (words == "").all():
+        return sparse.csr_matrix((len(names), 0), dtype=np.float32), {}
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    vectorizer = TfidfVectorizer(
+        lowercase=False, token_pattern=r"\S+", ngram_range=(1, 2), binary=True, dtype=np.float32
+    )
+    return sparse.csr_matrix(vectorizer.fit_transform(words.to_list())).sorted_indices(), vectorizer.vocabulary_
+
+
+def plain_words(names: pl.Series) -> pl.Series:
+    """Each name's words as terms spell them, with one space between two."""
+    return (
         names.cast(pl.String)
         .fill_null("")
         .str.normalize("NFKD")
@@ -25,14 +43,6 @@ def name_vectors(names: pl.Series) -> sparse.csr_matrix:
         .str.replace_all(r"(\p{L}{3})s\b", "$1")  # most plurals
         .str.strip_chars()
     )
-    if (words == "").all():
-        return sparse.csr_matrix((len(names), 0), dtype=np.float32)
-    from sklearn.feature_extraction.text import TfidfVectorizer
-
-    vectorizer = TfidfVectorizer(
-        lowercase=False, token_pattern=r"\S+", ngram_range=(1, 2), binary=True, dtype=np.float32
-    )
-    return sparse.csr_matrix(vectorizer.fit_transform(words.to_list())).sorted_indices()
 
 
 def index_content(items: pl.DataFrame) -> ContentIndex:

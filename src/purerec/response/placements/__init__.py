@@ -1,7 +1,7 @@
 """Showing items beside a context: the next item in a visit, what completes an order, and alternatives to an item."""
 
 from purerec.response.placements.cases import Cases
-from purerec.response.placements.content import Content, Sparse
+from purerec.response.placements.content import Content
 from purerec.response.placements.fitting import FittedPlacements, Validation, fit_placements
 from purerec.response.placements.model import (
     PLACEMENTS,
@@ -30,7 +30,6 @@ __all__ = [
     "Placements",
     "Scored",
     "Sequences",
-    "Sparse",
     "Task",
     "Validation",
     "features_of",

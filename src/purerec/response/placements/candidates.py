@@ -7,7 +7,7 @@ import numpy as np
 
 from purerec.data import Kind
 from purerec.response.histories import ItemLists
-from purerec.response.placements.content import MOST_ITEMS_PER_TERM, MOST_TERMS, Content
+from purerec.response.placements.content import BEST_SELLERS, Content
 from purerec.response.placements.features import CONTEXT_FEATURES, PAIR_FEATURES, finish_features
 from purerec.response.placements.table import (
     COSINE,
@@ -22,6 +22,7 @@ from purerec.response.placements.table import (
 )
 from purerec.response.search import Bar
 from purerec.response.selection import select_best
+from purerec.response.snapshot import MOST_ITEMS_PER_TERM, MOST_TERMS
 from purerec.runtime.arrays import Floats32, Ints, Ints32
 from purerec.runtime.jit import formula, kernel, leaf
 from purerec.runtime.jit.simd import filler, loader, store
@@ -132,7 +133,7 @@ def _scratch(items: int, terms: int, listed: int) -> _Scratch:
         kept = np.zeros(items, np.int32), np.zeros(terms, np.float32), np.zeros((items + 1, 2), np.float32)
         _per_thread.zeros = kept
     met = CONTEXT_ITEMS * WIDEST + (HISTORY_EVENTS + HOP_ITEMS) * CLOSEST + MOST_TERMS * MOST_ITEMS_PER_TERM
-    rows = min(listed + met + 2 * _PRICE_NEIGHBOURS + 1, items) + 2
+    rows = min(listed + met + 2 * _PRICE_NEIGHBOURS + BEST_SELLERS + 1, items) + 2
     scores, sums = np.empty(rows, np.float32), np.empty((rows, _COLUMNS), np.float32)
     sums[0] = 0
     item, state = np.zeros(rows, np.int32), np.zeros(rows, np.uint8)
@@ -319,7 +320,9 @@ def _spread_content(content: Content, category: Ints32, distinct: int, scratch: 
         for link in range(named.offsets[term], named.offsets[term + 1]):
             scratch.sums[_row_for(scratch, named.column[link]), _ALIKE] += terms.weight[entry] * named.weight[link]
     if category[last] >= 0:
-        rank = content.price_rank[last]
+        best, rank = content.best_sellers, content.price_rank[last]
+        for link in range(best.offsets[category[last] + 1], best.offsets[category[last] + 2]):
+            scratch.sums[_row_for(scratch, best.column[link]), _ALIKE] += 0.2
         for place in range(max(rank - _PRICE_NEIGHBOURS, 0), min(rank + _PRICE_NEIGHBOURS + 1, len(category))):
             if category[content.by_price[place]] == category[last]:
                 scratch.sums[_row_for(scratch, content.by_price[place]), _ALIKE] += 0.2 - 0.002 * abs(place - rank)

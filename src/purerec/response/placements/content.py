@@ -1,4 +1,4 @@
-"""What items are, whatever their events: the terms of their names, and their prices."""
+"""What items are, whatever was chosen with them: their names, categories and prices."""
 
 from typing import NamedTuple
 
@@ -7,68 +7,117 @@ import polars as pl
 from scipy import sparse
 
 from purerec.data import Dataset
-from purerec.response.features.text import name_vectors
+from purerec.response.features.text import heaviest, name_terms, plain_words
 from purerec.response.labels import label_codes
-from purerec.runtime.arrays import Floats32, Ints, Ints32
+from purerec.response.snapshot import MOST_ITEMS_PER_TERM, MOST_TERMS, Snapshot, Sparse
+from purerec.runtime.arrays import Floats, Floats32, Ints, Ints32
 
-MOST_TERMS, MOST_ITEMS_PER_TERM = 48, 96
+BEST_SELLERS = 32
 _MOST_PRICED_EVENTS = 5_000_000
-
-
-class Sparse(NamedTuple):
-    """Row r's entries are `offsets[r]:offsets[r + 1]`."""
-
-    offsets: Ints
-    column: Ints32
-    weight: Floats32
+_PRICE_SCALE = 0.3  # a difference of log prices at which two items agree by 1/e
+_PAIRS_PER_ENTRY, _PRIOR_PAIRS = 4, 2.0
+_LEAST_EXCESS = 0.01
+# What follows the noun in "Dog bowl, steel" or "Bowl for dogs".
+_AFTER_NOUN = r"(?is)(.{3,}?)(?:[,(\[|:]|\s[-–—/]\s|\s(?:with|for|in|by|mit|für|aus)\s).*"
+# Catalogues with many of these words are in a Romance language, whose names start with the noun.
+_ROMANCE_WORDS, _ROMANCE_SHARE = r"\b(?:de|du|des|del|di|da|en|con|com|avec|pour|para|per)\b", 0.08
 
 
 class Content(NamedTuple):
-    terms: Sparse  # each item's terms
-    named: Sparse  # each term's items, only those where it weighs most
+    terms: Sparse  # the terms of each item's name, as a vector of length 1
+    named: Sparse  # each term's items, only those in which it weighs most
     usual_price: float
     log_price: Floats32  # of the ratio to `usual_price`; NaN where unknown
     by_price: Ints32  # the items by category, then by price
     price_rank: Ints32  # each item's place in `by_price`
+    best_sellers: Sparse  # of each category
     family: Ints32  # the same for one product's sizes or colours; -1 for an item with no others
 
     @classmethod
-    def of(cls, items: pl.DataFrame, prices: Floats32, category: Ints32) -> "Content":
-        """`prices` are for one unit, and NaN where unknown."""
+    def of(cls, dataset: Dataset, snapshot: Snapshot) -> "Content":
+        prices = _unit_prices(dataset)
         usual_price = float(np.median(prices[prices > 0])) if (prices > 0).any() else 1.0
-        return cls._of(items, category, usual_price, _log_ratio(prices, usual_price), None)
+        return cls._of(dataset.items, snapshot, usual_price, _log_ratio(prices, usual_price), None)
 
-    def with_items(self, items: pl.DataFrame, old_rows: Ints, category: Ints32, renamed: bool) -> "Content":
+    def with_items(self, items: pl.DataFrame, old_rows: Ints, snapshot: Snapshot, renamed: bool) -> "Content":
         """`old_rows` gives each item's earlier row, or -1. An item with no listed price keeps the one that it had."""
         listed = _log_ratio(items["price"].cast(pl.Float32).to_numpy(), self.usual_price)
         log_price = np.where(np.isnan(listed) & (old_rows >= 0), self.log_price[old_rows], listed)
-        return self._of(items, category, self.usual_price, log_price, None if renamed else (self.terms, self.named))
+        return self._of(items, snapshot, self.usual_price, log_price, None if renamed else (self.terms, self.named))
 
     @classmethod
     def _of(
         cls,
         items: pl.DataFrame,
-        category: Ints32,
+        snapshot: Snapshot,
         usual_price: float,
         log_price: Floats32,
         index: tuple[Sparse, Sparse] | None,
     ) -> "Content":
+        category, rows = snapshot.item_category, np.arange(len(items))
+        appeal = np.log(np.e + snapshot.item_buyers).astype(np.float32)
         if index is None:
-            vectors = name_vectors(items["name"])
-            index = _heaviest(vectors, MOST_TERMS), _heaviest(vectors.T.tocsr(), MOST_ITEMS_PER_TERM)
+            vectors = kind_vectors(items["name"], log_price, category)
+            # Among items that a term suits alike, its list keeps those that sell.
+            named = heaviest((sparse.diags(appeal**0.25) @ vectors).T.tocsr(), MOST_ITEMS_PER_TERM)
+            index = heaviest(vectors, MOST_TERMS), named
         by_price = np.lexsort((log_price, category)).astype(np.int32)
         price_rank = np.empty_like(by_price)
-        price_rank[by_price] = np.arange(len(by_price))
+        price_rank[by_price] = rows
+        best_sellers = heaviest(sparse.csr_matrix((appeal, (category + 1, rows))), BEST_SELLERS)
         family = label_codes(items["family"].set(items["family"].is_unique(), None), len(items))
-        return cls(*index, usual_price, log_price, by_price, price_rank, family)
+        return cls(*index, usual_price, log_price, by_price, price_rank, best_sellers, family)
 
 
-def _log_ratio(prices: Floats32, usual_price: float) -> Floats32:
-    """Relative and rounded, so that a change of currency unit changes nothing."""
-    return np.round(np.log(np.where(prices > 0, prices / usual_price, np.nan)), 3).astype(np.float32)
+def kind_vectors(names: pl.Series, log_price: Floats32, category: Ints32) -> sparse.csr_matrix:
+    """TF-IDF, with more weight on the terms that say what kind of thing an item is.
+
+    Plain TF-IDF favours a design's rare words, and so likens a dog bowl to the mug with the same picture.
+    """
+    vectors, columns = name_terms(names)
+    if not columns:
+        return vectors
+    by_term = vectors.T.tocsr()
+    sizes, nouns = np.diff(by_term.indptr), [columns[noun] for noun in _nouns(names) if noun in columns]
+    as_noun = (np.bincount(np.array(nouns, np.int64), minlength=len(sizes)) + 0.25) / (sizes + 1)
+    shared = (sizes / (sizes + 3)) ** 2  # A term of one or two items names no kind.
+    weighted = vectors @ sparse.diags((0.2 + as_noun) * (0.35 + _coherence(by_term, log_price, category)) * shared)
+    lengths = np.maximum(sparse.linalg.norm(weighted, axis=1), 1e-12)
+    return sparse.csr_matrix(sparse.diags(1 / lengths) @ weighted, dtype=np.float32)
 
 
-def unit_prices(dataset: Dataset) -> Floats32:
+def _nouns(names: pl.Series) -> pl.Series:
+    """The word of each name that most likely says what the item is."""
+    phrases = plain_words(names.cast(pl.String).str.replace(_AFTER_NOUN, "$1"))
+    romance = phrases.str.contains(_ROMANCE_WORDS).sum() > _ROMANCE_SHARE * names.count()
+    return phrases.str.split(" ").list.get(0 if romance else -1)
+
+
+def _coherence(by_term: sparse.csr_matrix, log_price: Floats32, category: Ints32) -> Floats:
+    """How far each term's items agree in price and category: 0 for no more than any two items, and 1 on average."""
+    sizes, rng = np.diff(by_term.indptr), np.random.default_rng(0)
+
+    def agreement(one: np.ndarray, other: np.ndarray) -> Floats:
+        near = np.exp(-np.abs(log_price[one] - log_price[other]) / _PRICE_SCALE)
+        priced = ~np.isnan(near)
+        return np.where(priced, near, near[priced].mean() if priced.any() else 1.0) * (category[one] == category[other])
+
+    term = np.repeat(np.arange(len(sizes)), sizes)
+    start, others = by_term.indptr[term], sizes[term] - 1
+    agreed = np.zeros(len(sizes))
+    for _ in range(_PAIRS_PER_ENTRY):
+        partner = start + (np.arange(len(term)) - start + 1 + rng.integers(np.maximum(others, 1))) % (others + 1)
+        agreed += np.bincount(term, agreement(by_term.indices, by_term.indices[partner])) / _PAIRS_PER_ENTRY
+    pairs = sizes - 1
+    agreed *= pairs / sizes
+    usual = agreed.sum() / max(pairs.sum(), 1)
+    by_chance = agreement(*rng.integers(len(category), size=(2, 20_000))).mean()
+    if usual - by_chance < _LEAST_EXCESS:
+        return np.ones(len(sizes))
+    return np.maximum((agreed + _PRIOR_PAIRS * usual) / (pairs + _PRIOR_PAIRS) - by_chance, 0) / (usual - by_chance)
+
+
+def _unit_prices(dataset: Dataset) -> Floats32:
     """The items table's price, or else the median paid. NaN where nothing says."""
     prices, events = dataset.items["price"], dataset.events
     if "revenue" in events.columns and prices.has_nulls():
@@ -79,11 +128,6 @@ def unit_prices(dataset: Dataset) -> Floats32:
     return prices.cast(pl.Float32).to_numpy()
 
 
-def _heaviest(matrix: sparse.csr_matrix, most: int) -> Sparse:
-    lengths = np.diff(matrix.indptr)
-    row = np.repeat(np.arange(len(lengths), dtype=np.int64), lengths)
-    # The bits of a positive float rise with it.
-    order = np.argsort((row << 32) - matrix.data.view(np.int32), kind="stable")
-    kept = order[np.arange(len(row)) - matrix.indptr[row] < most]
-    offsets = np.concatenate(([0], np.cumsum(np.minimum(lengths, most), dtype=np.int64)))
-    return Sparse(offsets, matrix.indices[kept].astype(np.int32), matrix.data[kept])
+def _log_ratio(prices: Floats32, usual_price: float) -> Floats32:
+    """Relative and rounded, so that a change of currency unit changes nothing."""
+    return np.round(np.log(np.where(prices > 0, prices / usual_price, np.nan)), 3).astype(np.float32)

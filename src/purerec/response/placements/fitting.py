@@ -14,7 +14,7 @@ from purerec.response.heads.inference import Head
 from purerec.response.histories import ItemLists
 from purerec.response.placements.candidates import Queries, Sources
 from purerec.response.placements.cases import Cases
-from purerec.response.placements.content import Content, unit_prices
+from purerec.response.placements.content import Content
 from purerec.response.placements.features import FEATURES
 from purerec.response.placements.model import LearntPlacement, Placement, PlacementName, Placements, describe
 from purerec.response.placements.sequences import Activity
@@ -75,8 +75,7 @@ def fit_placements(timeline: Timeline, snapshot: Snapshot, seed: int) -> FittedP
         tasks, reasons = find_tasks(activity)
         if not tasks:
             return FittedPlacements(Placements({}, reasons, {}, None), {})
-        dataset, category = timeline.dataset, snapshot.item_category
-        content = Content.of(dataset.items, unit_prices(dataset), category)
+        content, category = Content.of(timeline.dataset, snapshot), snapshot.item_category
         trainer = Trainer(activity, content, category, value_weights(snapshot.item_value, snapshot.item_known), seed)
         validation, learnt = {}, {}
         for name, task in tasks.items():

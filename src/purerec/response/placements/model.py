@@ -106,7 +106,7 @@ def describe(
     category_events = np.rint(np.expm1(features[_CATEGORY_EVENTS]))
     if name != "similar":
         return Described(lists, seen, category_events, features)
-    features = similar_features(features)
+    features = similar_features(features, table)
     likeness = without_variants(lists, log_likeness(features), queries.contexts, content.family)
     kept = most_alike(lists, likeness, seen, category, sources, k)
     if len(queries.included.items):
@@ -148,7 +148,7 @@ class Placements:
         grown = len(items) != len(old_items)
         tables = {name: table.with_rows(old_rows) if grown else table for name, table in self.tables.items()}
         renamed = not items["name"].equals(old_items["name"])
-        content = self.content.with_items(items, old_rows, snapshot.item_category, renamed)
+        content = self.content.with_items(items, old_rows, snapshot, renamed)
         return replace(self, tables=tables, content=content)
 
     @property

@@ -4,30 +4,43 @@ import numpy as np
 
 from purerec.response.histories import ItemLists
 from purerec.response.placements.candidates import Sources
-from purerec.response.placements.features import FEATURES
+from purerec.response.placements.features import FEATURES, FLOORS
+from purerec.response.placements.table import PairTable
 from purerec.runtime.arrays import Flags, Floats32, Ints, Ints32
 from purerec.runtime.jit import kernel
 
 # Log likeness is this weighted sum. It is fixed, since a log says what is chosen together and never what is alike.
-LIKENESS = {"name_match": 1.0, "category_match": 0.7, "price_gap": -0.5, "same_company": 0.5}
-_OF_CONTEXT = ("context_events", "context_company")
-SIMILAR_FEATURES = (*LIKENESS, *_OF_CONTEXT)
+# Popularity has just enough weight to put what people choose first among items that are about equally alike.
+LIKENESS = {"name_match": 1.0, "category_match": 0.7, "price_gap": -0.4, "same_company": 0.3, "appeal": 0.1}
+SIMILAR_FEATURES = (*LIKENESS, "context_events", "context_company")
 SIMILAR_DRIVERS = {
     "like_context": ("name_match", "category_match"),
     "near_in_price": ("price_gap",),
     "chosen_alike": ("same_company",),
+    "popular": ("appeal",),
 }
-_ROWS = [FEATURES.index(name if name in FEATURES else "company") for name in SIMILAR_FEATURES]
-_COMPANY, _ITEM_EVENTS = SIMILAR_FEATURES.index("same_company"), FEATURES.index("item_events")
-_USUAL_COMPANY, _TRUSTED_EVENTS = np.float32(0.1), np.float32(3)
+_SOURCES = ("name_match", "category_match", "price_gap", "company", "popularity_recent", *SIMILAR_FEATURES[-2:])
+_ROWS = [FEATURES.index(name) for name in _SOURCES]
+_NAME, _COMPANY, _APPEAL = map(SIMILAR_FEATURES.index, ("name_match", "same_company", "appeal"))
+_COSINE, _ITEM_EVENTS = FEATURES.index("context_cosine"), FEATURES.index("item_events")
+_NAME_FLOOR = FLOORS[FEATURES.index("name_match")]
+_USUAL_COMPANY, _TRUSTED_EVENTS, _LEAST_APPEAL = 0.1, 3, 0.25
 _NEARLY, _BELOW_ALL = 0.1, 100.0  # of log likeness
 
 
-def similar_features(features: Floats32) -> Floats32:
-    """SIMILAR_FEATURES from FEATURES. An item with few events is presumed fairly alike, so that it can be shown."""
-    chosen = features[_ROWS]
+def similar_features(features: Floats32, table: PairTable) -> Floats32:
+    """SIMILAR_FEATURES from FEATURES.
+
+    Alternatives keep the same company: two phones are bought with the same covers. Being viewed together counts too.
+    Being bought together, which complements also are, only adds to a likeness of names.
+    """
+    chosen, together = features[_ROWS], np.exp(features[_COSINE] / 2)
+    name = np.maximum(np.exp(chosen[_NAME]) - _NAME_FLOOR, 0)
+    chosen[_NAME] = np.log(_NAME_FLOOR + name * (1 + 2 * together))
+    # An item with few events is presumed fairly alike, so that it can be shown.
     doubt = _TRUSTED_EVENTS / (_TRUSTED_EVENTS + np.expm1(features[_ITEM_EVENTS]))
-    chosen[_COMPANY] = np.log(np.exp(chosen[_COMPANY]) + doubt * _USUAL_COMPANY)
+    chosen[_COMPANY] = np.log(np.exp(chosen[_COMPANY]) + together * table.ordered + doubt * _USUAL_COMPANY)
+    chosen[_APPEAL] = np.log(np.exp(chosen[_APPEAL]) * len(table.offsets) + _LEAST_APPEAL)
     return chosen
 
 
