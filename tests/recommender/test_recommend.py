@@ -9,7 +9,18 @@ from polars.testing import assert_frame_equal
 import purerec
 
 CASES = Path(__file__).parents[1] / "cases" / "input"
-COLUMNS = ["slate_id", "user_id", "slot", "item_id", "propensity", "slot_propensity", "response", "value", "cold"]
+COLUMNS = [
+    "slate_id",
+    "user_id",
+    "slot",
+    "item_id",
+    "propensity",
+    "slot_propensity",
+    "response",
+    "value",
+    "cold",
+    "lift",
+]
 
 
 def categories(slates):

@@ -9,7 +9,18 @@ import purerec
 from tests.serve.running import ThreadServer
 
 RULES = 'exclude_items = ["p001"]\nexclude_categories = ["c7"]\nmax_per_category = 4\n'
-COLUMNS = ["slate_id", "user_id", "slot", "item_id", "propensity", "slot_propensity", "response", "value", "cold"]
+COLUMNS = [
+    "slate_id",
+    "user_id",
+    "slot",
+    "item_id",
+    "propensity",
+    "slot_propensity",
+    "response",
+    "value",
+    "cold",
+    "lift",
+]
 JSON = {"content-type": "application/json"}
 
 

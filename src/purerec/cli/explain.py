@@ -48,10 +48,16 @@ def costs(model: ModelPath, options: PlanOptions, as_json: AsJson = False) -> No
     if options.rules is None:
         raise InputError("There are no rules to cost. Give --rules FILE.")
     with show_progress():
-        table = options.plan(model).costs()
+        plan = options.plan(model)
+        table = plan.costs()
     if as_json:
         typer.echo(json.dumps(table.to_dicts(), indent=2))
         return
     styles = dict.fromkeys(table.columns[1:], "{:.4g}") | dict.fromkeys(("cost", "share", "share_without"), "{:.1%}")
     shown = [pl.col(name).map_elements(style.format, pl.String) for name, style in styles.items()]
     print_table(table.with_columns(shown))
+    if plan.lift:
+        typer.echo(
+            f"Utility is {'added value, lift × value' if plan.adds_value else 'response × value'}. `added` is the "
+            "value that a slate adds. The last two columns are a 95% interval for what the rule takes from that."
+        )

@@ -13,12 +13,19 @@ from purerec.runtime.progress import show_progress, step
 
 if TYPE_CHECKING:
     from purerec.data import Dataset
+    from purerec.recommender import Model
 
 _MOST_SHOWN = "These items fill the most slates. To keep one out, use the rule exclude_items or exclude_categories."
 
 Objective = Annotated[
     Literal["engagement", "revenue", "margin"] | None,
     typer.Option(help="What to maximise. By default revenue where prices are known, else engagement."),
+]
+Log = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--log", metavar="LOG", help="The service's folder, or a batch log, to learn lift from. Repeat for more files."
+    ),
 ]
 FitSeed = Annotated[int, typer.Option("--seed", help="The same data and seed give the same model.")]
 Repeats = Annotated[
@@ -43,13 +50,11 @@ def _own(what: str) -> typer.models.OptionInfo:
 
 
 def fit(
-    out: Annotated[Path, typer.Option(metavar="MODEL", help="The model's folder. Only a model there is replaced.")],
+    out: Annotated[Path, typer.Option(metavar="MODEL", help="A model here is replaced. What it measured is kept.")],
     events: Annotated[list[str] | None, EVENTS] = None,
     items: Items = None,
     users: Users = None,
-    log: Annotated[
-        Path | None, typer.Option("--log", metavar="LOG", help="The service's folder. What it collected is added.")
-    ] = None,
+    log: Log = None,
     store: StoreUrl = None,
     column: Columns = None,
     time_format: TimeFormat = None,
@@ -70,7 +75,7 @@ def fit(
     """
     import polars as pl
 
-    from purerec.data.store import with_collected
+    from purerec.data.store import gather
     from purerec.recommender import fitting, storage
 
     fitting.check_model(model, user_embeddings, item_embeddings, covariances)
@@ -78,15 +83,17 @@ def fit(
     with show_progress():
         dataset = read_data(events, items, users, column, time_format, may_be_empty=bool(log or store))
     typer.echo(dataset.account, err=True)
-    if log or store:
-        with show_progress():
-            dataset, summary = with_collected(dataset, log, store)
-        typer.echo(summary, err=True)
-    if not force:
-        _refuse_to_shrink(out, dataset)
+    with show_progress():
+        data = gather(dataset, log[0] if log and len(log) == 1 else log or None, store)
+    if data.summary:
+        typer.echo(data.summary, err=True)
+    previous = _model_in(out)
+    if previous and not force:
+        _refuse_to_shrink(previous, out, data.dataset)
     with show_progress():
         fitted = fitting.fit(
-            dataset,
+            data,
+            previous=previous,
             objective=objective,
             seed=seed,
             repeats=repeats,
@@ -105,17 +112,21 @@ def fit(
     print_table(most_shown.with_columns(share=most_shown["share"].map_elements("{:.0%}".format, pl.String)))
 
 
-def _refuse_to_shrink(out: Path, dataset: "Dataset") -> None:
+def _model_in(out: Path) -> "Model | None":
+    from purerec.recommender import load
+
+    try:
+        return load(out)
+    except ModelError:
+        return None
+
+
+def _refuse_to_shrink(old: "Model", out: Path, dataset: "Dataset") -> None:
     """A truncated export must not replace a good model. Tables of users and items do not make up for lost events."""
     import numpy as np
 
     from purerec.data import Kind
-    from purerec.recommender import load
 
-    try:
-        old = load(out)
-    except ModelError:
-        return
     events, histories = dataset.events.filter(dataset.events["kind"] != Kind.IMPRESSION), old.snapshot.histories
     counts = {}
     for role, had, table, new in (

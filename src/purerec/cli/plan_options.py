@@ -29,6 +29,7 @@ Placement = Annotated[
     AnyPlacement,
     typer.Option(help="home: the coming weeks. With --context, next: in this visit; basket: in this order; similar."),
 ]
+UseLift = Annotated[bool, typer.Option(help="Maximise added value, where the model has found lift.")]
 Context = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="Each user's visit, cart or viewed item: user and item rows, in order."),
@@ -52,6 +53,7 @@ class PlanOptions:
     floor: Floor = 0.0
     eta: Eta = None
     placement: Placement = "home"
+    lift: UseLift = True
 
     def keywords(self) -> "PlanKeywords":
         influence = parse_influence(self.influence)
@@ -62,6 +64,7 @@ class PlanOptions:
             "floor": self.floor,
             "eta": self.eta,
             "placement": self.placement,
+            "lift": self.lift,
         }
 
     def plan(self, model: Path) -> "Plan":

@@ -33,7 +33,7 @@ def recommend(
     seed: DrawSeed = None,
     arms: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Split the users into these arms, and log for compare."),
+        typer.Option(metavar="FILE|recommended", help="Split the users into these arms, and log for compare and fit."),
     ] = None,
     at: Annotated[
         str | None, typer.Option(metavar="TIME", help="With --arms: when they are shown. Default: now.")
@@ -47,7 +47,7 @@ def recommend(
     """Draw a slate for each user, with its exact probabilities."""
     from purerec import batch
     from purerec.data import check_destination
-    from purerec.recommender import Experiment, load
+    from purerec.recommender import RECOMMENDED, Experiment, load
 
     if at is not None and arms is None:
         raise InputError("--at dates an experiment's log. Give --arms too, or leave it out.")
@@ -63,6 +63,8 @@ def recommend(
             job = plan.job(users, reported_seed(seed), **call.keywords(plan.model))
         else:
             experiment = Experiment(load(model), arms, options.k, **options.keywords())
+            if experiment.arms is RECOMMENDED:
+                typer.echo(experiment.describe_cost(), err=True)
             job = experiment.job(users, reported_seed(seed), time=at, **call.keywords(experiment.model))
         if engine == "local":
             write_or_print(job.run(threads), out)

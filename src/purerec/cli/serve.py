@@ -24,7 +24,9 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any free port.")] = 8000,
     host: Annotated[str, typer.Option(help="Any address but loopback needs an API key.")] = "127.0.0.1",
     rules: RulesFile = None,
-    arms: Annotated[Path | None, typer.Option(metavar="FILE", help="The arms of an experiment, in TOML.")] = None,
+    arms: Annotated[
+        Path | None, typer.Option(metavar="FILE|recommended", help="The arms of an experiment, in TOML.")
+    ] = None,
     log: Annotated[Path, typer.Option(metavar="FOLDER", help="For slates and feedback.")] = DEFAULT_LOG,
     store: StoreUrl = None,
     k: Annotated[int, typer.Option("--k", help="Items in a slate, for a request that does not say.")] = defaults.K,

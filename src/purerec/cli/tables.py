@@ -40,4 +40,4 @@ def write_or_print(frames: Iterable["pl.DataFrame"], out: Path | None) -> None:
         write_table(frames, out)
     else:
         for frame in frames:
-            print_table(frame)
+            print_table(frame.drop("candidates", strict=False))  # which is for programs

@@ -12,6 +12,7 @@ from purerec.data.io.urls import without_secrets
 from purerec.data.io.write import check_destination, escape_formulas, replacing, sync_to_disk, write_table
 from purerec.data.items.categories import category_names, in_categories
 from purerec.data.items.hidden import Hidden
+from purerec.data.logs.candidates import pack_candidates, unpack_candidates
 from purerec.data.logs.reader import SlateLog, read_log
 from purerec.data.logs.schema import (
     ASSIGNMENT_FIELDS,
@@ -66,6 +67,7 @@ __all__ = [
     "in_categories",
     "item_values",
     "net_events",
+    "pack_candidates",
     "parse_numbers",
     "parse_time",
     "read_dataset",
@@ -78,6 +80,7 @@ __all__ = [
     "replacing",
     "sync_to_disk",
     "to_text",
+    "unpack_candidates",
     "upgrade_items",
     "window_opening",
     "without_secrets",

@@ -1,6 +1,16 @@
 """The fitted model and its plans."""
 
-from purerec.recommender.experiments import ONE_ARM, Arm, ArmPolicy, Arms, Assignment, Columns, Experiment, read_arms
+from purerec.recommender.experiments import (
+    ONE_ARM,
+    RECOMMENDED,
+    Arm,
+    ArmPolicy,
+    Arms,
+    Assignment,
+    Columns,
+    Experiment,
+    read_arms,
+)
 from purerec.recommender.exposure import Steering
 from purerec.recommender.fitted import FittedModel, Id
 from purerec.recommender.fitting import check_model, fit, read_training_data
@@ -32,6 +42,7 @@ __all__ = [
     "ONE_ARM",
     "PER_USER_KEYS",
     "PROBABILITY_RANGE",
+    "RECOMMENDED",
     "Arm",
     "ArmPolicy",
     "Arms",

@@ -4,10 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from purerec.defaults import AnyPlacement
 from purerec.policy import Display
 from purerec.recommender.catalogue import Catalogue
-from purerec.recommender.fitted import InfluenceChoice, Objective
+from purerec.recommender.fitted import FittedModel, InfluenceChoice, Objective
 from purerec.recommender.influence import validate_home, validate_placement
+from purerec.recommender.lift import Measured
 from purerec.recommender.model import Model
 from purerec.recommender.own_model import OwnCovariances
 from purerec.recommender.pipeline import Solved
@@ -31,6 +33,8 @@ class Assembly:
     personal: bool | None  # whether a user's history narrows their uncertainty; None leaves it to the validation
     covariances: OwnCovariances | None
     seed: int
+    measured: Measured
+    previous: FittedModel | None
 
     def model(self, fitted: FittedResponse) -> Model:
         placements = fit_placements(self.timeline, fitted.responder.snapshot, self.seed)
@@ -46,11 +50,18 @@ class Assembly:
             model = replace(
                 draft,
                 gaussians=replace(draft.gaussians, personal=home.personal),
-                influence_choice=home.influence,
+                influence_choice=self._unless_measured("home", home.influence),
                 placement_models=self._with_repeats(placements.placements),
-                placement_influence=influences,
+                placement_influence={name: self._unless_measured(name, one) for name, one in influences.items()},
+                lift=self.measured.lift,
+                log_problems=self.measured.problems,
             )
             return replace(model, fingerprint=fingerprint(model))
+
+    def _unless_measured(self, placement: AnyPlacement, validated: InfluenceChoice) -> InfluenceChoice:
+        if self.previous and placement in self.previous.placements and self.previous.influence_in(placement).measured:
+            return self.previous.influence_in(placement)
+        return validated
 
     def _with_repeats(self, placements: Placements) -> Placements:
         if self.repeats is None:

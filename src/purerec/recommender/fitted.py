@@ -1,7 +1,7 @@
 """All that a fit learns, which is what is stored. `Model` adds the ways to use it."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Literal
@@ -13,6 +13,7 @@ from purerec.data import as_ids
 from purerec.defaults import AnyPlacement
 from purerec.policy import Display
 from purerec.recommender.catalogue import Catalogue
+from purerec.recommender.lift import ItemTraits, Lift, LiftPredictor
 from purerec.response import (
     Bar,
     Clock,
@@ -24,6 +25,7 @@ from purerec.response import (
     audience_of,
     build_pools,
     find_candidates,
+    without_prompted,
 )
 from purerec.response.placements import Placement, PlacementName, Placements
 from purerec.runtime.arrays import Floats, Floats32, Ints
@@ -59,6 +61,8 @@ class FittedModel:
     influence_choice: InfluenceChoice
     placement_models: Placements  # of all but "home"
     placement_influence: dict[PlacementName, InfluenceChoice]
+    lift: dict[str, Lift] = field(default_factory=dict)  # by placement, where a slate log has measured it
+    log_problems: list[str] = field(default_factory=list)  # what this fit's slate log could not teach, and why
     fingerprint: str = ""  # of all that was fitted
 
     @property
@@ -120,6 +124,11 @@ class FittedModel:
         """For scoring given items, with no search for others."""
         return build_pools(self.snapshot, [])
 
+    @cached_property
+    def lift_predictors(self) -> dict[str, LiftPredictor]:
+        traits = ItemTraits.of(self.catalogue.items, self.snapshot.item_value) if self.lift else None
+        return {name: LiftPredictor(lift, traits) for name, lift in self.lift.items() if traits}
+
     def clock(self, microseconds: Ints) -> Floats32:
         """Times since 1970 as the model counts them: in horizons after the end of its log, or 0 if it has no times."""
         if self.end is None or self.horizon is None:
@@ -153,7 +162,8 @@ class FittedModel:
         """`keys` are ascending, and each is user row × items + item row."""
         pair_users, pair_items = np.divmod(keys, len(self.catalogue.items))
         users, position = np.unique(pair_users, return_inverse=True)
-        audience, wanted = audience_of(self.snapshot, users), ItemLists.from_pairs(position, pair_items, len(users))
+        audience = without_prompted(self.snapshot, audience_of(self.snapshot, users), users)[0]
+        wanted = ItemLists.from_pairs(position, pair_items, len(users))
         search = Search(self.no_pools, int(Bar.NOTHING), wanted, ItemLists.empty(len(users)))
         candidates = find_candidates(self.snapshot, audience, search)
         response = np.prod(self.responder.probabilities(audience, candidates), axis=0)
@@ -167,6 +177,7 @@ class FittedModel:
                 f"  response:  the chance of {self._response_meaning()}",
                 f"  repeats:   {'allowed' if self.repeats else 'excluded'}",
                 f"  influence: {self.influence:g}, as {self.influence_choice.reason}",
+                *self._lift_lines(),
                 f"  placements: {', '.join(self.placements)}",
                 *(
                     f"    {name}: {learnt.meaning} (influence {self.influence_in(name).value:g})"
@@ -175,6 +186,16 @@ class FittedModel:
                 *(f"    not {name}, as {reason}" for name, reason in self.placement_models.unsupported.items()),
             )
         )
+
+    def _lift_lines(self) -> Iterator[str]:
+        for name, lift in self.lift.items():
+            verdict, *means = lift.summary()
+            yield f"  lift:      {'' if name == 'home' else f'in {name}, '}{verdict}"
+            yield from (f"    {line}" for line in means)
+        for problem in self.log_problems:
+            yield f"  {'slate log:' if self.lift else 'lift:      not measured, as'} {problem}"
+        if not self.lift and not self.log_problems:
+            yield "  lift:      not measured. To measure it, serve with --arms recommended, and fit again with --log"
 
     def _response_meaning(self) -> str:
         if self.per_impression:

@@ -2,35 +2,56 @@
 
 import os
 import warnings
+from dataclasses import replace
 from typing import Any, Literal, get_args
 
 from threadpoolctl import threadpool_limits
 
-from purerec.data import OBJECTIVES, Choices, Dataset, Kind, Source, has_prices, read_dataset
-from purerec.data.store import with_collected
+from purerec.data import (
+    OBJECTIVES,
+    Choices,
+    Dataset,
+    Kind,
+    Source,
+    has_prices,
+    item_values,
+    read_dataset,
+)
+from purerec.data.store import Gathered, gather
 from purerec.recommender.assembly import Assembly
 from purerec.recommender.fitted import Objective
-from purerec.recommender.model import Model
+from purerec.recommender.lift import Measured, Shop, measure_lift
+from purerec.recommender.model import Model, load
 from purerec.recommender.own_model import read_own_model
 from purerec.recommender.settings import checked_seed
-from purerec.response import FitSettings, ModelName, Timeline, embedding_model, fit_responder, read_signal
+from purerec.response import (
+    FitSettings,
+    FittedResponse,
+    ModelName,
+    Timeline,
+    embedding_model,
+    fit_responder,
+    read_signal,
+)
+from purerec.runtime.arrays import Flags
 from purerec.runtime.errors import InputError
 from purerec.runtime.extras import require_extra
-from purerec.runtime.progress import show_progress
+from purerec.runtime.progress import show_progress, step
 
 _REPEATS = {"auto": None, "allow": True, "exclude": False}
 _PERSONAL = {"auto": None, "user": True, "group": False}
 
 
 def fit(
-    events: Source | Dataset | None = None,
+    events: Source | Dataset | Gathered | None = None,
     items: Source | None = None,
     users: Source | None = None,
     objective: Objective | None = None,
     seed: int = 0,
     *,
-    log: str | os.PathLike[str] | None = None,
+    log: Source | None = None,
     store: str | None = None,
+    previous: Model | str | os.PathLike[str] | None = None,
     columns: Choices | None = None,
     time_format: str | None = None,
     repeats: Literal["auto", "allow", "exclude"] = "auto",
@@ -48,9 +69,11 @@ def fit(
 
     events, items, users: paths, or pandas, Polars or Arrow frames (docs/input.md). Only `events` is needed, or
         only `items` for a shop with no history.
-    log, store: the service's log folder, and its `--store` if it has one. What it collected is added (docs/live.md).
+    log: the service's folder, or batch logs, from which it learns what being shown adds (docs/lift.md). The events
+        that a service collected are added, from its `store` if it has one (docs/live.md).
     objective: "engagement", "revenue" or "margin". By default revenue where prices are known.
     seed: the same data and seed give the same model.
+    previous: the model that this one replaces, or its folder. The lift and influence measured for it are kept.
     columns, time_format: how to read the data, where its headers and times do not say.
     repeats: whether users may be shown their own items again. By default, where the log shows them coming back.
     model: the embeddings. "factors" is ALS; "towers" and "towers-mlp" need the [neural] extra (docs/models.md).
@@ -67,11 +90,22 @@ def fit(
     seed = checked_seed(seed)
     # BLAS splits its sums between threads, so its rounding would depend on the number of cores.
     with show_progress(progress), threadpool_limits(1, "blas"):
-        dataset = read_training_data(events, items, users, columns, time_format, log, store)
+        data = events
+        if not isinstance(data, Gathered):
+            data = gather(
+                read_training_data(data, items, users, columns, time_format, log is not None or bool(store)), log, store
+            )
+        dataset, earlier = _with_responses(data.dataset), _of_same_shop(previous, data.dataset)
         objective = objective or ("revenue" if has_prices(dataset) else "engagement")
         own = read_own_model(dataset, user_embeddings, item_embeddings, covariances)
         timeline = Timeline.of(own.dataset if own else dataset, seed)
         signal = read_signal(timeline, objective != "engagement", _REPEATS[repeats])
+        measured = _measured(data, timeline, signal.funnel, objective, earlier, seed)
+        # A click on an impression is a response to display by its very meaning, so those logs stay whole.
+        caused = Measured({}, []) if signal.per_impression else measured
+        whole, prompted = timeline, caused.caused_among(timeline.dataset)
+        if prompted.any():
+            timeline = replace(whole, dataset=replace(whole.dataset, events=whole.dataset.events.filter(~prompted)))
         embedding = embedding_model((own.users, own.items) if own else model, timeline, signal.per_impression, seed)
         fitted = fit_responder(timeline, FitSettings(signal, embedding, objective, seed))
         assembly = Assembly(
@@ -82,8 +116,50 @@ def fit(
             _PERSONAL[uncertainty],
             own.covariances if own else None,
             seed,
+            measured,
+            earlier,
         )
-        return assembly.model(fitted)
+        return assembly.model(_with_prompted(fitted, whole, prompted))
+
+
+def _of_same_shop(previous: Model | str | os.PathLike[str] | None, dataset: Dataset) -> Model | None:
+    if previous is None:
+        return None
+    model = previous if isinstance(previous, Model) else load(previous)
+    choices = (model.influence_in(name) for name in model.placements)
+    if not model.lift and not any(choice.measured for choice in choices):
+        return None
+    # A shop may renew its range, or see few users twice, but hardly both.
+    pairs = (model.items["item_id"], dataset.items["item_id"]), (model.users["user_id"], dataset.users["user_id"])
+    if any(2 * old.is_in(new.implode()).sum() >= len(old) > 0 for old, new in pairs):
+        return model
+    message = "The previous model has other users and items, so the lift and influence measured for it are not kept."
+    warnings.warn(message, stacklevel=3)
+    return None
+
+
+def _measured(
+    data: Gathered, timeline: Timeline, funnel: bool, objective: Objective, previous: Model | None, seed: int
+) -> Measured:
+    earlier, log = previous.lift if previous else {}, data.log
+    if log is None:
+        return Measured(earlier, [])
+    with step("Measuring lift"):
+        outcomes = data.without_feedback
+        shop = Shop(outcomes, timeline.end, timeline.horizon, funnel, item_values(outcomes, objective), data.merges)
+        measured = measure_lift(log, shop, earlier, seed)
+    for note in (*log.notes, *(f"Measuring lift from {log.name}: {problem}." for problem in measured.problems)):
+        warnings.warn(note, stacklevel=3)
+    return measured
+
+
+def _with_prompted(fitted: FittedResponse, whole: Timeline, prompted: Flags) -> FittedResponse:
+    """The heads learnt without the events that slates caused. Users still had them, which the rules must know."""
+    if not prompted.any():
+        return fitted
+    left_out = whole.in_order(whole.dataset.events.filter(prompted), 0)
+    snapshot = replace(fitted.responder.snapshot, histories=whole.histories(whole.dataset, 0), prompted=left_out)
+    return replace(fitted, responder=replace(fitted.responder, snapshot=snapshot))
 
 
 def check_model(model: ModelName, *own_arrays: Any) -> None:
@@ -108,18 +184,17 @@ def read_training_data(
     users: Source | None,
     columns: Choices | None,
     time_format: str | None,
-    log: str | os.PathLike[str] | None = None,
-    store: str | None = None,
+    may_be_empty: bool = False,
 ) -> Dataset:
-    dataset = read_dataset(
-        events, items, users, columns=columns, time_format=time_format, may_be_empty=bool(log or store)
-    )
+    dataset = read_dataset(events, items, users, columns=columns, time_format=time_format, may_be_empty=may_be_empty)
     if dataset is not events:  # Whoever read the data has its account.
         for warning in dataset.account.warnings:
             warnings.warn(warning, stacklevel=3)
-    if log or store:
-        dataset, _ = with_collected(dataset, log, store)
-    if len(dataset.events) and dataset.events["kind"].is_in([Kind.IMPRESSION, Kind.RETURN]).all():
+    return dataset if may_be_empty else _with_responses(dataset)
+
+
+def _with_responses(dataset: Dataset) -> Dataset:
+    if len(dataset.events) and not dataset.events["kind"].is_between(int(Kind.CLICK), int(Kind.PURCHASE)).any():
         raise InputError(
             "The log holds no click, view or purchase, so there is nothing to learn from. Use a longer one."
         )

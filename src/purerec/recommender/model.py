@@ -37,6 +37,7 @@ class Model(FittedModel):
         eta: float | None = None,
         placement: AnyPlacement = "home",
         *,
+        lift: bool = True,
         priced: bool = True,
     ) -> Plan:
         """Settle how slates are made. That reads the whole catalogue, so keep the plan to use it more than once.
@@ -50,9 +51,10 @@ class Model(FittedModel):
         floor: the least propensity of every candidate.
         placement: where the slate is shown. "home" is for the coming weeks. With a call's `context`, "next" is the
             next item in a visit, "basket" completes an order, and "similar" gives alternatives (docs/placements.md).
+        lift: False maximises response × value even where the model has found lift (docs/lift.md).
         priced: False skips the pass over users that exposure rules need, for a caller who sets their prices.
         """
-        settings = PlanSettings(k, explore, 0.0 if influence == "auto" else influence, floor, eta, placement)
+        settings = PlanSettings(k, explore, 0.0 if influence == "auto" else influence, floor, eta, placement, lift)
         if influence == "auto":
             settings = replace(settings, influence=self.influence_in(placement).value)
         plan = Plan.unpriced(self, settings, Rules.load(rules).in_placement(placement))

@@ -42,8 +42,8 @@ class Recommender(ABC):
 
         Returns a row for each slot: `slate_id`, `user_id`, `slot` (from 1), `item_id`, `propensity` (the exact chance
         that the item is in this user's slate), `slot_propensity` (that it is in this slot), `response` (the predicted
-        chance of one), `value` (of one purchase) and `cold` (the user has no history). An `Experiment` adds the
-        columns of a slate log (docs/experiments.md).
+        chance of one), `value` (of one purchase), `cold` (the user has no history) and `lift` (the rise in that chance
+        from being shown, null until measured). An `Experiment` adds the columns of a slate log (docs/experiments.md).
         """
         return pl.concat(self.stream(users, seed, threads=threads, **call), rechunk=True)
 
@@ -99,7 +99,8 @@ class Plan(Planner, Recommender):
         """List one user's candidates, the likeliest first: `plan.policy("u1")`. It takes the keywords of `recommend`.
 
         Returns `item_id`, `probability` (the item's share of the slate), `propensity`, `response`, `value`,
-        `prior_utility` (response × value) and `utility` (with the display effect).
+        `prior_utility` (response × value, or lift × value once lift is found), `utility` (with the display effect)
+        and `lift` (in a slot of the usual height).
         """
         return self.policies([user], **call).drop("user_id")
 
@@ -120,7 +121,10 @@ class Plan(Planner, Recommender):
         return explain_batch(self, Request.of(self.model, [user], **call).batch(), items)
 
     def costs(self) -> pl.DataFrame:
-        """For each rule, a slate's predicted `utility`, its `utility_without` that rule, and the share lost, `cost`."""
+        """For each rule, a slate's predicted `utility`, its `utility_without` that rule, and the share lost, `cost`.
+
+        Once lift is measured, it also gives the value that a slate adds, and what the rule takes from that.
+        """
         return rule_costs(self)
 
     def most_shown(self, count: int = 10) -> pl.DataFrame:

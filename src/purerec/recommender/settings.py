@@ -7,7 +7,7 @@ import secrets
 from numbers import Integral
 from typing import Annotated, Literal, TypedDict
 
-from pydantic import Field
+from pydantic import Field, StrictBool
 from pydantic.dataclasses import dataclass
 
 from purerec import defaults
@@ -30,6 +30,7 @@ class PlanKeywords(TypedDict, total=False):
     floor: float
     eta: float | None
     placement: AnyPlacement
+    lift: bool
     priced: bool
 
 
@@ -43,6 +44,7 @@ class PlanSettings(Checked):
     floor: Share = Field(default=0.0, description=A_SHARE)
     eta: Annotated[float, Field(gt=0), Number] | None = Field(default=None, description="a number above 0")
     placement: AnyPlacement = Field(default="home", description="home, next, basket or similar")
+    lift: StrictBool = Field(default=True, description="True or False")
 
 
 def checked_seed(seed: object) -> int:

@@ -10,6 +10,7 @@ from purerec.response.features.items import first_meetings
 from purerec.response.features.table import FEATURES, ITEM_FEATURES, ROW, USER_FEATURES, FeatureGroup, feature_rows
 from purerec.response.heads.inference import Head
 from purerec.response.histories import Histories, ItemLists, Outcomes
+from purerec.response.prompted import without_prompted
 from purerec.response.responder import Heads, Responder, Signal, StageHead
 from purerec.response.retrieval.index import Index
 from purerec.response.retrieval.pools import Breadth, CandidatePool, Pools, build_pools, standard_pools, value_weights
@@ -70,5 +71,6 @@ __all__ = [
     "with_events",
     "with_items",
     "with_trends",
+    "without_prompted",
     "without_users",
 ]

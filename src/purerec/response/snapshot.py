@@ -77,6 +77,7 @@ class Snapshot:
     item_known: Flags  # in the items table, or in an event so far
     prices: Prices | None = None  # for a money objective
     item_clusters: Clusters | None = None  # for the index of a large catalogue
+    prompted: Histories | None = None  # those of `histories` that slates caused. Nothing else here counts them
 
     @property
     def item_facts(self) -> ItemFacts:

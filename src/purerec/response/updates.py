@@ -41,10 +41,15 @@ def with_items(
 def without_users(snapshot: Snapshot, kept: Flags) -> Snapshot:
     """The other users' rows close up. What the erased ones added to counts and vectors of items stays until a fit."""
     users = np.flatnonzero(kept)
-    offsets, rows = rows_of(snapshot.histories.offsets, users)
+
+    def of_kept(histories: Histories) -> Histories:
+        offsets, rows = rows_of(histories.offsets, users)
+        return Histories(offsets, histories.item[rows], histories.time[rows], histories.kind[rows])
+
     return replace(
         snapshot,
-        histories=Histories(offsets, *(column[rows] for column in snapshot.histories[1:])),
+        histories=of_kept(snapshot.histories),
+        prompted=snapshot.prompted and of_kept(snapshot.prompted),
         embeddings=replace(snapshot.embeddings, users=snapshot.embeddings.users[users]),
         rejected=snapshot.rejected.of_users(users),
         user_group=snapshot.user_group[users],
@@ -103,6 +108,7 @@ def _with_rows(snapshot: Snapshot, old_rows: Ints, old_category: Ints32) -> Snap
     return replace(
         snapshot,
         histories=histories,
+        prompted=snapshot.prompted and snapshot.prompted._replace(item=new_row[snapshot.prompted.item]),
         embeddings=replace(snapshot.embeddings, items=vectors),
         neighbours=Neighbours(offsets, new_row[snapshot.neighbours.item[links]], snapshot.neighbours.similarity[links]),
         rejected=ItemLists(snapshot.rejected.offsets, new_row[snapshot.rejected.items]),

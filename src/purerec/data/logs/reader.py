@@ -8,6 +8,7 @@ import polars as pl
 
 from purerec.data.exports import EVENT_NAMES
 from purerec.data.io.sources import Source
+from purerec.data.logs.candidates import unpack_candidates
 from purerec.data.logs.folder import is_log_folder, read_log_folder
 from purerec.data.parse.roles import Choices, Names, Roles
 from purerec.data.parse.times import names_zone
@@ -32,7 +33,10 @@ LOG_NAMES: Names = {
     "reward": ("reward", "revenue"),
     "time": (*EVENT_NAMES["time"], "assigned_at date"),
     "arm": ("arm arm_name", "variant variation treatment bucket"),
-    **{role: (role,) for role in ("experiment", "holdout", "placement", "context", *_CHANCES[1:], *_OWN_NUMBERS)},
+    **{
+        role: (role,)
+        for role in ("experiment", "holdout", "placement", "context", "candidates", *_CHANCES[1:], *_OWN_NUMBERS)
+    },
 }
 
 
@@ -55,6 +59,12 @@ class SlateLog:
 
     def __contains__(self, column: str) -> bool:
         return column in self.rows.columns
+
+    def candidates(self) -> pl.DataFrame:
+        """Each `slate_id` with the `CANDIDATE_FIELDS` of every item that it could have held. Version 1 logged none."""
+        blank = pl.lit(None, pl.String)
+        packed = self.rows.select(**{name: name if name in self else blank for name in ("slate_id", "candidates")})
+        return unpack_candidates(packed.drop_nulls().unique("slate_id", maintain_order=True), self.name)
 
 
 def read_log(
@@ -81,7 +91,9 @@ def _read_folder(folder: Path, unwanted: list[str]) -> SlateLog:
     rows, feedback, notes = read_log_folder(folder)
     if "context" in rows.columns:
         rows = rows.with_columns(_context(rows["context"]))
-    rows = rows.drop("value", "cold", *(set(unwanted) & {"time", "experiment", "placement", "context"}), strict=False)
+    rows = rows.drop(
+        "value", "cold", *(set(unwanted) & {"time", "experiment", "placement", "context"}), "lift", strict=False
+    )
     return _slate_log(str(folder), rows, feedback, notes)
 
 
@@ -129,8 +141,8 @@ def _columns(table: Table, time_format: str | None, with_chances: bool) -> Itera
     yield from (table.texts(role) for role in ("experiment", "arm") if role in table)
     yield from (table.flags(role).fill_null(False) for role in ("holdout", "click") if role in table)
     yield from (table.numbers(role) for role in _OWN_NUMBERS if role in table)
-    if "arm_share" in table:  # Others' logs use these two words for other things.
-        yield from (table.texts(role) for role in ["placement"] if role in table)
+    if "arm_share" in table:  # Others' logs use these words for other things.
+        yield from (table.texts(role) for role in ["placement", "candidates"] if role in table)
         yield from (_context(table.texts(role)) for role in ["context"] if role in table)
     if "reward" in table:
         yield table.numbers("reward").fill_null(0.0)
@@ -167,7 +179,7 @@ def _chances(table: Table, shown: pl.Series) -> Iterator[pl.Series]:
 
 def _distinct_slates(name: str, rows: pl.DataFrame) -> pl.DataFrame:
     """A slate that is logged again counts once, at its first time. One id on two different slates is refused."""
-    contents = pl.struct(pl.exclude("time"))
+    contents = pl.struct(pl.exclude("time", "candidates"))
     distinct = rows.filter(contents.is_first_distinct())
     if "time" in rows.columns:
         distinct = distinct.drop("time").join(

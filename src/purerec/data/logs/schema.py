@@ -30,6 +30,7 @@ ASSIGNMENT_FIELDS = pl.Schema(
         "placement": pl.String(),
         "context": pl.String(),  # a JSON array of item ids, oldest first
         "horizon_days": pl.Float64(),
+        "candidates": pl.String(),  # see `candidates.py`. A table has it in the slate's first row only
     }
 )
 ITEM_FIELDS = pl.Schema(
@@ -46,6 +47,7 @@ ITEM_FIELDS = pl.Schema(
         "display_effect": pl.Float64(),
         "usual_display_effect": pl.Float64(),
         "usual_log_slot": pl.Float64(),
+        "lift": pl.Float64(),
     }
 )
 FEEDBACK_FIELDS = pl.Schema(

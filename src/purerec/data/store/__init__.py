@@ -2,6 +2,7 @@
 
 from purerec.data.store.collected import with_collected, without_echoes
 from purerec.data.store.database import StoreError
+from purerec.data.store.gathering import Gathered, gather
 from purerec.data.store.items import with_item_changes
 from purerec.data.store.repeats import SAME_EVENT, find_repeats
 from purerec.data.store.store import (
@@ -25,6 +26,7 @@ __all__ = [
     "SECOND",
     "STORE_FILE",
     "Changes",
+    "Gathered",
     "ItemFields",
     "ShownSlate",
     "Store",
@@ -32,6 +34,7 @@ __all__ = [
     "StoredEvent",
     "UserEvent",
     "find_repeats",
+    "gather",
     "microseconds",
     "now",
     "store_location",

@@ -29,7 +29,8 @@ class Arm(Checked):
 
     share: the part of all users that the arm gets.
     holdout: whether its users are shown nothing.
-    settings: the keywords of `Model.plan` that differ from the experiment's, and `model` for another model.
+    settings: the keywords of `Model.plan` that differ from the experiment's, `model` for another model, and
+        `new_share` for the least share of a slate that is new to the user, on top of the rules.
     """
 
     name: str
@@ -62,8 +63,15 @@ class Arms(Checked):
 
     def arm_of(self, user_id: str) -> Arm:
         """The same for a user on every machine and in every release, while the name and the shares stand."""
-        place = int.from_bytes(_digest(f"{self.name}\0{user_id}")) / 2**64
-        return self.arms[bisect_right(self._borders, place)]
+        return self.arms[bisect_right(self._borders, _place(f"{self.name}\0{user_id}"))]
+
+    def showing_arm_of(self, user_id: str) -> Arm:
+        """The user's arm or, for one who is held out, the arm that they would have had, drawn by the others' shares."""
+        if not (arm := self.arm_of(user_id)).holdout:
+            return arm
+        showing = [arm for arm in self.arms if not arm.holdout]
+        *borders, total = accumulate(arm.share for arm in showing)
+        return showing[bisect_right(borders, total * _place(f"{self.name}\0{user_id}\0"))]
 
     @cached_property
     def label(self) -> str:
@@ -78,6 +86,11 @@ class Arms(Checked):
 
 
 ONE_ARM = Arms("default", (Arm("default", 1.0),))
+# The third arm ranks by response, so that a kind of item that once showed no lift goes on being tried.
+_EXPLORING = {"explore": 0.25, "eta": None, "new_share": 0.6, "lift": False}
+RECOMMENDED = Arms(
+    "recommended", (Arm("holdout", 0.1, holdout=True), Arm("usual", 0.7), Arm("exploring", 0.2, settings=_EXPLORING))
+)
 
 
 @dataclass(frozen=True, kw_only=True, config=STRICT_KEYS)
@@ -88,6 +101,8 @@ class _ArmTable(Checked):
     influence: Share | Literal["auto"] | None = Field(default=None, description='"auto" or a number from 0 to 1')
     floor: Share | None = Field(default=None, description=A_SHARE)
     placement: AnyPlacement | None = Field(default=None, description="home, next, basket or similar, in quotes")
+    new_share: Share | None = Field(default=None, description=A_SHARE)
+    lift: StrictBool | None = Field(default=None, description="true or false, without quotes")
     rules: Path | None = Field(default=None, description="a path, in quotes")
     model: Path | None = Field(default=None, description="a path, in quotes")
 
@@ -104,13 +119,19 @@ class _ArmsFile(Checked):
 
 
 def read_arms(path: str | os.PathLike[str]) -> Arms:
-    """Read arms.toml. The files that it names are relative to it."""
+    """Read arms.toml. The files that it names are relative to it. The word "recommended" gives those arms."""
+    if str(path) == RECOMMENDED.name and not Path(path).is_file():
+        return RECOMMENDED
     with toml_file(path) as document:
         file = _ArmsFile(**document)
         arms = [table.arm(name, Path(path).parent) for name, table in file.arms.items()]
         total = sum(arm.share for arm in arms)
         scale = total if 1e-9 < abs(total - 1) < _SHARES_ROUNDING else 1  # Three shares typed as 0.33 are thirds.
         return Arms(file.name, tuple(replace(arm, share=arm.share / scale) for arm in arms))
+
+
+def _place(text: str) -> float:
+    return int.from_bytes(_digest(text)) / 2**64
 
 
 def _digest(text: str) -> bytes:

@@ -9,15 +9,18 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from purerec.data import ASSIGNMENT_FIELDS, ITEM_FIELDS
+from purerec.data import ASSIGNMENT_FIELDS, ITEM_FIELDS, pack_candidates
 from purerec.policy.batch import posterior_batch
+from purerec.recommender.catalogue import ids_at
 from purerec.recommender.experiments.arms import Arms
 from purerec.recommender.pipeline import Solved
 from purerec.runtime.arrays import Flags, Floats, Ints
 from purerec.slates import Chances, Draw, slate_ids
 
-_IDS = {name: ASSIGNMENT_FIELDS[name] for name in ("slate_id", "user_id")}
-LOG_SCHEMA = pl.Schema({**_IDS, **ITEM_FIELDS, **ASSIGNMENT_FIELDS})
+_FIELDS = {**ITEM_FIELDS, **ASSIGNMENT_FIELDS}
+_FIRST, _LAST = ("slate_id", "user_id"), ("lift", "candidates")
+LOG_SCHEMA = pl.Schema({name: _FIELDS[name] for name in (*_FIRST, *(n for n in _FIELDS if n not in _LAST), *_LAST)})
+_NO_DRAW = Draw._make(np.empty((len(Draw._fields), 0), np.int64))
 
 # The slate log as plain lists. For one user, making a frame would cost more than solving the policy.
 Columns = dict[str, list[Any]]
@@ -43,17 +46,69 @@ class ArmPolicy:
         posterior = posterior_batch(self.solved.problems, self.solved.solution.policy)
         return np.divide(posterior, prior, out=np.ones(len(prior)), where=prior != 0) - 1
 
-    def find(self, other: "ArmPolicy", rows: Ints) -> tuple[Flags, Ints]:
-        """Which of `other`'s candidate `rows` are candidates here too, and their rows here."""
-        if other.solved.shortlist is self.solved.shortlist:
-            return np.ones(len(rows), np.bool_), rows
-        here, there = self._pairs(slice(None)).with_row_index("row"), other._pairs(rows)
-        found = there.join(here, on=["user", "item_id"], how="left", maintain_order="left")["row"]
-        return found.is_not_null().to_numpy(), found.drop_nulls().to_numpy()
 
-    def _pairs(self, rows: Ints | slice) -> pl.DataFrame:
-        lists = self.solved.shortlist.lists
-        return pl.DataFrame({"user": lists.user[rows], "item_id": self.solved.item_ids.gather(lists.items[rows])})
+@dataclass(frozen=True)
+class Showable:
+    """(pairs,) Each user and item that some arm could show, by user and then item id."""
+
+    user: Ints
+    item_id: pl.Series
+    of_arms: list[Ints]  # each arm's (candidates,) rows here, or -1 where it never shows one
+    in_slot: Floats  # (pairs, k) the chances before the user's arm is drawn, the holdout aside
+
+    @classmethod
+    def of(cls, policies: list[ArmPolicy]) -> "Showable":
+        rows = [np.flatnonzero(policy.chances.propensity) for policy in policies]
+        lists = [policy.solved.shortlist.lists for policy in policies]
+        items, item_ids = [own.items[kept] for own, kept in zip(lists, rows, strict=True)], policies[0].solved.item_ids
+        if any(policy.solved.item_ids is not item_ids for policy in policies):
+            named = [policy.solved.item_ids.gather(own) for policy, own in zip(policies, items, strict=True)]
+            item_ids = pl.concat(named).unique().sort()
+            items = [item_ids.search_sorted(own).to_numpy() for own in named]
+        keys = [own.user[kept] << 32 | item for own, kept, item in zip(lists, rows, items, strict=True)]
+        pairs, everyone = np.unique(np.concatenate(keys)), sum(policy.share for policy in policies)
+        of_arms = [np.full(len(own.items), -1) for own in lists]
+        in_slot = np.zeros((len(pairs), policies[0].chances.slot_propensity.shape[1]))
+        for policy, kept, own, places in zip(policies, rows, keys, of_arms, strict=True):
+            places[kept] = np.searchsorted(pairs, own)
+            in_slot[places[kept]] += policy.share / everyone * policy.chances.slot_propensity[kept]
+        return cls(pairs >> 32, ids_at(item_ids, pairs & 0xFFFFFFFF), of_arms, np.minimum(in_slot, 1))
+
+    @cached_property
+    def anywhere(self) -> Floats:
+        return np.minimum(self.in_slot.sum(axis=1), 1)
+
+    def packed(self, policies: list[ArmPolicy], draws: list[Draw], arm: Ints) -> list[str]:
+        """Each user's `candidates` field. `arm` (users,) is the policy that their slate is, or would be, drawn from."""
+        count = len(self.user)
+        (slot, events), (propensity, response) = np.zeros((2, count), np.int64), np.zeros((2, count))
+        new = np.zeros(count, np.bool_)
+        # What describes a pair must not depend on the user's arm, so the first arm that could show it decides.
+        for number in reversed(range(len(policies))):
+            policy, places, drawn = policies[number], self.of_arms[number], draws[number]
+            listed, rows = policy.solved.shortlist, np.flatnonzero(places >= 0)
+            here = places[rows]
+            response[here], new[here], events[here] = (
+                listed.response[rows],
+                ~listed.seen[rows],
+                listed.category_events[rows],
+            )
+            own = arm[self.user[here]] == number
+            propensity[here[own]] = policy.chances.propensity[rows[own]]
+            slot[places[drawn.row]] += drawn.slot
+        log_slots = np.log(np.arange(1, self.in_slot.shape[1] + 1))
+        columns = {
+            "item_id": self.item_id,
+            "slot": slot,
+            "propensity": propensity.round(6),
+            "pooled_propensity": self.anywhere.round(6),
+            "log_slot": ((self.in_slot * log_slots).sum(axis=1) / self.anywhere).round(3),
+            "response": response.round(7),
+            "new": new,
+            "category_events": events,
+        }
+        offsets = np.searchsorted(self.user, np.arange(len(arm) + 1))
+        return pack_candidates({name: _as_list(column) for name, column in columns.items()}, offsets.tolist())
 
 
 @dataclass(frozen=True)
@@ -76,11 +131,15 @@ class Assignment:
         names = np.array([arm.name for arm in arms], dtype=object)
         # A holdout's slate has no contents, so its id owes nothing to the request.
         slates = np.array(slate_ids(self.seed, self.fingerprint, ids), dtype=object)
-        parts = []
-        for policy in policies:
+        order = [policy.arm for policy in policies]
+        drawn_from = np.array([order.index(self.arms.showing_arm_of(user_id).name) for user_id in ids], np.int64)
+        showable, draws, parts = Showable.of(policies), [], []
+        for number, policy in enumerate(policies):
+            draws.append(_draw_of(policy, drawn_from == number, self.seed))
             if (members := names == policy.arm).any():
                 slates[members] = np.array(policy.solved.slate_ids(self.seed), dtype=object)[members]
-                parts.append(_shown_rows(policy, policies, members, self.seed))
+                shown = Draw._make(column[members[draws[-1].user]] for column in draws[-1])
+                parts.append(_shown_rows(number, policies, showable, shown))
         of_users: Columns = {
             "slate_id": slates.tolist(),
             "user_id": ids,
@@ -92,6 +151,7 @@ class Assignment:
             "placement": [self.placements[arm.name] for arm in arms],
             "context": contexts or [None] * len(ids),
             "horizon_days": [self.horizon_days] * len(ids),
+            "candidates": showable.packed(policies, draws, drawn_from),
         }
         return LogRows(of_users, parts)
 
@@ -108,6 +168,7 @@ class LogRows:
         shown = pl.concat([none_shown, *map(pl.DataFrame, self.parts)], how="diagonal_relaxed")
         users = pl.DataFrame(self.of_users, ASSIGNMENT_FIELDS).with_columns(user=pl.int_range(pl.len()))
         rows = users.join(shown, on="user", how="left", maintain_order="left_right")
+        rows = rows.with_columns(pl.when(pl.col("user").is_first_distinct()).then("candidates"))
         return rows.select(LOG_SCHEMA.names()).cast(LOG_SCHEMA)
 
     def of_one_user(self) -> Columns:
@@ -115,6 +176,7 @@ class LogRows:
         rows = len(shown["user"]) if shown else 1
         columns: Columns = {name: [None] * rows for name in LOG_SCHEMA}
         columns |= {name: values * rows for name, values in self.of_users.items()}
+        columns["candidates"][1:] = [None] * (rows - 1)
         return columns | {name: _as_list(shown[name]) for name in ITEM_FIELDS if name in shown}
 
 
@@ -122,27 +184,22 @@ def _as_list(column: pl.Series | np.ndarray) -> list[Any]:
     return column.to_list() if isinstance(column, pl.Series) else column.tolist()
 
 
-def _shown_rows(own: ArmPolicy, policies: list[ArmPolicy], members: Flags, seed: int) -> dict[str, Any]:
-    everyone = own.solved.draw(seed)
-    drawn = Draw._make(column[members[everyone.user]] for column in everyone)
-    if len(policies) == 1:
-        pooled = {"pooled_propensity": drawn.propensity, "pooled_slot_propensity": drawn.slot_propensity}
-    else:
-        pooled = _pooled(own, policies, drawn.row, drawn.slot)
+def _draw_of(policy: ArmPolicy, members: Flags, seed: int) -> Draw:
+    if not members.any():
+        return _NO_DRAW
+    everyone = policy.solved.draw(seed)
+    return Draw._make(column[members[everyone.user]] for column in everyone)
+
+
+def _shown_rows(arm: int, policies: list[ArmPolicy], showable: Showable, drawn: Draw) -> dict[str, Any]:
+    own, pairs = policies[arm], showable.of_arms[arm][drawn.row]
+    pooled = {
+        "pooled_propensity": showable.anywhere[pairs],
+        "pooled_slot_propensity": showable.in_slot[pairs, drawn.slot - 1],
+    }
     contrasted = [other for other in policies if other.contrasted]
     contrasts = _contrasts(own, contrasted, drawn.row) if own.contrasted else {}
     return {"user": drawn.user, **own.solved.shown(drawn), **pooled, **contrasts}
-
-
-def _pooled(own: ArmPolicy, policies: list[ArmPolicy], rows: Ints, slots: Ints) -> dict[str, Floats]:
-    """The chances of showing these items to these users before their arms were drawn, the holdout aside."""
-    anywhere, in_slot = np.zeros((2, len(rows)))
-    everyone = sum(policy.share for policy in policies)
-    for policy in policies:
-        found, there = policy.find(own, rows)
-        anywhere[found] += policy.share / everyone * policy.chances.propensity[there]
-        in_slot[found] += policy.share / everyone * policy.chances.slot_propensity[there, slots[found] - 1]
-    return {"pooled_propensity": np.minimum(anywhere, 1), "pooled_slot_propensity": np.minimum(in_slot, 1)}
 
 
 def _contrasts(own: ArmPolicy, contrasted: list[ArmPolicy], rows: Ints) -> dict[str, Floats]:

@@ -1,5 +1,6 @@
 """Serving arms: each user gets their arm's slate, logged with what `estimate` and `compare` will need."""
 
+import math
 import os
 from collections.abc import Callable, Iterable
 from copy import copy
@@ -15,17 +16,18 @@ from purerec.recommender.experiments.arms import ONE_ARM, Arm, Arms, read_arms
 from purerec.recommender.experiments.assignment import LOG_SCHEMA, ArmPolicy, Assignment, Columns, LogRows
 from purerec.recommender.job import Job
 from purerec.recommender.model import Model, load
-from purerec.recommender.pipeline import Shortlist
+from purerec.recommender.pipeline import Sample, Shortlist, Solved
 from purerec.recommender.plan import Plan, Recommender
 from purerec.recommender.request import Batch, CallKeywords, Id, Request, ServiceKeywords, Users, warn_of_unknown
-from purerec.recommender.rules import Rules
+from purerec.recommender.rules import Rules, SlateRules
 from purerec.recommender.settings import PlanKeywords, draw_seed, fingerprint_of
 from purerec.runtime.errors import InputError
 
 Time = datetime | str | None
 _Finder = Callable[[Plan], tuple[Batch, Shortlist]]
 
-_BATCH_USERS = 256
+_BATCH_USERS, _COSTED_USERS = 256, 1000
+_SHAPE_CANDIDATES = "model", "rules", "new_share", "placement", "lift"
 
 
 class Experiment(Recommender):
@@ -33,7 +35,7 @@ class Experiment(Recommender):
 
         log = Experiment(model, "arms.toml", k=6).recommend(seed=1)
 
-    arms: an `Arms`, or the path of arms.toml. Without it, everyone is in one arm.
+    arms: an `Arms`, the path of arms.toml, or "recommended" (docs/lift.md). Without it, everyone is in one arm.
     k, settings: as for `Model.plan`. An arm's own settings replace them.
 
     A user's slate is drawn from their own arm's plan, but every arm's policy is solved for them, since the log
@@ -53,8 +55,8 @@ class Experiment(Recommender):
         self.plans = {arm.name: _plan(model, arm, k, settings) for arm in self._treated}
         placement = settings.get("placement", "home")
         self._placements = {arm.name: arm.settings.get("placement", placement) for arm in self.arms.arms}
-        # Arms with the same model, rules and placement have the same candidates. The first finds those for all.
-        sources = [[arm.settings.get(key) for key in ("model", "rules", "placement")] for arm in self._treated]
+        # Arms with the same model, rules, placement and aim have the same candidates. The first finds those for all.
+        sources = [[arm.settings.get(key) for key in _SHAPE_CANDIDATES] for arm in self._treated]
         self._finders = [self._treated[sources.index(source)].name for source in sources]
         self._contrasted = self._arms_differing_in_influence()
         self.fingerprint = fingerprint_of(self.arms.label, [plan.fingerprint for plan in self.plans.values()])
@@ -108,6 +110,40 @@ class Experiment(Recommender):
         request = Request.of(self.model, [user], time=time, **call)
         return self._assign(request, 0, candidates, self.assignment(seed, time)).of_one_user()
 
+    def costs(self) -> pl.DataFrame:
+        """What the arms are predicted to earn, on a sample of users: `Experiment(model, "recommended").costs()`.
+
+        Returns each `arm`, its `share` of the users, the `value` of one of its slates, and as `cost` the share of the
+        best arm's value that it gives up. The value is what the slate adds, if every arm's model has found lift, and
+        otherwise response × value.
+        """
+
+        def total(solved: Solved) -> float:
+            if self._adds_value:
+                return solved.added()[0]
+            return float(solved.chances().propensity @ (solved.shortlist.response * solved.shortlist.value))
+
+        samples = {name: Sample.of(plan, _COSTED_USERS) for name, plan in self.plans.items()}
+        values = {name: sum(one.solve(self.plans[name], total)) / max(one.users, 1) for name, one in samples.items()}
+        best = max(values.values())
+        rows = [(arm.name, arm.share, float(values.get(arm.name, 0))) for arm in self.arms.arms]
+        table = pl.DataFrame(rows, ["arm", "share", "value"], orient="row")
+        return table.with_columns(cost=(best - pl.col("value")) / (abs(best) or 1.0))
+
+    def describe_cost(self) -> str:
+        """`costs` as sentences."""
+        table = self.costs()
+        arms = (
+            f"{arm} ({share:.0%} of users) gives up {cost:.0%}" for arm, share, _, cost in table.iter_rows() if cost
+        )
+        measure = "the value that the slates add" if self._adds_value else "the slates' predicted response × value"
+        total = table["share"].dot(table["cost"])
+        return f"While it runs, the experiment costs about {total:.0%} of {measure}: {', '.join(arms) or 'nothing'}."
+
+    @property
+    def _adds_value(self) -> bool:
+        return all(plan.lift and plan.lift.lift.found for plan in self.plans.values())
+
     def revised(self, revise: Callable[[Plan], Plan]) -> "Experiment":
         """The same split of the users, with the same change made to every arm's plan."""
         revised = copy(self)
@@ -135,8 +171,7 @@ class Experiment(Recommender):
             request.user_ids[start : start + _BATCH_USERS],
             request.logged_contexts(start, start + _BATCH_USERS),
         )
-        held_out = all(self.arms.arm_of(user_id).holdout for user_id in user_ids)
-        return assignment.log_rows(user_ids, [] if held_out else self._solve(candidates), contexts)
+        return assignment.log_rows(user_ids, self._solve(candidates), contexts)
 
     def _solve(self, candidates: _Finder) -> list[ArmPolicy]:
         found = {name: candidates(self.plans[name]) for name in dict.fromkeys(self._finders)}
@@ -161,6 +196,8 @@ def _plan(model: Model, arm: Arm, k: int, shared: PlanKeywords) -> Plan:
         # What is sold out is so in every arm, whatever rules it has of its own.
         if "rules" in arm.settings and (rules := Rules.load(arm.settings["rules"])).stock is None:
             settings["rules"] = replace(rules, stock=Rules.load(shared.get("rules")).stock)
+        if new_items := math.ceil(round(settings.pop("new_share", 0) * k, 6)):
+            settings["rules"] = Rules.load(settings.get("rules")).narrowed(SlateRules(min_new_items=new_items))
         own = settings.pop("model", model)
         return (own if isinstance(own, Model) else load(own)).plan(k, **settings)
     except InputError as error:

@@ -1,9 +1,12 @@
 """What each rule costs: predicted utility with all the rules, and with that one left out."""
 
+from typing import NamedTuple
+
 import numpy as np
 import polars as pl
 
 from purerec.recommender.exposure import priced
+from purerec.recommender.lift import around
 from purerec.recommender.pipeline import Planner, Sample, Solved
 from purerec.recommender.rules import RuleId, Rules
 from purerec.runtime.arrays import Flags, Floats
@@ -11,6 +14,16 @@ from purerec.runtime.progress import step
 
 _ALL_RULES = RuleId("all rules", ())
 _NUMBERS = "cost", "utility", "utility_without", "response", "response_without", "share", "share_without", "price"
+_ADDED = "added", "added_without", "added_lost_low", "added_lost_high"
+
+
+class _Outcome(NamedTuple):
+    """Of one slate, in expectation."""
+
+    utility: float
+    response: float
+    shares: Floats  # each set's, of all slots
+    added: Floats  # the value added, then its slopes. Empty until lift is measured
 
 
 def rule_costs(plan: Planner) -> pl.DataFrame:
@@ -20,26 +33,34 @@ def rule_costs(plan: Planner) -> pl.DataFrame:
         variants[_ALL_RULES] = Rules()
     rows = []
     with step("Costing the rules", len(variants)) as advance:
-        utility, response, shares = _outcome(plan, plan.scope.exposure_sets)
+        ruled = _outcome(plan, plan.scope.exposure_sets)
         for rule, rules in variants.items():
-            without = _outcome(priced(plan.with_rules(rules)), plan.scope.exposure_sets)
-            cost = (without[0] - utility) / (abs(without[0]) or 1.0)
+            free = _outcome(priced(plan.with_rules(rules)), plan.scope.exposure_sets)
+            cost = (free.utility - ruled.utility) / (abs(free.utility) or 1.0)
             index = rule.position if rule in plan.rules.exposure_ids else None
-            quota = [None] * 3 if index is None else [shares[index], without[2][index], plan.pricing.prices[index]]
-            rows.append((rule.label, cost, utility, without[0], response, without[1], *quota))
+            quota = (
+                [None] * 3 if index is None else [ruled.shares[index], free.shares[index], plan.pricing.prices[index]]
+            )
+            rows.append([rule.label, cost, ruled.utility, free.utility, ruled.response, free.response, *quota])
+            if plan.lift:
+                lost = free.added - ruled.added
+                interval = around(lost[0], plan.lift.error_of(lost[1:]))
+                rows[-1] += ruled.added[0], free.added[0], interval.low, interval.high
             advance(1)
-    return pl.DataFrame(rows, schema={"rule": pl.String, **dict.fromkeys(_NUMBERS, pl.Float64)}, orient="row")
+    numbers = _NUMBERS + _ADDED if plan.lift else _NUMBERS
+    return pl.DataFrame(rows, schema={"rule": pl.String, **dict.fromkeys(numbers, pl.Float64)}, orient="row")
 
 
-def _outcome(plan: Planner, sets: Flags) -> tuple[float, float, Floats]:
-    """A slate's expected utility and responses, and each set's share of all slots."""
-
+def _outcome(plan: Planner, sets: Flags) -> _Outcome:
     def totals(solved: Solved) -> Floats:
         listed, propensity = solved.shortlist, solved.chances().propensity
         amounts = np.vstack(
             [np.ones(len(propensity)), solved.solution.utility, listed.response, sets[:, listed.lists.items]]
         )
-        return np.append(len(solved.batch.user_ids), (amounts * propensity).sum(axis=1))
+        added = solved.added() if plan.lift else ()
+        return np.hstack([len(solved.batch.user_ids), (amounts * propensity).sum(axis=1), *added])
 
-    users, slots, utility, response, *in_sets = np.sum(Sample.of(plan).solve(plan, totals), axis=0)
-    return utility / users, response / users, np.array(in_sets) / max(slots, 1)
+    (users, slots, utility, response), in_sets, added = np.split(
+        np.sum(Sample.of(plan).solve(plan, totals), axis=0), [4, 4 + len(sets)]
+    )
+    return _Outcome(utility / users, response / users, in_sets / max(slots, 1), added / users)

@@ -7,7 +7,9 @@ from typing import Any
 
 import polars as pl
 
+from purerec.metrics import Interval
 from purerec.recommender.explain.drivers import BOUGHT_BEFORE
+from purerec.recommender.lift import interval_text
 
 _MOST_ITEMS, _MOST_DIMENSIONS = 40, 3
 
@@ -17,6 +19,7 @@ class Explanation:
     """
     Made by `Model.explain`. docs/rules.md describes each column.
 
+    adds_value: whether the plan maximises lift × value, and not response × value.
     drivers: the columns of `items` that say what drives a response. They differ by placement.
     items: every item that the user can be shown, the likeliest first.
     absent: the items asked about that cannot be shown, and those that a rule pushed out, each with a `reason`.
@@ -26,6 +29,7 @@ class Explanation:
     user_id: str
     cold: bool
     influence: float
+    adds_value: bool
     drivers: tuple[str, ...]
     items: pl.DataFrame
     absent: pl.DataFrame
@@ -45,7 +49,8 @@ class Explanation:
         yield f"User {self.user_id}{history} can be shown {len(self.items)} items."
         if len(self.items):
             yield "Each × multiplies the odds of a response, against a typical item that is new to them."
-            yield f"Utility is response × value, plus {self.influence:.0%} of the display effect."
+            counted = "added value, lift × value" if self.adds_value else "response × value"
+            yield f"Utility is {counted}, plus {self.influence:.0%} of the display effect."
         for row in self.items.head(_MOST_ITEMS).iter_rows(named=True):
             drivers = [driver for driver in self.drivers if not (row["new"] and driver == BOUGHT_BEFORE)]
             factors = ["new to them"] * row["new"] + [f"{name.replace('_', ' ')} ×{row[name]:,.1f}" for name in drivers]
@@ -53,6 +58,9 @@ class Explanation:
             yield ""
             yield f"{_title(row)}: propensity {row['propensity']:.2f}"
             yield f"  response {row['response']:.3g}: {', '.join(factors)}"
+            if row["lift"] is not None:
+                lift = interval_text(Interval(row["lift"], row["lift_low"], row["lift_high"]), "95% interval ")
+                yield f"  lift {lift}, so showing it adds {row['lift'] * row['value']:.3g} in value"
             effect = f"display effect {row['display_effect']:+.3g}"
             yield f"  value {row['value']:,.2f}, {effect}, utility {row['utility']:.3g}{bonus}"
             if row["rules"]:

@@ -11,7 +11,8 @@ from purerec.policy.batch import posterior_batch
 from purerec.recommender.explain.dimensions import dimension_earnings
 from purerec.recommender.explain.drivers import drivers_of, odds_factors
 from purerec.recommender.explain.explanation import Explanation
-from purerec.recommender.pipeline import Planner, Scores, Solved
+from purerec.recommender.lift import Z_95
+from purerec.recommender.pipeline import Planner, Scores, Solved, pairs_of
 from purerec.recommender.request import Batch, Id
 from purerec.recommender.rules import HIDDEN, RuleId, Rules
 from purerec.response import Bar, ItemLists, Search
@@ -32,6 +33,7 @@ def explain_batch(plan: Planner, batch: Batch, asked: Id | Iterable[Id] | None) 
         user_id=batch.user_ids[0],
         cold=bool(batch.audience.cold[0]),
         influence=plan.settings.influence,
+        adds_value=plan.adds_value,
         drivers=tuple(drivers_of(plan)),
         items=case.shown(),
         absent=case.absent(named),
@@ -76,7 +78,14 @@ class _Case:
             utility=solution.utility[rows],
             exposure_bonus=self.solved.problems.bonus[rows],
             rules=pl.Series(["; ".join(entries) for entries in moves], dtype=pl.String),
+            **self._lifts(rows),
         )
+
+    def _lifts(self, rows: Ints) -> dict[str, Floats | pl.Series]:
+        solved = self.solved
+        lift = solved.lifts(rows, solved.log_slot)
+        margin = Z_95 * solved.lift.errors(pairs_of(solved.shortlist, solved.log_slot, rows)) if solved.lift else 0.0
+        return {"lift": lift, "lift_low": lift - margin, "lift_high": lift + margin}
 
     def absent(self, named: pl.Series) -> pl.DataFrame:
         """The named items that cannot be shown, then those that a rule pushed out."""
@@ -124,13 +133,13 @@ class _Case:
             return "; ".join(
                 f"kept out by {name}, else its propensity is {self.without[name][item]:.2f}" for name in blocking
             )
-        response = np.prod(scored.stages)
+        gain, counted = self.plan.scope.cut.gains(scored)[0], "lift" if self.plan.adds_value else "response"
         value = model.snapshot.item_value[item]
         weakest = min(self.solved.solution.prior[np.isin(listed, list(self.propensity))], default=-np.inf)
-        cause = "outscored" if response * value <= weakest else "not found by the search for candidates"
-        if response * value > weakest and item in listed:
+        cause = "outscored" if gain * value <= weakest else "not found by the search for candidates"
+        if gain * value > weakest and item in listed:
             cause = "passed over for " + ("the rules together" if self.without else "items with more display effect")
-        score = f"response {response:.3g} × value {value:.3g} = {response * value:.3g}"
+        score = f"{counted} {gain:.3g} × value {value:.3g} = {gain * value:.3g}"
         return f"{cause}: {score}, against {weakest:.3g} for the weakest item shown"
 
     def _moves(self, item: int) -> dict[str, float]:

@@ -3,7 +3,7 @@
 from purerec.recommender.pipeline.offers import MOST_OFFERS
 from purerec.recommender.pipeline.planner import PROBABILITY_RANGE, Planner, Pricing, bonus_of
 from purerec.recommender.pipeline.sample import Sample
-from purerec.recommender.pipeline.shortlist import Scores, Shortlist
+from purerec.recommender.pipeline.shortlist import Scores, Shortlist, pairs_of
 from purerec.recommender.pipeline.solved import Solved
 
 __all__ = [
@@ -16,4 +16,5 @@ __all__ = [
     "Shortlist",
     "Solved",
     "bonus_of",
+    "pairs_of",
 ]

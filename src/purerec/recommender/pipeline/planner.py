@@ -10,6 +10,7 @@ from purerec.data.store import now
 from purerec.policy import BatchLimits
 from purerec.policy.batch import ProblemBatch, Settings, solve_batch
 from purerec.recommender.fitted import FittedModel
+from purerec.recommender.lift import LiftPredictor
 from purerec.recommender.memory import Memory
 from purerec.recommender.pipeline.offers import read_offers
 from purerec.recommender.pipeline.scope import Scope
@@ -18,7 +19,7 @@ from purerec.recommender.pipeline.solved import Solved
 from purerec.recommender.request import Batch, Id, OnUnknown, Request, joined, warn_of_unknown
 from purerec.recommender.rules import Rules
 from purerec.recommender.settings import PlanSettings, fingerprint_of
-from purerec.response import ROW, Bar, ItemLists, Search, find_candidates
+from purerec.response import ROW, Bar, ItemLists, Search, find_candidates, without_prompted
 from purerec.response.placements import Placement
 from purerec.runtime.arrays import Flags, Floats
 
@@ -51,9 +52,9 @@ class Planner:
 
     @classmethod
     def unpriced(cls, model: FittedModel, settings: PlanSettings, rules: Rules, scope: Scope | None = None) -> Self:
-        """Its exposure rules have no effect yet. Plans with the same k and rules can share a `scope`."""
+        """Its exposure rules have no effect yet. Plans can share a `scope` if they have the same candidates."""
         placement = None if settings.placement == "home" else model.placement(settings.placement)
-        scope = scope or Scope.of(model, rules, settings.k)
+        scope = scope or Scope.of(model, rules, settings)
         fingerprint = fingerprint_of(model.fingerprint, asdict(settings), rules.to_dict())
         return cls(model, settings, rules, scope, Pricing(np.zeros(len(rules.exposure))), fingerprint, placement)
 
@@ -92,7 +93,16 @@ class Planner:
         problems = self.problems(batch, listed)
         eta = self.pricing.tie_eta or self.settings.eta
         solution = solve_batch(problems, Settings(self.settings.influence, self.settings.explore, eta))
-        return Solved(batch, listed, problems, solution, self.model.catalogue.items["item_id"], self.fingerprint)
+        return Solved(
+            batch,
+            listed,
+            problems,
+            solution,
+            self.model.catalogue.items["item_id"],
+            self.fingerprint,
+            self.lift,
+            self.scope.cut.log_slot,
+        )
 
     def problems(self, batch: Batch, listed: Shortlist) -> ProblemBatch:
         model, audience = self.model, batch.audience
@@ -107,7 +117,10 @@ class Planner:
             covariances=model.gaussians.covariances,
             cells=beliefs.cells,
             spread=beliefs.spread,
-            value=listed.value,
+            # The display effect then raises an item's lift by the share by which it raises its response.
+            value=listed.value * listed.gain / np.clip(listed.response, *PROBABILITY_RANGE)
+            if self.adds_value
+            else listed.value,
             bonus=bonus_of(self.pricing.prices, self.scope.exposure_sets[:, listed.lists.items]),
             stages=stages,
             display=model.display,
@@ -135,12 +148,19 @@ class Planner:
     def scores(self, batch: Batch, search: Search) -> Scores:
         model, placement = self.model, self.placement
         if placement is None:
-            found = find_candidates(model.snapshot, batch.audience, search)
-            stages = model.responder.probabilities(batch.audience, found)
-            category_events = np.rint(np.expm1(found.feature(ROW.category_events)))
-            return Scores(found.lists, stages, found.feature(ROW.seen) > 0, category_events, found.features)
+            return self._home_scores(batch, search)
         scored = placement.score(model.snapshot, batch.before_context, batch.context, search, self.settings.k)
         return Scores(scored.lists, [scored.probability], scored.seen, scored.category_events, scored.features)
+
+    @property
+    def lift(self) -> LiftPredictor | None:
+        """Where it is measured in this placement, whether or not any was found."""
+        return self.model.lift_predictors.get(self.settings.placement)
+
+    @property
+    def adds_value(self) -> bool:
+        """Whether the plan maximises lift × value, and not response × value."""
+        return self.scope.cut.lift is not None
 
     @property
     def bar(self) -> Bar:
@@ -148,6 +168,19 @@ class Planner:
         if self.placement is None:
             return self.model.bar
         return Bar.NOTHING if self.placement.repeats else Bar.PURCHASED if self.model.funnel else Bar.SEEN
+
+    def _home_scores(self, batch: Batch, search: Search) -> Scores:
+        model, audience, prompted = self.model, batch.audience, None
+        if model.snapshot.prompted:
+            users = model.catalogue.user_rows(batch.user_ids)
+            audience, prompted, barred = without_prompted(model.snapshot, audience, users, Bar(search.bar))
+            search = search._replace(excluded=joined(search.excluded, barred))
+        found = find_candidates(model.snapshot, audience, search)
+        seen, category_events = found.feature(ROW.seen) > 0, np.rint(np.expm1(found.feature(ROW.category_events)))
+        if prompted and len(prompted.items):
+            seen |= np.isin(found.lists.user << 32 | found.lists.items, prompted.user << 32 | prompted.items)
+        stages = model.responder.probabilities(audience, found)
+        return Scores(found.lists, stages, seen, category_events, found.features)
 
     def _shortlist(self, batch: Batch, scores: Scores) -> Shortlist:
         beside = batch.context if self.settings.placement in ("basket", "similar") else None

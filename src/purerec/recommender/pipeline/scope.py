@@ -9,12 +9,14 @@ import numpy as np
 from purerec.recommender.fitted import FittedModel
 from purerec.recommender.pipeline.shortlist import Cut
 from purerec.recommender.rules import RuleId, Rules, match_rules
+from purerec.recommender.settings import PlanSettings
 from purerec.response import Breadth, CandidatePool, Pools, Snapshot, build_pools, standard_pools, value_weights
 from purerec.runtime.arrays import Flags, Ints32
 from purerec.runtime.errors import InputError
 
 _SHORTLIST = 100
-_SET_QUOTA, _RELEVANCE_QUOTA = 12, 48
+_SET_QUOTA, _LIFT_QUOTA, _RELEVANCE_QUOTA = 12, 24, 48
+_NOTABLE_SPREAD = 0.3  # of items' lifts, as a share of the largest
 _MOST_CLASSES = 32
 
 
@@ -27,8 +29,10 @@ class Scope:
     cut: Cut
 
     @classmethod
-    def of(cls, model: FittedModel, rules: Rules, k: int) -> "Scope":
-        snapshot, family = model.snapshot, model.catalogue.item_family
+    def of(cls, model: FittedModel, rules: Rules, settings: PlanSettings) -> "Scope":
+        snapshot, family, k = model.snapshot, model.catalogue.item_family, settings.k
+        lift = model.lift_predictors.get(settings.placement)
+        lift = lift if lift and lift.lift.found and settings.lift else None
         matched = match_rules(rules, model.catalogue.items)
         eligible, values = matched.eligible & snapshot.item_known, snapshot.item_value
         cap = rules.max_per_category if rules.max_per_category and rules.max_per_category < k else 0
@@ -39,6 +43,9 @@ class Scope:
         by_response = bool(rules.relevance_floor and np.ptp(values))
         if by_response:
             pools.append(CandidatePool(eligible.astype(np.float32), max(k, _RELEVANCE_QUOTA), cap))
+        if lift and np.ptp(lifts := lift.of_new_items) > _NOTABLE_SPREAD * lifts.max() > 0:
+            # The other pools favour what sells, and would miss a category or a price at which display does more.
+            pools.append(CandidatePool(value_weights(values * lifts, eligible), max(k, _LIFT_QUOTA), cap))
         if family is not None:
             # One product's many sizes could fill a pool, so each has a twin with one item of each family.
             pools += [_one_of_each_family(pool, family, snapshot, cap) for pool in (pools[0], *pools[2:])]
@@ -53,6 +60,8 @@ class Scope:
             by_response,
             family,
             rules.max_per_family,
+            lift,
+            float(np.log(np.arange(1, k + 1)).mean()),
         )
         return cls(eligible, matched.barred_by, matched.exposure_sets, build_pools(snapshot, pools, breadth), cut)
 

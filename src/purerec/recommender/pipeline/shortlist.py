@@ -5,9 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from purerec.recommender.lift import LiftPredictor, Pairs
 from purerec.response import ItemLists, Snapshot
 from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
 from purerec.runtime.jit import kernel
+
+# Where no lift is left to gain, this share of the response still puts likelier items first.
+_LEAST_GAIN = 1e-3
 
 
 class Scores(NamedTuple):
@@ -29,10 +33,19 @@ class Shortlist:
     value: Floats
     seen: Flags  # in the user's history
     category_events: Floats32  # the user's events in the item's category
+    gain: Floats  # what the plan counts, in units of `value`: the lift where it maximises added value, or the response
 
     @property
     def response(self) -> Floats:
         return np.prod(self.stages, axis=0)
+
+
+def pairs_of(candidates: Scores | Shortlist, log_slot: Floats | float, rows: Ints | slice = slice(None)) -> Pairs:
+    """Some candidates, as lift is predicted from them."""
+    items, response = candidates.lists.items[rows], np.prod([stage[rows] for stage in candidates.stages], axis=0)
+    return Pairs(
+        items, ~candidates.seen[rows], response, candidates.category_events[rows], np.broadcast_to(log_slot, len(items))
+    )
 
 
 @dataclass(frozen=True)
@@ -47,13 +60,21 @@ class Cut:
     by_response: bool  # so do the likeliest items
     family: Ints32 | None  # (items,) -1 for none
     max_per_family: int  # only so many of a family stay, so the cap holds for every slate that the solver can make
+    lift: LiftPredictor | None  # where the plan maximises added value
+    log_slot: float  # the mean over a slate, at which lift is taken until the slots are drawn
+
+    def gains(self, scores: Scores) -> Floats:
+        if self.lift is None:
+            return np.prod(scores.stages, axis=0)
+        pairs = pairs_of(scores, self.log_slot)
+        return np.maximum(self.lift.predict(pairs), _LEAST_GAIN * pairs.response)
 
 
 def shortlist(scores: Scores, snapshot: Snapshot, cut: Cut, beside: ItemLists | None) -> Shortlist:
     """`beside` are items that the slate will stand beside, whose other sizes and colours it leaves out."""
     (offsets, items), stages, seen = scores.lists, scores.stages, scores.seen
-    user, response = scores.lists.user, np.prod(stages, axis=0)
-    best_first = _falling(user, response * snapshot.item_value[items])
+    user, gain = scores.lists.user, cut.gains(scores)
+    best_first = _falling(user, gain * snapshot.item_value[items])
     allowed, kept = np.ones(len(items), np.bool_), np.empty(len(items), np.bool_)
     if cut.family is not None:
         family = cut.family[items[best_first]]
@@ -67,7 +88,7 @@ def shortlist(scores: Scores, snapshot: Snapshot, cut: Cut, beside: ItemLists | 
         pools = [members[items] & allowed for members in cut.sets]
         if cut.by_novelty:
             pools = [pool & kind for pool in pools for kind in (seen, ~seen)]
-        for order in [best_first, _falling(user, response)] if cut.by_response else [best_first]:
+        for order in [best_first, _falling(user, np.prod(stages, axis=0))] if cut.by_response else [best_first]:
             for pool in pools:
                 _reserve(offsets, order, pool, category, (cut.reserve, cut.max_per_category), kept)
     columns = np.flatnonzero(kept)
@@ -78,6 +99,7 @@ def shortlist(scores: Scores, snapshot: Snapshot, cut: Cut, beside: ItemLists | 
         value=snapshot.item_value[items[columns]],
         seen=seen[columns],
         category_events=scores.category_events[columns],
+        gain=gain[columns],
     )
 
 

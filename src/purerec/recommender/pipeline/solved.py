@@ -7,10 +7,13 @@ import polars as pl
 
 from purerec.policy.batch import BatchSolution, ProblemBatch
 from purerec.recommender.catalogue import ids_at
-from purerec.recommender.pipeline.shortlist import Shortlist
+from purerec.recommender.lift import LiftPredictor
+from purerec.recommender.pipeline.shortlist import Shortlist, pairs_of
 from purerec.recommender.request import Batch
 from purerec.runtime.arrays import Floats, Ints
 from purerec.slates import Chances, Draw, chances, draw, slate_ids, user_uniforms
+
+_BLANK = pl.Series(dtype=pl.Float64)
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,8 @@ class Solved:
     solution: BatchSolution
     item_ids: pl.Series  # the whole catalogue's
     fingerprint: str  # the plan's
+    lift: LiftPredictor | None
+    log_slot: float  # the mean over a slate
 
     def chances(self) -> Chances:
         return chances(self.problems.offsets, self.solution.policy, self.solution.utility, self.problems.limits)
@@ -52,6 +57,7 @@ class Solved:
             "slot_propensity": drawn.slot_propensity,
             **self._predictions(drawn.row),
             "cold": self.batch.audience.cold[drawn.user],
+            "lift": self.lifts(drawn.row, np.log(drawn.slot)),
         }
 
     def policies(self) -> pl.DataFrame:
@@ -66,6 +72,7 @@ class Solved:
                 **self._predictions(rows),
                 "prior_utility": self.solution.prior[rows],
                 "utility": self.solution.utility[rows],
+                "lift": self.lifts(rows, self.log_slot),
             }
         )
 
@@ -80,6 +87,21 @@ class Solved:
                 "slot_propensity": table[rows, slots],
             }
         )
+
+    def lifts(self, rows: Ints, log_slot: Floats | float) -> Floats | pl.Series:
+        """Blank until measured."""
+        return self.lift.predict(pairs_of(self.shortlist, log_slot, rows)) if self.lift else _BLANK.clear(len(rows))
+
+    def added(self) -> tuple[float, Floats]:
+        """The value that all these users' slates are expected to add, and its slopes for `LiftPredictor.error_of`."""
+        assert self.lift
+        table = self.chances().slot_propensity
+        rows, slots = np.nonzero(table)
+        pairs, weights = (
+            pairs_of(self.shortlist, np.log(slots + 1), rows),
+            table[rows, slots] * self.shortlist.value[rows],
+        )
+        return float(weights @ self.lift.predict(pairs)), self.lift.slopes(pairs, weights)
 
     def _item_ids(self, rows: Ints) -> pl.Series:
         return ids_at(self.item_ids, self.shortlist.lists.items[rows])

@@ -28,9 +28,10 @@ def _from_version_1(model: Record) -> None:
     model["closures"] = np.empty((0, 3))
     unsupported = dict.fromkeys(("next", "basket", "similar"), "it is older than placements and must be fitted again")
     model["placement_models"] = {"learnt": {}, "unsupported": unsupported, "tables": {}, "content": None}
-    model["placement_influence"] = {}
+    model["placement_influence"], model["lift"], model["log_problems"] = {}, {}, []
     snapshot, heads = model["responder"]["snapshot"], model["responder"]["heads"]
     snapshot["item_features"] = {"names": _V1_ITEM.split(), "values": snapshot["item_features"]}
+    snapshot["prompted"] = None
     snapshot["rejected"] = {"offsets": np.zeros_like(snapshot["histories"]["offsets"]), "items": np.empty(0, np.int32)}
     items, no_entries = (
         model["catalogue"]["items"],

@@ -15,6 +15,7 @@ import polars as pl
 
 from purerec import response
 from purerec.policy import Display
+from purerec.recommender import lift
 from purerec.recommender.catalogue import Catalogue
 from purerec.recommender.fitted import FittedModel, InfluenceChoice
 from purerec.recommender.storage.migrations import Record, migrate
@@ -47,6 +48,14 @@ def each(codec_of: Callable[[Any], Codec]) -> Codec:
     )
 
 
+def in_order(codec: Codec) -> Codec:
+    """A list of records, under their numbers."""
+    return Codec(
+        lambda values: {str(number): codec.write(value) for number, value in enumerate(values)},
+        lambda stored: [codec.read(stored[str(number)]) for number in range(len(stored))],
+    )
+
+
 def head(features: tuple[str, ...]) -> Codec:
     """A head keeps its features' names, and is loaded in the order that they have today."""
     keys = "intercept", "weights", "bounds", "split_feature", "split_threshold", "leaves"
@@ -74,11 +83,13 @@ EMBEDDINGS = record(
     renamed={"lift": "projection"},
 )
 SPARSE = record(response.Sparse, "offsets", "column", "weight")
+HISTORIES = record(response.Histories, "offsets", "item", "time", "kind")
 SNAPSHOT = record(
     response.Snapshot,
     *("user_group", "user_unclicked", "group_vectors", "category_shares"),
     *("item_category", "item_buyers", "item_has_vector", "item_value", "item_known"),
-    histories=record(response.Histories, "offsets", "item", "time", "kind"),
+    histories=HISTORIES,
+    prompted=HISTORIES,
     embeddings=EMBEDDINGS,
     neighbours=record(response.Neighbours, "offsets", "item", "similarity"),
     content=record(response.ContentIndex, terms=SPARSE, items=SPARSE),
@@ -115,10 +126,15 @@ PLACEMENTS = record(
     ),
 )
 INFLUENCE = record(InfluenceChoice, "value", "reason", "measured")
+TIME = Codec(datetime.isoformat, datetime.fromisoformat)
+BASIS = record(lift.Basis, "knots", "categories")
+EVIDENCE = record(lift.Evidence, "information", "score", "totals", "responses", basis=BASIS)
+MEASUREMENT = record(lift.Measurement, "experiments", "slates", first=TIME, last=TIME, evidence=EVIDENCE)
+LIFT = record(lift.Lift, "coefficients", "covariance", "found", basis=BASIS, measurements=in_order(MEASUREMENT))
 MODEL = record(
     FittedModel,
-    *("objective", "closures", "fingerprint"),
-    end=Codec(datetime.isoformat, datetime.fromisoformat),
+    *("objective", "closures", "log_problems", "fingerprint"),
+    end=TIME,
     horizon=Codec(timedelta.total_seconds, lambda seconds: timedelta(seconds=seconds)),
     catalogue=record(Catalogue, "users", "items"),
     responder=RESPONDER,
@@ -127,6 +143,7 @@ MODEL = record(
     influence_choice=INFLUENCE,
     placement_models=PLACEMENTS,
     placement_influence=each(lambda name: INFLUENCE),
+    lift=each(lambda name: LIFT),
 )
 
 

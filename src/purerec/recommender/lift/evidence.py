@@ -1,0 +1,132 @@
+"""What one log says of lift: the R-learner with known propensities ("The estimator" in docs/lift.md)."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from purerec.recommender.lift.basis import Basis, ItemTraits, Pairs
+from purerec.runtime.arrays import Flags, Floats, Ints
+
+_BLOCK_ROWS = 250_000
+_PRIOR_RESPONSES = 5.0  # a cell with this many leans halfway to the model's own chances
+_LEAST_VARIANCE = 1e-4  # of a draw that counts as random
+
+
+@dataclass(frozen=True)
+class Trials:
+    """(pairs,) Each is a user and an item that a slate could have shown, with what followed. Sorted by user."""
+
+    user: Ints
+    pairs: Pairs  # with the mean log slot, given that the item is shown
+    chance: Floats  # of being drawn
+    drawn_slot: Ints  # 0 if it was not drawn
+    slot_is_random: Flags  # whether the mean log slot is that of the same draw as `chance`
+    exposure: Floats  # the share of the window that follows the first slate to show it, or 0
+    shown_slot: Ints  # in that slate
+    observed: Floats  # the share of the window that the events cover
+    responded: Flags
+
+    @property
+    def random(self) -> Flags:
+        return self.chance * (1 - self.chance) > _LEAST_VARIANCE
+
+    @property
+    def as_shown(self) -> Pairs:
+        return self.pairs._replace(log_slot=np.log(np.maximum(self.shown_slot, 1)))
+
+    @cached_property
+    def expected_given_display(self) -> Floats:
+        return self.calibrated(self.exposure > 0)
+
+    def calibrated(self, groups: Ints | Flags) -> Floats:
+        """The chance of a response, scaled to what happened among like pairs in the same one of four groups."""
+        predicted = np.clip(self.pairs.response, 1e-8, 1) * self.observed
+        cells = (np.floor(-2 * np.log(predicted)).astype(np.int64) * 2 + self.pairs.new) * 4 + groups
+        responses, expected = np.bincount(cells, self.responded), np.bincount(cells, predicted)
+        overall = (responses.sum() + 1) / (expected.sum() + 1)
+        scale = (responses + _PRIOR_RESPONSES) / (expected + _PRIOR_RESPONSES / overall)
+        return np.minimum(predicted * scale[cells], 0.98)
+
+    def take(self, rows: slice | Flags | Ints) -> "Trials":
+        columns = {name: getattr(self, name) for name in self.__dataclass_fields__ if name != "pairs"}
+        return Trials(pairs=self.pairs.take(rows), **{name: column[rows] for name, column in columns.items()})
+
+
+class Evidence(NamedTuple):
+    """Evidence from separate draws adds up."""
+
+    basis: Basis
+    information: Floats
+    score: Floats
+    # (own and new items, chance and value, 3) The mean effect of display, which no model or shrinkage enters:
+    # its numerator, its denominator and the numerator's variance.
+    totals: Floats
+    responses: int
+
+
+def weigh(trials: Trials, traits: ItemTraits, values: Floats) -> Evidence:
+    """`trials` are all random. Whatever is known before a draw is uncorrelated with its surprise, drawn − chance."""
+    pairs, chance = trials.pairs, trials.chance
+    surprise, room = (trials.drawn_slot > 0) - chance, pairs.room * trials.observed
+    basis = Basis.of(pairs, traits, room * chance * (1 - chance))
+    expected, fitted = trials.calibrated(np.digitize(chance, [0.1, 0.4, 0.7])), trials.expected_given_display
+    weight = room / (expected * (1 - expected) + 0.05 * expected.mean())
+    residual, noise = trials.responded - expected, trials.responded - fitted
+    # The model's variance alone would make one sale of an unlikely item look like proof.
+    variance = (fitted * (1 - fitted) + noise**2) / 2
+    activity = _variance_of_activity(trials.user, noise, fitted)
+    size = 2 * len(basis.names)
+    slopes, moments, covariance = np.zeros((size + 2, size)), np.zeros(size + 2), np.zeros((size + 2, size + 2))
+    ends = np.searchsorted(trials.user, trials.user[_BLOCK_ROWS::_BLOCK_ROWS])
+    for rows in map(slice, [0, *ends], [*ends, len(chance)]):
+        block = trials.take(rows)
+        usual = basis.design(block.pairs, traits)
+        as_shown = basis.design(block.as_shown, traits)
+        moved = _scaled(as_shown, room[rows] * block.exposure) - _scaled(usual, room[rows] * block.chance)
+        draws = sparse.hstack([_scaled(usual, surprise[rows]), _slot_surprises(block)], "csr")
+        instruments = _scaled(draws, weight[rows])
+        slopes += (instruments.T @ moved).toarray()
+        moments += instruments.T @ residual[rows]
+        by_user = sparse.csr_array((fitted[rows], (block.user, np.arange(len(block.user))))) @ instruments
+        covariance += (instruments.T @ _scaled(instruments, variance[rows]) + activity * by_user.T @ by_user).toarray()
+    effort = (trials.exposure - chance) * trials.observed
+    totals = []
+    for kind in ~pairs.new, pairs.new:
+        amounts = effort, residual, residual * values[pairs.item]
+        efforts, *gains = (np.bincount(trials.user, surprise * kind * amount) for amount in amounts)
+        totals.append([ratio_totals(gain, efforts) for gain in gains])
+    return Evidence(basis, *likelihood(slopes, moments, covariance), np.array(totals), int(trials.responded.sum()))
+
+
+def likelihood(slopes: Floats, moments: Floats, covariance: Floats) -> tuple[Floats, Floats]:
+    """The information and score, where moments − slopes @ coefficients has mean 0 and this covariance."""
+    scale = np.sqrt(np.where(np.diag(covariance) > 0, np.diag(covariance), np.inf))
+    inverse = np.linalg.pinv(covariance / scale / scale[:, None], 1e-8, hermitian=True) / scale / scale[:, None]
+    return slopes.T @ inverse @ slopes, slopes.T @ inverse @ moments
+
+
+def ratio_totals(gains: np.ndarray, efforts: np.ndarray) -> tuple[float, float, float]:
+    """An entry of `Evidence.totals`, from each user's part in the two sums."""
+    effect = gains.sum() / efforts.sum() if efforts.sum() else 0.0
+    return gains.sum(), efforts.sum(), np.sum((gains - effect * efforts) ** 2)
+
+
+def _variance_of_activity(user: Ints, noise: Floats, expected: Floats) -> float:
+    """A user who shops more than predicted does so for all their items, and one draw holds all of them out."""
+    together, possible = (np.sum(np.bincount(user, part) ** 2) - part @ part for part in (noise, expected))
+    return max(float(together / possible), 0.0) if possible > 1e-9 else 0.0
+
+
+def _slot_surprises(trials: Trials) -> sparse.csr_array:
+    """(pairs, 2) How far from its usual slot an item was drawn, for the user's own items and for new ones."""
+    move = np.log(np.maximum(trials.drawn_slot, 1)) - trials.pairs.log_slot
+    move = np.where((trials.drawn_slot > 0) & trials.slot_is_random & (np.abs(move) > 0.01), move, 0)
+    return sparse.csr_array((move, trials.pairs.new.astype(np.int32), np.arange(len(move) + 1)), shape=(len(move), 2))
+
+
+def _scaled(matrix: sparse.csr_array, factors: Floats) -> sparse.csr_array:
+    entries = matrix.data * np.repeat(factors, np.diff(matrix.indptr))
+    return sparse.csr_array((entries, matrix.indices, matrix.indptr), shape=matrix.shape)

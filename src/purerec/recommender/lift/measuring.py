@@ -1,0 +1,129 @@
+"""From a slate log and the shop's events to lift in each placement, and the responses that the slates caused."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from purerec.data import Dataset, Kind, SlateLog
+from purerec.recommender.lift.arm_totals import weigh_arms
+from purerec.recommender.lift.basis import ItemTraits
+from purerec.recommender.lift.evidence import Evidence, weigh
+from purerec.recommender.lift.model import Lift, LiftPredictor, Measurement
+from purerec.recommender.lift.trials import NothingToLearnError, Study, Timetable, pair_keys, slates_of
+from purerec.runtime.arrays import Flags, Floats
+
+_VISIT = timedelta(hours=1)  # the window of a slate that has a context
+_LEAST_RESPONSES = 20
+_OWN_COLUMNS = "slate_id", "user_id", "item_id", "slot", "response", "time", "experiment", "arm", "arm_share", "holdout"
+NONE_CAUSED = pl.DataFrame(schema={"user_id": pl.String, "item_id": pl.String, "opens": pl.Int64, "closes": pl.Int64})
+_REMEDY = "Serve with --arms recommended"
+
+
+class Measured(NamedTuple):
+    lift: dict[str, Lift]  # by placement
+    problems: list[str]  # what the log could not teach, and why
+    caused: pl.DataFrame = NONE_CAUSED  # pairs, with the microseconds between which their responses were caused
+
+    def caused_among(self, dataset: Dataset) -> Flags:
+        """(events,) A pair with a return stays whole, or the return would cancel another purchase."""
+        events, caused = dataset.events, self.caused
+        if caused.is_empty():
+            return np.zeros(len(events), np.bool_)
+        for role, table in ("user", dataset.users), ("item", dataset.items):
+            caused = caused.join(table.select(f"{role}_id").with_row_index(role), on=f"{role}_id")
+        keys, pairs = (pair_keys(rows["user"], rows["item"]) for rows in (events, caused))
+        rows = np.flatnonzero(np.isin(keys, pairs))
+        time, kind = events["time"].gather(rows).dt.epoch("us").to_numpy(), events["kind"].gather(rows).to_numpy()
+        opened = Timetable.of(pairs, caused["opens"].to_numpy()).find(keys[rows], stop=time)[1]
+        closed = Timetable.of(pairs, caused["closes"].to_numpy()).find(keys[rows], stop=time - 1)[1]
+        flags = np.zeros(len(events), np.bool_)
+        flags[rows] = (
+            (opened > closed) & (kind != Kind.IMPRESSION) & ~np.isin(keys[rows], keys[rows[kind > Kind.PURCHASE]])
+        )
+        return flags
+
+
+@dataclass(frozen=True)
+class Shop:
+    """What a fit knows before it has a model. `dataset` holds the shop's own events, and no feedback on slates."""
+
+    dataset: Dataset
+    end: datetime | None
+    horizon: timedelta | None
+    funnel: bool
+    values: Floats
+    merges: Mapping[str, str] = field(default_factory=dict)  # from a visitor's id to the one that has their events
+
+
+def measure_lift(log: SlateLog, shop: Shop, earlier: Mapping[str, Lift], seed: int) -> Measured:
+    """`earlier` measurements count too, but for those of the time that this log covers."""
+    if lacking := [name for name in _OWN_COLUMNS if name not in log or (name != "item_id" and _blank(log, name))]:
+        problem = f"the log has no {lacking[0]!r}, so it is not one of purerec's experiments. {_REMEDY}"
+        return Measured(dict(earlier), [problem])
+    if shop.end is None or shop.horizon is None or shop.dataset.events.is_empty():
+        return Measured(dict(earlier), ["the events have no usable times to match the log with"])
+    end = min(shop.end, shop.dataset.events.select(pl.col("time").max()).item())
+    first, last = log.rows.select(first=pl.col("time").min(), last=pl.col("time").max()).row(0)
+    others = {
+        name: [one for one in lift.measurements if one.last < first or one.first > last]
+        for name, lift in earlier.items()
+    }
+    running = {name for kept in others.values() for one in kept if one.last < first for name in one.experiments}
+    slates, traits = slates_of(log, shop.dataset, shop.merges, running), ItemTraits.of(shop.dataset.items, shop.values)
+    lifts, problems, caused, rng = dict(earlier), [], [NONE_CAUSED], np.random.default_rng(seed)
+    if not slates["split_ok"].all():
+        problems.append(
+            "the log's arms lack their shares of the users, so they are not compared. Keep the holdout's rows"
+        )
+    days = log.rows.get_column("horizon_days", default=pl.Series()).drop_nulls()
+    horizon = timedelta(days=days[-1]) if len(days) and 0 < days[-1] <= 366 else shop.horizon
+    for (name,), own in sorted(slates.partition_by("placement", as_dict=True).items()):
+        least = Kind.PURCHASE if shop.funnel and name in ("home", "basket") else Kind.CLICK
+        study = Study(log, own, shop.dataset, end, horizon if name == "home" else _VISIT, least)
+        try:
+            parts = _evidence(study, traits, shop.values)
+        except NothingToLearnError as reason:
+            problems.append(f"{reason}" if name == "home" else f"in the placement {name}, {reason}")
+            continue
+        # The slates count once, though they may give two kinds of evidence.
+        counts, experiments = [len(study.windows), 0], own["experiment"].unique().sort().to_list()
+        fresh = [Measurement(first, last, experiments, *part) for part in zip(counts, parts, strict=False)]
+        lifts[name] = Lift.of([*others.get(name, ()), *fresh])
+        if lifts[name].found:
+            caused.append(_caused(study, LiftPredictor(lifts[name], traits), rng))
+    return Measured(lifts, problems, pl.concat(caused))
+
+
+def _blank(log: SlateLog, name: str) -> bool:
+    rows = log.rows.drop_nulls("item_id") if name in ("slot", "response") else log.rows
+    return rows[name].has_nulls()
+
+
+def _evidence(study: Study, traits: ItemTraits, values: Floats) -> list[Evidence]:
+    study.check()
+    random = study.trials.take(study.trials.random)
+    parts = [weigh(random, traits, values)] if len(random.user) else []
+    parts += filter(None, [weigh_arms(study, traits, values)])
+    if not parts and study.windows["candidates"].is_null().all():
+        raise NothingToLearnError(
+            f"the log has no randomness to learn from: it lacks the column 'candidates', and arms to compare. {_REMEDY}"
+        )
+    if not parts:
+        raise NothingToLearnError(f"the log has no randomness: each item was sure to be shown, or not to be. {_REMEDY}")
+    if (responses := sum(part.responses for part in parts)) < _LEAST_RESPONSES:
+        raise NothingToLearnError(f"the items that the log shows at random got only {responses} responses so far")
+    return parts
+
+
+def _caused(study: Study, predictor: LiftPredictor, rng: np.random.Generator) -> pl.DataFrame:
+    """Draw each response to a shown item by its chance of being caused. What is left is as without display."""
+    trials = study.trials
+    lift = predictor.predict(trials.as_shown) * trials.exposure * trials.observed
+    drawn = trials.responded & (rng.random(len(lift)) < lift / trials.expected_given_display)
+    rows = study.pairs.filter(drawn)
+    ids = study.dataset.users["user_id"].gather(rows["user"]), study.dataset.items["item_id"].gather(rows["item"])
+    return rows.select(*ids, "opens", "closes")

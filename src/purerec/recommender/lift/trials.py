@@ -1,0 +1,235 @@
+"""Joining a slate log to the shop's events: each pair that could have been shown, and what followed."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from scipy.special import chdtrc
+
+from purerec.data import Dataset, Kind, SlateLog, net_events, unpack_candidates, window_opening
+from purerec.recommender.lift.basis import Pairs
+from purerec.recommender.lift.evidence import Trials
+from purerec.runtime.arrays import Flags, Ints
+
+MICROSECOND = timedelta(microseconds=1)
+_LEAST_OBSERVED = 0.24  # of a window: about a week of 28 days
+_MOST_SLATES = 300_000
+_SPLIT_P_VALUE = 0.001
+_ENOUGH_TO_TELL = 60  # responses that were predicted, or pairs that a user had met
+
+
+class NothingToLearnError(Exception):
+    """Its text is the reason, as a clause."""
+
+
+class Timetable(NamedTuple):
+    """Moments at which something happened to a key, for looking up many keys at once."""
+
+    entries: np.ndarray  # key + time × i, ascending, since complex numbers sort by one part and then the other
+    order: Ints  # each entry's row as given
+
+    @classmethod
+    def of(cls, keys: Ints, times: Ints) -> "Timetable":
+        order = np.lexsort((times, keys))
+        return cls((keys + 1j * times)[order], order)
+
+    def find(self, keys: Ints, start: Ints | float = -1e18, stop: Ints | float = 1e18) -> tuple[Ints, Ints]:
+        """Each key's first entry at `start` or later, and how many it has up to `stop`."""
+        first = np.searchsorted(self.entries, keys + 1j * start)
+        return first, np.searchsorted(self.entries, keys + 1j * stop, "right") - first
+
+
+def pair_keys(users: np.ndarray | pl.Series, items: np.ndarray | pl.Series) -> Ints:
+    """Exact as floats for up to 2²⁷ users and 2²⁶ items."""
+    return np.asarray(users, np.int64) << 26 | np.asarray(items, np.int64)
+
+
+def slates_of(log: SlateLog, dataset: Dataset, merges: Mapping[str, str], running: Collection[str]) -> pl.DataFrame:
+    """
+    A row for each slate. `user` is a row of the dataset's users or, for someone without events, a number past them.
+
+    A user's arm is a fresh draw only at their first slate in an experiment, which `first` marks: by the next, the arm
+    has shaped their history. Nor is it one in an experiment that was `running` before this log. `split_ok` is whether
+    the arms have their shares of the users, and `reach` is the share that is not held out.
+    """
+    slates = log.rows.group_by("slate_id", maintain_order=True).agg(
+        pl.col("user_id", "time", "experiment", "arm", "arm_share", "holdout", "placement").first(),
+        pl.col("candidates").drop_nulls().first()
+        if "candidates" in log
+        else pl.lit(None, pl.String).alias("candidates"),
+    )
+    account = slates["user_id"].replace(merges)
+    ids = pl.concat([dataset.users["user_id"], account.sort()]).unique(maintain_order=True)
+    slates = slates.with_columns(
+        user=account.replace_strict(ids, pl.int_range(len(ids), eager=True)),
+        first=(pl.col("time") == pl.col("time").min().over("experiment", "user_id"))
+        & ~pl.col("experiment").is_in(list(running)),
+    )
+    arms = slates.group_by("experiment", "arm").agg(pl.col("arm_share", "holdout").first(), n=pl.n_unique("user_id"))
+    due = pl.col("arm_share") * pl.col("n").sum()
+    splits = arms.group_by("experiment").agg(
+        reach=1 - pl.col("arm_share").filter("holdout").sum(),
+        whole=pl.col("arm_share").sum() > 1 - 1e-6,
+        misfit=((pl.col("n") - due) ** 2 / due).sum(),
+        freedom=(pl.len() - 1).clip(1),
+    )
+    fits = pl.Series(chdtrc(splits["freedom"].to_numpy(), splits["misfit"].to_numpy()) > _SPLIT_P_VALUE)
+    splits = splits.select("experiment", "reach", split_ok=splits["whole"] & fits)
+    return slates.join(splits, on="experiment", maintain_order="left")
+
+
+@dataclass(frozen=True)
+class Study:
+    """One placement's `slates`, from `slates_of`, and the events that followed them."""
+
+    log: SlateLog
+    slates: pl.DataFrame
+    dataset: Dataset
+    end: datetime  # of the events
+    window: timedelta
+    least_kind: Kind  # that counts as a response
+
+    @cached_property
+    def events(self) -> pl.DataFrame:
+        counted = pl.col("kind").is_between(int(Kind.CLICK), int(Kind.PURCHASE))
+        events = net_events(self.dataset.events).filter(counted)
+        return events.select("user", "item", pl.col("time").dt.epoch("us"), response=pl.col("kind") >= self.least_kind)
+
+    @cached_property
+    def meetings(self) -> Timetable:
+        return _timetable(self.events)
+
+    @cached_property
+    def responses(self) -> Timetable:
+        return self.meetings if self.events["response"].all() else _timetable(self.events.filter("response"))
+
+    @cached_property
+    def windows(self) -> pl.DataFrame:
+        """The slates whose outcomes are known well enough, with times in microseconds."""
+        time, length = pl.col("time").dt.epoch("us"), self.window // MICROSECOND
+        opens = window_opening(
+            pl.col("time"), self.dataset.events["time"], self.log.zoned_times and self.dataset.zoned_times
+        )
+        slates = self.slates.with_columns(opens=opens.dt.epoch("us"), time=time).with_columns(
+            # Where the two clocks may differ by more than the window, the outcome can lie as far the other way.
+            closes=pl.col("time") + (pl.col("time") - pl.col("opens")).clip(length),
+            observed=((round(self.end.timestamp() * 1e6) - pl.col("time")) / length).clip(0, 1),
+            period=(pl.col("time") - pl.col("time").min().over("user")) // length,
+        )
+        if (closed := slates.filter(pl.col("observed") >= _LEAST_OBSERVED)).is_empty():
+            began = self.slates.select(pl.col("time").min()).item()
+            relation = "before" if self.end < began else "too soon after"
+            raise NothingToLearnError(
+                f"the log does not match the events, which end at {self.end:%Y-%m-%d %H:%M}, {relation} its first "
+                f"slate at {began:%Y-%m-%d %H:%M} (UTC). Give events up to {began + self.window / 4:%Y-%m-%d %H:%M}"
+            )
+        # Whole users are sampled, which bounds the memory. So many slates measure lift closely.
+        return closed.filter(pl.col("user") % -(-len(closed) // _MOST_SLATES) == 0)
+
+    @cached_property
+    def shown(self) -> pl.DataFrame:
+        rows = self.log.rows.drop_nulls("item_id").select("slate_id", "item_id", "slot", "response")
+        slates = self.slates.select("slate_id", "user", pl.col("time").dt.epoch("us"))
+        return self._with_items(rows.join(slates, on="slate_id", maintain_order="left"))
+
+    @cached_property
+    def pairs(self) -> pl.DataFrame:
+        """Each user's first chance of being shown each item, in each window. Sorted by user."""
+        slates = self.windows.with_row_index("slate").with_columns(pooled=pl.col("first") & pl.col("split_ok"))
+        logged = unpack_candidates(slates.select("slate", "candidates"), self.log.name)
+        rows = pl.concat([self._with_items(logged), self._unlogged(slates)], how="diagonal_relaxed")
+        facts = "user", "time", "opens", "closes", "observed", "period", "pooled", "reach", "holdout"
+        rows = rows.hstack(slates.select(facts)[rows["slate"]]).with_columns(
+            slot=pl.col("slot") * ~pl.col("holdout"),
+            chance=pl.when("pooled")
+            .then(pl.col("pooled_propensity") * pl.col("reach"))
+            .otherwise(pl.col("propensity") * ~pl.col("holdout"))
+            .fill_null(1.0),
+        )
+        rows = rows.filter(pl.col("chance") > 0).sort("user", "time", "slate", "item")
+        return rows.filter(pl.struct("user", "item", "period").is_first_distinct())
+
+    @cached_property
+    def trials(self) -> Trials:
+        """For the rows of `pairs`."""
+        rows = {
+            name: column.to_numpy()
+            for name, column in self.pairs.drop("propensity", "pooled_propensity").to_dict().items()
+        }
+        keys, time, span = (
+            pair_keys(rows["user"], rows["item"]),
+            rows["time"],
+            rows["observed"] * (self.window // MICROSECOND),
+        )
+        showings = _timetable(self.shown)
+        first, count = showings.find(keys, time, time + span)
+        showing = self.shown.select("time", "slot")[showings.order[first[count > 0]]]
+        exposure, shown_slot = np.zeros(len(keys)), np.zeros(len(keys), np.int64)
+        exposure[count > 0] = 1 - (showing["time"].to_numpy() - time[count > 0]) / span[count > 0]
+        shown_slot[count > 0] = showing["slot"].to_numpy()
+        return Trials(
+            user=rows["user"],
+            pairs=Pairs(*(rows[name] for name in Pairs._fields)),
+            chance=rows["chance"],
+            drawn_slot=rows["slot"],
+            slot_is_random=rows["pooled"],
+            exposure=exposure,
+            shown_slot=shown_slot,
+            observed=rows["observed"],
+            responded=self.responses.find(keys, rows["opens"], rows["closes"])[1] > 0,
+        )
+
+    def check(self) -> None:
+        """Refuse a log that is of other users, items or times than the events."""
+        users, items = len(self.dataset.users), self.log.rows["item_id"].drop_nulls().unique()
+        if (self.slates["user"] >= users).all():
+            raise _mismatch("none of its users has an event. Check that both use the same user ids")
+        if 2 * (found := items.is_in(self.dataset.items["item_id"].implode()).sum()) < len(items):
+            raise _mismatch(f"they lack {len(items) - found:,} of its {len(items):,} items. Check the item ids")
+        trials = self.trials.take(self.trials.user < users)
+        own = trials.take(~trials.pairs.new)
+        if len(own.user) >= _ENOUGH_TO_TELL:
+            # The events may start later than those behind the log, so the yardstick is other users' events.
+            met, by_chance = (
+                np.mean(self.meetings.find(pair_keys(who, own.pairs.item))[1] > 0)
+                for who in (own.user, np.roll(own.user, len(own.user) // 2))
+            )
+            if met - by_chance < 0.1 * (1 - by_chance) and met < 0.9:
+                raise _mismatch(f"they hold only {met:.0%} of what its users had bought or seen. Check the user ids")
+        for kind, name in (~trials.pairs.new, "users' own"), (trials.pairs.new, "new"):
+            shown: Flags = kind & (trials.exposure > 0)
+            predicted, met = np.sum((trials.pairs.response * trials.observed)[shown]), trials.responded[shown].sum()
+            if predicted >= _ENOUGH_TO_TELL and met < 0.05 * predicted:
+                raise _mismatch(
+                    f"they hold {met:,} responses to its {name} items, where about {predicted:,.0f} were predicted. "
+                    "Check that the events cover the time after the slates, and that the log has their true time"
+                )
+
+    def _with_items(self, rows: pl.DataFrame) -> pl.DataFrame:
+        items = self.dataset.items.select("item_id", item=pl.int_range(pl.len()))
+        return rows.join(items, on="item_id", maintain_order="left").drop("item_id")
+
+    def _unlogged(self, slates: pl.DataFrame) -> pl.DataFrame:
+        """The shown items of slates without `candidates`, as in version 1, described from the events."""
+        bare = slates.filter(pl.col("candidates").is_null()).select("slate_id", "slate", "opens")
+        rows = self.shown.join(bare, on="slate_id", maintain_order="left")
+        earlier = rows["opens"].to_numpy() - 1
+        category = self.dataset.items["category"].rank("dense").fill_null(0)
+        events = self.events if len(rows) else self.events.clear()
+        in_category = _timetable(events.with_columns(item=category.gather(events["item"])))
+        return rows.select("slate", "item", "slot", "response", log_slot=pl.col("slot").log()).with_columns(
+            new=self.meetings.find(pair_keys(rows["user"], rows["item"]), stop=earlier)[1] == 0,
+            category_events=in_category.find(pair_keys(rows["user"], category.gather(rows["item"])), stop=earlier)[1],
+        )
+
+
+def _timetable(rows: pl.DataFrame) -> Timetable:
+    return Timetable.of(pair_keys(rows["user"], rows["item"]), rows["time"].to_numpy())
+
+
+def _mismatch(reason: str) -> NothingToLearnError:
+    return NothingToLearnError(f"the log does not match the events: {reason}")
