@@ -4,7 +4,7 @@ import pytest
 
 from purerec import InputError, read_dataset
 from purerec.evaluation.baselines.current import CurrentSlates
-from purerec.evaluation.baselines.ranking import Interactions, Queries, SlateLimits, pairs_matrix
+from purerec.evaluation.baselines.ranking import Interactions, SlateLimits, SlateQueries, pairs_matrix
 from purerec.evaluation.baselines.tuning import home_baselines
 from purerec.response import Bar
 
@@ -32,7 +32,7 @@ def make_log(funnel, bar, rejected=0):
 def slates_of(log, eligible, values, *families):
     rows, limits = np.append(np.arange(USERS), -1), SlateLimits(K, eligible, *families)
     baselines = home_baselines(log, limits, values, seed=0)
-    shown = baselines.slates(Queries(rows, log.barred(rows), limits))
+    shown = baselines.slates(SlateQueries(rows, log.barred(rows), limits))
     return baselines.settings, {name: slates.item.reshape(len(rows), K) for name, slates in shown}
 
 

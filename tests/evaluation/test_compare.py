@@ -173,6 +173,10 @@ def test_earlier_spending_narrows_the_interval_from_either_file(habitual):
     assert plain.variance_removed == 0 < 0.5 < whole.variance_removed
     for earlier in (orders.filter(~is_later), orders):
         assert vars(compare(log, orders.filter(is_later), earlier=earlier).overall.lift) == pytest.approx(vars(narrow))
+    untimed = compare(log.drop("time"), orders.filter(is_later), earlier=orders).overall.lift
+    assert vars(untimed) == pytest.approx(vars(narrow), rel=0.01, abs=0.01)
+    with pytest.raises(InputError, match="earlier events have no times"):
+        compare(log, orders, earlier=orders.drop("time"))
     assert "cannot tell the slates from 'holdout'" in plain.conclusion and "--earlier" in str(plain)
 
 

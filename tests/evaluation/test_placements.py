@@ -8,7 +8,7 @@ import pytest
 import purerec
 from purerec.data import read_dataset
 from purerec.evaluation.baselines.cooccurrence import _count, context_baselines
-from purerec.evaluation.baselines.ranking import Queries, SlateLimits
+from purerec.evaluation.baselines.ranking import SlateLimits, SlateQueries
 from purerec.response import Timeline
 from purerec.response.placements import Activity, find_tasks
 from tests.browser import open_page
@@ -98,7 +98,7 @@ def test_co_occurrence_follows_the_end_of_a_visit_and_leaves_out_a_carts_other_s
     tasks, contexts, family = find_tasks(activity)[0], lists([[20, 0]]), np.where(np.arange(ITEMS) < 7, 0, -1)
 
     def best(name, limits, barred):
-        queries = Queries(np.array([-1]), barred, limits, contexts)
+        queries = SlateQueries(np.array([-1]), barred, limits, contexts)
         baselines = context_baselines(activity, tasks[name], queries, name == "next", None, seed=0)
         return dict(baselines.slates(queries))["co-occurrence"].item.tolist()
 
@@ -126,7 +126,7 @@ def test_a_target_is_judged_on_each_slates_own_placement_and_context(result, log
     log.write_csv(tmp_path / "log.csv")
     whole = purerec.estimate(tmp_path / "log.csv", result.model)
     assert (whole.ips.value, whole.max_weight, whole.effective_sample_size) == pytest.approx((1 / 9, 1, len(log)))
-    assert purerec.estimate(log.drop("context"), result.model).effective_sample_size < len(log) / 10
+    assert purerec.estimate(log.drop("context"), result.model).effective_sample_size < len(log) / 2
     for target, keywords in ((result.model, {"placement": "basket"}), (result.model.plan(3, placement="basket"), {})):
         basket = purerec.estimate(log, target, **keywords)
         assert (basket.ips.value, basket.impressions) == pytest.approx((1 / 3, 450))

@@ -50,9 +50,10 @@ def compare(
     """
     from purerec.evaluation import compare
     from purerec.recommender import load
-    from purerec.report import check_page_path, write_report
 
     if report:
+        from purerec.report import check_page_path, write_report
+
         check_page_path(report)
     model = None if update is None else load(update)
     options: dict[str, Any] = {"metric": metric, "window": window, "control": control, "experiment": experiment}

@@ -47,11 +47,12 @@ def evaluate(
     from purerec.data import parse_time
     from purerec.evaluation import evaluate
     from purerec.recommender import check_model
-    from purerec.report import check_page_path, write_report
 
     check_model(model)
     moment = None if split_at is None else parse_time(split_at, time_format)
     if report:
+        from purerec.report import check_page_path, write_report
+
         check_page_path(report)
     of_baseline = [choice for choice in column or () if choice.strip().lower().startswith("baseline.")]
     with show_progress():

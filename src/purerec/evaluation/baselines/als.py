@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csr_matrix
 from threadpoolctl import threadpool_limits
 
-from purerec.evaluation.baselines.ranking import Interactions, ItemScores, Queries
+from purerec.evaluation.baselines.ranking import Interactions, ItemScores, SlateQueries
 from purerec.runtime.arrays import Floats, Floats32, Ints
 from purerec.runtime.extras import needs_openmp
 from purerec.runtime.threads import available_threads
@@ -49,7 +49,7 @@ class Factors:
         users, items = (0.01 * random.random((rows, _FACTORS), np.float32) for rows in (log.shape[0], len(pool)))
         return cls(pool, users, items, fitted=False)
 
-    def scores(self, queries: Queries, weights: Floats) -> ItemScores:
+    def scores(self, queries: SlateQueries, weights: Floats) -> ItemScores:
         """Each user's best allowed items by affinity × `weights` (items,)."""
         worth = (np.maximum(weights, 0) * queries.limits.eligible)[self.pool].astype(np.float32)
         if not self.fitted or not len(queries.rows):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy.sparse import csr_array
 
-from purerec.evaluation.baselines.ranking import ItemScores, Queries, SlateLimits, pairs_matrix
+from purerec.evaluation.baselines.ranking import ItemScores, SlateLimits, SlateQueries, pairs_matrix
 from purerec.evaluation.baselines.tuning import POPULARITY, TUNING_QUERIES, Baselines, Ranker, Tuner
 from purerec.response import ItemLists
 from purerec.response.placements import Activity, Cases, Sequences, Task
@@ -34,7 +34,7 @@ class _Cooccurrence:
     counts: np.ndarray
     settings: Mapping[str, float] = field(default_factory=dict)
 
-    def scores(self, queries: Queries, weights: Floats) -> ItemScores:
+    def scores(self, queries: SlateQueries, weights: Floats) -> ItemScores:
         assert queries.contexts is not None
         (offsets, items), query = queries.contexts, queries.contexts.user
         age = offsets[query + 1] - 1 - np.arange(len(items))
@@ -45,7 +45,7 @@ class _Cooccurrence:
 
 
 def context_baselines(
-    activity: Activity, task: Task, queries: Queries, shows_context: bool, values: Floats | None, seed: int
+    activity: Activity, task: Task, queries: SlateQueries, shows_context: bool, values: Floats | None, seed: int
 ) -> Baselines:
     """Counted for the contexts of `queries`. `activity` is the training log, whose last tenth chooses the settings.
 
@@ -79,7 +79,7 @@ def with_contexts(cases: Cases) -> Cases:
 def _tuner(cases: Cases, limits: SlateLimits, shows_context: bool, values: Floats | None) -> Tuner:
     shape = len(cases.sequence), len(limits.eligible)
     barred = csr_array(shape, dtype=np.bool_) if shows_context else limits.relatives(cases.contexts)
-    queries = Queries(np.full(shape[0], -1), barred, limits, cases.contexts)
+    queries = SlateQueries(np.full(shape[0], -1), barred, limits, cases.contexts)
     return Tuner(queries, pairs_matrix(cases.targets.user, cases.targets.items, shape), values)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from purerec.data import EVENT_NAMES, ITEM_NAMES, Choices, Dataset, Roles, Source, as_ids, read_table
-from purerec.evaluation.baselines.ranking import ItemScores, Queries
+from purerec.evaluation.baselines.ranking import ItemScores, SlateQueries
 from purerec.metrics import ShownItems
 from purerec.recommender import FittedModel
 from purerec.runtime.errors import InputError
@@ -62,7 +62,9 @@ class CurrentSlates:
             )
         return cls(rows)
 
-    def slates(self, model: FittedModel, user_ids: pl.Series, queries: Queries, otherwise: ShownItems) -> ShownItems:
+    def slates(
+        self, model: FittedModel, user_ids: pl.Series, queries: SlateQueries, otherwise: ShownItems
+    ) -> ShownItems:
         """Each user's first k items that any policy may show. A user whom the file leaves out gets `otherwise`."""
         rows = self.rows.with_columns(item=model.catalogue.item_rows(self.rows["item_id"]), tie=-pl.int_range(pl.len()))
         users, listed = user_ids.to_frame("user_id").with_row_index("user"), self.listed(user_ids)

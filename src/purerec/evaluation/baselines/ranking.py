@@ -115,7 +115,7 @@ class SlateLimits:
 
 
 @dataclass(frozen=True)
-class Queries:
+class SlateQueries:
     """Who needs a slate, and what may be on it."""
 
     rows: Ints  # (queries,) each one's user in the log, or -1

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from purerec.evaluation.baselines.als import ALS_SETTINGS, Factors, fit_factors
-from purerec.evaluation.baselines.ranking import RANDOM_SHARE, Interactions, ItemScores, Queries, SlateLimits
+from purerec.evaluation.baselines.ranking import RANDOM_SHARE, Interactions, ItemScores, SlateLimits, SlateQueries
 from purerec.metrics import ShownItems, entries
 from purerec.runtime.arrays import Floats
 
@@ -23,7 +23,7 @@ TUNING_QUERIES = 2_000
 
 
 class Scorer(Protocol):
-    def scores(self, queries: Queries, weights: Floats) -> ItemScores:
+    def scores(self, queries: SlateQueries, weights: Floats) -> ItemScores:
         """Its own scores for the queries' users, times `weights` (items,)."""
 
 
@@ -32,7 +32,7 @@ class _BuyAgain:
     log: Interactions
     half_life: float
 
-    def scores(self, queries: Queries, weights: Floats) -> ItemScores:
+    def scores(self, queries: SlateQueries, weights: Floats) -> ItemScores:
         counts = self.log.of_users(queries.rows).counts(self.half_life)[queries.rows].tocoo()
         return ItemScores(counts.row, counts.col, counts.data * weights[counts.col])
 
@@ -45,7 +45,7 @@ class Ranker:
     popularity: Floats
     blend: float = 0.0
 
-    def slates(self, queries: Queries, values: Floats | None = None, power: float = 1.0) -> ShownItems:
+    def slates(self, queries: SlateQueries, values: Floats | None = None, power: float = 1.0) -> ShownItems:
         weights = np.ones(len(self.popularity)) if values is None else np.sign(values) * np.abs(values) ** (1 / power)
         own = self.scorer.scores(queries, weights) if self.scorer else ItemScores.none()
         return queries.slates(own, self.popularity * weights, self.blend)
@@ -55,7 +55,7 @@ class Ranker:
 class Tuner:
     """Queries from the end of the training log, and what their users went on to choose."""
 
-    queries: Queries
+    queries: SlateQueries
     hits: csr_array
     values: Floats | None
 
@@ -83,7 +83,7 @@ class Baselines:
     settings: dict[str, dict[str, float]]
     values: Floats | None  # (items,) Without them, there are no variants by value.
 
-    def slates(self, queries: Queries) -> Iterator[tuple[str, ShownItems]]:
+    def slates(self, queries: SlateQueries) -> Iterator[tuple[str, ShownItems]]:
         for name, ranker in self.rankers.items():
             yield name, ranker.slates(queries)
             if self.values is not None:
@@ -96,7 +96,7 @@ def home_baselines(log: Interactions, limits: SlateLimits, values: Floats | None
     is_later = log.time > -1 if timed else random.random(len(log.time)) < RANDOM_SHARE
     past, later = log.where(~is_later, later_by=float(timed)), log.where(is_later)
     rows = np.sort(random.permutation(np.unique(later.user))[:TUNING_QUERIES])
-    tuner = Tuner(Queries(rows, past.barred(rows), limits), later.pairs(only_purchases=log.funnel)[rows], values)
+    tuner = Tuner(SlateQueries(rows, past.barred(rows), limits), later.pairs(only_purchases=log.funnel)[rows], values)
 
     rankers = [Ranker(None, _popularity(past, half_life)) for half_life in _POPULARITY_HALF_LIVES]
     chosen, power = tuner.best(rankers)

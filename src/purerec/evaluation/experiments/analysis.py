@@ -1,7 +1,7 @@
 """What each arm of an experiment earned, and the influence that it shows. docs/experiments.md is the manual."""
 
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
 import numpy as np
 import polars as pl
@@ -89,7 +89,8 @@ def compare(
             responded = Attribution.of(slates, rows, events, time_zone).responded(window or _horizon(rows, placement))
     control = _control(users, control, slates.name)
     if earlier is not None:
-        history = _history(slates, users, read_outcomes(earlier, items, metric, columns, time_format), time_zone)
+        before = read_outcomes(earlier, items, metric, columns, time_format)
+        history = _history(slates, users, before, events if outcomes is not None else None, time_zone)
     spent = users["amount"].to_numpy()
     left = spent if history is None else adjusted(spent, earlier_spending(history.rows, history.events), followed)
     arms, overall = arm_results(users.with_columns(adjusted=left), control)
@@ -108,14 +109,20 @@ def compare(
     )
 
 
-def _history(log: SlateLog, users: pl.DataFrame, earlier: OutcomeEvents, time_zone: str | None) -> Attribution:
-    """Where either side has no times, all the events are taken to be earlier."""
-    if "time" in log and "time" in earlier.events.columns:
+def _history(
+    log: SlateLog, users: pl.DataFrame, earlier: OutcomeEvents, outcomes: OutcomeEvents | None, time_zone: str | None
+) -> Attribution:
+    """No event of the experiment may count as earlier, or the lift would be taken out with the variance."""
+    if "time" not in earlier.events.columns:
+        raise InputError(
+            "The earlier events have no times, so they could hold the experiment's own. Name their column with "
+            "--column outcomes.time=NAME, or leave out --earlier."
+        )
+    if "time" in log:
         return Attribution.of(log, users, earlier, time_zone)
-    events = earlier.events if "time" in earlier.events.columns else earlier.events.with_columns(time=datetime.now(UTC))
-    return Attribution(
-        users.with_columns(opens=events.select(pl.col("time").max() + timedelta(days=1)).item()), events, []
-    )
+    if outcomes is None or "time" not in outcomes.events.columns:
+        raise InputError(f"{log.name} has no times, so nothing says which events are earlier. Leave out --earlier.")
+    return Attribution(users.with_columns(opens=outcomes.events["time"].sort()[0]), earlier.events, [])
 
 
 def _measured_placement(rows: pl.DataFrame, wanted: AnyPlacement | None, notes: list[str]) -> AnyPlacement:
@@ -123,10 +130,11 @@ def _measured_placement(rows: pl.DataFrame, wanted: AnyPlacement | None, notes: 
     if "placement" not in rows.columns:
         return wanted or "home"
     counts = rows.drop_nulls("display_effect")["placement"].value_counts().sort("count", "placement", descending=True)
-    names = counts["placement"].to_list() or ["home"]
-    if others := [name for name in names if name != (wanted or names[0])] * (len(counts) > 0):
-        notes.append(f"The influence is that of {wanted or names[0]}. For {', '.join(others)}, use --placement.")
-    return wanted or names[0]
+    names = counts["placement"].to_list()
+    chosen = wanted or next(iter(names), "home")
+    if others := [name for name in names if name != chosen]:
+        notes.append(f"The influence is that of {chosen}. For {', '.join(others)}, use --placement.")
+    return chosen
 
 
 def _horizon(rows: pl.DataFrame, placement: AnyPlacement) -> timedelta:

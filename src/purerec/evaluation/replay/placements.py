@@ -8,7 +8,7 @@ import polars as pl
 from scipy.sparse import csr_array
 
 from purerec.evaluation.baselines.cooccurrence import context_baselines, with_contexts
-from purerec.evaluation.baselines.ranking import Interactions, Queries, SlateLimits
+from purerec.evaluation.baselines.ranking import Interactions, SlateLimits, SlateQueries
 from purerec.evaluation.replay.diagnostics import calibrate_cases
 from purerec.evaluation.replay.scoring import Money, named_plans, score
 from purerec.evaluation.replay.split import Split, TestSet, ground_truth
@@ -22,8 +22,8 @@ MOST_CASES = 5_000
 _DESCRIPTIONS = {
     "next": "Given the start of a held-out visit, a hit is the item that came next.",
     "basket": "Given some items of a held-out order, a hit is one of its others.",
-    "similar": "Given one item, a hit is one that its user went on to choose. That favours what goes with an item, "
-    "where this placement looks for what is like it.",
+    "similar": "Given one item, a hit is one that its user went on to choose. Baselines often lead here, since "
+    "hits reward what is popular or goes with the item, and this placement shows what is like it.",
 }
 
 
@@ -77,7 +77,7 @@ def _test_set(
     items = item_rows[cases.contexts.items]
     contexts = ItemLists.from_pairs(cases.contexts.user[items >= 0], items[items >= 0], len(rows))
     beside = csr_array((len(rows), log.shape[1]), dtype=np.bool_) if shows_context else limits.relatives(contexts)
-    queries = Queries(rows, log.barred(rows) + beside, limits, contexts)
+    queries = SlateQueries(rows, log.barred(rows) + beside, limits, contexts)
     case, item = np.unique([cases.targets.user, cases.targets.items], axis=1)
     seen = log.of_users(rows).pairs()[rows] + replace(limits, family=None).relatives(contexts)
     truth = ground_truth(queries, case, item_rows[item], money.values[item_rows[item]], seen)

@@ -8,7 +8,7 @@ import polars as pl
 from scipy.sparse import csr_array
 
 from purerec.data import Dataset, Kind, net_events, parse_time
-from purerec.evaluation.baselines.ranking import RANDOM_SHARE, Interactions, Queries, SlateLimits
+from purerec.evaluation.baselines.ranking import RANDOM_SHARE, Interactions, SlateLimits, SlateQueries
 from purerec.metrics import GroundTruth, entries
 from purerec.recommender import Plan, Request
 from purerec.response import Timeline, read_signal
@@ -104,7 +104,7 @@ class TestSet:
 
     request: Request
     population: int  # of users, of which the request's may be a sample
-    queries: Queries
+    queries: SlateQueries
     truth: GroundTruth
 
     @property
@@ -141,7 +141,7 @@ def _test_users(plan: Plan, log: Interactions, pairs: pl.DataFrame, values: Floa
     everyone, catalogue = pairs["user_id"].unique().sort(), plan.model.catalogue
     user_ids = sample(everyone, MOST_USERS, seed)
     rows = catalogue.user_rows(user_ids)
-    queries = Queries(rows, log.barred(rows), SlateLimits.of(plan))
+    queries = SlateQueries(rows, log.barred(rows), SlateLimits.of(plan))
 
     pairs = pairs.join(user_ids.to_frame().with_row_index("user"), on="user_id")
     user, item = pairs["user"].to_numpy().astype(np.int64), catalogue.item_rows(pairs["item_id"])
@@ -150,7 +150,7 @@ def _test_users(plan: Plan, log: Interactions, pairs: pl.DataFrame, values: Floa
     return TestSet(Request.of(plan.model, user_ids), len(everyone), queries, truth)
 
 
-def ground_truth(queries: Queries, case: Ints, item: Ints, earned: Floats, seen: csr_array) -> GroundTruth:
+def ground_truth(queries: SlateQueries, case: Ints, item: Ints, earned: Floats, seen: csr_array) -> GroundTruth:
     """From what each case went on to choose. Item -1 is one that the model lacks, and so a miss for every policy."""
     possible = (item < 0) | ~entries(queries.barred, case, np.maximum(item, 0))
     kept = possible & (item >= 0)
