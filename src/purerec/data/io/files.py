@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 from pathlib import Path, PurePath, PurePosixPath
 from tempfile import TemporaryFile, mkdtemp
 from typing import IO, TypeVar, cast
@@ -145,8 +146,9 @@ def refuse_table_formats(files: Iterable[PurePath], name: str) -> None:
 
 def _refuse_local_table_formats(files: Iterable[Path], name: str) -> None:
     folders = {above for file in files for above in file.absolute().parents}
-    found = (match for folder in folders for marker in _TABLE_FORMATS for match in folder.glob(marker))
-    refuse_table_formats(found, name)
+    for folder, marker in product(folders, _TABLE_FORMATS):
+        if os.path.exists(f"{folder}/{marker.partition('/')[0]}"):  # noqa: PTH110 (never raises)
+            refuse_table_formats(folder.glob(marker), name)
 
 
 def _below(folder: Path) -> Iterator[Path]:

@@ -64,7 +64,8 @@ def line_blocks(file: File) -> Iterator[pl.Series]:
     seen, unfinished = 0, ""
     for text in text_blocks(file):
         lines = pl.Series([unfinished + text]).str.split("\n")[0]
-        if len(too_long := (lines.str.len_chars() > MAX_LINE).arg_true()):
+        may_be_too_long = (lines.str.len_bytes() > MAX_LINE).any()
+        if may_be_too_long and len(too_long := (lines.str.len_chars() > MAX_LINE).arg_true()):
             raise InputError(
                 f"{file.name}: row {seen + too_long[0] + 1} is longer than the limit of {MAX_LINE:,} characters a "
                 "line. Give a table with one record a line."
@@ -82,12 +83,12 @@ def refusing_unreadable(raw: Raw, name: str) -> Raw:
 
     def batches(indices: Sequence[int]) -> Iterator[pl.DataFrame]:
         for batch in raw.batches(indices):
-            for column in batch.select(pl.col(pl.String)):
-                if len(rows := batch[LINE].filter(column.str.contains(_UNREADABLE, literal=True))):
+            for column in batch:
+                if column.dtype == pl.String and len(rows := column.str.contains(_UNREADABLE, literal=True).arg_true()):
                     header = raw.headers[int(column.name)] if raw.has_header else int(column.name) + 1
                     raise InputError(
-                        f"{name}: column {header!r} is not UTF-8: row {rows[0]}. Nor is the whole file UTF-16 or "
-                        f"Windows-1252. {NOT_UTF8}"
+                        f"{name}: column {header!r} is not UTF-8: row {batch[LINE][rows[0]]}. Nor is the whole "
+                        f"file UTF-16 or Windows-1252. {NOT_UTF8}"
                     )
             yield batch
 
