@@ -52,6 +52,8 @@ def test_the_first_accent_may_come_late_and_blocks_may_end_anywhere(saved, monke
         ("Чай зелёный", "cp1251"),
         ("Καφές", "cp1253"),
         ("Mąka", "cp1250"),
+        ("Příze", "cp1250"),
+        ("Düğme", "cp1254"),
         ("コーヒー", "shift_jis"),
         ("咖啡", "gbk"),
         ("녹차", "euc_kr"),

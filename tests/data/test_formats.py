@@ -195,10 +195,13 @@ def test_a_list_of_ids_becomes_rows():
     assert read_events([{"user": "u", "tags": ["x"], "product_ids": ["a", "b"]}])["item_id"].to_list() == ["a", "b"]
 
 
-def test_a_catalogue_keeps_its_products_unless_variants_are_asked_for(saved):
-    path = saved(json.dumps({"products": [{"id": 7, "title": "Tea", "images": [{"id": 1}], "variants": LINES}]}))
-    assert read_table(path, ITEMS).cells.select("item", "name").rows() == [(7, "Tea")]
-    assert read_table(path, Roles(ITEM_NAMES, ("item",), {"item": "variants.sku"})).ids("item").to_list() == ["a", "b"]
+@pytest.mark.parametrize("logged", ["a", "7"])
+def test_a_catalogue_joins_by_product_or_by_variant(saved, logged):
+    product = {"id": 7, "handle": "tea", "title": "Tea", "product_type": "Drinks", "images": [{"id": 1}]}
+    variants = [line | {"id": number} for number, line in enumerate(LINES)]
+    path = saved(json.dumps({"products": [product | {"variants": variants}]}))
+    items = read_dataset({"user": ["u"], "item": [logged]}, path).items
+    assert items.filter(item_id=logged)["category"].item() == "Drinks"
 
 
 def test_long_numbers_in_a_sheet_stay_where_they_are_exact_or_no_ids(saved):

@@ -34,10 +34,15 @@ class _Route:
 
 def flattened(frame: pl.LazyFrame, name: str, roles: Roles) -> pl.LazyFrame:
     """A field's header is its path, such as `properties.products.sku`. Lists that hold no ids stay as they are."""
-    frame = _unnested(frame)
+    frame = _as_records(_unnested(frame), name, roles) if roles.required else _unnested(frame)
+    lists_items = "item" in roles.required and "user" not in roles.names
+    if lists_items and "variants" in _record_lists(frame.collect_schema()):
+        return _exploded(frame, "variants")
+    return frame
+
+
+def _as_records(frame: pl.LazyFrame, name: str, roles: Roles) -> pl.LazyFrame:
     schema = frame.collect_schema()
-    if not roles.required:
-        return frame
     role = "item" if "item" in roles.required else roles.required[0]
     outside = named_roles([header for header in schema if header not in _record_lists(schema)], roles)
     own_ids = sorted(outside.get(role, ()))

@@ -26,6 +26,8 @@ _GARBLED = "|".join(
         "[ÂÃ][\xa0-\xbf‚ƒ„†‡ˆ‰Š‹ŒŽ˜šœžŸ]|â[€‚„]",
         "[À-ÿ][¡-ÿ]{3}|[¡-ÿ]{3}[À-ÿ]",
         "[a-zA-Z][¹¿‚ƒ‡ˆ‰¸ŽŸ][a-z]|[a-z]³[a-z]{2}|[a-z][ŽŸ]",
+        "[øìùè][a-z]*[šžýí]|[šžý][a-z]*[øìùè]",  # Czech
+        "[çü][a-z]*[ýþð]|[ýþð][a-z]*[çü]",  # Turkish
     ]
 )
 _UNREADABLE = "\uffff"  # a noncharacter, as files may hold the usual replacement character in their own right
