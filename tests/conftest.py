@@ -2,7 +2,7 @@ import pytest
 
 import purerec
 from tests.postgres import postgres  # noqa: F401
-from tests.shop import make_shop
+from tests.shop import make_shop, make_visits
 
 
 @pytest.fixture(scope="session")
@@ -13,6 +13,11 @@ def shop():
 @pytest.fixture(scope="session")
 def model(shop):
     return purerec.fit(*shop)
+
+
+@pytest.fixture(scope="session")
+def visits():
+    return purerec.fit(*make_visits())
 
 
 @pytest.fixture(scope="session")

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 START = datetime(2024, 1, 1, tzinfo=UTC)
+THEMES, PER_THEME = 12, 10
 
 
 class Shop(NamedTuple):
@@ -41,3 +42,23 @@ def make_shop(users=300, items=240, events_per_user=40, repeats=True, days=200, 
     }
     people = {"user_id": user_ids, "age": 20 + 6 * (np.arange(users) % 8), "gender": ["F", "M"] * (users // 2)}
     return Shop(pl.DataFrame(events), pl.DataFrame(catalogue), pl.DataFrame(people))
+
+
+def make_visits():
+    """Each visitor comes once, looks at items of one theme, and orders two of them. Each theme has two sizes of one."""
+    rng, rows = np.random.default_rng(0), []
+    for visit in range(900):
+        items = rng.integers(THEMES) * PER_THEME + rng.choice(PER_THEME, 4, replace=False)
+        for step, (item, event) in enumerate(
+            [*((item, "view") for item in items), *((item, "purchase") for item in items[:2])]
+        ):
+            time = START + timedelta(hours=3 * visit, minutes=step)
+            rows.append((f"v{visit}", f"p{item:03}", event, time, f"o{visit}" if event == "purchase" else None))
+    events = pl.DataFrame(rows, ["user_id", "item_id", "event", "time", "order_id"], orient="row")
+    numbers = np.arange(THEMES * PER_THEME)
+    items = {
+        "item_id": [f"p{item:03}" for item in numbers],
+        "category": [f"c{item // PER_THEME}-{item % 2}" for item in numbers],
+        "item_group_id": [f"g{item - (item % PER_THEME == 1)}" for item in numbers],
+    }
+    return events, pl.DataFrame(items)

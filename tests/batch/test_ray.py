@@ -13,7 +13,6 @@ from polars.testing import assert_frame_equal
 
 from purerec import InputError, PurerecError, batch
 from purerec.recommender import Arm, Arms, Experiment
-from tests.recommender.test_placements import visits  # noqa: F401
 from tests.serve.running import PUREREC
 
 USERS = [f"u{user:03}" for user in reversed(range(300))] + [f"stranger{user}" for user in range(1200)]
@@ -68,7 +67,7 @@ class TestOnOneCluster:
         assert_same(pl.concat(batch.stream(job)), job)
 
     @pytest.mark.parametrize("placement", ["next", "basket", "similar"])
-    def test_a_placement_gives_the_same_log(self, ray, visits, placement):  # noqa: F811
+    def test_a_placement_gives_the_same_log(self, ray, visits, placement):
         context = {f"visitor{user}": [f"p{user % 120:03}", f"p{user % 7:03}"] for user in range(600)}
         job = Experiment(visits, placement=placement).job(None, 7, context=context)
         assert_same(pl.concat(batch.stream(job)), job)

@@ -11,35 +11,13 @@ from polars.testing import assert_frame_equal
 
 import purerec
 from purerec import Arm, Arms, Experiment, InputError
-from tests.shop import START
+from tests.shop import PER_THEME, START, THEMES
 
-THEMES, PER_THEME = 12, 10
 CONTEXTUAL = ("next", "basket", "similar")
 
 
 def theme(item_id):
     return int(item_id[1:]) // PER_THEME
-
-
-@pytest.fixture(scope="module")
-def visits():
-    """Each visitor comes once, looks at items of one theme, and orders two of them. Each theme has two sizes of one."""
-    rng, rows = np.random.default_rng(0), []
-    for visit in range(900):
-        items = rng.integers(THEMES) * PER_THEME + rng.choice(PER_THEME, 4, replace=False)
-        for step, (item, event) in enumerate(
-            [*((item, "view") for item in items), *((item, "purchase") for item in items[:2])]
-        ):
-            time = START + timedelta(hours=3 * visit, minutes=step)
-            rows.append((f"v{visit}", f"p{item:03}", event, time, f"o{visit}" if event == "purchase" else None))
-    events = pl.DataFrame(rows, ["user_id", "item_id", "event", "time", "order_id"], orient="row")
-    numbers = np.arange(THEMES * PER_THEME)
-    items = {
-        "item_id": [f"p{item:03}" for item in numbers],
-        "category": [f"c{item // PER_THEME}-{item % 2}" for item in numbers],
-        "item_group_id": [f"g{item - (item % PER_THEME == 1)}" for item in numbers],
-    }
-    return purerec.fit(events, pl.DataFrame(items))
 
 
 @pytest.mark.parametrize("placement", CONTEXTUAL)

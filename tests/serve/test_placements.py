@@ -7,7 +7,6 @@ import pytest
 
 import purerec
 from purerec.data import read_log
-from tests.recommender.test_placements import visits  # noqa: F401
 from tests.serve.running import ThreadServer, wait_until
 
 VERSION_1 = Path(__file__).parents[1] / "stored/v1/model"
@@ -15,7 +14,7 @@ RULES = '[placement.basket]\nstock = "stock.csv"\n[placement.similar]\nexclude_c
 
 
 @pytest.fixture(scope="module")
-def folder(visits, tmp_path_factory):  # noqa: F811
+def folder(visits, tmp_path_factory):
     folder = tmp_path_factory.mktemp("placements")
     visits.save(folder / "model")
     (folder / "rules.toml").write_text(RULES)
