@@ -21,9 +21,11 @@ if TYPE_CHECKING:
     from purerec.policy import solve as solve
     from purerec.recommender import Arm as Arm
     from purerec.recommender import Arms as Arms
+    from purerec.recommender import Boost as Boost
     from purerec.recommender import Experiment as Experiment
     from purerec.recommender import Exposure as Exposure
     from purerec.recommender import Model as Model
+    from purerec.recommender import Pin as Pin
     from purerec.recommender import Plan as Plan
     from purerec.recommender import Rules as Rules
     from purerec.recommender import fit as fit
@@ -39,7 +41,7 @@ _EXPORTS = {
     "data": ("read_dataset",),
     "evaluation": ("Evaluation", "Simulator", "compare", "estimate", "evaluate", "power"),
     "policy": ("Display", "Funnel", "Linear", "Problem", "Sampled", "Sigmoid", "Solution", "solve"),
-    "recommender": ("Arm", "Arms", "Experiment", "Exposure", "Model", "Plan", "Rules", "fit", "load"),
+    "recommender": ("Arm", "Arms", "Boost", "Experiment", "Exposure", "Model", "Pin", "Plan", "Rules", "fit", "load"),
     "report": ("write_report",),
     "runtime.errors": ("InputError", "ModelError", "PurerecError"),
     "runtime.progress": ("show_progress",),

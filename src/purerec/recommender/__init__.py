@@ -23,7 +23,9 @@ from purerec.recommender.plan import Plan
 from purerec.recommender.request import CallKeywords, Request, ServiceKeywords, Users
 from purerec.recommender.rules import (
     PER_USER_KEYS,
+    Boost,
     Exposure,
+    Pin,
     Rules,
     RulesSource,
     SlateRules,
@@ -47,6 +49,7 @@ __all__ = [
     "ArmPolicy",
     "Arms",
     "Assignment",
+    "Boost",
     "CallKeywords",
     "Columns",
     "Event",
@@ -56,6 +59,7 @@ __all__ = [
     "Id",
     "Job",
     "Model",
+    "Pin",
     "Plan",
     "PlanKeywords",
     "PlanSettings",

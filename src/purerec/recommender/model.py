@@ -15,7 +15,7 @@ from purerec.recommender.explain import Explanation
 from purerec.recommender.fitted import FittedModel, Id, InfluenceChoice
 from purerec.recommender.plan import Plan
 from purerec.recommender.request import CallKeywords, Users
-from purerec.recommender.rules import Rules, RulesSource
+from purerec.recommender.rules import Rules, RulesSource, rules_now
 from purerec.recommender.settings import Influence, PlanKeywords, PlanSettings
 from purerec.runtime.errors import InputError
 
@@ -57,7 +57,7 @@ class Model(FittedModel):
         settings = PlanSettings(k, explore, 0.0 if influence == "auto" else influence, floor, eta, placement, lift)
         if influence == "auto":
             settings = replace(settings, influence=self.influence_in(placement).value)
-        plan = Plan.unpriced(self, settings, Rules.load(rules).in_placement(placement))
+        plan = Plan.unpriced(self, settings, rules_now(Rules.load(rules).in_placement(placement), self.items))
         return plan.priced() if priced else plan
 
     def recommend(

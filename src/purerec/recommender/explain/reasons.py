@@ -76,7 +76,7 @@ class _Case:
             value=listed.value[rows],
             display_effect=(posterior_batch(self.solved.problems, solution.policy) - solution.prior)[rows],
             utility=solution.utility[rows],
-            exposure_bonus=self.solved.problems.bonus[rows],
+            exposure_bonus=(self.solved.problems.bonus - listed.boost)[rows],
             rules=pl.Series(["; ".join(entries) for entries in moves], dtype=pl.String),
             **self._lifts(rows),
         )

@@ -37,7 +37,7 @@ class SolvedChunk(NamedTuple):
         sizes = np.empty(offsets.size - 1)
         _slate_sizes(offsets, limits, sizes)
         sizes, members = np.repeat(sizes, np.diff(offsets)), sets[:, solved.shortlist.lists.items]
-        return cls(offsets, limits, members, solution.utility, solution.eta, sizes, solution.policy * sizes)
+        return cls(offsets, limits, members, solved.worth, solution.eta, sizes, solution.policy * sizes)
 
     def best_policy(self, bonus: Floats, utility: Floats, eta: Floats) -> Floats:
         solution = BatchSolution(np.empty(bonus.size), utility, utility, eta.copy(), np.ones(eta.size, np.bool_))

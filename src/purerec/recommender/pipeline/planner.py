@@ -76,7 +76,9 @@ class Planner:
 
     def shortlist(self, batch: Batch) -> Shortlist:
         """The batch's scored candidates. Plans with the same model, k and rules have the same ones."""
-        search = Search(self.scope.pools, int(self.bar), ItemLists.empty(len(batch.user_ids)), self.excluded(batch))
+        users, pins = len(batch.user_ids), self.scope.cut.pins
+        pinned = ItemLists(len(pins) * np.arange(users + 1), np.tile(pins, users))
+        search = Search(self.scope.pools, int(self.bar), pinned, self.excluded(batch))
         return self._shortlist(batch, self.scores(batch, search))
 
     def offered(
@@ -121,7 +123,7 @@ class Planner:
             value=listed.value * listed.gain / np.clip(listed.response, *PROBABILITY_RANGE)
             if self.adds_value
             else listed.value,
-            bonus=bonus_of(self.pricing.prices, self.scope.exposure_sets[:, listed.lists.items]),
+            bonus=bonus_of(self.pricing.prices, self.scope.exposure_sets[:, listed.lists.items]) + listed.boost,
             stages=stages,
             display=model.display,
             limits=self._limits(listed),
@@ -129,9 +131,11 @@ class Planner:
 
     def _limits(self, listed: Shortlist) -> BatchLimits:
         limits, rules = BatchLimits(self.settings.k, self.settings.floor), self.rules
-        if rules.max_per_category:
-            category = self.model.snapshot.item_category[listed.lists.items]
-            limits = limits._replace(category=category, max_per_category=min(rules.max_per_category, limits.k))
+        cut, items = self.scope.cut, listed.lists.items
+        if cut.caps:
+            limits = limits._replace(category=cut.caps[0].group[items], max_per_category=cut.caps[0].most)
+        if cut.pinned is not None:
+            limits = limits._replace(pinned=cut.pinned[items])
         if rules.min_new_items:
             limits = limits._replace(new=~listed.seen, min_new=rules.min_new_items)
         if rules.relevance_floor:

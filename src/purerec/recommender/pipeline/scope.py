@@ -1,17 +1,17 @@
 """Where a plan looks for candidates, and which it keeps, so that its rules have enough to choose from."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
 
 from purerec.recommender.fitted import FittedModel
-from purerec.recommender.pipeline.shortlist import Cut
-from purerec.recommender.rules import RuleId, Rules, match_rules
+from purerec.recommender.pipeline.shortlist import Cut, earlier_equals
+from purerec.recommender.rules import GroupCap, RuleId, Rules, match_rules
 from purerec.recommender.settings import PlanSettings
 from purerec.response import Breadth, CandidatePool, Pools, Snapshot, build_pools, standard_pools, value_weights
-from purerec.runtime.arrays import Flags, Ints32
+from purerec.runtime.arrays import Flags, Floats, Floats32, Ints32
 from purerec.runtime.errors import InputError
 
 _SHORTLIST = 100
@@ -36,52 +36,80 @@ class Scope:
         matched = match_rules(rules, model.catalogue.items)
         eligible, values = matched.eligible & snapshot.item_known, snapshot.item_value
         cap = rules.max_per_category if rules.max_per_category and rules.max_per_category < k else 0
-        _check_slate_rules(rules, k, snapshot.item_category[eligible])
+        by_category = [GroupCap(f"max_per_category = {cap}", snapshot.item_category, cap)] if cap else []
+        caps = [one for one in (*by_category, *matched.caps) if one.most < k]
+        caps.sort(key=lambda one: _room(one, eligible))  # The solver takes the first, so let it be the tightest.
+        by_family = [] if family is None else [GroupCap("max_per_family", family, rules.max_per_family)]
+        _check_slate_rules(rules, k, caps, eligible)
+        if matched.pinned is not None:
+            _check_pins(rules, k, [*caps, *by_family], matched.pinned)
         classes = _favoured_classes(rules, matched.exposure_sets, eligible)
         pools = standard_pools(snapshot, eligible, least=k)
         pools += [CandidatePool(value_weights(values, members), max(k, _SET_QUOTA), cap) for members in classes]
+        if matched.boost is not None:
+            pools = [replace(pool, weights=_boosted(pool.weights, matched.boost)) for pool in pools]
         by_response = bool(rules.relevance_floor and np.ptp(values))
         if by_response:
             pools.append(CandidatePool(eligible.astype(np.float32), max(k, _RELEVANCE_QUOTA), cap))
         if lift and np.ptp(lifts := lift.of_new_items) > _NOTABLE_SPREAD * lifts.max() > 0:
             # The other pools favour what sells, and would miss a category or a price at which display does more.
             pools.append(CandidatePool(value_weights(values * lifts, eligible), max(k, _LIFT_QUOTA), cap))
-        if family is not None:
-            # One product's many sizes could fill a pool, so each has a twin with one item of each family.
-            pools += [_one_of_each_family(pool, family, snapshot, cap) for pool in (pools[0], *pools[2:])]
+        # One product's sizes, or one brand, could fill a pool. So each has a twin with only a few items of each.
+        few = [] if family is None else [(family, 1)]
+        few += [(one.group, 2 * one.most) for one in matched.caps if one.most < k]
+        pools += [_few_of_each(pool, *each, snapshot, cap) for pool in (pools[0], *pools[2:]) for each in few]
         breadth = Breadth(categories=k, items=cap, uncategorised_items=k) if cap else None
-        sets = [eligible, *classes] if cap or rules.min_new_items or by_response else classes
+        sets = [eligible, *classes] if caps or rules.min_new_items or by_response else classes
         cut = Cut(
             max(_SHORTLIST, 2 * k),
             2 * k,
             sets,
-            cap,
-            bool(rules.min_new_items),
+            caps,
+            rules.min_new_items or 0,
             by_response,
             family,
             rules.max_per_family,
             lift,
             float(np.log(np.arange(1, k + 1)).mean()),
+            matched.boost,
+            matched.pinned,
         )
         return cls(eligible, matched.barred_by, matched.exposure_sets, build_pools(snapshot, pools, breadth), cut)
 
 
-def _one_of_each_family(pool: CandidatePool, family: Ints32, snapshot: Snapshot, cap: int) -> CandidatePool:
+def _boosted(weights: Floats32, factors: Floats) -> Floats32:
+    return value_weights(weights * factors, weights > 0)
+
+
+def _few_of_each(pool: CandidatePool, group: Ints32, most: int, snapshot: Snapshot, cap: int) -> CandidatePool:
     best_first = np.argsort(-pool.weights * (1 + snapshot.item_buyers), kind="stable")
-    kept = family < 0
-    kept[best_first[np.unique(family[best_first], return_index=True)[1]]] = True
+    kept = group < 0
+    kept[best_first[earlier_equals(group[best_first]) < most]] = True
     return CandidatePool(pool.weights * kept, pool.quota, cap)
 
 
-def _check_slate_rules(rules: Rules, k: int, categories: Ints32) -> None:
+def _room(cap: GroupCap, eligible: Flags) -> int:
+    sizes = np.bincount(cap.group[eligible] + 1, minlength=1)
+    return int(sizes[0] + np.minimum(sizes[1:], cap.most).sum())
+
+
+def _check_slate_rules(rules: Rules, k: int, caps: list[GroupCap], eligible: Flags) -> None:
     if (rules.min_new_items or 0) > k:
         raise InputError(f"min_new_items = {rules.min_new_items} cannot fit in slates of {k}. Lower it, or raise k.")
-    if rules.max_per_category:
-        sizes = np.bincount(categories + 1, minlength=1)
-        room = sizes[0] + np.minimum(sizes[1:], rules.max_per_category).sum()
-        if room < min(k, len(categories)):
-            message = f"max_per_category = {rules.max_per_category} leaves room for only {room} items, so every slate "
-            warnings.warn(f"{message}is shorter than {k}. Raise it, or lower k.", stacklevel=2)
+    if caps and (room := _room(caps[0], eligible)) < min(k, eligible.sum()):
+        message = f"{caps[0].label} leaves room for only {room} items, so every slate is shorter than {k}."
+        warnings.warn(f"{message} Raise it, or lower k.", stacklevel=2)
+
+
+def _check_pins(rules: Rules, k: int, caps: list[GroupCap], pinned: Ints32) -> None:
+    if beyond := [pin for pin in rules.pin if pin.slot > k]:
+        raise InputError(f"{beyond[0].label} takes slot {beyond[0].slot}, but slates have {k}. Lower it, or raise k.")
+    for cap in caps:
+        rows = np.flatnonzero(pinned * (cap.group >= 0))
+        if len(over := rows[earlier_equals(cap.group[rows]) >= cap.most]):
+            slots = pinned[rows[cap.group[rows] == cap.group[over[0]]]]
+            labels = " and ".join(pin.label for pin in rules.pin if pin.slot in slots)
+            raise InputError(f"{labels} break {cap.label} together. Remove a pin, or raise the cap.")
 
 
 def _favoured_classes(rules: Rules, sets: Flags, eligible: Flags) -> list[Flags]:

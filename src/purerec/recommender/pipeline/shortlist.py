@@ -1,11 +1,13 @@
 """Cutting each user's scored candidates down to those that the solver sees."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from purerec.recommender.lift import LiftPredictor, Pairs
+from purerec.recommender.rules import GroupCap
 from purerec.response import ItemLists, Snapshot
 from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
 from purerec.runtime.jit import kernel
@@ -34,6 +36,7 @@ class Shortlist:
     seen: Flags  # in the user's history
     category_events: Floats32  # the user's events in the item's category
     gain: Floats  # what the plan counts, in units of `value`: the lift where it maximises added value, or the response
+    boost: Floats | float = 0.0  # what boosts add to the utility, in choosing and ordering a slate
 
     @property
     def response(self) -> Floats:
@@ -55,13 +58,21 @@ class Cut:
     size: int
     reserve: int
     sets: list[Flags]  # each (items,)
-    max_per_category: int  # within a reserve, so that it can fill a slate; 0 for no cap
-    by_novelty: bool  # new and old items have a reserve each
+    # The solver and the draw keep the first cap, and so does a reserve, so that it can fill a slate. They take only
+    # one, so the others hold by keeping no more candidates of a group than a slate may have.
+    caps: list[GroupCap]
+    min_new: int  # if any, new and old items have a reserve each
     by_response: bool  # so do the likeliest items
     family: Ints32 | None  # (items,) -1 for none
     max_per_family: int  # only so many of a family stay, so the cap holds for every slate that the solver can make
     lift: LiftPredictor | None  # where the plan maximises added value
     log_slot: float  # the mean over a slate, at which lift is taken until the slots are drawn
+    boost: Floats | None  # (items,) factors
+    pinned: Ints32 | None  # (items,) slots, or 0
+
+    @cached_property
+    def pins(self) -> Ints32:
+        return np.flatnonzero([] if self.pinned is None else self.pinned).astype(np.int32)
 
     def gains(self, scores: Scores) -> Floats:
         if self.lift is None:
@@ -74,23 +85,32 @@ def shortlist(scores: Scores, snapshot: Snapshot, cut: Cut, beside: ItemLists | 
     """`beside` are items that the slate will stand beside, whose other sizes and colours it leaves out."""
     (offsets, items), stages, seen = scores.lists, scores.stages, scores.seen
     user, gain = scores.lists.user, cut.gains(scores)
-    best_first = _falling(user, gain * snapshot.item_value[items])
+    worth, boost = gain * snapshot.item_value[items], None
+    if cut.boost is not None:
+        boost = (cut.boost[items] - 1) * np.abs(worth)
+        worth = worth + boost
+    if cut.pinned is not None:
+        worth = np.where(cut.pinned[items], np.inf, worth)
+    best_first = _falling(user, worth)
     allowed, kept = np.ones(len(items), np.bool_), np.empty(len(items), np.bool_)
     if cut.family is not None:
         family = cut.family[items[best_first]]
         keys = user << 32 | family + 1
         taken = np.isin(keys, beside.user << 32 | cut.family[beside.items] + 1) if beside else False
-        allowed[best_first] = (family < 0) | ~np.logical_or(taken, _earlier_equals(keys) >= cut.max_per_family)
+        allowed[best_first] = (family < 0) | ~np.logical_or(taken, earlier_equals(keys) >= cut.max_per_family)
+    if len(cut.caps) > 1 or (cut.caps and cut.pinned is not None):
+        allowed = _within_caps(scores, cut, best_first[allowed[best_first]])
     before = np.append(0, np.cumsum(allowed[best_first]))
     kept[best_first] = allowed[best_first] & (before[:-1] - before[offsets[user]] < cut.size)
     if cut.sets:
-        category = snapshot.item_category[items]
+        group, most = (cut.caps[0].group, cut.caps[0].most) if cut.caps else (snapshot.item_category, 0)
+        category = group[items]
         pools = [members[items] & allowed for members in cut.sets]
-        if cut.by_novelty:
+        if cut.min_new:
             pools = [pool & kind for pool in pools for kind in (seen, ~seen)]
         for order in [best_first, _falling(user, np.prod(stages, axis=0))] if cut.by_response else [best_first]:
             for pool in pools:
-                _reserve(offsets, order, pool, category, (cut.reserve, cut.max_per_category), kept)
+                _reserve(offsets, order, pool, category, (cut.reserve, most), kept)
     columns = np.flatnonzero(kept)
     columns = columns[_rising(user[columns], items[columns].view(np.uint32))]
     return Shortlist(
@@ -100,10 +120,51 @@ def shortlist(scores: Scores, snapshot: Snapshot, cut: Cut, beside: ItemLists | 
         seen=seen[columns],
         category_events=scores.category_events[columns],
         gain=gain[columns],
+        boost=0.0 if boost is None else boost[columns],
     )
 
 
-def _earlier_equals(keys: Ints) -> Ints:
+def _within_caps(scores: Scores, cut: Cut, order: Ints) -> Flags:
+    """
+    The first candidates in `order` that keep every cap but the solver's. Those that make one whole slate under all the
+    caps, with its pins and new items, go first: each group's best might otherwise crowd into a few of the solver's.
+    """
+    user, items = scores.lists.user, scores.lists.items
+    groups = [np.unique_inverse(user << 32 | cap.group[items] + 1)[1] for cap in cut.caps]
+    codes = np.array(
+        [user, *(np.where(cap.group[items] < 0, -1, own) for cap, own in zip(cut.caps, groups, strict=True))]
+    )
+    counts = np.zeros((len(codes), max(len(items), len(scores.lists.offsets))), np.int64)
+    admitted, (solvers, *others), unlimited = np.zeros(len(items), np.bool_), (cap.most for cap in cut.caps), len(items)
+
+    def admit(columns: Ints, for_a_user: int, for_the_solver: int) -> None:
+        _admit(columns, codes, np.array([for_a_user, for_the_solver, *others]), counts, admitted)
+
+    if cut.pinned is not None:
+        admit(order[cut.pinned[items[order]] > 0], unlimited, solvers)
+        # What pins leave no room for can never be shown, and would take the floor away from all the rest.
+        order = order[(codes[1, order] < 0) | (counts[1, codes[1, order]] < solvers)]
+    if cut.min_new:
+        admit(order[~scores.seen[order]], cut.min_new + len(cut.pins), solvers)
+    admit(order, unlimited, solvers)
+    admit(order, unlimited, unlimited)
+    return admitted
+
+
+@kernel
+def _admit(columns: Ints, codes: Ints, most: Ints, counts: Ints, admitted: Flags) -> None:
+    """Admit each in turn if its group has room under every cap. `codes` and `counts` have a row for each cap."""
+    for column in columns:
+        fits = not admitted[column]
+        for cap in range(len(most)):
+            fits &= codes[cap, column] < 0 or counts[cap, codes[cap, column]] < most[cap]
+        admitted[column] |= fits
+        for cap in range(len(most)):
+            if fits and codes[cap, column] >= 0:
+                counts[cap, codes[cap, column]] += 1
+
+
+def earlier_equals(keys: Ints | Ints32) -> Ints:
     """For each key, how many of those before it are the same."""
     order, counts = np.argsort(keys, kind="stable"), np.empty(len(keys), np.int64)
     counts[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])

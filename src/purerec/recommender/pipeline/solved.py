@@ -27,12 +27,17 @@ class Solved:
     lift: LiftPredictor | None
     log_slot: float  # the mean over a slate
 
+    @property
+    def worth(self) -> Floats:
+        """The utilities with their boosts, by which a slate is ordered."""
+        return self.solution.utility + self.shortlist.boost
+
     def chances(self) -> Chances:
-        return chances(self.problems.offsets, self.solution.policy, self.solution.utility, self.problems.limits)
+        return chances(self.problems.offsets, self.solution.policy, self.worth, self.problems.limits)
 
     def draw(self, seed: int) -> Draw:
         uniforms = user_uniforms(seed, self.batch.user_ids.to_list())
-        return draw(self.problems.offsets, self.solution.policy, self.solution.utility, self.problems.limits, uniforms)
+        return draw(self.problems.offsets, self.solution.policy, self.worth, self.problems.limits, uniforms)
 
     def slate_ids(self, seed: int) -> list[str]:
         user_ids = self.batch.user_ids.to_list()

@@ -1,15 +1,19 @@
 """Business rules: what they say, and which items they name."""
 
 from purerec.recommender.rules.conditions import Where
-from purerec.recommender.rules.matching import HIDDEN, MatchedRules, items_where, match_rules
+from purerec.recommender.rules.controls import Boost, Pin
+from purerec.recommender.rules.matching import HIDDEN, GroupCap, MatchedRules, items_where, match_rules, rules_now
 from purerec.recommender.rules.rules import PER_USER_KEYS, Exposure, RuleId, Rules, RulesSource, SlateRules
 from purerec.recommender.rules.stock import read_stock
 
 __all__ = [
     "HIDDEN",
     "PER_USER_KEYS",
+    "Boost",
     "Exposure",
+    "GroupCap",
     "MatchedRules",
+    "Pin",
     "RuleId",
     "Rules",
     "RulesSource",
@@ -18,4 +22,5 @@ __all__ = [
     "items_where",
     "match_rules",
     "read_stock",
+    "rules_now",
 ]

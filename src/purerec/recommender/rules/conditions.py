@@ -17,10 +17,10 @@ Condition = Value | Collection[Value] | Mapping[str, float]
 def texts(values: object) -> tuple[str, ...]:
     """One value or many, as sorted distinct text."""
     many = isinstance(values, Iterable) and not isinstance(values, str | bytes | Mapping)
-    return tuple(sorted({_text(value) for value in (values if many and isinstance(values, Iterable) else [values])}))
+    return tuple(sorted({as_text(value) for value in (values if many and isinstance(values, Iterable) else [values])}))
 
 
-def _text(value: Any) -> str:
+def as_text(value: Any) -> str:
     if isinstance(value, str):
         return value.strip()
     if isinstance(value, bool):

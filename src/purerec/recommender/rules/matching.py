@@ -3,6 +3,8 @@
 import warnings
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -11,11 +13,19 @@ from purerec.data import Hidden, category_names, in_categories
 from purerec.recommender.rules.conditions import Condition, Where, checked_where, texts
 from purerec.recommender.rules.rules import RuleId, Rules
 from purerec.recommender.validation import suggestion
-from purerec.runtime.arrays import Flags
+from purerec.runtime.arrays import Flags, Floats, Ints32
 from purerec.runtime.errors import InputError
 
 HIDDEN = RuleId("the default that hides fees and archived or sold-out items", ("include_items",))
 _CATEGORY_KEYS = ("allow_categories", "exclude_categories")
+
+
+class GroupCap(NamedTuple):
+    """At most so many items of a slate are of one group."""
+
+    label: str
+    group: Ints32  # (items,) -1 for none
+    most: int
 
 
 @dataclass(frozen=True)
@@ -23,6 +33,9 @@ class MatchedRules:
     eligible: Flags  # (items,)
     barred_by: dict[RuleId, Flags]  # the items (items,) that each rule keeps out of every slate
     exposure_sets: Flags  # (exposure rules, items), eligible or not
+    caps: list[GroupCap]  # of `max_per`
+    boost: Floats | None  # (items,) the product of the factors
+    pinned: Ints32 | None  # (items,) the slot of an eligible pinned item, or 0
 
 
 def match_rules(rules: Rules, items: pl.DataFrame) -> MatchedRules:
@@ -39,7 +52,39 @@ def match_rules(rules: Rules, items: pl.DataFrame) -> MatchedRules:
     if barred_by and not eligible.any():
         labels = " with ".join(rule.label for rule in barred_by)
         raise InputError(f"No item is left to show under {labels}. Loosen or remove a rule.")
-    return MatchedRules(eligible, barred_by, np.array(sets, np.bool_).reshape(len(sets), len(items)))
+    exposure_sets = np.array(sets, np.bool_).reshape(len(sets), len(items))
+    caps = [GroupCap(rule.label, _groups(items, rule.column, rule.label), rule.items) for rule in rules.max_per]
+    factors = [np.where(_selected(items, rule.where, rule.label), rule.factor, 1.0) for rule in rules.boost]
+    boost = np.prod(factors, axis=0) if factors else None
+    return MatchedRules(eligible, barred_by, exposure_sets, caps, boost, _slots(rules, items, barred_by))
+
+
+def rules_now(rules: Rules, items: pl.DataFrame) -> Rules:
+    """Those in force. Controls that start later are checked today, so that a misspelling does not wait for its date."""
+    now = datetime.now(UTC)
+    for start in {rule.period[0] for rule in rules.controls if rule.period[0] > now}:
+        match_rules(rules.in_force(start), items)
+    return rules.in_force(now)
+
+
+def _groups(items: pl.DataFrame, name: str, rule: str) -> Ints32:
+    column = items[_column(items, name, rule)]
+    values = _loosely(column.cast(pl.String)).replace("", None)
+    if values.is_null().all():
+        raise InputError(f"{rule}: no item has a {column.name}. Fit with that column.")
+    return values.rank("dense").cast(pl.Int32).fill_null(0).to_numpy() - np.int32(1)
+
+
+def _slots(rules: Rules, items: pl.DataFrame, barred_by: dict[RuleId, Flags]) -> Ints32 | None:
+    """Selling out is no mistake in the rules, so only it ends a pin without a word."""
+    slots = np.zeros(len(items), np.int32)
+    for pin in rules.pin:
+        for row in np.flatnonzero(_with_ids(items["item_id"], [pin.item], pin.label))[:1]:
+            against = [rule for rule, flags in barred_by.items() if flags[row]]
+            slots[row] = 0 if against else pin.slot
+            if against and against[0].keys != ("stock",) and items["hidden"][int(row)] != Hidden.OUT_OF_STOCK.value:
+                warnings.warn(f"{pin.label} does nothing: the item is barred by {against[0].label}.", stacklevel=2)
+    return slots if slots.any() else None
 
 
 def items_where(items: pl.DataFrame, where: Where, rule: str = "where") -> Flags:
@@ -122,7 +167,7 @@ def _with_values(
     return column.is_in(known.filter(known_keys.is_in(listed_keys.implode())).implode()).fill_null(False).to_numpy()
 
 
-def _matching(items: pl.DataFrame, name: str, wanted: Condition, rule: str) -> Flags:
+def _column(items: pl.DataFrame, name: str, rule: str) -> str:
     columns = {column.strip().casefold(): column for column in items.columns} | {
         column: column for column in items.columns
     }
@@ -130,6 +175,11 @@ def _matching(items: pl.DataFrame, name: str, wanted: Condition, rule: str) -> F
     if column is None:
         hint = suggestion(name, items.columns)
         raise InputError(f"{rule}: the catalogue has no column {name!r}.{hint} It has {', '.join(items.columns)}.")
+    return column
+
+
+def _matching(items: pl.DataFrame, name: str, wanted: Condition, rule: str) -> Flags:
+    column = _column(items, name, rule)
     if not isinstance(wanted, Mapping):
         return _listed(items, column, texts(wanted), rule)
     numbers = items[column].cast(pl.Float64, strict=False)

@@ -4,22 +4,25 @@ import os
 import warnings
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import fields, replace
+from datetime import UTC, datetime
+from itertools import combinations
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
-from pydantic import BeforeValidator, Field, PlainValidator, field_validator
+from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, field_validator
 from pydantic.dataclasses import dataclass
 
 from purerec.defaults import AnyPlacement
 from purerec.recommender.rules.conditions import SOME_ITEMS, Texts, Where, describe_where, texts
+from purerec.recommender.rules.controls import A_COUNT, Boost, Control, Count, MaxPer, Pin, caps_by_column
 from purerec.recommender.rules.stock import read_stock
 from purerec.recommender.validation import A_SHARE, STRICT_KEYS, Checked, Number, Share, toml_file
 from purerec.runtime.errors import InputError
 
 _Days = Annotated[float, Field(gt=0, le=3650), Number]
 _SOME_DAYS = "a number of days above 0 and up to 3650, without quotes"
-_A_COUNT = "a whole number of items, at least 1, without quotes"
 PER_USER_KEYS = ("max_per_category", "min_new_items", "relevance_floor")
+_CONTROL_KEYS = ("max_per", "boost", "pin")
 # The two allow lists are one rule, since an item needs to be on only one.
 _ELIGIBILITY = (("allow_items", "allow_categories"), ("exclude_items",), ("exclude_categories",), ("stock",))
 
@@ -67,7 +70,7 @@ class Exposure(Checked):
 class ShowLimit(Checked):
     """A user is shown one item at most so many `times` within any `days`."""
 
-    times: Annotated[int, Field(ge=1), Number] = Field(description="a whole number, at least 1, without quotes")
+    times: Count = Field(description="a whole number, at least 1, without quotes")
     days: _Days = Field(description=_SOME_DAYS)
 
 
@@ -77,7 +80,7 @@ class SlateRules(Checked):
 
     allow_categories: Texts | None = None
     exclude_categories: Texts | None = None
-    max_per_category: Annotated[int, Field(ge=1), Number] | None = Field(default=None, description=_A_COUNT)
+    max_per_category: Count | None = Field(default=None, description=A_COUNT)
     min_new_items: Annotated[int, Field(ge=0), Number] | None = Field(
         default=None, description="a whole number of items, without quotes"
     )
@@ -114,7 +117,8 @@ class Rules(SlateRules):
     relevance_floor: each user's expected response is at least this share of their most relevant slate's.
     max_shows: how often one user may be shown one item: `{"times": 3, "days": 7}`, or a list of such limits.
     not_bought_within_days: a user is not shown what they bought in so many days.
-    exposure: `Exposure` rules, or mappings of their keys.
+    max_per: the most slots for one value of any item column, such as `{"brand": 3}`.
+    exposure, boost, pin: `Exposure`, `Boost` and `Pin` rules, or mappings of their keys.
     placement: further rules for single placements, such as `{"basket": {"max_per_category": 1}}`.
     """
 
@@ -124,29 +128,47 @@ class Rules(SlateRules):
         default=None, repr=False
     )
     include_items: Texts | None = None
-    max_per_family: Annotated[int, Field(ge=1), Number] = Field(default=1, description=_A_COUNT)
+    max_per_family: Count = Field(default=1, description=A_COUNT)
     max_shows: Sequence[ShowLimit] = ()
     not_bought_within_days: _Days | None = Field(default=None, description=_SOME_DAYS)
+    max_per: Sequence[MaxPer] = ()
     exposure: Sequence[Exposure] = ()
+    boost: Sequence[Boost] = ()
+    pin: Sequence[Pin] = ()
     placement: Mapping[AnyPlacement, "Rules"] = Field(
         default_factory=dict, description="a table for home, next, basket or similar, headed like [placement.basket]"
     )
     # Further allow lists, as (items, categories), which `narrowed` adds. An item must pass each pair.
     within: tuple[tuple[Texts | None, Texts | None], ...] = Field(default=(), exclude=True, repr=False)
 
-    @field_validator("exposure", "max_shows", mode="before")
+    @field_validator("exposure", "max_shows", *_CONTROL_KEYS, mode="before")
     @classmethod
-    def _one_or_many(cls, given: object) -> tuple[object, ...]:
+    def _one_or_many(cls, given: object, info: ValidationInfo) -> tuple[object, ...]:
+        kind = info.field_name
+        if kind == "max_per" and not isinstance(given, list | tuple | None):
+            if not isinstance(given, Mapping):
+                raise InputError(
+                    f"{given!r} names no column. Give columns and numbers, like max_per = {{ brand = 3 }}."
+                )
+            given = caps_by_column(given)
         tables = tuple(given) if isinstance(given, list | tuple) else () if given is None else (given,)
         keys = [key for table in tables if isinstance(table, Mapping) for key in table]
         if misplaced := [field.name for field in fields(cls) if field.name in keys]:
-            raise InputError(f"{misplaced[0]} is inside an exposure rule. Move it above the first [[exposure]].")
+            article = "an" if kind == "exposure" else "a"
+            raise InputError(f"{misplaced[0]} is inside {article} {kind} rule. Move it above the first [[{kind}]].")
         return tables
 
     def __post_init__(self) -> None:
         labels = [rule.label for rule in self.exposure]
         if twice := [label for label in labels if labels.count(label) > 1]:
             raise InputError(f"there are two rules for {twice[0]}. Merge them, or give each its own name.")
+        for key in _CONTROL_KEYS:
+            object.__setattr__(self, key, tuple(dict.fromkeys(getattr(self, key))))
+        for one, other in combinations(self.controls, 2):
+            if one.label == other.label and one.overlaps(other):
+                raise InputError(f"there are two rules for {one.label} at one time. Merge them, or end one first.")
+            if isinstance(one, Pin) and isinstance(other, Pin) and one.slot == other.slot and one.overlaps(other):
+                raise InputError(f"{one.label} and {other.label} both take slot {one.slot}. Move one, or end it first.")
         if any(rules.placement for rules in self.placement.values()):
             raise InputError("a placement's rules cannot hold placements. Head each table like [placement.basket].")
 
@@ -175,6 +197,7 @@ class Rules(SlateRules):
         """The rules that are on. It is the same for the same rules and stock, however they were written."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         values |= {key: [dict(vars(rule)) for rule in values[key]] or None for key in ("exposure", "max_shows")}
+        values |= {key: [rule.to_dict() for rule in getattr(self, key)] or None for key in _CONTROL_KEYS}
         values["placement"] = {name: rules.to_dict() for name, rules in self.placement.items()} or None
         return {key: value for key, value in values.items() if value is not None}
 
@@ -200,7 +223,24 @@ class Rules(SlateRules):
         per_user = [
             RuleId(key, (key,)) for key in (*PER_USER_KEYS, "not_bought_within_days") if getattr(self, key) is not None
         ]
-        return self.eligibility + per_user + self.exposure_ids
+        controls = [
+            RuleId(rule.label, (key,), at) for key in _CONTROL_KEYS for at, rule in enumerate(getattr(self, key))
+        ]
+        return self.eligibility + per_user + controls + self.exposure_ids
+
+    @property
+    def controls(self) -> list[Control]:
+        return [*self.max_per, *self.boost, *self.pin]
+
+    def in_force(self, now: datetime | None = None) -> "Rules":
+        """Without the controls that have ended or not yet started, in any placement."""
+        now = now or datetime.now(UTC)
+        changes: dict[str, Any] = {
+            key: tuple(rule for rule in getattr(self, key) if rule.period[0] <= now < rule.period[1])
+            for key in _CONTROL_KEYS
+        }
+        changes["placement"] = {name: rules.in_force(now) for name, rules in self.placement.items()}
+        return self if changes.items() <= vars(self).items() else replace(self, **changes)
 
     @property
     def names(self) -> list[str]:
@@ -218,7 +258,15 @@ class Rules(SlateRules):
             key: stricter(filter(None, (getattr(self, key), getattr(other, key))), default=None)
             for key, stricter in zip((*PER_USER_KEYS, "not_bought_within_days"), (min, max, max, max), strict=True)
         }
-        for key in ("exclude_items", "exclude_categories", "include_items", "max_shows", "exposure", "within"):
+        for key in (
+            "exclude_items",
+            "exclude_categories",
+            "include_items",
+            "max_shows",
+            "exposure",
+            "within",
+            *_CONTROL_KEYS,
+        ):
             changes[key] = (*(getattr(self, key) or ()), *(getattr(other, key) or ()))
         stocks = [set(texts(rules.stock)) for rules in (self, other) if rules.stock is not None]
         changes["stock"] = set.intersection(*stocks) if stocks else None
