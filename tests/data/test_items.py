@@ -42,13 +42,14 @@ def test_an_item_is_found_under_each_of_its_categories(header, cell, main):
     for dataset in (from_table, read_dataset({"user": ["u"] * 4, **columns})):
         assert dataset.items["category"][0] == main
         assert in_categories(dataset.items, ["Alcohol"]).tolist() == [True, False, False, False]
+        assert in_categories(dataset.items, [cell])[0] or cell[0] in "[{"
         assert in_categories(dataset.items, [main]).tolist() == [True, False, False, False]
 
 
 def test_further_columns_lists_and_rows_hold_categories_too(items_of):
     items = items_of("item,category,subcategory,department\na,Gifts,Wine,Drinks\nb,Gifts,Toys,\n")
     assert in_categories(items, ["wine"]).tolist() == in_categories(items, ["Drinks"]).tolist() == [True, False]
-    assert category_names(items) == ["Drinks", "Gifts", "Toys", "Wine"]
+    assert category_names(items) == ["Drinks", "Gifts", "Toys", "Wine", "Wine|Drinks"]
     assert items["department"].to_list() == ["Drinks", None]
     assert in_categories(items_of("item,category\na,Gifts\na,Wine\nb,Gifts\n"), ["Wine"]).tolist() == [True, False]
     listed = read_dataset({"user": [1], "item": [1], "categories": [["Gifts", "Wine"]]}).items

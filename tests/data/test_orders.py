@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 
 from purerec.data import Kind, as_ids, net_events, read_dataset, read_events, rejected_pairs
+from purerec.runtime.errors import InputError
 
 
 def standing(dataset):
@@ -235,6 +236,14 @@ def test_a_discount_is_an_amount_or_a_rate(header, discounts, revenue):
     assert read_events(lines)["revenue"].to_list() == revenue
 
 
+def test_a_stray_cell_does_not_switch_a_column_off(saved):
+    header = "user,item,price,discount_amount,currency,cancelled_at\n"
+    rows = ",,,(EUR),,\n1,a,9,2,EUR,\n1,b,9,1,eur.,\n1,c,9,0,EUR,45343.3\n"
+    assert read_dataset(saved(header + rows)).events["revenue"].to_list() == [7, 8]
+    with pytest.raises(InputError, match=r"'discount_amount'.*row 4"):
+        read_dataset(saved(header + rows.replace(",1,eur", ",about 1,eur")))
+
+
 def test_columns_that_only_look_like_statuses_undo_nothing():
     others = {"state": ["OH", "NY"] * 10, "test": [1, 0] * 10, "return_date": ["2024-01-20"] * 20}
     account = read_dataset({"user": [1] * 20, "item": range(20), "date": ["2024-01-13"] * 20, **others}).account
@@ -385,6 +394,12 @@ def test_a_low_rating_is_a_dislike(ratings, low):
     ).events
     assert events["kind"].to_list() == [Kind.DISLIKE] * low + [Kind.PURCHASE] * (len(ratings) - low)
     assert (len(net_events(events)), len(rejected_pairs(events))) == (len(ratings) - low, low)
+
+
+def test_ratings_as_people_write_them():
+    ratings = ["1 out of 5 stars", "2,5/5", "★★☆☆☆", "★★★★☆", "not rated"]
+    events = read_events({"item": list("abcde"), "rating": ratings}, user="u")
+    assert events["kind"].to_list() == [Kind.DISLIKE] * 3 + [Kind.PURCHASE] * 2
 
 
 def test_a_sale_with_a_low_rating_stands_and_is_rejected_until_it_is_bought_again():

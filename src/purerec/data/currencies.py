@@ -36,7 +36,8 @@ def in_one_currency(table: Table) -> Table:
 
 
 def _currency_codes(values: pl.Series) -> pl.Series:
-    return to_text(values).str.to_uppercase().replace({"$": "USD", "€": "EUR", "£": "GBP"})
+    codes = to_text(values).str.normalize("NFKC").str.to_uppercase().str.strip_chars(". ")
+    return codes.replace({"$": "USD", "US$": "USD", "€": "EUR", "EURO": "EUR", "£": "GBP"})
 
 
 def _rates_differ(table: Table, roles: list[str]) -> bool:

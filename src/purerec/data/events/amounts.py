@@ -6,7 +6,7 @@ import polars as pl
 
 from purerec.data.events.kinds import Kind
 from purerec.data.parse.cells import CellError, to_text
-from purerec.data.parse.numbers import parse_numbers
+from purerec.data.parse.numbers import NOT_A_NUMBER, parse_numbers
 from purerec.data.parse.roles import column_option
 from purerec.data.table import Table
 from purerec.runtime.errors import InputError
@@ -15,11 +15,12 @@ _CENT = 0.011
 
 
 def holds_amounts(header: str, cells: pl.Series) -> bool:
-    """A "discount" may hold a coupon's code."""
+    """A "discount" may hold coupons' codes. A stray word among numbers is refused later, with its row."""
+    distinct = cells.unique().drop_nulls()
     try:
-        _without_percent(cells.drop_nulls().unique())
-    except CellError:
-        return False
+        _without_percent(distinct)
+    except CellError as error:
+        return error.problem != NOT_A_NUMBER[0] or error.bad.sum() * 2 < len(distinct)
     return cells.dtype != pl.Boolean
 
 

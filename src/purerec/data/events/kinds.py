@@ -73,6 +73,13 @@ def _meaning(event_type: str) -> int:
     return next((int(kind) for pattern, kind in _MEANINGS if re.search(rf"\b(?:{pattern})\b", words)), UNKNOWN)
 
 
+def parse_ratings(values: pl.Series) -> pl.Series:
+    """The first number of "4", "4,5/5" or "4 out of 5 stars", or a count of stars. Anything else is no rating."""
+    text = to_text(values)
+    numbers = text.str.extract(r"^-?\d+(?:[.,]\d+)?", 0).str.replace(",", ".").cast(pl.Float64)
+    return numbers.fill_null(text.str.count_matches("[★⭐]").cast(pl.Float64).replace(0.0, None))
+
+
 def low_ratings(ratings: pl.Series, items: pl.Series) -> pl.Series | None:
     """
     Which ratings lie in the lower half of their scale: up to 2.5 of 5, or 5 of 10. None for a column that holds no
@@ -80,7 +87,7 @@ def low_ratings(ratings: pl.Series, items: pl.Series) -> pl.Series | None:
     """
     given = ratings.drop_nulls()
     lowest, highest = cast(tuple[float, float], (given.min() or 0, given.max() or 0))
-    if highest > _SCALES[-1]:
+    if not len(given) or highest > _SCALES[-1]:
         return None
     if (given * 2 % 1 != 0).any() and pl.DataFrame([items, ratings]).drop_nulls().n_unique() == items.n_unique():
         return None

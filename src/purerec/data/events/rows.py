@@ -8,7 +8,7 @@ import polars as pl
 from purerec.data.currencies import LOCAL, in_one_currency
 from purerec.data.events.amounts import after_refunds, holds_amounts, with_amounts
 from purerec.data.events.ids import holds_ids, with_items, with_users
-from purerec.data.events.kinds import NO_INTEREST, UNKNOWN, Kind, low_ratings, parse_event_types
+from purerec.data.events.kinds import NO_INTEREST, UNKNOWN, Kind, low_ratings, parse_event_types, parse_ratings
 from purerec.data.events.orders import (
     MARKS,
     holds_statuses,
@@ -54,7 +54,7 @@ EVENT_ROLES = Roles(
     checks={
         **dict.fromkeys(("user", "item", "email", "visitor"), holds_ids),
         **dict.fromkeys(("category", "categories"), names_categories),
-        **dict.fromkeys((*_MONEY, *_COUNTS, "rating"), holds_amounts),
+        **dict.fromkeys((*_MONEY, *_COUNTS), holds_amounts),
         "status": holds_statuses,
     },
     never_ids=NEVER_IDS,
@@ -241,7 +241,7 @@ def _with_returns(table: Table) -> Table:
 
 def _with_dislikes(table: Table) -> Table:
     """A low rating is a dislike. In a log of sales it comes beside the purchase, which did happen."""
-    low = low_ratings(table.numbers("rating"), table.cells["item"])
+    low = low_ratings(table.convert("rating", parse_ratings), table.cells["item"])
     if low is None:
         return table.without("rating")
     low &= table.cells["kind"].is_in([Kind.CLICK, Kind.CART, Kind.PURCHASE])

@@ -74,4 +74,6 @@ def mentions(values: pl.Series, *lists: str) -> pl.Series:
 
 def is_set(values: pl.Series) -> pl.Series:
     """Whether each cell says yes, or gives the date on which it happened."""
-    return says(values, "answers.yes") | to_text(values).str.contains(r"^1\.0$|\b(19|20)\d\d\b|\d[/.]\d+[/.]\d|^1\d{9}")
+    return says(values, "answers.yes") | to_text(values).str.contains(
+        r"^1\.0$|\b(19|20)\d\d\b|\d[/.]\d+[/.]\d|^1\d{9}|^[3-6]\d{4}\b"
+    )

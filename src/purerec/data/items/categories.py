@@ -16,7 +16,7 @@ def in_categories(items: pl.DataFrame, names: Iterable[str]) -> Flags:
     Find the items that are filed under any of some categories, in any letter case.
 
     items: `Dataset.items`, or any frame with a text column `category`.
-    names: each may be an entry of a list, or a level or the beginning of a path.
+    names: each may be a whole cell, an entry of a list, or a level or the beginning of a path.
 
     Returns a flag for each row of `items`.
 
@@ -51,7 +51,7 @@ def _filed_under(cells: pl.Series) -> pl.DataFrame:
     for cell in cells:
         entries = list_entries(cell)
         paths = {*entries, *(part for entry in entries for part in list_entries(entry, commas=True))}
-        names = {*paths}
+        names = {cell, *paths}
         for path in paths:
             names.update(path[: mark.start()] for mark in re.finditer(_LEVEL, path))
             names.update(re.split(_LEVEL, path), re.split(r"\s*[>»›→]+\s*", path))

@@ -11,7 +11,7 @@ from purerec.data.table import Table
 
 _OWN = ("item", "variant", "key", "family", "variants", "option", "row_type", "stock")
 _SHARED = ("category", "categories", "name", "status", "archived", "gift_card")
-_NO_FAMILY = ["0", "N/A", "#N/A", "nan", "-"]
+_NO_FAMILY = ["0", "#N/A", "nan", "-"]
 _USUAL_SIZE, _LARGEST_SIZE = 12, 100
 
 

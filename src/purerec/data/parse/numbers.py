@@ -14,7 +14,7 @@ _EXPONENT = r"(?:[eE][-+]?\d+)?"
 _WITH_POINT = rf"^(?:\d*|[1-9]\d{{0,2}}(?:,\d{{2,3}})*,\d{{3}}|{_SPACED})(?:\.\d*)?{_EXPONENT}$"
 _WITH_COMMA = rf"^(?:\d*|[1-9]\d{{0,2}}(?:\.\d{{3}})+|{_SPACED})(?:,\d+)?{_EXPONENT}$"
 _EITHER = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
-_NOT_A_NUMBER = "holds values that are not numbers", "Write a number, or leave the cell empty if it is unknown."
+NOT_A_NUMBER = "holds values that are not numbers", "Write a number, or leave the cell empty if it is unknown."
 
 _TRUE = ["true", "t", "yes", "y", "click", "clicked"]
 _FALSE = ["false", "f", "no", "n"]
@@ -29,7 +29,7 @@ def parse_numbers(values: pl.Series, separator: str | None = None) -> pl.Series:
         numbers = values.cast(pl.Float64, strict=False)
         if numbers.null_count() > values.null_count() or _point_may_group(values, separator):
             numbers = _parse_written(decoded(values).str.normalize("NFKC"), separator)
-    require(values.is_not_null() & ~numbers.is_finite().fill_null(False), *_NOT_A_NUMBER)
+    require(values.is_not_null() & ~numbers.is_finite().fill_null(False), *NOT_A_NUMBER)
     return numbers
 
 
@@ -48,7 +48,7 @@ def _parse_written(text: pl.Series, separator: str | None) -> pl.Series:
     digits = bare.str.replace(r"^(?:[-+](.*)|(.*)-|\((.*)\))$", "$1$2$3").str.strip_chars()
     point = _read(digits, _WITH_POINT, r"[, '’]")
     comma = _read(digits, _WITH_COMMA, r"[. '’]")
-    require(text.is_not_null() & point.is_null() & comma.is_null(), *_NOT_A_NUMBER)
+    require(text.is_not_null() & point.is_null() & comma.is_null(), *NOT_A_NUMBER)
     _require_one_currency(currency)
     uses_point, uses_comma = (
         (point.is_not_null() & comma.is_null()).any(),
