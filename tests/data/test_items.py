@@ -103,6 +103,23 @@ T1,Gin,50cl,a,Alcohol,20.00,N,0,4
 T2,Gin,1l,b,Alcohol,variable,N,0,0
 T3,Cap,Regular,c,Hats,9.00,Y,1,1
 """
+GOOGLE = """id\ttitle\tprice\tsale_price\tavailability\titem_group_id\tgoogle_product_category\tgtin
+a\tGin\t20.00 USD\t18.00 USD\tin stock\tg\tFood, Beverages & Tobacco > Alcohol\t1
+b\tGin\t35.00 USD\t\tout of stock\tg\t\t2
+c\tCap\t9.00 USD\t\tpreorder\t\tHats\t3
+"""
+PRESTASHOP = """Product ID;Name;Reference;Category;Price (tax excl.);Price (tax incl.);Quantity;Status;Position
+1;Gin;a;Alcohol;20;24;4;1;0
+1;Gin;b;Alcohol;35;42;0;1;0
+2;Cap;c;Hats;9;11;5;0;1
+"""
+SHOPIFY_API = """{"products": [
+{"id": 1, "title": "Gin", "handle": "gin", "product_type": "Alcohol", "status": "active", "variants": [
+{"id": 11, "product_id": 1, "title": "50cl", "sku": "a", "price": "20.00", "inventory_quantity": 3},
+{"id": 12, "product_id": 1, "title": "1l", "sku": "b", "price": "35.00", "inventory_quantity": 0}]},
+{"id": 2, "title": "Cap", "handle": "cap", "product_type": "Hats", "status": "draft", "variants": [
+{"id": 21, "product_id": 2, "title": "Red", "sku": "c", "price": "9.00", "inventory_quantity": 1}]}]}
+"""
 OUT, GONE, CHARGE = "out of stock", "archived", "not a product"
 
 
@@ -115,8 +132,11 @@ OUT, GONE, CHARGE = "out of stock", "archived", "not a product"
         (SHOPWARE, {"b": OUT, "c": GONE, "gin": OUT}),
         (BIGCOMMERCE, {"b": OUT, "c": GONE}),
         (SQUARE, {"b": OUT, "c": GONE}),
+        (GOOGLE, {"b": OUT}),
+        (PRESTASHOP, {"b": OUT, "c": GONE}),
+        (SHOPIFY_API, {"b": OUT, "c": GONE}),
     ],
-    ids=["WooCommerce", "Magento", "Shopify", "Shopware", "BigCommerce", "Square"],
+    ids=["WooCommerce", "Magento", "Shopify", "Shopware", "BigCommerce", "Square", "Google", "PrestaShop", "API"],
 )
 def test_product_exports_give_families_categories_and_what_is_on_sale(items_of, table, hidden):
     items = items_of(table)

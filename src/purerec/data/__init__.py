@@ -33,7 +33,7 @@ from purerec.data.parse.times import parse_time
 from purerec.data.read import read_dataset
 from purerec.data.table import Table, read_table
 from purerec.data.values import OBJECTIVES, has_costs, has_prices, item_values
-from purerec.data.vectors import Vectors, read_vectors
+from purerec.data.vectors import Vectors, VectorSource, read_vectors
 
 __all__ = [
     "ASSIGNMENT_FIELDS",
@@ -54,6 +54,7 @@ __all__ = [
     "SlateLog",
     "Source",
     "Table",
+    "VectorSource",
     "Vectors",
     "are_dates",
     "as_ids",

@@ -20,7 +20,7 @@ def holds_amounts(header: str, cells: pl.Series) -> bool:
     try:
         _without_percent(distinct)
     except CellError as error:
-        return error.problem != NOT_A_NUMBER[0] or error.bad.sum() * 2 < len(distinct)
+        return error.problem != NOT_A_NUMBER[0] or error.bad.sum() * 2 <= len(distinct)
     return cells.dtype != pl.Boolean
 
 
