@@ -1,14 +1,20 @@
 """Keys, warm kernels, and refusing to start."""
 
+import shutil
 import socket
 import sys
 
 import pytest
 
 from purerec.cli.app import main
-from tests.serve.running import Server
+from tests.serve.running import PUREREC, Server
 
 KEY, NEXT_KEY = "0123456789abcdef", "fedcba9876543210"
+TELL_OF_KERNELS = """
+from purerec.runtime.jit.cache import KernelCache
+load = KernelCache.load_overload
+KernelCache.load_overload = lambda cache, *rest: print("[cache]", cache._function, flush=True) or load(cache, *rest)
+"""
 
 
 def test_a_key_guards_everything_but_health_and_the_api_document(model_path, tmp_path):
@@ -32,12 +38,13 @@ def test_a_key_guards_everything_but_health_and_the_api_document(model_path, tmp
 
 
 def test_no_kernel_is_loaded_or_compiled_after_ready(model_path, tmp_path, capfd):
+    model_path = shutil.copytree(model_path, tmp_path / "model")
     (tmp_path / "arms.toml").write_text(
         'name = "a"\n[arms.off]\nshare = 0.1\ninfluence = 0\n[arms.on]\nshare = 0.1\ninfluence = 1\n'
         "[arms.holdout]\nshare = 0.8"
     )
     with Server(
-        model_path, tmp_path, "--arms", tmp_path / "arms.toml", NUMBA_DEBUG_CACHE="1", PYTHONUNBUFFERED="1"
+        model_path, tmp_path, "--arms", tmp_path / "arms.toml", program=[*PUREREC[:2], TELL_OF_KERNELS + PUREREC[2]]
     ) as server:
         assert "[cache]" in capfd.readouterr().out
         rules = {"max_per_category": 2, "min_new_items": 1, "relevance_floor": 0.9, "allow_categories": ["c1", "c2"]}
@@ -47,6 +54,9 @@ def test_no_kernel_is_loaded_or_compiled_after_ready(model_path, tmp_path, capfd
             server.slate(user, placement="similar", context=["p001", "absent"], where={"category": "c1"})
             server.send("events", {"user_id": user, "item_id": "p003", "event": "view"})
             server.slate(user, route="rerank", items=[{"item_id": "p001", "probability": 0.1}])
+        server.send("items", {"item_id": "new", "price": 3})
+        server.client.delete("/v1/users/u001").raise_for_status()
+        server.slate(where={"item_id": ["new"]})
         assert capfd.readouterr().out == ""
 
 

@@ -41,6 +41,7 @@ from purerec.serve.stock import StockList
 
 _SIZES_CARRIED_OVER = 8
 _FILTER_BYTES, _MOST_FILTERS = 64 * 2**20, 1024
+_MOST_EVENTS_WARMED = 5_000_000  # A new item takes a pass over them, which would slow a large model's start.
 _WARMING_RULES = SlateRules(min_new_items=1, relevance_floor=0.9)
 
 
@@ -130,9 +131,11 @@ class Deployment:
             with suppress(InputError):  # The new rules do not fit this k, and its requests will be told so.
                 self.plans(key)
 
-    def warm_request_rules(self) -> None:
-        """Their kernels are the same for every model, so once in a process is enough."""
+    def warm_once(self) -> None:
+        """The kernels of a request's rules and of a new item are the same for every model."""
         self._build(PlanKey(self.inputs.config.k, rules=_WARMING_RULES)).experiment.assign(self._stranger(), 0)
+        if len(self.model.snapshot.histories.item) <= _MOST_EVENTS_WARMED:
+            with_items(self.model, {"": {}})
 
     def _stranger(self) -> str:
         return next(name for name in map("visitor-{}".format, count()) if not self.inputs.arms.arm_of(name).holdout)

@@ -36,7 +36,7 @@ class Reloader:
         self._stock_stamps: dict[Watched, Stamp] = {}
         self._building, self._restocking = threading.Lock(), threading.Lock()
         self._deploy(Inputs.read(config, {}), None)
-        self.current.warm_request_rules()
+        self.current.warm_once()
         self._tried = {file: contents.stamp for file, contents in self.current.inputs.contents.items()}
         self._patience, self._retry_at = _FIRST_RETRY_SECONDS, 0.0
 
