@@ -20,8 +20,9 @@ _logger = logging.getLogger(__name__)
 _SILENT_SECONDS = 5
 _MOST_UNSAVED_SLATES = 50_000
 _TREND_EVENTS = 200_000
-# Trends are counted again once the events have grown by a tenth, or at all after a long while.
-_FEWEST_NEW_EVENTS, _TREND_SECONDS = 100, 600
+# Trends are counted again once the events have grown by a tenth, or at all after a long while. Each count also makes
+# new plans, so a busy service leaves a minute between two.
+_FEWEST_NEW_EVENTS, _BUSY_EVENTS, _BUSY_SECONDS, _LONGEST_SECONDS = 100, 20_000, 60, 600
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,9 +99,9 @@ class Live:
                 self._hear(erasures={**self.heard.erasures, **changes.erasures})
 
     def count_trends(self) -> None:
-        last = self.store.last_event()
-        enough = max(_FEWEST_NEW_EVENTS, min(self._counted, _TREND_EVENTS) // 10)
-        if abs(last - self._counted) >= (1 if monotonic() - self._counted_at > _TREND_SECONDS else enough):
+        last, waited = self.store.last_event(), monotonic() - self._counted_at
+        enough = 1 if waited > _LONGEST_SECONDS else max(_FEWEST_NEW_EVENTS, min(self._counted, _TREND_EVENTS) // 10)
+        if abs(last - self._counted) >= enough and (self._counted < _BUSY_EVENTS or waited > _BUSY_SECONDS):
             events = without_echoes(self.store.events(_TREND_EVENTS))
             once_a_day = pl.struct("user_id", "item_id", "kind", pl.col("time") // DAY).is_first_distinct()  # for bots
             self._hear(events=events.filter(once_a_day).select("item_id", "kind", "time"))

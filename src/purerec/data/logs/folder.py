@@ -18,11 +18,12 @@ from purerec.data.logs.schema import (
 )
 from purerec.runtime.errors import InputError
 
+STORE_FILE = "store.sqlite"
 _BLOCK_BYTES = 16_000_000
 
 
 def is_log_folder(path: Path) -> bool:
-    return any(path.rglob(ASSIGNMENT_FILES))
+    return any(path.rglob(ASSIGNMENT_FILES)) or (path / STORE_FILE).is_file()
 
 
 def read_log_folder(folder: Path) -> tuple[pl.DataFrame, pl.DataFrame, list[str]]:

@@ -1,5 +1,6 @@
 """The live store: what the service hears between fits, in SQLite or PostgreSQL."""
 
+from purerec.data.logs.folder import STORE_FILE
 from purerec.data.store.collected import with_collected, without_echoes
 from purerec.data.store.database import StoreError
 from purerec.data.store.gathering import Gathered, gather
@@ -8,7 +9,6 @@ from purerec.data.store.repeats import SAME_EVENT, find_repeats
 from purerec.data.store.store import (
     DAY,
     SECOND,
-    STORE_FILE,
     Changes,
     ItemFields,
     ShownSlate,

@@ -11,8 +11,7 @@ from purerec.data.dataset import Dataset
 from purerec.data.entities import Origins
 from purerec.data.events.kinds import Kind
 from purerec.data.events.rows import with_visit_codes
-from purerec.data.logs import erased_among, read_log
-from purerec.data.logs.folder import is_log_folder
+from purerec.data.logs import ASSIGNMENT_FILES, erased_among, read_log
 from purerec.data.store.items import with_item_changes
 from purerec.data.store.repeats import SAME_EVENT, Report, Window, find_repeats
 from purerec.data.store.store import DAY, SECOND, Store, store_location
@@ -44,7 +43,7 @@ def with_collected(
     with step("Reading what the service collected"):
         source = Store(store_location(log or "", store), create=False)
         heard, changes, merges = source.events(), source.changes(), source.merges()
-        if log and (dataset.events["kind"] == Kind.IMPRESSION).any() and is_log_folder(Path(log)):
+        if log and (dataset.events["kind"] == Kind.IMPRESSION).any() and any(Path(log).rglob(ASSIGNMENT_FILES)):
             heard = pl.concat([heard, _unclicked(Path(log), merges)], how="diagonal_relaxed")
         users = pl.concat([dataset.users, heard.select("user_id").unique()], how="diagonal")
         users = users.vstack(users.clear(len(merges)).with_columns(user_id=pl.Series(merges.values(), dtype=pl.String)))

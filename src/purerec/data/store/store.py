@@ -16,10 +16,10 @@ import polars as pl
 
 from purerec.data.events.kinds import Kind
 from purerec.data.logs import user_digest
+from purerec.data.logs.folder import STORE_FILE
 from purerec.data.store.database import Row, StoreError, open_database
 from purerec.runtime.errors import InputError
 
-STORE_FILE = "store.sqlite"
 SECOND = 10**6
 DAY = 86_400 * SECOND
 MOST_EVENTS_A_USER = 10_000

@@ -155,9 +155,8 @@ class Deployment:
 
     def _build(self, key: PlanKey) -> Plans:
         if key.rules is not None:
-            return Plans(
-                self.plans(key._replace(rules=None)).experiment.revised(partial(Plan.narrowed, asked=key.rules))
-            )
+            whole = self.plans(key._replace(rules=None))
+            return Plans(whole.experiment.revised(partial(Plan.narrowed, asked=key.rules)), whole.shortfall)
         try:
             return self._with_prices(key, self._unpriced(key, with_stock=True), None)
         except InputError as error:
