@@ -78,10 +78,11 @@ def test_a_visitor_who_signs_in_brings_their_events(server, model):
         assert server.policy(name, **SOME) == responses(model, "u011", Event("p009", Kind.PURCHASE, time))
 
 
-def test_a_returned_item_is_not_offered_back(server):
-    favourite = server.items("u012")[0]
-    server.send("events", event("u012", favourite, "return"))
-    assert server.items("u012", where={"item_id": [favourite]}) == []
+def test_what_was_returned_or_just_bought_is_not_offered(server):
+    earlier = (datetime.now(UTC) - timedelta(hours=2)).isoformat()
+    sent = event("u012", "p001", "return", time=earlier), event("u012", "p002"), event("u012", "p003", time=earlier)
+    server.send("events", *sent)
+    assert server.items("u012", where={"item_id": ["p001", "p002", "p003"]}) == ["p003"]
 
 
 @pytest.mark.parametrize(
@@ -233,6 +234,9 @@ def test_replicas_share_postgres_and_outlive_it(model_path, tmp_path, postgres, 
         wait_until(lambda: one.health()["status"] == two.health()["status"] == "ok")
         assert one.send("events", EVENT)["stored"] == 1
         assert not two.slate("new")["items"][0]["cold"]
+    with pytest.raises(purerec.InputError, match="--store"):
+        forget(["u001"], log=[tmp_path / "a"])
+    assert not holds(tmp_path, PASSWORD)
 
 
 def test_a_store_that_is_deleted_is_made_again(model_path, tmp_path):
@@ -255,7 +259,7 @@ def test_after_a_refit_nothing_counts_twice_and_nothing_is_missing(shop, folder,
         server.send("events", event("u020", item, time=(time + timedelta(seconds=3)).isoformat()))
         assert server.policy("u020", **SOME) == before
         server.send("items", {"item_id": "new", "price": 7}, {"item_id": "p006", "in_stock": False})
-        server.send("events", event("u020", "new", time=late.isoformat()), event("newcomer", "p003"))
+        server.send("events", event("u020", "new", time=late.isoformat()), event("newcomer", "p004"))
         refit = purerec.fit(*shop, log=tmp_path / "log")
         refit.save(folder)
         wait_until(lambda: server.health()["model"] == refit.fingerprint)
@@ -267,6 +271,17 @@ def test_after_a_refit_nothing_counts_twice_and_nothing_is_missing(shop, folder,
         server.send("events", event("u020", "new", time=(late + timedelta(minutes=1)).isoformat()))
         assert server.policy("u020", **SOME).keys() == set(SOME["where"]["item_id"])
         assert server.policy("u020", **SOME)["p003"] != refit.predict(["u020"], ["p003"])["response"][0]
+
+
+def test_a_shop_with_no_history_starts_from_its_items(shop, tmp_path):
+    purerec.fit(items=shop.items).save(tmp_path / "model")
+    with ThreadServer(tmp_path / "model", tmp_path / "log") as server:
+        assert len(server.items("first")) == 10
+        server.send("events", event("first", "p003"), event("second", "p003"), event("second", "p004"))
+        assert not server.slate("first")["items"][0]["cold"]
+        server.send("items", {"item_id": "new", "price": 7})
+        assert server.client.delete("/v1/users/second").json() == {"finished": True}
+    assert purerec.fit(items=shop.items, log=tmp_path / "log").users["user_id"].to_list() == ["first"]
 
 
 def test_rules_remember_shows_and_purchases_over_a_restart(model_path, tmp_path):

@@ -28,7 +28,7 @@ def forget(
     """
     from purerec.data import as_ids
     from purerec.data.logs import erase_from_log, user_digest
-    from purerec.data.store import STORE_FILE, Store, now
+    from purerec.data.store import STORE_FILE, Store, now, require_store
     from purerec.recommender import storage
 
     logs = log or [DEFAULT_LOG] * DEFAULT_LOG.is_dir()
@@ -36,6 +36,8 @@ def forget(
         raise InputError("Say where to erase the user: give a MODEL, --log or --store.")
     if missing := [path for path in (*(models or ()), *logs) if not path.exists()]:
         raise InputError(f"There is nothing at {missing[0]}. Check the path.")
+    for path in logs:
+        require_store(path, store)
     user_ids = as_ids(user)
     erasures = {user_digest(user_id): now() for user_id in user_ids}
     files = [str(file) for folder in logs for file in folder.rglob(STORE_FILE)]

@@ -13,6 +13,7 @@ from purerec.runtime.arrays import Ints
 
 _EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
 _VISIT_GAP = 1800 * SECOND
+_JUST_BOUGHT = 3600 * SECOND  # Even a model that allows repeats predicts them over days.
 _STRAY = 0.25  # horizons after the end of a log
 _STARTS = WeakKeyDictionary[FittedModel, float]()
 
@@ -36,10 +37,10 @@ def unfitted(model: FittedModel, user_id: str, stored: list[UserEvent]) -> list[
     return [Event(e.item_id, Kind(e.kind), _EPOCH + time * _MICROSECOND) for e, time in zip(events, times, strict=True)]
 
 
-def returned(stored: list[UserEvent]) -> list[str]:
-    """The items that were sent back and not bought again."""
-    last = {event.item_id: event.kind for event in stored if event.kind in (Kind.PURCHASE, Kind.RETURN)}
-    return [item_id for item_id, kind in last.items() if kind == Kind.RETURN]
+def unwanted(stored: list[UserEvent], now: int) -> list[str]:
+    """The items that were sent back and not bought again, and those that were only just bought."""
+    last = {event.item_id: event for event in stored if event.kind in (Kind.PURCHASE, Kind.RETURN)}
+    return [item_id for item_id, event in last.items() if event.kind == Kind.RETURN or now - event.time <= _JUST_BOUGHT]
 
 
 def take_context(stored: list[UserEvent], given: list[str] | None, now: int) -> tuple[list[UserEvent], list[str]]:

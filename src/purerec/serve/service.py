@@ -13,7 +13,7 @@ import polars as pl
 
 from purerec.data import as_ids
 from purerec.data.logs import ASSIGNMENT_FILES, FEEDBACK_FILES, NO_FEEDBACK_ID, RETRY_SECONDS, feedback_line
-from purerec.data.store import SECOND, ShownSlate, Store, StoredEvent, microseconds, now, store_location
+from purerec.data.store import SECOND, ShownSlate, Store, StoredEvent, microseconds, note_store, now, store_location
 from purerec.recommender import fingerprint_of
 from purerec.runtime.errors import InputError
 from purerec.serve.config import ServeConfig
@@ -52,6 +52,7 @@ class Service:
     def __init__(self, config: ServeConfig, log: Path, store: str | None = None) -> None:
         self.metrics, self.log = Metrics(), LogWriter(log)
         self.live = Live(Store(store_location(log, store)))
+        note_store(log, store)
         self.live.store.add_slates(list(self._last_slates()))
         self.reloader = Reloader(config, self.live, self.metrics)
         self.metrics.store_failing.set_function(lambda: bool(self.live.fault))

@@ -103,7 +103,7 @@ class SlateDrawer:
             account,
             _seed(body.request_id),
             history=[*history.unfitted(model, account, events), *body.events()] or None,
-            exclude=[*(body.exclude or ()), *history.returned(events)] or None,
+            exclude=[*(body.exclude or ()), *history.unwanted(events, now())] or None,
             context=context or None,
             offers=body.offers(),
             among=among,

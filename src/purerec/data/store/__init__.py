@@ -16,7 +16,9 @@ from purerec.data.store.store import (
     StoredEvent,
     UserEvent,
     microseconds,
+    note_store,
     now,
+    require_store,
     store_location,
 )
 
@@ -36,7 +38,9 @@ __all__ = [
     "find_repeats",
     "gather",
     "microseconds",
+    "note_store",
     "now",
+    "require_store",
     "store_location",
     "with_collected",
     "with_item_changes",

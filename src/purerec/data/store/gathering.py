@@ -9,7 +9,7 @@ from purerec.data.dataset import Dataset
 from purerec.data.io.sources import Source
 from purerec.data.logs import ASSIGNMENT_FILES, SlateLog, read_log
 from purerec.data.store.collected import with_collected
-from purerec.data.store.store import STORE_FILE, Store, store_location
+from purerec.data.store.store import STORE_FILE, Store, require_store, store_location
 from purerec.runtime.progress import step
 
 
@@ -23,6 +23,8 @@ class Gathered(NamedTuple):
 
 def gather(dataset: Dataset, log: Source | None, store: str | None) -> Gathered:
     folder = Path(log) if isinstance(log, str | os.PathLike) and Path(log).is_dir() else None
+    if folder:
+        require_store(folder, store)
     collects = bool(store or (folder and (folder / STORE_FILE).is_file()))
     has_no_slates = collects and folder and not any(file.stat().st_size for file in folder.rglob(ASSIGNMENT_FILES))
     slates = None

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import polars as pl
 
 from purerec.data.events.kinds import Kind
+from purerec.data.io.urls import without_secrets
 from purerec.data.logs import user_digest
 from purerec.data.logs.folder import STORE_FILE
 from purerec.data.store.database import Row, StoreError, open_database
@@ -64,6 +65,7 @@ _EVENT_SCHEMA = pl.Schema(
     }
 )
 _TABLES_BY_ACCOUNT = ("purerec_events", "purerec_slates", "purerec_answers", "purerec_merges")
+_STORE_NOTE = "store-location"
 _CHUNK_ROWS = 5000
 
 
@@ -114,6 +116,22 @@ def microseconds(time: datetime) -> int:
 def store_location(log: str | os.PathLike[str], store: str | os.PathLike[str] | None) -> str | os.PathLike[str]:
     """`store`, or else the SQLite file in the service's log folder."""
     return store or Path(log) / STORE_FILE
+
+
+def note_store(log: Path, store: str | None) -> None:
+    """Leave word in the log folder if the service's store is elsewhere. The password stays out of it."""
+    if store:
+        (log / _STORE_NOTE).write_text(without_secrets(store), "utf-8")
+    else:
+        (log / _STORE_NOTE).unlink(missing_ok=True)
+
+
+def require_store(log: Path, store: str | None) -> None:
+    """A fit or an erasure that passed over the service's store would seem to have worked."""
+    if not store and (note := next(log.rglob(_STORE_NOTE), None)):
+        raise InputError(
+            f"The service that writes {log} has its store at {note.read_text('utf-8')}. Add it with --store."
+        )
 
 
 class Store:
