@@ -7,6 +7,7 @@ import shutil
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -176,6 +177,15 @@ def test_plans_are_kept_within_a_budget_and_the_longest_unused_goes_first(servic
         deployment.plans(PlanKey(k))
     deployment.plans(PlanKey(10, rules=purerec.Rules(max_per_category=2)))
     assert [k for k in (3, 4, 5, 10) if deployment.ready(PlanKey(k))] == [3, 5, 10]
+
+
+def test_a_rule_with_dates_starts_by_itself(files):
+    start = datetime.now(UTC) + timedelta(seconds=1)
+    dates = f'start = "{start.isoformat()}"\nend = "{(start + timedelta(days=1)).isoformat()}"'
+    (files / "rules.toml").write_text(f'[[pin]]\nitem = "p239"\nslot = 1\n{dates}')
+    service = Service(ServeConfig(files / "model", files / "rules.toml"), files / "log")
+    wait_until(lambda: settle(service) or shown(service, k=1) == {"p239"})
+    assert datetime.now(UTC) >= start
 
 
 def exposing(files, share, more=""):

@@ -65,12 +65,16 @@ class Deployment:
     def __init__(
         self, inputs: Inputs, stock: Mapping[Watched, StockList], heard: Heard, previous: "Deployment | None" = None
     ) -> None:
-        self.inputs, self.heard = inputs, heard
+        self.inputs, self.heard, self.in_force = inputs, heard, inputs.in_force()
         self.stock = {file: stock[file] for file in inputs.stock_files}
         self._stages = {model: _staged(model, heard, previous) for model in inputs.models.values()}
         self.model = self._model_of(None)
         # Exposure prices take a pass over users, and a few changed items hardly move them. Steering does the rest.
-        same_files = previous and previous.inputs is inputs and previous.stock == self.stock
+        same_files = (
+            previous
+            and previous.inputs is inputs
+            and (previous.stock, previous.in_force) == (self.stock, self.in_force)
+        )
         self._priced: dict[PlanKey, _Priced] = previous._priced if previous and same_files else {}
         self.check_stock(self.stock)
         self.usual = self._build(PlanKey(inputs.config.k))

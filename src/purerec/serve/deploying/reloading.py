@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from time import monotonic, sleep
 
+from purerec.recommender import Rules
 from purerec.runtime.errors import PurerecError
 from purerec.serve.config import ServeConfig
 from purerec.serve.deploying.deployment import Deployment
@@ -32,6 +33,7 @@ class Reloader:
         self.stock: Mapping[Watched, StockList] = {}
         self._faults: dict[object, str] = {}
         self._built_for: tuple[object, ...] = ()
+        self._in_force: list[Rules] = []
         self._seen: dict[Watched, Stamp] = {}
         self._stock_stamps: dict[Watched, Stamp] = {}
         self._building, self._restocking = threading.Lock(), threading.Lock()
@@ -50,7 +52,7 @@ class Reloader:
 
     def check(self) -> None:
         """Take up the model, rules and arms, once they have stood still from one call to the next."""
-        contents = self.current.inputs.contents
+        contents, self._in_force = self.current.inputs.contents, self.current.inputs.in_force()
         stamps = {file: file.stamp() for file in contents}
         if len(self._settled(stamps)) < len(stamps):
             return
@@ -82,15 +84,15 @@ class Reloader:
                     self._metrics.reloads.labels("done").inc()
 
     def refresh(self) -> None:
-        """Plan again for the stock and for what was heard. It then rests as long, to leave time for requests."""
+        """Plan again for the stock, the date and what was heard. It then rests as long, to leave time for requests."""
         started = monotonic()
         with self._building:
-            if self._built_for == (self.stock, self._live.heard):
+            if self._built_for == (wanted := (self.stock, self._live.heard, self._in_force)):
                 return
             try:
                 self._deploy(self.current.inputs, self.current)
             except Exception as error:
-                self._built_for = self.stock, self._live.heard
+                self._built_for = wanted
                 self._note("heard", error)
         sleep(monotonic() - started)
 
@@ -148,7 +150,8 @@ class Reloader:
         for file, contents in read.items():
             self._stock_stamps[file] = contents.stamp
             self._note(file, None)
-        self.current, self._built_for = deployment, (stock, heard)
+        self.current, self._in_force = deployment, deployment.in_force
+        self._built_for = stock, heard, deployment.in_force
         self._metrics.loaded.set_to_current_time()
         self._note("heard", unusable)
         self._note("shortfall", deployment.usual.shortfall)

@@ -96,6 +96,10 @@ class Inputs:
         stocks = (stock for arm in self.arms.arms for stock in self.rules_of(arm).stocks.values())
         return {stock for stock in stocks if isinstance(stock, Watched)}
 
+    def in_force(self) -> list[Rules]:
+        """Each arm's rules as they hold now. Some have dates."""
+        return [self.rules_of(arm).rules.in_force() for arm in self.arms.arms]
+
     def rules_of(self, arm: Arm) -> RulesFile:
         """An arm's own rules replace the server's, but it keeps the server's stock unless it names its own."""
         shared, own = (
