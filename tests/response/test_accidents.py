@@ -112,3 +112,14 @@ def test_a_history_personalises_on_a_log_whose_visitors_never_return():
     slate = model.recommend("new", k=9, history=[7, 47], explore=0, seed=0)
     assert (slate["item_id"].cast(int) % 40 == 7).sum() >= 8
     assert 0.05 < slate["response"].median() < 0.3
+
+
+def test_a_catalogue_without_events_serves_by_content(shop):
+    items = shop.items.with_columns(name=pl.format("kind{} {}", pl.row_index() % 24, "item_id"))
+    model = purerec.fit(purerec.read_dataset(None, items))
+    slates = model.recommend(list("abcdefghijk"), k=5, history=["p003"], seed=0)
+    assert len(slates) == 55
+    assert (slates["item_id"].str.slice(1).cast(int) % 24 == 3).mean() > 0.5
+    plan = model.plan(rules={"exposure": [{"where": {"brand": "Private"}, "min_share": 0.5}]})
+    assert len(plan.recommend("a", seed=0)) == 10
+    assert len(plan.most_shown())

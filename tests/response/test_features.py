@@ -15,6 +15,7 @@ from tests.shop import make_shop
 def test_every_feature_follows_its_definition():
     events, items, users = make_shop(users=60, items=32, events_per_user=60)
     items = items.with_columns(name=pl.format("{} size {}", "brand", pl.row_index() % 5), maker=pl.row_index() // 2)
+    events = events.filter((pl.col("item_id") != "p001") | pl.struct("user_id", "item_id").is_first_distinct())
     kinds = np.random.default_rng(0).choice(["impression", "click", "purchase"], len(events))
     log = read_dataset(events.with_columns(event=kinds), items, users)
     timeline = Timeline.of(log, 0)

@@ -43,7 +43,7 @@ def ids_at(ids: pl.Series, rows: np.ndarray) -> pl.Series:
 
 
 def _rows(known: pl.Series, ids: pl.Series) -> Ints:
-    if len(ids) <= _FEW_SEARCHES:
+    if len(ids) <= _FEW_SEARCHES or not len(known):
         return np.array([_row(known, name) for name in ids.to_list()], np.int64)
     nearest = np.minimum(known.search_sorted(ids).to_numpy().astype(np.int64), len(known) - 1)
     return np.where(known.gather(nearest).eq_missing(ids).to_numpy(), nearest, -1)

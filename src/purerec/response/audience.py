@@ -30,11 +30,16 @@ class Audience(NamedTuple):
 def audience_of(snapshot: Snapshot, users: np.ndarray) -> Audience:
     """`users` are rows of the snapshot, or -1 for someone unknown. Those without history get their group's taste."""
     histories, known = snapshot.histories, users >= 0
+
+    def of_known(by_user: np.ndarray, otherwise: int) -> np.ndarray:
+        values = np.full((len(users), *by_user.shape[1:]), otherwise, by_user.dtype)
+        values[known] = by_user[users[known]]
+        return values
+
     starts, stops = histories.offsets[users] * known, histories.offsets[users + 1] * known
-    group = np.where(known, snapshot.user_group[users], np.int32(-1))
-    own = snapshot.embeddings.users[users]
-    vectors = np.where((known & own.any(axis=1))[:, None], own, snapshot.group_vectors[group])
-    unclicked = snapshot.user_unclicked[users] * known
+    group, unclicked = of_known(snapshot.user_group, -1), of_known(snapshot.user_unclicked, 0)
+    own = of_known(snapshot.embeddings.users, 0)
+    vectors = np.where(own.any(axis=1, keepdims=True), own, snapshot.group_vectors[group])
     return Audience(starts, stops, *histories[1:], vectors, group, unclicked, stranger=starts == stops)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from purerec.runtime.arrays import Flags, Floats32, Ints32
+from purerec.runtime.arrays import Floats32, Ints32
 
 
 def label_codes(labels: pl.Series, most: int) -> Ints32:
@@ -25,12 +25,3 @@ def means_by_code(vectors: Floats32, codes: Ints32) -> Floats32:
     means = (sums + overall) / (counts[:, None] + 1)
     means[-1] = overall
     return means.astype(np.float32)
-
-
-def fill_by_code(vectors: Floats32, missing: Flags, codes: Ints32) -> Floats32:
-    """An item that has no vector starts from its category's."""
-    if not missing.any():
-        return vectors
-    filled = vectors.copy()
-    filled[missing] = means_by_code(vectors, codes)[codes[missing]]
-    return filled

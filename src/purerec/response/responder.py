@@ -6,6 +6,7 @@ import numpy as np
 
 from purerec.policy.batch import Stage
 from purerec.response.audience import Audience
+from purerec.response.features.table import ROW
 from purerec.response.heads.inference import Head
 from purerec.response.search import Bar, Candidates
 from purerec.response.snapshot import Snapshot
@@ -56,10 +57,12 @@ class Responder:
         """Each stage's probability for each candidate. A stranger is taken to be present."""
         count = len(candidates.lists.items)
         stages = [stage.head.probability(candidates.features, count) for stage in self.heads.stages]
+        # What no head can learn from a few items: that one is bought only once, and that its price has just changed.
+        demand = np.exp(candidates.feature(ROW.item_recurs) * candidates.feature(ROW.seen))
         if prices := self.snapshot.prices:
-            demand = prices.demand[candidates.lists.items]
-            moved = np.flatnonzero(demand != 1)
-            stages[-1][moved] = -np.expm1(demand[moved] * np.log1p(-stages[-1][moved]))
+            demand = demand * prices.demand[candidates.lists.items]
+        moved = np.flatnonzero(demand != 1)
+        stages[-1][moved] = -np.expm1(demand[moved] * np.log1p(-stages[-1][moved]))
         if self.heads.activity:
             active = self.heads.activity.probability(candidates.user_features, len(audience.starts))
             stages[0] *= np.repeat(np.where(audience.stranger, 1.0, active), np.diff(candidates.lists.offsets))

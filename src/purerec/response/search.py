@@ -31,7 +31,7 @@ from purerec.response.features.profile import (
 from purerec.response.features.table import FEATURES, ROW, USER_FEATURES, apply_transforms
 from purerec.response.histories import ItemLists
 from purerec.response.retrieval.candidates import blocks_suffice, choose_candidates
-from purerec.response.retrieval.pools import BLOCK, Pools, PoolTables
+from purerec.response.retrieval.pools import BLOCK, SCANNED_PER_QUOTA, Pools, PoolTables
 from purerec.response.snapshot import ItemFacts, Snapshot
 from purerec.runtime.arrays import Floats32, Ints, Ints32
 from purerec.runtime.jit import kernel, leaf
@@ -79,7 +79,8 @@ def find_candidates(snapshot: Snapshot, audience: Audience, search: Search) -> C
     asked = _Asked(pools, search.bar, _with_indexed(search, audience), search.excluded)
     longest_history = int((audience.stops - audience.starts).max(initial=0))
     most_listed = int(np.diff(asked.included.offsets + asked.excluded.offsets).max(initial=0))
-    profile = blank_profile(facts, longest_history, pools.most_candidates + most_listed, BLOCK)
+    scanned = SCANNED_PER_QUOTA * int(pools.quota.sum()) if len(facts.content.terms.column) else 0
+    profile = blank_profile(facts, longest_history, pools.most_candidates + most_listed + scanned, BLOCK)
     offsets, user_features = np.zeros(users + 1, np.int64), np.empty((users, len(USER_FEATURES)), np.float32)
     room = users * pools.most_candidates + len(asked.included.items)
     # Only a popularity list that runs out of new items can overfill the room, so the first pass nearly always fits.
@@ -122,7 +123,7 @@ def _search(
         if len(facts.content.terms.column):
             spread_to_content(profile, facts.content)
         _mark_listed(profile, search, user)
-        choose_candidates(profile, search.pools, audience.vectors[user])
+        choose_candidates(profile, search.pools, facts.content, audience.vectors[user])
         write_user_features(profile, audience, user, user_features[user])
         start = offsets[user]
         stop = offsets[user + 1] = start + list_chosen(profile)

@@ -72,7 +72,7 @@ class Snapshot:
     item_category: Ints32
     item_features: Floats32
     item_buyers: Ints32
-    item_has_vector: Flags  # the others hold their category's mean
+    item_has_vector: Flags  # the others hold the mean of like items
     item_value: Floats
     item_known: Flags  # in the items table, or in an event so far
     prices: Prices | None = None  # for a money objective

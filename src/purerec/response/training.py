@@ -34,7 +34,7 @@ _ENGAGEMENT_PRIOR = {
     "near": 0.3,
     "lasting": 0.1,
     "category_lift": 0.1,
-    "content_match": 0.1,
+    "content_match": 0.3,
     "own_repeat_lift": 0.1,
 }
 _CLICK_PRIOR = {"item_click_rate": 0.4, "affinity": 0.2, "near": 0.2, "category_lift": 0.1}

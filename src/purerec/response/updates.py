@@ -6,11 +6,12 @@ import numpy as np
 import polars as pl
 
 from purerec.data import Kind
+from purerec.response.building import fill_vectors
 from purerec.response.features.items import FADING, first_meetings, item_features
 from purerec.response.features.table import ITEM_COLUMN
 from purerec.response.features.text import index_content
 from purerec.response.histories import VISIT_GAP, Histories, ItemLists, rows_of
-from purerec.response.labels import label_codes, means_by_code
+from purerec.response.labels import label_codes
 from purerec.response.prices import demand
 from purerec.response.snapshot import Clusters, Neighbours, Prices, Snapshot
 from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
@@ -25,10 +26,10 @@ def with_items(
     added = max(category.max(initial=-1) + 2 - shares.shape[1], 0)
     shares = np.hstack((shares[:, :-1], np.full((len(shares), added), shares.min(), np.float32), shares[:, -1:]))
     changed = replace(snapshot, item_category=category, category_shares=shares, item_value=values)
-    if len(items) != len(old_items):
-        changed = _with_rows(changed, old_rows, snapshot.item_category)
     if not items["name"].equals(old_items["name"]):
         changed = replace(changed, content=index_content(items))
+    if len(items) != len(old_items):
+        changed = _with_rows(changed, old_rows, snapshot.item_category)
     if prices := snapshot.prices:
         listed, before = items["price"].to_numpy(), _moved(prices.current, old_rows, np.nan)
         current = np.where(listed > 0, listed, before)
@@ -99,7 +100,7 @@ def _with_rows(snapshot: Snapshot, old_rows: Ints, old_category: Ints32) -> Snap
     blank[:, ITEM_COLUMN.item_click_rate] = np.median(snapshot.item_features[:, ITEM_COLUMN.item_click_rate])
     has_vector = _moved(snapshot.item_has_vector, old_rows, False)
     vectors = _moved(snapshot.embeddings.items, old_rows, 0)
-    vectors[is_new] = means_by_code(vectors * has_vector[:, None], category)[category[is_new]]
+    vectors[is_new] = fill_vectors(vectors, has_vector, category, snapshot.content)[is_new]
     clusters = snapshot.item_clusters
     if clusters:
         nearest = np.argmax(vectors[is_new] @ clusters.centres.T, axis=1)

@@ -52,7 +52,6 @@ def item_features(
     fading = {name: log_share(total(np.exp2(rate * time))) for name, rate in FADING.items()}
     typical_value = np.median(np.abs(values)) or 1.0
     median, steady = _usual_popularity(histories, len(values))
-    repeat_lift, interval = repeat_features(histories, categories)
     purchases = histories.kind == Kind.PURCHASE
     columns = fading | {
         "popularity_median": median,
@@ -61,8 +60,8 @@ def item_features(
         "popularity_ever": log_share(buyers),
         "trend": fading["popularity_now"] - fading["popularity_lasting"],
         "item_repeat_rate": log_rate(events - buyers, events),
-        "item_repeat_lift": repeat_lift,
-        "item_interval": interval,
+        **repeat_features(histories, categories),
+        "item_novelty": 1 / (1 + buyers),
         "season": _season(histories, categories, year),
         "item_idle": np.log(VISIT_GAP - latest),
         "item_age": np.log(VISIT_GAP + np.minimum(-earliest, OLD)),

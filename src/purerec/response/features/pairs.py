@@ -90,7 +90,7 @@ def write_taste_features(profile: Profile, facts: ItemFacts, group: int, row: in
     out[ROW.category_events, column] = 1 + profile.category_events[category, 0]
     out[ROW.category_lift, column] = share / facts.category_shares[-1, category]
     out[ROW.category_share, column] = share
-    match = latest = cover = np.float32(_LEAST_MATCH)
+    match = latest = cover = np.float32(0)
     if profile.sizes[TERMS]:
         terms, item = facts.content.terms, profile.item[row]
         for entry in range(terms.offsets[item], terms.offsets[item + 1]):
@@ -98,7 +98,7 @@ def write_taste_features(profile: Profile, facts: ItemFacts, group: int, row: in
             match += weight * profile.term_weights[term, MEAN]
             latest += weight * profile.term_weights[term, MEAN_LATEST]
             cover += weight * profile.term_weights[term, LARGEST]
-    out[ROW.content_match, column], out[ROW.content_match_latest, column] = match, latest
+    out[ROW.content_match, column], out[ROW.content_match_latest, column] = _LEAST_MATCH + match, _LEAST_MATCH + latest
     out[ROW.content_cover, column] = 10 * _LEAST_MATCH + cover
 
 

@@ -25,7 +25,7 @@ OPEN, CHOSEN, BARRED = range(3)
 ROWS, HISTORY_ROWS, TERMS = range(3)
 
 _SOURCES = 96  # how many of a user's items lend their neighbours
-_CONTENT_SOURCES, _SEARCHED_TERMS = 32, 24  # how many lend their terms, and how many of those are looked up
+_CONTENT_SOURCES, _SEARCHED_TERMS = 32, 32  # how many lend their terms, and how many of those are looked up
 _PURCHASE = int(Kind.PURCHASE)
 _per_thread = threading.local()
 
@@ -160,6 +160,19 @@ def spread_to_content(profile: Profile, content: ContentIndex) -> None:
         term = profile.terms[place]
         for link in range(items.offsets[term], items.offsets[term + 1]):
             profile.near[row_for(profile, items.column[link]), ALIKE] += profile.scores[place] * items.weight[link]
+
+
+@leaf
+def match_content(profile: Profile, content: ContentIndex, items: Ints32) -> None:
+    """Give these items their whole likeness, of which the terms' lists reveal only a part."""
+    terms, weights = content.terms, profile.term_weights
+    for item in items:
+        alike = np.float32(0)
+        for entry in range(terms.offsets[item], terms.offsets[item + 1]):
+            term = np.uint32(terms.column[entry])
+            alike += terms.weight[entry] * (weights[term, MEAN] + weights[term, MEAN_LATEST])
+        if alike > 0:
+            profile.near[row_for(profile, item), ALIKE] = alike
 
 
 @leaf

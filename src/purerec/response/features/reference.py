@@ -62,7 +62,7 @@ def taste_features(snapshot: Snapshot, user: int, item: int) -> dict[str, float]
     return {
         "content_match": np.log(0.003 + np.average(own @ other, weights=weights)),
         "content_match_latest": np.log(0.003 + np.average(own @ other * fading, weights=weights)),
-        "content_cover": np.log(0.033 + own.max(axis=0) @ other),
+        "content_cover": np.log(0.03 + own.max(axis=0) @ other),
         "near": np.log1p(3000 * np.average(near, weights=weights)),
         "near_latest": np.log1p(3000 * np.average(near * fading, weights=weights)),
         "category_events": np.log1p(alike.sum()),
@@ -98,6 +98,7 @@ def item_features(snapshot: Snapshot, item: int, unclicked: np.ndarray) -> dict[
         "popularity_ever": share(first),
         "trend": share(np.exp2(4 * time)) - share(np.exp2(time / 3)),
         "item_repeat_rate": rate(~first),
+        "item_novelty": 1 / (1 + first[own].sum()),
         "item_idle": np.log(VISIT_GAP - time[own].max()),
         "item_age": np.log(VISIT_GAP + min(-time[own].min(), OLD)),
         "item_click_rate": rate(everything, unclicked) if unclicked.any() else 0,
@@ -124,9 +125,15 @@ def repeat_features(snapshot: Snapshot) -> dict[str, np.ndarray]:
             estimate = (sums[rows].sum() + 2 * estimate) / (counts[rows].sum() + 2)
         return estimate
 
+    def recurs(rows: np.ndarray) -> float:
+        return 1.0 if repeated[rows].any() else min((2 / (2 + chance[rows].sum())) ** 2 / 0.25, 1.0)
+
     every, ones = range(len(category)), np.ones(len(gaps))
     return {
         "item_repeat_lift": np.log([shrunk(item, pair_item, repeated, chance, 1) for item in every]),
+        "item_recurs": np.log(
+            [min(recurs(pair_item == item), recurs(category[pair_item] == category[item])) for item in every]
+        ),
         "item_interval": np.array([shrunk(item, gap_item, log_gap, ones, log_gap.mean()) for item in every]),
     }
 

@@ -7,13 +7,15 @@ from purerec.response.histories import VISIT_GAP, Histories
 from purerec.runtime.arrays import Flags, Floats, Floats32, Ints32
 from purerec.runtime.jit import kernel
 
-PRIOR_REPEATS = 2.0  # An item's own record counts as much as its category's once this many repeats are expected.
+_UNLIKELY = 0.25  # Below this chance of no repeat, an item is more and more taken for a thing bought once.
+_PRIOR_REPEATS = 2.0  # An item's own record counts as much as its category's once this many repeats are expected.
 
 
-def repeat_features(histories: Histories, category: Ints32) -> tuple[Floats, Floats]:
-    """For each item, the logarithms of its repeat buyers over the number expected, and of its usual interval.
+def repeat_features(histories: Histories, category: Ints32) -> dict[str, Floats]:
+    """Each item's repeat buyers over the number expected, its usual interval, and the chance that it recurs at all.
 
-    Both are shrunk toward the category's, and that toward the log's. Only purchases count, where there are any.
+    The first two are shrunk toward the category's, and that toward the log's.
+    Only purchases count, where there are any.
     """
     purchases = histories.kind == Kind.PURCHASE
     item, later_visits, repeated, gaps, log_gaps = _repeats(histories, purchases | ~purchases.any(), len(category))
@@ -21,13 +23,23 @@ def repeat_features(histories: Histories, category: Ints32) -> tuple[Floats, Flo
     chance = np.bincount(band, repeated) / np.maximum(np.bincount(band), 1)
     observed, expected = (np.bincount(item, weights, len(category)) for weights in (repeated, chance[band]))
     interval = _shrunk(log_gaps, gaps, category, log_gaps.sum() / max(gaps.sum(), 1))
-    return np.log(_shrunk(observed, expected, category, 1.0)), interval
+    code = category + 1
+    in_category = _chance_of_recurring(np.bincount(code, observed), np.bincount(code, expected))[code]
+    recurs = np.minimum(_chance_of_recurring(observed, expected), np.where(category < 0, 1, in_category))
+    lift = _shrunk(observed, expected, category, 1.0)
+    return {"item_repeat_lift": np.log(lift), "item_interval": interval, "item_recurs": np.log(recurs)}
+
+
+def _chance_of_recurring(observed: np.ndarray, expected: np.ndarray) -> Floats:
+    """That it is not a thing bought only once. It is 1 unless there is no repeat where many were expected."""
+    none_by_chance = (_PRIOR_REPEATS / (_PRIOR_REPEATS + expected)) ** _PRIOR_REPEATS
+    return np.where((observed == 0) & (none_by_chance < _UNLIKELY), none_by_chance / _UNLIKELY, 1.0)
 
 
 def _shrunk(sums: np.ndarray, counts: np.ndarray, category: Ints32, overall: float) -> Floats:
     code = category + 1
-    usual = (np.bincount(code, sums) + PRIOR_REPEATS * overall) / (np.bincount(code, counts) + PRIOR_REPEATS)
-    return (sums + PRIOR_REPEATS * usual[code]) / (counts + PRIOR_REPEATS)
+    usual = (np.bincount(code, sums) + _PRIOR_REPEATS * overall) / (np.bincount(code, counts) + _PRIOR_REPEATS)
+    return (sums + _PRIOR_REPEATS * usual[code]) / (counts + _PRIOR_REPEATS)
 
 
 @kernel

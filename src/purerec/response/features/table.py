@@ -84,6 +84,8 @@ TABLE = (
     Feature("item_repeat_rate", ITEM),
     Feature("item_repeat_lift", ITEM),
     Feature("item_interval", ITEM),
+    Feature("item_recurs", ITEM),
+    Feature("item_novelty", ITEM),
     Feature("season", ITEM),
     Feature("item_idle", ITEM),
     Feature("item_age", ITEM),
@@ -95,6 +97,9 @@ TABLE = (
     Feature("own_value", HISTORY, Product("item_value", "seen")),
     Feature("own_interval", HISTORY, Product("item_interval", "seen")),
     Feature("due", HISTORY, Difference("idle", "own_interval")),
+    # With few buyers, content says more.
+    Feature("novel_match", TASTE, Product("content_match", "item_novelty")),
+    Feature("novel_cover", TASTE, Product("content_cover", "item_novelty")),
     # With little history, popularity says more and affinity less.
     Feature("newcomer_popularity", ITEM, Product("popularity_now", "newness")),
     Feature("newcomer_first_time", ITEM, Product("popularity_first_time", "newness")),

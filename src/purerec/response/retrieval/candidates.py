@@ -14,10 +14,12 @@ from purerec.response.features.profile import (
     ROWS,
     TERMS,
     Profile,
+    match_content,
     row_for,
 )
-from purerec.response.retrieval.pools import BLOCK, PoolTables
+from purerec.response.retrieval.pools import BLOCK, SCANNED_PER_QUOTA, PoolTables
 from purerec.response.selection import heap_push, select_best
+from purerec.response.snapshot import ContentIndex
 from purerec.runtime.arrays import Flags, Floats32, Ints
 from purerec.runtime.jit import formula, kernel, leaf
 from purerec.runtime.jit.simd import Lanes, filler, largest, loader, store
@@ -26,7 +28,7 @@ _load, _fill = loader(BLOCK), filler(BLOCK)
 
 
 @leaf
-def choose_candidates(profile: Profile, pools: PoolTables, vector: Floats32) -> None:
+def choose_candidates(profile: Profile, pools: PoolTables, content: ContentIndex, vector: Floats32) -> None:
     """Mark the candidates' rows CHOSEN. BARRED rows are passed over, and use up no quota."""
     for pool in range(len(pools.quota)):
         _from_history(profile, pools.weights[pool], 2 * pools.quota[pool])
@@ -34,6 +36,9 @@ def choose_candidates(profile: Profile, pools: PoolTables, vector: Floats32) -> 
         _from_embeddings(profile, pools, pool, vector)
         _from_neighbours(profile, NEAR, pools.weights[pool], pools.quota[pool])
         if profile.sizes[TERMS]:
+            start, stop = pools.popular_offsets[pool], pools.popular_offsets[pool + 1]
+            if stop - start <= SCANNED_PER_QUOTA * pools.quota[pool]:
+                match_content(profile, content, pools.popular_items[start:stop])
             _from_neighbours(profile, ALIKE, pools.weights[pool], (pools.quota[pool] + 1) // 2)
     needed = pools.category_lists_needed
     for number in range(len(pools.quota), len(pools.popular_quota)):

@@ -15,6 +15,7 @@ from purerec.response.snapshot import Snapshot
 from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
 
 BLOCK = 64
+SCANNED_PER_QUOTA = 48  # In a pool with no more items than this many quotas, every item's content is read.
 _EXACT_ITEMS = 32_768
 _QUOTA, _COLD_QUOTA = 48, 2
 
