@@ -118,7 +118,7 @@ def test_skipped_rows_of_a_history_are_reported(model):
 def test_an_item_without_events_starts_from_its_category_and_can_be_shown(shop):
     launch = pl.DataFrame({"item_id": ["new3", "new4"], "category": ["c3", "c4"], "price": 5000.0})
     model = purerec.fit(shop.events, pl.concat([shop.items, launch], how="diagonal"))
-    assert "new3" in model.recommend("u003", seed=0)["item_id"]
+    assert "new3" in model.policy("u003")["item_id"]
     own, other = model.predict(["u003", "u003"], ["new3", "new4"])["response"]
     assert own > other
 

@@ -9,7 +9,7 @@ import numpy as np
 from purerec.recommender.pipeline.planner import Planner
 from purerec.recommender.pipeline.shortlist import Shortlist
 from purerec.recommender.pipeline.solved import Solved
-from purerec.recommender.request import Batch, Request
+from purerec.recommender.request import VISITOR, Batch, Request
 from purerec.response import ItemLists
 from purerec.response.histories import VISIT_GAP
 from purerec.runtime.threads import map_in_order
@@ -29,8 +29,8 @@ class Sample:
     def of(cls, plan: Planner, users: int | None = None) -> "Sample":
         user_ids = plan.model.users["user_id"]
         rows = np.random.default_rng(0).choice(len(user_ids), min(users or SAMPLE_USERS, len(user_ids)), replace=False)
-        request = Request.of(plan.model, user_ids.gather(np.sort(rows)))
-        if plan.placement:
+        request = Request.of(plan.model, user_ids.gather(np.sort(rows)) if len(rows) else VISITOR)
+        if plan.placement and len(rows):
             request = _mid_visit(request, plan.placement.name)
         job = request.job(lambda batch: (batch, plan.shortlist(batch)))
         return cls(list(map_in_order(job.work, job.starts)))
