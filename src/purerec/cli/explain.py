@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from purerec.cli.options import AsJson
-from purerec.cli.plan_options import CallOptions, ModelPath, OneUser, PlanOptions, with_option_groups
+from purerec.cli.plan_options import CallOptions, ModelPath, OneUser, PlanOptions, With, parse_names, with_option_groups
 from purerec.cli.tables import print_table
 from purerec.runtime.errors import InputError
 from purerec.runtime.progress import show_progress
@@ -32,11 +32,13 @@ def explain(
     item: Annotated[
         list[str] | None, typer.Option(metavar="ID", help="Say why this item is absent. Repeat for more.")
     ] = None,
+    item_columns: With = "",
     as_json: AsJson = False,
 ) -> None:
     """Give the reasons for each item that one user can be shown."""
     plan = options.plan(model)
-    explanation = plan.explain(user, item, **call.keywords(plan.model))
+    layout = plan.layout(*parse_names(item_columns))
+    explanation = plan.explain(user, item, **call.keywords(plan.model)).described(layout)
     typer.echo(json.dumps(explanation.to_dict(), indent=2) if as_json else explanation)
 
 

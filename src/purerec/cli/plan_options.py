@@ -42,6 +42,8 @@ Exclude = Annotated[
 Out = Annotated[
     Path | None, typer.Option(metavar="FILE", help="A .csv, .parquet or .jsonl file. By default a table is printed.")
 ]
+With = Annotated[str, typer.Option("--with", metavar="COLUMNS", help="Item columns to add, such as name,price.")]
+Wide = Annotated[Path | None, typer.Option(metavar="FILE", help="Write one row a user here, for a mail tool.")]
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,10 @@ def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     grouped.__annotations__ = {p.name: p.annotation for p in flat}
     grouped.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flat])  # type: ignore[attr-defined]
     return grouped
+
+
+def parse_names(text: str) -> list[str]:
+    return [name for name in text.split(",") if name.strip()]
 
 
 def parse_influence(text: str) -> float | Literal["auto"]:

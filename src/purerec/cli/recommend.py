@@ -12,10 +12,13 @@ from purerec.cli.plan_options import (
     ModelPath,
     Out,
     PlanOptions,
+    Wide,
+    With,
+    parse_names,
     reported_seed,
     with_option_groups,
 )
-from purerec.cli.tables import write_or_print
+from purerec.cli.tables import check_outputs, write_slates
 from purerec.runtime.errors import InputError
 from purerec.runtime.progress import show_progress
 
@@ -26,6 +29,8 @@ def recommend(
     options: PlanOptions,
     call: CallOptions,
     out: Out = None,
+    wide: Wide = None,
+    item_columns: With = "",
     user: Annotated[
         list[str] | None, typer.Option(metavar="ID", help="A user. Repeat for more. By default all.")
     ] = None,
@@ -46,31 +51,33 @@ def recommend(
 ) -> None:
     """Draw a slate for each user, with its exact probabilities."""
     from purerec import batch
-    from purerec.data import check_destination
     from purerec.recommender import RECOMMENDED, Experiment, load
 
     if at is not None and arms is None:
         raise InputError("--at dates an experiment's log. Give --arms too, or leave it out.")
     if ray_address and engine != "ray":
         raise InputError("--ray-address is for the Ray engine. Add --engine ray, or leave it out.")
-    if out:
-        check_destination(out)
+    if arms and wide and not out:
+        raise InputError("--wide has no propensities, so the experiment's log would be lost. Give --out FILE too.")
+    check_outputs(out, wide)
     users = _chosen_users(user, for_users)
-    with show_progress(out is not None):
+    with show_progress(bool(out or wide)):
         if arms is None:
             plan = options.plan(model)
             report_rules(plan)
+            layout = plan.layout(*parse_names(item_columns))
             job = plan.job(users, reported_seed(seed), **call.keywords(plan.model))
         else:
             experiment = Experiment(load(model), arms, options.k, **options.keywords())
             if experiment.arms is RECOMMENDED:
                 typer.echo(experiment.describe_cost(), err=True)
+            layout = experiment.layout(*parse_names(item_columns))
             job = experiment.job(users, reported_seed(seed), time=at, **call.keywords(experiment.model))
         if engine == "local":
-            write_or_print(job.run(threads), out)
+            write_slates(job.run(threads), layout, out, wide)
         else:
             with batch.cluster(ray_address, cpus=threads):
-                write_or_print(batch.stream(job), out)
+                write_slates(batch.stream(job), layout, out, wide)
 
 
 def _chosen_users(named: list[str] | None, file: Path | None) -> list[str] | None:

@@ -12,10 +12,13 @@ from purerec.cli.plan_options import (
     ModelPath,
     Out,
     PlanOptions,
+    Wide,
+    With,
+    parse_names,
     reported_seed,
     with_option_groups,
 )
-from purerec.cli.tables import write_or_print
+from purerec.cli.tables import check_outputs, write_slates
 from purerec.runtime.errors import InputError
 
 if TYPE_CHECKING:
@@ -29,6 +32,8 @@ def rerank(
     options: PlanOptions,
     call: CallOptions,
     out: Out = None,
+    wide: Wide = None,
+    item_columns: With = "",
     column: Columns = None,
     seed: DrawSeed = None,
 ) -> None:
@@ -37,6 +42,7 @@ def rerank(
 
     from purerec.recommender import Request
 
+    check_outputs(out, wide)
     plan, chosen_seed = options.plan(model), reported_seed(seed)
     offers = _read_scores(scores, parse_columns(column))
     request = Request.of(plan.model, offers["user"], **call.keywords(plan.model))
@@ -49,7 +55,8 @@ def rerank(
         listed = plan.offered(batch, offered["item"], offered["probability"], lambda keyword, item_ids: None)
         return plan.solve(*listed).slates(chosen_seed)
 
-    write_or_print((slate(at, rows) for at, (_, rows) in enumerate(offers.group_by("user", maintain_order=True))), out)
+    slates = (slate(at, rows) for at, (_, rows) in enumerate(offers.group_by("user", maintain_order=True)))
+    write_slates(slates, plan.layout(*parse_names(item_columns)), out, wide)
 
 
 def _read_scores(scores: Path, columns: dict[str, str]) -> "pl.DataFrame":

@@ -1,13 +1,18 @@
-"""Printing tables for people."""
+"""Printing tables for people, and writing slates."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 import typer
 
+from purerec.runtime.errors import InputError
+
 if TYPE_CHECKING:
     import polars as pl
+
+    from purerec.recommender import Layout
 
 
 def print_table(frame: "pl.DataFrame") -> None:
@@ -41,3 +46,31 @@ def write_or_print(frames: Iterable["pl.DataFrame"], out: Path | None) -> None:
     else:
         for frame in frames:
             print_table(frame.drop("candidates", strict=False))  # which is for programs
+
+
+def check_outputs(out: Path | None, wide: Path | None) -> None:
+    from purerec.data import check_destination
+
+    for path in filter(None, (out, wide)):
+        check_destination(path)
+    if out and wide and out.resolve() == wide.resolve():
+        raise InputError(f"--out and --wide are both {out}. Give each a file of its own.")
+
+
+def write_slates(slates: Iterable["pl.DataFrame"], layout: "Layout", out: Path | None, wide: Path | None) -> None:
+    """With both files, the wide one comes last: nothing is sent that was not logged."""
+    import polars as pl
+
+    if not (out and wide):
+        return write_or_print(map(layout.wide if wide else layout.long, slates), out or wide)
+    with TemporaryDirectory(prefix=".wide.", dir=wide.parent) as folder:
+        parts: list[Path] = []
+
+        def long_forms() -> Iterator[pl.DataFrame]:
+            for frame in slates:
+                parts.append(Path(folder, str(len(parts))))
+                layout.wide(frame).write_ipc(parts[-1])
+                yield layout.long(frame)
+
+        write_or_print(long_forms(), out)
+        return write_or_print((pl.read_ipc(part.read_bytes()) for part in parts), wide)

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import polars as pl
 
 from purerec.metrics import Interval
 from purerec.recommender.explain.drivers import BOUGHT_BEFORE
+from purerec.recommender.layout import Layout
 from purerec.recommender.lift import interval_text
 
 _MOST_ITEMS, _MOST_DIMENSIONS = 40, 3
@@ -34,6 +35,14 @@ class Explanation:
     items: pl.DataFrame
     absent: pl.DataFrame
     dimensions: pl.DataFrame
+    item_columns: tuple[str, ...] = ()
+
+    def described(self, layout: Layout) -> "Explanation":
+        """With more of the items' own columns."""
+        more = replace(layout, columns=[name for name in layout.columns if name not in ("name", "category")])
+        items = more.long(self.items)
+        added = tuple(name for name in items.columns if name not in self.items.columns)
+        return replace(self, items=items, absent=more.long(self.absent), item_columns=added)
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -57,6 +66,7 @@ class Explanation:
             bonus = f", exposure bonus {row['exposure_bonus']:+.3g}" if row["exposure_bonus"] else ""
             yield ""
             yield f"{_title(row)}: propensity {row['propensity']:.2f}"
+            yield from (f"  {name}: {row[name]}" for name in self.item_columns if row[name] is not None)
             yield f"  response {row['response']:.3g}: {', '.join(factors)}"
             if row["lift"] is not None:
                 lift = interval_text(Interval(row["lift"], row["lift_low"], row["lift_high"]), "95% interval ")

@@ -2,7 +2,15 @@
 
 from purerec.recommender.rules.conditions import Where
 from purerec.recommender.rules.controls import Boost, Pin
-from purerec.recommender.rules.matching import HIDDEN, GroupCap, MatchedRules, items_where, match_rules, rules_now
+from purerec.recommender.rules.matching import (
+    HIDDEN,
+    GroupCap,
+    MatchedRules,
+    item_column,
+    items_where,
+    match_rules,
+    rules_now,
+)
 from purerec.recommender.rules.rules import PER_USER_KEYS, Exposure, RuleId, Rules, RulesSource, SlateRules
 from purerec.recommender.rules.stock import read_stock
 
@@ -19,6 +27,7 @@ __all__ = [
     "RulesSource",
     "SlateRules",
     "Where",
+    "item_column",
     "items_where",
     "match_rules",
     "read_stock",

@@ -68,7 +68,7 @@ def rules_now(rules: Rules, items: pl.DataFrame) -> Rules:
 
 
 def _groups(items: pl.DataFrame, name: str, rule: str) -> Ints32:
-    column = items[_column(items, name, rule)]
+    column = items[item_column(items, name, rule)]
     values = _loosely(column.cast(pl.String)).replace("", None)
     if values.is_null().all():
         raise InputError(f"{rule}: no item has a {column.name}. Fit with that column.")
@@ -167,7 +167,8 @@ def _with_values(
     return column.is_in(known.filter(known_keys.is_in(listed_keys.implode())).implode()).fill_null(False).to_numpy()
 
 
-def _column(items: pl.DataFrame, name: str, rule: str) -> str:
+def item_column(items: pl.DataFrame, name: str, rule: str) -> str:
+    """The catalogue's own spelling of a column's name."""
     columns = {column.strip().casefold(): column for column in items.columns} | {
         column: column for column in items.columns
     }
@@ -179,7 +180,7 @@ def _column(items: pl.DataFrame, name: str, rule: str) -> str:
 
 
 def _matching(items: pl.DataFrame, name: str, wanted: Condition, rule: str) -> Flags:
-    column = _column(items, name, rule)
+    column = item_column(items, name, rule)
     if not isinstance(wanted, Mapping):
         return _listed(items, column, texts(wanted), rule)
     numbers = items[column].cast(pl.Float64, strict=False)

@@ -1,0 +1,57 @@
+"""Slates as other tools take them: with the items' own columns, and as one row a user."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from purerec.recommender.catalogue import Catalogue
+from purerec.recommender.rules import item_column
+from purerec.runtime.arrays import Ints
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Made by `Plan.layout` or `Experiment.layout`."""
+
+    catalogue: Catalogue
+    columns: list[str]
+    slots: int
+
+    @classmethod
+    def of(cls, catalogues: Iterable[Catalogue], columns: Iterable[str], slots: int) -> "Layout":
+        """An item that the first catalogue lacks is looked up in the others."""
+        first, *others = {id(catalogue): catalogue for catalogue in catalogues}.values()
+        asked = (item_column(first.items, name, "with") for name in columns)
+        names = [name for name in dict.fromkeys(asked) if name != "item_id"]
+        if others and names:
+            tables = [one.items.select(pl.selectors.by_name("item_id", *names, require_all=False)) for one in others]
+            items = pl.concat([first.items.select("item_id", *names), *tables], how="diagonal_relaxed")
+            first = Catalogue(first.users, items.unique("item_id", keep="first").sort("item_id"))
+        return cls(first, names, slots)
+
+    def long(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Any table with an `item_id`, and after it the columns. One whose name is taken gets `item_` before it."""
+        if not self.columns:
+            return rows
+        described = _at(self.catalogue.items.select(self.columns), self.catalogue.item_rows(rows["item_id"]))
+        described = described.rename({name: f"item_{name}" for name in self.columns if name in rows.columns})
+        after = rows.get_column_index("item_id") + 1
+        return pl.DataFrame([*rows[:, :after], *described, *rows[:, after:]])
+
+    def wide(self, slates: pl.DataFrame) -> pl.DataFrame:
+        """A row for each slate that shows anything: its ids and arm, then `item_id_1`, `name_1`, `item_id_2`..."""
+        shown = slates.drop_nulls("item_id")
+        keys = [name for name in ("user_id", "slate_id", "arm") if name in slates.columns]
+        heads = shown.select(keys).unique("slate_id", maintain_order=True)
+        row = shown.join(heads.with_row_index("row"), "slate_id", maintain_order="left")["row"].to_numpy()
+        items, rows = self.long(shown.select("item_id")), np.full((self.slots, len(heads)), -1)
+        rows[shown["slot"].to_numpy() - 1, row] = np.arange(len(shown))
+        slots = [_at(items, own).select(pl.all().name.suffix(f"_{number}")) for number, own in enumerate(rows, 1)]
+        return pl.DataFrame([*heads, *(column for one in slots for column in one)])
+
+
+def _at(table: pl.DataFrame, rows: Ints) -> pl.DataFrame:
+    """Row -1 is blank."""
+    return table.select(pl.all().gather(pl.Series(rows).replace(-1, None)))
