@@ -173,3 +173,10 @@ def test_costs_and_explain_name_them(model):
     assert f"pin ({worst}) +1.00" in explained.items.filter(item_id=worst)["rules"][0]
     assert explained.items["exposure_bonus"].abs().max() == 0
     assert all(name in str(explained) for name in names)
+
+
+def test_an_absent_item_is_measured_with_its_boost_and_not_against_a_pin(model):
+    *_, middling, worst = model.policy("u000").sort("prior_utility", descending=True)["item_id"]
+    rules = Rules(boost=Boost({"item_id": middling}, 1.01), pin=Pin(worst, 1))
+    reason = model.explain("u000", [middling], rules=rules).absent["reason"][0]
+    assert reason.startswith("outscored") and "× boost 1.01" in reason

@@ -134,12 +134,15 @@ class _Case:
                 f"kept out by {name}, else its propensity is {self.without[name][item]:.2f}" for name in blocking
             )
         gain, counted = self.plan.scope.cut.gains(scored)[0], "lift" if self.plan.adds_value else "response"
-        value = model.snapshot.item_value[item]
-        weakest = min(self.solved.solution.prior[np.isin(listed, list(self.propensity))], default=-np.inf)
-        cause = "outscored" if gain * value <= weakest else "not found by the search for candidates"
-        if gain * value > weakest and item in listed:
+        value, cut = model.snapshot.item_value[item], self.plan.scope.cut
+        factor = 1.0 if cut.boost is None else cut.boost[item]
+        worth = gain * value + (factor - 1) * abs(gain * value)
+        competing = np.isin(listed, list(self.propensity)) & ~np.isin(listed, cut.pins)
+        weakest = min((self.solved.solution.prior + self.solved.shortlist.boost)[competing], default=-np.inf)
+        cause = "outscored" if worth <= weakest else "not found by the search for candidates"
+        if worth > weakest and (item in listed or len(cut.caps) > 1):
             cause = "passed over for " + ("the rules together" if self.without else "items with more display effect")
-        score = f"{counted} {gain:.3g} × value {value:.3g} = {gain * value:.3g}"
+        score = f"{counted} {gain:.3g} × value {value:.3g}{f' × boost {factor:g}' * bool(factor != 1)} = {worth:.3g}"
         return f"{cause}: {score}, against {weakest:.3g} for the weakest item shown"
 
     def _moves(self, item: int) -> dict[str, float]:
