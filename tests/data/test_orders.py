@@ -115,6 +115,11 @@ Prix unitaire;Remise
 {"order_id": 1, "email": "ann@example.com", "revenue": 23, "discount": 23, "contents": [{"id": "a", "quantity": 2, \
 "price": 18}, {"id": "b", "quantity": 1, "price": 10}]}
 """,
+    "Segment, with only SKUs": """\
+{"event": "Product Viewed", "userId": "ann@example.com", "properties": {"sku": "c", "price": 7}}
+{"event": "Order Completed", "userId": "ann@example.com", "properties": {"order_id": 1, "revenue": 23, "cart": [\
+{"sku": "a", "price": 9, "quantity": 2}, {"sku": "b", "price": 5, "quantity": 1}]}}
+""",
     "a total on every line": """order_id,email,sku,qty,price,total_price
 1,ann@example.com,a,2,9,23
 1,ann@example.com,b,1,5,23

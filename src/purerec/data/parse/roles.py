@@ -85,6 +85,7 @@ class Roles:
     unasked: roles that take the first of two equal fits, as the table can be read without them.
     checks: for some roles, whether a column with this header and these cells is really one.
     never_ids: words that stand for an empty cell in any role's column, and `missing` those that do in all but ids.
+    usual: these roles as they were before a layout changed them.
     """
 
     names: Names
@@ -99,6 +100,7 @@ class Roles:
     checks: Mapping[str, Callable[[str, pl.Series], bool]] = field(default_factory=dict)
     never_ids: Sequence[str] = ()
     missing: Sequence[str] = ()
+    usual: "Roles | None" = None
 
     def __post_init__(self) -> None:
         for role, choice in (self.chosen or {}).items():
@@ -127,7 +129,7 @@ class Roles:
         roles = self
         if fitting:
             sharing, unasked = {*self.sharing, *names}, {*self.unasked, *names}
-            roles = replace(self, names={**self.names, **names}, sharing=sharing, unasked=unasked)
+            roles = replace(self, names={**self.names, **names}, sharing=sharing, unasked=unasked, usual=self)
         return roles, {index: values[key] for index, key in enumerate(keys) if key in values}
 
     def choices(self, headers: Sequence[str], source: str) -> dict[str, int | None]:
@@ -187,7 +189,8 @@ class Roles:
         return twins
 
     def _records_with_ids(self, headers: Sequence[str]) -> set[str]:
-        ids = self._ranks["item"][0].keys if self._ranks.get("item") else frozenset()
+        usual = (self.usual or self).names.get("item")
+        ids = _rank(usual[0]).keys if usual else frozenset()
         return {record for _, record, name in _fields(headers) if header_key(name) in ids}
 
     def _product_lists(self, headers: Sequence[str]) -> set[str]:
