@@ -33,9 +33,18 @@ def counted(activity, sequences, until):
             for there, other in enumerate(activity.item[rows]):
                 if step := there - here:
                     near = 1 / abs(step) if sequences.ordered else (len(rows) - 1) ** -0.5
-                    after, adjacent = (near * (step > 0), step == 1) if sequences.ordered else (near, near**2)
-                    sums[:, activity.item[row], other] += [near, after, adjacent, 1, *near * fresh]
-    totals = 1 + sums.sum(axis=2, keepdims=True)
+                    after, adjacent = (
+                        (near * (step > 0), step == 1)
+                        if sequences.ordered
+                        else (4 * near**2 * fresh[0] ** 0.5, near**2)
+                    )
+                    sums[:, activity.item[row], other] += [near, after, adjacent, *near * fresh, 0]
+    totals, tastes = 1 + sums.sum(axis=2, keepdims=True), np.zeros((activity.user.max() + 1, ITEMS))
+    rows = sequences.rows[activity.progress[sequences.rows] < until]
+    np.add.at(tastes, (activity.user[rows], activity.item[rows]), 0.25 ** (until - activity.progress[rows]))
+    tastes = np.sqrt(tastes[tastes.any(axis=1)])
+    sums[5] = tastes.T @ (tastes / tastes.sum(axis=1, keepdims=True)) * (1 - np.eye(ITEMS))
+    totals[5, :, 0] += tastes.sum(axis=0)
     return np.array([*sums / totals, sums[0] / np.sqrt(totals[0] * totals[0].T), sums[0] / totals[0].T])
 
 
@@ -50,11 +59,11 @@ def test_the_table_holds_the_weighted_pairs_before_a_moment(found, monkeypatch):
         np.bincount(early, minlength=ITEMS),
         dict(zip(ITEM_FEATURES, pairs.item_features[:-1].T, strict=True)),
     )
-    assert np.expm1(features["item_events"]) == pytest.approx(counts, abs=1e-3)
+    assert np.expm1(features["item_events"]) == pytest.approx(counts / 0.8, abs=1e-3)
     assert np.exp(features["popularity"]) == pytest.approx((counts + 0.1) / (len(early) + 1), rel=1e-4)
 
     monkeypatch.setattr(table, "_widths", lambda pairs, budget: np.full(ITEMS, 3))
-    narrow, strength = count_pairs(activity, sequences, ITEMS, 0.8), expected[0] + expected[4]
+    narrow, strength = count_pairs(activity, sequences, ITEMS, 0.8), expected[0] + expected[3] + expected[5]
     for item in np.flatnonzero(counts):
         kept = narrow.item[narrow.offsets[item] : narrow.offsets[item + 1]]
         assert strength[item, kept] == pytest.approx(-np.sort(-strength[item])[: len(kept)], abs=1e-5)
@@ -95,7 +104,7 @@ def twin(placement, category, context, history, times):
         **{f"context_{name}": values for name, values in zip(MEASURES, mean, strict=True)},
         **{f"lead_{name}": values for name, values in zip(MEASURES, lead, strict=True)},
         "previous_near": near[distinct[1]] if pairs.ordered and len(distinct) > 1 else 0,
-        "coverage": weight @ (near > 0),
+        "coverage": weight @ strengths.any(axis=0),
         "support": events[lenders] @ near[lenders],
         "two_hops": two_hops,
         "two_hops_recent": (mean[6] * hops) @ (recent * closest),

@@ -16,6 +16,7 @@ from purerec.response.placements.table import (
     MEASURES,
     NEAR,
     RECENT,
+    SAME_USER,
     STEPS,
     WIDEST,
     PairTable,
@@ -353,7 +354,7 @@ def _choose(sources: Sources, content_share: float, own: int, scratch: _Scratch)
             for row in range(stop):
                 if source == _BEHAVIOUR:
                     score = sums[row, NEAR] + sums[row, RECENT] + sums[row, COSINE] + sums[row, _TWO_HOPS] * 2
-                    score += (sums[row, _LEAD + NEAR] + sums[row, _HISTORY_NEAR]) * 0.2
+                    score += (sums[row, _LEAD + NEAR] + sums[row, _HISTORY_NEAR]) * 0.2 + sums[row, SAME_USER]
                 else:
                     score = sums[row, _ALIKE] if source == _CONTENT else sums[row, _RECENCY] + sums[row, _HAD_SHARE]
                 scratch.scores[row] = score * sources.weights[pool, scratch.item[row]] * (scratch.state[row] != _BARRED)

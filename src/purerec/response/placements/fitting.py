@@ -1,6 +1,6 @@
 """Fitting the placements: tables count the earlier part of the log, and a head learns from the cases that follow."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
@@ -15,10 +15,10 @@ from purerec.response.histories import ItemLists
 from purerec.response.placements.candidates import Queries, Sources
 from purerec.response.placements.cases import Cases
 from purerec.response.placements.content import Content
-from purerec.response.placements.features import FEATURES
+from purerec.response.placements.features import CONTEXT_FEATURES, FEATURES
 from purerec.response.placements.model import LearntPlacement, Placement, PlacementName, Placements, describe
 from purerec.response.placements.sequences import Activity
-from purerec.response.placements.similar import LIKENESS, SIMILAR_FEATURES, log_likeness
+from purerec.response.placements.similar import LIKENESS, SIMILAR_FEATURES
 from purerec.response.placements.support import Task, find_tasks
 from purerec.response.placements.table import ITEM_FEATURES, PairTable, count_pairs
 from purerec.response.retrieval.pools import value_weights
@@ -34,11 +34,10 @@ _MOST_CASES = {"next": 60_000, "basket": 30_000, "similar": 10_000}
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.25, 4000
 _STRANGER_SHARE = 0.4  # of cases, those whose user's history is hidden
 _BATCH, _QUOTA, _SLATE, _RANDOM_ITEMS = 256, 48, 10, 4
-_LEAST_KEPT, _KEPT_PER_STRENGTH, _ROWS_PER_CASE = 0.03, 8.0, 24
+_LEAST_KEPT, _KEPT_PER_STRENGTH, _SMALL_ORDER = 0.03, 8.0, 8
 _CASES_PER_TREE, _LEAST_TREES, _MOST_TREES = 100, 40, 250
 _BOOSTING = {"learning_rate": 0.25}
 _LEAST_REPEAT_SHARE = 0.02
-_LEAST_SLOPE = 1.0
 # What a log too small to say otherwise is assumed to show, in logits per standard deviation.
 _PRIOR = {"context_near": 0.5, "lead_near": 0.2, "company": 0.2, "popularity_recent": 0.2, "category_match": 0.1}
 _NEAR, _LEAD, _HAD, _IN_CONTEXT = map(FEATURES.index, ("context_near", "lead_near", "had_share", "context_count"))
@@ -120,9 +119,11 @@ class Trainer:
             head, repeats = _similar_head(train, self.seed), True
         else:
             most_trees = min(cases // _CASES_PER_TREE, _MOST_TREES)
-            trees = Examples.joined(self._examples(name, held_out, rng)) if most_trees >= _LEAST_TREES else 0
+            trees = _evenly(Examples.joined(self._examples(name, held_out, rng))) if most_trees >= _LEAST_TREES else 0
             prior = {feature: _PRIOR.get(feature, 0.0) for feature in FEATURES}
-            head, repeats = fit_head(train, prior, trees, self.seed, _BOOSTING, most_trees), _repeats(train)
+            head, repeats = fit_head(_evenly(train), prior, trees, self.seed, _BOOSTING, most_trees), _repeats(train)
+            if name == "basket":
+                head = _recalibrated(head, train, CONTEXT_FEATURES, 0.1, self.seed)
         placement = Placement(name, task.meaning, repeats, head, held_out.table, self.content)
         return Validation(placement, held_out.users, held_out.cases.contexts, held_out.cases.targets, held_out.queries)
 
@@ -178,21 +179,47 @@ class Trainer:
             found = describe(name, window.table, self.content, self.category, sources, queries, _SLATE)
             label = cases.hits(found.lists)
             every = Examples(found.features, label, np.ones(len(label)))
-            return every if name == "similar" else _thinned(every, cases, rng)
+            return every if name == "similar" else _thinned(every, found.lists.user, cases, rng)
 
         starts = range(0, max(len(window.users), 1), _BATCH)
         return list(map_in_order(examples, zip(starts, rng.spawn(len(starts)), strict=True)))
 
 
-def _thinned(examples: Examples, cases: Cases, rng: np.random.Generator) -> Examples:
-    """Keep few of the unlikely candidates that were not chosen, which teach little, and then a share of the rest."""
-    features, count = examples.features, max(len(cases.sequence), 1)
+def _thinned(examples: Examples, user: Ints, cases: Cases, rng: np.random.Generator) -> Examples:
+    """Keep few of the unlikely candidates that were not chosen, and few lines of a large order: they teach little."""
+    features, targets = examples.features, np.diff(cases.targets.offsets)
+    kept_targets = np.minimum(1.0, _SMALL_ORDER / (targets + 2))
     strength = np.exp(features[_NEAR]) + np.exp(features[_LEAD]) / 2 + np.exp(features[_HAD]) / 2
     wanted = np.maximum(_KEPT_PER_STRENGTH * strength + (features[_IN_CONTEXT] > 0), _LEAST_KEPT)
-    kept = np.minimum(wanted * (max(len(cases.targets.items), 1) / count), 1.0, dtype=np.float64)
-    share = min(1.0, _ROWS_PER_CASE * count / max(kept.sum(), 1))
-    thinned = examples.thinned(share * np.where(examples.label, 1.0, kept), rng)
-    return replace(thinned, weight=share * thinned.weight)
+    kept = np.minimum(wanted * max(targets @ kept_targets / max(len(targets), 1), 1) ** 0.5, 1.0, dtype=np.float64)
+    return examples.thinned(np.where(examples.label, kept_targets[user], kept), rng)
+
+
+def _evenly(examples: Examples) -> Examples:
+    """Without making up for the lines thinned out. Else wholesale orders would decide every cart's ranking."""
+    return replace(examples, weight=np.where(examples.label, 1.0, examples.weight))
+
+
+def _recalibrated(head: Head, examples: Examples, of_context: Sequence[str], least_slope: float, seed: int) -> Head:
+    """A head that ranks each context's candidates as `head` does, with the odds that the examples show."""
+    rows, logits = (
+        [head.features.index(name) for name in of_context],
+        head.logit(examples.features, len(examples.label)),
+    )
+    reduced = replace(examples, features=np.vstack((logits, examples.features[rows])))
+    fitted = fit_head(
+        reduced, {"logit": float(logits.std()) if len(logits) else 1.0} | dict.fromkeys(of_context, 0.0), 0, seed
+    )
+    slope = max(fitted.weights[0], np.float32(least_slope))
+    weights = slope * head.weights
+    weights[rows] += fitted.weights[1:]
+    head = replace(head, intercept=0.0, weights=weights, leaves=slope * head.leaves)
+    logits, hits = head.logit(examples.features, len(logits)), examples.weight @ examples.label + 0.5
+
+    def surplus(intercept: float) -> float:
+        return float(examples.weight @ expit(logits + intercept) + 5 * expit(intercept) - hits)
+
+    return replace(head, intercept=brentq(surplus, -1000, 1000))
 
 
 def _repeats(examples: Examples) -> bool:
@@ -202,14 +229,6 @@ def _repeats(examples: Examples) -> bool:
 
 def _similar_head(examples: Examples, seed: int) -> Head:
     """The log sets only how steeply the chance rises with likeness, and it always rises."""
-    rest = examples.features[len(LIKENESS) :]
-    reduced = replace(examples, features=np.vstack((log_likeness(examples.features), rest)))
-    prior = {"likeness": 0.5} | dict.fromkeys(SIMILAR_FEATURES[len(LIKENESS) :], 0.0)
-    fitted = fit_head(reduced, prior, 0, seed)
-    weights = np.concatenate(
-        (max(fitted.weights[0], _LEAST_SLOPE) * np.array([*LIKENESS.values()]), fitted.weights[1:])
-    )
-    head = replace(fit_head(examples, dict.fromkeys(SIMILAR_FEATURES, 0.0), 0, seed), intercept=0.0)
-    head = replace(head, weights=weights.astype(np.float32))
-    logits, hits = head.logit(examples.features, len(examples.label)), examples.label.sum() + 0.5
-    return replace(head, intercept=brentq(lambda shift: expit(logits + shift).sum() + 5 * expit(shift) - hits, -99, 99))
+    bounded = fit_head(examples, dict.fromkeys(SIMILAR_FEATURES, 0.0), 0, seed)
+    likeness = replace(bounded, weights=np.array([LIKENESS.get(name, 0) for name in SIMILAR_FEATURES], np.float32))
+    return _recalibrated(likeness, examples, SIMILAR_FEATURES[len(LIKENESS) :], 1.0, seed)

@@ -3,21 +3,25 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
+from purerec.response.features.text import heaviest
 from purerec.response.placements.sequences import Activity, Sequences
 from purerec.response.selection import heap_push
+from purerec.response.snapshot import Sparse
 from purerec.runtime.arrays import Floats32, Ints, Ints32
-from purerec.runtime.jit import kernel, leaf
+from purerec.runtime.jit import formula, kernel, leaf
 from purerec.runtime.threads import map_in_order
 
 # The first six are shares of an item's pairs, under the weights of `_count`. The others rescale `near` by both items.
-MEASURES = ("near", "after", "adjacent", "together", "recent", "now", "cosine", "reverse")
-NEAR, AFTER, ADJACENT, TOGETHER, RECENT, NOW, COSINE, REVERSE = range(8)
+MEASURES = ("near", "after", "adjacent", "recent", "now", "same_user", "cosine", "reverse")
+NEAR, AFTER, ADJACENT, RECENT, NOW, SAME_USER, COSINE, REVERSE = range(8)
 ITEM_FEATURES = (
     "popularity",
     "popularity_recent",
     "popularity_now",
     "popularity_latest",
+    "popularity_in_small",
     "trend",
     "item_age",
     "item_repeats",
@@ -30,7 +34,8 @@ STEPS = 65535
 WIDEST = 128
 _NARROWEST, _LEAST_BUDGET = 16, 6_000_000
 _REACH = {True: 10, False: 40}  # places either way that pair with an event, by whether the order means anything
-_MOST_PAIRS = 400_000_000
+_USER_ITEMS, _USER_HALF_LIFE = 256, 0.5
+_MOST_PAIRS = 300_000_000
 _HALF_LIVES = np.array([0.15, 0.03, 0.006], np.float32)  # as shares of the log
 _SHRINKAGE = 1.0
 _ITEMS_PER_TASK = 4096
@@ -63,19 +68,20 @@ class _Events(NamedTuple):
     item_offsets: Ints
     by_item: Ints32
     reach: int
+    users: Sparse  # of each item
+    tastes: Sparse  # each user's main items, with weights that sum to 1
     ordered: bool
 
 
-def count_pairs(activity: Activity, sequences: Sequences, items: int, until: float = np.inf) -> PairTable:
+def count_pairs(activity: Activity, sequences: Sequences, items: int, until: float = 1.0) -> PairTable:
     """The table of the events whose `progress` is below `until`."""
     sequences = sequences.where(activity.progress[sequences.rows] < until)
     item, sizes = activity.item[sequences.rows], sequences.sizes
-    age = np.float32(min(until, 1.0)) - activity.progress[sequences.rows]
+    age = np.float32(until) - activity.progress[sequences.rows]
     counts = np.bincount(item, minlength=items)
     sequence = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
-    reach = _REACH[sequences.ordered]
-    while reach > 4 and sizes @ np.minimum(sizes, 2 * reach) > _MOST_PAIRS:
-        reach //= 2
+    reach = _affordable(sizes, 2 * _REACH[sequences.ordered]) // 2
+    users, tastes = _by_user(activity.user[sequences.rows], item, age, items)
     events = _Events(
         sequences.offsets,
         sequence,
@@ -84,16 +90,37 @@ def count_pairs(activity: Activity, sequences: Sequences, items: int, until: flo
         np.concatenate(([0], np.cumsum(counts))),
         np.argsort(item, kind="stable").astype(np.int32),
         reach,
+        users,
+        tastes,
         sequences.ordered,
     )
     company = (sizes - 1)[sequence]
-    widths = _widths(np.bincount(item, np.minimum(company, 2 * reach), items), max(len(item), _LEAST_BUDGET))
+    pairs = np.bincount(item, np.minimum(company, 2 * reach), items)
+    pairs += np.diff(np.append(0, np.cumsum(np.diff(tastes.offsets)[users.column]))[users.offsets])
+    widths = _widths(pairs, max(len(item), _LEAST_BUDGET))
     task = max(_ITEMS_PER_TASK, items // 32)
     parts = map_in_order(lambda start: _rows(events, start, widths[start : start + task]), range(0, items, task))
     lengths, totals, other, sums = (np.concatenate(column) for column in zip(*parts, strict=True))
     offsets = np.concatenate(([0], np.cumsum(lengths)))
     _rescale(offsets, other, totals, sums)
-    return PairTable(offsets, other, sums.ravel(), _item_features(events, age, company), sequences.ordered)
+    return PairTable(offsets, other, sums.ravel(), _item_features(events, age, company, until), sequences.ordered)
+
+
+def _affordable(sizes: Ints, partners: int) -> int:
+    """How many partners each member of groups of these sizes may have."""
+    while partners > 10 and sizes @ np.minimum(sizes, partners) > _MOST_PAIRS:
+        partners //= 2
+    return partners
+
+
+def _by_user(user: Ints32, item: Ints32, age: Floats32, items: int) -> tuple[Sparse, Sparse]:
+    """Each item's users, and each user's main items. What else its buyers like says much of a rare item."""
+    counts = sparse.csr_matrix((np.exp2(-age / _USER_HALF_LIFE), (user, item)), (user.max(initial=0) + 1, items)).sqrt()
+    sizes, users = np.diff(counts.indptr).astype(np.int64), counts.T.tocsr()
+    offsets, column, weight = heaviest(counts, _affordable(sizes, _USER_ITEMS))
+    owner = np.repeat(np.arange(len(sizes), dtype=np.int32), np.diff(offsets))
+    tastes = Sparse(offsets, column, (weight / np.bincount(owner, weight)[owner]).astype(np.float32))
+    return Sparse(users.indptr.astype(np.int64), users.indices.astype(np.int32), users.data), tastes
 
 
 def _widths(pairs: np.ndarray, budget: int) -> Ints:
@@ -104,7 +131,7 @@ def _widths(pairs: np.ndarray, budget: int) -> Ints:
     return np.minimum(pairs, widest).astype(np.int64)
 
 
-def _item_features(events: _Events, age: Floats32, company: Ints) -> Floats32:
+def _item_features(events: _Events, age: Floats32, company: Ints, until: float) -> Floats32:
     item, counts = events.item, np.append(np.diff(events.item_offsets), 0)
 
     def log_share(weights: np.ndarray | None) -> np.ndarray:
@@ -121,9 +148,10 @@ def _item_features(events: _Events, age: Floats32, company: Ints) -> Floats32:
     pairs = item[events.by_item].astype(np.int64) << 32 | events.sequence[events.by_item]
     again = np.zeros(len(item), np.bool_)
     again[events.by_item[1:]] = pairs[1:] == pairs[:-1]
-    # Ages stop at a half. Beyond it they would only say how long the log is, which differs between training and use.
-    columns = log_share(None), recent, now, latest, now - recent, np.log(0.002 + np.minimum(oldest, 0.5))
-    return np.stack((*columns, log_mean(again), log_mean(company), np.log1p(counts)), axis=1, dtype=np.float32)
+    small = log_share(np.exp2(-age / _HALF_LIVES[:2].mean()) / np.sqrt(1 + company))
+    # Ages stop at a half, and counts are as for the whole log. Else they would tell training from use.
+    columns = log_share(None), recent, now, latest, small, now - recent, np.log(0.002 + np.minimum(oldest, 0.5))
+    return np.stack((*columns, log_mean(again), log_mean(company), np.log1p(counts / until)), axis=1, dtype=np.float32)
 
 
 @kernel
@@ -145,6 +173,7 @@ def _rows(events: _Events, start: int, widths: Ints) -> tuple[Ints, Floats32, In
         for place in range(1, met + 1):
             place_of[touched[place]] = 0
             score = sums[place, NEAR] / sums[0, NEAR] + sums[place, RECENT] / sums[0, RECENT]
+            score += sums[place, SAME_USER] / sums[0, SAME_USER]
             if kept < width or score > scores[0]:
                 kept = heap_push(scores[:width], places, kept, score, place)
         lengths[row], near_totals[row] = kept, sums[0, NEAR]
@@ -168,24 +197,36 @@ def _count(events: _Events, item: int, place_of: Ints32, touched: Ints32, sums: 
         high = min(events.offsets[events.sequence[event] + 1], event + events.reach + 1)
         others = events.offsets[events.sequence[event] + 1] - events.offsets[events.sequence[event]] - 1
         # A pair from a small order says more than a pair from a large one.
-        near = after = 1 / np.sqrt(others)
-        adjacent = 1 / others
+        near, adjacent = 1 / np.sqrt(others), 1 / others
+        after = 4 * adjacent * np.sqrt(events.freshness[event, 0])
         for nearby in range(low, high):
             if nearby == event:
                 continue
             if events.ordered:
                 near = 1 / abs(nearby - event)
                 after, adjacent = near * (nearby > event), 1.0 * (nearby == event + 1)
-            other = events.item[nearby]
-            if place_of[other] == 0:
-                met += 1
-                place_of[other], touched[met] = met, other
-                for measure in range(COSINE):
-                    sums[met, measure] = 0
-            weights = near, after, adjacent, 1.0, near * events.freshness[event, 0], near * events.freshness[event, 1]
-            for measure in range(COSINE):
-                sums[place_of[other], measure] += weights[measure]
+            met = _meet(events.item[nearby], met, place_of, touched, sums)
+            weights = near, after, adjacent, near * events.freshness[event, 0], near * events.freshness[event, 1]
+            for measure in range(SAME_USER):
+                sums[place_of[events.item[nearby]], measure] += weights[measure]
                 sums[0, measure] += weights[measure]
+    users, tastes = events.users, events.tastes
+    for link in range(users.offsets[item], users.offsets[item + 1]):
+        sums[0, SAME_USER] += users.weight[link]
+        for entry in range(tastes.offsets[users.column[link]], tastes.offsets[users.column[link] + 1]):
+            if tastes.column[entry] != item:
+                met = _meet(tastes.column[entry], met, place_of, touched, sums)
+                sums[place_of[tastes.column[entry]], SAME_USER] += users.weight[link] * tastes.weight[entry]
+    return met
+
+
+@formula
+def _meet(other: int, met: int, place_of: Ints32, touched: Ints32, sums: Floats32) -> int:
+    if place_of[other] == 0:
+        met += 1
+        place_of[other], touched[met] = met, other
+        for measure in range(COSINE):
+            sums[met, measure] = 0
     return met
 
 
