@@ -11,6 +11,7 @@ from polars.testing import assert_frame_equal
 
 import purerec
 from purerec import Arm, Arms, Experiment, InputError
+from purerec.response import ItemLists
 from tests.shop import PER_THEME, START, THEMES
 
 CONTEXTUAL = ("next", "basket", "similar")
@@ -106,3 +107,11 @@ def test_a_placement_that_a_model_lacks_is_refused_with_the_reason(visits):
         visits.plan(placement="cart")
     with pytest.raises(InputError, match="placement is 'cart'"):
         visits.plan(rules={"placement": {"cart": {"max_per_category": 1}}})
+
+
+def test_the_quick_vector_of_a_context_is_near_the_exact_one(model):
+    embeddings, contexts = model.snapshot.embeddings, [[7], [], [3, 11, 19], list(range(0, 240, 4))]
+    lists = ItemLists(np.cumsum([0, *map(len, contexts)]), np.concatenate(contexts).astype(np.int32))
+    for context, quick, error in zip(contexts, embeddings.quick_fold_in(lists), (1e-5, 0, 0.1, 0.3), strict=True):
+        exact = embeddings.fold_in(np.array(context, np.int32), np.zeros(len(context), np.float32))
+        assert np.linalg.norm(quick - exact) <= error * np.linalg.norm(exact)

@@ -55,7 +55,7 @@ def validate_placement(model: Model, cases: Validation) -> InfluenceChoice:
         stop = min(start + BATCH_USERS, count)
         context, targets = (ItemLists(*sliced(lists, start, stop)) for lists in (cases.contexts, cases.targets))
         audience = cases.audience(model.snapshot, start, stop)
-        solved.append(plain.solve(Batch.of(model, pl.Series([""] * (stop - start)), audience, context)))
+        solved.append(plain.solve(Batch.of(pl.Series([""] * (stop - start)), audience, context)))
         lists = solved[-1].shortlist.lists
         met.append(np.isin(lists.user << 32 | lists.items, targets.user << 32 | targets.items))
     return _validate(plain, solved, met, model.gaussians.personal).influence

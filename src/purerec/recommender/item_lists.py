@@ -21,6 +21,7 @@ from purerec.data import (
     read_table,
     rejected_pairs,
 )
+from purerec.recommender.catalogue import ids_at
 from purerec.recommender.fitted import FittedModel, Id
 from purerec.response import Histories, ItemLists
 from purerec.runtime.arrays import Floats32, Ints
@@ -51,7 +52,7 @@ class Listed(NamedTuple):
     kind: np.ndarray
 
     def take(self, rows: np.ndarray) -> "Listed":
-        return Listed(self.user[rows], self.item_id.gather(rows), self.item[rows], self.time[rows], self.kind[rows])
+        return Listed(self.user[rows], ids_at(self.item_id, rows), self.item[rows], self.time[rows], self.kind[rows])
 
     def split_rejected(self) -> tuple["Listed", "Listed"]:
         """The responses, and the returns and dislikes."""

@@ -29,8 +29,8 @@ from purerec.recommender.item_lists import (
 from purerec.recommender.job import Job
 from purerec.recommender.memory import Memory, Remembered
 from purerec.recommender.rules import Where, items_where
-from purerec.response import Audience, Histories, ItemLists, audience_of, with_events
-from purerec.runtime.arrays import Flags, Ints32
+from purerec.response import Audience, Histories, ItemLists, Snapshot, audience_of, with_events
+from purerec.runtime.arrays import Flags, Floats32, Ints32
 
 Users = Id | Iterable[Id] | None
 Result = TypeVar("Result")
@@ -73,20 +73,31 @@ class Batch(NamedTuple):
     """Some users of a request, ready for the kernels."""
 
     user_ids: pl.Series
-    audience: Audience  # with the context as their latest views
-    before_context: Audience
+    audience: Audience  # as they were before the context
     context: ItemLists  # oldest first
     excluded: ItemLists
     said: list[str] | None  # what the call said of each user, for their slate's id
     memory: Memory | None = None
 
     @classmethod
-    def of(cls, model: FittedModel, user_ids: pl.Series, audience: Audience, context: ItemLists) -> "Batch":
-        informed, size = audience, len(context.items)
-        if size:
-            views = Histories(*context, np.zeros(size, np.float32), np.full(size, Kind.CLICK, np.uint8))
-            informed = with_events(model.snapshot, audience, views)
-        return cls(user_ids, informed, audience, context, ItemLists.empty(len(user_ids)), None)
+    def of(cls, user_ids: pl.Series, audience: Audience, context: ItemLists) -> "Batch":
+        return cls(user_ids, audience, context, ItemLists.empty(len(user_ids)), None)
+
+    @property
+    def cold(self) -> Flags:
+        return self.audience.cold & (self.context.offsets[1:] == self.context.offsets[:-1])
+
+    def with_views(self, snapshot: Snapshot) -> Audience:
+        """The users with the context as their latest views, which is how `home` reads one."""
+        if not (size := len(self.context.items)):
+            return self.audience
+        views = Histories(*self.context, np.zeros(size, np.float32), np.full(size, Kind.CLICK, np.uint8))
+        return with_events(snapshot, self.audience, views)
+
+    def vectors(self, snapshot: Snapshot) -> Floats32:
+        """About those of `with_views`, for far less work. The other placements need them only for the solver."""
+        own = self.audience.vectors * (self.audience.cold == self.cold)[:, None]
+        return own + snapshot.embeddings.quick_fold_in(self.context)
 
 
 @dataclass(frozen=True)
@@ -127,7 +138,7 @@ class Request:
         if history is not None:
             request = request._with_history(_known(listed_for(model, history, user_ids), "history", on_unknown))
         if context is not None:
-            request = request._with_context(listed_for(model, context, user_ids).split_rejected()[0], on_unknown)
+            request = request._with_context(listed_for(model, context, user_ids), on_unknown)
         filters = [*([items_where(model.catalogue.items, where)] if where else []), *([among(model)] if among else [])]
         if filters:
             request = replace(request, filtered_out=np.flatnonzero(~np.all(filters, axis=0)).astype(np.int32))
@@ -156,7 +167,7 @@ class Request:
             offsets, items = sliced(self.context, start, stop)
             context = ItemLists(np.append(0, np.cumsum(items >= 0))[offsets], items[items >= 0])
         memory = self.memory and self.memory.of_users(start, stop)
-        batch = Batch.of(self.model, user_ids, audience, context)._replace(memory=memory)
+        batch = Batch.of(user_ids, audience, context)._replace(memory=memory)
         past = ItemLists(*memory.events[:2]) if memory and memory.events and not memory.is_whole else None
         if len(snapshot.rejected.items):
             batch = batch._replace(excluded=snapshot.rejected.of_users(self.rows[start:stop]))
@@ -189,12 +200,11 @@ class Request:
 
     def _with_context(self, listed: Listed, on_unknown: OnUnknown) -> "Request":
         _known(listed, "context", on_unknown)
-        order = np.flatnonzero(listed.kind <= Kind.PURCHASE)  # not what was sent back
-        order = order[np.argsort(listed.user[order], kind="stable")]
-        later = np.searchsorted(listed.user[order], listed.user[order], "right") - np.arange(len(order))
-        kept = order[later <= MOST_CONTEXT_ITEMS]
-        if not np.array_equal(kept, np.arange(len(listed.user))):
-            listed = listed.take(kept)
+        if len(self.user_ids) > 1 or len(listed.user) > MOST_CONTEXT_ITEMS or (listed.kind > Kind.PURCHASE).any():
+            order = np.flatnonzero(listed.kind <= Kind.PURCHASE)  # not what was sent back
+            order = order[np.argsort(listed.user[order], kind="stable")]
+            later = np.searchsorted(listed.user[order], listed.user[order], "right") - np.arange(len(order))
+            listed = listed.take(order[later <= MOST_CONTEXT_ITEMS])
         context = ItemLists.from_pairs(listed.user, listed.item, len(self.user_ids))
         return replace(self, context=context, context_ids=listed.item_id)
 

@@ -31,7 +31,7 @@ def explain_batch(plan: Planner, batch: Batch, asked: Id | Iterable[Id] | None) 
     named = as_ids([] if asked is None else asked, plan.model.catalogue.items["item_id"])
     return Explanation(
         user_id=batch.user_ids[0],
-        cold=bool(batch.audience.cold[0]),
+        cold=bool(batch.cold[0]),
         influence=plan.settings.influence,
         adds_value=plan.adds_value,
         drivers=tuple(drivers_of(plan)),

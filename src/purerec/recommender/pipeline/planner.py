@@ -108,9 +108,10 @@ class Planner:
 
     def problems(self, batch: Batch, listed: Shortlist) -> ProblemBatch:
         model, audience = self.model, batch.audience
+        vectors = batch.with_views(model.snapshot).vectors if self.placement is None else batch.vectors(model.snapshot)
         beliefs = model.gaussians.beliefs(model.snapshot, audience.group, listed.lists, listed.category_events)
         stages = tuple(
-            model.responder.utility_stage(head, audience.vectors, np.clip(probability, *PROBABILITY_RANGE))
+            model.responder.utility_stage(head, vectors, np.clip(probability, *PROBABILITY_RANGE))
             for head, probability in zip(model.responder.heads.stages, listed.stages, strict=False)
         )
         return ProblemBatch(
@@ -147,13 +148,13 @@ class Planner:
         if not self.rules.days_remembered:
             return batch.excluded
         memory = batch.memory or Memory(now())
-        return joined(batch.excluded, memory.held_back(self.rules, self.model, batch.before_context))
+        return joined(batch.excluded, memory.held_back(self.rules, self.model, batch.audience))
 
     def scores(self, batch: Batch, search: Search) -> Scores:
         model, placement = self.model, self.placement
         if placement is None:
             return self._home_scores(batch, search)
-        scored = placement.score(model.snapshot, batch.before_context, batch.context, search, self.settings.k)
+        scored = placement.score(model.snapshot, batch.audience, batch.context, search, self.settings.k)
         return Scores(scored.lists, [scored.probability], scored.seen, scored.category_events, scored.features)
 
     @property
@@ -174,7 +175,7 @@ class Planner:
         return Bar.NOTHING if self.placement.repeats else Bar.PURCHASED if self.model.funnel else Bar.SEEN
 
     def _home_scores(self, batch: Batch, search: Search) -> Scores:
-        model, audience, prompted = self.model, batch.audience, None
+        model, audience, prompted = self.model, batch.with_views(self.model.snapshot), None
         if model.snapshot.prompted:
             users = model.catalogue.user_rows(batch.user_ids)
             audience, prompted, barred = without_prompted(model.snapshot, audience, users, Bar(search.bar))

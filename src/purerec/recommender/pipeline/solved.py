@@ -61,7 +61,7 @@ class Solved:
             "propensity": drawn.propensity,
             "slot_propensity": drawn.slot_propensity,
             **self._predictions(drawn.row),
-            "cold": self.batch.audience.cold[drawn.user],
+            "cold": self.batch.cold[drawn.user],
             "lift": self.lifts(drawn.row, np.log(drawn.slot)),
         }
 

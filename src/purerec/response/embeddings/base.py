@@ -1,13 +1,14 @@
 """User and item vectors whose inner product is affinity, and a vector for a history that the fit never saw."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import Protocol
 
 import numpy as np
 
 from purerec.data import Dataset
-from purerec.response.histories import Histories
+from purerec.response.histories import Histories, ItemLists
 from purerec.runtime.arrays import Floats, Floats32, Ints, Ints32
 
 # The weighted least squares of implicit-feedback ALS, shared by the fit and by `fold_in`.
@@ -68,6 +69,24 @@ class Embeddings:
         vectors = self.items[distinct].astype(np.float64)
         solved = np.linalg.solve(self.gram + (vectors.T * (weights - 1)) @ vectors, weights @ vectors)
         return (solved @ self.projection).astype(np.float32)
+
+    def quick_fold_in(self, lists: ItemLists) -> Floats32:
+        """About `fold_in` of each user's fresh items, with no system to solve, and exact for one item.
+
+        The direction ignores the listed items' own part of the system. The length is the best one along it.
+        """
+        users, user, weight = len(lists.offsets) - 1, lists.user, float(confidence(np.ones(1))[0])
+        vectors, wanted = self.items[lists.items].astype(np.float64), np.zeros((users, len(self.gram)))
+        np.add.at(wanted, user, weight * vectors)
+        direction = np.einsum("ui,ij->uj", wanted, self._inverse_gram)
+        gain = np.einsum("ui,ui->u", wanted, direction)
+        extra = (weight - 1) * np.bincount(user, np.einsum("ni,ni->n", vectors, direction[user]) ** 2, users)
+        solved = direction * (gain / np.maximum(gain + extra, 1e-300))[:, None]
+        return np.einsum("ui,ij->uj", solved, self.projection).astype(np.float32)
+
+    @cached_property
+    def _inverse_gram(self) -> Floats:
+        return np.linalg.inv(self.gram)
 
     def fold_in_user(self, histories: Histories, user: int) -> Floats32:
         rows = slice(histories.offsets[user], histories.offsets[user + 1])
