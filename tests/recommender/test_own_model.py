@@ -102,7 +102,7 @@ def test_own_covariances_reach_the_problem(shop, sparse, form):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"user_embeddings": None}, "together"),
+        ({"item_embeddings": None}, "together"),
         ({"user_embeddings": USER_VECTORS}, "bare array"),
         ({"user_embeddings": (USERS, USER_VECTORS[:, :4])}, "same length"),
         ({"user_embeddings": (USERS[1:], USER_VECTORS)}, "one row of numbers for each id"),
@@ -116,3 +116,11 @@ def test_own_covariances_reach_the_problem(shop, sparse, form):
 def test_bad_models_are_refused(sparse, change, message):
     with pytest.raises(purerec.InputError, match=message):
         purerec.fit(sparse, **OWN | change)
+
+
+def test_item_vectors_alone_place_items_that_have_no_events(shop, sparse):
+    new = ITEMS[-16:]
+    events = sparse.filter(~pl.col("item_id").is_in(new))
+    model = purerec.fit(events, shop.items.select("item_id"), item_embeddings=OWN["item_embeddings"])
+    slates = model.recommend(k=1, rules={"allow_items": new}, seed=0).select(pl.col("user_id", "item_id").str.slice(1))
+    assert (slates["user_id"].cast(int) % 8 == slates["item_id"].cast(int) % 8).mean() > 0.7

@@ -180,4 +180,4 @@ def test_an_unknown_model_or_one_with_given_embeddings_is_refused():
     with pytest.raises(purerec.InputError, match="factors, towers, towers-mlp"):
         purerec.fit("no-such-file.csv", model="tower")
     with pytest.raises(purerec.InputError, match="not both"):
-        purerec.fit("no-such-file.csv", model="towers", item_embeddings=np.zeros((2, 2)))
+        purerec.fit("no-such-file.csv", model="towers", user_embeddings=np.zeros((2, 2)))

@@ -78,7 +78,7 @@ def fit(
     from purerec.data.store import gather
     from purerec.recommender import fitting, storage
 
-    fitting.check_model(model, user_embeddings, item_embeddings, covariances)
+    fitting.check_model(model, user_embeddings, covariances)
     storage.check_destination(out)
     with show_progress():
         dataset = read_data(events, items, users, column, time_format, may_be_empty=bool(log or store))

@@ -13,6 +13,7 @@ from purerec.data import (
     Dataset,
     Kind,
     Source,
+    VectorSource,
     has_prices,
     item_values,
     read_dataset,
@@ -22,7 +23,7 @@ from purerec.recommender.assembly import Assembly
 from purerec.recommender.fitted import Objective
 from purerec.recommender.lift import Measured, Shop, measure_lift
 from purerec.recommender.model import Model, load
-from purerec.recommender.own_model import read_own_model
+from purerec.recommender.own_model import read_content_vectors, read_own_model
 from purerec.recommender.settings import checked_seed
 from purerec.response import (
     FitSettings,
@@ -58,9 +59,9 @@ def fit(
     model: ModelName = "factors",
     means: Literal["item", "cell"] = "item",
     uncertainty: Literal["auto", "user", "group"] = "auto",
-    user_embeddings: Any = None,
-    item_embeddings: Any = None,
-    covariances: Any = None,
+    user_embeddings: VectorSource | None = None,
+    item_embeddings: VectorSource | None = None,
+    covariances: VectorSource | None = None,
     progress: bool = False,
 ) -> Model:
     """Fit a model to a log.
@@ -80,13 +81,14 @@ def fit(
     means: "cell" gives every item its group's and category's mean, as the paper does.
     uncertainty: "user" narrows a category's covariance with the user's history there. "auto" asks the validation.
     user_embeddings, item_embeddings, covariances: your own model's, in place of ALS (docs/own-model.md).
+        `item_embeddings` alone are taken for text or image vectors, and join the items' names.
     progress: show each step on standard error.
 
     Returns a `Model`. Printing it says what it predicts.
     """
     _check_choices(objective=(objective, (None, *OBJECTIVES)), repeats=(repeats, _REPEATS))
     _check_choices(means=(means, ("item", "cell")), uncertainty=(uncertainty, _PERSONAL))
-    check_model(model, user_embeddings, item_embeddings, covariances)
+    check_model(model, user_embeddings, covariances)
     seed = checked_seed(seed)
     # BLAS splits its sums between threads, so its rounding would depend on the number of cores.
     with show_progress(progress), threadpool_limits(1, "blas"):
@@ -98,6 +100,7 @@ def fit(
         dataset, earlier = _with_responses(data.dataset), _of_same_shop(previous, data.dataset)
         objective = objective or ("revenue" if has_prices(dataset) else "engagement")
         own = read_own_model(dataset, user_embeddings, item_embeddings, covariances)
+        content = None if own or item_embeddings is None else read_content_vectors(dataset, item_embeddings)
         timeline = Timeline.of(own.dataset if own else dataset, seed)
         signal = read_signal(timeline, objective != "engagement", _REPEATS[repeats])
         measured = _measured(data, timeline, signal.funnel, objective, earlier, seed)
@@ -107,7 +110,7 @@ def fit(
         if prompted.any():
             timeline = replace(whole, dataset=replace(whole.dataset, events=whole.dataset.events.filter(~prompted)))
         embedding = embedding_model((own.users, own.items) if own else model, timeline, signal.per_impression, seed)
-        fitted = fit_responder(timeline, FitSettings(signal, embedding, objective, seed))
+        fitted = fit_responder(timeline, FitSettings(signal, embedding, objective, seed, content))
         assembly = Assembly(
             timeline,
             objective,
@@ -162,7 +165,7 @@ def _with_prompted(fitted: FittedResponse, whole: Timeline, prompted: Flags) -> 
     return replace(fitted, responder=replace(fitted.responder, snapshot=snapshot))
 
 
-def check_model(model: ModelName, *own_arrays: Any) -> None:
+def check_model(model: ModelName, *own_arrays: VectorSource | None) -> None:
     """Refuse a model that cannot be fitted. It is quick, so call it before reading a log."""
     _check_choices(model=(model, get_args(ModelName)))
     if model == "factors":

@@ -2,12 +2,11 @@
 
 import warnings
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import polars as pl
 
-from purerec.data import ITEM_NAMES, USER_NAMES, Dataset, Vectors, read_vectors
+from purerec.data import ITEM_NAMES, USER_NAMES, Dataset, Vectors, VectorSource, read_vectors
 from purerec.runtime.arrays import Floats32, Ints32
 from purerec.runtime.errors import InputError
 from purerec.uncertainty import Gaussians
@@ -33,8 +32,22 @@ class OwnModel:
     covariances: OwnCovariances | None
 
 
-def read_own_model(dataset: Dataset, user_source: Any, item_source: Any, covariances: Any) -> OwnModel | None:
-    if user_source is None and item_source is None and covariances is None:
+def read_content_vectors(dataset: Dataset, source: VectorSource) -> Floats32:
+    """Item vectors that come without user vectors. An item that they leave out has zeros."""
+    given = read_vectors(source, (*ITEM_NAMES["item"], "id"), "item_embeddings")
+    return _aligned(
+        replace(given, values=given.values.reshape(len(given.values), -1)),
+        _rows(given, dataset.items["item_id"], "items"),
+    )
+
+
+def read_own_model(
+    dataset: Dataset,
+    user_source: VectorSource | None,
+    item_source: VectorSource | None,
+    covariances: VectorSource | None,
+) -> OwnModel | None:
+    if user_source is None and covariances is None:
         return None
     if user_source is None or item_source is None:
         raise InputError("Give user_embeddings and item_embeddings together: affinity is their inner product.")
@@ -66,7 +79,7 @@ def read_own_model(dataset: Dataset, user_source: Any, item_source: Any, covaria
     )
 
 
-def _read_covariances(dataset: Dataset, source: Any, dimensions: int) -> OwnCovariances:
+def _read_covariances(dataset: Dataset, source: VectorSource, dimensions: int) -> OwnCovariances:
     """One (d, d) matrix for all items, or by item or category: (d, d) matrices, flattened or not, or d variances."""
     given = read_vectors(source, (*ITEM_NAMES["item"], *ITEM_NAMES["category"], "id"), "covariances")
     if given.ids is None and given.values.shape == (dimensions, dimensions):

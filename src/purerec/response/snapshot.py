@@ -75,6 +75,7 @@ class Snapshot:
     item_has_vector: Flags  # the others hold the mean of like items
     item_value: Floats
     item_known: Flags  # in the items table, or in an event so far
+    item_anchors: Ints32 | None = None  # what `content` holds of a caller's text or image vectors
     prices: Prices | None = None  # for a money objective
     item_clusters: Clusters | None = None  # for the index of a large catalogue
     prompted: Histories | None = None  # those of `histories` that slates caused. Nothing else here counts them

@@ -12,7 +12,7 @@ from purerec.response.building import take_snapshot
 from purerec.response.embeddings.base import EmbeddingModel, Embeddings
 from purerec.response.examples import Window
 from purerec.response.features.table import FEATURES, ROW, USER, USER_FEATURES, feature_rows
-from purerec.response.features.text import index_content
+from purerec.response.features.text import index_content, nearest_anchors
 from purerec.response.heads.fitting import Examples, fit_head
 from purerec.response.heads.inference import Head
 from purerec.response.histories import Outcomes
@@ -20,6 +20,7 @@ from purerec.response.prices import fit_prices
 from purerec.response.responder import Heads, Responder, Signal, StageHead
 from purerec.response.snapshot import ContentIndex, Snapshot
 from purerec.response.timeline import Timeline
+from purerec.runtime.arrays import Floats32
 from purerec.runtime.errors import InputError
 from purerec.runtime.progress import step
 
@@ -48,6 +49,7 @@ class FitSettings:
     embedding: EmbeddingModel
     objective: str
     seed: int
+    content_vectors: Floats32 | None = None  # (items, d) from the caller's text or image model
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,8 @@ def fit_responder(timeline: Timeline, settings: FitSettings) -> FittedResponse:
             price=pl.lit(pl.Series(usual, nan_to_null=True)).fill_null(pl.col("price"))
         )
         timeline = replace(timeline, dataset=replace(timeline.dataset, items=items))
-    content, windows = index_content(timeline.dataset.items), _window_count(timeline)
+    anchors = None if settings.content_vectors is None else nearest_anchors(settings.content_vectors)
+    content, windows = index_content(timeline.dataset.items, anchors), _window_count(timeline)
     embeddings = None
     with step("Learning from earlier periods", windows) as advance:
         for horizons_ago in range(windows, 0, -1):
@@ -136,7 +139,8 @@ def fit_responder(timeline: Timeline, settings: FitSettings) -> FittedResponse:
             )
         )
     with step("Embedding users and items"):
-        snapshot = replace(_snapshot(timeline, 0, settings, content, embeddings), item_value=values, prices=prices)
+        snapshot = _snapshot(timeline, 0, settings, content, embeddings)
+        snapshot = replace(snapshot, item_value=values, prices=prices, item_anchors=anchors)
     return FittedResponse(
         Responder(signal, snapshot, final), Responder(signal, window.snapshot, held_out), window.outcomes
     )

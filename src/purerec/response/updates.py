@@ -27,7 +27,8 @@ def with_items(
     shares = np.hstack((shares[:, :-1], np.full((len(shares), added), shares.min(), np.float32), shares[:, -1:]))
     changed = replace(snapshot, item_category=category, category_shares=shares, item_value=values)
     if not items["name"].equals(old_items["name"]):
-        changed = replace(changed, content=index_content(items))
+        anchors = None if snapshot.item_anchors is None else _moved(snapshot.item_anchors, old_rows, -1)
+        changed = replace(changed, content=index_content(items, anchors), item_anchors=anchors)
     if len(items) != len(old_items):
         changed = _with_rows(changed, old_rows, snapshot.item_category)
     if prices := snapshot.prices:

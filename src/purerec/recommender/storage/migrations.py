@@ -42,6 +42,7 @@ def _from_version_1(model: Record) -> None:
     snapshot.update(
         content={"terms": terms, "items": named}, prices=None if model["objective"] == "engagement" else prices
     )
+    snapshot["item_anchors"] = None
     stages = [(heads[name]["head"], _V1_ALL) for name in ("engagement", "conversion") if heads[name]]
     for head, names in [*stages, (heads["activity"], _V1_USER)]:
         if head:

@@ -87,7 +87,7 @@ HISTORIES = record(response.Histories, "offsets", "item", "time", "kind")
 SNAPSHOT = record(
     response.Snapshot,
     *("user_group", "user_unclicked", "group_vectors", "category_shares"),
-    *("item_category", "item_buyers", "item_has_vector", "item_value", "item_known"),
+    *("item_category", "item_buyers", "item_has_vector", "item_value", "item_known", "item_anchors"),
     histories=HISTORIES,
     prompted=HISTORIES,
     embeddings=EMBEDDINGS,

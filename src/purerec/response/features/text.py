@@ -1,4 +1,4 @@
-"""What items are, whatever their events: the terms of their names and attributes."""
+"""What items are, whatever their events: the terms of their names, their attributes and a caller's vectors."""
 
 import numpy as np
 import polars as pl
@@ -6,10 +6,12 @@ from scipy import sparse
 
 from purerec.response.labels import label_codes
 from purerec.response.snapshot import MOST_ITEMS_PER_TERM, MOST_TERMS, ContentIndex, Sparse
+from purerec.runtime.arrays import Floats32, Ints32
 
 _NOT_ATTRIBUTES = ("item_id", "name", "category", "hidden")
 _ATTRIBUTE_WEIGHT = 0.3  # against 1 for a whole name
 _COMMONEST_LABEL = 0.1  # of the items
+_MOST_ANCHORS, _ANCHORS_PER_ITEM = 4096, 12
 
 
 def name_vectors(names: pl.Series) -> sparse.csr_matrix:
@@ -45,14 +47,40 @@ def plain_words(names: pl.Series) -> pl.Series:
     )
 
 
-def index_content(items: pl.DataFrame) -> ContentIndex:
-    """From the names, and from the other columns of labels, such as a brand, that a few items share."""
+def index_content(items: pl.DataFrame, anchors: Ints32 | None = None) -> ContentIndex:
+    """From the names, the other columns of labels that a few items share, such as a brand, and `nearest_anchors`."""
     labels = items.drop(_NOT_ATTRIBUTES, strict=False).select(pl.col(pl.String))
-    attributes = [_ATTRIBUTE_WEIGHT * _label_vectors(column) for column in labels]
-    vectors = sparse.hstack([name_vectors(items["name"]), *attributes], "csr", np.float32)
+    attributes = [vectors for vectors in map(_label_vectors, labels) if vectors.nnz]
+    weight = _ATTRIBUTE_WEIGHT * min(3 / max(len(attributes), 1), 1) ** 0.5  # Many must not drown the name.
+    parts = [name_vectors(items["name"]), *(weight * vectors for vectors in attributes)]
+    if anchors is not None:
+        rows, ranks = np.nonzero(anchors >= 0)
+        weights = (1 + np.arange(anchors.shape[1])) ** -0.5
+        entries = weights[ranks] / np.linalg.norm(weights), (rows, anchors[rows, ranks])
+        parts.append(sparse.csr_matrix(entries, (len(items), anchors.max() + 1)))
+    vectors = sparse.hstack(parts, "csr", np.float32)
     lengths = np.sqrt(np.asarray(vectors.multiply(vectors).sum(axis=1)).ravel())
     vectors.data /= np.repeat(lengths, np.diff(vectors.indptr))
     return ContentIndex(heaviest(vectors, MOST_TERMS), heaviest(vectors.T.tocsr(), MOST_ITEMS_PER_TERM))
+
+
+def nearest_anchors(vectors: Floats32) -> Ints32:
+    """A caller's text or image vectors as terms: each item's nearest among a sample of items, or -1 for zeros.
+
+    Items that lie close share anchors, as items with like names share words.
+    """
+    given = np.flatnonzero(vectors.any(axis=1))
+    centred = vectors[given] - vectors[given].sum(axis=0) / max(len(given), 1)
+    sample = centred[np.random.default_rng(0).permutation(len(given))[: min(len(given) // 2 + 1, _MOST_ANCHORS)]]
+    sample /= np.linalg.norm(sample, axis=1, keepdims=True) + np.float32(1e-30)
+    count = min(_ANCHORS_PER_ITEM, len(sample) // 16 + 1)
+    anchors = np.full((len(vectors), count), -1, np.int32)
+    for start in range(0, len(given), _MOST_ANCHORS):
+        distances = -centred[start : start + _MOST_ANCHORS] @ sample.T
+        nearest = np.argpartition(distances, count - 1, axis=1)[:, :count]
+        order = np.argsort(np.take_along_axis(distances, nearest, 1), axis=1, kind="stable")
+        anchors[given[start : start + _MOST_ANCHORS]] = np.take_along_axis(nearest, order, 1)
+    return anchors
 
 
 def _label_vectors(labels: pl.Series) -> sparse.csr_matrix:
