@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 import purerec
 from purerec.cli.app import app
-from purerec.recommender import Layout
+from purerec.recommender import SlateLayout
 from purerec.recommender.catalogue import Catalogue
 
 
@@ -65,7 +65,7 @@ def test_items_of_another_arms_model_and_names_that_are_taken():
         Catalogue(pl.DataFrame(), pl.DataFrame({"item_id": ids, "slot": places}))
         for ids, places in ((["b"], ["top"]), (["a", "b"], ["low", "old"]))
     )
-    layout = Layout.of([first, second], ["slot"], 2)
+    layout = SlateLayout.of([first, second], ["slot"], 2)
     slates = pl.DataFrame({"slate_id": "s", "user_id": "u", "slot": [2, 1], "item_id": ["a", "b"]})
     assert layout.long(slates)["item_slot"].to_list() == ["low", "top"]
     assert layout.wide(slates).rows() == [("u", "s", "b", "top", "a", "low")]

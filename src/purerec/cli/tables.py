@@ -12,7 +12,7 @@ from purerec.runtime.errors import InputError
 if TYPE_CHECKING:
     import polars as pl
 
-    from purerec.recommender import Layout
+    from purerec.recommender import SlateLayout
 
 
 def print_table(frame: "pl.DataFrame") -> None:
@@ -57,7 +57,7 @@ def check_outputs(out: Path | None, wide: Path | None) -> None:
         raise InputError(f"--out and --wide are both {out}. Give each a file of its own.")
 
 
-def write_slates(slates: Iterable["pl.DataFrame"], layout: "Layout", out: Path | None, wide: Path | None) -> None:
+def write_slates(slates: Iterable["pl.DataFrame"], layout: "SlateLayout", out: Path | None, wide: Path | None) -> None:
     """With both files, the wide one comes last: nothing is sent that was not logged."""
     import polars as pl
 

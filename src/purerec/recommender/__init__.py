@@ -16,7 +16,7 @@ from purerec.recommender.fitted import FittedModel, Id
 from purerec.recommender.fitting import check_model, fit, read_training_data
 from purerec.recommender.item_lists import Event, names_a_file
 from purerec.recommender.job import Job
-from purerec.recommender.layout import Layout
+from purerec.recommender.layout import SlateLayout
 from purerec.recommender.memory import Remembered
 from purerec.recommender.model import Model, load
 from purerec.recommender.pipeline import MOST_OFFERS, PROBABILITY_RANGE, Pricing, Shortlist, Solved
@@ -59,7 +59,6 @@ __all__ = [
     "FittedModel",
     "Id",
     "Job",
-    "Layout",
     "Model",
     "Pin",
     "Plan",
@@ -72,6 +71,7 @@ __all__ = [
     "RulesSource",
     "ServiceKeywords",
     "Shortlist",
+    "SlateLayout",
     "SlateRules",
     "Solved",
     "Steering",

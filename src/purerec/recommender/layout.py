@@ -12,7 +12,7 @@ from purerec.runtime.arrays import Ints
 
 
 @dataclass(frozen=True)
-class Layout:
+class SlateLayout:
     """Made by `Plan.layout` or `Experiment.layout`."""
 
     catalogue: Catalogue
@@ -20,7 +20,7 @@ class Layout:
     slots: int
 
     @classmethod
-    def of(cls, catalogues: Iterable[Catalogue], columns: Iterable[str], slots: int) -> "Layout":
+    def of(cls, catalogues: Iterable[Catalogue], columns: Iterable[str], slots: int) -> "SlateLayout":
         """An item that the first catalogue lacks is looked up in the others."""
         first, *others = {id(catalogue): catalogue for catalogue in catalogues}.values()
         asked = (item_column(first.items, name, "with") for name in columns)

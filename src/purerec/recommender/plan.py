@@ -11,7 +11,7 @@ import polars as pl
 from purerec.recommender.explain import Explanation, explain_batch, rule_costs
 from purerec.recommender.exposure import priced
 from purerec.recommender.job import Job
-from purerec.recommender.layout import Layout
+from purerec.recommender.layout import SlateLayout
 from purerec.recommender.pipeline import Planner, Sample, Solved
 from purerec.recommender.request import CallKeywords, Id, LogKeywords, Request, Users
 from purerec.recommender.rules import SlateRules
@@ -59,7 +59,7 @@ class Recommender(ABC):
         """The work of `stream`, for any engine to run."""
 
     @abstractmethod
-    def layout(self, *columns: str) -> Layout:
+    def layout(self, *columns: str) -> SlateLayout:
         """Put slates in the form that another tool takes, with these columns of the items table.
 
             plan.layout("name", "price").wide(plan.recommend())
@@ -105,8 +105,8 @@ class Plan(Planner, Recommender):
         batch = Request.of(self.model, [user], **call).batch()
         return self.solve(*self.offered(batch, items, probabilities)).slates(draw_seed(seed))
 
-    def layout(self, *columns: str) -> Layout:
-        return Layout.of([self.model.catalogue], columns, self.settings.k)
+    def layout(self, *columns: str) -> SlateLayout:
+        return SlateLayout.of([self.model.catalogue], columns, self.settings.k)
 
     def policy(self, user: Id, **call: Unpack[CallKeywords]) -> pl.DataFrame:
         """List one user's candidates, the likeliest first: `plan.policy("u1")`. It takes the keywords of `recommend`.

@@ -15,7 +15,7 @@ from purerec.data import parse_time
 from purerec.recommender.experiments.arms import ONE_ARM, Arm, Arms, read_arms
 from purerec.recommender.experiments.assignment import LOG_SCHEMA, ArmPolicy, Assignment, Columns, LogRows
 from purerec.recommender.job import Job
-from purerec.recommender.layout import Layout
+from purerec.recommender.layout import SlateLayout
 from purerec.recommender.model import Model, load
 from purerec.recommender.pipeline import Sample, Shortlist, Solved
 from purerec.recommender.plan import Plan, Recommender
@@ -78,9 +78,9 @@ class Experiment(Recommender):
 
         return Job(work, len(everyone.user_ids), _BATCH_USERS)
 
-    def layout(self, *columns: str) -> Layout:
+    def layout(self, *columns: str) -> SlateLayout:
         catalogues = [self.model.catalogue, *(plan.model.catalogue for plan in self.plans.values())]
-        return Layout.of(catalogues, columns, max((plan.settings.k for plan in self.plans.values()), default=0))
+        return SlateLayout.of(catalogues, columns, max((plan.settings.k for plan in self.plans.values()), default=0))
 
     def rerank(
         self,

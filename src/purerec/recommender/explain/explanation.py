@@ -9,7 +9,7 @@ import polars as pl
 
 from purerec.metrics import Interval
 from purerec.recommender.explain.drivers import BOUGHT_BEFORE
-from purerec.recommender.layout import Layout
+from purerec.recommender.layout import SlateLayout
 from purerec.recommender.lift import interval_text
 
 _MOST_ITEMS, _MOST_DIMENSIONS = 40, 3
@@ -37,7 +37,7 @@ class Explanation:
     dimensions: pl.DataFrame
     item_columns: tuple[str, ...] = ()
 
-    def described(self, layout: Layout) -> "Explanation":
+    def described(self, layout: SlateLayout) -> "Explanation":
         """With more of the items' own columns."""
         more = replace(layout, columns=[name for name in layout.columns if name not in ("name", "category")])
         items = more.long(self.items)
