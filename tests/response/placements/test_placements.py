@@ -2,9 +2,10 @@ import numpy as np
 import polars as pl
 import pytest
 
+from purerec.data import read_dataset
 from purerec.recommender.storage.records import PLACEMENTS as RECORD
-from purerec.response import Bar, Breadth, CandidatePool, ItemLists, Search, build_pools
-from purerec.response.placements import PLACEMENTS
+from purerec.response import Bar, Breadth, CandidatePool, Timeline, build_pools
+from purerec.response.placements import PLACEMENTS, Activity, find_tasks
 from tests.response.placements.store import ITEMS, LINES, MODELS, Store, cover, ids, make_events, phone
 
 CONTEXTS = [[phone(3, 1)], [], [5, 17, 5, 40], list(range(100)), [cover(2, 2), phone(7, 0)]]
@@ -76,20 +77,29 @@ def test_an_item_with_no_events_has_alternatives_and_is_one():
 
 
 @pytest.mark.parametrize("name", PLACEMENTS)
-def test_shown_items_respond_as_predicted_on_held_out_cases(store, name):
-    held = store.validation[name]
-    count = len(held.users)
-    nothing = ItemLists.empty(count)
-    search = Search(store.pools, int(Bar.NOTHING), nothing, nothing)
-    scored = held.placement.score(store.snapshot, held.audience(store.snapshot, 0, count), held.contexts, search, 5)
-    predicted = observed = 0
-    targets = np.split(held.targets.items, held.targets.offsets[1:-1])
-    for case, (start, stop) in enumerate(zip(scored.lists.offsets, scored.lists.offsets[1:], strict=False)):
-        shown = start + np.argsort(-scored.probability[start:stop])[:5]
-        predicted += scored.probability[shown].sum()
-        observed += np.isin(scored.lists.items[shown], targets[case]).sum()
-    assert observed > 50
-    assert predicted == pytest.approx(observed, rel=0.15)
+def test_shown_items_respond_as_predicted_in_another_log(store, name):
+    later = Activity.of(Timeline.of(read_dataset(make_events(seed=1)), 0), 0)
+    task = find_tasks(later)[0][name]
+    cases = task.cases(later, task.cut, np.arange(len(task.cut.sizes)), 2000, np.random.default_rng(0))
+    scored = store.score(name, np.split(cases.contexts.items, cases.contexts.offsets[1:-1]), k=5)
+    user = scored.lists.user
+    shown = np.lexsort((-scored.probability, user))[np.arange(len(user)) - scored.lists.offsets[user] < 5]
+    assert scored.probability[shown].sum() == pytest.approx(cases.hits(scored.lists)[shown].sum(), rel=0.15)
+
+
+def test_held_out_cases_are_new_to_their_table_and_to_their_users_histories():
+    """Each order holds two items that occur nowhere else."""
+    rows = np.arange(1200)
+    times = 1_700_000_000 + rows // 2 * 7919 % 600 * 7200
+    store = Store(pl.DataFrame({"user_id": rows // 24, "item_id": rows, "timestamp": times}))
+    held = store.validation["basket"]
+    audience = held.audience(store.snapshot, 0, len(held.users))
+    assert not np.diff(held.placement.table.offsets)[held.targets.items].any()
+    assert np.diff(store.placements.fitted["basket"].table.offsets)[held.targets.items].all()
+    assert np.array_equal(audience.cold, held.users < 0)
+    assert 0 < audience.cold.mean() < 1
+    for case, target in zip(held.targets.user, held.targets.items, strict=True):
+        assert target not in audience.item[audience.starts[case] : audience.stops[case]]
 
 
 @pytest.mark.parametrize("name", PLACEMENTS)
@@ -178,3 +188,27 @@ def test_among_items_that_are_equally_alike_those_that_sell_come_first():
     unsold = range(ITEMS, ITEMS + 300)
     items = pl.DataFrame({"item_id": ids([*range(ITEMS), *unsold]), "name": "cereal", "category": "cereal", "price": 3})
     assert max(Store(make_events(users=100), items).best("similar", [ITEMS + 150], 10)) < ITEMS
+
+
+def test_visits_are_learnt_where_only_the_last_days_of_a_log_have_views():
+    views = make_events(users=100).filter(event="view")
+    years = pl.concat([make_events(users=100, visits=40, seed=1).filter(event="purchase")] * 2)
+    store = Store(pl.concat([views, years.with_columns(pl.col("timestamp") - 200 * 86_400)]))
+    scored = store.score("next", [[phone(3, 1)]])
+    assert scored.lists.items[scored.probability.argmax()] == phone(3, 2)
+    assert 0.5 < scored.probability.max() < 0.95  # 0.76 in truth
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_odd_little_logs_give_finite_probabilities(seed):
+    rng = np.random.default_rng(seed)
+    size, items = rng.integers(150, 400), rng.choice([2, 5, 300])
+    events = {"user_id": rng.integers(40, size=size), "item_id": rng.integers(items, size=size)}
+    if seed % 3:
+        events["timestamp"] = 1_700_000_000 + rng.integers(rng.choice([2, 2000]), size=size) * rng.choice([1, 86_400])
+    store = Store(pl.DataFrame(events))
+    assert store.placements.fitted
+    for name in store.placements.fitted:
+        probability = store.score(name, [[0], []], [0, -1]).probability
+        assert len(probability)
+        assert ((probability > 0) & (probability < 1)).all()

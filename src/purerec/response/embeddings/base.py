@@ -86,7 +86,7 @@ class Embeddings:
 
     @cached_property
     def _inverse_gram(self) -> Floats:
-        return np.linalg.inv(self.gram)
+        return np.linalg.inv(self.gram).astype(np.float64)
 
     def fold_in_user(self, histories: Histories, user: int) -> Floats32:
         rows = slice(histories.offsets[user], histories.offsets[user + 1])

@@ -9,7 +9,7 @@ from purerec.response.placements.model import (
     Placement,
     PlacementName,
     Placements,
-    Scored,
+    PlacementScores,
     features_of,
 )
 from purerec.response.placements.sequences import Activity, Sequences
@@ -27,8 +27,8 @@ __all__ = [
     "PairTable",
     "Placement",
     "PlacementName",
+    "PlacementScores",
     "Placements",
-    "Scored",
     "Sequences",
     "Task",
     "Validation",

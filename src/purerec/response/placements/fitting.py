@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -17,7 +18,7 @@ from purerec.response.placements.cases import Cases
 from purerec.response.placements.content import Content
 from purerec.response.placements.features import CONTEXT_FEATURES, FEATURES
 from purerec.response.placements.model import LearntPlacement, Placement, PlacementName, Placements, describe
-from purerec.response.placements.sequences import Activity
+from purerec.response.placements.sequences import Activity, Sequences
 from purerec.response.placements.similar import LIKENESS, SIMILAR_FEATURES
 from purerec.response.placements.support import Task, find_tasks
 from purerec.response.placements.table import ITEM_FEATURES, PairTable, count_pairs
@@ -35,8 +36,8 @@ _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.25, 4000
 _STRANGER_SHARE = 0.4  # of cases, those whose user's history is hidden
 _BATCH, _QUOTA, _SLATE, _RANDOM_ITEMS = 256, 48, 10, 4
 _LEAST_KEPT, _KEPT_PER_STRENGTH, _SMALL_ORDER = 0.03, 8.0, 8
-_CASES_PER_TREE, _LEAST_TREES, _MOST_TREES = 100, 40, 250
-_BOOSTING = {"learning_rate": 0.25}
+_CASES_PER_TREE, _LEAST_TREES, _MOST_TREES = 100, 40, 350
+_BOOSTING = {"learning_rate": 0.25, "feature_fraction": 0.25}
 _LEAST_REPEAT_SHARE = 0.02
 # What a log too small to say otherwise is assumed to show, in logits per standard deviation.
 _PRIOR = {"context_near": 0.5, "lead_near": 0.2, "company": 0.2, "popularity_recent": 0.2, "category_match": 0.1}
@@ -75,15 +76,18 @@ def fit_placements(timeline: Timeline, snapshot: Snapshot, seed: int) -> FittedP
         if not tasks:
             return FittedPlacements(Placements({}, reasons, {}, None), {})
         content, category = Content.of(timeline.dataset, snapshot), snapshot.item_category
-        trainer = Trainer(activity, content, category, value_weights(snapshot.item_value, snapshot.item_known), seed)
-        validation, learnt = {}, {}
-        for name, task in tasks.items():
-            validation[name] = trainer.fit(name, task)
-            held_out = validation[name].placement
-            learnt[name] = LearntPlacement(task.meaning, held_out.repeats, held_out.head, task.table)
-        counted = {task.table: task.counted for task in tasks.values()}
-        tables = {name: count_pairs(activity, sequences, len(category)) for name, sequences in counted.items()}
-        return FittedPlacements(Placements(learnt, reasons, tables, content), validation)
+        weights = value_weights(snapshot.item_value, snapshot.item_known)
+        validation, learnt, tables = {}, {}, {}
+        for table, counted in {task.table: task.counted for task in tasks.values()}.items():
+            trainer = _Trainer(activity.paced_by(counted), counted, content, category, weights, seed)
+            for name in (name for name, task in tasks.items() if task.table == table):
+                validation[name] = trainer.fit(name, tasks[name])
+                held_out = validation[name].placement
+                learnt[name] = LearntPlacement(held_out.meaning, held_out.repeats, held_out.head, table)
+            tables[table] = trainer.table_until(1.0)
+        return FittedPlacements(
+            Placements({name: learnt[name] for name in tasks}, reasons, tables, content), validation
+        )
 
 
 @dataclass(frozen=True)
@@ -97,13 +101,22 @@ class _Window:
 
 
 @dataclass(frozen=True)
-class Trainer:
+class _Trainer:
+    """Of the placements that share a table."""
+
     activity: Activity
+    counted: Sequences
     content: Content
     category: Ints32
     weights: Floats32  # of the items, as in a plan with no rules
     seed: int
-    latest_tables: dict[str, PairTable] = field(default_factory=dict)
+
+    def table_until(self, progress: float) -> PairTable:
+        return count_pairs(self.activity, self.counted, len(self.category), progress)
+
+    @cached_property
+    def _held_out_table(self) -> PairTable:
+        return self.table_until(1 - _WINDOW)
 
     def fit(self, name: PlacementName, task: Task) -> Validation:
         rng = np.random.default_rng(self.seed)
@@ -132,10 +145,8 @@ class Trainer:
         progress, wanted = self.activity.progress[task.cut.first_rows], _MOST_CASES[name]
         for stop, start in pairwise(1 - _WINDOW * np.arange(_MOST_WINDOWS + 1)):
             chosen = rng.permutation(np.flatnonzero((progress >= start) & (progress < stop)))
-            table = self.latest_tables.get(task.table) if stop == 1 else None
-            table = table or count_pairs(self.activity, task.counted, len(self.category), start)
+            table = self._held_out_table if stop == 1 else self.table_until(float(start))
             if stop == 1:
-                self.latest_tables[task.table] = table
                 # Whole sequences are held out, since the cases of one share their targets.
                 held = min(int(np.ceil(_HELD_OUT_SHARE * len(chosen))), _MOST_HELD_OUT // 2)
                 yield self._window(task, table, chosen[:held], _MOST_HELD_OUT, rng)

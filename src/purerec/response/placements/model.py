@@ -36,7 +36,7 @@ def features_of(name: PlacementName) -> tuple[str, ...]:
 
 
 class Described(NamedTuple):
-    """One entry a candidate, as in `Scored`."""
+    """One entry a candidate, as in `PlacementScores`."""
 
     lists: ItemLists
     seen: Flags
@@ -45,7 +45,7 @@ class Described(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Scored:
+class PlacementScores:
     """One entry a candidate."""
 
     lists: ItemLists
@@ -76,7 +76,9 @@ class Placement:
         groups = SIMILAR_DRIVERS if self.name == "similar" else DRIVERS
         return {reason: [self.features.index(name) for name in names] for reason, names in groups.items()}
 
-    def score(self, snapshot: Snapshot, audience: Audience, contexts: ItemLists, search: Search, k: int) -> Scored:
+    def score(
+        self, snapshot: Snapshot, audience: Audience, contexts: ItemLists, search: Search, k: int
+    ) -> PlacementScores:
         """Candidates for slates of `k`, and their probabilities. Each user's context lists item rows, oldest first."""
         if len(contexts.offsets) != len(audience.starts) + 1:
             raise ValueError("Each user needs one context.")
@@ -87,7 +89,7 @@ class Placement:
         queries = Queries(*history, contexts, search.included, search.excluded, search.bar)
         found = describe(self.name, self.table, self.content, snapshot.item_category, sources, queries, k)
         probability = self.head.probability(found.features, len(found.seen))
-        return Scored(found.lists, probability, found.seen, found.category_events, found.features)
+        return PlacementScores(found.lists, probability, found.seen, found.category_events, found.features)
 
 
 def describe(

@@ -1,6 +1,6 @@
 """Finding a log's visits and orders: from its `session` and `order` columns, or else from its times."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -89,6 +89,15 @@ class Activity:
         visit = _coded(events, "session", visit)
         progress = _progress(moment, visit, rng)
         return cls(user, item, kind, clock, progress, moment if timed else None, visit, _coded(events, "order", visit))
+
+    def paced_by(self, sequences: Sequences) -> "Activity":
+        """With `progress` as a share of these sequences' events, which may cover only a part of the log's time."""
+        rows = sequences.rows[np.repeat(sequences.sizes > 1, sequences.sizes)]
+        if not len(rows):
+            return self
+        shares = np.linspace(0, 0.9999, 201)
+        marks = np.quantile(self.progress[rows[:: len(rows) // (100 * _MOMENTS) + 1]], shares)
+        return replace(self, progress=np.interp(self.progress, marks, shares).astype(np.float32))
 
     def visits(self) -> Sequences:
         """Each visit's steps. Carting or buying the item just seen is no step, and nor are the lines of an order."""
