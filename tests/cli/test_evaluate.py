@@ -23,7 +23,7 @@ def test_the_report_shows_the_figures_offline_and_keeps_users_text_as_text(tmp_p
     shop = make_shop(users=60, items=40, events_per_user=20)
     shop.events.write_csv(tmp_path / "events.csv")
     shop.items.with_columns(pl.col("category").replace("c1", AWKWARD)).write_csv(tmp_path / "items.csv")
-    (tmp_path / "now.csv").write_text("best,sold\np001,9\np002,7\n")
+    (tmp_path / "now.csv").write_text("best,sold\np001,9\np002,7\np 3,5\n")
     report = tmp_path / "report.html"
     done = run(
         "evaluate",
@@ -43,6 +43,7 @@ def test_the_report_shows_the_figures_offline_and_keeps_users_text_as_text(tmp_p
     policies = json.loads(done.stdout)["policies"]
     with open_page(report, width=400) as page:
         assert page.locator("#policies tbody th").all_inner_texts() == list(policies)
+        assert "such as 'p 3', were unknown" in page.locator("main ul").first.inner_text()
         assert policies["current slates"]["reach"] == pytest.approx(2)
         first = page.locator("#policies tbody td").first.inner_text()
         assert first.startswith(f"{policies['default']['matched_revenue']['value']:.2f}")

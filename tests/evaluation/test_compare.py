@@ -180,6 +180,23 @@ def test_earlier_spending_narrows_the_interval_from_either_file(habitual):
     assert "cannot tell the slates from 'holdout'" in plain.conclusion and "--earlier" in str(plain)
 
 
+def test_the_would_be_slates_show_sales_that_were_only_moved_and_their_predictions_cut_the_variance():
+    """Each user buys "p" or "q" with a chance of their own. Being shown "p" turns every "q" into it."""
+    random, users = np.random.default_rng(0), 3000
+    chance, held_out = random.choice([0.05, 0.9], users), random.random(users) < 0.3
+    fixed = {"item_id": ["p"], "slot": [1], "propensity": [1], "pooled_propensity": [1], "log_slot": [0], "new": [True]}
+    candidates = [json.dumps(fixed | {"response": [own], "category_events": [0]}) for own in chance]
+    assigned = {"arm": np.where(held_out, "holdout", "shown"), "arm_share": np.where(held_out, 0.3, 0.7)}
+    log = pl.DataFrame({"slate_id": range(users), "user": range(users), **assigned, "candidates": candidates})
+    item = np.where(held_out & (random.random(users) < 0.5), "q", "p")
+    orders = pl.DataFrame({"user": range(users), "item": item, "price": 10.0}).filter(random.random(users) < chance)
+    result = compare(log, orders)
+    assert result.arms[0].lift.low < 0 < result.arms[0].lift.high
+    assert result.on_slates.lift.value == pytest.approx(10 * chance.mean() / 2, abs=0.45)  # three standard errors
+    assert result.variance_removed == pytest.approx(chance.var() / (chance.mean() * (1 - chance.mean())), abs=0.03)
+    assert compare(log.drop("candidates"), orders).on_slates is None
+
+
 def test_the_conclusion_says_what_was_added_in_all():
     result = compare(*staggered())
     arm = result.arms[0]

@@ -52,7 +52,11 @@ def test_the_shape_of_the_lift_decides_which_plan_adds_more(model):
 def test_compare_finds_a_lift_that_owes_nothing_to_the_chance_of_buying(model):
     world = Simulator(model, influence=0, lift=lambda pairs: 0.5 / pairs["value"].clip(5))
     trial = world.trial(Experiment(model, ARMS, k=5))
-    prior = next(arm for arm in purerec.compare(*trial.run(copies=60)).arms if arm.name == "prior")
+    result = purerec.compare(*trial.run(copies=30))
+    prior, own, whole = result.arms[-2], result.on_slates.lift, result.overall.lift
+    assert own.low < np.average([trial.true_lifts[arm.name] for arm in result.arms[:-1]], weights=[1, 4, 4]) < own.high
+    assert own.high - own.low < 0.85 * (whole.high - whole.low)
+    assert "slates' own items" in str(result)
     assert 0 < prior.lift.low < trial.true_lifts["prior"] < prior.lift.high
     assert trial.true_lifts["prior"] == pytest.approx(2.5, rel=0.03)
 

@@ -1,6 +1,6 @@
 """Which of a shop's events follow which slates, although the two files' clocks may differ."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import cast
 
@@ -24,6 +24,7 @@ class Attribution:
 
     rows: pl.DataFrame
     events: pl.DataFrame
+    end: datetime  # of the events
     notes: list[str]
 
     @classmethod
@@ -33,7 +34,9 @@ class Attribution:
         if "time" not in log or "time" not in events.columns:
             lacking = "The log has" if "time" in events.columns else "The outcomes have"
             note = f"{lacking} no times, so every event is taken to follow its user's slates."
-            return cls(rows.with_columns(start=_NO_TIME, opens=_NO_TIME), events.with_columns(time=_NO_TIME), [note])
+            return cls(
+                rows.with_columns(start=_NO_TIME, opens=_NO_TIME), events.with_columns(time=_NO_TIME), _NO_TIME, [note]
+            )
         start, dates_only, notes = pl.col("time"), are_dates(events["time"]), []
         one_clock = time_zone is not None or (log.zoned_times and outcomes.zoned_times)
         if time_zone is not None:
@@ -50,12 +53,11 @@ class Attribution:
         if dates_only:
             start = start.dt.truncate("1d")
             notes.append("The outcomes have dates and no times of day, so all those of a slate's own day count.")
-        return cls(rows.with_columns(start=start, opens=opens), events, notes)
+        return cls(rows.with_columns(start=start, opens=opens), events, cast(datetime, events["time"].max()), notes)
 
-    @property
-    def end(self) -> datetime:
-        """Of the events."""
-        return cast(datetime, self.events["time"].max())
+    def on_items(self, pairs: pl.DataFrame) -> "Attribution":
+        """With only the events of these pairs of user and item."""
+        return replace(self, events=self.events.join(pairs, on=_PAIR, how="semi", maintain_order="left"))
 
     def checked(self, log_name: str) -> "Attribution":
         """Refuse events that cannot be the log's outcomes."""

@@ -84,11 +84,14 @@ class CurrentSlates:
     def listed(self, user_ids: pl.Series) -> pl.Series:
         return user_ids.is_in(self.rows["user_id"].drop_nulls().implode())
 
-    def describe(self, user_ids: pl.Series, slots: float, k: int) -> str:
+    def describe(self, model: FittedModel, user_ids: pl.Series, slots: float, k: int) -> str:
         """`slots` is how many the scored users' slates filled in all."""
         text = "The current slates are judged as if they were made before the split. Later ones know the answers."
         if (lacking := len(user_ids) - int(self.listed(user_ids).sum())) and not self.rows["user_id"].has_nulls():
             text += f" {lacking:,} of the {len(user_ids):,} users scored have none, and get popularity's."
+        item_ids = self.rows["item_id"].unique(maintain_order=True)
+        if len(unknown := item_ids.filter(model.catalogue.item_rows(item_ids) < 0)):
+            text += f" {len(unknown):,} of their items, such as {unknown[0]!r}, were unknown before the split."
         if slots < 0.995 * k * len(user_ids):
             text += (
                 f" Without the items that no policy may show, they fill {slots / len(user_ids):.1f} of the {k} "

@@ -10,6 +10,7 @@ from scipy.special import chdtrc
 from purerec.data import Choices, Dataset, SlateLog, Source, read_log
 from purerec.defaults import AnyPlacement
 from purerec.evaluation.attribution import Attribution
+from purerec.evaluation.experiments.first_slates import first_slates
 from purerec.evaluation.experiments.influence import Contrasts, estimate_influence
 from purerec.evaluation.experiments.result import ArmResult, Comparison
 from purerec.evaluation.experiments.spending import LEAST_FOLLOWED, adjusted, earlier_spending, follow_up
@@ -69,39 +70,49 @@ def compare(
         notes.append(f"{moved:,} times a user appears in a second arm. Each counts in their first.")
     split_p_value, contrasted = _split_p_value(users), "display_effect" in slates and "item_id" in slates
     placement = _measured_placement(rows, placement, notes) if contrasted else "home"
-    followed: Floats | float = 1.0
-    window_days, history = None, None
+    window_days, on_slates = None, None
     if outcomes is None:
+        if earlier is not None:
+            raise InputError("Earlier events foretell later ones, and not feedback. Give those with --outcomes too.")
         rewards, metric, on_outcomes = logged_outcomes(replace(slates, rows=rows), metric)
         totals = rows.select("user_id", amount=rewards).group_by("user_id").sum()
         users, responded = users.join(totals, on="user_id", maintain_order="left"), rewards != 0
+        users = users.with_columns(adjusted="amount")
         if "holdout" in slates and users["holdout"].any():
             users = users.filter(~pl.col("holdout"))
             notes.append("The holdout has no slates to respond to. For the lift over it, give events with --outcomes.")
+        control = _control(users, control, slates.name)
     else:
+        control = _control(users, control, slates.name)
         events = read_outcomes(outcomes, items, metric, columns, time_format)
-        history = Attribution.of(slates, users, events, time_zone).checked(slates.name)
-        amount, followed, days = follow_up(history, window)
-        users, metric, on_outcomes = users.with_columns(amount=amount), events.metric, [*events.notes, *history.notes]
-        on_outcomes += history.notes_on_open_windows(window, 1 - LEAST_FOLLOWED) if window else []
+        later = past = Attribution.of(slates, users, events, time_zone).checked(slates.name)
+        if earlier is not None:
+            before = read_outcomes(earlier, items, events.metric, columns, time_format)
+            past = _history(slates, users, before, events, time_zone)
+        metric, on_outcomes = events.metric, [*events.notes, *later.notes]
+        on_outcomes += later.notes_on_open_windows(window, 1 - LEAST_FOLLOWED) if window else []
+        first = first_slates(slates, users, events.events)
+        users, days = _spending(users, later, past, window, first and first.on_candidates)
         window_days = days if "time" in slates and "time" in events.events.columns else None
+        if first and _is_holdout(users, control) and users["arm"].n_unique() > 1:
+            own, _ = _spending(users, later.on_items(first.pairs), past.on_items(first.pairs), window, first.on_slate)
+            together = pl.when(pl.col("arm") == control).then("arm").otherwise(pl.lit("on the slates' own items"))
+            on_slates = arm_results(own.with_columns(together).drop("arm_share", strict=False), control)[0][0]
+        if "time" in slates and not (past.events["time"] < past.rows["opens"].min()).any():
+            notes.append("For narrower intervals, give the events from before the experiment with --earlier.")
         if contrasted:
             responded = Attribution.of(slates, rows, events, time_zone).responded(window or _horizon(rows, placement))
-    control = _control(users, control, slates.name)
-    if earlier is not None:
-        before = read_outcomes(earlier, items, metric, columns, time_format)
-        history = _history(slates, users, before, events if outcomes is not None else None, time_zone)
-    spent = users["amount"].to_numpy()
-    left = spent if history is None else adjusted(spent, earlier_spending(history.rows, history.events), followed)
-    arms, overall = arm_results(users.with_columns(adjusted=left), control)
+    arms, overall = arm_results(users, control)
+    spread, left = users.select(pl.col("amount", "adjusted").var()).row(0)
     return Comparison(
         experiment=label,
         metric=metric,
         control=control,
         arms=arms,
         overall=overall,
+        on_slates=on_slates,
         window_days=window_days,
-        variance_removed=0.0 if left is spent else float(1 - left.var() / spent.var()),
+        variance_removed=1 - left / spread if spread else 0.0,
         split_p_value=split_p_value,
         influence=_influence(rows.with_columns(responded=responded), placement) if contrasted else None,
         placement=placement,
@@ -109,8 +120,21 @@ def compare(
     )
 
 
+def _spending(
+    users: pl.DataFrame, later: Attribution, past: Attribution, window: timedelta | None, predicted: Floats | None
+) -> tuple[pl.DataFrame, float]:
+    """`users` with their `amount` and that amount `adjusted`, and the window's days."""
+    amount, followed, days = follow_up(later, window)
+    known = np.column_stack([earlier_spending(past.rows, past.events), *([] if predicted is None else [predicted])])
+    return users.with_columns(amount=amount, adjusted=adjusted(amount, known, followed)), days
+
+
+def _is_holdout(users: pl.DataFrame, arm: str) -> bool:
+    return users.filter(arm=arm)["holdout"].all() if "holdout" in users.columns else arm.lower() == "holdout"
+
+
 def _history(
-    log: SlateLog, users: pl.DataFrame, earlier: OutcomeEvents, outcomes: OutcomeEvents | None, time_zone: str | None
+    log: SlateLog, users: pl.DataFrame, earlier: OutcomeEvents, outcomes: OutcomeEvents, time_zone: str | None
 ) -> Attribution:
     """No event of the experiment may count as earlier, or the lift would be taken out with the variance."""
     if "time" not in earlier.events.columns:
@@ -120,9 +144,10 @@ def _history(
         )
     if "time" in log:
         return Attribution.of(log, users, earlier, time_zone)
-    if outcomes is None or "time" not in outcomes.events.columns:
+    if "time" not in outcomes.events.columns:
         raise InputError(f"{log.name} has no times, so nothing says which events are earlier. Leave out --earlier.")
-    return Attribution(users.with_columns(opens=outcomes.events["time"].sort()[0]), earlier.events, [])
+    start = outcomes.events["time"].sort()[0]
+    return Attribution(users.with_columns(opens=start), earlier.events, start, [])
 
 
 def _measured_placement(rows: pl.DataFrame, wanted: AnyPlacement | None, notes: list[str]) -> AnyPlacement:
@@ -192,8 +217,8 @@ def arm_results(users: pl.DataFrame, control: str) -> tuple[tuple[ArmResult, ...
         shares = arm.unique("arm").get_column("arm_share", default=pl.Series([None]))
         return ArmResult(name, len(arm), None if shares.has_nulls() else float(shares.sum()), mean, *lifts)
 
-    is_holdout = baseline["holdout"].all() if "holdout" in baseline.columns else control.lower() == "holdout"
-    overall = result("all but the holdout", pl.concat(arms.values())) if is_holdout and len(arms) > 1 else None
+    several = len(arms) > 1 and _is_holdout(users, control)
+    overall = result("all but the holdout", pl.concat(arms.values())) if several else None
     return tuple(result(name, arm) for name, arm in (arms | {control: baseline}).items()), overall
 
 

@@ -34,8 +34,11 @@ class Comparison:
     """Made by `purerec.compare`. Print it, call `to_dict`, or give it to `purerec.write_report`.
 
     overall: all the other arms together, where there are several and the control is a holdout.
+    on_slates: the same, counting only the items of each user's first slate, or of the one that a holdout user would
+        have had. None where the log lacks those.
     window_days: how long each user's events count. None without timed outcomes.
-    variance_removed: the share of the variance between users that their earlier spending explained.
+    variance_removed: the share of the variance between users that their earlier spending and the log's own
+        predictions explained.
     split_p_value: the chance of a split this far from the planned shares, or None where the log does not give them.
     influence: None unless two arms differ in influence alone. It is that of `placement`, and not clipped to [0, 1].
     """
@@ -45,6 +48,7 @@ class Comparison:
     control: str
     arms: tuple[ArmResult, ...]
     overall: ArmResult | None
+    on_slates: ArmResult | None
     window_days: float | None
     variance_removed: float
     split_p_value: float | None
@@ -120,11 +124,17 @@ class Comparison:
         unmeasured = "not measured. To measure it, add two arms that differ only in influence"
         return {
             "traffic split": split[self.split_ok] + chance,
-            "earlier spending": f"explains {self.variance_removed:.0%} of the variance, which is taken out"
+            **({"slates' own items": self._on_slates(self.on_slates)} if self.on_slates else {}),
+            "variance": f"{self.variance_removed:.0%} was foretold by what was known of the users, and is taken out"
             if self.variance_removed
-            else "not used. For narrower intervals, give the events from before the experiment with --earlier",
+            else "not reduced, as too little was known of the users beforehand",
             "influence": interval_text(self.influence, ".2f") if self.influence else unmeasured,
         }
+
+    def _on_slates(self, arm: ArmResult) -> str:
+        assert arm.lift
+        lift = interval_text(arm.lift, "+" + self.number_format)
+        return f"{lift} per user, before any sales that they took from other items"
 
     def update(self, model: Model) -> Model:
         """`model`, with `influence="auto"` meaning this estimate. One that cannot be trusted is refused."""

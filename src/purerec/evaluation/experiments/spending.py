@@ -13,6 +13,7 @@ from purerec.runtime.arrays import Floats
 # A day after assignment counts only as far as this share of the users have reached it.
 LEAST_FOLLOWED = 0.25
 _HALF_LIVES = (14, 56, 224)  # days
+_LEAST_GAIN = 0.02  # of the variance: for less, plain averages are easier to check
 _LEAST_BUYERS = 50  # who bought both before and after: with fewer, the fit would follow the noise
 
 
@@ -72,8 +73,11 @@ def earlier_spending(users: pl.DataFrame, events: pl.DataFrame) -> Floats:
 
 def adjusted(amount: Floats, earlier: Floats, followed: Floats | float = 1.0) -> Floats:
     """`amount` less each user's foretold departure from the mean. One fit serves all the arms and knows none of them,
-    so differences between arms keep their expected size and lose variance."""
-    known = earlier[:, -1] > 0
+    so differences between arms keep their expected size and lose variance.
+
+    earlier: `earlier_spending`, and any further columns, never negative, that the arm cannot have changed.
+    """
+    known = earlier.any(axis=1)
     if np.count_nonzero(known & (amount > 0)) < _LEAST_BUYERS or amount.mean() <= 0:
         return amount
     features = np.column_stack([earlier, known, ~known]) * np.reshape(followed, (-1, 1))
@@ -82,4 +86,5 @@ def adjusted(amount: Floats, earlier: Floats, followed: Floats | float = 1.0) ->
     for _ in range(2):
         weight = foretold**-0.5
         foretold = np.maximum(features @ nnls(features * weight[:, None], amount * weight)[0], 0.05 * amount.mean())
-    return amount - foretold + foretold.mean()
+    left = amount - foretold + foretold.mean()
+    return left if left.var() < (1 - _LEAST_GAIN) * amount.var() else amount

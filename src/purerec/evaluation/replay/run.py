@@ -124,7 +124,7 @@ def _with_home(
         tables = table, replayed(other, {}).table
     with step("Checking calibration"):
         calibration = calibrate(plan, held_out, seed)
-    remarks = [current.describe(main.user_ids, exposure[CURRENT].sum(), plan.settings.k)] if current else []
+    remarks = [current.describe(plan.model, main.user_ids, exposure[CURRENT].sum(), plan.settings.k)] if current else []
     return replace(
         result,
         warm=tables[main is not warm],
