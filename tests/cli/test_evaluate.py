@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 from typer.testing import CliRunner
 
-import purerec
+import purerec.evaluation
 from purerec.cli.app import app
 from purerec.data.journey import load_journey
 from tests.browser import open_page
@@ -76,7 +76,14 @@ def test_a_report_path_is_checked_before_any_work(tmp_path, name):
         run("evaluate", tmp_path / "absent.csv", "--report", tmp_path / name)
 
 
-def test_the_demo_writes_what_it_shows_and_replaces_only_its_own(tmp_path):
+def test_the_demo_writes_what_it_shows_and_replaces_only_its_own(tmp_path, monkeypatch):
+    evaluate, results = purerec.evaluation.evaluate, []
+
+    def evaluate_once(*data, **settings):
+        results[:] = results or [evaluate(*data, **settings)]
+        return results[0]
+
+    monkeypatch.setattr(purerec.evaluation, "evaluate", evaluate_once)
     (tmp_path / "notes.txt").write_text("mine")
     for _ in range(2):
         shown = run("demo", "--households", 20, "--out", tmp_path).stdout
