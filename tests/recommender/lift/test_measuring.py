@@ -3,11 +3,11 @@ from datetime import timedelta
 import numpy as np
 import polars as pl
 import pytest
+from lift_log import AT, CATALOGUE, HORIZON, PRICES, World, measured
 
 from purerec import InputError
 from purerec.data import read_dataset
 from purerec.recommender.lift import ItemTraits, LiftPredictor, Pairs
-from tests.lift_shop import AT, CATALOGUE, HORIZON, PRICES, World, measured
 
 SHIFTS = {
     "discovery": lambda world: np.where(world.new, 1.2, 0.05),
@@ -53,7 +53,7 @@ def test_several_slates_in_one_window_count_as_one_showing():
     world = World(SHIFTS["discovery"], users=8000)
     log = pl.concat([world.log(AT + timedelta(minutes=minute)) for minute in range(3)])
     lift = measured(log, world.events()).lift["home"]
-    assert lift.mean(new=True).value == pytest.approx(world.lift[world.new].mean(), rel=0.2)
+    assert lift.mean(new=True).value == pytest.approx(world.true_mean(True, visits=3), rel=0.2)
 
 
 def test_dates_without_times_lose_none_of_the_slates_own_day(trial):

@@ -1,5 +1,6 @@
 """A made-up slate log and the events around it, with a known lift. No model is fitted, so a world is quick."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
@@ -8,7 +9,7 @@ import polars as pl
 from scipy.special import expit, logit
 
 from purerec.data import pack_candidates, read_dataset, read_log
-from purerec.recommender.lift import ItemTraits, LiftPredictor, Pairs, Shop, measure_lift
+from purerec.recommender.lift import ItemTraits, Lift, LiftPredictor, Measured, Pairs, Shop, measure_lift
 
 AT, HORIZON = datetime(2024, 3, 1, 9, tzinfo=UTC), timedelta(days=28)
 ITEMS, OFFERED, HOLDOUT = 120, 12, 0.25
@@ -22,7 +23,7 @@ CATALOGUE = pl.DataFrame(
 )
 
 
-def moments(start, days):
+def moments(start: datetime, days: np.ndarray) -> pl.Series:
     return pl.Series((start.timestamp() + days * 86_400) * 1e6).cast(pl.Int64).cast(pl.Datetime("us", "UTC"))
 
 
@@ -30,11 +31,11 @@ def moments(start, days):
 class World:
     """Every array is (users, OFFERED). The model's `response` is too high and too flat, and blind to users' moods."""
 
-    shift: object  # from the world to the rise in each pair's logit
+    shift: Callable[["World"], np.ndarray | float]  # from the world to the rise in each pair's logit
     users: int = 4000
     seed: int = 0
 
-    def __post_init__(self):
+    def __post_init__(self) -> None:
         self.rng = rng = np.random.default_rng(self.seed)
         shape = self.users, OFFERED
         self.item = np.sort(np.argsort(rng.random((self.users, ITEMS)))[:, :OFFERED])
@@ -49,7 +50,7 @@ class World:
         self.lift = expit(logit(self.chance) + self.shift(self)) - self.chance
         self.shown = np.zeros(shape, bool)
 
-    def log(self, time=AT, experiment="trial"):
+    def log(self, time: datetime = AT, experiment: str = "trial") -> pl.DataFrame:
         drawn = self.rng.random(self.item.shape) < self.propensity
         self.shown |= drawn & ~self.held_out[:, None]
         ids = CATALOGUE["item_id"].gather(self.item.ravel())
@@ -78,7 +79,7 @@ class World:
         rows = slates.join(items.filter((drawn & ~self.held_out[:, None]).ravel()), on="user", how="left")
         return rows.with_columns(pl.when(pl.col("user").is_first_distinct()).then("candidates")).drop("user")
 
-    def events(self, start=AT):
+    def events(self, start: datetime = AT) -> pl.DataFrame:
         """Users' own items once before AT, and a horizon of purchases from `start`."""
         self.bought = self.rng.random(self.item.shape) < self.chance + self.lift * self.shown
         parts = []
@@ -89,21 +90,22 @@ class World:
             parts.append(pl.DataFrame({"user_id": "u" + pl.Series(user).cast(str), "item_id": ids, "time": time}))
         return pl.concat(parts)
 
-    def true_mean(self, new):
-        """Each pair counts by the variance of its draw."""
-        chance = self.propensity * (1 - HOLDOUT)
-        return np.average(self.lift, weights=chance * (1 - chance) * (self.new == new))
+    def true_mean(self, new: bool, in_value: bool = False, visits: int = 1) -> float:
+        """Each pair counts by the covariance of its first draw with being shown at all."""
+        ever = (1 - HOLDOUT) * (1 - (1 - self.propensity) ** visits)
+        weights = self.propensity * (1 - ever) * (self.new == new)
+        return np.average(self.lift * (self.price if in_value else 1), weights=weights)
 
-    def predicted(self, lift):
+    def predicted(self, lift: Lift) -> np.ndarray:
         columns = self.item, self.new, self.response, np.zeros_like(self.item), np.log(self.slot)
         predictor = LiftPredictor(lift, ItemTraits.of(CATALOGUE, PRICES))
         return predictor.predict(Pairs(*(column.ravel() for column in columns))).reshape(self.item.shape)
 
-    def added(self, scores, k=4):
+    def added(self, scores: np.ndarray, k: int = 4) -> float:
         return np.take_along_axis(self.lift * self.price, np.argsort(-scores * self.price)[:, :k], 1).sum()
 
 
-def measured(log, events, earlier=None):
+def measured(log: pl.DataFrame, events: pl.DataFrame, earlier: dict[str, Lift] | None = None) -> Measured:
     dataset = read_dataset(events, CATALOGUE)
     shop = Shop(dataset, dataset.events["time"].max(), HORIZON, False, PRICES)
     return measure_lift(read_log(log, ["user"]), shop, earlier or {}, 0)
