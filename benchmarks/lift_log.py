@@ -9,7 +9,7 @@ import polars as pl
 from scipy.special import expit, logit
 
 from purerec.data import pack_candidates, read_dataset, read_log
-from purerec.recommender.lift import ItemTraits, Lift, LiftPredictor, Measured, Pairs, Shop, measure_lift
+from purerec.recommender.lift import ItemTraits, Lift, LiftPredictor, Measured, PairTraits, Shop, measure_lift
 
 AT, HORIZON = datetime(2024, 3, 1, 9, tzinfo=UTC), timedelta(days=28)
 ITEMS, OFFERED, HOLDOUT = 120, 12, 0.25
@@ -99,7 +99,7 @@ class World:
     def predicted(self, lift: Lift) -> np.ndarray:
         columns = self.item, self.new, self.response, np.zeros_like(self.item), np.log(self.slot)
         predictor = LiftPredictor(lift, ItemTraits.of(CATALOGUE, PRICES))
-        return predictor.predict(Pairs(*(column.ravel() for column in columns))).reshape(self.item.shape)
+        return predictor.predict(PairTraits(*(column.ravel() for column in columns))).reshape(self.item.shape)
 
     def added(self, scores: np.ndarray, k: int = 4) -> float:
         return np.take_along_axis(self.lift * self.price, np.argsort(-scores * self.price)[:, :k], 1).sum()

@@ -14,6 +14,7 @@ import uvicorn
 from threadpoolctl import threadpool_limits
 
 from purerec.data.store import StoreError
+from purerec.recommender import RECOMMENDED
 from purerec.runtime.errors import InputError
 from purerec.serve.access import KEY_VARIABLE, MAKE_A_KEY
 from purerec.serve.app import make_app
@@ -95,6 +96,8 @@ async def _background_tasks(service: Service, listener: socket.socket) -> AsyncI
     for task in service.tasks().items():
         threading.Thread(target=repeat, args=task, daemon=True).start()
     host, port = listener.getsockname()[:2]
+    if (deployment := service.reloader.current).inputs.arms is RECOMMENDED:
+        _logger.info("%s", deployment.usual.experiment.describe_cost())
     _logger.info("Ready at http://%s:%d", f"[{host}]" if ":" in host else host, port)
     yield
     stopped.set()

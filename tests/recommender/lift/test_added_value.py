@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 from datetime import timedelta
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -15,6 +16,7 @@ from purerec import Experiment
 from purerec.cli.app import app
 from purerec.data import assignment_line, read_log, write_table
 from purerec.response import Bar
+from tests.serve.running import ThreadServer
 from tests.shop import START, make_shop
 
 AT, PAIR, CAUSED = START + timedelta(days=200), ["user_id", "item_id"], 0.4
@@ -96,6 +98,18 @@ def test_the_recommended_experiment_explores_under_the_shops_rules_at_a_stated_c
     loss = 1 - earned["exploring"] / earned["usual"]
     assert experiment.costs()["cost"].to_list() == pytest.approx([1, 0, loss])
     assert f"costs about {0.1 + 0.2 * loss:.0%}" in experiment.describe_cost()
+
+
+def test_the_service_runs_the_recommended_experiment_and_logs_the_same_chances(model_path, log, tmp_path, caplog):
+    users = log.unique("arm", keep="first")["user_id"]
+    with caplog.at_level("INFO"), ThreadServer(model_path, tmp_path, arms=Path("recommended")) as server:
+        answers = [server.slate(user) for user in users]
+    assert "the experiment costs about" in caplog.text
+    assert "candidates" not in json.dumps(answers)
+    served, batch = (
+        read_log(source, ()).candidates() for source in (tmp_path, log.filter(pl.col("user_id").is_in(users.to_list())))
+    )
+    assert_frame_equal(served.drop("slate_id", "slot"), batch.drop("slate_id", "slot"), check_row_order=False)
 
 
 def test_lift_is_blank_until_measured(model, log):

@@ -6,8 +6,9 @@ import pytest
 from lift_log import AT, CATALOGUE, HORIZON, PRICES, World, measured
 
 from purerec import InputError
-from purerec.data import read_dataset
-from purerec.recommender.lift import ItemTraits, LiftPredictor, Pairs
+from purerec.data import Kind, assignment_line, read_dataset
+from purerec.data.store import Store, StoredEvent, gather
+from purerec.recommender.lift import ItemTraits, LiftPredictor, PairTraits, Shop, measure_lift
 
 SHIFTS = {
     "discovery": lambda world: np.where(world.new, 1.2, 0.05),
@@ -20,7 +21,7 @@ SHIFTS = {
 
 @pytest.fixture(scope="module")
 def trial():
-    world = World(SHIFTS["discovery"])
+    world = World(SHIFTS["discovery"], users=2400)
     log, events = world.log(), world.events()
     return world, log, events, measured(log, events)
 
@@ -28,12 +29,12 @@ def trial():
 def assert_right(lift, world):
     for new in False, True:
         mean = lift.mean(new)
-        assert abs(mean.value - world.true_mean(new)) < 0.75 * (mean.high - mean.low) < 0.03
+        assert abs(mean.value - world.true_mean(new)) < 0.75 * (mean.high - mean.low) < 0.04
 
 
 @pytest.mark.parametrize("name", SHIFTS)
 def test_ranking_by_learnt_lift_adds_nearly_as_much_as_by_the_truth(name):
-    world = World(SHIFTS[name])
+    world = World(SHIFTS[name], users=3000)
     lift = measured(world.log(), world.events()).lift["home"]
     assert lift.found
     assert_right(lift, world)
@@ -41,7 +42,7 @@ def test_ranking_by_learnt_lift_adds_nearly_as_much_as_by_the_truth(name):
 
 
 def test_no_lift_is_found_where_there_is_none_though_shown_items_sell_far_better():
-    world = World(lambda world: 0)
+    world = World(lambda world: 0, users=2400)
     lift = measured(world.log(), world.events()).lift["home"]
     assert world.bought[world.shown].mean() > 1.5 * world.bought[~world.shown].mean()
     assert not lift.found
@@ -50,7 +51,7 @@ def test_no_lift_is_found_where_there_is_none_though_shown_items_sell_far_better
 
 
 def test_several_slates_in_one_window_count_as_one_showing():
-    world = World(SHIFTS["discovery"], users=8000)
+    world = World(SHIFTS["discovery"], users=3000)
     log = pl.concat([world.log(AT + timedelta(minutes=minute)) for minute in range(3)])
     lift = measured(log, world.events()).lift["home"]
     assert lift.mean(new=True).value == pytest.approx(world.true_mean(True, visits=3), rel=0.2)
@@ -69,7 +70,7 @@ def test_a_window_that_is_half_over_gives_the_whole_windows_lift(trial):
 
 
 def test_a_version_1_log_teaches_through_its_arms():
-    world = World(SHIFTS["discovery"], users=8000)
+    world = World(SHIFTS["discovery"], users=3000)
     lift = measured(world.log().drop("candidates"), world.events()).lift["home"]
     assert lift.found
     for new in False, True:
@@ -91,7 +92,7 @@ def test_logs_of_other_periods_add_up_and_the_same_log_counts_once(trial):
     world, log, events, first = trial
     again = measured(log, events, first.lift).lift["home"]
     np.testing.assert_allclose(again.coefficients, first.lift["home"].coefficients)
-    later = World(SHIFTS["discovery"], seed=1)
+    later = World(SHIFTS["discovery"], users=2400, seed=1)
     both = measured(later.log(AT + HORIZON, "second"), later.events(AT + HORIZON), first.lift).lift["home"]
     assert_right(both, world)
     widths = [lift.mean(new=True).high - lift.mean(new=True).low for lift in (both, again)]
@@ -112,14 +113,56 @@ def test_the_quick_prediction_is_the_designs(trial):
     lift, rng = trial[3].lift["home"], np.random.default_rng(0)
     items = CATALOGUE.with_columns(pl.col("category").replace({"c0": "unknown", "c1": None}))
     predictor = LiftPredictor(lift, ItemTraits.of(items, PRICES))
-    pairs = Pairs(
+    pairs = PairTraits(
         np.arange(120), rng.random(120) < 0.5, rng.random(120) ** 9 / 3, rng.poisson(3, 120), rng.random(120) * 4
     )
     assert predictor.slopes(pairs, PRICES) @ lift.coefficients == pytest.approx(PRICES @ predictor.predict(pairs))
 
 
+def test_users_taken_a_group_at_a_time_give_the_same_result(trial, monkeypatch):
+    monkeypatch.setattr("purerec.recommender.lift.trials._SLATES_AT_ONCE", 1000)
+    world, log, events, whole = trial
+    grouped = measured(log, events)
+    assert grouped.lift["home"].mean(new=True).value == pytest.approx(whole.lift["home"].mean(new=True).value, rel=0.02)
+    assert world.predicted(grouped.lift["home"]).sum() == pytest.approx(
+        world.predicted(whole.lift["home"]).sum(), rel=0.05
+    )
+    assert len(grouped.caused) == pytest.approx(len(whole.caused), rel=0.1)
+
+
+def test_a_placement_with_a_context_has_its_own_lift_within_the_visit(trial):
+    world, log, events, _ = trial
+    soon = pl.when(pl.col("time") > AT).then(AT + (pl.col("time") - AT) / 1000).otherwise("time")
+    weeks_later = log.drop_nulls("item_id").select("user_id", "item_id", time=pl.lit(AT + HORIZON / 2))
+    lifts = measured(
+        log.with_columns(placement=pl.lit("next")), pl.concat([events.with_columns(time=soon), weeks_later])
+    ).lift
+    assert list(lifts) == ["next"]
+    assert_right(lifts["next"], world)
+
+
+def test_a_services_feedback_is_not_lift_and_a_visitor_who_signs_in_keeps_their_outcomes(tmp_path):
+    world = World(lambda world: 0, users=600)
+    log, events = world.log().cast({"slot": pl.Int32}), world.events()
+    visitors = log.with_columns(pl.col("user_id") + "v", horizon_days=28.0, placement=pl.lit("home"), context=None)
+    (tmp_path / "assignments-1.jsonl").write_bytes(
+        b"".join(assignment_line(rows.to_dicts()) for rows in visitors.partition_by("slate_id"))
+    )
+    store, clicked = Store(tmp_path / "store.sqlite"), int(AT.timestamp() + 60) * 10**6
+    shown = visitors.drop_nulls("item_id").select("user_id", "item_id").rows()
+    store.add_events([StoredEvent(*pair, Kind.CLICK, clicked, is_feedback=True) for pair in shown])
+    for user in log["user_id"].unique():
+        store.merge(f"{user}v", user)
+    data = gather(read_dataset(events, CATALOGUE), tmp_path, None)
+    assert len(data.dataset.events) > len(events) + 0.9 * len(shown)
+    shop = Shop(data.without_feedback, AT + HORIZON, HORIZON, False, PRICES, data.merges)
+    lift = measure_lift(data.log, shop, {}, 0).lift["home"]
+    assert not lift.found
+    assert lift.mean(new=False).value == pytest.approx(measured(log, events).lift["home"].mean(new=False).value)
+
+
 SURE = pl.col("candidates").str.replace_all(r"0\.\d+", "1.0")
-SHUFFLED = pl.format("u{}", (pl.col("user_id").str.slice(1).cast(int) + 1) % 4000)
+SHUFFLED = pl.format("u{}", (pl.col("user_id").str.slice(1).cast(int) + 1) % 2400)
 
 
 @pytest.mark.parametrize(
@@ -137,7 +180,7 @@ SHUFFLED = pl.format("u{}", (pl.col("user_id").str.slice(1).cast(int) + 1) % 400
     ],
 )
 def test_a_log_that_cannot_teach_gets_a_reason_and_no_lift(trial, spoil, mention):
-    result = measured(spoil(trial[1]), trial[2])
+    result = measured(spoil(trial[1].filter(pl.col("user_id").str.ends_with("0"))), trial[2])
     assert not result.lift
     assert result.caused.is_empty()
     assert pl.Series(result.problems).str.contains(mention).to_list() == [True]

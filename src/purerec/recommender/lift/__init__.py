@@ -1,6 +1,6 @@
 """Lift: how much being shown raises the chance of a response, measured from purerec's own log (docs/lift.md)."""
 
-from purerec.recommender.lift.basis import Basis, ItemTraits, Pairs
+from purerec.recommender.lift.basis import Basis, ItemTraits, PairTraits
 from purerec.recommender.lift.evidence import Evidence
 from purerec.recommender.lift.measuring import Measured, Shop, measure_lift
 from purerec.recommender.lift.model import Z_95, Lift, LiftPredictor, Measurement, around, interval_text
@@ -14,7 +14,7 @@ __all__ = [
     "LiftPredictor",
     "Measured",
     "Measurement",
-    "Pairs",
+    "PairTraits",
     "Shop",
     "around",
     "interval_text",

@@ -36,7 +36,7 @@ class ItemTraits(NamedTuple):
         return cls(np.log(np.where(prices > 0, prices, prices[prices > 0].min(initial=1.0))), items["category"])
 
 
-class Pairs(NamedTuple):
+class PairTraits(NamedTuple):
     """(pairs,) Users and items, as they stood before a slate was drawn."""
 
     item: Ints | Ints32
@@ -62,8 +62,8 @@ class Pairs(NamedTuple):
         }
         return {term: quantity / SPACING[term] for term, quantity in quantities.items()}
 
-    def take(self, rows: slice | Flags | Ints) -> "Pairs":
-        return Pairs._make(column[rows] for column in self)
+    def take(self, rows: slice | Flags | Ints) -> "PairTraits":
+        return PairTraits._make(column[rows] for column in self)
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Basis:
     categories: list[str]
 
     @classmethod
-    def of(cls, pairs: Pairs, traits: ItemTraits, weights: Floats) -> "Basis":
+    def of(cls, pairs: PairTraits, traits: ItemTraits, weights: Floats) -> "Basis":
         """It spans the bulk of the `weights`."""
         knots, sample = {}, slice(None, None, len(weights) // 200_000 + 1)
         for term, places in pairs.take(sample).places(traits).items():
@@ -112,7 +112,7 @@ class Basis:
         coded = traits.category.replace_strict(self.categories, codes, default=-1, return_dtype=pl.Int64)
         return coded.fill_null(-1).to_numpy()
 
-    def design(self, pairs: Pairs, traits: ItemTraits) -> sparse.csr_array:
+    def design(self, pairs: PairTraits, traits: ItemTraits) -> sparse.csr_array:
         """(pairs, 2 × names) θ is this times the coefficients: those of the user's own items, then of new ones."""
         count, codes = len(pairs.item), self.category_codes(traits)[pairs.item]
         columns = [np.zeros(count, np.int64), len(self.names) - len(self.categories) + codes]

@@ -1,5 +1,6 @@
 """What one log says of lift: the R-learner with known propensities ("The estimator" in docs/lift.md)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -7,20 +8,19 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from purerec.recommender.lift.basis import Basis, ItemTraits, Pairs
+from purerec.recommender.lift.basis import Basis, ItemTraits, PairTraits
 from purerec.runtime.arrays import Flags, Floats, Ints
 
-_BLOCK_ROWS = 250_000
 _PRIOR_RESPONSES = 5.0  # a cell with this many leans halfway to the model's own chances
 _LEAST_VARIANCE = 1e-4  # of a draw that counts as random
 
 
 @dataclass(frozen=True)
-class Trials:
-    """(pairs,) Each is a user and an item that a slate could have shown, with what followed. Sorted by user."""
+class PairTrials:
+    """(pairs,) Each is a user and an item that a slate could have shown, with what followed."""
 
     user: Ints
-    pairs: Pairs  # with the mean log slot, given that the item is shown
+    pairs: PairTraits  # with the mean log slot, given that the item is shown
     chance: Floats  # of being drawn
     drawn_slot: Ints  # 0 if it was not drawn
     slot_is_random: Flags  # whether the mean log slot is that of the same draw as `chance`
@@ -34,7 +34,7 @@ class Trials:
         return self.chance * (1 - self.chance) > _LEAST_VARIANCE
 
     @property
-    def as_shown(self) -> Pairs:
+    def as_shown(self) -> PairTraits:
         return self.pairs._replace(log_slot=np.log(np.maximum(self.shown_slot, 1)))
 
     @cached_property
@@ -50,14 +50,12 @@ class Trials:
         scale = (responses + _PRIOR_RESPONSES) / (expected + _PRIOR_RESPONSES / overall)
         return np.minimum(predicted * scale[cells], 0.98)
 
-    def take(self, rows: slice | Flags | Ints) -> "Trials":
+    def take(self, rows: slice | Flags | Ints) -> "PairTrials":
         columns = {name: getattr(self, name) for name in self.__dataclass_fields__ if name != "pairs"}
-        return Trials(pairs=self.pairs.take(rows), **{name: column[rows] for name, column in columns.items()})
+        return PairTrials(pairs=self.pairs.take(rows), **{name: column[rows] for name, column in columns.items()})
 
 
 class Evidence(NamedTuple):
-    """Evidence from separate draws adds up."""
-
     basis: Basis
     information: Floats
     score: Floats
@@ -66,8 +64,19 @@ class Evidence(NamedTuple):
     totals: Floats
     responses: int
 
+    @classmethod
+    def total(cls, parts: Sequence["Evidence"]) -> "Evidence":
+        basis = Basis.union(part.basis for part in parts)
+        information, score = np.zeros((2 * len(basis.names),) * 2), np.zeros(2 * len(basis.names))
+        for part in parts:
+            columns = part.basis.within(basis)
+            information[np.ix_(columns, columns)] += part.information
+            score[columns] += part.score
+        totals = np.sum([part.totals for part in parts], axis=0)
+        return cls(basis, information, score, totals, sum(part.responses for part in parts))
 
-def weigh(trials: Trials, traits: ItemTraits, values: Floats) -> Evidence:
+
+def weigh(trials: PairTrials, traits: ItemTraits, values: Floats) -> Evidence:
     """`trials` are all random. Whatever is known before a draw is uncorrelated with its surprise, drawn − chance."""
     pairs, chance = trials.pairs, trials.chance
     surprise, room = (trials.drawn_slot > 0) - chance, pairs.room * trials.observed
@@ -78,27 +87,19 @@ def weigh(trials: Trials, traits: ItemTraits, values: Floats) -> Evidence:
     # The model's variance alone would make one sale of an unlikely item look like proof.
     variance = (fitted * (1 - fitted) + noise**2) / 2
     activity = _variance_of_activity(trials.user, noise, fitted)
-    size = 2 * len(basis.names)
-    slopes, moments, covariance = np.zeros((size + 2, size)), np.zeros(size + 2), np.zeros((size + 2, size + 2))
-    ends = np.searchsorted(trials.user, trials.user[_BLOCK_ROWS::_BLOCK_ROWS])
-    for rows in map(slice, [0, *ends], [*ends, len(chance)]):
-        block = trials.take(rows)
-        usual = basis.design(block.pairs, traits)
-        as_shown = basis.design(block.as_shown, traits)
-        moved = _scaled(as_shown, room[rows] * block.exposure) - _scaled(usual, room[rows] * block.chance)
-        draws = sparse.hstack([_scaled(usual, surprise[rows]), _slot_surprises(block)], "csr")
-        instruments = _scaled(draws, weight[rows])
-        slopes += (instruments.T @ moved).toarray()
-        moments += instruments.T @ residual[rows]
-        by_user = sparse.csr_array((fitted[rows], (block.user, np.arange(len(block.user))))) @ instruments
-        covariance += (instruments.T @ _scaled(instruments, variance[rows]) + activity * by_user.T @ by_user).toarray()
+    usual = basis.design(pairs, traits)
+    moved = _scaled(basis.design(trials.as_shown, traits), room * trials.exposure) - _scaled(usual, room * chance)
+    instruments = _scaled(sparse.hstack([_scaled(usual, surprise), _slot_surprises(trials)], "csr"), weight)
+    by_user = sparse.csr_array((fitted, (trials.user, np.arange(len(fitted))))) @ instruments
+    covariance = instruments.T @ _scaled(instruments, variance) + activity * (by_user.T @ by_user)
+    information, score = likelihood((instruments.T @ moved).toarray(), instruments.T @ residual, covariance.toarray())
     effort = (trials.exposure - chance) * trials.observed
     totals = []
     for kind in ~pairs.new, pairs.new:
         amounts = effort, residual, residual * values[pairs.item]
         efforts, *gains = (np.bincount(trials.user, surprise * kind * amount) for amount in amounts)
         totals.append([ratio_totals(gain, efforts) for gain in gains])
-    return Evidence(basis, *likelihood(slopes, moments, covariance), np.array(totals), int(trials.responded.sum()))
+    return Evidence(basis, information, score, np.array(totals), int(trials.responded.sum()))
 
 
 def likelihood(slopes: Floats, moments: Floats, covariance: Floats) -> tuple[Floats, Floats]:
@@ -120,7 +121,7 @@ def _variance_of_activity(user: Ints, noise: Floats, expected: Floats) -> float:
     return max(float(together / possible), 0.0) if possible > 1e-9 else 0.0
 
 
-def _slot_surprises(trials: Trials) -> sparse.csr_array:
+def _slot_surprises(trials: PairTrials) -> sparse.csr_array:
     """(pairs, 2) How far from its usual slot an item was drawn, for the user's own items and for new ones."""
     move = np.log(np.maximum(trials.drawn_slot, 1)) - trials.pairs.log_slot
     move = np.where((trials.drawn_slot > 0) & trials.slot_is_random & (np.abs(move) > 0.01), move, 0)

@@ -10,7 +10,7 @@ import polars as pl
 
 from purerec.data import Dataset, Kind, SlateLog
 from purerec.recommender.lift.arm_totals import weigh_arms
-from purerec.recommender.lift.basis import ItemTraits
+from purerec.recommender.lift.basis import ItemTraits, PairTraits
 from purerec.recommender.lift.evidence import Evidence, weigh
 from purerec.recommender.lift.model import Lift, LiftPredictor, Measurement
 from purerec.recommender.lift.trials import NothingToLearnError, Study, Timetable, pair_keys, slates_of
@@ -85,16 +85,14 @@ def measure_lift(log: SlateLog, shop: Shop, earlier: Mapping[str, Lift], seed: i
         least = Kind.PURCHASE if shop.funnel and name in ("home", "basket") else Kind.CLICK
         study = Study(log, own, shop.dataset, end, horizon if name == "home" else _VISIT, least)
         try:
-            parts = _evidence(study, traits, shop.values)
+            evidence, responses = _evidence(study, traits, shop.values)
         except NothingToLearnError as reason:
             problems.append(f"{reason}" if name == "home" else f"in the placement {name}, {reason}")
             continue
-        # The slates count once, though they may give two kinds of evidence.
-        counts, experiments = [len(study.windows), 0], own["experiment"].unique().sort().to_list()
-        fresh = [Measurement(first, last, experiments, *part) for part in zip(counts, parts, strict=False)]
-        lifts[name] = Lift.of([*others.get(name, ()), *fresh])
+        fresh = Measurement(first, last, own["experiment"].unique().sort().to_list(), len(study.windows), evidence)
+        lifts[name] = Lift.of([*others.get(name, ()), fresh])
         if lifts[name].found:
-            caused.append(_caused(study, LiftPredictor(lifts[name], traits), rng))
+            caused += [part.caused(LiftPredictor(lifts[name], traits), rng) for part in responses]
     return Measured(lifts, problems, pl.concat(caused))
 
 
@@ -103,27 +101,42 @@ def _blank(log: SlateLog, name: str) -> bool:
     return rows[name].has_nulls()
 
 
-def _evidence(study: Study, traits: ItemTraits, values: Floats) -> list[Evidence]:
-    study.check()
-    random = study.trials.take(study.trials.random)
-    parts = [weigh(random, traits, values)] if len(random.user) else []
-    parts += filter(None, [weigh_arms(study, traits, values)])
+class _Responses(NamedTuple):
+    """Those that followed a showing."""
+
+    windows: pl.DataFrame  # as in `Measured.caused`
+    pairs: PairTraits
+    weight: Floats  # from a pair's lift to the chance that its response was caused
+
+    @classmethod
+    def of(cls, study: Study) -> "_Responses":
+        trials, dataset = study.trials, study.dataset
+        met = trials.responded & (trials.exposure > 0)
+        rows, weight = study.pairs.filter(met), trials.exposure * trials.observed / trials.expected_given_display
+        ids = dataset.users["user_id"].gather(rows["user"]), dataset.items["item_id"].gather(rows["item"])
+        return cls(rows.select(*ids, "opens", "closes"), trials.as_shown.take(met), weight[met])
+
+    def caused(self, predictor: LiftPredictor, rng: np.random.Generator) -> pl.DataFrame:
+        """Each is drawn by its chance, so that the others are as if nothing had been shown."""
+        return self.windows.filter(rng.random(len(self.weight)) < predictor.predict(self.pairs) * self.weight)
+
+
+def _evidence(study: Study, traits: ItemTraits, values: Floats) -> tuple[Evidence, list[_Responses]]:
+    parts: list[Evidence] = []
+    responses: list[_Responses] = []
+    for users in study.parts():
+        if not responses:
+            users.check()
+        random = users.trials.take(users.trials.random)
+        parts += [weigh(random, traits, values)] if len(random.user) else []
+        parts += filter(None, [weigh_arms(users, traits, values)])
+        responses.append(_Responses.of(users))
     if not parts and study.windows["candidates"].is_null().all():
         raise NothingToLearnError(
             f"the log has no randomness to learn from: it lacks the column 'candidates', and arms to compare. {_REMEDY}"
         )
     if not parts:
         raise NothingToLearnError(f"the log has no randomness: each item was sure to be shown, or not to be. {_REMEDY}")
-    if (responses := sum(part.responses for part in parts)) < _LEAST_RESPONSES:
-        raise NothingToLearnError(f"the items that the log shows at random got only {responses} responses so far")
-    return parts
-
-
-def _caused(study: Study, predictor: LiftPredictor, rng: np.random.Generator) -> pl.DataFrame:
-    """Draw each response to a shown item by its chance of being caused. What is left is as without display."""
-    trials = study.trials
-    lift = predictor.predict(trials.as_shown) * trials.exposure * trials.observed
-    drawn = trials.responded & (rng.random(len(lift)) < lift / trials.expected_given_display)
-    rows = study.pairs.filter(drawn)
-    ids = study.dataset.users["user_id"].gather(rows["user"]), study.dataset.items["item_id"].gather(rows["item"])
-    return rows.select(*ids, "opens", "closes")
+    if (total := Evidence.total(parts)).responses < _LEAST_RESPONSES:
+        raise NothingToLearnError(f"the items that the log shows at random got only {total.responses} responses so far")
+    return total, responses

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from purerec.metrics import Interval
-from purerec.recommender.lift.basis import SPACING, Basis, ItemTraits, Pairs
+from purerec.recommender.lift.basis import SPACING, Basis, ItemTraits, PairTraits
 from purerec.recommender.lift.evidence import Evidence
 from purerec.recommender.lift.shrinkage import shrink
 from purerec.runtime.arrays import Floats, Ints
@@ -49,14 +49,9 @@ class Lift:
     @classmethod
     def of(cls, measurements: list[Measurement]) -> "Lift":
         measurements = sorted(measurements, key=lambda one: one.last)[-_MOST_MEASUREMENTS:]
-        basis = Basis.union(one.evidence.basis for one in measurements)
-        information, score = np.zeros((2 * len(basis.names),) * 2), np.zeros(2 * len(basis.names))
-        for one in measurements:
-            columns = one.evidence.basis.within(basis)
-            information[np.ix_(columns, columns)] += one.evidence.information
-            score[columns] += one.evidence.score
-        mean, covariance, log_odds = shrink(basis, information, score)
-        return cls(measurements, basis, mean, covariance, log_odds > math.log(_LEAST_ODDS))
+        total = Evidence.total([one.evidence for one in measurements])
+        mean, covariance, log_odds = shrink(total.basis, total.information, total.score)
+        return cls(measurements, total.basis, mean, covariance, log_odds > math.log(_LEAST_ODDS))
 
     def mean(self, new: bool, in_value: bool = False) -> Interval:
         """The mean lift of the items that were shown at random, with its 95% interval. It is not shrunk.
@@ -92,7 +87,7 @@ class LiftPredictor:
     lift: Lift
     traits: ItemTraits
 
-    def predict(self, pairs: Pairs) -> Floats:
+    def predict(self, pairs: PairTraits) -> Floats:
         basis, kind = self.lift.basis, pairs.new.astype(np.int64)
         theta = self._levels[kind, self._codes[pairs.item]]
         for term, places in pairs.places(self.traits).items():
@@ -100,12 +95,12 @@ class LiftPredictor:
             theta += np.where(pairs.new, new, own)
         return np.clip(theta * pairs.room, -pairs.response, 1 - pairs.response)
 
-    def errors(self, pairs: Pairs) -> Floats:
+    def errors(self, pairs: PairTraits) -> Floats:
         """The posterior standard deviation of each pair's lift."""
         design = self.lift.basis.design(pairs, self.traits).toarray()
         return np.sqrt(np.maximum(np.sum(design @ self.lift.covariance * design, axis=1), 0)) * pairs.room
 
-    def slopes(self, pairs: Pairs, weights: Floats) -> Floats:
+    def slopes(self, pairs: PairTraits, weights: Floats) -> Floats:
         """Of Σ weights × lift, in the coefficients. Slopes add up and subtract, for `error_of`."""
         return (weights * pairs.room) @ self.lift.basis.design(pairs, self.traits)
 
@@ -118,7 +113,7 @@ class LiftPredictor:
         count, knots = len(self.traits.log_price), self.lift.basis.knots
         chance = min(0.02, math.exp(knots["chance"][-1] * SPACING["chance"]))
         same = (np.full(count, amount) for amount in (True, chance, 1.0, 1.5))
-        return self.predict(Pairs(np.arange(count), *same))
+        return self.predict(PairTraits(np.arange(count), *same))
 
     @cached_property
     def _codes(self) -> Ints:

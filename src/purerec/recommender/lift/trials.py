@@ -1,7 +1,7 @@
 """Joining a slate log to the shop's events: each pair that could have been shown, and what followed."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import cached_property
 from typing import NamedTuple
@@ -11,13 +11,13 @@ import polars as pl
 from scipy.special import chdtrc
 
 from purerec.data import Dataset, Kind, SlateLog, net_events, unpack_candidates, window_opening
-from purerec.recommender.lift.basis import Pairs
-from purerec.recommender.lift.evidence import Trials
+from purerec.recommender.lift.basis import PairTraits
+from purerec.recommender.lift.evidence import PairTrials
 from purerec.runtime.arrays import Flags, Ints
 
 MICROSECOND = timedelta(microseconds=1)
 _LEAST_OBSERVED = 0.24  # of a window: about a week of 28 days
-_MOST_SLATES = 300_000
+_SLATES_AT_ONCE = 20_000
 _SPLIT_P_VALUE = 0.001
 _ENOUGH_TO_TELL = 60  # responses that were predicted, or pairs that a user had met
 
@@ -93,6 +93,14 @@ class Study:
     window: timedelta
     least_kind: Kind  # that counts as a response
 
+    def parts(self) -> Iterator["Study"]:
+        """Some of the users at a time, which bounds the memory."""
+        count = -(-len(self.windows) // _SLATES_AT_ONCE)
+        group = pl.col("user") % count
+        for number in self.windows.select(group.unique().sort()).to_series():
+            dataset = replace(self.dataset, events=self.dataset.events.filter(group == number))
+            yield replace(self, slates=self.slates.filter(group == number), dataset=dataset) if count > 1 else self
+
     @cached_property
     def events(self) -> pl.DataFrame:
         counted = pl.col("kind").is_between(int(Kind.CLICK), int(Kind.PURCHASE))
@@ -127,8 +135,7 @@ class Study:
                 f"the log does not match the events, which end at {self.end:%Y-%m-%d %H:%M}, {relation} its first "
                 f"slate at {began:%Y-%m-%d %H:%M} (UTC). Give events up to {began + self.window / 4:%Y-%m-%d %H:%M}"
             )
-        # Whole users are sampled, which bounds the memory. So many slates measure lift closely.
-        return closed.filter(pl.col("user") % -(-len(closed) // _MOST_SLATES) == 0)
+        return closed
 
     @cached_property
     def shown(self) -> pl.DataFrame:
@@ -154,7 +161,7 @@ class Study:
         return rows.filter(pl.struct("user", "item", "period").is_first_distinct())
 
     @cached_property
-    def trials(self) -> Trials:
+    def trials(self) -> PairTrials:
         """For the rows of `pairs`."""
         rows = {
             name: column.to_numpy()
@@ -171,9 +178,9 @@ class Study:
         exposure, shown_slot = np.zeros(len(keys)), np.zeros(len(keys), np.int64)
         exposure[count > 0] = 1 - (showing["time"].to_numpy() - time[count > 0]) / span[count > 0]
         shown_slot[count > 0] = showing["slot"].to_numpy()
-        return Trials(
+        return PairTrials(
             user=rows["user"],
-            pairs=Pairs(*(rows[name] for name in Pairs._fields)),
+            pairs=PairTraits(*(rows[name] for name in PairTraits._fields)),
             chance=rows["chance"],
             drawn_slot=rows["slot"],
             slot_is_random=rows["pooled"],

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from purerec.recommender.lift import LiftPredictor, Pairs
+from purerec.recommender.lift import LiftPredictor, PairTraits
 from purerec.recommender.rules import GroupCap
 from purerec.response import ItemLists, Snapshot
 from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
@@ -43,10 +43,10 @@ class Shortlist:
         return np.prod(self.stages, axis=0)
 
 
-def pairs_of(candidates: Scores | Shortlist, log_slot: Floats | float, rows: Ints | slice = slice(None)) -> Pairs:
+def pairs_of(candidates: Scores | Shortlist, log_slot: Floats | float, rows: Ints | slice = slice(None)) -> PairTraits:
     """Some candidates, as lift is predicted from them."""
     items, response = candidates.lists.items[rows], np.prod([stage[rows] for stage in candidates.stages], axis=0)
-    return Pairs(
+    return PairTraits(
         items, ~candidates.seen[rows], response, candidates.category_events[rows], np.broadcast_to(log_slot, len(items))
     )
 
