@@ -212,3 +212,14 @@ def test_odd_little_logs_give_finite_probabilities(seed):
         probability = store.score(name, [[0], []], [0, -1]).probability
         assert len(probability)
         assert ((probability > 0) & (probability < 1)).all()
+
+
+@pytest.mark.parametrize("name", PLACEMENTS)
+def test_excluding_most_items_leaves_the_others_and_the_next_user_as_they_were(store, name):
+    whole = store.score(name, [[5]], included=[range(ITEMS)])
+    filtered = store.score(name, [[5], [5]], excluded=[[*range(ITEMS - 4), 3], []])
+    few, others = per_user(filtered)
+    assert sorted(few) == [*range(ITEMS - 4, ITEMS)]
+    assert np.array_equal(others, store.score(name, [[5]]).lists.items)
+    chance = dict(zip(whole.lists.items, whole.probability, strict=True))
+    assert filtered.probability.tolist() == [chance[item] for item in filtered.lists.items]

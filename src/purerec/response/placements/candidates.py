@@ -39,16 +39,16 @@ def _columns(first: str, count: int) -> range:
     return range(PAIR_FEATURES.index(first), PAIR_FEATURES.index(first) + count)
 
 
-# A row of `_Scratch.sums` holds an item's PAIR_FEATURES, and then the name match that the terms' lists reveal.
+# A row of `_Scratch.sums` holds an item's PAIR_FEATURES, and then a rough likeness that finds candidates by content.
 _LEAD = len(MEASURES)
 _PREVIOUS, _COVERAGE, _SUPPORT, _TWO_HOPS, _TWO_HOPS_RECENT = _columns("previous_near", 5)
 _COMPANY, _LEAD_COMPANY, _HOPS_BACK, _THREE_HOPS = _columns("company", 4)
 _COUNT, _WEIGHT, _RECENCY, _FIRST = _columns("context_count", 4)
 _NAME, _CATEGORY, _PRICE_RATIO, _PRICE_GAP = _columns("name_match", 4)
 _HAD, _HAD_LATELY, _HAD_SHARE, _HISTORY_NEAR, _CATEGORY_EVENTS, _ALIKE = _columns("had", 6)
-_LENGTH, _VARIETY, _EVENTS, _LEAD_EVENTS, _USUAL_SIZE, _FOCUS, _COHESION, _FAMILIAR, _USER_EVENTS, _USER_VARIETY = (
-    range(10)
-)
+# The places of CONTEXT_FEATURES.
+_LENGTH, _VARIETY, _EVENTS, _LEAD_EVENTS, _USUAL_SIZE = range(5)
+_FOCUS, _COHESION, _FAMILIAR, _USER_EVENTS, _USER_VARIETY = range(5, len(CONTEXT_FEATURES))
 _COLUMNS = 8 * (_ALIKE // 8 + 1)
 _load, _load_row, _fill_row = loader(_LEAD), loader(_COLUMNS), filler(_COLUMNS)
 _OPEN, _CHOSEN, _BARRED = range(3)
@@ -84,7 +84,10 @@ class Queries(NamedTuple):
 
 
 class _Scratch(NamedTuple):
-    """A row for each item that one user's search meets. Row 0 is no item, and all zeros."""
+    """A row for each item that one user's search meets. Row 0 is no item, and all zeros.
+
+    So is the last row, which is barred. Excluded items share it, since a filter can exclude most of a catalogue.
+    """
 
     row_of: Ints32  # (items,) zero between users, as are the next two
     term_weights: Floats32
@@ -112,8 +115,7 @@ def find_candidates(
     users, items = len(queries.starts), len(category)
     if not items == len(table.offsets) - 1 == len(content.log_price) == sources.weights.shape[1]:
         raise ValueError("The placement's tables are for another catalogue.")
-    listed = queries.stops - queries.starts
-    listed = listed + np.diff(queries.contexts.offsets + queries.included.offsets + queries.excluded.offsets)
+    listed = queries.stops - queries.starts + np.diff(queries.contexts.offsets + queries.included.offsets)
     lists = sources.category_lists_needed * sources.popular_quota[len(sources.quota) :].max(initial=0)
     most = listed + int((5 + content_share) * sources.quota.sum() + lists)
     room = int(np.minimum(most, items).sum())
@@ -136,8 +138,8 @@ def _scratch(items: int, terms: int, listed: int) -> _Scratch:
     met = CONTEXT_ITEMS * WIDEST + (HISTORY_EVENTS + HOP_ITEMS) * CLOSEST + MOST_TERMS * MOST_ITEMS_PER_TERM
     rows = min(listed + met + 2 * _PRICE_NEIGHBOURS + BEST_SELLERS + 1, items) + 2
     scores, sums = np.empty(rows, np.float32), np.empty((rows, _COLUMNS), np.float32)
-    sums[0] = 0
     item, state = np.zeros(rows, np.int32), np.zeros(rows, np.uint8)
+    sums[0], sums[-1], state[-1] = 0, 0, _BARRED
     room = scores, scores.view(np.int32), item.copy(), np.empty(WIDEST * _LEAD, np.float32)
     row_of, term_weights, category_sums = kept
     return _Scratch(row_of, term_weights, category_sums, np.zeros(1, np.int32), item, state, sums, *room)
@@ -163,13 +165,15 @@ def _search(
         _spread_history(table, queries.item[queries.starts[user] : queries.stops[user]], distinct, scratch)
         _spread_context(table, distinct, scratch, wholes[user])
         _spread_content(content, category, distinct, scratch)
-        _mark_listed(queries, user, distinct * bar_context, scratch)
+        included = queries.included.items[queries.included.offsets[user] : queries.included.offsets[user + 1]]
+        excluded = queries.excluded.items[queries.excluded.offsets[user] : queries.excluded.offsets[user + 1]]
+        _mark_listed(included, excluded, distinct * bar_context, scratch)
         _choose(sources, content_share, own, scratch)
         start = offsets[user]
         offsets[user + 1] = start + _describe(
             table, content, category, distinct, scratch, chosen[start:], pairs[start:]
         )
-        _clear(content, category, distinct, own, scratch)
+        _clear(content, category, excluded, distinct, own, scratch)
 
 
 @formula
@@ -330,12 +334,14 @@ def _spread_content(content: Content, category: Ints32, distinct: int, scratch: 
 
 
 @leaf
-def _mark_listed(queries: Queries, user: int, barred_rows: int, scratch: _Scratch) -> None:
-    for item in queries.excluded.items[queries.excluded.offsets[user] : queries.excluded.offsets[user + 1]]:
-        scratch.state[_row_for(scratch, item)] = _BARRED
+def _mark_listed(included: Ints32, excluded: Ints32, barred_rows: int, scratch: _Scratch) -> None:
+    for item in excluded:
+        if scratch.row_of[item] == 0:
+            scratch.row_of[item] = len(scratch.state) - 1
+        scratch.state[scratch.row_of[item]] = _BARRED
     for row in range(1, barred_rows + 1):
         scratch.state[row] = _BARRED
-    for item in queries.included.items[queries.included.offsets[user] : queries.included.offsets[user + 1]]:
+    for item in included:
         _take(scratch, _row_for(scratch, item))
 
 
@@ -433,7 +439,9 @@ def _describe(
 
 
 @leaf
-def _clear(content: Content, category: Ints32, distinct: int, own: int, scratch: _Scratch) -> None:
+def _clear(content: Content, category: Ints32, excluded: Ints32, distinct: int, own: int, scratch: _Scratch) -> None:
+    for item in excluded:
+        scratch.row_of[item] = 0
     for row in range(1, scratch.rows[0] + 1):
         item = scratch.item[row]
         scratch.row_of[item] = 0

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from purerec.response.histories import ItemLists
+from purerec.response.histories import ItemLists, rows_of
 from purerec.response.placements.sequences import Activity, Sequences
 from purerec.runtime.arrays import Flags, Ints
 
@@ -21,8 +21,7 @@ class Cases(NamedTuple):
     targets: ItemLists
 
     def take(self, chosen: Ints) -> "Cases":
-        parts = (_cut(items, offsets[chosen], offsets[chosen + 1]) for offsets, items in (self.contexts, self.targets))
-        return Cases(self.sequence[chosen], *parts)
+        return Cases(self.sequence[chosen], self.contexts.of_users(chosen), self.targets.of_users(chosen))
 
     def hits(self, lists: ItemLists) -> Flags:
         """Whether each of a case's listed items is among its targets."""
@@ -89,16 +88,10 @@ def _sample(allowed: Flags, most: int, rng: np.random.Generator) -> Ints:
 
 def _entries(sequences: Sequences, chosen: Ints) -> tuple[Ints, Ints]:
     """For each entry of the chosen sequences, its sequence and its place in `rows`."""
-    starts, stops = sequences.offsets[chosen], sequences.offsets[chosen + 1]
-    return np.repeat(chosen, stops - starts), _spans(starts, stops)[1]
+    offsets, places = rows_of(sequences.offsets, chosen)
+    return np.repeat(chosen, np.diff(offsets)), places
 
 
 def _cut(items: np.ndarray, starts: Ints, stops: Ints) -> ItemLists:
-    offsets, places = _spans(starts, stops)
+    offsets, places = rows_of(np.column_stack((starts, stops)).ravel(), 2 * np.arange(len(starts)))
     return ItemLists(offsets, items[places])
-
-
-def _spans(starts: Ints, stops: Ints) -> tuple[Ints, Ints]:
-    """The offsets of the spans laid end to end, and the places that they hold."""
-    offsets = np.concatenate(([0], np.cumsum(stops - starts)))
-    return offsets, np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], stops - starts)
