@@ -273,6 +273,17 @@ def test_after_a_refit_nothing_counts_twice_and_nothing_is_missing(shop, folder,
         assert server.policy("u020", **SOME)["p003"] != refit.predict(["u020"], ["p003"])["response"][0]
 
 
+def test_a_shop_with_no_history_starts_from_its_items(shop, tmp_path):
+    purerec.fit(items=shop.items).save(tmp_path / "model")
+    with ThreadServer(tmp_path / "model", tmp_path / "log") as server:
+        assert len(server.items("first")) == 10
+        server.send("events", event("first", "p003"), event("second", "p003"), event("second", "p004"))
+        assert not server.slate("first")["items"][0]["cold"]
+        server.send("items", {"item_id": "new", "price": 7})
+        assert server.client.delete("/v1/users/second").json() == {"finished": True}
+    assert purerec.fit(items=shop.items, log=tmp_path / "log").users["user_id"].to_list() == ["first"]
+
+
 def test_rules_remember_shows_and_purchases_over_a_restart(model_path, tmp_path):
     (tmp_path / "rules.toml").write_text("max_shows = { times = 2, days = 7 }\nnot_bought_within_days = 14")
     three = {"where": {"item_id": ["p001", "p002", "p003"]}}

@@ -31,7 +31,9 @@ def distinct(stored: list[UserEvent]) -> list[UserEvent]:
 def unfitted(model: FittedModel, user_id: str, stored: list[UserEvent]) -> list[Event]:
     """Those that the model's own log lacks, so that none counts twice after a refit, with or without `--log`."""
     events = [event for event in stored if event.kind != Kind.RETURN]
-    repeats = _in_fitted_history(model, user_id, events) if events else set()
+    if not events:
+        return []
+    repeats = _in_fitted_history(model, user_id, events)
     events = [event for at, event in enumerate(events) if at not in repeats]
     times = near_the_end(model, np.array([event.time for event in events], np.int64)).tolist()
     return [Event(e.item_id, Kind(e.kind), _EPOCH + time * _MICROSECOND) for e, time in zip(events, times, strict=True)]
@@ -68,22 +70,20 @@ def near_the_end(model: FittedModel, times: Ints) -> Ints:
 
 def _in_fitted_history(model: FittedModel, user_id: str, events: list[UserEvent]) -> set[int]:
     """The positions of the events that the fit has."""
-    (row,) = model.catalogue.user_rows(pl.Series([user_id]))
-    if row < 0:
-        return set()
-    histories, times = model.snapshot.histories, model.clock(np.array([event.time for event in events]))
-    items = model.catalogue.item_rows(pl.Series([event.item_id for event in events])).tolist()
-    own = slice(*histories.offsets[row : row + 2])
-    fitted = zip(*(column[own].tolist() for column in (histories.item, histories.kind, histories.time)), strict=True)
-    wanted = set(items)
-    known = [((item, kind), time) for item, kind, time in fitted if item in wanted]
+    times = model.clock(np.array([event.time for event in events])).tolist()
     minutes, day = (span * _MICROSECOND / (model.horizon or timedelta.max) for span in (SAME_EVENT, DAY))
     # A log of dates alone ends at midnight, but holds that whole day.
     end = minutes if model.end is None or microseconds(model.end) % DAY else day
-    covered = [(at, time) for at, time in enumerate(times.tolist()) if time <= end]
+    covered = [(at, time) for at, time in enumerate(times) if time <= end]
     # A fit takes a few events from long after the rest for strays, and moves them to the log's end or its start.
-    strays = [(at, moved) for at in np.flatnonzero(times > _STRAY).tolist() for moved in (0.0, _start(model))]
-    found: set[int] = set()
+    strays = [(at, moved) for at, time in enumerate(times) if time > _STRAY for moved in (0.0, _start(model))]
+    if not (covered or strays) or (row := model.catalogue.user_rows(pl.Series([user_id]))[0]) < 0:
+        return set()
+    histories, found = model.snapshot.histories, set[int]()
+    items = model.catalogue.item_rows(pl.Series([event.item_id for event in events])).tolist()
+    own, wanted = slice(*histories.offsets[row : row + 2]), set(items)
+    fitted = zip(*(column[own].tolist() for column in (histories.item, histories.kind, histories.time)), strict=True)
+    known = [((item, kind), time) for item, kind, time in fitted if item in wanted]
     # The wide window is for files in local time, or of dates alone.
     for placed, reaches in ((covered, (minutes, 1.5 * day)), (strays, (0.0,))):
         reports = [((items[at], events[at].kind), time) for at, time in placed]

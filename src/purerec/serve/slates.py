@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
@@ -48,15 +49,15 @@ class SlateRequest:
     key: PlanKey
     plans: Plans
 
-    @property
+    @cached_property
     def user_id(self) -> str:
         return as_ids([self.body.user_id], self.deployment.model.users["user_id"])[0]
 
-    @property
+    @cached_property
     def days_remembered(self) -> float:
         return max(plan.rules.days_remembered for plan in self.plans.experiment.plans.values())
 
-    @property
+    @cached_property
     def retry_key(self) -> str | None:
         if self.body.request_id is None:
             return None
