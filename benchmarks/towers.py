@@ -18,7 +18,7 @@ from scipy.special import expit
 import purerec
 from purerec.data import Dataset, Kind
 from purerec.metrics.intervals import ratio_interval
-from purerec.recommender.fitting import ModelName
+from purerec.response import ModelName
 from purerec.response.embeddings.towers import steps
 from purerec.response.embeddings.towers.network import TowerInputs, item_rows, log_loss
 from purerec.response.embeddings.towers.pairs import PairBatch, Pairs

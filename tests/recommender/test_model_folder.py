@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import purerec
-from purerec.cli.rollback import rollback
+from purerec.cli.commands.rollback import rollback
 from purerec.recommender.storage import roll_back
 
 VERSION_1 = Path(__file__).parents[1] / "stored/v1/model"

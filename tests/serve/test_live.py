@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 
 import purerec
-from purerec.cli.forget import forget
+from purerec.cli.commands.forget import forget
 from purerec.data import Kind, read_log
 from purerec.data.logs import user_digest
 from purerec.data.store import Store

@@ -8,21 +8,21 @@ from pathlib import Path
 import typer
 from typer.core import TyperGroup
 
-from purerec.cli.compare import compare
-from purerec.cli.demo import demo
-from purerec.cli.estimate import estimate
-from purerec.cli.evaluate import evaluate
-from purerec.cli.explain import costs, explain
-from purerec.cli.fit import fit
-from purerec.cli.forget import forget
-from purerec.cli.inspect import inspect
-from purerec.cli.paper import paper
-from purerec.cli.policy import policy
-from purerec.cli.power import power
-from purerec.cli.recommend import recommend
-from purerec.cli.rerank import rerank
-from purerec.cli.rollback import rollback
-from purerec.cli.serve import serve
+from purerec.cli.commands.compare import compare
+from purerec.cli.commands.demo import demo
+from purerec.cli.commands.estimate import estimate
+from purerec.cli.commands.evaluate import evaluate
+from purerec.cli.commands.explain import costs, explain
+from purerec.cli.commands.fit import fit
+from purerec.cli.commands.forget import forget
+from purerec.cli.commands.inspect import inspect
+from purerec.cli.commands.paper import paper
+from purerec.cli.commands.policy import policy
+from purerec.cli.commands.power import power
+from purerec.cli.commands.recommend import recommend
+from purerec.cli.commands.rerank import rerank
+from purerec.cli.commands.rollback import rollback
+from purerec.cli.commands.serve import serve
 from purerec.runtime.errors import PurerecError
 
 

@@ -12,7 +12,7 @@ from purerec.evaluation.baselines.ranking import Interactions, SlateLimits, Slat
 from purerec.evaluation.replay.diagnostics import calibrate_cases
 from purerec.evaluation.replay.scoring import Money, named_plans, score
 from purerec.evaluation.replay.split import Split, TestSet, ground_truth
-from purerec.evaluation.replay.tables import PlacementScores
+from purerec.evaluation.replay.tables import PlacementTable
 from purerec.recommender import Plan, Request
 from purerec.response import Bar, ItemLists, Timeline
 from purerec.response.placements import Activity, Cases, PlacementName, find_tasks
@@ -29,7 +29,7 @@ _DESCRIPTIONS = {
 
 def replay_placements(
     plans: Collection[Plan], split: Split, log: Interactions, money: Money, seed: int
-) -> Iterator[tuple[PlacementName, PlacementScores | None]]:
+) -> Iterator[tuple[PlacementName, PlacementTable | None]]:
     """Each placement's scores, or None where nothing held out makes a case.
 
     The cases are cut as the model's own were, so what follows a context is what `response` speaks of.
@@ -57,7 +57,7 @@ def replay_placements(
             baselines = context_baselines(training, task, test.queries, shows_context, money.values_if_any, seed)
             measures = money.measures(model.objective, recall="recall", hits="hits")
             table = score(test, named_plans(plan), dict(baselines.slates(test.queries)), measures).table
-            scores = PlacementScores(
+            scores = PlacementTable(
                 **vars(table),
                 cases=len(user_ids),
                 description=_DESCRIPTIONS[name],

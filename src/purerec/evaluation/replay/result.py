@@ -8,7 +8,7 @@ from typing import Any
 from purerec.data import Kind
 from purerec.evaluation.formatting import jsonable, paragraph
 from purerec.evaluation.replay.diagnostics import Calibration, ExposureShares
-from purerec.evaluation.replay.tables import PlacementScores, ScoreTable, rates_text
+from purerec.evaluation.replay.tables import PlacementTable, ScoreTable, rates_text
 from purerec.metrics import Score
 from purerec.recommender import PER_USER_KEYS, Model, Plan
 from purerec.response import Bar
@@ -29,7 +29,7 @@ class Evaluation:
     train_events: int
     test_events: int
     money: str | None  # "revenue" or "margin"; None without prices
-    placements: dict[PlacementName, PlacementScores]
+    placements: dict[PlacementName, PlacementTable]
     remarks: list[str]  # on what was asked for
     # The rest are of home, and empty where it was not asked for.
     warm: ScoreTable = _NOBODY

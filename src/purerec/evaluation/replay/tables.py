@@ -71,7 +71,7 @@ class ScoreTable:
 
 
 @dataclass(frozen=True)
-class PlacementScores(ScoreTable):
+class PlacementTable(ScoreTable):
     """Means are over `cases`, each a context and what followed it, and intervals over their `users`."""
 
     cases: int

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 import typer
 
 from purerec import defaults
-from purerec.cli.compare import MetricName
-from purerec.cli.estimate import print_result
+from purerec.cli.commands.compare import MetricName
+from purerec.cli.commands.estimate import print_result
 from purerec.cli.options import AsJson, Columns, Events, Items, TimeFormat, parse_columns
 from purerec.runtime.errors import InputError
 from purerec.runtime.progress import show_progress

@@ -5,8 +5,8 @@ from typing import Annotated, cast
 import typer
 
 from purerec import defaults
-from purerec.cli.estimate import Report, print_result
-from purerec.cli.fit import FitSeed, Means, ModelName, Objective, Repeats, Uncertainty
+from purerec.cli.commands.estimate import Report, print_result
+from purerec.cli.commands.fit import FitSeed, Means, ModelName, Objective, Repeats, Uncertainty
 from purerec.cli.options import AsJson, Columns, Events, Items, TimeFormat, Users, parse_columns, read_data
 from purerec.cli.plan_options import K, RulesFile
 from purerec.defaults import AnyPlacement

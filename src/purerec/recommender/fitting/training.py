@@ -1,4 +1,4 @@
-"""From a log to a model."""
+"""`fit`: read the data, measure lift, and train the response model."""
 
 import os
 import warnings
@@ -19,11 +19,11 @@ from purerec.data import (
     read_dataset,
 )
 from purerec.data.store import Gathered, gather
-from purerec.recommender.assembly import Assembly
 from purerec.recommender.fitted import Objective
+from purerec.recommender.fitting.assembly import Assembly
+from purerec.recommender.fitting.own_model import read_content_vectors, read_own_model
 from purerec.recommender.lift import Measured, Shop, measure_lift
 from purerec.recommender.model import Model, load
-from purerec.recommender.own_model import read_content_vectors, read_own_model
 from purerec.recommender.settings import checked_seed
 from purerec.response import (
     FitSettings,

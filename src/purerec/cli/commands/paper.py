@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from purerec.cli.fit import FitSeed, Means
+from purerec.cli.commands.fit import FitSeed, Means
 from purerec.cli.options import Columns, Items, TimeFormat, Users, read_data
 from purerec.runtime.errors import InputError
 from purerec.runtime.extras import require_extra

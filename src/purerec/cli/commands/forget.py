@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from purerec.cli.serve import DEFAULT_LOG, StoreUrl
+from purerec.cli.commands.serve import DEFAULT_LOG, StoreUrl
 from purerec.runtime.errors import InputError
 
 

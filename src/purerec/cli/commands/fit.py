@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from purerec.cli.commands.serve import StoreUrl
 from purerec.cli.options import EVENTS, Columns, Items, TimeFormat, Users, read_data
-from purerec.cli.serve import StoreUrl
 from purerec.cli.tables import print_table
 from purerec.runtime.errors import InputError, ModelError
 from purerec.runtime.progress import show_progress, step

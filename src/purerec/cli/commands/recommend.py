@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from purerec.cli.explain import report_rules
+from purerec.cli.commands.explain import report_rules
 from purerec.cli.plan_options import (
     CallOptions,
     DrawSeed,

@@ -8,10 +8,10 @@ from purerec.defaults import AnyPlacement
 from purerec.policy import Display
 from purerec.recommender.catalogue import Catalogue
 from purerec.recommender.fitted import FittedModel, InfluenceChoice, Objective
-from purerec.recommender.influence import validate_home, validate_placement
+from purerec.recommender.fitting.influence import validate_home, validate_placement
+from purerec.recommender.fitting.own_model import OwnCovariances
 from purerec.recommender.lift import Measured
 from purerec.recommender.model import Model
-from purerec.recommender.own_model import OwnCovariances
 from purerec.recommender.pipeline import Solved
 from purerec.recommender.request import Request
 from purerec.recommender.storage import fingerprint

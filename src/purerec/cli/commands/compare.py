@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from purerec.cli.estimate import Log, Outcomes, Report, TimeZone, print_result
+from purerec.cli.commands.estimate import Log, Outcomes, Report, TimeZone, print_result
 from purerec.cli.options import AsJson, Columns, Items, TimeFormat, parse_columns
 from purerec.defaults import AnyPlacement
 from purerec.runtime.progress import show_progress
