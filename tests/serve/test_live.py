@@ -239,6 +239,22 @@ def test_replicas_share_postgres_and_outlive_it(model_path, tmp_path, postgres, 
     assert not holds(tmp_path, PASSWORD)
 
 
+def test_metrics_give_the_ages_and_the_unknown_ids(model_path, model, tmp_path):
+    with ThreadServer(model_path, tmp_path) as server:
+        age = (datetime.now(UTC) - model.end).total_seconds()
+        assert server.metric("purerec_model_age_seconds") == pytest.approx(age, abs=600)
+        assert np.isnan(server.metric("purerec_newest_event_age_seconds"))
+        server.send("events", event("u001", "absent"), event("x", "p001", time="2020-01-01"), event("y", "p001"))
+        wait_until(lambda: server.metric("purerec_newest_event_age_seconds") < 600)
+        for user in ("u001", "x"):
+            server.slate(user, exclude=["absent"])
+        counts = [
+            server.metric(f"purerec_unknown_{ids}_total", field=field)
+            for ids, field in (("users", "events"), ("users", "slates"), ("items", "events"), ("items", "exclude"))
+        ]
+        assert counts == [2, 1, 1, 2]
+
+
 def test_a_store_that_is_deleted_is_made_again(model_path, tmp_path):
     with ThreadServer(model_path, tmp_path / "log") as server:
         server.send("events", event("early", "p001"))

@@ -45,6 +45,7 @@ class Live:
 
     def __init__(self, store: Store) -> None:
         self.store, self.heard, self.sold_out = store, Heard(), SoldOut(frozenset())
+        self.last_received = store.last_received()
         self._faults: dict[str, str | None] = {"read": None, "write": None}
         self._since, self._answered = 0, monotonic()
         self._counted, self._counted_at = 0, monotonic()
@@ -86,6 +87,7 @@ class Live:
         if self._faults["read"]:
             self.store.upgrade()  # It may have come back empty.
         self.catch_up()
+        self.last_received = self.store.last_received()
         if self._faults["write"]:
             self.noting("write", lambda: self.store.add_slates([]) if not self._unsaved else self.save_slates())
 

@@ -2,12 +2,13 @@
 
 import asyncio
 import json
+import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from time import monotonic
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import polars as pl
 
@@ -46,6 +47,13 @@ _READ_SECONDS, _WRITE_SECONDS, _EFFECT_SECONDS = 1, 10, 10
 _PLANNERS = _CONNECTIONS = 4
 
 
+class Ages(NamedTuple):
+    """Seconds since the end of the model's log, and since the last event came. None if there is no such time."""
+
+    model: float | None
+    newest_event: float | None
+
+
 class Service:
     """It is ready to answer as soon as it is made. Run its `tasks` beside the requests."""
 
@@ -56,6 +64,8 @@ class Service:
         self.live.store.add_slates(list(self._last_slates()))
         self.reloader = Reloader(config, self.live, self.metrics)
         self.metrics.store_failing.set_function(lambda: bool(self.live.fault))
+        self.metrics.model_age.set_function(lambda: _or_nan(self.ages().model))
+        self.metrics.event_age.set_function(lambda: _or_nan(self.ages().newest_event))
         self._config, self._retention = config, Retention(self.reloader, self.live, log)
         self._drawer = SlateDrawer(self.reloader, self.live, self.log, self.metrics)
         # Each kind of work has its own queue, so that a slow one holds up only the requests that need it.
@@ -126,7 +136,9 @@ class Service:
                     for at, (event, user_id, item_id) in enumerate(zip(events, users, items, strict=True))
                 ]
             )
-            unknown = int((self.reloader.current.model.catalogue.item_rows(items) < 0).sum())
+            catalogue = self.reloader.current.model.catalogue
+            unknown = int((catalogue.item_rows(items) < 0).sum())
+            self.metrics.unknown_users.labels("events").inc(int((catalogue.user_rows(users) < 0).sum()))
             self.metrics.events.inc(stored)
             self.metrics.unknown_items.labels("events").inc(unknown)
             return EventsReceipt(stored=stored, repeated=len(events) - stored, unknown_items=unknown)
@@ -176,6 +188,11 @@ class Service:
             faults=faults,
         )
 
+    def ages(self) -> Ages:
+        end = self.reloader.current.model.end
+        moments = microseconds(end) if end else None, self.live.last_received
+        return Ages(*(None if moment is None else max(now() - moment, 0) / SECOND for moment in moments))
+
     def _ids(self, role: str, ids: list[str]) -> pl.Series:
         catalogue = self.reloader.current.model.catalogue
         return as_ids(ids, (catalogue.users if role == "user" else catalogue.items)[f"{role}_id"])
@@ -211,3 +228,7 @@ class Service:
                 moment, items = microseconds(datetime.fromisoformat(slate["time"])), slate["items"]
                 if "\0" not in slate["user_id"]:
                     yield ShownSlate(slate["slate_id"], slate["user_id"], moment, [item["item_id"] for item in items])
+
+
+def _or_nan(value: float | None) -> float:
+    return math.nan if value is None else value

@@ -131,6 +131,7 @@ class SlateDrawer:
         shown_at = microseconds(rows[0]["time"])
         self._live.remember(ShownSlate(about["slate_id"], account, shown_at, item_ids, key, kept_answer))
         self._metrics.slates.labels(_kind(rows[0])).inc()
+        self._metrics.unknown_users.labels("slates").inc(int(model.catalogue.user_rows(pl.Series([account]))[0] < 0))
         for field, count in unknown.items():
             self._metrics.unknown_items.labels(field).inc(count)
         return answer

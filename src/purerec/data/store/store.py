@@ -213,6 +213,11 @@ class Store:
         """A number that rises by about one with each event."""
         return self._db.rows("SELECT MAX(id) FROM purerec_events")[0][0] or 0
 
+    def last_received(self) -> int | None:
+        """When the last event came, if any has."""
+        rows = self._db.rows("SELECT received FROM purerec_events ORDER BY id DESC LIMIT 1")
+        return rows[0][0] if rows else None
+
     def add_slates(self, slates: Sequence[ShownSlate]) -> None:
         """Remember whom they were for, which feedback does not say, and what they showed."""
         users = {slate.user_id for slate in slates}
