@@ -71,7 +71,7 @@ NO_FEEDBACK_ID, RETRY_SECONDS = "-", 300
 def assignment_line(rows: list[dict[str, Any]]) -> bytes:
     """One line of an assignments file, from one slate's rows of a slate log."""
     items = [{name: row[name] for name in ITEM_FIELDS if row.get(name) is not None} for row in rows if row["item_id"]]
-    return _line({name: rows[0][name] for name in ASSIGNMENT_FIELDS} | {"items": items})
+    return _line({name: rows[0].get(name) for name in ASSIGNMENT_FIELDS} | {"items": items})
 
 
 def feedback_line(
