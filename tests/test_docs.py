@@ -6,6 +6,7 @@ import subprocess
 from contextlib import ExitStack
 from pathlib import Path
 
+import polars as pl
 import pytest
 
 import purerec
@@ -28,12 +29,13 @@ def run_command(words, namespace, servers):
     assert done.stdout or Path(words[words.index("--out") + 1]).exists()
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/recommending.md", "docs/own-model.md"])
-def test_examples_run(page, shop, tmp_path, monkeypatch):
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    for name, table in shop._asdict().items():
-        table.write_csv(f"{name}.csv")
+
+
+def run_page(page):
     namespace = {"address": ""}
     blocks = re.findall(r"```(sh|python|toml)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert blocks
@@ -46,6 +48,33 @@ def test_examples_run(page, shop, tmp_path, monkeypatch):
             else:
                 for command in re.findall(r"^purerec (.*)", code, re.MULTILINE):
                     run_command(shlex.split(command, comments=True), namespace, servers)
+    return namespace
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/recommending.md", "docs/own-model.md"])
+def test_examples_run(page, shop, folder):
+    for name, table in shop._asdict().items():
+        table.write_csv(f"{name}.csv")
+    run_page(page)
+
+
+def test_the_recipes_do_what_they_say(shop, folder):
+    orders = shop.events.with_columns(pl.col("timestamp").dt.truncate("2w").dt.offset_by("9h"))
+    orders.with_columns(order_id=pl.format("{}-{}", "user_id", "timestamp")).write_csv("orders.csv")
+    names = {"name": pl.format("Thing {} of {}", "item_id", "category"), "image_url": pl.format("/{}.jpg", "item_id")}
+    shop.items.with_columns(**names).write_csv("products.csv")
+    made = run_page("docs/recipes.md")
+
+    week = pl.read_csv("week-1.csv").join(shop.items, on="item_id")
+    assert week["user_id"].value_counts()["count"].to_list() == [6] * (len(shop.users) - 1)
+    assert week.group_by("user_id", "category").len()["len"].max() == 2
+    assert [item["name"][-2:] for item in made["alike"]["items"]] == ["c1"] * 4
+    extras = shop.items.filter(pl.col("item_id").is_in([item["item_id"] for item in made["extras"]]))
+    assert len(extras) == 3 and extras["price"].max() <= 10
+    assert 0.8 < len(pl.read_csv("mail.csv")) / len(shop.users) < 0.97
+    assert "holdout" in Path("lift.html").read_text()
+    assert "u001" not in purerec.load("shop.purerec").users["user_id"]
+    assert "u001" not in pl.read_parquet("june.parquet")["user_id"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -172,7 +172,9 @@ def test_costs_and_explain_name_them(model):
     explained = plan.explain("u000")
     assert f"pin ({worst}) +1.00" in explained.items.filter(item_id=worst)["rules"][0]
     assert explained.items["exposure_bonus"].abs().max() == 0
-    assert all(name in str(explained) for name in names)
+    assert all(name in str(explained) for name in names[1:])
+    capped = model.plan(6, Rules(max_per={"category": 1}), explore=0).explain("u000")
+    assert "max_per (category = 1)" in str(capped)
 
 
 def test_an_absent_item_is_measured_with_its_boost_and_not_against_a_pin(model):

@@ -57,7 +57,7 @@ def costs(model: ModelPath, options: PlanOptions, as_json: AsJson = False) -> No
         return
     styles = dict.fromkeys(table.columns[1:], "{:.4g}") | dict.fromkeys(("cost", "share", "share_without"), "{:.1%}")
     shown = [pl.col(name).map_elements(style.format, pl.String) for name, style in styles.items()]
-    print_table(table.with_columns(shown))
+    print_table(table.with_columns(shown).rename({"price": "bonus"}))
     if plan.lift:
         typer.echo(
             f"Utility is {'added value, lift × value' if plan.adds_value else 'response × value'}. `added` is the "

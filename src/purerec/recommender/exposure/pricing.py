@@ -66,7 +66,7 @@ def priced(plan: AnyPlan) -> AnyPlan:
 
 
 def _solve_prices(plan: Planner) -> Pricing:
-    with step("Pricing exposure rules"):
+    with step("Meeting the exposure shares"):
         pricer = _Pricer(plan, Sample.of(plan), Bounds.of(plan.rules))
         dual = pricer.dual_at(plan.pricing)
         if not pricer.bounds.missed(dual.shares).any():
