@@ -29,8 +29,9 @@ class ServeConfig:
 
 @dataclass(frozen=True)
 class ListenConfig:
-    """Where the server listens, and the keys that let a client in."""
+    """Where the server listens, the keys that let a client in, and how many processes answer."""
 
     host: str = "127.0.0.1"
     port: int = 8000
     keys: tuple[str, ...] = field(default=(), repr=False)
+    workers: int = 1

@@ -32,12 +32,13 @@ class Heard:
     items: the changes, in which no item is sold out, since `SoldOut` acts without a new model.
     erasures: the time of each, by the user's digest.
     events: the latest of all users.
+    until: the store's time of the last change to the items or erasures.
     """
 
     items: Mapping[str, ItemFields] = field(default_factory=dict)
     erasures: Mapping[str, int] = field(default_factory=dict)
     events: pl.DataFrame | None = None
-    number: int = 0  # counts the changes
+    until: int = 0
 
 
 class Live:
@@ -47,7 +48,7 @@ class Live:
         self.store, self.heard, self.sold_out = store, Heard(), SoldOut(frozenset())
         self.last_received = store.last_received()
         self._faults: dict[str, str | None] = {"read": None, "write": None}
-        self._since, self._answered = 0, monotonic()
+        self.until, self._answered = 0, monotonic()
         self._counted, self._counted_at = 0, monotonic()
         self._unsaved: dict[str, list[ShownSlate]] = defaultdict(list)
         self._unsaved_count = 0
@@ -93,12 +94,20 @@ class Live:
 
     def catch_up(self) -> None:
         with self._catching_up:
-            changes = self.noting("read", lambda: self.store.changes(self._since))
-            self._since, self._answered = changes.until, monotonic()
-            if changes.items:
-                self._take_items(changes.items)
+            changes = self.noting("read", lambda: self.store.changes(self.until))
+            parts: dict[str, object] = {}
+            if changes.items and (items := self._take_items(changes.items)):
+                parts["items"] = items
             if changes.erasures:
-                self._hear(erasures={**self.heard.erasures, **changes.erasures})
+                parts["erasures"] = {**self.heard.erasures, **changes.erasures}
+            if parts:
+                self._hear(**parts, until=changes.until)
+            self.until, self._answered = changes.until, monotonic()
+
+    def covered_by(self, until: int) -> int:
+        """How far work on a `Heard` with this `until` reaches. Later changes may have left it as it was."""
+        latest = self.until
+        return latest if until == self.heard.until else until
 
     def count_trends(self) -> None:
         last, waited = self.store.last_event(), monotonic() - self._counted_at
@@ -134,14 +143,15 @@ class Live:
                     if not self._unsaved[slate.user_id]:
                         del self._unsaved[slate.user_id]
 
-    def _take_items(self, items: Mapping[str, ItemFields]) -> None:
+    def _take_items(self, items: Mapping[str, ItemFields]) -> Mapping[str, ItemFields] | None:
+        """Put sell-outs into effect. Returns all the items' changes, if the models need any of these."""
         gone = {item_id for item_id, fields in items.items() if fields.get("in_stock") is False}
         if (sold_out := frozenset(self.sold_out.item_ids).difference(items).union(gone)) != self.sold_out.item_ids:
             self.sold_out = SoldOut(sold_out)
         for_models = {item: fields | {"in_stock": True} if item in gone else fields for item, fields in items.items()}
-        if any(self.heard.items.get(item) != fields for item, fields in for_models.items()):
-            self._hear(items={**self.heard.items, **for_models})
+        differ = any(self.heard.items.get(item) != fields for item, fields in for_models.items())
+        return {**self.heard.items, **for_models} if differ else None
 
     def _hear(self, **parts: object) -> None:
         with self._changing:
-            self.heard = replace(self.heard, number=self.heard.number + 1, **parts)  # type: ignore[arg-type]
+            self.heard = replace(self.heard, **parts)  # type: ignore[arg-type]

@@ -1,20 +1,32 @@
 """Prometheus metrics. No label takes its value from a request, so the number of series is bounded."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from time import perf_counter
 from typing import Any
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector
+from prometheus_client.multiprocess import MultiProcessCollector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from purerec.serve.workers import Worker
 
 _SECONDS = (0.001, 0.002, 0.003, 0.005, 0.0075, 0.01, 0.02, 0.05, 0.1, 0.25, 1, 5)
 
 
 class Metrics:
-    def __init__(self) -> None:
-        self.registry = CollectorRegistry()
-        ProcessCollector(registry=self.registry)
-        ours: dict[str, Any] = {"namespace": "purerec", "registry": self.registry}
+    """`registry` has the sums over all workers, and the worst of their gauges."""
+
+    def __init__(self, worker: Worker | None = None) -> None:
+        self.registry, self._worker = CollectorRegistry(), worker
+        self.followed: dict[Gauge, Callable[[], float]] = {}  # `set_function` does not reach other workers.
+        self.registry.register(self)
+        if worker:
+            MultiProcessCollector(self.registry, worker.metrics_folder)
+        ours: dict[str, Any] = {"namespace": "purerec", "registry": None if worker else self.registry}
+        highest, lowest, latest = (
+            partial(Gauge, multiprocess_mode=mode, **ours) for mode in ("livemax", "livemin", "livemostrecent")
+        )
         self.requests = Counter("requests", "Requests answered.", ["route", "status"], **ours)
         self.seconds = Histogram("request_seconds", "Time taken to answer.", ["route"], buckets=_SECONDS, **ours)
         self.slates = Counter("slates", "Assignments logged: personal, cold, empty or holdout.", ["kind"], **ours)
@@ -22,15 +34,30 @@ class Metrics:
         self.events = Counter("events", "Events stored, without repeats.", **ours)
         self.unknown_items = Counter("unknown_items", "Items that the model lacks, by field.", ["field"], **ours)
         self.unknown_users = Counter("unknown_users", "Slates and events of users the model lacks.", ["field"], **ours)
-        self.model_age = Gauge("model_age_seconds", "Since the end of the log that the model was fitted on.", **ours)
-        self.event_age = Gauge("newest_event_age_seconds", "Since the last event reached the store.", **ours)
-        self.store_failing = Gauge("store_failing", "1 while the store cannot be read or written.", **ours)
+        self.model_age = latest("model_age_seconds", "Since the end of the log that the model was fitted on.")
+        self.event_age = latest("newest_event_age_seconds", "Since the last event reached the store.")
+        self.store_failing = highest("store_failing", "1 while the store cannot be read or written.")
         self.log_failures = Counter("log_failures", "Requests refused because the log could not be written.", **ours)
         self.reloads = Counter("reloads", "Attempts to reload: done or failed.", ["result"], **ours)
-        self.reload_failing = Gauge("reload_failing", "1 while a changed file is kept out of service.", **ours)
-        self.loaded = Gauge("loaded_timestamp_seconds", "When the version in service was loaded.", **ours)
+        self.reload_failing = highest("reload_failing", "1 while a changed file is kept out of service.")
+        self.loaded = lowest("loaded_timestamp_seconds", "When the version in service was loaded.")
         for result in ("done", "failed"):
             self.reloads.labels(result)
+
+    def refresh(self) -> None:
+        for gauge, read in self.followed.items():
+            gauge.set(read())
+
+    def collect(self) -> Iterator[Metric]:
+        """The registry calls it first. It gives the `process_*` metrics, by worker if there are several."""
+        self.refresh()
+        families: dict[str, Metric] = {}
+        for number, pid in enumerate(self._worker.pids if self._worker else ["self"]):
+            labels = {"worker": str(number)} if self._worker else {}
+            for own in ProcessCollector(pid=partial(str, pid), registry=None).collect():
+                family = families.setdefault(own.name, Metric(own.name, own.documentation, own.type))
+                family.samples += [sample._replace(labels=labels) for sample in own.samples]
+        yield from families.values()
 
 
 class Timing:

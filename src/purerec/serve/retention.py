@@ -28,11 +28,7 @@ class Retention:
         self._reloader, self._live, self._log = reloader, live, log
         self.fault: str | None = None
         self._done: tuple[object, ...] = ()
-        self._number, self._retry_at = -1, 0.0
-
-    def has(self, number: int) -> bool:
-        """Whether the erasures among the first `number` changes heard are finished."""
-        return self._number >= number and self._reloader.has(number)
+        self.until, self._retry_at = -1, 0.0  # that of the last `Heard` whose erasures are out of the files
 
     def erase(self) -> None:
         """A model that was copied in from elsewhere is rewritten too."""
@@ -50,7 +46,7 @@ class Retention:
                 self._retry_at = monotonic() + _RETRY_SECONDS
                 _logger.error("%s. Run `purerec forget` as a user who may write them.", self.fault)
                 return
-        self._done, self._number, self.fault = wanted, heard.number, None
+        self._done, self.until, self.fault = wanted, heard.until, None
 
     def expire(self) -> None:
         """An event stays until the model in service was fitted on a log that runs far past it."""

@@ -7,19 +7,22 @@ import sys
 import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from ipaddress import ip_address
 from pathlib import Path
 
 import uvicorn
 from threadpoolctl import threadpool_limits
 
-from purerec.data.store import StoreError
+from purerec.data.store import Store, StoreError, store_location
 from purerec.recommender import RECOMMENDED
 from purerec.runtime.errors import InputError
 from purerec.serve.access import KEY_VARIABLE, MAKE_A_KEY
 from purerec.serve.app import make_app
 from purerec.serve.config import ListenConfig, ServeConfig
+from purerec.serve.log import LogWriter
 from purerec.serve.service import Service
+from purerec.serve.workers import Worker, run_workers
 
 _logger = logging.getLogger(__name__)
 
@@ -31,13 +34,20 @@ _SWITCH_SECONDS = 0.0005
 def run_server(config: ServeConfig, listen: ListenConfig, log: Path, store: str | None = None) -> None:
     """Serve until the process is told to stop. No connection is accepted before the model is warm."""
     with bind(listen) as listener:
-        server = make_server(Service(config, log, store), listen, listener)
-        _tune_for_latency()
-        server.run([listener])
+        serve = partial(_serve, config, listen, log, store, listener)
+        if listen.workers == 1:
+            return serve(None)
+        _log_to_stderr()
+        LogWriter(log)
+        Store(store_location(log, store))  # SQLite can refuse processes that make the same file at once.
+        return run_workers(listen.workers, serve, partial(_say_ready, listener))
 
 
-def make_server(service: Service, listen: ListenConfig, listener: socket.socket) -> uvicorn.Server:
-    app = make_app(service, listen, lifespan=lambda app: _background_tasks(service, listener))
+def make_server(
+    service: Service, listen: ListenConfig, listener: socket.socket, on_ready: Callable[[], None] | None = None
+) -> uvicorn.Server:
+    on_ready = on_ready or partial(_say_ready, listener)
+    app = make_app(service, listen, lifespan=lambda app: _background_tasks(service, on_ready))
     options = uvicorn.Config(
         app,
         log_config=None,
@@ -73,6 +83,33 @@ def bind(listen: ListenConfig) -> socket.socket:
     return listener
 
 
+def _serve(
+    config: ServeConfig,
+    listen: ListenConfig,
+    log: Path,
+    store: str | None,
+    listener: socket.socket,
+    worker: Worker | None,
+) -> None:
+    _log_to_stderr()
+    service = Service(config, log, store, worker)
+    if service.reloader.current.inputs.arms is RECOMMENDED and not (worker and worker.number):
+        _logger.info("%s", service.reloader.current.usual.experiment.describe_cost())
+    server = make_server(service, listen, listener, worker.say_ready if worker else None)
+    _tune_for_latency()
+    server.run([listener])
+
+
+def _log_to_stderr() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("purerec.serve").setLevel(logging.INFO)
+
+
+def _say_ready(listener: socket.socket) -> None:
+    host, port = listener.getsockname()[:2]
+    _logger.info("Ready at http://%s:%d", f"[{host}]" if ":" in host else host, port)
+
+
 def _tune_for_latency() -> None:
     threadpool_limits(1)  # Requests run side by side already, and idle BLAS threads spin.
     sys.setswitchinterval(_SWITCH_SECONDS)  # A reload would otherwise hold a request up for 5 ms at a time.
@@ -81,7 +118,7 @@ def _tune_for_latency() -> None:
 
 
 @asynccontextmanager
-async def _background_tasks(service: Service, listener: socket.socket) -> AsyncIterator[None]:
+async def _background_tasks(service: Service, on_ready: Callable[[], None]) -> AsyncIterator[None]:
     stopped = threading.Event()
 
     def repeat(task: Callable[[], None], seconds: float) -> None:
@@ -93,12 +130,10 @@ async def _background_tasks(service: Service, listener: socket.socket) -> AsyncI
             except Exception:
                 _logger.exception("%s failed, and will be tried again", task.__qualname__)
 
+    service.catch_up()
     for task in service.tasks().items():
         threading.Thread(target=repeat, args=task, daemon=True).start()
-    host, port = listener.getsockname()[:2]
-    if (deployment := service.reloader.current).inputs.arms is RECOMMENDED:
-        _logger.info("%s", deployment.usual.experiment.describe_cost())
-    _logger.info("Ready at http://%s:%d", f"[{host}]" if ":" in host else host, port)
+    on_ready()
     yield
     stopped.set()
     service.log.sync()

@@ -8,13 +8,23 @@ from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from time import monotonic
-from typing import NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 import polars as pl
 
 from purerec.data import as_ids
 from purerec.data.logs import ASSIGNMENT_FILES, FEEDBACK_FILES, NO_FEEDBACK_ID, RETRY_SECONDS, feedback_line
-from purerec.data.store import SECOND, ShownSlate, Store, StoredEvent, microseconds, note_store, now, store_location
+from purerec.data.store import (
+    SECOND,
+    ShownSlate,
+    Store,
+    StoredEvent,
+    StoreError,
+    microseconds,
+    note_store,
+    now,
+    store_location,
+)
 from purerec.recommender import fingerprint_of
 from purerec.runtime.errors import InputError
 from purerec.serve.config import ServeConfig
@@ -39,6 +49,7 @@ from purerec.serve.metrics import Metrics
 from purerec.serve.queues import BusyError, WorkQueue
 from purerec.serve.retention import Retention
 from purerec.serve.slates import Recalled, SlateDrawer, SlateRequest
+from purerec.serve.workers import Progress, Worker
 
 Result = TypeVar("Result")
 
@@ -57,24 +68,32 @@ class Ages(NamedTuple):
 class Service:
     """It is ready to answer as soon as it is made. Run its `tasks` beside the requests."""
 
-    def __init__(self, config: ServeConfig, log: Path, store: str | None = None) -> None:
-        self.metrics, self.log = Metrics(), LogWriter(log)
+    def __init__(self, config: ServeConfig, log: Path, store: str | None = None, worker: Worker | None = None) -> None:
+        self.metrics, self.log, self._worker = Metrics(worker), LogWriter(log), worker
         self.live = Live(Store(store_location(log, store)))
         note_store(log, store)
         self.live.store.add_slates(list(self._last_slates()))
         self.reloader = Reloader(config, self.live, self.metrics)
-        self.metrics.store_failing.set_function(lambda: bool(self.live.fault))
-        self.metrics.model_age.set_function(lambda: _or_nan(self.ages().model))
-        self.metrics.event_age.set_function(lambda: _or_nan(self.ages().newest_event))
+        self.metrics.followed |= {
+            self.metrics.store_failing: lambda: bool(self.live.fault),
+            self.metrics.model_age: lambda: _or_nan(self.ages().model),
+            self.metrics.event_age: lambda: _or_nan(self.ages().newest_event),
+        }
         self._config, self._retention = config, Retention(self.reloader, self.live, log)
         self._drawer = SlateDrawer(self.reloader, self.live, self.log, self.metrics)
         # Each kind of work has its own queue, so that a slow one holds up only the requests that need it.
         self._workers, self._sizes, self._narrowings = map(WorkQueue, (config.threads, _PLANNERS, _PLANNERS))
         self._readers, self._writers = WorkQueue(_CONNECTIONS), WorkQueue(_CONNECTIONS)
 
+    def catch_up(self) -> None:
+        """Call it just before the first request, as items may have sold out while the model was loaded."""
+        self._tell_workers()
+        with suppress(StoreError):
+            self.live.catch_up()
+
     def tasks(self) -> dict[Callable[[], None], float]:
         """Each needs a thread, and is repeated after so many seconds."""
-        return {
+        return ({self._tell_workers: _POLL_SECONDS / 4} if self._worker else {}) | {
             self.reloader.check: 0.5,
             self.reloader.check_stock: 0.5,
             self.reloader.refresh: _POLL_SECONDS / 2,
@@ -157,7 +176,7 @@ class Service:
             self.live.catch_up()
 
         await self._write(store)
-        return ItemsReceipt(stored=len(items), in_service=not needs_plans or await self._in_effect(self.reloader.has))
+        return ItemsReceipt(stored=len(items), in_service=await self._in_effect("planned" if needs_plans else "heard"))
 
     async def merge(self, merge: Merge) -> MergeReceipt:
         visitor, account = self._ids("user", [merge.from_user_id, merge.into_user_id])
@@ -170,7 +189,7 @@ class Service:
             self.live.catch_up()
 
         await self._write(store)
-        return ErasureReceipt(finished=await self._in_effect(self._retention.has))
+        return ErasureReceipt(finished=await self._in_effect("erased"))
 
     def health(self, with_causes: bool) -> Health:
         causes: dict[FaultyPart, str | None] = {
@@ -213,12 +232,23 @@ class Service:
         except TimeoutError:
             raise BusyError(f"the store at {self.live.store.name} does not answer") from None
 
-    async def _in_effect(self, has: Callable[[int], bool]) -> bool:
-        """Wait a while for what was heard so far, so that the caller's next request finds it."""
-        number, deadline = self.live.heard.number, monotonic() + _EFFECT_SECONDS
-        while not has(number) and monotonic() < deadline:
+    async def _in_effect(self, stage: Literal["heard", "planned", "erased"]) -> bool:
+        """Wait a while for what was heard so far, so that the caller's next request finds it, on any worker."""
+        until, deadline = self.live.until, monotonic() + _EFFECT_SECONDS
+        while getattr(self._worker.slowest() if self._worker else self._progress(), stage) < until:
+            if monotonic() > deadline:
+                return False
             await asyncio.sleep(0.01)
-        return has(number)
+        return True
+
+    def _progress(self) -> Progress:
+        planned, erased = map(self.live.covered_by, (self.reloader.current.heard.until, self._retention.until))
+        return Progress(self.live.until, planned, min(planned, erased))
+
+    def _tell_workers(self) -> None:
+        if self._worker:
+            self._worker.publish(self._progress())
+            self.metrics.refresh()
 
     def _last_slates(self) -> Iterator[ShownSlate]:
         """A process that was killed had its last slates in the log, but perhaps not yet in the store."""

@@ -1,6 +1,5 @@
 """`purerec serve`."""
 
-import logging
 from pathlib import Path
 from typing import Annotated
 
@@ -34,6 +33,7 @@ def serve(
     explore: Explore = defaults.EXPLORE,
     influence: Influence = "auto",
     floor: Floor = 0.0,
+    workers: Annotated[int, typer.Option(min=1, max=256, help="Processes behind the port. One for each core.")] = 1,
     threads: Annotated[int, typer.Option(min=1, help="Requests solved at once. More suit only large models.")] = 1,
     api_key_file: Annotated[
         Path | None, typer.Option(metavar="FILE", help="API keys, one a line. By default PUREREC_API_KEY is read.")
@@ -47,8 +47,6 @@ def serve(
     from purerec.recommender import PlanKeywords
     from purerec.serve import ListenConfig, ServeConfig, read_keys, run_server
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("purerec.serve").setLevel(logging.INFO)
     plan = PlanKeywords(explore=explore, influence=parse_influence(influence), floor=floor)
     config = ServeConfig(model, rules, arms, k, max_k, threads, plan)
-    run_server(config, ListenConfig(host, port, read_keys(api_key_file)), log, store)
+    run_server(config, ListenConfig(host, port, read_keys(api_key_file), workers), log, store)

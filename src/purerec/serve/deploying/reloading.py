@@ -46,10 +46,6 @@ class Reloader:
     def fault(self) -> str | None:
         return " ".join(dict(self._faults).values()) or None
 
-    def has(self, number: int) -> bool:
-        """Whether the first `number` changes heard are in service."""
-        return self.current.heard.number >= number
-
     def check(self) -> None:
         """Take up the model, rules and arms, once they have stood still from one call to the next."""
         contents, self._in_force = self.current.inputs.contents, self.current.inputs.in_force()
