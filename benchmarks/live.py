@@ -73,18 +73,15 @@ async def compare_stores(empty: Client, full: Client, model: purerec.Model, opti
     rng, items = np.random.default_rng(0), model.items["item_id"].to_list()
     due, taken, cpu = np.arange(1, options.rate + 1) / options.rate, {empty: [], full: []}, {empty: 0.0, full: 0.0}
 
-    async def cpu_seconds(client: Client) -> float:
-        return (await client.metrics())["process_cpu_seconds_total"]
-
     for _ in range(options.seconds):
         for client in taken:
 
             def ask(client: Client = client) -> object:
                 return client.ask("/v1/recommend", {"user_id": f"user-{rng.integers(options.users)}"})
 
-            before = await cpu_seconds(client)
+            before = await client.cpu_seconds()
             taken[client].extend(await latencies(ask, due))
-            cpu[client] += await cpu_seconds(client) - before
+            cpu[client] += await client.cpu_seconds() - before
     figures = [[*np.percentile(taken[one], [50, 99]), 1000 * cpu[one] / len(taken[one])] for one in taken]
     for name, (p50, p99, each) in zip(("empty", "full", "ratio"), [*figures, np.divide(*figures[::-1])], strict=True):
         print(f"{name:8}p50 {p50:7.2f}  p99 {p99:7.2f}  CPU {each:6.2f}")
@@ -95,10 +92,10 @@ async def compare_stores(empty: Client, full: Client, model: purerec.Model, opti
         ]
         for n in range(50)
     ]
-    started, before = perf_counter(), await cpu_seconds(full)
+    started, before = perf_counter(), await full.cpu_seconds()
     for batch in batches:
         await full.ask("/v1/events", {"events": batch})
-    seconds, spent = perf_counter() - started, await cpu_seconds(full) - before
+    seconds, spent = perf_counter() - started, await full.cpu_seconds() - before
     print(f"{50 * BATCH / seconds:,.0f} events a second from one client, {50 * BATCH / spent:,.0f} a second of CPU")
 
 

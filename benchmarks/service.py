@@ -53,15 +53,19 @@ class Client:
         lines = (await self.ask("/metrics")).decode().splitlines()
         return {name: float(value) for name, value in (line.rsplit(" ", 1) for line in lines if line[0] != "#")}
 
+    async def cpu_seconds(self) -> float:
+        """Of all the server's workers."""
+        return sum(value for name, value in (await self.metrics()).items() if name.startswith("process_cpu_seconds"))
+
 
 class Files:
     """What the server watches. A reload swaps the model as `Model.save` does, without the cost of writing it."""
 
-    def __init__(self, model: purerec.Model, folder: Path) -> None:
+    def __init__(self, model: purerec.Model, folder: Path, will_change: bool = False) -> None:
         self.folder, self.model, self.rules = folder, folder / "model", folder / "rules.toml"
         self.item_ids = model.items["item_id"]
         model.save(self.model)
-        for number in (0, 1):
+        for number in (0, 1) if will_change else ():
             model.save(folder / f"saved-{number}")
         self.change_rules(0)
 
@@ -129,16 +133,18 @@ async def measure(client: Client, files: Files, model: purerec.Model, options: a
     async def run(name: str, send: Callable[[], Awaitable[object]], seconds: float, empty_p99: float | None) -> float:
         requests = int(seconds * options.rate)
         gaps = rng.exponential(size=requests) if options.poisson else np.ones(requests)
-        before = (await client.metrics())["process_cpu_seconds_total"]
+        before = await client.cpu_seconds()
         taken = await latencies(send, np.cumsum(gaps) / options.rate)
-        cpu = 1000 * ((await client.metrics())["process_cpu_seconds_total"] - before) / requests
+        cpu = 1000 * (await client.cpu_seconds() - before) / requests
         p50, p99, p999 = np.percentile(taken, [50, 99, 99.9], method="higher")
-        figures = f"{p50:8.2f}{p99:8.2f}{p999:8.2f}{p99 / (empty_p99 or p99):12.1f}{cpu:8.2f}"
+        figures = f"{p50:8.2f}{p99:8.2f}{p999:8.2f}{taken.max():9.1f}{p99 / (empty_p99 or p99):12.1f}{cpu:8.2f}"
         print(f"{name:24}{requests:9}{np.isinf(taken).sum():7}{figures}", flush=True)
         return float(p99)
 
     print(f"{options.rate:g} requests/s; times in ms")
-    print(f"{'':24}{'requests':>9}{'errors':>7}{'p50':>8}{'p99':>8}{'p99.9':>8}{'p99/empty':>12}{'CPU':>8}")
+    print(
+        f"{'':24}{'requests':>9}{'errors':>7}{'p50':>8}{'p99':>8}{'p99.9':>8}{'longest':>9}{'p99/empty':>12}{'CPU':>8}"
+    )
     short = min(options.seconds, 20)
     empty = await run("empty (/healthz)", lambda: client.ask("/healthz"), short, None)
     await run("recommend", recommend, short, empty)
@@ -174,7 +180,7 @@ def main() -> None:
     options = parser.parse_args()
     model = purerec.load(options.model)
     with tempfile.TemporaryDirectory() as folder:
-        files = Files(model, Path(folder))
+        files = Files(model, Path(folder), will_change=True)
         with running(files) as port:
             gc.freeze()  # The client's own collections must not count against the server.
             asyncio.run(measure(Client(port), files, model, options))

@@ -27,7 +27,9 @@ LOG = pl.DataFrame(
 
 
 def lines_of(log):
-    return b"".join(assignment_line(slate.to_dicts()) for slate in log.partition_by("slate_id"))
+    return b"".join(
+        assignment_line(slate.row(0, named=True), slate.to_dicts()) for slate in log.partition_by("slate_id")
+    )
 
 
 def serve(folder, log=LOG, name="1", tail=b""):

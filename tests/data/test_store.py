@@ -189,7 +189,7 @@ def test_files_with_impressions_get_the_services_too(tmp_path):
     Store(tmp_path / "store.sqlite").add_events([StoredEvent("bob", "a", Kind.CLICK, at(60), is_feedback=True)])
     slate = dict.fromkeys(ASSIGNMENT_FIELDS) | {"slate_id": "s1", "user_id": "bob", "time": T0}
     rows = [slate | {"slot": slot, "item_id": item} for slot, item in enumerate("ab", 1)]
-    (tmp_path / "assignments-1.jsonl").write_bytes(assignment_line(rows))
+    (tmp_path / "assignments-1.jsonl").write_bytes(assignment_line(rows[0], rows))
     (tmp_path / "feedback-1.jsonl").write_bytes(feedback_line("s1", "a"))
     filed = {"user": ["ann"] * 2, "item": ["a", "b"], "click": [0, 1], "time": [T0] * 2}
     dataset, _ = with_collected(read_dataset(filed), tmp_path)

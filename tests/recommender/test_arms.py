@@ -1,6 +1,7 @@
 import hashlib
 from collections import Counter
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from scipy import stats
 
 import purerec
 from purerec import Arm, Arms, Experiment, InputError
+from purerec.data import assignment_line
 from purerec.policy.batch import user_problem
 from purerec.recommender import read_arms
 from tests.shop import make_shop
@@ -96,7 +98,22 @@ def test_one_request_gives_the_rows_of_the_batch(experiment, log):
     for user in log.unique("arm")["user_id"]:
         rows = log.filter(user_id=user)
         assert_frame_equal(experiment.recommend(user, seed=1, time=AT), rows)
-        assert experiment.assign(user, seed=1, time=AT) == rows.to_dict(as_series=False)
+
+
+def test_a_servers_calls_give_together_what_each_gives_alone(experiment, log):
+    users = [*log.unique("arm", maintain_order=True)["user_id"], "stranger"]
+    said = [
+        {},
+        {"history": ["p002"]},
+        {"context": ["p003", "p011"], "exclude": ["p005"]},
+        {"where": {"category": "c1"}},
+    ]
+    asked = [(user, seed, call) for seed, (user, call) in enumerate(product(users, said))]
+    rows = experiment.assign([experiment.call(user, seed, **call) for user, seed, call in asked], time=AT)
+    alone = [experiment.recommend(user, seed, time=AT, **call) for user, seed, call in asked]
+    assert_frame_equal(rows.frame(), pl.concat(alone), check_exact=True)
+    for record, frame in zip(rows.records(), alone, strict=True):
+        assert assignment_line(*record) == assignment_line(frame.row(0, named=True), frame.to_dicts())
 
 
 def test_an_arm_with_its_own_rules_shows_nothing_that_is_sold_out(model):

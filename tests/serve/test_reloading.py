@@ -197,7 +197,7 @@ def test_a_requests_rules_keep_the_exposure_prices(files):
     deployment = exposing(files, 0.6).reloader.current
     narrowed = deployment.plans(PlanKey(10, rules=purerec.Rules(allow_categories=["c1"]))).experiment
     assert narrowed.plans["default"].pricing.prices == deployment.usual.experiment.plans["default"].pricing.prices > 0
-    assert {int(item[1:]) % 8 for item in narrowed.assign("u002")["item_id"]} == {1}
+    assert {int(item[1:]) % 8 for item in narrowed.recommend("u002")["item_id"]} == {1}
 
 
 def test_sold_out_is_not_shown_when_that_puts_a_share_out_of_reach(files, model):

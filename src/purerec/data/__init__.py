@@ -26,7 +26,7 @@ from purerec.data.logs.schema import (
 from purerec.data.logs.target import read_target
 from purerec.data.logs.timing import are_dates, window_opening
 from purerec.data.parse.cells import to_text
-from purerec.data.parse.ids import as_ids
+from purerec.data.parse.ids import as_ids, as_listed_ids
 from purerec.data.parse.numbers import parse_numbers
 from purerec.data.parse.roles import Choices, Roles
 from purerec.data.parse.times import parse_time
@@ -58,6 +58,7 @@ __all__ = [
     "Vectors",
     "are_dates",
     "as_ids",
+    "as_listed_ids",
     "assignment_line",
     "category_names",
     "check_destination",

@@ -7,8 +7,9 @@ from purerec.recommender.experiments import (
     ArmPolicy,
     Arms,
     Assignment,
-    Columns,
+    Call,
     Experiment,
+    SlateRecord,
     read_arms,
 )
 from purerec.recommender.exposure import Steering
@@ -21,7 +22,7 @@ from purerec.recommender.memory import Remembered
 from purerec.recommender.model import Model, load
 from purerec.recommender.pipeline import MOST_OFFERS, PROBABILITY_RANGE, Pricing, Shortlist, Solved
 from purerec.recommender.plan import Plan
-from purerec.recommender.request import CallKeywords, Request, ServiceKeywords, Users
+from purerec.recommender.request import CallKeywords, ItemFilter, Request, ServiceKeywords, Users
 from purerec.recommender.rules import (
     PER_USER_KEYS,
     Boost,
@@ -51,13 +52,14 @@ __all__ = [
     "Arms",
     "Assignment",
     "Boost",
+    "Call",
     "CallKeywords",
-    "Columns",
     "Event",
     "Experiment",
     "Exposure",
     "FittedModel",
     "Id",
+    "ItemFilter",
     "Job",
     "Model",
     "Pin",
@@ -72,6 +74,7 @@ __all__ = [
     "ServiceKeywords",
     "Shortlist",
     "SlateLayout",
+    "SlateRecord",
     "SlateRules",
     "Solved",
     "Steering",

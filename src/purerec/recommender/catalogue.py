@@ -1,6 +1,6 @@
 """The users and items that a model knows, and the way from their ids to their rows."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,7 +10,8 @@ import polars as pl
 from purerec.runtime.arrays import Ints, Ints32
 
 # A Polars call has a fixed cost of about a hundred reads of single values, which is too much for one request.
-_FEW_SEARCHES, _FEW_READS = 8, 64
+_FEW_SEARCHES, _FEW_READS = 400, 64
+_MOST_LISTED = 100_000
 
 
 @dataclass(frozen=True)
@@ -27,28 +28,58 @@ class Catalogue:
         codes = family.rank("dense").cast(pl.Int32).zip_with(family.is_duplicated(), pl.Series([-1], dtype=pl.Int32))
         return codes.fill_null(-1).to_numpy() if (codes >= 0).any() else None
 
-    def user_rows(self, ids: pl.Series) -> Ints:
+    def user_rows(self, ids: pl.Series | list[str]) -> Ints:
         """Each id's row, or -1."""
-        return _rows(self.users["user_id"], ids)
+        return self._user_index.rows(ids)
 
-    def item_rows(self, ids: pl.Series) -> Ints:
+    def item_rows(self, ids: pl.Series | list[str]) -> Ints:
         """Each id's row, or -1."""
-        return _rows(self.items["item_id"], ids)
+        return self._item_index.rows(ids)
+
+    @cached_property
+    def _user_index(self) -> "_Index":
+        return _Index(self.users["user_id"])
+
+    @cached_property
+    def _item_index(self) -> "_Index":
+        return _Index(self.items["item_id"])
+
+
+class _Index:
+    """Finds ids in a sorted column. A few are searched for in a Python list: of all, or of a long one's every nth."""
+
+    def __init__(self, known: pl.Series) -> None:
+        self._known, self._step = known, len(known) // _MOST_LISTED + 1
+        self._few = _FEW_SEARCHES if self._step == 1 else _FEW_READS // self._step.bit_length()
+
+    def rows(self, ids: pl.Series | list[str]) -> Ints:
+        if len(ids) <= self._few or not len(self._known):
+            names = ids if isinstance(ids, list) else ids.to_list()
+            return np.array([self._row(name or "") for name in names], np.int64)
+        known, ids = self._known, pl.Series(ids)
+        nearest = np.minimum(known.search_sorted(ids).to_numpy().astype(np.int64), len(known) - 1)
+        return np.where(known.gather(nearest).eq_missing(ids).to_numpy(), nearest, -1)
+
+    @cached_property
+    def _listed(self) -> tuple[str, ...]:
+        return tuple(self._known.gather_every(self._step).to_list())  # The garbage collector skips a tuple of text.
+
+    def _row(self, name: str) -> int:
+        at = bisect_right(self._listed, name) - 1
+        if at >= 0 and self._listed[at] == name:
+            return at * self._step
+        if at < 0 or self._step == 1:
+            return -1
+        stop = min((at + 1) * self._step, len(self._known))
+        row = bisect_left(self._known, name, at * self._step + 1, stop)
+        return row if row < stop and self._known[row] == name else -1
 
 
 def ids_at(ids: pl.Series, rows: np.ndarray) -> pl.Series:
     if len(rows) > _FEW_READS:
         return ids.gather(rows)
-    return pl.Series(ids.name, [ids[row] for row in rows.tolist()], pl.String)
+    return pl.Series(ids.name, listed_ids(ids, rows), pl.String)
 
 
-def _rows(known: pl.Series, ids: pl.Series) -> Ints:
-    if len(ids) <= _FEW_SEARCHES or not len(known):
-        return np.array([_row(known, name) for name in ids.to_list()], np.int64)
-    nearest = np.minimum(known.search_sorted(ids).to_numpy().astype(np.int64), len(known) - 1)
-    return np.where(known.gather(nearest).eq_missing(ids).to_numpy(), nearest, -1)
-
-
-def _row(known: pl.Series, name: str | None) -> int:
-    row = bisect_left(known, name or "")
-    return row if row < len(known) and known[row] == name else -1
+def listed_ids(ids: pl.Series, rows: np.ndarray) -> list[str]:
+    return ids.gather(rows).to_list() if len(rows) > _FEW_READS else [ids[row] for row in rows.tolist()]

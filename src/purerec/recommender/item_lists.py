@@ -54,11 +54,6 @@ class Listed(NamedTuple):
     def take(self, rows: np.ndarray) -> "Listed":
         return Listed(self.user[rows], ids_at(self.item_id, rows), self.item[rows], self.time[rows], self.kind[rows])
 
-    def split_rejected(self) -> tuple["Listed", "Listed"]:
-        """The responses, and the returns and dislikes."""
-        rejected = self.kind > Kind.PURCHASE
-        return self.take(np.flatnonzero(~rejected)) if rejected.any() else self, self.take(np.flatnonzero(rejected))
-
 
 def names_a_file(model: FittedModel, text: str) -> bool:
     """Text is an item's id if the model has that item. A missing file must not pass for an unknown item."""
@@ -101,12 +96,10 @@ def listed_for(model: FittedModel, given: ItemsByUser, user_ids: pl.Series) -> L
         return _listed_in_table(model, given, user_ids)
     if not isinstance(given, Mapping):
         once = listed_in_rows(model, [given])
+        if len(user_ids) == 1:
+            return once
         rows = np.tile(np.arange(len(once.item)), len(user_ids))
-        return (
-            once
-            if len(user_ids) == 1
-            else once.take(rows)._replace(user=np.arange(len(user_ids)).repeat(len(once.item)))
-        )
+        return once.take(rows)._replace(user=np.arange(len(user_ids)).repeat(len(once.item)))
     listed = listed_in_rows(model, given.values())
     positions = {user_id: position for position, user_id in enumerate(user_ids)}
     owners = np.array(

@@ -6,14 +6,15 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import UTC, datetime
+from functools import cached_property
 from typing import NamedTuple, TypedDict, TypeVar
 
 import numpy as np
 import polars as pl
 
 from purerec.data import Kind, Source, as_ids, parse_time
-from purerec.data.store import microseconds, now
+from purerec.data.store import microseconds
 from purerec.recommender.fitted import FittedModel, Id
 from purerec.recommender.item_lists import (
     ItemsByUser,
@@ -42,6 +43,21 @@ MOST_CONTEXT_ITEMS = 200  # the latest are kept
 VISITOR = "visitor"  # whom a bare list of items describes when no user is named
 
 
+@dataclass(frozen=True, eq=False)
+class ItemFilter:
+    """The items that a call may show. Keeping one for many calls spares each a pass over the catalogue."""
+
+    allowed: Flags
+
+    @cached_property
+    def left_out(self) -> Ints32:
+        return np.flatnonzero(~self.allowed).astype(np.int32)
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.left_out.data).hexdigest()
+
+
 class CallKeywords(TypedDict, total=False):
     """What one call may say about its users. `Recommender.recommend` describes each."""
 
@@ -57,9 +73,9 @@ class LogKeywords(CallKeywords, total=False):
 
 
 class ServiceKeywords(CallKeywords, total=False):
-    """`among` gives the flags (items,) of those that may be shown, in each arm's model."""
+    """`among` gives the items that may be shown, in each arm's model."""
 
-    among: Callable[[FittedModel], Flags] | None
+    among: Callable[[FittedModel], ItemFilter] | None
     on_unknown: OnUnknown
     remembered: Iterable[Remembered] | None
 
@@ -109,7 +125,7 @@ class Request:
     context: ItemLists | None = None  # an unknown item is -1
     context_ids: pl.Series | None = None  # as given, for the log
     excluded: ItemLists | None = None
-    filtered_out: Ints32 | None = None  # for every user
+    filter: ItemFilter | None = None  # for every user
     memory: Memory | None = None
 
     @classmethod
@@ -121,7 +137,7 @@ class Request:
         exclude: ItemsByUser = None,
         context: ItemsByUser = None,
         where: Where | None = None,
-        among: Callable[[FittedModel], Flags] | None = None,
+        among: Callable[[FittedModel], ItemFilter] | None = None,
         on_unknown: OnUnknown = warn_of_unknown,
         log: Source | None = None,
         remembered: Iterable[Remembered] | None = None,
@@ -132,20 +148,23 @@ class Request:
         known, described = model.users["user_id"], history if context is None else context
         user_ids = _described(known, described) if users is None else _distinct(as_ids(users, known))
         everyone = users is None and described is None
-        request = cls(model, user_ids, np.arange(len(known)) if everyone else model.catalogue.user_rows(user_ids))
+        rows = np.arange(len(known)) if everyone else model.catalogue.user_rows(user_ids)
+        kept = among(model) if among else None
+        if where:
+            kept = ItemFilter(items_where(model.catalogue.items, where) & (kept.allowed if kept else True))
+        moment = microseconds(moment_of(time))
+        if remembered is not None:
+            memory = Memory.of_one_user(model, moment, remembered)
+        else:
+            memory = Memory(moment) if log is None else Memory.from_log(model, moment, user_ids, log)
+        request = cls(model, user_ids, rows, filter=kept, memory=memory)
         if exclude is not None:
             request = replace(request, excluded=_excluded(model, exclude, user_ids, on_unknown))
         if history is not None:
             request = request._with_history(_known(listed_for(model, history, user_ids), "history", on_unknown))
         if context is not None:
             request = request._with_context(listed_for(model, context, user_ids), on_unknown)
-        filters = [*([items_where(model.catalogue.items, where)] if where else []), *([among(model)] if among else [])]
-        if filters:
-            request = replace(request, filtered_out=np.flatnonzero(~np.all(filters, axis=0)).astype(np.int32))
-        moment = now() if time is None else microseconds(parse_time(time))
-        if remembered is not None:
-            return replace(request, memory=Memory.of_one_user(model, moment, remembered))
-        return replace(request, memory=Memory(moment) if log is None else Memory.from_log(model, moment, user_ids, log))
+        return request
 
     @classmethod
     def of_cases(cls, model: FittedModel, user_ids: pl.Series, contexts: Sequence[Iterable[Id]]) -> "Request":
@@ -157,7 +176,8 @@ class Request:
         return Job(lambda start: work(self.batch(start, start + BATCH_USERS)), len(self.user_ids), BATCH_USERS)
 
     def batch(self, start: int = 0, stop: int = 1) -> Batch:
-        snapshot, user_ids = self.model.snapshot, self.user_ids[start:stop]
+        snapshot, is_whole = self.model.snapshot, start == 0 and stop >= len(self.rows)
+        user_ids = self.user_ids if is_whole else self.user_ids[start:stop]
         audience, nothing = audience_of(snapshot, self.rows[start:stop]), ItemLists.empty(len(user_ids))
         fresh = None if self.fresh is None else Histories(*sliced(self.fresh, start, stop))
         if fresh is not None and len(fresh.item):
@@ -167,35 +187,34 @@ class Request:
             offsets, items = sliced(self.context, start, stop)
             context = ItemLists(np.append(0, np.cumsum(items >= 0))[offsets], items[items >= 0])
         memory = self.memory and self.memory.of_users(start, stop)
-        batch = Batch.of(user_ids, audience, context)._replace(memory=memory)
+        batch = Batch(user_ids, audience, context, nothing, None, memory)
         past = ItemLists(*memory.events[:2]) if memory and memory.events and not memory.is_whole else None
         if len(snapshot.rejected.items):
             batch = batch._replace(excluded=snapshot.rejected.of_users(self.rows[start:stop]))
-        if all(part is None for part in (fresh, self.context, self.excluded, self.filtered_out, past)):
+        if all(part is None for part in (fresh, self.context, self.excluded, self.filter, past)):
             return batch
         excluded = ItemLists(*sliced(self.excluded, start, stop)) if self.excluded else nothing
         said = [_as_text(user, fresh, context, excluded, past) for user in range(len(user_ids))]
-        if self.filtered_out is not None and len(self.filtered_out):
-            digest = hashlib.sha256(self.filtered_out.tobytes()).hexdigest()
-            said, users, size = [text + digest for text in said], len(user_ids), len(self.filtered_out)
-            excluded = joined(excluded, ItemLists(np.arange(users + 1) * size, np.tile(self.filtered_out, users)))
+        if self.filter and (size := len(self.filter.left_out)):
+            said, users = [text + self.filter.digest for text in said], len(user_ids)
+            excluded = joined(excluded, ItemLists(np.arange(users + 1) * size, np.tile(self.filter.left_out, users)))
         return batch._replace(excluded=joined(excluded, batch.excluded), said=said)
 
     def logged_contexts(self, start: int = 0, stop: int = 1) -> list[str | None]:
         """Each user's context as a JSON array, or None."""
         if self.context is None or self.context_ids is None:
-            return [None] * len(self.user_ids[start:stop])
+            return [None] * len(self.rows[start:stop])
         offsets = self.context.offsets[start : stop + 1]
         ids = self.context_ids[int(offsets[0]) : int(offsets[-1])].to_list()
         spans = zip(offsets[:-1] - offsets[0], offsets[1:] - offsets[0], strict=True)
         return [json.dumps(ids[first:last], separators=(",", ":")) if last > first else None for first, last in spans]
 
     def _with_history(self, listed: Listed) -> "Request":
-        (responses, rejected), users, excluded = listed.split_rejected(), len(self.user_ids), self.excluded
-        if len(rejected.item):
-            excluded = joined(
-                excluded or ItemLists.empty(users), ItemLists.from_pairs(rejected.user, rejected.item, users)
-            )
+        users, excluded, responses = len(self.user_ids), self.excluded, listed
+        if (sent_back := listed.kind > Kind.PURCHASE).any():
+            responses = listed.take(np.flatnonzero(~sent_back))
+            rejected = ItemLists.from_pairs(listed.user[sent_back], listed.item[sent_back], users)
+            excluded = joined(excluded or ItemLists.empty(users), rejected)
         return replace(self, fresh=_histories(responses, users), excluded=excluded)
 
     def _with_context(self, listed: Listed, on_unknown: OnUnknown) -> "Request":
@@ -209,8 +228,19 @@ class Request:
         return replace(self, context=context, context_ids=listed.item_id)
 
 
+def moment_of(time: datetime | str | None) -> datetime:
+    """When slates are shown: by default, now."""
+    if isinstance(time, datetime) and time.tzinfo is UTC:
+        return time
+    return datetime.now(UTC) if time is None else parse_time(time)
+
+
 def joined(first: ItemLists, second: ItemLists) -> ItemLists:
     """Each user's items from both."""
+    if not len(first.items) or not len(second.items):
+        return first if len(first.items) else second
+    if len(first.offsets) == 2:
+        return ItemLists(first.offsets + second.offsets, np.append(first.items, second.items))
     users = np.append(first.user, second.user)
     return ItemLists.from_pairs(users, np.append(first.items, second.items), len(first.offsets) - 1)
 

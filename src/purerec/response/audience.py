@@ -30,8 +30,11 @@ class Audience(NamedTuple):
 def audience_of(snapshot: Snapshot, users: np.ndarray) -> Audience:
     """`users` are rows of the snapshot, or -1 for someone unknown. Those without history get their group's taste."""
     histories, known = snapshot.histories, users >= 0
+    all_known = known.all()
 
     def of_known(by_user: np.ndarray, otherwise: int) -> np.ndarray:
+        if all_known:
+            return by_user[users]
         values = np.full((len(users), *by_user.shape[1:]), otherwise, by_user.dtype)
         values[known] = by_user[users[known]]
         return values
@@ -45,22 +48,24 @@ def audience_of(snapshot: Snapshot, users: np.ndarray) -> Audience:
 
 def with_events(snapshot: Snapshot, audience: Audience, fresh: Histories) -> Audience:
     """Add each user's `fresh` events to their history, and move their vector by what those events say."""
-    fold_in = snapshot.embeddings.fold_in
-    vectors = audience.vectors.copy()
-    merged = []
-    for user, (start, stop) in enumerate(zip(audience.starts, audience.stops, strict=True)):
+    embeddings, vectors, merged = snapshot.embeddings, audience.vectors.copy(), []
+    for user, (start, stop) in enumerate(zip(audience.starts.tolist(), audience.stops.tolist(), strict=True)):
         old: list[np.ndarray] = [column[start:stop] for column in (audience.item, audience.time, audience.kind)]
-        new = [column[fresh.offsets[user] : fresh.offsets[user + 1]] for column in fresh[1:]]
-        if new[1].any():
+        new: list[np.ndarray] = [column[fresh.offsets[user] : fresh.offsets[user + 1]] for column in fresh[1:]]
+        if not len(new[0]):
+            merged.append(old)
+            continue
+        if stop > start and new[1].min() <= old[1][-1] and new[1].any():
             # A caller's export may overlap the fitted log. An event with no time of its own is always fresh.
             is_fresh = (new[1] == 0) | ~np.isin(new[0] + 1j * new[1], old[0] + 1j * old[1])
             new = [column[is_fresh] for column in new]
-        item, time, kind = (np.append(before, after) for before, after in zip(old, new, strict=True))
-        order = np.argsort(time, kind="stable")
-        merged.append((item[order], time[order], kind[order]))
-        if len(new[0]):
-            unexplained = vectors[user] - fold_in(old[0], old[1]) if stop > start else 0
-            vectors[user] = fold_in(item, time) + unexplained
+        item, time, kind = (np.concatenate(both) for both in zip(old, new, strict=True))
+        order = time.argsort(kind="stable")
+        merged.append([item[order], time[order], kind[order]])
+        if stop == start:
+            vectors[user] = embeddings.fold_in(item, time)
+        elif len(new[0]):
+            vectors[user] += embeddings.fold_in_change(item, time, stop - start)
     stops = np.cumsum([len(item) for item, _, _ in merged])
     item, time, kind = (np.concatenate(column) for column in zip(*merged, strict=True))
     starts = np.concatenate(([0], stops[:-1]))

@@ -4,7 +4,6 @@ from datetime import UTC, datetime, timedelta
 from weakref import WeakKeyDictionary
 
 import numpy as np
-import polars as pl
 
 from purerec.data import Kind
 from purerec.data.store import DAY, SAME_EVENT, SECOND, UserEvent, find_repeats, microseconds
@@ -76,13 +75,17 @@ def _in_fitted_history(model: FittedModel, user_id: str, events: list[UserEvent]
     end = minutes if model.end is None or microseconds(model.end) % DAY else day
     covered = [(at, time) for at, time in enumerate(times) if time <= end]
     # A fit takes a few events from long after the rest for strays, and moves them to the log's end or its start.
-    strays = [(at, moved) for at, time in enumerate(times) if time > _STRAY for moved in (0.0, _start(model))]
-    if not (covered or strays) or (row := model.catalogue.user_rows(pl.Series([user_id]))[0]) < 0:
+    strays = [(at, moved) for at, time in enumerate(times) if time > _STRAY for moved in (0.0, log_start(model))]
+    if not (covered or strays) or (row := model.catalogue.user_rows([user_id])[0]) < 0:
         return set()
     histories, found = model.snapshot.histories, set[int]()
-    items = model.catalogue.item_rows(pl.Series([event.item_id for event in events])).tolist()
-    own, wanted = slice(*histories.offsets[row : row + 2]), set(items)
-    fitted = zip(*(column[own].tolist() for column in (histories.item, histories.kind, histories.time)), strict=True)
+    start, stop = histories.offsets[row : row + 2].tolist()
+    own, earliest = histories.time[start:stop], min([0.0, *(time - 2 * day for _, time in covered)])
+    if not len(near := start + ((own >= earliest) | (own == log_start(model))).nonzero()[0]):
+        return found
+    items = model.catalogue.item_rows([event.item_id for event in events]).tolist()
+    fitted = zip(*(column[near].tolist() for column in (histories.item, histories.kind, histories.time)), strict=True)
+    wanted = set(items)
     known = [((item, kind), time) for item, kind, time in fitted if item in wanted]
     # The wide window is for files in local time, or of dates alone.
     for placed, reaches in ((covered, (minutes, 1.5 * day)), (strays, (0.0,))):
@@ -92,7 +95,8 @@ def _in_fitted_history(model: FittedModel, user_id: str, events: list[UserEvent]
     return found
 
 
-def _start(model: FittedModel) -> float:
+def log_start(model: FittedModel) -> float:
+    """On the model's clock. The first call reads the whole log."""
     if model not in _STARTS:
         _STARTS[model] = float(model.snapshot.histories.time.min(initial=0))
     return _STARTS[model]

@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryFile
 
@@ -18,6 +18,7 @@ from purerec.runtime.errors import InputError, PurerecError
 _logger = logging.getLogger(__name__)
 
 _LAST_FILES, _LAST_BYTES = 32, 2**20
+_APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
 
 
 class LogError(PurerecError):
@@ -72,15 +73,20 @@ class LogWriter:
 
     def _write(self, pattern: str, line: bytes) -> None:
         # Opened by name for each line, so that none goes into a file that was deleted or moved away.
-        path = self.folder / pattern.replace("*", f"{time.strftime('%Y%m%dT%H', time.gmtime())}-{self._token}")
-        if not self.folder.is_dir():
+        path = _path(self.folder, pattern, int(time.time()) // 3600, self._token)
+        try:
+            descriptor = os.open(path, _APPEND, 0o640)
+        except FileNotFoundError:
             self.folder.mkdir(parents=True, exist_ok=True)
-        with open(path, "ab", buffering=0, opener=partial(os.open, mode=0o640)) as file:
+            descriptor = os.open(path, _APPEND, 0o640)
+        try:
             self._unsynced.add(path)
-            if file.write(line) < len(line):
+            if os.write(descriptor, line) < len(line):
                 # Readers skip a torn line only at a file's end, so nothing may follow it.
                 self._token = secrets.token_hex(4)
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        finally:
+            os.close(descriptor)
 
     def _report(self, fault: str | None) -> None:
         if fault != self.fault:
@@ -89,3 +95,8 @@ class LogWriter:
             else:
                 _logger.info("In %s, the log is being written again", self.folder)
         self.fault = fault
+
+
+@lru_cache(8)
+def _path(folder: Path, pattern: str, hour: int, token: str) -> Path:
+    return folder / pattern.replace("*", f"{time.strftime('%Y%m%dT%H', time.gmtime(3600 * hour))}-{token}")

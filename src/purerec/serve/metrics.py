@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from time import perf_counter
-from typing import Any
+from typing import Any, Literal
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector
 from prometheus_client.multiprocess import MultiProcessCollector
@@ -24,9 +24,10 @@ class Metrics:
         if worker:
             MultiProcessCollector(self.registry, worker.metrics_folder)
         ours: dict[str, Any] = {"namespace": "purerec", "registry": None if worker else self.registry}
-        highest, lowest, latest = (
-            partial(Gauge, multiprocess_mode=mode, **ours) for mode in ("livemax", "livemin", "livemostrecent")
-        )
+
+        def gauge(name: str, meaning: str, of_workers: Literal["livemax", "livemin", "livemostrecent"]) -> Gauge:
+            return Gauge(name, meaning, multiprocess_mode=of_workers, **ours)
+
         self.requests = Counter("requests", "Requests answered.", ["route", "status"], **ours)
         self.seconds = Histogram("request_seconds", "Time taken to answer.", ["route"], buckets=_SECONDS, **ours)
         self.slates = Counter("slates", "Assignments logged: personal, cold, empty or holdout.", ["kind"], **ours)
@@ -34,13 +35,15 @@ class Metrics:
         self.events = Counter("events", "Events stored, without repeats.", **ours)
         self.unknown_items = Counter("unknown_items", "Items that the model lacks, by field.", ["field"], **ours)
         self.unknown_users = Counter("unknown_users", "Slates and events of users the model lacks.", ["field"], **ours)
-        self.model_age = latest("model_age_seconds", "Since the end of the log that the model was fitted on.")
-        self.event_age = latest("newest_event_age_seconds", "Since the last event reached the store.")
-        self.store_failing = highest("store_failing", "1 while the store cannot be read or written.")
+        self.model_age = gauge(
+            "model_age_seconds", "Since the end of the log that the model was fitted on.", "livemostrecent"
+        )
+        self.event_age = gauge("newest_event_age_seconds", "Since the last event reached the store.", "livemostrecent")
+        self.store_failing = gauge("store_failing", "1 while the store cannot be read or written.", "livemax")
         self.log_failures = Counter("log_failures", "Requests refused because the log could not be written.", **ours)
         self.reloads = Counter("reloads", "Attempts to reload: done or failed.", ["result"], **ours)
-        self.reload_failing = highest("reload_failing", "1 while a changed file is kept out of service.")
-        self.loaded = lowest("loaded_timestamp_seconds", "When the version in service was loaded.")
+        self.reload_failing = gauge("reload_failing", "1 while a changed file is kept out of service.", "livemax")
+        self.loaded = gauge("loaded_timestamp_seconds", "When the version in service was loaded.", "livemin")
         for result in ("done", "failed"):
             self.reloads.labels(result)
 

@@ -1,15 +1,19 @@
-"""Threads for the event loop's slow work."""
+"""Queues for the event loop's slow work."""
 
 import asyncio
-from collections.abc import Callable, Hashable
+from collections import deque
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from time import thread_time
+from typing import Any, Generic, TypeVar
 
 from purerec.runtime.errors import PurerecError
 
+Entry = TypeVar("Entry")
 Result = TypeVar("Result")
 
 _MOST_WAITING = 512
+_LARGEST_BATCH, _BATCH_SECONDS = 64, 0.02
 
 
 class BusyError(PurerecError):
@@ -38,3 +42,51 @@ class WorkQueue:
             self._under_way[key] = asyncio.ensure_future(self.run(work, *arguments))
             self._under_way[key].add_done_callback(lambda _: self._under_way.pop(key))
         return await asyncio.shield(self._under_way[key])
+
+
+class BatchQueue(Generic[Entry, Result]):
+    """Hands `work` the entries that are waiting, as many as it gets through in a moment. None waits for company.
+
+    With one thread the work runs in the event loop, since handing it over would cost as much as a small batch.
+    """
+
+    def __init__(self, work: Callable[[list[Entry]], Sequence[Result | Exception]], threads: int) -> None:
+        self._work, self._threads = work, threads
+        self._pool = ThreadPoolExecutor(threads) if threads > 1 else None
+        self._waiting: deque[tuple[Entry, asyncio.Future[Result]]] = deque()
+        self._draining: set[asyncio.Task[None]] = set()
+        self._size = 1
+
+    async def run(self, entry: Entry) -> Result:
+        if len(self._waiting) >= _MOST_WAITING:
+            raise BusyError(f"{_MOST_WAITING} requests are waiting already")
+        loop = asyncio.get_running_loop()
+        self._waiting.append((entry, future := loop.create_future()))
+        self._draining = {task for task in self._draining if not task.done()}
+        if len(self._draining) < self._threads:
+            self._draining.add(loop.create_task(self._drain()))
+        return await future
+
+    async def _drain(self) -> None:
+        while self._waiting:
+            size = min(self._size, -(-len(self._waiting) // self._threads))
+            entries, futures = zip(*(self._waiting.popleft() for _ in range(size)), strict=True)
+            if self._pool:
+                results = await asyncio.get_running_loop().run_in_executor(self._pool, self._timed, list(entries))
+            else:
+                results = self._timed(list(entries))
+            for future, result in zip(futures, results, strict=True):
+                if not future.cancelled():
+                    (future.set_exception if isinstance(result, Exception) else future.set_result)(result)
+            if self._waiting:
+                await asyncio.sleep(0)
+
+    def _timed(self, entries: list[Entry]) -> Sequence[Result | Exception]:
+        started = thread_time()
+        try:
+            return self._work(entries)
+        except Exception as error:
+            return [error] * len(entries)
+        finally:
+            fitting = _BATCH_SECONDS * len(entries) / max(thread_time() - started, 1e-6)
+            self._size = min(max(int(fitting), 1), _LARGEST_BATCH)

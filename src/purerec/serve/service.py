@@ -46,7 +46,7 @@ from purerec.serve.messages import (
     RecommendRequest,
 )
 from purerec.serve.metrics import Metrics
-from purerec.serve.queues import BusyError, WorkQueue
+from purerec.serve.queues import BatchQueue, BusyError, WorkQueue
 from purerec.serve.retention import Retention
 from purerec.serve.slates import Recalled, SlateDrawer, SlateRequest
 from purerec.serve.workers import Progress, Worker
@@ -82,7 +82,8 @@ class Service:
         self._config, self._retention = config, Retention(self.reloader, self.live, log)
         self._drawer = SlateDrawer(self.reloader, self.live, self.log, self.metrics)
         # Each kind of work has its own queue, so that a slow one holds up only the requests that need it.
-        self._workers, self._sizes, self._narrowings = map(WorkQueue, (config.threads, _PLANNERS, _PLANNERS))
+        self._slates = BatchQueue(self._drawer.draw, config.threads)
+        self._sizes, self._narrowings = WorkQueue(_PLANNERS), WorkQueue(_PLANNERS)
         self._readers, self._writers = WorkQueue(_CONNECTIONS), WorkQueue(_CONNECTIONS)
 
     def catch_up(self) -> None:
@@ -115,8 +116,9 @@ class Service:
         if key.rules:
             plans = deployment.ready(key) or await self._narrowings.run_once(deployment.plans, key)
         request = SlateRequest(body, deployment, key, plans)
-        recalled = await self._recall(request) if self.live.store.is_remote else None
-        return await self._workers.run(self._drawer.draw, request, recalled)
+        if self.live.store.is_remote:
+            request.recalled = await self._recall(request)
+        return await self._slates.run(request)
 
     async def feedback(self, feedback: Feedback) -> None:
         item_id = self._ids("item", [feedback.item_id])[0]

@@ -1,35 +1,37 @@
-"""Drawing one request's slate: nothing is returned until it is in the log."""
+"""Drawing the slates of waiting requests: nothing is returned until it is in the log."""
 
 import json
 import secrets
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from datetime import UTC, datetime
+from functools import cached_property, partial
 from hashlib import blake2b
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import polars as pl
 from pydantic_core import to_json
 
-from purerec.data import Kind, as_ids
-from purerec.data.logs import ASSIGNMENT_FILES, assignment_line
+from purerec.data import Kind, as_listed_ids
+from purerec.data.logs import ASSIGNMENT_FILES, ITEM_FIELDS, assignment_line
 from purerec.data.store import DAY, ShownSlate, StoreError, UserEvent, microseconds, now
-from purerec.recommender import Columns, Experiment, FittedModel, Plan, Remembered, Steering
-from purerec.runtime.arrays import Flags
+from purerec.recommender import Call, Experiment, FittedModel, ItemFilter, Plan, Remembered, SlateRecord, Steering
 from purerec.runtime.errors import InputError
 from purerec.serve import history
 from purerec.serve.deploying import Deployment, PlanKey, Plans, Reloader
 from purerec.serve.live import Live
 from purerec.serve.log import LogWriter
-from purerec.serve.messages import RecommendRequest, SlateItem
+from purerec.serve.messages import RecommendRequest, RerankRequest, SlateItem
 from purerec.serve.metrics import Metrics
 
 _SLATE_COLUMNS = tuple(SlateItem.model_fields)
+_ITEM_COLUMNS = [name for name in _SLATE_COLUMNS if name in ITEM_FIELDS]
 _LIVE_EVENTS, _REMEMBERED_SLATES = 200, 1000  # of one user, the latest
 
-_Among = Callable[[FittedModel], Flags]
+_Among = Callable[[FittedModel], ItemFilter]
 
 
 class Recalled(NamedTuple):
@@ -42,20 +44,17 @@ class Recalled(NamedTuple):
     purchases: Sequence[tuple[str, int]] = ()
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class SlateRequest:
     body: RecommendRequest
     deployment: Deployment
     key: PlanKey
     plans: Plans
+    recalled: Recalled | None = None  # where it was read ahead
 
     @cached_property
     def user_id(self) -> str:
-        return as_ids([self.body.user_id], self.deployment.model.users["user_id"])[0]
-
-    @cached_property
-    def days_remembered(self) -> float:
-        return max(plan.rules.days_remembered for plan in self.plans.experiment.plans.values())
+        return as_listed_ids([self.body.user_id], self.deployment.model.users["user_id"])[0]
 
     @cached_property
     def retry_key(self) -> str | None:
@@ -64,12 +63,19 @@ class SlateRequest:
         return _digest(to_json([self.deployment.files_fingerprint, self.body]))
 
 
-class SlateDrawer:
-    """Any number of threads may use it at once."""
+class _Prepared(NamedTuple):
+    request: SlateRequest
+    call: Call
+    model: FittedModel  # that of the user's arm
+    columns: dict[str, pl.Series]  # of the items, to add to the answer
+    unknown: dict[str, int]  # items, by field
 
-    def __init__(self, reloader: Reloader, live: Live, log: LogWriter, metrics: Metrics) -> None:
-        self._reloader, self._live, self._log, self._metrics = reloader, live, log, metrics
-        self._steerings: dict[Hashable, Steering] = {}
+
+class SlateReader:
+    """What the service knows for a slate. It writes nothing."""
+
+    def __init__(self, reloader: Reloader, live: Live) -> None:
+        self._reloader, self._live = reloader, live
 
     def recall(self, request: SlateRequest) -> Recalled:
         """With the store down, the slate comes from the model alone."""
@@ -79,62 +85,35 @@ class SlateDrawer:
                 account, events = live.noting("read", lambda: live.store.recent_events(user_id, _LIVE_EVENTS))
                 answer = key and (self._unsaved_answer(account, key) or live.store.answer_to(key))
                 recalled = Recalled(account, history.distinct(events), answer)
-                if not request.days_remembered:
+                if not request.plans.days_remembered:
                     return recalled
-                since, unsaved = now() - round(request.days_remembered * DAY), live.unsaved(account)
+                since, unsaved = now() - round(request.plans.days_remembered * DAY), live.unsaved(account)
                 slates = [*unsaved, *live.store.recent_slates(account, since, _REMEMBERED_SLATES)]
                 return recalled._replace(slates=slates, purchases=live.store.recent_purchases(account, since))
         return Recalled(user_id, [])
 
-    def draw(self, request: SlateRequest, recalled: Recalled | None = None) -> bytes:
-        """The answer, as JSON."""
-        body, key = request.body, request.retry_key
-        recalled = recalled or self.recall(request)
-        account, events, earlier, *_ = recalled
-        arm = request.deployment.inputs.arms.arm_of(account)
-        plan = request.plans.experiment.plans.get(arm.name)
-        model = plan.model if plan else request.deployment.model
-        among, extra_columns = self._among(request, account), _columns_asked(model, body.with_)
-        earlier = key and (self._unsaved_answer(account, key) or earlier)
-        if earlier and _still_allowed(earlier, model, among):
-            return earlier.encode()
-        events, context = history.take_context(events, body.context_ids(), now())
-        unknown: dict[str, int] = {}
-        columns = self._steered(request.plans).assign(
-            account,
-            _seed(body.request_id),
-            history=[*history.unfitted(model, account, events), *body.events()] or None,
-            exclude=[*(body.exclude or ()), *history.unwanted(events, now())] or None,
-            context=context or None,
-            offers=body.offers(),
-            among=among,
-            remembered=self._remembered(recalled) if request.days_remembered else None,
-            on_unknown=lambda field, item_ids: unknown.update({field: len(item_ids)}),
-        )
-        columns["slate_id"] = [_content_id(columns)] * len(columns["slate_id"])
-        rows = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
-        self._log.append(ASSIGNMENT_FILES, assignment_line(rows))
-        items = [{name: row[name] for name in _SLATE_COLUMNS} for row in rows if row["item_id"]]
-        item_ids = [item["item_id"] for item in items]
-        if plan and items and (extra_columns or plan.rules.exposure):
-            item_rows = model.catalogue.item_rows(pl.Series(item_ids))
-            if steering := self._steering(request.plans, arm.name):
-                steering.record(plan, item_rows, np.multiply(columns["response"], columns["value"]))
-            for name, cells in extra_columns.items():
-                for item, row in zip(items, item_rows.tolist(), strict=True):
-                    item[name] = cells[row]
-        about = {name: rows[0][name] for name in ("slate_id", "arm", "holdout")}
-        answer = to_json(
-            {"items": items, **about, "unknown_items": unknown.get("context", 0) + unknown.get("rerank", 0)}
-        )
-        kept_answer = answer.decode() if key else None
-        shown_at = microseconds(rows[0]["time"])
-        self._live.remember(ShownSlate(about["slate_id"], account, shown_at, item_ids, key, kept_answer))
-        self._metrics.slates.labels(_kind(rows[0])).inc()
-        self._metrics.unknown_users.labels("slates").inc(int(model.catalogue.user_rows(pl.Series([account]))[0] < 0))
-        for field, count in unknown.items():
-            self._metrics.unknown_items.labels(field).inc(count)
-        return answer
+    def known(self, request: SlateRequest, recalled: Recalled, model: FittedModel) -> dict[str, Any]:
+        """The `ServiceKeywords` that describe the user."""
+        body = request.body
+        events, context = history.take_context(recalled.events, body.context_ids(), now())
+        return {
+            "history": [*history.unfitted(model, recalled.account, events), *body.events()] or None,
+            "exclude": [*(body.exclude or ()), *history.unwanted(events, now())] or None,
+            "context": context or None,
+            "remembered": self._remembered(recalled) if request.plans.days_remembered else None,
+        }
+
+    def among(self, request: SlateRequest, account: str) -> _Among | None:
+        """The stock is read at the last moment, so that a request that has waited misses no sell-out."""
+        deployment, sold_out = request.deployment, self._live.sold_out
+        lists = deployment.stock_of(deployment.inputs.arms.arm_of(account), request.key, self._reloader.stock)
+        matching = deployment.filter(request.body.where) if request.body.where else None
+
+        def among(model: FittedModel) -> ItemFilter:
+            in_stock = request.plans.in_stock(model, (*lists, sold_out))
+            return ItemFilter(matching(model) & in_stock.allowed) if matching else in_stock
+
+        return among if matching or lists or sold_out.item_ids else None
 
     def _unsaved_answer(self, account: str, key: str) -> str | None:
         return next((slate.answer for slate in reversed(self._live.unsaved(account)) if slate.request == key), None)
@@ -144,21 +123,108 @@ class SlateDrawer:
         shown = [Remembered(item, Kind.IMPRESSION, slate.time) for slate in slates.values() for item in slate.items]
         return shown + [Remembered(item, Kind.PURCHASE, time) for item, time in recalled.purchases]
 
-    def _among(self, request: SlateRequest, account: str) -> _Among | None:
-        """The stock is read at the last moment, so that a request that has waited misses no sell-out."""
-        deployment, plans = request.deployment, request.plans
-        lists = deployment.stock_of(deployment.inputs.arms.arm_of(account), request.key, self._reloader.stock)
-        matching = deployment.filter(request.body.where) if request.body.where else None
-        models = {deployment.model, *(plan.model for plan in plans.experiment.plans.values())}
-        in_stock = {model: plans.in_stock(model, (*lists, self._live.sold_out)) for model in models}
-        if matching is None and all(flags is None for flags in in_stock.values()):
-            return None
 
-        def among(model: FittedModel) -> Flags:
-            flags = matching(model) if matching else np.ones(len(model.catalogue.items), np.bool_)
-            return flags if (stocked := in_stock[model]) is None else flags & stocked
+class SlateDrawer(SlateReader):
+    """Any number of threads may use it at once."""
 
-        return among
+    def __init__(self, reloader: Reloader, live: Live, log: LogWriter, metrics: Metrics) -> None:
+        super().__init__(reloader, live)
+        self._log, self._metrics = log, metrics
+        self._steerings: dict[Hashable, Steering] = {}
+        self._last_steered = WeakKeyDictionary[Plans, tuple[list[int], Experiment]]()
+
+    def draw(self, requests: list[SlateRequest]) -> list[bytes | Exception]:
+        """Each one's answer as JSON, or why it has none. Both are what it would have got alone."""
+        answers: dict[SlateRequest, bytes | Exception] = {}
+        time, batches = datetime.now(UTC), dict[Hashable, list[_Prepared]]()
+
+        def finish() -> None:
+            while batches:
+                answers.update(self._answers(batches.popitem()[1], time))
+
+        for request in requests:
+            try:
+                recalled = request.recalled or self.recall(request)
+                if (request.retry_key or request.plans.days_remembered) and any(
+                    one.call.user_id == recalled.account for batch in batches.values() for one in batch
+                ):
+                    finish()  # A retry, or a rule that looks back, must know of the user's last slate.
+                if isinstance(prepared := self._prepare(request, recalled, time), bytes):
+                    answers[request] = prepared
+                else:
+                    # A filter's list is about as long as the catalogue, so many at once would not fit in memory.
+                    alone = request.body.where or isinstance(request.body, RerankRequest)
+                    batches.setdefault(request if alone else request.plans, []).append(prepared)
+            except Exception as error:
+                answers[request] = error
+        finish()
+        return [answers[request] for request in requests]
+
+    def _prepare(self, request: SlateRequest, recalled: Recalled, time: datetime) -> _Prepared | bytes:
+        """Or the answer that an earlier try got."""
+        body, key, (account, _, earlier, *_) = request.body, request.retry_key, recalled
+        arm = request.deployment.inputs.arms.arm_of(account)
+        plan = request.plans.experiment.plans.get(arm.name)
+        model = plan.model if plan else request.deployment.model
+        among, columns = self.among(request, account), _columns_asked(model, body.with_)
+        earlier = key and (self._unsaved_answer(account, key) or earlier)
+        if earlier and _still_allowed(earlier, model, among):
+            return earlier.encode()
+        unknown: dict[str, int] = {}
+        call = request.plans.experiment.call(
+            account,
+            _seed(body.request_id),
+            time=time,
+            among=among,
+            **self.known(request, recalled, model),
+            on_unknown=partial(_count, unknown),
+        )
+        return _Prepared(request, call, model, columns, unknown)
+
+    def _answers(self, batch: list[_Prepared], time: datetime) -> dict[SlateRequest, bytes | Exception]:
+        first, calls = batch[0], [one.call for one in batch]
+        try:
+            offers, on_unknown = first.request.body.offers(), partial(_count, first.unknown)
+            rows = self._steered(first.request.plans).assign(calls, time=time, offers=offers, on_unknown=on_unknown)
+        except Exception as error:
+            if len(batch) == 1:
+                return {first.request: error}
+            return {one.request: self._answers([one], time)[one.request] for one in batch}
+        answers: dict[SlateRequest, bytes | Exception] = {}
+        for one, slate in zip(batch, rows.records(), strict=True):
+            try:
+                answers[one.request] = self._answer(one, slate)
+            except Exception as error:
+                answers[one.request] = error
+        return answers
+
+    def _answer(self, prepared: _Prepared, slate: SlateRecord) -> bytes:
+        request, call, model, columns, unknown = prepared
+        about, arm, key = slate.about, slate.about["arm"], request.retry_key
+        about["slate_id"] = slate_id = _content_id(slate)
+        self._log.append(ASSIGNMENT_FILES, assignment_line(*slate))
+        ids = {"slate_id": slate_id, "user_id": about["user_id"]}
+        items = [ids | {name: item[name] for name in _ITEM_COLUMNS} for item in slate.items]
+        item_ids, plan = [item["item_id"] for item in items], request.plans.experiment.plans.get(arm)
+        if plan and items and (columns or plan.rules.exposure):
+            item_rows = model.catalogue.item_rows(item_ids)
+            if steering := self._steering(request.plans, arm):
+                steering.record(plan, item_rows, np.array([item["response"] * item["value"] for item in items]))
+            for name, cells in columns.items():
+                for item, row in zip(items, item_rows.tolist(), strict=True):
+                    item[name] = cells[row]
+        skipped = unknown.get("context", 0) + unknown.get("rerank", 0)
+        answer = to_json(
+            {"items": items, "slate_id": slate_id, "arm": arm, "holdout": about["holdout"], "unknown_items": skipped}
+        )
+        kept_answer = answer.decode() if key else None
+        self._live.remember(ShownSlate(slate_id, call.user_id, microseconds(about["time"]), item_ids, key, kept_answer))
+        self._metrics.slates.labels(_kind(slate)).inc()
+        if model.catalogue.user_rows([call.user_id])[0] < 0:
+            self._metrics.unknown_users.labels("slates").inc()
+        for field, count in unknown.items():
+            self._metrics.unknown_items.labels(field).inc(count)
+        return answer
 
     def _steering(self, plans: Plans, arm: str) -> Steering | None:
         plan = plans.experiment.plans[arm]
@@ -169,11 +235,16 @@ class SlateDrawer:
 
     def _steered(self, plans: Plans) -> Experiment:
         steerings = {plan: self._steering(plans, arm) for arm, plan in plans.experiment.plans.items()}
+        steps = [steering.steps for steering in steerings.values() if steering]
 
         def steered(plan: Plan) -> Plan:
             return plan.with_prices(steering.prices(plan)) if (steering := steerings[plan]) else plan
 
-        return plans.experiment.revised(steered) if any(steerings.values()) else plans.experiment
+        if not steps:
+            return plans.experiment
+        if (last := self._last_steered.get(plans)) is None or last[0] != steps:
+            last = self._last_steered[plans] = steps, plans.experiment.revised(steered)
+        return last[1]
 
 
 def _columns_asked(model: FittedModel, names: list[str] | None) -> dict[str, pl.Series]:
@@ -184,8 +255,12 @@ def _columns_asked(model: FittedModel, names: list[str] | None) -> dict[str, pl.
 
 
 def _still_allowed(answer: str, model: FittedModel, among: _Among | None) -> bool:
-    item_ids = pl.Series([item["item_id"] for item in json.loads(answer)["items"]], dtype=pl.String)
-    return among is None or bool(among(model)[model.catalogue.item_rows(item_ids)].all())
+    item_ids = [item["item_id"] for item in json.loads(answer)["items"]]
+    return among is None or bool(among(model).allowed[model.catalogue.item_rows(item_ids)].all())
+
+
+def _count(unknown: dict[str, int], field: str, item_ids: pl.Series) -> None:
+    unknown[field] = len(item_ids)
 
 
 def _seed(request_id: str | None) -> int:
@@ -198,13 +273,13 @@ def _digest(content: bytes) -> str:
     return blake2b(content, digest_size=12).hexdigest()
 
 
-def _content_id(columns: Columns) -> str:
+def _content_id(slate: SlateRecord) -> str:
     """An id that covers the contents too. A retry that meets another CPU or release may differ in the last digit of a
     propensity, and one id on two different records would spoil the log."""
-    return "s" + _digest(to_json([values for name, values in columns.items() if name != "time"]))
+    return "s" + _digest(to_json([slate.about | {"time": None}, slate.items]))
 
 
-def _kind(row: dict[str, Any]) -> str:
-    if row["item_id"] is None:
-        return "holdout" if row["holdout"] else "empty"
-    return "cold" if row["cold"] else "personal"
+def _kind(slate: SlateRecord) -> str:
+    if not slate.items:
+        return "holdout" if slate.about["holdout"] else "empty"
+    return "cold" if slate.items[0]["cold"] else "personal"

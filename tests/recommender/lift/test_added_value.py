@@ -78,7 +78,7 @@ def test_the_log_holds_every_items_chance_and_a_holdouts_slate(experiment, log):
 def test_the_chances_travel_with_the_log_in_every_format(log, tmp_path, name):
     part = log.filter(pl.col("user_id") < "u030")
     if name == "folder":
-        lines = (assignment_line(slate.to_dicts()) for slate in part.partition_by("slate_id"))
+        lines = (assignment_line(slate.row(0, named=True), slate.to_dicts()) for slate in part.partition_by("slate_id"))
         (tmp_path / name).mkdir()
         (tmp_path / name / "assignments-1.jsonl").write_bytes(b"".join(lines))
     else:

@@ -146,7 +146,9 @@ def test_a_services_feedback_is_not_lift_and_a_visitor_who_signs_in_keeps_their_
     log, events = world.log().cast({"slot": pl.Int32}), world.events()
     visitors = log.with_columns(pl.col("user_id") + "v", horizon_days=28.0, placement=pl.lit("home"), context=None)
     (tmp_path / "assignments-1.jsonl").write_bytes(
-        b"".join(assignment_line(rows.to_dicts()) for rows in visitors.partition_by("slate_id"))
+        b"".join(
+            assignment_line(rows.row(0, named=True), rows.to_dicts()) for rows in visitors.partition_by("slate_id")
+        )
     )
     store, clicked = Store(tmp_path / "store.sqlite"), int(AT.timestamp() + 60) * 10**6
     shown = visitors.drop_nulls("item_id").select("user_id", "item_id").rows()

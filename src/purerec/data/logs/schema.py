@@ -5,12 +5,12 @@ The service keeps the same facts in a folder of append-only JSON Lines files: on
 items nested, and one line for each piece of feedback. A line counts once its newline is written.
 """
 
-import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any, Literal
 
 import polars as pl
+from pydantic_core import to_json
 
 ASSIGNMENT_FILES = "assignments-*.jsonl"
 FEEDBACK_FILES = "feedback-*.jsonl"
@@ -68,10 +68,12 @@ MOST_AMOUNT = 1e12  # of money or units in one event: more than any currency nee
 NO_FEEDBACK_ID, RETRY_SECONDS = "-", 300
 
 
-def assignment_line(rows: list[dict[str, Any]]) -> bytes:
-    """One line of an assignments file, from one slate's rows of a slate log."""
-    items = [{name: row[name] for name in ITEM_FIELDS if row.get(name) is not None} for row in rows if row["item_id"]]
-    return _line({name: rows[0].get(name) for name in ASSIGNMENT_FIELDS} | {"items": items})
+def assignment_line(slate: Mapping[str, Any], items: Iterable[Mapping[str, Any]]) -> bytes:
+    """One line of an assignments file, from a slate's own fields and those of each of its items."""
+    shown = [
+        {name: item[name] for name in ITEM_FIELDS if item.get(name) is not None} for item in items if item["item_id"]
+    ]
+    return _line({name: slate.get(name) for name in ASSIGNMENT_FIELDS} | {"items": shown})
 
 
 def feedback_line(
@@ -88,4 +90,4 @@ def feedback_line(
 
 def _line(record: Mapping[str, Any]) -> bytes:
     stamp = record["time"].astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-    return json.dumps({**record, "time": stamp}, separators=(",", ":"), allow_nan=False).encode() + b"\n"
+    return to_json({**record, "time": stamp}, ensure_ascii=True, inf_nan_mode="null") + b"\n"

@@ -44,6 +44,12 @@ def as_ids(values: Iterable[object] | str | int | float, known: pl.Series | None
 
     known: the ids that these will be looked up in. Text that is one of them is then left as it is.
     """
+    ids = as_listed_ids(values, known)
+    return pl.Series("id", ids, None if ids else pl.String)  # Naming the type takes Polars longer than finding it.
+
+
+def as_listed_ids(values: Iterable[object] | str | int | float, known: pl.Series | None = None) -> list[str]:
+    """`as_ids` as a list, which is far cheaper for a few."""
     listed = [values] if isinstance(values, str | bytes) or not isinstance(values, Iterable) else values
     plain = [value.item() if isinstance(value, np.generic) else value for value in listed]
     for value in plain:
@@ -56,12 +62,13 @@ def as_ids(values: Iterable[object] | str | int | float, known: pl.Series | None
     if capitals := [name for name in ids if "@" in name and name != name.lower() and re.match(EMAIL, name)]:
         folded = {*capitals} - {*(() if known is None else known.filter(known.is_in(capitals)))}
         ids = [name.lower() if name in folded else name for name in ids]
-    text = pl.Series("id", ids, pl.String)
     if not any(name.endswith(".0") for name in ids):
-        return text
+        return ids
+    text = pl.Series(ids)
     if known is None:
-        return _without_float_ends(text)
-    return text.str.strip_suffix(".0").zip_with(text.str.contains(_FLOATED) & ~text.is_in(known.implode()), text)
+        return _without_float_ends(text).to_list()
+    floated = text.str.contains(_FLOATED) & ~text.is_in(known.implode())
+    return text.str.strip_suffix(".0").zip_with(floated, text).to_list()
 
 
 def _without_float_ends(ids: pl.Series) -> pl.Series:

@@ -1,7 +1,19 @@
 """Experiments: arms, the split of users between them, and the slate log."""
 
 from purerec.recommender.experiments.arms import ONE_ARM, RECOMMENDED, Arm, Arms, read_arms
-from purerec.recommender.experiments.assignment import ArmPolicy, Assignment, Columns
+from purerec.recommender.experiments.assignment import ArmPolicy, Assignment, SlateRecord
+from purerec.recommender.experiments.calls import Call
 from purerec.recommender.experiments.experiment import Experiment
 
-__all__ = ["ONE_ARM", "RECOMMENDED", "Arm", "ArmPolicy", "Arms", "Assignment", "Columns", "Experiment", "read_arms"]
+__all__ = [
+    "ONE_ARM",
+    "RECOMMENDED",
+    "Arm",
+    "ArmPolicy",
+    "Arms",
+    "Assignment",
+    "Call",
+    "Experiment",
+    "SlateRecord",
+    "read_arms",
+]

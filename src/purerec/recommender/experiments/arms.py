@@ -63,6 +63,8 @@ class Arms(Checked):
 
     def arm_of(self, user_id: str) -> Arm:
         """The same for a user on every machine and in every release, while the name and the shares stand."""
+        if not self._borders:
+            return self.arms[0]
         return self.arms[bisect_right(self._borders, _place(f"{self.name}\0{user_id}"))]
 
     def showing_arm_of(self, user_id: str) -> Arm:

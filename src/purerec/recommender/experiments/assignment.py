@@ -4,26 +4,30 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from purerec.data import ASSIGNMENT_FIELDS, ITEM_FIELDS, pack_candidates
 from purerec.policy.batch import posterior_batch
-from purerec.recommender.catalogue import ids_at
+from purerec.recommender.catalogue import listed_ids
 from purerec.recommender.experiments.arms import Arms
 from purerec.recommender.pipeline import Solved
 from purerec.runtime.arrays import Flags, Floats, Ints
-from purerec.slates import Chances, Draw, slate_ids
+from purerec.slates import Chances, Draw, draw, slate_ids, user_uniforms
 
 _FIELDS = {**ITEM_FIELDS, **ASSIGNMENT_FIELDS}
 _FIRST, _LAST = ("slate_id", "user_id"), ("lift", "candidates")
 LOG_SCHEMA = pl.Schema({name: _FIELDS[name] for name in (*_FIRST, *(n for n in _FIELDS if n not in _LAST), *_LAST)})
 _NO_DRAW = Draw._make(np.empty((len(Draw._fields), 0), np.int64))
 
-# The slate log as plain lists. For one user, making a frame would cost more than solving the policy.
-Columns = dict[str, list[Any]]
+
+class SlateRecord(NamedTuple):
+    """One slate of the log as plain values. For a few users, a frame would cost more than solving the policies."""
+
+    about: dict[str, Any]  # the `ASSIGNMENT_FIELDS`
+    items: list[dict[str, Any]]  # the `ITEM_FIELDS` that apply, by slot
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,7 @@ class Showable:
     """(pairs,) Each user and item that some arm could show, by user and then item id."""
 
     user: Ints
-    item_id: pl.Series
+    item_id: list[str]
     of_arms: list[Ints]  # each arm's (candidates,) rows here, or -1 where it never shows one
     in_slot: Floats  # (pairs, k) the chances before the user's arm is drawn, the holdout aside
 
@@ -72,7 +76,7 @@ class Showable:
         for policy, kept, own, places in zip(policies, rows, keys, of_arms, strict=True):
             places[kept] = np.searchsorted(pairs, own)
             in_slot[places[kept]] += policy.share / everyone * policy.chances.slot_propensity[kept]
-        return cls(pairs >> 32, ids_at(item_ids, pairs & 0xFFFFFFFF), of_arms, np.minimum(in_slot, 1))
+        return cls(pairs >> 32, listed_ids(item_ids, pairs & 0xFFFFFFFF), of_arms, np.minimum(in_slot, 1))
 
     @cached_property
     def anywhere(self) -> Floats:
@@ -98,7 +102,6 @@ class Showable:
             slot[places[drawn.row]] += drawn.slot
         log_slots = np.log(np.arange(1, self.in_slot.shape[1] + 1))
         columns = {
-            "item_id": self.item_id,
             "slot": slot,
             "propensity": propensity.round(6),
             "pooled_propensity": self.anywhere.round(6),
@@ -108,7 +111,8 @@ class Showable:
             "category_events": events,
         }
         offsets = np.searchsorted(self.user, np.arange(len(arm) + 1))
-        return pack_candidates({name: _as_list(column) for name, column in columns.items()}, offsets.tolist())
+        lists = {name: column.tolist() for name, column in columns.items()}
+        return pack_candidates(lists | {"item_id": self.item_id}, offsets.tolist())
 
 
 @dataclass(frozen=True)
@@ -117,35 +121,38 @@ class Assignment:
 
     arms: Arms
     fingerprint: str
-    seed: int
+    seed: int | list[int]  # or one for each user
     time: datetime
     placements: Mapping[str, str]  # by arm
     horizon_days: float | None
 
     def log_rows(
-        self, user_ids: pl.Series, policies: list[ArmPolicy], contexts: list[str | None] | None = None
+        self, user_ids: pl.Series | list[str], policies: list[ArmPolicy], contexts: list[str | None] | None = None
     ) -> "LogRows":
         """Each user's slate from their arm, in order, or one row with no item."""
-        ids = user_ids.to_list()
+        ids = list(user_ids)
         arms = [self.arms.arm_of(user_id) for user_id in ids]
-        names = np.array([arm.name for arm in arms], dtype=object)
-        # A holdout's slate has no contents, so its id owes nothing to the request.
-        slates = np.array(slate_ids(self.seed, self.fingerprint, ids), dtype=object)
-        order = [policy.arm for policy in policies]
-        drawn_from = np.array([order.index(self.arms.showing_arm_of(user_id).name) for user_id in ids], np.int64)
+        seeds = self.seed if isinstance(self.seed, list) else [self.seed] * len(ids)
+        numbers = {policy.arm: number for number, policy in enumerate(policies)}
+        treated = np.array([not arm.holdout for arm in arms], np.bool_)
+        drawn_from = np.array([numbers[self.arms.showing_arm_of(user_id).name] for user_id in ids], np.int64)
+        uniforms, slates = np.empty(len(ids)), []
+        for user, (user_id, seed, arm) in enumerate(zip(ids, seeds, arms, strict=True)):
+            # A holdout's slate has no contents, so its id owes nothing to the request.
+            said = None if arm.holdout else policies[numbers[arm.name]].solved.batch.said
+            slates += slate_ids(seed, self.fingerprint, [user_id], said[user] if said else "")
+            uniforms[user] = user_uniforms(seed, [user_id])[0]
         showable, draws, parts = Showable.of(policies), [], []
         for number, policy in enumerate(policies):
-            draws.append(_draw_of(policy, drawn_from == number, self.seed))
-            if (members := names == policy.arm).any():
-                slates[members] = np.array(policy.solved.slate_ids(self.seed), dtype=object)[members]
-                shown = Draw._make(column[members[draws[-1].user]] for column in draws[-1])
+            draws.append(_draw_of(policy, drawn_from == number, uniforms))
+            if len((shown := _of_members(draws[-1], treated)).user):
                 parts.append(_shown_rows(number, policies, showable, shown))
-        of_users: Columns = {
-            "slate_id": slates.tolist(),
+        of_users: dict[str, list[Any]] = {
+            "slate_id": slates,
             "user_id": ids,
             "time": [self.time] * len(ids),
             "experiment": [self.arms.label] * len(ids),
-            "arm": names.tolist(),
+            "arm": [arm.name for arm in arms],
             "arm_share": [arm.share for arm in arms],
             "holdout": [arm.holdout for arm in arms],
             "placement": [self.placements[arm.name] for arm in arms],
@@ -160,7 +167,7 @@ class Assignment:
 class LogRows:
     """of_users: the assignments' fields. parts: each arm's shown items, with `user` for the position in `of_users`."""
 
-    of_users: Columns
+    of_users: dict[str, list[Any]]
     parts: list[dict[str, Any]]
 
     def frame(self) -> pl.DataFrame:
@@ -171,24 +178,32 @@ class LogRows:
         rows = rows.with_columns(pl.when(pl.col("user").is_first_distinct()).then("candidates"))
         return rows.select(LOG_SCHEMA.names()).cast(LOG_SCHEMA)
 
-    def of_one_user(self) -> Columns:
-        shown = self.parts[0] if self.parts and len(self.parts[0]["user"]) else {}
-        rows = len(shown["user"]) if shown else 1
-        columns: Columns = {name: [None] * rows for name in LOG_SCHEMA}
-        columns |= {name: values * rows for name, values in self.of_users.items()}
-        columns["candidates"][1:] = [None] * (rows - 1)
-        return columns | {name: _as_list(shown[name]) for name in ITEM_FIELDS if name in shown}
+    def records(self) -> list[SlateRecord]:
+        slates = [SlateRecord(about, []) for about in _rows_of(self.of_users)]
+        for part in self.parts:
+            lists = {name: _as_list(part[name]) for name in ITEM_FIELDS if name in part}
+            for user, item in zip(part["user"].tolist(), _rows_of(lists), strict=True):
+                slates[user].items.append(item)
+        return slates
+
+
+def _rows_of(columns: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
+    return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
 
 
 def _as_list(column: pl.Series | np.ndarray) -> list[Any]:
     return column.to_list() if isinstance(column, pl.Series) else column.tolist()
 
 
-def _draw_of(policy: ArmPolicy, members: Flags, seed: int) -> Draw:
+def _draw_of(policy: ArmPolicy, members: Flags, uniforms: Floats) -> Draw:
     if not members.any():
         return _NO_DRAW
-    everyone = policy.solved.draw(seed)
-    return Draw._make(column[members[everyone.user]] for column in everyone)
+    problems, solved = policy.solved.problems, policy.solved
+    return _of_members(draw(problems.offsets, solved.solution.policy, solved.worth, problems.limits, uniforms), members)
+
+
+def _of_members(drawn: Draw, members: Flags) -> Draw:
+    return drawn if members.all() else Draw._make(column[members[drawn.user]] for column in drawn)
 
 
 def _shown_rows(arm: int, policies: list[ArmPolicy], showable: Showable, drawn: Draw) -> dict[str, Any]:

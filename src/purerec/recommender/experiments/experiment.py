@@ -2,24 +2,34 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Unpack
 
 import polars as pl
 
 from purerec import defaults
-from purerec.data import parse_time
 from purerec.recommender.experiments.arms import ONE_ARM, Arm, Arms, read_arms
-from purerec.recommender.experiments.assignment import LOG_SCHEMA, ArmPolicy, Assignment, Columns, LogRows
+from purerec.recommender.experiments.assignment import ArmPolicy, Assignment, LogRows
+from purerec.recommender.experiments.calls import Call, stacked
 from purerec.recommender.job import Job
 from purerec.recommender.layout import SlateLayout
 from purerec.recommender.model import Model, load
 from purerec.recommender.pipeline import Sample, Shortlist, Solved
 from purerec.recommender.plan import Plan, Recommender
-from purerec.recommender.request import Batch, CallKeywords, Id, Request, ServiceKeywords, Users, warn_of_unknown
+from purerec.recommender.request import (
+    Batch,
+    CallKeywords,
+    Id,
+    OnUnknown,
+    Request,
+    ServiceKeywords,
+    Users,
+    moment_of,
+    warn_of_unknown,
+)
 from purerec.recommender.rules import Rules, SlateRules
 from purerec.recommender.settings import PlanKeywords, draw_seed, fingerprint_of
 from purerec.runtime.errors import InputError
@@ -65,7 +75,7 @@ class Experiment(Recommender):
     def job(
         self, users: Users = None, seed: int | None = None, *, time: Time = None, **call: Unpack[CallKeywords]
     ) -> Job[pl.DataFrame]:
-        assignment, everyone = self.assignment(seed, time), Request.of(self.model, users, time=time, **call)
+        assignment, everyone = self.assignment(draw_seed(seed), time), Request.of(self.model, users, time=time, **call)
         others = {plan.model for plan in self.plans.values()} - {self.model}
         requests = {model: Request.of(model, everyone.user_ids, time=time, **call) for model in others}
 
@@ -74,7 +84,9 @@ class Experiment(Recommender):
                 batch = requests.get(plan.model, everyone).batch(start, start + _BATCH_USERS)
                 return batch, plan.shortlist(batch)
 
-            return self._assign(everyone, start, candidates, assignment).frame()
+            stop = start + _BATCH_USERS
+            user_ids, contexts = everyone.user_ids[start:stop], everyone.logged_contexts(start, stop)
+            return assignment.log_rows(user_ids, self._solve(candidates), contexts).frame()
 
         return Job(work, len(everyone.user_ids), _BATCH_USERS)
 
@@ -92,28 +104,38 @@ class Experiment(Recommender):
         time: Time = None,
         **call: Unpack[CallKeywords],
     ) -> pl.DataFrame:
-        offers = list(items), list(probabilities)
-        return pl.DataFrame(self.assign(user, seed, time=time, offers=offers, **call), LOG_SCHEMA)
+        one = self.call(user, seed, time=time, **call)
+        return self.assign([one], time=time, offers=(list(items), list(probabilities))).frame()
+
+    def call(self, user: Id, seed: int | None = None, *, time: Time = None, **call: Unpack[ServiceKeywords]) -> Call:
+        """Check one request to a server, for `assign`."""
+        request = Request.of(self.model, [user], time=time, **call)
+        batches = {
+            model: (request if model is self.model else Request.of(model, [user], time=time, **call)).batch()
+            for model in {plan.model for plan in self.plans.values()}
+        }
+        return Call(request.user_ids[0], draw_seed(seed), request.logged_contexts()[0], batches)
 
     def assign(
         self,
-        user: Id,
-        seed: int | None = None,
+        calls: Sequence[Call],
         *,
         time: Time = None,
         offers: tuple[list[Id], list[float]] | None = None,
-        **call: Unpack[ServiceKeywords],
-    ) -> Columns:
-        """One user's rows of the log as lists, for a server. `offers` are the items and probabilities of a rerank."""
+        on_unknown: OnUnknown = warn_of_unknown,
+    ) -> LogRows:
+        """A slate for each call, which is the same whatever other calls there are.
+
+        offers: the items and probabilities of a rerank, which must be the only call.
+        """
 
         def candidates(plan: Plan) -> tuple[Batch, Shortlist]:
-            batch = (request if plan.model is self.model else Request.of(plan.model, [user], time=time, **call)).batch()
-            if offers is None:
-                return batch, plan.shortlist(batch)
-            return plan.offered(batch, *offers, call.get("on_unknown", warn_of_unknown))
+            batch = stacked([call.batches[plan.model] for call in calls])
+            return (batch, plan.shortlist(batch)) if offers is None else plan.offered(batch, *offers, on_unknown)
 
-        request = Request.of(self.model, [user], time=time, **call)
-        return self._assign(request, 0, candidates, self.assignment(seed, time)).of_one_user()
+        assignment = self.assignment([call.seed for call in calls], time)
+        user_ids, contexts = [call.user_id for call in calls], [call.context for call in calls]
+        return assignment.log_rows(user_ids, self._solve(candidates), contexts)
 
     def costs(self) -> pl.DataFrame:
         """What the arms are predicted to earn, on a sample of users: `Experiment(model, "recommended").costs()`.
@@ -166,17 +188,9 @@ class Experiment(Recommender):
 
         return self._solve(candidates)
 
-    def assignment(self, seed: int | None, time: Time) -> Assignment:
-        moment = datetime.now(UTC) if time is None else parse_time(time)
+    def assignment(self, seed: int | list[int], time: Time) -> Assignment:
         days = self.model.horizon / timedelta(days=1) if self.model.horizon else None
-        return Assignment(self.arms, self.fingerprint, draw_seed(seed), moment, self._placements, days)
-
-    def _assign(self, request: Request, start: int, candidates: _Finder, assignment: Assignment) -> LogRows:
-        user_ids, contexts = (
-            request.user_ids[start : start + _BATCH_USERS],
-            request.logged_contexts(start, start + _BATCH_USERS),
-        )
-        return assignment.log_rows(user_ids, self._solve(candidates), contexts)
+        return Assignment(self.arms, self.fingerprint, seed, moment_of(time), self._placements, days)
 
     def _solve(self, candidates: _Finder) -> list[ArmPolicy]:
         found = {name: candidates(self.plans[name]) for name in dict.fromkeys(self._finders)}

@@ -25,6 +25,7 @@ class Steering:
         self._bounds = Bounds.of(plan.rules)
         self._corrections = np.zeros(len(self._bounds.rule))
         self._typical_utility = 0.0
+        self.steps = 0  # `prices` changes only with it
         self._served: list[tuple[Ints, int, float]] = []
         self._lock = threading.Lock()
 
@@ -45,6 +46,7 @@ class Steering:
         share = np.clip(self._bounds.share, 1e-3, 1 - 1e-3)
         step = np.clip(_STEP * self._bounds.slack(shares) / (share * (1 - share)), -_LONGEST_STEP, _LONGEST_STEP)
         self._corrections = np.clip(self._corrections - unit * step, -planned, unit * _LARGEST_CORRECTION)
+        self.steps += 1
 
     def _planned(self, plan: Planner) -> Floats:
         return np.maximum(self._bounds.sign * plan.pricing.prices[self._bounds.rule], 0)

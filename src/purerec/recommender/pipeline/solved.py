@@ -13,7 +13,7 @@ from purerec.recommender.request import Batch
 from purerec.runtime.arrays import Floats, Ints
 from purerec.slates import Chances, Draw, chances, draw, slate_ids, user_uniforms
 
-_BLANK = pl.Series(dtype=pl.Float64)
+_BLANK = pl.Series([None], dtype=pl.Float64)
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,9 @@ class Solved:
 
     def lifts(self, rows: Ints, log_slot: Floats | float) -> Floats | pl.Series:
         """Blank until measured."""
-        return self.lift.predict(pairs_of(self.shortlist, log_slot, rows)) if self.lift else _BLANK.clear(len(rows))
+        if self.lift is None:
+            return _BLANK.new_from_index(0, len(rows))
+        return self.lift.predict(pairs_of(self.shortlist, log_slot, rows))
 
     def added(self) -> tuple[float, Floats]:
         """The value that all these users' slates are expected to add, and its slopes for `LiftPredictor.error_of`."""

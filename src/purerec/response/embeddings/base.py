@@ -70,6 +70,18 @@ class Embeddings:
         solved = np.linalg.solve(self.gram + (vectors.T * (weights - 1)) @ vectors, weights @ vectors)
         return (solved @ self.projection).astype(np.float32)
 
+    def fold_in_change(self, items: Ints32, time: Floats32, earlier: int) -> Floats32:
+        """`fold_in` of all these events less that of the first `earlier`. The two share most of their work."""
+        distinct, position = np.unique(items, return_inverse=True)
+        each, vectors = event_weights(time), self.items[distinct].astype(np.float64)
+        totals = np.array([np.bincount(position[:stop], each[:stop], len(distinct)) for stop in (earlier, None)])
+        weights = confidence(totals)
+        system, rise = self.gram + (vectors.T * (weights[0] - 1)) @ vectors, weights[1] - weights[0]
+        changed = vectors[rows := rise.nonzero()[0]]
+        systems = np.array([system, system + (changed.T * rise[rows]) @ changed])
+        before, after = np.linalg.solve(systems, ((weights * (totals > 0)) @ vectors)[:, :, None])[:, :, 0]
+        return ((after - before) @ self.projection).astype(np.float32)
+
     def quick_fold_in(self, lists: ItemLists) -> Floats32:
         """About `fold_in` of each user's fresh items, with no system to solve, and exact for one item.
 

@@ -35,7 +35,7 @@ from purerec.runtime.arrays import Flags
 from purerec.runtime.errors import InputError
 from purerec.serve.deploying.plans import PlanCache, PlanKey, Plans
 from purerec.serve.deploying.sources import Inputs, Watched
-from purerec.serve.history import near_the_end
+from purerec.serve.history import log_start, near_the_end
 from purerec.serve.live import Heard
 from purerec.serve.stock import StockList
 
@@ -122,12 +122,16 @@ class Deployment:
         """Take every path that a request can, so that each kernel is loaded and a model that cannot serve fails now."""
         usual, items, stranger = self.usual.experiment, self._items_in_every_arm(), self._stranger()
         usual.recommend([*self.model.users["user_id"].head(8), stranger], seed=0, threads=1)
-        usual.assign(stranger, 0, history=[*items, *(Event(item, Kind.CLICK) for item in items)], exclude=items)
-        usual.assign(stranger, 0, offers=(items, [0.5] * len(items)))
+        events = [*items, *(Event(item, Kind.CLICK) for item in items)]
+        usual.assign([usual.call(stranger, 0, history=events, exclude=items), usual.call(stranger, 0)])
+        usual.assign([usual.call(stranger, 0)], offers=(items, [0.5] * len(items)))
+        for stages in self._stages.values():
+            log_start(stages.served)
         with_rules = {name for arm in self.inputs.arms.arms for name in self.inputs.rules_of(arm).rules.placement}
         for placement in self.model.placements:
             try:
-                self.plans(PlanKey(self.inputs.config.k, placement)).experiment.assign(stranger, 0, context=items)
+                placed = self.plans(PlanKey(self.inputs.config.k, placement)).experiment
+                placed.assign([placed.call(stranger, 0, context=items)])
             except InputError:
                 if placement in with_rules and not (previous and previous.inputs is self.inputs):
                     raise
@@ -137,7 +141,8 @@ class Deployment:
 
     def warm_once(self) -> None:
         """The kernels of a request's rules and of a new item are the same for every model."""
-        self._build(PlanKey(self.inputs.config.k, rules=_WARMING_RULES)).experiment.assign(self._stranger(), 0)
+        narrowed = self._build(PlanKey(self.inputs.config.k, rules=_WARMING_RULES)).experiment
+        narrowed.assign([narrowed.call(self._stranger(), 0)])
         if len(self.model.snapshot.histories.item) <= _MOST_EVENTS_WARMED:
             with_items(self.model, {"": {}})
 

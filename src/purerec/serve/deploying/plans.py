@@ -10,9 +10,8 @@ import numpy as np
 from cachetools import LRUCache
 
 from purerec.defaults import AnyPlacement
-from purerec.recommender import Experiment, FittedModel, SlateRules
+from purerec.recommender import Experiment, FittedModel, ItemFilter, SlateRules
 from purerec.response import Index
-from purerec.runtime.arrays import Flags
 from purerec.runtime.errors import InputError
 from purerec.serve.stock import StockList
 
@@ -35,8 +34,9 @@ class Plans:
     shortfall: str | None = None
 
     def __post_init__(self) -> None:
-        self.in_stock: Callable[[FittedModel, tuple[StockList, ...]], Flags | None]
-        self.in_stock = lru_cache(2 * len(self.experiment.plans))(partial(_in_stock, self.experiment))
+        self.in_stock: Callable[[FittedModel, tuple[StockList, ...]], ItemFilter]
+        self.in_stock = lru_cache(2 * len(self.experiment.plans) + 2)(partial(_in_stock, self.experiment))
+        self.days_remembered = max(plan.rules.days_remembered for plan in self.experiment.plans.values())
 
 
 class PlanCache:
@@ -71,11 +71,10 @@ class PlanCache:
             self._plans[key] = value
 
 
-def _in_stock(experiment: Experiment, model: FittedModel, lists: tuple[StockList, ...]) -> Flags | None:
-    """False for the items that the plans could show and that are sold out. None if there is no such item."""
+def _in_stock(experiment: Experiment, model: FittedModel, lists: tuple[StockList, ...]) -> ItemFilter:
+    """It leaves out the items that the plans could show and that are sold out."""
     eligible = [plan.scope.eligible for plan in experiment.plans.values() if plan.model is model]
-    gone = np.any(eligible, axis=0) & ~np.all([listed.flags(model) for listed in lists], axis=0)
-    return ~gone if gone.any() else None
+    return ItemFilter(~np.any(eligible, axis=0) | np.all([listed.flags(model) for listed in lists], axis=0))
 
 
 def _counted_bytes(plans: Plans | str) -> int:

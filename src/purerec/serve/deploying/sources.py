@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -82,7 +83,7 @@ class Inputs:
         read("model", config.model)
         return cls(config, contents)
 
-    @property
+    @cached_property
     def arms(self) -> Arms:
         """Their rules and models are paths."""
         return self.contents[Watched("arms", self.config.arms)].value if self.config.arms else ONE_ARM
@@ -102,11 +103,16 @@ class Inputs:
 
     def rules_of(self, arm: Arm) -> RulesFile:
         """An arm's own rules replace the server's, but it keeps the server's stock unless it names its own."""
-        shared, own = (
-            self.contents[Watched("rules", path)].value if path else RulesFile(Rules(), {})
-            for path in (self.config.rules, arm.settings.get("rules", self.config.rules))
-        )
-        return own._replace(stocks={**shared.stocks, **own.stocks})
+        return self._rules_by_arm[arm.name]
+
+    @cached_property
+    def _rules_by_arm(self) -> dict[str, RulesFile]:
+        def read(path: Path | None) -> RulesFile:
+            return self.contents[Watched("rules", path)].value if path else RulesFile(Rules(), {})
+
+        shared = read(self.config.rules)
+        own = {arm.name: read(arm.settings.get("rules", self.config.rules)) for arm in self.arms.arms}
+        return {name: file._replace(stocks={**shared.stocks, **file.stocks}) for name, file in own.items()}
 
 
 def _read_rules(path: Path) -> RulesFile:

@@ -1,0 +1,98 @@
+"""What a slate costs the server beside its own empty endpoint, and how many it answers a second.
+
+The rows take turns, so that a busy machine slows them alike. Each client sends its next request as soon as it has an
+answer. The store is on, and the CPU time is the whole server's, its background work included.
+"""
+
+import argparse
+import asyncio
+import gc
+import tempfile
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
+from pathlib import Path
+from time import perf_counter
+
+import numpy as np
+from service import Client, Files, running
+
+import purerec
+
+EVENTS = ("purchase", "view", "view", "view", "view")
+# As in a test of the display effect. Every arm's policy is solved for each request.
+FOUR_ARMS = 'name = "four"\n' + "".join(
+    f"[arms.a{number}]\nshare = 0.25\ninfluence = {influence}\n" for number, influence in enumerate((0, 0.25, 0.5, 1))
+)
+
+Send = Callable[[Client], Awaitable[bytes]]
+
+
+async def turn(client: Client, send: Send, clients: int, requests: int) -> tuple[float, float]:
+    """Seconds, and the server's CPU seconds."""
+    left = iter(range(requests))
+
+    async def keep_asking() -> None:
+        for _ in left:
+            await send(client)
+
+    before, started = await client.cpu_seconds(), perf_counter()
+    await asyncio.gather(*(keep_asking() for _ in range(clients)))
+    return perf_counter() - started, await client.cpu_seconds() - before
+
+
+async def measure(servers: dict[str, Client], model: purerec.Model, options: argparse.Namespace) -> None:
+    rng, items = np.random.default_rng(0), model.items["item_id"].sample(1000, with_replacement=True, seed=0).to_list()
+    users = model.users["user_id"].shuffle(0).head(2000).to_list()
+    idle, active, usual = users[::2], users[1::2], servers["one arm"]
+    for start in range(0, len(active), 100):
+        events = [
+            {"user_id": user, "item_id": items[rng.integers(len(items))], "event": event}
+            for user in active[start : start + 100]
+            for event in EVENTS
+        ]
+        await usual.ask("/v1/events", {"events": events})
+    await asyncio.sleep(10)  # The trends move, and new plans are made.
+
+    def slate_for(users: list[str]) -> Send:
+        return lambda client: client.ask("/v1/recommend", {"user_id": users[rng.integers(len(users))]})
+
+    rows: dict[str, tuple[Client, Send, int]] = {
+        "/healthz": (usual, lambda client: client.ask("/healthz"), 3 * options.requests),
+        **{f"slate, {name}": (client, slate_for(idle), options.requests) for name, client in servers.items()},
+        f"slate, {len(EVENTS)} stored events": (usual, slate_for(active), options.requests),
+    }
+    for clients in options.clients:
+        spent = {name: np.zeros(2) for name in rows}
+        for _ in range(options.turns):
+            for name, (client, send, requests) in rows.items():
+                spent[name] += np.divide(await turn(client, send, clients, requests), requests * options.turns)
+        print(f"{f'{clients} at a time':24}{'a second':>10}{'CPU, ms':>10}{'/ healthz':>11}{'/ one arm':>11}")
+        for name, (seconds, cpu) in spent.items():
+            ratios = "".join(f"{cpu / spent[other][1]:11.2f}" for other in ("/healthz", "slate, one arm"))
+            print(f"{name:24}{1 / seconds:10,.0f}{1000 * cpu:10.3f}{ratios}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", type=Path, help="a saved model, which is copied and left as it is")
+    parser.add_argument("--clients", type=int, nargs="+", default=[1, 64], help="requests under way at once")
+    parser.add_argument("--requests", type=int, default=1000, help="in each turn")
+    parser.add_argument("--turns", type=int, default=4)
+    parser.add_argument("--workers", type=int, default=2, help="of a further server; 1 leaves it out")
+    options = parser.parse_args()
+    model = purerec.load(options.model)
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        (arms := Path(folder) / "arms.toml").write_text(FOUR_ARMS)
+        kinds = {"one arm": (), "four arms": ("--arms", str(arms))}
+        if options.workers > 1:
+            kinds[f"{options.workers} workers"] = ("--workers", str(options.workers))
+        servers = {
+            name: Client(stack.enter_context(running(Files(model, Path(folder) / name), *given)))
+            for name, given in kinds.items()
+        }
+        gc.freeze()
+        asyncio.run(measure(servers, model, options))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,68 @@
+"""Requests that wait together are solved together, and nobody can tell."""
+
+import asyncio
+import json
+
+import pytest
+
+from purerec import InputError
+from purerec.recommender import Experiment
+from purerec.serve.config import ServeConfig
+from purerec.serve.messages import EventBatch, ItemChange, RecommendRequest, RerankRequest
+from purerec.serve.service import Service
+
+BODIES = [
+    {},
+    {"k": 3},
+    {"history": ["p002"], "exclude": ["p009"]},
+    {"placement": "similar", "context": ["p003", "absent"]},
+    {"where": {"category": "c1"}, "with": ["price"]},
+    {"with": ["colour"]},
+    {"items": [{"item_id": "p004", "probability": 0.1}, {"item_id": "absent", "probability": 0.1}]},
+]
+
+
+def request(**body):
+    return (RerankRequest if "items" in body else RecommendRequest)(**body)
+
+
+async def together(service, requests):
+    await service.slate(request(user_id="first"))  # It tells the queue how many fit in a batch.
+    return await asyncio.gather(*map(service.slate, requests), return_exceptions=True)
+
+
+@pytest.fixture
+def sizes(monkeypatch):
+    """Of the batches solved."""
+    sizes, assign = [], Experiment.assign
+    monkeypatch.setattr("purerec.serve.queues._BATCH_SECONDS", 60)
+    monkeypatch.setattr(
+        Experiment, "assign", lambda self, calls, **more: sizes.append(len(calls)) or assign(self, calls, **more)
+    )
+    return sizes
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_each_gets_the_answer_or_the_refusal_that_it_gets_alone(model_path, tmp_path, sizes, threads):
+    (tmp_path / "rules.toml").write_text("not_bought_within_days = 30")
+    requests = [request(user_id=f"u{at:03}", request_id="r", **BODIES[at % len(BODIES)]) for at in range(0, 280, 10)]
+    events = [{"user_id": one.user_id, "item_id": "p010", "event": "purchase"} for one in requests[::2]]
+
+    async def answers(name, groups):
+        service = Service(ServeConfig(model_path, tmp_path / "rules.toml", threads=threads), tmp_path / name)
+        await service.add_events(EventBatch(events=[event | {"time": "2024-08-01"} for event in events]).events)
+        await service.change_items([ItemChange(item_id="p001", in_stock=False)])
+        return [answer for group in groups for answer in await together(service, group)]
+
+    alone, at_once = asyncio.run(answers("a", zip(requests))), asyncio.run(answers("b", [requests]))
+    assert list(map(str, at_once)) == list(map(str, alone))
+    assert {type(answer) for answer in alone} == {bytes, InputError}
+    assert max(sizes) > 2
+
+
+def test_a_users_requests_in_one_batch_know_of_each_other(model_path, tmp_path, sizes):
+    (tmp_path / "rules.toml").write_text("max_shows = { times = 1, days = 7 }")
+    service = Service(ServeConfig(model_path, tmp_path / "rules.toml"), tmp_path / "log")
+    one, retry, two = asyncio.run(together(service, [request(user_id="u001", request_id=name) for name in "aab"]))
+    assert one == retry
+    assert len({item["item_id"] for answer in (one, two) for item in json.loads(answer)["items"]}) == 20
