@@ -16,7 +16,7 @@ _QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", 
 def open_page(path, width=1100):
     """Yield a Playwright page that shows the file. Fail if it logs an error, fetches anything or is too wide."""
     address, faults = Path(path).resolve().as_uri(), []
-    with sync_playwright() as playwright, _launch(playwright.chromium) as browser:
+    with open_browser() as browser:
         page = browser.new_page(offline=True, viewport={"width": width, "height": 900})
         page.on("request", lambda request: request.url == address or faults.append(f"fetched {request.url[:200]}"))
         page.on("console", lambda message: message.type == "error" and faults.append(message.text))
@@ -25,6 +25,12 @@ def open_page(path, width=1100):
         yield page
         assert page.evaluate("document.documentElement.scrollWidth") <= width, "the page scrolls sideways"
     assert not faults, faults
+
+
+@contextmanager
+def open_browser():
+    with sync_playwright() as playwright, _launch(playwright.chromium) as browser:
+        yield browser
 
 
 def _launch(chromium):

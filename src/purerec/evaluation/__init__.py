@@ -2,7 +2,7 @@
 
 from purerec.evaluation.experiments.analysis import compare
 from purerec.evaluation.experiments.power import Power, power
-from purerec.evaluation.experiments.result import Comparison
+from purerec.evaluation.experiments.result import ArmResult, Comparison
 from purerec.evaluation.experiments.simulator import Simulator
 from purerec.evaluation.formatting import aligned
 from purerec.evaluation.offpolicy.estimate import Estimate, estimate
@@ -13,6 +13,7 @@ from purerec.evaluation.replay.tables import ScoreTable
 
 __all__ = [
     "DEMAND",
+    "ArmResult",
     "Calibration",
     "Comparison",
     "Estimate",

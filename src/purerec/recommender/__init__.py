@@ -12,6 +12,7 @@ from purerec.recommender.experiments import (
     SlateRecord,
     read_arms,
 )
+from purerec.recommender.explain import Explanation
 from purerec.recommender.exposure import Steering
 from purerec.recommender.fitted import FittedModel, Id
 from purerec.recommender.fitting import check_model, fit, read_training_data
@@ -24,14 +25,17 @@ from purerec.recommender.pipeline import MOST_OFFERS, PROBABILITY_RANGE, Pricing
 from purerec.recommender.plan import Plan
 from purerec.recommender.request import CallKeywords, ItemFilter, Request, ServiceKeywords, Users
 from purerec.recommender.rules import (
+    HIDDEN,
     PER_USER_KEYS,
     Boost,
     Exposure,
     Pin,
+    RuleId,
     Rules,
     RulesSource,
     SlateRules,
     Where,
+    describe_where,
     items_where,
     match_rules,
     read_stock,
@@ -41,6 +45,7 @@ from purerec.recommender.updates import with_items, with_trends, without_users
 from purerec.recommender.validation import toml_file
 
 __all__ = [
+    "HIDDEN",
     "MOST_OFFERS",
     "MOST_SLOTS",
     "ONE_ARM",
@@ -56,6 +61,7 @@ __all__ = [
     "CallKeywords",
     "Event",
     "Experiment",
+    "Explanation",
     "Exposure",
     "FittedModel",
     "Id",
@@ -69,6 +75,7 @@ __all__ = [
     "Pricing",
     "Remembered",
     "Request",
+    "RuleId",
     "Rules",
     "RulesSource",
     "ServiceKeywords",
@@ -82,6 +89,7 @@ __all__ = [
     "Where",
     "check_model",
     "checked_seed",
+    "describe_where",
     "draw_seed",
     "fingerprint_of",
     "fit",

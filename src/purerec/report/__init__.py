@@ -1,6 +1,7 @@
 """Plots and HTML pages."""
 
 from purerec.report.charts import COLOURS, GREY, Chart, chart, new_figure
+from purerec.report.comparison import lifts
 from purerec.report.page import check_page_path, number, render_page, write_page
 from purerec.report.writing import write_report
 
@@ -10,6 +11,7 @@ __all__ = [
     "Chart",
     "chart",
     "check_page_path",
+    "lifts",
     "new_figure",
     "number",
     "render_page",

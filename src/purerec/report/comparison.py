@@ -12,7 +12,7 @@ def comparison_page(result: Comparison, credit: str) -> str:
 
 
 @chart
-def lifts(result: Comparison) -> Figure:
+def lifts(result: Comparison, measure: str | None = None) -> Figure:
     arms = [arm for arm in result.rows if arm.lift]
     figure, (axes,) = new_figure(height=1.0 + 0.4 * len(arms))
     value, *errors = error_bars([arm.lift for arm in arms if arm.lift])
@@ -20,7 +20,8 @@ def lifts(result: Comparison) -> Figure:
     axes.errorbar(value, range(len(arms)), xerr=errors, linestyle="none", marker="o", capsize=4, color=COLOURS[0])
     axes.set_yticks(range(len(arms)), [short_label(arm.name) for arm in arms])
     axes.set(
-        ylim=(len(arms) - 0.4, -0.6), xlabel=f"{result.measure} per user, less that of {short_label(result.control)}"
+        ylim=(len(arms) - 0.4, -0.6),
+        xlabel=f"{measure or result.measure} per user, less that of {short_label(result.control)}",
     )
     axes.grid(axis="y", visible=False)
     return figure

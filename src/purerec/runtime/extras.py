@@ -13,7 +13,7 @@ _MODULES = {
     "neural": ("jax", "optax", "equinox"),
     "postgres": ("psycopg",),
     "scale": ("ray", "faiss"),
-    "serve": ("fastapi", "uvicorn", "prometheus_client"),
+    "serve": ("fastapi", "uvicorn", "prometheus_client", "itsdangerous", "tomlkit"),
 }
 
 

@@ -2,6 +2,6 @@
 
 from purerec.serve.access import read_keys
 from purerec.serve.config import ListenConfig, ServeConfig
-from purerec.serve.server import run_server
+from purerec.serve.server import bind, run_server
 
-__all__ = ["ListenConfig", "ServeConfig", "read_keys", "run_server"]
+__all__ = ["ListenConfig", "ServeConfig", "bind", "read_keys", "run_server"]

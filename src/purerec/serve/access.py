@@ -12,6 +12,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from purerec.runtime.errors import InputError
 
+CONSOLE_PATH = "/console"
 KEY_VARIABLE = "PUREREC_API_KEY"
 MAKE_A_KEY = "Make one with: openssl rand -hex 24"
 
@@ -37,11 +38,15 @@ class Keys:
         self._digests = [_digest(key) for key in keys]
 
     def admit(self, headers: Headers) -> bool:
-        """Anyone, if there are no keys. Digests are compared, so that the time taken tells nothing, not even length."""
+        """Anyone, if there are no keys."""
         if not self._digests:
             return True
         scheme, _, token = headers.get("authorization", "").partition(" ")
-        given = _digest(headers.get("x-api-key") or (token.strip() if scheme.lower() == "bearer" else ""))
+        return self.accept(headers.get("x-api-key") or (token.strip() if scheme.lower() == "bearer" else ""))
+
+    def accept(self, key: str) -> bool:
+        """Digests are compared, so that the time taken tells nothing, not even length."""
+        given = _digest(key)
         return any(hmac.compare_digest(given, digest) for digest in self._digests)
 
 
@@ -56,6 +61,8 @@ class Guard:
         await (refusal or self._app)(scope, receive, send)
 
     def _refusal(self, scope: Scope) -> JSONResponse | None:
+        if scope["path"] == CONSOLE_PATH or scope["path"].startswith(CONSOLE_PATH + "/"):
+            return None  # It has a sign-in, and takes forms.
         headers = Headers(scope=scope)
         if scope["path"] not in _OPEN_PATHS and not self._keys.admit(headers):
             detail = "Send a valid API key, in the header Authorization: Bearer KEY"

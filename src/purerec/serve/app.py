@@ -14,6 +14,7 @@ from purerec.data.store import StoreError
 from purerec.runtime.errors import InputError
 from purerec.serve.access import Guard, Keys
 from purerec.serve.config import ListenConfig
+from purerec.serve.console import console_routes
 from purerec.serve.log import LogError
 from purerec.serve.messages import (
     MOST_BODY_BYTES,
@@ -55,6 +56,8 @@ def make_app(service: Service, listen: ListenConfig, **options: Any) -> FastAPI:
     _add_store_routes(app.router, service)
     _add_status_routes(app.router, service, keys)
     routes = {route.path for route in app.routes if isinstance(route, APIRoute)}
+    if listen.console:
+        app.router.routes += console_routes(service, listen)
     _add_refusals(app, service)
     app.add_middleware(Guard, keys=keys)
     if listen.keys:

@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from ipaddress import ip_address
 from pathlib import Path
@@ -20,6 +21,7 @@ from purerec.runtime.errors import InputError
 from purerec.serve.access import KEY_VARIABLE, MAKE_A_KEY
 from purerec.serve.app import make_app
 from purerec.serve.config import ListenConfig, ServeConfig
+from purerec.serve.console import console_process
 from purerec.serve.log import LogWriter
 from purerec.serve.service import Service
 from purerec.serve.workers import Worker, run_workers
@@ -31,10 +33,21 @@ _KEEP_ALIVE_SECONDS = 75
 _SWITCH_SECONDS = 0.0005
 
 
-def run_server(config: ServeConfig, listen: ListenConfig, log: Path, store: str | None = None) -> None:
-    """Serve until the process is told to stop. No connection is accepted before the model is warm."""
-    with bind(listen) as listener:
-        serve = partial(_serve, config, listen, log, store, listener)
+def run_server(
+    config: ServeConfig,
+    listen: ListenConfig,
+    log: Path,
+    store: str | None = None,
+    on_bound: Callable[[int], None] | None = None,
+) -> None:
+    """Serve until the process is told to stop. No connection is accepted before the model is warm.
+
+    on_bound: is given the port, once that is this server's.
+    """
+    with bind(listen) as listener, console_process(config, log, store) as console:
+        if on_bound:
+            on_bound(listener.getsockname()[1])
+        serve = partial(_serve, config, replace(listen, console=console), log, store, listener)
         if listen.workers == 1:
             return serve(None)
         _log_to_stderr()

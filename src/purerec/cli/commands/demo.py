@@ -2,13 +2,22 @@
 
 import hashlib
 import json
+import os
+import shutil
+import signal
+import sys
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from threading import Thread
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from purerec.runtime.errors import InputError
+from purerec.runtime.extras import require_extra
 from purerec.runtime.progress import show_progress, step
 
 if TYPE_CHECKING:
@@ -29,20 +38,49 @@ _PAGES: list[tuple["PlacementName", str, list[str]]] = [
     ("basket", "A cart with", ["DRY NOODLES/PASTA", "PASTA SAUCE"]),
     ("similar", "The product page of a", ["COLD CEREAL"]),
 ]
+_MOST_VISITS_A_DAY = 600
+_RULES = """\
+exclude_categories = ["CIGARETTES", "LIQUOR"]
+max_per_category = 2
+
+[[boost]]
+name = "own brand"
+where = { brand = "Private" }
+factor = 1.2
+
+[placement.home]
+min_new_items = 3
+"""
 _KEY = "response: the chance of a purchase in the next four weeks. propensity: the chance of being on the slate."
 
 
 def demo(
     out: Annotated[Path, typer.Option(metavar="DIR", help="For the model, slates and report.")] = Path("purerec-demo"),
     households: Annotated[int | None, typer.Option(min=20, help="Use only so many, for a quicker look.")] = None,
+    serve: Annotated[bool, typer.Option("--serve", help="Then open the console, with simulated traffic.")] = False,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="N", help="For --serve. 0 takes any free port.")
+    ] = 8000,
 ) -> None:
     """Try purerec on The Complete Journey, grocery data that its PyPI package calls simulated and for education."""
+    folder = _DemoFolder(out)
+    if not serve:
+        return _evaluate(folder, households)
+    require_extra("serve", "purerec demo --serve")
+    from purerec.serve import ListenConfig, bind
+
+    bind(ListenConfig(port=port)).close()  # A port in use is reported before the fit.
+    if not folder.has_model(households):
+        _evaluate(folder, households)
+    return _serve(out / MODEL, port)
+
+
+def _evaluate(folder: "_DemoFolder", households: int | None) -> None:
     from purerec.data import write_table
     from purerec.data.journey import CREDIT, load_journey
     from purerec.evaluation import evaluate
     from purerec.report import write_report
 
-    folder = _DemoFolder(out)
     with show_progress():
         dataset = load_journey(households)
         folder.path.mkdir(parents=True, exist_ok=True)
@@ -50,11 +88,44 @@ def demo(
         result = evaluate(dataset, seed=_SEED)
         with step("Writing the model, slates and report"):
             slates = result.plan.recommend(seed=_SEED)
-            folder.write(MODEL, result.model.save)
+            folder.write(MODEL, result.model.save, households=households)
             folder.write(SLATES, lambda path: write_table(slates, path))
             folder.write(REPORT, lambda path: write_report(result, path, CREDIT))
     shown = [*_households(result, slates), *_pages(result.model)]
-    typer.echo("\n\n".join([*shown, result.summary(_POLICIES), CREDIT, _next_steps(out, slates)]))
+    typer.echo("\n\n".join([*shown, result.summary(_POLICIES), CREDIT, _next_steps(folder.path, slates)]))
+
+
+def _serve(model_path: Path, port: int) -> None:
+    """The model's copy, the rules and the log last as long as the server, so no made-up traffic can reach a fit."""
+    from purerec.recommender import RECOMMENDED, load
+    from purerec.serve import ListenConfig, ServeConfig, run_server
+    from purerec.serve.console.simulation import keep_visiting, simulate_history
+
+    model = load(model_path)
+
+    def visit(port: int) -> None:
+        keep_visiting(model, port, on_ready=partial(_open_console, f"http://127.0.0.1:{port}/console"))
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the folder is deleted then too.
+    with TemporaryDirectory(prefix="purerec-demo-", ignore_cleanup_errors=True) as name, suppress(KeyboardInterrupt):
+        rules, log = Path(name) / "rules.toml", Path(name) / "log"
+        rules.write_text(_RULES, encoding="utf-8")
+        with show_progress():
+            simulate_history(model, rules, RECOMMENDED.name, log, min(len(model.users) // 3, _MOST_VISITS_A_DAY))
+        config = ServeConfig(shutil.copytree(model_path, Path(name) / MODEL), rules, Path(RECOMMENDED.name))
+        typer.echo("Starting the server.", err=True)
+        run_server(
+            config,
+            ListenConfig(port=port),
+            log,
+            on_bound=lambda port: Thread(target=visit, args=(port,), daemon=True).start(),
+        )
+
+
+def _open_console(address: str) -> None:
+    typer.echo(f"The console is at {address}, with simulated traffic. Stop it with Ctrl-C.")
+    if sys.stdout.isatty() and (sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()):
+        typer.launch(address)
 
 
 class _DemoFolder:
@@ -71,10 +142,14 @@ class _DemoFolder:
         for name in (MODEL, SLATES, REPORT):
             self._check(name)
 
-    def write(self, name: str, writer: Callable[[Path], None]) -> None:
+    def has_model(self, households: int | None) -> bool:
+        """Whether an earlier demo fitted one on as many households."""
+        return (self.path / MODEL).exists() and self._digests.get("households", 0) == households
+
+    def write(self, name: str, writer: Callable[[Path], object], **facts: object) -> None:
         self._check(name)
         writer(self.path / name)
-        self._digests[name] = self._digest(name)
+        self._digests |= {name: self._digest(name), **facts}
         (self.path / _RECORD).write_text(json.dumps(self._digests), encoding="utf-8")
 
     def _check(self, name: str) -> None:
@@ -141,5 +216,6 @@ def _next_steps(out: Path, slates: "pl.DataFrame") -> str:
     return (
         f"Open {out / REPORT} for the full comparison. Every household's slate is in {out / SLATES}. Next, try:\n"
         f"  purerec explain {quote(str(out / MODEL))} --user {slates['user_id'][0]}\n"
+        f"  purerec demo --serve --out {quote(str(out))}\n"
         f"  purerec evaluate YOUR_LOG.csv --report report.html"
     )

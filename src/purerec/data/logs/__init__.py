@@ -5,6 +5,7 @@ from purerec.data.logs.reader import SlateLog, read_log
 from purerec.data.logs.schema import (
     ASSIGNMENT_FIELDS,
     ASSIGNMENT_FILES,
+    FEEDBACK_FIELDS,
     FEEDBACK_FILES,
     ITEM_FIELDS,
     MOST_AMOUNT,
@@ -19,6 +20,7 @@ from purerec.data.logs.target import read_target
 __all__ = [
     "ASSIGNMENT_FIELDS",
     "ASSIGNMENT_FILES",
+    "FEEDBACK_FIELDS",
     "FEEDBACK_FILES",
     "ITEM_FIELDS",
     "MOST_AMOUNT",

@@ -82,9 +82,10 @@ def feedback_line(
     event: FeedbackEvent = "click",
     value: float | None = None,
     feedback_id: str | None = None,
+    time: datetime | None = None,
 ) -> bytes:
-    """One line of a feedback file, stamped now. Lines that repeat a `feedback_id` count once, so a retry is safe."""
-    about = {"slate_id": slate_id, "item_id": item_id, "time": datetime.now(UTC)}
+    """One line of a feedback file, by default stamped now. Lines that repeat a `feedback_id` count once."""
+    about = {"slate_id": slate_id, "item_id": item_id, "time": time or datetime.now(UTC)}
     return _line(about | {"event": event, "value": value, "feedback_id": feedback_id})
 
 

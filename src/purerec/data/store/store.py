@@ -7,7 +7,7 @@ differs once that visitor is merged into another user.
 import json
 import os
 import time
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -197,17 +197,21 @@ class Store:
 
     def events(self, latest: int | None = None) -> pl.DataFrame:
         """Every event, or about the `latest` that came, under its account. Writes go on meanwhile."""
-        last = self.last_event()
-        frames, start = [_EVENT_SCHEMA.to_frame()], 0 if latest is None else last - latest
+        return pl.concat(self.event_chunks(latest), rechunk=True)
+
+    def event_chunks(self, latest: int | None = None) -> Iterator[pl.DataFrame]:
+        """`events` a few thousand at a time. The first chunk is empty, so there always is one."""
+        last, types = self.last_event(), pl.Schema({"is_feedback": pl.Boolean})
+        start = 0 if latest is None else last - latest
+        yield _EVENT_SCHEMA.to_frame().cast(types)
         while rows := self._db.rows(
             "SELECT account, item_id, kind, time, quantity, price, order_id, CAST(is_feedback AS INTEGER), id "
             "FROM purerec_events WHERE id > ? AND id <= ? ORDER BY id LIMIT ?",
             *(start, last, _CHUNK_ROWS),
         ):
             *columns, ids = zip(*rows, strict=True)
-            frames.append(pl.DataFrame(columns, _EVENT_SCHEMA, orient="col"))
+            yield pl.DataFrame(columns, _EVENT_SCHEMA, orient="col").cast(types)
             start = ids[-1]
-        return pl.concat(frames, rechunk=True).cast({"is_feedback": pl.Boolean})
 
     def last_event(self) -> int:
         """A number that rises by about one with each event."""

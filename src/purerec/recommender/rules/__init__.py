@@ -1,6 +1,6 @@
 """Business rules: what they say, and which items they name."""
 
-from purerec.recommender.rules.conditions import Where
+from purerec.recommender.rules.conditions import Where, describe_where
 from purerec.recommender.rules.controls import Boost, Pin
 from purerec.recommender.rules.matching import (
     HIDDEN,
@@ -27,6 +27,7 @@ __all__ = [
     "RulesSource",
     "SlateRules",
     "Where",
+    "describe_where",
     "item_column",
     "items_where",
     "match_rules",

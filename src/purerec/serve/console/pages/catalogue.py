@@ -1,0 +1,83 @@
+"""Items and users as pages show and find them."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+from zlib import crc32
+
+import numpy as np
+import polars as pl
+
+from purerec.recommender import FittedModel
+
+_PICTURE_COLUMN = re.compile("image|picture|photo|thumb|img", re.IGNORECASE)
+_PICTURE = re.compile(r"(?:https?:)?//[^\s|]+?(?=,\s*http|[\s|]|$)|data:image/\S+", re.IGNORECASE)
+_MOST_WORDS = 8
+
+
+def cards(model: FittedModel, item_ids: Iterable[str]) -> list[dict[str, Any]]:
+    """What a page shows of each item. One that the model lacks has only its id."""
+    ids, items = pl.Series(list(item_ids), dtype=pl.String), model.catalogue.items
+    pictures = [name for name in items.columns if _PICTURE_COLUMN.search(name)]
+    found = []
+    for item_id, row in zip(ids, model.catalogue.item_rows(ids).tolist(), strict=True):
+        item = items.row(row, named=True) if row >= 0 else {}
+        name, category = item.get("name") or item_id, item.get("category")
+        links = (_PICTURE.match(str(item.get(column)).strip()) for column in pictures)
+        found.append(
+            {
+                "item_id": item_id,
+                "name": name,
+                "category": category,
+                "price": item.get("price"),
+                "picture": next((link[0] for link in links if link), None),
+                "letters": "".join(word[0] for word in re.findall(r"[^\W_]+", name)[:2]).upper(),
+                "hue": crc32((category or name).encode()) % 360,
+            }
+        )
+    return found
+
+
+def with_cards(model: FittedModel, rows: pl.DataFrame) -> list[dict[str, Any]]:
+    return [row | card for row, card in zip(rows.to_dicts(), cards(model, rows["item_id"]), strict=True)]
+
+
+def name_of(model: FittedModel, item_id: str) -> str:
+    return cards(model, [item_id])[0]["name"]
+
+
+def by_sales(model: FittedModel) -> pl.DataFrame:
+    """The items in the catalogue's order, with the number of `buyers` in the fitted log."""
+    return model.catalogue.items.select("item_id", "name", "category", "hidden", buyers=model.snapshot.item_buyers)
+
+
+def matching(table: pl.DataFrame, query: str, columns: Iterable[str]) -> pl.DataFrame:
+    """The rows that have each of the query's words in one of the columns, whatever the case."""
+    texts = [pl.col(name).cast(pl.String) for name in columns]
+    for word in query[:200].split()[:_MOST_WORDS]:
+        table = table.filter(pl.any_horizontal(text.str.contains("(?i)" + pl.escape_regex(word)) for text in texts))
+    return table
+
+
+def find_items(model: FittedModel, query: str, most: int) -> list[dict[str, Any]]:
+    """The item with that id, then those that match by name alone, and among equals the best sellers."""
+    found = matching(by_sales(model), query, ["item_id", "name", "category"])
+    named = pl.col("item_id").is_in(matching(found, query, ["name"])["item_id"].implode())
+    return cards(model, found.sort(pl.col("item_id") == query, named, "buyers", descending=True)["item_id"].head(most))
+
+
+def find_users(model: FittedModel, query: str, most: int) -> list[dict[str, Any]]:
+    """By id or group, the most active first. With no query, some from light to heavy."""
+    users = model.users.select("user_id", "group", events=np.diff(model.snapshot.histories.offsets))
+    if query:
+        found = matching(users, query, ["user_id", "group"]).top_k(most, by=["events", "user_id"])
+        return found.sort("events", "user_id", descending=True).to_dicts()
+    some = users.gather_every(max(len(users) // 10_000, 1)).filter(pl.col("events") > 0).sort("events", "user_id")
+    return some[np.unique(len(some) * np.arange(1, most + 1) // (most + 1))].to_dicts() if len(some) else []
+
+
+def latest_items(model: FittedModel, user_id: str, most: int) -> list[str]:
+    """Of the user's events in the fitted log, the latest first."""
+    row, histories = model.catalogue.user_rows(pl.Series([user_id]))[0], model.snapshot.histories
+    own = histories.item[histories.offsets[row] : histories.offsets[row + 1]] if row >= 0 else histories.item[:0]
+    return model.catalogue.items["item_id"].gather(list(dict.fromkeys(own[::-1].tolist()))[:most]).to_list()

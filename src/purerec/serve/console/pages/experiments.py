@@ -1,0 +1,97 @@
+"""Experiments: each arm's lift in plain words, and how much longer it needs."""
+
+import math
+from functools import partial
+from statistics import NormalDist
+from time import monotonic
+from typing import Any
+
+from purerec import defaults
+from purerec.evaluation import ArmResult
+from purerec.runtime.errors import InputError
+from purerec.serve.console.background import Background
+from purerec.serve.console.pages.outcomes import Analysis, analyse
+from purerec.serve.console.pages.wording import counted, duration
+from purerec.serve.console.protocol import PageRequest
+from purerec.serve.console.shop import Shop
+from purerec.serve.console.summary import LogSummary
+
+_GOALS = sorted({2, round(100 * defaults.LIFT), 10, 20})  # percent
+_FRESH_SECONDS = 10
+_Z_95, _Z_80 = NormalDist().inv_cdf(0.975), NormalDist().inv_cdf(0.8)
+_YEAR = 365 * 86_400
+
+
+class ExperimentsPage:
+    def __init__(self, shop: Shop, summary: LogSummary) -> None:
+        self._shop, self._summary, self._background = shop, summary, Background()
+
+    def content(self, request: PageRequest) -> dict[str, Any]:
+        served, logged = self._shop.served, self._summary.experiments
+        arms = served.deployment.inputs.arms
+        running = [arms.label] if len(arms.arms) > 1 else []
+        labels = list(dict.fromkeys([*running, *sorted(logged, key=logged.__getitem__, reverse=True)]))
+        label, analysis, fault = request.choice("experiment", labels or [""]), None, None
+        goal = request.number("goal", round(100 * defaults.LIFT), 1, 100)
+        # Until the whole log is read, users' first assignments are not known.
+        if label in logged and self._summary.progress is None:
+            try:
+                work = partial(analyse, served, self._summary, label)
+                analysis = self._background.result(label, work, monotonic() // _FRESH_SECONDS)
+            except InputError as error:
+                fault = str(error)
+        compared = [arm for arm in analysis.result.rows if arm.lift] if analysis else []
+        return {
+            "label": label,
+            "labels": labels,
+            "running": label in running,
+            "logged": label in logged,
+            "arms": arms.arms if label in running else (),
+            "goal": goal,
+            "goals": _GOALS,
+            "analysis": analysis,
+            "fault": fault,
+            "verdicts": [_verdict(analysis, arm) | _needs(analysis, arm, goal) for arm in compared if analysis],
+        }
+
+
+def _verdict(analysis: Analysis, arm: ArmResult) -> dict[str, Any]:
+    assert arm.lift and arm.relative_lift
+    result, lift, share = analysis.result, arm.lift, arm.relative_lift
+    who = "Users who are shown slates" if arm is result.overall else f"Users in “{arm.name}”"
+    others = f"those in “{result.control}”"
+    tone, title = (
+        ("good", "Ahead") if lift.low > 0 else ("bad", "Behind") if lift.high < 0 else ("", "No clear difference")
+    )
+    if not math.isfinite(share.high - share.low):
+        words = f"{who} and {others} have brought too little so far to give the difference as a share."
+    elif tone:
+        least, most = sorted(map(abs, (share.low, share.high)))
+        words = (
+            f"{who} bring {abs(share.value):.1%} {'more' if lift.value > 0 else 'less'} in {analysis.measure} than "
+            f"{others}. The true figure is very likely between {least:.1%} and {most:.1%}."
+        )
+    else:
+        words = (
+            f"{who} may bring anything from {abs(share.low):.1%} less to {abs(share.high):.1%} more in "
+            f"{analysis.measure} than {others}."
+        )
+    name = "All slates together" if arm is result.overall else arm.name
+    return {"name": name, "share": share.value, "tone": tone, "title": title, "words": words}
+
+
+def _needs(analysis: Analysis, arm: ArmResult, goal: int) -> dict[str, Any]:
+    """An interval narrows with the square root of the users, who are taken to go on coming at the pace so far."""
+    assert arm.lift
+    base, error = analysis.result.arms[-1].mean.value, (arm.lift.high - arm.lift.low) / (2 * _Z_95)
+    if not (base > 0 and math.isfinite(error)):
+        return {"done": 0.0, "needs": "It is too early to say how much longer it needs."}
+    times = ((_Z_95 + _Z_80) * error / (base * goal / 100)) ** 2 * analysis.analysed / analysis.users
+    if times <= 1:
+        return {"done": 1.0, "needs": f"It has enough users to show a lift of {goal}%."}
+    more, longer = (
+        counted(float(f"{analysis.users * (times - 1):.2g}") or 1, "more user"),
+        analysis.seconds * (times - 1),
+    )
+    wait = "over a year" if longer > _YEAR else f"about {duration(longer)}"
+    return {"done": 1 / times, "needs": f"Showing a lift of {goal}% takes about {more}: {wait} at the pace so far."}

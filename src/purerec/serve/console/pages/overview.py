@@ -1,0 +1,126 @@
+"""Overview: traffic from the log, and the server's own health."""
+
+import math
+from collections import defaultdict
+from contextlib import suppress
+from datetime import UTC, datetime
+from time import time
+from typing import Any
+
+import numpy as np
+import polars as pl
+from prometheus_client.parser import text_string_to_metric_families
+
+from purerec.data.store import DAY, SECOND, now
+from purerec.recommender.storage import MANIFEST
+from purerec.runtime.errors import PurerecError
+from purerec.serve.console.pages.wording import PLACEMENTS
+from purerec.serve.console.protocol import PageRequest
+from purerec.serve.console.shop import Shop
+from purerec.serve.console.summary import COUNTS, PERIODS, LogSummary, Period
+
+_CHARTS = {"shown": "Slates shown", "click": "Clicks", "revenue": "Revenue"}
+_SLATE_ROUTES = ("/v1/recommend", "/v1/rerank")
+_UNKNOWN_SHOWN = 5
+
+
+class OverviewPage:
+    def __init__(self, shop: Shop, summary: LogSummary) -> None:
+        self._shop, self._summary = shop, summary
+
+    def content(self, request: PageRequest) -> dict[str, Any]:
+        chosen = request.choice("period", list(PERIODS))
+        period, order = PERIODS[chosen], {name: at for at, name in enumerate(PLACEMENTS)}
+        steps = self._summary.traffic.by_step(period)
+        totals = steps.select(COUNTS).sum().row(0, named=True)
+        placements = steps.drop("start").group_by("placement").sum().to_dicts()
+        placements.sort(key=lambda row: order.get(row["placement"], len(order)))
+        names = [row["placement"] for row in placements]
+        charts = _CHARTS if totals["revenue"] else {"shown": "Slates shown", "click": "Clicks", "purchase": "Purchases"}
+        fitted = None
+        with suppress(OSError):
+            fitted = time() - (self._shop.config.model / MANIFEST).stat().st_mtime
+        return {
+            "period": chosen,
+            "periods": PERIODS,
+            "totals": totals,
+            "changes": self._changes(period, totals),
+            "placements": placements,
+            "charts": [_chart(title, steps, count, period, names) for count, title in charts.items()],
+            "server": _server_figures(request.metrics),
+            "fitted": fitted,
+            "unknown_items": self._unknown_items(),
+            "damaged_lines": self._summary.damaged_lines,
+            "unmatched_feedback": self._summary.unmatched_feedback,
+        }
+
+    def _changes(self, period: Period, totals: dict[str, float]) -> dict[str, float]:
+        """Against the period before, whose last step counts only as far as the present one has run."""
+        starts = period.starts(back=1)
+        if self._summary.progress is not None or self._summary.earliest >= starts[1]:
+            return {}
+        weight = pl.when(pl.col("start") == starts[-1]).then(now() % period.step / period.step).otherwise(1)
+        before = self._summary.traffic.by_step(period, back=1).select(pl.col(COUNTS) * weight).sum().row(0, named=True)
+        return {name: totals[name] / count - 1 for name, count in before.items() if count > 0}
+
+    def _unknown_items(self) -> list[str]:
+        """Those that the latest events name most."""
+        try:
+            served = self._shop.served
+        except PurerecError:
+            return []
+        if (events := served.live.heard.events) is None:
+            return []
+        named = events["item_id"].value_counts(sort=True)["item_id"]
+        return named.filter(served.deployment.model.catalogue.item_rows(named) < 0).head(_UNKNOWN_SHOWN).to_list()
+
+
+def _chart(title: str, steps: pl.DataFrame, count: str, period: Period, placements: list[str]) -> dict[str, Any]:
+    values = {(start, name): value for start, name, value in steps.select("start", "placement", count).rows()}
+    bars: list[dict[str, Any]] = []
+    for start in period.starts():
+        moment = datetime.fromtimestamp(start / SECOND, UTC)
+        parts = {name: values.get((start, name), 0.0) for name in placements}
+        label = f"{moment.day} {moment:%b}" if period.step == DAY else f"{moment:%H}:00"
+        bars.append({"label": label, "parts": parts, "total": sum(parts.values())})
+    highest = max(2.0, *(bar["total"] for bar in bars))
+    unit = 10 ** math.floor(math.log10(highest))
+    top = next(size * unit for size in (1, 1.2, 1.6, 2, 3, 4, 6, 8, 10) if size * unit >= highest)
+    return {"title": title, "bars": bars, "top": top}
+
+
+def _server_figures(metrics: str) -> dict[str, Any]:
+    samples = [sample for family in text_string_to_metric_families(metrics) for sample in family.samples]
+
+    def total(name: str, **labels: str) -> float:
+        return sum(
+            one.value for one in samples if one.name == f"purerec_{name}" and labels.items() <= one.labels.items()
+        )
+
+    buckets: dict[float, float] = defaultdict(float)
+    statuses: dict[str, float] = defaultdict(float)
+    for one in samples:
+        if one.name == "purerec_request_seconds_bucket" and one.labels["route"] in _SLATE_ROUTES:
+            buckets[float(one.labels["le"])] += one.value
+        elif one.name == "purerec_requests_total" and one.labels["route"].startswith("/v1/"):
+            statuses[one.labels["status"][0]] += one.value
+    return {
+        "median": _quantile(buckets, 0.5),
+        "slowest": _quantile(buckets, 0.99),
+        "requests": sum(statuses.values()),
+        "refused": statuses["4"],
+        "failed": statuses["5"],
+        "model_age": total("model_age_seconds"),
+        "event_age": total("newest_event_age_seconds"),
+        "slates": total("slates_total"),
+        "unknown_users": total("unknown_users_total", field="slates"),
+        "unknown_items": total("unknown_items_total"),
+    }
+
+
+def _quantile(buckets: dict[float, float], share: float) -> float | None:
+    """In ms, from a histogram's running counts, as Prometheus estimates it."""
+    if not buckets.get(math.inf):
+        return None
+    bounds, counts = zip((0.0, 0.0), *sorted(buckets.items())[:-1], strict=True)
+    return 1000 * float(np.interp(share * buckets[math.inf], counts, bounds))

@@ -1,0 +1,137 @@
+"""Try a slate: what the server would show a user, and why."""
+
+import re
+from functools import partial
+from time import monotonic
+from typing import Any
+
+from purerec.recommender import HIDDEN, Explanation
+from purerec.serve.console.background import Background
+from purerec.serve.console.pages.catalogue import cards, find_items, find_users, latest_items, name_of, with_cards
+from purerec.serve.console.pages.wording import chance, rule_in_words
+from purerec.serve.console.protocol import PageRequest
+from purerec.serve.console.shop import Shop, Visit
+
+_FOUND, _MOST_CONTEXT = 6, 50
+_FRESH_SECONDS = 5
+_NOTABLE_FACTOR = 1.25
+_DRIVERS = {
+    "bought_before": "They chose it before",
+    "like_their_items": "Suits their taste",
+    "popular": "Popular",
+    "goes_with_context": "Goes with these items",
+    "like_context": "Like what they are looking at",
+    "their_history": "Fits their history",
+    "near_in_price": "Near in price",
+    "chosen_alike": "Chosen by the same people",
+}
+# By how `explain` starts its reason. The others are plain already.
+_ABSENCES = {
+    "outscored": "Other items are expected to earn more from this user.",
+    "not found by": "It is too far from this user's taste to be among their candidates.",
+    "passed over": "Other items make a better slate together.",
+    "the user has had it": "The user has had it already, and this model shows no repeats.",
+    "it is in the context": "It is among the items that the slate stands beside.",
+    "held back": "The user bought it lately, or has been shown it too often.",
+}
+
+
+class SlatePage:
+    def __init__(self, shop: Shop) -> None:
+        self._shop, self._background = shop, Background()
+
+    def content(self, request: PageRequest) -> dict[str, Any]:
+        served = self._shop.served
+        placement = request.choice("placement", list(served.deployment.model.placements))
+        context = [item for item in dict.fromkeys(request.fields.get("item", [])) if item][-_MOST_CONTEXT:]
+        user, asked, draw = request.text("user"), request.text("why"), request.number("draw", 0, 0, 10**6)
+        visit = served.visit(user, placement, context)
+        plan, model = visit.plan, visit.plan.model
+        slate = with_cards(model, plan.recommend([visit.account], draw, threads=1, **visit.call))
+        explanation = self._background.result(
+            (visit.account, placement, *context, None, asked, served.deployment.files_fingerprint),
+            lambda: plan.explain(visit.account, [asked] if asked else None, **visit.call),
+            version=(plan.fingerprint, monotonic() // _FRESH_SECONDS),
+        )
+        explained = {row["item_id"]: row for row in explanation.items.to_dicts()} if explanation else {}
+        for item in slate:
+            item["reasons"] = _reasons(visit, explanation, explained.get(item["item_id"]))
+        fresh = [event.item_id for event in reversed(visit.call["history"] or [])]
+        history = list(dict.fromkeys([*fresh, *latest_items(model, visit.account, _FOUND)]))[:_FOUND]
+        return {
+            "user": user,
+            "visit": visit,
+            "several_arms": len(served.deployment.inputs.arms.arms) > 1,
+            "users": [] if history else find_users(model, user, _FOUND),
+            "history": cards(model, history),
+            "placement": placement,
+            "placements": served.deployment.model.placements,
+            "context": cards(model, context),
+            "found": find_items(model, request.text("q"), _FOUND) if request.text("q") else [],
+            "slate": slate,
+            "draw": draw,
+            "explained": explanation is not None,
+            "asked": cards(model, [asked])[0] if asked else None,
+            "answer": _answer(visit, explanation, asked, slate) if asked and explanation else None,
+            "pushed_out": _pushed_out(visit, explanation, asked) if explanation else [],
+        }
+
+
+def _reasons(visit: Visit, explanation: Explanation | None, row: dict[str, Any] | None) -> list[tuple[str, str]]:
+    """Each with its kind, the rules' first."""
+    if not (explanation and row):
+        return []
+    plan, found = visit.plan, []
+    for rule in plan.rules.active:
+        if f"{rule.label} +" in row["rules"]:
+            words = rule_in_words(plan.rules, rule, partial(name_of, plan.model))
+            found.append(
+                (
+                    "rule",
+                    "Pinned to this slot"
+                    if rule.keys == ("pin",) and _pins(visit, rule.position, row)
+                    else f"Helped by: {words}",
+                )
+            )
+    drivers = [name for name in explanation.drivers if not (row["new"] and name == "bought_before")]
+    strong = sorted((name for name in drivers if row[name] >= _NOTABLE_FACTOR), key=lambda name: -row[name])
+    found += [("driver", _DRIVERS.get(name, name.replace("_", " ").capitalize())) for name in strong[:2]]
+    if row["new"] and not explanation.cold and plan.settings.placement == "home":
+        found.append(("new", "New to them"))
+    return found or [("driver", "Earns well for its chance")]
+
+
+def _pins(visit: Visit, position: int | None, row: dict[str, Any]) -> bool:
+    return visit.plan.rules.pin[position or 0].item.casefold() == row["item_id"].casefold()
+
+
+def _answer(visit: Visit, explanation: Explanation, item_id: str, slate: list[dict[str, Any]]) -> tuple[str, str]:
+    """Why the item is there or not: in plain words, and perhaps in the model's figures."""
+    if slot := next((item["slot"] for item in slate if item["item_id"] == item_id), None):
+        return f"It is in this slate, in slot {slot}.", ""
+    if len(showable := explanation.items.filter(item_id=item_id)):
+        return f"It is not in this draw, but is in {chance(showable['propensity'][0])} of this user's slates.", ""
+    return _absence(visit, item_id, explanation.absent["reason"][0] if len(explanation.absent) else "it is not shown")
+
+
+def _pushed_out(visit: Visit, explanation: Explanation, asked: str) -> list[dict[str, Any]]:
+    absent = with_cards(
+        visit.plan.model, explanation.absent.filter(explanation.absent["item_id"] != asked).head(_FOUND)
+    )
+    return [item | {"reason": _absence(visit, item["item_id"], item["reason"])[0]} for item in absent]
+
+
+def _absence(visit: Visit, item_id: str, reason: str) -> tuple[str, str]:
+    plan = visit.plan
+    if reason.startswith("excluded in this call"):
+        own = item_id in (visit.call["exclude"] or ())
+        return "The user has just bought it, or has sent it back." if own else "It is sold out.", ""
+    if hidden := re.match("hidden as (.*?);", reason):
+        return f"It is hidden as {hidden[1]}.", ""
+    if reason.startswith(("barred by", "kept out by")):
+        rules = [rule for rule in plan.rules.active if rule != HIDDEN and f" {rule.label}" in reason]
+        named = "; ".join(rule_in_words(plan.rules, rule, partial(name_of, plan.model)) for rule in rules)
+        return f"A rule keeps it out: {named}.", ""
+    sentence = f"{reason[0].upper()}{reason[1:]}."
+    plain = next((words for start, words in _ABSENCES.items() if reason.startswith(start)), None)
+    return (plain, sentence if ":" in reason else "") if plain else (sentence, "")

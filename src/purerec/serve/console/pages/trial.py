@@ -1,0 +1,72 @@
+"""What changed rules would do: to the slates' value, to the items shown, and to some users' slates."""
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+import polars as pl
+
+from purerec.recommender import Arm, Arms, Experiment, Plan, Rules
+from purerec.serve.console.pages.catalogue import find_users, latest_items, with_cards
+from purerec.serve.console.shop import Served
+
+_USERS_TRIED, _USERS_SHOWN, _MOVERS = 24, 2, 5
+_NOTABLE_MOVE = 0.005  # of all slates
+
+
+@dataclass(frozen=True)
+class Trial:
+    """`change` is in the predicted value of a slate, as a share of today's."""
+
+    change: float
+    gaining: list[dict[str, Any]]
+    losing: list[dict[str, Any]]
+    slates: list[dict[str, Any]]
+    warnings: list[str]
+
+
+def try_rules(served: Served, arm: Arm, placement: str, rules: Rules, user_id: str) -> Trial:
+    """Without a `user_id`, the slates are those that change most among a few users'."""
+    before = served.plan(arm, placement)
+    own = {name: value for name, value in arm.settings.items() if name == "new_share"}
+    alone, settings = Arms(arm.name, (Arm(arm.name, 1.0, settings=own),)), vars(before.settings)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        changed = Experiment(before.model, alone, rules=replace(rules, stock=before.rules.stock), **settings)  # type: ignore[arg-type]
+    after = changed.plans[arm.name]
+    old, new = (experiment.costs()["value"][0] for experiment in (changed.revised(lambda _: before), changed))
+    moves = _moves(before, after)
+    users = [user_id] if user_id else [user["user_id"] for user in find_users(before.model, "", _USERS_TRIED)] or [""]
+    slates = [_both_slates(served, arm, placement, after, user) for user in users]
+    return Trial(
+        change=(new - old) / (abs(old) or 1.0),
+        gaining=with_cards(before.model, moves.filter(pl.col("move") >= _NOTABLE_MOVE).tail(_MOVERS).reverse()),
+        losing=with_cards(before.model, moves.filter(pl.col("move") <= -_NOTABLE_MOVE).head(_MOVERS)),
+        slates=sorted(slates, key=lambda pair: -pair["changed"])[:_USERS_SHOWN],
+        warnings=list(dict.fromkeys(str(one.message) for one in caught if one.category is UserWarning)),
+    )
+
+
+def _moves(before: Plan, after: Plan) -> pl.DataFrame:
+    """Each item's share of slates under both plans."""
+    old, new = (plan.most_shown(len(plan.scope.eligible)).select("item_id", "share") for plan in (before, after))
+    both = old.join(new, on="item_id", how="full", coalesce=True, suffix="_after").fill_null(0.0)
+    return both.with_columns(move=pl.col("share_after") - pl.col("share")).sort("move", "item_id")
+
+
+def _both_slates(served: Served, arm: Arm, placement: str, after: Plan, user_id: str) -> dict[str, Any]:
+    context = latest_items(after.model, user_id, 1) if placement != "home" else []
+    visit = served.visit(user_id, placement, context, arm)
+    # With one seed, the two slates differ only by the rules.
+    old, new = (plan.recommend([visit.account], 0, threads=1, **visit.call) for plan in (visit.plan, after))
+    old, new = (
+        own.with_columns(moved=~own["item_id"].is_in(other["item_id"].implode()))
+        for own, other in ((old, new), (new, old))
+    )
+    return {
+        "user_id": user_id,
+        "context": with_cards(after.model, pl.DataFrame({"item_id": context}, {"item_id": pl.String})),
+        "before": with_cards(after.model, old),
+        "after": with_cards(after.model, new),
+        "changed": sum([*old["moved"], *new["moved"]]),
+    }

@@ -1,0 +1,132 @@
+"""The console's side in the server: signing in, and passing each page's request on."""
+
+from collections.abc import Callable
+from hashlib import sha256
+from urllib.parse import parse_qs, urlencode
+
+from itsdangerous import BadSignature, TimestampSigner
+from prometheus_client import generate_latest
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.routing import Route
+
+from purerec.serve.access import Keys
+from purerec.serve.config import ListenConfig
+from purerec.serve.console.protocol import PageRequest, ask
+from purerec.serve.console.templating import PAGES, ROOT, load_templates
+from purerec.serve.service import Service
+
+_COOKIE, _SESSION_SECONDS = "purerec-console", 12 * 3600
+_MOST_FIELDS, _MOST_WAITING = 200, 32
+_TEMPLATES = load_templates()
+_ASSETS = {"console.css": "text/css", "console.js": "text/javascript"}
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'self' 'unsafe-inline'; script-src 'self'; "
+    "img-src https: http: data:; connect-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
+    "Referrer-Policy": "no-referrer",  # An address can name a user, which the host of a picture must not learn.
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+
+
+def console_routes(service: Service, listen: ListenConfig) -> list[Route]:
+    console = _Console(service, listen)
+    return [
+        *(Route(f"{ROOT}/{name}", _asset(name, kind)) for name, kind in _ASSETS.items()),
+        Route(f"{ROOT}/sign-in", console.sign_in, methods=["GET", "POST"]),
+        Route(f"{ROOT}/sign-out", console.sign_out, methods=["POST"]),
+        Route(ROOT, console.page),
+        Route(ROOT + "/{page:path}", console.page, methods=["GET", "POST"]),
+    ]
+
+
+class _Console:
+    """A session is a cookie signed with a key. So every worker accepts it, and taking the key away ends it."""
+
+    def __init__(self, service: Service, listen: ListenConfig) -> None:
+        self._service, self._address, self._keys = service, listen.console, Keys(listen.keys)
+        self._signers = {key: TimestampSigner(key, salt=_COOKIE, digest_method=sha256) for key in listen.keys}
+        self._waiting = 0
+
+    async def sign_in(self, request: Request) -> Response:
+        fields = await _fields(request)
+        target = fields.get("next", [ROOT])[-1]
+        if not target.startswith((f"{ROOT}/", f"{ROOT}?")):
+            target = ROOT
+        if not self._signers:
+            return _redirect(target)
+        key, posted = fields.get("key", [""])[-1].strip(), request.method == "POST"
+        if not (posted and self._keys.accept(key)):
+            return _html(403 if posted else 200, "sign-in.html", target=target, refused=posted)
+        response, session = _redirect(target), self._signers[key].sign("console").decode()
+        secure = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
+        response.set_cookie(_COOKIE, session, _SESSION_SECONDS, path=ROOT, secure=secure, httponly=True)
+        return response
+
+    async def sign_out(self, request: Request) -> Response:
+        response = _redirect(f"{ROOT}/sign-in")
+        response.delete_cookie(_COOKIE, ROOT)
+        return response
+
+    async def page(self, request: Request) -> Response:
+        page, posted = request.path_params.get("page", "").strip("/"), request.method == "POST"
+        if not (self._keys.admit(request.headers) or self._has_session(request)):
+            target = f"{request.url.path}?{request.url.query}".removesuffix("?")
+            return _redirect(f"{ROOT}/sign-in" + ("" if target == ROOT else f"?{urlencode({'next': target})}"))
+        if page not in PAGES:
+            return self._message(404, "", "There is no such page", "Choose one from the menu.")
+        if posted and request.headers.get("sec-fetch-site", "same-origin") != "same-origin":
+            return self._message(403, page, "That form came from another site", "Choose a page from the menu.")
+        if self._waiting >= _MOST_WAITING:
+            return self._message(503, page, "The console is busy", "Try again in a moment.")
+        self._waiting += 1
+        try:
+            return await self._passed_on(page, await _fields(request))
+        finally:
+            self._waiting -= 1
+
+    async def _passed_on(self, page: str, fields: dict[str, list[str]]) -> Response:
+        assert self._address is not None
+        faults = {str(part): cause for part, cause in self._service.health(with_causes=True).faults.items()}
+        metrics = "" if page else generate_latest(self._service.metrics.registry).decode()
+        try:
+            answer = await ask(self._address, PageRequest(page, fields, faults, metrics, bool(self._signers)))
+        except (OSError, ValueError):
+            return self._message(503, page, "The console did not answer", "Try again. The API does not depend on it.")
+        if answer is None:
+            return self._message(200, page, "Starting the console", "This takes a few seconds, once.", pending=True)
+        if answer.status == 303:
+            return _redirect(answer.content)
+        return HTMLResponse(answer.content, answer.status, _HEADERS)
+
+    def _has_session(self, request: Request) -> bool:
+        for signer in self._signers.values():
+            try:
+                return bool(signer.unsign(request.cookies.get(_COOKIE, ""), _SESSION_SECONDS))
+            except BadSignature:
+                continue
+        return False
+
+    def _message(self, status: int, page: str, heading: str, text: str, pending: bool = False) -> Response:
+        signed_in = bool(self._signers)
+        return _html(status, "message.html", page=page, signed_in=signed_in, heading=heading, text=text, busy=pending)
+
+
+async def _fields(request: Request) -> dict[str, list[str]]:
+    text = (await request.body()).decode(errors="replace") if request.method == "POST" else request.url.query
+    return parse_qs("&".join(text.split("&", _MOST_FIELDS)[:_MOST_FIELDS]).replace("%00", "").replace("\0", ""), True)
+
+
+def _asset(name: str, kind: str) -> Callable[[Request], Response]:
+    def asset(request: Request) -> Response:
+        return Response(_TEMPLATES.get_template(name).render(), headers=_HEADERS, media_type=kind)
+
+    return asset
+
+
+def _html(status: int, template: str, **content: object) -> Response:
+    return HTMLResponse(_TEMPLATES.get_template(template).render(content), status, _HEADERS)
+
+
+def _redirect(target: str) -> Response:
+    return RedirectResponse(target, 303, _HEADERS)

@@ -1,0 +1,103 @@
+"""The console's own copy of what is in service. It follows the server's files and store, and writes to neither."""
+
+from itertools import count
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+from purerec.data.store import Store, store_location
+from purerec.defaults import AnyPlacement
+from purerec.recommender import Arm, Plan
+from purerec.runtime.errors import PurerecError
+from purerec.serve.config import ServeConfig
+from purerec.serve.deploying import Deployment, PlanKey, Reloader
+from purerec.serve.live import Live
+from purerec.serve.messages import RecommendRequest
+from purerec.serve.metrics import Metrics
+from purerec.serve.slates import SlateReader, SlateRequest
+
+_MOST_ID_LENGTH = 256
+
+
+class NotReadyError(PurerecError):
+    """The model is still being loaded."""
+
+
+class Visit(NamedTuple):
+    """A request as the server would read it. `arm` is the one that a held-out user would have had."""
+
+    account: str
+    arm: Arm
+    held_out: bool
+    plan: Plan
+    call: dict[str, Any]
+
+
+class Served:
+    def __init__(self, config: ServeConfig, store: Store) -> None:
+        self.live = Live(store)
+        self.reloader = Reloader(config, self.live, Metrics())
+        self._reader = SlateReader(self.reloader, self.live)
+
+    @property
+    def deployment(self) -> Deployment:
+        return self.reloader.current
+
+    @property
+    def arms(self) -> list[Arm]:
+        """Those that show something, the largest first."""
+        return sorted((arm for arm in self.deployment.inputs.arms.arms if not arm.holdout), key=lambda arm: -arm.share)
+
+    def plan(self, arm: Arm, placement: str) -> Plan:
+        return self.deployment.plans(self._key(placement)).experiment.plans[arm.name]
+
+    def visit(self, user_id: str, placement: str, context: list[str], arm: Arm | None = None) -> Visit:
+        """With no `user_id`, that of a new visitor. `arm` takes the place of the user's own."""
+        deployment, key = self.deployment, self._key(placement)
+        arms, usual = deployment.inputs.arms, (arm or self.arms[0]).name
+        user_id = user_id or next(
+            name for name in map("new-visitor-{}".format, count()) if arms.arm_of(name).name == usual
+        )
+        given = {"user_id": user_id[:_MOST_ID_LENGTH], "context": [item[:_MOST_ID_LENGTH] for item in context] or None}
+        body = RecommendRequest.model_validate(given | {"placement": placement})
+        request = SlateRequest(body, deployment, key, deployment.plans(key))
+        recalled = self._reader.recall(request)
+        arm = arm or arms.showing_arm_of(recalled.account)
+        plan = request.plans.experiment.plans[arm.name]
+        call = self._reader.known(request, recalled, plan.model)
+        call |= {"among": self._reader.among(request, recalled.account), "on_unknown": lambda keyword, item_ids: None}
+        return Visit(recalled.account, arm, arms.arm_of(recalled.account).holdout, plan, call)
+
+    def _key(self, placement: str) -> PlanKey:
+        return PlanKey(self.deployment.inputs.config.k, cast(AnyPlacement, placement))
+
+
+class Shop:
+    """Call `keep_up` at intervals. The pages that need no model work before it has loaded, and if it cannot be."""
+
+    def __init__(self, config: ServeConfig, log: Path, store: str | None) -> None:
+        self.config, self._location = config, store_location(log, store)
+        self._served: Served | None = None
+        self._fault: str | None = None
+
+    @property
+    def served(self) -> Served:
+        if self._served:
+            return self._served
+        if self._fault:
+            raise PurerecError(f"The console cannot load what the server is serving. {self._fault}")
+        raise NotReadyError
+
+    def keep_up(self) -> None:
+        if not (served := self._served):
+            try:
+                self._served = Served(self.config, Store(self._location, create=False))
+            except (PurerecError, OSError) as error:
+                self._fault = str(error)
+            return
+        served.reloader.check()
+        served.reloader.check_stock()
+        try:
+            served.live.poll()
+            served.live.count_trends()
+        finally:
+            served.reloader.refresh()

@@ -1,0 +1,41 @@
+// Every page works without this. It fills in what was still being worked out, and copies text.
+"use strict";
+
+async function fillIn() {
+  if (!document.querySelector("[data-waiting]")) return;
+  try {
+    const fresh = new DOMParser().parseFromString(await (await fetch(location.href)).text(), "text/html");
+    const parts = [...document.querySelectorAll("[data-live]")];
+    if (!parts.length) {
+      if (!fresh.querySelector("[data-whole]")) return location.reload();
+    } else if (!fresh.querySelector("[data-live]")) {
+      return location.reload();
+    }
+    for (const part of parts) {
+      const next = fresh.getElementById(part.id);
+      if (!next || next.isEqualNode(part)) continue;
+      const controls = (root) => [...root.querySelectorAll("a, button, input")];
+      const focused = controls(part).indexOf(document.activeElement);
+      part.replaceWith(next);
+      controls(next)[focused]?.focus({ preventScroll: true });
+    }
+  } catch {
+    // The server may be restarting.
+  }
+  setTimeout(fillIn, 700);
+}
+setTimeout(fillIn, 300);
+
+for (const button of document.querySelectorAll("[data-copy]")) {
+  button.hidden = false;
+  button.addEventListener("click", async () => {
+    const field = document.getElementById(button.dataset.copy);
+    field.select();
+    // Only HTTPS and localhost have navigator.clipboard.
+    await (navigator.clipboard?.writeText(field.value) ?? document.execCommand("copy"));
+    button.textContent = "Copied";
+  });
+}
+
+// A picture that does not load leaves the item's initials showing.
+document.addEventListener("error", (event) => event.target.matches?.("img") && event.target.remove(), true);
