@@ -7,8 +7,8 @@
 nothing, and once sending each line as an event. It asks for a slate before each order, and again when half of the
 order's lines are in. A hit is a shown item that the rest of the order holds.
 
-`load` compares a slate's latency on an empty store and on one with many users, in turns, and then sends batches of
-events. Give it an empty database: it writes to it.
+`load` compares a slate's latency on an empty store and on one with many users, in turns, sends batches of events,
+and times writes from one replica to another. Give it empty databases: it writes to them.
 """
 
 import argparse
@@ -16,6 +16,7 @@ import asyncio
 import gc
 import json
 import tempfile
+from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
 from time import perf_counter
@@ -99,6 +100,28 @@ async def compare_stores(empty: Client, full: Client, model: purerec.Model, opti
     print(f"{50 * BATCH / seconds:,.0f} events a second from one client, {50 * BATCH / spent:,.0f} a second of CPU")
 
 
+async def time_replicas(one: Client, other: Client) -> None:
+    """From a write's answer until the other replica's slates show it."""
+
+    async def lag(path: str, body: object, asked: dict[str, object], shows: Callable[[list], bool]) -> float:
+        await one.ask(path, body)
+        started = perf_counter()
+        while not shows(json.loads(await other.ask("/v1/recommend", asked))["items"]):
+            await asyncio.sleep(0.005)
+        return 1000 * (perf_counter() - started)
+
+    lags = []
+    for user in map("replica-{}".format, range(20)):
+        item = json.loads(await other.ask("/v1/recommend", {"user_id": user}))["items"][0]["item_id"]
+        viewed = {"events": [{"user_id": user, "item_id": item, "event": "view"}]}
+        sold_out, only = {"items": [{"item_id": item, "in_stock": False}]}, {"where": {"item_id": [item]}}
+        event = await lag("/v1/events", viewed, {"user_id": user}, lambda items: not items[0]["cold"])
+        lags.append((event, await lag("/v1/items", sold_out, {"user_id": user, **only}, lambda items: not items)))
+    print(
+        "the longest of 20 to reach another replica: an event {:.0f} ms, a sell-out {:.0f} ms".format(*np.max(lags, 0))
+    )
+
+
 def load(options: argparse.Namespace, folder: Path) -> None:
     model, rng = purerec.load(options.model), np.random.default_rng(0)
     items, end = model.items["item_id"].to_list(), microseconds(model.end)
@@ -116,6 +139,10 @@ def load(options: argparse.Namespace, folder: Path) -> None:
     ):
         gc.freeze()
         asyncio.run(compare_stores(Client(empty), Client(full), model, options))
+        with running(
+            Files(model, folder / "other"), "--store", str(store_location(folder / "empty/log", options.empty_store))
+        ) as other:
+            asyncio.run(time_replicas(Client(empty), Client(other)))
 
 
 def main() -> None:

@@ -1,7 +1,7 @@
 """What a slate costs the server beside its own empty endpoint, and how many it answers a second.
 
-The rows take turns, so that a busy machine slows them alike. Each client sends its next request as soon as it has an
-answer. The store is on, and the CPU time is the whole server's, its background work included.
+The rows take turns, so that a busy machine slows them alike. The store is on, and the CPU time is the whole server's,
+its background work included.
 """
 
 import argparse
@@ -10,11 +10,12 @@ import gc
 import tempfile
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 
 import numpy as np
-from service import Client, Files, running
+from service import Client, Files, latencies, running
 
 import purerec
 
@@ -27,17 +28,19 @@ FOUR_ARMS = 'name = "four"\n' + "".join(
 Send = Callable[[Client], Awaitable[bytes]]
 
 
-async def turn(client: Client, send: Send, clients: int, requests: int) -> tuple[float, float]:
-    """Seconds, and the server's CPU seconds."""
+async def evenly(client: Client, send: Send, requests: int, rate: float) -> None:
+    await latencies(partial(send, client), np.arange(1, requests + 1) / rate)
+
+
+async def at_once(client: Client, send: Send, requests: int, clients: int) -> None:
+    """Each client sends its next request as soon as it has an answer."""
     left = iter(range(requests))
 
     async def keep_asking() -> None:
         for _ in left:
             await send(client)
 
-    before, started = await client.cpu_seconds(), perf_counter()
     await asyncio.gather(*(keep_asking() for _ in range(clients)))
-    return perf_counter() - started, await client.cpu_seconds() - before
 
 
 async def measure(servers: dict[str, Client], model: purerec.Model, options: argparse.Namespace) -> None:
@@ -56,17 +59,24 @@ async def measure(servers: dict[str, Client], model: purerec.Model, options: arg
     def slate_for(users: list[str]) -> Send:
         return lambda client: client.ask("/v1/recommend", {"user_id": users[rng.integers(len(users))]})
 
-    rows: dict[str, tuple[Client, Send, int]] = {
-        "/healthz": (usual, lambda client: client.ask("/healthz"), 3 * options.requests),
-        **{f"slate, {name}": (client, slate_for(idle), options.requests) for name, client in servers.items()},
-        f"slate, {len(EVENTS)} stored events": (usual, slate_for(active), options.requests),
+    rows: dict[str, tuple[Client, Send]] = {
+        "/healthz": (usual, lambda client: client.ask("/healthz")),
+        **{f"slate, {name}": (client, slate_for(idle)) for name, client in servers.items()},
+        f"slate, {len(EVENTS)} stored events": (usual, slate_for(active)),
     }
-    for clients in options.clients:
+    loads = {
+        f"{options.rate} a second": (partial(evenly, rate=options.rate), 2 * options.rate),
+        f"{options.clients} at once": (partial(at_once, clients=options.clients), 2000),
+    }
+    for title, (load, requests) in loads.items():
         spent = {name: np.zeros(2) for name in rows}
         for _ in range(options.turns):
-            for name, (client, send, requests) in rows.items():
-                spent[name] += np.divide(await turn(client, send, clients, requests), requests * options.turns)
-        print(f"{f'{clients} at a time':24}{'a second':>10}{'CPU, ms':>10}{'/ healthz':>11}{'/ one arm':>11}")
+            for name, (client, send) in rows.items():
+                before, started = await client.cpu_seconds(), perf_counter()
+                await load(client, send, requests)
+                taken = perf_counter() - started, await client.cpu_seconds() - before
+                spent[name] += np.divide(taken, requests * options.turns)
+        print(f"{title:24}{'a second':>10}{'CPU, ms':>10}{'/ healthz':>11}{'/ one arm':>11}")
         for name, (seconds, cpu) in spent.items():
             ratios = "".join(f"{cpu / spent[other][1]:11.2f}" for other in ("/healthz", "slate, one arm"))
             print(f"{name:24}{1 / seconds:10,.0f}{1000 * cpu:10.3f}{ratios}", flush=True)
@@ -75,8 +85,8 @@ async def measure(servers: dict[str, Client], model: purerec.Model, options: arg
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path, help="a saved model, which is copied and left as it is")
-    parser.add_argument("--clients", type=int, nargs="+", default=[1, 64], help="requests under way at once")
-    parser.add_argument("--requests", type=int, default=1000, help="in each turn")
+    parser.add_argument("--rate", type=int, default=200, help="requests a second, evenly spaced")
+    parser.add_argument("--clients", type=int, default=64, help="requests under way at once, to saturate the server")
     parser.add_argument("--turns", type=int, default=4)
     parser.add_argument("--workers", type=int, default=2, help="of a further server; 1 leaves it out")
     options = parser.parse_args()

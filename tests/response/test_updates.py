@@ -8,6 +8,7 @@ import purerec
 from purerec.data import Kind
 from purerec.recommender.catalogue import Catalogue
 from purerec.response import with_items, with_trends, without_users
+from purerec.response.histories import rows_of
 
 USERS = ["u001", "u002", "stranger"]
 
@@ -62,3 +63,12 @@ def test_trends_count_in_proportion_to_the_fresh_events(model):
     before = responses(model, "p004")[-1]
     assert after(200, Kind.IMPRESSION) == before
     assert after(1, Kind.PURCHASE) < 1.3 * before < after(200, Kind.PURCHASE)
+
+
+@pytest.mark.parametrize("lists", [[], [-1], [0, 1, 2, 3, 4], [3, -1, 0, 3, 2, 1, -1]])
+def test_rows_of_lists_are_their_ranges_in_turn(lists):
+    offsets = np.array([0, 0, 3, 3, 4, 9])
+    ranges = [range(*offsets[one : one + 2]) if one >= 0 else () for one in lists]
+    kept, rows = rows_of(offsets, np.array(lists, np.int64))
+    assert np.diff(kept).tolist() == list(map(len, ranges))
+    assert rows.tolist() == [row for span in ranges for row in span]

@@ -156,7 +156,7 @@ def test_a_model_whose_parts_arrive_after_its_manifest_is_tried_again(service, f
     assert service.reloader.current.model.influence == 0.37
 
 
-def test_the_old_model_is_freed_at_the_swap_and_sizes_in_use_stay_ready(service, files, model):
+def test_the_old_model_is_freed_after_the_swap_and_sizes_in_use_stay_ready(service, files, model):
     gc.collect()
     gc.disable()  # as the server's first model is out of the collector's sight
     try:
@@ -164,7 +164,7 @@ def test_the_old_model_is_freed_at_the_swap_and_sizes_in_use_stay_ready(service,
         old = weakref.ref(service.reloader.current.model)
         other_model(model).save(files / "model")
         settle(service)
-        assert old() is None
+        wait_until(lambda: service.reloader.refresh() or old() is None)
     finally:
         gc.enable()
     assert service.reloader.current.ready(PlanKey(5)).experiment.model.influence == 0.37

@@ -9,7 +9,7 @@ import polars as pl
 
 from purerec.runtime.arrays import Ints, Ints32
 
-# A Polars call has a fixed cost of about a hundred reads of single values, which is too much for one request.
+# Polars has a fixed cost of dozens of reads of single values, and a query may have to wait for a reload's.
 _FEW_SEARCHES, _FEW_READS = 400, 64
 _MOST_LISTED = 100_000
 
@@ -50,10 +50,9 @@ class _Index:
 
     def __init__(self, known: pl.Series) -> None:
         self._known, self._step = known, len(known) // _MOST_LISTED + 1
-        self._few = _FEW_SEARCHES if self._step == 1 else _FEW_READS // self._step.bit_length()
 
     def rows(self, ids: pl.Series | list[str]) -> Ints:
-        if len(ids) <= self._few or not len(self._known):
+        if len(ids) <= _FEW_SEARCHES or not len(self._known):
             names = ids if isinstance(ids, list) else ids.to_list()
             return np.array([self._row(name or "") for name in names], np.int64)
         known, ids = self._known, pl.Series(ids)
@@ -77,9 +76,9 @@ class _Index:
 
 def ids_at(ids: pl.Series, rows: np.ndarray) -> pl.Series:
     if len(rows) > _FEW_READS:
-        return ids.gather(rows)
+        return ids[rows]  # Unlike `gather`, this is no query.
     return pl.Series(ids.name, listed_ids(ids, rows), pl.String)
 
 
 def listed_ids(ids: pl.Series, rows: np.ndarray) -> list[str]:
-    return ids.gather(rows).to_list() if len(rows) > _FEW_READS else [ids[row] for row in rows.tolist()]
+    return ids[rows].to_list() if len(rows) > _FEW_READS else [ids[row] for row in rows.tolist()]

@@ -97,4 +97,7 @@ def rows_of(offsets: Ints, lists: np.ndarray) -> tuple[Ints, Ints]:
     starts = offsets[lists]
     sizes = (offsets[lists + 1] - starts) * (lists >= 0)
     kept = np.append(0, np.cumsum(sizes))
-    return kept, np.repeat(starts - kept[:-1], sizes) + np.arange(kept[-1])
+    # As a running sum of steps, since `np.repeat` holds Python's lock, and a service does this for millions of rows.
+    steps, filled = np.ones(kept[-1], np.int64), sizes > 0
+    steps[kept[:-1][filled]] = starts[filled] - np.append(0, (starts + sizes - 1)[filled][:-1])
+    return kept, np.cumsum(steps, out=steps)

@@ -19,6 +19,7 @@ from purerec.serve.stock import StockList
 _logger = logging.getLogger(__name__)
 
 _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 2, 300
+_RETIRED_SECONDS = 0.5
 
 
 class Reloader:
@@ -34,6 +35,9 @@ class Reloader:
         self._faults: dict[object, str] = {}
         self._built_for: tuple[object, ...] = ()
         self._in_force: list[Rules] = []
+        # Kept until its requests have finished. One that let go of it last would have to free its gigabytes.
+        self._retired: Deployment | None = None
+        self._retired_at = 0.0
         self._seen: dict[Watched, Stamp] = {}
         self._stock_stamps: dict[Watched, Stamp] = {}
         self._building, self._restocking = threading.Lock(), threading.Lock()
@@ -83,6 +87,8 @@ class Reloader:
         """Plan again for the stock, the date and what was heard. It then rests as long, to leave time for requests."""
         started = monotonic()
         with self._building:
+            if started - self._retired_at >= _RETIRED_SECONDS:
+                self._retired = None
             if self._built_for == (wanted := (self.stock, self._live.heard, self._in_force)):
                 return
             try:
@@ -147,6 +153,7 @@ class Reloader:
             self._stock_stamps[file] = contents.stamp
             self._note(file, None)
         self.current, self._in_force = deployment, deployment.in_force
+        self._retired, self._retired_at = previous, monotonic()
         self._built_for = stock, heard, deployment.in_force
         self._metrics.loaded.set_to_current_time()
         self._note("heard", unusable)
