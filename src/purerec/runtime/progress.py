@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 _bars: ContextVar["Progress | None"] = ContextVar("bars", default=None)
+_said: set[str] = set()
 
 
 @contextmanager
@@ -30,6 +31,13 @@ def show_progress(enabled: bool = True) -> Iterator[None]:
             yield
         finally:
             _bars.reset(token)
+
+
+def say_once(line: str) -> None:
+    """For a long wait that would otherwise go unexplained where there are no bars, as in a log."""
+    if (bars := _bars.get()) and line not in _said:
+        _said.add(line)
+        bars.console.print(line, style="dim")
 
 
 @contextmanager

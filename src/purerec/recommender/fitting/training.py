@@ -3,6 +3,7 @@
 import os
 import warnings
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, get_args
 
 from threadpoolctl import threadpool_limits
@@ -24,6 +25,7 @@ from purerec.recommender.fitting.assembly import Assembly
 from purerec.recommender.fitting.own_model import read_content_vectors, read_own_model
 from purerec.recommender.lift import Measured, Shop, measure_lift
 from purerec.recommender.model import Model, load
+from purerec.recommender.pipeline import warm_up_solver
 from purerec.recommender.settings import checked_seed
 from purerec.response import (
     FitSettings,
@@ -37,6 +39,7 @@ from purerec.response import (
 from purerec.runtime.arrays import Flags
 from purerec.runtime.errors import InputError
 from purerec.runtime.extras import require_extra
+from purerec.runtime.jit import compile_ahead
 from purerec.runtime.progress import show_progress, step
 
 _REPEATS = {"auto": None, "allow": True, "exclude": False}
@@ -110,7 +113,6 @@ def fit(
         if prompted.any():
             timeline = replace(whole, dataset=replace(whole.dataset, events=whole.dataset.events.filter(~prompted)))
         embedding = embedding_model((own.users, own.items) if own else model, timeline, signal.per_impression, seed)
-        fitted = fit_responder(timeline, FitSettings(signal, embedding, objective, seed, content))
         assembly = Assembly(
             timeline,
             objective,
@@ -122,7 +124,9 @@ def fit(
             measured,
             earlier,
         )
-        return assembly.model(_with_prompted(fitted, whole, prompted))
+        with compile_ahead(partial(warm_up_solver, 1 + signal.funnel)):
+            fitted = fit_responder(timeline, FitSettings(signal, embedding, objective, seed, content))
+            return assembly.model(_with_prompted(fitted, whole, prompted))
 
 
 def _of_same_shop(previous: Model | str | os.PathLike[str] | None, dataset: Dataset) -> Model | None:

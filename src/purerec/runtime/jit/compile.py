@@ -16,9 +16,10 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
 from numba.extending import overload, register_jitable
 
+from purerec.runtime.jit.ahead import start_ahead
 from purerec.runtime.jit.cache import KernelCache, record_source
 from purerec.runtime.jit.pipeline import Pipeline
-from purerec.runtime.progress import step
+from purerec.runtime.progress import say_once, step
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
@@ -48,10 +49,12 @@ class _Kernel(CPUDispatcher):
     def compile(self, sig: Any) -> Callable[..., object]:
         if os.access(self._files.path(sig), os.R_OK):
             return super().compile(sig)
-        description = f"Compiling {self.py_func.__name__.strip('_')}, once for this machine"
+        description = f"Compiling {self.py_func.__name__.strip('_')}"
+        say_once("Compiling for this machine. Later runs skip this.")
         with global_compiler_lock, step(description, summary=False), self._files.lock(sig):
+            start_ahead()
             thresholds = gc.get_threshold()
-            gc.set_threshold(200_000)  # At the usual rate, collecting takes an eighth of a compilation.
+            gc.set_threshold(0)  # Collecting would take an eighth of a compilation.
             try:
                 return super().compile(sig)
             finally:
