@@ -5,8 +5,6 @@ import numpy as np
 from purerec.runtime.arrays import Floats32, Ints32
 from purerec.runtime.jit import leaf
 
-_INFINITY_BITS = 0x7F800000
-
 
 @leaf
 def heap_push(scores: Floats32, labels: Ints32, kept: int, score: float, label: int) -> int:
@@ -37,8 +35,11 @@ def select_best(score_bits: Ints32, quota: int, places: Ints32) -> int:
 
     The bits of float32 scores rise with them. Halving their range takes a few SIMD counts, and no unpredictable branch.
     """
-    low, high = np.int32(0), np.int32(_INFINITY_BITS)
-    above_high = np.int32(0)
+    low, high, above_high = np.int32(0), np.int32(0), np.int32(0)
+    for place in range(len(score_bits)):
+        high = score_bits[place] if score_bits[place] > high else high
+    if high == 0:
+        return 0
     while high - low > 1 and above_high < quota:
         middle, above = np.int32(low + (high - low) // 2), np.int32(0)
         for place in range(len(score_bits)):
@@ -47,10 +48,13 @@ def select_best(score_bits: Ints32, quota: int, places: Ints32) -> int:
             low = middle
         else:
             high, above_high = middle, above
-    kept, ties = 0, quota - above_high
-    for place in range(len(score_bits) - 1, -1, -1):
-        is_kept_tie = (score_bits[place] == high) & (ties > 0)
+    kept, ties, place = 0, quota - above_high, len(score_bits) - 1
+    while ties > 0 and place >= 0:
         places[kept] = place
-        kept += (score_bits[place] > high) | is_kept_tie
-        ties -= is_kept_tie
+        kept += score_bits[place] >= high
+        ties -= score_bits[place] == high
+        place -= 1
+    for rest in range(place, -1, -1):  # The usual case, in which no step waits for the count of ties.
+        places[np.uint64(kept)] = rest
+        kept += score_bits[np.uint64(rest)] > high
     return kept

@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from purerec.policy import prefetch_row
 from purerec.response import ItemLists, Snapshot
 from purerec.runtime.arrays import Floats32, Ints, Ints32
-from purerec.runtime.jit import vector_kernel
+from purerec.runtime.jit import kernel
+from purerec.runtime.jit.simd import BLOCK, load_block, store
 
 # An item with this many users leans halfway to its cell's mean.
 _HALFWAY_USERS = 1.0
@@ -42,21 +44,30 @@ class Gaussians:
     def beliefs(self, snapshot: Snapshot, groups: Ints32, lists: ItemLists, category_events: Floats32) -> Beliefs:
         """`groups` has an entry a user, and `category_events` one a candidate: the user's events in its category."""
         items = lists.items
-        cells = self.cell_of[np.repeat(groups, np.diff(lists.offsets)), snapshot.item_category[items]]
         # An item with no events may still have a vector of its own, from side features or from the caller.
-        users = np.maximum(snapshot.item_buyers[items], snapshot.item_has_vector[items]).astype(np.float32)
+        users = np.maximum(snapshot.item_buyers.take(items), snapshot.item_has_vector.take(items), dtype=np.float32)
         own_share = users * (not self.cell_means) / (users + _HALFWAY_USERS)
-        means = _blend(snapshot.embeddings.items, items, self.means, cells, own_share)
+        categories, vectors = snapshot.item_category, snapshot.embeddings.items
+        means, cells = _blend(lists, self.cell_of[groups], categories, vectors, self.means, own_share)
         if self.item_covariance is not None:
             cells = np.where(self.item_covariance[items] < 0, cells, self.item_covariance[items])
         return Beliefs(means, cells, _HALFWAY_EVENTS / (_HALFWAY_EVENTS + category_events * self.personal))
 
 
-@vector_kernel
-def _blend(vectors: Floats32, items: Ints32, cell_means: Floats32, cells: Ints32, own_share: Floats32) -> Floats32:
-    means = np.empty((len(items), vectors.shape[1]), np.float32)
-    for row in range(len(items)):
-        item, cell, share = items[row], cells[row], own_share[row]
-        for axis in range(vectors.shape[1]):
-            means[row, axis] = share * vectors[item, axis] + (np.float32(1) - share) * cell_means[cell, axis]
-    return means
+@kernel
+def _blend(
+    lists: ItemLists, cell_of: Ints32, category: Ints32, vectors: Floats32, cell_means: Floats32, own_share: Floats32
+) -> tuple[Floats32, Ints32]:
+    """Each candidate's mean and cell. `cell_of` has a row for each user."""
+    (offsets, items), size = lists, vectors.shape[1]
+    means, cells = np.empty((len(items), size), np.float32), np.empty(len(items), np.int32)
+    for user in range(len(offsets) - 1):
+        for row in range(offsets[user], offsets[user + 1]):
+            cells[row] = cell_of[user, category[items[row]]]
+            prefetch_row(vectors, items[row])
+        for row in range(offsets[user], offsets[user + 1]):
+            item, cell, share = items[row], cells[row], own_share[row]
+            for start in range(0, size, BLOCK):
+                own, shared = load_block(vectors, (item, start), size), load_block(cell_means, (cell, start), size)
+                store(means, (row, start), size, share * own + (np.float32(1) - share) * shared)
+    return means, cells

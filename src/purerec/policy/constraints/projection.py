@@ -133,15 +133,17 @@ def _movable_part(direction: Floats, limits: Limits, policy: Floats) -> Floats:
     masses = category_masses(policy, limits)
     pool, moved = np.empty(policy.size, np.int64), np.zeros(policy.size)
     sums, counts = np.zeros(masses.size), np.zeros(masses.size)
+    rows, free = np.empty(policy.size, np.int64), 0
     for row in range(policy.size):
-        if limits.floor < policy[row] < limits.cap:
-            code = limits.category[row] if limits.categories else -1
-            pool[row] = code if masses[code] > limits.category_cap - MASS_ERROR else -1
-            sums[pool[row]] += direction[row]
-            counts[pool[row]] += 1
-    for row in range(policy.size):
-        if limits.floor < policy[row] < limits.cap:
-            moved[row] = direction[row] - sums[pool[row]] / counts[pool[row]]
+        rows[free] = row
+        free += (limits.floor < policy[row]) & (policy[row] < limits.cap)
+    for row in rows[:free]:
+        code = limits.category[row] if limits.categories else -1
+        pool[row] = code if masses[code] > limits.category_cap - MASS_ERROR else -1
+        sums[pool[row]] += direction[row]
+        counts[pool[row]] += 1
+    for row in rows[:free]:
+        moved[row] = direction[row] - sums[pool[row]] / counts[pool[row]]
     return moved
 
 

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from purerec.runtime.arrays import Floats
 from purerec.runtime.jit import formula, inner, leaf
-from purerec.runtime.jit.simd import BLOCK, Lanes, fill_block, load_block, store, total
+from purerec.runtime.jit.simd import BLOCK, Lanes, fill_block, load_block, prefetch, store, total
 
 Rows = NDArray[np.uint32]  # unsigned, because Numba tests each signed index for counting from the end
 Matrix = NDArray[np.floating]  # C-ordered float32 or float64
@@ -22,6 +22,14 @@ def all_rows(size: int) -> Rows:
 @formula
 def zero_block(like: Matrix) -> Lanes:
     return fill_block(like.dtype.type(0))
+
+
+@formula
+def prefetch_row(matrix: Matrix, row: int) -> None:
+    """Rows picked from a large matrix are not in the processor's caches. Asked for together, they arrive together."""
+    for column in range(0, matrix.shape[1], 64 // matrix.itemsize):
+        prefetch(matrix, (row, column))
+    prefetch(matrix, (row, matrix.shape[1] - 1))
 
 
 @formula

@@ -85,7 +85,7 @@ def shortlist(scores: Scores, snapshot: Snapshot, cut: Cut, beside: ItemLists | 
     """`beside` are items that the slate will stand beside, whose other sizes and colours it leaves out."""
     (offsets, items), stages, seen = scores.lists, scores.stages, scores.seen
     user, gain = scores.lists.user, cut.gains(scores)
-    worth, boost = gain * snapshot.item_value[items], None
+    worth, boost = gain * snapshot.item_value.take(items), None
     if cut.boost is not None:
         boost = (cut.boost[items] - 1) * np.abs(worth)
         worth = worth + boost
@@ -100,8 +100,9 @@ def shortlist(scores: Scores, snapshot: Snapshot, cut: Cut, beside: ItemLists | 
         allowed[best_first] = (family < 0) | ~np.logical_or(taken, earlier_equals(keys) >= cut.max_per_family)
     if len(cut.caps) > 1 or (cut.caps and cut.pinned is not None):
         allowed = _within_caps(scores, cut, best_first[allowed[best_first]])
-    before = np.append(0, np.cumsum(allowed[best_first]))
-    kept[best_first] = allowed[best_first] & (before[:-1] - before[offsets[user]] < cut.size)
+    ranked = allowed.take(best_first)
+    before = np.append(0, np.cumsum(ranked))
+    kept[best_first] = ranked & (before[:-1] < (before[offsets] + cut.size).take(user))
     if cut.sets:
         group, most = (cut.caps[0].group, cut.caps[0].most) if cut.caps else (snapshot.item_category, 0)
         category = group[items]
@@ -113,10 +114,11 @@ def shortlist(scores: Scores, snapshot: Snapshot, cut: Cut, beside: ItemLists | 
                 _reserve(offsets, order, pool, category, (cut.reserve, most), kept)
     columns = np.flatnonzero(kept)
     columns = columns[_rising(user[columns], items[columns].view(np.uint32))]
+    listed = ItemLists(np.searchsorted(user[columns], np.arange(len(offsets))), items[columns])
     return Shortlist(
-        lists=ItemLists(np.searchsorted(user[columns], np.arange(len(offsets))), items[columns]),
+        lists=listed,
         stages=[stage[columns] for stage in stages],
-        value=snapshot.item_value[items[columns]],
+        value=snapshot.item_value.take(listed.items),
         seen=seen[columns],
         category_events=scores.category_events[columns],
         gain=gain[columns],

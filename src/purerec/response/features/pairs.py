@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from purerec.policy import row_dot
+from purerec.policy import prefetch_row, row_dot
 from purerec.response.audience import Audience
 from purerec.response.features.items import OLD
 from purerec.response.features.profile import (
@@ -107,6 +107,9 @@ def write_item_features(
     facts: ItemFacts, items: Ints32, vectors: Floats32, user: int, out: Floats32, start: int
 ) -> None:
     """In short loops, so that the processor waits for several items' rows at once."""
+    for item in items:
+        prefetch_row(facts.vectors, item)
+        prefetch_row(facts.features, item)
     for place in range(len(items)):
         out[ROW.affinity, start + place] = row_dot(facts.vectors, items[place], vectors, user)
     for feature in range(facts.features.shape[1]):

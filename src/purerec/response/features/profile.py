@@ -12,6 +12,7 @@ from purerec.response.selection import select_best
 from purerec.response.snapshot import MOST_ITEMS_PER_TERM, MOST_TERMS, NEIGHBOURS, ContentIndex, ItemFacts
 from purerec.runtime.arrays import Floats32, Ints32
 from purerec.runtime.jit import formula, leaf
+from purerec.runtime.jit.simd import prefetch
 
 # Columns of `Profile.pairs`, and of `Profile.totals` for the user's events as a whole.
 VISITS, RECENT, LASTING, FIRST_TIME, LAST_TIME, FIRST_VISIT, LAST_VISIT, PURCHASES = range(8)
@@ -95,23 +96,28 @@ def read_history(profile: Profile, audience: Audience, user: int, category: Ints
     now = max(audience.time[stop - 1], 0.0) if stop > start else 0.0
     totals, pairs = profile.totals, profile.pairs
     visit_time, recent, lasting = -np.inf, 0.0, 0.0
+    for item in audience.item[start:stop]:
+        prefetch(category, item)
+        prefetch(profile.row_of, item)
     for event in range(start, stop):
-        time, item = audience.time[event] - now, audience.item[event]
+        time, item = audience.time[event] - now, np.uint32(audience.item[event])
         if time - visit_time > VISIT_GAP:
             visit_time, recent, lasting = time, np.exp2(time), np.exp2(time / 4)
             totals[VISITS] += 1
-        row, visit = row_for(profile, item), totals[VISITS]
-        if pairs[row, VISITS] == 0:
-            pairs[row, FIRST_TIME], pairs[row, FIRST_VISIT] = time, visit
+        known, code = profile.sizes[ROWS], category[item]
+        row, visit = np.uint32(row_for(profile, item)), totals[VISITS]
+        first = np.uint32(row * (row > known))  # Row 0 takes the later events, as a branch would be a coin toss.
+        pairs[first, FIRST_TIME], pairs[first, FIRST_VISIT] = time, visit
         pairs[row, VISITS] += pairs[row, LAST_VISIT] != visit
         pairs[row, LAST_TIME], pairs[row, LAST_VISIT] = time, visit
         pairs[row, RECENT] += recent
         pairs[row, LASTING] += lasting
         pairs[row, PURCHASES] += audience.kind[event] == _PURCHASE
-        profile.category_events[category[item], 0] += 1
-        profile.category_events[category[item], 1] += lasting
+        profile.category_events[code, 0] += 1
+        profile.category_events[code, 1] += lasting
         totals[RECENT] += recent
         totals[LASTING] += lasting
+    pairs[0, FIRST_TIME] = pairs[0, FIRST_VISIT] = 0
     if stop > start:
         totals[FIRST_TIME], totals[LAST_TIME] = audience.time[start] - now, audience.time[stop - 1] - now
     profile.sizes[HISTORY_ROWS] = profile.sizes[ROWS]
@@ -124,6 +130,11 @@ def spread_to_neighbours(profile: Profile, facts: ItemFacts) -> None:
     sources, weights = profile.places[: _weightiest(profile, _SOURCES)], profile.scores
     # `row_for` is written out here with its count in a register: this is the hottest loop of the search.
     rows, row_of, near = np.uint32(profile.sizes[ROWS]), profile.row_of, profile.near
+    for place in sources:  # A large table is not in the processor's caches, and each wait would follow the last.
+        first = neighbours.offsets[profile.item[place + 1]]
+        for link in range(first, first + NEIGHBOURS + 1, 16):
+            prefetch(neighbours.item, link)
+            prefetch(neighbours.similarity, link)
     for place in sources:
         weight, latest = weights[place], weights[place] * _fading(profile, place + 1)
         item = profile.item[place + 1]

@@ -101,13 +101,13 @@ def build_pools(snapshot: Snapshot, pools: Sequence[CandidatePool], breadth: Bre
     block_items = np.concatenate([np.empty((0, BLOCK), np.int32), *blocks])
     weights = np.array([pool.weights for pool in pools], np.float32).reshape(len(pools), len(vectors))
     block_pool = np.repeat(np.arange(len(pools)), [len(part) for part in blocks])
-    block_weights = weights[block_pool[:, None], block_items] * (block_items >= 0)
+    block_weights = weights.take(block_pool[:, None] * len(vectors) + block_items) * (block_items >= 0)
     lists, popular_quota = _popularity_lists(snapshot, pools, breadth) if pools else ([], [])
     tables = PoolTables(
         weights=weights,
         quota=np.array([pool.quota for pool in pools], np.int64),
         block_offsets=_offsets(blocks),
-        blocks=np.multiply(vectors[block_items].transpose(0, 2, 1), block_weights[:, None], order="C"),
+        blocks=np.multiply(vectors.take(block_items, axis=0).transpose(0, 2, 1), block_weights[:, None], order="C"),
         block_items=block_items,
         block_lengths=lengths[block_items[:, 0]] * block_weights[:, 0],
         popular_offsets=_offsets(lists),
@@ -135,7 +135,9 @@ def _popularity_lists(
 
 def _ranked(weights: Floats32, scores: Floats32) -> Ints32:
     items = np.flatnonzero(weights)
-    return items[np.argsort(-weights[items] * scores[items], kind="stable")].astype(np.int32)
+    # The bits of a float32 above 0 rise with it. Packed with the item in one integer, they sort by SIMD.
+    keys = (weights[items] * scores[items]).astype(np.float32, copy=False).view(np.int32)
+    return np.sort(-keys.astype(np.int64) << 32 | items).astype(np.int32)
 
 
 def _in_rotation(ranked: Ints32, category: Ints32, at_a_time: int) -> Ints32:

@@ -158,17 +158,25 @@ def filler(width: int) -> Callable[[float | np.floating], Lanes]:
     )
 
 
+def _address(
+    context: BaseContext, builder: ir.IRBuilder, signature: Signature, operands: Values
+) -> tuple[ir.Value, ir.Value]:
+    """For operands (array, index): the address at the index, and its position along the last axis."""
+    (array_type, index_type), (array, index) = signature.args[:2], operands[:2]
+    several = isinstance(index_type, types.BaseTuple)
+    parts = zip(cgutils.unpack_tuple(builder, index), index_type, strict=True) if several else [(index, index_type)]
+    indices = [context.cast(builder, value, kind, types.intp) for value, kind in parts]
+    view = context.make_array(array_type)(context, builder, array)
+    return cgutils.get_item_pointer(context, builder, array_type, view, indices), indices[-1]
+
+
 def _place(
     context: BaseContext, builder: ir.IRBuilder, signature: Signature, operands: Values
 ) -> tuple[ir.Value, ir.Value]:
     """For operands (array, index, stop): the address at the index, and how many elements lie from there to `stop`."""
-    (array_type, index_type, stop_type), (array, index, stop) = signature.args[:3], operands[:3]
-    several = isinstance(index_type, types.BaseTuple)
-    parts = zip(cgutils.unpack_tuple(builder, index), index_type, strict=True) if several else [(index, index_type)]
-    indices = [context.cast(builder, value, kind, types.intp) for value, kind in parts]
-    left = builder.sub(context.cast(builder, stop, stop_type, types.intp), indices[-1])
-    view = context.make_array(array_type)(context, builder, array)
-    return cgutils.get_item_pointer(context, builder, array_type, view, indices), builder.trunc(left, _INT32)
+    address, position = _address(context, builder, signature, operands)
+    stop = context.cast(builder, operands[2], signature.args[2], types.intp)
+    return address, builder.trunc(builder.sub(stop, position), _INT32)
 
 
 def _mask(builder: ir.IRBuilder, left: ir.Value, width: int) -> ir.Value:
@@ -231,6 +239,19 @@ def store(typing: object, array: types.Array, index: types.Type, stop: types.Typ
     """Write the lanes that come before `stop`."""
     fits = array.is_c_contig and array.dtype == lanes.dtype
     return (types.void(array, index, stop, lanes), _emit_store) if fits else None
+
+
+@_intrinsic
+def prefetch(typing: object, array: types.Array, index: types.Type) -> object:
+    """Start to bring the element's cache line from memory, without waiting for it. Any index is harmless."""
+
+    def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, operands: Values) -> None:
+        arguments = [_address(context, builder, signature, operands)[0], _INT32(0), _INT32(3), _INT32(1)]
+        arguments[0] = builder.bitcast(arguments[0], cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+        builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), arguments)
+
+    return types.void(array, index), emit
 
 
 ITEMS = 8  # lanes for formulas, one item in each
