@@ -5,7 +5,7 @@ from purerec.policy.batch_kernels import solve_priors
 from purerec.policy.constraints.limits import BatchLimits, Limits
 from purerec.policy.constraints.user_limits import slate_limits
 from purerec.policy.display import Display
-from purerec.policy.kernels.algebra import prefetch_row, row_dot
+from purerec.policy.kernels.algebra import aligned, prefetch_row, row_dot
 from purerec.policy.problem import Problem
 from purerec.policy.solve import solve
 from purerec.policy.solvers.admm import Admm
@@ -28,6 +28,7 @@ __all__ = [
     "Sigmoid",
     "Solution",
     "Trace",
+    "aligned",
     "hazard",
     "prefetch_row",
     "random_policy",

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from purerec.policy import prefetch_row
+from purerec.policy import aligned, prefetch_row
 from purerec.response import ItemLists, Snapshot
 from purerec.runtime.arrays import Floats32, Ints, Ints32
 from purerec.runtime.jit import kernel
@@ -60,7 +60,7 @@ def _blend(
 ) -> tuple[Floats32, Ints32]:
     """Each candidate's mean and cell. `cell_of` has a row for each user."""
     (offsets, items), size = lists, vectors.shape[1]
-    means, cells = np.empty((len(items), size), np.float32), np.empty(len(items), np.int32)
+    means, cells = aligned((len(items), size), vectors.dtype), np.empty(len(items), np.int32)
     for user in range(len(offsets) - 1):
         for row in range(offsets[user], offsets[user + 1]):
             cells[row] = cell_of[user, category[items[row]]]

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from purerec.policy import aligned
 from purerec.runtime.arrays import Floats, Floats32, Ints32
 from purerec.runtime.jit import formula, kernel
 from purerec.runtime.jit.simd import Lanes, filler, if_less, loader, store
@@ -49,7 +50,7 @@ class Head:
 @kernel
 def _add_terms(features: Floats32, weights: Floats32, bounds: Floats32, trees: _Trees, logits: Floats32) -> None:
     """Every node of a tree is tested, and selects among its children. With no branch to follow, lanes go in step."""
-    columns = np.empty((len(weights), _WIDTH), np.float32)
+    columns = aligned((len(weights), _WIDTH), weights.dtype)
     for start in range(0, len(logits), _WIDTH):
         sums = _load(logits, start, len(logits))
         for feature in range(len(weights)):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from purerec.policy import aligned
 from purerec.response.features.table import ITEM_COLUMN
 from purerec.response.retrieval.index import Index
 from purerec.response.snapshot import Snapshot
@@ -103,11 +104,12 @@ def build_pools(snapshot: Snapshot, pools: Sequence[CandidatePool], breadth: Bre
     block_pool = np.repeat(np.arange(len(pools)), [len(part) for part in blocks])
     block_weights = weights.take(block_pool[:, None] * len(vectors) + block_items) * (block_items >= 0)
     lists, popular_quota = _popularity_lists(snapshot, pools, breadth) if pools else ([], [])
+    room = aligned((len(block_items), vectors.shape[1], BLOCK), vectors.dtype)
     tables = PoolTables(
         weights=weights,
         quota=np.array([pool.quota for pool in pools], np.int64),
         block_offsets=_offsets(blocks),
-        blocks=np.multiply(vectors.take(block_items, axis=0).transpose(0, 2, 1), block_weights[:, None], order="C"),
+        blocks=np.multiply(vectors.take(block_items, axis=0).transpose(0, 2, 1), block_weights[:, None], out=room),
         block_items=block_items,
         block_lengths=lengths[block_items[:, 0]] * block_weights[:, 0],
         popular_offsets=_offsets(lists),

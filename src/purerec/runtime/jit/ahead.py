@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
+from pathlib import Path
 
 from purerec.runtime.jit.cache import cache_folder
 from purerec.runtime.threads import available_threads
@@ -49,7 +50,7 @@ def start_ahead() -> None:
     """Call before compiling, with the compiler's lock held."""
     ahead = _ahead.get()
     # In a frozen or embedded Python, the executable is the host program.
-    is_python = os.path.basename(sys.executable or "").lower().startswith("python")
+    is_python = Path(sys.executable or "").name.lower().startswith("python")
     if ahead is None or ahead.process or available_threads() == 1 or not is_python:
         return
     with suppress(OSError):
