@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -6,7 +7,7 @@ import pytest
 from scipy.optimize import linprog
 
 from purerec.policy import Display, solve
-from purerec.policy.batch import Settings, Stage, posterior_batch, solve_batch, user_problem
+from purerec.policy.batch import HiddenLayer, Settings, Stage, posterior_batch, solve_batch, user_problem
 from purerec.policy.constraints.limits import BatchLimits
 from purerec.policy.constraints.user_limits import user_limits
 from purerec.runtime.errors import InputError
@@ -20,14 +21,24 @@ def users_of(batch):
 
 def alone(batch, user, rows):
     columns = {name: getattr(batch, name)[rows] for name in ("means", "cells", "spread", "value", "bonus")}
-    stages = tuple(Stage(stage.w[user : user + 1], stage.probability[rows]) for stage in batch.stages)
+    own = slice(user, user + 1)
+    stages = tuple(
+        Stage(stage.w[own], stage.probability[rows], stage.layer and stage.layer._replace(bias=stage.layer.bias[own]))
+        for stage in batch.stages
+    )
     return replace(batch, offsets=np.array([0, rows.stop - rows.start]), stages=stages, **columns)
 
 
-def with_heads(batch):
-    """The same first stage, known only as a function."""
-    first = batch.stages[0]
-    return replace(batch, stages=(replace(first, score=lambda user, x: x @ first.w[user]), *batch.stages[1:]))
+def with_heads(batch, gain=0.0, hidden=5):
+    """Each stage with a hidden layer. Without a gain it adds nothing, but the posterior is still sampled."""
+    rng, (users, size) = np.random.default_rng(0), batch.stages[0].w.shape
+
+    def layer():
+        return HiddenLayer(
+            rng.normal(size=(size, hidden)), rng.normal(size=(users, hidden)), gain * rng.normal(size=hidden)
+        )
+
+    return replace(batch, stages=tuple(replace(stage, layer=layer()) for stage in batch.stages))
 
 
 @pytest.mark.parametrize("stages", [1, 2])
@@ -100,7 +111,7 @@ def test_bonus_moves_the_policy_but_not_eta_or_utilities():
     np.testing.assert_allclose(paid.utility, posterior_batch(batch, paid.policy))
 
 
-@pytest.mark.parametrize("route", [lambda batch: batch, with_heads], ids=["exact", "sampled"])
+@pytest.mark.parametrize("route", [lambda batch: batch, partial(with_heads, gain=0.5)], ids=["exact", "sampled"])
 def test_under_rules_no_feasible_direction_gains(route):
     rng = np.random.default_rng(6)
     for seed in range(25):
@@ -140,9 +151,32 @@ def test_a_scoring_function_agrees_with_the_inner_product_it_computes(stages):
     np.testing.assert_allclose(sampled.policy, exact.policy, atol=0.02)
 
 
+@pytest.mark.parametrize(("stages", "size"), [(1, 6), (1, 32), (2, 6)])
+@pytest.mark.parametrize("display", [Display(2.0, -2.5), Display(8.0, -0.1), Display(2.0, -15.0)])
+def test_a_hidden_layer_gets_the_answer_of_the_numpy_sampler_whoever_else_is_there(stages, size, display):
+    batch = with_heads(replace(random_batch(10, stages=stages, size=size), display=display), 1.0, size)
+    batch.covariances[0] = 0
+    batch.stages[0].probability[:3] = 1e-12, 1e-5, 0.9999
+    settings = Settings(0.7, 0.02)
+    solution = solve_batch(batch, settings)
+    assert solution.converged.all()
+    for user, rows in users_of(batch):
+        problem, policy, eta = user_problem(batch, user, 0.7), solution.policy[rows], solution.eta[user]
+        # Samples that float32 ranks in another order turn the control a little.
+        errors = np.abs(solution.utility[rows] / problem.posterior_utility(policy) - 1)
+        assert np.median(errors) < 1e-5
+        assert errors.max() < 5e-3
+        best = solve(problem, eta, 1 / min(5, policy.size)).objective
+        assert problem.objective(policy, eta) == pytest.approx(best, rel=1e-5)
+        single = solve_batch(alone(batch, user, rows), settings)
+        np.testing.assert_array_equal([single.policy, single.utility], [policy, solution.utility[rows]])
+
+
 def test_an_empty_batch_is_solved_and_a_broken_one_refused():
     assert solve_batch(random_batch(9, (0, 0)), Settings(1, 0.02)).eta.tolist() == [0, 0]
     batch = random_batch(9)
+    with pytest.raises(InputError, match="at most 32"):
+        solve_batch(with_heads(batch, hidden=33), Settings(1, 0.02))
     for change in ({"value": batch.value * np.nan}, {"cells": batch.cells + 9}, {"offsets": batch.offsets[:-1]}):
         with pytest.raises(InputError):
             solve_batch(replace(batch, **change), Settings(1, 0.02))

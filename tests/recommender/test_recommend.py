@@ -1,4 +1,5 @@
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import purerec
+from purerec.policy import batch_kernels
+from purerec.recommender.pipeline import warm_up_solver
 
 CASES = Path(__file__).parents[1] / "cases" / "input"
 COLUMNS = [
@@ -205,3 +208,12 @@ def test_bad_offers_are_refused(model, items, chances, message):
 def test_bad_settings_are_named(model, setting):
     with pytest.raises(purerec.InputError, match=next(iter(setting))):
         model.recommend("u001", **setting)
+
+
+def test_the_warm_up_compiles_the_very_kernels_that_a_slate_needs(model):
+    kernels = batch_kernels.solve_priors, batch_kernels.solve_posteriors, sys.modules["purerec.slates.draw"]._run
+    model.recommend("u001", influence=1)
+    compiled = [list(kernel.signatures) for kernel in kernels]
+    warm_up_solver(1)
+    assert all(compiled)
+    assert [kernel.signatures for kernel in kernels] == compiled

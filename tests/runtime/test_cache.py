@@ -3,10 +3,12 @@ import os
 import pickle
 import sys
 import threading
+from functools import partial
 
 import pytest
 
-from purerec.runtime.jit import cache
+from purerec.runtime import progress
+from purerec.runtime.jit import ahead, cache, compile_ahead
 
 CALLER = """
 from purerec.runtime.jit import kernel
@@ -110,6 +112,33 @@ def test_a_kernel_that_another_is_compiling_is_waited_for(install):
         entry.write_bytes(code)
     waiting.join()
     assert results == [(21, 0)]
+
+
+def test_another_process_compiles_ahead_only_once_something_is_missing(install, tmp_path, monkeypatch):
+    monkeypatch.setattr(ahead, "available_threads", lambda: 2)
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    run, marker = install(), tmp_path / "started"
+    with compile_ahead(partial(run, 0.5)):
+        run(10)
+    assert (run(0.5), run.stats.cache_hits.total(), run.stats.cache_misses.total()) == (2, 1, 1)
+    with compile_ahead(marker.touch):
+        install()(10)
+    assert not marker.exists()
+
+
+def test_a_process_that_fails_to_compile_ahead_does_no_harm(install, monkeypatch, capfd):
+    monkeypatch.setattr(ahead, "available_threads", lambda: 2)
+    with compile_ahead(partial(int, "no number")):
+        assert install()(10) == 21
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_first_compilation_is_announced_where_there_are_no_bars(install, monkeypatch, capsys):
+    monkeypatch.setattr(progress, "_said", set())
+    with progress.show_progress():
+        install(factor=2)(10)
+        install(factor=3)(10)
+    assert capsys.readouterr().err.count("Compiling for this machine") == 1
 
 
 def test_a_kernel_is_pickled_by_name(install):

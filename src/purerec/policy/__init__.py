@@ -6,6 +6,7 @@ from purerec.policy.constraints.limits import BatchLimits, Limits
 from purerec.policy.constraints.user_limits import slate_limits
 from purerec.policy.display import Display
 from purerec.policy.kernels.algebra import aligned, prefetch_row, row_dot
+from purerec.policy.posterior.importance_sampling import covariance_roots
 from purerec.policy.problem import Problem
 from purerec.policy.solve import solve
 from purerec.policy.solvers.admm import Admm
@@ -29,6 +30,7 @@ __all__ = [
     "Solution",
     "Trace",
     "aligned",
+    "covariance_roots",
     "hazard",
     "prefetch_row",
     "random_policy",

@@ -1,9 +1,8 @@
-"""Many users' problems at once, under business rules. With inner-product stages no Python runs for each user."""
+"""Many users' problems at once, under business rules. No Python runs for each user."""
 
-from collections.abc import Callable, Sized
+from collections.abc import Sized
 from dataclasses import dataclass
-from functools import partial
-from itertools import pairwise
+from functools import cache, partial
 from math import prod
 
 import numpy as np
@@ -13,20 +12,31 @@ from purerec.policy import batch_kernels
 from purerec.policy.batch_kernels import BatchArrays, BatchSolution
 from purerec.policy.checks import as_array, as_cells, as_number, as_policy, require_finite
 from purerec.policy.constraints.limits import BatchLimits
-from purerec.policy.constraints.user_limits import user_limits
 from purerec.policy.display import Display
+from purerec.policy.kernels.algebra import aligned
 from purerec.policy.kernels.objective import UserGaussians
+from purerec.policy.network.objective import Network
+from purerec.policy.network.samples import PAIRS, SAMPLES, HiddenLayer, Normals
 from purerec.policy.posterior.calibration import CalibratedHeads
-from purerec.policy.posterior.importance_sampling import SampledPosterior
+from purerec.policy.posterior.importance_sampling import balanced_normals, covariance_roots
 from purerec.policy.problem import Problem
-from purerec.policy.solvers.projected_gradient import TOLERANCE, maximise
 from purerec.policy.utilities.funnel import Funnel, FunnelWeights
 from purerec.policy.utilities.sampled import Sampled
 from purerec.policy.utilities.sigmoid import Sigmoid, SigmoidWeights
 from purerec.runtime.arrays import Floats, Floats32, Ints, Ints32
 from purerec.runtime.errors import InputError
+from purerec.runtime.jit.simd import BLOCK
 
-__all__ = ["BatchSolution", "ProblemBatch", "Settings", "Stage", "posterior_batch", "solve_batch", "user_problem"]
+__all__ = [
+    "BatchSolution",
+    "HiddenLayer",
+    "ProblemBatch",
+    "Settings",
+    "Stage",
+    "posterior_batch",
+    "solve_batch",
+    "user_problem",
+]
 
 
 @dataclass(frozen=True)
@@ -35,8 +45,7 @@ class Stage:
 
     w: Floats32  # (users, d)
     probability: Floats  # (total,)
-    # In place of w·x: from a user's number in the batch and samples (rows, d) to logits (rows,). Solved by sampling.
-    score: Callable[[int, Floats], ArrayLike] | None = None
+    layer: HiddenLayer | None = None  # adds to w·x, and the posterior is then sampled. All stages have one, or none
 
 
 @dataclass(frozen=True)
@@ -53,6 +62,7 @@ class ProblemBatch:
     stages: tuple[Stage, ...]
     display: Display
     limits: BatchLimits
+    roots: Floats32 | None = None  # `covariance_roots(covariances)`, which sampling otherwise finds for each batch
 
 
 @dataclass(frozen=True)
@@ -83,11 +93,13 @@ def solve_batch(batch: ProblemBatch, settings: Settings) -> BatchSolution:
         eta = 0.0 if settings.explore == settings.influence == 0.0 else np.nan
     solution = BatchSolution(np.empty(prior.size), prior.copy(), prior, np.full(count, eta), np.ones(count, np.bool_))
     batch_kernels.solve_priors(offsets, bonus, batch.limits, settings.explore, solution)
-    if settings.influence > 0.0 and _is_sampled(batch):
-        _solve_sampled(batch, settings.influence, solution)
-    elif settings.influence > 0.0:
+    if settings.influence > 0.0:
         _require_cells(batch)
-        batch_kernels.solve_posteriors(_kernel_arrays(batch, settings.influence, prior), batch.limits, solution)
+        users = _kernel_arrays(batch, settings.influence, prior)
+        if _is_sampled(batch):
+            batch_kernels.solve_sampled(users, _network(batch), batch.limits, solution)
+        else:
+            batch_kernels.solve_posteriors(users, batch.limits, solution)
     return solution
 
 
@@ -95,14 +107,12 @@ def posterior_batch(batch: ProblemBatch, policy: ArrayLike) -> Floats:
     """(total,) the utilities at influence 1 under `policy` (total,). U is linear in the influence."""
     policy = as_policy(policy, batch.value.size).copy()
     out = np.empty((1 + len(batch.stages), policy.size))
+    _require_cells(batch)
+    users = _kernel_arrays(batch, 1.0, _checked_rows(batch)[2])
     if _is_sampled(batch):
-        for user, rows in _rows_by_user(batch):
-            out[0, rows] = user_problem(batch, user).posterior_utility(policy[rows])
+        batch_kernels.assess_sampled(users, _network(batch), policy, out[0])
     else:
-        _require_cells(batch)
-        batch_kernels.assess(
-            _kernel_arrays(batch, 1.0, _checked_rows(batch)[2]), 0, batch.offsets.size - 1, policy, out
-        )
+        batch_kernels.assess(users, 0, batch.offsets.size - 1, policy, out)
     return out[0]
 
 
@@ -128,27 +138,41 @@ def _exact_utility(batch: ProblemBatch, user: int, rows: slice) -> Sigmoid | Fun
 
 
 def _sampled_utility(batch: ProblemBatch, user: int, rows: slice) -> Sampled:
-    scores = [partial(stage.score, user) if stage.score else partial(np.inner, stage.w[user]) for stage in batch.stages]
+    scores = [partial(_score, stage, user) for stage in batch.stages]
     return Sampled(CalibratedHeads(scores, [stage.probability[rows] for stage in batch.stages]), batch.value[rows])
 
 
-def _solve_sampled(batch: ProblemBatch, influence: float, solution: BatchSolution) -> None:
-    for user, rows in _rows_by_user(batch):
-        sampled, policy = user_problem(batch, user, influence).posterior, solution.policy[rows]
-        assert isinstance(sampled, SampledPosterior)
-        sampled.bonus = batch.bonus[rows]
-        _, residual, _, _ = maximise(
-            sampled, solution.eta[user], user_limits(batch.limits, rows.start, rows.stop), policy
-        )
-        solution.utility[rows], solution.converged[user] = sampled.assess(policy)[0], residual <= TOLERANCE
+def _score(stage: Stage, user: int, samples: Floats) -> Floats:
+    assert stage.layer
+    weights, bias, output = stage.layer
+    return samples @ stage.w[user] + np.maximum(samples @ weights + bias[user], 0) @ output
 
 
 def _is_sampled(batch: ProblemBatch) -> bool:
-    return any(stage.score for stage in batch.stages)
+    return any(stage.layer for stage in batch.stages)
 
 
-def _rows_by_user(batch: ProblemBatch) -> list[tuple[int, slice]]:
-    return [(user, slice(*ends)) for user, ends in enumerate(pairwise(batch.offsets.tolist())) if ends[0] < ends[1]]
+def _network(batch: ProblemBatch) -> Network:
+    layers = tuple(
+        HiddenLayer(*(as_array("layer", part, np.float32) for part in stage.layer))
+        for stage in batch.stages
+        if stage.layer
+    )
+    size, hidden = batch.means.shape[1], layers[0].output.size
+    shapes = [[(size, hidden), (batch.offsets.size - 1, hidden), (hidden,)]] * len(batch.stages)
+    if max(size, hidden) > BLOCK or [[part.shape for part in layer] for layer in layers] != shapes:
+        raise InputError(f"Each stage needs a hidden layer of one shape, with at most {BLOCK} inputs and units.")
+    roots = covariance_roots(batch.covariances.astype(float)) if batch.roots is None else batch.roots
+    return Network(layers, as_array("roots", roots, np.float32), _normals(size))
+
+
+@cache
+def _normals(size: int) -> Normals:
+    """Those of a `Sampled` utility at its defaults."""
+    normals = balanced_normals(SAMPLES, size, 0)[:PAIRS]
+    by_pair, by_axis = aligned((PAIRS, size), np.dtype(np.float32)), aligned((size, PAIRS), np.dtype(np.float32))
+    by_pair[:], by_axis[:] = normals, normals.T
+    return Normals(by_pair, by_axis)
 
 
 def _checked_rows(batch: ProblemBatch) -> tuple[Ints, Floats, Floats]:

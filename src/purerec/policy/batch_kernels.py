@@ -9,6 +9,7 @@ from purerec.policy.constraints.linear_programme import maximise_linear
 from purerec.policy.constraints.user_limits import user_limits
 from purerec.policy.kernels.algebra import all_rows
 from purerec.policy.kernels.objective import (
+    BONUS,
     PRIOR,
     SCORE,
     UTILITY,
@@ -18,6 +19,7 @@ from purerec.policy.kernels.objective import (
     new_workspace,
 )
 from purerec.policy.kernels.table import Weights
+from purerec.policy.network.objective import Network, NetworkWorkspace, network_workspace
 from purerec.policy.posterior.calibration import calibrate
 from purerec.policy.solvers.explore import eta_for, soft_policy
 from purerec.policy.solvers.projected_gradient import TOLERANCE, maximise
@@ -69,31 +71,71 @@ def solve_priors(offsets: Ints, bonus: Floats, limits: BatchLimits, explore: flo
 
 
 @inner
+def _gaussians(users: BatchArrays, start: int, stop: int) -> UserGaussians:
+    means, covariances, cells, a, b, influence = users.gaussians
+    return UserGaussians(means[start:stop], covariances, cells[start:stop], a, b, influence)
+
+
+@inner
 def _build(users: BatchArrays, user: int) -> Workspace:
     start, stop = users.offsets[user], users.offsets[user + 1]
-    means, covariances, cells, a, b, influence = users.gaussians
-    own = UserGaussians(means[start:stop], covariances, cells[start:stop], a, b, influence)
     per_item = users.value[start:stop], users.bonus[start:stop], users.spread[start:stop]
-    work = new_workspace(own, users.weights, user, per_item)
+    work = new_workspace(_gaussians(users, start, stop), users.weights, user, per_item)
     for row in range(stop - start):
         work.items[PRIOR, row] = users.prior[start + row]
     calibrate(work, users.probabilities, start)
     return work
 
 
+@inner
+def _build_sampled(users: BatchArrays, network: Network, user: int) -> NetworkWorkspace:
+    start, stop = users.offsets[user], users.offsets[user + 1]
+    own, spread = _gaussians(users, start, stop), users.spread[start:stop]
+    work = network_workspace(own, spread, network, users.weights, user, users.probabilities, start)
+    for row in range(stop - start):
+        work.items[PRIOR, row], work.items[BONUS, row] = users.prior[start + row], users.bonus[start + row]
+    return work
+
+
+@inner
+def _solve_user(
+    work: Workspace | NetworkWorkspace, user: int, start: int, limits: BatchLimits, solution: BatchSolution
+) -> None:
+    stop = start + work.items.shape[1]
+    policy = solution.policy[start:stop]
+    _, residual, _, current = maximise(work, solution.eta[user], user_limits(limits, start, stop), policy)
+    if not current:
+        evaluate(work, all_rows(policy.size), policy, np.empty(policy.size))
+    solution.converged[user] = residual <= TOLERANCE
+    for row in range(stop - start):
+        solution.utility[start + row] = work.items[UTILITY, row]
+
+
 @kernel
 def solve_posteriors(users: BatchArrays, limits: BatchLimits, solution: BatchSolution) -> None:
     """Take each user on from their policy at influence 0."""
     for user in range(users.offsets.size - 1):
-        start, stop = users.offsets[user], users.offsets[user + 1]
-        if start < stop:
-            work, policy = _build(users, user), solution.policy[start:stop]
-            _, residual, _, current = maximise(work, solution.eta[user], user_limits(limits, start, stop), policy)
-            if not current:
-                evaluate(work, all_rows(policy.size), policy, np.empty(policy.size))
-            solution.converged[user] = residual <= TOLERANCE
-            for row in range(stop - start):
-                solution.utility[start + row] = work.items[UTILITY, row]
+        if users.offsets[user] < users.offsets[user + 1]:
+            _solve_user(_build(users, user), user, users.offsets[user], limits, solution)
+
+
+@kernel
+def solve_sampled(users: BatchArrays, network: Network, limits: BatchLimits, solution: BatchSolution) -> None:
+    """`solve_posteriors` for scores with a hidden layer."""
+    for user in range(users.offsets.size - 1):
+        if users.offsets[user] < users.offsets[user + 1]:
+            _solve_user(_build_sampled(users, network, user), user, users.offsets[user], limits, solution)
+
+
+@kernel
+def assess_sampled(users: BatchArrays, network: Network, policy: Floats, out: Floats) -> None:
+    """Write U under `policy`, for scores with a hidden layer."""
+    for user in range(users.offsets.size - 1):
+        start, count = users.offsets[user], users.offsets[user + 1] - users.offsets[user]
+        work = _build_sampled(users, network, user)
+        evaluate(work, all_rows(count), policy[start : start + count], np.empty(count))
+        for row in range(count):
+            out[start + row] = work.items[UTILITY, row]
 
 
 @kernel

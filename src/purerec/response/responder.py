@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from purerec.policy.batch import Stage
+from purerec.policy.batch import HiddenLayer, Stage
 from purerec.response.audience import Audience
 from purerec.response.features.table import ROW
 from purerec.response.heads.inference import Head
@@ -73,4 +73,5 @@ class Responder:
         slope, mlp = np.float32(head.affinity_slope), self.snapshot.embeddings.head
         if mlp is None:
             return Stage(vectors * slope, probability)
-        return Stage(vectors * slope, probability, lambda user, samples: slope * mlp.affinity(vectors[user], samples))
+        bias = np.einsum("ui,ih->uh", vectors, mlp.user_weights) + mlp.bias  # BLAS would round by the batch
+        return Stage(vectors * slope, probability, HiddenLayer(mlp.item_weights, bias, slope * mlp.output))

@@ -1,11 +1,12 @@
 """What users believe of an item: a Gaussian for each user group and item category ("Uncertainty" in docs/method.md)."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from purerec.policy import aligned, prefetch_row
+from purerec.policy import aligned, covariance_roots, prefetch_row
 from purerec.response import ItemLists, Snapshot
 from purerec.runtime.arrays import Floats32, Ints, Ints32
 from purerec.runtime.jit import kernel
@@ -33,6 +34,13 @@ class Gaussians:
     item_covariance: Ints32 | None = None  # (items,) where the caller gave an item's covariance, or -1
     cell_means: bool = False  # every item takes its cell's mean, as in the paper
     personal: bool = False  # a user's own history in a category narrows its covariance
+
+    @cached_property
+    def roots(self) -> Floats32:
+        """Of the covariances, for drawing samples."""
+        roots = aligned(self.covariances.shape, np.dtype(np.float32))
+        roots[:] = covariance_roots(self.covariances.astype(float))
+        return roots
 
     def with_items(self, old_rows: Ints, snapshot: Snapshot) -> "Gaussians":
         """For the result of `response.with_items`. A new category has the whole log's Gaussian."""

@@ -43,6 +43,7 @@ def _polynomial(coefficients: tuple[float, ...], x: Lanes) -> Lanes:
 
 @formula
 def exp(x: Lanes) -> Lanes:
+    """In float32, the caller keeps x within ±87."""
     x = min(max(x, -LARGEST_EXPONENT), LARGEST_EXPONENT)
     doublings = nearest_whole(x * (1 / _LOG_TWO))
     return _polynomial(_EXP, x - doublings * _LOG_TWO) * power_of_two(doublings)

@@ -13,13 +13,14 @@ import scipy
 from purerec.policy.utilities.scored import hazard
 from purerec.runtime.arrays import Floats
 
-_AXIS_ROUNDS = 6
-_CENTRES, _WIDTH = np.linspace(-3, 3, 7), 1.0
-_RIDGE = 0.02  # on the bumps alone, so that a linear function is fitted exactly
-TERMS = 1 + len(_CENTRES)
-# A bump times the normal density is its prior mean times another normal density, of mean _PULL × centre.
-_PULL = 1 / (1 + _WIDTH**2)
-_PRIOR_MEANS = np.sqrt(1 - _PULL) * np.exp(-0.5 * _PULL * _CENTRES**2)
+AXIS_ROUNDS = 6
+CENTRES, WIDTH = np.linspace(-3, 3, 7), 1.0
+# For a constant and each term. In effect only the bumps have one, so that a linear function is fitted exactly.
+RIDGES = np.array([0.0, 1e-12, *[0.02] * len(CENTRES)])
+TERMS = 1 + len(CENTRES)
+# A bump times the normal density is its prior mean times another normal density, of mean PULL × centre.
+PULL = 1 / (1 + WIDTH**2)
+PRIOR_MEANS = np.sqrt(1 - PULL) * np.exp(-0.5 * PULL * CENTRES**2)
 
 
 class ControlVariate(NamedTuple):
@@ -32,9 +33,9 @@ def fit_control(normals: Floats, values: Floats) -> ControlVariate:
     """For each item's `values` (n, m) at the samples `normals` (m, d)."""
     axis = _rising_axis(normals, values)
     xi = (axis @ normals.T)[..., None]
-    bumps = np.exp(-0.5 * ((xi - _CENTRES) / _WIDTH) ** 2) - _PRIOR_MEANS
+    bumps = np.exp(-0.5 * ((xi - CENTRES) / WIDTH) ** 2) - PRIOR_MEANS
     basis = np.concatenate([np.ones_like(xi), xi, bumps], axis=-1)
-    ridge = np.diag([0.0, 1e-12, *[_RIDGE] * len(_CENTRES)])
+    ridge = np.diag(RIDGES)
     fitted = np.asarray(np.linalg.solve(basis.mT @ basis + ridge, basis.mT @ values[..., None])[..., 0], float)
     return ControlVariate(axis, fitted[:, 1:], values - np.vecdot(basis, fitted[:, None]))
 
@@ -42,12 +43,12 @@ def fit_control(normals: Floats, values: Floats) -> ControlVariate:
 def expect_terms(z: Floats, rho: Floats) -> Floats:
     """(3, n, TERMS): each term's mean given that the item is shown, and its derivatives in z and in ρ."""
     z, rho = z[:, None], rho[:, None]
-    rate, spread = hazard(z), np.sqrt(1 - _PULL * rho**2)
+    rate, spread = hazard(z), np.sqrt(1 - PULL * rho**2)
     line = rho * rate, -rho * rate * (z + rate), rate
-    moved = (z + _PULL * rho * _CENTRES) / spread
-    means = _PRIOR_MEANS * np.exp(scipy.special.log_ndtr(moved) - scipy.special.log_ndtr(z))
+    moved = (z + PULL * rho * CENTRES) / spread
+    means = PRIOR_MEANS * np.exp(scipy.special.log_ndtr(moved) - scipy.special.log_ndtr(z))
     slopes = means * hazard(moved) / spread
-    bumps = means - _PRIOR_MEANS, slopes - means * rate, slopes * _PULL * (_CENTRES + rho * moved / spread)
+    bumps = means - PRIOR_MEANS, slopes - means * rate, slopes * PULL * (CENTRES + rho * moved / spread)
     return np.concatenate([line, bumps], axis=-1)
 
 
@@ -55,7 +56,7 @@ def _rising_axis(normals: Floats, values: Floats) -> Floats:
     """Regression takes a function's curve for noise. Scores rearranged into the order of its values have no curve."""
     axis = _steepest(normals, values)
     ranks = np.lexsort((axis @ normals.T, values)).argsort(axis=1)
-    for _ in range(_AXIS_ROUNDS):
+    for _ in range(AXIS_ROUNDS):
         axis = _steepest(normals, np.take_along_axis(np.sort(axis @ normals.T), ranks, axis=1))
     return axis
 

@@ -37,7 +37,7 @@ class SampledPosterior:
         used, self.cell = np.unique(gaussians.cells, return_inverse=True)
         self.means, self.covariances = gaussians.means.astype(float), gaussians.covariances[used].astype(float)
         self.value = np.broadcast_to(as_vector("value", utility.value, ONE), self.cell.shape)
-        self.bonus, self.v = np.zeros(self.cell.size), self.means[0]
+        self.v = self.means[0]
 
     def prior(self) -> Floats:
         return self.value * self._samples.base
@@ -87,7 +87,7 @@ class SampledPosterior:
 
     @cached_property
     def _samples(self) -> _Samples:
-        roots, (items, size) = _roots(self.covariances), self.means.shape
+        roots, (items, size) = covariance_roots(self.covariances), self.means.shape
         count = self.utility.samples or max(128, 4 * size)
         if self.utility.estimator == "plain":
             # Each item flips the axes of the same normals at random: far cheaper than its own, and as good.
@@ -95,7 +95,7 @@ class SampledPosterior:
             normals, group = random.standard_normal((count, size)), np.arange(items)
             noise = normals @ (roots[self.cell] * random.choice([-1.0, 1.0], (items, 1, size))).mT
         else:
-            normals, group = _balanced_normals(count, size, self.utility.seed), self.cell
+            normals, group = balanced_normals(count, size, self.utility.seed), self.cell
             noise = normals @ roots.mT
         values = self.utility.respond(self.means[:, None] + noise[group])
         base = values.mean(axis=1)
@@ -109,9 +109,8 @@ class SampledPosterior:
 @evaluate.register
 def _evaluate(posterior: SampledPosterior, rows: Rows, policy: Floats, gradient: Floats) -> tuple[float, float]:
     utility, slope = posterior.assess_rows(rows, policy)
-    gradient[:] = slope + posterior.bonus[rows]
-    worth = utility + posterior.bonus[rows]
-    return float(policy @ worth), float(policy @ np.abs(worth))
+    gradient[:] = slope
+    return float(policy @ utility), float(policy @ np.abs(utility))
 
 
 @mean_probit.register
@@ -119,16 +118,19 @@ def _mean_probit(posterior: SampledPosterior) -> float:
     return posterior.gaussians.a * (posterior.v @ posterior.v) + posterior.gaussians.b
 
 
-def _roots(covariances: Floats) -> Floats:
+def covariance_roots(covariances: Floats) -> Floats:
+    """For each Σ, an R with RRᵀ = Σ that does not depend on the others."""
     try:
         return np.asarray(np.linalg.cholesky(covariances), float)
     except np.linalg.LinAlgError:  # some are singular
+        if len(covariances) > 1:
+            return np.concatenate([covariance_roots(half) for half in np.array_split(covariances, 2)])
         variances, axes = np.linalg.eigh(covariances)
         return axes * np.sqrt(variances.clip(0))[:, None]
 
 
 @lru_cache(maxsize=4)
-def _balanced_normals(count: int, size: int, seed: int) -> Floats:
+def balanced_normals(count: int, size: int, seed: int) -> Floats:
     """(count, size) scrambled Sobol normals in opposite pairs. If there are enough, their covariance is I."""
     pairs = count // 2
     points = scipy.stats.qmc.Sobol(size, rng=seed).random_base2(max(pairs - 1, 0).bit_length())[:pairs]

@@ -13,11 +13,12 @@ from purerec.policy.constraints.limits import Limits, limits_on, pick
 from purerec.policy.constraints.projection import project
 from purerec.policy.kernels.algebra import Rows, all_rows
 from purerec.policy.kernels.objective import Workspace, evaluate, mean_probit
+from purerec.policy.network.objective import NetworkWorkspace
 from purerec.policy.posterior.importance_sampling import SampledPosterior
 from purerec.runtime.arrays import Floats
 from purerec.runtime.jit import inner, kernel, leaf, vector_leaf
 
-Posterior = Workspace | SampledPosterior
+Posterior = Workspace | NetworkWorkspace | SampledPosterior
 # The objective, the residual, the number of evaluations, and whether the last was of this policy, on all items.
 Optimum = tuple[float, float, int, bool]
 

@@ -20,7 +20,6 @@ from purerec.runtime.arrays import Flags, Floats
 _LEVELS = (0.05, 0.1, 0.25, 0.5, 1.0)
 _TOLERATED_LOSS = 0.01
 _MOST_USERS, _MOST_CONTEXTS = 4000, 2000
-_MOST_SAMPLED_USERS = 600  # a non-linear head is solved by sampling, which costs far more a user
 # With fewer users whose outcomes any policy meets, an interval is too unreliable to clear a level.
 _LEAST_EARNING_USERS = 100
 _TOO_SMALL = InfluenceChoice(0.0, "the log is too small to show what more would cost")
@@ -35,9 +34,7 @@ class Validated:
 def validate_home(model: Model, outcomes: Outcomes, personal: bool | None, seed: int) -> Validated:
     """`model` was fitted before `outcomes`. `personal=None` narrows if that earns no less at influence 1."""
     outcomes = outcomes.where(outcomes.purchased if model.funnel else outcomes.clicks > 0)
-    users = np.sort(
-        np.random.default_rng(seed).permutation(np.unique(outcomes.user))[: _most_cases(model, _MOST_USERS)]
-    )
+    users = np.sort(np.random.default_rng(seed).permutation(np.unique(outcomes.user))[:_MOST_USERS])
     plain = model.plan(influence=0)
     solved = list(plain.map_solved(lambda batch: batch, Request.of(model, model.users["user_id"].gather(users))))
     met = [outcomes.rows(model.catalogue.user_rows(one.batch.user_ids), one.shortlist.lists) >= 0 for one in solved]
@@ -46,9 +43,9 @@ def validate_home(model: Model, outcomes: Outcomes, personal: bool | None, seed:
 
 def validate_placement(model: Model, cases: Validation) -> InfluenceChoice:
     """As for home, on visits or orders that the placement has not learnt from."""
-    plain, count = replace(model.plan(influence=0), placement=cases.placement), _most_cases(model, _MOST_CONTEXTS)
+    plain = replace(model.plan(influence=0), placement=cases.placement)
     plain = replace(plain, settings=replace(plain.settings, placement=cases.placement.name))
-    count, solved, met = min(count, len(cases.users)), [], []
+    count, solved, met = min(_MOST_CONTEXTS, len(cases.users)), [], []
     if count < _LEAST_EARNING_USERS:
         return _TOO_SMALL
     for start in range(0, count, BATCH_USERS):
@@ -59,10 +56,6 @@ def validate_placement(model: Model, cases: Validation) -> InfluenceChoice:
         lists = solved[-1].shortlist.lists
         met.append(np.isin(lists.user << 32 | lists.items, targets.user << 32 | targets.items))
     return _validate(plain, solved, met, model.gaussians.personal).influence
-
-
-def _most_cases(model: Model, most: int) -> int:
-    return _MOST_SAMPLED_USERS if model.snapshot.embeddings.head else most
 
 
 def _validate(plain: Plan, solved: list[Solved], met: list[Flags], personal: bool | None) -> Validated:

@@ -128,6 +128,7 @@ class Planner:
             stages=stages,
             display=model.display,
             limits=self._limits(listed),
+            roots=model.gaussians.roots if stages[0].layer else None,
         )
 
     def _limits(self, listed: Shortlist) -> BatchLimits:

@@ -85,10 +85,11 @@ def _emit_if_less(
 
 
 def _emit_power_of_two(builder: ir.IRBuilder, exponent: ir.Value) -> ir.Value:
-    # Adding 2⁵² leaves the biased exponent in the lowest bits, and the shift moves it to the exponent's field.
-    words = ir.VectorType(ir.IntType(64), exponent.type.count)
-    biased = builder.fadd(exponent, exponent.type([2.0**52 + 1023] * words.count))
-    return builder.bitcast(builder.shl(builder.bitcast(biased, words), words([52] * words.count)), exponent.type)
+    # Adding 2 to the `digits` leaves the biased exponent in the lowest bits, and the shift moves it to its field.
+    bits, digits, bias = (64, 52, 1023) if exponent.type.element == ir.DoubleType() else (32, 23, 127)
+    words = ir.VectorType(ir.IntType(bits), exponent.type.count)
+    biased = builder.fadd(exponent, exponent.type([2.0**digits + bias] * words.count))
+    return builder.bitcast(builder.shl(builder.bitcast(biased, words), words([digits] * words.count)), exponent.type)
 
 
 def if_less(left: Lanes, right: Lanes, then: Lanes, otherwise: Lanes) -> Lanes:
@@ -108,7 +109,7 @@ def nearest_whole(lanes: Lanes) -> Lanes:
 
 
 def power_of_two(exponent: Lanes) -> Lanes:
-    """2 to each float64 lane, which is a whole number from -1022 to 1023."""
+    """2 to each lane, which is a whole number from -1022 to 1023, or in float32 from -126 to 127."""
 
 
 for _operators, _instruction in (
