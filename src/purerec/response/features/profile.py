@@ -105,7 +105,7 @@ def read_history(profile: Profile, audience: Audience, user: int, category: Ints
             visit_time, recent, lasting = time, np.exp2(time), np.exp2(time / 4)
             totals[VISITS] += 1
         known, code = profile.sizes[ROWS], category[item]
-        row, visit = np.uint32(row_for(profile, item)), totals[VISITS]
+        row, visit = np.uint32(row_for(profile, item)), totals[VISITS]  # type: ignore[arg-type]
         first = np.uint32(row * (row > known))  # Row 0 takes the later events, as a branch would be a coin toss.
         pairs[first, FIRST_TIME], pairs[first, FIRST_VISIT] = time, visit
         pairs[row, VISITS] += pairs[row, LAST_VISIT] != visit
