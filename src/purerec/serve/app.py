@@ -8,7 +8,10 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.routing import APIRoute
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from pydantic_core import from_json
+from starlette.datastructures import Headers
 from starlette.middleware.trustedhost import TrustedHostMiddleware
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from purerec.data.store import StoreError
 from purerec.runtime.errors import InputError
@@ -45,6 +48,7 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
     422: {"model": Refusal, "description": "The request cannot be used."},
     503: {"model": Refusal, "description": "The log or the store cannot be written, or the server is too busy."},
 }
+_REFUSED = InputError, LogError, BusyError, StoreError
 _MOST_DETAIL = 1000
 
 
@@ -59,6 +63,7 @@ def make_app(service: Service, listen: ListenConfig, **options: Any) -> FastAPI:
     if listen.console:
         app.router.routes += console_routes(service, listen)
     _add_refusals(app, service)
+    app.add_middleware(_SlateShortcut, service=service)
     app.add_middleware(Guard, keys=keys)
     if listen.keys:
         schema = app.openapi()
@@ -70,6 +75,41 @@ def make_app(service: Service, listen: ListenConfig, **options: Any) -> FastAPI:
         app.add_middleware(TrustedHostMiddleware, allowed_hosts=names, www_redirect=False)
     app.add_middleware(Timing, metrics=service.metrics, routes=routes)
     return app
+
+
+class _SlateShortcut:
+    """Answers a sound POST /v1/recommend without FastAPI's routing, which would add a tenth to its cost.
+
+    Any other goes on to the route, which says what is wrong with it.
+    """
+
+    def __init__(self, app: ASGIApp, service: Service) -> None:
+        self._app, self._service = app, service
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        is_slate = scope.get("method") == "POST" and scope["path"] == "/v1/recommend"
+        if not (is_slate and 0 < int(Headers(scope=scope).get("content-length", 0)) <= MOST_BODY_BYTES):
+            return await self._app(scope, receive, send)
+        unread = [await receive()]
+
+        async def receive_again() -> Message:
+            return unread.pop() if unread else await receive()
+
+        try:
+            request = (
+                None
+                if unread[0].get("more_body")
+                else RecommendRequest.model_validate(from_json(unread[0].get("body", b"")))
+            )
+        except ValueError:
+            request = None
+        if request is None:
+            return await self._app(scope, receive_again, send)
+        try:
+            answer = Response(await self._service.slate(request), media_type="application/json")
+        except _REFUSED as error:
+            answer = _refusal_of(error, self._service)
+        return await answer(scope, receive, send)
 
 
 def _add_slate_routes(router: APIRouter, service: Service) -> None:
@@ -129,16 +169,18 @@ def _add_refusals(app: FastAPI, service: Service) -> None:
     async def malformed(request: Request, error: RequestValidationError) -> Response:
         return _refusal(422, "; ".join(map(_described, error.errors()[:3])))
 
-    @app.exception_handler(InputError)
-    async def unusable(request: Request, error: InputError) -> Response:
-        return _refusal(422, str(error))
+    async def refused(request: Request, error: Exception) -> Response:
+        return _refusal_of(error, service)
 
-    @app.exception_handler(LogError)
-    @app.exception_handler(BusyError)
-    @app.exception_handler(StoreError)
-    async def unavailable(request: Request, error: Exception) -> Response:
-        service.metrics.log_failures.inc(isinstance(error, LogError))
-        return _refusal(503, f"Try again later, as {error}.", {"Retry-After": "1"})
+    for kind in _REFUSED:
+        app.add_exception_handler(kind, refused)
+
+
+def _refusal_of(error: Exception, service: Service) -> Response:
+    if not isinstance(error, LogError | BusyError | StoreError):
+        return _refusal(422, str(error))
+    service.metrics.log_failures.inc(isinstance(error, LogError))
+    return _refusal(503, f"Try again later, as {error}.", {"Retry-After": "1"})
 
 
 def _described(error: dict[str, Any]) -> str:
