@@ -102,12 +102,7 @@ def test_one_request_gives_the_rows_of_the_batch(experiment, log):
 
 def test_a_servers_calls_give_together_what_each_gives_alone(experiment, log):
     users = [*log.unique("arm", maintain_order=True)["user_id"], "stranger"]
-    said = [
-        {},
-        {"history": ["p002"]},
-        {"context": ["p003", "p011"], "exclude": ["p005"]},
-        {"where": {"category": "c1"}},
-    ]
+    said = [{}, {"history": ["p002"]}, {"context": ["p003", "p011"], "exclude": ["p005"]}]
     asked = [(user, seed, call) for seed, (user, call) in enumerate(product(users, said))]
     rows = experiment.assign([experiment.call(user, seed, **call) for user, seed, call in asked], time=AT)
     alone = [experiment.recommend(user, seed, time=AT, **call) for user, seed, call in asked]

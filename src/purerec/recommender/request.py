@@ -194,7 +194,7 @@ class Request:
         if all(part is None for part in (fresh, self.context, self.excluded, self.filter, past)):
             return batch
         excluded = ItemLists(*sliced(self.excluded, start, stop)) if self.excluded else nothing
-        said = [_as_text(user, fresh, context, excluded, past) for user in range(len(user_ids))]
+        said = _as_texts(fresh, context, excluded, past)
         if self.filter and (size := len(self.filter.left_out)):
             said, users = [text + self.filter.digest for text in said], len(user_ids)
             excluded = joined(excluded, ItemLists(np.arange(users + 1) * size, np.tile(self.filter.left_out, users)))
@@ -287,7 +287,16 @@ def _excluded(model: FittedModel, given: ItemsByUser, user_ids: pl.Series, on_un
     return ItemLists.from_pairs(user[order], item[order], len(user_ids))
 
 
-def _as_text(user: int, *lists: Histories | ItemLists | None) -> str:
-    said = [sliced(part, user, user + 1)[1:] for part in lists if part is not None]
-    columns = [column.tolist() for part in said for column in part]
-    return json.dumps(columns) if any(columns) else ""
+def _as_texts(fresh: Histories | None, *lists: ItemLists | None) -> list[str]:
+    """Each user's entries. They are the same whatever was said of the others."""
+    parts = [(part is fresh, [column.tolist() for column in part]) for part in (fresh, *lists) if part is not None]
+    texts = []
+    for user in range(len(parts[0][1][0]) - 1):
+        own = [
+            column[offsets[user] : offsets[user + 1]]
+            for is_optional, (offsets, *columns) in parts
+            if offsets[user + 1] > offsets[user] or not is_optional
+            for column in columns
+        ]
+        texts.append(json.dumps(own) if any(own) else "")
+    return texts

@@ -152,9 +152,8 @@ class SlateDrawer(SlateReader):
                 if isinstance(prepared := self._prepare(request, recalled, time), bytes):
                     answers[request] = prepared
                 else:
-                    # A filter's list is about as long as the catalogue, so many at once would not fit in memory.
-                    alone = request.body.where or isinstance(request.body, RerankRequest)
-                    batches.setdefault(request if alone else request.plans, []).append(prepared)
+                    alone = request if isinstance(request.body, RerankRequest) else None
+                    batches.setdefault((request.plans, prepared.call.filters, alone), []).append(prepared)
             except Exception as error:
                 answers[request] = error
         finish()

@@ -143,7 +143,10 @@ class _Sqlite(Database):
 
     def _is_stale(self) -> bool:
         """What went into a file that has been deleted or moved away would be lost."""
-        return not (self._path.exists() and os.path.samestat(self._local.file, self._path.stat()))
+        try:
+            return not os.path.samestat(self._local.file, self._path.stat())
+        except FileNotFoundError:
+            return True
 
     def _begin(self, alone: bool) -> None:
         self.rows("BEGIN IMMEDIATE")

@@ -70,7 +70,8 @@ class Showable:
             item_ids = pl.concat(named).unique().sort()
             items = [item_ids.search_sorted(own).to_numpy() for own in named]
         keys = [own.user[kept] << 32 | item for own, kept, item in zip(lists, rows, items, strict=True)]
-        pairs, everyone = np.unique(np.concatenate(keys)), sum(policy.share for policy in policies)
+        pairs = keys[0] if len(keys) == 1 else np.unique(np.concatenate(keys))
+        everyone = sum(policy.share for policy in policies)
         of_arms = [np.full(len(own.items), -1) for own in lists]
         in_slot = np.zeros((len(pairs), policies[0].chances.slot_propensity.shape[1]))
         for policy, kept, own, places in zip(policies, rows, keys, of_arms, strict=True):

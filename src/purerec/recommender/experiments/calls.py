@@ -1,14 +1,15 @@
-"""Requests to a server, each with its own seed, history and filters, made ready to be solved as one batch."""
+"""Requests to a server, each with its own seed and history, made ready to be solved as one batch."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
 
 from purerec.recommender.fitted import FittedModel
-from purerec.recommender.request import Batch
-from purerec.response import Audience, Histories, ItemLists
+from purerec.recommender.request import Batch, ItemFilter, Request
+from purerec.response import Histories, ItemLists
 
 Lists = TypeVar("Lists", ItemLists, Histories)
 
@@ -19,39 +20,37 @@ class Call(NamedTuple):
     user_id: str
     seed: int
     context: str | None  # as the log has it
-    batches: Mapping[FittedModel, Batch]  # of the one user, in each arm's model
+    requests: Mapping[FittedModel, Request]  # of the one user, in each arm's model
+
+    @property
+    def filters(self) -> tuple[ItemFilter | None, ...]:
+        """Calls can be solved together if these are the same objects."""
+        return tuple(request.filter for request in self.requests.values())
 
 
-def stacked(batches: Sequence[Batch]) -> Batch:
-    """Batches of one user each, as one. All or none of them have remembered events."""
-    if len(batches) == 1:
-        return batches[0]
-    memory = batches[0].memory
-    if memory and memory.events:
-        events = [batch.memory.events for batch in batches if batch.memory and batch.memory.events]
-        memory = memory._replace(events=_stacked_lists(events))
-    return Batch(
-        pl.Series([batch.user_ids[0] for batch in batches]),
-        _stacked_audience([batch.audience for batch in batches]),
-        _stacked_lists([batch.context for batch in batches]),
-        _stacked_lists([batch.excluded for batch in batches]),
-        [batch.said[0] if batch.said else "" for batch in batches],
-        memory,
+def batch_of(calls: Sequence[Call], model: FittedModel) -> Batch:
+    first, *others = requests = [call.requests[model] for call in calls]
+    if not others:
+        return first.batch()
+    if any(request.filter is not first.filter for request in others):
+        raise ValueError("Calls with different filters cannot be solved together.")
+    events = _stacked([request.memory and request.memory.events for request in requests])
+    together = replace(
+        first,
+        user_ids=pl.Series([call.user_id for call in calls]),
+        rows=np.concatenate([request.rows for request in requests]),
+        fresh=_stacked([request.fresh for request in requests]),
+        context=_stacked([request.context for request in requests]),
+        context_ids=None,
+        excluded=_stacked([request.excluded for request in requests]),
+        memory=first.memory and first.memory._replace(events=events),
     )
+    return together.batch(0, len(calls))
 
 
-def _stacked_lists(parts: Sequence[Lists]) -> Lists:
+def _stacked(of_each_user: Sequence[Lists | None]) -> Lists | None:
+    if not (parts := [part for part in of_each_user if part]):
+        return None
     _, *columns = zip(*parts, strict=True)
-    return type(parts[0])(np.cumsum([0, *map(len, columns[0])]), *map(np.concatenate, columns))
-
-
-def _stacked_audience(parts: Sequence[Audience]) -> Audience:
-    spans = [slice(part.starts[0], part.stops[0]) for part in parts]
-    own = [
-        part._replace(item=part.item[span], time=part.time[span], kind=part.kind[span])
-        for part, span in zip(parts, spans, strict=True)
-    ]
-    whole = Audience._make(map(np.concatenate, zip(*own, strict=True)))
-    lengths = whole.stops - whole.starts
-    stops = np.cumsum(lengths)
-    return whole._replace(starts=stops - lengths, stops=stops)
+    offsets = np.cumsum([0, *(len(part[1]) if part else 0 for part in of_each_user)])
+    return type(parts[0])(offsets, *map(np.concatenate, columns))

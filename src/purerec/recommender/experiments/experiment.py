@@ -13,7 +13,7 @@ import polars as pl
 from purerec import defaults
 from purerec.recommender.experiments.arms import ONE_ARM, Arm, Arms, read_arms
 from purerec.recommender.experiments.assignment import ArmPolicy, Assignment, LogRows
-from purerec.recommender.experiments.calls import Call, stacked
+from purerec.recommender.experiments.calls import Call, batch_of
 from purerec.recommender.job import Job
 from purerec.recommender.layout import SlateLayout
 from purerec.recommender.model import Model, load
@@ -110,11 +110,11 @@ class Experiment(Recommender):
     def call(self, user: Id, seed: int | None = None, *, time: Time = None, **call: Unpack[ServiceKeywords]) -> Call:
         """Check one request to a server, for `assign`."""
         request = Request.of(self.model, [user], time=time, **call)
-        batches = {
-            model: (request if model is self.model else Request.of(model, [user], time=time, **call)).batch()
-            for model in {plan.model for plan in self.plans.values()}
+        requests = {
+            plan.model: request if plan.model is self.model else Request.of(plan.model, [user], time=time, **call)
+            for plan in self.plans.values()
         }
-        return Call(request.user_ids[0], draw_seed(seed), request.logged_contexts()[0], batches)
+        return Call(request.user_ids[0], draw_seed(seed), request.logged_contexts()[0], requests)
 
     def assign(
         self,
@@ -124,13 +124,13 @@ class Experiment(Recommender):
         offers: tuple[list[Id], list[float]] | None = None,
         on_unknown: OnUnknown = warn_of_unknown,
     ) -> LogRows:
-        """A slate for each call, which is the same whatever other calls there are.
+        """A slate for each call, which is the same whatever other calls there are. All must have the same `filters`.
 
         offers: the items and probabilities of a rerank, which must be the only call.
         """
 
         def candidates(plan: Plan) -> tuple[Batch, Shortlist]:
-            batch = stacked([call.batches[plan.model] for call in calls])
+            batch = batch_of(calls, plan.model)
             return (batch, plan.shortlist(batch)) if offers is None else plan.offered(batch, *offers, on_unknown)
 
         assignment = self.assignment([call.seed for call in calls], time)
