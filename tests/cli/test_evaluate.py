@@ -1,6 +1,9 @@
 import json
+import re
+import subprocess
 from pathlib import Path
 
+import httpx
 import polars as pl
 import pytest
 from typer.testing import CliRunner
@@ -9,6 +12,7 @@ import purerec.evaluation
 from purerec.cli.app import app
 from purerec.data.journey import load_journey
 from tests.browser import open_page
+from tests.serve.running import PUREREC, environment, wait_until
 from tests.shop import make_shop
 
 CASES = Path(__file__).parents[1] / "cases" / "input"
@@ -76,6 +80,21 @@ def test_a_report_path_is_checked_before_any_work(tmp_path, name):
         run("evaluate", tmp_path / "absent.csv", "--report", tmp_path / name)
 
 
+def check_the_demo_serves(out):
+    """On the model that is there already, with a log that is marked, grows, and is gone afterwards."""
+    (out / "temporary").mkdir()
+    command = [*PUREREC, "demo", "--serve", "--port", "0", "--households", "20", "--out", out]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment(TMPDIR=str(out / "temporary"))) as demo:
+        try:
+            address = re.match(r"Open (\S+) to see", demo.stdout.readline().decode())[1]
+            wait_until(lambda: "Slates shown" in httpx.get(address, trust_env=False, timeout=120).text)
+            page = httpx.get(address, trust_env=False, timeout=120).text
+            assert all(words in page for words in ("Simulated traffic", "Cart", "99 in 100 within", "0 refused"))
+        finally:
+            demo.terminate()
+    assert demo.returncode == 0 and not list((out / "temporary").iterdir())
+
+
 def test_the_demo_writes_what_it_shows_and_replaces_only_its_own(tmp_path, monkeypatch):
     evaluate, results = purerec.evaluation.evaluate, []
 
@@ -93,6 +112,8 @@ def test_the_demo_writes_what_it_shows_and_replaces_only_its_own(tmp_path, monke
     again = purerec.load(tmp_path / "model.purerec").recommend(seed=0)
     assert slates.select("slate_id", "item_id").equals(again.select("slate_id", "item_id"))
     assert "simulated" in (tmp_path / "report.html").read_text()
+
+    check_the_demo_serves(tmp_path)
 
     (tmp_path / "slates.csv").write_text("edited")
     with pytest.raises(purerec.InputError, match=r"slates\.csv is not as a demo left it"):

@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_limits
 from purerec.data.store import Store, StoreError, store_location
 from purerec.recommender import RECOMMENDED
 from purerec.runtime.errors import InputError
-from purerec.serve.access import KEY_VARIABLE, MAKE_A_KEY
+from purerec.serve.access import CONSOLE_PATH, KEY_VARIABLE, MAKE_A_KEY
 from purerec.serve.app import make_app
 from purerec.serve.config import ListenConfig, ServeConfig
 from purerec.serve.console import console_process
@@ -120,7 +120,9 @@ def _log_to_stderr() -> None:
 
 def _say_ready(listener: socket.socket) -> None:
     host, port = listener.getsockname()[:2]
-    _logger.info("Ready at http://%s:%d", f"[{host}]" if ":" in host else host, port)
+    address = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    _logger.info("The console is at %s%s", address, CONSOLE_PATH)
+    _logger.info("Ready at %s", address)
 
 
 def _tune_for_latency() -> None:

@@ -15,6 +15,7 @@ from tests.serve.running import ThreadServer, wait_until
 KEY = "a-key-of-sixteen-or-more"
 PAGES = ["", "/slate", "/items", "/rules", "/experiments"]
 PICTURES = "https://pictures.test"
+HOSTILE = '<img src=x onerror=alert(1)> "&amp;" {{ 7 * 7 }}'
 _PICTURE = '<svg xmlns="http://www.w3.org/2000/svg" width="9" height="9"/>'
 
 expect.set_options(timeout=120_000)

@@ -123,7 +123,7 @@ def _serve(model_path: Path, port: int) -> None:
 
 
 def _open_console(address: str) -> None:
-    typer.echo(f"The console is at {address}, with simulated traffic. Stop it with Ctrl-C.")
+    typer.echo(f"Open {address} to see the demo shop, with simulated traffic. Stop it with Ctrl-C.")
     if sys.stdout.isatty() and (sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()):
         typer.launch(address)
 

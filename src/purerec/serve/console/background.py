@@ -40,8 +40,12 @@ class Background:
             if entry is None or (entry.version != version and monotonic() > entry.again_at):
                 entry = self._start(key, work, _Entry(version, Future(), entry.latest if entry else None))
         wait([entry.latest], _WAIT_SECONDS)
-        known = entry.latest if entry.latest.done() else entry.earlier
+        known = entry.latest if entry.latest.done() and not entry.latest.cancelled() else entry.earlier
         return known.result() if known else None
+
+    def is_working(self, key: Hashable) -> bool:
+        with self._lock:
+            return key in self._entries and not self._entries[key].latest.done()
 
     def _start(self, key: Hashable, work: Callable[[], Result], entry: _Entry[Result]) -> _Entry[Result]:
         def run() -> Result:

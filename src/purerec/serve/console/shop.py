@@ -2,6 +2,7 @@
 
 from itertools import count
 from pathlib import Path
+from time import monotonic
 from typing import Any, NamedTuple, cast
 
 from purerec.data.store import Store, store_location
@@ -16,6 +17,7 @@ from purerec.serve.metrics import Metrics
 from purerec.serve.slates import SlateReader, SlateRequest
 
 _MOST_ID_LENGTH = 256
+_POLL_SECONDS, _REST = 0.5, 5  # After a failed load, it rests so many times as long as that took.
 
 
 class NotReadyError(PurerecError):
@@ -87,13 +89,16 @@ class Shop:
             raise PurerecError(f"The console cannot load what the server is serving. {self._fault}")
         raise NotReadyError
 
-    def keep_up(self) -> None:
+    def keep_up(self) -> float:
+        """Returns the seconds until the next call."""
         if not (served := self._served):
+            started = monotonic()
             try:
                 self._served = Served(self.config, Store(self._location, create=False))
-            except (PurerecError, OSError) as error:
-                self._fault = str(error)
-            return
+            except Exception as error:  # Whatever a bad file sets off, the pages must say so.
+                self._fault = str(error) if isinstance(error, PurerecError | OSError) else repr(error)
+                return _POLL_SECONDS + _REST * (monotonic() - started)
+            return _POLL_SECONDS
         served.reloader.check()
         served.reloader.check_stock()
         try:
@@ -101,3 +106,4 @@ class Shop:
             served.live.count_trends()
         finally:
             served.reloader.refresh()
+        return _POLL_SECONDS

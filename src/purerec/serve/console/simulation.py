@@ -27,7 +27,7 @@ _BY_WEEKDAY = (0.9, 0.85, 0.9, 0.95, 1.1, 1.3, 1.2)
 _STRANGERS, _BEST_SELLERS = 0.3, 300
 _CLICKS = 0.12  # of the top slot, for an item of the usual response
 _CARTS, _PURCHASES = 0.55, 0.35  # of clicks
-_BASKET = 4  # items that a visit buys with no slate, on average
+_BASKET = 2  # items that a visit buys with no slate, on average
 _PAUSE_SECONDS = 2
 
 

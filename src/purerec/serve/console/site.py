@@ -4,7 +4,6 @@ import logging
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from time import sleep
 from typing import Any
 
 from purerec.data.store import StoreError
@@ -19,7 +18,7 @@ from purerec.serve.console.templating import load_templates
 
 _logger = logging.getLogger(__name__)
 
-_POLL_SECONDS = 1
+_RETRY_SECONDS = 5
 
 
 class Site:
@@ -71,14 +70,14 @@ class Site:
         }
         return PageAnswer(status, self._templates.get_template(template).render(shared | content, request=request))
 
-    def _repeat(self, task: Callable[[], bool | None]) -> None:
-        """A task returns True if it has more to do."""
-        while not self._closed.is_set():
+    def _repeat(self, task: Callable[[], float]) -> None:
+        """A task returns the seconds until its next turn."""
+        pause = 0.0
+        while not self._closed.wait(pause):
             try:
-                more = task()
+                pause = task()
             except StoreError:  # The server reports it.
-                more = False
+                pause = _RETRY_SECONDS
             except Exception:
                 _logger.exception("%s failed, and will be tried again", task.__qualname__)
-                more = False
-            sleep(0.001 if more else _POLL_SECONDS)
+                pause = _RETRY_SECONDS

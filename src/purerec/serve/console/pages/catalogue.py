@@ -10,7 +10,7 @@ import polars as pl
 
 from purerec.recommender import FittedModel
 
-_PICTURE_COLUMN = re.compile("image|picture|photo|thumb|img", re.IGNORECASE)
+PICTURE_COLUMN = re.compile("image|picture|photo|thumb|img", re.IGNORECASE)
 _PICTURE = re.compile(r"(?:https?:)?//[^\s|]+?(?=,\s*http|[\s|]|$)|data:image/\S+", re.IGNORECASE)
 _MOST_WORDS = 8
 
@@ -18,7 +18,7 @@ _MOST_WORDS = 8
 def cards(model: FittedModel, item_ids: Iterable[str]) -> list[dict[str, Any]]:
     """What a page shows of each item. One that the model lacks has only its id."""
     ids, items = pl.Series(list(item_ids), dtype=pl.String), model.catalogue.items
-    pictures = [name for name in items.columns if _PICTURE_COLUMN.search(name)]
+    pictures = [name for name in items.columns if PICTURE_COLUMN.search(name)]
     found = []
     for item_id, row in zip(ids, model.catalogue.item_rows(ids).tolist(), strict=True):
         item = items.row(row, named=True) if row >= 0 else {}
@@ -31,7 +31,7 @@ def cards(model: FittedModel, item_ids: Iterable[str]) -> list[dict[str, Any]]:
                 "category": category,
                 "price": item.get("price"),
                 "picture": next((link[0] for link in links if link), None),
-                "letters": "".join(word[0] for word in re.findall(r"[^\W_]+", name)[:2]).upper(),
+                "letters": "".join(word[0] for word in re.findall(r"[^\W\d_]+", name.partition(",")[0])[:2]).upper(),
                 "hue": crc32((category or name).encode()) % 360,
             }
         )
@@ -60,9 +60,9 @@ def matching(table: pl.DataFrame, query: str, columns: Iterable[str]) -> pl.Data
 
 
 def find_items(model: FittedModel, query: str, most: int) -> list[dict[str, Any]]:
-    """The item with that id, then those that match by name alone, and among equals the best sellers."""
+    """Any item with just that id or name, and then the best sellers."""
     found = matching(by_sales(model), query, ["item_id", "name", "category"])
-    named = pl.col("item_id").is_in(matching(found, query, ["name"])["item_id"].implode())
+    named = pl.col("name").str.to_lowercase().eq_missing(query.lower())
     return cards(model, found.sort(pl.col("item_id") == query, named, "buyers", descending=True)["item_id"].head(most))
 
 

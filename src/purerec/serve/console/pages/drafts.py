@@ -34,8 +34,11 @@ def read_draft(text: str) -> Rules:
 def with_rule(text: str, change: str, field: Callable[[str], str], placement: str) -> str:
     """With the rule that a form describes, for one `placement` or for all. Comments and layout stay."""
     read_draft(text)
-    table = document = tomlkit.parse(text)
+    table = document = tomlkit.parse(text.rstrip() + ("\n\n" if change in ("boost", "pin", "exposure") else "\n"))
     if placement:
+        places = document.get("placement", {})
+        if any(isinstance(part, tomlkit.items.InlineTable) for part in (places, places.get(placement))):
+            document["placement"] = document.pop("placement").unwrap()  # An inline table cannot hold [[tables]].
         table = document.setdefault("placement", tomlkit.table(True)).setdefault(placement, tomlkit.table())
     column, value = field("column"), field("value")
     if change in ("exclude", "boost", "pin", "exposure") and not value:
@@ -61,7 +64,7 @@ def with_rule(text: str, change: str, field: Callable[[str], str], placement: st
             _append(table, "exposure", {"where": where, **shares})
         case _:
             table["min_new_items"] = _number(field("items"))
-    return tomlkit.dumps(document).lstrip("\n")
+    return _text(document)
 
 
 def without_rule(text: str, label: str, placement: str) -> str:
@@ -79,7 +82,13 @@ def without_rule(text: str, label: str, placement: str) -> str:
                     del value[at]
             elif key in label.split(" and ") or _labels(key, value) == [label]:
                 del table[key]
-    return tomlkit.dumps(document).lstrip("\n")
+            if key in ("max_per", "boost", "pin", "exposure") and table.get(key) in ([], {}):
+                del table[key]
+    return _text(document)
+
+
+def _text(document: tomlkit.TOMLDocument) -> str:
+    return tomlkit.dumps(document).strip("\n") + "\n"
 
 
 def _parsed(text: str) -> dict[str, Any]:
@@ -108,7 +117,10 @@ def _append(table: _Table, key: str, rule: dict[str, Any]) -> None:
         earlier = [table.pop(key).unwrap()] if key in table else []
         table[key] = tomlkit.aot()
         table[key].extend(earlier)
-    table[key].append(rule if isinstance(table[key], tomlkit.items.AoT) else _inline(rule))
+    if isinstance(table[key], tomlkit.items.AoT):
+        table[key].append(tomlkit.item(rule).add(tomlkit.nl()))
+    else:
+        table[key].append(_inline(rule))
 
 
 def _inline(values: dict[str, Any]) -> tomlkit.items.InlineTable:

@@ -50,6 +50,7 @@ class ExperimentsPage:
             "goal": goal,
             "goals": _GOALS,
             "analysis": analysis,
+            "updating": self._background.is_working(label),
             "fault": fault,
             "verdicts": [_verdict(analysis, arm) | _needs(analysis, arm, goal) for arm in compared if analysis],
         }
@@ -88,10 +89,11 @@ def _needs(analysis: Analysis, arm: ArmResult, goal: int) -> dict[str, Any]:
         return {"done": 0.0, "needs": "It is too early to say how much longer it needs."}
     times = ((_Z_95 + _Z_80) * error / (base * goal / 100)) ** 2 * analysis.analysed / analysis.users
     if times <= 1:
-        return {"done": 1.0, "needs": f"It has enough users to show a lift of {goal}%."}
+        return {"done": 1.0, "needs": f"It has enough users to find a lift as small as {goal}%."}
     more, longer = (
         counted(float(f"{analysis.users * (times - 1):.2g}") or 1, "more user"),
         analysis.seconds * (times - 1),
     )
-    wait = "over a year" if longer > _YEAR else f"about {duration(longer)}"
-    return {"done": 1 / times, "needs": f"Showing a lift of {goal}% takes about {more}: {wait} at the pace so far."}
+    wait = "over a year" if longer > _YEAR else duration(longer)
+    needs = f"To find a lift as small as {goal}%, it needs about {more}: {wait} at the pace so far."
+    return {"done": 1 / times, "needs": needs}

@@ -11,14 +11,14 @@ from cachetools import LRUCache
 from purerec.recommender import Arm, Plan, RuleId, Rules, fingerprint_of
 from purerec.runtime.errors import InputError
 from purerec.serve.console.background import Background
-from purerec.serve.console.pages.catalogue import by_sales, find_items, name_of
+from purerec.serve.console.pages.catalogue import PICTURE_COLUMN, find_items, name_of
 from purerec.serve.console.pages.drafts import CHANGES, read_draft, with_rule, without_rule
 from purerec.serve.console.pages.trial import try_rules
 from purerec.serve.console.pages.wording import rule_in_words
 from purerec.serve.console.protocol import PageRequest
 from purerec.serve.console.shop import Shop
 
-_MOST_DRAFTS, _SUGGESTIONS = 64, 400
+_MOST_DRAFTS, _SUGGESTIONS, _SUGGESTED_COLUMNS = 64, 400, 4
 _KEPT_FIELDS = ("arm", "placement", "user", "change", "draft")
 _NOT_FOR_RULES = ("item_id", "name", "price", "cost", "hidden", "categories")
 
@@ -66,7 +66,8 @@ class RulesPage:
                 fault = str(error)
         if plan.rules.active:
             costs = self._costs.result((files, arm.name, placement, *plan.rules.names), plan.costs, plan.fingerprint)
-        items = plan.model.catalogue.items
+        items = plan.model.catalogue.items.drop(_NOT_FOR_RULES)
+        columns = [name for name in items.columns if items[name].count() and not PICTURE_COLUMN.search(name)]
         return {
             "arm": arm.name,
             "arms": [one.name for one in served.arms],
@@ -77,8 +78,8 @@ class RulesPage:
             "costs": None if costs is None else {row["rule"]: row for row in costs.to_dicts()},
             "change": request.choice("change", list(CHANGES)),
             "changes": CHANGES,
-            "columns": [name for name in items.columns if name not in _NOT_FOR_RULES and items[name].count()],
-            "suggestions": _suggestions(plan),
+            "columns": columns,
+            "suggestions": _suggestions(plan, columns),
             "slots": plan.settings.k,
             "draft": request.text("draft") if draft else "",
             "expired": bool(request.text("draft")) and not draft,
@@ -137,7 +138,10 @@ def _listed(plan: Plan, written: Rules) -> list[dict[str, Any]]:
     ]
 
 
-def _suggestions(plan: Plan) -> list[str]:
-    """The categories that sell most."""
-    categories = by_sales(plan.model).drop_nulls("category").group_by("category").agg(pl.sum("buyers"))
-    return categories.top_k(_SUGGESTIONS, by="buyers")["category"].sort().to_list()
+def _suggestions(plan: Plan, columns: list[str]) -> list[tuple[str, str]]:
+    """The values of the first few columns that sell most, each with its column."""
+    items, buyers, found = plan.model.catalogue.items, plan.model.snapshot.item_buyers, []
+    for column in columns[:_SUGGESTED_COLUMNS]:
+        sales = pl.DataFrame({"value": items[column].cast(pl.String), "buyers": buyers}).drop_nulls().group_by("value")
+        found += [(value, column) for value in sales.sum().top_k(_SUGGESTIONS, by="buyers")["value"].sort()]
+    return found

@@ -2,19 +2,18 @@
 
 import re
 from functools import partial
-from time import monotonic
 from typing import Any
 
-from purerec.recommender import HIDDEN, Explanation
+from purerec.recommender import Explanation
 from purerec.serve.console.background import Background
 from purerec.serve.console.pages.catalogue import cards, find_items, find_users, latest_items, name_of, with_cards
 from purerec.serve.console.pages.wording import chance, rule_in_words
 from purerec.serve.console.protocol import PageRequest
 from purerec.serve.console.shop import Shop, Visit
 
-_FOUND, _MOST_CONTEXT = 6, 50
-_FRESH_SECONDS = 5
+_FOUND, _ITEMS_FOUND, _MOST_CONTEXT = 6, 10, 50
 _NOTABLE_FACTOR = 1.25
+_BY_RULE = "A rule keeps it out: "
 _DRIVERS = {
     "bought_before": "They chose it before",
     "like_their_items": "Suits their taste",
@@ -43,15 +42,18 @@ class SlatePage:
     def content(self, request: PageRequest) -> dict[str, Any]:
         served = self._shop.served
         placement = request.choice("placement", list(served.deployment.model.placements))
-        context = [item for item in dict.fromkeys(request.fields.get("item", [])) if item][-_MOST_CONTEXT:]
+        context = [item for item in dict.fromkeys(map(str.strip, request.fields.get("item", []))) if item][
+            -_MOST_CONTEXT:
+        ]
         user, asked, draw = request.text("user"), request.text("why"), request.number("draw", 0, 0, 10**6)
         visit = served.visit(user, placement, context)
         plan, model = visit.plan, visit.plan.model
         slate = with_cards(model, plan.recommend([visit.account], draw, threads=1, **visit.call))
+        allowed = visit.call["among"] and visit.call["among"](model).digest
+        known = [visit.call[name] for name in ("history", "exclude", "context", "remembered")]
         explanation = self._background.result(
-            (visit.account, placement, *context, None, asked, served.deployment.files_fingerprint),
+            (plan.fingerprint, visit.account, repr(known), allowed, asked),
             lambda: plan.explain(visit.account, [asked] if asked else None, **visit.call),
-            version=(plan.fingerprint, monotonic() // _FRESH_SECONDS),
         )
         explained = {row["item_id"]: row for row in explanation.items.to_dicts()} if explanation else {}
         for item in slate:
@@ -67,7 +69,7 @@ class SlatePage:
             "placement": placement,
             "placements": served.deployment.model.placements,
             "context": cards(model, context),
-            "found": find_items(model, request.text("q"), _FOUND) if request.text("q") else [],
+            "found": find_items(model, request.text("q"), _ITEMS_FOUND) if request.text("q") else [],
             "slate": slate,
             "draw": draw,
             "explained": explanation is not None,
@@ -81,28 +83,20 @@ def _reasons(visit: Visit, explanation: Explanation | None, row: dict[str, Any] 
     """Each with its kind, the rules' first."""
     if not (explanation and row):
         return []
-    plan, found = visit.plan, []
-    for rule in plan.rules.active:
-        if f"{rule.label} +" in row["rules"]:
-            words = rule_in_words(plan.rules, rule, partial(name_of, plan.model))
-            found.append(
-                (
-                    "rule",
-                    "Pinned to this slot"
-                    if rule.keys == ("pin",) and _pins(visit, rule.position, row)
-                    else f"Helped by: {words}",
-                )
-            )
+    plan, cut, found = visit.plan, visit.plan.scope.cut, []
+    (item,) = plan.model.catalogue.item_rows([row["item_id"]])
+    if cut.pinned is not None and cut.pinned[item]:
+        found.append(("rule", "Pinned"))
+    if cut.boost is not None and cut.boost[item] != 1:
+        found.append(("rule", f"{'Boosted' if cut.boost[item] > 1 else 'Buried'} ×{cut.boost[item]:.3g}"))
+    if row["exposure_bonus"] > 0:
+        found.append(("rule", "Helps fill a share"))
     drivers = [name for name in explanation.drivers if not (row["new"] and name == "bought_before")]
     strong = sorted((name for name in drivers if row[name] >= _NOTABLE_FACTOR), key=lambda name: -row[name])
     found += [("driver", _DRIVERS.get(name, name.replace("_", " ").capitalize())) for name in strong[:2]]
     if row["new"] and not explanation.cold and plan.settings.placement == "home":
         found.append(("new", "New to them"))
     return found or [("driver", "Earns well for its chance")]
-
-
-def _pins(visit: Visit, position: int | None, row: dict[str, Any]) -> bool:
-    return visit.plan.rules.pin[position or 0].item.casefold() == row["item_id"].casefold()
 
 
 def _answer(visit: Visit, explanation: Explanation, item_id: str, slate: list[dict[str, Any]]) -> tuple[str, str]:
@@ -115,10 +109,10 @@ def _answer(visit: Visit, explanation: Explanation, item_id: str, slate: list[di
 
 
 def _pushed_out(visit: Visit, explanation: Explanation, asked: str) -> list[dict[str, Any]]:
-    absent = with_cards(
-        visit.plan.model, explanation.absent.filter(explanation.absent["item_id"] != asked).head(_FOUND)
-    )
-    return [item | {"reason": _absence(visit, item["item_id"], item["reason"])[0]} for item in absent]
+    items = with_cards(visit.plan.model, explanation.absent.filter(explanation.absent["item_id"] != asked))[:_FOUND]
+    for item in items:
+        item["reason"] = _absence(visit, item["item_id"], item["reason"])[0].removeprefix(_BY_RULE)
+    return items
 
 
 def _absence(visit: Visit, item_id: str, reason: str) -> tuple[str, str]:
@@ -129,9 +123,9 @@ def _absence(visit: Visit, item_id: str, reason: str) -> tuple[str, str]:
     if hidden := re.match("hidden as (.*?);", reason):
         return f"It is hidden as {hidden[1]}.", ""
     if reason.startswith(("barred by", "kept out by")):
-        rules = [rule for rule in plan.rules.active if rule != HIDDEN and f" {rule.label}" in reason]
+        rules = [rule for rule in plan.rules.active if re.search(rf" {re.escape(rule.label)}(,| and |$)", reason)]
         named = "; ".join(rule_in_words(plan.rules, rule, partial(name_of, plan.model)) for rule in rules)
-        return f"A rule keeps it out: {named}.", ""
+        return f"{_BY_RULE}{named}.", ""
     sentence = f"{reason[0].upper()}{reason[1:]}."
     plain = next((words for start, words in _ABSENCES.items() if reason.startswith(start)), None)
     return (plain, sentence if ":" in reason else "") if plain else (sentence, "")

@@ -31,8 +31,11 @@ for (const button of document.querySelectorAll("[data-copy]")) {
   button.addEventListener("click", async () => {
     const field = document.getElementById(button.dataset.copy);
     field.select();
-    // Only HTTPS and localhost have navigator.clipboard.
-    await (navigator.clipboard?.writeText(field.value) ?? document.execCommand("copy"));
+    try {
+      await navigator.clipboard.writeText(field.value);
+    } catch {
+      document.execCommand("copy"); // Only HTTPS and localhost have navigator.clipboard.
+    }
     button.textContent = "Copied";
   });
 }

@@ -18,6 +18,7 @@ _SLATES = pl.Schema(
     | {"items": pl.List(pl.Struct({"item_id": pl.String}))}
 )
 _ROUND_SECONDS, _MATCHED_AT_ONCE = 2, 20_000
+_POLL_SECONDS, _FILES_A_SECOND = 0.5, 2000  # Each look lists the folder, so a long one is looked at less often.
 _MICROSECONDS = pl.col("time").dt.epoch("us")
 
 
@@ -39,8 +40,8 @@ class LogSummary:
         self.fault: str | None = None
         self._tail, self._ledger, self._lock = Tail(log), Ledger(), threading.Lock()
 
-    def read(self) -> bool:
-        """Take in new lines for a while. Returns whether more are waiting."""
+    def read(self) -> float:
+        """Take in new lines for a while. Returns the seconds until the next call, which are 0 if more are waiting."""
         self._tail.look()
         deadline, block = monotonic() + _ROUND_SECONDS, None
         try:
@@ -54,7 +55,7 @@ class LogSummary:
             self.fault = f"The console's totals are too low, as it could not write its temporary file: {error}."
         if self.progress is not None:
             self.progress = self._tail.bytes_read / (self._tail.bytes_read + self._tail.bytes_unread) if block else None
-        return block is not None
+        return 0 if block else _POLL_SECONDS + self._tail.files / _FILES_A_SECOND
 
     def users(self, experiment: str, most: int) -> tuple[pl.DataFrame, int]:
         """See `Ledger.users`."""
@@ -77,8 +78,9 @@ class LogSummary:
         shown = pl.col("items").list.len() > 0
         self.traffic.add(slates.select("time", "placement", shown=shown, empty=~shown & ~pl.col("holdout")))
         items = slates.filter(shown).select("time", "placement", "items", shown=1).explode("items", empty_as_null=False)
-        self.items.add(items.unnest("items"))
-        for label, time in slates.filter(pl.col("arm_share") < 1).group_by("experiment").agg(pl.max("time")).rows():
+        self.items.add(items.unnest("items").drop_nulls("item_id"))
+        latest = slates.filter(pl.col("arm_share") < 1).group_by("experiment").agg(pl.max("time"))
+        for label, time in latest.drop_nulls().rows():
             self.experiments = self.experiments | {label: max(time, self.experiments.get(label, 0))}
 
     def _match_feedback(self) -> None:

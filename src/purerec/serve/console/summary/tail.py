@@ -25,7 +25,7 @@ class Tail:
         self._folder = folder
         self._read: dict[str, int] = {}
         self._unread: list[tuple[Path, int]] = []
-        self.bytes_read = self.bytes_unread = 0
+        self.files = self.bytes_read = self.bytes_unread = 0
 
     def look(self) -> None:
         """Find what has been added."""
@@ -36,6 +36,7 @@ class Tail:
                     sizes[path.name] = path, path.stat().st_size
         unread = [(path, size) for path, size in sizes.values() if size > self._read.get(path.name, 0)]
         self._unread = sorted(unread, key=lambda file: file[0].name.partition("-")[2])
+        self.files = len(sizes)
         self.bytes_unread = sum(size - self._read.get(path.name, 0) for path, size in unread)
 
     def next_block(self) -> Block | None:
