@@ -5,6 +5,8 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,6 +15,7 @@ import numpy as np
 import polars as pl
 
 import purerec
+from purerec.runtime.threads import available_threads
 
 USERS, ITEMS, EVENTS_PER_USER, DAYS = 120, 120, 30, 200
 
@@ -31,15 +34,27 @@ def write_shop(folder: Path) -> None:
 
 def run(source: Path, folder: Path, *arguments: str) -> np.ndarray:
     """Seconds on the clock, and of CPU."""
-    environment = os.environ | {"PYTHONPATH": str(source), "NUMBA_CACHE_DIR": str(folder / "cache")}
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(("OMP_", "OPENBLAS_"))}
+    environment |= {"PYTHONPATH": str(source), "NUMBA_CACHE_DIR": str(folder / "cache")}
     command = [sys.executable, "-c", "from purerec.cli.app import main; main()", *arguments]
     started, cpu_started = time.perf_counter(), sum(os.times()[2:4])
     subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)
     return np.array([time.perf_counter() - started, sum(os.times()[2:4]) - cpu_started])
 
 
-def first_and_second(name: str, source: Path) -> np.ndarray:
-    """Print both runs' times, and return the first's."""
+@contextmanager
+def busy_cores() -> Iterator[None]:
+    others = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(available_threads())]
+    try:
+        yield
+    finally:
+        for other in others:
+            other.kill()
+            other.wait()
+
+
+def measure(name: str, source: Path) -> np.ndarray:
+    """Print the times of a first run, a second, and a fit beside other work. Return the first's."""
     totals = []
     with TemporaryDirectory() as place:
         folder = Path(place)
@@ -49,6 +64,9 @@ def first_and_second(name: str, source: Path) -> np.ndarray:
             recommend = run(source, folder, "recommend", turn, "--out", f"{turn}.csv")
             totals.append(fit + recommend)
             print(f"{name}, {turn} run: fit {fit[0]:.1f} s, recommend {recommend[0]:.1f} s, {totals[-1][1]:.1f} CPU s")
+        with busy_cores():
+            busy = run(source, folder, "fit", "events.csv", "--items", "items.csv", "--out", "busy")
+        print(f"{name}, on busy cores: fit {busy[0]:.1f} s, {busy[0] / fit[0]:.1f} times the second")
     return totals[0]
 
 
@@ -56,9 +74,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("other", type=Path, nargs="?", help="a checkout to compare with, such as the last release")
     other = parser.parse_args().other
-    ours = first_and_second("This code", Path(purerec.__file__).parents[1])
+    ours = measure("This code", Path(purerec.__file__).parents[1])
     if other:
-        clock, cpu = ours / first_and_second("The other", other.resolve() / "src")
+        clock, cpu = ours / measure("The other", other.resolve() / "src")
         print(f"A first run takes {clock:.2f} times as long as the other's, and {cpu:.2f} times the CPU")
 
 

@@ -104,10 +104,11 @@ def journey(options: argparse.Namespace) -> None:
     data = Journey()
     households = data.test.select("user_id").unique().sort("user_id")
     bought, baselines = data.test.join(data.items, on="item_id"), dict[str, pl.DataFrame]()
+    models: dict[str, purerec.Model] = {}
     for name in get_args(ModelName):
         model, seconds = timed(partial(data.fit, model=name))
-        _, solving = timed(partial(model.recommend, households["user_id"][:256], seed=0, influence=0.5))
-        print(f"{name}: fit in {seconds:.0f} CPU s; {1000 * solving / 256:.2f} CPU ms a slate at influence 0.5")
+        models[name] = model
+        print(f"{name}: fit in {seconds:.0f} CPU s")
         for scope, excluded in (("all items", None), ("new items", data.events.select("user_id", "item_id"))):
             slates = model.recommend(households["user_id"], seed=0, explore=0, influence=0, exclude=excluded)
             earned = slates.join(bought, on=["user_id", "item_id"]).group_by("user_id").agg(pl.len(), pl.sum("price"))
@@ -117,6 +118,15 @@ def journey(options: argparse.Namespace) -> None:
                 change(*(t[c].to_numpy().astype(float) for t in (earned, baseline))) for c in ("len", "price")
             )
             print(f"  {scope}: hits {hits}, revenue {revenue}")
+    report_slate_costs(models)
+
+
+def report_slate_costs(models: dict[str, purerec.Model]) -> None:
+    """For all users at influence 0.5, on one thread, against the first model. The best of five turns."""
+    runs = [partial(model.recommend, seed=0, influence=0.5, threads=1) for model in models.values()]
+    best = np.min([[timed(run)[1] for run in runs] for _ in range(5)], axis=0)
+    for (name, model), seconds in zip(models.items(), best, strict=True):
+        print(f"{name}: {1000 * seconds / len(model.users):.2f} CPU ms a slate, {seconds / best[0]:.1f}x")
 
 
 def impression_log(users: int, items: int, rows: int) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:

@@ -1,5 +1,6 @@
 """purerec decides what a platform shows: from a shop's log to slates with exact probabilities."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -35,6 +36,9 @@ if TYPE_CHECKING:
     from purerec.runtime.errors import ModelError as ModelError
     from purerec.runtime.errors import PurerecError as PurerecError
     from purerec.runtime.progress import show_progress as show_progress
+
+# On busy cores, spinning threads make a fit many times slower. Each library's OpenMP reads this when it is loaded.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 # Each name is imported on first use, so that the command line starts at once.
 _EXPORTS = {

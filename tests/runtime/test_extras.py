@@ -1,4 +1,7 @@
 import ctypes
+import os
+import re
+import subprocess
 import sys
 
 import pytest
@@ -19,3 +22,13 @@ def test_a_missing_openmp_names_the_install_command(monkeypatch, platform, comma
 def test_other_import_errors_are_left_as_they_are():
     with pytest.raises(ModuleNotFoundError), needs_openmp("LightGBM"):
         __import__("compressed_module_that_is_not_there")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads GNU OpenMP's report.")
+def test_no_library_loaded_after_the_import_has_threads_that_spin():
+    environment = {name: value for name, value in os.environ.items() if "OMP_" not in name}
+    command = [sys.executable, "-c", "import purerec, sklearn, implicit.cpu.als, lightgbm"]
+    done = subprocess.run(
+        command, env=environment | {"OMP_DISPLAY_ENV": "verbose"}, capture_output=True, text=True, check=True
+    )
+    assert set(re.findall(r"GOMP_SPINCOUNT = '(\d+)'", done.stderr)) == {"0"}

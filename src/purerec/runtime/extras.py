@@ -1,6 +1,5 @@
 """Dependencies that may be missing: the extras, and the system's OpenMP."""
 
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,7 +29,6 @@ def require_extra(extra: str, feature: str) -> None:
 @contextmanager
 def needs_openmp(library: str) -> Iterator[None]:
     """Import inside it a library whose wheel leaves OpenMP to the system, so that the user gets the install command."""
-    os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # On busy cores, spinning threads make a fit many times slower.
     try:
         yield
     except (ImportError, OSError) as error:

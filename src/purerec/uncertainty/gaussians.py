@@ -9,8 +9,7 @@ import numpy as np
 from purerec.policy import aligned, covariance_roots, prefetch_row
 from purerec.response import ItemLists, Snapshot
 from purerec.runtime.arrays import Floats32, Ints, Ints32
-from purerec.runtime.jit import kernel
-from purerec.runtime.jit.simd import BLOCK, load_block, store
+from purerec.runtime.jit import vector_kernel
 
 # An item with this many users leans halfway to its cell's mean.
 _HALFWAY_USERS = 1.0
@@ -62,7 +61,7 @@ class Gaussians:
         return Beliefs(means, cells, _HALFWAY_EVENTS / (_HALFWAY_EVENTS + category_events * self.personal))
 
 
-@kernel
+@vector_kernel
 def _blend(
     lists: ItemLists, cell_of: Ints32, category: Ints32, vectors: Floats32, cell_means: Floats32, own_share: Floats32
 ) -> tuple[Floats32, Ints32]:
@@ -75,7 +74,6 @@ def _blend(
             prefetch_row(vectors, items[row])
         for row in range(offsets[user], offsets[user + 1]):
             item, cell, share = items[row], cells[row], own_share[row]
-            for start in range(0, size, BLOCK):
-                own, shared = load_block(vectors, (item, start), size), load_block(cell_means, (cell, start), size)
-                store(means, (row, start), size, share * own + (np.float32(1) - share) * shared)
+            for axis in range(size):
+                means[row, axis] = share * vectors[item, axis] + (np.float32(1) - share) * cell_means[cell, axis]
     return means, cells
