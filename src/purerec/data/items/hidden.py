@@ -94,7 +94,8 @@ def _is_charge(names: pl.Series) -> pl.Series:
     ).unique()
     other = f"(?:{pattern('not_products.qualifiers', 'not_products.charges')}|[0-9]+(?:st|nd|h|hrs?)?)"
     whole = f"^(?:{other}_)*{pattern('not_products.charges')}(?:_{other})*$"
-    found = matches(short, f"{whole}|{pattern('not_products.patterns')}")
+    by_part = matches(short, pattern("not_products.patterns")) & ~matches(short, pattern("not_products.bundled"))
+    found = matches(short, whole) | by_part
     return names.is_in(short.filter(found).implode()).fill_null(False)
 
 
