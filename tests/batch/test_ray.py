@@ -7,6 +7,7 @@ import subprocess
 from dataclasses import replace
 from ipaddress import ip_address
 
+import platformdirs
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
@@ -88,6 +89,7 @@ class TestOnOneCluster:
 
 def test_the_command_starts_a_cluster_with_no_home_folder(model, model_path, tmp_path, monkeypatch):
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    monkeypatch.setenv("NUMBA_CACHE_DIR", os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("purerec"))
     monkeypatch.setenv("HOME", str(tmp_path / "absent"))
     recommend(model_path, "--out", tmp_path / "slates.parquet", "--seed", "7", "--engine", "ray", "--threads", "1")
     assert_same(pl.read_parquet(tmp_path / "slates.parquet"), model.plan().job(seed=7))

@@ -16,6 +16,7 @@ def test_every_feature_follows_its_definition():
     events, items, users = make_shop(users=60, items=32, events_per_user=60)
     items = items.with_columns(name=pl.format("{} size {}", "brand", pl.row_index() % 5), maker=pl.row_index() // 2)
     events = events.filter((pl.col("item_id") != "p001") | pl.struct("user_id", "item_id").is_first_distinct())
+    events = events.filter(pl.col("item_id") != "p002")
     kinds = np.random.default_rng(0).choice(["impression", "click", "purchase"], len(events))
     log = read_dataset(events.with_columns(event=kinds), items, users)
     timeline = Timeline.of(log, 0)
@@ -24,7 +25,7 @@ def test_every_feature_follows_its_definition():
         timeline.past(0), histories, Als(0).fit(log, histories), log.items["price"].to_numpy(), year=4
     )
     unclicked = np.bincount(log.events.filter(pl.col("kind") == Kind.IMPRESSION)["item"], minlength=len(items))
-    rows, wanted = np.array([0, 7, 33]), np.unique(histories.item)
+    rows, wanted = np.array([0, 7, 33]), np.arange(len(items))
     listed = ItemLists.from_pairs(np.repeat(np.arange(3), len(wanted)), np.tile(wanted, 3), 3)
     search = Search(build_pools(snapshot, []), int(Bar.NOTHING), listed, ItemLists.empty(3))
     found = find_candidates(snapshot, audience_of(snapshot, rows), search)

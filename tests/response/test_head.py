@@ -46,3 +46,12 @@ def test_a_head_does_not_extrapolate_on_what_training_hardly_saw():
     usual, rare, far = head.probability(np.array([[0, 0, 0, 0], [0, 9, 0, 0], [50, 0, 0, 0]], np.float32).T, 3)
     assert rare == usual
     assert expit(0) < far < expit(2)
+
+
+def test_an_item_with_no_events_gets_the_linear_part_alone():
+    data = examples(20_000, lambda x: np.abs(x[0]) * 2 - 3, seed=6)
+    data.features[3] = np.arange(20_000) % 4 == 0
+    head = fit_head(data, dict.fromkeys(["a", "b", "c", "item_new"], 0.0), 20, seed=0)
+    inside = np.clip(data.features, *head.bounds.T[:, :, None])
+    from_trees = np.abs(head.logit(data.features, 20_000) - head.intercept - head.weights @ inside)
+    assert from_trees[::4].max() < 1e-5 < 0.3 < from_trees[1::4].mean()

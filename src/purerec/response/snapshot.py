@@ -12,7 +12,7 @@ MOST_TERMS, MOST_ITEMS_PER_TERM = 48, 96
 
 
 class Neighbours(NamedTuple):
-    """Item i's neighbours are rows `offsets[i]:offsets[i + 1]`."""
+    """Item i's neighbours are rows `offsets[i]:offsets[i + 1]`. More than NEIGHBOURS of them come best first."""
 
     offsets: Ints
     item: Ints32

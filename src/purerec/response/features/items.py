@@ -61,6 +61,7 @@ def item_features(
         "trend": fading["popularity_now"] - fading["popularity_lasting"],
         "item_repeat_rate": log_rate(events - buyers, events),
         **repeat_features(histories, categories),
+        "item_new": buyers == 0,
         "item_novelty": 1 / (1 + buyers),
         "season": _season(histories, categories, year),
         "item_idle": np.log(VISIT_GAP - latest),

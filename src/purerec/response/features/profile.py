@@ -138,7 +138,10 @@ def spread_to_neighbours(profile: Profile, facts: ItemFacts) -> None:
     for place in sources:
         weight, latest = weights[place], weights[place] * _fading(profile, place + 1)
         item = profile.item[place + 1]
-        for link in range(np.uint64(neighbours.offsets[item]), np.uint64(neighbours.offsets[item + 1])):
+        start = neighbours.offsets[item]
+        # Only a short history has the time to read long lists to their end.
+        stop = min(neighbours.offsets[item + 1], start + _SOURCES * NEIGHBOURS // len(sources))
+        for link in range(np.uint64(start), np.uint64(stop)):
             other, next_row = np.uint32(neighbours.item[link]), np.uint32(rows + 1)
             is_new = row_of[other] == 0
             row = np.uint32(row_of[other] + is_new * next_row)

@@ -73,7 +73,7 @@ def taste_features(snapshot: Snapshot, user: int, item: int) -> dict[str, float]
 
 
 def item_features(snapshot: Snapshot, item: int, unclicked: np.ndarray) -> dict[str, float]:
-    """For an item with events. `unclicked` counts each item's impressions without a click."""
+    """`unclicked` counts each item's impressions without a click."""
     histories, values = snapshot.histories, snapshot.item_value
     own, time, bought = histories.item == item, histories.time, histories.kind == Kind.PURCHASE
     first, everything = np.zeros(len(time), bool), np.ones(len(time))
@@ -98,9 +98,10 @@ def item_features(snapshot: Snapshot, item: int, unclicked: np.ndarray) -> dict[
         "popularity_ever": share(first),
         "trend": share(np.exp2(4 * time)) - share(np.exp2(time / 3)),
         "item_repeat_rate": rate(~first),
+        "item_new": not own.any(),
         "item_novelty": 1 / (1 + first[own].sum()),
-        "item_idle": np.log(VISIT_GAP - time[own].max()),
-        "item_age": np.log(VISIT_GAP + min(-time[own].min(), OLD)),
+        "item_idle": np.log(VISIT_GAP - time[own].max(initial=time.min())),
+        "item_age": np.log(VISIT_GAP + min(-time[own].min(initial=0), OLD)),
         "item_click_rate": rate(everything, unclicked) if unclicked.any() else 0,
         "item_conversion_rate": 0 if bought.all() else rate(bought),
         "item_value": np.log(max(values[item] / np.median(np.abs(values)), 0.01)),

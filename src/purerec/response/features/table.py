@@ -85,6 +85,7 @@ TABLE = (
     Feature("item_repeat_lift", ITEM),
     Feature("item_interval", ITEM),
     Feature("item_recurs", ITEM),
+    Feature("item_new", ITEM),
     Feature("item_novelty", ITEM),
     Feature("season", ITEM),
     Feature("item_idle", ITEM),

@@ -52,15 +52,13 @@ def index_content(items: pl.DataFrame, anchors: Ints32 | None = None) -> Content
     labels = items.drop(_NOT_ATTRIBUTES, strict=False).select(pl.col(pl.String))
     attributes = [vectors for vectors in map(_label_vectors, labels) if vectors.nnz]
     weight = _ATTRIBUTE_WEIGHT * min(3 / max(len(attributes), 1), 1) ** 0.5  # Many must not drown the name.
-    parts = [name_vectors(items["name"]), *(weight * vectors for vectors in attributes)]
+    parts = [_shared_terms(name_vectors(items["name"])), *(weight * vectors for vectors in attributes)]
     if anchors is not None:
         rows, ranks = np.nonzero(anchors >= 0)
         weights = (1 + np.arange(anchors.shape[1])) ** -0.5
         entries = weights[ranks] / np.linalg.norm(weights), (rows, anchors[rows, ranks])
         parts.append(sparse.csr_matrix(entries, (len(items), anchors.max() + 1)))
-    vectors = sparse.hstack(parts, "csr", np.float32)
-    lengths = np.sqrt(np.asarray(vectors.multiply(vectors).sum(axis=1)).ravel())
-    vectors.data /= np.repeat(lengths, np.diff(vectors.indptr))
+    vectors = _unit_rows(sparse.hstack(parts, "csr", np.float32))
     return ContentIndex(heaviest(vectors, MOST_TERMS), heaviest(vectors.T.tocsr(), MOST_ITEMS_PER_TERM))
 
 
@@ -81,6 +79,17 @@ def nearest_anchors(vectors: Floats32) -> Ints32:
         order = np.argsort(np.take_along_axis(distances, nearest, 1), axis=1, kind="stable")
         anchors[given[start : start + _MOST_ANCHORS]] = np.take_along_axis(nearest, order, 1)
     return anchors
+
+
+def _shared_terms(vectors: sparse.csr_matrix) -> sparse.csr_matrix:
+    """A term of one item alone matches nothing, and would only shorten the rest of its vector."""
+    return _unit_rows(vectors[:, np.bincount(vectors.indices, minlength=vectors.shape[1]) > 1])
+
+
+def _unit_rows(vectors: sparse.csr_matrix) -> sparse.csr_matrix:
+    lengths = np.sqrt(np.asarray(vectors.multiply(vectors).sum(axis=1)).ravel())
+    vectors.data /= np.repeat(lengths, np.diff(vectors.indptr))
+    return vectors
 
 
 def _label_vectors(labels: pl.Series) -> sparse.csr_matrix:

@@ -130,8 +130,9 @@ def _boost(linear: Head, train: Examples, trees: int | Examples, settings: dict[
 
     def dataset(examples: Examples, reference: lightgbm.Dataset | None = None) -> lightgbm.Dataset:
         start = linear.logit(examples.features, len(examples.label))
+        weight = np.where(linear.linear_only(examples.features), 0, examples.weight)
         return lightgbm.Dataset(
-            examples.features.T, examples.label, weight=examples.weight, init_score=start, reference=reference
+            examples.features.T, examples.label, weight=weight, init_score=start, reference=reference
         )
 
     rows = dataset(train)

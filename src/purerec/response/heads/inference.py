@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from purerec.policy import aligned
-from purerec.runtime.arrays import Floats, Floats32, Ints32
+from purerec.runtime.arrays import Flags, Floats, Floats32, Ints32
 from purerec.runtime.jit import formula, kernel
 from purerec.runtime.jit.simd import Lanes, filler, if_less, loader, store
 
@@ -15,6 +15,8 @@ _WIDTH = 64
 _load, _fill = loader(_WIDTH), filler(_WIDTH)
 _Trees = tuple[Ints32, Floats32, Floats32]  # the split features, the thresholds and the leaves
 _LOGIT_RANGE = -25.0, 12.0
+# Trees learn from items with events, and only add noise for one with none. Where this feature is 1, they are left out.
+_LINEAR_ONLY = "item_new"
 
 
 @dataclass(frozen=True)
@@ -38,8 +40,19 @@ class Head:
 
     def logit(self, features: Floats32, columns: int) -> Floats32:
         """`features` is (features, at least `columns`)."""
+        logits = self._sum(features, columns, len(self.leaves))
+        if len(plain := np.flatnonzero(self.linear_only(features[:, :columns]))):
+            logits[plain] = self._sum(features[:, plain], len(plain), 0)
+        return logits
+
+    def linear_only(self, features: Floats32) -> Flags:
+        if _LINEAR_ONLY not in self.features:
+            return np.zeros(features.shape[1], np.bool_)
+        return features[self.features.index(_LINEAR_ONLY)] == 1
+
+    def _sum(self, features: Floats32, columns: int, tree_count: int) -> Floats32:
         logits = np.full(columns, self.intercept, np.float32)
-        trees = self.split_feature, self.split_threshold, self.leaves
+        trees = self.split_feature[:tree_count], self.split_threshold[:tree_count], self.leaves[:tree_count]
         _add_terms(np.ascontiguousarray(features), self.weights, self.bounds, trees, logits)
         return logits
 

@@ -1,10 +1,19 @@
-"""Each item's nearest items: those that the same users chose around the same time."""
+"""Each item's nearest items: those that the same users chose around the same time.
 
+Without times, being chosen together says less. So such a log keeps longer lists, and a graph filter smooths them.
+"""
+
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
+from purerec.policy import row_dot
+from purerec.response.features.text import heaviest
 from purerec.response.histories import Histories
+from purerec.response.retrieval.graph_filter import filter_vectors
 from purerec.response.selection import heap_push
 from purerec.response.snapshot import NEIGHBOURS, Neighbours
 from purerec.runtime.arrays import Floats32, Ints, Ints32
@@ -15,6 +24,10 @@ from purerec.runtime.threads import map_in_order
 _REACH = 100
 _SHRINKAGE = 5.0
 _ITEMS_PER_TASK = 4096
+_MOST_UNTIMED, _LINKS_PER_CHOICE = 128, 8
+_FILTER_WEIGHT = 0.4
+
+_Lists = tuple[Ints, Ints32, Floats32]  # for some items: how many neighbours, which, and their similarities
 
 
 class _Choices(NamedTuple):
@@ -42,29 +55,63 @@ def fit_neighbours(histories: Histories, first: np.ndarray, item_count: int) -> 
         np.argsort(item, kind="stable").astype(np.int32),
         np.sqrt(buyers + _SHRINKAGE).astype(np.float32),
     )
+    vectors = None
+    if not choices.time.any():
+        shape = len(choices.user_offsets) - 1, item_count
+        vectors = filter_vectors(sparse.csr_matrix((np.ones(len(item), np.float32), item, choices.user_offsets), shape))
+    nearest = partial(_nearest, choices, NEIGHBOURS) if vectors is None else _filtered(choices, vectors)
     task_size = max(_ITEMS_PER_TASK, item_count // 64)
     parts = map_in_order(
-        lambda start: _nearest(choices, start, min(start + task_size, item_count)), range(0, item_count, task_size)
+        lambda start: nearest(start, min(start + task_size, item_count)), range(0, item_count, task_size)
     )
     counts, items, similarities = (np.concatenate(column) for column in zip(*parts, strict=True))
     return Neighbours(np.concatenate(([0], np.cumsum(counts))), items, similarities)
 
 
+def _filtered(choices: _Choices, vectors: Floats32) -> Callable[[int, int], _Lists]:
+    """Like `_nearest`, but it adds the filter to twice as many items as it keeps, and sorts them best first."""
+    most = int(np.clip(_LINKS_PER_CHOICE * len(choices.item) // len(vectors), NEIGHBOURS, _MOST_UNTIMED))
+    roots = np.sqrt(np.maximum(np.diff(choices.item_offsets), 1), dtype=np.float32)
+    # A similarity grows with the root of the histories' length, so the filter's share must too.
+    lengths = np.minimum(np.diff(choices.user_offsets), 2 * _REACH)
+    weight = np.float32(_FILTER_WEIGHT * np.average(np.sqrt(lengths), weights=np.diff(choices.user_offsets)))
+
+    def nearest(start: int, stop: int) -> _Lists:
+        counts, others, similarities = _nearest(choices, 2 * most, start, stop)
+        items = np.repeat(np.arange(start, stop, dtype=np.int32), counts)
+        similarities += weight * _products(vectors, items, others) * roots[others] / roots[items]
+        lists = sparse.csr_matrix(
+            (similarities.clip(0), others, np.append(0, np.cumsum(counts))), (stop - start, len(roots))
+        )
+        offsets, others, similarities = heaviest(lists, most)
+        return np.diff(offsets), others, similarities
+
+    return nearest
+
+
 @kernel
-def _nearest(choices: _Choices, start: int, stop: int) -> tuple[Ints, Ints32, Floats32]:
+def _products(vectors: Floats32, items: Ints32, others: Ints32) -> Floats32:
+    products = np.empty(len(items), np.float32)
+    for link in range(len(items)):
+        products[link] = row_dot(vectors, items[link], vectors, others[link])
+    return products
+
+
+@kernel
+def _nearest(choices: _Choices, most: int, start: int, stop: int) -> _Lists:
     together = np.zeros(len(choices.damping), np.float32)
     touched = np.empty(len(choices.damping) + 1, np.int32)
     counts = np.zeros(stop - start, np.int64)
-    items = np.empty((stop - start) * NEIGHBOURS, np.int32)
+    items = np.empty((stop - start) * most, np.int32)
     similarities = np.empty(len(items), np.float32)
     filled = 0
     for item in range(start, stop):
-        best_items, best = items[filled : filled + NEIGHBOURS], similarities[filled : filled + NEIGHBOURS]
+        best_items, best = items[filled : filled + most], similarities[filled : filled + most]
         kept = 0
         for other in touched[: _count_together(choices, item, together, touched)]:
             similarity = together[other] / (choices.damping[item] * choices.damping[other])
             together[other] = 0
-            if other != item and (kept < NEIGHBOURS or similarity > best[0]):
+            if other != item and (kept < most or similarity > best[0]):
                 kept = heap_push(best, best_items, kept, similarity, other)
         counts[item - start] = kept
         filled += kept
