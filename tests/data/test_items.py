@@ -205,7 +205,7 @@ GOODS = (
     "Gift card holder|Manual coffee grinder|Piping tip|Sample product 1|Kleine Fee|SPACEBOY GIFT WRAP|Delivery van toy|"
     "Tax guide 2024|Test tube vase|Deposit box|Tea sampler|Royal Mail post box|Discount bin sign|Heavy duty bag|"
     "Kiki's Delivery Service|Porto|Owner's manual|Bottle|Gift bag|Card|Small bag|Samples of Soul|Duty|"
-    "Nail beads with bonus sample|Rose serum + free sample|Tin for gift cards|Hamper with $20 gift card"
+    "Nail beads with bonus sample|Rose serum with free sample|Tin for gift cards|Hamper with $20 gift card"
 )
 
 

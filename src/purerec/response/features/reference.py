@@ -98,7 +98,7 @@ def item_features(snapshot: Snapshot, item: int, unclicked: np.ndarray) -> dict[
         "popularity_ever": share(first),
         "trend": share(np.exp2(4 * time)) - share(np.exp2(time / 3)),
         "item_repeat_rate": rate(~first),
-        "item_new": not own.any(),
+        "item_new": float(not own.any()),
         "item_novelty": 1 / (1 + first[own].sum()),
         "item_idle": np.log(VISIT_GAP - time[own].max(initial=time.min())),
         "item_age": np.log(VISIT_GAP + min(-time[own].min(initial=0), OLD)),
