@@ -16,8 +16,9 @@ import asyncio
 import gc
 import json
 import tempfile
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 
@@ -72,20 +73,24 @@ def replay(options: argparse.Namespace, folder: Path) -> None:
 
 async def compare_stores(empty: Client, full: Client, model: purerec.Model, options: argparse.Namespace) -> None:
     rng, items = np.random.default_rng(0), model.items["item_id"].to_list()
-    due, taken, cpu = np.arange(1, options.rate + 1) / options.rate, {empty: [], full: []}, {empty: 0.0, full: 0.0}
+    due = np.arange(1, options.rate + 1) / options.rate
 
+    def ask(client: Client, told: int) -> Awaitable[bytes]:
+        history = [{"item_id": items[row], "event": "view"} for row in rng.integers(len(items), size=told)]
+        return client.ask("/v1/recommend", {"user_id": f"user-{rng.integers(options.users)}", "history": history})
+
+    # An empty store's users are cold, and a cold slate is less work. With a history, only the store differs.
+    rows = {"full": (full, 0), "empty": (empty, 0), "empty, with history": (empty, options.events_each)}
+    taken, cpu = {name: [] for name in rows}, dict.fromkeys(rows, 0.0)
     for _ in range(options.seconds):
-        for client in taken:
-
-            def ask(client: Client = client) -> object:
-                return client.ask("/v1/recommend", {"user_id": f"user-{rng.integers(options.users)}"})
-
+        for name, (client, told) in rows.items():
             before = await client.cpu_seconds()
-            taken[client].extend(await latencies(ask, due))
-            cpu[client] += await client.cpu_seconds() - before
-    figures = [[*np.percentile(taken[one], [50, 99]), 1000 * cpu[one] / len(taken[one])] for one in taken]
-    for name, (p50, p99, each) in zip(("empty", "full", "ratio"), [*figures, np.divide(*figures[::-1])], strict=True):
-        print(f"{name:8}p50 {p50:7.2f}  p99 {p99:7.2f}  CPU {each:6.2f}")
+            taken[name].extend(await latencies(partial(ask, client, told), due))
+            cpu[name] += await client.cpu_seconds() - before
+    figures = {name: [*np.percentile(one, [50, 99]), 1000 * cpu[name] / len(one)] for name, one in taken.items()}
+    ratios = {f"full / {name}": np.divide(figures["full"], figures[name]) for name in rows if name != "full"}
+    for name, (p50, p99, each) in (figures | ratios).items():
+        print(f"{name:28}p50 {p50:7.2f}  p99 {p99:7.2f}  CPU {each:6.2f}")
     batches = [
         [
             {"user_id": f"user-{user}", "item_id": items[user % len(items)], "event": "view", "event_id": f"{n}-{at}"}
@@ -159,7 +164,7 @@ def main() -> None:
     loading.add_argument("--users", type=int, default=1_000_000)
     loading.add_argument("--events-each", type=int, default=3)
     loading.add_argument("--rate", type=int, default=100, help="requests a second")
-    loading.add_argument("--seconds", type=int, default=30, help="for each store")
+    loading.add_argument("--seconds", type=int, default=30, help="for each row")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         options.run(options, Path(folder))

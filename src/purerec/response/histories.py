@@ -49,7 +49,7 @@ class ItemLists(NamedTuple):
 
     @property
     def user(self) -> Ints:
-        return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))
+        return np.arange(len(self.offsets) - 1).repeat(self.offsets[1:] - self.offsets[:-1])
 
 
 @dataclass(frozen=True)

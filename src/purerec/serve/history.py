@@ -69,6 +69,8 @@ def near_the_end(model: FittedModel, times: Ints) -> Ints:
 
 def _in_fitted_history(model: FittedModel, user_id: str, events: list[UserEvent]) -> set[int]:
     """The positions of the events that the fit has."""
+    if (row := model.catalogue.user_rows([user_id])[0]) < 0:
+        return set()
     times = model.clock(np.array([event.time for event in events])).tolist()
     minutes, day = (span * _MICROSECOND / (model.horizon or timedelta.max) for span in (SAME_EVENT, DAY))
     # A log of dates alone ends at midnight, but holds that whole day.
@@ -76,7 +78,7 @@ def _in_fitted_history(model: FittedModel, user_id: str, events: list[UserEvent]
     covered = [(at, time) for at, time in enumerate(times) if time <= end]
     # A fit takes a few events from long after the rest for strays, and moves them to the log's end or its start.
     strays = [(at, moved) for at, time in enumerate(times) if time > _STRAY for moved in (0.0, log_start(model))]
-    if not (covered or strays) or (row := model.catalogue.user_rows([user_id])[0]) < 0:
+    if not (covered or strays):
         return set()
     histories, found = model.snapshot.histories, set[int]()
     start, stop = histories.offsets[row : row + 2].tolist()

@@ -192,8 +192,10 @@ def _rows_of(columns: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
     return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
 
 
-def _as_list(column: pl.Series | np.ndarray) -> list[Any]:
-    return column.to_list() if isinstance(column, pl.Series) else column.tolist()
+def _as_list(column: pl.Series | np.ndarray | list[Any]) -> list[Any]:
+    if isinstance(column, list):
+        return column
+    return column.tolist() if isinstance(column, np.ndarray) else column.to_list()
 
 
 def _draw_of(policy: ArmPolicy, members: Flags, uniforms: Floats) -> Draw:
@@ -215,7 +217,8 @@ def _shown_rows(arm: int, policies: list[ArmPolicy], showable: Showable, drawn: 
     }
     contrasted = [other for other in policies if other.contrasted]
     contrasts = _contrasts(own, contrasted, drawn.row) if own.contrasted else {}
-    return {"user": drawn.user, **own.solved.shown(drawn), **pooled, **contrasts}
+    item_ids = [showable.item_id[pair] for pair in pairs.tolist()]
+    return {"user": drawn.user, **own.solved.shown(drawn, item_ids), **pooled, **contrasts}
 
 
 def _contrasts(own: ArmPolicy, contrasted: list[ArmPolicy], rows: Ints) -> dict[str, Floats]:

@@ -77,7 +77,9 @@ class Planner:
     def shortlist(self, batch: Batch) -> Shortlist:
         """The batch's scored candidates. Plans with the same model, k and rules have the same ones."""
         users, pins = len(batch.user_ids), self.scope.cut.pins
-        pinned = ItemLists(len(pins) * np.arange(users + 1), np.tile(pins, users))
+        pinned = (
+            ItemLists(len(pins) * np.arange(users + 1), np.tile(pins, users)) if len(pins) else ItemLists.empty(users)
+        )
         search = Search(self.scope.pools, int(self.bar), pinned, self.excluded(batch))
         return self._shortlist(batch, self.scores(batch, search))
 

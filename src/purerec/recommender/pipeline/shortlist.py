@@ -1,7 +1,7 @@
 """Cutting each user's scored candidates down to those that the solver sees."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -40,7 +40,7 @@ class Shortlist:
 
     @property
     def response(self) -> Floats:
-        return np.prod(self.stages, axis=0)
+        return reduce(np.multiply, self.stages)
 
 
 def pairs_of(candidates: Scores | Shortlist, log_slot: Floats | float, rows: Ints | slice = slice(None)) -> PairTraits:
@@ -76,7 +76,7 @@ class Cut:
 
     def gains(self, scores: Scores) -> Floats:
         if self.lift is None:
-            return np.prod(scores.stages, axis=0)
+            return reduce(np.multiply, scores.stages)
         pairs = pairs_of(scores, self.log_slot)
         return np.maximum(self.lift.predict(pairs), _LEAST_GAIN * pairs.response)
 

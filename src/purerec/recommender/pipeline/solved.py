@@ -53,11 +53,11 @@ class Solved:
             {"slate_id": slates, "user_id": ids_at(self.batch.user_ids, drawn.user), **self.shown(drawn)}
         )
 
-    def shown(self, drawn: Draw) -> dict[str, np.ndarray | pl.Series]:
-        """The slate columns after the two ids."""
+    def shown(self, drawn: Draw, item_ids: list[str] | None = None) -> dict[str, np.ndarray | pl.Series | list[str]]:
+        """The slate columns after the two ids. `item_ids` spares looking them up."""
         return {
             "slot": drawn.slot,
-            "item_id": self._item_ids(drawn.row),
+            "item_id": item_ids or self._item_ids(drawn.row),
             "propensity": drawn.propensity,
             "slot_propensity": drawn.slot_propensity,
             **self._predictions(drawn.row),
