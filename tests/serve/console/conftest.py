@@ -5,7 +5,7 @@ from tests.browser import open_browser
 from tests.serve.console.consoles import HOSTILE, PICTURES
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")  # Playwright runs an event loop in this thread, which would stop `asyncio.run`.
 def browser():
     with open_browser() as browser:
         yield browser
