@@ -19,7 +19,7 @@ def filter_vectors(choices: sparse.csr_matrix) -> Floats32 | None:
     from sklearn.utils.extmath import randomized_svd
 
     per_user, per_item = np.diff(choices.indptr), np.bincount(choices.indices, minlength=choices.shape[1])
-    smaller_side = min(np.count_nonzero(per_user), np.count_nonzero(per_item))
+    smaller_side = min(int(np.count_nonzero(per_user)), int(np.count_nonzero(per_item)))
     rank = min(_MOST_RANK, smaller_side // _NODES_PER_RANK, _MOST_VALUES // max(sum(choices.shape), 1))
     if rank < _LEAST_RANK:
         return None
