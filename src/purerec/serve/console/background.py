@@ -11,7 +11,7 @@ from cachetools import LRUCache
 
 Result = TypeVar("Result")
 
-_KEPT, _WAIT_SECONDS = 8, 0.3
+_KEPT, _WAIT_SECONDS = 8, 0.2
 _REST = 10  # times as long as the work took, so that a page left open does not keep a core busy
 
 

@@ -74,7 +74,7 @@ class Served:
 
 
 class Shop:
-    """Call `keep_up` at intervals. The pages that need no model work before it has loaded, and if it cannot be."""
+    """Call `keep_up` and `listen` at intervals. The Overview works before the model has loaded, and if it cannot."""
 
     def __init__(self, config: ServeConfig, log: Path, store: str | None) -> None:
         self.config, self._location = config, store_location(log, store)
@@ -100,10 +100,13 @@ class Shop:
                 return _POLL_SECONDS + _REST * (monotonic() - started)
             return _POLL_SECONDS
         served.reloader.check()
-        served.reloader.check_stock()
-        try:
+        served.reloader.refresh()
+        return _POLL_SECONDS
+
+    def listen(self) -> float:
+        """As `keep_up`, for the stock and the store, which must not wait for new plans."""
+        if served := self._served:
+            served.reloader.check_stock()
             served.live.poll()
             served.live.count_trends()
-        finally:
-            served.reloader.refresh()
         return _POLL_SECONDS

@@ -36,7 +36,7 @@ class Site:
         }
         self._templates = load_templates(**FILTERS)
         self._closed = threading.Event()
-        for task in (self._summary.read, shop.keep_up):
+        for task in (self._summary.read, shop.keep_up, shop.listen):
             threading.Thread(target=self._repeat, args=(task,), daemon=True).start()
 
     def close(self) -> None:

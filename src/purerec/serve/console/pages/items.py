@@ -43,7 +43,8 @@ class ItemsPage:
         found = matching(tables[view], request.text("q"), ["item_id", "name", "category", "reason"])
         pages = max(math.ceil(len(found) / _ROWS), 1)
         number = request.number("page", 1, 1, pages)
-        found = found.sort(order if view == "shown" else "buyers", "item_id", descending=[True, False])
+        keys = [order if view == "shown" else "buyers", "item_id"]
+        found = found.lazy().sort(keys, descending=[True, False]).head(number * _ROWS).collect()
         return {
             "view": view,
             "views": {name: (title, len(tables[name])) for name, title in _VIEWS.items()},
@@ -56,7 +57,7 @@ class ItemsPage:
             "slates": slates,
             "top_share": shown["shown"].top_k(10).sum() / shown["shown"].sum() if len(shown) else None,  # type: ignore[operator]
             "reasons": tables["out"]["reason"].value_counts(sort=True).rows(),
-            "rows": with_cards(plan.model, found.slice((number - 1) * _ROWS, _ROWS)),
+            "rows": with_cards(plan.model, found.slice((number - 1) * _ROWS)),
             "number": number,
             "last": pages,
         }

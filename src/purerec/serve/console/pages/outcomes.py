@@ -48,7 +48,9 @@ def analyse(served: Served, summary: LogSummary, label: str) -> Analysis:
         measure = "revenue" if priced else "purchases"
     else:
         valued = bool((users["reward"] != 0).any())
-        result = compare(log.with_columns(reward=users["reward" if valued else "click"]), metric="value")
+        largest = next(iter(users.filter(~pl.col("holdout")).sort("arm_share", "arm")["arm"].tail(1)), None)
+        log = log.with_columns(reward=users["reward" if valued else "click"])
+        result = compare(log, metric="value", control=largest)
         measure = "revenue from slates" if valued else "responses to slates"
     chart = lifts(result, measure) if len(result.arms) > 1 and result.split_ok is not False else None
     return Analysis(result, chart, measure, not len(purchases), count, len(users), seconds)
