@@ -9,7 +9,7 @@ from polars.testing import assert_frame_equal
 
 import purerec
 from purerec.policy import batch_kernels
-from purerec.recommender.pipeline import warm_up_solver
+from purerec.slates import warm_up_solver
 
 CASES = Path(__file__).parents[1] / "cases" / "input"
 COLUMNS = [

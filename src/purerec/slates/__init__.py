@@ -2,5 +2,6 @@
 
 from purerec.slates.draw import Chances, Draw, chances, draw
 from purerec.slates.keys import slate_ids, user_uniforms
+from purerec.slates.warm_up import warm_up_solver
 
-__all__ = ["Chances", "Draw", "chances", "draw", "slate_ids", "user_uniforms"]
+__all__ = ["Chances", "Draw", "chances", "draw", "slate_ids", "user_uniforms", "warm_up_solver"]

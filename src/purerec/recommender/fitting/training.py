@@ -25,7 +25,6 @@ from purerec.recommender.fitting.assembly import Assembly
 from purerec.recommender.fitting.own_model import read_content_vectors, read_own_model
 from purerec.recommender.lift import Measured, Shop, measure_lift
 from purerec.recommender.model import Model, load
-from purerec.recommender.pipeline import warm_up_solver
 from purerec.recommender.settings import checked_seed
 from purerec.response import (
     FitSettings,
@@ -41,6 +40,7 @@ from purerec.runtime.errors import InputError
 from purerec.runtime.extras import require_extra
 from purerec.runtime.jit import compile_ahead
 from purerec.runtime.progress import show_progress, step
+from purerec.slates import warm_up_solver
 
 _REPEATS = {"auto": None, "allow": True, "exclude": False}
 _PERSONAL = {"auto": None, "user": True, "group": False}

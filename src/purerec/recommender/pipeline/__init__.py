@@ -5,7 +5,6 @@ from purerec.recommender.pipeline.planner import PROBABILITY_RANGE, Planner, Pri
 from purerec.recommender.pipeline.sample import Sample
 from purerec.recommender.pipeline.shortlist import Scores, Shortlist, pairs_of
 from purerec.recommender.pipeline.solved import Solved
-from purerec.recommender.pipeline.warm_up import warm_up_solver
 
 __all__ = [
     "MOST_OFFERS",
@@ -18,5 +17,4 @@ __all__ = [
     "Solved",
     "bonus_of",
     "pairs_of",
-    "warm_up_solver",
 ]

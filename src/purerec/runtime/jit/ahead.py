@@ -13,7 +13,14 @@ from pathlib import Path
 from purerec.runtime.jit.cache import cache_folder
 from purerec.runtime.threads import available_threads
 
-_PROGRAM = "import pickle, sys; sys.path[:], work = pickle.load(sys.stdin.buffer); pickle.loads(work)()"
+# It is short-lived and waited for, so it neither collects garbage nor tidies up.
+_PROGRAM = """
+import gc, os, pickle, sys
+gc.disable()
+sys.path[:], work = pickle.load(sys.stdin.buffer)
+pickle.loads(work)()
+os._exit(0)
+"""
 _LONGEST_WAIT_SECONDS = 30
 
 

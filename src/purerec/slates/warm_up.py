@@ -4,7 +4,7 @@ import numpy as np
 
 from purerec.policy import BatchLimits, Display
 from purerec.policy.batch import ProblemBatch, Settings, Stage, solve_batch
-from purerec.slates import draw
+from purerec.slates.draw import draw
 
 
 def warm_up_solver(stages: int) -> None:
