@@ -137,20 +137,21 @@ async def api_latency(port: int, visitor: Visitor, options: argparse.Namespace) 
     client, taken, cpu = Client(port), defaultdict(list), defaultdict(float)
     due = np.arange(int(options.seconds * options.rate)) / options.rate
 
-    def browse(until: float) -> None:
-        while perf_counter() < until:
-            for page in visitor.pages().items():
-                if perf_counter() < until:
-                    visitor.open(*page)
+    async def browse(paths: list[str]) -> None:
+        """With the bare client, as a full one in this process would hold up the timed requests."""
+        for path in cycle(paths):
+            await client.ask(path.partition("#")[0])
 
     for state in ("idle", "busy") * options.turns:
-        await asyncio.to_thread(visitor.until_whole, "rules, a change", visitor.pages()["rules, a change"])
+        rounds = [visitor.pages() for _ in range(8 if state == "busy" else 1)]
+        visitor.until_whole("rules, a change", rounds[0]["rules, a change"])  # Work under way ends first.
+        browsing = asyncio.create_task(browse([path for pages in rounds[1:] for path in pages.values()]))
         before = await client.cpu_seconds()
-        browsing = asyncio.create_task(asyncio.to_thread(browse, perf_counter() + options.seconds * (state == "busy")))
         taken[state] += list(
             await latencies(lambda: client.ask("/v1/recommend", {"user_id": next(visitor.users)}), due)
         )
-        await browsing
+        if not browsing.cancel():
+            browsing.result()
         cpu[state] += await client.cpu_seconds() - before
     print(f"\nThe API at {options.rate:g} requests/s, in ms\n{'console':10}{'p50':>8}{'p99':>8}{'CPU':>8}")
     figures = {state: [*np.percentile(ms, [50, 99]), 1000 * cpu[state] / len(ms)] for state, ms in taken.items()}

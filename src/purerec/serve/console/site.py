@@ -43,6 +43,7 @@ class Site:
         self._closed.set()
 
     def page(self, request: PageRequest) -> PageAnswer:
+        self._summary.may_read.clear()  # Each of a page's queries would otherwise wait for a block of the log.
         try:
             if request.page == "rules" and (address := self._rules.take_form(request)):
                 return PageAnswer(303, address)
@@ -56,6 +57,8 @@ class Site:
         except Exception:
             _logger.exception("The console's page %r failed", request.page)
             return self._message(500, request, "This page failed", "The server's standard error says why.")
+        finally:
+            self._summary.may_read.set()
 
     def _message(self, status: int, request: PageRequest, heading: str, text: str, busy: bool = False) -> PageAnswer:
         return self._render(status, "message.html", request, heading=heading, text=text, busy=busy)

@@ -17,7 +17,7 @@ _SLATES = pl.Schema(
     {name: kind for name, kind in ASSIGNMENT_FIELDS.items() if name not in ("context", "horizon_days", "candidates")}
     | {"items": pl.List(pl.Struct({"item_id": pl.String}))}
 )
-_ROUND_SECONDS, _MATCHED_AT_ONCE = 2, 20_000
+_ROUND_SECONDS, _MATCHED_AT_ONCE = 2, 5000
 _POLL_SECONDS, _FILES_A_SECOND = 0.5, 2000  # Each look lists the folder, so a long one is looked at less often.
 _MICROSECONDS = pl.col("time").dt.epoch("us")
 
@@ -27,6 +27,7 @@ class LogSummary:
     traffic: by placement. `shown` counts slates with items, and `empty` those that should have had some.
     items: by placement and item.
     experiments: the latest time of each that has several arms.
+    may_read: while it is clear, reading gives way to other work.
     earliest: the time of the first slate.
     progress: the share of the log that has been read, until all has been once.
     """
@@ -39,6 +40,8 @@ class LogSummary:
         self.damaged_lines = self.unmatched_feedback = 0
         self.fault: str | None = None
         self._tail, self._ledger, self._lock = Tail(log), Ledger(), threading.Lock()
+        self.may_read = threading.Event()
+        self.may_read.set()
 
     def read(self) -> float:
         """Take in new lines for a while. Returns the seconds until the next call, which are 0 if more are waiting."""
@@ -47,6 +50,7 @@ class LogSummary:
         try:
             with self._lock:
                 while monotonic() < deadline and (block := self._tail.next_block()):
+                    self.may_read.wait(_ROUND_SECONDS)
                     self._take(block)
                 self._match_feedback()
                 if not block:

@@ -8,7 +8,7 @@ import polars as pl
 
 from purerec.data.logs import ASSIGNMENT_FILES, FEEDBACK_FILES
 
-_BLOCK_BYTES = 8 * 2**20
+_BLOCK_BYTES = 4 * 2**20
 
 
 class Block(NamedTuple):
