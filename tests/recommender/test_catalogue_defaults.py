@@ -70,3 +70,28 @@ def test_the_most_shown_items_are_those_with_most_propensity(clothes):
     most_shown = plan.most_shown(3)
     assert most_shown["share"].to_list() == pytest.approx(shares["share"].top_k(3).sort(descending=True).to_list())
     assert most_shown["name"][0] == f"Cotton {most_shown['item_id'][0]}"
+
+
+def test_near_copies_by_name_take_three_slots_unless_little_else_is_left():
+    designs = [f"design{number}" for number in range(12)]
+    names = [f"{design} hot water bottle" for design in designs]
+    names += [f"{designs[number % 12]} thing{number}" for number in range(60)]
+    items = pl.DataFrame(
+        {"item_id": [f"p{row}" for row in range(72)], "name": names, "price": [5] * 12 + [*range(1, 61)]}
+    )
+    weights, rng = np.where(np.arange(72) < 12, 100, 1), np.random.default_rng(0)
+    bought = items["item_id"].gather(rng.choice(72, 3000, p=weights / weights.sum()))
+    model = purerec.fit(
+        pl.DataFrame({"user_id": rng.integers(150, size=3000), "item_id": bought}), items, None, "engagement"
+    )
+    bottles = items["item_id"][:12].to_list()
+
+    def bottles_shown(**keywords):
+        slates = model.recommend(seed=0, **keywords)
+        assert len(slates) == 1500
+        return slates.filter(pl.col("item_id").is_in(bottles))["user_id"].value_counts()["count"].max()
+
+    assert bottles_shown() == bottles_shown(rules={"min_new_items": 2, "max_per": {"price": 9}}) == 3
+    assert bottles_shown(rules={"max_per_family": 5}) == 5
+    assert bottles_shown(where={"item_id": bottles}) == 10
+    assert model.explain("3", bottles).absent["reason"].str.contains("near-copies").sum() == 9

@@ -30,4 +30,4 @@ def test_names_are_alike_by_the_kind_of_thing_and_not_by_its_design(pattern, pri
     names = pl.Series([pattern.format(kind=kind, design=design) for kind in KINDS for design in DESIGNS])
     log_price = np.log(np.repeat(list(KINDS.values()), len(DESIGNS))) if priced else np.full(len(names), np.nan)
     assert share_of_same_kind(name_vectors(names)) < 0.6
-    assert share_of_same_kind(kind_vectors(names, log_price, np.full(len(names), -1))) == 1
+    assert share_of_same_kind(kind_vectors(names, log_price, np.full(len(names), -1))[0]) == 1

@@ -92,6 +92,8 @@ class SlateLimits:
 
     @classmethod
     def of(cls, plan: Plan) -> "SlateLimits":
+        if copies := plan.scope.cut.near_copies:
+            return cls(plan.settings.k, plan.scope.eligible, copies.group, copies.most)
         return cls(plan.settings.k, plan.scope.eligible, plan.model.catalogue.item_family, plan.rules.max_per_family)
 
     def relatives(self, lists: ItemLists) -> csr_array:

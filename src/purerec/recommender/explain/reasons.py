@@ -129,6 +129,10 @@ class _Case:
         relatives = listed[family[listed] == family[item]] if family is not None and family[item] >= 0 else listed[:0]
         if len(relatives) and item not in relatives:
             return f"{model.catalogue.items['item_id'][int(relatives[0])]} stands for its family of sizes or colours"
+        if (copies := self.plan.scope.cut.near_copies) and copies.group[item] >= 0 and item not in listed:
+            alike = model.catalogue.items["item_id"][listed[copies.group[listed] == copies.group[item]]]
+            if len(alike) >= copies.most:
+                return f"its near-copies {', '.join(alike)} score higher; raise max_per_family to show more of them"
         if blocking := [name for name, others in self.without.items() if others.get(item, 0) >= _NOTABLE_MOVE]:
             return "; ".join(
                 f"kept out by {name}, else its propensity is {self.without[name][item]:.2f}" for name in blocking

@@ -18,6 +18,7 @@ _SHORTLIST = 100
 _SET_QUOTA, _LIFT_QUOTA, _RELEVANCE_QUOTA = 12, 24, 48
 _NOTABLE_SPREAD = 0.3  # of items' lifts, as a share of the largest
 _MOST_CLASSES = 32
+_COPIES_SHARE, _LEAST_COPIES = 0.3, 2  # of a slate
 
 
 @dataclass(frozen=True)
@@ -69,12 +70,22 @@ class Scope:
             by_response,
             family,
             rules.max_per_family,
+            _near_copies(model, rules, settings),
             lift,
             float(np.log(np.arange(1, k + 1)).mean()),
             matched.boost,
             matched.pinned,
         )
         return cls(eligible, matched.barred_by, matched.exposure_sets, build_pools(snapshot, pools, breadth), cut)
+
+
+def _near_copies(model: FittedModel, rules: Rules, settings: PlanSettings) -> GroupCap | None:
+    """Where no column names families, names stand in for it. Beside a context, like things are what is asked for."""
+    content, most = model.placement_models.content, max(round(_COPIES_SHARE * settings.k), _LEAST_COPIES)
+    most = max(most, rules.max_per_family)
+    if content is None or settings.placement != "home" or model.catalogue.item_family is not None or most >= settings.k:
+        return None
+    return GroupCap("near-copies", content.near_copies, most) if content.near_copies.max(initial=-1) >= 0 else None
 
 
 def _boosted(weights: Floats32, factors: Floats) -> Floats32:

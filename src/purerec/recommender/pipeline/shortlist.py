@@ -65,6 +65,7 @@ class Cut:
     by_response: bool  # so do the likeliest items
     family: Ints32 | None  # (items,) -1 for none
     max_per_family: int  # only so many of a family stay, so the cap holds for every slate that the solver can make
+    near_copies: GroupCap | None  # likewise, but it gives way for a user who has too few other candidates
     lift: LiftPredictor | None  # where the plan maximises added value
     log_slot: float  # the mean over a slate, at which lift is taken until the slots are drawn
     boost: Floats | None  # (items,) factors
@@ -98,15 +99,21 @@ def shortlist(scores: Scores, snapshot: Snapshot, cut: Cut, beside: ItemLists | 
         keys = user << 32 | family + 1
         taken = np.isin(keys, beside.user << 32 | cut.family[beside.items] + 1) if beside else False
         allowed[best_first] = (family < 0) | ~np.logical_or(taken, earlier_equals(keys) >= cut.max_per_family)
+    spare = np.zeros(len(items), np.bool_)
+    if cut.near_copies:
+        spare[_spare_copies(scores, cut.near_copies, cut.reserve, best_first[worth.take(best_first) < np.inf])] = True
+        best_first = best_first[_rising(user, spare.take(best_first).astype(np.uint32))]
     if len(cut.caps) > 1 or (cut.caps and cut.pinned is not None):
         allowed = _within_caps(scores, cut, best_first[allowed[best_first]])
-    ranked = allowed.take(best_first)
+    ranked = (allowed & ~spare).take(best_first)
     before = np.append(0, np.cumsum(ranked))
     kept[best_first] = ranked & (before[:-1] < (before[offsets] + cut.size).take(user))
     if cut.sets:
         group, most = (cut.caps[0].group, cut.caps[0].most) if cut.caps else (snapshot.item_category, 0)
         category = group[items]
         pools = [members[items] & allowed for members in cut.sets]
+        if cut.caps or cut.min_new or cut.by_response:  # The first set is then all items, and no exposure rule's.
+            pools[0] &= ~spare
         if cut.min_new:
             pools = [pool & kind for pool in pools for kind in (seen, ~seen)]
         for order in [best_first, _falling(user, np.prod(stages, axis=0))] if cut.by_response else [best_first]:
@@ -124,6 +131,15 @@ def shortlist(scores: Scores, snapshot: Snapshot, cut: Cut, beside: ItemLists | 
         gain=gain[columns],
         boost=0.0 if boost is None else boost[columns],
     )
+
+
+def _spare_copies(scores: Scores, cap: GroupCap, others_needed: int, order: Ints) -> Ints:
+    """The candidates in `order` that have enough near-copies before them, for the users who can do without."""
+    user, group = scores.lists.user, cap.group.take(scores.lists.items)
+    order = order[group.take(order) >= 0]
+    spare = order[earlier_equals(user[order] << 32 | group[order]) >= cap.most]
+    counts = np.diff(scores.lists.offsets)
+    return spare[(counts - np.bincount(user[spare], minlength=len(counts)))[user[spare]] >= others_needed]
 
 
 def _within_caps(scores: Scores, cut: Cut, order: Ints) -> Flags:

@@ -119,7 +119,7 @@ PLACEMENTS = record(
     tables=each(lambda name: PAIR_TABLE),
     content=record(
         placements.Content,
-        *("usual_price", "log_price", "by_price", "price_rank", "family"),
+        *("usual_price", "log_price", "by_price", "price_rank", "family", "near_copies"),
         terms=SPARSE,
         named=SPARSE,
         best_sellers=SPARSE,

@@ -10,13 +10,14 @@ from purerec.data import Dataset
 from purerec.response.features.text import heaviest, name_terms, plain_words
 from purerec.response.labels import label_codes
 from purerec.response.snapshot import MOST_ITEMS_PER_TERM, MOST_TERMS, Snapshot, Sparse
-from purerec.runtime.arrays import Floats, Floats32, Ints, Ints32
+from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
 
 BEST_SELLERS = 32
 _MOST_PRICED_EVENTS = 5_000_000
 _PRICE_SCALE = 0.3  # a difference of log prices at which two items agree by 1/e
 _PAIRS_PER_ENTRY, _PRIOR_PAIRS = 4, 2.0
 _LEAST_EXCESS = 0.01
+_LEAST_COPIES, _COPY_COSINE = 3, 0.8
 # What follows the noun in "Dog bowl, steel" or "Bowl for dogs".
 _AFTER_NOUN = r"(?is)(.{3,}?)(?:[,(\[|:]|\s[-–—/]\s|\s(?:with|for|in|by|mit|für|aus)\s).*"
 # Catalogues with many of these words are in a Romance language, whose names start with the noun.
@@ -26,6 +27,7 @@ _ROMANCE_WORDS, _ROMANCE_SHARE = r"\b(?:de|du|des|del|di|da|en|con|com|avec|pour
 class Content(NamedTuple):
     terms: Sparse  # the terms of each item's name, as a vector of length 1
     named: Sparse  # each term's items, only those in which it weighs most
+    near_copies: Ints32  # the same for items whose names say that they are one thing in other designs; or -1
     usual_price: float
     log_price: Floats32  # of the ratio to `usual_price`; NaN where unknown
     by_price: Ints32  # the items by category, then by price
@@ -43,7 +45,8 @@ class Content(NamedTuple):
         """`old_rows` gives each item's earlier row, or -1. An item with no listed price keeps the one that it had."""
         listed = _log_ratio(items["price"].cast(pl.Float32).to_numpy(), self.usual_price)
         log_price = np.where(np.isnan(listed) & (old_rows >= 0), self.log_price[old_rows], listed)
-        return self._of(items, snapshot, self.usual_price, log_price, None if renamed else (self.terms, self.named))
+        index = None if renamed else (self.terms, self.named, self.near_copies)
+        return self._of(items, snapshot, self.usual_price, log_price, index)
 
     @classmethod
     def _of(
@@ -52,15 +55,15 @@ class Content(NamedTuple):
         snapshot: Snapshot,
         usual_price: float,
         log_price: Floats32,
-        index: tuple[Sparse, Sparse] | None,
+        index: tuple[Sparse, Sparse, Ints32] | None,
     ) -> "Content":
         category, rows = snapshot.item_category, np.arange(len(items))
         appeal = np.log(np.e + snapshot.item_buyers).astype(np.float32)
         if index is None:
-            vectors = kind_vectors(items["name"], log_price, category)
+            vectors, is_pair = kind_vectors(items["name"], log_price, category)
             # Among items that a term suits alike, its list keeps those that sell.
             named = heaviest((sparse.diags(appeal**0.25) @ vectors).T.tocsr(), MOST_ITEMS_PER_TERM)
-            index = heaviest(vectors, MOST_TERMS), named
+            index = heaviest(vectors, MOST_TERMS), named, group_near_copies(vectors, is_pair)
         by_price = np.lexsort((log_price, category)).astype(np.int32)
         price_rank = np.empty_like(by_price)
         price_rank[by_price] = rows
@@ -69,21 +72,38 @@ class Content(NamedTuple):
         return cls(*index, usual_price, log_price, by_price, price_rank, best_sellers, family)
 
 
-def kind_vectors(names: pl.Series, log_price: Floats32, category: Ints32) -> sparse.csr_matrix:
-    """TF-IDF, with more weight on the terms that say what kind of thing an item is.
+def kind_vectors(names: pl.Series, log_price: Floats32, category: Ints32) -> tuple[sparse.csr_matrix, Flags]:
+    """TF-IDF, with more weight on the terms that say what kind of thing an item is; and which terms are two words.
 
     Plain TF-IDF favours a design's rare words, and so likens a dog bowl to the mug with the same picture.
     """
     vectors, columns = name_terms(names)
+    is_pair = np.zeros(len(columns), np.bool_)
+    is_pair[[column for term, column in columns.items() if " " in term]] = True
     if not columns:
-        return vectors
+        return vectors, is_pair
     by_term = vectors.T.tocsr()
     sizes, nouns = np.diff(by_term.indptr), [columns[noun] for noun in _nouns(names) if noun in columns]
     as_noun = (np.bincount(np.array(nouns, np.int64), minlength=len(sizes)) + 0.25) / (sizes + 1)
     shared = (sizes / (sizes + 3)) ** 2  # A term of one or two items names no kind.
     weighted = vectors @ sparse.diags((0.2 + as_noun) * (0.35 + _coherence(by_term, log_price, category)) * shared)
     lengths = np.maximum(sparse.linalg.norm(weighted, axis=1), 1e-12)
-    return sparse.csr_matrix(sparse.diags(1 / lengths) @ weighted, dtype=np.float32)
+    return sparse.csr_matrix(sparse.diags(1 / lengths) @ weighted, dtype=np.float32), is_pair
+
+
+def group_near_copies(vectors: sparse.csr_matrix, is_pair: Flags) -> Ints32:
+    """Items go by their weightiest pair of words, such as "lunch bag", if they lie close to that group's mean."""
+    shared = np.flatnonzero(is_pair & (vectors.getnnz(axis=0) >= _LEAST_COPIES))
+    offsets, pair, _ = heaviest(vectors[:, shared], 1)
+    rows, groups = np.flatnonzero(np.diff(offsets)), np.full(vectors.shape[0], -1, np.int32)
+    own = vectors[rows].tocoo()
+    # Each group's sum is read only at its members' terms, so this stays linear in the names.
+    cells = np.unique_inverse(pair[own.row].astype(np.int64) * vectors.shape[1] + own.col)
+    sums = np.bincount(cells.inverse_indices, own.data)
+    lengths = np.sqrt(np.bincount(cells.values // max(vectors.shape[1], 1), sums**2))
+    close = np.bincount(own.row, own.data * sums[cells.inverse_indices]) >= _COPY_COSINE * lengths[pair]
+    groups[rows[close]] = pair[close]
+    return groups
 
 
 def _nouns(names: pl.Series) -> pl.Series:
