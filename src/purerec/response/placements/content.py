@@ -17,7 +17,7 @@ _MOST_PRICED_EVENTS = 5_000_000
 _PRICE_SCALE = 0.3  # a difference of log prices at which two items agree by 1/e
 _PAIRS_PER_ENTRY, _PRIOR_PAIRS = 4, 2.0
 _LEAST_EXCESS = 0.01
-_LEAST_COPIES, _COPY_COSINE = 3, 0.8
+_LEAST_COPIES, _COPY_COSINE = 3, 0.9
 # What follows the noun in "Dog bowl, steel" or "Bowl for dogs".
 _AFTER_NOUN = r"(?is)(.{3,}?)(?:[,(\[|:]|\s[-–—/]\s|\s(?:with|for|in|by|mit|für|aus)\s).*"
 # Catalogues with many of these words are in a Romance language, whose names start with the noun.
