@@ -157,12 +157,13 @@ def spread_to_content(profile: Profile, content: ContentIndex) -> None:
     """Fill `term_weights` from the user's weightiest items, and meet the items that have their weightiest terms."""
     terms, items, weights = content.terms, content.items, profile.term_weights
     count = 0
-    for place in profile.places[: _weightiest(profile, _CONTENT_SOURCES)]:
+    sources = profile.places[: _weightiest(profile, _CONTENT_SOURCES)]
+    for place in sources:
         item, weight, fading = profile.item[place + 1], profile.scores[place], _fading(profile, place + 1)
         for entry in range(terms.offsets[item], terms.offsets[item + 1]):
             term = profile.terms[count] = terms.column[entry]
             count += weights[term, LARGEST] == 0
-            weights[term, MEAN] += weight * terms.weight[entry]
+            weights[term, MEAN] += terms.weight[entry] / np.float32(len(sources))
             weights[term, MEAN_LATEST] += weight * fading * terms.weight[entry]
             weights[term, LARGEST] = max(weights[term, LARGEST], terms.weight[entry])
     profile.sizes[TERMS] = count

@@ -60,7 +60,7 @@ def taste_features(snapshot: Snapshot, user: int, item: int) -> dict[str, float]
     vectors = sparse.csr_matrix((terms.weight, terms.column, terms.offsets))
     own, other = vectors[sources].toarray(), vectors[item].toarray()[0]
     return {
-        "content_match": np.log(0.003 + np.average(own @ other, weights=weights)),
+        "content_match": np.log(0.003 + np.mean(own @ other)),
         "content_match_latest": np.log(0.003 + np.average(own @ other * fading, weights=weights)),
         "content_cover": np.log(0.03 + own.max(axis=0) @ other),
         "near": np.log1p(3000 * np.average(near, weights=weights)),
