@@ -1,7 +1,7 @@
 """What live events are worth, and what a full store costs.
 
-    python benchmarks/live.py replay online-retail.csv.gz
-    python benchmarks/live.py load shop.purerec [--store postgresql://…]
+    python benchmarks/serving/live.py replay online-retail.csv.gz
+    python benchmarks/serving/live.py load shop.purerec [--store postgresql://…]
 
 `replay` fits on all but a week of a log with orders, and plays that week through the service twice: once sending
 nothing, and once sending each line as an event. It asks for a slate before each order, and again when half of the
