@@ -49,7 +49,7 @@ class _Commands(TyperGroup):
 
 app = typer.Typer(
     cls=_Commands,
-    help="Decide what a platform shows: from a shop's log to slates with exact probabilities.",
+    help="Choose the products that a shop shows, from its orders. A slate is the list shown to one user.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

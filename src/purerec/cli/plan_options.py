@@ -20,16 +20,18 @@ ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="The folder tha
 OneUser = Annotated[str, typer.Option("--user", metavar="ID", help="The user.")]
 K = Annotated[int, typer.Option("--k", help="Items in a slate.")]
 RulesFile = Annotated[Path | None, typer.Option("--rules", metavar="FILE", help="Business rules, in TOML.")]
-Explore = Annotated[float, typer.Option(help="The share of the top k's predicted utility to give up for variety.")]
-Influence = Annotated[str, typer.Option(metavar="auto|0..1", help="How much of the display effect to count on.")]
-Floor = Annotated[float, typer.Option(help="The least propensity of every candidate.")]
+Explore = Annotated[float, typer.Option(help="The share of predicted earnings to give up for variety.")]
+Influence = Annotated[
+    str, typer.Option(metavar="auto|0..1", help="How far to assume that showing an item changes a user's view of it.")
+]
+Floor = Annotated[float, typer.Option(help="Every candidate's least chance of being shown.")]
 Eta = Annotated[float | None, typer.Option(help="The paper's smoothing weight, in place of --explore.")]
 DrawSeed = Annotated[int | None, typer.Option("--seed", help="Repeat a draw. By default a fresh seed is reported.")]
 Placement = Annotated[
     AnyPlacement,
-    typer.Option(help="home: the coming weeks. With --context, next: in this visit; basket: in this order; similar."),
+    typer.Option(help="home (coming weeks) or, with --context, next (this visit), basket (cart) or similar."),
 ]
-UseLift = Annotated[bool, typer.Option(help="Maximise added value, where the model has found lift.")]
+UseLift = Annotated[bool, typer.Option(help="Rank by the sales that showing adds, once that is measured.")]
 Context = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="Each user's visit, cart or viewed item: user and item rows, in order."),

@@ -44,8 +44,9 @@ def compare(
     time_zone: TimeZone = None,
     as_json: AsJson = False,
 ) -> None:
-    """Compare an experiment's arms: each one's lift, the traffic split, and the influence that they show.
+    """Say what the slates added to sales in an experiment.
 
+    It gives each arm's lift, checks the traffic split, and measures influence where arms differ in it.
     For the columns of the outcomes, use --column outcomes.ROLE=NAME.
     """
     from purerec.evaluation import compare

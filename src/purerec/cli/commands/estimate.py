@@ -16,7 +16,7 @@ Outcomes = Annotated[
     typer.Option("--outcomes", metavar="EVENTS", help="The shop's events, to join to the log. Repeat it for parts."),
 ]
 TimeZone = Annotated[
-    str | None, typer.Option("--time-zone", metavar="ZONE", help="That of times which name none, such as Europe/Paris.")
+    str | None, typer.Option("--time-zone", metavar="ZONE", help="For times that have no zone, such as Europe/Paris.")
 ]
 Report = Annotated[Path | None, typer.Option("--report", metavar="FILE", help="Write an HTML report, with plots.")]
 
@@ -53,7 +53,7 @@ def estimate(
     time_zone: TimeZone = None,
     as_json: AsJson = False,
 ) -> None:
-    """Estimate what a policy would have earned, from a log with propensities.
+    """Estimate what a model would have earned on logged traffic.
 
     For the columns of the other tables, use --column target.ROLE=NAME or --column outcomes.ROLE=NAME.
     """

@@ -20,7 +20,7 @@ def evaluate(
     column: Columns = None,
     time_format: TimeFormat = None,
     split_at: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Hold out the events from then on. By default the last horizon.")
+        str | None, typer.Option(metavar="TIME", help="Score from then on. Default: a long log's last 28 days.")
     ] = None,
     placement: Annotated[
         list[str] | None,
@@ -30,7 +30,7 @@ def evaluate(
     ] = None,
     baseline: Annotated[
         str | None,
-        typer.Option(metavar="FILE", help="The shop's present slates, to set beside ours: user, item, position."),
+        typer.Option(metavar="FILE", help="The shop's current slates, to compare with: user, item, position."),
     ] = None,
     report: Report = None,
     as_json: AsJson = False,
@@ -43,7 +43,10 @@ def evaluate(
     means: Means = "item",
     uncertainty: Uncertainty = "auto",
 ) -> None:
-    """Fit on the earlier part of a log, and compare policies and baselines on the rest."""
+    """Compare purerec with simple baselines on your own log.
+
+    It fits on the earlier part, and scores on the rest.
+    """
     from purerec.data import parse_time
     from purerec.evaluation import evaluate
     from purerec.recommender import check_model

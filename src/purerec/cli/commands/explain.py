@@ -44,7 +44,7 @@ def explain(
 
 @with_option_groups
 def costs(model: ModelPath, options: PlanOptions, as_json: AsJson = False) -> None:
-    """Show what each business rule costs: a slate's predicted utility with and without it."""
+    """Show what each business rule costs in predicted earnings."""
     import polars as pl
 
     if options.rules is None:

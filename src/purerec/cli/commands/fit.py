@@ -24,7 +24,7 @@ Objective = Annotated[
 Log = Annotated[
     list[str] | None,
     typer.Option(
-        "--log", metavar="LOG", help="The service's folder, or a batch log, to learn lift from. Repeat for more files."
+        "--log", metavar="LOG", help="The service's folder or a slate log, for its events and lift. Repeat for more."
     ),
 ]
 FitSeed = Annotated[int, typer.Option("--seed", help="The same data and seed give the same model.")]
@@ -37,11 +37,11 @@ ModelName = Annotated[
     typer.Option("--model", help="The embeddings: ALS, or neural towers, which need the [neural] extra."),
 ]
 Means = Annotated[
-    Literal["item", "cell"], typer.Option(help="Each item's own mean, or its group's and category's as in the paper.")
+    Literal["item", "cell"], typer.Option(help="For the display effect: an item's own vector, or its category's mean.")
 ]
 Uncertainty = Annotated[
     Literal["auto", "user", "group"],
-    typer.Option(help="Narrow a category's covariance with each user's history? By default, if validation allows."),
+    typer.Option(help="user: take users to be surer of what they often buy. group: do not. auto: test both."),
 ]
 
 
@@ -50,7 +50,7 @@ def _own(what: str) -> typer.models.OptionInfo:
 
 
 def fit(
-    out: Annotated[Path, typer.Option(metavar="MODEL", help="A model here is replaced. What it measured is kept.")],
+    out: Annotated[Path, typer.Option(metavar="MODEL", help="The folder to save to. Its measured lift is kept.")],
     events: Annotated[list[str] | None, EVENTS] = None,
     items: Items = None,
     users: Users = None,

@@ -16,7 +16,10 @@ def inspect(
     time_format: TimeFormat = None,
     as_json: AsJson = False,
 ) -> None:
-    """Say how the data is read: each column's role, the rows kept and skipped, and how the tables match."""
+    """Say how your files are read.
+
+    It lists each column's role, the rows kept and skipped, and how the tables match.
+    """
     with show_progress(not as_json):
         account = read_data(events, items, users, column, time_format).account
     typer.echo(json.dumps(account.to_dict(), indent=2) if as_json else str(account))

@@ -15,14 +15,14 @@ from purerec.runtime.progress import show_progress
 def power(
     events: Events,
     items: Items = None,
-    lift: Annotated[str, typer.Option(metavar="SHARE", help="The rise to show: 5% or 0.05.")] = f"{defaults.LIFT:.0%}",
+    lift: Annotated[str, typer.Option(metavar="SHARE", help="Rise to detect: 5% or 0.05.")] = f"{defaults.LIFT:.0%}",
     holdout: Annotated[str, typer.Option(metavar="SHARE", help="The users shown nothing.")] = f"{defaults.HOLDOUT:.0%}",
     metric: MetricName = None,
     column: Columns = None,
     time_format: TimeFormat = None,
     as_json: AsJson = False,
 ) -> None:
-    """Say from the shop's own log how many users and weeks an experiment needs to show a lift."""
+    """Say how many users and weeks an experiment needs."""
     from purerec.evaluation import power
 
     options: dict[str, Any] = {"lift": _share("lift", lift), "holdout": _share("holdout", holdout), "metric": metric}

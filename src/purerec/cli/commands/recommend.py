@@ -38,18 +38,18 @@ def recommend(
     seed: DrawSeed = None,
     arms: Annotated[
         Path | None,
-        typer.Option(metavar="FILE|recommended", help="Split the users into these arms, and log for compare and fit."),
+        typer.Option(metavar="FILE|recommended", help="Run an experiment. recommended shows 10% of users nothing."),
     ] = None,
     at: Annotated[
-        str | None, typer.Option(metavar="TIME", help="With --arms: when they are shown. Default: now.")
+        str | None, typer.Option(metavar="TIME", help="With --arms: when the slates go out. Default: now.")
     ] = None,
     threads: Annotated[int | None, typer.Option(help="By default, every core that this process may use.")] = None,
-    engine: Annotated[Literal["local", "ray"], typer.Option(help="Both give the same rows.")] = "local",
+    engine: Annotated[Literal["local", "ray"], typer.Option(help="Where to run. The rows are the same.")] = "local",
     ray_address: Annotated[
         str | None, typer.Option(metavar="HOST:PORT|auto", help="A Ray cluster to join. By default one is started.")
     ] = None,
 ) -> None:
-    """Draw a slate for each user, with its exact probabilities."""
+    """Choose each user's items, with their exact chances of being shown."""
     from purerec import batch
     from purerec.recommender import RECOMMENDED, Experiment, load
 

@@ -24,7 +24,8 @@ def serve(
     host: Annotated[str, typer.Option(help="Any address but loopback needs an API key.")] = "127.0.0.1",
     rules: RulesFile = None,
     arms: Annotated[
-        Path | None, typer.Option(metavar="FILE|recommended", help="The arms of an experiment, in TOML.")
+        Path | None,
+        typer.Option(metavar="FILE|recommended", help="Run an experiment: a TOML file of arms, or recommended."),
     ] = None,
     log: Annotated[Path, typer.Option(metavar="FOLDER", help="For slates and feedback.")] = DEFAULT_LOG,
     store: StoreUrl = None,
@@ -34,12 +35,12 @@ def serve(
     influence: Influence = "auto",
     floor: Floor = 0.0,
     workers: Annotated[int, typer.Option(min=1, max=256, help="Processes behind the port. One for each core.")] = 1,
-    threads: Annotated[int, typer.Option(min=1, help="Requests solved at once. More suit only large models.")] = 1,
+    threads: Annotated[int, typer.Option(min=1, help="Threads in each worker. More suit only huge models.")] = 1,
     api_key_file: Annotated[
         Path | None, typer.Option(metavar="FILE", help="API keys, one a line. By default PUREREC_API_KEY is read.")
     ] = None,
 ) -> None:
-    """Serve slates over HTTP, log them, and hear events and changes to items.
+    """Serve slates over HTTP, log them, and take events and changes to items.
 
     The model, rules and arms are reloaded when their files change.
     """
