@@ -38,10 +38,14 @@ def report_calibration(result: Evaluation, later: pl.DataFrame) -> None:
 
 def run(dataset: Dataset, at: datetime) -> None:
     events = dataset.events.filter(pl.col("time") < at + HELD_OUT)
-    result = purerec.evaluate(replace(dataset, events=events), split_at=at, placement="home")
+    result = purerec.evaluate(replace(dataset, events=events), split_at=at)
     print(at.date())
     report_baselines(result)
     report_calibration(result, dataset.with_ids(events.filter(pl.col("time") >= at)))
+    for name, table in result.placements.items():
+        ours, best = (table.policies[policy].means[table.headline].value for policy in ("default", table.best_baseline))
+        ratio = table.calibration.predicted / table.calibration.observed.value
+        print(f"  {name}: default {ours:.2f}, {table.best_baseline} {best:.2f}; predicted over observed {ratio:.2f}")
 
 
 def main() -> None:

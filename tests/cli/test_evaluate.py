@@ -87,15 +87,16 @@ def check_the_demo_serves(out):
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment(TMPDIR=str(out / "temporary"))) as demo:
         try:
             address = re.match(r"Open (\S+) to see", demo.stdout.readline().decode())[1]
+            wait_until(lambda: "99 in 100 within" in httpx.get(address, trust_env=False, timeout=120).text)
             wait_until(lambda: "Slates shown" in httpx.get(address, trust_env=False, timeout=120).text)
             page = httpx.get(address, trust_env=False, timeout=120).text
-            assert all(words in page for words in ("Simulated traffic", "Cart", "99 in 100 within", "0 refused"))
+            assert all(words in page for words in ("Simulated traffic", "Cart", "0 refused"))
         finally:
             demo.terminate()
     assert demo.returncode == 0 and not list((out / "temporary").iterdir())
 
 
-def test_the_demo_writes_what_it_shows_and_replaces_only_its_own(tmp_path, monkeypatch):
+def test_the_demo_writes_what_it_shows_and_replaces_only_its_own(tmp_path, monkeypatch, capfd):
     evaluate, results = purerec.evaluation.evaluate, []
 
     def evaluate_once(*data, **settings):
@@ -114,6 +115,7 @@ def test_the_demo_writes_what_it_shows_and_replaces_only_its_own(tmp_path, monke
     assert "simulated" in (tmp_path / "report.html").read_text()
 
     check_the_demo_serves(tmp_path)
+    assert "the experiment costs about" in capfd.readouterr().err
 
     (tmp_path / "slates.csv").write_text("edited")
     with pytest.raises(purerec.InputError, match=r"slates\.csv is not as a demo left it"):

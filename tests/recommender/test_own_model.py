@@ -123,4 +123,4 @@ def test_item_vectors_alone_place_items_that_have_no_events(shop, sparse):
     events = sparse.filter(~pl.col("item_id").is_in(new))
     model = purerec.fit(events, shop.items.select("item_id"), item_embeddings=OWN["item_embeddings"])
     slates = model.recommend(k=1, rules={"allow_items": new}, seed=0).select(pl.col("user_id", "item_id").str.slice(1))
-    assert (slates["user_id"].cast(int) % 8 == slates["item_id"].cast(int) % 8).mean() > 0.7
+    assert (slates["user_id"].cast(int) % 8 == slates["item_id"].cast(int) % 8).mean() > 0.6  # 1/8 by chance

@@ -34,7 +34,7 @@ def test_a_thing_bought_once_is_not_offered_to_its_owners(store, fitted):
     owners = store[0].filter(item_id="p241")["user_id"].implode()
     shown = fitted.recommend(seed=0).filter(item_id="p241")["user_id"]
     assert fitted.repeats
-    assert shown.is_in(owners).sum() <= 6
+    assert not shown.is_in(owners).any()
     assert len(shown) > 50
 
 

@@ -100,11 +100,10 @@ def test_the_recommended_experiment_explores_under_the_shops_rules_at_a_stated_c
     assert f"costs about {0.1 + 0.2 * loss:.0%}" in experiment.describe_cost()
 
 
-def test_the_service_runs_the_recommended_experiment_and_logs_the_same_chances(model_path, log, tmp_path, caplog):
+def test_the_service_runs_the_recommended_experiment_and_logs_the_same_chances(model_path, log, tmp_path):
     users = log.unique("arm", keep="first")["user_id"]
-    with caplog.at_level("INFO"), ThreadServer(model_path, tmp_path, arms=Path("recommended")) as server:
+    with ThreadServer(model_path, tmp_path, arms=Path("recommended")) as server:
         answers = [server.slate(user) for user in users]
-    assert "the experiment costs about" in caplog.text
     assert "candidates" not in json.dumps(answers)
     served, batch = (
         read_log(source, ()).candidates() for source in (tmp_path, log.filter(pl.col("user_id").is_in(users.to_list())))

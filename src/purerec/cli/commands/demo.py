@@ -84,7 +84,7 @@ def _evaluate(folder: "_DemoFolder", households: int | None) -> None:
     with show_progress():
         dataset = load_journey(households)
         folder.path.mkdir(parents=True, exist_ok=True)
-        typer.echo("A first run also compiles the kernels, which takes a minute or so.", err=True)
+        typer.echo("A first run also compiles the kernels, which takes about half a minute.", err=True)
         result = evaluate(dataset, seed=_SEED)
         with step("Writing the model, slates and report"):
             slates = result.plan.recommend(seed=_SEED)

@@ -40,7 +40,7 @@ class Evaluation:
     tuning: dict[str, dict[str, float]] = field(default_factory=dict)  # the settings chosen for each baseline
 
     NOT_INCREMENTAL = (
-        "Replay counts what users did without our display. It shows how well a policy anticipates them, not what it "
+        "Replay counts what users did without seeing these slates. It shows how well a policy anticipates them, not what it "
         "adds: only an experiment with a holdout (purerec compare) shows what is incremental, or any display effect."
     )
 
@@ -87,6 +87,7 @@ class Evaluation:
     def summary(self, policies: Collection[str] | None = None) -> str:
         """What `print` shows. `policies` chooses the rows of home's tables."""
         parts = [paragraph(self.describe_setup())]
+        parts += [paragraph(self.describe_verdict())] if self.tables else []
         parts += [f"{paragraph(self.describe_users(table))}\n{table.text(policies)}" for table in self.tables]
         parts += [paragraph(f"Calibration. {self.describe_calibration()}")] if self.has_home else []
         for name, scores in self.placements.items():
@@ -111,6 +112,15 @@ class Evaluation:
             f"The default policy has explore {settings.explore:g} and influence {settings.influence:g}."
         )
 
+    def describe_verdict(self) -> str:
+        """The default policy against the best baseline, for the users of `main`."""
+        table = self.main
+        gap = table.policies[table.best_baseline].differences[table.headline]
+        verdict = "is ahead of" if gap.high < 0 else "is behind" if gap.low > 0 else "cannot be told apart from"
+        users = "cold users" if table is self.cold else "users with a history"
+        measure = table.measures[table.headline]
+        return f"In {measure} from {users}, purerec {verdict} the best baseline, which is {table.best_baseline}."
+
     def describe_users(self, table: ScoreTable) -> str:
         kind = "cold users (those with no history)" if table is self.cold else "users with a history"
         sample = f"a random {table.users:,} of " if table.users < table.population else ""
@@ -123,7 +133,7 @@ class Evaluation:
         if self.model.per_impression:
             trials = f"Of {rate.trials:,.0f} held-out impressions of items known before the split"
         else:
-            trials = f"Of the default policy's slots for {rate.users:,} users with a history, back or not"
+            trials = f"Of the default policy's slots for {rate.users:,} users with a history, whether or not they returned"
             outcome += f" within {str(self.model.horizon).removesuffix(', 0:00:00')}" if self.model.horizon else ""
         predicted, observed = rates_text(rate)
         return f"{trials}, the model expected {predicted} to get a {outcome}, and {observed} did."
@@ -135,7 +145,7 @@ class Evaluation:
         if self.money:
             which = "each hit that was bought" if "purchase" in self._event else "each hit, as the log has no purchases"
             if self.placements:
-                which = f"{which} (beside a context, each hit)" if self.has_home else "each hit"
+                which = f"{which} (outside home, each hit)" if self.has_home else "each hit"
             counted += (
                 f" Matched {self.money} adds up, for {which}, the {self.money} of one typical purchase of that item "
                 "as known before the split. It is not what the user spent."

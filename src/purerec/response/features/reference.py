@@ -127,7 +127,7 @@ def repeat_features(snapshot: Snapshot) -> dict[str, np.ndarray]:
         return estimate
 
     def recurs(rows: np.ndarray) -> float:
-        return 1.0 if repeated[rows].any() else min((2 / (2 + chance[rows].sum())) ** 2 / 0.25, 1.0)
+        return 1.0 if repeated[rows].any() else min((2 / (2 + chance[rows].sum())) ** 2 / 0.2, 1.0) ** 2
 
     every, ones = range(len(category)), np.ones(len(gaps))
     return {

@@ -7,7 +7,7 @@ from purerec.response.histories import VISIT_GAP, Histories
 from purerec.runtime.arrays import Flags, Floats, Floats32, Ints32
 from purerec.runtime.jit import kernel
 
-_UNLIKELY = 0.25  # Below this chance of no repeat, an item is more and more taken for a thing bought once.
+_UNLIKELY = 0.2  # Below this chance of no repeat, an item is more and more taken for a thing bought once.
 _PRIOR_REPEATS = 2.0  # An item's own record counts as much as its category's once this many repeats are expected.
 
 
@@ -33,7 +33,7 @@ def repeat_features(histories: Histories, category: Ints32) -> dict[str, Floats]
 def _chance_of_recurring(observed: np.ndarray, expected: np.ndarray) -> Floats:
     """That it is not a thing bought only once. It is 1 unless there is no repeat where many were expected."""
     none_by_chance = (_PRIOR_REPEATS / (_PRIOR_REPEATS + expected)) ** _PRIOR_REPEATS
-    return np.where((observed == 0) & (none_by_chance < _UNLIKELY), none_by_chance / _UNLIKELY, 1.0)
+    return np.where((observed == 0) & (none_by_chance < _UNLIKELY), (none_by_chance / _UNLIKELY) ** 2, 1.0)
 
 
 def _shrunk(sums: np.ndarray, counts: np.ndarray, category: Ints32, overall: float) -> Floats:
