@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 
@@ -8,6 +9,7 @@ import pytest
 
 import purerec
 from purerec.evaluation.replay import split
+from purerec.metrics import Interval
 from tests.shop import START, make_shop
 
 SPLIT = START + timedelta(days=160)
@@ -184,3 +186,12 @@ def test_an_impression_log_is_calibrated_per_impression(small):
 def test_bad_settings_are_refused(small, keywords, message):
     with pytest.raises(purerec.InputError, match=message):
         evaluate_home(*small, **keywords)
+
+
+def test_the_verdict_follows_the_paired_interval(result):
+    table = result.main
+    best = table.policies[table.best_baseline]
+    for low, high, words in (-3, -1, "is ahead of"), (1, 3, "is behind"), (-1, 1, "cannot be told apart from"):
+        moved = replace(best, differences={**best.differences, table.headline: Interval(low + 1, low, high)})
+        changed = replace(result, warm=replace(table, policies={**table.policies, table.best_baseline: moved}))
+        assert f"purerec {words} the best baseline, which is {table.best_baseline}." in " ".join(str(changed).split())

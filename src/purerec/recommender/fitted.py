@@ -183,7 +183,10 @@ class FittedModel:
                     f"    {name}: {learnt.meaning} (influence {self.influence_in(name).value:g})"
                     for name, learnt in self.placement_models.learnt.items()
                 ),
-                *(f"    {name}: unavailable, because {reason}" for name, reason in self.placement_models.unsupported.items()),
+                *(
+                    f"    {name}: unavailable, because {reason}"
+                    for name, reason in self.placement_models.unsupported.items()
+                ),
             )
         )
 

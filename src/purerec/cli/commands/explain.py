@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 def report_rules(plan: "Plan") -> None:
     """What making the plan found out already. Costs take a further plan for each rule."""
     for rule, share, price in zip(plan.rules.exposure, plan.pricing.shares, plan.pricing.prices, strict=True):
-        typer.echo(f"Exposure {rule.name!r}: {share:.1%} of slots expected, with a bonus of {price:.3g} a slot", err=True)
+        typer.echo(
+            f"Exposure {rule.name!r}: {share:.1%} of slots expected, with a bonus of {price:.3g} a slot", err=True
+        )
     if plan.rules.names:
         typer.echo("`purerec costs MODEL --rules FILE` shows what each rule costs.", err=True)
 

@@ -133,7 +133,9 @@ class Evaluation:
         if self.model.per_impression:
             trials = f"Of {rate.trials:,.0f} held-out impressions of items known before the split"
         else:
-            trials = f"Of the default policy's slots for {rate.users:,} users with a history, whether or not they returned"
+            trials = (
+                f"Of the default policy's slots for {rate.users:,} users with a history, whether or not they returned"
+            )
             outcome += f" within {str(self.model.horizon).removesuffix(', 0:00:00')}" if self.model.horizon else ""
         predicted, observed = rates_text(rate)
         return f"{trials}, the model expected {predicted} to get a {outcome}, and {observed} did."
