@@ -40,8 +40,9 @@ class Evaluation:
     tuning: dict[str, dict[str, float]] = field(default_factory=dict)  # the settings chosen for each baseline
 
     NOT_INCREMENTAL = (
-        "Replay counts what users did without seeing these slates. It shows how well a policy anticipates them, not what it "
-        "adds: only an experiment with a holdout (purerec compare) shows what is incremental, or any display effect."
+        "Replay counts what users did without seeing these slates. It shows how well a policy anticipates them, "
+        "not what it adds: only an experiment with a holdout (purerec compare) shows what is incremental, or any "
+        "display effect."
     )
 
     @property
@@ -133,9 +134,7 @@ class Evaluation:
         if self.model.per_impression:
             trials = f"Of {rate.trials:,.0f} held-out impressions of items known before the split"
         else:
-            trials = (
-                f"Of the default policy's slots for {rate.users:,} users with a history, whether or not they returned"
-            )
+            trials = f"Of the default policy's slots for {rate.users:,} users with a history, returning or not"
             outcome += f" within {str(self.model.horizon).removesuffix(', 0:00:00')}" if self.model.horizon else ""
         predicted, observed = rates_text(rate)
         return f"{trials}, the model expected {predicted} to get a {outcome}, and {observed} did."
