@@ -87,10 +87,15 @@ def check_the_demo_serves(out):
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment(TMPDIR=str(out / "temporary"))) as demo:
         try:
             address = re.match(r"Open (\S+) to see", demo.stdout.readline().decode())[1]
-            wait_until(lambda: "99 in 100 within" in httpx.get(address, trust_env=False, timeout=120).text)
-            wait_until(lambda: "Slates shown" in httpx.get(address, trust_env=False, timeout=120).text)
-            page = httpx.get(address, trust_env=False, timeout=120).text
-            assert all(words in page for words in ("Simulated traffic", "Cart", "0 refused"))
+            wanted = {"Simulated traffic", "Slates shown", "Cart", "99 in 100 within"}
+
+            def found_all():  # The page fills in as the log is read.
+                page = httpx.get(address, trust_env=False, timeout=120).text
+                wanted.difference_update([words for words in wanted if words in page])
+                return not wanted
+
+            wait_until(found_all)
+            assert "0 refused" in httpx.get(address, trust_env=False, timeout=120).text
         finally:
             demo.terminate()
     assert demo.returncode == 0 and not list((out / "temporary").iterdir())

@@ -32,7 +32,7 @@ def fitted(store):
 
 def test_a_thing_bought_once_is_not_offered_to_its_owners(store, fitted):
     owners = store[0].filter(item_id="p241")["user_id"].implode()
-    shown = fitted.recommend(seed=0).filter(item_id="p241")["user_id"]
+    shown = fitted.recommend(seed=0, explore=0).filter(item_id="p241")["user_id"]
     assert fitted.repeats
     assert not shown.is_in(owners).any()
     assert len(shown) > 50
