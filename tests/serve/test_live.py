@@ -158,8 +158,11 @@ def test_trends_move_between_fits(model_path, tmp_path):
 
 def holds(folder, text):
     files = [file for file in folder.rglob("*") if file.is_file()]
-    tables = [pl.read_parquet(file).write_csv().encode() for file in files if file.suffix == ".parquet"]
-    return any(text.encode() in content for content in [*tables, *(file.read_bytes() for file in files)])
+    try:
+        tables = [pl.read_parquet(file).write_csv().encode() for file in files if file.suffix == ".parquet"]
+        return any(text.encode() in content for content in [*tables, *(file.read_bytes() for file in files)])
+    except FileNotFoundError:  # The running server renamed a file meanwhile.
+        return holds(folder, text)
 
 
 @pytest.mark.parametrize("way", ["endpoint", "command"])
