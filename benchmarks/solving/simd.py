@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numba
 import numpy as np
@@ -12,7 +13,7 @@ from purerec.policy.kernels.algebra import add_dots, symmetric_product
 from purerec.policy.kernels.table import BY_KAPPA, BY_Z, CENTRE, KAPPA, MEAN, ROWS, VARIANCE, Z, integrate
 from purerec.policy.utilities.linear import LinearWeights
 from purerec.policy.utilities.sigmoid import SigmoidWeights
-from purerec.response.heads.inference import DEPTH, NODES, _add_terms
+from purerec.response.heads.inference import DEPTH, NODES, _sum_terms
 from purerec.response.retrieval.candidates import _block_affinities
 from purerec.response.retrieval.pools import BLOCK, PoolTables
 from purerec.runtime.jit import kernel
@@ -104,9 +105,10 @@ def plain_sigmoid(weights: SigmoidWeights, table: Array) -> None:
 
 
 @plain
-def plain_terms(features: Array, weights: Array, bounds: Array, trees: tuple[Array, ...], logits: Array) -> None:
+def plain_terms(features: Array, linear: tuple[Any, ...], trees: tuple[Array, ...], _: int, logits: Array) -> None:
     """Each candidate walks down each tree, without a branch."""
-    splits, thresholds, leaves = trees
+    (intercept, weights, bounds), (splits, thresholds, leaves) = linear, trees
+    logits[:] = intercept
     for feature in range(len(weights)):
         for column in range(len(logits)):
             clipped = min(max(features[feature, column], bounds[feature, 0]), bounds[feature, 1])
@@ -114,7 +116,7 @@ def plain_terms(features: Array, weights: Array, bounds: Array, trees: tuple[Arr
     for tree in range(len(splits)):
         for column in range(len(logits)):
             node = np.uint32(0)
-            for _ in range(DEPTH):
+            for _level in range(DEPTH):
                 node = np.uint32(
                     2 * node + 1 + (features[np.uint32(splits[tree, node]), column] > thresholds[tree, node])
                 )
@@ -166,8 +168,8 @@ def main() -> None:
     features, bounds = random.random((55, 2000), single), np.tile(np.array([0.1, 0.9], single), (55, 1))
     splits = random.integers(55, size=(150, NODES), dtype=np.int32)
     trees = splits, random.random((150, NODES), single), random.random((150, NODES + 1), single)
-    head = features, random.random(55, single), bounds, trees
-    compare("150 trees", _add_terms, plain_terms, *head, out=np.zeros(2000, single))
+    head = features, (0.0, random.random(55, single), bounds), trees, -1
+    compare("150 trees", _sum_terms, plain_terms, *head, out=np.zeros(2000, single))
     pools = PoolTables._make([random.random((40, 32, BLOCK), single)] * len(PoolTables._fields))
     vector, out = random.random(32, single), np.zeros((40, BLOCK), single)
     compare("Affinities of 2,560 items", affinities, plain_affinities, pools, vector, out=out)

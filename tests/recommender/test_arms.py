@@ -12,7 +12,7 @@ from scipy import stats
 
 import purerec
 from purerec import Arm, Arms, Experiment, InputError
-from purerec.data import assignment_line
+from purerec.data.logs import assignment_line, record_line
 from purerec.policy.batch import user_problem
 from purerec.recommender import read_arms
 from tests.shop import make_shop
@@ -108,7 +108,9 @@ def test_a_servers_calls_give_together_what_each_gives_alone(experiment, log):
     alone = [experiment.recommend(user, seed, time=AT, **call) for user, seed, call in asked]
     assert_frame_equal(rows.frame(), pl.concat(alone), check_exact=True)
     for record, frame in zip(rows.records(), alone, strict=True):
-        assert assignment_line(*record) == assignment_line(frame.row(0, named=True), frame.to_dicts())
+        assert record_line(record.about | {"items": record.items}) == assignment_line(
+            frame.row(0, named=True), frame.to_dicts()
+        )
 
 
 def test_an_arm_with_its_own_rules_shows_nothing_that_is_sold_out(model):

@@ -26,7 +26,7 @@ from purerec.data.logs.schema import (
 from purerec.data.logs.target import read_target
 from purerec.data.logs.timing import are_dates, window_opening
 from purerec.data.parse.cells import to_text
-from purerec.data.parse.ids import as_ids, as_listed_ids
+from purerec.data.parse.ids import as_ids, as_listed_ids, id_column
 from purerec.data.parse.numbers import parse_numbers
 from purerec.data.parse.roles import Choices, Roles
 from purerec.data.parse.times import parse_time
@@ -66,6 +66,7 @@ __all__ = [
     "feedback_line",
     "has_costs",
     "has_prices",
+    "id_column",
     "in_categories",
     "item_values",
     "net_events",

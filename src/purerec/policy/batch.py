@@ -180,7 +180,8 @@ def _checked_rows(batch: ProblemBatch) -> tuple[Ints, Floats, Floats]:
     offsets, bonus = as_array("offsets", batch.offsets, np.int64), as_array("bonus", batch.bonus)
     columns: list[Sized] = [batch.means, batch.cells, batch.spread, batch.value, bonus]
     columns += [stage.probability for stage in batch.stages]
-    if offsets[0] != 0 or (np.diff(offsets) < 0).any() or any(len(column) != offsets[-1] for column in columns):
+    listed = offsets.tolist()
+    if listed[0] != 0 or listed != sorted(listed) or set(map(len, columns)) != {listed[-1]}:
         raise InputError("A batch's offsets must rise from 0 to the number of rows in each of its arrays.")
     prior = prod((stage.probability for stage in batch.stages), start=np.asarray(batch.value, float))
     require_finite("value × probability", prior)

@@ -36,13 +36,24 @@ class Catalogue:
         """Each id's row, or -1."""
         return self._item_index.rows(ids)
 
+    def listed_item_ids(self, rows: np.ndarray) -> list[str]:
+        return self._item_index.ids(rows)
+
+    @cached_property
+    def user_ids(self) -> pl.Series:
+        return self.users["user_id"]
+
+    @cached_property
+    def item_ids(self) -> pl.Series:
+        return self.items["item_id"]
+
     @cached_property
     def _user_index(self) -> "_Index":
-        return _Index(self.users["user_id"])
+        return _Index(self.user_ids)
 
     @cached_property
     def _item_index(self) -> "_Index":
-        return _Index(self.items["item_id"])
+        return _Index(self.item_ids)
 
 
 class _Index:
@@ -52,12 +63,15 @@ class _Index:
         self._known, self._step = known, len(known) // _MOST_LISTED + 1
 
     def rows(self, ids: pl.Series | list[str]) -> Ints:
-        if len(ids) <= _FEW_SEARCHES or not len(self._known):
+        if len(ids) <= _FEW_SEARCHES or self._known.is_empty():
             names = ids if isinstance(ids, list) else ids.to_list()
             return np.array([self._row(name or "") for name in names], np.int64)
         known, ids = self._known, pl.Series(ids)
         nearest = np.minimum(known.search_sorted(ids).to_numpy().astype(np.int64), len(known) - 1)
         return np.where(known.gather(nearest).eq_missing(ids).to_numpy(), nearest, -1)
+
+    def ids(self, rows: np.ndarray) -> list[str]:
+        return list(map(self._listed.__getitem__, rows.tolist())) if self._step == 1 else listed_ids(self._known, rows)
 
     @cached_property
     def _listed(self) -> tuple[str, ...]:

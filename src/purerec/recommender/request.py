@@ -13,7 +13,7 @@ from typing import NamedTuple, TypedDict, TypeVar
 import numpy as np
 import polars as pl
 
-from purerec.data import Kind, Source, as_ids, parse_time
+from purerec.data import Kind, Source, as_ids, as_listed_ids, id_column, parse_time
 from purerec.data.store import microseconds
 from purerec.recommender.fitted import FittedModel, Id
 from purerec.recommender.item_lists import (
@@ -101,7 +101,7 @@ class Batch(NamedTuple):
 
     @property
     def cold(self) -> Flags:
-        return self.audience.cold & (self.context.offsets[1:] == self.context.offsets[:-1])
+        return self.audience.cold & (self.context.lengths == 0) if len(self.context.items) else self.audience.cold
 
     def with_views(self, snapshot: Snapshot) -> Audience:
         """The users with the context as their latest views, which is how `home` reads one."""
@@ -145,10 +145,11 @@ class Request:
     ) -> "Request":
         """With no `users`, it is for those that `context` or `history` describes, or else for everyone."""
         history, context = (read_history(given) if is_table(model, given) else given for given in (history, context))
-        known, described = model.users["user_id"], history if context is None else context
-        user_ids = _described(known, described) if users is None else _distinct(as_ids(users, known))
+        known, described = model.catalogue.user_ids, history if context is None else context
+        ids = _described(known, described) if users is None else list(dict.fromkeys(as_listed_ids(users, known)))
+        user_ids = ids if isinstance(ids, pl.Series) else id_column(ids)
         everyone = users is None and described is None
-        rows = np.arange(len(known)) if everyone else model.catalogue.user_rows(user_ids)
+        rows = np.arange(len(known)) if everyone else model.catalogue.user_rows(ids)
         kept = among(model) if among else None
         if where:
             kept = ItemFilter(items_where(model.catalogue.items, where) & (kept.allowed if kept else True))
@@ -178,7 +179,8 @@ class Request:
     def batch(self, start: int = 0, stop: int = 1) -> Batch:
         snapshot, is_whole = self.model.snapshot, start == 0 and stop >= len(self.rows)
         user_ids = self.user_ids if is_whole else self.user_ids[start:stop]
-        audience, nothing = audience_of(snapshot, self.rows[start:stop]), ItemLists.empty(len(user_ids))
+        rows = self.rows[start:stop]
+        audience, nothing = audience_of(snapshot, rows), ItemLists.empty(len(rows))
         fresh = None if self.fresh is None else Histories(*sliced(self.fresh, start, stop))
         if fresh is not None and len(fresh.item):
             audience = with_events(snapshot, audience, fresh)
@@ -190,7 +192,7 @@ class Request:
         batch = Batch(user_ids, audience, context, nothing, None, memory)
         past = ItemLists(*memory.events[:2]) if memory and memory.events and not memory.is_whole else None
         if len(snapshot.rejected.items):
-            batch = batch._replace(excluded=snapshot.rejected.of_users(self.rows[start:stop]))
+            batch = batch._replace(excluded=snapshot.rejected.of_users(rows))
         if all(part is None for part in (fresh, self.context, self.excluded, self.filter, past)):
             return batch
         excluded = ItemLists(*sliced(self.excluded, start, stop)) if self.excluded else nothing
@@ -243,10 +245,6 @@ def joined(first: ItemLists, second: ItemLists) -> ItemLists:
         return ItemLists(first.offsets + second.offsets, np.append(first.items, second.items))
     users = np.append(first.user, second.user)
     return ItemLists.from_pairs(users, np.append(first.items, second.items), len(first.offsets) - 1)
-
-
-def _distinct(ids: pl.Series) -> pl.Series:
-    return ids if len(ids) == 1 else ids.unique(maintain_order=True)
 
 
 def _described(known: pl.Series, given: ItemsByUser) -> pl.Series:

@@ -29,20 +29,19 @@ class Audience(NamedTuple):
 
 def audience_of(snapshot: Snapshot, users: np.ndarray) -> Audience:
     """`users` are rows of the snapshot, or -1 for someone unknown. Those without history get their group's taste."""
-    histories, known = snapshot.histories, users >= 0
-    all_known = known.all()
+    histories, all_known = snapshot.histories, min(users.tolist(), default=0) >= 0
 
     def of_known(by_user: np.ndarray, otherwise: int) -> np.ndarray:
         if all_known:
             return by_user[users]
-        values = np.full((len(users), *by_user.shape[1:]), otherwise, by_user.dtype)
+        values, known = np.full((len(users), *by_user.shape[1:]), otherwise, by_user.dtype), users >= 0
         values[known] = by_user[users[known]]
         return values
 
-    starts, stops = histories.offsets[users] * known, histories.offsets[users + 1] * known
+    starts, stops = of_known(histories.offsets[:-1], 0), of_known(histories.offsets[1:], 0)
     group, unclicked = of_known(snapshot.user_group, -1), of_known(snapshot.user_unclicked, 0)
     own = of_known(snapshot.embeddings.users, 0)
-    vectors = np.where(own.any(axis=1, keepdims=True), own, snapshot.group_vectors[group])
+    vectors = np.where(own.any(axis=1, keepdims=True), own, snapshot.group_vectors.take(group, axis=0))
     return Audience(starts, stops, *histories[1:], vectors, group, unclicked, stranger=starts == stops)
 
 

@@ -48,8 +48,12 @@ class ItemLists(NamedTuple):
         return ItemLists(offsets, self.items[rows])
 
     @property
+    def lengths(self) -> Ints:
+        return self.offsets[1:] - self.offsets[:-1]
+
+    @property
     def user(self) -> Ints:
-        return np.arange(len(self.offsets) - 1).repeat(self.offsets[1:] - self.offsets[:-1])
+        return np.arange(len(self.offsets) - 1).repeat(self.lengths)
 
 
 @dataclass(frozen=True)

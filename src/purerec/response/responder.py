@@ -61,11 +61,12 @@ class Responder:
         demand = np.exp(candidates.feature(ROW.item_recurs) * candidates.feature(ROW.seen))
         if prices := self.snapshot.prices:
             demand = demand * prices.demand[candidates.lists.items]
-        moved = np.flatnonzero(demand != 1)
+        (moved,) = (demand != 1).nonzero()
         stages[-1][moved] = -np.expm1(demand[moved] * np.log1p(-stages[-1][moved]))
         if self.heads.activity:
             active = self.heads.activity.probability(candidates.user_features, len(audience.starts))
-            stages[0] *= np.repeat(np.where(audience.stranger, 1.0, active), np.diff(candidates.lists.offsets))
+            active[audience.stranger] = 1
+            stages[0] *= active.repeat(candidates.lists.lengths)
         return stages
 
     def utility_stage(self, head: StageHead, vectors: Floats32, probability: Floats) -> Stage:

@@ -77,25 +77,26 @@ class Candidates:
 def find_candidates(snapshot: Snapshot, audience: Audience, search: Search) -> Candidates:
     facts, users, pools = snapshot.item_facts, len(audience.starts), search.pools.tables
     asked = _Asked(pools, search.bar, _with_indexed(search, audience), search.excluded)
-    longest_history = int((audience.stops - audience.starts).max(initial=0))
-    most_listed = int(np.diff(asked.included.offsets + asked.excluded.offsets).max(initial=0))
-    scanned = SCANNED_PER_QUOTA * int(pools.quota.sum()) if len(facts.content.terms.column) else 0
-    profile = blank_profile(facts, longest_history, pools.most_candidates + most_listed + scanned, BLOCK)
+    longest_history = max((audience.stops - audience.starts).tolist(), default=0)
+    most_listed = max((asked.included.lengths + asked.excluded.lengths).tolist(), default=0)
+    most_found = pools.most_candidates
+    scanned = SCANNED_PER_QUOTA * sum(pools.quota.tolist()) if len(facts.content.terms.column) else 0
+    profile = blank_profile(facts, longest_history, most_found + most_listed + scanned, BLOCK)
     offsets, user_features = np.zeros(users + 1, np.int64), np.empty((users, len(USER_FEATURES)), np.float32)
-    room = users * pools.most_candidates + len(asked.included.items)
+    room = users * most_found + len(asked.included.items)
     # Only a popularity list that runs out of new items can overfill the room, so the first pass nearly always fits.
     while True:
         # An odd number of cache lines a row keeps the rows from competing for the same cache sets.
         room = (room // 32 + 1) * 32 + 16
         items, features = np.empty(room, np.int32), np.empty((len(FEATURES), room), np.float32)
         _search(facts, audience, asked, profile, (offsets, items, features, user_features))
-        if offsets[-1] <= room:
+        if (count := int(offsets[-1])) <= room:
             break
-        room = offsets[-1]
+        room = count
     if head := snapshot.embeddings.head:
-        features[ROW.affinity, : offsets[-1]] = head.affinities(audience.vectors, facts.vectors, offsets, items)
-    apply_transforms(features[:, : offsets[-1]])
-    return Candidates(ItemLists(offsets, items[: offsets[-1]]), features, np.ascontiguousarray(user_features.T))
+        features[ROW.affinity, :count] = head.affinities(audience.vectors, facts.vectors, offsets, items)
+    apply_transforms(features[:, :count])
+    return Candidates(ItemLists(offsets, items[:count]), features, np.ascontiguousarray(user_features.T))
 
 
 def _with_indexed(search: Search, audience: Audience) -> ItemLists:
@@ -103,7 +104,7 @@ def _with_indexed(search: Search, audience: Audience) -> ItemLists:
     included, (tables, overflows) = search.included, search.pools
     if not overflows:
         return included
-    passed_over = audience.stops - audience.starts + np.diff(search.excluded.offsets)
+    passed_over = audience.stops - audience.starts + search.excluded.lengths
     users, items = [included.user], [included.items]
     for pool, longest, index in overflows:
         for user in np.flatnonzero(~blocks_suffice(tables, pool, longest, audience.vectors, passed_over)):

@@ -1,6 +1,7 @@
 """Drawing the slates of waiting requests: nothing is returned until it is in the log."""
 
 import json
+import marshal
 import secrets
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
@@ -16,7 +17,7 @@ import polars as pl
 from pydantic_core import to_json
 
 from purerec.data import Kind, as_listed_ids
-from purerec.data.logs import ASSIGNMENT_FILES, ITEM_FIELDS, assignment_line
+from purerec.data.logs import ASSIGNMENT_FILES, ITEM_FIELDS, record_line
 from purerec.data.store import DAY, ShownSlate, StoreError, UserEvent, microseconds, now
 from purerec.recommender import Call, Experiment, FittedModel, ItemFilter, Plan, Remembered, SlateRecord, Steering
 from purerec.runtime.errors import InputError
@@ -54,7 +55,7 @@ class SlateRequest:
 
     @cached_property
     def user_id(self) -> str:
-        return as_listed_ids([self.body.user_id], self.deployment.model.users["user_id"])[0]
+        return as_listed_ids([self.body.user_id], self.deployment.model.catalogue.user_ids)[0]
 
     @cached_property
     def retry_key(self) -> str | None:
@@ -201,9 +202,9 @@ class SlateDrawer(SlateReader):
         request, call, model, columns, unknown = prepared
         about, arm, key = slate.about, slate.about["arm"], request.retry_key
         about["slate_id"] = slate_id = _content_id(slate)
-        self._log.append(ASSIGNMENT_FILES, assignment_line(*slate))
+        self._log.append(ASSIGNMENT_FILES, record_line(about | {"items": slate.items}))
         ids = {"slate_id": slate_id, "user_id": about["user_id"]}
-        items = [ids | {name: item[name] for name in _ITEM_COLUMNS} for item in slate.items]
+        items = [ids | {name: item.get(name) for name in _ITEM_COLUMNS} for item in slate.items]
         item_ids, plan = [item["item_id"] for item in items], request.plans.experiment.plans.get(arm)
         if plan and items and (columns or plan.rules.exposure):
             item_rows = model.catalogue.item_rows(item_ids)
@@ -219,7 +220,7 @@ class SlateDrawer(SlateReader):
         kept_answer = answer.decode() if key else None
         self._live.remember(ShownSlate(slate_id, call.user_id, microseconds(about["time"]), item_ids, key, kept_answer))
         self._metrics.slates.labels(_kind(slate)).inc()
-        if model.catalogue.user_rows([call.user_id])[0] < 0:
+        if call.requests[model].rows[0] < 0:
             self._metrics.unknown_users.labels("slates").inc()
         for field, count in unknown.items():
             self._metrics.unknown_items.labels(field).inc(count)
@@ -275,7 +276,7 @@ def _digest(content: bytes) -> str:
 def _content_id(slate: SlateRecord) -> str:
     """An id that covers the contents too. A retry that meets another CPU or release may differ in the last digit of a
     propensity, and one id on two different records would spoil the log."""
-    return "s" + _digest(to_json([slate.about | {"time": None}, slate.items]))
+    return "s" + _digest(marshal.dumps([slate.about | {"time": None}, slate.items], 2))  # Version 2 is by value.
 
 
 def _kind(slate: SlateRecord) -> str:

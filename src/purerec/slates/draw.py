@@ -15,6 +15,8 @@ from purerec.slates.dependent_rounding import rounded_slates
 from purerec.slates.fixed_point import NEGLIGIBLE, UNIT, fixed_shares
 from purerec.slates.systematic import ascending, systematic_slates
 
+_Drawn = tuple[Ints, Floats]  # the columns of a `Draw`: (3, most) and (2, most)
+
 
 class Draw(NamedTuple):
     """One entry for each shown item, by user and then slot."""
@@ -44,28 +46,37 @@ def draw(offsets: Ints, policy: Floats, utility: Floats, limits: BatchLimits, un
     Draw one slate a user from `policy` (total,), which must be within `limits`, with slots in order of `utility`
     (total,) around any pins. `uniforms` (users,) lie in [0, 1). A user with few candidates gets a short slate.
     """
-    offsets, policy, utility = _checked(offsets, policy, utility, limits)
-    uniforms = np.ascontiguousarray(uniforms, np.float64)
-    if uniforms.shape != (offsets.size - 1,) or not ((uniforms >= 0) & (uniforms < 1)).all():
-        raise InputError(f"uniforms must be {offsets.size - 1} numbers in [0, 1), one for each user.")
-    most = int(np.minimum(np.diff(offsets), limits.k).sum())
-    drawn = Draw(np.empty(most, np.int64), np.zeros(most, np.int64), np.zeros(most, np.int64), *np.zeros((2, most)))
-    count = _run(offsets, policy, utility, limits, uniforms, drawn, np.empty((0, 0)))
-    return Draw._make(column[:count] for column in drawn)
+    return _draw(*_checked(offsets, policy, utility, limits), limits, uniforms, np.empty((0, 0)))
 
 
 def chances(offsets: Ints, policy: Floats, utility: Floats, limits: BatchLimits) -> Chances:
     """The probabilities that `draw` reports, for every candidate and slot. All are multiples of 2⁻³²."""
+    return draw_with_chances(offsets, policy, utility, limits, np.zeros(max(len(offsets) - 1, 0)))[1]
+
+
+def draw_with_chances(
+    offsets: Ints, policy: Floats, utility: Floats, limits: BatchLimits, uniforms: Floats
+) -> tuple[Draw, Chances]:
+    """Both, for the price of one."""
     offsets, policy, utility = _checked(offsets, policy, utility, limits)
-    table, no_ints, no_floats = np.zeros((policy.size, limits.k)), np.empty(0, np.int64), np.empty(0)
-    _run(offsets, policy, utility, limits, no_floats, Draw(no_ints, no_ints, no_ints, no_floats, no_floats), table)
-    return Chances(table.sum(axis=1), table)
+    table = np.zeros((policy.size, limits.k))
+    return _draw(offsets, policy, utility, limits, uniforms, table), Chances(table.sum(axis=1), table)
+
+
+def _draw(offsets: Ints, policy: Floats, utility: Floats, limits: BatchLimits, uniforms: Floats, table: Floats) -> Draw:
+    uniforms = np.ascontiguousarray(uniforms, np.float64)
+    if uniforms.shape != (offsets.size - 1,) or not all(0 <= uniform < 1 for uniform in uniforms.tolist()):
+        raise InputError(f"uniforms must be {offsets.size - 1} numbers in [0, 1), one for each user.")
+    most = min(policy.size, limits.k * uniforms.size)
+    places, shares = np.empty((3, most), np.int64), np.empty((2, most))
+    count = _run(offsets, policy, utility, limits, uniforms, (places, shares), table)
+    return Draw(places[0, :count], places[1, :count], places[2, :count], shares[0, :count], shares[1, :count])
 
 
 def _checked(offsets: Ints, policy: Floats, utility: Floats, limits: BatchLimits) -> tuple[Ints, Floats, Floats]:
     """Kernels check no bounds."""
     offsets = np.ascontiguousarray(offsets, np.int64)
-    if offsets.ndim != 1 or offsets.size == 0 or offsets[0] != 0 or (np.diff(offsets) < 0).any():
+    if offsets.ndim != 1 or offsets.size == 0 or offsets[0] != 0 or (listed := offsets.tolist()) != sorted(listed):
         raise InputError("offsets must start at 0 and never fall.")
     if limits.k < 1:
         raise InputError(f"k must be at least 1, not {limits.k}.")
@@ -74,7 +85,7 @@ def _checked(offsets: Ints, policy: Floats, utility: Floats, limits: BatchLimits
     columns |= {"new": limits.new} if limits.min_new else {}
     columns |= {"pinned": limits.pinned} if limits.pinned.size else {}
     for name, column in columns.items():
-        if np.shape(column) != (offsets[-1],) or not np.isfinite(column).all():
+        if (finite := np.isfinite(column)).shape != (listed[-1],) or not finite.all():
             raise InputError(f"{name} must be {offsets[-1]} finite values, one for each candidate row.")
     return offsets, np.ascontiguousarray(policy, np.float64), np.ascontiguousarray(utility, np.float64)
 
@@ -147,7 +158,8 @@ def slate_distribution(policy: Floats, utility: Floats, limits: Limits) -> Slate
 
 
 @inner
-def _write_draw(distribution: SlateDistribution, uniform: float, start: int, drawn: Draw, first: int) -> None:
+def _write_draw(distribution: SlateDistribution, uniform: float, start: int, drawn: _Drawn, first: int) -> None:
+    places, propensities = drawn
     rows, weights, slates = distribution
     chosen, position = 0, int(uniform * UNIT)
     while position >= weights[chosen]:
@@ -161,15 +173,15 @@ def _write_draw(distribution: SlateDistribution, uniform: float, start: int, dra
         item, in_slot = slates[chosen, slot], 0
         for slate in range(weights.size):
             in_slot += weights[slate] * (slates[slate, slot] == item)
-        drawn.row[first + slot], drawn.slot[first + slot] = start + rows[item], slot + 1
-        drawn.propensity[first + slot], drawn.slot_propensity[first + slot] = shares[item] / UNIT, in_slot / UNIT
+        places[1, first + slot], places[2, first + slot] = start + rows[item], slot + 1
+        propensities[0, first + slot], propensities[1, first + slot] = shares[item] / UNIT, in_slot / UNIT
 
 
 @kernel
 def _run(
-    offsets: Ints, policy: Floats, utility: Floats, limits: BatchLimits, uniforms: Floats, drawn: Draw, table: Floats
+    offsets: Ints, policy: Floats, utility: Floats, limits: BatchLimits, uniforms: Floats, drawn: _Drawn, table: Floats
 ) -> int:
-    """Fill `drawn` and return its length or, given no uniforms, fill `table`. As one kernel, both compile once."""
+    """Fill `drawn` and return its length. Fill `table` too, unless it is empty."""
     count = 0
     for user in range(offsets.size - 1):
         start, stop = offsets[user], offsets[user + 1]
@@ -179,12 +191,11 @@ def _run(
         rows, weights, slates = distribution
         if weights.size == 0:
             raise InputError("A user's policy breaks its limits, so no slates can have those probabilities.")
-        if uniforms.size:
-            _write_draw(distribution, uniforms[user], start, drawn, count)
-            drawn.user[count : count + slates.shape[1]] = user
-            count += slates.shape[1]
-        else:
-            for slate in range(weights.size):
-                for slot in range(slates.shape[1]):
-                    table[start + rows[slates[slate, slot]], slot] += weights[slate] / UNIT
+        _write_draw(distribution, uniforms[user], start, drawn, count)
+        for _ in range(slates.shape[1]):
+            drawn[0][0, count] = user
+            count += 1
+        for slate in range(weights.size if table.size else 0):
+            for slot in range(slates.shape[1]):
+                table[start + rows[slates[slate, slot]], slot] += weights[slate] / UNIT
     return count

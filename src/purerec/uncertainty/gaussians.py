@@ -8,13 +8,16 @@ import numpy as np
 
 from purerec.policy import aligned, covariance_roots, prefetch_row
 from purerec.response import ItemLists, Snapshot
-from purerec.runtime.arrays import Floats32, Ints, Ints32
+from purerec.runtime.arrays import Flags, Floats32, Ints, Ints32
 from purerec.runtime.jit import vector_kernel
+from purerec.runtime.jit.simd import prefetch
 
 # An item with this many users leans halfway to its cell's mean.
 _HALFWAY_USERS = 1.0
 # A user with this many events in a category is half as uncertain of it as their group.
 _HALFWAY_EVENTS = 10.0
+
+_ItemFacts = tuple[Ints32, Floats32, Ints32, Flags]  # categories, vectors, buyers, and which have a vector
 
 
 class Beliefs(NamedTuple):
@@ -51,11 +54,8 @@ class Gaussians:
     def beliefs(self, snapshot: Snapshot, groups: Ints32, lists: ItemLists, category_events: Floats32) -> Beliefs:
         """`groups` has an entry a user, and `category_events` one a candidate: the user's events in its category."""
         items = lists.items
-        # An item with no events may still have a vector of its own, from side features or from the caller.
-        users = np.maximum(snapshot.item_buyers.take(items), snapshot.item_has_vector.take(items), dtype=np.float32)
-        own_share = users * (not self.cell_means) / (users + _HALFWAY_USERS)
-        categories, vectors = snapshot.item_category, snapshot.embeddings.items
-        means, cells = _blend(lists, self.cell_of[groups], categories, vectors, self.means, own_share)
+        facts = snapshot.item_category, snapshot.embeddings.items, snapshot.item_buyers, snapshot.item_has_vector
+        means, cells = _blend(lists, self.cell_of.take(groups, axis=0), facts, self.means, not self.cell_means)
         if self.item_covariance is not None:
             cells = np.where(self.item_covariance[items] < 0, cells, self.item_covariance[items])
         return Beliefs(means, cells, _HALFWAY_EVENTS / (_HALFWAY_EVENTS + category_events * self.personal))
@@ -63,17 +63,23 @@ class Gaussians:
 
 @vector_kernel
 def _blend(
-    lists: ItemLists, cell_of: Ints32, category: Ints32, vectors: Floats32, cell_means: Floats32, own_share: Floats32
+    lists: ItemLists, cell_of: Ints32, facts: _ItemFacts, cell_means: Floats32, own_means: bool
 ) -> tuple[Floats32, Ints32]:
     """Each candidate's mean and cell. `cell_of` has a row for each user."""
+    category, vectors, buyers, has_vector = facts
     (offsets, items), size = lists, vectors.shape[1]
     means, cells = aligned((len(items), size), vectors.dtype), np.empty(len(items), np.int32)
     for user in range(len(offsets) - 1):
         for row in range(offsets[user], offsets[user + 1]):
             cells[row] = cell_of[user, category[items[row]]]
             prefetch_row(vectors, items[row])
+            prefetch(buyers, items[row])
+            prefetch(has_vector, items[row])
         for row in range(offsets[user], offsets[user + 1]):
-            item, cell, share = items[row], cells[row], own_share[row]
+            item, cell = items[row], cells[row]
+            # An item with no events may still have a vector of its own, from side features or from the caller.
+            users = np.float32(max(buyers[item], has_vector[item]) * own_means)
+            share = users / (users + np.float32(_HALFWAY_USERS))
             for axis in range(size):
                 means[row, axis] = share * vectors[item, axis] + (np.float32(1) - share) * cell_means[cell, axis]
     return means, cells

@@ -14,6 +14,7 @@ from purerec.data.logs.schema import (
     FeedbackEvent,
     assignment_line,
     feedback_line,
+    record_line,
 )
 from purerec.data.logs.target import read_target
 
@@ -34,5 +35,6 @@ __all__ = [
     "feedback_line",
     "read_log",
     "read_target",
+    "record_line",
     "user_digest",
 ]

@@ -73,7 +73,7 @@ def assignment_line(slate: Mapping[str, Any], items: Iterable[Mapping[str, Any]]
     shown = [
         {name: item[name] for name in ITEM_FIELDS if item.get(name) is not None} for item in items if item["item_id"]
     ]
-    return _line({name: slate.get(name) for name in ASSIGNMENT_FIELDS} | {"items": shown})
+    return record_line({name: slate.get(name) for name in ASSIGNMENT_FIELDS} | {"items": shown})
 
 
 def feedback_line(
@@ -86,9 +86,10 @@ def feedback_line(
 ) -> bytes:
     """One line of a feedback file, by default stamped now. Lines that repeat a `feedback_id` count once."""
     about = {"slate_id": slate_id, "item_id": item_id, "time": time or datetime.now(UTC)}
-    return _line(about | {"event": event, "value": value, "feedback_id": feedback_id})
+    return record_line(about | {"event": event, "value": value, "feedback_id": feedback_id})
 
 
-def _line(record: Mapping[str, Any]) -> bytes:
-    stamp = record["time"].astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+def record_line(record: Mapping[str, Any]) -> bytes:
+    """For a record that has just the format's fields, in their order."""
+    stamp = record["time"].astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
     return to_json({**record, "time": stamp}, ensure_ascii=True, inf_nan_mode="null") + b"\n"

@@ -44,7 +44,10 @@ def as_ids(values: Iterable[object] | str | int | float, known: pl.Series | None
 
     known: the ids that these will be looked up in. Text that is one of them is then left as it is.
     """
-    ids = as_listed_ids(values, known)
+    return id_column(as_listed_ids(values, known))
+
+
+def id_column(ids: list[str]) -> pl.Series:
     return pl.Series("id", ids, None if ids else pl.String)  # Naming the type takes Polars longer than finding it.
 
 

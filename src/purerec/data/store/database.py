@@ -43,16 +43,20 @@ class Database(ABC):
         self._local = threading.local()
 
     def rows(self, sql: str, *values: object) -> list[Row]:
-        with self._failures():
+        try:
             cursor = self._execute(sql, values)
             return cursor.fetchall() if cursor.description else []
+        except (self._errors, OSError) as error:
+            raise self._failure(error) from None
 
     def write_many(self, sql: str, rows: Sequence[Row]) -> int:
         """Inside a transaction. Returns the number of rows that changed."""
-        with self._failures():
+        try:
             cursor = self._local.connection.cursor()
             cursor.executemany(sql.replace("?", self._marker), rows)
             return max(cursor.rowcount, 0)
+        except (self._errors, OSError) as error:
+            raise self._failure(error) from None
 
     @contextmanager
     def transaction(self, alone: bool = False) -> Iterator[None]:
@@ -105,14 +109,10 @@ class Database(ABC):
         self.close()  # The server may have restarted since this connection was last used.
         return self._execute(sql, values)
 
-    @contextmanager
-    def _failures(self) -> Iterator[None]:
-        try:
-            yield
-        except (self._errors, OSError) as error:
-            self.close()
-            cause = str(error).partition("\n")[0]  # Later lines may quote a row.
-            raise StoreError(f"the store at {self.name} cannot be used: {cause}") from None
+    def _failure(self, error: Exception) -> StoreError:
+        self.close()
+        cause = str(error).partition("\n")[0]  # Later lines may quote a row.
+        return StoreError(f"the store at {self.name} cannot be used: {cause}")
 
 
 class _Sqlite(Database):

@@ -182,13 +182,15 @@ class Store:
         """The user's account, and its latest events, oldest first. It is one query, as every slate waits for it."""
         account = "COALESCE((SELECT account FROM purerec_merges WHERE user_id = ?), ?)"
         rows = self._db.rows(
-            f"SELECT asked.account, item_id, kind, time, is_feedback FROM (SELECT {account} AS account) asked "
-            f"LEFT JOIN (SELECT * FROM purerec_events WHERE account = {account} ORDER BY time DESC, id DESC LIMIT ?) "
-            "latest ON TRUE ORDER BY time, id",
-            *[user_id] * 4,
-            most,
+            "SELECT * FROM (SELECT time, id, item_id, kind, is_feedback FROM purerec_events "
+            f"WHERE account = {account} ORDER BY time DESC, id DESC LIMIT ?) latest "
+            "UNION ALL SELECT NULL, NULL, account, NULL, NULL FROM purerec_merges WHERE user_id = ?",
+            *(user_id, user_id, most, user_id),
         )
-        return rows[0][0], [UserEvent._make(row[1:]) for row in rows if row[1] is not None]
+        # Sorted here, as SQLite takes longer to set up a sort than to find the rows.
+        events = sorted(row for row in rows if row[0] is not None)
+        merged_into = next((row[2] for row in rows if row[0] is None), user_id)
+        return merged_into, [UserEvent(item_id, kind, time, feedback) for time, _, item_id, kind, feedback in events]
 
     def recent_purchases(self, account: str, since: int) -> list[tuple[str, int]]:
         """Each one's item and time."""

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
+from functools import cache, cached_property, partial
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,13 +15,12 @@ from purerec.policy.batch import posterior_batch
 from purerec.recommender.catalogue import listed_ids
 from purerec.recommender.experiments.arms import Arms
 from purerec.recommender.pipeline import Solved
-from purerec.runtime.arrays import Flags, Floats, Ints
-from purerec.slates import Chances, Draw, draw, slate_ids, user_uniforms
+from purerec.runtime.arrays import Floats, Ints
+from purerec.slates import Chances, Draw, draw_with_chances, slate_ids, user_uniforms
 
 _FIELDS = {**ITEM_FIELDS, **ASSIGNMENT_FIELDS}
 _FIRST, _LAST = ("slate_id", "user_id"), ("lift", "candidates")
 LOG_SCHEMA = pl.Schema({name: _FIELDS[name] for name in (*_FIRST, *(n for n in _FIELDS if n not in _LAST), *_LAST)})
-_NO_DRAW = Draw._make(np.empty((len(Draw._fields), 0), np.int64))
 
 
 class SlateRecord(NamedTuple):
@@ -43,6 +43,14 @@ class ArmPolicy:
     def chances(self) -> Chances:
         return self.solved.chances()
 
+    def draw(self, uniforms: Floats) -> Draw:
+        """It finds the `chances` on the way."""
+        solved, problems = self.solved, self.solved.problems
+        drawn, vars(self)["chances"] = draw_with_chances(
+            problems.offsets, solved.solution.policy, solved.worth, problems.limits, uniforms
+        )
+        return drawn
+
     @cached_property
     def display_effect(self) -> Floats:
         """(candidates,) posterior / prior − 1 at influence 1, under this arm's policy."""
@@ -51,69 +59,78 @@ class ArmPolicy:
         return np.divide(posterior, prior, out=np.ones(len(prior)), where=prior != 0) - 1
 
 
-@dataclass(frozen=True)
-class Showable:
+class Showable(NamedTuple):
     """(pairs,) Each user and item that some arm could show, by user and then item id."""
 
     user: Ints
     item_id: list[str]
-    of_arms: list[Ints]  # each arm's (candidates,) rows here, or -1 where it never shows one
+    rows: list[Ints]  # each arm's candidates that it can show, rising
+    places: list[Ints]  # and theirs here
     in_slot: Floats  # (pairs, k) the chances before the user's arm is drawn, the holdout aside
+    anywhere: Floats
 
     @classmethod
     def of(cls, policies: list[ArmPolicy]) -> "Showable":
-        rows = [np.flatnonzero(policy.chances.propensity) for policy in policies]
-        lists = [policy.solved.shortlist.lists for policy in policies]
-        items, item_ids = [own.items[kept] for own, kept in zip(lists, rows, strict=True)], policies[0].solved.item_ids
-        if any(policy.solved.item_ids is not item_ids for policy in policies):
-            named = [policy.solved.item_ids.gather(own) for policy, own in zip(policies, items, strict=True)]
-            item_ids = pl.concat(named).unique().sort()
-            items = [item_ids.search_sorted(own).to_numpy() for own in named]
-        keys = [own.user[kept] << 32 | item for own, kept, item in zip(lists, rows, items, strict=True)]
-        pairs = keys[0] if len(keys) == 1 else np.unique(np.concatenate(keys))
+        rows = [policy.chances.propensity.nonzero()[0] for policy in policies]
+        if len(policies) == 1:
+            (offsets, items), chances = policies[0].solved.shortlist.lists, policies[0].chances
+            user, item_ids = offsets[1:].searchsorted(rows[0], "right"), policies[0].solved.catalogue.listed_item_ids
+            pooled = chances.slot_propensity.take(rows[0], axis=0), chances.propensity[rows[0]]
+            return cls(user, item_ids(items[rows[0]]), rows, [np.arange(len(user))], *pooled)
+        user, item_id, places = _union(policies, rows)
         everyone = sum(policy.share for policy in policies)
-        of_arms = [np.full(len(own.items), -1) for own in lists]
-        in_slot = np.zeros((len(pairs), policies[0].chances.slot_propensity.shape[1]))
-        for policy, kept, own, places in zip(policies, rows, keys, of_arms, strict=True):
-            places[kept] = np.searchsorted(pairs, own)
-            in_slot[places[kept]] += policy.share / everyone * policy.chances.slot_propensity[kept]
-        return cls(pairs >> 32, listed_ids(item_ids, pairs & 0xFFFFFFFF), of_arms, np.minimum(in_slot, 1))
+        in_slot = np.zeros((len(user), policies[0].chances.slot_propensity.shape[1]))
+        for policy, kept, here in zip(policies, rows, places, strict=True):
+            in_slot[here] += policy.share / everyone * policy.chances.slot_propensity.take(kept, axis=0)
+        in_slot = np.minimum(in_slot, 1)
+        return cls(user, item_id, rows, places, in_slot, np.minimum(in_slot.sum(axis=1), 1))
 
-    @cached_property
-    def anywhere(self) -> Floats:
-        return np.minimum(self.in_slot.sum(axis=1), 1)
+    def places_of(self, arm: int, drawn: Draw) -> Ints:
+        return self.places[arm][self.rows[arm].searchsorted(drawn.row)]
 
     def packed(self, policies: list[ArmPolicy], draws: list[Draw], arm: Ints) -> list[str]:
         """Each user's `candidates` field. `arm` (users,) is the policy that their slate is, or would be, drawn from."""
-        count = len(self.user)
-        (slot, events), (propensity, response) = np.zeros((2, count), np.int64), np.zeros((2, count))
-        new = np.zeros(count, np.bool_)
+        count, arm_here = len(self.user), arm[self.user]
+        slot, events, new = np.zeros(count, np.int64), np.empty(count, np.int64), np.empty(count, np.bool_)
+        propensity, response = np.zeros(count), np.empty(count)
         # What describes a pair must not depend on the user's arm, so the first arm that could show it decides.
         for number in reversed(range(len(policies))):
-            policy, places, drawn = policies[number], self.of_arms[number], draws[number]
-            listed, rows = policy.solved.shortlist, np.flatnonzero(places >= 0)
-            here = places[rows]
-            response[here], new[here], events[here] = (
-                listed.response[rows],
-                ~listed.seen[rows],
-                listed.category_events[rows],
-            )
-            own = arm[self.user[here]] == number
-            propensity[here[own]] = policy.chances.propensity[rows[own]]
-            slot[places[drawn.row]] += drawn.slot
-        log_slots = np.log(np.arange(1, self.in_slot.shape[1] + 1))
+            listed, rows, here = policies[number].solved.shortlist, self.rows[number], self.places[number]
+            response[here], new[here] = listed.response[rows], ~listed.seen[rows]
+            events[here] = listed.category_events[rows]
+            if len(draws[number].row):
+                propensity[here] += policies[number].chances.propensity[rows] * (arm_here[here] == number)
+                slot[self.places_of(number, draws[number])] = draws[number].slot
         columns = {
             "slot": slot,
             "propensity": propensity.round(6),
             "pooled_propensity": self.anywhere.round(6),
-            "log_slot": ((self.in_slot * log_slots).sum(axis=1) / self.anywhere).round(3),
+            "log_slot": ((self.in_slot * _log_slots(self.in_slot.shape[1])).sum(axis=1) / self.anywhere).round(3),
             "response": response.round(7),
             "new": new,
             "category_events": events,
         }
-        offsets = np.searchsorted(self.user, np.arange(len(arm) + 1))
         lists = {name: column.tolist() for name, column in columns.items()}
+        offsets = self.user.searchsorted(np.arange(len(arm) + 1))
         return pack_candidates(lists | {"item_id": self.item_id}, offsets.tolist())
+
+
+def _union(policies: list[ArmPolicy], rows: list[Ints]) -> tuple[Ints, list[str], list[Ints]]:
+    """The distinct users and item ids among these rows of each arm, and the rows' places in them."""
+    lists, catalogue = [policy.solved.shortlist.lists for policy in policies], policies[0].solved.catalogue
+    items, named = [own.items[kept] for own, kept in zip(lists, rows, strict=True)], catalogue.listed_item_ids
+    if any(policy.solved.catalogue is not catalogue for policy in policies):
+        ids = [policy.solved.catalogue.item_ids.gather(own) for policy, own in zip(policies, items, strict=True)]
+        distinct = pl.concat(ids).unique().sort()
+        items, named = [distinct.search_sorted(own).to_numpy() for own in ids], partial(listed_ids, distinct)
+    keys = [own.user[kept] << 32 | item for own, kept, item in zip(lists, rows, items, strict=True)]
+    pairs = np.unique(np.concatenate(keys))
+    return pairs >> 32, named(pairs & 0xFFFFFFFF), [pairs.searchsorted(own) for own in keys]
+
+
+@cache
+def _log_slots(k: int) -> Floats:
+    return np.log(np.arange(1, k + 1))
 
 
 @dataclass(frozen=True)
@@ -135,19 +152,20 @@ class Assignment:
         arms = [self.arms.arm_of(user_id) for user_id in ids]
         seeds = self.seed if isinstance(self.seed, list) else [self.seed] * len(ids)
         numbers = {policy.arm: number for number, policy in enumerate(policies)}
-        treated = np.array([not arm.holdout for arm in arms], np.bool_)
-        drawn_from = np.array([numbers[self.arms.showing_arm_of(user_id).name] for user_id in ids], np.int64)
+        drawn_from = [numbers[self.arms.showing_arm_of(user_id).name] for user_id in ids]
         uniforms, slates = np.empty(len(ids)), []
         for user, (user_id, seed, arm) in enumerate(zip(ids, seeds, arms, strict=True)):
             # A holdout's slate has no contents, so its id owes nothing to the request.
             said = None if arm.holdout else policies[numbers[arm.name]].solved.batch.said
             slates += slate_ids(seed, self.fingerprint, [user_id], said[user] if said else "")
             uniforms[user] = user_uniforms(seed, [user_id])[0]
-        showable, draws, parts = Showable.of(policies), [], []
-        for number, policy in enumerate(policies):
-            draws.append(_draw_of(policy, drawn_from == number, uniforms))
-            if len((shown := _of_members(draws[-1], treated)).user):
-                parts.append(_shown_rows(number, policies, showable, shown))
+        draws = [
+            _of_members(policy.draw(uniforms), [own == number for own in drawn_from])
+            for number, policy in enumerate(policies)
+        ]
+        showable, treated = Showable.of(policies), [not arm.holdout for arm in arms]
+        shown = [_of_members(drawn, treated) for drawn in draws]
+        parts = [_shown_rows(number, policies, showable, own) for number, own in enumerate(shown) if len(own.user)]
         of_users: dict[str, list[Any]] = {
             "slate_id": slates,
             "user_id": ids,
@@ -159,7 +177,7 @@ class Assignment:
             "placement": [self.placements[arm.name] for arm in arms],
             "context": contexts or [None] * len(ids),
             "horizon_days": [self.horizon_days] * len(ids),
-            "candidates": showable.packed(policies, draws, drawn_from),
+            "candidates": showable.packed(policies, draws, np.array(drawn_from, np.int64)),
         }
         return LogRows(of_users, parts)
 
@@ -189,7 +207,7 @@ class LogRows:
 
 
 def _rows_of(columns: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
-    return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
+    return list(map(dict, map(zip, repeat(list(columns)), zip(*columns.values(), strict=True))))
 
 
 def _as_list(column: pl.Series | np.ndarray | list[Any]) -> list[Any]:
@@ -198,19 +216,15 @@ def _as_list(column: pl.Series | np.ndarray | list[Any]) -> list[Any]:
     return column.tolist() if isinstance(column, np.ndarray) else column.to_list()
 
 
-def _draw_of(policy: ArmPolicy, members: Flags, uniforms: Floats) -> Draw:
-    if not members.any():
-        return _NO_DRAW
-    problems, solved = policy.solved.problems, policy.solved
-    return _of_members(draw(problems.offsets, solved.solution.policy, solved.worth, problems.limits, uniforms), members)
-
-
-def _of_members(drawn: Draw, members: Flags) -> Draw:
-    return drawn if members.all() else Draw._make(column[members[drawn.user]] for column in drawn)
+def _of_members(drawn: Draw, members: list[bool]) -> Draw:
+    if all(members):
+        return drawn
+    kept = np.array(members)[drawn.user] if any(members) else slice(0)
+    return Draw._make(column[kept] for column in drawn)
 
 
 def _shown_rows(arm: int, policies: list[ArmPolicy], showable: Showable, drawn: Draw) -> dict[str, Any]:
-    own, pairs = policies[arm], showable.of_arms[arm][drawn.row]
+    own, pairs = policies[arm], showable.places_of(arm, drawn)
     pooled = {
         "pooled_propensity": showable.anywhere[pairs],
         "pooled_slot_propensity": showable.in_slot[pairs, drawn.slot - 1],
@@ -226,7 +240,7 @@ def _contrasts(own: ArmPolicy, contrasted: list[ArmPolicy], rows: Ints) -> dict[
 
     Contrasted arms have the same candidates.
     """
-    log_slots = np.log(np.arange(1, own.chances.slot_propensity.shape[1] + 1))
+    log_slots = _log_slots(own.chances.slot_propensity.shape[1])
     weights = [policy.share * policy.chances.propensity[rows] for policy in contrasted]
     effects = [policy.display_effect[rows] for policy in contrasted]
     slots = sum(policy.share * (policy.chances.slot_propensity[rows] * log_slots).sum(axis=1) for policy in contrasted)

@@ -40,6 +40,10 @@ def bonus_of(prices: Floats, members: Flags) -> Floats:
     return sum((price * row for price, row in zip(prices, members, strict=True)), np.zeros(members.shape[1]))
 
 
+def _in_range(probability: Floats) -> Floats:
+    return np.minimum(np.maximum(probability, PROBABILITY_RANGE[0]), PROBABILITY_RANGE[1])
+
+
 @dataclass(frozen=True, eq=False)
 class Planner:
     model: FittedModel
@@ -102,7 +106,7 @@ class Planner:
             listed,
             problems,
             solution,
-            self.model.catalogue.items["item_id"],
+            self.model.catalogue,
             self.fingerprint,
             self.lift,
             self.scope.cut.log_slot,
@@ -113,7 +117,7 @@ class Planner:
         vectors = batch.with_views(model.snapshot).vectors if self.placement is None else batch.vectors(model.snapshot)
         beliefs = model.gaussians.beliefs(model.snapshot, audience.group, listed.lists, listed.category_events)
         stages = tuple(
-            model.responder.utility_stage(head, vectors, np.clip(probability, *PROBABILITY_RANGE))
+            model.responder.utility_stage(head, vectors, _in_range(probability))
             for head, probability in zip(model.responder.heads.stages, listed.stages, strict=False)
         )
         return ProblemBatch(
@@ -123,10 +127,9 @@ class Planner:
             cells=beliefs.cells,
             spread=beliefs.spread,
             # The display effect then raises an item's lift by the share by which it raises its response.
-            value=listed.value * listed.gain / np.clip(listed.response, *PROBABILITY_RANGE)
-            if self.adds_value
-            else listed.value,
-            bonus=bonus_of(self.pricing.prices, self.scope.exposure_sets[:, listed.lists.items]) + listed.boost,
+            value=listed.value * listed.gain / _in_range(listed.response) if self.adds_value else listed.value,
+            bonus=bonus_of(self.pricing.prices, self.scope.exposure_sets.take(listed.lists.items, axis=1))
+            + listed.boost,
             stages=stages,
             display=model.display,
             limits=self._limits(listed),

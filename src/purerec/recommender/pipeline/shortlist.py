@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -85,29 +86,31 @@ class Cut:
 def shortlist(scores: Scores, snapshot: Snapshot, cut: Cut, beside: ItemLists | None) -> Shortlist:
     """`beside` are items that the slate will stand beside, whose other sizes and colours it leaves out."""
     (offsets, items), stages, seen = scores.lists, scores.stages, scores.seen
-    user, gain = scores.lists.user, cut.gains(scores)
+    gain = cut.gains(scores)
     worth, boost = gain * snapshot.item_value.take(items), None
     if cut.boost is not None:
         boost = (cut.boost[items] - 1) * np.abs(worth)
         worth = worth + boost
     if cut.pinned is not None:
         worth = np.where(cut.pinned[items], np.inf, worth)
-    best_first = _falling(user, worth)
-    allowed, kept = np.ones(len(items), np.bool_), np.empty(len(items), np.bool_)
+    best_first = _falling(offsets, worth)
+    allowed, spare, kept = np.ones(len(items), np.bool_), np.zeros(len(items), np.bool_), np.zeros(len(items), np.bool_)
     if cut.family is not None:
-        family = cut.family[items[best_first]]
-        keys = user << 32 | family + 1
-        taken = np.isin(keys, beside.user << 32 | cut.family[beside.items] + 1) if beside else False
-        allowed[best_first] = (family < 0) | ~np.logical_or(taken, earlier_equals(keys) >= cut.max_per_family)
-    spare = np.zeros(len(items), np.bool_)
+        family = cut.family.take(items)
+        allowed = ~_beyond_cap(offsets, best_first, family, cut.max_per_family, 0)
+        if beside:
+            taken = np.isin(scores.lists.user << 32 | family + 1, beside.user << 32 | cut.family[beside.items] + 1)
+            allowed &= (family < 0) | ~taken
     if cut.near_copies:
-        spare[_spare_copies(scores, cut.near_copies, cut.reserve, best_first[worth.take(best_first) < np.inf])] = True
-        best_first = best_first[_rising(user, spare.take(best_first).astype(np.uint32))]
+        copies = cut.near_copies.group.take(items)
+        if cut.pinned is not None:
+            copies[cut.pinned[items] > 0] = -1
+        spare = _beyond_cap(offsets, best_first, copies, cut.near_copies.most, cut.reserve)
+        if cut.sets:
+            best_first = best_first[_sorted(offsets, spare.take(best_first).astype(np.int32))]
     if len(cut.caps) > 1 or (cut.caps and cut.pinned is not None):
         allowed = _within_caps(scores, cut, best_first[allowed[best_first]])
-    ranked = (allowed & ~spare).take(best_first)
-    before = np.append(0, np.cumsum(ranked))
-    kept[best_first] = ranked & (before[:-1] < (before[offsets] + cut.size).take(user))
+    _keep_first(offsets, best_first, allowed & ~spare, items, (cut.size, 0), kept)
     if cut.sets:
         group, most = (cut.caps[0].group, cut.caps[0].most) if cut.caps else (snapshot.item_category, 0)
         category = group[items]
@@ -116,12 +119,13 @@ def shortlist(scores: Scores, snapshot: Snapshot, cut: Cut, beside: ItemLists | 
             pools[0] &= ~spare
         if cut.min_new:
             pools = [pool & kind for pool in pools for kind in (seen, ~seen)]
-        for order in [best_first, _falling(user, np.prod(stages, axis=0))] if cut.by_response else [best_first]:
+        for order in [best_first, _falling(offsets, np.prod(stages, axis=0))] if cut.by_response else [best_first]:
             for pool in pools:
-                _reserve(offsets, order, pool, category, (cut.reserve, most), kept)
-    columns = np.flatnonzero(kept)
-    columns = columns[_rising(user[columns], items[columns].view(np.uint32))]
-    listed = ItemLists(np.searchsorted(user[columns], np.arange(len(offsets))), items[columns])
+                _keep_first(offsets, order, pool, category, (cut.reserve, most), kept)
+    (columns,) = kept.nonzero()
+    offsets = columns.searchsorted(offsets)
+    columns = columns.take(_sorted(offsets, items.take(columns)))
+    listed = ItemLists(offsets, items.take(columns))
     return Shortlist(
         lists=listed,
         stages=[stage[columns] for stage in stages],
@@ -133,13 +137,27 @@ def shortlist(scores: Scores, snapshot: Snapshot, cut: Cut, beside: ItemLists | 
     )
 
 
-def _spare_copies(scores: Scores, cap: GroupCap, others_needed: int, order: Ints) -> Ints:
-    """The candidates in `order` that have enough near-copies before them, for the users who can do without."""
-    user, group = scores.lists.user, cap.group.take(scores.lists.items)
-    order = order[group.take(order) >= 0]
-    spare = order[earlier_equals(user[order] << 32 | group[order]) >= cap.most]
-    counts = np.diff(scores.lists.offsets)
-    return spare[(counts - np.bincount(user[spare], minlength=len(counts)))[user[spare]] >= others_needed]
+@kernel
+def _beyond_cap(offsets: Ints, order: Ints, group: Ints32, most: int, others_needed: int) -> Flags:
+    """The candidates that have `most` of their group before them in `order`, for the users who have enough others."""
+    beyond = np.zeros(len(order), np.bool_)
+    for user in range(len(offsets) - 1):
+        start, stop, slots = offsets[user], offsets[user + 1], 1
+        while slots < 2 * (stop - start):
+            slots *= 2
+        table, others = np.zeros(2 * slots, np.int32), stop - start  # a hash table: a group, then its count
+        for column in order[start:stop]:
+            if group[column] >= 0:
+                slot = group[column] * 0x9E3779B1 >> 12 & slots - 1
+                while table[2 * slot + 1] and table[2 * slot] != group[column]:
+                    slot = slot + 1 & slots - 1
+                table[2 * slot] = group[column]
+                table[2 * slot + 1] += 1
+                beyond[column] = table[2 * slot + 1] > most
+                others -= beyond[column]
+        for column in range(start, stop if others < others_needed else start):
+            beyond[column] = False
+    return beyond
 
 
 def _within_caps(scores: Scores, cut: Cut, order: Ints) -> Flags:
@@ -189,25 +207,26 @@ def earlier_equals(keys: Ints | Ints32) -> Ints:
     return counts
 
 
-def _rising(user: Ints, keys: np.ndarray) -> Ints:
-    """The order by user, then by `keys` (uint32), then by row. Packed in one integer, they sort by SIMD."""
-    row_bits = len(user).bit_length()
-    if row_bits + int(user.max(initial=0)).bit_length() > 32:
-        return np.lexsort((keys, user))
-    packed = (user.astype(np.uint64) << 32 | keys) << row_bits | np.arange(len(user), dtype=np.uint64)
-    packed.sort()
-    return (packed & (1 << row_bits) - 1).astype(np.int64)
-
-
-def _falling(user: Ints, scores: Floats) -> Ints:
+def _falling(offsets: Ints, scores: Floats) -> Ints:
     """A float's bits rise with it once a negative one's are turned over."""
     bits = scores.astype(np.float32).view(np.int32)
-    return _rising(user, (bits ^ (~bits >> 31 & 0x7FFFFFFF)).view(np.uint32))
+    return _sorted(offsets, bits ^ (~bits >> 31 & 0x7FFFFFFF))
+
+
+def _sorted(offsets: Ints, keys: Ints32) -> Ints:
+    """The order by user, then by `keys` read as unsigned, then by row. Packed in one integer, they sort by SIMD."""
+    packed = keys.view(np.uint32).astype(np.int64) << 31 | np.arange(len(keys))
+    for start, stop in pairwise(offsets.tolist()):
+        packed[start:stop].sort()
+    packed &= 0x7FFFFFFF
+    return packed
 
 
 @kernel
-def _reserve(offsets: Ints, order: Ints, pool: Flags, category: Ints32, quotas: tuple[int, int], kept: Flags) -> None:
-    """Keep each user's first candidates of `pool` in `order`: so many in all, and so many from one category."""
+def _keep_first(
+    offsets: Ints, order: Ints, pool: Flags, category: Ints32, quotas: tuple[int, int], kept: Flags
+) -> None:
+    """Keep each user's first candidates of `pool` in `order`: so many in all, and any limit for one category."""
     reserve, most = quotas
     taken_from = np.empty(reserve, np.int32)
     for user in range(len(offsets) - 1):
@@ -216,7 +235,7 @@ def _reserve(offsets: Ints, order: Ints, pool: Flags, category: Ints32, quotas: 
             if not pool[column]:
                 continue
             alike = 0
-            for earlier in range(taken):
+            for earlier in range(taken if most else 0):
                 alike += taken_from[earlier] == category[column]
             if most == 0 or alike < most or category[column] < 0:
                 kept[column], taken_from[taken] = True, category[column]

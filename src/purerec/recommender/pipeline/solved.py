@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from purerec.policy.batch import BatchSolution, ProblemBatch
-from purerec.recommender.catalogue import ids_at
+from purerec.recommender.catalogue import Catalogue, ids_at
 from purerec.recommender.lift import LiftPredictor
 from purerec.recommender.pipeline.shortlist import Shortlist, pairs_of
 from purerec.recommender.request import Batch
@@ -22,7 +22,7 @@ class Solved:
     shortlist: Shortlist
     problems: ProblemBatch
     solution: BatchSolution
-    item_ids: pl.Series  # the whole catalogue's
+    catalogue: Catalogue
     fingerprint: str  # the plan's
     lift: LiftPredictor | None
     log_slot: float  # the mean over a slate
@@ -49,12 +49,12 @@ class Solved:
     def slates(self, seed: int) -> pl.DataFrame:
         drawn = self.draw(seed)
         slates = ids_at(pl.Series(self.slate_ids(seed), dtype=pl.String), drawn.user)
-        return pl.DataFrame(
-            {"slate_id": slates, "user_id": ids_at(self.batch.user_ids, drawn.user), **self.shown(drawn)}
-        )
+        columns = {"slate_id": slates, "user_id": ids_at(self.batch.user_ids, drawn.user), **self.shown(drawn)}
+        return pl.DataFrame(columns if self.lift else columns | {"lift": self.lifts(drawn.row, 0.0)})
 
     def shown(self, drawn: Draw, item_ids: list[str] | None = None) -> dict[str, np.ndarray | pl.Series | list[str]]:
-        """The slate columns after the two ids. `item_ids` spares looking them up."""
+        """The slate columns after the two ids, with `lift` only once it is measured. `item_ids` spares a look-up."""
+        lift = {"lift": self.lifts(drawn.row, np.log(drawn.slot))} if self.lift else {}
         return {
             "slot": drawn.slot,
             "item_id": item_ids or self._item_ids(drawn.row),
@@ -62,7 +62,7 @@ class Solved:
             "slot_propensity": drawn.slot_propensity,
             **self._predictions(drawn.row),
             "cold": self.batch.cold[drawn.user],
-            "lift": self.lifts(drawn.row, np.log(drawn.slot)),
+            **lift,
         }
 
     def policies(self) -> pl.DataFrame:
@@ -111,7 +111,7 @@ class Solved:
         return float(weights @ self.lift.predict(pairs)), self.lift.slopes(pairs, weights)
 
     def _item_ids(self, rows: Ints) -> pl.Series:
-        return ids_at(self.item_ids, self.shortlist.lists.items[rows])
+        return ids_at(self.catalogue.item_ids, self.shortlist.lists.items[rows])
 
     def _predictions(self, rows: Ints) -> dict[str, Floats]:
         return {"response": self.shortlist.response[rows], "value": self.shortlist.value[rows]}

@@ -6,6 +6,7 @@ by its name in `items.py`, or as a `Product`. Stored models are unaffected, sinc
 
 from collections import namedtuple
 from enum import Enum, auto
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,36 +22,24 @@ class FeatureGroup(Enum):
 
 
 class Log(NamedTuple):
-    """The logarithm of what the kernel writes. NumPy takes it faster, a whole row at a time."""
-
-    def apply(self, features: Floats32, row: int) -> None:
-        np.log(features[row], out=features[row])
+    """The logarithm of what the kernel writes. These features come first, so that NumPy takes them all in one call."""
 
 
-class Product(NamedTuple):
-    """The product of two other features. Nothing else writes it."""
+class Combined(NamedTuple):
+    """A function of two other features. Nothing else writes it."""
 
+    function: np.ufunc
     first: str
     second: str
 
-    def apply(self, features: Floats32, row: int) -> None:
-        np.multiply(features[getattr(ROW, self.first)], features[getattr(ROW, self.second)], out=features[row])
 
-
-class Difference(NamedTuple):
-    """One other feature less another. Nothing else writes it."""
-
-    first: str
-    second: str
-
-    def apply(self, features: Floats32, row: int) -> None:
-        np.subtract(features[getattr(ROW, self.first)], features[getattr(ROW, self.second)], out=features[row])
+Product, Difference = partial(Combined, np.multiply), partial(Combined, np.subtract)
 
 
 class Feature(NamedTuple):
     name: str
     group: FeatureGroup
-    transform: Log | Product | Difference | None = None  # applied in the table's order
+    transform: Log | Combined | None = None  # applied in the table's order
 
 
 HISTORY, TASTE, ITEM, USER = FeatureGroup
@@ -129,6 +118,12 @@ ITEM_FEATURES, USER_FEATURES = (
     for group in (ITEM, USER)
 )
 ROW, ITEM_COLUMN, USER_COLUMN = map(_numbered, (FEATURES, ITEM_FEATURES, USER_FEATURES))
+_LOGGED = sum(isinstance(feature.transform, Log) for feature in TABLE)
+_COMBINED = [
+    (transform.function, FEATURES.index(transform.first), FEATURES.index(transform.second), row)
+    for row, (_, _, transform) in enumerate(TABLE)
+    if isinstance(transform, Combined)
+]
 
 
 def feature_rows(group: FeatureGroup) -> list[int]:
@@ -137,6 +132,6 @@ def feature_rows(group: FeatureGroup) -> list[int]:
 
 def apply_transforms(features: Floats32) -> None:
     """`features` is (FEATURES, candidates), as the kernels left it."""
-    for row, feature in enumerate(TABLE):
-        if feature.transform is not None:
-            feature.transform.apply(features, row)
+    np.log(features[:_LOGGED], features[:_LOGGED])
+    for function, first, second, row in _COMBINED:
+        function(features[first], features[second], features[row])

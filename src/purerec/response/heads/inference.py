@@ -13,8 +13,9 @@ DEPTH = 4
 NODES = 2**DEPTH - 1
 _WIDTH = 64
 _load, _fill = loader(_WIDTH), filler(_WIDTH)
+_Linear = tuple[float, Floats32, Floats32]  # the intercept, the weights and the bounds
 _Trees = tuple[Ints32, Floats32, Floats32]  # the split features, the thresholds and the leaves
-_LOGIT_RANGE = -25.0, 12.0
+_LEAST_LOGIT, _MOST_LOGIT = np.float32(-25), np.float32(12)
 # Trees learn from items with events, and only add noise for one with none. Where this feature is 1, they are left out.
 _LINEAR_ONLY = "item_new"
 
@@ -40,40 +41,42 @@ class Head:
 
     def logit(self, features: Floats32, columns: int) -> Floats32:
         """`features` is (features, at least `columns`)."""
-        logits = self._sum(features, columns, len(self.leaves))
-        if len(plain := np.flatnonzero(self.linear_only(features[:, :columns]))):
-            logits[plain] = self._sum(features[:, plain], len(plain), 0)
-        return logits
-
-    def linear_only(self, features: Floats32) -> Flags:
-        if _LINEAR_ONLY not in self.features:
-            return np.zeros(features.shape[1], np.bool_)
-        return features[self.features.index(_LINEAR_ONLY)] == 1
-
-    def _sum(self, features: Floats32, columns: int, tree_count: int) -> Floats32:
-        logits = np.full(columns, self.intercept, np.float32)
-        trees = self.split_feature[:tree_count], self.split_threshold[:tree_count], self.leaves[:tree_count]
-        _add_terms(np.ascontiguousarray(features), self.weights, self.bounds, trees, logits)
+        logits, terms = np.empty(columns, np.float32), (float(self.intercept), self.weights, self.bounds)
+        trees = self.split_feature, self.split_threshold, self.leaves
+        _sum_terms(np.ascontiguousarray(features), terms, trees, self._linear_only_row, logits)
         return logits
 
     def probability(self, features: Floats32, columns: int) -> Floats:
-        return 1 / (1 + np.exp(-np.clip(self.logit(features, columns), *_LOGIT_RANGE), dtype=np.float64))
+        logits = np.minimum(np.maximum(self.logit(features, columns), _LEAST_LOGIT), _MOST_LOGIT)
+        return 1 / (1 + np.exp(-logits, dtype=np.float64))
+
+    def linear_only(self, features: Floats32) -> Flags:
+        row = self._linear_only_row
+        return np.zeros(features.shape[1], np.bool_) if row < 0 else features[row] == 1
+
+    @property
+    def _linear_only_row(self) -> int:
+        return self.features.index(_LINEAR_ONLY) if _LINEAR_ONLY in self.features else -1
 
 
 @kernel
-def _add_terms(features: Floats32, weights: Floats32, bounds: Floats32, trees: _Trees, logits: Floats32) -> None:
+def _sum_terms(features: Floats32, linear: _Linear, trees: _Trees, linear_only: int, logits: Floats32) -> None:
     """Every node of a tree is tested, and selects among its children. With no branch to follow, lanes go in step."""
+    intercept, weights, bounds = linear
     columns = aligned((len(weights), _WIDTH), weights.dtype)
     for start in range(0, len(logits), _WIDTH):
-        sums = _load(logits, start, len(logits))
+        sums = _fill(np.float32(intercept))
         for feature in range(len(weights)):
             values = _load(features, (feature, start), len(logits))
             store(columns, (feature, 0), _WIDTH, values)
             low, high = _fill(bounds[feature, 0]), _fill(bounds[feature, 1])
             sums += weights[feature] * if_less(values, low, low, if_less(high, values, high, values))
+        without_trees = sums
         for tree in range(len(trees[0])):
             left, right = _half(columns, trees, tree, 1), _half(columns, trees, tree, 2)
             sums += _choose(columns, trees, (tree, 0), left, right)
+        if linear_only >= 0:
+            sums = if_less(_load(columns, (linear_only, 0), _WIDTH), 1.0, sums, without_trees)
         store(logits, start, len(logits), sums)
 
 

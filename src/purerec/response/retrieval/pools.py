@@ -56,8 +56,8 @@ class PoolTables(NamedTuple):
     @property
     def most_candidates(self) -> int:
         """Not counting items of the user's history met in a popularity list."""
-        category_quota = self.popular_quota[len(self.quota) :].max(initial=0)
-        return int(6 * self.quota.sum() + (self.category_lists_needed + 1) * category_quota)
+        category_quota = max(self.popular_quota[len(self.quota) :].tolist(), default=0)
+        return 6 * sum(self.quota.tolist()) + (self.category_lists_needed + 1) * category_quota
 
 
 class Overflow(NamedTuple):
