@@ -197,3 +197,8 @@ def test_a_bomb_is_refused(saved, monkeypatch, bomb):
     monkeypatch.setattr(files, "_SMALL_ENOUGH", 1_000_000)
     with pytest.raises(InputError, match="unpacks to more than the limit"):
         read_dataset(saved(bomb))
+
+
+def test_a_typed_part_may_have_a_column_that_the_text_lacks(saved):
+    parts = [saved(JAN.drop("price").write_csv(), "jan.csv"), saved(written(FEB.write_parquet), "feb.parquet")]
+    assert read_dataset(parts).events["revenue"].sum() == (FEB["price"] * FEB["quantity"]).sum()

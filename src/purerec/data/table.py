@@ -320,7 +320,7 @@ def _other_columns(raw: Raw, headers: Sequence[str], found: Mapping[str, int], r
 
 def _without_closing_line(table: Table) -> Table:
     last = table.cells.row(-1) if len(table) else ()
-    words = [cell for cell in last if cell is not None and not re.fullmatch(r"\W*\d[\d\W]*", cell)]
+    words = [cell for cell in last if isinstance(cell, str) and not re.fullmatch(r"\W*\d[\d\W]*", cell)]
     if len(words) == 1 and (_CLOSING.fullmatch(words[0]) or (len(last) > 1 and _TOTAL.fullmatch(words[0]))):
         return table.skip(table.lines == table.lines[-1], "a closing line, such as a total")
     return table

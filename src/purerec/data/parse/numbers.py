@@ -9,6 +9,7 @@ _CODES = (
     "SGD|HKD|TWD|THB|IDR|MYR|PHP|VND|AED|SAR|ILS|EGP|NGN|KES|PKR"
 )
 _CURRENCY = rf"(?i)(?:US|CA|AU|NZ|HK|NT|MX|[RCAS])?\p{{Sc}}|{_CODES}|(?:kr|zł|Kč|Ft|lei|Rs|Rp|RM|Fr|TL|руб)\.?|[元円원]"
+_SIGNS = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "INR": "₹"}
 _SPACED = r"\d{1,3}(?:[ '’]\d{3})+"
 _EXPONENT = r"(?:[eE][-+]?\d+)?"
 _WITH_POINT = rf"^(?:\d*|[1-9]\d{{0,2}}(?:,\d{{2,3}})*,\d{{3}}|{_SPACED})(?:\.\d*)?{_EXPONENT}$"
@@ -41,7 +42,7 @@ def _point_may_group(text: pl.Series, separator: str | None) -> bool:
 
 
 def _parse_written(text: pl.Series, separator: str | None) -> pl.Series:
-    currency = text.str.extract(_CURRENCY, 0).str.to_uppercase()
+    currency = text.str.extract(_CURRENCY, 0).str.to_uppercase().replace(_SIGNS)
     bare = text.str.replace_all(_CURRENCY, "").str.replace_all("[−–]", "-").str.strip_chars()
     bare = bare.str.replace(r"(\d)[.,]-+$", "$1")  # "12,-" is twelve
     negative = bare.str.contains(r"^-|-$|^\(.*\)$")
@@ -55,9 +56,10 @@ def _parse_written(text: pl.Series, separator: str | None) -> pl.Series:
         (comma.is_not_null() & point.is_null()).any(),
     )
     if not uses_point and not uses_comma:
-        has_comma = digits.str.contains(",", literal=True).any()
+        # Money seldom has three decimals, so €1.299 is in doubt as well.
+        in_doubt = (digits.str.contains(",", literal=True) | currency.is_not_null()).any()
         uses_point = currency.is_in(["$", "£", "¥", "₹", "円"]).any() or not (
-            has_comma or _point_may_group(digits, separator)
+            in_doubt or _point_may_group(digits, separator)
         )
     if uses_point == uses_comma:
         require(
@@ -74,8 +76,7 @@ def _read(digits: pl.Series, pattern: str, grouping: str) -> pl.Series:
     return pl.select(pl.when(digits.str.contains(pattern)).then(plain)).to_series()
 
 
-def _require_one_currency(currency: pl.Series) -> None:
-    signs = currency.replace({"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "INR": "₹"})
+def _require_one_currency(signs: pl.Series) -> None:
     if signs.drop_nulls().n_unique() > 1:
         usual = signs.drop_nulls().mode().sort()[0]
         require(signs != usual, f"mixes other currencies with {usual}", "Convert all to one currency.")
