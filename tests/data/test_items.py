@@ -198,14 +198,18 @@ CHARGES = (
     "POSTAGE|DOTCOM POSTAGE|Next Day Carriage|PACKING CHARGE|Bank Charges|AMAZON FEE|Adjust bad debt|Manual|SAMPLES|"
     "Discount|Shipping to Canada|Standard Shipping (3-5 business days)|Tip|Route Package Protection|P&P|Bag fee|"
     "Gift Voucher £20.00|Acme E-Gift Card - $50|Rose serum sample 2ml|Versandkosten|Geschenkgutschein 25 €|Pfand 0,25|"
-    "Frais de port|Carte cadeau|Gastos de envío|Spese di spedizione|Verzendkosten|送料"
+    "Frais de port|Carte cadeau|Gastos de envío|Spese di spedizione|Verzendkosten|送料|"
+    "Shipping + handling fee|Packing and delivery fee|Bed & Breakfast Gift Voucher|Manual discount|Bottle deposit"
 )
 GOODS = (
     "Postage stamp print|FRENCH CARRIAGE LANTERN|VINTAGE POST OFFICE CABINET|Coffee|Toffee|JBL Charge 5|Shipping box|"
     "Gift card holder|Manual coffee grinder|Piping tip|Sample product 1|Kleine Fee|SPACEBOY GIFT WRAP|Delivery van toy|"
     "Tax guide 2024|Test tube vase|Deposit box|Tea sampler|Royal Mail post box|Discount bin sign|Heavy duty bag|"
     "Kiki's Delivery Service|Porto|Owner's manual|Bottle|Gift bag|Card|Small bag|Samples of Soul|Duty|"
-    "Nail beads with bonus sample|Rose serum with free sample|Tin for gift cards|Hamper with $20 gift card"
+    "Nail beads with bonus sample|Rose serum with free sample|Tin for gift cards|Hamper with $20 gift card|"
+    "Shampoo + free sample|Shampoo & free sample|Shampoo (+ sample 5ml)|Mug + £10 gift card|Mug & Gift Card|"
+    "Tasse + Geschenkgutschein|Sofa incl. delivery charge|Sofa, no delivery fee|Service manual|Sample bottle|"
+    "Shipping bag"
 )
 
 

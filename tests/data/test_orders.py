@@ -1,6 +1,7 @@
 """Order lines as shop systems export them: who bought what, whether it stood, and for how much."""
 
 import json
+import re
 
 import polars as pl
 import pytest
@@ -125,10 +126,21 @@ Prix unitaire;Remise
 1,ann@example.com,b,1,5,23
 """,
     "a row for each change of status": """order_id,time,email,sku,qty,price,status
+1,2024-01-12,ann@example.com,a,2,9,pending
 1,2024-01-13,ann@example.com,a,2,9,paid
+1,2024-01-14,ann@example.com,a,2,9,shipped
 2,2024-01-13,ann@example.com,b,1,5,refund denied
 3,2024-01-13,ann@example.com,c,1,7,paid
 3,2024-01-15,ann@example.com,c,1,7,refunded
+4,2024-01-15,ann@example.com,b,1,5,paid
+4,2024-01-16,ann@example.com,b,1,5,cancelled
+4,2024-01-17,ann@example.com,b,1,5,refunded
+""",
+    "a cart among the orders": """order_id,email,sku,qty,price,status
+1,ann@example.com,a,2,9,complete
+1,ann@example.com,b,1,5,complete
+2,ann@example.com,c,1,7,cart
+3,ann@example.com,c,1,7,canceled
 """,
     "a negative line beside a status": """order_id,time,email,sku,qty,price,status
 1,2024-01-12,ann@example.com,a,2,9,paid
@@ -175,6 +187,29 @@ def test_what_stands_of_an_export(saved, name):
     assert dataset.account.warnings == []
 
 
+@pytest.mark.parametrize("written", [" {}", "{}.0"])
+def test_status_codes_survive_a_spreadsheet(saved, written):
+    rows = re.sub(r"(?<=:00;)\d", lambda code: written.format(code[0]), EXPORTS["PrestaShop"])
+    assert standing(read_dataset(saved(rows))) == [("ann@example.com", "a", 2, 18), ("ann@example.com", "b", 1, 5)]
+
+
+def test_an_item_that_is_added_to_an_order_later_counts_again():
+    lines = {"user": [1, 1], "order_id": [1, 1], "item": ["a", "a"], "time": [1, 2], "status": ["paid", "paid"]}
+    assert len(standing(read_dataset(lines))) == 2
+
+
+def test_the_steps_around_a_purchase_are_no_further_purchases():
+    types = ["Subscribed to Back in Stock", "payment_started", "Ordered Product", "Fulfilled Order", "Delivered Order"]
+    assert read_dataset({"user": [1] * 5, "item": [1] * 5, "event": types}).account.kinds == {"cart": 2, "purchase": 1}
+
+
+@pytest.mark.parametrize("orders", [[1, 1, 2], [None, None, 2]])
+def test_one_customers_discount_does_not_reach_another(orders):
+    lines = {"user": [1, 2, 3], "order_id": orders, "item": list("abc"), "price": [10] * 3}
+    dataset = read_dataset(lines | {"line_discount": [4, 0, 0], "order_discount": [4, 2, 0]})
+    assert [row[3] for row in standing(dataset)] == [6, 8, 10]
+
+
 def test_stripes_payments(saved):
     rows = """id,Created date (UTC),Amount,Amount Refunded,Currency,Converted Amount,Converted Amount Refunded,\
 Description,Status,Customer ID,Customer Email
@@ -188,12 +223,13 @@ ch_4,2024-01-13 13:00:00,9.00,0.00,eur,9.00,0.00,Poster,Paid,,ann@example.com
 
 STATUSES = {
     "sale": "paid|Partially refunded|partially_refunded|Not Returned|On hold|Pending payment|Unfulfilled|Return "
-    "requested|Refund cancelled|Abgeschlossen|Teilerstattung|Remboursement partiel|Entregado|已完成|Awaiting Pickup",
+    "requested|Refund cancelled|Abgeschlossen|Teilerstattung|Remboursement partiel|Entregado|已完成|Awaiting Pickup|"
+    "Quote accepted|Label printed",
     "return": "REFUNDED|wc-refunded|Returned|Shipped - Returned to Seller|Rückerstattet|Remboursé|Reembolsado|Devuelto|"
     "Rimborsato|Terugbetaald|已退款|返品|chargeback",
     "none": "Cancelled|canceled|CANCELED|voided|Payment failed|Declined|Incomplete|expired|Storniert|Fehlgeschlagen|"
     "Annulée|Cancelado|Anulado|Annullato|Geannuleerd|Anulowane|İptal edildi|"
-    "Отменён|已取消|キャンセル済み|OrderCancelled",
+    "Отменён|已取消|キャンセル済み|OrderCancelled|Payment timeout|Not approved|Aborted|Quote",
 }
 
 

@@ -103,6 +103,15 @@ def _line_shares(table: Table, amounts: pl.Series, weights: pl.Series) -> pl.Ser
     return rows.select(pl.when(is_one).then(share).otherwise(amount)).to_series()
 
 
+def _order_sums(table: Table, amounts: pl.Series) -> pl.Series:
+    """For each line, the sum over its order. A line with no order id is an order of its own."""
+    if "order" not in table:
+        return amounts
+    order, amount = [role for role in ("user", "order") if role in table], pl.col("amount")
+    sums = pl.when(pl.col("order").is_null()).then(amount).otherwise(amount.sum().over(order))
+    return table.cells.select(*order, amount=amounts).select(sums).to_series()
+
+
 def _after_discounts(table: Table, revenue: pl.Series, quantity: pl.Series | float) -> pl.Series:
     """A line's total has had its discount, unless it is a gross one or equals the price times the quantity."""
     of_lines = "discount" in table or "discount_rate" in table
@@ -114,10 +123,7 @@ def _after_discounts(table: Table, revenue: pl.Series, quantity: pl.Series | flo
     off = _line_discounts(table, revenue).fill_null(0.0) if of_lines else revenue * 0
     if "order_discount" in table:  # An order's discount includes those of its lines.
         total = _line_shares(table, table.amounts("order_discount").abs().replace(0.0, None), revenue).fill_null(0.0)
-        given = table.cells.select(*{"user", "order"} & {*table.cells.columns}, off=off, revenue=revenue)
-        lines = pl.col("off").sum().over("order") * pl.col("revenue") / pl.col("revenue").sum().over("order")
-        included = given.select(lines.fill_nan(0.0)).to_series() if "order" in table else off
-        off += (total - included).clip(0).fill_null(0.0)
+        off += (total - _line_shares(table, _order_sums(table, off), revenue)).clip(0).fill_null(0.0)
     return (revenue - off * gross).clip(0)
 
 

@@ -29,7 +29,7 @@ _MEANINGS = (
     (r"dislike\w*|thumbs? down|not interested", Kind.DISLIKE),
     (
         r"remove\w*|delete\w*|un(like|fav|follow|subscrib|cart)\w*|skip\w*|hide|dismiss\w*|fail\w*|declined|no|non|"
-        r"not|order (updated|shipped|delivered|fulfilled)",
+        r"not|order (updated|shipped|delivered|fulfilled)|(updated|shipped|delivered|fulfilled) order",
         NO_INTEREST,
     ),
     (
@@ -40,6 +40,7 @@ _MEANINGS = (
     (r"checkout (completed?|success)|completed? checkout|^check ?out$", Kind.PURCHASE),
     (
         r"(add ?to ?)?(cart|basket|bag|wish ?list)s?|atc|check ?out|fav\w*|liked?|saved?|bookmark\w*|shared?|collect|"
+        r"(order|payment|purchase) (start(ed)?|initiated|intent)|back in stock|"
         r"(payment|shipping) info|add|added|follow|thumbs? up|warenkorb|panier|carrito|carrinho|carrello",
         Kind.CART,
     ),

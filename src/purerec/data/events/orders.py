@@ -17,6 +17,7 @@ _OF_A_LINE = r"(?i)item|line|product|return|fulfil|artikel|position"
 _OF_AN_ORDER = r"(?i)order|financial|payment|cancel|bestell|commande|pedido"
 _OF_A_BUNDLE = "a part of a bundle, whose own line counts"
 _REGIONS = ("state", "estado", "stato", "etat")
+_OF_ORDERS = ("orders.standing", "orders.cancelled", "orders.refunded", "orders.not_undone")
 _FEW_LINES = 20
 _STATUSES_NAMED = 8
 
@@ -26,7 +27,9 @@ def holds_statuses(header: str, cells: pl.Series) -> bool:
     values = to_text(cells.drop_nulls().unique().head(100))
     if header_key(header) in _REGIONS:
         return _is_known(values).sum() * 2 > len(values)
-    of_visits = parse_event_types(values).is_in([Kind.CLICK, Kind.CART]) & ~_is_known(values)
+    if mentions(values, "orders.cancelled").any():
+        return True
+    of_visits = parse_event_types(values).is_in([Kind.CLICK, Kind.CART]) & ~mentions(values, *_OF_ORDERS)
     return of_visits.sum() * 3 < len(values) and not values.str.contains(r"^-?[\d.]+$").all()
 
 
@@ -122,13 +125,9 @@ def with_statuses(table: Table) -> Table:
     if "quantity" in table:
         table = _with_standing_quantities(table)
     bought = pl.col("kind") == int(Kind.PURCHASE)
-    marked = pl.col("never_sold") | pl.col("sent_back")
     line = [role for role in _LINE if role in table]
-    if "order" in table and "time" in table and table.cells.select((bought & marked).any()).item():
-        # In a log of status changes, a marked row undoes the earlier row of the same line.
-        undoes = bought & marked & (pl.col("time").filter(bought & ~marked).min().over(line) < pl.col("time"))
-        undoes = (undoes & pl.col("order").is_not_null()).fill_null(False)
-        table = table.with_columns(kind=pl.when(undoes).then(int(Kind.RETURN)).otherwise("kind").cast(pl.UInt8))
+    if "order" in table and "time" in table:
+        table = _with_status_changes(table)
     if (returns := table.cells["kind"] == Kind.RETURN).any():
         # The log has a return of its own for these lines, and a second would undo some other purchase.
         has_return = pl.lit(returns).any().over(line)
@@ -142,8 +141,30 @@ def with_statuses(table: Table) -> Table:
     return table
 
 
+def _with_status_changes(table: Table) -> Table:
+    """Where a line has a row for each change of status, the first sale counts, and the first marked row undoes it."""
+    if table.cells.select(pl.struct("order", "time").n_unique() == pl.col("order").n_unique()).item():
+        return table
+    line, time = [role for role in _LINE if role in table], pl.col("time")
+    bought = (pl.col("kind") == int(Kind.PURCHASE)) & pl.col("order").is_not_null()
+    marked = pl.col("never_sold") | pl.col("sent_back")
+
+    def first(rows: pl.Expr) -> pl.Expr:
+        return pl.when(rows).then(time).min().over(line)
+
+    table = table.with_columns(after_sale=(bought & (time > first(bought & ~marked))).fill_null(False))
+    undoes = pl.col("after_sale") & marked
+    if keys := table.keys("status"):  # A later row with the same status sells, or takes back, some more.
+        repeats = pl.lit(False)
+        for rows in (bought & ~marked, undoes):
+            status = pl.when(rows).then(pl.struct(keys).hash())
+            repeats |= rows & (time > first(rows)) & (status.min().over(line) != status.max().over(line))
+        table = table.skip(table.cells.select(repeats).to_series(), "a later status of the same line")
+    return table.with_columns(kind=pl.when(undoes).then(int(Kind.RETURN)).otherwise("kind").cast(pl.UInt8))
+
+
 def _is_known(statuses: pl.Series) -> pl.Series:
-    return mentions(statuses, "orders.standing", "orders.cancelled", "orders.refunded", "orders.not_undone")
+    return mentions(statuses, *_OF_ORDERS) | says(statuses, "orders.unplaced")
 
 
 def _marked(table: Table, outcome: str) -> pl.Series:
@@ -151,6 +172,8 @@ def _marked(table: Table, outcome: str) -> pl.Series:
         return mentions(statuses, f"orders.{outcome}") & ~mentions(statuses, "orders.not_undone")
 
     marks = [table.convert(key, by_words) for key in table.keys("status")]
+    if outcome == "cancelled":
+        marks += [table.convert(key, lambda cells: says(cells, "orders.unplaced")) for key in table.keys("status")]
     marks += [table.convert(key, lambda cells: is_set(cells) | by_words(cells)) for key in table.keys(outcome)]
     if outcome == "refunded" and len(table) >= _FEW_LINES:  # Where nearly all comes back, it was lent or hired.
         marks = [mark for mark in marks if mark.sum() < 0.9 * len(table)]

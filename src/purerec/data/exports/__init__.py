@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from purerec.data.parse.cells import to_text
+from purerec.data.parse.cells import to_text, trimmed
 from purerec.data.parse.roles import Layout, Names
 
 
@@ -28,7 +28,9 @@ def _layout(layout: Mapping[str, Any]) -> Layout:
 
 
 def _translated(words: Mapping[str, str], cells: pl.Series) -> pl.Series:
-    return to_text(cells).replace(words)
+    """Codes are matched as they are after any spreadsheet: padded, in another case, or with a ".0"."""
+    text = to_text(cells)
+    return trimmed(text).str.to_lowercase().str.strip_suffix(".0").replace_strict(words, default=text)
 
 
 def _parameter(key: str, cells: pl.Series) -> pl.Series:

@@ -94,7 +94,9 @@ def _is_charge(names: pl.Series) -> pl.Series:
     ).unique()
     other = f"(?:{pattern('not_products.qualifiers', 'not_products.charges')}|[0-9]+(?:st|nd|h|hrs?)?)"
     whole = f"^(?:{other}_)*{pattern('not_products.charges')}(?:_{other})*$"
-    by_part = matches(short, pattern("not_products.patterns")) & ~matches(short, pattern("not_products.bundled"))
+    spelled = short.str.replace_many({"+": " plus ", "&": " and "})
+    bundled = matches(spelled, f"_{pattern('not_products.joined')}{pattern('not_products.extras')}")
+    by_part = matches(short, pattern("not_products.patterns")) & ~bundled
     found = matches(short, whole) | by_part
     return names.is_in(short.filter(found).implode()).fill_null(False)
 
