@@ -118,3 +118,14 @@ def test_a_missing_extra_names_the_install_command(monkeypatch, tmp_path, module
     monkeypatch.setattr(extras, "find_spec", lambda name: name != module)
     with pytest.raises(PurerecError, match=rf'pip install "purerec\[{extra}\]"'):
         CliRunner().invoke(app, ["paper", "--out", str(tmp_path)], catch_exceptions=False)
+
+
+def test_a_databases_password_stays_out_of_the_report(monkeypatch, tmp_path):
+    sources = []
+    monkeypatch.setattr("purerec.cli.commands.paper.read_data", lambda *_: read_dataset({"user": [1], "item": [1]}))
+    monkeypatch.setattr(experiments, "run_experiments", lambda *_, **__: None)
+    monkeypatch.setattr("purerec.paper.findings.check_claims", lambda _: [])
+    monkeypatch.setattr("purerec.paper.report.write_results", lambda results, out, source, _: sources.append(source))
+    arguments = ["paper", "postgresql://reader@db/shop?password=secret&table=orders", "--out", str(tmp_path)]
+    CliRunner().invoke(app, arguments, catch_exceptions=False)
+    assert sources == ["shop"]

@@ -14,7 +14,7 @@ from purerec.runtime.progress import show_progress
 
 def paper(
     events: Annotated[
-        Path | None, typer.Argument(metavar="[EVENTS]", help="Your own log. By default, Complete Journey.")
+        str | None, typer.Argument(metavar="[EVENTS]", help="Your own log. By default, Complete Journey.")
     ] = None,
     items: Items = None,
     users: Users = None,
@@ -28,14 +28,15 @@ def paper(
     if events is None and (items or users or column or time_format):
         raise InputError("--items, --users, --column and --time-format describe your own log. Give its EVENTS too.")
     require_extra("neural", "Reproducing the paper")
+    from purerec.data import without_secrets
     from purerec.data.journey import CREDIT, load_journey
     from purerec.paper.experiments import run_experiments
     from purerec.paper.findings import check_claims
     from purerec.paper.report import REPORT, RESULTS, prepare_folder, write_results
 
     with show_progress():
-        dataset = read_data([str(events)], items, users, column, time_format) if events else load_journey()
-    source, credit = (events.name, "") if events else ("Complete Journey", CREDIT)
+        dataset = read_data([events], items, users, column, time_format) if events else load_journey()
+    source, credit = (Path(without_secrets(events)).name, "") if events else ("Complete Journey", CREDIT)
     typer.echo(credit or dataset.account, err=True)
     prepare_folder(out)
     with show_progress():
