@@ -5,8 +5,9 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from purerec import InputError
-from purerec.data import write_table
+from purerec.data import Kind, read_dataset, write_table
 from purerec.data.logs import assignment_line, erase_from_log, feedback_line, read_log, read_target, user_digest
+from purerec.data.store import Store, StoredEvent, gather, now
 
 NEEDED = ("item", "propensity")
 LOG = pl.DataFrame(
@@ -106,6 +107,30 @@ def test_erasing_a_user_leaves_the_others_records_whole(tmp_path, name, erased, 
     rows = read_log(tmp_path / name, NEEDED).rows.select(LOG.columns)
     assert_frame_equal(rows, LOG.filter(user_id=left), check_dtypes=False)
     assert name or not any(f'"{erased}"' in file.read_text() for file in tmp_path.iterdir())
+
+
+def test_erasing_a_user_reaches_every_batch_log_in_a_folder(tmp_path):
+    (tmp_path / "june").mkdir()
+    write_table(LOG, tmp_path / "may.csv")
+    write_table(LOG, tmp_path / "june" / "1.parquet")
+    assert erase_from_log(tmp_path, {user_digest("007"): 2**62}) == 2
+    assert read_log(tmp_path, ()).rows["user_id"].to_list() == ["=u"]
+
+
+@pytest.mark.parametrize(("names", "slates"), [(["served"], "s1 s2"), (["mail.csv", "served"], "s1 s2 ms1 ms2")])
+def test_a_fit_takes_the_services_folder_beside_batch_logs(tmp_path, names, slates):
+    (folder := tmp_path / "served").mkdir()
+    serve(folder)
+    Store(folder / "store.sqlite").add_events([StoredEvent("new", "p1", Kind.PURCHASE, now())])
+    write_table(LOG.with_columns(slate_id="m" + pl.col("slate_id")), tmp_path / "mail.csv")
+    logs = [tmp_path / name for name in names]
+    data = gather(read_dataset({"user": ["old"], "item": ["p1"]}), logs, None)
+    assert data.dataset.users["user_id"].to_list() == ["new", "old"]
+    assert data.log.rows["slate_id"].unique(maintain_order=True).to_list() == slates.split()
+    with pytest.raises(InputError, match="Give it alone"):
+        read_log(logs, ())
+    with pytest.warns(UserWarning, match="store.sqlite are not used"):
+        gather(data.dataset, tmp_path, None)
 
 
 def test_damage_inside_a_file_is_refused(tmp_path):

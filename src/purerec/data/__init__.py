@@ -9,20 +9,12 @@ from purerec.data.events.rows import read_events
 from purerec.data.exports import EVENT_NAMES, ITEM_NAMES, USER_NAMES
 from purerec.data.io.sources import Source
 from purerec.data.io.urls import without_secrets
-from purerec.data.io.write import check_destination, escape_formulas, replacing, sync_to_disk, write_table
+from purerec.data.io.write import check_destination, replacing, sync_to_disk, write_table
 from purerec.data.items.categories import category_names, in_categories
 from purerec.data.items.hidden import Hidden
 from purerec.data.logs.candidates import pack_candidates, unpack_candidates
 from purerec.data.logs.reader import SlateLog, read_log
-from purerec.data.logs.schema import (
-    ASSIGNMENT_FIELDS,
-    ASSIGNMENT_FILES,
-    FEEDBACK_FILES,
-    ITEM_FIELDS,
-    FeedbackEvent,
-    assignment_line,
-    feedback_line,
-)
+from purerec.data.logs.schema import ASSIGNMENT_FIELDS, ITEM_FIELDS, FeedbackEvent, assignment_line
 from purerec.data.logs.target import read_target
 from purerec.data.logs.timing import are_dates, window_opening
 from purerec.data.parse.cells import to_text
@@ -37,9 +29,7 @@ from purerec.data.vectors import Vectors, VectorSource, read_vectors
 
 __all__ = [
     "ASSIGNMENT_FIELDS",
-    "ASSIGNMENT_FILES",
     "EVENT_NAMES",
-    "FEEDBACK_FILES",
     "ITEM_FIELDS",
     "ITEM_NAMES",
     "OBJECTIVES",
@@ -62,8 +52,6 @@ __all__ = [
     "assignment_line",
     "category_names",
     "check_destination",
-    "escape_formulas",
-    "feedback_line",
     "has_costs",
     "has_prices",
     "in_categories",

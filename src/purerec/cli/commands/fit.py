@@ -84,7 +84,7 @@ def fit(
         dataset = read_data(events, items, users, column, time_format, may_be_empty=bool(log or store))
     typer.echo(dataset.account, err=True)
     with show_progress():
-        data = gather(dataset, log[0] if log and len(log) == 1 else log or None, store)
+        data = gather(dataset, log or None, store)
     if data.summary:
         typer.echo(data.summary, err=True)
     previous = _model_in(out)

@@ -17,7 +17,8 @@ def forget(
         typer.Option(
             "--log",
             metavar="LOG",
-            help=f"The service's folder, or a file of slates. Repeat for more. By default {DEFAULT_LOG}, if it exists.",
+            help="The service's folder, or a file or folder of slates. Repeat for more. "
+            f"By default {DEFAULT_LOG}, if it exists.",
         ),
     ] = None,
     store: StoreUrl = None,

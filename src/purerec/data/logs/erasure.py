@@ -12,9 +12,11 @@ from pathlib import Path
 import polars as pl
 
 from purerec.data.io.write import unescape_formulas, write_table
+from purerec.data.logs.folder import is_log_folder
 from purerec.data.logs.schema import ASSIGNMENT_FILES, ERASED, FEEDBACK_FILES
 from purerec.runtime.errors import InputError
 
+_TABLE_FORMATS = (".csv", ".tsv", ".parquet", ".jsonl", ".ndjson")
 # How `assignment_line` and `feedback_line` begin. Parsing whole lines would take ten times as long.
 _SLATE = re.compile(rb'\{"slate_id":"([^"]*)"')
 _ASSIGNMENT = re.compile(_SLATE.pattern + rb',"user_id":("(?:[^"\\]|\\.)*")(?:,"time":"([^"]*)")?')
@@ -30,13 +32,18 @@ def erased_among(user_ids: pl.Series, digests: Collection[str]) -> list[str]:
 
 
 def erase_from_log(log: Path, erasures: Mapping[str, int]) -> int:
-    """Remove some users' slates, and the feedback on them, from the service's folder or a batch log.
+    """Remove some users' slates, and the feedback on them, from the service's folder, a batch log or a folder of those.
 
     erasures: for each user's digest, the time in microseconds. The service's later slates for that id stay.
 
     Returns the number of slates removed. A service may go on appending meanwhile. It is safe to repeat after a crash.
     """
-    return _erase_from_folder(log, erasures) if log.is_dir() else _erase_from_table(log, erasures)
+    if not log.is_dir():
+        return _erase_from_table(log, erasures)
+    if is_log_folder(log):
+        return _erase_from_folder(log, erasures)
+    tables = sorted(path for path in log.rglob("[!.]*") if path.is_file() and _format(path) in _TABLE_FORMATS)
+    return sum(_erase_from_table(path, erasures) for path in tables if not path.match(FEEDBACK_FILES))
 
 
 def _erase_from_folder(folder: Path, erasures: Mapping[str, int]) -> int:
@@ -67,8 +74,12 @@ def _blank_lines(path: Path, unwanted: Callable[[bytes], bool]) -> None:
         os.fsync(file.fileno())
 
 
+def _format(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
 def _erase_from_table(path: Path, erasures: Mapping[str, int]) -> int:
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    suffix = _format(path)
     try:
         if suffix in (".csv", ".tsv"):
             cells = pl.read_csv(path, separator="," if suffix == ".csv" else "\t", infer_schema=False, glob=False)

@@ -1,10 +1,12 @@
 """Reading the service's log folder, even while the service writes to it."""
 
+import os
 from datetime import timedelta
 from pathlib import Path
 
 import polars as pl
 
+from purerec.data.io.sources import Source
 from purerec.data.logs.schema import (
     ASSIGNMENT_FIELDS,
     ASSIGNMENT_FILES,
@@ -24,6 +26,12 @@ _BLOCK_BYTES = 16_000_000
 
 def is_log_folder(path: Path) -> bool:
     return any(path.rglob(ASSIGNMENT_FILES)) or (path / STORE_FILE).is_file()
+
+
+def log_folders(source: Source | None) -> list[Path]:
+    """The service's folders among a path or a list of paths."""
+    listed = source if isinstance(source, list | tuple) else [source]
+    return [Path(one) for one in listed if isinstance(one, str | os.PathLike) and is_log_folder(Path(one))]
 
 
 def read_log_folder(folder: Path) -> tuple[pl.DataFrame, pl.DataFrame, list[str]]:

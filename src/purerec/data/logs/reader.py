@@ -9,7 +9,7 @@ import polars as pl
 from purerec.data.exports import EVENT_NAMES
 from purerec.data.io.sources import Source
 from purerec.data.logs.candidates import unpack_candidates
-from purerec.data.logs.folder import is_log_folder, read_log_folder
+from purerec.data.logs.folder import log_folders, read_log_folder
 from purerec.data.parse.roles import Choices, Names, Roles
 from purerec.data.parse.times import names_zone
 from purerec.data.table import Table, read_table
@@ -74,8 +74,10 @@ def read_log(
 
     An item may be blank, as a holdout's is, and then the row needs no propensity.
     """
-    if isinstance(source, str | Path) and is_log_folder(Path(source)):
-        return _read_folder(Path(source), [role for role, header in (columns or {}).items() if not header])
+    if folders := log_folders(source):
+        if isinstance(source, list | tuple):
+            raise InputError(f"{folders[0]} is the service's folder, not a part of a log. Give it alone.")
+        return _read_folder(folders[0], [role for role, header in (columns or {}).items() if not header])
     table = read_table(
         source, Roles(LOG_NAMES, [role for role in required if role != "propensity"], columns or {}), what="log"
     )
@@ -84,6 +86,13 @@ def read_log(
     notes = [f"{count:,} rows were skipped: {reason}." for reason, count in table.skipped.items()]
     zoned = "time" not in rows or names_zone(table.cells["time"], time_format)
     return replace(_slate_log(table.name, rows, None, notes), zoned_times=zoned)
+
+
+def joined_logs(served: SlateLog, batch: SlateLog) -> SlateLog:
+    """The slates of the service's folder and of batch logs, oldest first."""
+    rows = pl.concat([served.rows, batch.rows], how="diagonal_relaxed").sort("time", maintain_order=True)
+    joined = _slate_log(f"{served.name} and {batch.name}", rows, served.feedback, [*served.notes, *batch.notes])
+    return replace(joined, zoned_times=batch.zoned_times)
 
 
 def _read_folder(folder: Path, unwanted: list[str]) -> SlateLog:
