@@ -2,11 +2,11 @@ import numpy as np
 import polars as pl
 import pytest
 
-from purerec.response.features.text import name_vectors
+from purerec.response.features.text import name_terms
 
 
 def cosines(*names):
-    vectors = name_vectors(pl.Series(names, dtype=pl.String))
+    vectors = name_terms(pl.Series(names, dtype=pl.String)).vectors
     return (vectors @ vectors.T).toarray()
 
 
@@ -25,4 +25,4 @@ def test_names_written_without_spaces_share_their_characters():
 
 def test_missing_names_give_empty_rows():
     assert np.array_equal(cosines(None, "--", "cup").diagonal(), [0, 0, 1])
-    assert name_vectors(pl.Series([None, None])).shape == (2, 0)
+    assert name_terms(pl.Series([None, None])).vectors.shape == (2, 0)

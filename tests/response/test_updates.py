@@ -7,7 +7,7 @@ import pytest
 import purerec
 from purerec.data import Kind
 from purerec.recommender.catalogue import Catalogue
-from purerec.response import with_items, with_trends, without_users
+from purerec.response import name_terms, with_items, with_trends, without_users
 from purerec.response.histories import rows_of
 
 USERS = ["u001", "u002", "stranger"]
@@ -19,7 +19,8 @@ def with_snapshot(model, snapshot, **changes):
 
 def with_table(model, items):
     old_rows = model.catalogue.item_rows(items["item_id"])
-    snapshot = with_items(model.snapshot, model.catalogue.items, items, old_rows, items["price"].to_numpy())
+    values, names = items["price"].to_numpy(), name_terms(items["name"])
+    snapshot = with_items(model.snapshot, model.catalogue.items, items, old_rows, values, names)
     gaussians = model.gaussians.with_items(old_rows, snapshot)
     return with_snapshot(model, snapshot, catalogue=Catalogue(model.users, items), gaussians=gaussians)
 

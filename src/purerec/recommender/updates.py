@@ -28,8 +28,9 @@ def with_items(model: AnyModel, changes: Mapping[str, ItemFields]) -> AnyModel:
         return model
     old_rows = model.catalogue.item_rows(items["item_id"])
     old_items = model.catalogue.items
-    snapshot = response.with_items(model.snapshot, old_items, items, old_rows, _values(model, items, old_rows))
-    placements = model.placement_models.with_items(old_items, items, old_rows, snapshot)
+    names = None if items["name"].equals(old_items["name"]) else response.name_terms(items["name"])
+    snapshot = response.with_items(model.snapshot, old_items, items, old_rows, _values(model, items, old_rows), names)
+    placements = model.placement_models.with_items(items, old_rows, snapshot, names)
     catalogue, gaussians = Catalogue(model.users, items), model.gaussians.with_items(old_rows, snapshot)
     return _changed(model, snapshot, changes, catalogue=catalogue, gaussians=gaussians, placement_models=placements)
 
@@ -69,13 +70,8 @@ def _values(model: FittedModel, items: pl.DataFrame, old_rows: Ints) -> Floats:
     quantity = model.snapshot.prices.quantity if model.snapshot.prices else None
     old = model.items.select("price", "cost", "value", quantity=1.0 if quantity is None else pl.lit(quantity))
     old = old[pl.Series(old_rows).replace(-1, None)].rename(lambda name: f"old_{name}")
-    price, cost, value, units = (
-        pl.col("price"),
-        pl.col("cost"),
-        pl.col("old_value"),
-        pl.col("old_quantity").fill_null(1),
-    )
-    old_price, old_cost = pl.col("old_price"), pl.col("old_cost")
+    price, cost, old_price, old_cost = map(pl.col, ("price", "cost", "old_price", "old_cost"))
+    value, units = pl.col("old_value"), pl.col("old_quantity").fill_null(1)
     unchanged = price.eq_missing(old_price) & cost.eq_missing(old_cost)
     scaled = pl.when(old_price > 0).then(value * price / old_price)
     if model.objective == "revenue":

@@ -8,6 +8,7 @@ from purerec.response.embeddings.models import ModelName, Towers, embedding_mode
 from purerec.response.embeddings.towers.fitted import FittedTowers
 from purerec.response.features.items import first_meetings
 from purerec.response.features.table import FEATURES, ITEM_FEATURES, ROW, USER_FEATURES, FeatureGroup, feature_rows
+from purerec.response.features.text import NameTerms, name_terms
 from purerec.response.heads.inference import Head
 from purerec.response.histories import Histories, ItemLists, Outcomes
 from purerec.response.prompted import without_prompted
@@ -45,6 +46,7 @@ __all__ = [
     "ItemLists",
     "MlpHead",
     "ModelName",
+    "NameTerms",
     "Neighbours",
     "Outcomes",
     "Pools",
@@ -64,6 +66,7 @@ __all__ = [
     "find_candidates",
     "first_meetings",
     "fit_responder",
+    "name_terms",
     "read_signal",
     "standard_pools",
     "take_snapshot",

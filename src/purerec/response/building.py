@@ -9,7 +9,7 @@ from scipy import sparse
 from purerec.data import Dataset, Kind, rejected_pairs
 from purerec.response.embeddings.base import Embeddings
 from purerec.response.features.items import category_shares, first_meetings, item_features
-from purerec.response.features.text import index_content
+from purerec.response.features.text import index_content, name_terms
 from purerec.response.histories import Histories, ItemLists
 from purerec.response.labels import label_codes, means_by_code
 from purerec.response.retrieval.index import fit_clusters
@@ -38,7 +38,7 @@ def take_snapshot(
     unclicked = past.events.lazy().filter(pl.col("kind") == Kind.IMPRESSION).select("user", "item").collect()
     rejected = rejected_pairs(past.events).sort("user", "item")
     has_vector = np.asarray(embeddings.items.any(axis=1))
-    content = content or index_content(past.items)
+    content = content or index_content(past.items, name_terms(past.items["name"]))
     embeddings = replace(embeddings, items=fill_vectors(embeddings.items, has_vector, categories, content))
     return Snapshot(
         histories=histories,

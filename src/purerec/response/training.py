@@ -12,7 +12,7 @@ from purerec.response.building import take_snapshot
 from purerec.response.embeddings.base import EmbeddingModel, Embeddings
 from purerec.response.examples import Window
 from purerec.response.features.table import FEATURES, ROW, USER, USER_FEATURES, feature_rows
-from purerec.response.features.text import index_content, nearest_anchors
+from purerec.response.features.text import NameTerms, index_content, nearest_anchors
 from purerec.response.heads.fitting import Examples, fit_head
 from purerec.response.heads.inference import Head
 from purerec.response.histories import Outcomes
@@ -97,7 +97,7 @@ def _repeat_share(timeline: Timeline, events: pl.DataFrame) -> float:
     return sample.group_by("user", "item").agg(recurs=recurs).select(pl.col("recurs").mean()).item() or 0.0
 
 
-def fit_responder(timeline: Timeline, settings: FitSettings) -> FittedResponse:
+def fit_responder(timeline: Timeline, names: NameTerms, settings: FitSettings) -> FittedResponse:
     signal, rng = settings.signal, np.random.default_rng(settings.seed)
     no_prior = dict.fromkeys(FEATURES, 0.0)
     activity = TrainingSet(dict.fromkeys(USER_FEATURES, 0.0) | _ACTIVITY_PRIOR)
@@ -111,7 +111,7 @@ def fit_responder(timeline: Timeline, settings: FitSettings) -> FittedResponse:
         )
         timeline = replace(timeline, dataset=replace(timeline.dataset, items=items))
     anchors = None if settings.content_vectors is None else nearest_anchors(settings.content_vectors)
-    content, windows = index_content(timeline.dataset.items, anchors), _window_count(timeline)
+    content, windows = index_content(timeline.dataset.items, names, anchors), _window_count(timeline)
     embeddings = None
     with step("Learning from earlier periods", windows) as advance:
         for horizons_ago in range(windows, 0, -1):

@@ -9,7 +9,7 @@ from purerec.data import Kind
 from purerec.response.building import fill_vectors
 from purerec.response.features.items import FADING, first_meetings, item_features
 from purerec.response.features.table import ITEM_COLUMN
-from purerec.response.features.text import index_content
+from purerec.response.features.text import NameTerms, index_content
 from purerec.response.histories import VISIT_GAP, Histories, ItemLists, rows_of
 from purerec.response.labels import label_codes
 from purerec.response.prices import demand
@@ -18,17 +18,25 @@ from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
 
 
 def with_items(
-    snapshot: Snapshot, old_items: pl.DataFrame, items: pl.DataFrame, old_rows: Ints, values: Floats
+    snapshot: Snapshot,
+    old_items: pl.DataFrame,
+    items: pl.DataFrame,
+    old_rows: Ints,
+    values: Floats,
+    names: NameTerms | None,
 ) -> Snapshot:
-    """`items` holds all of `old_items`, and `old_rows` gives each one's row there, or -1 for a new one."""
+    """`items` holds all of `old_items`, and `old_rows` gives each one's row there, or -1 for a new one.
+
+    `names` are those of `items`, or None if the column of names is as it was.
+    """
     category = _category_codes(snapshot.item_category, old_items["category"], items["category"])
     shares = snapshot.category_shares
     added = max(category.max(initial=-1) + 2 - shares.shape[1], 0)
     shares = np.hstack((shares[:, :-1], np.full((len(shares), added), shares.min(), np.float32), shares[:, -1:]))
     changed = replace(snapshot, item_category=category, category_shares=shares, item_value=values)
-    if not items["name"].equals(old_items["name"]):
+    if names is not None:
         anchors = None if snapshot.item_anchors is None else _moved(snapshot.item_anchors, old_rows, -1)
-        changed = replace(changed, content=index_content(items, anchors), item_anchors=anchors)
+        changed = replace(changed, content=index_content(items, names, anchors), item_anchors=anchors)
     if len(items) != len(old_items):
         changed = _with_rows(changed, old_rows, snapshot.item_category)
     if prices := snapshot.prices:

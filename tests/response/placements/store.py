@@ -12,6 +12,7 @@ from purerec.response import (
     Timeline,
     audience_of,
     build_pools,
+    name_terms,
     standard_pools,
     take_snapshot,
 )
@@ -65,8 +66,8 @@ class Store:
         vectors = (np.ones((len(table), 2), np.float32) for table in (dataset.users, dataset.items))
         embeddings, values = Embeddings(*vectors, np.eye(2), np.eye(2)), np.ones(len(dataset.items))
         self.snapshot = take_snapshot(dataset, timeline.histories(dataset, 0), embeddings, values)
-        self.items = dataset.items
-        fitted = fit_placements(timeline, self.snapshot, 0)
+        self.items, self.names = dataset.items, name_terms(dataset.items["name"])
+        fitted = fit_placements(timeline, self.snapshot, self.names, 0)
         self.placements, self.validation = fitted.placements, fitted.validation
         self.pools = build_pools(self.snapshot, standard_pools(self.snapshot, self.snapshot.item_known))
 

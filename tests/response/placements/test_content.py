@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from purerec.response.features.text import name_vectors
+from purerec.response.features.text import name_terms
 from purerec.response.placements.content import kind_vectors
 
 KINDS = {"bowl": 4.0, "mug": 2.0, "apron": 9.0, "umbrella": 20.0}
@@ -29,5 +29,6 @@ def share_of_same_kind(vectors):
 def test_names_are_alike_by_the_kind_of_thing_and_not_by_its_design(pattern, priced):
     names = pl.Series([pattern.format(kind=kind, design=design) for kind in KINDS for design in DESIGNS])
     log_price = np.log(np.repeat(list(KINDS.values()), len(DESIGNS))) if priced else np.full(len(names), np.nan)
-    assert share_of_same_kind(name_vectors(names)) < 0.6
-    assert share_of_same_kind(kind_vectors(names, log_price, np.full(len(names), -1))[0]) == 1
+    terms = name_terms(names)
+    assert share_of_same_kind(terms.vectors) < 0.6
+    assert share_of_same_kind(kind_vectors(names, terms, log_price, np.full(len(names), -1))) == 1

@@ -174,7 +174,7 @@ def test_items_added_after_the_fit_change_nothing_for_the_others_and_are_similar
     before, after = Store(events, old), Store(events, pl.concat([old, added]))
     old_rows = np.array([-1, *range(51), -1, *range(51, ITEMS)])
     new_row = np.flatnonzero(old_rows >= 0)
-    after.placements = before.placements.with_items(before.items, after.items, old_rows, after.snapshot)
+    after.placements = before.placements.with_items(after.items, old_rows, after.snapshot, after.names)
     for name in PLACEMENTS[:2]:
         was = before.score(name, [[5, 70]], pools=build_pools(before.snapshot, []), included=[range(ITEMS)])
         now = after.score(name, [new_row[[5, 70]]], pools=build_pools(after.snapshot, []), included=[new_row])

@@ -15,7 +15,7 @@ from purerec.recommender.model import Model
 from purerec.recommender.pipeline import Solved
 from purerec.recommender.request import Request
 from purerec.recommender.storage import fingerprint
-from purerec.response import FittedResponse, Responder, Timeline
+from purerec.response import FittedResponse, NameTerms, Responder, Timeline
 from purerec.response.placements import Placements, fit_placements
 from purerec.runtime.arrays import Floats
 from purerec.runtime.progress import step
@@ -36,8 +36,8 @@ class Assembly:
     measured: Measured
     previous: FittedModel | None
 
-    def model(self, fitted: FittedResponse) -> Model:
-        placements = fit_placements(self.timeline, fitted.responder.snapshot, self.seed)
+    def model(self, fitted: FittedResponse, names: NameTerms) -> Model:
+        placements = fit_placements(self.timeline, fitted.responder.snapshot, names, self.seed)
         with step("Choosing the influence"):
             earlier = self._draft(fitted.validation)
             home = validate_home(

@@ -33,6 +33,7 @@ from purerec.response import (
     Timeline,
     embedding_model,
     fit_responder,
+    name_terms,
     read_signal,
 )
 from purerec.runtime.arrays import Flags
@@ -125,8 +126,9 @@ def fit(
             earlier,
         )
         with compile_ahead(partial(warm_up_solver, 1 + signal.funnel)):
-            fitted = fit_responder(timeline, FitSettings(signal, embedding, objective, seed, content))
-            return assembly.model(_with_prompted(fitted, whole, prompted))
+            names = name_terms(timeline.dataset.items["name"])
+            fitted = fit_responder(timeline, names, FitSettings(signal, embedding, objective, seed, content))
+            return assembly.model(_with_prompted(fitted, whole, prompted), names)
 
 
 def _of_same_shop(previous: Model | str | os.PathLike[str] | None, dataset: Dataset) -> Model | None:

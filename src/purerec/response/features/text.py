@@ -1,11 +1,14 @@
 """What items are, whatever their events: the terms of their names, their attributes and a caller's vectors."""
 
+from typing import NamedTuple
+
 import numpy as np
 import polars as pl
 from scipy import sparse
 
 from purerec.response.labels import label_codes
-from purerec.response.snapshot import MOST_ITEMS_PER_TERM, MOST_TERMS, ContentIndex, Sparse
+from purerec.response.snapshot import MOST_ITEMS_PER_TERM, MOST_TERMS, ContentIndex
+from purerec.response.sparse_rows import heaviest, unit_rows
 from purerec.runtime.arrays import Floats32, Ints32
 
 _NOT_ATTRIBUTES = ("item_id", "name", "category", "hidden")
@@ -14,22 +17,24 @@ _COMMONEST_LABEL = 0.1  # of the items
 _MOST_ANCHORS, _ANCHORS_PER_ITEM = 4096, 12
 
 
-def name_vectors(names: pl.Series) -> sparse.csr_matrix:
-    """(items, terms) in float32. A term is a word or two adjacent words. A row has length 1, or is empty."""
-    return name_terms(names)[0]
+class NameTerms(NamedTuple):
+    """Items' names as TF-IDF. A term is a word or two adjacent words."""
+
+    vectors: sparse.csr_matrix  # (items, terms) in float32. A row has length 1, or is empty
+    terms: pl.Series
 
 
-def name_terms(names: pl.Series) -> tuple[sparse.csr_matrix, dict[str, int]]:
-    """`name_vectors`, and the column of each term."""
+def name_terms(names: pl.Series) -> NameTerms:
     words = plain_words(names)
     if (words == "").all():
-        return sparse.csr_matrix((len(names), 0), dtype=np.float32), {}
+        return NameTerms(sparse.csr_matrix((len(names), 0), dtype=np.float32), words.clear())
     from sklearn.feature_extraction.text import TfidfVectorizer
 
     vectorizer = TfidfVectorizer(
         lowercase=False, token_pattern=r"\S+", ngram_range=(1, 2), binary=True, dtype=np.float32
     )
-    return sparse.csr_matrix(vectorizer.fit_transform(words.to_list())).sorted_indices(), vectorizer.vocabulary_
+    vectors = sparse.csr_matrix(vectorizer.fit_transform(words.to_list())).sorted_indices()
+    return NameTerms(vectors, pl.Series(vectorizer.get_feature_names_out().tolist()))
 
 
 def plain_words(names: pl.Series) -> pl.Series:
@@ -47,18 +52,18 @@ def plain_words(names: pl.Series) -> pl.Series:
     )
 
 
-def index_content(items: pl.DataFrame, anchors: Ints32 | None = None) -> ContentIndex:
+def index_content(items: pl.DataFrame, names: NameTerms, anchors: Ints32 | None = None) -> ContentIndex:
     """From the names, the other columns of labels that a few items share, such as a brand, and `nearest_anchors`."""
     labels = items.drop(_NOT_ATTRIBUTES, strict=False).select(pl.col(pl.String))
     attributes = [vectors for vectors in map(_label_vectors, labels) if vectors.nnz]
     weight = _ATTRIBUTE_WEIGHT * min(3 / max(len(attributes), 1), 1) ** 0.5  # Many must not drown the name.
-    parts = [_shared_terms(name_vectors(items["name"])), *(weight * vectors for vectors in attributes)]
+    parts = [_shared_terms(names.vectors), *(weight * vectors for vectors in attributes)]
     if anchors is not None:
         rows, ranks = np.nonzero(anchors >= 0)
         weights = (1 + np.arange(anchors.shape[1])) ** -0.5
         entries = weights[ranks] / np.linalg.norm(weights), (rows, anchors[rows, ranks])
         parts.append(sparse.csr_matrix(entries, (len(items), anchors.max() + 1)))
-    vectors = _unit_rows(sparse.hstack(parts, "csr", np.float32))
+    vectors = unit_rows(sparse.hstack(parts, "csr", np.float32))
     return ContentIndex(heaviest(vectors, MOST_TERMS), heaviest(vectors.T.tocsr(), MOST_ITEMS_PER_TERM))
 
 
@@ -83,13 +88,7 @@ def nearest_anchors(vectors: Floats32) -> Ints32:
 
 def _shared_terms(vectors: sparse.csr_matrix) -> sparse.csr_matrix:
     """A term of one item alone matches nothing, and would only shorten the rest of its vector."""
-    return _unit_rows(vectors[:, np.bincount(vectors.indices, minlength=vectors.shape[1]) > 1])
-
-
-def _unit_rows(vectors: sparse.csr_matrix) -> sparse.csr_matrix:
-    lengths = np.sqrt(np.asarray(vectors.multiply(vectors).sum(axis=1)).ravel())
-    vectors.data /= np.repeat(lengths, np.diff(vectors.indptr))
-    return vectors
+    return unit_rows(vectors[:, np.bincount(vectors.indices, minlength=vectors.shape[1]) > 1])
 
 
 def _label_vectors(labels: pl.Series) -> sparse.csr_matrix:
@@ -99,14 +98,3 @@ def _label_vectors(labels: pl.Series) -> sparse.csr_matrix:
     rows = np.flatnonzero(telling[codes])
     columns = np.unique(codes[rows], return_inverse=True)[1]
     return sparse.csr_matrix((np.ones(len(rows), np.float32), (rows, columns)), (len(labels), telling.sum()))
-
-
-def heaviest(matrix: sparse.csr_matrix, most: int) -> Sparse:
-    """Each row's `most` largest entries, which must be positive and float32."""
-    lengths = np.diff(matrix.indptr)
-    row = np.repeat(np.arange(len(lengths), dtype=np.int64), lengths)
-    # The bits of a positive float rise with it.
-    order = np.argsort((row << 32) - matrix.data.view(np.int32), kind="stable")
-    kept = order[np.arange(len(row)) - matrix.indptr[row] < most]
-    offsets = np.concatenate(([0], np.cumsum(np.minimum(lengths, most), dtype=np.int64)))
-    return Sparse(offsets, matrix.indices[kept].astype(np.int32), matrix.data[kept])

@@ -7,10 +7,11 @@ import polars as pl
 from scipy import sparse
 
 from purerec.data import Dataset
-from purerec.response.features.text import heaviest, name_terms, plain_words
+from purerec.response.features.text import NameTerms, plain_words
 from purerec.response.labels import label_codes
 from purerec.response.snapshot import MOST_ITEMS_PER_TERM, MOST_TERMS, Snapshot, Sparse
-from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
+from purerec.response.sparse_rows import heaviest, unit_rows
+from purerec.runtime.arrays import Floats, Floats32, Ints, Ints32
 
 BEST_SELLERS = 32
 _MOST_PRICED_EVENTS = 5_000_000
@@ -36,64 +37,65 @@ class Content(NamedTuple):
     family: Ints32  # the same for one product's sizes or colours; -1 for an item with no others
 
     @classmethod
-    def of(cls, dataset: Dataset, snapshot: Snapshot) -> "Content":
+    def of(cls, dataset: Dataset, snapshot: Snapshot, names: NameTerms) -> "Content":
         prices = _unit_prices(dataset)
         usual_price = float(np.median(prices[prices > 0])) if (prices > 0).any() else 1.0
-        return cls._of(dataset.items, snapshot, usual_price, _log_ratio(prices, usual_price), None)
+        items, log_price = dataset.items, _log_ratio(prices, usual_price)
+        by_name = _by_name(items["name"], names, log_price, snapshot)
+        return cls(*by_name, usual_price, log_price, *_by_group(items["family"], log_price, snapshot))
 
-    def with_items(self, items: pl.DataFrame, old_rows: Ints, snapshot: Snapshot, renamed: bool) -> "Content":
-        """`old_rows` gives each item's earlier row, or -1. An item with no listed price keeps the one that it had."""
+    def with_items(self, items: pl.DataFrame, old_rows: Ints, snapshot: Snapshot, names: NameTerms | None) -> "Content":
+        """As for `response.with_items`. An item with no listed price keeps the one that it had."""
         listed = _log_ratio(items["price"].cast(pl.Float32).to_numpy(), self.usual_price)
         log_price = np.where(np.isnan(listed) & (old_rows >= 0), self.log_price[old_rows], listed)
-        index = None if renamed else (self.terms, self.named, self.near_copies)
-        return self._of(items, snapshot, self.usual_price, log_price, index)
-
-    @classmethod
-    def _of(
-        cls,
-        items: pl.DataFrame,
-        snapshot: Snapshot,
-        usual_price: float,
-        log_price: Floats32,
-        index: tuple[Sparse, Sparse, Ints32] | None,
-    ) -> "Content":
-        category, rows = snapshot.item_category, np.arange(len(items))
-        appeal = np.log(np.e + snapshot.item_buyers).astype(np.float32)
-        if index is None:
-            vectors, is_pair = kind_vectors(items["name"], log_price, category)
-            # Among items that a term suits alike, its list keeps those that sell.
-            named = heaviest((sparse.diags(appeal**0.25) @ vectors).T.tocsr(), MOST_ITEMS_PER_TERM)
-            index = heaviest(vectors, MOST_TERMS), named, group_near_copies(vectors, is_pair)
-        by_price = np.lexsort((log_price, category)).astype(np.int32)
-        price_rank = np.empty_like(by_price)
-        price_rank[by_price] = rows
-        best_sellers = heaviest(sparse.csr_matrix((appeal, (category + 1, rows))), BEST_SELLERS)
-        family = label_codes(items["family"].set(items["family"].is_unique(), None), len(items))
-        return cls(*index, usual_price, log_price, by_price, price_rank, best_sellers, family)
+        by_name = self[:3] if names is None else _by_name(items["name"], names, log_price, snapshot)
+        return Content(*by_name, self.usual_price, log_price, *_by_group(items["family"], log_price, snapshot))
 
 
-def kind_vectors(names: pl.Series, log_price: Floats32, category: Ints32) -> tuple[sparse.csr_matrix, Flags]:
-    """TF-IDF, with more weight on the terms that say what kind of thing an item is; and which terms are two words.
+def _by_name(
+    text: pl.Series, names: NameTerms, log_price: Floats32, snapshot: Snapshot
+) -> tuple[Sparse, Sparse, Ints32]:
+    """`terms`, `named` and `near_copies`."""
+    vectors = kind_vectors(text, names, log_price, snapshot.item_category)
+    # Among items that a term suits alike, its list keeps those that sell.
+    named = heaviest((sparse.diags(_appeal(snapshot) ** 0.25) @ vectors).T.tocsr(), MOST_ITEMS_PER_TERM)
+    return heaviest(vectors, MOST_TERMS), named, _near_copies(vectors, names.terms)
+
+
+def _by_group(family: pl.Series, log_price: Floats32, snapshot: Snapshot) -> tuple[Ints32, Ints32, Sparse, Ints32]:
+    """`by_price`, `price_rank`, `best_sellers` and `family`."""
+    category, rows = snapshot.item_category, np.arange(len(family))
+    by_price = np.lexsort((log_price, category)).astype(np.int32)
+    price_rank = np.empty_like(by_price)
+    price_rank[by_price] = rows
+    best_sellers = heaviest(sparse.csr_matrix((_appeal(snapshot), (category + 1, rows))), BEST_SELLERS)
+    return by_price, price_rank, best_sellers, label_codes(family.set(family.is_unique(), None), len(family))
+
+
+def _appeal(snapshot: Snapshot) -> Floats32:
+    return np.log(np.e + snapshot.item_buyers).astype(np.float32)
+
+
+def kind_vectors(text: pl.Series, names: NameTerms, log_price: Floats32, category: Ints32) -> sparse.csr_matrix:
+    """The names' vectors, with more weight on the terms that say what kind of thing an item is.
 
     Plain TF-IDF favours a design's rare words, and so likens a dog bowl to the mug with the same picture.
     """
-    vectors, columns = name_terms(names)
-    is_pair = np.zeros(len(columns), np.bool_)
-    is_pair[[column for term, column in columns.items() if " " in term]] = True
-    if not columns:
-        return vectors, is_pair
+    vectors, terms = names
+    if not len(terms):
+        return vectors
     by_term = vectors.T.tocsr()
-    sizes, nouns = np.diff(by_term.indptr), [columns[noun] for noun in _nouns(names) if noun in columns]
-    as_noun = (np.bincount(np.array(nouns, np.int64), minlength=len(sizes)) + 0.25) / (sizes + 1)
+    nouns = _nouns(text).replace_strict(terms, pl.int_range(len(terms), eager=True), default=None).drop_nulls()
+    sizes = np.diff(by_term.indptr)
+    as_noun = (np.bincount(nouns, minlength=len(terms)) + 0.25) / (sizes + 1)
     shared = (sizes / (sizes + 3)) ** 2  # A term of one or two items names no kind.
     weighted = vectors @ sparse.diags((0.2 + as_noun) * (0.35 + _coherence(by_term, log_price, category)) * shared)
-    lengths = np.maximum(sparse.linalg.norm(weighted, axis=1), 1e-12)
-    return sparse.csr_matrix(sparse.diags(1 / lengths) @ weighted, dtype=np.float32), is_pair
+    return sparse.csr_matrix(unit_rows(weighted), dtype=np.float32)
 
 
-def group_near_copies(vectors: sparse.csr_matrix, is_pair: Flags) -> Ints32:
+def _near_copies(vectors: sparse.csr_matrix, terms: pl.Series) -> Ints32:
     """Items go by their weightiest pair of words, such as "lunch bag", if they lie close to that group's mean."""
-    shared = np.flatnonzero(is_pair & (vectors.getnnz(axis=0) >= _LEAST_COPIES))
+    shared = np.flatnonzero(terms.str.contains(" ").to_numpy() & (vectors.getnnz(axis=0) >= _LEAST_COPIES))
     offsets, pair, _ = heaviest(vectors[:, shared], 1)
     rows, groups = np.flatnonzero(np.diff(offsets)), np.full(vectors.shape[0], -1, np.int32)
     own = vectors[rows].tocoo()

@@ -10,6 +10,7 @@ from scipy.optimize import brentq
 from scipy.special import expit
 
 from purerec.response.audience import Audience, audience_of
+from purerec.response.features.text import NameTerms
 from purerec.response.heads.fitting import Examples, fit_head
 from purerec.response.heads.inference import Head
 from purerec.response.histories import ItemLists
@@ -68,14 +69,14 @@ class FittedPlacements:
     validation: dict[PlacementName, Validation]
 
 
-def fit_placements(timeline: Timeline, snapshot: Snapshot, seed: int) -> FittedPlacements:
+def fit_placements(timeline: Timeline, snapshot: Snapshot, names: NameTerms, seed: int) -> FittedPlacements:
     """Learn every placement that the log supports. `snapshot` is of the whole log."""
     with step("Learning from visits and orders"):
         activity = Activity.of(timeline, seed)
         tasks, reasons = find_tasks(activity)
         if not tasks:
             return FittedPlacements(Placements({}, reasons, {}, None), {})
-        content, category = Content.of(timeline.dataset, snapshot), snapshot.item_category
+        content, category = Content.of(timeline.dataset, snapshot, names), snapshot.item_category
         weights = value_weights(snapshot.item_value, snapshot.item_known)
         validation, learnt, tables = {}, {}, {}
         for table, counted in {task.table: task.counted for task in tasks.values()}.items():

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from purerec.response.audience import Audience
+from purerec.response.features.text import NameTerms
 from purerec.response.heads.inference import Head
 from purerec.response.histories import ItemLists
 from purerec.response.placements.candidates import Queries, Sources, find_candidates
@@ -142,16 +143,14 @@ class Placements:
         return cls({}, dict.fromkeys(PLACEMENTS, reason), {}, None)
 
     def with_items(
-        self, old_items: pl.DataFrame, items: pl.DataFrame, old_rows: Ints, snapshot: Snapshot
+        self, items: pl.DataFrame, old_rows: Ints, snapshot: Snapshot, names: NameTerms | None
     ) -> "Placements":
         """For the result of `response.with_items`. A new item is as one with no events."""
         if self.content is None:
             return self
-        grown = len(items) != len(old_items)
+        grown = (old_rows < 0).any()
         tables = {name: table.with_rows(old_rows) if grown else table for name, table in self.tables.items()}
-        renamed = not items["name"].equals(old_items["name"])
-        content = self.content.with_items(items, old_rows, snapshot, renamed)
-        return replace(self, tables=tables, content=content)
+        return replace(self, tables=tables, content=self.content.with_items(items, old_rows, snapshot, names))
 
     @property
     def fitted(self) -> dict[PlacementName, Placement]:

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from purerec.response.features.text import heaviest
 from purerec.response.placements.sequences import Activity, Sequences
 from purerec.response.selection import heap_push
 from purerec.response.snapshot import Sparse
+from purerec.response.sparse_rows import heaviest
 from purerec.runtime.arrays import Floats32, Ints, Ints32
 from purerec.runtime.jit import formula, kernel, leaf
 from purerec.runtime.threads import map_in_order

@@ -11,11 +11,11 @@ import numpy as np
 from scipy import sparse
 
 from purerec.policy import row_dot
-from purerec.response.features.text import heaviest
 from purerec.response.histories import Histories
 from purerec.response.retrieval.graph_filter import filter_vectors
 from purerec.response.selection import heap_push
 from purerec.response.snapshot import NEIGHBOURS, Neighbours
+from purerec.response.sparse_rows import heaviest
 from purerec.runtime.arrays import Floats32, Ints, Ints32
 from purerec.runtime.jit import kernel
 from purerec.runtime.threads import map_in_order

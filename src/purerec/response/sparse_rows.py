@@ -1,0 +1,24 @@
+"""Trimming and scaling the rows of sparse matrices."""
+
+import numpy as np
+from scipy import sparse
+
+from purerec.response.snapshot import Sparse
+
+
+def heaviest(matrix: sparse.csr_matrix, most: int) -> Sparse:
+    """Each row's `most` largest entries, which must be positive and float32."""
+    lengths = np.diff(matrix.indptr)
+    row = np.repeat(np.arange(len(lengths), dtype=np.int64), lengths)
+    # The bits of a positive float rise with it.
+    order = np.argsort((row << 32) - matrix.data.view(np.int32), kind="stable")
+    kept = order[np.arange(len(row)) - matrix.indptr[row] < most]
+    offsets = np.concatenate(([0], np.cumsum(np.minimum(lengths, most), dtype=np.int64)))
+    return Sparse(offsets, matrix.indices[kept].astype(np.int32), matrix.data[kept])
+
+
+def unit_rows(vectors: sparse.csr_matrix) -> sparse.csr_matrix:
+    """Scale each row to length 1, in place. Unlike scikit-learn's `normalize`, it takes a matrix with no columns."""
+    lengths = np.sqrt(np.asarray(vectors.multiply(vectors).sum(axis=1)).ravel())
+    vectors.data /= np.repeat(lengths, np.diff(vectors.indptr))
+    return vectors
