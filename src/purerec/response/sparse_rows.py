@@ -1,4 +1,6 @@
-"""Trimming and scaling the rows of sparse matrices."""
+"""Trimming, scaling and joining the rows of sparse matrices."""
+
+from collections.abc import Iterator
 
 import numpy as np
 from scipy import sparse
@@ -22,3 +24,14 @@ def unit_rows(vectors: sparse.csr_matrix) -> sparse.csr_matrix:
     lengths = np.sqrt(np.asarray(vectors.multiply(vectors).sum(axis=1)).ravel())
     vectors.data /= np.repeat(lengths, np.diff(vectors.indptr))
     return vectors
+
+
+def joined_parts(parts: Iterator[tuple[np.ndarray, ...]]) -> list[np.ndarray]:
+    """Each of the parts' arrays end to end. They grow in place, since `concatenate` would hold a large table twice."""
+    wholes = [array.copy() for array in next(parts)]
+    for part in parts:
+        for whole, array in zip(wholes, part, strict=True):
+            filled = len(whole)
+            whole.resize((filled + len(array), *array.shape[1:]), refcheck=False)
+            whole[filled:] = array
+    return wholes

@@ -19,7 +19,7 @@ _RANDOM_FOLDS = 8
 
 @dataclass(frozen=True)
 class Timeline:
-    """`dataset.events` carry a `clock`: horizons since the log's end. Without usable times it deals random folds."""
+    """`dataset.events` carry a `clock`: horizons since the log's end. Without usable times, it is a random fold."""
 
     dataset: Dataset
     clock: Clock | None

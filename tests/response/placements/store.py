@@ -60,15 +60,14 @@ def lists(rows):
 
 
 class Store:
-    def __init__(self, events, items=None):
+    def __init__(self, events, items=None, validate=lambda held_out: held_out):
         timeline = Timeline.of(read_dataset(events, items), 0)
         dataset = timeline.dataset
         vectors = (np.ones((len(table), 2), np.float32) for table in (dataset.users, dataset.items))
         embeddings, values = Embeddings(*vectors, np.eye(2), np.eye(2)), np.ones(len(dataset.items))
         self.snapshot = take_snapshot(dataset, timeline.histories(dataset, 0), embeddings, values)
         self.items, self.names = dataset.items, name_terms(dataset.items["name"])
-        fitted = fit_placements(timeline, self.snapshot, self.names, 0)
-        self.placements, self.validation = fitted.placements, fitted.validation
+        self.placements, self.validation = fit_placements(timeline, self.snapshot, self.names, 0, validate)
         self.pools = build_pools(self.snapshot, standard_pools(self.snapshot, self.snapshot.item_known))
 
     def score(self, name, contexts, users=None, k=10, pools=None, bar=Bar.NOTHING, included=None, excluded=None):

@@ -1,3 +1,5 @@
+import weakref
+
 import numpy as np
 import polars as pl
 import pytest
@@ -6,6 +8,7 @@ from purerec.data import read_dataset
 from purerec.recommender.storage.records import PLACEMENTS as RECORD
 from purerec.response import Bar, Breadth, CandidatePool, Timeline, build_pools
 from purerec.response.placements import PLACEMENTS, Activity, find_tasks
+from purerec.response.placements.table import count_pairs
 from tests.response.placements.store import ITEMS, LINES, MODELS, Store, cover, ids, make_events, phone
 
 CONTEXTS = [[phone(3, 1)], [], [5, 17, 5, 40], list(range(100)), [cover(2, 2), phone(7, 0)]]
@@ -163,6 +166,19 @@ def test_narrow_rules_leave_enough_candidates(store, name):
 def test_a_context_with_a_row_that_is_no_item_is_refused(store):
     with pytest.raises(ValueError, match="no item"):
         store.score("next", [[ITEMS]])
+
+
+def test_a_fit_frees_each_held_out_table_before_it_counts_the_whole_log(monkeypatch):
+    held_out, alive = [], []
+
+    def counting(activity, sequences, items, until):
+        if until == 1:
+            alive.append(sum(table() is not None for table in held_out))
+        return count_pairs(activity, sequences, items, until)
+
+    monkeypatch.setattr("purerec.response.placements.fitting.count_pairs", counting)
+    Store(make_events(users=100), validate=lambda cases: held_out.append(weakref.ref(cases.placement.table.item)))
+    assert (len(held_out), alive) == (3, [0, 0])
 
 
 def test_items_added_after_the_fit_change_nothing_for_the_others_and_are_similar():

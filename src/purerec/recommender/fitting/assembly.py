@@ -1,6 +1,7 @@
 """From a fitted response to a model: its Gaussians, its display model and its influence."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -37,21 +38,22 @@ class Assembly:
     previous: FittedModel | None
 
     def model(self, fitted: FittedResponse, names: NameTerms) -> Model:
-        placements = fit_placements(self.timeline, fitted.responder.snapshot, names, self.seed)
         with step("Choosing the influence"):
             earlier = self._draft(fitted.validation)
             home = validate_home(
                 earlier, fitted.validation_outcomes, False if self.covariances else self.personal, self.seed
             )
             earlier = replace(earlier, gaussians=replace(earlier.gaussians, personal=home.personal))
-            influences = {name: validate_placement(earlier, cases) for name, cases in placements.validation.items()}
+        placements, influences = fit_placements(
+            self.timeline, fitted.responder.snapshot, names, self.seed, partial(validate_placement, earlier)
+        )
         with step("Estimating uncertainty"):
             draft = self._draft(fitted.responder)
             model = replace(
                 draft,
                 gaussians=replace(draft.gaussians, personal=home.personal),
                 influence_choice=self._unless_measured("home", home.influence),
-                placement_models=self._with_repeats(placements.placements),
+                placement_models=self._with_repeats(placements),
                 placement_influence={name: self._unless_measured(name, one) for name, one in influences.items()},
                 lift=self.measured.lift,
                 log_problems=self.measured.problems,

@@ -2,14 +2,13 @@
 
 from purerec.response.placements.cases import Cases
 from purerec.response.placements.content import Content
-from purerec.response.placements.fitting import FittedPlacements, Validation, fit_placements
+from purerec.response.placements.fitting import Validation, fit_placements
 from purerec.response.placements.model import (
     PLACEMENTS,
     LearntPlacement,
     Placement,
     PlacementName,
     Placements,
-    PlacementScores,
     features_of,
 )
 from purerec.response.placements.sequences import Activity, Sequences
@@ -22,12 +21,10 @@ __all__ = [
     "Activity",
     "Cases",
     "Content",
-    "FittedPlacements",
     "LearntPlacement",
     "PairTable",
     "Placement",
     "PlacementName",
-    "PlacementScores",
     "Placements",
     "Sequences",
     "Task",

@@ -1,9 +1,9 @@
 """Fitting the placements: tables count the earlier part of the log, and a head learns from the cases that follow."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import pairwise
+from typing import TypeVar
 
 import numpy as np
 from scipy.optimize import brentq
@@ -44,6 +44,8 @@ _LEAST_REPEAT_SHARE = 0.02
 _PRIOR = {"context_near": 0.5, "lead_near": 0.2, "company": 0.2, "popularity_recent": 0.2, "category_match": 0.1}
 _NEAR, _LEAD, _HAD, _IN_CONTEXT = map(FEATURES.index, ("context_near", "lead_near", "had_share", "context_count"))
 
+Verdict = TypeVar("Verdict")
+
 
 @dataclass(frozen=True)
 class Validation:
@@ -63,32 +65,29 @@ class Validation:
         return known._replace(starts=starts, stops=stops, item=item, time=time, kind=kind, stranger=starts == stops)
 
 
-@dataclass(frozen=True)
-class FittedPlacements:
-    placements: Placements
-    validation: dict[PlacementName, Validation]
-
-
-def fit_placements(timeline: Timeline, snapshot: Snapshot, names: NameTerms, seed: int) -> FittedPlacements:
-    """Learn every placement that the log supports. `snapshot` is of the whole log."""
+def fit_placements(
+    timeline: Timeline, snapshot: Snapshot, names: NameTerms, seed: int, validate: Callable[[Validation], Verdict]
+) -> tuple[Placements, dict[PlacementName, Verdict]]:
+    """Every placement that the log supports, and what `validate` made of each. `snapshot` is of the whole log."""
     with step("Learning from visits and orders"):
         activity = Activity.of(timeline, seed)
         tasks, reasons = find_tasks(activity)
         if not tasks:
-            return FittedPlacements(Placements({}, reasons, {}, None), {})
+            return Placements({}, reasons, {}, None), {}
         content, category = Content.of(timeline.dataset, snapshot, names), snapshot.item_category
         weights = value_weights(snapshot.item_value, snapshot.item_known)
-        validation, learnt, tables = {}, {}, {}
+        verdicts, learnt, tables = {}, {}, {}
         for table, counted in {task.table: task.counted for task in tasks.values()}.items():
             trainer = _Trainer(activity.paced_by(counted), counted, content, category, weights, seed)
+            earlier = trainer.table_until(1 - _WINDOW)
             for name in (name for name, task in tasks.items() if task.table == table):
-                validation[name] = trainer.fit(name, tasks[name])
-                held_out = validation[name].placement
-                learnt[name] = LearntPlacement(held_out.meaning, held_out.repeats, held_out.head, table)
+                held_out = trainer.fit(name, tasks[name], earlier)
+                repeats, head = held_out.placement.repeats, held_out.placement.head
+                learnt[name] = LearntPlacement(tasks[name].meaning, repeats, head, table)
+                verdicts[name] = validate(held_out)
+            del earlier, held_out  # Free one table before the next is counted.
             tables[table] = trainer.table_until(1.0)
-        return FittedPlacements(
-            Placements({name: learnt[name] for name in tasks}, reasons, tables, content), validation
-        )
+        return Placements({name: learnt[name] for name in tasks}, reasons, tables, content), verdicts
 
 
 @dataclass(frozen=True)
@@ -115,13 +114,10 @@ class _Trainer:
     def table_until(self, progress: float) -> PairTable:
         return count_pairs(self.activity, self.counted, len(self.category), progress)
 
-    @cached_property
-    def _held_out_table(self) -> PairTable:
-        return self.table_until(1 - _WINDOW)
-
-    def fit(self, name: PlacementName, task: Task) -> Validation:
+    def fit(self, name: PlacementName, task: Task, earlier: PairTable) -> Validation:
+        """`earlier` counts the log before its latest window."""
         rng = np.random.default_rng(self.seed)
-        windows = self._windows(name, task, rng)
+        windows = self._windows(name, task, earlier, rng)
         held_out = next(windows)
         parts, cases = [], 0
         for window in windows:
@@ -141,12 +137,14 @@ class _Trainer:
         placement = Placement(name, task.meaning, repeats, head, held_out.table, self.content)
         return Validation(placement, held_out.users, held_out.cases.contexts, held_out.cases.targets, held_out.queries)
 
-    def _windows(self, name: PlacementName, task: Task, rng: np.random.Generator) -> Iterator[_Window]:
+    def _windows(
+        self, name: PlacementName, task: Task, earlier: PairTable, rng: np.random.Generator
+    ) -> Iterator[_Window]:
         """The held-out cases; then those to learn from, going back through the log until there are enough."""
         progress, wanted = self.activity.progress[task.cut.first_rows], _MOST_CASES[name]
         for stop, start in pairwise(1 - _WINDOW * np.arange(_MOST_WINDOWS + 1)):
             chosen = rng.permutation(np.flatnonzero((progress >= start) & (progress < stop)))
-            table = self._held_out_table if stop == 1 else self.table_until(float(start))
+            table = earlier if stop == 1 else self.table_until(float(start))
             if stop == 1:
                 # Whole sequences are held out, since the cases of one share their targets.
                 held = min(int(np.ceil(_HELD_OUT_SHARE * len(chosen))), _MOST_HELD_OUT // 2)
@@ -214,14 +212,11 @@ def _evenly(examples: Examples) -> Examples:
 
 def _recalibrated(head: Head, examples: Examples, of_context: Sequence[str], least_slope: float, seed: int) -> Head:
     """A head that ranks each context's candidates as `head` does, with the odds that the examples show."""
-    rows, logits = (
-        [head.features.index(name) for name in of_context],
-        head.logit(examples.features, len(examples.label)),
-    )
+    rows = [head.features.index(name) for name in of_context]
+    logits = head.logit(examples.features, len(examples.label))
     reduced = replace(examples, features=np.vstack((logits, examples.features[rows])))
-    fitted = fit_head(
-        reduced, {"logit": float(logits.std()) if len(logits) else 1.0} | dict.fromkeys(of_context, 0.0), 0, seed
-    )
+    prior = {"logit": float(logits.std()) if len(logits) else 1.0} | dict.fromkeys(of_context, 0.0)
+    fitted = fit_head(reduced, prior, 0, seed)
     slope = max(fitted.weights[0], np.float32(least_slope))
     weights = slope * head.weights
     weights[rows] += fitted.weights[1:]

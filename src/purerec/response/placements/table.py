@@ -8,7 +8,7 @@ from scipy import sparse
 from purerec.response.placements.sequences import Activity, Sequences
 from purerec.response.selection import heap_push
 from purerec.response.snapshot import Sparse
-from purerec.response.sparse_rows import heaviest
+from purerec.response.sparse_rows import heaviest, joined_parts
 from purerec.runtime.arrays import Floats32, Ints, Ints32
 from purerec.runtime.jit import formula, kernel, leaf
 from purerec.runtime.threads import map_in_order
@@ -98,12 +98,13 @@ def count_pairs(activity: Activity, sequences: Sequences, items: int, until: flo
     pairs = np.bincount(item, np.minimum(company, 2 * reach), items)
     pairs += np.diff(np.append(0, np.cumsum(np.diff(tastes.offsets)[users.column]))[users.offsets])
     widths = _widths(pairs, max(len(item), _LEAST_BUDGET))
+    features = _item_features(events, age, company, until)  # first, so that its scratch is not held beside the table
     task = max(_ITEMS_PER_TASK, items // 32)
     parts = map_in_order(lambda start: _rows(events, start, widths[start : start + task]), range(0, items, task))
-    lengths, totals, other, sums = (np.concatenate(column) for column in zip(*parts, strict=True))
+    lengths, totals, other, sums = joined_parts(parts)
     offsets = np.concatenate(([0], np.cumsum(lengths)))
     _rescale(offsets, other, totals, sums)
-    return PairTable(offsets, other, sums.ravel(), _item_features(events, age, company, until), sequences.ordered)
+    return PairTable(offsets, other, sums.ravel(), features, sequences.ordered)
 
 
 def _affordable(sizes: Ints, partners: int) -> int:

@@ -15,7 +15,7 @@ from purerec.response.histories import Histories
 from purerec.response.retrieval.graph_filter import filter_vectors
 from purerec.response.selection import heap_push
 from purerec.response.snapshot import NEIGHBOURS, Neighbours
-from purerec.response.sparse_rows import heaviest
+from purerec.response.sparse_rows import heaviest, joined_parts
 from purerec.runtime.arrays import Floats32, Ints, Ints32
 from purerec.runtime.jit import kernel
 from purerec.runtime.threads import map_in_order
@@ -64,7 +64,7 @@ def fit_neighbours(histories: Histories, first: np.ndarray, item_count: int) -> 
     parts = map_in_order(
         lambda start: nearest(start, min(start + task_size, item_count)), range(0, item_count, task_size)
     )
-    counts, items, similarities = (np.concatenate(column) for column in zip(*parts, strict=True))
+    counts, items, similarities = joined_parts(parts)
     return Neighbours(np.concatenate(([0], np.cumsum(counts))), items, similarities)
 
 
