@@ -47,6 +47,14 @@ def test_fees_and_items_that_cannot_be_sold_stay_out_until_a_rule_brings_them_ba
     assert can_show(clothes, rules=rules) & {"POST", "p0", "p1", "p2"} == shown
 
 
+def test_an_item_that_the_table_lacks_is_shown_unless_the_table_is_the_stock(tmp_path):
+    (tmp_path / "items.csv").write_text("item_id,name\ntea,Green tea\nmug,Blue mug\n")
+    events = pl.DataFrame({"user_id": [1, 1, 2, 3], "item_id": ["tea", "deleted", "mug", "deleted"]})
+    model = purerec.fit(events, tmp_path / "items.csv")
+    assert can_show(model) == {"tea", "mug", "deleted"}
+    assert can_show(model, rules={"stock": tmp_path / "items.csv"}) == {"tea", "mug"}
+
+
 @pytest.mark.parametrize("most", [1, 2])
 def test_a_family_takes_its_slots_and_no_more_and_slates_stay_full(clothes, most):
     plan = clothes.plan(k=20, rules={"max_per_family": most}, explore=0.1)
@@ -62,6 +70,18 @@ def test_an_absent_item_is_explained(clothes):
     assert reasons.pop("p0").startswith("hidden as out of stock")
     assert reasons
     assert all("stands for its family" in reason for reason in reasons.values())
+
+
+def test_include_items_is_not_advised_for_an_item_that_a_rule_bars_too(clothes):
+    absent = clothes.explain("3", ["POST"], rules={"exclude_items": ["POST"]}).absent
+    assert absent["reason"][0] == "hidden as not a product, and barred by exclude_items"
+
+
+def test_the_cost_of_all_rules_keeps_what_loosens_the_defaults(clothes):
+    loose = {"include_items": ["POST"], "max_per_family": 5}
+    costs = clothes.plan(rules=loose | {"exclude_items": ["p2"], "max_per_category": 10}).costs()
+    without = dict(costs.select("rule", "utility_without").rows())
+    assert without["all rules"] == pytest.approx(without["exclude_items"])
 
 
 def test_the_most_shown_items_are_those_with_most_propensity(clothes):

@@ -43,6 +43,31 @@ def test_narrowed_rules_allow_what_both_allow():
     assert (eligible(both), both.max_per_category, both.min_new_items) == (["17", "b2"], 2, 1)
 
 
+def test_every_rule_holds_in_a_placements_table():
+    every = Rules(
+        **dict.fromkeys(("allow_items", "exclude_items", "include_items", "stock"), ("17",)),
+        **dict.fromkeys(("allow_categories", "exclude_categories"), "TEA"),
+        **dict.fromkeys(("max_per_category", "max_per_family", "min_new_items", "not_bought_within_days"), 2),
+        relevance_floor=0.5,
+        max_shows={"times": 1, "days": 1},
+        max_per={"brand": 1},
+        exposure=Exposure({"brand": "Private"}, 0.4),
+        boost={"where": {"brand": "Private"}, "factor": 2},
+        pin={"item": "17", "slot": 1},
+    )
+    assert {key for key, value in vars(Rules()).items() if value == vars(every)[key]} == {"placement", "within"}
+    rules = Rules(placement={"basket": every})
+    assert (rules.in_placement("basket"), rules.in_placement("home")) == (every, Rules())
+    assert every.narrowed(Rules()) == every
+
+
+def test_where_a_placement_sets_a_limit_again_the_stricter_holds():
+    private = {"brand": "Private"}
+    basket = Rules(max_per_family=2, exposure=Exposure(private, 0.5))
+    rules = Rules(max_per_family=3, exposure=Exposure(private, 0.3, 0.8), placement={"basket": basket})
+    assert rules.in_placement("basket") == Rules(max_per_family=2, exposure=Exposure(private, 0.5, 0.8))
+
+
 def test_an_id_that_matches_nothing_is_reported():
     with pytest.warns(UserWarning, match="exclude_items: 1 of 2 ids match no item, such as '7'"):
         assert eligible({"exclude_items": [7, 17]}) == ["007", "a1", "b2", "c3"]

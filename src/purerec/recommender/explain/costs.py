@@ -30,7 +30,8 @@ def rule_costs(plan: Planner) -> pl.DataFrame:
     """See `Plan.costs`. Without a rule, the other exposure rules are priced afresh, so that they still hold."""
     variants = {rule: plan.rules.without(rule) for rule in plan.rules.active}
     if len(variants) > 1:
-        variants[_ALL_RULES] = Rules()
+        # These two loosen the defaults, so a plan without them would be the more restricted one.
+        variants[_ALL_RULES] = Rules(include_items=plan.rules.include_items, max_per_family=plan.rules.max_per_family)
     rows = []
     with step("Costing the rules", len(variants)) as advance:
         ruled = _outcome(plan, plan.scope.exposure_sets)

@@ -109,9 +109,11 @@ class _Case:
         if item < 0 or not model.snapshot.item_known[item]:
             return "the model has no such item"
         if barred := [rule for rule, flags in self.plan.scope.barred_by.items() if flags[item]]:
-            if HIDDEN in barred:
-                return f"hidden as {model.catalogue.items['hidden'][item]}; the rule include_items would show it"
-            return f"barred by {' and '.join(rule.label for rule in barred)}"
+            hidden = f"hidden as {model.catalogue.items['hidden'][item]}"
+            if barred == [HIDDEN]:
+                return f"{hidden}; the rule include_items would show it"
+            by_rules = f"barred by {' and '.join(rule.label for rule in barred if rule != HIDDEN)}"
+            return f"{hidden}, and {by_rules}" if HIDDEN in barred else by_rules
         if item in model.snapshot.rejected.of_users(model.catalogue.user_rows(batch.user_ids)).items:
             return "the user sent it back, or rated it low"
         if item in batch.excluded.items:

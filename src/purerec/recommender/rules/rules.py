@@ -66,6 +66,18 @@ class Exposure(Checked):
         return f"exposure ({self.name})"
 
 
+def _merged(rules: list[Exposure]) -> list[Exposure]:
+    """Rules with the same name and items become one, with the stricter bounds."""
+    merged: dict[tuple[str, str], Exposure] = {}
+    for rule in rules:
+        key = rule.name, str(sorted(rule.where.items()))
+        if earlier := merged.get(key):
+            least, most = max(earlier.min_share, rule.min_share), min(earlier.max_share, rule.max_share)
+            rule = replace(rule, min_share=least, max_share=most)
+        merged[key] = rule
+    return list(merged.values())
+
+
 @dataclass(frozen=True, config=STRICT_KEYS)
 class ShowLimit(Checked):
     """A user is shown one item at most so many `times` within any `days`."""
@@ -258,16 +270,11 @@ class Rules(SlateRules):
             key: stricter(filter(None, (getattr(self, key), getattr(other, key))), default=None)
             for key, stricter in zip((*PER_USER_KEYS, "not_bought_within_days"), (min, max, max, max), strict=True)
         }
-        for key in (
-            "exclude_items",
-            "exclude_categories",
-            "include_items",
-            "max_shows",
-            "exposure",
-            "within",
-            *_CONTROL_KEYS,
-        ):
+        # 1 is the default, which must not undo a value that the other side raised.
+        changes["max_per_family"] = min({self.max_per_family, other.max_per_family} - {1}, default=1)
+        for key in ("exclude_items", "exclude_categories", "include_items", "max_shows", "within", *_CONTROL_KEYS):
             changes[key] = (*(getattr(self, key) or ()), *(getattr(other, key) or ()))
+        changes["exposure"] = _merged([*self.exposure, *other.exposure])
         stocks = [set(texts(rules.stock)) for rules in (self, other) if rules.stock is not None]
         changes["stock"] = set.intersection(*stocks) if stocks else None
         if (other.allow_items, other.allow_categories) != (None, None):
