@@ -1,6 +1,7 @@
 """Placements go down the one path: rules, exact propensities, arms, the log, explanations and storage."""
 
 import json
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
@@ -65,6 +66,32 @@ def test_draws_follow_the_propensities_and_a_placements_own_rules(visits, placem
     assert slates.group_by("user_id", "category").len()["len"].max() == 2
     shown = slates.group_by("item_id").agg(pl.col("propensity").first(), share=pl.len() / 3000)
     np.testing.assert_allclose(shown["share"], shown["propensity"], atol=0.035)
+
+
+@pytest.mark.parametrize("placement", CONTEXTUAL)
+def test_a_pin_takes_its_slot_however_far_it_is_from_the_context(visits, placement):
+    rules = {"max_per_category": 2, "placement": {placement: {"pin": {"item": "p100", "slot": 2}}}}
+    plan = visits.plan(4, rules, explore=0.2, influence=1, placement=placement)
+    contexts = {"far": ["p013"], "near": ["p104", "p106"], "v1": ["p072"], "excluded": ["p013"]}
+    slates = plan.recommend(seed=0, context=contexts, exclude={"excluded": ["p100"]})
+    pinned = slates.filter(item_id="p100").select("user_id", "slot", "propensity", "slot_propensity")
+    assert sorted(pinned.rows()) == [(user, 2, 1, 1) for user in ("far", "near", "v1")]
+    assert len(slates) == 16
+    assert slates.join(visits.items, on="item_id").group_by("user_id", "category").len()["len"].max() == 2
+    assert plan.explain("far", context=["p013"]).items.filter(item_id="p100")["rules"][0].startswith("pin (p100) +")
+
+
+@pytest.mark.parametrize(("placement", "item"), [("basket", "p100"), ("basket", "p101"), ("similar", "p101")])
+def test_a_pin_yields_to_itself_or_its_other_size_in_the_context(visits, placement, item):
+    slate = visits.recommend("a", 4, rules={"pin": {"item": "p100", "slot": 2}}, placement=placement, context=[item])
+    assert (len(slate), "p100" in slate["item_id"]) == (4, False)
+
+
+@pytest.mark.parametrize("repeats", [True, False])
+def test_in_next_a_pin_that_was_just_seen_follows_the_repeats_setting(visits, repeats):
+    plan = visits.plan(4, {"pin": {"item": "p100", "slot": 2}}, placement="next")
+    slate = replace(plan, placement=replace(plan.placement, repeats=repeats)).recommend("a", context=["p100"])
+    assert (len(slate), slate.filter(item_id="p100")["slot"].to_list()) == (4, [2] * repeats)
 
 
 def test_an_exposure_share_is_priced_on_contexts(visits):
