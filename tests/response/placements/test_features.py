@@ -8,8 +8,9 @@ from scipy import sparse
 from purerec.data import read_dataset
 from purerec.response import Timeline
 from purerec.response.placements import Activity, table
-from purerec.response.placements.candidates import CLOSEST, CONTEXT_ITEMS, DECAY, HISTORY_EVENTS, HOP_ITEMS
 from purerec.response.placements.features import FEATURES, FLOORS
+from purerec.response.placements.scratch import CLOSEST, CONTEXT_ITEMS, HISTORY_EVENTS, HOP_ITEMS
+from purerec.response.placements.spreading import DECAY
 from purerec.response.placements.table import ITEM_FEATURES, MEASURES, STEPS, count_pairs
 from tests.response.placements.store import ITEMS, Store, ids, make_events
 

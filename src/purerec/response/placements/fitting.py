@@ -14,13 +14,14 @@ from purerec.response.features.text import NameTerms
 from purerec.response.heads.fitting import Examples, fit_head
 from purerec.response.heads.inference import Head
 from purerec.response.histories import ItemLists
-from purerec.response.placements.candidates import Queries, Sources
+from purerec.response.placements.candidates import Sources
 from purerec.response.placements.cases import Cases
 from purerec.response.placements.content import Content
 from purerec.response.placements.features import CONTEXT_FEATURES, FEATURES
 from purerec.response.placements.model import LearntPlacement, Placement, PlacementName, Placements, describe
 from purerec.response.placements.sequences import Activity, Sequences
 from purerec.response.placements.similar import LIKENESS, SIMILAR_FEATURES
+from purerec.response.placements.spreading import Queries
 from purerec.response.placements.support import Task, find_tasks
 from purerec.response.placements.table import ITEM_FEATURES, PairTable, count_pairs
 from purerec.response.retrieval.pools import value_weights

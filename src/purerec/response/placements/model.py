@@ -10,7 +10,7 @@ from purerec.response.audience import Audience
 from purerec.response.features.text import NameTerms
 from purerec.response.heads.inference import Head
 from purerec.response.histories import ItemLists
-from purerec.response.placements.candidates import Queries, Sources, find_candidates
+from purerec.response.placements.candidates import Sources, find_candidates
 from purerec.response.placements.content import Content
 from purerec.response.placements.features import DRIVERS, FEATURES
 from purerec.response.placements.similar import (
@@ -21,6 +21,7 @@ from purerec.response.placements.similar import (
     similar_features,
     without_variants,
 )
+from purerec.response.placements.spreading import Queries
 from purerec.response.placements.table import PairTable
 from purerec.response.search import Search
 from purerec.response.snapshot import Snapshot
