@@ -41,15 +41,16 @@ class Content(NamedTuple):
         prices = _unit_prices(dataset)
         usual_price = float(np.median(prices[prices > 0])) if (prices > 0).any() else 1.0
         items, log_price = dataset.items, _log_ratio(prices, usual_price)
-        by_name = _by_name(items["name"], names, log_price, snapshot)
-        return cls(*by_name, usual_price, log_price, *_by_group(items["family"], log_price, snapshot))
+        terms, named, copies = _by_name(items["name"], names, log_price, snapshot)
+        return cls(terms, named, copies, usual_price, log_price, *_by_group(items["family"], log_price, snapshot))
 
     def with_items(self, items: pl.DataFrame, old_rows: Ints, snapshot: Snapshot, names: NameTerms | None) -> "Content":
         """As for `response.with_items`. An item with no listed price keeps the one that it had."""
         listed = _log_ratio(items["price"].cast(pl.Float32).to_numpy(), self.usual_price)
         log_price = np.where(np.isnan(listed) & (old_rows >= 0), self.log_price[old_rows], listed)
-        by_name = self[:3] if names is None else _by_name(items["name"], names, log_price, snapshot)
-        return Content(*by_name, self.usual_price, log_price, *_by_group(items["family"], log_price, snapshot))
+        terms, named, copies = self[:3] if names is None else _by_name(items["name"], names, log_price, snapshot)
+        by_group = _by_group(items["family"], log_price, snapshot)
+        return Content(terms, named, copies, self.usual_price, log_price, *by_group)
 
 
 def _by_name(
