@@ -8,8 +8,11 @@ import polars as pl
 import pytest
 
 import purerec
+from purerec.data import Kind
+from purerec.data.store import Store, StoredEvent, microseconds
 from purerec.evaluation.replay import split
 from purerec.metrics import Interval
+from tests.data.test_logs import lines_of
 from tests.shop import START, make_shop
 
 SPLIT = START + timedelta(days=160)
@@ -114,6 +117,16 @@ def test_nothing_after_the_split_reaches_the_model_or_the_baselines(small, resul
     for name, score in changed.warm.policies.items():
         assert changed.exposure.by_rank[name] == pytest.approx(result.exposure.by_rank[name])
         assert result.warm.policies[name].means != score.means
+
+
+def test_what_the_service_collected_is_split_too(small, result, tmp_path):
+    times = [microseconds(SPLIT + timedelta(days)) for days in (-1, 1, 2)]
+    Store(tmp_path / "store.sqlite").add_events([StoredEvent("u001", "p001", Kind.PURCHASE, time) for time in times])
+    log = purerec.Experiment(result.model, "recommended", k=5).recommend(seed=0, time=SPLIT - timedelta(30))
+    (tmp_path / "assignments-1.jsonl").write_bytes(lines_of(log))
+    found = evaluate_home(*small, split_at=SPLIT, k=5, log=tmp_path)
+    assert (found.train_events, found.test_events) == (result.train_events + 1, result.test_events + 2)
+    assert len(found.model.snapshot.histories.item) == found.train_events and found.model.end < SPLIT
 
 
 def test_rules_and_excluded_repeats_bind_every_policy_and_a_crowd_is_sampled(small, monkeypatch):

@@ -7,6 +7,7 @@ from typing import Any, cast
 
 from purerec import defaults
 from purerec.data import Choices, Dataset, Source, net_events
+from purerec.data.store import gather
 from purerec.defaults import AnyPlacement
 from purerec.evaluation.baselines.current import CURRENT, CurrentSlates
 from purerec.evaluation.baselines.ranking import Interactions, SlateLimits
@@ -31,6 +32,8 @@ def evaluate(
     *,
     placement: AnyPlacement | Collection[AnyPlacement] | None = None,
     baseline: Source | None = None,
+    log: Source | None = None,
+    store: str | None = None,
     seed: int = 0,
     columns: Choices | None = None,
     time_format: str | None = None,
@@ -44,6 +47,7 @@ def evaluate(
     split_at: the first moment held out. By default the log's last horizon, or a random eighth where it has no times.
     placement: "home", "next", "basket" or "similar", or several. By default all that the log supports.
     baseline: the shop's present slates, to set beside the others: a table of `item`, with any `user` and `position`.
+    log, store: the events that a service collected join the others before the split.
     k, rules: as for `Model.plan`. The data and all other keywords are those of `purerec.fit`.
 
     Returns an `Evaluation`: each policy's and baseline's scores, with 95% intervals, and the `model` that was fitted.
@@ -58,12 +62,13 @@ def evaluate(
         chosen = {key.strip().lower(): name for key, name in (columns or {}).items()}
         of_log = {key: name for key, name in chosen.items() if not key.startswith("baseline.")}
         of_baseline = {key.removeprefix("baseline."): name for key, name in chosen.items() if key not in of_log}
-        dataset = read_training_data(events, items, users, of_log, time_format)
-        current = None if baseline is None else CurrentSlates.read(baseline, of_baseline, dataset)
+        data = gather(read_training_data(events, items, users, of_log, time_format), log, store)
+        current = None if baseline is None else CurrentSlates.read(baseline, of_baseline, data.dataset)
         with step("Splitting the log"):
-            split = Split.of(dataset, split_at, time_format, seed, for_placements=bool({*asked} - {"home"}))
-        del dataset
-        model = fit(split.train, seed=seed, **fitting)
+            split = Split.of(data.dataset, split_at, time_format, seed, for_placements=bool({*asked} - {"home"}))
+            for_lift = data.without_feedback.split(split.at)[0] if data.log and split.at else split.train
+            data = data._replace(dataset=split.train, without_feedback=for_lift)
+        model = fit(data, seed=seed, **fitting)
         names = asked or (model.placements if split.keeps_orders else ["home"])
         return _replay(model, cast(list[AnyPlacement], names), k, rules, split, current, seed)
 
