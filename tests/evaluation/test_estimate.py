@@ -166,6 +166,16 @@ def test_each_request_is_judged_at_its_own_k(model):
     assert (result.ips.value, result.max_weight) == pytest.approx((0.25, 1))
 
 
+def test_a_targets_rules_look_back_from_each_slates_day(model):
+    """A target that is the logging policy has weights of 1."""
+    experiment = purerec.Experiment(model, "recommended", k=5, rules={"not_bought_within_days": 14})
+    arm = experiment.plans["usual"]
+    days = [experiment.recommend(seed=day, time=model.end + timedelta(day)).filter(arm="usual") for day in (1, 10)]
+    log = pl.concat(days).select("slate_id", "user_id", "item_id", "propensity", "time", click=pl.col("slot") == 1)
+    result = estimate(log, arm)
+    assert (result.max_weight, result.effective_sample_size) == pytest.approx((1, len(log)))
+
+
 def test_a_model_is_matched_by_slot_where_the_log_has_no_more(model):
     plan = model.plan(k=3, influence=0)
     log = plan.recommend(seed=0).select(

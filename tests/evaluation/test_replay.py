@@ -1,6 +1,6 @@
 import json
 from dataclasses import replace
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from functools import partial
 
 import numpy as np
@@ -142,6 +142,23 @@ def test_rules_and_excluded_repeats_bind_every_policy_and_a_crowd_is_sampled(sma
         assert result.exposure.by_category[name][result.exposure.categories.index("c1")] == 0
     assert found["users"] == 50 < found["population"]
     assert "a random 50 of" in str(result) and "not bound by exposure" in " ".join(found["notes"])
+
+
+def test_rules_look_back_from_the_split_and_the_notes_name_those_that_the_baselines_escape(small):
+    """The log ends today, so 14 days back from now would not reach the split."""
+    shift = datetime.now(UTC) - small.events["timestamp"].max()
+    events = small.events.with_columns(pl.col("timestamp") + shift)
+    rules = {"not_bought_within_days": 14, "placement": {"home": {"max_per": {"brand": 4}}}}
+    found = evaluate_home(events, small.items, split_at=SPLIT + shift, k=5, rules=rules)
+    model, later = found.model, events.filter(pl.col("timestamp") >= SPLIT + shift, ~NEWCOMER)
+    lately = events.filter(pl.col("timestamp").is_between(model.end - timedelta(14), model.end, closed="right"))
+    policies = model.plan(5, {"max_per": {"brand": 4}}).policies(exclude=lately.select(PAIR))
+    hits = matched(policies, later)["propensity"].sum() / later["user_id"].n_unique()
+    assert found.warm.policies["default"].means["hits"].value == pytest.approx(hits)
+    policies = policies.filter(~NEWCOMER)
+    predicted = policies["propensity"].dot(policies["response"]) / policies["propensity"].sum()
+    assert found.calibration.predicted == pytest.approx(predicted)
+    assert "not bound by not_bought_within_days or max_per." in " ".join(found.notes)
 
 
 def test_a_bare_log_of_repeats_is_split_by_rows_and_has_no_money(small):

@@ -10,7 +10,8 @@ from purerec.data import SlateLog
 from purerec.defaults import AnyPlacement
 from purerec.evaluation.offpolicy.estimators import Impressions
 from purerec.evaluation.outcomes import Metric
-from purerec.recommender import FittedModel, Plan, Request, Solved
+from purerec.evaluation.requests import past_request
+from purerec.recommender import FittedModel, Plan, Solved
 from purerec.runtime.errors import InputError
 
 _REQUESTS_AT_ONCE = 10_000
@@ -95,13 +96,15 @@ def _plan_parts(
     sized = shown.with_columns(context=context.fill_null([]), size=_slate_size(shown))
     request = pl.struct("user_id", pl.col("context").list.join("\0")).rank("dense").cast(pl.Int64) - 1
     for (size, placement), rows in sized.group_by("size", "placement", maintain_order=True):
-        plan, rows = (
-            target.plan(size, placement),
-            rows.with_columns(request=pl.when(pl.col("user_id").is_not_null()).then(request)),
-        )
-        for _, part in rows.group_by(pl.col("request") // _REQUESTS_AT_ONCE, maintain_order=True):
+        plan = target.plan(size, placement)
+        rows = rows.with_columns(request=pl.when(pl.col("user_id").is_not_null()).then(request))
+        # A rule that looks back gives one request other slates on other days.
+        timed = "time" in rows.columns and plan.rules.days_remembered > 0
+        days = [pl.col("time").dt.date()] if timed else []
+        for _, part in rows.group_by(pl.col("request") // _REQUESTS_AT_ONCE, *days, maintain_order=True):
             asked = part.drop_nulls("request").unique("request").sort("request")
-            cases = Request.of_cases(plan.model, asked["user_id"], asked["context"].to_list())
+            time = part["time"].sort()[0] if timed else None
+            cases = past_request(plan.model, asked["user_id"], asked["context"].to_list(), time)
             tables, numbers = [], asked["request"]
             for table, count in plan.map_solved(policy, cases):
                 tables.append(table.with_columns(request=numbers.gather(table["request"])))

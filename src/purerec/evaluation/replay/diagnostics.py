@@ -9,7 +9,7 @@ import polars as pl
 from purerec.data import Kind
 from purerec.evaluation.replay.split import MOST_USERS, TestSet, sample
 from purerec.metrics import Rate, Trials, entries, reliability
-from purerec.recommender import FittedModel, Plan, Solved
+from purerec.recommender import FittedModel, Plan, Request, Solved
 from purerec.response import Outcomes
 from purerec.runtime.arrays import Floats
 
@@ -71,7 +71,8 @@ def _candidates(plan: Plan, held_out: pl.DataFrame, seed: int) -> tuple[Trials, 
     if model.funnel:
         held_out = held_out.filter(pl.col("kind") == Kind.PURCHASE)
     responded = held_out.filter(pl.col("kind") != Kind.IMPRESSION).select("user_id", "item_id", success=1.0).unique()
-    candidates = plan.policies(sample(with_history, _MOST_CANDIDATE_USERS, seed)).join(
+    request = Request.of(model, sample(with_history, _MOST_CANDIDATE_USERS, seed), time=model.end)
+    candidates = pl.concat(plan.map_solved(Solved.policies, request)).join(
         responded, on=["user_id", "item_id"], how="left", maintain_order="left"
     )
     columns = candidates.select(pl.col("user_id").rle_id(), "response", "propensity", pl.col("success").fill_null(0.0))

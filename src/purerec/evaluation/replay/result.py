@@ -10,7 +10,7 @@ from purerec.evaluation.formatting import jsonable, paragraph
 from purerec.evaluation.replay.diagnostics import Calibration, ExposureShares
 from purerec.evaluation.replay.tables import PlacementTable, ScoreTable, rates_text
 from purerec.metrics import Score
-from purerec.recommender import PER_USER_KEYS, Model, Plan
+from purerec.recommender import Model, Plan
 from purerec.response import Bar
 from purerec.response.placements import PlacementName
 
@@ -160,7 +160,7 @@ class Evaluation:
     @property
     def warnings(self) -> list[str]:
         """What a reader must know about this log in particular."""
-        model, rules, found = self.model, self.plan.rules, self._home_warnings() if self.has_home else []
+        model, found = self.model, self._home_warnings() if self.has_home else []
         for name, scores in self.placements.items():
             if scores.cases * max(score.means["hits"].value for score in scores.policies.values()) < _FEW_HITS:
                 found.append(f"In {name}, no policy has {_FEW_HITS} hits in all. Read the intervals, not the order.")
@@ -173,8 +173,6 @@ class Evaluation:
                 "This log records what another policy showed, and an item that it did not show cannot be a hit. "
                 "Where the log has propensities, purerec estimate corrects for that."
             )
-        if unbound := [key for key in (*PER_USER_KEYS, "exposure") if getattr(rules, key)]:
-            found.append(f"The baselines show only eligible items, but are not bound by {' or '.join(unbound)}.")
         return found + self.remarks
 
     def _home_warnings(self) -> list[str]:

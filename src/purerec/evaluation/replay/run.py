@@ -85,7 +85,8 @@ def _replay(
     plans = {name: model.plan(k, rules, placement=name) for name in names}
     money, log = Money.of(model, split.train), Interactions.of(model)
     placements = dict(replay_placements([plan for plan in plans.values() if plan.placement], split, log, money, seed))
-    remarks = [
+    remarks = _notes_on_rules([plan.rules for plan in plans.values()])
+    remarks += [
         f"Nothing held out makes a case for {name}. Split earlier." for name in placements if not placements[name]
     ]
     if not split.keeps_orders and (skipped := model.placements[1:]):
@@ -105,6 +106,11 @@ def _replay(
         remarks=remarks,
     )
     return _with_home(result, split, log, money, current, seed) if "home" in plans else result
+
+
+def _notes_on_rules(rules: list[Rules]) -> list[str]:
+    unbound = dict.fromkeys(rule.keys[0] for own in rules for rule in own.active if rule not in own.eligibility)
+    return [f"The baselines show only eligible items, but are not bound by {' or '.join(unbound)}."] if unbound else []
 
 
 def _with_home(

@@ -102,7 +102,7 @@ def _default_moment(timeline: Timeline) -> datetime | None:
 class TestSet:
     """Cases with a held-out hit to find. In home each is one user. Arrays have a row for each."""
 
-    request: Request
+    request: Request  # made when the training log ends, so that rules which look back count from then
     population: int  # of users, of which the request's may be a sample
     queries: SlateQueries
     truth: GroundTruth
@@ -147,7 +147,7 @@ def _test_users(plan: Plan, log: Interactions, pairs: pl.DataFrame, values: Floa
     user, item = pairs["user"].to_numpy().astype(np.int64), catalogue.item_rows(pairs["item_id"])
     earned = values[item] * pairs["earns"].to_numpy()
     truth = ground_truth(queries, user, item, earned, log.of_users(rows).pairs()[rows])
-    return TestSet(Request.of(plan.model, user_ids), len(everyone), queries, truth)
+    return TestSet(Request.of(plan.model, user_ids, time=plan.model.end), len(everyone), queries, truth)
 
 
 def ground_truth(queries: SlateQueries, case: Ints, item: Ints, earned: Floats, seen: csr_array) -> GroundTruth:
