@@ -44,7 +44,8 @@ def test_the_report_shows_the_figures_offline_and_keeps_users_text_as_text(tmp_p
         "--column",
         "baseline.item=best",
     )
-    policies = json.loads(done.stdout)["policies"]
+    found = json.loads(done.stdout)
+    policies = {name: score for name, score in found["policies"].items() if name != f"influence {found['influence']:g}"}
     with open_page(report, width=400) as page:
         assert page.locator("#policies tbody th").all_inner_texts() == list(policies)
         assert "such as 'p 3', were unknown" in page.locator("main ul").first.inner_text()

@@ -70,7 +70,7 @@ def test_carts_with_no_times_are_held_out_whole_and_no_slate_holds_its_cart(tmp_
     assert result.to_dict()["policies"] == {} and "nobody can be scored" not in str(result)
     purerec.write_report(result, tmp_path / "report.html")
     with open_page(tmp_path / "report.html", width=400) as page:
-        assert page.locator("#basket tbody th").all_inner_texts() == list(scores.policies)
+        assert page.locator("#basket tbody th").all_inner_texts() == list(scores.rows)
         assert page.locator("#basket tbody tr").last.locator("td").first.inner_text().startswith("1.00")
         assert page.get_by_label("Observed against predicted response in basket").count() == 1
 

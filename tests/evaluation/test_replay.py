@@ -74,6 +74,16 @@ def test_scores_equal_a_count_from_the_plans_own_tables(small, result, name, set
     assert group["policies"][name]["new_share"]["value"] == pytest.approx(1 - old)
 
 
+@pytest.mark.parametrize("influence", [0.5, 1.0])
+def test_influence_1_has_a_row_only_where_it_is_not_the_default(small, influence, tmp_path):
+    previous = purerec.fit(*small).with_measured_influence(influence, influence - 0.1, influence + 0.1)
+    found = evaluate_home(*small, split_at=SPLIT, k=5, previous=previous)
+    purerec.write_report(found, tmp_path / "report.html")
+    assert ("\ninfluence 1  " in str(found)) == (influence != 1)
+    assert (">influence 1</th>" in (tmp_path / "report.html").read_text()) == (influence != 1)
+    assert "influence 1" in as_json(found)["policies"]
+
+
 def test_the_current_slates_are_cut_to_k_and_users_without_one_get_popularity(small, current, result):
     later = small.events.filter(LATER, ~NEWCOMER)
     listed = len(matched(current.rename({"who": "user_id"}).filter(pl.col("rank") < 5), later))

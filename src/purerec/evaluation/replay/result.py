@@ -15,7 +15,7 @@ from purerec.response import Bar
 from purerec.response.placements import PlacementName
 
 _LEAST_COLD_USERS, _FEW_HITS = 5, 100
-_NOBODY = ScoreTable(0, 0, {}, {}, 0)
+_NOBODY = ScoreTable(0, 0, {}, {}, 0, ())
 
 
 @dataclass(frozen=True, repr=False)

@@ -98,7 +98,8 @@ def score(
         first = solved[next(iter(plans.values())).fingerprint]
         swept[setting] = {value: Score.of(solved[plan.fingerprint], first) for value, plan in plans.items()}
     scores = {name: Score.of(tally, tallies[DEFAULT]) for name, tally in tallies.items()}
-    table = ScoreTable(test.user_ids.n_unique(), test.population, scores, measures, int(limits.eligible.sum()))
+    same = tuple(name for name in named if name != DEFAULT and tallies[name] is tallies[DEFAULT])
+    table = ScoreTable(test.user_ids.n_unique(), test.population, scores, measures, int(limits.eligible.sum()), same)
     return Replayed(table, {name: tally.exposure for name, tally in tallies.items()}, swept)
 
 

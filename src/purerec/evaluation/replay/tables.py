@@ -20,12 +20,18 @@ class ScoreTable:
     policies: dict[str, Score]
     measures: dict[str, str]  # the keys of a `Score` that apply, with their names. The objective's comes first.
     eligible: int  # items
+    same_as_default: tuple[str, ...]  # the other names of the default policy's plan
 
     unit = "user"
 
     @property
     def headline(self) -> str:
         return next(iter(self.measures))
+
+    @property
+    def rows(self) -> dict[str, Score]:
+        """The policies to show a reader."""
+        return {name: score for name, score in self.policies.items() if name not in self.same_as_default}
 
     @property
     def baselines(self) -> list[str]:
@@ -61,7 +67,7 @@ class ScoreTable:
     def text(self, policies: Collection[str] | None = None) -> str:
         (headline, title), *others = self.measures.items()
         rows = [["policy", title, "against default", *(name for _, name in others), "coverage", "new items"]]
-        for name, score in self.policies.items():
+        for name, score in self.rows.items():
             lift = "" if name == DEFAULT else interval_text(score.lifts[headline], "+.1%")
             cells = [interval_text(score.means[headline], self.number_format(headline)), lift]
             cells += [format(score.means[key].value, self.number_format(key)) for key, _ in others]
