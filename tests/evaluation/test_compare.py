@@ -9,8 +9,10 @@ import pytest
 from scipy import stats
 from typer.testing import CliRunner
 
-from purerec import InputError, compare, write_report
+from purerec import InputError, compare, estimate, write_report
 from purerec.cli.app import app
+from purerec.data.logs import assignment_line
+from purerec.data.store import Store
 from purerec.metrics.intervals import Interval
 from tests.browser import open_page
 
@@ -63,6 +65,31 @@ def test_without_outcomes_the_holdout_is_no_baseline():
 def test_outcomes_of_other_users_are_refused():
     with pytest.raises(InputError, match="same user ids"):
         compare(LOG, OUTCOMES.tail(1))
+
+
+def test_what_a_visitor_buys_after_signing_in_follows_their_slate(tmp_path):
+    """v signs in as a, who is later assigned to the other arm, and w as b, who is never assigned."""
+    lines = [
+        assignment_line(
+            {"slate_id": user, "user_id": user, "time": DAY + timedelta(day), "arm": arm, "arm_share": 0.5},
+            [{"slot": 1, "item_id": item, "propensity": 1.0, "slot_propensity": 1.0}],
+        )
+        for user, day, arm, item in [("v", 0, "x", "p"), ("w", 0, "x", "p"), ("a", 2, "y", "q"), ("c", 0, "y", "p")]
+    ]
+    (tmp_path / "assignments-1.jsonl").write_bytes(b"".join(lines))
+    store = Store(tmp_path / "store.sqlite")
+    store.merge("v", "a")
+    store.merge("w", "b")
+    orders = [("a", -1, 1000), ("a", 1, 100), ("b", 1, 20), ("a", 3, 6), ("c", 1, 2), ("stranger", 20, 1)]
+    orders = [{"user": user, "item": "p", "time": DAY + timedelta(day), "price": paid} for user, day, paid in orders]
+    arms = compare(tmp_path, pl.DataFrame(orders), window=5).arms
+    assert {arm.name: (arm.users, arm.mean.value) for arm in arms} == {"x": (2, 60), "y": (2, 4)}
+    earned = estimate(tmp_path, {"item": ["p"]}, outcomes=pl.DataFrame(orders), metric="value").logged
+    assert earned.value == pytest.approx((100 + 20 + 6 + 2) / 4)
+
+    (tmp_path / "old").mkdir()
+    (tmp_path / "old" / "store.sqlite").write_text("damaged " * 100)
+    assert "not joined to their accounts" in " ".join(compare(tmp_path, pl.DataFrame(orders)).notes)
 
 
 def test_the_split_is_checked():

@@ -10,6 +10,7 @@ from purerec.evaluation.replay.diagnostics import DEMAND, Calibration
 from purerec.evaluation.replay.result import Evaluation
 from purerec.evaluation.replay.run import evaluate
 from purerec.evaluation.replay.tables import ScoreTable
+from purerec.evaluation.visitors import Visitors
 
 __all__ = [
     "DEMAND",
@@ -21,6 +22,7 @@ __all__ = [
     "Power",
     "ScoreTable",
     "Simulator",
+    "Visitors",
     "aligned",
     "compare",
     "estimate",

@@ -1,5 +1,6 @@
 """Which of a shop's events follow which slates, although the two files' clocks may differ."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import cast
@@ -8,9 +9,11 @@ import polars as pl
 
 from purerec.data import SlateLog, are_dates, window_opening
 from purerec.evaluation.outcomes import OutcomeEvents
+from purerec.evaluation.visitors import Visitors
 from purerec.runtime.errors import InputError
 
 _PAIR = ["user_id", "item_id"]
+_MERGES = pl.Schema({"visitor": pl.String, "account": pl.String})
 _NO_TIME = datetime(2000, 1, 1, tzinfo=UTC)
 
 
@@ -54,6 +57,16 @@ class Attribution:
             start = start.dt.truncate("1d")
             notes.append("The outcomes have dates and no times of day, so all those of a slate's own day count.")
         return cls(rows.with_columns(start=start, opens=opens), events, cast(datetime, events["time"].max()), notes)
+
+    def by_account(self, merges: Mapping[str, str]) -> "Attribution":
+        """With each visitor's rows and events under their account, so that an event can follow a slate of either."""
+        account = pl.col("user_id").replace(merges)
+        return replace(self, rows=self.rows.with_columns(account), events=self.events.with_columns(account))
+
+    def by_assignment(self, merges: Mapping[str, str]) -> "Attribution":
+        """For one row a user. Visitors stay in their arms, since the arm can change who signs in."""
+        table = pl.DataFrame({"visitor": list(merges), "account": list(merges.values())}, _MERGES)
+        return replace(self, events=Visitors.of(self.rows, table).credited(self.events))
 
     def on_items(self, pairs: pl.DataFrame) -> "Attribution":
         """With only the events of these pairs of user and item."""

@@ -68,7 +68,10 @@ def test_the_arms_are_compared_as_compare_does(browser, server, monkeypatch):
             StoredEvent(user, item, Kind.PURCHASE, microseconds(at), price=paid) for user, item, at, paid in orders
         ]
         echo = StoredEvent(users[0][0], "p001", Kind.PURCHASE, stored[0].time, price=1e6, is_feedback=True)
-        Store(server.log / "store.sqlite").add_events([*stored, echo])
+        store = Store(server.log / "store.sqlite")
+        for user, _, _ in users[::10]:  # These sign in, so their purchases are stored under their accounts.
+            store.merge(user, f"account of {user}")
+        store.add_events([*stored, echo])
         expected = purerec.compare(server.log, pl.DataFrame(orders, ["user", "item", "time", "price"], orient="row"))
         wait_until(lambda: says_later("by revenue per user"))
         rows = cells(settled(page, "/experiments"), "#arms")

@@ -22,6 +22,7 @@ from purerec.evaluation.outcomes import (
     logged_outcomes,
     read_outcomes,
 )
+from purerec.evaluation.visitors import read_merges
 from purerec.metrics import Interval, lift_intervals, ratio_interval
 from purerec.runtime.arrays import Floats
 from purerec.runtime.errors import InputError
@@ -85,11 +86,12 @@ def compare(
     else:
         control = _control(users, control, slates.name)
         events = read_outcomes(outcomes, items, metric, columns, time_format)
-        later = past = Attribution.of(slates, users, events, time_zone).checked(slates.name)
+        merges, on_merges = read_merges(log)
+        later = past = Attribution.of(slates, users, events, time_zone).by_assignment(merges).checked(slates.name)
         if earlier is not None:
             before = read_outcomes(earlier, items, events.metric, columns, time_format)
             past = _history(slates, users, before, events, time_zone)
-        metric, on_outcomes = events.metric, [*events.notes, *later.notes]
+        metric, on_outcomes = events.metric, [*events.notes, *later.notes, *on_merges]
         on_outcomes += later.notes_on_open_windows(window, 1 - LEAST_FOLLOWED) if window else []
         first = first_slates(slates, users, events.events)
         users, days = _spending(users, later, past, window, first and first.on_candidates)
@@ -101,7 +103,8 @@ def compare(
         if "time" in slates and not (past.events["time"] < past.rows["opens"].min()).any():
             notes.append("For narrower intervals, give the events from before the experiment with --earlier.")
         if contrasted:
-            responded = Attribution.of(slates, rows, events, time_zone).responded(window or _horizon(rows, placement))
+            slots = Attribution.of(slates, rows, events, time_zone).by_account(merges)
+            responded = slots.responded(window or _horizon(rows, placement))
     arms, overall = arm_results(users, control)
     spread, left = users.select(pl.col("amount", "adjusted").var()).row(0)
     return Comparison(

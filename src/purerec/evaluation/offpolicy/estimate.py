@@ -23,6 +23,7 @@ from purerec.evaluation.offpolicy.estimators import (
 )
 from purerec.evaluation.offpolicy.targets import Matched, ModelTarget, match_target
 from purerec.evaluation.outcomes import Metric, checked_settings, choices_for, logged_outcomes, read_outcomes
+from purerec.evaluation.visitors import read_merges
 from purerec.metrics import Interval
 from purerec.recommender import Model, Plan, PlanKeywords, load
 from purerec.recommender.storage import MANIFEST
@@ -132,8 +133,9 @@ def estimate(
     else:
         events = read_outcomes(outcomes, items, metric or "clicks", columns, time_format)
         window = window or (policy.model.horizon if isinstance(policy, ModelTarget) else None) or _DEFAULT_WINDOW
-        timed = Attribution.of(slates, slates.rows, events, time_zone).checked(slates.name)
-        notes, metric = [*events.notes, *timed.notes, *timed.notes_on_open_windows(window)], events.metric
+        (merges, notes), metric = read_merges(log), events.metric
+        timed = Attribution.of(slates, slates.rows, events, time_zone).by_account(merges).checked(slates.name)
+        notes += [*events.notes, *timed.notes, *timed.notes_on_open_windows(window)]
         rewards = timed.credited(window).select(pl.all().clip(upper_bound=1) if metric == "clicks" else pl.all())
     matched = match_target(slates, slates.rows.with_columns(rewards).filter(shown), policy, metric)
     return summarise(matched, metric, clip, [*slates.notes, *notes, *matched.notes, *_notes_on_leaks(slates, policy)])

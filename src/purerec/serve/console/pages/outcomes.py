@@ -7,7 +7,7 @@ import polars as pl
 from purerec.data import Kind
 from purerec.data.logs import user_digest
 from purerec.data.store import SECOND
-from purerec.evaluation import Comparison, compare
+from purerec.evaluation import Comparison, Visitors, compare
 from purerec.report import Chart, lifts
 from purerec.serve.console.shop import Served
 from purerec.serve.console.summary import LogSummary, user_keys
@@ -38,7 +38,8 @@ def analyse(served: Served, summary: LogSummary, label: str) -> Analysis:
     users, count = summary.users(label, _MOST_USERS)
     seconds = (summary.experiments[label] - users.select(pl.min("time")).item()) / SECOND
     erased = user_keys(served.live.heard.erasures)
-    users, purchases = _purchases(served, users.filter(~pl.col("user").is_in(erased.implode())))
+    users = users.filter(~pl.col("user").is_in(erased.implode()))
+    users, purchases = _purchases(served, users, _visitors(served, summary, label))
     log = users.select(*_AS_LOGGED, "arm", "arm_share", "holdout")
     if len(purchases):
         priced = purchases["price"].count() > 0
@@ -56,7 +57,14 @@ def analyse(served: Served, summary: LogSummary, label: str) -> Analysis:
     return Analysis(result, chart, measure, not len(purchases), count, len(users), seconds)
 
 
-def _purchases(served: Served, users: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+def _visitors(served: Served, summary: LogSummary, label: str) -> Visitors:
+    merges = served.live.store.merges()
+    visitor, account = (user_keys(map(user_digest, ids)) for ids in (merges.keys(), merges.values()))
+    assigned = summary.first_times(label, pl.concat([visitor, account])).select(user_id="user", opens="time")
+    return Visitors.of(assigned, pl.DataFrame({"visitor": visitor, "account": account}))
+
+
+def _purchases(served: Served, users: pl.DataFrame, visitors: Visitors) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Where the purchases would be too many, users are dropped by their random keys, which favours no arm.
 
     Feedback is left out, since a holdout can have none.
@@ -65,8 +73,8 @@ def _purchases(served: Served, users: pl.DataFrame) -> tuple[pl.DataFrame, pl.Da
     kept: list[pl.DataFrame] = []
     for chunk in served.live.store.event_chunks():
         events = chunk.filter(bought).select("user_id", "item_id", "kind", "time", "quantity", "price")
-        events = events.with_columns(user_keys(map(user_digest, events["user_id"]))).drop("user_id")
-        kept.append(events.join(users, on="user", how="semi"))
+        events = visitors.credited(events.with_columns(user_id=user_keys(map(user_digest, events["user_id"]))))
+        kept.append(events.rename({"user_id": "user"}).join(users, on="user", how="semi"))
         if sum(map(len, kept)) > _MOST_EVENTS:
             users = users.head(len(users) * 3 // 4)
             kept = [pl.concat(kept).join(users, on="user", how="semi")]

@@ -100,5 +100,11 @@ class Ledger:
         users = pl.concat([_USERS.to_frame(), *parts], rechunk=True).cast({"holdout": pl.Boolean})
         return users, self._db.execute("SELECT COUNT(*) FROM users WHERE experiment = ?", [experiment]).fetchone()[0]
 
+    def first_times(self, experiment: str, users: pl.Series) -> pl.DataFrame:
+        """Each `user` of these keys who is in the experiment, and the `time` of their first assignment."""
+        asked = "SELECT user, time FROM users WHERE experiment = ? AND user IN (SELECT value FROM json_each(?))"
+        rows = self._db.execute(asked, [experiment, str(users.to_list())]).fetchall()
+        return pl.DataFrame(rows, {"user": pl.Int64, "time": pl.Int64}, orient="row")
+
 
 _SLATE = pl.col("slate_id").hash().reinterpret(signed=True)

@@ -66,6 +66,11 @@ class LogSummary:
         with self._lock:
             return self._ledger.users(experiment, most)
 
+    def first_times(self, experiment: str, users: pl.Series) -> pl.DataFrame:
+        """See `Ledger.first_times`."""
+        with self._lock:
+            return self._ledger.first_times(experiment, users)
+
     def _take(self, block: Block) -> None:
         records, damaged = parse(block.text, FEEDBACK_FIELDS if block.is_feedback else _SLATES)
         self.damaged_lines += damaged
