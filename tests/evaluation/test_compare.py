@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 from purerec import InputError, compare, estimate, write_report
 from purerec.cli.app import app
-from purerec.data.logs import assignment_line
+from purerec.data.logs import assignment_line, feedback_line
 from purerec.data.store import Store
 from purerec.metrics.intervals import Interval
 from tests.browser import open_page
@@ -104,6 +104,20 @@ def test_experiments_in_one_log_are_kept_apart():
     log = pl.concat([LOG.with_columns(experiment=pl.lit("new#1")), earlier])
     assert compare(log, OUTCOMES).arms[0].mean.value == 8
     assert compare(log, OUTCOMES, experiment="old").arms[0].mean.value == 58
+
+
+def test_feedback_on_another_experiments_slates_is_not_reported_as_stray(tmp_path):
+    slates = [
+        {"slate_id": name + user, "user_id": user, "time": DAY + timedelta(day), "experiment": name, "arm": user}
+        for day, name in enumerate(["old", "new"])
+        for user in "ab"
+    ]
+    lines = [assignment_line(slate, [{"slot": 1, "item_id": "p"}]) for slate in slates]
+    (tmp_path / "assignments-1.jsonl").write_bytes(b"".join(lines))
+    (tmp_path / "feedback-1.jsonl").write_bytes(b"".join(feedback_line(s, "p") for s in ("olda", "newb", "lost")))
+    result = compare(tmp_path)
+    assert {arm.name: arm.mean.value for arm in result.arms} == {"a": 0, "b": 1}
+    assert "1 pieces of feedback match no shown item." in result.notes
 
 
 def test_only_a_sound_estimate_is_stored(model):

@@ -12,6 +12,7 @@ from purerec.runtime.errors import InputError
 
 Metric = Literal["clicks", "value", "margin"]
 METRIC_NAMES = {"clicks": "events", "value": "revenue", "margin": "margin"}
+_SHOWN_ITEM = ["slate_id", "item_id"]
 
 
 @dataclass(frozen=True)
@@ -84,14 +85,16 @@ def read_outcomes(
     return OutcomeEvents.of(read_dataset(events, items, columns=chosen, time_format=time_format), metric, "outcomes.")
 
 
-def logged_outcomes(log: SlateLog, metric: Metric | None) -> tuple[pl.Series, Metric, list[str]]:
-    """Each row's reward as the log itself records it, the metric, and notes. Clicks come first by default."""
+def logged_outcomes(log: SlateLog, rows: pl.DataFrame, metric: Metric | None) -> tuple[pl.Series, Metric, list[str]]:
+    """The rewards that the log itself records for some of its `rows`, the metric (by default clicks), and notes."""
     metric = metric or ("value" if "reward" in log and "click" not in log else "clicks")
     if log.feedback is not None and len(log.feedback) and metric != "margin":
-        return _feedback_rewards(log.rows, log.feedback, metric)
+        strays = len(log.feedback.join(log.rows, on=_SHOWN_ITEM, how="anti"))
+        notes = [f"{strays:,} pieces of feedback match no shown item."] if strays else []
+        return _feedback_rewards(rows, log.feedback, metric), metric, notes
     column = {"clicks": "click", "value": "reward"}.get(metric)
     if column is not None and column in log:
-        return log.rows[column].cast(pl.Float64), metric, []
+        return rows[column].cast(pl.Float64), metric, []
     naming = f", or name the log's column with --column {column}=NAME" if column and log.feedback is None else ""
     raise InputError(f"{log.name} records no {metric}. Give the shop's later events with --outcomes FILE{naming}.")
 
@@ -108,17 +111,9 @@ def _amounts(dataset: Dataset, events: pl.DataFrame, metric: Metric) -> pl.Serie
     return money("revenue", "price") - (money("cost", "cost") if metric == "margin" else 0.0)
 
 
-def _feedback_rewards(
-    rows: pl.DataFrame, feedback: pl.DataFrame, metric: Metric
-) -> tuple[pl.Series, Metric, list[str]]:
-    keys = ["slate_id", "item_id"]
+def _feedback_rewards(rows: pl.DataFrame, feedback: pl.DataFrame, metric: Metric) -> pl.Series:
     if metric == "value" and feedback["value"].is_null().all():
         raise InputError("The feedback has no values. Send them with purchases, or give events with --outcomes FILE.")
     reward = pl.lit(1.0) if metric == "clicks" else pl.col("value").sum()
-    joined = rows.join(feedback.group_by(keys).agg(reward=reward), on=keys, how="left", maintain_order="left")
-    strays = len(feedback.join(rows, on=keys, how="anti"))
-    return (
-        joined["reward"].fill_null(0.0),
-        metric,
-        [f"{strays:,} pieces of feedback match no shown item."] * (strays > 0),
-    )
+    rewards = feedback.group_by(_SHOWN_ITEM).agg(reward=reward)
+    return rows.join(rewards, on=_SHOWN_ITEM, how="left", maintain_order="left")["reward"].fill_null(0.0)

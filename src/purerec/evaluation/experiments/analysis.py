@@ -1,6 +1,5 @@
 """What each arm of an experiment earned, and the influence that it shows. docs/experiments.md is the manual."""
 
-from dataclasses import replace
 from datetime import timedelta
 
 import numpy as np
@@ -75,7 +74,7 @@ def compare(
     if outcomes is None:
         if earlier is not None:
             raise InputError("Earlier events foretell later ones, and not feedback. Give those with --outcomes too.")
-        rewards, metric, on_outcomes = logged_outcomes(replace(slates, rows=rows), metric)
+        rewards, metric, on_outcomes = logged_outcomes(slates, rows, metric)
         totals = rows.select("user_id", amount=rewards).group_by("user_id").sum()
         users, responded = users.join(totals, on="user_id", maintain_order="left"), rewards != 0
         users = users.with_columns(adjusted="amount")

@@ -126,9 +126,9 @@ def estimate(
         raise InputError(f"{slates.name} has no item that was shown. Serve some slates first.")
     placement = target.settings.placement if isinstance(target, Plan) else settings.pop("placement", None)
     policy = _policy(target, k, settings, choices_for("target", columns))
-    slates = _in_placement(slates, placement, policy)
+    whole, slates = slates, _in_placement(slates, placement, policy)
     if outcomes is None:
-        reward, metric, notes = logged_outcomes(slates, metric)
+        reward, metric, notes = logged_outcomes(whole, slates.rows, metric)
         rewards = reward.to_frame("reward")
     else:
         events = read_outcomes(outcomes, items, metric or "clicks", columns, time_format)
@@ -179,11 +179,7 @@ def _in_placement(log: SlateLog, wanted: AnyPlacement | None, policy: ModelTarge
         )
     others = ", ".join(name for name in logged if name not in answered)
     notes = [f"The slates of {others} are left out: the target is not for that placement."] if others else []
-    rows = rows.filter(pl.col("placement").is_in(answered))
-    feedback = (
-        log.feedback if log.feedback is None or not others else log.feedback.join(rows, on="slate_id", how="semi")
-    )
-    return replace(log, rows=rows, feedback=feedback, notes=(*log.notes, *notes))
+    return replace(log, rows=rows.filter(pl.col("placement").is_in(answered)), notes=(*log.notes, *notes))
 
 
 def _notes_on_leaks(log: SlateLog, policy: ModelTarget | pl.DataFrame) -> list[str]:
