@@ -190,6 +190,9 @@ def test_a_rule_is_costed_tried_and_copied(page, server, named):
     for side, rules in ((".before", server.rules), (".after", changed)):
         expected = model.recommend("v500", seed=0, rules=rules, exclude=["p090"], **settings)
         assert shown(settled(page), side) == expected["item_id"].to_list()
+    page.get_by_label("The rules, in TOML").fill("max_shows = { times = 3, days = 7 }")
+    page.get_by_role("button", name="Try this text").click()
+    expect(page.locator("#trial")).to_contain_text("Added: Show a user one item at most 3 times in 7 days")
     page.get_by_label("The rules, in TOML").fill('exclude_categories = ["c5-O"]\n# </textarea>')
     page.get_by_role("button", name="Try this text").click()
     expect(page.get_by_role("alert")).to_contain_text("Did you mean 'c5-")

@@ -8,13 +8,13 @@ from typing import Any
 import polars as pl
 from cachetools import LRUCache
 
-from purerec.recommender import Arm, Plan, RuleId, Rules, fingerprint_of
+from purerec.recommender import Arm, Plan, Rules, fingerprint_of
 from purerec.runtime.errors import InputError
 from purerec.serve.console.background import Background
 from purerec.serve.console.pages.catalogue import PICTURE_COLUMN, find_items, name_of
 from purerec.serve.console.pages.drafts import CHANGES, read_draft, with_rule, without_rule
 from purerec.serve.console.pages.trial import try_rules
-from purerec.serve.console.pages.wording import rule_in_words
+from purerec.serve.console.pages.wording import rule_in_words, uncosted
 from purerec.serve.console.protocol import PageRequest
 from purerec.serve.console.shop import Shop
 
@@ -122,9 +122,7 @@ def _field(plan: Plan, request: PageRequest, name: str) -> str:
 def _listed(plan: Plan, written: Rules) -> list[dict[str, Any]]:
     """The rules that have a cost, then the others in force, then those that start later or have ended."""
     rules, words = plan.rules, partial(rule_in_words, name_of=partial(name_of, plan.model))
-    uncosted = [RuleId("max_shows", ("max_shows",), at) for at in range(len(rules.max_shows))]
-    uncosted += [RuleId("include_items", ("include_items",))] * bool(rules.include_items)
-    uncosted += [RuleId("max_per_family", ("max_per_family",))] * (plan.model.catalogue.item_family is not None)
+    others = uncosted(rules, plan.model)
     dormant = [
         rule
         for rule in written.active
@@ -133,7 +131,7 @@ def _listed(plan: Plan, written: Rules) -> list[dict[str, Any]]:
     ]
     return [
         {"label": rule.label, "words": words(own, rule), "state": state, "removable": rule.label in written.names}
-        for own, listed, state in ((rules, rules.active, "costed"), (rules, uncosted, "on"), (written, dormant, "off"))
+        for own, listed, state in ((rules, rules.active, "costed"), (rules, others, "on"), (written, dormant, "off"))
         for rule in listed
     ]
 

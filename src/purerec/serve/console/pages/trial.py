@@ -10,7 +10,7 @@ import polars as pl
 
 from purerec.recommender import Arm, Arms, Experiment, Plan, Rules
 from purerec.serve.console.pages.catalogue import find_users, latest_items, name_of, with_cards
-from purerec.serve.console.pages.wording import rule_in_words
+from purerec.serve.console.pages.wording import rule_in_words, uncosted
 from purerec.serve.console.shop import Served
 
 _USERS_TRIED, _USERS_SHOWN, _MOVERS = 24, 2, 5
@@ -65,7 +65,8 @@ def try_rules(served: Served, arm: Arm, placement: str, rules: Rules, user_id: s
 
 
 def _in_words(plan: Plan, rules: Rules) -> list[str]:
-    return [rule_in_words(rules, rule, partial(name_of, plan.model)) for rule in rules.active]
+    listed = [*rules.active, *uncosted(rules, plan.model)]
+    return [rule_in_words(rules, rule, partial(name_of, plan.model)) for rule in listed]
 
 
 def _as_on(rules: Rules, moment: datetime) -> Rules:

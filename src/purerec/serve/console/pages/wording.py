@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from datetime import timedelta
 from typing import Any
 
-from purerec.recommender import RuleId, Rules, describe_where
+from purerec.recommender import FittedModel, RuleId, Rules, describe_where
 from purerec.report import COLOURS, GREY, number
 
 PLACEMENTS = {"home": "Home page", "next": "Next in a visit", "basket": "Cart", "similar": "Similar items"}
@@ -37,6 +37,13 @@ def compact(value: float) -> str:
 def chance(share: float) -> str:
     """Never 0% or 100% unless it is."""
     return "under 1%" if 0 < share < 0.005 else "over 99%" if 0.995 <= share < 1 - 1e-9 else f"{share:.0%}"
+
+
+def uncosted(rules: Rules, model: FittedModel) -> list[RuleId]:
+    """The rules that hold and that `Rules.active` leaves out."""
+    found = [RuleId("max_shows", ("max_shows",), at) for at in range(len(rules.max_shows))]
+    holds = {"include_items": bool(rules.include_items), "max_per_family": model.catalogue.item_family is not None}
+    return found + [RuleId(key, (key,)) for key in holds if holds[key]]
 
 
 def rule_in_words(rules: Rules, rule: RuleId, name_of: Callable[[str], str]) -> str:
