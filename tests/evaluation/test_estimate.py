@@ -118,7 +118,7 @@ def test_a_small_sample_gets_a_wide_interval(rows):
 
 def test_money_that_was_never_earned_has_no_upper_limit():
     result = estimate(bandit_log(50).drop("click").with_columns(reward=0.0), UNIFORM)
-    assert (result.metric, result.ips.to_dict()) == ("value", {"value": 0, "low": 0, "high": None})
+    assert (result.metric, result.to_dict()["ips"]) == ("value", {"value": 0, "low": 0, "high": None})
 
 
 def test_a_target_with_other_ids_is_refused():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from purerec.metrics.intervals import lift_intervals, mean_interval, ratio_interval
+from purerec.metrics.intervals import Interval, lift_intervals, mean_interval, ratio_interval
 
 
 def test_a_large_normal_sample_gets_students_interval():
@@ -33,7 +33,7 @@ def test_a_ratio_gets_the_delta_methods_interval():
 
 
 def test_values_that_are_all_zero_leave_no_doubt():
-    assert mean_interval(np.zeros(500)).to_dict() == {"value": 0, "low": 0, "high": 0}
+    assert mean_interval(np.zeros(500)) == Interval(0, 0, 0)
 
 
 def test_a_lift_gets_welchs_interval():
@@ -46,9 +46,10 @@ def test_a_lift_gets_welchs_interval():
 
 
 def test_too_few_units_set_no_limits():
-    assert mean_interval([4.0]).to_dict() == {"value": 4.0, "low": None, "high": None}
+    assert mean_interval([4.0]) == Interval(4.0, -math.inf, math.inf)
     assert math.isnan(mean_interval([]).value)
-    assert lift_intervals([1, 2], [0, 0])[1].to_dict() == {"value": None, "low": None, "high": None}
+    share = lift_intervals([1, 2], [0, 0])[1]
+    assert math.isnan(share.value) and (share.low, share.high) == (-math.inf, math.inf)
 
 
 def test_skewed_revenue_is_covered():

@@ -1,7 +1,7 @@
 """Scoring slates against what happened, with intervals."""
 
 from purerec.metrics.calibration import Rate, Trials, reliability
-from purerec.metrics.intervals import Interval, lift_intervals, mean_interval, ratio_interval
+from purerec.metrics.intervals import Interval, lift_intervals, mean_interval, ratio_interval, within
 from purerec.metrics.matching import GroundTruth, Score, ShownItems, Tally, entries, slot_discounts
 
 __all__ = [
@@ -18,4 +18,5 @@ __all__ = [
     "ratio_interval",
     "reliability",
     "slot_discounts",
+    "within",
 ]

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from purerec.metrics.intervals import Interval, ratio_interval
-from purerec.metrics.matching import within
+from purerec.metrics.intervals import Interval, ratio_interval, within
 from purerec.runtime.arrays import Floats
 
 _MOST_BINS = 12

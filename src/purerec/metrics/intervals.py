@@ -28,9 +28,10 @@ class Interval:
     low: float
     high: float
 
-    def to_dict(self) -> dict[str, float | None]:
-        """For JSON, which has no infinity or NaN: those become None."""
-        return {name: number if math.isfinite(number) else None for name, number in vars(self).items()}
+
+def within(interval: Interval, least: float, most: float) -> Interval:
+    """The interval, cut to the values that are possible."""
+    return Interval(interval.value, max(interval.low, least), min(interval.high, most))
 
 
 def mean_interval(values: ArrayLike, level: float = 0.95) -> Interval:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from purerec.metrics.intervals import Interval, ratio_interval
+from purerec.metrics.intervals import Interval, ratio_interval, within
 from purerec.runtime.arrays import Floats, Ints
 
 _LEAST_MATCHED_USERS = 5
@@ -20,11 +20,6 @@ def slot_discounts(k: int) -> Floats:
 def entries(matrix: csr_array, user: np.ndarray, item: np.ndarray) -> np.ndarray:
     """`matrix[user, item]`, as an array even for no pairs. SciPy cannot index with memory that Polars owns."""
     return matrix[user.copy(), item.copy()] if len(user) else np.zeros(0, matrix.dtype)
-
-
-def within(interval: Interval, least: float, most: float) -> Interval:
-    """The interval, cut to the values that are possible."""
-    return Interval(interval.value, max(interval.low, least), min(interval.high, most))
 
 
 class ShownItems(NamedTuple):

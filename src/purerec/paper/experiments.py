@@ -41,19 +41,14 @@ class Results:
 
 
 def run_experiments(dataset: Dataset, seed: int = 0, cell_means: bool = False) -> Results:
-    """
-    Train both towers on all but the log's last period, and run the paper's section 4 on them at influence 1.
+    """Train both towers on all but the log's last period, and run the paper's section 4 on them at influence 1.
 
-    Args:
-        dataset: From `read_dataset`.
-        seed: Fixes the models, the users, their candidates and every sample.
-        cell_means: Give each item the mean of its group and category, as the paper does.
-
-    Returns:
-        Table 1 as `comparisons`, Figures 1 and 2 and Table 2 as `curves`, and Figures 3 to 5 as `sweeps`.
-
-    Example:
         run_experiments(purerec.read_dataset("events.csv")).comparisons["linear"].objective.gain
+
+    seed: fixes the models, the users, their candidates and every sample.
+    cell_means: give each item the mean of its group and category, as the paper does.
+
+    Returns Table 1 as `comparisons`, Figures 1 and 2 and Table 2 as `curves`, and Figures 3 to 5 as `sweeps`.
     """
     require_extra("neural", "Reproducing the paper")
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from purerec.metrics import Interval, ratio_interval
+from purerec.metrics import Interval, ratio_interval, within
 from purerec.runtime.arrays import Flags, Floats, Ints
 
 # A share of the target that the log cannot reach is material once it exceeds this, with this confidence.
@@ -158,5 +158,4 @@ def _unseen_moves(weight: Floats, reward: Floats, most: float) -> tuple[float, f
 
 def _within(interval: Interval, reward_range: tuple[float, float]) -> Interval:
     """No limit needs to go beyond what a reward can be, unless the estimate itself does."""
-    low = max(interval.low, min(reward_range[0], interval.value))
-    return replace(interval, low=low, high=min(interval.high, max(reward_range[1], interval.value)))
+    return within(interval, min(reward_range[0], interval.value), max(reward_range[1], interval.value))
