@@ -118,7 +118,7 @@ def test_a_small_sample_gets_a_wide_interval(rows):
 
 def test_money_that_was_never_earned_has_no_upper_limit():
     result = estimate(bandit_log(50).drop("click").with_columns(reward=0.0), UNIFORM)
-    assert (result.metric, result.ips.to_dict()) == ("value", {"value": 0, "low": 0, "high": None})
+    assert (result.metric, result.to_dict()["ips"]) == ("value", {"value": 0, "low": 0, "high": None})
 
 
 def test_a_target_with_other_ids_is_refused():
@@ -164,6 +164,16 @@ def test_each_request_is_judged_at_its_own_k(model):
     log = pl.concat(purerec.Experiment(model, k=k, influence=0).recommend(seed=0) for k in (2, 6))
     result = estimate(log.with_columns(click=pl.col("slot") == 1), model, influence=0, time_format="%d/%m/%Y")
     assert (result.ips.value, result.max_weight) == pytest.approx((0.25, 1))
+
+
+def test_a_targets_rules_look_back_from_each_slates_day(model):
+    """A target that is the logging policy has weights of 1."""
+    experiment = purerec.Experiment(model, "recommended", k=5, rules={"not_bought_within_days": 14})
+    arm = experiment.plans["usual"]
+    days = [experiment.recommend(seed=day, time=model.end + timedelta(day)).filter(arm="usual") for day in (1, 10)]
+    log = pl.concat(days).select("slate_id", "user_id", "item_id", "propensity", "time", click=pl.col("slot") == 1)
+    result = estimate(log, arm)
+    assert (result.max_weight, result.effective_sample_size) == pytest.approx((1, len(log)))
 
 
 def test_a_model_is_matched_by_slot_where_the_log_has_no_more(model):

@@ -1,6 +1,6 @@
 import json
 from dataclasses import replace
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from functools import partial
 
 import numpy as np
@@ -8,8 +8,11 @@ import polars as pl
 import pytest
 
 import purerec
+from purerec.data import Kind
+from purerec.data.store import Store, StoredEvent, microseconds
 from purerec.evaluation.replay import split
 from purerec.metrics import Interval
+from tests.data.test_logs import lines_of
 from tests.shop import START, make_shop
 
 SPLIT = START + timedelta(days=160)
@@ -71,6 +74,16 @@ def test_scores_equal_a_count_from_the_plans_own_tables(small, result, name, set
     assert group["policies"][name]["new_share"]["value"] == pytest.approx(1 - old)
 
 
+@pytest.mark.parametrize("influence", [0.5, 1.0])
+def test_influence_1_has_a_row_only_where_it_is_not_the_default(small, influence, tmp_path):
+    previous = purerec.fit(*small).with_measured_influence(influence, influence - 0.1, influence + 0.1)
+    found = evaluate_home(*small, split_at=SPLIT, k=5, previous=previous)
+    purerec.write_report(found, tmp_path / "report.html")
+    assert ("\ninfluence 1  " in str(found)) == (influence != 1)
+    assert (">influence 1</th>" in (tmp_path / "report.html").read_text()) == (influence != 1)
+    assert "influence 1" in as_json(found)["policies"]
+
+
 def test_the_current_slates_are_cut_to_k_and_users_without_one_get_popularity(small, current, result):
     later = small.events.filter(LATER, ~NEWCOMER)
     listed = len(matched(current.rename({"who": "user_id"}).filter(pl.col("rank") < 5), later))
@@ -116,6 +129,16 @@ def test_nothing_after_the_split_reaches_the_model_or_the_baselines(small, resul
         assert result.warm.policies[name].means != score.means
 
 
+def test_what_the_service_collected_is_split_too(small, result, tmp_path):
+    times = [microseconds(SPLIT + timedelta(days)) for days in (-1, 1, 2)]
+    Store(tmp_path / "store.sqlite").add_events([StoredEvent("u001", "p001", Kind.PURCHASE, time) for time in times])
+    log = purerec.Experiment(result.model, "recommended", k=5).recommend(seed=0, time=SPLIT - timedelta(30))
+    (tmp_path / "assignments-1.jsonl").write_bytes(lines_of(log))
+    found = evaluate_home(*small, split_at=SPLIT, k=5, log=tmp_path)
+    assert (found.train_events, found.test_events) == (result.train_events + 1, result.test_events + 2)
+    assert len(found.model.snapshot.histories.item) == found.train_events and found.model.end < SPLIT
+
+
 def test_rules_and_excluded_repeats_bind_every_policy_and_a_crowd_is_sampled(small, monkeypatch):
     monkeypatch.setattr(split, "MOST_USERS", 50)
     rules = {"exclude_categories": ["c1"], "exposure": [{"where": {"brand": "Private"}, "min_share": 0.5}]}
@@ -129,6 +152,23 @@ def test_rules_and_excluded_repeats_bind_every_policy_and_a_crowd_is_sampled(sma
         assert result.exposure.by_category[name][result.exposure.categories.index("c1")] == 0
     assert found["users"] == 50 < found["population"]
     assert "a random 50 of" in str(result) and "not bound by exposure" in " ".join(found["notes"])
+
+
+def test_rules_look_back_from_the_split_and_the_notes_name_those_that_the_baselines_escape(small):
+    """The log ends today, so 14 days back from now would not reach the split."""
+    shift = datetime.now(UTC) - small.events["timestamp"].max()
+    events = small.events.with_columns(pl.col("timestamp") + shift)
+    rules = {"not_bought_within_days": 14, "placement": {"home": {"max_per": {"brand": 4}}}}
+    found = evaluate_home(events, small.items, split_at=SPLIT + shift, k=5, rules=rules)
+    model, later = found.model, events.filter(pl.col("timestamp") >= SPLIT + shift, ~NEWCOMER)
+    lately = events.filter(pl.col("timestamp").is_between(model.end - timedelta(14), model.end, closed="right"))
+    policies = model.plan(5, {"max_per": {"brand": 4}}).policies(exclude=lately.select(PAIR))
+    hits = matched(policies, later)["propensity"].sum() / later["user_id"].n_unique()
+    assert found.warm.policies["default"].means["hits"].value == pytest.approx(hits)
+    policies = policies.filter(~NEWCOMER)
+    predicted = policies["propensity"].dot(policies["response"]) / policies["propensity"].sum()
+    assert found.calibration.predicted == pytest.approx(predicted)
+    assert "not bound by not_bought_within_days or max_per." in " ".join(found.notes)
 
 
 def test_a_bare_log_of_repeats_is_split_by_rows_and_has_no_money(small):

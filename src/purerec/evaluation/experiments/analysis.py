@@ -1,6 +1,5 @@
 """What each arm of an experiment earned, and the influence that it shows. docs/experiments.md is the manual."""
 
-from dataclasses import replace
 from datetime import timedelta
 
 import numpy as np
@@ -22,6 +21,7 @@ from purerec.evaluation.outcomes import (
     logged_outcomes,
     read_outcomes,
 )
+from purerec.evaluation.visitors import read_merges
 from purerec.metrics import Interval, lift_intervals, ratio_interval
 from purerec.runtime.arrays import Floats
 from purerec.runtime.errors import InputError
@@ -74,7 +74,7 @@ def compare(
     if outcomes is None:
         if earlier is not None:
             raise InputError("Earlier events foretell later ones, and not feedback. Give those with --outcomes too.")
-        rewards, metric, on_outcomes = logged_outcomes(replace(slates, rows=rows), metric)
+        rewards, metric, on_outcomes = logged_outcomes(slates, rows, metric)
         totals = rows.select("user_id", amount=rewards).group_by("user_id").sum()
         users, responded = users.join(totals, on="user_id", maintain_order="left"), rewards != 0
         users = users.with_columns(adjusted="amount")
@@ -85,11 +85,12 @@ def compare(
     else:
         control = _control(users, control, slates.name)
         events = read_outcomes(outcomes, items, metric, columns, time_format)
-        later = past = Attribution.of(slates, users, events, time_zone).checked(slates.name)
+        merges, on_merges = read_merges(log)
+        later = past = Attribution.of(slates, users, events, time_zone).by_assignment(merges).checked(slates.name)
         if earlier is not None:
             before = read_outcomes(earlier, items, events.metric, columns, time_format)
             past = _history(slates, users, before, events, time_zone)
-        metric, on_outcomes = events.metric, [*events.notes, *later.notes]
+        metric, on_outcomes = events.metric, [*events.notes, *later.notes, *on_merges]
         on_outcomes += later.notes_on_open_windows(window, 1 - LEAST_FOLLOWED) if window else []
         first = first_slates(slates, users, events.events)
         users, days = _spending(users, later, past, window, first and first.on_candidates)
@@ -101,7 +102,8 @@ def compare(
         if "time" in slates and not (past.events["time"] < past.rows["opens"].min()).any():
             notes.append("For narrower intervals, give the events from before the experiment with --earlier.")
         if contrasted:
-            responded = Attribution.of(slates, rows, events, time_zone).responded(window or _horizon(rows, placement))
+            slots = Attribution.of(slates, rows, events, time_zone).by_account(merges)
+            responded = slots.responded(window or _horizon(rows, placement))
     arms, overall = arm_results(users, control)
     spread, left = users.select(pl.col("amount", "adjusted").var()).row(0)
     return Comparison(

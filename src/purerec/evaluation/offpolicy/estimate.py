@@ -23,6 +23,7 @@ from purerec.evaluation.offpolicy.estimators import (
 )
 from purerec.evaluation.offpolicy.targets import Matched, ModelTarget, match_target
 from purerec.evaluation.outcomes import Metric, checked_settings, choices_for, logged_outcomes, read_outcomes
+from purerec.evaluation.visitors import read_merges
 from purerec.metrics import Interval
 from purerec.recommender import Model, Plan, PlanKeywords, load
 from purerec.recommender.storage import MANIFEST
@@ -125,15 +126,16 @@ def estimate(
         raise InputError(f"{slates.name} has no item that was shown. Serve some slates first.")
     placement = target.settings.placement if isinstance(target, Plan) else settings.pop("placement", None)
     policy = _policy(target, k, settings, choices_for("target", columns))
-    slates = _in_placement(slates, placement, policy)
+    whole, slates = slates, _in_placement(slates, placement, policy)
     if outcomes is None:
-        reward, metric, notes = logged_outcomes(slates, metric)
+        reward, metric, notes = logged_outcomes(whole, slates.rows, metric)
         rewards = reward.to_frame("reward")
     else:
         events = read_outcomes(outcomes, items, metric or "clicks", columns, time_format)
         window = window or (policy.model.horizon if isinstance(policy, ModelTarget) else None) or _DEFAULT_WINDOW
-        timed = Attribution.of(slates, slates.rows, events, time_zone).checked(slates.name)
-        notes, metric = [*events.notes, *timed.notes, *timed.notes_on_open_windows(window)], events.metric
+        (merges, notes), metric = read_merges(log), events.metric
+        timed = Attribution.of(slates, slates.rows, events, time_zone).by_account(merges).checked(slates.name)
+        notes += [*events.notes, *timed.notes, *timed.notes_on_open_windows(window)]
         rewards = timed.credited(window).select(pl.all().clip(upper_bound=1) if metric == "clicks" else pl.all())
     matched = match_target(slates, slates.rows.with_columns(rewards).filter(shown), policy, metric)
     return summarise(matched, metric, clip, [*slates.notes, *notes, *matched.notes, *_notes_on_leaks(slates, policy)])
@@ -177,11 +179,7 @@ def _in_placement(log: SlateLog, wanted: AnyPlacement | None, policy: ModelTarge
         )
     others = ", ".join(name for name in logged if name not in answered)
     notes = [f"The slates of {others} are left out: the target is not for that placement."] if others else []
-    rows = rows.filter(pl.col("placement").is_in(answered))
-    feedback = (
-        log.feedback if log.feedback is None or not others else log.feedback.join(rows, on="slate_id", how="semi")
-    )
-    return replace(log, rows=rows, feedback=feedback, notes=(*log.notes, *notes))
+    return replace(log, rows=rows.filter(pl.col("placement").is_in(answered)), notes=(*log.notes, *notes))
 
 
 def _notes_on_leaks(log: SlateLog, policy: ModelTarget | pl.DataFrame) -> list[str]:
