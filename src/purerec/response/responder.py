@@ -60,7 +60,7 @@ class Responder:
         # What no head can learn from a few items: that one is bought only once, and that its price has just changed.
         demand = np.exp(candidates.feature(ROW.item_recurs) * candidates.feature(ROW.seen))
         if prices := self.snapshot.prices:
-            demand = demand * prices.demand[candidates.lists.items]
+            demand = demand * prices.demand.take(candidates.lists.items)
         (moved,) = (demand != 1).nonzero()
         stages[-1][moved] = -np.expm1(demand[moved] * np.log1p(-stages[-1][moved]))
         if self.heads.activity:

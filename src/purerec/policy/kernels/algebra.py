@@ -27,8 +27,10 @@ def zero_block(like: Matrix) -> Lanes:
 @formula
 def prefetch_row(matrix: Matrix, row: int) -> None:
     """Rows picked from a large matrix are not in the processor's caches. Asked for together, they arrive together."""
-    for column in range(0, matrix.shape[1], 64 // matrix.itemsize):
+    column = 0
+    while column < matrix.shape[1]:  # A range would divide to find its length.
         prefetch(matrix, (row, column))
+        column += 16 if matrix.itemsize == 4 else 8
     prefetch(matrix, (row, matrix.shape[1] - 1))
 
 

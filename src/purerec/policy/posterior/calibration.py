@@ -16,7 +16,7 @@ from purerec.runtime.jit import formula, leaf
 from purerec.runtime.jit.simd import ITEMS, Lanes, largest, load, log, sqrt, store
 
 LEAST_PROBABILITY, MOST_PROBABILITY = 1e-30, 1 - 1e-6  # the quadrature cannot tell those beyond apart
-_LAST_STEP = 1e-4  # Newton's next would be about its square
+_LAST_STEP = 1e-3  # Newton's next would be less than its square
 _MOST_STEPS = 100
 
 

@@ -49,6 +49,7 @@ class Profile(NamedTuple):
     score_bits: Ints32  # the same memory
     places: Ints32
     block_scores: Floats32
+    block_places: np.ndarray
 
 
 def blank_profile(facts: ItemFacts, longest_history: int, other_rows: int, block: int) -> Profile:
@@ -74,6 +75,7 @@ def blank_profile(facts: ItemFacts, longest_history: int, other_rows: int, block
         score_bits=scores.view(np.int32),
         places=np.empty(len(scores), np.int32),
         block_scores=np.empty(block, np.float32),
+        block_places=np.empty(block, np.uint32),
     )
 
 
@@ -95,32 +97,36 @@ def read_history(profile: Profile, audience: Audience, user: int, category: Ints
     start, stop = audience.starts[user], audience.stops[user]
     now = max(audience.time[stop - 1], 0.0) if stop > start else 0.0
     totals, pairs = profile.totals, profile.pairs
-    visit_time, recent, lasting = -np.inf, 0.0, 0.0
+    visit_time, rows = -np.inf, np.uint32(0)
+    visit = recent = lasting = all_recent = all_lasting = np.float32(0)
     for item in audience.item[start:stop]:
         prefetch(category, item)
         prefetch(profile.row_of, item)
-    for event in range(start, stop):
+    # The counts stay in registers, so `row_for` is written out.
+    for event in range(np.uint64(start), np.uint64(stop)):
         time, item = audience.time[event] - now, np.uint32(audience.item[event])
         if time - visit_time > VISIT_GAP:
-            visit_time, recent, lasting = time, np.exp2(time), np.exp2(time / 4)
-            totals[VISITS] += 1
-        known, code = profile.sizes[ROWS], category[item]
-        row, visit = np.uint32(row_for(profile, item)), totals[VISITS]  # type: ignore[arg-type]
-        first = np.uint32(row * (row > known))  # Row 0 takes the later events, as a branch would be a coin toss.
+            visit_time, visit, root = time, visit + np.float32(1), np.exp2(time / 4)
+            recent, lasting = np.float32(root * root * root * root), np.float32(root)
+        is_new, code = profile.row_of[item] == 0, category[item]
+        rows = np.uint32(rows + is_new)
+        first = np.uint32(rows * is_new)  # Row 0 takes the later events, as a branch would be a coin toss.
+        row = np.uint32(profile.row_of[item] + first)
+        profile.row_of[item], profile.item[row] = row, item
         pairs[first, FIRST_TIME], pairs[first, FIRST_VISIT] = time, visit
-        pairs[row, VISITS] += pairs[row, LAST_VISIT] != visit
+        pairs[row, VISITS] += np.float32(pairs[row, LAST_VISIT] != visit)
         pairs[row, LAST_TIME], pairs[row, LAST_VISIT] = time, visit
         pairs[row, RECENT] += recent
         pairs[row, LASTING] += lasting
-        pairs[row, PURCHASES] += audience.kind[event] == _PURCHASE
-        profile.category_events[code, 0] += 1
+        pairs[row, PURCHASES] += np.float32(audience.kind[event] == _PURCHASE)
+        profile.category_events[code, 0] += np.float32(1)
         profile.category_events[code, 1] += lasting
-        totals[RECENT] += recent
-        totals[LASTING] += lasting
+        all_recent, all_lasting = all_recent + recent, all_lasting + lasting
+    totals[VISITS], totals[RECENT], totals[LASTING] = visit, all_recent, all_lasting
     pairs[0, FIRST_TIME] = pairs[0, FIRST_VISIT] = 0
     if stop > start:
         totals[FIRST_TIME], totals[LAST_TIME] = audience.time[start] - now, audience.time[stop - 1] - now
-    profile.sizes[HISTORY_ROWS] = profile.sizes[ROWS]
+    profile.sizes[HISTORY_ROWS] = profile.sizes[ROWS] = rows
 
 
 @leaf
@@ -128,8 +134,11 @@ def spread_to_neighbours(profile: Profile, facts: ItemFacts) -> None:
     """Fill `near` with the weighted mean similarity to the user's weightiest items."""
     neighbours = facts.neighbours
     sources, weights = profile.places[: _weightiest(profile, _SOURCES)], profile.scores
+    most_links = _SOURCES * NEIGHBOURS // max(len(sources), 1)  # Only a short history has the time for long lists.
     # `row_for` is written out here with its count in a register: this is the hottest loop of the search.
     rows, row_of, near = np.uint32(profile.sizes[ROWS]), profile.row_of, profile.near
+    for place in sources:
+        prefetch(neighbours.offsets, profile.item[place + 1] + 1)
     for place in sources:  # A large table is not in the processor's caches, and each wait would follow the last.
         first = neighbours.offsets[profile.item[place + 1]]
         for link in range(first, first + NEIGHBOURS + 1, 16):
@@ -139,16 +148,16 @@ def spread_to_neighbours(profile: Profile, facts: ItemFacts) -> None:
         weight, latest = weights[place], weights[place] * _fading(profile, place + 1)
         item = profile.item[place + 1]
         start = neighbours.offsets[item]
-        # Only a short history has the time to read long lists to their end.
-        stop = min(neighbours.offsets[item + 1], start + _SOURCES * NEIGHBOURS // len(sources))
+        stop = min(neighbours.offsets[item + 1], start + most_links)
         for link in range(np.uint64(start), np.uint64(stop)):
             other, next_row = np.uint32(neighbours.item[link]), np.uint32(rows + 1)
             is_new = row_of[other] == 0
             row = np.uint32(row_of[other] + is_new * next_row)
             rows = np.uint32(rows + is_new)
             row_of[other], profile.item[row] = row, other
-            near[row, NEAR] += weight * neighbours.similarity[link]
-            near[row, NEAR_LATEST] += latest * neighbours.similarity[link]
+            similarity = neighbours.similarity[link]
+            near[row, NEAR] += weight * similarity
+            near[row, NEAR_LATEST] += latest * similarity
     profile.sizes[ROWS] = rows
 
 
@@ -225,8 +234,8 @@ def list_chosen(profile: Profile) -> int:
 def clear(profile: Profile, category: Ints32) -> None:
     rows, history_rows = profile.sizes[ROWS] + 1, profile.sizes[HISTORY_ROWS] + 1
     for row in range(history_rows):
-        profile.category_events[category[profile.item[row]], 0] = 0
-        profile.category_events[category[profile.item[row]], 1] = 0
+        code = category[np.uint32(profile.item[row])]
+        profile.category_events[code, 0] = profile.category_events[code, 1] = 0
     for row in range(rows):
         profile.row_of[np.uint32(profile.item[row])] = 0
     for term in profile.terms[: profile.sizes[TERMS]]:

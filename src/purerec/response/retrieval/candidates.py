@@ -34,7 +34,8 @@ def choose_candidates(profile: Profile, pools: PoolTables, content: ContentIndex
         _from_history(profile, pools.weights[pool], 2 * pools.quota[pool])
         _from_popular(profile, pools, pool)
         _from_embeddings(profile, pools, pool, vector)
-        _from_neighbours(profile, NEAR, pools.weights[pool], pools.quota[pool])
+        if pools.has_events[pool]:
+            _from_neighbours(profile, NEAR, pools.weights[pool], pools.quota[pool])
         if profile.sizes[TERMS]:
             start, stop = pools.popular_offsets[pool], pools.popular_offsets[pool + 1]
             if stop - start <= SCANNED_PER_QUOTA * pools.quota[pool]:
@@ -98,7 +99,7 @@ def _from_embeddings(profile: Profile, pools: PoolTables, pool: int, vector: Flo
     """The new items with the largest weighted affinity. No inner product exceeds the product of two lengths."""
     quota = pools.quota[pool]
     scores, items = profile.scores[:quota], profile.places[:quota]
-    affinities = profile.block_scores
+    affinities, listed = profile.block_scores, profile.block_places
     length = _length(vector)
     kept, to_beat = 0, np.float32(0)
     for block in range(pools.block_offsets[pool], pools.block_offsets[pool + 1]):
@@ -108,8 +109,16 @@ def _from_embeddings(profile: Profile, pools: PoolTables, pool: int, vector: Flo
         if largest(sums) <= to_beat:
             continue
         store(affinities, 0, BLOCK, sums)
+        # Each test is a coin toss, so the places that pass are listed without a branch.
+        passed = fresh = 0
         for place in range(BLOCK):
-            if affinities[place] > to_beat and _is_new_and_allowed(profile, pools.block_items[block, place]):
+            listed[np.uint32(passed)] = place
+            passed += affinities[place] > to_beat
+        for place in listed[:passed]:
+            listed[np.uint32(fresh)] = place
+            fresh += _is_new_and_allowed(profile, pools.block_items[block, place])
+        for place in listed[:fresh]:
+            if affinities[place] > to_beat:
                 kept = heap_push(scores, items, kept, affinities[place], pools.block_items[block, place])
                 to_beat = scores[0] if kept == quota else to_beat
     for item in items[:kept]:
@@ -152,5 +161,5 @@ def _block_affinities(pools: PoolTables, block: int, vector: Floats32) -> Lanes:
 
 @formula
 def _is_new_and_allowed(profile: Profile, item: int) -> bool:
-    row = profile.row_of[item]
-    return row == 0 or (row > profile.sizes[HISTORY_ROWS] and profile.state[row] != BARRED)
+    row = np.uint32(profile.row_of[np.uint32(item)])
+    return (row == 0) | (row > profile.sizes[HISTORY_ROWS]) & (profile.state[row] != BARRED)

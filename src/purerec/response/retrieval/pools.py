@@ -42,6 +42,7 @@ class PoolTables(NamedTuple):
 
     weights: Floats32  # (pools, items)
     quota: Ints
+    has_events: Flags  # (pools,) some of its items have events, and so can be another's neighbour
     # A pool's weighted vectors, longest first, in blocks of (d, BLOCK). A search stops once the rest are too short.
     block_offsets: Ints
     blocks: Floats32
@@ -108,6 +109,7 @@ def build_pools(snapshot: Snapshot, pools: Sequence[CandidatePool], breadth: Bre
     tables = PoolTables(
         weights=weights,
         quota=np.array([pool.quota for pool in pools], np.int64),
+        has_events=np.logical_and(weights, snapshot.item_buyers > 0).any(axis=1),
         block_offsets=_offsets(blocks),
         blocks=np.multiply(vectors.take(block_items, axis=0).transpose(0, 2, 1), block_weights[:, None], out=room),
         block_items=block_items,
