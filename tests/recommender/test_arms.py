@@ -152,7 +152,9 @@ def test_the_logged_display_effect_is_the_papers():
     effects, chances = [], []
     for showing in experiment.arm_policies(rows["user_id"][0])[:2]:
         problem, policy = user_problem(showing.solved.problems, 0), showing.solved.solution.policy
-        places = showing.solved.catalogue.item_ids.gather(showing.solved.shortlist.lists.items).search_sorted(rows["item_id"])
+        places = showing.solved.catalogue.item_ids.gather(showing.solved.shortlist.lists.items).search_sorted(
+            rows["item_id"]
+        )
         effects.append((problem.posterior_utility(policy) / problem.prior_utility() - 1)[places])
         chances.append(policy[places])
     assert np.abs(effects).max() > 1e-3

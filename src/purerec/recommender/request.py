@@ -38,7 +38,7 @@ Result = TypeVar("Result")
 # Told of a keyword's items that the model lacks: the keyword, and their distinct ids.
 OnUnknown = Callable[[str, pl.Series], None]
 
-BATCH_USERS = 256
+BATCH_USERS = 384  # Each batch starts with cold caches, and a larger one's features would be paged in anew.
 MOST_CONTEXT_ITEMS = 200  # the latest are kept
 VISITOR = "visitor"  # whom a bare list of items describes when no user is named
 

@@ -62,7 +62,7 @@ class Responder:
         if prices := self.snapshot.prices:
             demand = demand * prices.demand.take(candidates.lists.items)
         (moved,) = (demand != 1).nonzero()
-        stages[-1][moved] = -np.expm1(demand[moved] * np.log1p(-stages[-1][moved]))
+        stages[-1][moved] = -np.expm1(demand.take(moved) * np.log1p(-stages[-1].take(moved)))
         if self.heads.activity:
             active = self.heads.activity.probability(candidates.user_features, len(audience.starts))
             active[audience.stranger] = 1

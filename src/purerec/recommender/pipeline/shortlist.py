@@ -128,11 +128,11 @@ def shortlist(scores: Scores, snapshot: Snapshot, cut: Cut, beside: ItemLists | 
     listed = ItemLists(offsets, items.take(columns))
     return Shortlist(
         lists=listed,
-        stages=[stage[columns] for stage in stages],
+        stages=[stage.take(columns) for stage in stages],
         value=snapshot.item_value.take(listed.items),
-        seen=seen[columns],
-        category_events=scores.category_events[columns],
-        gain=gain[columns],
+        seen=seen.take(columns),
+        category_events=scores.category_events.take(columns),
+        gain=gain.take(columns),
         boost=0.0 if boost is None else boost[columns],
     )
 
