@@ -28,3 +28,10 @@ def test_values_follow_prices_and_costs(objective, listed):
     assert values["new"] == (8 if objective == "revenue" else 5)
     assert values["bare"] == np.median([values[item] for item in ("p001", "p009", "p017")])
     assert with_items(model, {"p003": {"in_stock": True}}) is model
+
+
+def test_a_live_gift_card_is_never_shown_and_live_variants_share_one_slot(model):
+    sizes = {f"size {n}": {"item_group_id": "g", "category": "c1", "price": 9.0} for n in range(3)}
+    changed = with_items(model, sizes | {"card": {"name": "Gift card", "category": "c1", "price": 9.0}})
+    slate = changed.recommend("u001", k=5, where={"item_id": [*sizes, "card"]})
+    assert [item_id in sizes for item_id in slate["item_id"]] == [True]

@@ -26,6 +26,10 @@ def names_families(header: str, cells: pl.Series) -> bool:
     return len(groups) <= count * max(_USUAL_SIZE, min(count, _LARGEST_SIZE))
 
 
+def family_labels(cells: pl.Series) -> pl.Series:
+    return cells.str.replace(r"^id:", "").str.replace(r"^(\d+)\.0$", "$1").replace(_NO_FAMILY, None)
+
+
 def with_families(table: Table) -> Table:
     """Give the table a text column "family", and fill each variant's blanks from its product's row or first row."""
     if "row_type" in table:
@@ -50,7 +54,7 @@ def _linked(table: Table) -> pl.DataFrame:
     """Each row's `family`, and its `parent`: the row that stands for its whole product, if there is one."""
     blank = pl.Series(dtype=pl.String).clear(len(table))
     item, key, named = (to_text(table.cells[role]) if role in table else blank for role in ("item", "key", "family"))
-    family = named.str.replace(r"^id:", "").str.replace(r"^(\d+)\.0$", "$1").replace(_NO_FAMILY, None)
+    family = family_labels(named)
     if "variants" in table:
         children = to_text(table.cells["variants"]).str.extract_all(r"(?:^|[|,])sku=[^,|]+")
         pairs = pl.DataFrame({"child": children, "parent": item}).explode("child", empty_as_null=True).drop_nulls()

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import polars as pl
 
+from purerec.data.items.changes import with_changed_families, with_changed_reasons
 from purerec.data.items.hidden import Hidden
 from purerec.data.parse.cells import as_text
 from purerec.data.parse.labels import further_categories, main_category
@@ -21,14 +22,23 @@ def with_item_changes(items: pl.DataFrame, changes: Mapping[str, ItemFields]) ->
         for field, value in fields.items():
             name = field if field == "in_stock" else columns.setdefault(header_key(field), field)
             cells.setdefault(name, {})[item_id] = value
-    ids = pl.DataFrame({"item_id": list(changes)})
-    items = pl.concat([items, ids.join(items, on="item_id", how="anti")], how="diagonal").sort("item_id")
+    new = pl.DataFrame({"item_id": list(changes)}).join(items, on="item_id", how="anti")
+    before = items = pl.concat([items, new], how="diagonal").sort("item_id")
+    in_stock = cells.pop("in_stock", None)
     for name, values in cells.items():
-        rows = items["item_id"].search_sorted(pl.Series(list(values)))
-        for new in _columns(items, name, rows, list(values.values())):
-            old = items.get_column(new.name, default=new.clear(len(items)))
-            items = items.with_columns(old.clone().scatter(rows, new))
-    return items.rechunk()
+        items = _with_cells(items, name, values)
+    touched = {**cells, "item_id": new["item_id"].to_list()}
+    items = with_changed_reasons(before, with_changed_families(before, items, touched), touched)
+    # It comes last, since it is newer than any stock column.
+    return (_with_cells(items, "in_stock", in_stock) if in_stock else items).rechunk()
+
+
+def _with_cells(items: pl.DataFrame, name: str, values: Mapping[str, object]) -> pl.DataFrame:
+    rows = items["item_id"].search_sorted(pl.Series(list(values)))
+    for new in _columns(items, name, rows, list(values.values())):
+        old = items.get_column(new.name, default=new.clear(len(items)))
+        items = items.with_columns(old.clone().scatter(rows, new))
+    return items
 
 
 def _columns(items: pl.DataFrame, name: str, rows: pl.Series, values: list[object]) -> list[pl.Series]:
