@@ -1,4 +1,5 @@
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -66,6 +67,27 @@ def test_where_a_placement_sets_a_limit_again_the_stricter_holds():
     basket = Rules(max_per_family=2, exposure=Exposure(private, 0.5))
     rules = Rules(max_per_family=3, exposure=Exposure(private, 0.3, 0.8), placement={"basket": basket})
     assert rules.in_placement("basket") == Rules(max_per_family=2, exposure=Exposure(private, 0.5, 0.8))
+
+
+@pytest.mark.parametrize(("shared", "own", "held"), [(3, 1, 1), (1, 3, 1), (3, None, 3), (None, 3, 3), (None, None, 1)])
+def test_a_family_cap_of_one_counts_only_where_it_is_set(shared, own, held):
+    above, below = ({"max_per_family": most} if most else {} for most in (shared, own))
+    rules = Rules(**above, placement={"basket": {**below, "max_per_category": 2}})
+    for same in (
+        rules,
+        Rules.load(rules.to_dict()),
+        pickle.loads(pickle.dumps(rules)),
+        replace(rules, min_new_items=None),
+    ):
+        assert same == rules
+        assert same.in_placement("basket").to_dict() == {"max_per_category": 2, "max_per_family": held, "within": ()}
+        assert same.in_placement("home").max_per_family == (shared or 1)
+        assert same.in_placement("basket").narrowed(Rules(stock=["17"])).max_per_family == held
+
+
+def test_rules_that_differ_in_whether_the_family_cap_is_set_are_told_apart():
+    loose, tight = (Rules(max_per_family=3, placement={"basket": own}) for own in ({}, {"max_per_family": 1}))
+    assert loose != tight and loose.to_dict() != tight.to_dict()
 
 
 def test_an_id_that_matches_nothing_is_reported():

@@ -26,7 +26,6 @@ from purerec.recommender.plan import Plan
 from purerec.recommender.request import CallKeywords, ItemFilter, Request, ServiceKeywords, Users
 from purerec.recommender.rules import (
     HIDDEN,
-    PER_USER_KEYS,
     Boost,
     Exposure,
     Pin,
@@ -49,7 +48,6 @@ __all__ = [
     "MOST_OFFERS",
     "MOST_SLOTS",
     "ONE_ARM",
-    "PER_USER_KEYS",
     "PROBABILITY_RANGE",
     "RECOMMENDED",
     "Arm",

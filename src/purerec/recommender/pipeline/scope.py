@@ -40,7 +40,8 @@ class Scope:
         by_category = [GroupCap(f"max_per_category = {cap}", snapshot.item_category, cap)] if cap else []
         caps = [one for one in (*by_category, *matched.caps) if one.most < k]
         caps.sort(key=lambda one: _room(one, eligible))  # The solver takes the first, so let it be the tightest.
-        by_family = [] if family is None else [GroupCap("max_per_family", family, rules.max_per_family)]
+        per_family = int(rules.max_per_family)  # The default is of a subclass, which kernels are slower to take.
+        by_family = [] if family is None else [GroupCap("max_per_family", family, per_family)]
         _check_slate_rules(rules, k, caps, eligible)
         if matched.pinned is not None:
             _check_pins(rules, k, [*caps, *by_family], matched.pinned)
@@ -69,7 +70,7 @@ class Scope:
             rules.min_new_items or 0,
             by_response,
             family,
-            rules.max_per_family,
+            per_family,
             _near_copies(model, rules, settings),
             lift,
             float(np.log(np.arange(1, k + 1)).mean()),

@@ -11,12 +11,11 @@ from purerec.recommender.rules.matching import (
     match_rules,
     rules_now,
 )
-from purerec.recommender.rules.rules import PER_USER_KEYS, Exposure, RuleId, Rules, RulesSource, SlateRules
+from purerec.recommender.rules.rules import Exposure, RuleId, Rules, RulesSource, SlateRules
 from purerec.recommender.rules.stock import read_stock
 
 __all__ = [
     "HIDDEN",
-    "PER_USER_KEYS",
     "Boost",
     "Exposure",
     "GroupCap",

@@ -9,7 +9,14 @@ from itertools import combinations
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
-from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, field_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+)
 from pydantic.dataclasses import dataclass
 
 from purerec.defaults import AnyPlacement
@@ -21,10 +28,17 @@ from purerec.runtime.errors import InputError
 
 _Days = Annotated[float, Field(gt=0, le=3650), Number]
 _SOME_DAYS = "a number of days above 0 and up to 3650, without quotes"
-PER_USER_KEYS = ("max_per_category", "min_new_items", "relevance_floor")
+_PER_USER_KEYS = ("max_per_category", "min_new_items", "relevance_floor")
 _CONTROL_KEYS = ("max_per", "boost", "pin")
 # The two allow lists are one rule, since an item needs to be on only one.
 _ELIGIBILITY = (("allow_items", "allow_categories"), ("exclude_items",), ("exclude_categories",), ("stock",))
+
+
+class _Default(int):
+    """Reads as its number, but gives way to any that is set."""
+
+
+_ONE_PER_FAMILY = _Default(1)
 
 
 class RuleId(NamedTuple):
@@ -125,7 +139,7 @@ class Rules(SlateRules):
     stock: only these may be shown: item ids, or the path of a table of them, which is read now.
     include_items: these may be shown although the items table or their name hides them, as it does postage.
     max_per_category, min_new_items: true of every slate.
-    max_per_family: the most slots that one product's sizes or colours may take.
+    max_per_family: the most slots that one product's sizes or colours may take. It is 1 where no rules set it.
     relevance_floor: each user's expected response is at least this share of their most relevant slate's.
     max_shows: how often one user may be shown one item: `{"times": 3, "days": 7}`, or a list of such limits.
     not_bought_within_days: a user is not shown what they bought in so many days.
@@ -140,7 +154,7 @@ class Rules(SlateRules):
         default=None, repr=False
     )
     include_items: Texts | None = None
-    max_per_family: Count = Field(default=1, description=A_COUNT)
+    max_per_family: Count = Field(default=_ONE_PER_FAMILY, description=A_COUNT)
     max_shows: Sequence[ShowLimit] = ()
     not_bought_within_days: _Days | None = Field(default=None, description=_SOME_DAYS)
     max_per: Sequence[MaxPer] = ()
@@ -152,6 +166,11 @@ class Rules(SlateRules):
     )
     # Further allow lists, as (items, categories), which `narrowed` adds. An item must pass each pair.
     within: tuple[tuple[Texts | None, Texts | None], ...] = Field(default=(), exclude=True, repr=False)
+
+    @field_validator("max_per_family", mode="wrap")
+    @classmethod
+    def _still_default(cls, given: object, check: ValidatorFunctionWrapHandler) -> object:
+        return given if isinstance(given, _Default) else check(given)
 
     @field_validator("exposure", "max_shows", *_CONTROL_KEYS, mode="before")
     @classmethod
@@ -184,8 +203,15 @@ class Rules(SlateRules):
         if any(rules.placement for rules in self.placement.values()):
             raise InputError("a placement's rules cannot hold placements. Head each table like [placement.basket].")
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Rules) and (vars(self), self._caps_families) == (vars(other), other._caps_families)
+
     def __hash__(self) -> int:
         return hash(tuple(value for key, value in vars(self).items() if key != "placement"))
+
+    @property
+    def _caps_families(self) -> bool:
+        return not isinstance(self.max_per_family, _Default)
 
     @classmethod
     def load(cls, rules: "RulesSource") -> "Rules":
@@ -207,10 +233,15 @@ class Rules(SlateRules):
 
     def to_dict(self) -> dict[str, Any]:
         """The rules that are on. It is the same for the same rules and stock, however they were written."""
+        # Beside placements, a default that is written out would read as set.
+        return self._to_dict(with_default=not self.placement)
+
+    def _to_dict(self, with_default: bool) -> dict[str, Any]:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
+        values["max_per_family"] = int(self.max_per_family) if with_default or self._caps_families else None
         values |= {key: [dict(vars(rule)) for rule in values[key]] or None for key in ("exposure", "max_shows")}
         values |= {key: [rule.to_dict() for rule in getattr(self, key)] or None for key in _CONTROL_KEYS}
-        values["placement"] = {name: rules.to_dict() for name, rules in self.placement.items()} or None
+        values["placement"] = {name: rules._to_dict(False) for name, rules in self.placement.items()} or None
         return {key: value for key, value in values.items() if value is not None}
 
     @property
@@ -233,7 +264,7 @@ class Rules(SlateRules):
     @property
     def active(self) -> list[RuleId]:
         per_user = [
-            RuleId(key, (key,)) for key in (*PER_USER_KEYS, "not_bought_within_days") if getattr(self, key) is not None
+            RuleId(key, (key,)) for key in (*_PER_USER_KEYS, "not_bought_within_days") if getattr(self, key) is not None
         ]
         controls = [
             RuleId(rule.label, (key,), at) for key in _CONTROL_KEYS for at, rule in enumerate(getattr(self, key))
@@ -268,10 +299,10 @@ class Rules(SlateRules):
         other = more if isinstance(more, Rules) else Rules(**vars(more))
         changes: dict[str, Any] = {
             key: stricter(filter(None, (getattr(self, key), getattr(other, key))), default=None)
-            for key, stricter in zip((*PER_USER_KEYS, "not_bought_within_days"), (min, max, max, max), strict=True)
+            for key, stricter in zip((*_PER_USER_KEYS, "not_bought_within_days"), (min, max, max, max), strict=True)
         }
-        # 1 is the default, which must not undo a value that the other side raised.
-        changes["max_per_family"] = min({self.max_per_family, other.max_per_family} - {1}, default=1)
+        family_caps = [rules.max_per_family for rules in (self, other) if rules._caps_families]
+        changes["max_per_family"] = min(family_caps, default=_ONE_PER_FAMILY)
         for key in ("exclude_items", "exclude_categories", "include_items", "max_shows", "within", *_CONTROL_KEYS):
             changes[key] = (*(getattr(self, key) or ()), *(getattr(other, key) or ()))
         changes["exposure"] = _merged([*self.exposure, *other.exposure])
