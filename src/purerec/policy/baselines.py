@@ -17,12 +17,10 @@ def softmax_policy(prior: ArrayLike, like: ArrayLike) -> Floats:
     """
     The policy (n,) softmax(prior / τ), which is equation 24. Where ties keep τ from its aim, the best share equally.
 
-    Args:
-        prior: (n,) the prior utilities.
-        like: (n,) a policy. τ is chosen to match its spread Σ (πᵢ - 1/n)², so that both pay the same η term.
-
-    Example:
         softmax_policy(problem.prior_utility(), like=solve(problem).policy)
+
+    prior: (n,) the prior utilities.
+    like: (n,) a policy. τ is chosen to match its spread Σ (πᵢ - 1/n)², so that both pay the same η term.
     """
     utility = as_array("prior", prior)
     require_finite("prior", utility)

@@ -83,7 +83,6 @@ def solve_batch(batch: ProblemBatch, settings: Settings) -> BatchSolution:
     """
     Each user's best policy within their limits. It is the same, to the bit, whoever else is in the batch.
 
-    Example:
         policy = solve_batch(batch, Settings(influence=1.0, explore=0.02)).policy  # (total,)
     """
     offsets, bonus, prior = _checked_rows(batch)

@@ -18,7 +18,6 @@ class Display:
     """
     An item x is shown with probability Φ(a v·x + b), where v is the mean of what the policy shows and a ≥ 0.
 
-    Example:
         Display(a=1.2, b=-2.0), or Display.from_similarities(means @ v)
     """
 

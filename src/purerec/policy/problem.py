@@ -25,18 +25,16 @@ class Problem:
 
     The arrays are not copied, so leave them unchanged while the problem is in use.
 
-    Args:
-        means: (n, d) each item's embedding.
-        covariances: (c, d, d) symmetric and positive semi-definite. Those that no item uses are not read.
-        cells: (n,) integers: each item's covariance.
-        utility: A `Linear`, `Sigmoid`, `Funnel` or `Sampled`.
-        display: How likely the user thinks an item is to be shown.
-        influence: From 0 to 1: the share of the display's effect on the user's belief that counts.
-        check: False trusts that the numbers are finite and the covariances valid, which takes longer to check than a
-            solve does. Shapes and cells are always checked.
-
-    Example:
         Problem([[1, 0], [0, 1], [1, 1]], [np.eye(2)], [0, 0, 0], Linear([0.5, -1.0]), Display(a=1.2, b=-2.0))
+
+    means: (n, d) each item's embedding.
+    covariances: (c, d, d) symmetric and positive semi-definite. Those that no item uses are not read.
+    cells: (n,) integers: each item's covariance.
+    utility: A `Linear`, `Sigmoid`, `Funnel` or `Sampled`.
+    display: How likely the user thinks an item is to be shown.
+    influence: From 0 to 1: the share of the display's effect on the user's belief that counts.
+    check: False trusts that the numbers are finite and the covariances valid, which takes longer to check than a
+        solve does. Shapes and cells are always checked.
     """
 
     means: Matrix

@@ -25,17 +25,14 @@ def solve(
     """
     Maximise Σ πᵢ Uᵢ(π) - η Σ (πᵢ - 1/n)² over 0 ≤ πᵢ ≤ cap and Σ πᵢ = 1.
 
-    Args:
-        problem: One user's candidates and beliefs.
-        eta: The price of an uneven policy, in the utility's units. It may be 0.
-        cap: The most that one item may have. Slates of k use 1/k.
-        method: "admm" is the paper's solver, which returns a trace. Pass an `Admm` to change its settings.
-
-    Returns:
-        The best policy found, with its objective and whether it converged.
-
-    Example:
         propensities = 10 * solve(problem, eta=1.0, cap=1 / 10).policy
+
+    problem: One user's candidates and beliefs.
+    eta: The price of an uneven policy, in the utility's units. It may be 0.
+    cap: The most that one item may have. Slates of k use 1/k.
+    method: "admm" is the paper's solver, which returns a trace. Pass an `Admm` to change its settings.
+
+    Returns the best policy found, with its objective and whether it converged.
     """
     eta, cap, count = as_number("eta", eta, 0.0), min(as_number("cap", cap, 0.0), 1.0), problem.cells.size
     if cap * count < 1 - 1e-10:

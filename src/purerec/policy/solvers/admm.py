@@ -21,7 +21,6 @@ class Admm:
     """
     Settings of the paper's solver, for `solve`'s `method`. The paper gives ρ and names Adam. The rest are ours.
 
-    Example:
         trace = solve(problem, method=Admm(iterations=200, tolerance=0)).trace
     """
 

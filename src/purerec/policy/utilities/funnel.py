@@ -37,13 +37,11 @@ class Funnel(Scored):
     """
     The utility value × click(x) × conversion(x), for two `Sigmoid`s of the same x.
 
-    Args:
-        click: The probability of a click.
-        conversion: The probability of a purchase after a click.
-        value: One number or (n,), such as the items' prices. By default 1.
-
-    Example:
         Funnel(Sigmoid([0.5, -1.0], offset=-2.0), Sigmoid([1.0, 0.0], offset=-1.0), value=[9.99, 4.50, 20.00])
+
+    click: The probability of a click.
+    conversion: The probability of a purchase after a click.
+    value: One number or (n,), such as the items' prices. By default 1.
     """
 
     def __init__(self, click: Sigmoid, conversion: Sigmoid, value: ArrayLike | None = None) -> None:

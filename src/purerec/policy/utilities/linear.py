@@ -21,12 +21,10 @@ class Linear(Scored):
     """
     The utility value × (w·x).
 
-    Args:
-        w: (d,) the user's preferences.
-        value: One number or (n,), such as the items' prices. By default 1.
-
-    Example:
         Linear([0.5, -1.0], value=[9.99, 4.50, 20.00])
+
+    w: (d,) the user's preferences.
+    value: One number or (n,), such as the items' prices. By default 1.
     """
 
     def __init__(self, w: ArrayLike, value: ArrayLike | None = None) -> None:

@@ -18,16 +18,14 @@ class Sampled:
     """
     The utility value × function(x), for any function. Its posterior is estimated from samples.
 
-    Args:
-        function: From samples (rows, d) to utilities (rows,). The rows are those of all n items, item by item and
-            equally many for each. It needs no gradient.
-        value: One number or (n,), such as the items' prices. By default 1.
-        samples: For each item. By default 128, or 4d if that is more.
-        estimator: "controlled" draws once. The paper's "plain" one draws anew at each ADMM iteration.
-        seed: The same seed gives the same estimates.
-
-    Example:
         Sampled(lambda x: np.tanh(x).mean(axis=1), value=[9.99, 4.50, 20.00])
+
+    function: From samples (rows, d) to utilities (rows,). The rows are those of all n items, item by item and
+        equally many for each. It needs no gradient.
+    value: One number or (n,), such as the items' prices. By default 1.
+    samples: For each item. By default 128, or 4d if that is more.
+    estimator: "controlled" draws once. The paper's "plain" one draws anew at each ADMM iteration.
+    seed: The same seed gives the same estimates.
     """
 
     function: Callable[[Floats], ArrayLike]

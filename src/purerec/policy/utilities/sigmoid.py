@@ -33,13 +33,11 @@ class Sigmoid(Scored):
     """
     The utility value × sigmoid(w·x + offset): what a response is worth, times its probability.
 
-    Args:
-        w: (d,) the user's preferences.
-        offset: One number or (n,), added to the log-odds. By default 0.
-        value: One number or (n,), such as the items' prices. By default 1.
-
-    Example:
         Sigmoid([0.5, -1.0], offset=-2.0, value=[9.99, 4.50, 20.00])
+
+    w: (d,) the user's preferences.
+    offset: One number or (n,), added to the log-odds. By default 0.
+    value: One number or (n,), such as the items' prices. By default 1.
     """
 
     def __init__(self, w: ArrayLike, offset: ArrayLike | None = None, value: ArrayLike | None = None) -> None:
