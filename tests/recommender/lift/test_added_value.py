@@ -194,5 +194,27 @@ def test_another_shops_measurements_are_not_kept(lifted):
         assert not purerec.fit(events, previous=lifted).lift
 
 
+def test_lift_is_dropped_where_a_response_comes_to_mean_something_else(shop, lifted):
+    few = shop.events.sample(fraction=0.3, seed=0)
+    events = pl.concat(
+        few.with_columns(event=pl.lit(kind)).head(rows) for kind, rows in (("view", 3000), ("purchase", 900))
+    )
+    previous = replace(lifted, lift=dict.fromkeys(("home", "next"), lifted.lift["home"]))
+    with pytest.warns(UserWarning, match="lift in home is not kept"):
+        model = purerec.fit(events, shop.items, previous=previous)
+    assert model.funnel and list(model.lift) == ["next"]
+
+
+@pytest.mark.parametrize("objective", ["engagement", "margin"])
+def test_under_another_objective_the_lift_in_chance_is_kept_and_the_old_value_is_not(shop, lifted, objective):
+    items = shop.items.with_columns(cost=pl.col("price") / 2)
+    lift = purerec.fit(shop.events.sample(fraction=0.3, seed=0), items, objective=objective, previous=lifted).lift[
+        "home"
+    ]
+    assert lift.found and lift.mean(new=True) == lifted.lift["home"].mean(new=True)
+    assert "in value" in " ".join(lifted.lift["home"].summary())
+    assert "in value" not in " ".join(lift.summary())
+
+
 def test_explain_prints_lift_as_json(lifted):
     assert json.loads(json.dumps(lifted.explain("u007").to_dict()))["items"][0]["lift"] > 0

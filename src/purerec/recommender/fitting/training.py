@@ -23,13 +23,14 @@ from purerec.data.store import Gathered, gather
 from purerec.recommender.fitted import Objective
 from purerec.recommender.fitting.assembly import Assembly
 from purerec.recommender.fitting.own_model import read_content_vectors, read_own_model
-from purerec.recommender.lift import Measured, Shop, measure_lift
+from purerec.recommender.lift import Lift, Measured, Shop, least_response, measure_lift
 from purerec.recommender.model import Model, load
 from purerec.recommender.settings import checked_seed
 from purerec.response import (
     FitSettings,
     FittedResponse,
     ModelName,
+    Signal,
     Timeline,
     embedding_model,
     fit_responder,
@@ -78,7 +79,8 @@ def fit(
         that a service collected are added, from its `store` if it has one (docs/live.md).
     objective: "engagement", "revenue" or "margin". By default revenue where prices are known.
     seed: the same data and seed give the same model.
-    previous: the model that this one replaces, or its folder. The lift and influence measured for it are kept.
+    previous: the model that this one replaces, or its folder. The lift and influence measured for it are kept,
+        but not the lift of a placement where `response` now means something else.
     columns, time_format: how to read the data, where its headers and times do not say.
     repeats: whether users may be shown their own items again. By default, where the log shows them coming back.
     model: the embeddings. "factors" is ALS; "towers" and "towers-mlp" need the [neural] extra (docs/models.md).
@@ -107,7 +109,7 @@ def fit(
         content = None if own or item_embeddings is None else read_content_vectors(dataset, item_embeddings)
         timeline = Timeline.of(own.dataset if own else dataset, seed)
         signal = read_signal(timeline, objective != "engagement", _REPEATS[repeats])
-        measured = _measured(data, timeline, signal.funnel, objective, earlier, seed)
+        measured = _measured(data, timeline, signal.funnel, objective, _kept_lift(earlier, signal, objective), seed)
         # A click on an impression is a response to display by its very meaning, so those logs stay whole.
         caused = Measured({}, []) if signal.per_impression else measured
         whole, prompted = timeline, caused.caused_among(timeline.dataset)
@@ -147,11 +149,26 @@ def _of_same_shop(previous: Model | str | os.PathLike[str] | None, dataset: Data
     return None
 
 
+def _kept_lift(previous: Model | None, signal: Signal, objective: Objective) -> dict[str, Lift]:
+    """A lift in clicks is not a lift in purchases, and one per impression is not one within a horizon."""
+    if previous is None:
+        return {}
+    kept = {
+        name: lift if objective == previous.objective else lift.revalued(objective == "engagement")
+        for name, lift in previous.lift.items()
+        if least_response(name, previous.funnel) == least_response(name, signal.funnel)
+        and (name != "home" or previous.per_impression == signal.per_impression)
+    }
+    if dropped := [name for name in previous.lift if name not in kept]:
+        message = f"The previous model's lift in {' and '.join(dropped)} is not kept, since a response now means"
+        warnings.warn(f"{message} something else there. Slate logs of this model will measure it anew.", stacklevel=3)
+    return kept
+
+
 def _measured(
-    data: Gathered, timeline: Timeline, funnel: bool, objective: Objective, previous: Model | None, seed: int
+    data: Gathered, timeline: Timeline, funnel: bool, objective: Objective, earlier: dict[str, Lift], seed: int
 ) -> Measured:
-    earlier, log = previous.lift if previous else {}, data.log
-    if log is None:
+    if (log := data.log) is None:
         return Measured(earlier, [])
     with step("Measuring lift"):
         outcomes = data.without_feedback

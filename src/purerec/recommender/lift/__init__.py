@@ -2,7 +2,7 @@
 
 from purerec.recommender.lift.basis import Basis, ItemTraits, PairTraits
 from purerec.recommender.lift.evidence import Evidence
-from purerec.recommender.lift.measuring import Measured, Shop, measure_lift
+from purerec.recommender.lift.measuring import Measured, Shop, least_response, measure_lift
 from purerec.recommender.lift.model import Z_95, Lift, LiftPredictor, Measurement, around, interval_text
 
 __all__ = [
@@ -18,5 +18,6 @@ __all__ = [
     "Shop",
     "around",
     "interval_text",
+    "least_response",
     "measure_lift",
 ]

@@ -82,7 +82,7 @@ def measure_lift(log: SlateLog, shop: Shop, earlier: Mapping[str, Lift], seed: i
     days = log.rows.get_column("horizon_days", default=pl.Series()).drop_nulls()
     horizon = timedelta(days=days[-1]) if len(days) and 0 < days[-1] <= 366 else shop.horizon
     for (name,), own in sorted(slates.partition_by("placement", as_dict=True).items()):
-        least = Kind.PURCHASE if shop.funnel and name in ("home", "basket") else Kind.CLICK
+        least = least_response(name, shop.funnel)
         study = Study(log, own, shop.dataset, end, horizon if name == "home" else _VISIT, least)
         try:
             evidence, responses = _evidence(study, traits, shop.values)
@@ -94,6 +94,11 @@ def measure_lift(log: SlateLog, shop: Shop, earlier: Mapping[str, Lift], seed: i
         if lifts[name].found:
             caused += [part.caused(LiftPredictor(lifts[name], traits), rng) for part in responses]
     return Measured(lifts, problems, pl.concat(caused))
+
+
+def least_response(placement: str, funnel: bool) -> Kind:
+    """The weakest event that counts as a response to a slate."""
+    return Kind.PURCHASE if funnel and placement in ("home", "basket") else Kind.CLICK
 
 
 def _blank(log: SlateLog, name: str) -> bool:

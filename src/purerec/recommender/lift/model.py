@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 
@@ -53,6 +53,15 @@ class Lift:
         mean, covariance, log_odds = shrink(total.basis, total.information, total.score)
         return cls(measurements, total.basis, mean, covariance, log_odds > math.log(_LEAST_ODDS))
 
+    def revalued(self, values_are_one: bool) -> "Lift":
+        """For another objective. The lift in chance stands, and the sums in the old values go."""
+        measurements = []
+        for one in self.measurements:
+            totals = one.evidence.totals.copy()
+            totals[:, 1] = totals[:, 0] if values_are_one else 0
+            measurements.append(replace(one, evidence=one.evidence._replace(totals=totals)))
+        return replace(self, measurements=measurements)
+
     def mean(self, new: bool, in_value: bool = False) -> Interval:
         """The mean lift of the items that were shown at random, with its 95% interval. It is not shrunk.
 
@@ -76,7 +85,7 @@ class Lift:
             if math.isnan(chance.value):
                 yield f"showing {name}: too few were shown at random to tell"
             else:
-                worth = "" if value == chance else f", and {interval_text(value)} in value"
+                worth = "" if value == chance or math.isnan(value.value) else f", and {interval_text(value)} in value"
                 yield f"showing {name} adds {interval_text(chance, '95% interval ')} to its chance{worth}"
 
 
