@@ -171,6 +171,20 @@ def test_rules_look_back_from_the_split_and_the_notes_name_those_that_the_baseli
     assert "not bound by not_bought_within_days or max_per." in " ".join(found.notes)
 
 
+def test_exposure_shares_are_met_at_the_split(small):
+    shift = datetime.now(UTC) - small.events["timestamp"].max()
+    events = small.events.with_columns(pl.col("timestamp") + shift)
+    rules = {"not_bought_within_days": 30, "exposure": {"where": {"category": "c1"}, "min_share": 0.3}}
+    plan = evaluate_home(events, small.items, split_at=SPLIT + shift, k=5, rules=rules).plan
+    lately = events.filter(
+        pl.col("timestamp").is_between(plan.model.end - timedelta(30), plan.model.end, closed="right")
+    )
+    shown = plan.policies(exclude=lately.select(PAIR)).join(small.items, on="item_id")
+    share = shown.filter(category="c1")["propensity"].sum() / shown["propensity"].sum()
+    assert share == pytest.approx(plan.pricing.shares[0], abs=1e-4)
+    assert share == pytest.approx(0.3, abs=0.01)
+
+
 def test_a_bare_log_of_repeats_is_split_by_rows_and_has_no_money(small):
     result = evaluate_home(small.events.select(PAIR))
     found = as_json(result)

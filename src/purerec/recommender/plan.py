@@ -156,7 +156,8 @@ class Plan(Planner, Recommender):
 
     def with_settings(self, **changes: Any) -> "Plan":
         """The plan with another `explore`, `influence`, `floor` or `eta`. It shares this one's candidates."""
-        return self.unpriced(self.model, replace(self.settings, **changes), self.rules, self.scope).priced()
+        plan = self.unpriced(self.model, replace(self.settings, **changes), self.rules, self.scope)
+        return replace(plan, sample_time=self.sample_time).priced()
 
     def narrowed(self, asked: SlateRules) -> "Plan":
         """The plan under its own rules and a request's. Exposure prices stay, so it needs no pass over users."""

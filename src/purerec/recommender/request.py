@@ -168,9 +168,16 @@ class Request:
         return request
 
     @classmethod
-    def of_cases(cls, model: FittedModel, user_ids: pl.Series, contexts: Sequence[Iterable[Id]]) -> "Request":
-        """One slate for each user and context, in which a user may recur. Unknown items are skipped."""
-        request = cls(model, user_ids, model.catalogue.user_rows(user_ids))
+    def of_cases(
+        cls, model: FittedModel, user_ids: pl.Series, contexts: Sequence[Iterable[Id]], time: datetime | None = None
+    ) -> "Request":
+        """One slate for each user and context, in which a user may recur. Unknown items are skipped.
+
+        Rules that look back count from `time`, or without one from now.
+        """
+        request = cls(
+            model, user_ids, model.catalogue.user_rows(user_ids), memory=Memory(microseconds(moment_of(time)))
+        )
         return request._with_context(listed_in_rows(model, contexts), lambda keyword, item_ids: None)
 
     def job(self, work: Callable[[Batch], Result]) -> Job[Result]:

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from purerec.data import Kind
-from purerec.runtime.arrays import Floats32, Ints, Ints32
+from purerec.runtime.arrays import Flags, Floats32, Ints, Ints32
 
 # Events closer than this many horizons belong to one visit: about seven hours of a 28-day horizon.
 VISIT_GAP = 0.01
@@ -54,6 +54,10 @@ class ItemLists(NamedTuple):
     @property
     def user(self) -> Ints:
         return np.arange(len(self.offsets) - 1).repeat(self.lengths)
+
+    def among(self, other: "ItemLists") -> Flags:
+        """Whether each item is in the same user's list in `other` too."""
+        return np.isin(self.user << 32 | self.items, other.user << 32 | other.items)
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,7 @@ from purerec.data import SlateLog
 from purerec.defaults import AnyPlacement
 from purerec.evaluation.offpolicy.estimators import Impressions
 from purerec.evaluation.outcomes import Metric
-from purerec.evaluation.requests import past_request
-from purerec.recommender import FittedModel, Plan, Solved
+from purerec.recommender import FittedModel, Plan, Request, Solved
 from purerec.runtime.errors import InputError
 
 _REQUESTS_AT_ONCE = 10_000
@@ -104,7 +103,7 @@ def _plan_parts(
         for _, part in rows.group_by(pl.col("request") // _REQUESTS_AT_ONCE, *days, maintain_order=True):
             asked = part.drop_nulls("request").unique("request").sort("request")
             time = part["time"].sort()[0] if timed else None
-            cases = past_request(plan.model, asked["user_id"], asked["context"].to_list(), time)
+            cases = Request.of_cases(plan.model, asked["user_id"], asked["context"].to_list(), time)
             tables, numbers = [], asked["request"]
             for table, count in plan.map_solved(policy, cases):
                 tables.append(table.with_columns(request=numbers.gather(table["request"])))

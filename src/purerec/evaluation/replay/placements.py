@@ -13,8 +13,7 @@ from purerec.evaluation.replay.diagnostics import calibrate_cases
 from purerec.evaluation.replay.scoring import Money, named_plans, score
 from purerec.evaluation.replay.split import Split, TestSet, ground_truth
 from purerec.evaluation.replay.tables import PlacementTable
-from purerec.evaluation.requests import past_request
-from purerec.recommender import Plan
+from purerec.recommender import Plan, Request
 from purerec.response import Bar, ItemLists, Timeline
 from purerec.response.placements import Activity, Cases, PlacementName, find_tasks
 from purerec.runtime.progress import step
@@ -83,6 +82,6 @@ def _test_set(
     seen = log.of_users(rows).pairs()[rows] + replace(limits, family=None).relatives(contexts)
     truth = ground_truth(queries, case, item_rows[item], money.values[item_rows[item]], seen)
     listed = np.split(item_ids.to_numpy()[cases.contexts.items], cases.contexts.offsets[1:-1])
-    request = past_request(model, user_ids, [context.tolist() for context in listed], model.end)
+    request = Request.of_cases(model, user_ids, [context.tolist() for context in listed], model.end)
     units = user_ids.rank("dense").to_numpy().astype(np.int64) - 1
     return TestSet(request, user_ids.n_unique(), queries, replace(truth, unit=units))

@@ -82,7 +82,8 @@ def _replay(
     current: CurrentSlates | None,
     seed: int,
 ) -> Evaluation:
-    plans = {name: model.plan(k, rules, placement=name) for name in names}
+    unpriced = {name: model.plan(k, rules, placement=name, priced=False) for name in names}
+    plans = {name: replace(plan, sample_time=model.end).priced() for name, plan in unpriced.items()}
     money, log = Money.of(model, split.train), Interactions.of(model)
     placements = dict(replay_placements([plan for plan in plans.values() if plan.placement], split, log, money, seed))
     remarks = _notes_on_rules([plan.rules for plan in plans.values()])

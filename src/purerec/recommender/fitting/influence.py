@@ -53,8 +53,7 @@ def validate_placement(model: Model, cases: Validation) -> InfluenceChoice:
         context, targets = (ItemLists(*sliced(lists, start, stop)) for lists in (cases.contexts, cases.targets))
         audience = cases.audience(model.snapshot, start, stop)
         solved.append(plain.solve(Batch.of(pl.Series([""] * (stop - start)), audience, context)))
-        lists = solved[-1].shortlist.lists
-        met.append(np.isin(lists.user << 32 | lists.items, targets.user << 32 | targets.items))
+        met.append(solved[-1].shortlist.lists.among(targets))
     return _validate(plain, solved, met, model.gaussians.personal).influence
 
 

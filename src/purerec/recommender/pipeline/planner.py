@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass, field, replace
+from datetime import datetime
 from typing import Self, TypeVar
 
 import numpy as np
@@ -53,6 +54,7 @@ class Planner:
     pricing: Pricing = field(repr=False)
     fingerprint: str  # equal for plans that give the same slates
     placement: Placement | None = field(repr=False)  # None for "home"
+    sample_time: datetime | None = field(default=None, repr=False)  # when its `Sample` is shown slates; None for now
 
     @classmethod
     def unpriced(cls, model: FittedModel, settings: PlanSettings, rules: Rules, scope: Scope | None = None) -> Self:
@@ -65,7 +67,7 @@ class Planner:
     def with_rules(self, rules: Rules, pricing: Pricing | None = None, scope: Scope | None = None) -> Self:
         """Under other rules. Without a `pricing`, its exposure rules have no effect yet."""
         plan = self.unpriced(self.model, self.settings, rules, scope)
-        return replace(plan, pricing=pricing or plan.pricing)
+        return replace(plan, pricing=pricing or plan.pricing, sample_time=self.sample_time)
 
     def with_prices(self, prices: Floats) -> Self:
         """With other prices for its exposure rules. That gives other slates, so the fingerprint changes too."""
@@ -189,7 +191,7 @@ class Planner:
         found = find_candidates(model.snapshot, audience, search)
         seen, category_events = found.feature(ROW.seen) > 0, np.rint(np.expm1(found.feature(ROW.category_events)))
         if prompted and len(prompted.items):
-            seen |= np.isin(found.lists.user << 32 | found.lists.items, prompted.user << 32 | prompted.items)
+            seen |= found.lists.among(prompted)
         stages = model.responder.probabilities(audience, found)
         return Scores(found.lists, stages, seen, category_events, found.features)
 

@@ -29,7 +29,9 @@ class Sample:
     def of(cls, plan: Planner, users: int | None = None) -> "Sample":
         user_ids = plan.model.users["user_id"]
         rows = np.random.default_rng(0).choice(len(user_ids), min(users or SAMPLE_USERS, len(user_ids)), replace=False)
-        request = Request.of(plan.model, user_ids.gather(np.sort(rows)) if len(rows) else VISITOR)
+        request = Request.of(
+            plan.model, user_ids.gather(np.sort(rows)) if len(rows) else VISITOR, time=plan.sample_time
+        )
         if plan.placement and len(rows):
             request = _mid_visit(request, plan.placement.name)
         job = request.job(lambda batch: (batch, plan.shortlist(batch)))

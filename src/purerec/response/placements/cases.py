@@ -25,7 +25,7 @@ class Cases(NamedTuple):
 
     def hits(self, lists: ItemLists) -> Flags:
         """Whether each of a case's listed items is among its targets."""
-        return np.isin(lists.user << 32 | lists.items, self.targets.user << 32 | self.targets.items)
+        return lists.among(self.targets)
 
 
 # (the log, its sequences, those that may hold the targets, the most cases, a generator) -> cases

@@ -114,7 +114,7 @@ def describe(
     likeness = without_variants(lists, log_likeness(features), queries.contexts, content.family)
     kept = most_alike(lists, likeness, seen, category, sources, k)
     if len(queries.included.items):
-        kept |= np.isin(lists.user << 32 | lists.items, queries.included.user << 32 | queries.included.items)
+        kept |= lists.among(queries.included)
     columns = np.flatnonzero(kept)
     lists = ItemLists(np.searchsorted(columns, lists.offsets), lists.items[columns])
     return Described(lists, seen[columns], category_events[columns], features.take(columns, axis=1))
