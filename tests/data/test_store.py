@@ -171,6 +171,8 @@ SHIRTS = [
         ({}, {"n": {"item_group_id": 7.0, "name": "Hat"}, "m": {"name": "Cap"}}, "n", "7", None),
         ({"a": {"handle": "shirt"}}, {"n": {"handle": "shirt"}}, "n", "shirt", None),
         ({"a": {"handle": "shirt"}}, {"a": {"product_id": "12"}}, "a", "shirt", None),
+        ({}, {"a": {"handle": ""}, "b": {"handle": "NULL"}, "d": {"handle": " x "}}, "a", None, None),
+        ({"a": {"family": "f1"}, "b": {"family": "f1"}}, {"a": {"family": ""}}, "a", None, None),
         ({}, {"n": {"parent_sku": "a"}}, "a", "a", None),
         ({"b": {"parent_sku": "a"}}, {"a": {"status": "archived"}}, "b", "a", "archived"),
     ],

@@ -21,18 +21,25 @@ _SIGNAL_ROLES = replace(_ROLES, names={role: _ROLES.names[role] for role in ("it
 def with_changed_families(before: pl.DataFrame, items: pl.DataFrame, touched: Touched) -> pl.DataFrame:
     """`before` has the same rows as `items`. A variant fills its blanks from its product's row, or from a sibling."""
     family, moved = items["family"], _rows(items, touched, ["family"])
+    if moved.any():
+        family = _as_families(family).zip_with(moved, family)
     for name in _family_columns(before, items):
         if (rows := _rows(items, touched, [name]) & ~moved).any():
             # The column may hold a product's key, where its listed variants go by the product's id.
             known = pl.DataFrame({"cell": items[name], "family": before["family"]}).filter(~rows).drop_nulls()
             known = known.filter(pl.col("family").n_unique().over("cell") == 1).unique()
             labels = items[name].replace_strict(known["cell"], known["family"], default=None, return_dtype=pl.String)
-            family, moved = labels.fill_null(family_labels(items[name])).zip_with(rows, family), moved | rows
+            family, moved = labels.fill_null(_as_families(items[name])).zip_with(rows, family), moved | rows
     if not moved.any():
         return items
     is_parent = items["item_id"].is_in(family.filter(moved).implode()) & family.is_null()
     items = items.with_columns(family=items["item_id"].zip_with(is_parent, family))
     return _with_blanks_filled(items, moved)
+
+
+def _as_families(cells: pl.Series) -> pl.Series:
+    """Items that all send a blank or a placeholder are no family."""
+    return family_labels(cells.str.strip_chars().replace(["", *_ROLES.never_ids, *_ROLES.missing], None))
 
 
 def _with_blanks_filled(items: pl.DataFrame, rows: pl.Series) -> pl.DataFrame:
