@@ -8,7 +8,7 @@ from purerec.data import Kind, read_dataset
 from purerec.response import Bar, ItemLists, Search, Timeline, audience_of, build_pools, find_candidates, take_snapshot
 from purerec.response.embeddings.als import Als
 from purerec.response.features import reference
-from purerec.response.features.table import FEATURES, HISTORY, TABLE, Difference, Product
+from purerec.response.features.table import FEATURES, HISTORY, TABLE, Combined
 from tests.shop import make_shop
 
 
@@ -43,8 +43,6 @@ def test_every_feature_follows_its_definition():
         if item in histories.item[histories.user == user]:
             expected |= reference.history_features(snapshot, user, item)
         for name, _, transform in TABLE:
-            if isinstance(transform, Product):
-                expected[name] = expected[transform.first] * expected[transform.second]
-            elif isinstance(transform, Difference):
-                expected[name] = expected[transform.first] - expected[transform.second]
+            if isinstance(transform, Combined):
+                expected[name] = transform.function(expected[transform.first], expected[transform.second])
         assert dict(zip(FEATURES, found.features[:, column], strict=True)) == pytest.approx(expected, abs=1e-3)

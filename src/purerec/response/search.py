@@ -129,8 +129,8 @@ def _search(
         start = offsets[user]
         stop = offsets[user + 1] = start + list_chosen(profile)
         if stop <= len(items):
-            for place in range(stop - start):
-                row, column = np.uint32(profile.places[place]), np.uint32(start + place)
+            for column in range(start, stop):
+                row = profile.places[column - start]
                 items[column] = profile.item[row]
                 write_history_features(profile, row, features, column)
                 write_taste_features(profile, facts, audience.group[user], row, features, column)

@@ -204,7 +204,7 @@ class SlateDrawer(SlateReader):
         about["slate_id"] = slate_id = _content_id(slate)
         self._log.append(ASSIGNMENT_FILES, record_line(about | {"items": slate.items}))
         ids = {"slate_id": slate_id, "user_id": about["user_id"]}
-        items = [ids | {name: item.get(name) for name in _ITEM_COLUMNS} for item in slate.items]
+        items: list[dict[str, Any]] = [ids | {name: item.get(name) for name in _ITEM_COLUMNS} for item in slate.items]
         item_ids, plan = [item["item_id"] for item in items], request.plans.experiment.plans.get(arm)
         if plan and items and (columns or plan.rules.exposure):
             item_rows = model.catalogue.item_rows(item_ids)

@@ -39,7 +39,8 @@ from purerec.response.snapshot import ItemFacts
 from purerec.runtime.arrays import Floats32, Ints32
 from purerec.runtime.jit import formula, leaf
 
-_CATEGORY_PRIOR_EVENTS, _LEAST_MATCH, _NEAR_SCALE, _ONE = np.array([5, 0.003, 3000, 1], np.float32)
+_CATEGORY_PRIOR_EVENTS = 5.0
+_LEAST_MATCH = 0.003
 _NEW_ITEMS = 3.0  # a user with this many items is half new
 _LOGGED_HISTORY_ROWS = tuple(row for row in feature_rows(HISTORY) if TABLE[row].transform == Log())
 _ITEM_ROWS, _USER_ROWS = (np.array(list(map(FEATURES.index, names))) for names in (ITEM_FEATURES, USER_FEATURES))
@@ -81,12 +82,12 @@ def write_history_features(profile: Profile, row: int, out: Floats32, column: in
 
 @formula
 def write_taste_features(profile: Profile, facts: ItemFacts, group: int, row: int, out: Floats32, column: int) -> None:
-    category = facts.category[np.uint32(profile.item[row])]
+    category = facts.category[profile.item[row]]
     expected = _CATEGORY_PRIOR_EVENTS * facts.category_shares[group, category]
     share = (profile.category_events[category, 1] + expected) / (profile.totals[LASTING] + _CATEGORY_PRIOR_EVENTS)
-    out[ROW.near, column] = _ONE + _NEAR_SCALE * profile.near[row, NEAR]
-    out[ROW.near_latest, column] = _ONE + _NEAR_SCALE * profile.near[row, NEAR_LATEST]
-    out[ROW.category_events, column] = _ONE + profile.category_events[category, 0]
+    out[ROW.near, column] = 1 + 3000 * profile.near[row, NEAR]
+    out[ROW.near_latest, column] = 1 + 3000 * profile.near[row, NEAR_LATEST]
+    out[ROW.category_events, column] = 1 + profile.category_events[category, 0]
     out[ROW.category_lift, column] = share / facts.category_shares[-1, category]
     out[ROW.category_share, column] = share
     match = latest = cover = np.float32(0)

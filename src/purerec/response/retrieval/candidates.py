@@ -115,12 +115,13 @@ def _from_embeddings(profile: Profile, pools: PoolTables, pool: int, vector: Flo
         for place in range(BLOCK):
             listed[np.uint32(passed)] = place
             passed += affinities[place] > to_beat
-        for place in listed[:passed]:
-            listed[np.uint32(fresh)] = place
+        for entry in range(passed):
+            place = listed[np.uint32(fresh)] = listed[entry]
             fresh += _is_new_and_allowed(profile, pools.block_items[block, place])
-        for place in listed[:fresh]:
+        for entry in range(fresh):
+            place = listed[entry]
             if affinities[place] > to_beat:
-                kept = heap_push(scores, items, kept, affinities[place], pools.block_items[block, place])
+                kept = heap_push(scores, items, kept, float(affinities[place]), pools.block_items[block, place])
                 to_beat = scores[0] if kept == quota else to_beat
     for item in items[:kept]:
         profile.state[row_for(profile, item)] = CHOSEN

@@ -109,7 +109,7 @@ def build_pools(snapshot: Snapshot, pools: Sequence[CandidatePool], breadth: Bre
     tables = PoolTables(
         weights=weights,
         quota=np.array([pool.quota for pool in pools], np.int64),
-        has_events=np.logical_and(weights, snapshot.item_buyers > 0).any(axis=1),
+        has_events=np.array([np.logical_and(pool.weights, snapshot.item_buyers).any() for pool in pools], np.bool_),
         block_offsets=_offsets(blocks),
         blocks=np.multiply(vectors.take(block_items, axis=0).transpose(0, 2, 1), block_weights[:, None], out=room),
         block_items=block_items,
