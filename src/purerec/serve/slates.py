@@ -1,14 +1,13 @@
 """Drawing the slates of waiting requests: nothing is returned until it is in the log."""
 
 import json
-import marshal
 import secrets
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property, partial
-from hashlib import blake2b
+from hashlib import blake2b, sha256
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -201,8 +200,8 @@ class SlateDrawer(SlateReader):
     def _answer(self, prepared: _Prepared, slate: SlateRecord) -> bytes:
         request, call, model, columns, unknown = prepared
         about, arm, key = slate.about, slate.about["arm"], request.retry_key
-        about["slate_id"] = slate_id = _content_id(slate)
-        self._log.append(ASSIGNMENT_FILES, record_line(about | {"items": slate.items}))
+        slate_id, line = _with_content_id(slate)
+        self._log.append(ASSIGNMENT_FILES, line)
         ids = {"slate_id": slate_id, "user_id": about["user_id"]}
         items: list[dict[str, Any]] = [ids | {name: item.get(name) for name in _ITEM_COLUMNS} for item in slate.items]
         item_ids, plan = [item["item_id"] for item in items], request.plans.experiment.plans.get(arm)
@@ -270,13 +269,15 @@ def _seed(request_id: str | None) -> int:
 
 
 def _digest(content: bytes) -> str:
-    return blake2b(content, digest_size=12).hexdigest()
+    return sha256(content).hexdigest()[:24]
 
 
-def _content_id(slate: SlateRecord) -> str:
-    """An id that covers the contents too. A retry that meets another CPU or release may differ in the last digit of a
-    propensity, and one id on two different records would spoil the log."""
-    return "s" + _digest(marshal.dumps([slate.about | {"time": None}, slate.items], 2))  # Version 2 is by value.
+def _with_content_id(slate: SlateRecord) -> tuple[str, bytes]:
+    """An id that covers the contents too, and the log's line. A retry that meets another CPU or release may differ in
+    the last digit of a propensity, and one id on two different records would spoil the log."""
+    drawn_id, line = slate.about["slate_id"].encode(), record_line(slate.about | {"items": slate.items})
+    slate_id = "s" + _digest(drawn_id + line.partition(b',"experiment":')[2])  # what follows the time
+    return slate_id, line.replace(drawn_id, slate_id.encode(), 1)
 
 
 def _kind(slate: SlateRecord) -> str:

@@ -7,6 +7,7 @@ items nested, and one line for each piece of feedback. A line counts once its ne
 
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, Literal
 
 import polars as pl
@@ -92,4 +93,6 @@ def feedback_line(
 def record_line(record: Mapping[str, Any]) -> bytes:
     """For a record that has just the format's fields, in their order."""
     stamp = record["time"].astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
-    return to_json({**record, "time": stamp}, ensure_ascii=True, inf_nan_mode="null") + b"\n"
+    write = partial(to_json, {**record, "time": stamp}, inf_nan_mode="null")
+    line = write()  # Most lines need no escaping, and looking for it takes longer than writing them.
+    return (line if line.isascii() else write(ensure_ascii=True)) + b"\n"
