@@ -80,7 +80,9 @@ def test_a_family_cap_of_one_counts_only_where_it_is_set(shared, own, held):
         replace(rules, min_new_items=None),
     ):
         assert same == rules
-        assert same.in_placement("basket").to_dict() == {"max_per_category": 2, "max_per_family": held, "within": ()}
+        basket = same.in_placement("basket")
+        assert (basket.max_per_category, basket.max_per_family) == (2, held)
+        assert Rules.load(basket.to_dict()) == basket
         assert same.in_placement("home").max_per_family == (shared or 1)
         assert same.in_placement("basket").narrowed(Rules(stock=["17"])).max_per_family == held
 

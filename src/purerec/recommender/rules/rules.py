@@ -233,15 +233,11 @@ class Rules(SlateRules):
 
     def to_dict(self) -> dict[str, Any]:
         """The rules that are on. It is the same for the same rules and stock, however they were written."""
-        # Beside placements, a default that is written out would read as set.
-        return self._to_dict(with_default=not self.placement)
-
-    def _to_dict(self, with_default: bool) -> dict[str, Any]:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
-        values["max_per_family"] = int(self.max_per_family) if with_default or self._caps_families else None
+        values["max_per_family"] = int(self.max_per_family) if self._caps_families else None
         values |= {key: [dict(vars(rule)) for rule in values[key]] or None for key in ("exposure", "max_shows")}
         values |= {key: [rule.to_dict() for rule in getattr(self, key)] or None for key in _CONTROL_KEYS}
-        values["placement"] = {name: rules._to_dict(False) for name, rules in self.placement.items()} or None
+        values["placement"] = {name: rules.to_dict() for name, rules in self.placement.items()} or None
         return {key: value for key, value in values.items() if value is not None}
 
     @property
