@@ -3,7 +3,7 @@
 from purerec.policy.baselines import random_policy, softmax_policy
 from purerec.policy.batch_kernels import solve_priors
 from purerec.policy.constraints.limits import BatchLimits, Limits
-from purerec.policy.constraints.user_limits import slate_limits
+from purerec.policy.constraints.user_limits import crowded_categories, slate_limits
 from purerec.policy.display import Display
 from purerec.policy.kernels.algebra import aligned, prefetch_row, row_dot
 from purerec.policy.posterior.importance_sampling import covariance_roots
@@ -31,6 +31,7 @@ __all__ = [
     "Trace",
     "aligned",
     "covariance_roots",
+    "crowded_categories",
     "hazard",
     "prefetch_row",
     "random_policy",

@@ -15,8 +15,6 @@ from purerec.slates.dependent_rounding import rounded_slates
 from purerec.slates.fixed_point import NEGLIGIBLE, UNIT, fixed_shares
 from purerec.slates.systematic import ascending, systematic_slates
 
-_Drawn = tuple[Ints, Floats]  # the columns of a `Draw`: (3, most) and (2, most)
-
 
 class Draw(NamedTuple):
     """One entry for each shown item, by user and then slot."""
@@ -68,9 +66,9 @@ def _draw(offsets: Ints, policy: Floats, utility: Floats, limits: BatchLimits, u
     if uniforms.shape != (offsets.size - 1,) or not all(0 <= uniform < 1 for uniform in uniforms.tolist()):
         raise InputError(f"uniforms must be {offsets.size - 1} numbers in [0, 1), one for each user.")
     most = min(policy.size, limits.k * uniforms.size)
-    places, shares = np.empty((3, most), np.int64), np.empty((2, most))
-    count = _run(offsets, policy, utility, limits, uniforms, (places, shares), table)
-    return Draw(places[0, :count], places[1, :count], places[2, :count], shares[0, :count], shares[1, :count])
+    drawn = Draw(np.empty(most, np.int64), np.empty(most, np.int64), np.empty(most, np.int64), *np.empty((2, most)))
+    count = _run(offsets, policy, utility, limits, uniforms, drawn, table)
+    return Draw._make(column[:count] for column in drawn)
 
 
 def _checked(offsets: Ints, policy: Floats, utility: Floats, limits: BatchLimits) -> tuple[Ints, Floats, Floats]:
@@ -158,8 +156,7 @@ def slate_distribution(policy: Floats, utility: Floats, limits: Limits) -> Slate
 
 
 @inner
-def _write_draw(distribution: SlateDistribution, uniform: float, start: int, drawn: _Drawn, first: int) -> None:
-    places, propensities = drawn
+def _write_draw(distribution: SlateDistribution, uniform: float, start: int, drawn: Draw, first: int) -> None:
     rows, weights, slates = distribution
     chosen, position = 0, int(uniform * UNIT)
     while position >= weights[chosen]:
@@ -173,13 +170,13 @@ def _write_draw(distribution: SlateDistribution, uniform: float, start: int, dra
         item, in_slot = slates[chosen, slot], 0
         for slate in range(weights.size):
             in_slot += weights[slate] * (slates[slate, slot] == item)
-        places[1, first + slot], places[2, first + slot] = start + rows[item], slot + 1
-        propensities[0, first + slot], propensities[1, first + slot] = shares[item] / UNIT, in_slot / UNIT
+        drawn.row[first + slot], drawn.slot[first + slot] = start + rows[item], slot + 1
+        drawn.propensity[first + slot], drawn.slot_propensity[first + slot] = shares[item] / UNIT, in_slot / UNIT
 
 
 @kernel
 def _run(
-    offsets: Ints, policy: Floats, utility: Floats, limits: BatchLimits, uniforms: Floats, drawn: _Drawn, table: Floats
+    offsets: Ints, policy: Floats, utility: Floats, limits: BatchLimits, uniforms: Floats, drawn: Draw, table: Floats
 ) -> int:
     """Fill `drawn` and return its length. Fill `table` too, unless it is empty."""
     count = 0
@@ -192,9 +189,8 @@ def _run(
         if weights.size == 0:
             raise InputError("A user's policy breaks its limits, so no slates can have those probabilities.")
         _write_draw(distribution, uniforms[user], start, drawn, count)
-        for _ in range(slates.shape[1]):
-            drawn[0][0, count] = user
-            count += 1
+        drawn.user[count : count + slates.shape[1]] = user
+        count += slates.shape[1]
         for slate in range(weights.size if table.size else 0):
             for slot in range(slates.shape[1]):
                 table[start + rows[slates[slate, slot]], slot] += weights[slate] / UNIT

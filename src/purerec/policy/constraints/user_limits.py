@@ -10,7 +10,7 @@ from purerec.runtime.jit import inner, kernel, leaf
 
 
 @inner
-def _crowded_categories(codes: Ints32, most: int) -> tuple[Ints32, int]:
+def crowded_categories(codes: Ints32, most: int) -> tuple[Ints32, int]:
     """Number the categories with more than `most` candidates from 0, in order of appearance; the rest get -1."""
     buckets = 2
     while buckets < 2 * codes.size:
@@ -52,7 +52,7 @@ def slate_limits(batch: BatchLimits, start: int, stop: int) -> Limits:
     """`user_limits` without the relevance bound: the rules that every single slate keeps, and the floor."""
     candidates, most = stop - start, batch.max_per_category
     capped = 0 < most < batch.k
-    category, categories = _crowded_categories(batch.category[start : stop if capped else start], most)
+    category, categories = crowded_categories(batch.category[start : stop if capped else start], most)
     is_new: Floats = np.empty(candidates if batch.min_new > 0 else 0)
     pinned = batch.pinned[start:stop]
     # For each category, and last for code -1: its old and new items that are not pinned, and the slots left to them.

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache, cached_property, partial
-from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -207,13 +206,11 @@ class LogRows:
 
 
 def _rows_of(columns: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
-    return list(map(dict, map(zip, repeat(list(columns)), zip(*columns.values(), strict=True))))
+    return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
 
 
-def _as_list(column: pl.Series | np.ndarray | list[Any]) -> list[Any]:
-    if isinstance(column, list):
-        return column
-    return column.tolist() if isinstance(column, np.ndarray) else column.to_list()
+def _as_list(column: np.ndarray | list[Any]) -> list[Any]:
+    return column if isinstance(column, list) else column.tolist()
 
 
 def _of_members(drawn: Draw, members: list[bool]) -> Draw:

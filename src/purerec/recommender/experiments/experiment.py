@@ -20,6 +20,7 @@ from purerec.recommender.model import Model, load
 from purerec.recommender.pipeline import Sample, Shortlist, Solved
 from purerec.recommender.plan import Plan, Recommender
 from purerec.recommender.request import (
+    BATCH_USERS,
     Batch,
     CallKeywords,
     Id,
@@ -37,7 +38,7 @@ from purerec.runtime.errors import InputError
 Time = datetime | str | None
 _Finder = Callable[[Plan], tuple[Batch, Shortlist]]
 
-_BATCH_USERS, _COSTED_USERS = 256, 1000
+_COSTED_USERS = 1000
 _SHAPE_CANDIDATES = "model", "rules", "new_share", "placement", "lift"
 
 
@@ -81,14 +82,14 @@ class Experiment(Recommender):
 
         def work(start: int) -> pl.DataFrame:
             def candidates(plan: Plan) -> tuple[Batch, Shortlist]:
-                batch = requests.get(plan.model, everyone).batch(start, start + _BATCH_USERS)
+                batch = requests.get(plan.model, everyone).batch(start, start + BATCH_USERS)
                 return batch, plan.shortlist(batch)
 
-            stop = start + _BATCH_USERS
+            stop = start + BATCH_USERS
             user_ids, contexts = everyone.user_ids[start:stop], everyone.logged_contexts(start, stop)
             return assignment.log_rows(user_ids, self._solve(candidates), contexts).frame()
 
-        return Job(work, len(everyone.user_ids), _BATCH_USERS)
+        return Job(work, len(everyone.user_ids), BATCH_USERS)
 
     def layout(self, *columns: str) -> SlateLayout:
         catalogues = [self.model.catalogue, *(plan.model.catalogue for plan in self.plans.values())]

@@ -7,11 +7,11 @@ from functools import reduce
 import numpy as np
 
 from purerec.recommender.fitted import FittedModel
-from purerec.recommender.pipeline.shortlist import Cut, earlier_equals
+from purerec.recommender.pipeline.shortlist import Cut
 from purerec.recommender.rules import GroupCap, RuleId, Rules, match_rules
 from purerec.recommender.settings import PlanSettings
 from purerec.response import Breadth, CandidatePool, Pools, Snapshot, build_pools, standard_pools, value_weights
-from purerec.runtime.arrays import Flags, Floats, Floats32, Ints32
+from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
 from purerec.runtime.errors import InputError
 
 _SHORTLIST = 100
@@ -96,8 +96,15 @@ def _boosted(weights: Floats32, factors: Floats) -> Floats32:
 def _few_of_each(pool: CandidatePool, group: Ints32, most: int, snapshot: Snapshot, cap: int) -> CandidatePool:
     best_first = np.argsort(-pool.weights * (1 + snapshot.item_buyers), kind="stable")
     kept = group < 0
-    kept[best_first[earlier_equals(group[best_first]) < most]] = True
+    kept[best_first[_earlier_equals(group[best_first]) < most]] = True
     return CandidatePool(pool.weights * kept, pool.quota, cap)
+
+
+def _earlier_equals(keys: Ints32) -> Ints:
+    """For each key, how many of those before it are the same."""
+    order, counts = np.argsort(keys, kind="stable"), np.empty(len(keys), np.int64)
+    counts[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
+    return counts
 
 
 def _room(cap: GroupCap, eligible: Flags) -> int:
@@ -118,7 +125,7 @@ def _check_pins(rules: Rules, k: int, caps: list[GroupCap], pinned: Ints32) -> N
         raise InputError(f"{beyond[0].label} takes slot {beyond[0].slot}, but slates have {k}. Lower it, or raise k.")
     for cap in caps:
         rows = np.flatnonzero(pinned * (cap.group >= 0))
-        if len(over := rows[earlier_equals(cap.group[rows]) >= cap.most]):
+        if len(over := rows[_earlier_equals(cap.group[rows]) >= cap.most]):
             slots = pinned[rows[cap.group[rows] == cap.group[over[0]]]]
             labels = " and ".join(pin.label for pin in rules.pin if pin.slot in slots)
             raise InputError(f"{labels} break {cap.label} together. Remove a pin, or raise the cap.")

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from purerec.policy import crowded_categories
 from purerec.recommender.lift import LiftPredictor, PairTraits
 from purerec.recommender.rules import GroupCap
 from purerec.response import ItemLists, Snapshot
@@ -99,7 +100,7 @@ def shortlist(scores: Scores, snapshot: Snapshot, cut: Cut, beside: ItemLists | 
         family = cut.family.take(items)
         allowed = ~_beyond_cap(offsets, best_first, family, cut.max_per_family, 0)
         if beside:
-            taken = np.isin(scores.lists.user << 32 | family + 1, beside.user << 32 | cut.family[beside.items] + 1)
+            taken = ItemLists(offsets, family + 1).among(ItemLists(beside.offsets, cut.family[beside.items] + 1))
             allowed &= (family < 0) | ~taken
     if cut.near_copies:
         copies = cut.near_copies.group.take(items)
@@ -142,18 +143,14 @@ def _beyond_cap(offsets: Ints, order: Ints, group: Ints32, most: int, others_nee
     """The candidates that have `most` of their group before them in `order`, for the users who have enough others."""
     beyond = np.zeros(len(order), np.bool_)
     for user in range(len(offsets) - 1):
-        start, stop, slots = offsets[user], offsets[user + 1], 1
-        while slots < 2 * (stop - start):
-            slots *= 2
-        table, others = np.zeros(2 * slots, np.int32), stop - start  # a hash table: a group, then its count
+        start, stop = offsets[user], offsets[user + 1]
+        crowded, groups = crowded_categories(group[start:stop], most)
+        counts, others = np.zeros(groups, np.int32), stop - start
         for column in order[start:stop]:
-            if group[column] >= 0:
-                slot = group[column] * 0x9E3779B1 >> 12 & slots - 1
-                while table[2 * slot + 1] and table[2 * slot] != group[column]:
-                    slot = slot + 1 & slots - 1
-                table[2 * slot] = group[column]
-                table[2 * slot + 1] += 1
-                beyond[column] = table[2 * slot + 1] > most
+            number = crowded[column - start]
+            if number >= 0:
+                counts[number] += 1
+                beyond[column] = counts[number] > most
                 others -= beyond[column]
         for column in range(start, stop if others < others_needed else start):
             beyond[column] = False
@@ -198,13 +195,6 @@ def _admit(columns: Ints, codes: Ints, most: Ints, counts: Ints, admitted: Flags
         for cap in range(len(most)):
             if fits and codes[cap, column] >= 0:
                 counts[cap, codes[cap, column]] += 1
-
-
-def earlier_equals(keys: Ints | Ints32) -> Ints:
-    """For each key, how many of those before it are the same."""
-    order, counts = np.argsort(keys, kind="stable"), np.empty(len(keys), np.int64)
-    counts[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
-    return counts
 
 
 def _falling(offsets: Ints, scores: Floats) -> Ints:

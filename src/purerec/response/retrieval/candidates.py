@@ -31,8 +31,7 @@ _load, _fill = loader(BLOCK), filler(BLOCK)
 def choose_candidates(profile: Profile, pools: PoolTables, content: ContentIndex, vector: Floats32) -> None:
     """Mark the candidates' rows CHOSEN. BARRED rows are passed over, and use up no quota."""
     for pool in range(len(pools.quota)):
-        if pools.has_events[pool] or pool == 0:  # The first pool has every item, for a user's live events.
-            _from_history(profile, pools.weights[pool], 2 * pools.quota[pool])
+        _from_history(profile, pools.weights[pool], 2 * pools.quota[pool])
         _from_popular(profile, pools, pool)
         _from_embeddings(profile, pools, pool, vector)
         if pools.has_events[pool]:
