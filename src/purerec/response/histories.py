@@ -9,8 +9,6 @@ import polars as pl
 from purerec.data import Kind
 from purerec.runtime.arrays import Flags, Floats32, Ints, Ints32
 
-# Events closer than this many horizons belong to one visit: about seven hours of a 28-day horizon.
-VISIT_GAP = 0.01
 _MOST_PAIRS_PER_USER = 500
 
 

@@ -6,11 +6,12 @@ import numpy as np
 import polars as pl
 
 from purerec.data import Kind
+from purerec.data.windows import VISIT_GAP
 from purerec.response.building import fill_vectors
 from purerec.response.features.items import FADING, first_meetings, item_features
 from purerec.response.features.table import ITEM_COLUMN
 from purerec.response.features.text import NameTerms, index_content
-from purerec.response.histories import VISIT_GAP, Histories, ItemLists, rows_of
+from purerec.response.histories import Histories, ItemLists, rows_of
 from purerec.response.labels import label_codes
 from purerec.response.prices import demand
 from purerec.response.snapshot import Clusters, Neighbours, Prices, Snapshot

@@ -7,11 +7,11 @@ import numpy as np
 
 from purerec.data import Kind
 from purerec.data.store import DAY, SAME_EVENT, SECOND, UserEvent, find_repeats, microseconds
+from purerec.data.windows import SESSION_TIMEOUT
 from purerec.recommender import Event, FittedModel
 from purerec.runtime.arrays import Ints
 
 _EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
-_VISIT_GAP = 1800 * SECOND
 _JUST_BOUGHT = 3600 * SECOND  # Even a model that allows repeats predicts them over days.
 _STRAY = 0.25  # horizons after the end of a log
 _STARTS = WeakKeyDictionary[FittedModel, float]()
@@ -50,7 +50,7 @@ def take_context(stored: list[UserEvent], given: list[str] | None, now: int) -> 
     The model hears a context as views, so the visit's views of those items must not count again.
     """
     start = len(stored)
-    while start and now - stored[start - 1].time <= _VISIT_GAP:
+    while start and now - stored[start - 1].time <= SESSION_TIMEOUT // _MICROSECOND:
         start -= 1
         now = stored[start].time
     context = [event.item_id for event in stored[start:] if event.kind == Kind.CLICK] if given is None else given

@@ -7,6 +7,7 @@ import polars as pl
 from scipy.special import chdtrc
 
 from purerec.data import Choices, Dataset, SlateLog, Source, read_log
+from purerec.data.windows import DATED_OUTCOME_WINDOW
 from purerec.defaults import AnyPlacement
 from purerec.evaluation.attribution import Attribution
 from purerec.evaluation.experiments.first_slates import first_slates
@@ -26,7 +27,6 @@ from purerec.metrics import Interval, lift_intervals, ratio_interval
 from purerec.runtime.arrays import Floats
 from purerec.runtime.errors import InputError
 
-_VISIT = timedelta(days=1)  # as the outcomes may have only dates
 _USUAL_HORIZON = 28.0  # days, for a log that does not record the model's
 
 
@@ -167,7 +167,7 @@ def _measured_placement(rows: pl.DataFrame, wanted: AnyPlacement | None, notes: 
 def _horizon(rows: pl.DataFrame, placement: AnyPlacement) -> timedelta:
     """The period that the log's predictions are for. Over a longer one, responses saturate."""
     if placement != "home":
-        return _VISIT
+        return DATED_OUTCOME_WINDOW
     days = rows.select(pl.col("horizon_days").median()).item() if "horizon_days" in rows.columns else None
     return timedelta(days=days or _USUAL_HORIZON)
 

@@ -6,12 +6,12 @@ from typing import TypeVar
 
 import numpy as np
 
+from purerec.data.windows import VISIT_GAP
 from purerec.recommender.pipeline.planner import Planner
 from purerec.recommender.pipeline.shortlist import Shortlist
 from purerec.recommender.pipeline.solved import Solved
 from purerec.recommender.request import VISITOR, Batch, Request
 from purerec.response import ItemLists
-from purerec.response.histories import VISIT_GAP
 from purerec.runtime.threads import map_in_order
 
 Result = TypeVar("Result")

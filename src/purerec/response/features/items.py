@@ -3,9 +3,10 @@
 import numpy as np
 
 from purerec.data import Kind
+from purerec.data.windows import VISIT_GAP
 from purerec.response.features.repeats import repeat_features
 from purerec.response.features.table import ITEM_FEATURES
-from purerec.response.histories import VISIT_GAP, Histories
+from purerec.response.histories import Histories
 from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
 from purerec.runtime.jit import kernel
 

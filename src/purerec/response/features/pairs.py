@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from purerec.data.windows import VISIT_GAP
 from purerec.policy import prefetch_row, row_dot
 from purerec.response.audience import Audience
 from purerec.response.features.items import OLD
@@ -34,7 +35,6 @@ from purerec.response.features.table import (
     Log,
     feature_rows,
 )
-from purerec.response.histories import VISIT_GAP
 from purerec.response.snapshot import ItemFacts
 from purerec.runtime.arrays import Floats32, Ints32
 from purerec.runtime.jit import formula, leaf

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from purerec.data import Kind
+from purerec.data.windows import VISIT_GAP
 from purerec.response.audience import Audience
-from purerec.response.histories import VISIT_GAP
 from purerec.response.selection import select_best
 from purerec.response.snapshot import MOST_ITEMS_PER_TERM, MOST_TERMS, NEIGHBOURS, ContentIndex, ItemFacts
 from purerec.runtime.arrays import Floats32, Ints32

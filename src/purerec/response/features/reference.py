@@ -4,8 +4,8 @@ import numpy as np
 from scipy import sparse
 
 from purerec.data import Kind
+from purerec.data.windows import VISIT_GAP
 from purerec.response.features.items import OLD
-from purerec.response.histories import VISIT_GAP
 from purerec.response.snapshot import Snapshot
 
 

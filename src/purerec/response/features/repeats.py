@@ -3,7 +3,8 @@
 import numpy as np
 
 from purerec.data import Kind
-from purerec.response.histories import VISIT_GAP, Histories
+from purerec.data.windows import VISIT_GAP
+from purerec.response.histories import Histories
 from purerec.runtime.arrays import Flags, Floats, Floats32, Ints32
 from purerec.runtime.jit import kernel
 

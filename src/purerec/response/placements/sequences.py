@@ -1,16 +1,18 @@
 """Finding a log's visits and orders: from its `session` and `order` columns, or else from its times."""
 
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from purerec.data import Kind, net_events
+from purerec.data.windows import SESSION_TIMEOUT
 from purerec.response.timeline import Timeline
 from purerec.runtime.arrays import Flags, Floats32, Ints, Ints32
 
-_PAUSE = 30 * 60 * 10**6  # microseconds without an event that end a visit
+_PAUSE = SESSION_TIMEOUT // timedelta(microseconds=1)
 _MOST_EVENTS = 20_000_000  # the latest; older ones would add time and memory, and little else
 _MOMENTS = 4000
 _PRIME, _MODULUS = 1_327_217_909, 2**31 - 1  # of a hash that no library's version can change
