@@ -21,7 +21,7 @@ SHIFTS = {
 
 @pytest.fixture(scope="module")
 def trial():
-    world = World(SHIFTS["discovery"], users=2400)
+    world = World(SHIFTS["discovery"])
     log, events = world.log(), world.events()
     return world, log, events, measured(log, events)
 
@@ -29,12 +29,12 @@ def trial():
 def assert_right(lift, world):
     for new in False, True:
         mean = lift.mean(new)
-        assert abs(mean.value - world.true_mean(new)) < 0.75 * (mean.high - mean.low) < 0.04
+        assert abs(mean.value - world.true_mean(new)) < 0.75 * (mean.high - mean.low) < 0.03
 
 
 @pytest.mark.parametrize("name", SHIFTS)
 def test_ranking_by_learnt_lift_adds_nearly_as_much_as_by_the_truth(name):
-    world = World(SHIFTS[name], users=3000)
+    world = World(SHIFTS[name])
     lift = measured(world.log(), world.events()).lift["home"]
     assert lift.found
     assert_right(lift, world)
@@ -42,7 +42,7 @@ def test_ranking_by_learnt_lift_adds_nearly_as_much_as_by_the_truth(name):
 
 
 def test_no_lift_is_found_where_there_is_none_though_shown_items_sell_far_better():
-    world = World(lambda world: 0, users=2400)
+    world = World(lambda world: 0)
     lift = measured(world.log(), world.events()).lift["home"]
     assert world.bought[world.shown].mean() > 1.5 * world.bought[~world.shown].mean()
     assert not lift.found
@@ -92,7 +92,7 @@ def test_logs_of_other_periods_add_up_and_the_same_log_counts_once(trial):
     world, log, events, first = trial
     again = measured(log, events, first.lift).lift["home"]
     np.testing.assert_allclose(again.coefficients, first.lift["home"].coefficients)
-    later = World(SHIFTS["discovery"], users=2400, seed=1)
+    later = World(SHIFTS["discovery"], seed=1)
     both = measured(later.log(AT + HORIZON, "second"), later.events(AT + HORIZON), first.lift).lift["home"]
     assert_right(both, world)
     widths = [lift.mean(new=True).high - lift.mean(new=True).low for lift in (both, again)]
@@ -164,7 +164,7 @@ def test_a_services_feedback_is_not_lift_and_a_visitor_who_signs_in_keeps_their_
 
 
 SURE = pl.col("candidates").str.replace_all(r"0\.\d+", "1.0")
-SHUFFLED = pl.format("u{}", (pl.col("user_id").str.slice(1).cast(int) + 1) % 2400)
+SHUFFLED = pl.format("u{}", (pl.col("user_id").str.slice(1).cast(int) + 1) % 4000)
 
 
 @pytest.mark.parametrize(
