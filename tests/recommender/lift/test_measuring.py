@@ -69,14 +69,10 @@ def test_a_window_that_is_half_over_gives_the_whole_windows_lift(trial):
     assert mean.value == pytest.approx(world.true_mean(True), rel=0.25)
 
 
-def test_a_version_1_log_teaches_through_its_arms():
-    world = World(SHIFTS["discovery"], users=3000)
-    lift = measured(world.log().drop("candidates"), world.events()).lift["home"]
-    assert lift.found
-    for new in False, True:
-        mean = lift.mean(new)
-        assert abs(mean.value - world.lift[world.shown & (world.new == new)].mean()) < 0.75 * (mean.high - mean.low)
-    assert world.added(world.predicted(lift)) > 0.9 * world.added(world.lift)
+def test_slates_of_version_1_in_a_later_log_are_passed_over(trial):
+    world, log, events, _ = trial
+    upgraded = pl.when(pl.col("user_id") >= "u15").then("candidates")
+    assert_right(measured(log.with_columns(upgraded), events).lift["home"], world)
 
 
 def test_without_the_holdouts_rows_only_the_draws_count(trial):
@@ -177,7 +173,7 @@ SHUFFLED = pl.format("u{}", (pl.col("user_id").str.slice(1).cast(int) + 1) % 400
         (lambda log: log.with_columns(pl.col("time") + 0.9 * HORIZON), "too soon after"),
         (lambda log: log.with_columns(pl.col("time") - 4 * HORIZON), "0 responses"),
         (lambda log: log.filter(~pl.col("holdout")).with_columns(SURE, arm_share=1.0), "no randomness"),
-        (lambda log: log.filter(~pl.col("holdout")).with_columns(arm_share=1.0).drop("candidates"), "no randomness"),
+        (lambda log: log.drop("candidates"), "as version 1 logs do, so it teaches no lift"),
         (lambda log: log.drop("arm"), "not one of purerec's experiments"),
     ],
 )

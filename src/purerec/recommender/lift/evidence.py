@@ -92,24 +92,24 @@ def weigh(trials: PairTrials, traits: ItemTraits, values: Floats) -> Evidence:
     instruments = _scaled(sparse.hstack([_scaled(usual, surprise), _slot_surprises(trials)], "csr"), weight)
     by_user = sparse.csr_array((fitted, (trials.user, np.arange(len(fitted))))) @ instruments
     covariance = instruments.T @ _scaled(instruments, variance) + activity * (by_user.T @ by_user)
-    information, score = likelihood((instruments.T @ moved).toarray(), instruments.T @ residual, covariance.toarray())
+    information, score = _likelihood((instruments.T @ moved).toarray(), instruments.T @ residual, covariance.toarray())
     effort = (trials.exposure - chance) * trials.observed
     totals = []
     for kind in ~pairs.new, pairs.new:
         amounts = effort, residual, residual * values[pairs.item]
         efforts, *gains = (np.bincount(trials.user, surprise * kind * amount) for amount in amounts)
-        totals.append([ratio_totals(gain, efforts) for gain in gains])
+        totals.append([_ratio_totals(gain, efforts) for gain in gains])
     return Evidence(basis, information, score, np.array(totals), int(trials.responded.sum()))
 
 
-def likelihood(slopes: Floats, moments: Floats, covariance: Floats) -> tuple[Floats, Floats]:
+def _likelihood(slopes: Floats, moments: Floats, covariance: Floats) -> tuple[Floats, Floats]:
     """The information and score, where moments − slopes @ coefficients has mean 0 and this covariance."""
     scale = np.sqrt(np.where(np.diag(covariance) > 0, np.diag(covariance), np.inf))
     inverse = np.linalg.pinv(covariance / scale / scale[:, None], 1e-8, hermitian=True) / scale / scale[:, None]
     return slopes.T @ inverse @ slopes, slopes.T @ inverse @ moments
 
 
-def ratio_totals(gains: np.ndarray, efforts: np.ndarray) -> tuple[float, float, float]:
+def _ratio_totals(gains: np.ndarray, efforts: np.ndarray) -> tuple[float, float, float]:
     """An entry of `Evidence.totals`, from each user's part in the two sums."""
     effect = gains.sum() / efforts.sum() if efforts.sum() else 0.0
     return gains.sum(), efforts.sum(), np.sum((gains - effect * efforts) ** 2)

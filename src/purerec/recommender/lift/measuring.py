@@ -9,7 +9,6 @@ import numpy as np
 import polars as pl
 
 from purerec.data import Dataset, Kind, SlateLog
-from purerec.recommender.lift.arm_totals import weigh_arms
 from purerec.recommender.lift.basis import ItemTraits, PairTraits
 from purerec.recommender.lift.evidence import Evidence, weigh
 from purerec.recommender.lift.model import Lift, LiftPredictor, Measurement
@@ -127,6 +126,10 @@ class _Responses(NamedTuple):
 
 
 def _evidence(study: Study, traits: ItemTraits, values: Floats) -> tuple[Evidence, list[_Responses]]:
+    if study.slates["candidates"].is_null().all():
+        raise NothingToLearnError(
+            f"the log lacks the column 'candidates', as version 1 logs do, so it teaches no lift. {_REMEDY}"
+        )
     parts: list[Evidence] = []
     responses: list[_Responses] = []
     for users in study.parts():
@@ -134,12 +137,7 @@ def _evidence(study: Study, traits: ItemTraits, values: Floats) -> tuple[Evidenc
             users.check()
         random = users.trials.take(users.trials.random)
         parts += [weigh(random, traits, values)] if len(random.user) else []
-        parts += filter(None, [weigh_arms(users, traits, values)])
         responses.append(_Responses.of(users))
-    if not parts and study.windows["candidates"].is_null().all():
-        raise NothingToLearnError(
-            f"the log has no randomness to learn from: it lacks the column 'candidates', and arms to compare. {_REMEDY}"
-        )
     if not parts:
         raise NothingToLearnError(f"the log has no randomness: each item was sure to be shown, or not to be. {_REMEDY}")
     if (total := Evidence.total(parts)).responses < _LEAST_RESPONSES:

@@ -139,7 +139,7 @@ class Study:
 
     @cached_property
     def shown(self) -> pl.DataFrame:
-        rows = self.log.rows.drop_nulls("item_id").select("slate_id", "item_id", "slot", "response")
+        rows = self.log.rows.drop_nulls("item_id").select("slate_id", "item_id", "slot")
         slates = self.slates.select("slate_id", "user", pl.col("time").dt.epoch("us"))
         return self._with_items(rows.join(slates, on="slate_id", maintain_order="left"))
 
@@ -147,15 +147,13 @@ class Study:
     def pairs(self) -> pl.DataFrame:
         """Each user's first chance of being shown each item, in each window. Sorted by user."""
         slates = self.windows.with_row_index("slate").with_columns(pooled=pl.col("first") & pl.col("split_ok"))
-        logged = unpack_candidates(slates.select("slate", "candidates"), self.log.name)
-        rows = pl.concat([self._with_items(logged), self._unlogged(slates)], how="diagonal_relaxed")
+        rows = self._with_items(unpack_candidates(slates.select("slate", "candidates"), self.log.name))
         facts = "user", "time", "opens", "closes", "observed", "period", "pooled", "reach", "holdout"
         rows = rows.hstack(slates.select(facts)[rows["slate"]]).with_columns(
             slot=pl.col("slot") * ~pl.col("holdout"),
             chance=pl.when("pooled")
             .then(pl.col("pooled_propensity") * pl.col("reach"))
-            .otherwise(pl.col("propensity") * ~pl.col("holdout"))
-            .fill_null(1.0),
+            .otherwise(pl.col("propensity") * ~pl.col("holdout")),
         )
         rows = rows.filter(pl.col("chance") > 0).sort("user", "time", "slate", "item")
         return rows.filter(pl.struct("user", "item", "period").is_first_distinct())
@@ -219,19 +217,6 @@ class Study:
     def _with_items(self, rows: pl.DataFrame) -> pl.DataFrame:
         items = self.dataset.items.select("item_id", item=pl.int_range(pl.len()))
         return rows.join(items, on="item_id", maintain_order="left").drop("item_id")
-
-    def _unlogged(self, slates: pl.DataFrame) -> pl.DataFrame:
-        """The shown items of slates without `candidates`, as in version 1, described from the events."""
-        bare = slates.filter(pl.col("candidates").is_null()).select("slate_id", "slate", "opens")
-        rows = self.shown.join(bare, on="slate_id", maintain_order="left")
-        earlier = rows["opens"].to_numpy() - 1
-        category = self.dataset.items["category"].rank("dense").fill_null(0)
-        events = self.events if len(rows) else self.events.clear()
-        in_category = _timetable(events.with_columns(item=category.gather(events["item"])))
-        return rows.select("slate", "item", "slot", "response", log_slot=pl.col("slot").log()).with_columns(
-            new=self.meetings.find(pair_keys(rows["user"], rows["item"]), stop=earlier)[1] == 0,
-            category_events=in_category.find(pair_keys(rows["user"], category.gather(rows["item"])), stop=earlier)[1],
-        )
 
 
 def _timetable(rows: pl.DataFrame) -> Timetable:
