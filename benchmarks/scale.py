@@ -13,9 +13,9 @@ import numpy as np
 import polars as pl
 
 import purerec
-from purerec.response.audience import audience_of
 from purerec.response.histories import ItemLists
-from purerec.response.search import Bar, Search, find_candidates
+from purerec.response.search import RepeatFilter, Search, find_candidates
+from purerec.response.user_states import states_of
 
 USERS, ITEMS, EVENTS, CATEGORIES = 1_000_000, 5_000_000, 50_000_000, 5_000
 _PARTS = 10
@@ -93,9 +93,9 @@ def compare_with_exact_search(model: purerec.Model, users: pl.Series) -> None:
 def retrieved_affinity(plan: purerec.Plan, users: pl.Series) -> float:
     """Slates lean on repeats and popular items too, which hides a poor search. This measures the search alone."""
     snapshot, nobody = plan.model.snapshot, ItemLists.empty(len(users))
-    audience = audience_of(snapshot, plan.model.catalogue.user_rows(users))
-    found = find_candidates(snapshot, audience, Search(plan.scope.pools, Bar.SEEN, nobody, nobody)).lists
-    affinity = np.vecdot(audience.vectors[found.user], snapshot.embeddings.items[found.items])
+    states = states_of(snapshot, plan.model.catalogue.user_rows(users))
+    found = find_candidates(snapshot, states, Search(plan.scope.pools, RepeatFilter.SEEN, nobody, nobody)).lists
+    affinity = np.vecdot(states.vectors[found.user], snapshot.embeddings.items[found.items])
     weighted = np.split(affinity * snapshot.item_value[found.items], found.offsets[1:-1])
     return sum(np.sort(own)[-10:].sum() for own in weighted)
 

@@ -101,7 +101,7 @@ def test_a_reader_misses_none_of_many_writers_changes(location):
 
 
 def test_a_user_is_bounded_and_only_long_held_events_expire(location, monkeypatch):
-    monkeypatch.setattr("purerec.data.store.store.MOST_EVENTS_A_USER", 3)
+    monkeypatch.setattr("purerec.data.store.store.MAX_EVENTS_A_USER", 3)
     store = Store(location)
     store.add_events([bought("u", "a"), *(StoredEvent("u", item, Kind.CLICK, at(n)) for n, item in enumerate("bcd"))])
     store.add_slates([ShownSlate("old", "u", at(0), ["a"]), ShownSlate("new", "u", now(), ["b"])])

@@ -6,12 +6,12 @@ from purerec import InputError, read_dataset
 from purerec.evaluation.baselines.current import CurrentSlates
 from purerec.evaluation.baselines.ranking import Interactions, SlateLimits, SlateQueries, pairs_matrix
 from purerec.evaluation.baselines.tuning import home_baselines
-from purerec.response import Bar
+from purerec.response import RepeatFilter
 
 USERS, ITEMS, K = 120, 60, 5
 
 
-def make_log(funnel, bar, rejected=0):
+def make_log(funnel, repeat_filter, rejected=0):
     """Even users keep to even items, and odd ones to odd items."""
     rng = np.random.default_rng(0)
     user = np.repeat(np.arange(USERS), 12)
@@ -24,7 +24,7 @@ def make_log(funnel, bar, rejected=0):
         rng.random(len(user)) < 0.5,
         (USERS + 1, ITEMS),
         funnel,
-        bar,
+        repeat_filter,
         pairs_matrix(user[:rejected], item[:rejected], (USERS + 1, ITEMS)),
     )
 
@@ -37,7 +37,7 @@ def slates_of(log, eligible, values, *families):
 
 
 def test_each_baseline_ranks_as_it_says():
-    log, values = make_log(False, Bar.NOTHING), np.geomspace(1, 9, ITEMS)
+    log, values = make_log(False, RepeatFilter.NOTHING), np.geomspace(1, 9, ITEMS)
     settings, slates = slates_of(log, np.ones(ITEMS, bool), values)
 
     def faded(name):
@@ -62,7 +62,7 @@ def test_each_baseline_ranks_as_it_says():
 
 @pytest.mark.parametrize("funnel", [False, True])
 def test_baselines_fill_their_slates_within_eligibility_and_the_repeats_setting(funnel):
-    log, eligible = make_log(funnel, Bar.PURCHASED if funnel else Bar.SEEN), np.arange(ITEMS) % 3 > 0
+    log, eligible = make_log(funnel, RepeatFilter.PURCHASED if funnel else RepeatFilter.SEEN), np.arange(ITEMS) % 3 > 0
     barred = {
         (user, item)
         for user, item, bought in zip(log.user, log.item, log.purchase, strict=True)
@@ -79,7 +79,10 @@ def test_baselines_fill_their_slates_within_eligibility_and_the_repeats_setting(
 
 @pytest.mark.parametrize("most", [1, 2])
 def test_baselines_keep_to_the_cap_on_a_family_and_leave_out_what_was_sent_back(most):
-    log, family = make_log(False, Bar.NOTHING, rejected=240), np.where(np.arange(ITEMS) < 56, np.arange(ITEMS) // 8, -1)
+    log, family = (
+        make_log(False, RepeatFilter.NOTHING, rejected=240),
+        np.where(np.arange(ITEMS) < 56, np.arange(ITEMS) // 8, -1),
+    )
     _, slates = slates_of(log, np.ones(ITEMS, bool), np.geomspace(1, 99, ITEMS), family, most)
     for items in slates.values():
         assert max(np.bincount(family[slate] + 1, minlength=2)[1:].max() for slate in items) == most

@@ -140,7 +140,7 @@ def test_what_the_service_collected_is_split_too(small, result, tmp_path):
 
 
 def test_rules_and_excluded_repeats_bind_every_policy_and_a_crowd_is_sampled(small, monkeypatch):
-    monkeypatch.setattr(split, "MOST_USERS", 50)
+    monkeypatch.setattr(split, "MAX_USERS", 50)
     rules = {"exclude_categories": ["c1"], "exposure": [{"where": {"brand": "Private"}, "min_share": 0.5}]}
     result = evaluate_home(
         *small, rules=rules, repeats="exclude", objective="margin", baseline=small.items[["item_id"]]

@@ -5,7 +5,16 @@ import polars as pl
 import pytest
 
 from purerec.data import Kind, read_dataset
-from purerec.response import Bar, ItemLists, Search, Timeline, audience_of, build_pools, find_candidates, take_snapshot
+from purerec.response import (
+    ItemLists,
+    RepeatFilter,
+    Search,
+    Timeline,
+    build_pools,
+    find_candidates,
+    states_of,
+    take_snapshot,
+)
 from purerec.response.embeddings.als import Als
 from purerec.response.features import reference
 from purerec.response.features.table import FEATURES, HISTORY, TABLE, Combined
@@ -27,8 +36,8 @@ def test_every_feature_follows_its_definition():
     unclicked = np.bincount(log.events.filter(pl.col("kind") == Kind.IMPRESSION)["item"], minlength=len(items))
     rows, wanted = np.array([0, 7, 33]), np.arange(len(items))
     listed = ItemLists.from_pairs(np.repeat(np.arange(3), len(wanted)), np.tile(wanted, 3), 3)
-    search = Search(build_pools(snapshot, []), int(Bar.NOTHING), listed, ItemLists.empty(3))
-    found = find_candidates(snapshot, audience_of(snapshot, rows), search)
+    search = Search(build_pools(snapshot, []), int(RepeatFilter.NOTHING), listed, ItemLists.empty(3))
+    found = find_candidates(snapshot, states_of(snapshot, rows), search)
     of_item = {item: reference.item_features(snapshot, item, unclicked) for item in wanted}
     for item, features in of_item.items():
         features["season"] = reference.season(snapshot, item, 4)

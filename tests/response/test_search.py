@@ -3,20 +3,20 @@
 import numpy as np
 import pytest
 
-from purerec.response.audience import audience_of
 from purerec.response.histories import ItemLists
 from purerec.response.retrieval.pools import Breadth, CandidatePool, build_pools
-from purerec.response.search import Bar, Search, find_candidates
+from purerec.response.search import RepeatFilter, Search, find_candidates
 from purerec.response.selection import select_best
 from purerec.response.snapshot import NEIGHBOURS
+from purerec.response.user_states import states_of
 
 USERS = np.arange(0, 300, 37)
 
 
-def search(snapshot, pools, breadth=None, bar=Bar.SEEN):
+def search(snapshot, pools, breadth=None, repeat_filter=RepeatFilter.SEEN):
     nothing = ItemLists.empty(len(USERS))
     laid = build_pools(snapshot, pools, breadth)
-    found = find_candidates(snapshot, audience_of(snapshot, USERS), Search(laid, int(bar), nothing, nothing))
+    found = find_candidates(snapshot, states_of(snapshot, USERS), Search(laid, int(repeat_filter), nothing, nothing))
     return found, np.split(found.lists.items, found.lists.offsets[1:-1])
 
 

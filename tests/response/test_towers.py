@@ -13,7 +13,6 @@ from purerec.data import read_dataset
 from purerec.policy import Sampled
 from purerec.policy.batch import user_problem
 from purerec.recommender.request import Request
-from purerec.response.audience import audience_of
 from purerec.response.embeddings.base import MlpHead
 from purerec.response.embeddings.towers import steps, training
 from purerec.response.embeddings.towers.network import TrainableHead
@@ -22,6 +21,7 @@ from purerec.response.embeddings.towers.training import fit_towers
 from purerec.response.features.table import ROW
 from purerec.response.histories import ItemLists
 from purerec.response.search import Search, find_candidates
+from purerec.response.user_states import states_of
 from purerec.runtime import extras
 from tests.shop import make_shop
 
@@ -81,7 +81,7 @@ def test_training_stops_early_and_keeps_the_best_epoch(positives, monkeypatch):
     towers = fit_towers(positives, False, False, seed=0)
     best = int(np.argmin(towers.validation_losses)) + 1
     assert best < len(towers.validation_losses) < 30
-    monkeypatch.setattr(training, "_MOST_EPOCHS", best)
+    monkeypatch.setattr(training, "_MAX_EPOCHS", best)
     assert np.array_equal(fit_towers(positives, False, False, seed=0).items, towers.items)
 
 
@@ -140,7 +140,7 @@ def test_the_mlp_head_supplies_the_affinity(mlp_model):
     snapshot = replace(mlp_model.snapshot, embeddings=replace(embeddings, head=head))
     nothing = ItemLists.empty(1)
     search = Search(mlp_model.plan().scope.pools, 0, nothing, nothing)
-    found = find_candidates(snapshot, audience_of(snapshot, np.array([3])), search)
+    found = find_candidates(snapshot, states_of(snapshot, np.array([3])), search)
     user, items = embeddings.users[3], embeddings.items[found.lists.items]
     hidden = np.maximum(user @ head.user_weights + items @ head.item_weights + head.bias, 0).sum(axis=1)
     assert hidden.max() > 0.1

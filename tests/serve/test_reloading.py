@@ -172,7 +172,7 @@ def test_the_old_model_is_freed_after_the_swap_and_sizes_in_use_stay_ready(servi
 
 def test_plans_are_kept_within_a_budget_and_the_longest_unused_goes_first(service, monkeypatch):
     deployment = service.reloader.current
-    monkeypatch.setattr("purerec.serve.deploying.plans._MOST_CACHED", 2)
+    monkeypatch.setattr("purerec.serve.deploying.plans._MAX_CACHED", 2)
     for k in (3, 4, 3, 5):
         deployment.plans(PlanKey(k))
     deployment.plans(PlanKey(10, rules=purerec.Rules(max_per_category=2)))

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     import ray.data
 
 # Enough tasks to keep every worker busy to the end, each short enough that a lost one costs seconds.
-_TASKS_PER_CPU, _MOST_USERS_PER_TASK = 4, 16_384
+_TASKS_PER_CPU, _MAX_USERS_PER_TASK = 4, 16_384
 
 
 class SharedJob(NamedTuple):
@@ -58,7 +58,7 @@ def dataset(job: Job[pl.DataFrame]) -> "ray.data.Dataset":
         raise InputError("Ray is not running in this process. Call this inside `with purerec.batch.cluster():`.")
     batches = len(job.starts)
     busy = _TASKS_PER_CPU * int(ray.cluster_resources().get("CPU", 1))
-    tasks = min(batches, max(busy, ceil(job.users / _MOST_USERS_PER_TASK)))
+    tasks = min(batches, max(busy, ceil(job.users / _MAX_USERS_PER_TASK)))
     numbers = ray.data.range(batches, override_num_blocks=tasks)
     numbers.context.execution_options.preserve_order = True
     numbers.context.raise_original_map_exception = True

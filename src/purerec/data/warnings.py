@@ -23,7 +23,7 @@ _NEITHER = (
     r"\b(hours?|dow|weekday|days|since|of day|of week|frame|zone|spent on|duration|dwell|weight|rating|score|tax(es)?|"
     r"vat|shipping|discount|refund\w*|fee|channel|id|count|qty|lat|lon|lng|latitude|longitude)\b|timeframe"
 )
-_MOST_WARNINGS = 10
+_MAX_WARNINGS = 10
 
 
 def table_warnings(table: Table, filled: set[str]) -> list[str]:
@@ -43,7 +43,7 @@ def table_warnings(table: Table, filled: set[str]) -> list[str]:
     warnings += [
         text for key, sample in table.unused.items() for text in _column_warnings(table, header_of(key), sample, filled)
     ]
-    return warnings[:_MOST_WARNINGS]
+    return warnings[:_MAX_WARNINGS]
 
 
 def _column_warnings(table: Table, header: str, sample: Sequence[str], filled: set[str]) -> Iterator[str]:

@@ -8,7 +8,7 @@ import numpy as np
 from purerec.metrics.intervals import Interval, ratio_interval, within
 from purerec.runtime.arrays import Floats
 
-_MOST_BINS = 12
+_MAX_BINS = 12
 _EXPECTED_PER_BIN = 25
 
 
@@ -42,6 +42,6 @@ def reliability(trials: Trials) -> list[Rate]:
     """Bins of rising prediction that expect equally many successes, so that each is about as well measured."""
     order = np.argsort(trials.predicted, kind="stable")
     expected = np.cumsum((trials.predicted * trials.weight)[order])
-    bins = int(np.clip(expected[-1] / _EXPECTED_PER_BIN, 1, _MOST_BINS))
+    bins = int(np.clip(expected[-1] / _EXPECTED_PER_BIN, 1, _MAX_BINS))
     parts = np.split(order, np.searchsorted(expected, expected[-1] * np.arange(1, bins) / bins))
     return [Rate.of(Trials(*(column[rows] for column in trials))) for rows in parts if len(rows)]

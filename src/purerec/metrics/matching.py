@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from purerec.metrics.intervals import Interval, ratio_interval, within
 from purerec.runtime.arrays import Floats, Ints
 
-_LEAST_MATCHED_USERS = 5
+_MIN_MATCHED_USERS = 5
 
 
 def slot_discounts(k: int) -> Floats:
@@ -122,7 +122,7 @@ class Score:
 def _contrast(amounts: Floats, base: Floats, denominators: Floats) -> Interval:
     """Resampling a handful of matches, or none on one side, would claim a certainty that is not there."""
     matched = (amounts != 0) | (base != 0)
-    if np.count_nonzero(matched) < _LEAST_MATCHED_USERS:
+    if np.count_nonzero(matched) < _MIN_MATCHED_USERS:
         return Interval(ratio_interval(amounts - base, denominators).value, -np.inf, np.inf)
     typical = float(np.abs(amounts + base)[matched].mean())
     return ratio_interval(

@@ -14,7 +14,7 @@ from purerec.uncertainty import Beliefs, fit_gaussians
 
 _DISPLAY_USERS = 200
 _DRAWS = 50 * CANDIDATES
-_LEAST_CANDIDATES = 5
+_MIN_CANDIDATES = 5
 
 
 @dataclass(frozen=True)
@@ -36,13 +36,13 @@ def draw_panel(histories: Histories, later: Outcomes, repeats: bool, rng: np.ran
         if not repeats:
             drawn = drawn[~np.isin(drawn, histories.item[histories.offsets[user] : histories.offsets[user + 1]])]
         items = drawn[np.sort(np.unique(drawn, return_index=True)[1])[:CANDIDATES]]
-        if len(items) >= _LEAST_CANDIDATES:
+        if len(items) >= _MIN_CANDIDATES:
             users.append(user)
             lists.append(items)
     if not users:
         raise InputError(
             f"The log is too small for the experiments: before its last period, no user has both a response and "
-            f"{_LEAST_CANDIDATES} items that could be shown. Use a longer log, or none for Complete Journey."
+            f"{_MIN_CANDIDATES} items that could be shown. Use a longer log, or none for Complete Journey."
         )
     candidates = ItemLists(np.cumsum([0, *map(len, lists)]), np.concatenate(lists))
     buys = bool(later.purchased.any())

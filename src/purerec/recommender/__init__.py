@@ -21,7 +21,7 @@ from purerec.recommender.job import Job
 from purerec.recommender.layout import SlateLayout
 from purerec.recommender.memory import Remembered
 from purerec.recommender.model import Model, load
-from purerec.recommender.pipeline import MOST_OFFERS, PROBABILITY_RANGE, Pricing, Shortlist, Solved
+from purerec.recommender.pipeline import MAX_OFFERS, PROBABILITY_RANGE, Pricing, Shortlist, Solved
 from purerec.recommender.plan import Plan
 from purerec.recommender.request import CallKeywords, ItemFilter, Request, ServiceKeywords, Users
 from purerec.recommender.rules import (
@@ -39,14 +39,14 @@ from purerec.recommender.rules import (
     match_rules,
     read_stock,
 )
-from purerec.recommender.settings import MOST_SLOTS, PlanKeywords, PlanSettings, checked_seed, draw_seed, fingerprint_of
+from purerec.recommender.settings import MAX_SLOTS, PlanKeywords, PlanSettings, checked_seed, draw_seed, fingerprint_of
 from purerec.recommender.updates import with_items, with_trends, without_users
 from purerec.recommender.validation import toml_file
 
 __all__ = [
     "HIDDEN",
-    "MOST_OFFERS",
-    "MOST_SLOTS",
+    "MAX_OFFERS",
+    "MAX_SLOTS",
     "ONE_ARM",
     "PROBABILITY_RANGE",
     "RECOMMENDED",

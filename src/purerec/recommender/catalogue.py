@@ -11,7 +11,7 @@ from purerec.runtime.arrays import Ints, Ints32
 
 # Polars has a fixed cost of dozens of reads of single values, and a query may have to wait for a reload's.
 _FEW_SEARCHES, _FEW_READS = 400, 64
-_MOST_LISTED = 100_000
+_MAX_LISTED = 100_000
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class _Index:
     """Finds ids in a sorted column. A few are searched for in a Python list: of all, or of a long one's every nth."""
 
     def __init__(self, known: pl.Series) -> None:
-        self._known, self._step = known, len(known) // _MOST_LISTED + 1
+        self._known, self._step = known, len(known) // _MAX_LISTED + 1
 
     def rows(self, ids: pl.Series | list[str]) -> Ints:
         if len(ids) <= _FEW_SEARCHES or self._known.is_empty():

@@ -15,16 +15,16 @@ from purerec.policy import Display
 from purerec.recommender.catalogue import Catalogue
 from purerec.recommender.lift import ItemTraits, Lift, LiftPredictor
 from purerec.response import (
-    Bar,
     Clock,
     ItemLists,
     Pools,
+    RepeatFilter,
     Responder,
     Search,
     Snapshot,
-    audience_of,
     build_pools,
     find_candidates,
+    states_of,
     without_prompted,
 )
 from purerec.response.placements import Placement, PlacementName, Placements
@@ -106,8 +106,8 @@ class FittedModel:
         return self.responder.signal.repeats
 
     @property
-    def bar(self) -> Bar:
-        return self.responder.signal.bar
+    def repeat_filter(self) -> RepeatFilter:
+        return self.responder.signal.repeat_filter
 
     @property
     def funnel(self) -> bool:
@@ -162,11 +162,11 @@ class FittedModel:
         """`keys` are ascending, and each is user row × items + item row."""
         pair_users, pair_items = np.divmod(keys, len(self.catalogue.items))
         users, position = np.unique(pair_users, return_inverse=True)
-        audience = without_prompted(self.snapshot, audience_of(self.snapshot, users), users)[0]
+        states = without_prompted(self.snapshot, states_of(self.snapshot, users), users)[0]
         wanted = ItemLists.from_pairs(position, pair_items, len(users))
-        search = Search(self.no_pools, int(Bar.NOTHING), wanted, ItemLists.empty(len(users)))
-        candidates = find_candidates(self.snapshot, audience, search)
-        response = np.prod(self.responder.probabilities(audience, candidates), axis=0)
+        search = Search(self.no_pools, int(RepeatFilter.NOTHING), wanted, ItemLists.empty(len(users)))
+        candidates = find_candidates(self.snapshot, states, search)
+        response = np.prod(self.responder.probabilities(states, candidates), axis=0)
         return response[np.lexsort((candidates.lists.items, candidates.lists.user))]
 
     def __repr__(self) -> str:

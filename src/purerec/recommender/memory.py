@@ -13,7 +13,7 @@ from purerec.data.store import DAY, STORE_FILE, Store, microseconds
 from purerec.recommender.fitted import FittedModel
 from purerec.recommender.item_lists import sliced
 from purerec.recommender.rules import Rules
-from purerec.response import Audience, Histories, ItemLists
+from purerec.response import Histories, ItemLists, UserStates
 from purerec.runtime.arrays import Ints
 
 _STALE_DAYS = 90
@@ -30,7 +30,7 @@ class Remembered(NamedTuple):
 class Memory(NamedTuple):
     """What some users were shown and bought, with times in days after `now`.
 
-    is_whole: it has all their purchases since the end of the model's log, so the audience's need not be read.
+    is_whole: it has all their purchases since the end of the model's log, so the history need not be read.
     """
 
     now: int
@@ -63,7 +63,7 @@ class Memory(NamedTuple):
     def of_users(self, start: int, stop: int) -> "Memory":
         return self if self.events is None else self._replace(events=Histories(*sliced(self.events, start, stop)))
 
-    def held_back(self, rules: Rules, model: FittedModel, audience: Audience) -> ItemLists:
+    def held_back(self, rules: Rules, model: FittedModel, states: UserStates) -> ItemLists:
         """The items that each user may not be shown now."""
         count, found = len(model.catalogue.items), [np.empty(0, np.int64)]
         if (events := self.events) is not None:
@@ -74,22 +74,22 @@ class Memory(NamedTuple):
             if days := rules.not_bought_within_days:
                 found.append(pairs[(events.kind == Kind.PURCHASE) & (events.time > -days)])
         if rules.not_bought_within_days:
-            user, item = self._bought(model, audience, rules.not_bought_within_days)
+            user, item = self._bought(model, states, rules.not_bought_within_days)
             found.append(user * count + item)
-        return ItemLists.from_pairs(*np.divmod(np.concatenate(found), count), len(audience.starts))
+        return ItemLists.from_pairs(*np.divmod(np.concatenate(found), count), len(states.starts))
 
-    def _bought(self, model: FittedModel, audience: Audience, days: float) -> tuple[Ints, Ints]:
+    def _bought(self, model: FittedModel, states: UserStates, days: float) -> tuple[Ints, Ints]:
         """A purchase with no time of its own stands at 0, and counts as just made."""
         end = self.now if model.end is None else microseconds(model.end)
         now = self.now if self.now - end <= _STALE_DAYS * DAY else end
         (since,) = model.clock(np.array([now - round(days * DAY)]))
-        lengths = audience.stops - audience.starts
+        lengths = states.stops - states.starts
         user = np.repeat(np.arange(len(lengths)), lengths)
-        rows = np.arange(len(user)) + (audience.stops - np.cumsum(lengths))[user]
-        time = audience.time[rows]
+        rows = np.arange(len(user)) + (states.stops - np.cumsum(lengths))[user]
+        time = states.time[rows]
         recent = (time == 0) | ((time > since) & ((time < 0) | (not self.is_whole)))
-        kept = recent & (audience.kind[rows] == Kind.PURCHASE)
-        return user[kept], audience.item[rows[kept]]
+        kept = recent & (states.kind[rows] == Kind.PURCHASE)
+        return user[kept], states.item[rows[kept]]
 
 
 def _histories(user: Ints, item: Ints, after_now: np.ndarray, kind: np.ndarray, users: int) -> Histories:

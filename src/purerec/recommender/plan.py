@@ -17,7 +17,7 @@ from purerec.recommender.request import CallKeywords, Id, LogKeywords, Request, 
 from purerec.recommender.rules import SlateRules
 from purerec.recommender.settings import draw_seed
 
-_MOST_SHOWN_USERS = 1000
+_SAMPLE_USERS = 1000
 
 
 class Recommender(ABC):
@@ -146,7 +146,7 @@ class Plan(Planner, Recommender):
         def totals(solved: Solved) -> np.ndarray:
             return np.bincount(solved.shortlist.lists.items, solved.chances().propensity, len(items))
 
-        items, sample = self.model.catalogue.items, Sample.of(self, _MOST_SHOWN_USERS)
+        items, sample = self.model.catalogue.items, Sample.of(self, _SAMPLE_USERS)
         shown = items.select("item_id", "name", "category", share=sum(sample.solve(self, totals)) / sample.users)
         return shown.filter(pl.col("share") > 0).sort("share", descending=True, maintain_order=True).head(count)
 

@@ -30,7 +30,7 @@ from purerec.recommender.item_lists import (
 from purerec.recommender.job import Job
 from purerec.recommender.memory import Memory, Remembered
 from purerec.recommender.rules import Where, items_where
-from purerec.response import Audience, Histories, ItemLists, Snapshot, audience_of, with_events
+from purerec.response import Histories, ItemLists, Snapshot, UserStates, states_of, with_events
 from purerec.runtime.arrays import Flags, Floats32, Ints32
 
 Users = Id | Iterable[Id] | None
@@ -39,7 +39,7 @@ Result = TypeVar("Result")
 OnUnknown = Callable[[str, pl.Series], None]
 
 BATCH_USERS = 384  # Each batch starts with cold caches, and a larger one's features would be paged in anew.
-MOST_CONTEXT_ITEMS = 200  # the latest are kept
+MAX_CONTEXT_ITEMS = 200  # the latest are kept
 VISITOR = "visitor"  # whom a bare list of items describes when no user is named
 
 
@@ -89,30 +89,30 @@ class Batch(NamedTuple):
     """Some users of a request, ready for the kernels."""
 
     user_ids: pl.Series
-    audience: Audience  # as they were before the context
+    states: UserStates  # as they were before the context
     context: ItemLists  # oldest first
     excluded: ItemLists
     said: list[str] | None  # what the call said of each user, for their slate's id
     memory: Memory | None = None
 
     @classmethod
-    def of(cls, user_ids: pl.Series, audience: Audience, context: ItemLists) -> "Batch":
-        return cls(user_ids, audience, context, ItemLists.empty(len(user_ids)), None)
+    def of(cls, user_ids: pl.Series, states: UserStates, context: ItemLists) -> "Batch":
+        return cls(user_ids, states, context, ItemLists.empty(len(user_ids)), None)
 
     @property
     def cold(self) -> Flags:
-        return self.audience.cold & (self.context.lengths == 0) if len(self.context.items) else self.audience.cold
+        return self.states.cold & (self.context.lengths == 0) if len(self.context.items) else self.states.cold
 
-    def with_views(self, snapshot: Snapshot) -> Audience:
+    def with_views(self, snapshot: Snapshot) -> UserStates:
         """The users with the context as their latest views, which is how `home` reads one."""
         if not (size := len(self.context.items)):
-            return self.audience
+            return self.states
         views = Histories(*self.context, np.zeros(size, np.float32), np.full(size, Kind.CLICK, np.uint8))
-        return with_events(snapshot, self.audience, views)
+        return with_events(snapshot, self.states, views)
 
     def vectors(self, snapshot: Snapshot) -> Floats32:
         """About those of `with_views`, for far less work. The other placements need them only for the solver."""
-        own = self.audience.vectors * (self.audience.cold == self.cold)[:, None]
+        own = self.states.vectors * (self.states.cold == self.cold)[:, None]
         return own + snapshot.embeddings.quick_fold_in(self.context)
 
 
@@ -187,16 +187,16 @@ class Request:
         snapshot, is_whole = self.model.snapshot, start == 0 and stop >= len(self.rows)
         user_ids = self.user_ids if is_whole else self.user_ids[start:stop]
         rows = self.rows[start:stop]
-        audience, nothing = audience_of(snapshot, rows), ItemLists.empty(len(rows))
+        states, nothing = states_of(snapshot, rows), ItemLists.empty(len(rows))
         fresh = None if self.fresh is None else Histories(*sliced(self.fresh, start, stop))
         if fresh is not None and len(fresh.item):
-            audience = with_events(snapshot, audience, fresh)
+            states = with_events(snapshot, states, fresh)
         context = nothing
         if self.context is not None:
             offsets, items = sliced(self.context, start, stop)
             context = ItemLists(np.append(0, np.cumsum(items >= 0))[offsets], items[items >= 0])
         memory = self.memory and self.memory.of_users(start, stop)
-        batch = Batch(user_ids, audience, context, nothing, None, memory)
+        batch = Batch(user_ids, states, context, nothing, None, memory)
         past = ItemLists(*memory.events[:2]) if memory and memory.events and not memory.is_whole else None
         if len(snapshot.rejected.items):
             batch = batch._replace(excluded=snapshot.rejected.of_users(rows))
@@ -228,11 +228,11 @@ class Request:
 
     def _with_context(self, listed: Listed, on_unknown: OnUnknown) -> "Request":
         _known(listed, "context", on_unknown)
-        if len(self.user_ids) > 1 or len(listed.user) > MOST_CONTEXT_ITEMS or (listed.kind > Kind.PURCHASE).any():
+        if len(self.user_ids) > 1 or len(listed.user) > MAX_CONTEXT_ITEMS or (listed.kind > Kind.PURCHASE).any():
             order = np.flatnonzero(listed.kind <= Kind.PURCHASE)  # not what was sent back
             order = order[np.argsort(listed.user[order], kind="stable")]
             later = np.searchsorted(listed.user[order], listed.user[order], "right") - np.arange(len(order))
-            listed = listed.take(order[later <= MOST_CONTEXT_ITEMS])
+            listed = listed.take(order[later <= MAX_CONTEXT_ITEMS])
         context = ItemLists.from_pairs(listed.user, listed.item, len(self.user_ids))
         return replace(self, context=context, context_ids=listed.item_id)
 

@@ -16,7 +16,7 @@ from purerec.recommender.rules import RulesSource
 from purerec.recommender.validation import A_SHARE, STRICT_KEYS, Checked, Number, Share
 from purerec.runtime.errors import InputError
 
-MOST_SLOTS = 200
+MAX_SLOTS = 200
 
 Influence = float | Literal["auto"]
 
@@ -36,8 +36,8 @@ class PlanKeywords(TypedDict, total=False):
 
 @dataclass(frozen=True, config=STRICT_KEYS)
 class PlanSettings(Checked):
-    k: Annotated[int, Field(ge=1, le=MOST_SLOTS), Number] = Field(
-        default=defaults.K, description=f"a whole number from 1 to {MOST_SLOTS}"
+    k: Annotated[int, Field(ge=1, le=MAX_SLOTS), Number] = Field(
+        default=defaults.K, description=f"a whole number from 1 to {MAX_SLOTS}"
     )
     explore: Share = Field(default=defaults.EXPLORE, description=A_SHARE)
     influence: Share = Field(default=0.0, description='"auto" or a number from 0 to 1')

@@ -1,6 +1,5 @@
 """Who responds to what: embeddings, candidates and calibrated probabilities."""
 
-from purerec.response.audience import Audience, audience_of, with_events
 from purerec.response.building import take_snapshot
 from purerec.response.clock import Clock
 from purerec.response.embeddings.base import Embeddings, MlpHead
@@ -15,19 +14,18 @@ from purerec.response.prompted import without_prompted
 from purerec.response.responder import Heads, Responder, Signal, StageHead
 from purerec.response.retrieval.index import Index
 from purerec.response.retrieval.pools import Breadth, CandidatePool, Pools, build_pools, standard_pools, value_weights
-from purerec.response.search import Bar, Candidates, Search, find_candidates
+from purerec.response.search import Candidates, RepeatFilter, Search, find_candidates
 from purerec.response.snapshot import Clusters, ContentIndex, Neighbours, Prices, Snapshot, Sparse
 from purerec.response.timeline import Timeline
 from purerec.response.training import FitSettings, FittedResponse, fit_responder, read_signal
 from purerec.response.updates import with_items, with_trends, without_users
+from purerec.response.user_states import UserStates, states_of, with_events
 
 __all__ = [
     "FEATURES",
     "ITEM_FEATURES",
     "ROW",
     "USER_FEATURES",
-    "Audience",
-    "Bar",
     "Breadth",
     "CandidatePool",
     "Candidates",
@@ -51,6 +49,7 @@ __all__ = [
     "Outcomes",
     "Pools",
     "Prices",
+    "RepeatFilter",
     "Responder",
     "Search",
     "Signal",
@@ -59,7 +58,7 @@ __all__ = [
     "StageHead",
     "Timeline",
     "Towers",
-    "audience_of",
+    "UserStates",
     "build_pools",
     "embedding_model",
     "feature_rows",
@@ -69,6 +68,7 @@ __all__ = [
     "name_terms",
     "read_signal",
     "standard_pools",
+    "states_of",
     "take_snapshot",
     "value_weights",
     "with_events",

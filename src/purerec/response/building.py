@@ -17,7 +17,7 @@ from purerec.response.retrieval.neighbours import fit_neighbours
 from purerec.response.snapshot import ContentIndex, Snapshot
 from purerec.runtime.arrays import Flags, Floats, Floats32, Ints32
 
-_MOST_GROUPS = 255
+_MAX_GROUPS = 255
 _TERM_PRIOR, _CATEGORY_PRIOR = 0.5, 0.5
 
 
@@ -31,7 +31,7 @@ def take_snapshot(
 ) -> Snapshot:
     """`content` is that of `past.items`, if it is at hand. `year` is its length in horizons."""
     item_count = len(past.items)
-    groups = label_codes(past.users["group"], _MOST_GROUPS)
+    groups = label_codes(past.users["group"], _MAX_GROUPS)
     categories = label_codes(past.items["category"], item_count)
     first = first_meetings(histories, item_count)
     buyers = np.bincount(histories.item[first], minlength=item_count).astype(np.int32)

@@ -16,7 +16,7 @@ DAY = timedelta(days=1) // _MICROSECOND
 _HORIZONS = [days * DAY for days in (364, 182, 91, 28, 14, 7, 3, 1)] + [DAY // parts for parts in (4, 24, 144, 1440)]
 _USUAL_HORIZON = 28 * DAY
 # The last horizon must hold enough of the log to learn from, and leave enough before it to predict from.
-_LEAST_SHARE, _MOST_SHARE = 0.01, 0.5
+_MIN_SHARE, _MAX_SHARE = 0.01, 0.5
 _HORIZONS_IN_SPAN = 6
 _STRETCHES = 200
 _RECURRING = 8  # A pause that comes this often, as weekends do, is part of the shop's rhythm.
@@ -43,7 +43,7 @@ class Clock:
         span = np.quantile(times, 0.999, method="lower") - np.quantile(times, 0.01, method="higher")
         fitting = [horizon for horizon in _HORIZONS if horizon * _HORIZONS_IN_SPAN <= span]
         for horizon in [horizon for horizon in fitting if horizon <= _USUAL_HORIZON] + fitting[::-1]:
-            if _LEAST_SHARE <= np.mean(times > end - horizon) <= _MOST_SHARE:
+            if _MIN_SHARE <= np.mean(times > end - horizon) <= _MAX_SHARE:
                 return cls(_EPOCH + end * _MICROSECOND, horizon * _MICROSECOND, closures)
         return None
 

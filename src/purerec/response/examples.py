@@ -6,18 +6,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from purerec.response.audience import Audience, audience_of, with_events
 from purerec.response.features.table import FEATURES, ROW
 from purerec.response.heads.fitting import Examples
 from purerec.response.histories import Histories, ItemLists, Outcomes
 from purerec.response.responder import Signal
 from purerec.response.retrieval.pools import CandidatePool, build_pools, standard_pools
-from purerec.response.search import Bar, Candidates, Search, find_candidates
+from purerec.response.search import Candidates, RepeatFilter, Search, find_candidates
 from purerec.response.snapshot import Snapshot
+from purerec.response.user_states import UserStates, states_of, with_events
 from purerec.runtime.arrays import Ints
 
 _BATCH = 256
-_MOST_USERS, _ENOUGH_POSITIVES = 20_000, 25_000
+_MAX_USERS, _ENOUGH_POSITIVES = 20_000, 25_000
 _NEGATIVES_PER_POSITIVE, _NEGATIVES_ALWAYS_KEPT = 4, 2_000
 _VALUE_POWER, _VALUE_RANGE = 0.5, (-1.0, 5.0)
 _RANDOM_ITEMS = 4
@@ -37,8 +37,8 @@ class Window:
 
     def activity_examples(self) -> Examples:
         known = np.flatnonzero(np.diff(self.snapshot.histories.offsets))
-        users = self.rng.permutation(known)[:_MOST_USERS]
-        features = self._describe(audience_of(self.snapshot, users), ItemLists.empty(len(users))).user_features
+        users = self.rng.permutation(known)[:_MAX_USERS]
+        features = self._describe(states_of(self.snapshot, users), ItemLists.empty(len(users))).user_features
         return Examples(features, np.isin(users, self.outcomes.user), np.ones(len(users)))
 
     def engagement_examples(self) -> Examples:
@@ -59,11 +59,11 @@ class Window:
         )
         sources = [items for items in (np.flatnonzero(known), history_items) if len(items)] or [np.zeros(1, np.int32)]
         parts = [Examples.empty(len(FEATURES))]
-        for users, audience, outcomes in self._audiences(self.outcomes, with_newcomers=True):
+        for users, states, outcomes in self._user_batches(self.outcomes, with_newcomers=True):
             others = np.hstack([self.rng.choice(items, (len(users), _RANDOM_ITEMS)) for items in sources])
             included = ItemLists(np.arange(len(users) + 1) * others.shape[1], others.ravel().astype(np.int32))
-            search = Search(pools, int(self.signal.bar), included, snapshot.rejected.of_users(users))
-            candidates = find_candidates(snapshot, audience, search)
+            search = Search(pools, int(self.signal.repeat_filter), included, snapshot.rejected.of_users(users))
+            candidates = find_candidates(snapshot, states, search)
             label = outcomes.rows(users, candidates.lists) >= 0
             parts.append(self._balanced(Examples(candidates.features[:, : len(label)], label, np.ones(len(label)))))
             if sum(part.label.sum() for part in parts) >= _ENOUGH_POSITIVES:
@@ -72,8 +72,8 @@ class Window:
 
     def _logged_examples(self, outcomes: Outcomes, successes: np.ndarray, failures: np.ndarray) -> Examples:
         parts = [Examples.empty(len(FEATURES))]
-        for users, audience, _ in self._audiences(outcomes):
-            candidates = self._describe(audience, outcomes.lists(users, self.rng))
+        for users, states, _ in self._user_batches(outcomes):
+            candidates = self._describe(states, outcomes.lists(users, self.rng))
             rows = outcomes.rows(users, candidates.lists)
             weight = np.concatenate((successes[rows], failures[rows])).astype(np.float64)
             kept = np.flatnonzero(weight)
@@ -83,9 +83,11 @@ class Window:
                 break
         return Examples.joined(parts)
 
-    def _describe(self, audience: Audience, lists: ItemLists) -> Candidates:
-        search = Search(build_pools(self.snapshot, []), int(Bar.NOTHING), lists, ItemLists.empty(len(audience.starts)))
-        return find_candidates(self.snapshot, audience, search)
+    def _describe(self, states: UserStates, lists: ItemLists) -> Candidates:
+        search = Search(
+            build_pools(self.snapshot, []), int(RepeatFilter.NOTHING), lists, ItemLists.empty(len(states.starts))
+        )
+        return find_candidates(self.snapshot, states, search)
 
     def _balanced(self, examples: Examples) -> Examples:
         """Thin out the negatives. An error costs in proportion to the item's value, so dear items weigh more."""
@@ -95,19 +97,21 @@ class Window:
         weighted = replace(examples, weight=examples.weight * worth)
         return weighted.thinned(np.where(examples.label, 1.0, rate), self.rng)
 
-    def _audiences(self, outcomes: Outcomes, with_newcomers: bool = False) -> Iterator[tuple[Ints, Audience, Outcomes]]:
-        """The users with outcomes, in random batches. Some come again as strangers who bring a few of their events."""
-        everyone = self.rng.permutation(np.unique(outcomes.user))[:_MOST_USERS]
+    def _user_batches(
+        self, outcomes: Outcomes, with_newcomers: bool = False
+    ) -> Iterator[tuple[Ints, UserStates, Outcomes]]:
+        """The users with outcomes, in random batches. Some are repeated as anonymous users with a few events."""
+        everyone = self.rng.permutation(np.unique(outcomes.user))[:_MAX_USERS]
         for start in range(0, len(everyone), _BATCH):
             users = everyone[start : start + _BATCH]
-            audience = audience_of(self.snapshot, users)
-            yield users, audience, outcomes
+            states = states_of(self.snapshot, users)
+            yield users, states, outcomes
             anonymised = users[: int(np.ceil(len(users) * _ANONYMISED_SHARE))]
-            yield anonymised, self._strangers(self._few_events(anonymised)), outcomes
+            yield anonymised, self._anonymous(self._few_events(anonymised)), outcomes
             if with_newcomers:
-                yield from self._midway(np.sort(users[audience.cold]))
+                yield from self._midway(np.sort(users[states.cold]))
 
-    def _midway(self, newcomers: Ints) -> Iterator[tuple[Ints, Audience, Outcomes]]:
+    def _midway(self, newcomers: Ints) -> Iterator[tuple[Ints, UserStates, Outcomes]]:
         """Users with no past, after their first few events. Where visitors never return, only these have a history."""
         later = self.later
         users = newcomers[np.diff(later.offsets)[newcomers] > 1]
@@ -119,10 +123,10 @@ class Window:
         offsets = np.append(0, np.cumsum(cuts - starts))
         fresh = Histories(offsets, later.item[told], np.zeros(len(told), np.float32), later.kind[told])
         events = pl.DataFrame({"user": users.repeat(stops - cuts), "item": later.item[rest], "kind": later.kind[rest]})
-        yield users, self._strangers(fresh), Outcomes.of(events)
+        yield users, self._anonymous(fresh), Outcomes.of(events)
 
-    def _strangers(self, fresh: Histories) -> Audience:
-        return with_events(self.snapshot, audience_of(self.snapshot, np.full(len(fresh.offsets) - 1, -1)), fresh)
+    def _anonymous(self, fresh: Histories) -> UserStates:
+        return with_events(self.snapshot, states_of(self.snapshot, np.full(len(fresh.offsets) - 1, -1)), fresh)
 
     def _few_events(self, users: Ints) -> Histories:
         histories = self.snapshot.histories

@@ -9,7 +9,7 @@ import polars as pl
 from purerec.data import Kind
 from purerec.runtime.arrays import Flags, Floats32, Ints, Ints32
 
-_MOST_PAIRS_PER_USER = 500
+_MAX_PAIRS_PER_USER = 500
 
 
 class Histories(NamedTuple):
@@ -26,7 +26,7 @@ class Histories(NamedTuple):
 
 
 class ItemLists(NamedTuple):
-    """Some items for each user of an audience: user u's are `items[offsets[u]:offsets[u + 1]]`."""
+    """Some items for each user of a batch: user u's are `items[offsets[u]:offsets[u + 1]]`."""
 
     offsets: Ints
     items: Ints32
@@ -83,7 +83,7 @@ class Outcomes:
 
     def lists(self, users: Ints, rng: np.random.Generator) -> ItemLists:
         starts, stops = np.searchsorted(self.user, users), np.searchsorted(self.user, users, "right")
-        lists = [rng.permutation(self.item[a:b])[:_MOST_PAIRS_PER_USER] for a, b in zip(starts, stops, strict=True)]
+        lists = [rng.permutation(self.item[a:b])[:_MAX_PAIRS_PER_USER] for a, b in zip(starts, stops, strict=True)]
         return ItemLists(np.cumsum([0, *map(len, lists)]), np.concatenate(lists).astype(np.int32))
 
     def rows(self, users: Ints, lists: ItemLists) -> Ints:

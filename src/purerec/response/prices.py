@@ -11,11 +11,11 @@ from purerec.runtime.arrays import Floats
 
 # Until the log shows otherwise, spending on an item holds: at half the price it sells twice as often.
 _PRIOR_ELASTICITY, _PRIOR_SPREAD = 1.0, 0.3
-_MOST_ELASTICITY = 3.0
-_LEAST_CHANGE = 0.1  # in the logarithm of a price
-_MOST_CHANGE = np.log(4)
-_PERIODS_IN_HORIZON, _LEAST_SALES = 4, 3
-_MOST_EVENTS = 5_000_000
+_MAX_ELASTICITY = 3.0
+_MIN_CHANGE = 0.1  # in the logarithm of a price
+_MAX_CHANGE = np.log(4)
+_PERIODS_IN_HORIZON, _MIN_SALES = 4, 3
+_MAX_EVENTS = 5_000_000
 
 
 def fit_prices(log: Dataset, timed: bool) -> tuple[Prices, Floats]:
@@ -35,7 +35,7 @@ def fit_prices(log: Dataset, timed: bool) -> tuple[Prices, Floats]:
         mark_up = np.median((now - last)[comparable])
         is_paid = np.mean(np.minimum(abs(now - last - mark_up), abs(now - median - mark_up))[comparable] < 0.02) > 0.8
         change = change - mark_up if is_paid else np.minimum(change, 0)
-    change = np.round(np.where(abs(change) > _LEAST_CHANGE, change, np.nan), 3)
+    change = np.round(np.where(abs(change) > _MIN_CHANGE, change, np.nan), 3)
     elasticity = _elasticity(sales) if timed else _PRIOR_ELASTICITY
     current = np.exp(np.where(np.isnan(now), median, now))
     quantity = None
@@ -45,7 +45,7 @@ def fit_prices(log: Dataset, timed: bool) -> tuple[Prices, Floats]:
 
 
 def demand(log_change: Floats, elasticity: float) -> Floats:
-    return np.exp(-elasticity * np.clip(log_change, -_MOST_CHANGE, _MOST_CHANGE))
+    return np.exp(-elasticity * np.clip(log_change, -_MAX_CHANGE, _MAX_CHANGE))
 
 
 def _sales(log: Dataset) -> pl.DataFrame:
@@ -56,9 +56,9 @@ def _sales(log: Dataset) -> pl.DataFrame:
     unit = pl.col("revenue").cast(pl.Float64) / (pl.col("quantity") if "quantity" in events.columns else 1)
     sold = events.lazy().filter(pl.col("kind") == Kind.PURCHASE, pl.col("revenue") > 0)
     sales = sold.select("item", pl.col("clock").cast(pl.Float64), price=unit.log()).collect()
-    if len(sales) <= _MOST_EVENTS:
+    if len(sales) <= _MAX_EVENTS:
         return sales
-    return sales.filter(pl.col("clock") >= pl.col("clock").quantile(1 - _MOST_EVENTS / len(sales)))
+    return sales.filter(pl.col("clock") >= pl.col("clock").quantile(1 - _MAX_EVENTS / len(sales)))
 
 
 def _elasticity(sales: pl.DataFrame) -> float:
@@ -67,9 +67,9 @@ def _elasticity(sales: pl.DataFrame) -> float:
         sales.group_by("item", period=(pl.col("clock") * _PERIODS_IN_HORIZON).ceil())
         .agg(pl.col("price").median(), sales=pl.len())
         .with_columns(share=(pl.col("sales") / pl.col("sales").sum().over("period")).log())
-        .filter(pl.col("sales").median().over("item") >= _LEAST_SALES)
+        .filter(pl.col("sales").median().over("item") >= _MIN_SALES)
         .with_columns(pl.col("price") - pl.col("price").median().over("item"))
-        .with_columns(pl.col("price") * pl.col("price").abs().is_between(_LEAST_CHANGE, _MOST_CHANGE))
+        .with_columns(pl.col("price") * pl.col("price").abs().is_between(_MIN_CHANGE, _MAX_CHANGE))
         .filter((pl.col("price") != 0).any().over("item"))
         .sort("item", "period")
         .with_columns(pl.col("price", "share") - pl.col("price", "share").mean().over("item"))
@@ -83,4 +83,4 @@ def _elasticity(sales: pl.DataFrame) -> float:
     errors = np.bincount(cells["item"].to_numpy(), price * (share + slope * price))
     variance = np.sum(errors**2) / np.sum(price**2) ** 2 * items / (items - 1) + 1 / len(price)
     trust = _PRIOR_SPREAD**2 / (_PRIOR_SPREAD**2 + variance)
-    return round(float(np.clip(trust * slope + (1 - trust) * _PRIOR_ELASTICITY, 0, _MOST_ELASTICITY)), 2)
+    return round(float(np.clip(trust * slope + (1 - trust) * _PRIOR_ELASTICITY, 0, _MAX_ELASTICITY)), 2)

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from purerec.policy.batch import HiddenLayer, Stage
-from purerec.response.audience import Audience
 from purerec.response.features.table import ROW
 from purerec.response.heads.inference import Head
-from purerec.response.search import Bar, Candidates
+from purerec.response.search import Candidates, RepeatFilter
 from purerec.response.snapshot import Snapshot
+from purerec.response.user_states import UserStates
 from purerec.runtime.arrays import Floats, Floats32
 
 
@@ -22,10 +22,10 @@ class Signal:
     repeats: bool  # users may be shown their own items again
 
     @property
-    def bar(self) -> Bar:
+    def repeat_filter(self) -> RepeatFilter:
         if self.repeats:
-            return Bar.NOTHING
-        return Bar.PURCHASED if self.funnel else Bar.SEEN
+            return RepeatFilter.NOTHING
+        return RepeatFilter.PURCHASED if self.funnel else RepeatFilter.SEEN
 
 
 @dataclass(frozen=True)
@@ -53,8 +53,8 @@ class Responder:
     snapshot: Snapshot
     heads: Heads
 
-    def probabilities(self, audience: Audience, candidates: Candidates) -> list[Floats]:
-        """Each stage's probability for each candidate. A stranger is taken to be present."""
+    def probabilities(self, states: UserStates, candidates: Candidates) -> list[Floats]:
+        """Each stage's probability for each candidate. An anonymous user is taken to be present."""
         count = len(candidates.lists.items)
         stages = [stage.head.probability(candidates.features, count) for stage in self.heads.stages]
         # What no head can learn from a few items: that one is bought only once, and that its price has just changed.
@@ -64,8 +64,8 @@ class Responder:
         (moved,) = (demand != 1).nonzero()
         stages[-1][moved] = -np.expm1(demand.take(moved) * np.log1p(-stages[-1].take(moved)))
         if self.heads.activity:
-            active = self.heads.activity.probability(candidates.user_features, len(audience.starts))
-            active[audience.stranger] = 1
+            active = self.heads.activity.probability(candidates.user_features, len(states.starts))
+            active[states.anonymous] = 1
             stages[0] *= active.repeat(candidates.lists.lengths)
         return stages
 

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from purerec.response.audience import Audience
 from purerec.response.features.pairs import (
     repeat_user_features,
     write_history_features,
@@ -33,11 +32,12 @@ from purerec.response.histories import ItemLists
 from purerec.response.retrieval.candidates import blocks_suffice, choose_candidates
 from purerec.response.retrieval.pools import BLOCK, SCANNED_PER_QUOTA, Pools, PoolTables
 from purerec.response.snapshot import ItemFacts, Snapshot
+from purerec.response.user_states import UserStates
 from purerec.runtime.arrays import Floats32, Ints, Ints32
 from purerec.runtime.jit import kernel, leaf
 
 
-class Bar(IntEnum):
+class RepeatFilter(IntEnum):
     """Which items of a user's own history may not be shown to them again."""
 
     NOTHING = 0
@@ -45,12 +45,12 @@ class Bar(IntEnum):
     SEEN = 2
 
 
-_BAR_PURCHASED, _BAR_SEEN = int(Bar.PURCHASED), int(Bar.SEEN)
+_FILTER_PURCHASED, _FILTER_SEEN = int(RepeatFilter.PURCHASED), int(RepeatFilter.SEEN)
 
 
 class Search(NamedTuple):
     pools: Pools
-    bar: int
+    repeat_filter: int
     included: ItemLists  # candidates whatever the pools find, unless barred or excluded
     excluded: ItemLists
 
@@ -59,7 +59,7 @@ class _Asked(NamedTuple):
     """A `Search` in arrays alone, with what its indexes found among the included items."""
 
     pools: PoolTables
-    bar: int
+    repeat_filter: int
     included: ItemLists
     excluded: ItemLists
 
@@ -74,10 +74,10 @@ class Candidates:
         return self.features[row, : len(self.lists.items)]
 
 
-def find_candidates(snapshot: Snapshot, audience: Audience, search: Search) -> Candidates:
-    facts, users, pools = snapshot.item_facts, len(audience.starts), search.pools.tables
-    asked = _Asked(pools, search.bar, _with_indexed(search, audience), search.excluded)
-    longest_history = max((audience.stops - audience.starts).tolist(), default=0)
+def find_candidates(snapshot: Snapshot, states: UserStates, search: Search) -> Candidates:
+    facts, users, pools = snapshot.item_facts, len(states.starts), search.pools.tables
+    asked = _Asked(pools, search.repeat_filter, _with_indexed(search, states), search.excluded)
+    longest_history = max((states.stops - states.starts).tolist(), default=0)
     most_listed = max((asked.included.lengths + asked.excluded.lengths).tolist(), default=0)
     most_found = pools.most_candidates
     scanned = SCANNED_PER_QUOTA * sum(pools.quota.tolist()) if len(facts.content.terms.column) else 0
@@ -89,43 +89,43 @@ def find_candidates(snapshot: Snapshot, audience: Audience, search: Search) -> C
         # An odd number of cache lines a row keeps the rows from competing for the same cache sets.
         room = (room // 32 + 1) * 32 + 16
         items, features = np.empty(room, np.int32), np.empty((len(FEATURES), room), np.float32)
-        _search(facts, audience, asked, profile, (offsets, items, features, user_features))
+        _search(facts, states, asked, profile, (offsets, items, features, user_features))
         if (count := int(offsets[-1])) <= room:
             break
         room = count
     if head := snapshot.embeddings.head:
-        features[ROW.affinity, :count] = head.affinities(audience.vectors, facts.vectors, offsets, items)
+        features[ROW.affinity, :count] = head.affinities(states.vectors, facts.vectors, offsets, items)
     apply_transforms(features[:, :count])
     return Candidates(ItemLists(offsets, items[:count]), features, np.ascontiguousarray(user_features.T))
 
 
-def _with_indexed(search: Search, audience: Audience) -> ItemLists:
+def _with_indexed(search: Search, states: UserStates) -> ItemLists:
     """An index is asked only for the users whose best items may lie beyond the blocks."""
     included, (tables, overflows) = search.included, search.pools
     if not overflows:
         return included
-    passed_over = audience.stops - audience.starts + search.excluded.lengths
+    passed_over = states.stops - states.starts + search.excluded.lengths
     users, items = [included.user], [included.items]
     for pool, longest, index in overflows:
-        for user in np.flatnonzero(~blocks_suffice(tables, pool, longest, audience.vectors, passed_over)):
-            items.append(index.search(audience.vectors[user]))
+        for user in np.flatnonzero(~blocks_suffice(tables, pool, longest, states.vectors, passed_over)):
+            items.append(index.search(states.vectors[user]))
             users.append(np.full(len(items[-1]), user))
     return ItemLists.from_pairs(np.concatenate(users), np.concatenate(items), len(passed_over))
 
 
 @kernel
 def _search(
-    facts: ItemFacts, audience: Audience, search: _Asked, profile: Profile, out: tuple[Ints, Ints32, Floats32, Floats32]
+    facts: ItemFacts, states: UserStates, search: _Asked, profile: Profile, out: tuple[Ints, Ints32, Floats32, Floats32]
 ) -> None:
     offsets, items, features, user_features = out
-    for user in range(len(audience.starts)):
-        read_history(profile, audience, user, facts.category)
+    for user in range(len(states.starts)):
+        read_history(profile, states, user, facts.category)
         spread_to_neighbours(profile, facts)
         if len(facts.content.terms.column):
             spread_to_content(profile, facts.content)
         _mark_listed(profile, search, user)
-        choose_candidates(profile, search.pools, facts.content, audience.vectors[user])
-        write_user_features(profile, audience, user, user_features[user])
+        choose_candidates(profile, search.pools, facts.content, states.vectors[user])
+        write_user_features(profile, states, user, user_features[user])
         start = offsets[user]
         stop = offsets[user + 1] = start + list_chosen(profile)
         if stop <= len(items):
@@ -133,8 +133,8 @@ def _search(
                 row = profile.places[column - start]
                 items[column] = profile.item[row]
                 write_history_features(profile, row, features, column)
-                write_taste_features(profile, facts, audience.group[user], row, features, column)
-            write_item_features(facts, items[start:stop], audience.vectors, user, features, start)
+                write_taste_features(profile, facts, states.group[user], row, features, column)
+            write_item_features(facts, items[start:stop], states.vectors, user, features, start)
             repeat_user_features(user_features[user], features, start, stop)
         clear(profile, facts.category)
 
@@ -146,5 +146,7 @@ def _mark_listed(profile: Profile, search: _Asked, user: int) -> None:
     for item in search.excluded.items[search.excluded.offsets[user] : search.excluded.offsets[user + 1]]:
         profile.state[row_for(profile, item)] = BARRED
     for row in range(1, profile.sizes[HISTORY_ROWS] + 1):
-        if search.bar == _BAR_SEEN or (search.bar == _BAR_PURCHASED and profile.pairs[row, PURCHASES] > 0):
+        if search.repeat_filter == _FILTER_SEEN or (
+            search.repeat_filter == _FILTER_PURCHASED and profile.pairs[row, PURCHASES] > 0
+        ):
             profile.state[row] = BARRED

@@ -8,7 +8,7 @@ from purerec.response.histories import Histories, ItemLists
 from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
 
 NEIGHBOURS = 32
-MOST_TERMS, MOST_ITEMS_PER_TERM = 48, 96
+MAX_TERMS, MAX_ITEMS_PER_TERM = 48, 96
 
 
 class Neighbours(NamedTuple):

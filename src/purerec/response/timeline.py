@@ -11,7 +11,7 @@ from purerec.response.clock import Clock
 from purerec.response.histories import Histories
 from purerec.runtime.arrays import Flags
 
-_LEAST_BOT_DAY = 500  # events
+_MIN_BOT_DAY = 500  # events
 _FEW_STRAYS = 0.02  # of the events
 _SAMPLED_EVENTS = 1_000_000
 _RANDOM_FOLDS = 8
@@ -82,15 +82,15 @@ class Timeline:
 def _bots(events: pl.DataFrame) -> Flags:
     """Flag the rows of users whose events, in all or on one day, are far beyond what others reach."""
     counts = np.bincount(events["user"].to_numpy(), minlength=1)
-    if counts.max() <= _LEAST_BOT_DAY:
+    if counts.max() <= _MIN_BOT_DAY:
         return np.zeros(len(events), np.bool_)
-    is_bot = counts > max(2 * _LEAST_BOT_DAY, 100 * np.quantile(counts[counts > 0], 0.9, method="lower"))
+    is_bot = counts > max(2 * _MIN_BOT_DAY, 100 * np.quantile(counts[counts > 0], 0.9, method="lower"))
     if "time" in events.columns:
         sampled = pl.col("user") % (len(events) // _SAMPLED_EVENTS + 1) == 0
         usual, heavy = (
             events.lazy().filter(rows).group_by("user", pl.col("time").dt.date()).len().collect()
-            for rows in (sampled, pl.lit(pl.Series(counts > _LEAST_BOT_DAY)).gather(pl.col("user")))
+            for rows in (sampled, pl.lit(pl.Series(counts > _MIN_BOT_DAY)).gather(pl.col("user")))
         )
         busy_day = usual.group_by("user").agg(pl.col("len").max())["len"].quantile(0.9, "lower") or np.inf
-        is_bot[heavy.filter(pl.col("len") > max(_LEAST_BOT_DAY, 50 * busy_day))["user"].to_numpy()] = True
+        is_bot[heavy.filter(pl.col("len") > max(_MIN_BOT_DAY, 50 * busy_day))["user"].to_numpy()] = True
     return is_bot[events["user"].to_numpy()]

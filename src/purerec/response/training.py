@@ -24,9 +24,9 @@ from purerec.runtime.arrays import Floats32
 from purerec.runtime.errors import InputError
 from purerec.runtime.progress import step
 
-_LEAST_REPEAT_SHARE = 0.02
+_MIN_REPEAT_SHARE = 0.02
 _LARGE_LOG = 5_000_000
-_MOST_WINDOWS, _LEAST_PAST = 6, 0.2
+_MAX_WINDOWS, _MIN_PAST = 6, 0.2
 _SLOPE_EXAMPLES = 100_000
 # What a log too small to say otherwise is assumed to show, in logits per standard deviation.
 _ENGAGEMENT_PRIOR = {
@@ -85,7 +85,7 @@ def read_signal(timeline: Timeline, earns_money: bool, repeats: bool | None) -> 
     funnel = earns_money and Kind.PURCHASE in kinds and bool(kinds & {Kind.CLICK, Kind.CART})
     if repeats is None:
         counted = [Kind.PURCHASE] if funnel else [Kind.CLICK, Kind.CART, Kind.PURCHASE]
-        repeats = _repeat_share(timeline, events.filter(pl.col("kind").is_in(counted))) >= _LEAST_REPEAT_SHARE
+        repeats = _repeat_share(timeline, events.filter(pl.col("kind").is_in(counted))) >= _MIN_REPEAT_SHARE
     return Signal(per_impression=Kind.IMPRESSION in kinds, funnel=funnel, repeats=repeats)
 
 
@@ -149,8 +149,8 @@ def fit_responder(timeline: Timeline, names: NameTerms, settings: FitSettings) -
 def _window_count(timeline: Timeline) -> int:
     """More windows teach what lasts from one horizon to the next. Each needs a fair part of the log before it."""
     clock = timeline.dataset.events["clock"]
-    most = _MOST_WINDOWS if len(clock) <= _LARGE_LOG else 2
-    return max(sum((clock <= -ago).sum() >= _LEAST_PAST * len(clock) for ago in range(1, most + 1)), 2)
+    most = _MAX_WINDOWS if len(clock) <= _LARGE_LOG else 2
+    return max(sum((clock <= -ago).sum() >= _MIN_PAST * len(clock) for ago in range(1, most + 1)), 2)
 
 
 def _snapshot(

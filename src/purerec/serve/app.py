@@ -20,7 +20,7 @@ from purerec.serve.config import ListenConfig
 from purerec.serve.console import console_routes
 from purerec.serve.log import LogError
 from purerec.serve.messages import (
-    MOST_BODY_BYTES,
+    MAX_BODY_BYTES,
     ErasureReceipt,
     EventBatch,
     EventsReceipt,
@@ -43,18 +43,18 @@ from purerec.serve.service import Service
 
 _REFUSALS: dict[int | str, dict[str, Any]] = {
     401: {"model": Refusal, "description": "The API key is missing or wrong."},
-    413: {"description": f"The body is over {MOST_BODY_BYTES:,} bytes."},
+    413: {"description": f"The body is over {MAX_BODY_BYTES:,} bytes."},
     415: {"model": Refusal, "description": "The body is not marked as JSON."},
     422: {"model": Refusal, "description": "The request cannot be used."},
     503: {"model": Refusal, "description": "The log or the store cannot be written, or the server is too busy."},
 }
 _REFUSED = InputError, LogError, BusyError, StoreError
-_MOST_DETAIL = 1000
+_MAX_DETAIL = 1000
 
 
 def make_app(service: Service, listen: ListenConfig, **options: Any) -> FastAPI:
     """`options` go to FastAPI."""
-    app = FastAPI(title="purerec", version=version("purerec"), redoc_url=None, max_body_size=MOST_BODY_BYTES, **options)
+    app = FastAPI(title="purerec", version=version("purerec"), redoc_url=None, max_body_size=MAX_BODY_BYTES, **options)
     keys = Keys(listen.keys)
     _add_slate_routes(app.router, service)
     _add_store_routes(app.router, service)
@@ -88,7 +88,7 @@ class _SlateShortcut:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         is_slate = scope.get("method") == "POST" and scope["path"] == "/v1/recommend"
-        if not (is_slate and 0 < int(Headers(scope=scope).get("content-length", 0)) <= MOST_BODY_BYTES):
+        if not (is_slate and 0 < int(Headers(scope=scope).get("content-length", 0)) <= MAX_BODY_BYTES):
             return await self._app(scope, receive, send)
         unread = [await receive()]
 
@@ -189,4 +189,4 @@ def _described(error: dict[str, Any]) -> str:
 
 
 def _refusal(status: int, detail: str, headers: dict[str, str] | None = None) -> Response:
-    return JSONResponse({"detail": detail[:_MOST_DETAIL]}, status, headers)
+    return JSONResponse({"detail": detail[:_MAX_DETAIL]}, status, headers)

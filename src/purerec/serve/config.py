@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from purerec import defaults
-from purerec.recommender import MOST_SLOTS, PlanKeywords
+from purerec.recommender import MAX_SLOTS, PlanKeywords
 from purerec.runtime.errors import InputError
 
 
@@ -21,8 +21,8 @@ class ServeConfig:
     plan: PlanKeywords = field(default_factory=PlanKeywords)
 
     def __post_init__(self) -> None:
-        if not 1 <= self.max_k <= MOST_SLOTS:
-            raise InputError(f"--max-k must be from 1 to {MOST_SLOTS}, not {self.max_k}.")
+        if not 1 <= self.max_k <= MAX_SLOTS:
+            raise InputError(f"--max-k must be from 1 to {MAX_SLOTS}, not {self.max_k}.")
         if not 1 <= self.k <= self.max_k:
             raise InputError(f"--k must be from 1 to --max-k, which is {self.max_k}, not {self.k}.")
 

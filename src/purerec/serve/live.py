@@ -18,11 +18,11 @@ Result = TypeVar("Result")
 _logger = logging.getLogger(__name__)
 
 _SILENT_SECONDS = 5
-_MOST_UNSAVED_SLATES = 50_000
+_MAX_UNSAVED_SLATES = 50_000
 _TREND_EVENTS = 200_000
 # Trends are counted again once the events have grown by a tenth, or at all after a long while. Each count also makes
 # new plans, so a busy service leaves a minute between two.
-_FEWEST_NEW_EVENTS, _BUSY_EVENTS, _BUSY_SECONDS, _LONGEST_SECONDS = 100, 20_000, 60, 600
+_MIN_NEW_EVENTS, _BUSY_EVENTS, _BUSY_SECONDS, _LONGEST_SECONDS = 100, 20_000, 60, 600
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +111,7 @@ class Live:
 
     def count_trends(self) -> None:
         last, waited = self.store.last_event(), monotonic() - self._counted_at
-        enough = 1 if waited > _LONGEST_SECONDS else max(_FEWEST_NEW_EVENTS, min(self._counted, _TREND_EVENTS) // 10)
+        enough = 1 if waited > _LONGEST_SECONDS else max(_MIN_NEW_EVENTS, min(self._counted, _TREND_EVENTS) // 10)
         if abs(last - self._counted) >= enough and (self._counted < _BUSY_EVENTS or waited > _BUSY_SECONDS):
             events = without_echoes(self.store.events(_TREND_EVENTS))
             once_a_day = pl.struct("user_id", "item_id", "kind", pl.col("time") // DAY).is_first_distinct()  # for bots
@@ -121,7 +121,7 @@ class Live:
     def remember(self, slate: ShownSlate) -> None:
         """It reaches the store with the next `save_slates`, so that no slate waits for a write."""
         with self._changing:
-            if self._unsaved_count < _MOST_UNSAVED_SLATES:
+            if self._unsaved_count < _MAX_UNSAVED_SLATES:
                 self._unsaved[slate.user_id].append(slate)
                 self._unsaved_count += 1
 

@@ -7,19 +7,19 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
 
 from purerec.data import ITEM_NAMES, FeedbackEvent, Kind
-from purerec.data.logs import MOST_AMOUNT
+from purerec.data.logs import MAX_AMOUNT
 from purerec.data.parse.roles import header_key
 from purerec.data.store import ItemFields
 from purerec.defaults import AnyPlacement
-from purerec.recommender import MOST_OFFERS, Event, SlateRules, Where
+from purerec.recommender import MAX_OFFERS, Event, SlateRules, Where
 
-MOST_BODY_BYTES = 2**20
-MOST_IN_A_BATCH = 1000
+MAX_BODY_BYTES = 2**20
+MAX_IN_A_BATCH = 1000
 
 KINDS = {"view": Kind.CLICK, "click": Kind.CLICK, "cart": Kind.CART, "purchase": Kind.PURCHASE, "return": Kind.RETURN}
 
 _EARLIEST, _CLOCK_DRIFT = datetime(1990, 1, 1, tzinfo=UTC), timedelta(minutes=10)
-_MOST_COLUMNS = 100
+_MAX_COLUMNS = 100
 # Any other column is welcome, but one of these would pass for a plain column while its sender meant more by it.
 _MEANT = {
     header_key(name): "in_stock"
@@ -58,7 +58,7 @@ def _time(given: object) -> datetime:
 Text = Annotated[str, StringConstraints(min_length=1, max_length=256), AfterValidator(_without_nul)]
 LongText = Annotated[str, StringConstraints(max_length=2000), AfterValidator(_without_nul)]
 Time = Annotated[datetime, BeforeValidator(_time, json_schema_input_type=datetime | float)]
-Amount = Annotated[float, Field(ge=0, le=MOST_AMOUNT)]
+Amount = Annotated[float, Field(ge=0, le=MAX_AMOUNT)]
 Id = Annotated[
     Text, BeforeValidator(lambda given: str(given) if type(given) is int else given, json_schema_input_type=str | int)
 ]
@@ -114,7 +114,7 @@ class RecommendRequest(Body):
         None, description="Show only items that match every one of these columns."
     )
     with_: list[Text] | None = Field(
-        None, alias="with", max_length=_MOST_COLUMNS, description="Item columns to add to the answer."
+        None, alias="with", max_length=_MAX_COLUMNS, description="Item columns to add to the answer."
     )
 
     def events(self) -> list[Event]:
@@ -144,7 +144,7 @@ class RerankRequest(RecommendRequest):
         json_schema_extra={"examples": [{"user_id": "u1", "items": [{"item_id": "p1", "probability": 0.02}]}]}
     )
 
-    items: list[Offer] = Field(max_length=MOST_OFFERS)
+    items: list[Offer] = Field(max_length=MAX_OFFERS)
 
     def offers(self) -> tuple[list[str | int], list[float]]:
         return [offer.item_id for offer in self.items], [offer.probability for offer in self.items]
@@ -155,7 +155,7 @@ class Feedback(Body):
     item_id: Id
     event: FeedbackEvent = "click"
     value: float | None = Field(
-        None, ge=-MOST_AMOUNT, le=MOST_AMOUNT, description="The revenue or margin of a purchase. Ignored otherwise."
+        None, ge=-MAX_AMOUNT, le=MAX_AMOUNT, description="The revenue or margin of a purchase. Ignored otherwise."
     )
     feedback_id: Id | None = Field(
         None, description="An order's id, say. Without it, identical feedback within five minutes counts once."
@@ -174,7 +174,7 @@ class NewEvent(Body):
 
 
 class EventBatch(Body):
-    events: list[NewEvent] = Field(max_length=MOST_IN_A_BATCH)
+    events: list[NewEvent] = Field(max_length=MAX_IN_A_BATCH)
 
 
 class ItemChange(Body):
@@ -192,8 +192,8 @@ class ItemChange(Body):
 
     @model_validator(mode="after")
     def _other_columns(self) -> Self:
-        if len(self.__pydantic_extra__) > _MOST_COLUMNS:
-            raise ValueError(f"an item has at most {_MOST_COLUMNS} other columns")
+        if len(self.__pydantic_extra__) > _MAX_COLUMNS:
+            raise ValueError(f"an item has at most {_MAX_COLUMNS} other columns")
         for column in self.__pydantic_extra__:
             meant = _MEANT.get(key := header_key(column))
             if meant and (meant != "in_stock" or self.in_stock is None or key == "instock"):
@@ -207,7 +207,7 @@ class ItemChange(Body):
 
 
 class ItemBatch(Body):
-    items: list[ItemChange] = Field(max_length=MOST_IN_A_BATCH)
+    items: list[ItemChange] = Field(max_length=MAX_IN_A_BATCH)
 
 
 class Merge(Body):

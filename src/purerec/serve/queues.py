@@ -12,7 +12,7 @@ from purerec.runtime.errors import PurerecError
 Entry = TypeVar("Entry")
 Result = TypeVar("Result")
 
-_MOST_WAITING = 512
+_MAX_WAITING = 512
 _LARGEST_BATCH, _BATCH_SECONDS = 64, 0.02
 
 
@@ -28,8 +28,8 @@ class WorkQueue:
         self._under_way: dict[Hashable, asyncio.Future[Any]] = {}
 
     async def run(self, work: Callable[..., Result], *arguments: Any) -> Result:
-        if self._waiting >= _MOST_WAITING:
-            raise BusyError(f"{_MOST_WAITING} requests are waiting already")
+        if self._waiting >= _MAX_WAITING:
+            raise BusyError(f"{_MAX_WAITING} requests are waiting already")
         self._waiting += 1
         try:
             return await asyncio.get_running_loop().run_in_executor(self._pool, work, *arguments)
@@ -58,8 +58,8 @@ class BatchQueue(Generic[Entry, Result]):
         self._size = 1
 
     async def run(self, entry: Entry) -> Result:
-        if len(self._waiting) >= _MOST_WAITING:
-            raise BusyError(f"{_MOST_WAITING} requests are waiting already")
+        if len(self._waiting) >= _MAX_WAITING:
+            raise BusyError(f"{_MAX_WAITING} requests are waiting already")
         loop = asyncio.get_running_loop()
         self._waiting.append((entry, future := loop.create_future()))
         self._draining = {task for task in self._draining if not task.done()}

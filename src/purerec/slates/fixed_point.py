@@ -8,7 +8,7 @@ from purerec.runtime.jit import inner, leaf
 
 UNIT = 2**32  # the share of an item that is in every slate
 NEGLIGIBLE = 1e-8  # a propensity this near to 0 or 1 is a solver's rounding error
-_MOST_REPAIR = 1e-5 * UNIT  # a policy further than this from the rules is a wrong input
+_MAX_REPAIR = 1e-5 * UNIT  # a policy further than this from the rules is a wrong input
 
 
 @inner
@@ -76,7 +76,7 @@ def fixed_shares(propensities: Floats, cell: Ints, limits: Limits) -> Ints:
                 lacking -= moved
                 lacking_new -= moved * new
                 repaired += abs(moved)
-    kept = lacking == 0 and lacking_new <= 0 and repaired <= _MOST_REPAIR
+    kept = lacking == 0 and lacking_new <= 0 and repaired <= _MAX_REPAIR
     for home in range(totals.size):
         kept &= totals[home] + totals[home ^ 1] <= caps[home]
     return shares if kept else shares[:0]

@@ -10,8 +10,8 @@ from purerec.uncertainty.gaussians import Gaussians
 
 # A cell's own estimate counts as much as its parent's once it holds this many items, or d for the covariance.
 _MEAN_PRIOR_ITEMS = 2.0
-_LEAST_CHOICES = 3
-_MOST_CELLS = 8192  # of each level; the smallest beyond that use their parent
+_MIN_CHOICES = 3
+_MAX_CELLS = 8192  # of each level; the smallest beyond that use their parent
 _CHUNK = 65_536
 
 Moments = tuple[Floats, Floats]
@@ -51,8 +51,8 @@ def _largest_cells(codes: Ints, counts: np.ndarray) -> Iterator[tuple[int, Ints]
     distinct, starts = np.unique(codes[order], return_index=True)
     stops = np.append(starts[1:], len(order))
     totals = np.bincount(np.searchsorted(distinct, codes), counts, minlength=len(distinct))
-    for cell in np.argsort(-totals, kind="stable")[:_MOST_CELLS]:
-        if totals[cell] >= _LEAST_CHOICES:
+    for cell in np.argsort(-totals, kind="stable")[:_MAX_CELLS]:
+        if totals[cell] >= _MIN_CHOICES:
             yield distinct[cell], order[starts[cell] : stops[cell]]
 
 

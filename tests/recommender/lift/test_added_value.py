@@ -15,7 +15,7 @@ import purerec
 from purerec import Experiment
 from purerec.cli.app import app
 from purerec.data import assignment_line, read_log, write_table
-from purerec.response import Bar
+from purerec.response import RepeatFilter
 from tests.serve.running import ThreadServer
 from tests.shop import START, make_shop
 
@@ -165,7 +165,7 @@ def test_a_sale_that_a_slate_caused_is_not_taken_for_taste_but_still_counts_as_b
     once_only = replace(
         lifted, responder=replace(lifted.responder, signal=replace(lifted.responder.signal, repeats=False))
     )
-    assert once_only.bar == Bar.SEEN
+    assert once_only.repeat_filter == RepeatFilter.SEEN
     assert share_new(once_only.recommend(seed=0), events) == 1
     policies = lifted.plan().policies(["u007"])
     np.testing.assert_allclose(

@@ -5,15 +5,15 @@ import polars as pl
 
 from purerec.data import read_dataset
 from purerec.response import (
-    Bar,
     Embeddings,
     ItemLists,
+    RepeatFilter,
     Search,
     Timeline,
-    audience_of,
     build_pools,
     name_terms,
     standard_pools,
+    states_of,
     take_snapshot,
 )
 from purerec.response.placements import fit_placements
@@ -70,11 +70,21 @@ class Store:
         self.placements, self.validation = fit_placements(timeline, self.snapshot, self.names, 0, validate)
         self.pools = build_pools(self.snapshot, standard_pools(self.snapshot, self.snapshot.item_known))
 
-    def score(self, name, contexts, users=None, k=10, pools=None, bar=Bar.NOTHING, included=None, excluded=None):
-        audience = audience_of(self.snapshot, np.full(len(contexts), -1) if users is None else np.array(users))
+    def score(
+        self,
+        name,
+        contexts,
+        users=None,
+        k=10,
+        pools=None,
+        repeat_filter=RepeatFilter.NOTHING,
+        included=None,
+        excluded=None,
+    ):
+        states = states_of(self.snapshot, np.full(len(contexts), -1) if users is None else np.array(users))
         listed = (lists(given or [[]] * len(contexts)) for given in (included, excluded))
-        search = Search(pools or self.pools, int(bar), *listed)
-        return self.placements.fitted[name].score(self.snapshot, audience, lists(contexts), search, k)
+        search = Search(pools or self.pools, int(repeat_filter), *listed)
+        return self.placements.fitted[name].score(self.snapshot, states, lists(contexts), search, k)
 
     def best(self, name, context, k, user=-1):
         scored = self.score(name, [context], [user], k)

@@ -6,7 +6,7 @@ import pytest
 
 from purerec.data import read_dataset
 from purerec.recommender.storage.records import PLACEMENTS as RECORD
-from purerec.response import Bar, Breadth, CandidatePool, Timeline, build_pools
+from purerec.response import Breadth, CandidatePool, RepeatFilter, Timeline, build_pools
 from purerec.response.placements import PLACEMENTS, Activity, find_tasks
 from purerec.response.placements.table import count_pairs
 from tests.response.placements.store import ITEMS, LINES, MODELS, Store, cover, ids, make_events, phone
@@ -96,13 +96,13 @@ def test_held_out_cases_are_new_to_their_table_and_to_their_users_histories():
     times = 1_700_000_000 + rows // 2 * 7919 % 600 * 7200
     store = Store(pl.DataFrame({"user_id": rows // 24, "item_id": rows, "timestamp": times}))
     held = store.validation["basket"]
-    audience = held.audience(store.snapshot, 0, len(held.users))
+    states = held.states(store.snapshot, 0, len(held.users))
     assert not np.diff(held.placement.table.offsets)[held.targets.items].any()
     assert np.diff(store.placements.fitted["basket"].table.offsets)[held.targets.items].all()
-    assert np.array_equal(audience.cold, held.users < 0)
-    assert 0 < audience.cold.mean() < 1
+    assert np.array_equal(states.cold, held.users < 0)
+    assert 0 < states.cold.mean() < 1
     for case, target in zip(held.targets.user, held.targets.items, strict=True):
-        assert target not in audience.item[audience.starts[case] : audience.stops[case]]
+        assert target not in states.item[states.starts[case] : states.stops[case]]
 
 
 @pytest.mark.parametrize("name", PLACEMENTS)
@@ -143,7 +143,7 @@ def test_the_context_and_the_history_are_barred_as_asked(store, name):
     assert set(free.lists.items[free.seen]) == (had | set(context)) - barred
     events = np.append(histories.item[histories.offsets[9] : histories.offsets[10]], context)
     assert free.category_events.tolist() == [np.sum(events // 20 == item // 20) for item in free.lists.items]
-    strict = store.score(name, [context], [9], included=everything, bar=Bar.SEEN)
+    strict = store.score(name, [context], [9], included=everything, repeat_filter=RepeatFilter.SEEN)
     assert set(strict.lists.items) == set(range(ITEMS)) - had - set(context)
 
 

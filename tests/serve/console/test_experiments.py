@@ -92,5 +92,5 @@ def test_the_arms_are_compared_as_compare_does(browser, server, monkeypatch):
         page.set_viewport_size({"width": 360, "height": 800})
         expect(settled(page, "/experiments?goal=30").locator(".verdicts")).to_contain_text("has enough users")
 
-    monkeypatch.setattr("purerec.serve.console.pages.outcomes._MOST_EVENTS", 2500)
+    monkeypatch.setattr("purerec.serve.console.pages.outcomes._MAX_EVENTS", 2500)
     wait_until(lambda: says_later("from a random 2,250 users"))

@@ -38,7 +38,7 @@ _PAGES: list[tuple["PlacementName", str, list[str]]] = [
     ("basket", "A cart with", ["DRY NOODLES/PASTA", "PASTA SAUCE"]),
     ("similar", "The product page of a", ["COLD CEREAL"]),
 ]
-_MOST_VISITS_A_DAY = 600
+_MAX_VISITS_A_DAY = 600
 _RULES = """\
 exclude_categories = ["CIGARETTES", "LIQUOR"]
 max_per_category = 2
@@ -111,7 +111,7 @@ def _serve(model_path: Path, port: int) -> None:
         rules, log = Path(name) / "rules.toml", Path(name) / "log"
         rules.write_text(_RULES, encoding="utf-8")
         with show_progress():
-            simulate_history(model, rules, RECOMMENDED.name, log, min(len(model.users) // 3, _MOST_VISITS_A_DAY))
+            simulate_history(model, rules, RECOMMENDED.name, log, min(len(model.users) // 3, _MAX_VISITS_A_DAY))
         config = ServeConfig(shutil.copytree(model_path, Path(name) / MODEL), rules, Path(RECOMMENDED.name))
         typer.echo("Starting the server.", err=True)
         run_server(

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from purerec.data import Dataset
     from purerec.recommender import Model
 
-_MOST_SHOWN = "These items fill the most slates. To keep one out, use the rule exclude_items or exclude_categories."
+_MAX_SHOWN = "These items fill the most slates. To keep one out, use the rule exclude_items or exclude_categories."
 
 Objective = Annotated[
     Literal["engagement", "revenue", "margin"] | None,
@@ -108,7 +108,7 @@ def fit(
             fitted.save(out)
         with step("Trying the slates"):
             most_shown = fitted.plan().most_shown()
-    typer.echo(f"{fitted}\nSaved to {out}\n\n{_MOST_SHOWN}")
+    typer.echo(f"{fitted}\nSaved to {out}\n\n{_MAX_SHOWN}")
     print_table(most_shown.with_columns(share=most_shown["share"].map_elements("{:.0%}".format, pl.String)))
 
 

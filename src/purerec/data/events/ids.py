@@ -12,7 +12,7 @@ from purerec.data.table import Table
 _NUMBER = r"^\d+(\.\d+)?$"
 _GENERATED = rf"{_NUMBER}|{EMAIL}|^[\da-fA-F-]{{16,}}$"
 _SUSPECT = r"^[-0.]+$|^-1(\.0)?$|^[^\d@]{1,24}$|(?i)^(guest|no.?e?mail|none)@"
-_FEWEST_OTHERS = 3
+_MIN_OTHERS = 3
 
 
 def holds_ids(header: str, cells: pl.Series) -> bool:
@@ -91,9 +91,9 @@ def _without_placeholders(table: Table, role: str) -> Table:
     of_nothing = says(suspects, "placeholders.missing") | suspects.str.contains(r"^[-0.]+$|^-1(\.0)?$")
     found, doubtful = suspects.filter(of_guests).to_list(), suspects.filter(of_nothing).to_list()
     others = ids.filter(~ids.is_in(found + doubtful))
-    if role in ("email", "visitor") or (len(others) < _FEWEST_OTHERS and role == "user" and _has_spare(table)):
+    if role in ("email", "visitor") or (len(others) < _MIN_OTHERS and role == "user" and _has_spare(table)):
         found += doubtful
-    elif doubtful and len(others) >= _FEWEST_OTHERS:
+    elif doubtful and len(others) >= _MIN_OTHERS:
         counts = cells.drop_nulls().alias("id").value_counts(name="n")
         counts = counts.with_columns(id=to_text(counts["id"]))
         usual = counts.filter(pl.col("id").is_in(others.implode()))["n"]

@@ -57,14 +57,14 @@ _MEANINGS = (
         Kind.PURCHASE,
     ),
 )
-_MOST_TYPES = 10_000
+_MAX_TYPES = 10_000
 _SCALES = (1, 5, 10, 100)
 _FEW_RATINGS = 20
 
 
 def parse_event_types(values: pl.Series) -> pl.Series:
     """UInt8: a `Kind`, `NO_INTEREST` or `UNKNOWN` for each distinct type."""
-    if len(values) > _MOST_TYPES:  # ids or free text
+    if len(values) > _MAX_TYPES:  # ids or free text
         return pl.repeat(UNKNOWN, len(values), dtype=pl.UInt8, eager=True)
     return pl.Series([_meaning(name) for name in to_text(values).str.normalize("NFKC")], dtype=pl.UInt8)
 

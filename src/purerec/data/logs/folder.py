@@ -14,7 +14,7 @@ from purerec.data.logs.schema import (
     FEEDBACK_FIELDS,
     FEEDBACK_FILES,
     ITEM_FIELDS,
-    MOST_AMOUNT,
+    MAX_AMOUNT,
     NO_FEEDBACK_ID,
     RETRY_SECONDS,
 )
@@ -45,7 +45,7 @@ def read_log_folder(folder: Path) -> tuple[pl.DataFrame, pl.DataFrame, list[str]
     rows = assignments.explode("items", empty_as_null=True).unnest("items")
     # Version 1 logged any value that it was sent.
     feedback = feedback.with_columns(pl.when(pl.col("event") == "purchase").then("value"))
-    possible = feedback.filter((pl.col("value").abs() <= MOST_AMOUNT).fill_null(True))
+    possible = feedback.filter((pl.col("value").abs() <= MAX_AMOUNT).fill_null(True))
     left_out = {
         "unfinished last lines": torn_assignments + torn_feedback,
         "purchases of impossible value": len(feedback) - len(possible),

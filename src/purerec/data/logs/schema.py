@@ -64,7 +64,7 @@ FEEDBACK_FIELDS = pl.Schema(
 
 FeedbackEvent = Literal["click", "cart", "purchase"]
 
-MOST_AMOUNT = 1e12  # of money or units in one event: more than any currency needs, and far from overflow when squared
+MAX_AMOUNT = 1e12  # of money or units in one event: more than any currency needs, and far from overflow when squared
 # Marks feedback that came without an id. It counts again only after this long, so that a retry does not.
 NO_FEEDBACK_ID, RETRY_SECONDS = "-", 300
 

@@ -21,7 +21,7 @@ _WHAT = ["user_id", "item_id", "kind"]
 _CLOSE: list[Window] = [(-SECOND, SECOND), (-SAME_EVENT, SAME_EVENT)]
 # Time zones lie whole quarters of an hour from UTC, and 14 hours at most.
 _QUARTER_HOUR, _FURTHEST_ZONE = DAY // 96, 14 * DAY // 24
-_LEAST_FOR_A_ZONE = 10
+_MIN_FOR_A_ZONE = 10
 
 
 def with_collected(
@@ -97,7 +97,7 @@ def _zone_offsets(heard: pl.DataFrame, filed: pl.DataFrame) -> list[int]:
         check_sortedness=False,
     )
     quarters = ((nearest["time"] - nearest["filed"]).drop_nulls() / _QUARTER_HOUR).round().cast(pl.Int64)
-    least = max(_LEAST_FOR_A_ZONE, len(quarters) / 20)
+    least = max(_MIN_FOR_A_ZONE, len(quarters) / 20)
     return [quarter * _QUARTER_HOUR for quarter, count in quarters.value_counts(sort=True).rows() if count >= least]
 
 

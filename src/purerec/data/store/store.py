@@ -23,7 +23,7 @@ from purerec.runtime.errors import InputError
 
 SECOND = 10**6
 DAY = 86_400 * SECOND
-MOST_EVENTS_A_USER = 10_000
+MAX_EVENTS_A_USER = 10_000
 
 ItemFields = dict[str, str | float | bool]
 
@@ -358,11 +358,11 @@ class Store:
         """Past the bound, a user's oldest views go first."""
         counts = self._matching("SELECT account, COUNT(*) FROM purerec_events WHERE account", accounts, "GROUP BY 1")
         for account, count in counts:
-            if count > MOST_EVENTS_A_USER:
+            if count > MAX_EVENTS_A_USER:
                 self._db.rows(
                     "DELETE FROM purerec_events WHERE id IN "
                     "(SELECT id FROM purerec_events WHERE account = ? ORDER BY kind > ?, time, id LIMIT ?)",
-                    *(account, int(Kind.CLICK), count - MOST_EVENTS_A_USER),
+                    *(account, int(Kind.CLICK), count - MAX_EVENTS_A_USER),
                 )
 
     def _matching(self, sql: str, values: Collection[object], ending: str = "") -> list[Row]:

@@ -17,10 +17,10 @@ with needs_openmp("implicit"):
     from implicit.cpu.topk import topk
 
 _FACTORS = 64
-_MOST_ITEMS = 20_000
+_MAX_ITEMS = 20_000
 _HALF_LIFE = 3.0  # horizons
 _FAMILY_DEPTH = 8  # slates' worth of items to rank, where one product's sizes could fill the first
-_MOST_COUNT = 50  # so that one obsessive user cannot swamp the fit
+_MAX_COUNT = 50  # so that one obsessive user cannot swamp the fit
 _COLD_SWEEPS, _WARM_SWEEPS = 6, 3
 
 
@@ -44,7 +44,7 @@ class Factors:
     def start(cls, log: Interactions, seed: int) -> "Factors":
         """Factors to fit from. A rare item would not reach a slate, so only the most popular have any."""
         popularity = log.counts(_HALF_LIFE).sum(axis=0)
-        pool = np.sort(np.argsort(-popularity, kind="stable")[: min(np.count_nonzero(popularity), _MOST_ITEMS)])
+        pool = np.sort(np.argsort(-popularity, kind="stable")[: min(np.count_nonzero(popularity), _MAX_ITEMS)])
         random = np.random.default_rng(seed)
         users, items = (0.01 * random.random((rows, _FACTORS), np.float32) for rows in (log.shape[0], len(pool)))
         return cls(pool, users, items, fitted=False)
@@ -70,7 +70,7 @@ def fit_factors(log: Interactions, setting: AlsSetting, start: Factors) -> Facto
     matrix = csr_matrix(log.counts(_HALF_LIFE)[:, start.pool])
     if not matrix.nnz:
         return start
-    matrix.data = 1 + setting.confidence * np.minimum(matrix.data, _MOST_COUNT) ** setting.growth
+    matrix.data = 1 + setting.confidence * np.minimum(matrix.data, _MAX_COUNT) ** setting.growth
     sides = np.count_nonzero(np.diff(matrix.indptr)), len(start.pool)
     noise = sum(np.sqrt(np.square(matrix.data, dtype=np.float64).sum() / side) for side in sides)
     # A factor that an earlier fit shrank to nothing stays there unless it is nudged.

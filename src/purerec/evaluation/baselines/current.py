@@ -12,7 +12,7 @@ from purerec.recommender import FittedModel
 from purerec.runtime.errors import InputError
 
 CURRENT = "current slates"
-_MOST_SHARED = 1_000  # items of the slate for everyone, which may be a whole ranked catalogue
+_MAX_SHARED = 1_000  # items of the slate for everyone, which may be a whole ranked catalogue
 _NAMES = {
     "user": EVENT_NAMES["user"],
     "item": (
@@ -69,7 +69,7 @@ class CurrentSlates:
         rows = self.rows.with_columns(item=model.catalogue.item_rows(self.rows["item_id"]), tie=-pl.int_range(pl.len()))
         users, listed = user_ids.to_frame("user_id").with_row_index("user"), self.listed(user_ids)
         shared = users.filter(~listed).join(
-            rows.filter(pl.col("user_id").is_null()).top_k(_MOST_SHARED, by="score"), how="cross"
+            rows.filter(pl.col("user_id").is_null()).top_k(_MAX_SHARED, by="score"), how="cross"
         )
         given = pl.concat(
             part.select("user", "item", "score", "tie") for part in (users.join(rows, on="user_id"), shared)

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from purerec.data import Kind
 from purerec.metrics import ShownItems, entries, slot_discounts
 from purerec.recommender import FittedModel, Plan
-from purerec.response import Bar, ItemLists
+from purerec.response import ItemLists, RepeatFilter
 from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
 
 # Without times a model predicts a further seventh of its log, which is an eighth of the whole.
@@ -40,7 +40,7 @@ class Interactions:
     purchase: Flags
     shape: tuple[int, int]
     funnel: bool  # only purchases count as hits
-    bar: Bar
+    repeat_filter: RepeatFilter
     rejected: csr_array  # the pairs that were sent back or disliked
 
     @classmethod
@@ -49,7 +49,14 @@ class Interactions:
         shape = len(past.offsets), len(model.catalogue.items)
         refusals = pairs_matrix(rejected.user, rejected.items, shape)
         return cls(
-            past.user, past.item, past.time, past.kind == Kind.PURCHASE, shape, model.funnel, model.bar, refusals
+            past.user,
+            past.item,
+            past.time,
+            past.kind == Kind.PURCHASE,
+            shape,
+            model.funnel,
+            model.repeat_filter,
+            refusals,
         )
 
     def where(self, kept: Flags, later_by: float = 0.0) -> "Interactions":
@@ -72,9 +79,11 @@ class Interactions:
 
     def barred(self, rows: Ints) -> csr_array:
         """(rows, items) The pairs that no slate may hold: the rejected ones, and those of the repeats setting."""
-        if self.bar == Bar.NOTHING:
+        if self.repeat_filter == RepeatFilter.NOTHING:
             return self.rejected[rows]
-        return (self.rejected + self.of_users(rows).pairs(only_purchases=self.bar == Bar.PURCHASED))[rows]
+        return (self.rejected + self.of_users(rows).pairs(only_purchases=self.repeat_filter == RepeatFilter.PURCHASED))[
+            rows
+        ]
 
 
 def pairs_matrix(user: np.ndarray, item: np.ndarray, shape: tuple[int, int]) -> csr_array:
@@ -92,7 +101,7 @@ class SlateLimits:
 
     @classmethod
     def of(cls, plan: Plan) -> "SlateLimits":
-        if copies := plan.scope.cut.near_copies:
+        if copies := plan.scope.config.near_copies:
             return cls(plan.settings.k, plan.scope.eligible, copies.group, copies.most)
         return cls(plan.settings.k, plan.scope.eligible, plan.model.catalogue.item_family, plan.rules.max_per_family)
 

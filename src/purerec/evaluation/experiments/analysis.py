@@ -13,7 +13,7 @@ from purerec.evaluation.attribution import Attribution
 from purerec.evaluation.experiments.first_slates import first_slates
 from purerec.evaluation.experiments.influence import Contrasts, estimate_influence
 from purerec.evaluation.experiments.result import ArmResult, Comparison
-from purerec.evaluation.experiments.spending import LEAST_FOLLOWED, adjusted, earlier_spending, follow_up
+from purerec.evaluation.experiments.spending import MIN_FOLLOWED, adjusted, earlier_spending, follow_up
 from purerec.evaluation.outcomes import (
     Metric,
     OutcomeEvents,
@@ -91,7 +91,7 @@ def compare(
             before = read_outcomes(earlier, items, events.metric, columns, time_format)
             past = _history(slates, users, before, events, time_zone)
         metric, on_outcomes = events.metric, [*events.notes, *later.notes, *on_merges]
-        on_outcomes += later.notes_on_open_windows(window, 1 - LEAST_FOLLOWED) if window else []
+        on_outcomes += later.notes_on_open_windows(window, 1 - MIN_FOLLOWED) if window else []
         first = first_slates(slates, users, events.events)
         users, days = _spending(users, later, past, window, first and first.on_candidates)
         window_days = days if "time" in slates and "time" in events.events.columns else None

@@ -17,7 +17,7 @@ from purerec.runtime.arrays import Floats, Ints
 _NEWTON_STEPS = 8
 # θ and γ are solved for within these limits. One last free step gives an estimate that may lie outside them.
 _LOWEST, _HIGHEST = (0.0, -1.0), (1.0, 2.0)
-_LEAST_MULTIPLIER = 0.05
+_MIN_MULTIPLIER = 0.05
 _ROUNDING = 1e-7
 
 
@@ -56,7 +56,7 @@ def _baseline(rows: Contrasts) -> Floats:
 
 def _newton_steps(rows: Contrasts, baseline: Floats, influence: float, slot_decay: float) -> Floats:
     """Each row's part of one Newton step in (θ, γ): (rows, 2)."""
-    here, usual = (np.maximum(1 + influence * effect, _LEAST_MULTIPLIER) for effect in (rows.effect, rows.usual_effect))
+    here, usual = (np.maximum(1 + influence * effect, _MIN_MULTIPLIER) for effect in (rows.effect, rows.usual_effect))
     effect_move = (rows.effect - rows.usual_effect) / usual
     slot_move = rows.log_slot - rows.usual_log_slot
     as_usual = rows.responded * usual / here * np.exp(slot_decay * slot_move)

@@ -17,9 +17,9 @@ from purerec.evaluation.outcomes import METRIC_NAMES, Metric, OutcomeEvents, che
 from purerec.runtime.errors import InputError
 
 _WEEKS = (1, 2, 4, 8, 13, 26)
-_MOST_PERIODS = 4
-_LEAST_BUYERS = 10
-_LEAST_RETURNING = 0.2  # of the latest week's total. Below it, the shop lives on visitors who do not come back.
+_MAX_PERIODS = 4
+_MIN_BUYERS = 10
+_MIN_RETURNING = 0.2  # of the latest week's total. Below it, the shop lives on visitors who do not come back.
 # A lift of this many standard errors is found four times in five by a 95% interval.
 _ERRORS = NormalDist().inv_cdf(0.975) + NormalDist().inv_cdf(0.8)
 
@@ -119,7 +119,7 @@ def power(
     for weeks in _WEEKS:
         length = timedelta(weeks=weeks)
         # Each past period needs at least half of the log before it, to foretell its spending from.
-        starts = [end - length * (n + 1) for n in range(min(_MOST_PERIODS, int((end - first) / length / 1.95)))]
+        starts = [end - length * (n + 1) for n in range(min(_MAX_PERIODS, int((end - first) / length / 1.95)))]
         found = [each for start in starts if (each := _period(visits, outcomes.events, start, length, known))]
         if found:
             users, mean, spread = found[0][0], found[0][1], float(np.mean([each[2] for each in found]))
@@ -127,7 +127,7 @@ def power(
             durations.append(Duration(weeks, users, mean, needed, math.sqrt(scale * spread / users)))
     if not durations:
         raise InputError(
-            f"The log is too small to size an experiment from. It needs two weeks or more, with {_LEAST_BUYERS} "
+            f"The log is too small to size an experiment from. It needs two weeks or more, with {_MIN_BUYERS} "
             "users who buy or respond in the last. Give a longer one."
         )
     who = "everyone seen before it starts" if known else "those who come while it runs, as few come back"
@@ -143,7 +143,7 @@ def power(
 def _mostly_returning(visits: pl.DataFrame, events: pl.DataFrame, since: datetime) -> bool:
     latest = events.filter(pl.col("time") > since)
     returning = latest.join(visits.filter(pl.col("time") <= since), on="user_id", how="semi")
-    return bool(returning["amount"].sum() >= _LEAST_RETURNING * float(latest["amount"].sum()))
+    return bool(returning["amount"].sum() >= _MIN_RETURNING * float(latest["amount"].sum()))
 
 
 def _period(
@@ -154,7 +154,7 @@ def _period(
     users = visits.filter(pl.col("time") <= start if known else during).select(pl.col("user_id").unique().sort())
     totals = events.filter(during).group_by("user_id").agg(pl.col("amount").sum())
     amount = users.join(totals, on="user_id", how="left", maintain_order="left")["amount"].fill_null(0.0).to_numpy()
-    if np.count_nonzero(amount) < _LEAST_BUYERS or amount.mean() <= 0:
+    if np.count_nonzero(amount) < _MIN_BUYERS or amount.mean() <= 0:
         return None
     left = adjusted(amount, earlier_spending(users.with_columns(opens=start + timedelta(microseconds=1)), events))
     return len(users), float(amount.mean()), float(left.var(ddof=1) / amount.mean() ** 2)

@@ -11,10 +11,10 @@ from purerec.evaluation.attribution import Attribution
 from purerec.runtime.arrays import Floats
 
 # A day after assignment counts only as far as this share of the users have reached it.
-LEAST_FOLLOWED = 0.25
+MIN_FOLLOWED = 0.25
 _HALF_LIVES = (14, 56, 224)  # days
-_LEAST_GAIN = 0.02  # of the variance: for less, plain averages are easier to check
-_LEAST_BUYERS = 50  # who bought both before and after: with fewer, the fit would follow the noise
+_MIN_GAIN = 0.02  # of the variance: for less, plain averages are easier to check
+_MIN_BUYERS = 50  # who bought both before and after: with fewer, the fit would follow the noise
 
 
 class FollowUp(NamedTuple):
@@ -36,8 +36,8 @@ def follow_up(users: Attribution, window: timedelta | None) -> FollowUp:
     last_days = rows.select((pl.lit(users.end.date()) - date).dt.total_days()).to_series().to_numpy()
     last_days = np.maximum(last_days, -1 + (rows["opens"] <= users.end).to_numpy())
     reached = np.cumsum(np.bincount(last_days + 1, minlength=2)[::-1])[::-1][1:] / len(rows)
-    supported = int(np.count_nonzero(reached >= LEAST_FOLLOWED * reached[0]))
-    weights = 1 / np.maximum(reached, LEAST_FOLLOWED * reached[0])
+    supported = int(np.count_nonzero(reached >= MIN_FOLLOWED * reached[0]))
+    weights = 1 / np.maximum(reached, MIN_FOLLOWED * reached[0])
     day = (pl.col("time").dt.date() - date).dt.total_days().clip(0)
     within = day < supported if window is None else pl.col("time") < pl.col("start") + window
     user, on_day, amount = (
@@ -78,7 +78,7 @@ def adjusted(amount: Floats, earlier: Floats, followed: Floats | float = 1.0) ->
     earlier: `earlier_spending`, and any further columns, never negative, that the arm cannot have changed.
     """
     known = earlier.any(axis=1)
-    if np.count_nonzero(known & (amount > 0)) < _LEAST_BUYERS or amount.mean() <= 0:
+    if np.count_nonzero(known & (amount > 0)) < _MIN_BUYERS or amount.mean() <= 0:
         return amount
     features = np.column_stack([earlier, known, ~known]) * np.reshape(followed, (-1, 1))
     foretold = earlier[:, 1] + earlier[:, 1].mean() + 1e-9
@@ -87,4 +87,4 @@ def adjusted(amount: Floats, earlier: Floats, followed: Floats | float = 1.0) ->
         weight = foretold**-0.5
         foretold = np.maximum(features @ nnls(features * weight[:, None], amount * weight)[0], 0.05 * amount.mean())
     left = amount - foretold + foretold.mean()
-    return left if left.var() < (1 - _LEAST_GAIN) * amount.var() else amount
+    return left if left.var() < (1 - _MIN_GAIN) * amount.var() else amount

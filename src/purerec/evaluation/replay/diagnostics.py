@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from purerec.data import Kind
-from purerec.evaluation.replay.split import MOST_USERS, TestSet, sample
+from purerec.evaluation.replay.split import MAX_USERS, TestSet, sample
 from purerec.metrics import Rate, Trials, entries, reliability
 from purerec.recommender import FittedModel, Plan, Request, Solved
 from purerec.response import Outcomes
@@ -15,7 +15,7 @@ from purerec.runtime.arrays import Floats
 
 DEMAND = "held-out responses"
 _RANKS, _CATEGORIES = 40, 12
-_MOST_CANDIDATE_USERS = 5_000
+_MAX_CANDIDATE_USERS = 5_000
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def _candidates(plan: Plan, held_out: pl.DataFrame, seed: int) -> tuple[Trials, 
     if model.funnel:
         held_out = held_out.filter(pl.col("kind") == Kind.PURCHASE)
     responded = held_out.filter(pl.col("kind") != Kind.IMPRESSION).select("user_id", "item_id", success=1.0).unique()
-    request = Request.of(model, sample(with_history, _MOST_CANDIDATE_USERS, seed), time=model.end)
+    request = Request.of(model, sample(with_history, _MAX_CANDIDATE_USERS, seed), time=model.end)
     candidates = pl.concat(plan.map_solved(Solved.policies, request)).join(
         responded, on=["user_id", "item_id"], how="left", maintain_order="left"
     )
@@ -80,7 +80,7 @@ def _candidates(plan: Plan, held_out: pl.DataFrame, seed: int) -> tuple[Trials, 
 
 
 def _impressions(model: FittedModel, held_out: pl.DataFrame, seed: int) -> Trials:
-    user_ids = sample(held_out["user_id"].unique().sort(), MOST_USERS, seed)
+    user_ids = sample(held_out["user_id"].unique().sort(), MAX_USERS, seed)
     events = held_out.join(user_ids.to_frame().with_row_index("user"), on="user_id")
     events = events.with_columns(item=pl.Series(model.catalogue.item_rows(events["item_id"])))
     outcomes = Outcomes.of(events.filter(pl.col("item") >= 0))

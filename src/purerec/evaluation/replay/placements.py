@@ -14,11 +14,11 @@ from purerec.evaluation.replay.scoring import Money, named_plans, score
 from purerec.evaluation.replay.split import Split, TestSet, ground_truth
 from purerec.evaluation.replay.tables import PlacementTable
 from purerec.recommender import Plan, Request
-from purerec.response import Bar, ItemLists, Timeline
+from purerec.response import ItemLists, RepeatFilter, Timeline
 from purerec.response.placements import Activity, Cases, PlacementName, find_tasks
 from purerec.runtime.progress import step
 
-MOST_CASES = 5_000
+MAX_CASES = 5_000
 _DESCRIPTIONS = {
     "next": "Given the start of a held-out visit, a hit is the item that came next.",
     "basket": "Given some items of a held-out order, a hit is one of its others.",
@@ -44,13 +44,15 @@ def replay_placements(
         with step(f"Replaying the placement {name}"):
             sequences = task.sequences(later)
             chosen = np.flatnonzero(split.is_held_out(later, sequences.first_rows))
-            cases = with_contexts(task.cases(later, sequences, chosen, MOST_CASES, np.random.default_rng(seed)))
+            cases = with_contexts(task.cases(later, sequences, chosen, MAX_CASES, np.random.default_rng(seed)))
             if not len(cases.sequence):
                 yield name, None
                 continue
             user_ids = split.cases.users["user_id"].gather(later.user[sequences.first_rows[cases.sequence]])
-            shows_context = name == "next" and plan.bar != Bar.SEEN
-            test = _test_set(plan, replace(log, bar=plan.bar), split, cases, user_ids, shows_context, money)
+            shows_context = name == "next" and plan.repeat_filter != RepeatFilter.SEEN
+            test = _test_set(
+                plan, replace(log, repeat_filter=plan.repeat_filter), split, cases, user_ids, shows_context, money
+            )
             # The model may know more items than the training log, such as those with embeddings of a caller's own.
             rows = model.catalogue.item_rows(split.train.items["item_id"]).astype(np.int32)
             training = replace(earlier, item=rows[earlier.item])

@@ -11,10 +11,10 @@ from purerec.evaluation.replay.diagnostics import Calibration, ExposureShares
 from purerec.evaluation.replay.tables import PlacementTable, ScoreTable, rates_text
 from purerec.metrics import Score
 from purerec.recommender import Model, Plan
-from purerec.response import Bar
+from purerec.response import RepeatFilter
 from purerec.response.placements import PlacementName
 
-_LEAST_COLD_USERS, _FEW_HITS = 5, 100
+_MIN_COLD_USERS, _FEW_HITS = 5, 100
 _NOBODY = ScoreTable(0, 0, {}, {}, 0, ())
 
 
@@ -53,7 +53,7 @@ class Evaluation:
     @property
     def tables(self) -> list[ScoreTable]:
         """`main`, and the cold users too where there are enough for a table to say anything."""
-        others = [self.cold] if self.main is self.warm and self.cold.users >= _LEAST_COLD_USERS else []
+        others = [self.cold] if self.main is self.warm and self.cold.users >= _MIN_COLD_USERS else []
         return [self.main, *others] if self.main.users else []
 
     @property
@@ -186,7 +186,7 @@ class Evaluation:
         period = self.last_time and model.end and self.last_time - model.end
         if not model.per_impression and period and model.horizon and period < 0.9 * model.horizon:
             found.append("The held-out period is shorter than the model's horizon, so the observed rates fall short.")
-        if model.bar == Bar.SEEN:
+        if model.repeat_filter == RepeatFilter.SEEN:
             found.append("With repeats excluded, buy-again has only its top-up, so it and the blend equal popularity.")
         return found
 

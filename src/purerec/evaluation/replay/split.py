@@ -16,7 +16,7 @@ from purerec.response.placements import Activity
 from purerec.runtime.arrays import Flags, Floats, Ints
 from purerec.runtime.errors import InputError
 
-MOST_USERS = 20_000
+MAX_USERS = 20_000
 _FALLBACK_QUANTILE = 0.8
 _IS_RESPONSE = pl.col("kind").is_between(int(Kind.CLICK), int(Kind.PURCHASE))
 
@@ -44,7 +44,7 @@ class Split:
             return _at_random(dataset, timeline, seed, for_placements)
         train, test = _at_time(dataset, moment)
         users = dataset.events.filter(_IS_RESPONSE, pl.col("time") >= moment)["user"].unique().sort()
-        recent = dataset.events.filter(pl.col("user").is_in(sample(users, MOST_USERS, seed).implode()))
+        recent = dataset.events.filter(pl.col("user").is_in(sample(users, MAX_USERS, seed).implode()))
         return cls(train, test, moment, replace(dataset, events=recent))
 
     def is_held_out(self, activity: Activity, rows: np.ndarray) -> Flags:
@@ -139,7 +139,7 @@ def sample(user_ids: pl.Series, most: int, seed: int) -> pl.Series:
 
 def _test_users(plan: Plan, log: Interactions, pairs: pl.DataFrame, values: Floats, seed: int) -> TestSet:
     everyone, catalogue = pairs["user_id"].unique().sort(), plan.model.catalogue
-    user_ids = sample(everyone, MOST_USERS, seed)
+    user_ids = sample(everyone, MAX_USERS, seed)
     rows = catalogue.user_rows(user_ids)
     queries = SlateQueries(rows, log.barred(rows), SlateLimits.of(plan))
 

@@ -17,7 +17,7 @@ from purerec.runtime.jit import inner, kernel, leaf
 
 _LOW, _HIGH, _MULTIPLIER, _LAST_MULTIPLIER, _LAST_GAP, _STEPS = range(6)
 _STEPS_BEFORE_BISECTING = 16
-_MOST_STEPS = 200
+_MAX_STEPS = 200
 
 
 class _MultiplierSearch(NamedTuple):
@@ -79,7 +79,7 @@ def _advance(search: _MultiplierSearch, policy: Floats) -> bool:
     if abs(gap) <= scale * min(MASS_ERROR + rounding, 2e-10):
         return False
     state[_LOW if gap < 0.0 else _HIGH] = state[_MULTIPLIER]
-    if (state[_HIGH] - state[_LOW]) * scale <= 2 * rounding or state[_STEPS] == _MOST_STEPS:
+    if (state[_HIGH] - state[_LOW]) * scale <= 2 * rounding or state[_STEPS] == _MAX_STEPS:
         # The point has too few digits to land on the bound, which the mix of the two ends does.
         mix_to_bound(search.short, search.enough, weights, search.bound, policy)
         return False

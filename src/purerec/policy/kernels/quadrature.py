@@ -11,7 +11,7 @@ from purerec.policy.kernels.special import LARGEST_EXPONENT, ROOT_TWO_PI, exp, m
 from purerec.runtime.jit import formula
 from purerec.runtime.jit.simd import Lanes, fill, if_less, largest, sqrt
 
-_MOST_NODES = 2048
+_MAX_NODES = 2048
 
 
 class Grid(NamedTuple):
@@ -56,7 +56,7 @@ def _reach(slope: Lanes) -> Lanes:
 @formula
 def _spaced(low: Lanes, high: Lanes, precision: Lanes, slope: Lanes) -> Grid:
     """Nodes fine enough for a Gaussian of this precision times a sigmoid of this slope."""
-    nodes = int(largest(min((high - low) * sqrt(0.9 * precision + 0.7 * slope * slope), _MOST_NODES))) + 1
+    nodes = int(largest(min((high - low) * sqrt(0.9 * precision + 0.7 * slope * slope), _MAX_NODES))) + 1
     step = (high - low) * (1.0 / nodes)
     return Grid(low + 0.5 * step, step, nodes)
 

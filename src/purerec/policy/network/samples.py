@@ -11,7 +11,7 @@ import numpy as np
 
 from purerec.policy.kernels.algebra import zero_block
 from purerec.policy.kernels.special import exp
-from purerec.policy.posterior.calibration import LEAST_PROBABILITY, MOST_PROBABILITY
+from purerec.policy.posterior.calibration import MAX_PROBABILITY, MIN_PROBABILITY
 from purerec.runtime.arrays import Floats32
 from purerec.runtime.jit import formula, leaf
 from purerec.runtime.jit.simd import BLOCK, Lanes, filler, largest, load_block, loader, store, total
@@ -20,7 +20,7 @@ PAIRS = 64
 SAMPLES = 2 * PAIRS
 load_pairs, fill_pairs = loader(PAIRS), filler(PAIRS)
 _LAST_MISS = 3e-6  # in log-odds: about what float32 can tell
-_MOST_STEPS = 100
+_MAX_STEPS = 100
 
 
 class HiddenLayer(NamedTuple):
@@ -99,12 +99,12 @@ def apply_stage(scores: Floats32, probability: float, product: Floats32) -> None
     Multiply `product` (SAMPLES,) by sigmoid(scores + offset), and keep its mean at 1. The offset gives the sigmoid a
     mean of `probability` when weighted by the product so far. It is found by bracketed Newton on the log-odds.
     """
-    probability = min(max(probability, LEAST_PROBABILITY), MOST_PROBABILITY)
+    probability = min(max(probability, MIN_PROBABILITY), MAX_PROBABILITY)
     target = math.log(probability / (1.0 - probability))
     (plus, minus), (before_plus, before_minus) = halves(scores), halves(product)
     low, high = target - largest(max(plus, minus)), target + largest(-min(plus, minus))
     offset = target - total(before_plus * plus + before_minus * minus) / SAMPLES
-    for _ in range(_MOST_STEPS):
+    for _ in range(_MAX_STEPS):
         odds_plus, odds_minus = _odds_against(plus + offset), _odds_against(minus + offset)
         yes_plus, yes_minus = 1.0 / (1.0 + odds_plus), 1.0 / (1.0 + odds_minus)
         no_plus, no_minus = before_plus * (odds_plus * yes_plus), before_minus * (odds_minus * yes_minus)

@@ -15,14 +15,14 @@ from purerec.runtime.arrays import Floats
 from purerec.runtime.jit import formula, leaf
 from purerec.runtime.jit.simd import ITEMS, Lanes, largest, load, log, sqrt, store
 
-LEAST_PROBABILITY, MOST_PROBABILITY = 1e-30, 1 - 1e-6  # the quadrature cannot tell those beyond apart
+MIN_PROBABILITY, MAX_PROBABILITY = 1e-30, 1 - 1e-6  # the quadrature cannot tell those beyond apart
 _LAST_STEP = 1e-3  # Newton's next would be less than its square
-_MOST_STEPS = 100
+_MAX_STEPS = 100
 
 
 @formula
 def _probability(table: Floats, stage: int, start: int) -> Lanes:
-    return min(max(load(table, (TARGET + stage, start), table.shape[1]), LEAST_PROBABILITY), MOST_PROBABILITY)
+    return min(max(load(table, (TARGET + stage, start), table.shape[1]), MIN_PROBABILITY), MAX_PROBABILITY)
 
 
 @leaf
@@ -46,7 +46,7 @@ def _newton_step(table: Floats, stage: int) -> float:
         if stage == 1:
             before = _probability(table, 0, start)
             mean, slope = mean / before, slope / before
-        mean = min(max(mean, LEAST_PROBABILITY), 1 - 1e-9)
+        mean = min(max(mean, MIN_PROBABILITY), 1 - 1e-9)
         target = _probability(table, stage, start)
         wanted, got = target * (1.0 - mean), mean * (1.0 - target)
         miss = 2.0 * (wanted - got) / (wanted + got)  # the difference in log-odds to second order, and at most 2
@@ -69,7 +69,7 @@ def calibrate(work: Workspace, probabilities: tuple[Floats, ...], first: int) ->
         for row in range(count):
             table[TARGET + stage, row] = probabilities[stage][first + row]
         _guess(table, stage)
-        for _ in range(_MOST_STEPS):
+        for _ in range(_MAX_STEPS):
             if stage == 0:
                 integrate(SigmoidWeights(work.weights[0]), table, count)
             else:
@@ -105,7 +105,7 @@ class CalibratedHeads:
 
 def _offsets(logits: Floats, weights: Floats, probability: Floats) -> Floats:
     """(n,) such that Σⱼ weightsᵢⱼ sigmoid(logitsᵢⱼ + offsetᵢ) = probabilityᵢ: bracketed Newton on the log-odds."""
-    target = scipy.special.logit(probability.clip(LEAST_PROBABILITY, MOST_PROBABILITY))
+    target = scipy.special.logit(probability.clip(MIN_PROBABILITY, MAX_PROBABILITY))
     low, high = target - logits.max(axis=1), target - logits.min(axis=1)
     offset = target - np.vecdot(weights, logits)
     for _ in range(100):

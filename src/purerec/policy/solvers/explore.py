@@ -9,7 +9,7 @@ from purerec.policy.constraints.projection import project, projection_slope
 from purerec.runtime.arrays import Floats
 from purerec.runtime.jit import inner
 
-LEAST_ETA, _MOST_ETA = 1e-6, 1e4  # as multiples of the top-k's mean |U|
+MIN_ETA, _MAX_ETA = 1e-6, 1e4  # as multiples of the top-k's mean |U|
 _PRECISION = 1e-9  # of the loss, as a share of the budget
 
 
@@ -31,7 +31,7 @@ def _top_utility(prior: Floats, limits: Limits, policy: Floats) -> tuple[float, 
         best += policy[row] * prior[row]
         size += policy[row] * abs(prior[row])
         largest = max(largest, abs(prior[row]))
-    return best, size if size > 0.0 else LEAST_ETA * largest if largest > 0.0 else 1.0
+    return best, size if size > 0.0 else MIN_ETA * largest if largest > 0.0 else 1.0
 
 
 @inner
@@ -44,9 +44,9 @@ def eta_for(prior: Floats, explore: float, limits: Limits, policy: Floats) -> fl
     """
     best, size = _top_utility(prior, limits, policy)
     if explore == 0.0:
-        return LEAST_ETA * size
+        return MIN_ETA * size
     budget = explore * size
-    low, high = 0.5 / (_MOST_ETA * size), 0.5 / (LEAST_ETA * size)
+    low, high = 0.5 / (_MAX_ETA * size), 0.5 / (MIN_ETA * size)
     sharpness = min(max(0.02 * limits.cap / budget, low), high)
     for _ in range(100):
         soft_policy(prior, 0.5 / sharpness, limits, policy)

@@ -24,11 +24,11 @@ Optimum = tuple[float, float, int, bool]
 
 TOLERANCE = 1e-4  # on the residual
 _FAR = 0.3  # above this residual the working set is likely to change, so it is only solved roughly
-_LEAST_CURVATURE = 0.05  # stands in for a smaller η in the residual's step, as a share of the objective's size
+_MIN_CURVATURE = 0.05  # stands in for a smaller η in the residual's step, as a share of the objective's size
 _LONGEST_STEP = 1e4  # as a multiple of the residual's step
 _NOISE = 5e-7  # a fall of this share of the objective's size may be rounding or quadrature error
-_MOST_EVALUATIONS = 300  # of one working set
-_MOST_ROUNDS = 50
+_MAX_EVALUATIONS = 300  # of one working set
+_MAX_ROUNDS = 50
 _PROBE_STEPS = 4
 _PROBE_STRIDE = 1.5  # as a share of the policy's length. Longer steps pass over the second optimum
 _PROBE_MARGIN = 0.1  # how far below the first optimum a probe may end, as a share of the objective's size
@@ -58,7 +58,7 @@ def penalise(sums: tuple[float, float], eta: float, size: int, policy: Floats, g
         spread += (policy[row] - uniform) * (policy[row] - uniform)
         gradient[row] -= 2 * eta * (policy[row] - uniform)
     scale = max(magnitude + eta * spread, 1e-5 * eta, 1e-150)  # a policy's rounding error counts η times
-    return ObjectiveValue(expected - eta * spread, scale, 0.5 / max(eta, _LEAST_CURVATURE * scale))
+    return ObjectiveValue(expected - eta * spread, scale, 0.5 / max(eta, _MIN_CURVATURE * scale))
 
 
 @leaf
@@ -153,7 +153,7 @@ def _solve_working_set(
     target, scratch = np.empty(rows.size), np.empty(rows.size)
     # A step need only beat a running mean of past objectives, because spectral steps are quickest when they may fall.
     benchmark, evaluations, accepted, rise = value.total, 0, True, 0.0
-    while evaluations < _MOST_EVALUATIONS:
+    while evaluations < _MAX_EVALUATIONS:
         if accepted:
             _gradient_step(policy, gradient, step, scratch)
             project(scratch, limits, target)
@@ -189,7 +189,7 @@ def ascend(posterior: Posterior, eta: float, everything: WorkingSet, step: float
         value = penalise(evaluate(posterior, rows, policy, gradient), eta, rows.size, policy, gradient)
         residual = project_gradient(everything, value, target)
         rounds += 1
-        if not residual > TOLERANCE or rounds == _MOST_ROUNDS:
+        if not residual > TOLERANCE or rounds == _MAX_ROUNDS:
             return value, residual, rounds + evaluations
         working = _restrict(everything, policy, target)
         tolerance = residual / 10 if residual > _FAR else TOLERANCE / 1.5

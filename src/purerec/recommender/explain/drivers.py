@@ -11,7 +11,7 @@ from purerec.runtime.arrays import Floats, Floats32
 
 BOUGHT_BEFORE = "bought_before"
 _HOME = {BOUGHT_BEFORE: FeatureGroup.HISTORY, "like_their_items": FeatureGroup.TASTE, "popular": FeatureGroup.ITEM}
-_MOST_BACKGROUND = 48
+_MAX_BACKGROUND = 48
 
 
 def drivers_of(plan: Planner) -> dict[str, list[int]]:
@@ -25,7 +25,7 @@ def odds_factors(plan: Planner, features: Floats32, typical: Scores) -> dict[str
     pool = everything if typical.seen.all() else everything[:, ~typical.seen]
     if not pool.size:
         pool = features
-    background = pool[:, :: max(1, -(-pool.shape[1] // _MOST_BACKGROUND))].copy()
+    background = pool[:, :: max(1, -(-pool.shape[1] // _MAX_BACKGROUND))].copy()
     if plan.placement is None:
         background[drivers[BOUGHT_BEFORE]] = 0  # the features of an item that the user never chose
     heads = [plan.placement.head] if plan.placement else [stage.head for stage in plan.model.responder.heads.stages]

@@ -12,7 +12,7 @@ from purerec.recommender.explain.drivers import BOUGHT_BEFORE
 from purerec.recommender.layout import SlateLayout
 from purerec.recommender.lift import interval_text
 
-_MOST_ITEMS, _MOST_DIMENSIONS = 40, 3
+_MAX_ITEMS, _MAX_DIMENSIONS = 40, 3
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -60,7 +60,7 @@ class Explanation:
             yield "Each × multiplies the odds of a response, against a typical item that is new to them."
             counted = "added value, lift × value" if self.adds_value else "response × value"
             yield f"Utility is {counted}, plus {self.influence:.0%} of the display effect."
-        for row in self.items.head(_MOST_ITEMS).iter_rows(named=True):
+        for row in self.items.head(_MAX_ITEMS).iter_rows(named=True):
             drivers = [driver for driver in self.drivers if not (row["new"] and driver == BOUGHT_BEFORE)]
             factors = ["new to them"] * row["new"] + [f"{name.replace('_', ' ')} ×{row[name]:,.1f}" for name in drivers]
             bonus = f", exposure bonus {row['exposure_bonus']:+.3g}" if row["exposure_bonus"] else ""
@@ -75,9 +75,9 @@ class Explanation:
             yield f"  value {row['value']:,.2f}, {effect}, utility {row['utility']:.3g}{bonus}"
             if row["rules"]:
                 yield f"  propensity moved by {row['rules']}"
-        if len(self.items) > _MOST_ITEMS:
+        if len(self.items) > _MAX_ITEMS:
             yield ""
-            yield f"... and {len(self.items) - _MOST_ITEMS} less likely items."
+            yield f"... and {len(self.items) - _MAX_ITEMS} less likely items."
 
     def _absent_lines(self) -> Iterator[str]:
         if len(self.absent):
@@ -91,7 +91,7 @@ class Explanation:
             if len(earning):
                 total = self.dimensions[column].sum()
                 yield from ("", f"Dimensions that earn most from their {heading} (all: {total:+.3g} a slate):")
-            for row in earning.head(_MOST_DIMENSIONS).iter_rows(named=True):
+            for row in earning.head(_MAX_DIMENSIONS).iter_rows(named=True):
                 yield f"  {row[column]:+.3g} from dimension {row['dimension']}: {row['stands_for']}"
 
 

@@ -15,7 +15,7 @@ from purerec.recommender.lift import Z_95
 from purerec.recommender.pipeline import Planner, Scores, Solved, pairs_of
 from purerec.recommender.request import Batch, Id
 from purerec.recommender.rules import HIDDEN, RuleId, Rules
-from purerec.response import Bar, ItemLists, Search
+from purerec.response import ItemLists, RepeatFilter, Search
 from purerec.runtime.arrays import Floats, Ints
 
 _NOTABLE_MOVE = 0.05  # of propensity
@@ -125,13 +125,13 @@ class _Case:
                 return "it is in the context"
             if family is not None and family[item] >= 0 and family[item] in family[batch.context.items]:
                 return "another size or colour of it is in the context"
-        scored = self._scored(np.array([item]), self.plan.bar)
+        scored = self._scored(np.array([item]), self.plan.repeat_filter)
         if not len(scored.lists.items):
             return "the user has had it, and repeats are excluded"
         relatives = listed[family[listed] == family[item]] if family is not None and family[item] >= 0 else listed[:0]
         if len(relatives) and item not in relatives:
             return f"{model.catalogue.items['item_id'][int(relatives[0])]} stands for its family of sizes or colours"
-        if (copies := self.plan.scope.cut.near_copies) and copies.group[item] >= 0 and item not in listed:
+        if (copies := self.plan.scope.config.near_copies) and copies.group[item] >= 0 and item not in listed:
             alike = model.catalogue.items["item_id"][listed[copies.group[listed] == copies.group[item]]]
             if len(alike) >= copies.most:
                 return f"its near-copies {', '.join(alike)} score higher; raise max_per_family to show more of them"
@@ -139,14 +139,14 @@ class _Case:
             return "; ".join(
                 f"kept out by {name}, else its propensity is {self.without[name][item]:.2f}" for name in blocking
             )
-        gain, counted = self.plan.scope.cut.gains(scored)[0], "lift" if self.plan.adds_value else "response"
-        value, cut = model.snapshot.item_value[item], self.plan.scope.cut
-        factor = 1.0 if cut.boost is None else cut.boost[item]
+        gain, counted = self.plan.scope.config.gains(scored)[0], "lift" if self.plan.adds_value else "response"
+        value, config = model.snapshot.item_value[item], self.plan.scope.config
+        factor = 1.0 if config.boost is None else config.boost[item]
         worth = gain * value + (factor - 1) * abs(gain * value)
-        competing = np.isin(listed, list(self.propensity)) & ~np.isin(listed, cut.pins)
+        competing = np.isin(listed, list(self.propensity)) & ~np.isin(listed, config.pins)
         weakest = min((self.solved.solution.prior + self.solved.shortlist.boost)[competing], default=-np.inf)
         cause = "outscored" if worth <= weakest else "not found by the search for candidates"
-        if worth > weakest and (item in listed or len(cut.caps) > 1):
+        if worth > weakest and (item in listed or len(config.caps) > 1):
             cause = "passed over for " + ("the rules together" if self.without else "items with more display effect")
         score = f"{counted} {gain:.3g} × value {value:.3g}{f' × boost {factor:g}' * bool(factor != 1)} = {worth:.3g}"
         return f"{cause}: {score}, against {weakest:.3g} for the weakest item shown"
@@ -159,19 +159,19 @@ class _Case:
         """Every rule leaves the comparison alone: it is with the candidates of a plan that has none."""
         if self.plan.placement:  # Its candidates all suit the context, so the comparison is with best sellers.
             sellers = np.argsort(-self.plan.model.snapshot.item_buyers, kind="stable")[:_TYPICAL_ITEMS]
-            typical = self._scored(sellers, Bar.NOTHING)
+            typical = self._scored(sellers, RepeatFilter.NOTHING)
         else:
             pools = (self.plan.with_rules(Rules()) if self.without else self.plan).scope.pools
             nothing = ItemLists.empty(1)
-            typical = self.plan.scores(self.solved.batch, Search(pools, int(Bar.NOTHING), nothing, nothing))
-        scored = self._scored(items, Bar.NOTHING)
+            typical = self.plan.scores(self.solved.batch, Search(pools, int(RepeatFilter.NOTHING), nothing, nothing))
+        scored = self._scored(items, RepeatFilter.NOTHING)
         columns = np.argsort(scored.lists.items)[np.searchsorted(np.sort(scored.lists.items), items)]
         return odds_factors(self.plan, scored.features[:, columns], typical)
 
-    def _scored(self, items: Ints, bar: Bar) -> Scores:
+    def _scored(self, items: Ints, repeat_filter: RepeatFilter) -> Scores:
         wanted = ItemLists(np.array([0, len(items)]), items.astype(np.int32))
         return self.plan.scores(
-            self.solved.batch, Search(self.plan.model.no_pools, int(bar), wanted, ItemLists.empty(1))
+            self.solved.batch, Search(self.plan.model.no_pools, int(repeat_filter), wanted, ItemLists.empty(1))
         )
 
     def _labels(self, items: Ints) -> pl.DataFrame:

@@ -23,7 +23,7 @@ AnyPlan = TypeVar("AnyPlan", bound=Planner)
 _TIE_WIDTH = 1e-3  # of a typical utility: at explore 0, items this close may share a slot
 _TIE_WIDENING = np.array([1.0, 10.0, 100.0, 1000.0])
 _WASTE_WORTH_NO_BLUR = 5  # tolerances: half a point
-_MOST_CORRECTIONS = 12
+_MAX_CORRECTIONS = 12
 
 
 class Bounds(NamedTuple):
@@ -124,7 +124,7 @@ class _Pricer:
         if self.plan.settings.influence == 0:
             return Pricing(bounds.prices(multipliers), shares, tie_eta)
         tried, drift, rate, last_error = [], np.zeros(len(shares)), 1.0, np.zeros(len(shares))
-        for _ in range(_MOST_CORRECTIONS):
+        for _ in range(_MAX_CORRECTIONS):
             tried.append(self.measured(Pricing(bounds.prices(multipliers), tie_eta=tie_eta)))
             if bounds.waste(tried[-1]) <= 1:
                 break

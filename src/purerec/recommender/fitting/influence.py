@@ -19,9 +19,9 @@ from purerec.runtime.arrays import Flags, Floats
 
 _LEVELS = (0.05, 0.1, 0.25, 0.5, 1.0)
 _TOLERATED_LOSS = 0.01
-_MOST_USERS, _MOST_CONTEXTS = 4000, 2000
+_MAX_USERS, _MAX_CONTEXTS = 4000, 2000
 # With fewer users whose outcomes any policy meets, an interval is too unreliable to clear a level.
-_LEAST_EARNING_USERS = 100
+_MIN_EARNING_USERS = 100
 _TOO_SMALL = InfluenceChoice(0.0, "the log is too small to show what more would cost")
 
 
@@ -34,7 +34,7 @@ class Validated:
 def validate_home(model: Model, outcomes: Outcomes, personal: bool | None, seed: int) -> Validated:
     """`model` was fitted before `outcomes`. `personal=None` narrows if that earns no less at influence 1."""
     outcomes = outcomes.where(outcomes.purchased if model.funnel else outcomes.clicks > 0)
-    users = np.sort(np.random.default_rng(seed).permutation(np.unique(outcomes.user))[:_MOST_USERS])
+    users = np.sort(np.random.default_rng(seed).permutation(np.unique(outcomes.user))[:_MAX_USERS])
     plain = model.plan(influence=0)
     solved = list(plain.map_solved(lambda batch: batch, Request.of(model, model.users["user_id"].gather(users))))
     met = [outcomes.rows(model.catalogue.user_rows(one.batch.user_ids), one.shortlist.lists) >= 0 for one in solved]
@@ -45,14 +45,14 @@ def validate_placement(model: Model, cases: Validation) -> InfluenceChoice:
     """As for home, on visits or orders that the placement has not learnt from."""
     plain = replace(model.plan(influence=0), placement=cases.placement)
     plain = replace(plain, settings=replace(plain.settings, placement=cases.placement.name))
-    count, solved, met = min(_MOST_CONTEXTS, len(cases.users)), [], []
-    if count < _LEAST_EARNING_USERS:
+    count, solved, met = min(_MAX_CONTEXTS, len(cases.users)), [], []
+    if count < _MIN_EARNING_USERS:
         return _TOO_SMALL
     for start in range(0, count, BATCH_USERS):
         stop = min(start + BATCH_USERS, count)
         context, targets = (ItemLists(*sliced(lists, start, stop)) for lists in (cases.contexts, cases.targets))
-        audience = cases.audience(model.snapshot, start, stop)
-        solved.append(plain.solve(Batch.of(pl.Series([""] * (stop - start)), audience, context)))
+        states = cases.states(model.snapshot, start, stop)
+        solved.append(plain.solve(Batch.of(pl.Series([""] * (stop - start)), states, context)))
         met.append(solved[-1].shortlist.lists.among(targets))
     return _validate(plain, solved, met, model.gaussians.personal).influence
 
@@ -70,7 +70,7 @@ def _validate(plain: Plan, solved: list[Solved], met: list[Flags], personal: boo
         return np.concatenate([_per_user(batch, gain) for batch, gain in zip(again, gains, strict=True)])
 
     base = np.concatenate([_per_user(batch, gain) for batch, gain in zip(solved, gains, strict=True)])
-    if np.count_nonzero(base) < _LEAST_EARNING_USERS or base.sum() <= 0:
+    if np.count_nonzero(base) < _MIN_EARNING_USERS or base.sum() <= 0:
         return Validated(_TOO_SMALL, bool(personal))
     if personal is None:
         personal = bool(earned(1.0, True).sum() >= earned(1.0, False).sum())

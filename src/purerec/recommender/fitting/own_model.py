@@ -11,7 +11,7 @@ from purerec.runtime.arrays import Floats32, Ints32
 from purerec.runtime.errors import InputError
 from purerec.uncertainty import Gaussians
 
-MOST_DIMENSIONS = 1024
+MAX_DIMENSIONS = 1024
 
 
 @dataclass(frozen=True)
@@ -58,9 +58,9 @@ def read_own_model(
             f"{users.name} has shape {users.values.shape} and {items.name} {items.values.shape}. "
             "Both need one row for each id, of the same length."
         )
-    if users.values.shape[1] > MOST_DIMENSIONS:
+    if users.values.shape[1] > MAX_DIMENSIONS:
         raise InputError(
-            f"Embeddings may have {MOST_DIMENSIONS:,} dimensions, not {users.values.shape[1]:,}. Reduce them."
+            f"Embeddings may have {MAX_DIMENSIONS:,} dimensions, not {users.values.shape[1]:,}. Reduce them."
         )
     _rows(users, dataset.users["user_id"], "users")  # Refuses ids that match no user, before they are added.
     if users.ids is not None:

@@ -17,7 +17,7 @@ from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
 
 # The distance between knots. They lie on a fixed grid, so that logs of different periods can be added up.
 SPACING = {"chance": 1.0, "price": 0.35, "familiarity": 1.5, "slot": 0.8}
-_MOST_CATEGORIES = 60
+_MAX_CATEGORIES = 60
 _LEFT_OUT = 0.005  # of the evidence, at each end of a line. Beyond the last knot it is flat.
 _CHANCE_RANGE = 1e-8, 0.95
 
@@ -82,7 +82,7 @@ class Basis:
             knots[term] = list(range(round(ends[0]), round(ends[1]) + 1))
         by_item = pl.DataFrame({"name": traits.category, "weight": np.bincount(pairs.item, weights, len(traits[0]))})
         totals = by_item.drop_nulls().group_by("name").sum().filter(pl.col("weight") > 0)
-        return cls(knots, sorted(totals.sort("weight", "name").tail(_MOST_CATEGORIES)["name"]))
+        return cls(knots, sorted(totals.sort("weight", "name").tail(_MAX_CATEGORIES)["name"]))
 
     @classmethod
     def union(cls, bases: Iterable["Basis"]) -> "Basis":

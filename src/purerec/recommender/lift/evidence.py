@@ -12,7 +12,7 @@ from purerec.recommender.lift.basis import Basis, ItemTraits, PairTraits
 from purerec.runtime.arrays import Flags, Floats, Ints
 
 _PRIOR_RESPONSES = 5.0  # a cell with this many leans halfway to the model's own chances
-_LEAST_VARIANCE = 1e-4  # of a draw that counts as random
+_MIN_VARIANCE = 1e-4  # of a draw that counts as random
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class PairTrials:
 
     @property
     def random(self) -> Flags:
-        return self.chance * (1 - self.chance) > _LEAST_VARIANCE
+        return self.chance * (1 - self.chance) > _MIN_VARIANCE
 
     @property
     def as_shown(self) -> PairTraits:

@@ -16,7 +16,7 @@ from purerec.recommender.lift.trials import NothingToLearnError, Study, Timetabl
 from purerec.runtime.arrays import Flags, Floats
 
 _VISIT = timedelta(hours=1)  # the window of a slate that has a context
-_LEAST_RESPONSES = 20
+_MIN_RESPONSES = 20
 _OWN_COLUMNS = "slate_id", "user_id", "item_id", "slot", "response", "time", "experiment", "arm", "arm_share", "holdout"
 NONE_CAUSED = pl.DataFrame(schema={"user_id": pl.String, "item_id": pl.String, "opens": pl.Int64, "closes": pl.Int64})
 _REMEDY = "Serve with --arms recommended"
@@ -140,6 +140,6 @@ def _evidence(study: Study, traits: ItemTraits, values: Floats) -> tuple[Evidenc
         responses.append(_Responses.of(users))
     if not parts:
         raise NothingToLearnError(f"the log has no randomness: each item was sure to be shown, or not to be. {_REMEDY}")
-    if (total := Evidence.total(parts)).responses < _LEAST_RESPONSES:
+    if (total := Evidence.total(parts)).responses < _MIN_RESPONSES:
         raise NothingToLearnError(f"the items that the log shows at random got only {total.responses} responses so far")
     return total, responses

@@ -15,8 +15,8 @@ from purerec.recommender.lift.shrinkage import shrink
 from purerec.runtime.arrays import Floats, Ints
 
 Z_95 = 1.959964
-_LEAST_ODDS = 20.0
-_MOST_MEASUREMENTS = 12
+_MIN_ODDS = 20.0
+_MAX_MEASUREMENTS = 12
 
 
 @dataclass(frozen=True)
@@ -48,10 +48,10 @@ class Lift:
 
     @classmethod
     def of(cls, measurements: list[Measurement]) -> "Lift":
-        measurements = sorted(measurements, key=lambda one: one.last)[-_MOST_MEASUREMENTS:]
+        measurements = sorted(measurements, key=lambda one: one.last)[-_MAX_MEASUREMENTS:]
         total = Evidence.total([one.evidence for one in measurements])
         mean, covariance, log_odds = shrink(total.basis, total.information, total.score)
-        return cls(measurements, total.basis, mean, covariance, log_odds > math.log(_LEAST_ODDS))
+        return cls(measurements, total.basis, mean, covariance, log_odds > math.log(_MIN_ODDS))
 
     def revalued(self, values_are_one: bool) -> "Lift":
         """For another objective. The lift in chance stands, and the sums in the old values go."""

@@ -16,7 +16,7 @@ from purerec.recommender.lift.evidence import PairTrials
 from purerec.runtime.arrays import Flags, Ints
 
 MICROSECOND = timedelta(microseconds=1)
-_LEAST_OBSERVED = 0.24  # of a window: about a week of 28 days
+_MIN_OBSERVED = 0.24  # of a window: about a week of 28 days
 _SLATES_AT_ONCE = 20_000
 _SPLIT_P_VALUE = 0.001
 _ENOUGH_TO_TELL = 60  # responses that were predicted, or pairs that a user had met
@@ -128,7 +128,7 @@ class Study:
             observed=((round(self.end.timestamp() * 1e6) - pl.col("time")) / length).clip(0, 1),
             period=(pl.col("time") - pl.col("time").min().over("user")) // length,
         )
-        if (closed := slates.filter(pl.col("observed") >= _LEAST_OBSERVED)).is_empty():
+        if (closed := slates.filter(pl.col("observed") >= _MIN_OBSERVED)).is_empty():
             began = self.slates.select(pl.col("time").min()).item()
             relation = "before" if self.end < began else "too soon after"
             raise NothingToLearnError(

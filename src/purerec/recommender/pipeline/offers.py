@@ -13,7 +13,7 @@ from purerec.response import ItemLists
 from purerec.runtime.arrays import Flags, Floats, Ints
 from purerec.runtime.errors import InputError
 
-MOST_OFFERS = 10_000
+MAX_OFFERS = 10_000
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,8 @@ def read_offers(
     catalogue: Catalogue, items: Iterable[Id], probabilities: Iterable[float], on_unknown: OnUnknown
 ) -> Offers:
     ids = as_ids(items, catalogue.items["item_id"])
-    if len(ids) > MOST_OFFERS:
-        raise InputError(f"rerank takes at most {MOST_OFFERS:,} items, not {len(ids):,}. Pass the ranker's best.")
+    if len(ids) > MAX_OFFERS:
+        raise InputError(f"rerank takes at most {MAX_OFFERS:,} items, not {len(ids):,}. Pass the ranker's best.")
     try:
         chances = np.fromiter(probabilities, np.float64)
     except (TypeError, ValueError) as error:

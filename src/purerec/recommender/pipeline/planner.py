@@ -20,7 +20,7 @@ from purerec.recommender.pipeline.solved import Solved
 from purerec.recommender.request import Batch, Id, OnUnknown, Request, joined, warn_of_unknown
 from purerec.recommender.rules import Rules
 from purerec.recommender.settings import PlanSettings, fingerprint_of
-from purerec.response import ROW, Bar, ItemLists, Search, find_candidates, without_prompted
+from purerec.response import ROW, ItemLists, RepeatFilter, Search, find_candidates, without_prompted
 from purerec.response.placements import Placement
 from purerec.runtime.arrays import Flags, Floats
 
@@ -82,11 +82,11 @@ class Planner:
 
     def shortlist(self, batch: Batch) -> Shortlist:
         """The batch's scored candidates. Plans with the same model, k and rules have the same ones."""
-        users, pins = len(batch.user_ids), self.scope.cut.pins
+        users, pins = len(batch.user_ids), self.scope.config.pins
         pinned = (
             ItemLists(len(pins) * np.arange(users + 1), np.tile(pins, users)) if len(pins) else ItemLists.empty(users)
         )
-        search = Search(self.scope.pools, int(self.bar), pinned, self.excluded(batch))
+        search = Search(self.scope.pools, int(self.repeat_filter), pinned, self.excluded(batch))
         return self._shortlist(batch, self.scores(batch, search))
 
     def offered(
@@ -95,7 +95,9 @@ class Planner:
         """Another ranker's candidates for the one user of `batch`, ready for `solve`."""
         offers = read_offers(self.model.catalogue, items, probabilities, on_unknown).among(self.scope.eligible)
         batch = batch._replace(said=["".join(batch.said or []) + offers.digest])
-        scores = self.scores(batch, Search(self.model.no_pools, int(self.bar), offers.lists, self.excluded(batch)))
+        scores = self.scores(
+            batch, Search(self.model.no_pools, int(self.repeat_filter), offers.lists, self.excluded(batch))
+        )
         return batch, self._shortlist(batch, scores._replace(stages=[offers.probabilities_of(scores.lists)]))
 
     def solve(self, batch: Batch, listed: Shortlist | None = None) -> Solved:
@@ -111,13 +113,13 @@ class Planner:
             self.model.catalogue,
             self.fingerprint,
             self.lift,
-            self.scope.cut.log_slot,
+            self.scope.config.log_slot,
         )
 
     def problems(self, batch: Batch, listed: Shortlist) -> ProblemBatch:
-        model, audience = self.model, batch.audience
+        model, states = self.model, batch.states
         vectors = batch.with_views(model.snapshot).vectors if self.placement is None else batch.vectors(model.snapshot)
-        beliefs = model.gaussians.beliefs(model.snapshot, audience.group, listed.lists, listed.category_events)
+        beliefs = model.gaussians.beliefs(model.snapshot, states.group, listed.lists, listed.category_events)
         stages = tuple(
             model.responder.utility_stage(head, vectors, _in_range(probability))
             for head, probability in zip(model.responder.heads.stages, listed.stages, strict=False)
@@ -140,11 +142,11 @@ class Planner:
 
     def _limits(self, listed: Shortlist) -> BatchLimits:
         limits, rules = BatchLimits(self.settings.k, self.settings.floor), self.rules
-        cut, items = self.scope.cut, listed.lists.items
-        if cut.caps:
-            limits = limits._replace(category=cut.caps[0].group[items], max_per_category=cut.caps[0].most)
-        if cut.pinned is not None:
-            limits = limits._replace(pinned=cut.pinned[items])
+        config, items = self.scope.config, listed.lists.items
+        if config.caps:
+            limits = limits._replace(category=config.caps[0].group[items], max_per_category=config.caps[0].most)
+        if config.pinned is not None:
+            limits = limits._replace(pinned=config.pinned[items])
         if rules.min_new_items:
             limits = limits._replace(new=~listed.seen, min_new=rules.min_new_items)
         if rules.relevance_floor:
@@ -156,13 +158,13 @@ class Planner:
         if not self.rules.days_remembered:
             return batch.excluded
         memory = batch.memory or Memory(now())
-        return joined(batch.excluded, memory.held_back(self.rules, self.model, batch.audience))
+        return joined(batch.excluded, memory.held_back(self.rules, self.model, batch.states))
 
     def scores(self, batch: Batch, search: Search) -> Scores:
         model, placement = self.model, self.placement
         if placement is None:
             return self._home_scores(batch, search)
-        scored = placement.score(model.snapshot, batch.audience, batch.context, search, self.settings.k)
+        scored = placement.score(model.snapshot, batch.states, batch.context, search, self.settings.k)
         return Scores(scored.lists, [scored.probability], scored.seen, scored.category_events, scored.features)
 
     @property
@@ -173,28 +175,36 @@ class Planner:
     @property
     def adds_value(self) -> bool:
         """Whether the plan maximises lift × value, and not response × value."""
-        return self.scope.cut.lift is not None
+        return self.scope.config.lift is not None
 
     @property
-    def bar(self) -> Bar:
+    def repeat_filter(self) -> RepeatFilter:
         """Which of a user's own items they may not be shown."""
         if self.placement is None:
-            return self.model.bar
-        return Bar.NOTHING if self.placement.repeats else Bar.PURCHASED if self.model.funnel else Bar.SEEN
+            return self.model.repeat_filter
+        return (
+            RepeatFilter.NOTHING
+            if self.placement.repeats
+            else RepeatFilter.PURCHASED
+            if self.model.funnel
+            else RepeatFilter.SEEN
+        )
 
     def _home_scores(self, batch: Batch, search: Search) -> Scores:
-        model, audience, prompted = self.model, batch.with_views(self.model.snapshot), None
+        model, states, prompted = self.model, batch.with_views(self.model.snapshot), None
         if model.snapshot.prompted:
             users = model.catalogue.user_rows(batch.user_ids)
-            audience, prompted, barred = without_prompted(model.snapshot, audience, users, Bar(search.bar))
+            states, prompted, barred = without_prompted(
+                model.snapshot, states, users, RepeatFilter(search.repeat_filter)
+            )
             search = search._replace(excluded=joined(search.excluded, barred))
-        found = find_candidates(model.snapshot, audience, search)
+        found = find_candidates(model.snapshot, states, search)
         seen, category_events = found.feature(ROW.seen) > 0, np.rint(np.expm1(found.feature(ROW.category_events)))
         if prompted and len(prompted.items):
             seen |= found.lists.among(prompted)
-        stages = model.responder.probabilities(audience, found)
+        stages = model.responder.probabilities(states, found)
         return Scores(found.lists, stages, seen, category_events, found.features)
 
     def _shortlist(self, batch: Batch, scores: Scores) -> Shortlist:
         beside = batch.context if self.settings.placement in ("basket", "similar") else None
-        return shortlist(scores, self.model.snapshot, self.scope.cut, beside)
+        return shortlist(scores, self.model.snapshot, self.scope.config, beside)

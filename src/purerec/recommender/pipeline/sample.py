@@ -47,7 +47,7 @@ class Sample:
 
 
 def _mid_visit(request: Request, placement: str) -> Request:
-    """Users' last one to three items stand in for the contexts to come. Whoever came only once came as a stranger."""
+    """Users' last one to three items stand in for the contexts to come. Whoever came only once was anonymous."""
     histories, users = request.model.snapshot.histories, request.rows
     starts, stops = histories.offsets[users], histories.offsets[users + 1]
     sizes = np.minimum(stops - starts, 1 if placement == "similar" else 1 + users % 3)

@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 
 from purerec.recommender.fitted import FittedModel
-from purerec.recommender.pipeline.shortlist import Cut
+from purerec.recommender.pipeline.shortlist import ShortlistConfig
 from purerec.recommender.rules import GroupCap, RuleId, Rules, match_rules
 from purerec.recommender.settings import PlanSettings
 from purerec.response import Breadth, CandidatePool, Pools, Snapshot, build_pools, standard_pools, value_weights
@@ -17,8 +17,8 @@ from purerec.runtime.errors import InputError
 _SHORTLIST = 100
 _SET_QUOTA, _LIFT_QUOTA, _RELEVANCE_QUOTA = 12, 24, 48
 _NOTABLE_SPREAD = 0.3  # of items' lifts, as a share of the largest
-_MOST_CLASSES = 32
-_COPIES_SHARE, _LEAST_COPIES = 0.3, 2  # of a slate
+_MAX_CLASSES = 32
+_COPIES_SHARE, _MIN_COPIES = 0.3, 2  # of a slate
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Scope:
     barred_by: dict[RuleId, Flags]  # the items that each rule keeps out
     exposure_sets: Flags  # (exposure rules, items)
     pools: Pools
-    cut: Cut
+    config: ShortlistConfig
 
     @classmethod
     def of(cls, model: FittedModel, rules: Rules, settings: PlanSettings) -> "Scope":
@@ -62,7 +62,7 @@ class Scope:
         pools += [_few_of_each(pool, *each, snapshot, cap) for pool in (pools[0], *pools[2:]) for each in few]
         breadth = Breadth(categories=k, items=cap, uncategorised_items=k) if cap else None
         sets = [eligible, *classes] if caps or rules.min_new_items or by_response else classes
-        cut = Cut(
+        config = ShortlistConfig(
             max(_SHORTLIST, 2 * k),
             2 * k,
             sets,
@@ -77,12 +77,12 @@ class Scope:
             matched.boost,
             matched.pinned,
         )
-        return cls(eligible, matched.barred_by, matched.exposure_sets, build_pools(snapshot, pools, breadth), cut)
+        return cls(eligible, matched.barred_by, matched.exposure_sets, build_pools(snapshot, pools, breadth), config)
 
 
 def _near_copies(model: FittedModel, rules: Rules, settings: PlanSettings) -> GroupCap | None:
     """Where no column names families, names stand in for it. Beside a context, like things are what is asked for."""
-    content, most = model.placement_models.content, max(round(_COPIES_SHARE * settings.k), _LEAST_COPIES)
+    content, most = model.placement_models.content, max(round(_COPIES_SHARE * settings.k), _MIN_COPIES)
     most = max(most, rules.max_per_family)
     if content is None or settings.placement != "home" or model.catalogue.item_family is not None or most >= settings.k:
         return None
@@ -143,8 +143,8 @@ def _favoured_classes(rules: Rules, sets: Flags, eligible: Flags) -> list[Flags]
     favoured = np.any(sides, axis=0) & eligible
     codes = reduce(lambda codes, side: np.unique_inverse(2 * codes + side)[1], sides, np.zeros(len(eligible), np.int64))
     present, first = np.unique(codes[favoured], return_index=True)
-    if len(present) <= max(_MOST_CLASSES, len(sides)):
+    if len(present) <= max(_MAX_CLASSES, len(sides)):
         return [favoured & (codes == code) for code in present]
     # Many rules overlap in more ways than are worth a search each: take the classes that most rules favour.
-    favourites = present[np.argsort(-np.sum(sides, axis=0)[favoured][first], kind="stable")[:_MOST_CLASSES]]
+    favourites = present[np.argsort(-np.sum(sides, axis=0)[favoured][first], kind="stable")[:_MAX_CLASSES]]
     return [side & eligible for side in sides] + [favoured & (codes == code) for code in favourites]

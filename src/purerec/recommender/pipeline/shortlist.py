@@ -15,7 +15,7 @@ from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
 from purerec.runtime.jit import kernel
 
 # Where no lift is left to gain, this share of the response still puts likelier items first.
-_LEAST_GAIN = 1e-3
+_MIN_GAIN = 1e-3
 
 
 class Scores(NamedTuple):
@@ -54,7 +54,7 @@ def pairs_of(candidates: Scores | Shortlist, log_slot: Floats | float, rows: Int
 
 
 @dataclass(frozen=True)
-class Cut:
+class ShortlistConfig:
     """Which candidates to keep: the `size` of highest prior utility, and the `reserve` best of each of `sets`."""
 
     size: int
@@ -81,48 +81,49 @@ class Cut:
         if self.lift is None:
             return reduce(np.multiply, scores.stages)
         pairs = pairs_of(scores, self.log_slot)
-        return np.maximum(self.lift.predict(pairs), _LEAST_GAIN * pairs.response)
+        return np.maximum(self.lift.predict(pairs), _MIN_GAIN * pairs.response)
 
 
-def shortlist(scores: Scores, snapshot: Snapshot, cut: Cut, beside: ItemLists | None) -> Shortlist:
+def shortlist(scores: Scores, snapshot: Snapshot, config: ShortlistConfig, beside: ItemLists | None) -> Shortlist:
     """`beside` are items that the slate will stand beside, whose other sizes and colours it leaves out."""
     (offsets, items), stages, seen = scores.lists, scores.stages, scores.seen
-    gain = cut.gains(scores)
+    gain = config.gains(scores)
     worth, boost = gain * snapshot.item_value.take(items), None
-    if cut.boost is not None:
-        boost = (cut.boost[items] - 1) * np.abs(worth)
+    if config.boost is not None:
+        boost = (config.boost[items] - 1) * np.abs(worth)
         worth = worth + boost
-    if cut.pinned is not None:
-        worth = np.where(cut.pinned[items], np.inf, worth)
+    if config.pinned is not None:
+        worth = np.where(config.pinned[items], np.inf, worth)
     best_first = _falling(offsets, worth)
     allowed, spare, kept = np.ones(len(items), np.bool_), np.zeros(len(items), np.bool_), np.zeros(len(items), np.bool_)
-    if cut.family is not None:
-        family = cut.family.take(items)
-        allowed = ~_beyond_cap(offsets, best_first, family, cut.max_per_family, 0)
+    if config.family is not None:
+        family = config.family.take(items)
+        allowed = ~_beyond_cap(offsets, best_first, family, config.max_per_family, 0)
         if beside:
-            taken = ItemLists(offsets, family + 1).among(ItemLists(beside.offsets, cut.family[beside.items] + 1))
+            taken = ItemLists(offsets, family + 1).among(ItemLists(beside.offsets, config.family[beside.items] + 1))
             allowed &= (family < 0) | ~taken
-    if cut.near_copies:
-        copies = cut.near_copies.group.take(items)
-        if cut.pinned is not None:
-            copies[cut.pinned[items] > 0] = -1
-        spare = _beyond_cap(offsets, best_first, copies, cut.near_copies.most, cut.reserve)
-        if cut.sets:
+    if config.near_copies:
+        copies = config.near_copies.group.take(items)
+        if config.pinned is not None:
+            copies[config.pinned[items] > 0] = -1
+        spare = _beyond_cap(offsets, best_first, copies, config.near_copies.most, config.reserve)
+        if config.sets:
             best_first = best_first[_sorted(offsets, spare.take(best_first).astype(np.int32))]
-    if len(cut.caps) > 1 or (cut.caps and cut.pinned is not None):
-        allowed = _within_caps(scores, cut, best_first[allowed[best_first]])
-    _keep_first(offsets, best_first, allowed & ~spare, items, (cut.size, 0), kept)
-    if cut.sets:
-        group, most = (cut.caps[0].group, cut.caps[0].most) if cut.caps else (snapshot.item_category, 0)
+    if len(config.caps) > 1 or (config.caps and config.pinned is not None):
+        allowed = _within_caps(scores, config, best_first[allowed[best_first]])
+    _keep_first(offsets, best_first, allowed & ~spare, items, (config.size, 0), kept)
+    if config.sets:
+        group, most = (config.caps[0].group, config.caps[0].most) if config.caps else (snapshot.item_category, 0)
         category = group[items]
-        pools = [members[items] & allowed for members in cut.sets]
-        if cut.caps or cut.min_new or cut.by_response:  # The first set is then all items, and no exposure rule's.
+        pools = [members[items] & allowed for members in config.sets]
+        if config.caps or config.min_new or config.by_response:
+            # The first set then holds all items, and belongs to no exposure rule.
             pools[0] &= ~spare
-        if cut.min_new:
+        if config.min_new:
             pools = [pool & kind for pool in pools for kind in (seen, ~seen)]
-        for order in [best_first, _falling(offsets, np.prod(stages, axis=0))] if cut.by_response else [best_first]:
+        for order in [best_first, _falling(offsets, np.prod(stages, axis=0))] if config.by_response else [best_first]:
             for pool in pools:
-                _keep_first(offsets, order, pool, category, (cut.reserve, most), kept)
+                _keep_first(offsets, order, pool, category, (config.reserve, most), kept)
     (columns,) = kept.nonzero()
     offsets = columns.searchsorted(offsets)
     columns = columns.take(_sorted(offsets, items.take(columns)))
@@ -157,28 +158,32 @@ def _beyond_cap(offsets: Ints, order: Ints, group: Ints32, most: int, others_nee
     return beyond
 
 
-def _within_caps(scores: Scores, cut: Cut, order: Ints) -> Flags:
+def _within_caps(scores: Scores, config: ShortlistConfig, order: Ints) -> Flags:
     """
     The first candidates in `order` that keep every cap but the solver's. Those that make one whole slate under all the
     caps, with its pins and new items, go first: each group's best might otherwise crowd into a few of the solver's.
     """
     user, items = scores.lists.user, scores.lists.items
-    groups = [np.unique_inverse(user << 32 | cap.group[items] + 1)[1] for cap in cut.caps]
+    groups = [np.unique_inverse(user << 32 | cap.group[items] + 1)[1] for cap in config.caps]
     codes = np.array(
-        [user, *(np.where(cap.group[items] < 0, -1, own) for cap, own in zip(cut.caps, groups, strict=True))]
+        [user, *(np.where(cap.group[items] < 0, -1, own) for cap, own in zip(config.caps, groups, strict=True))]
     )
     counts = np.zeros((len(codes), max(len(items), len(scores.lists.offsets))), np.int64)
-    admitted, (solvers, *others), unlimited = np.zeros(len(items), np.bool_), (cap.most for cap in cut.caps), len(items)
+    admitted, (solvers, *others), unlimited = (
+        np.zeros(len(items), np.bool_),
+        (cap.most for cap in config.caps),
+        len(items),
+    )
 
     def admit(columns: Ints, for_a_user: int, for_the_solver: int) -> None:
         _admit(columns, codes, np.array([for_a_user, for_the_solver, *others]), counts, admitted)
 
-    if cut.pinned is not None:
-        admit(order[cut.pinned[items[order]] > 0], unlimited, solvers)
+    if config.pinned is not None:
+        admit(order[config.pinned[items[order]] > 0], unlimited, solvers)
         # What pins leave no room for can never be shown, and would take the floor away from all the rest.
         order = order[(codes[1, order] < 0) | (counts[1, codes[1, order]] < solvers)]
-    if cut.min_new:
-        admit(order[~scores.seen[order]], cut.min_new + len(cut.pins), solvers)
+    if config.min_new:
+        admit(order[~scores.seen[order]], config.min_new + len(config.pins), solvers)
     admit(order, unlimited, solvers)
     admit(order, unlimited, unlimited)
     return admitted

@@ -15,7 +15,7 @@ _PRIOR_TRIALS, _PRIOR_EVENTS = 20.0, 5.0
 OLD = 2.0
 # How many times an event's weight halves in a horizon.
 FADING = {"popularity_now": 4, "popularity_recent": 1, "popularity_lasting": 1 / 3}
-_MOST_PERIODS = 12  # of half a horizon each
+_MAX_PERIODS = 12  # of half a horizon each
 
 
 @kernel
@@ -78,7 +78,7 @@ def item_features(
 def _usual_popularity(histories: Histories, item_count: int) -> tuple[np.ndarray, np.ndarray]:
     """The median and the squared mean root of an item's shares of recent periods. A promotion moves neither much."""
     period = (-2 * histories.time).astype(np.int32)
-    shares = np.zeros((item_count, min(period.max(initial=0) + 1, _MOST_PERIODS)), np.float32)
+    shares = np.zeros((item_count, min(period.max(initial=0) + 1, _MAX_PERIODS)), np.float32)
     for column in range(shares.shape[1]):
         items = histories.item[period == column]
         shares[:, column] = np.bincount(items, minlength=item_count) / max(len(items), 1)

@@ -4,7 +4,6 @@ import numpy as np
 
 from purerec.data.windows import VISIT_GAP
 from purerec.policy import prefetch_row, row_dot
-from purerec.response.audience import Audience
 from purerec.response.features.items import OLD
 from purerec.response.features.profile import (
     FIRST_TIME,
@@ -36,27 +35,28 @@ from purerec.response.features.table import (
     feature_rows,
 )
 from purerec.response.snapshot import ItemFacts
+from purerec.response.user_states import UserStates
 from purerec.runtime.arrays import Floats32, Ints32
 from purerec.runtime.jit import formula, leaf
 
 _CATEGORY_PRIOR_EVENTS = 5.0
-_LEAST_MATCH = 0.003
+_MIN_MATCH = 0.003
 _NEW_ITEMS = 3.0  # a user with this many items is half new
 _LOGGED_HISTORY_ROWS = tuple(row for row in feature_rows(HISTORY) if TABLE[row].transform == Log())
 _ITEM_ROWS, _USER_ROWS = (np.array(list(map(FEATURES.index, names))) for names in (ITEM_FEATURES, USER_FEATURES))
 
 
 @leaf
-def write_user_features(profile: Profile, audience: Audience, user: int, out: Floats32) -> None:
-    totals, events = profile.totals, audience.stops[user] - audience.starts[user]
+def write_user_features(profile: Profile, states: UserStates, user: int, out: Floats32) -> None:
+    totals, events = profile.totals, states.stops[user] - states.starts[user]
     out[USER_COLUMN.user_visits] = np.log(1.0 + totals[VISITS])
     out[USER_COLUMN.user_recent] = np.log(0.1 + totals[RECENT])
     out[USER_COLUMN.user_items] = np.log(1.0 + profile.sizes[HISTORY_ROWS])
     out[USER_COLUMN.user_repeat_rate] = np.log((1.0 + events) / (1.0 + profile.sizes[HISTORY_ROWS]))
     out[USER_COLUMN.user_idle] = np.log(VISIT_GAP - totals[LAST_TIME])
     out[USER_COLUMN.user_age] = np.log(VISIT_GAP + min(-totals[FIRST_TIME], OLD))
-    out[USER_COLUMN.user_unclicked] = np.log(1.0 + audience.unclicked[user])
-    out[USER_COLUMN.stranger] = audience.stranger[user]
+    out[USER_COLUMN.user_unclicked] = np.log(1.0 + states.unclicked[user])
+    out[USER_COLUMN.stranger] = states.anonymous[user]
     out[USER_COLUMN.newness] = _NEW_ITEMS / (_NEW_ITEMS + profile.sizes[HISTORY_ROWS])
 
 
@@ -98,8 +98,8 @@ def write_taste_features(profile: Profile, facts: ItemFacts, group: int, row: in
             match += weight * profile.term_weights[term, MEAN]
             latest += weight * profile.term_weights[term, MEAN_LATEST]
             cover += weight * profile.term_weights[term, LARGEST]
-    out[ROW.content_match, column], out[ROW.content_match_latest, column] = _LEAST_MATCH + match, _LEAST_MATCH + latest
-    out[ROW.content_cover, column] = 10 * _LEAST_MATCH + cover
+    out[ROW.content_match, column], out[ROW.content_match_latest, column] = _MIN_MATCH + match, _MIN_MATCH + latest
+    out[ROW.content_cover, column] = 10 * _MIN_MATCH + cover
 
 
 @leaf

@@ -7,9 +7,9 @@ import numpy as np
 
 from purerec.data import Kind
 from purerec.data.windows import VISIT_GAP
-from purerec.response.audience import Audience
 from purerec.response.selection import select_best
-from purerec.response.snapshot import MOST_ITEMS_PER_TERM, MOST_TERMS, NEIGHBOURS, ContentIndex, ItemFacts
+from purerec.response.snapshot import MAX_ITEMS_PER_TERM, MAX_TERMS, NEIGHBOURS, ContentIndex, ItemFacts
+from purerec.response.user_states import UserStates
 from purerec.runtime.arrays import Floats32, Ints32
 from purerec.runtime.jit import formula, leaf
 from purerec.runtime.jit.simd import prefetch
@@ -57,8 +57,8 @@ def blank_profile(facts: ItemFacts, longest_history: int, other_rows: int, block
     # Kept, because zeroing a large catalogue's worth for each request would cost more than the request.
     if len(getattr(_per_thread, "row_of", ())) < items or len(_per_thread.term_weights) < terms:
         _per_thread.row_of, _per_thread.term_weights = np.zeros(items, np.int32), np.zeros((terms, 3), np.float32)
-    met = _SOURCES * NEIGHBOURS + min(terms, _SEARCHED_TERMS) * MOST_ITEMS_PER_TERM
-    rows, own_terms = min(longest_history + met + other_rows, items) + 2, min(terms, _CONTENT_SOURCES * MOST_TERMS) + 1
+    met = _SOURCES * NEIGHBOURS + min(terms, _SEARCHED_TERMS) * MAX_ITEMS_PER_TERM
+    rows, own_terms = min(longest_history + met + other_rows, items) + 2, min(terms, _CONTENT_SOURCES * MAX_TERMS) + 1
     scores = np.empty(max(rows, other_rows + 1, own_terms), np.float32)
     return Profile(
         row_of=_per_thread.row_of,
@@ -92,19 +92,19 @@ def row_for(profile: Profile, item: int) -> int:
 
 
 @leaf
-def read_history(profile: Profile, audience: Audience, user: int, category: Ints32) -> None:
+def read_history(profile: Profile, states: UserStates, user: int, category: Ints32) -> None:
     """Times in the profile are relative to the user's present: the snapshot, or their last event if that is later."""
-    start, stop = audience.starts[user], audience.stops[user]
-    now = max(audience.time[stop - 1], 0.0) if stop > start else 0.0
+    start, stop = states.starts[user], states.stops[user]
+    now = max(states.time[stop - 1], 0.0) if stop > start else 0.0
     totals, pairs = profile.totals, profile.pairs
     visit_time, rows = -np.inf, np.uint32(0)
     visit = recent = lasting = all_recent = all_lasting = np.float32(0)
-    for item in audience.item[start:stop]:
+    for item in states.item[start:stop]:
         prefetch(category, item)
         prefetch(profile.row_of, item)
     # The counts stay in registers, so `row_for` is written out.
     for event in range(np.uint64(start), np.uint64(stop)):
-        time, item = audience.time[event] - now, np.uint32(audience.item[event])
+        time, item = states.time[event] - now, np.uint32(states.item[event])
         if time - visit_time > VISIT_GAP:
             visit_time, visit, root = time, visit + np.float32(1), np.exp2(time / 4)
             recent, lasting = np.float32(root * root * root * root), np.float32(root)
@@ -118,14 +118,14 @@ def read_history(profile: Profile, audience: Audience, user: int, category: Ints
         pairs[row, LAST_TIME], pairs[row, LAST_VISIT] = time, visit
         pairs[row, RECENT] += recent
         pairs[row, LASTING] += lasting
-        pairs[row, PURCHASES] += np.float32(audience.kind[event] == _PURCHASE)
+        pairs[row, PURCHASES] += np.float32(states.kind[event] == _PURCHASE)
         profile.category_events[code, 0] += np.float32(1)
         profile.category_events[code, 1] += lasting
         all_recent, all_lasting = all_recent + recent, all_lasting + lasting
     totals[VISITS], totals[RECENT], totals[LASTING] = visit, all_recent, all_lasting
     pairs[0, FIRST_TIME] = pairs[0, FIRST_VISIT] = 0
     if stop > start:
-        totals[FIRST_TIME], totals[LAST_TIME] = audience.time[start] - now, audience.time[stop - 1] - now
+        totals[FIRST_TIME], totals[LAST_TIME] = states.time[start] - now, states.time[stop - 1] - now
     profile.sizes[HISTORY_ROWS] = profile.sizes[ROWS] = rows
 
 

@@ -7,14 +7,14 @@ import polars as pl
 from scipy import sparse
 
 from purerec.response.labels import label_codes
-from purerec.response.snapshot import MOST_ITEMS_PER_TERM, MOST_TERMS, ContentIndex
+from purerec.response.snapshot import MAX_ITEMS_PER_TERM, MAX_TERMS, ContentIndex
 from purerec.response.sparse_rows import heaviest, unit_rows
 from purerec.runtime.arrays import Floats32, Ints32
 
 _NOT_ATTRIBUTES = ("item_id", "name", "category", "hidden")
 _ATTRIBUTE_WEIGHT = 0.3  # against 1 for a whole name
 _COMMONEST_LABEL = 0.1  # of the items
-_MOST_ANCHORS, _ANCHORS_PER_ITEM = 4096, 12
+_MAX_ANCHORS, _ANCHORS_PER_ITEM = 4096, 12
 
 
 class NameTerms(NamedTuple):
@@ -64,7 +64,7 @@ def index_content(items: pl.DataFrame, names: NameTerms, anchors: Ints32 | None 
         entries = weights[ranks] / np.linalg.norm(weights), (rows, anchors[rows, ranks])
         parts.append(sparse.csr_matrix(entries, (len(items), anchors.max() + 1)))
     vectors = unit_rows(sparse.hstack(parts, "csr", np.float32))
-    return ContentIndex(heaviest(vectors, MOST_TERMS), heaviest(vectors.T.tocsr(), MOST_ITEMS_PER_TERM))
+    return ContentIndex(heaviest(vectors, MAX_TERMS), heaviest(vectors.T.tocsr(), MAX_ITEMS_PER_TERM))
 
 
 def nearest_anchors(vectors: Floats32) -> Ints32:
@@ -74,15 +74,15 @@ def nearest_anchors(vectors: Floats32) -> Ints32:
     """
     given = np.flatnonzero(vectors.any(axis=1))
     centred = vectors[given] - vectors[given].sum(axis=0) / max(len(given), 1)
-    sample = centred[np.random.default_rng(0).permutation(len(given))[: min(len(given) // 2 + 1, _MOST_ANCHORS)]]
+    sample = centred[np.random.default_rng(0).permutation(len(given))[: min(len(given) // 2 + 1, _MAX_ANCHORS)]]
     sample /= np.linalg.norm(sample, axis=1, keepdims=True) + np.float32(1e-30)
     count = min(_ANCHORS_PER_ITEM, len(sample) // 16 + 1)
     anchors = np.full((len(vectors), count), -1, np.int32)
-    for start in range(0, len(given), _MOST_ANCHORS):
-        distances = -centred[start : start + _MOST_ANCHORS] @ sample.T
+    for start in range(0, len(given), _MAX_ANCHORS):
+        distances = -centred[start : start + _MAX_ANCHORS] @ sample.T
         nearest = np.argpartition(distances, count - 1, axis=1)[:, :count]
         order = np.argsort(np.take_along_axis(distances, nearest, 1), axis=1, kind="stable")
-        anchors[given[start : start + _MOST_ANCHORS]] = np.take_along_axis(nearest, order, 1)
+        anchors[given[start : start + _MAX_ANCHORS]] = np.take_along_axis(nearest, order, 1)
     return anchors
 
 

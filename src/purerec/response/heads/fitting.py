@@ -14,7 +14,7 @@ from purerec.runtime.threads import available_threads
 
 _PRIOR_STRENGTH = 30.0
 _LINEAR_ROWS = 200_000
-_LEAST_POSITIVES_FOR_TREES = 300
+_MIN_POSITIVES_FOR_TREES = 300
 _FEW_EXAMPLES = 20
 _PATIENCE = 15
 _BOOSTING = {
@@ -72,7 +72,7 @@ def fit_head(
     """
     rng = np.random.default_rng(seed)
     head = _fit_linear(train.thinned(min(1.0, _LINEAR_ROWS / max(len(train.label), 1)), rng), prior)
-    too_few = train.label.sum() < _LEAST_POSITIVES_FOR_TREES or (isinstance(trees, Examples) and not trees.label.any())
+    too_few = train.label.sum() < _MIN_POSITIVES_FOR_TREES or (isinstance(trees, Examples) and not trees.label.any())
     settings = {**_BOOSTING, **(boosting or {}), "seed": seed % 2**31, "num_threads": available_threads()}
     return head if too_few or trees == 0 else _boost(head, train, trees, settings, most_trees)
 

@@ -15,7 +15,7 @@ _WIDTH = 64
 _load, _fill = loader(_WIDTH), filler(_WIDTH)
 _Linear = tuple[float, Floats32, Floats32]  # the intercept, the weights and the bounds
 _Trees = tuple[Ints32, Floats32, Floats32]  # the split features, the thresholds and the leaves
-_LEAST_LOGIT, _MOST_LOGIT = np.float32(-25), np.float32(12)
+_MIN_LOGIT, _MAX_LOGIT = np.float32(-25), np.float32(12)
 # Trees learn from items with events, and only add noise for one with none. Where this feature is 1, they are left out.
 _LINEAR_ONLY = "item_new"
 
@@ -47,7 +47,7 @@ class Head:
         return logits
 
     def probability(self, features: Floats32, columns: int) -> Floats:
-        logits = np.minimum(np.maximum(self.logit(features, columns), _LEAST_LOGIT), _MOST_LOGIT)
+        logits = np.minimum(np.maximum(self.logit(features, columns), _MIN_LOGIT), _MAX_LOGIT)
         return 1 / (1 + np.exp(-logits, dtype=np.float64))
 
     def linear_only(self, features: Floats32) -> Flags:

@@ -43,7 +43,7 @@ from purerec.response.placements.spreading import (
     strength_of,
 )
 from purerec.response.placements.table import COSINE, NEAR, RECENT, SAME_USER, PairTable
-from purerec.response.search import Bar
+from purerec.response.search import RepeatFilter
 from purerec.response.selection import select_best
 from purerec.runtime.arrays import Floats32, Ints, Ints32
 from purerec.runtime.jit import formula, kernel, leaf
@@ -86,7 +86,7 @@ def find_candidates(
     pairs = np.empty((room, len(PAIR_FEATURES)), np.float32)
     wholes = np.zeros((users, len(CONTEXT_FEATURES)), np.float32)
     scratch = make_scratch(items, len(content.named.offsets), int(most.max(initial=0)))
-    options = bar_context or queries.bar == Bar.SEEN, content_share
+    options = bar_context or queries.repeat_filter == RepeatFilter.SEEN, content_share
     _search(table, content, category, sources, queries, options, scratch, (offsets, chosen, pairs, wholes))
     chosen = chosen[: offsets[-1]]
     return ItemLists(offsets, chosen), finish_features(pairs[: len(chosen)], wholes, offsets, chosen, table)

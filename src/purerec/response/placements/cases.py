@@ -9,7 +9,7 @@ from purerec.response.histories import ItemLists, rows_of
 from purerec.response.placements.sequences import Activity, Sequences
 from purerec.runtime.arrays import Flags, Ints
 
-_LONGEST_CONTEXT, _MOST_TARGETS = 60, 500
+_LONGEST_CONTEXT, _MAX_TARGETS = 60, 500
 _EMPTY_SHARE = 0.1  # of visits and orders, those that also teach what comes first
 # Each order is cut at each of these sizes that it exceeds, so a cart's size says no more of its order than in use.
 _CART_SIZES = np.array([0, 1, 1, 1, 2, 2, 3, 3, 4, 5, 7, 10, 15, 25, 40])
@@ -44,7 +44,7 @@ def next_cases(activity: Activity, visits: Sequences, chosen: Ints, most: int, r
 def cart_cases(activity: Activity, orders: Sequences, chosen: Ints, most: int, rng: np.random.Generator) -> Cases:
     """Some of an order's items, drawn at random, and the others."""
     sequence, size = np.repeat(chosen, len(_CART_SIZES)), np.tile(_CART_SIZES, len(chosen))
-    lengths = np.minimum(orders.sizes, _MOST_TARGETS)[sequence]
+    lengths = np.minimum(orders.sizes, _MAX_TARGETS)[sequence]
     # A small order has few ways to be cut, and the same case again would teach nothing.
     share = np.where(size == 0, _EMPTY_SHARE, np.where(size == 1, 2 / 3, 1))
     kept = _sample((size < lengths) & (rng.random(len(size)) < share), most, rng)
@@ -62,7 +62,7 @@ def later_cases(activity: Activity, sequences: Sequences, chosen: Ints, most: in
     kept = _sample(at + 1 < stop if sequences.ordered else start + 1 < stop, most, rng)
     at, items = at[kept], activity.item[sequences.rows]
     start = at + 1 if sequences.ordered else start[kept]
-    targets = _cut(items, start, np.minimum(stop[kept], start + _MOST_TARGETS))
+    targets = _cut(items, start, np.minimum(stop[kept], start + _MAX_TARGETS))
     return Cases(sequence[kept], _cut(items, at, at + 1), targets)
 
 
@@ -78,7 +78,7 @@ def return_cases(activity: Activity, occasions: Sequences, chosen: Ints, most: i
     kept = _sample(np.ones(len(at), np.bool_), most, rng)
     sequence, at = np.repeat(chosen, occasions.sizes[before[chosen]])[kept], at[kept]
     start, items = occasions.offsets[sequence], activity.item[occasions.rows]
-    targets = _cut(items, start, np.minimum(occasions.offsets[sequence + 1], start + _MOST_TARGETS))
+    targets = _cut(items, start, np.minimum(occasions.offsets[sequence + 1], start + _MAX_TARGETS))
     return Cases(sequence, _cut(items, at, at + 1), targets)
 
 

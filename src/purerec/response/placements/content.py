@@ -9,16 +9,16 @@ from scipy import sparse
 from purerec.data import Dataset
 from purerec.response.features.text import NameTerms, plain_words
 from purerec.response.labels import label_codes
-from purerec.response.snapshot import MOST_ITEMS_PER_TERM, MOST_TERMS, Snapshot, Sparse
+from purerec.response.snapshot import MAX_ITEMS_PER_TERM, MAX_TERMS, Snapshot, Sparse
 from purerec.response.sparse_rows import heaviest, unit_rows
 from purerec.runtime.arrays import Floats, Floats32, Ints, Ints32
 
 BEST_SELLERS = 32
-_MOST_PRICED_EVENTS = 5_000_000
+_MAX_PRICED_EVENTS = 5_000_000
 _PRICE_SCALE = 0.3  # a difference of log prices at which two items agree by 1/e
 _PAIRS_PER_ENTRY, _PRIOR_PAIRS = 4, 2.0
-_LEAST_EXCESS = 0.01
-_LEAST_COPIES, _COPY_COSINE = 3, 0.9
+_MIN_EXCESS = 0.01
+_MIN_COPIES, _COPY_COSINE = 3, 0.9
 # What follows the noun in "Dog bowl, steel" or "Bowl for dogs".
 _AFTER_NOUN = r"(?is)(.{3,}?)(?:[,(\[|:]|\s[-–—/]\s|\s(?:with|for|in|by|mit|für|aus)\s).*"
 # Catalogues with many of these words are in a Romance language, whose names start with the noun.
@@ -59,8 +59,8 @@ def _by_name(
     """`terms`, `named` and `near_copies`."""
     vectors = kind_vectors(text, names, log_price, snapshot.item_category)
     # Among items that a term suits alike, its list keeps those that sell.
-    named = heaviest((sparse.diags(_appeal(snapshot) ** 0.25) @ vectors).T.tocsr(), MOST_ITEMS_PER_TERM)
-    return heaviest(vectors, MOST_TERMS), named, _near_copies(vectors, names.terms)
+    named = heaviest((sparse.diags(_appeal(snapshot) ** 0.25) @ vectors).T.tocsr(), MAX_ITEMS_PER_TERM)
+    return heaviest(vectors, MAX_TERMS), named, _near_copies(vectors, names.terms)
 
 
 def _by_group(family: pl.Series, log_price: Floats32, snapshot: Snapshot) -> tuple[Ints32, Ints32, Sparse, Ints32]:
@@ -96,7 +96,7 @@ def kind_vectors(text: pl.Series, names: NameTerms, log_price: Floats32, categor
 
 def _near_copies(vectors: sparse.csr_matrix, terms: pl.Series) -> Ints32:
     """Items go by their weightiest pair of words, such as "lunch bag", if they lie close to that group's mean."""
-    shared = np.flatnonzero(terms.str.contains(" ").to_numpy() & (vectors.getnnz(axis=0) >= _LEAST_COPIES))
+    shared = np.flatnonzero(terms.str.contains(" ").to_numpy() & (vectors.getnnz(axis=0) >= _MIN_COPIES))
     offsets, pair, _ = heaviest(vectors[:, shared], 1)
     rows, groups = np.flatnonzero(np.diff(offsets)), np.full(vectors.shape[0], -1, np.int32)
     own = vectors[rows].tocoo()
@@ -135,7 +135,7 @@ def _coherence(by_term: sparse.csr_matrix, log_price: Floats32, category: Ints32
     agreed *= pairs / sizes
     usual = agreed.sum() / max(pairs.sum(), 1)
     by_chance = agreement(*rng.integers(len(category), size=(2, 20_000))).mean()
-    if usual - by_chance < _LEAST_EXCESS:
+    if usual - by_chance < _MIN_EXCESS:
         return np.ones(len(sizes))
     return np.maximum((agreed + _PRIOR_PAIRS * usual) / (pairs + _PRIOR_PAIRS) - by_chance, 0) / (usual - by_chance)
 
@@ -145,7 +145,7 @@ def _unit_prices(dataset: Dataset) -> Floats32:
     prices, events = dataset.items["price"], dataset.events
     if "revenue" in events.columns and prices.has_nulls():
         unit = pl.col("revenue") / (pl.col("quantity") if "quantity" in events.columns else 1)
-        sample = events.lazy().gather_every(len(events) // _MOST_PRICED_EVENTS + 1).filter(pl.col("revenue") > 0)
+        sample = events.lazy().gather_every(len(events) // _MAX_PRICED_EVENTS + 1).filter(pl.col("revenue") > 0)
         paid = sample.group_by("item").agg(unit.median()).collect()
         prices = prices.fill_null(prices.clear(len(prices)).scatter(paid["item"], paid["revenue"]))
     return prices.cast(pl.Float32).to_numpy()

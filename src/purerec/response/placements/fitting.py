@@ -9,7 +9,6 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit
 
-from purerec.response.audience import Audience, audience_of
 from purerec.response.features.text import NameTerms
 from purerec.response.heads.fitting import Examples, fit_head
 from purerec.response.heads.inference import Head
@@ -25,22 +24,23 @@ from purerec.response.placements.spreading import Queries
 from purerec.response.placements.support import Task, find_tasks
 from purerec.response.placements.table import ITEM_FEATURES, PairTable, count_pairs
 from purerec.response.retrieval.pools import value_weights
-from purerec.response.search import Bar
+from purerec.response.search import RepeatFilter
 from purerec.response.snapshot import Snapshot
 from purerec.response.timeline import Timeline
+from purerec.response.user_states import UserStates, states_of
 from purerec.runtime.arrays import Floats32, Ints, Ints32
 from purerec.runtime.progress import step
 from purerec.runtime.threads import map_in_order
 
-_WINDOW, _MOST_WINDOWS = 0.08, 5  # a window is this share of the log
-_MOST_CASES = {"next": 60_000, "basket": 30_000, "similar": 10_000}
-_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.25, 4000
-_STRANGER_SHARE = 0.4  # of cases, those whose user's history is hidden
+_WINDOW, _MAX_WINDOWS = 0.08, 5  # a window is this share of the log
+_MAX_CASES = {"next": 60_000, "basket": 30_000, "similar": 10_000}
+_HELD_OUT_SHARE, _MAX_HELD_OUT = 0.25, 4000
+_ANONYMOUS_SHARE = 0.4  # of cases, those whose user's history is hidden
 _BATCH, _QUOTA, _SLATE, _RANDOM_ITEMS = 256, 48, 10, 4
-_LEAST_KEPT, _KEPT_PER_STRENGTH, _SMALL_ORDER = 0.03, 8.0, 8
-_CASES_PER_TREE, _LEAST_TREES, _MOST_TREES = 100, 40, 350
+_MIN_KEPT, _KEPT_PER_STRENGTH, _SMALL_ORDER = 0.03, 8.0, 8
+_CASES_PER_TREE, _MIN_TREES, _MAX_TREES = 100, 40, 350
 _BOOSTING = {"learning_rate": 0.25, "feature_fraction": 0.25}
-_LEAST_REPEAT_SHARE = 0.02
+_MIN_REPEAT_SHARE = 0.02
 # What a log too small to say otherwise is assumed to show, in logits per standard deviation.
 _PRIOR = {"context_near": 0.5, "lead_near": 0.2, "company": 0.2, "popularity_recent": 0.2, "category_match": 0.1}
 _NEAR, _LEAD, _HAD, _IN_CONTEXT = map(FEATURES.index, ("context_near", "lead_near", "had_share", "context_count"))
@@ -53,17 +53,17 @@ class Validation:
     """Cases, and the placement as it stood before them: its table and its head have not learnt from them."""
 
     placement: Placement
-    users: Ints  # rows of the snapshot, or -1 for a user who poses as a stranger
+    users: Ints  # rows of the snapshot, or -1 for a user whose history is hidden
     contexts: ItemLists
     targets: ItemLists
     queries: Queries = field(repr=False)
 
-    def audience(self, snapshot: Snapshot, start: int, stop: int) -> Audience:
+    def states(self, snapshot: Snapshot, start: int, stop: int) -> UserStates:
         """The users of those cases, each with the history that they had then."""
         starts, stops, item, time, kind = self.queries[:5]
         starts, stops = starts[start:stop], stops[start:stop]
-        known = audience_of(snapshot, self.users[start:stop])
-        return known._replace(starts=starts, stops=stops, item=item, time=time, kind=kind, stranger=starts == stops)
+        known = states_of(snapshot, self.users[start:stop])
+        return known._replace(starts=starts, stops=stops, item=item, time=time, kind=kind, anonymous=starts == stops)
 
 
 def fit_placements(
@@ -129,8 +129,8 @@ class _Trainer:
         if name == "similar":
             head, repeats = _similar_head(train, self.seed), True
         else:
-            most_trees = min(cases // _CASES_PER_TREE, _MOST_TREES)
-            trees = _evenly(Examples.joined(self._examples(name, held_out, rng))) if most_trees >= _LEAST_TREES else 0
+            most_trees = min(cases // _CASES_PER_TREE, _MAX_TREES)
+            trees = _evenly(Examples.joined(self._examples(name, held_out, rng))) if most_trees >= _MIN_TREES else 0
             prior = {feature: _PRIOR.get(feature, 0.0) for feature in FEATURES}
             head, repeats = fit_head(_evenly(train), prior, trees, self.seed, _BOOSTING, most_trees), _repeats(train)
             if name == "basket":
@@ -142,19 +142,19 @@ class _Trainer:
         self, name: PlacementName, task: Task, earlier: PairTable, rng: np.random.Generator
     ) -> Iterator[_Window]:
         """The held-out cases; then those to learn from, going back through the log until there are enough."""
-        progress, wanted = self.activity.progress[task.cut.first_rows], _MOST_CASES[name]
-        for stop, start in pairwise(1 - _WINDOW * np.arange(_MOST_WINDOWS + 1)):
+        progress, wanted = self.activity.progress[task.cut.first_rows], _MAX_CASES[name]
+        for stop, start in pairwise(1 - _WINDOW * np.arange(_MAX_WINDOWS + 1)):
             chosen = rng.permutation(np.flatnonzero((progress >= start) & (progress < stop)))
             table = earlier if stop == 1 else self.table_until(float(start))
             if stop == 1:
                 # Whole sequences are held out, since the cases of one share their targets.
-                held = min(int(np.ceil(_HELD_OUT_SHARE * len(chosen))), _MOST_HELD_OUT // 2)
-                yield self._window(task, table, chosen[:held], _MOST_HELD_OUT, rng)
+                held = min(int(np.ceil(_HELD_OUT_SHARE * len(chosen))), _MAX_HELD_OUT // 2)
+                yield self._window(task, table, chosen[:held], _MAX_HELD_OUT, rng)
                 chosen = chosen[held:]
             window = self._window(task, table, chosen, wanted, rng)
             yield window
             wanted -= len(window.users)
-            if wanted < _MOST_CASES[name] / 4:
+            if wanted < _MAX_CASES[name] / 4:
                 return
 
     def _window(self, task: Task, table: PairTable, chosen: Ints, most: int, rng: np.random.Generator) -> _Window:
@@ -162,10 +162,10 @@ class _Trainer:
         cases = task.cases(activity, task.cut, chosen, most, rng)
         rows = task.cut.first_rows[cases.sequence]
         starts, stops = activity.earlier_rows(rows)
-        known = (stops > starts) & (rng.random(len(rows)) >= _STRANGER_SHARE)
+        known = (stops > starts) & (rng.random(len(rows)) >= _ANONYMOUS_SHARE)
         history = starts, np.where(known, stops, starts), activity.item, activity.clock, activity.kind
         none = ItemLists.empty(len(rows))
-        queries = Queries(*history, cases.contexts, none, none, int(Bar.NOTHING))
+        queries = Queries(*history, cases.contexts, none, none, int(RepeatFilter.NOTHING))
         return _Window(table, cases, np.where(known, activity.user[rows], -1).astype(np.int64), queries)
 
     def _examples(self, name: PlacementName, window: _Window, rng: np.random.Generator) -> list[Examples]:
@@ -201,7 +201,7 @@ def _thinned(examples: Examples, user: Ints, cases: Cases, rng: np.random.Genera
     features, targets = examples.features, np.diff(cases.targets.offsets)
     kept_targets = np.minimum(1.0, _SMALL_ORDER / (targets + 2))
     strength = np.exp(features[_NEAR]) + np.exp(features[_LEAD]) / 2 + np.exp(features[_HAD]) / 2
-    wanted = np.maximum(_KEPT_PER_STRENGTH * strength + (features[_IN_CONTEXT] > 0), _LEAST_KEPT)
+    wanted = np.maximum(_KEPT_PER_STRENGTH * strength + (features[_IN_CONTEXT] > 0), _MIN_KEPT)
     kept = np.minimum(wanted * max(targets @ kept_targets / max(len(targets), 1), 1) ** 0.5, 1.0, dtype=np.float64)
     return examples.thinned(np.where(examples.label, kept_targets[user], kept), rng)
 
@@ -232,7 +232,7 @@ def _recalibrated(head: Head, examples: Examples, of_context: Sequence[str], lea
 
 def _repeats(examples: Examples) -> bool:
     own = (examples.features[FEATURES.index("had")] > 0) | (examples.features[_IN_CONTEXT] > 0)
-    return bool((own & examples.label).sum() >= _LEAST_REPEAT_SHARE * examples.label.sum())
+    return bool((own & examples.label).sum() >= _MIN_REPEAT_SHARE * examples.label.sum())
 
 
 def _similar_head(examples: Examples, seed: int) -> Head:

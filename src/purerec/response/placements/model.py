@@ -6,7 +6,6 @@ from typing import Literal, NamedTuple, get_args
 import numpy as np
 import polars as pl
 
-from purerec.response.audience import Audience
 from purerec.response.features.text import NameTerms
 from purerec.response.heads.inference import Head
 from purerec.response.histories import ItemLists
@@ -25,6 +24,7 @@ from purerec.response.placements.spreading import Queries
 from purerec.response.placements.table import PairTable
 from purerec.response.search import Search
 from purerec.response.snapshot import Snapshot
+from purerec.response.user_states import UserStates
 from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
 
 PlacementName = Literal["next", "basket", "similar"]
@@ -79,16 +79,16 @@ class Placement:
         return {reason: [self.features.index(name) for name in names] for reason, names in groups.items()}
 
     def score(
-        self, snapshot: Snapshot, audience: Audience, contexts: ItemLists, search: Search, k: int
+        self, snapshot: Snapshot, states: UserStates, contexts: ItemLists, search: Search, k: int
     ) -> PlacementScores:
         """Candidates for slates of `k`, and their probabilities. Each user's context lists item rows, oldest first."""
-        if len(contexts.offsets) != len(audience.starts) + 1:
+        if len(contexts.offsets) != len(states.starts) + 1:
             raise ValueError("Each user needs one context.")
         if len(contexts.items) and not 0 <= contexts.items.min() <= contexts.items.max() < len(snapshot.item_category):
             raise ValueError("A context holds a row that is no item's.")
         sources = Sources(*(getattr(search.pools.tables, name) for name in Sources._fields))
-        history = audience.starts, audience.stops, audience.item, audience.time, audience.kind
-        queries = Queries(*history, contexts, search.included, search.excluded, search.bar)
+        history = states.starts, states.stops, states.item, states.time, states.kind
+        queries = Queries(*history, contexts, search.included, search.excluded, search.repeat_filter)
         found = describe(self.name, self.table, self.content, snapshot.item_category, sources, queries, k)
         probability = self.head.probability(found.features, len(found.seen))
         return PlacementScores(found.lists, probability, found.seen, found.category_events, found.features)

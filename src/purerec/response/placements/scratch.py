@@ -8,7 +8,7 @@ import numpy as np
 from purerec.response.placements.content import BEST_SELLERS, Content
 from purerec.response.placements.features import PAIR_FEATURES
 from purerec.response.placements.table import MEASURES, WIDEST
-from purerec.response.snapshot import MOST_ITEMS_PER_TERM, MOST_TERMS
+from purerec.response.snapshot import MAX_ITEMS_PER_TERM, MAX_TERMS
 from purerec.runtime.arrays import Floats32, Ints32
 from purerec.runtime.jit import formula, leaf
 from purerec.runtime.jit.simd import filler, store
@@ -60,7 +60,7 @@ def make_scratch(items: int, terms: int, listed: int) -> Scratch:
     if kept is None or len(kept[0]) < items or len(kept[1]) < terms:
         kept = np.zeros(items, np.int32), np.zeros(terms, np.float32), np.zeros((items + 1, 2), np.float32)
         _per_thread.zeros = kept
-    met = CONTEXT_ITEMS * WIDEST + (HISTORY_EVENTS + HOP_ITEMS) * CLOSEST + MOST_TERMS * MOST_ITEMS_PER_TERM
+    met = CONTEXT_ITEMS * WIDEST + (HISTORY_EVENTS + HOP_ITEMS) * CLOSEST + MAX_TERMS * MAX_ITEMS_PER_TERM
     rows = min(listed + met + 2 * PRICE_NEIGHBOURS + BEST_SELLERS + 1, items) + 2
     scores, sums = np.empty(rows, np.float32), np.empty((rows, COLUMNS), np.float32)
     item, state = np.zeros(rows, np.int32), np.zeros(rows, np.uint8)

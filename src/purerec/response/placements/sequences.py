@@ -13,7 +13,7 @@ from purerec.response.timeline import Timeline
 from purerec.runtime.arrays import Flags, Floats32, Ints, Ints32
 
 _PAUSE = SESSION_TIMEOUT // timedelta(microseconds=1)
-_MOST_EVENTS = 20_000_000  # the latest; older ones would add time and memory, and little else
+_MAX_EVENTS = 20_000_000  # the latest; older ones would add time and memory, and little else
 _MOMENTS = 4000
 _PRIME, _MODULUS = 1_327_217_909, 2**31 - 1  # of a hash that no library's version can change
 
@@ -62,7 +62,7 @@ class Activity:
         events = net_events(timeline.dataset.events)
         timed = "time" in events.columns and events["time"].min() != events["time"].max()
         wanted = events["kind"] != Kind.IMPRESSION
-        if (share := _MOST_EVENTS / max(int(wanted.sum()), 1)) < 1:
+        if (share := _MAX_EVENTS / max(int(wanted.sum()), 1)) < 1:
             latest = events["time"].quantile(1 - share, "lower") if timed else None
             wanted &= events["time"] >= latest if timed else events["user"] % 1000 < 1000 * share
         rng = np.random.default_rng(seed)

@@ -24,7 +24,7 @@ _ROWS = [FEATURES.index(name) for name in _SOURCES]
 _NAME, _COMPANY, _APPEAL = map(SIMILAR_FEATURES.index, ("name_match", "same_company", "appeal"))
 _COSINE, _ITEM_EVENTS = FEATURES.index("context_cosine"), FEATURES.index("item_events")
 _NAME_FLOOR = FLOORS[FEATURES.index("name_match")]
-_USUAL_COMPANY, _TRUSTED_EVENTS, _LEAST_APPEAL = 0.1, 3, 0.25
+_USUAL_COMPANY, _TRUSTED_EVENTS, _MIN_APPEAL = 0.1, 3, 0.25
 _NEARLY, _BELOW_ALL = 0.1, 100.0  # of log likeness
 
 
@@ -40,7 +40,7 @@ def similar_features(features: Floats32, table: PairTable) -> Floats32:
     # An item with few events is presumed fairly alike, so that it can be shown.
     doubt = _TRUSTED_EVENTS / (_TRUSTED_EVENTS + np.expm1(features[_ITEM_EVENTS]))
     chosen[_COMPANY] = np.log(np.exp(chosen[_COMPANY]) + together * table.ordered + doubt * _USUAL_COMPANY)
-    chosen[_APPEAL] = np.log(np.exp(chosen[_APPEAL]) * len(table.offsets) + _LEAST_APPEAL)
+    chosen[_APPEAL] = np.log(np.exp(chosen[_APPEAL]) * len(table.offsets) + _MIN_APPEAL)
     return chosen
 
 

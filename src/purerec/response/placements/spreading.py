@@ -34,7 +34,7 @@ from purerec.response.placements.scratch import (
     row_for,
 )
 from purerec.response.placements.table import COSINE, ITEM_COMPANY, ITEM_EVENTS, NEAR, RECENT, STEPS, PairTable
-from purerec.response.search import Bar
+from purerec.response.search import RepeatFilter
 from purerec.response.selection import select_best
 from purerec.runtime.arrays import Floats32, Ints, Ints32
 from purerec.runtime.jit import formula, leaf
@@ -46,7 +46,7 @@ _LENGTH, _VARIETY, _EVENTS, _LEAD_EVENTS, _USUAL_SIZE = range(5)
 _FOCUS, _COHESION, _FAMILIAR, _USER_EVENTS, _USER_VARIETY = range(5, len(CONTEXT_FEATURES))
 _load = loader(LEAD)
 _UNIT = np.float32(1 / STEPS**2)
-_PURCHASE, _BAR_PURCHASED, _BAR_SEEN = int(Kind.PURCHASE), int(Bar.PURCHASED), int(Bar.SEEN)
+_PURCHASE, _FILTER_PURCHASED, _FILTER_SEEN = int(Kind.PURCHASE), int(RepeatFilter.PURCHASED), int(RepeatFilter.SEEN)
 
 
 class Queries(NamedTuple):
@@ -60,7 +60,7 @@ class Queries(NamedTuple):
     contexts: ItemLists
     included: ItemLists
     excluded: ItemLists
-    bar: int
+    repeat_filter: int
 
 
 @formula
@@ -117,7 +117,9 @@ def read_history(
     for event in range(queries.stops[user] - 1, queries.starts[user] - 1, -1):
         item = queries.item[event]
         row = row_for(scratch, item)
-        if queries.bar == _BAR_SEEN or (queries.bar == _BAR_PURCHASED and queries.kind[event] == _PURCHASE):
+        if queries.repeat_filter == _FILTER_SEEN or (
+            queries.repeat_filter == _FILTER_PURCHASED and queries.kind[event] == _PURCHASE
+        ):
             scratch.state[row] = BARRED
         if row <= distinct:
             continue

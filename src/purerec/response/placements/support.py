@@ -9,10 +9,10 @@ from purerec.response.placements.cases import CaseMaker, cart_cases, later_cases
 from purerec.response.placements.model import PlacementName
 from purerec.response.placements.sequences import Activity, Sequences
 
-_LEAST_SEQUENCES = 30
+_MIN_SEQUENCES = 30
 # Fewer than this share of events in visits or orders of two or more are coincidences of timing.
-_LEAST_SHARE = 0.05
-_LEAST_TIMED_SHARE = 0.5
+_MIN_SHARE = 0.05
+_MIN_TIMED_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ def find_tasks(activity: Activity) -> tuple[dict[PlacementName, Task], dict[Plac
         reasons["next"] = "the log has no times, so the order of a visit is unknown"
     elif lack := _lack(visits, "visits"):
         reasons["next"] = lack
-    elif activity.timed_share(visits) < _LEAST_TIMED_SHARE:
+    elif activity.timed_share(visits) < _MIN_TIMED_SHARE:
         reasons["next"] = "most events of a visit have the same time, so their order is unknown"
     else:
         meaning = "the chance that the visitor goes to the item next, given that the visit goes on"
@@ -51,16 +51,16 @@ def find_tasks(activity: Activity) -> tuple[dict[PlacementName, Task], dict[Plac
     if similar := _similar_task(activity, tasks):
         tasks["similar"] = similar
     else:
-        reasons["similar"] = f"fewer than {_LEAST_SEQUENCES} users have two or more items"
+        reasons["similar"] = f"fewer than {_MIN_SEQUENCES} users have two or more items"
     return tasks, reasons
 
 
 def _lack(sequences: Sequences, noun: str) -> str:
     sizes = sequences.sizes[sequences.sizes > 1]
-    if len(sizes) < _LEAST_SEQUENCES:
-        return f"it needs {_LEAST_SEQUENCES} {noun} with two or more items, and the log has {len(sizes)}"
-    if sizes.sum() < _LEAST_SHARE * len(sequences.rows):
-        return f"under {_LEAST_SHARE:.0%} of the events are in {noun} with two or more items"
+    if len(sizes) < _MIN_SEQUENCES:
+        return f"it needs {_MIN_SEQUENCES} {noun} with two or more items, and the log has {len(sizes)}"
+    if sizes.sum() < _MIN_SHARE * len(sequences.rows):
+        return f"under {_MIN_SHARE:.0%} of the events are in {noun} with two or more items"
     return ""
 
 
@@ -72,10 +72,10 @@ def _similar_task(activity: Activity, tasks: dict[PlacementName, Task]) -> Task 
     table, counted = (basket.table, basket.counted) if basket else ("histories", activity.histories())
     occasions = activity.occasions()
     returns = len(occasions.sizes) - np.count_nonzero(np.bincount(activity.user))
-    if returns >= max(_LEAST_SEQUENCES, _LEAST_SHARE * len(occasions.sizes)):
+    if returns >= max(_MIN_SEQUENCES, _MIN_SHARE * len(occasions.sizes)):
         meaning = "the chance that someone who chose the context's item chooses this one when they next come back"
         return Task(meaning, table, counted, occasions, return_cases, Activity.occasions)
-    if np.count_nonzero(counted.sizes > 1) < _LEAST_SEQUENCES:
+    if np.count_nonzero(counted.sizes > 1) < _MIN_SEQUENCES:
         return None
     meaning = "the chance that someone who chose the context's item, and something else, chose this one too"
     return Task(meaning, table, counted, counted, later_cases, Activity.orders if basket else Activity.histories)

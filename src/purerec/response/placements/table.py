@@ -32,10 +32,10 @@ ITEM_COMPANY, ITEM_EVENTS = ITEM_FEATURES.index("item_company"), ITEM_FEATURES.i
 # A strength s in [0, 1] is stored as STEPS × √s, in 16 bits.
 STEPS = 65535
 WIDEST = 128
-_NARROWEST, _LEAST_BUDGET = 16, 6_000_000
+_NARROWEST, _MIN_BUDGET = 16, 6_000_000
 _REACH = {True: 10, False: 40}  # places either way that pair with an event, by whether the order means anything
 _USER_ITEMS, _USER_HALF_LIFE = 256, 0.5
-_MOST_PAIRS = 300_000_000
+_MAX_PAIRS = 300_000_000
 _HALF_LIVES = np.array([0.15, 0.03, 0.006], np.float32)  # as shares of the log
 _SHRINKAGE = 1.0
 _ITEMS_PER_TASK = 4096
@@ -97,7 +97,7 @@ def count_pairs(activity: Activity, sequences: Sequences, items: int, until: flo
     company = (sizes - 1)[sequence]
     pairs = np.bincount(item, np.minimum(company, 2 * reach), items)
     pairs += np.diff(np.append(0, np.cumsum(np.diff(tastes.offsets)[users.column]))[users.offsets])
-    widths = _widths(pairs, max(len(item), _LEAST_BUDGET))
+    widths = _widths(pairs, max(len(item), _MIN_BUDGET))
     features = _item_features(events, age, company, until)  # first, so that its scratch is not held beside the table
     task = max(_ITEMS_PER_TASK, items // 32)
     parts = map_in_order(lambda start: _rows(events, start, widths[start : start + task]), range(0, items, task))
@@ -109,7 +109,7 @@ def count_pairs(activity: Activity, sequences: Sequences, items: int, until: flo
 
 def _affordable(sizes: Ints, partners: int) -> int:
     """How many partners each member of groups of these sizes may have."""
-    while partners > 10 and sizes @ np.minimum(sizes, partners) > _MOST_PAIRS:
+    while partners > 10 and sizes @ np.minimum(sizes, partners) > _MAX_PAIRS:
         partners //= 2
     return partners
 

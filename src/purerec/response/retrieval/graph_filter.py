@@ -9,9 +9,9 @@ from scipy import sparse
 
 from purerec.runtime.arrays import Floats32
 
-_MOST_RANK, _LEAST_RANK = 256, 8
+_MAX_RANK, _MIN_RANK = 256, 8
 _NODES_PER_RANK = 100  # A rank near the matrix's size would filter nothing out.
-_MOST_VALUES = 100_000_000  # in the vectors of all users and items
+_MAX_VALUES = 100_000_000  # in the vectors of all users and items
 
 
 def filter_vectors(choices: sparse.csr_matrix) -> Floats32 | None:
@@ -20,8 +20,8 @@ def filter_vectors(choices: sparse.csr_matrix) -> Floats32 | None:
 
     per_user, per_item = np.diff(choices.indptr), np.bincount(choices.indices, minlength=choices.shape[1])
     smaller_side = min(int(np.count_nonzero(per_user)), int(np.count_nonzero(per_item)))
-    rank = min(_MOST_RANK, smaller_side // _NODES_PER_RANK, _MOST_VALUES // max(sum(choices.shape), 1))
-    if rank < _LEAST_RANK:
+    rank = min(_MAX_RANK, smaller_side // _NODES_PER_RANK, _MAX_VALUES // max(sum(choices.shape), 1))
+    if rank < _MIN_RANK:
         return None
     scaled = choices.copy()
     scaled.data /= np.sqrt(np.repeat(per_user, per_user) * per_item[choices.indices], dtype=np.float32)

@@ -24,7 +24,7 @@ from purerec.runtime.threads import map_in_order
 _REACH = 100
 _SHRINKAGE = 5.0
 _ITEMS_PER_TASK = 4096
-_MOST_UNTIMED, _LINKS_PER_CHOICE = 128, 8
+_MAX_UNTIMED, _LINKS_PER_CHOICE = 128, 8
 _FILTER_WEIGHT = 0.4
 
 _Lists = tuple[Ints, Ints32, Floats32]  # for some items: how many neighbours, which, and their similarities
@@ -70,7 +70,7 @@ def fit_neighbours(histories: Histories, first: np.ndarray, item_count: int) -> 
 
 def _filtered(choices: _Choices, vectors: Floats32) -> Callable[[int, int], _Lists]:
     """Like `_nearest`, but it adds the filter to twice as many items as it keeps, and sorts them best first."""
-    most = int(np.clip(_LINKS_PER_CHOICE * len(choices.item) // len(vectors), NEIGHBOURS, _MOST_UNTIMED))
+    most = int(np.clip(_LINKS_PER_CHOICE * len(choices.item) // len(vectors), NEIGHBOURS, _MAX_UNTIMED))
     roots = np.sqrt(np.maximum(np.diff(choices.item_offsets), 1), dtype=np.float32)
     # A similarity grows with the root of the histories' length, so the filter's share must too.
     lengths = np.minimum(np.diff(choices.user_offsets), 2 * _REACH)

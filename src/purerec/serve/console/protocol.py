@@ -14,7 +14,7 @@ from purerec.serve.config import ConsoleAddress
 
 _GREETING = b"!"
 _GREETING_SECONDS, _PAGE_SECONDS = 0.7, 60
-_MOST_BYTES = 2**24
+_MAX_BYTES = 2**24
 
 
 class PageRequest(NamedTuple):
@@ -69,6 +69,6 @@ def answer(connection: socket.socket, token: str, page: Callable[[PageRequest], 
     with connection, connection.makefile("rb") as lines, suppress(OSError, ValueError, TypeError):
         connection.settimeout(_PAGE_SECONDS)
         connection.sendall(_GREETING)
-        given, request = json.loads(lines.readline(_MOST_BYTES))
+        given, request = json.loads(lines.readline(_MAX_BYTES))
         if hmac.compare_digest(given, token):
             connection.sendall(json.dumps(page(PageRequest(*request))).encode())

@@ -17,7 +17,7 @@ from purerec.serve.console.templating import PAGES, ROOT, load_templates
 from purerec.serve.service import Service
 
 _COOKIE, _SESSION_SECONDS = "purerec-console", 12 * 3600
-_MOST_FIELDS, _MOST_WAITING = 200, 32
+_MAX_FIELDS, _MAX_WAITING = 200, 32
 _TEMPLATES = load_templates()
 _ASSETS = {"console.css": "text/css", "console.js": "text/javascript"}
 _HEADERS = {
@@ -77,7 +77,7 @@ class _Console:
             return self._message(404, "", "There is no such page", "Choose one from the menu.")
         if posted and request.headers.get("sec-fetch-site", "same-origin") != "same-origin":
             return self._message(403, page, "That form came from another site", "Choose a page from the menu.")
-        if self._waiting >= _MOST_WAITING:
+        if self._waiting >= _MAX_WAITING:
             return self._message(503, page, "The console is busy", "Try again in a moment.")
         self._waiting += 1
         try:
@@ -114,7 +114,7 @@ class _Console:
 
 async def _fields(request: Request) -> dict[str, list[str]]:
     text = (await request.body()).decode(errors="replace") if request.method == "POST" else request.url.query
-    return parse_qs("&".join(text.split("&", _MOST_FIELDS)[:_MOST_FIELDS]).replace("%00", "").replace("\0", ""), True)
+    return parse_qs("&".join(text.split("&", _MAX_FIELDS)[:_MAX_FIELDS]).replace("%00", "").replace("\0", ""), True)
 
 
 def _asset(name: str, kind: str) -> Callable[[Request], Response]:

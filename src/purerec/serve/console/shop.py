@@ -16,7 +16,7 @@ from purerec.serve.messages import RecommendRequest
 from purerec.serve.metrics import Metrics
 from purerec.serve.slates import SlateReader, SlateRequest
 
-_MOST_ID_LENGTH = 256
+_MAX_ID_LENGTH = 256
 _POLL_SECONDS, _REST = 0.5, 5  # After a failed load, it rests so many times as long as that took.
 
 
@@ -59,7 +59,7 @@ class Served:
         user_id = user_id or next(
             name for name in map("new-visitor-{}".format, count()) if arms.arm_of(name).name == usual
         )
-        given = {"user_id": user_id[:_MOST_ID_LENGTH], "context": [item[:_MOST_ID_LENGTH] for item in context] or None}
+        given = {"user_id": user_id[:_MAX_ID_LENGTH], "context": [item[:_MAX_ID_LENGTH] for item in context] or None}
         body = RecommendRequest.model_validate(given | {"placement": placement})
         request = SlateRequest(body, deployment, key, deployment.plans(key))
         recalled = self._reader.recall(request)

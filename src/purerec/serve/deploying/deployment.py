@@ -40,8 +40,8 @@ from purerec.serve.live import Heard
 from purerec.serve.stock import StockList
 
 _SIZES_CARRIED_OVER = 8
-_FILTER_BYTES, _MOST_FILTERS = 64 * 2**20, 1024
-_MOST_EVENTS_WARMED = 5_000_000  # A new item takes a pass over them, which would slow a large model's start.
+_FILTER_BYTES, _MAX_FILTERS = 64 * 2**20, 1024
+_MAX_EVENTS_WARMED = 5_000_000  # A new item takes a pass over them, which would slow a large model's start.
 _WARMING_RULES = SlateRules(min_new_items=1, relevance_floor=0.9)
 
 
@@ -80,7 +80,7 @@ class Deployment:
         self.usual = self._build(PlanKey(inputs.config.k))
         # Apart, so that requests' many rules cannot push out the sizes, whose exposure prices are slow to find.
         self._sizes, self._narrowings = PlanCache(), PlanCache()
-        self._filter = lru_cache(min(_FILTER_BYTES // len(self.model.catalogue.items), _MOST_FILTERS))(_matching)
+        self._filter = lru_cache(min(_FILTER_BYTES // len(self.model.catalogue.items), _MAX_FILTERS))(_matching)
         self.files_fingerprint = self._files_fingerprint()
 
     def ready(self, key: PlanKey) -> Plans | None:
@@ -120,18 +120,18 @@ class Deployment:
 
     def warm(self, previous: "Deployment | None") -> None:
         """Take every path that a request can, so that each kernel is loaded and a model that cannot serve fails now."""
-        usual, items, stranger = self.usual.experiment, self._items_in_every_arm(), self._stranger()
-        usual.recommend([*self.model.users["user_id"].head(8), stranger], seed=0, threads=1)
+        usual, items, visitor = self.usual.experiment, self._items_in_every_arm(), self._new_visitor()
+        usual.recommend([*self.model.users["user_id"].head(8), visitor], seed=0, threads=1)
         events = [*items, *(Event(item, Kind.CLICK) for item in items)]
-        usual.assign([usual.call(stranger, 0, history=events, exclude=items), usual.call(stranger, 0)])
-        usual.assign([usual.call(stranger, 0)], offers=(items, [0.5] * len(items)))
+        usual.assign([usual.call(visitor, 0, history=events, exclude=items), usual.call(visitor, 0)])
+        usual.assign([usual.call(visitor, 0)], offers=(items, [0.5] * len(items)))
         for stages in self._stages.values():
             log_start(stages.served)
         with_rules = {name for arm in self.inputs.arms.arms for name in self.inputs.rules_of(arm).rules.placement}
         for placement in self.model.placements:
             try:
                 placed = self.plans(PlanKey(self.inputs.config.k, placement)).experiment
-                placed.assign([placed.call(stranger, 0, context=items)])
+                placed.assign([placed.call(visitor, 0, context=items)])
             except InputError:
                 if placement in with_rules and not (previous and previous.inputs is self.inputs):
                     raise
@@ -142,11 +142,11 @@ class Deployment:
     def warm_once(self) -> None:
         """The kernels of a request's rules and of a new item are the same for every model."""
         narrowed = self._build(PlanKey(self.inputs.config.k, rules=_WARMING_RULES)).experiment
-        narrowed.assign([narrowed.call(self._stranger(), 0)])
-        if len(self.model.snapshot.histories.item) <= _MOST_EVENTS_WARMED:
+        narrowed.assign([narrowed.call(self._new_visitor(), 0)])
+        if len(self.model.snapshot.histories.item) <= _MAX_EVENTS_WARMED:
             with_items(self.model, {"": {}})
 
-    def _stranger(self) -> str:
+    def _new_visitor(self) -> str:
         return next(name for name in map("visitor-{}".format, count()) if not self.inputs.arms.arm_of(name).holdout)
 
     def _items_in_every_arm(self) -> list[Id]:

@@ -15,7 +15,7 @@ from purerec.response import Index
 from purerec.runtime.errors import InputError
 from purerec.serve.stock import StockList
 
-_CACHE_BYTES, _FEWEST_CACHED, _MOST_CACHED = 256 * 2**20, 2, 256
+_CACHE_BYTES, _MIN_CACHED, _MAX_CACHED = 256 * 2**20, 2, 256
 
 
 class PlanKey(NamedTuple):
@@ -79,7 +79,7 @@ def _in_stock(experiment: Experiment, model: FittedModel, lists: tuple[StockList
 
 def _counted_bytes(plans: Plans | str) -> int:
     size = 0 if isinstance(plans, str) else _array_bytes([plan.scope for plan in plans.experiment.plans.values()])
-    return min(max(size, _CACHE_BYTES // _MOST_CACHED), _CACHE_BYTES // _FEWEST_CACHED)
+    return min(max(size, _CACHE_BYTES // _MAX_CACHED), _CACHE_BYTES // _MIN_CACHED)
 
 
 def _array_bytes(value: object) -> int:

@@ -16,7 +16,7 @@ from purerec.serve.stock import StockList
 
 Stamp = tuple[int, ...] | None
 
-_MOST_BYTES_COPIED = 256 * 2**20
+_MAX_BYTES_COPIED = 256 * 2**20
 
 
 class Watched(NamedTuple):
@@ -133,4 +133,4 @@ def _read_stock(path: Path) -> StockList:
 def _read_model(path: Path) -> Model:
     """A small model is copied into memory, where nothing done to its files can reach it. A large one stays mapped."""
     model = load(path)
-    return deepcopy(model) if stored_bytes(path) <= _MOST_BYTES_COPIED else model
+    return deepcopy(model) if stored_bytes(path) <= _MAX_BYTES_COPIED else model

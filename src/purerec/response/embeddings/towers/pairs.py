@@ -17,11 +17,11 @@ _SHARING_ROWS, _NEGATIVES = 64, 16
 _SMALL_BATCH, _LARGE_BATCH, _LARGE_LOG = 256, 2048, 100_000
 _NOISE_POWER = 0.75
 _UNSEEN_COUNT = 0.2
-_VALIDATION_SHARE, _MOST_VALIDATION_PAIRS = 0.05, 50_000
-_MOST_LABELS = 4096
-_MOST_ATTRIBUTES = 3
+_VALIDATION_SHARE, _MAX_VALIDATION_PAIRS = 0.05, 50_000
+_MAX_LABELS = 4096
+_MAX_ATTRIBUTES = 3
 _PRICE_BANDS = 16
-_LEAST_ROWS_PER_LABEL = 5
+_MIN_ROWS_PER_LABEL = 5
 
 
 class PairBatch(NamedTuple):
@@ -56,7 +56,7 @@ class Pairs:
         clicks = pairs.clicks if per_impression else np.ones(len(pairs.user))
         ids = pairs.user.astype(np.int32), pairs.item.astype(np.int32)
         rows = PairBatch(*ids, clicks.astype(np.float32), pairs.unclicked.astype(np.float32), None)
-        held_out = rng.random(len(clicks)) < min(_VALIDATION_SHARE, _MOST_VALIDATION_PAIRS / (len(clicks) or 1))
+        held_out = rng.random(len(clicks)) < min(_VALIDATION_SHARE, _MAX_VALIDATION_PAIRS / (len(clicks) or 1))
         if per_impression:
             odds = (rows.clicks.sum() + 0.5) / (rows.unclicked.sum() + 0.5)
             zeros = np.zeros(len(log.items), np.float32)
@@ -100,13 +100,13 @@ def item_sides(items: pl.DataFrame) -> Ints32:
     price = items["price"]
     band = (price.rank("min") * _PRICE_BANDS // (price.count() + 1)).cast(pl.String)
     others = items.drop("item_id", "category", "name").select(pl.col(pl.String))
-    shared = [column for column in others if 1 < column.n_unique() <= len(items) / _LEAST_ROWS_PER_LABEL]
-    return _stacked([items["category"], band, *shared[:_MOST_ATTRIBUTES]], len(items))
+    shared = [column for column in others if 1 < column.n_unique() <= len(items) / _MIN_ROWS_PER_LABEL]
+    return _stacked([items["category"], band, *shared[:_MAX_ATTRIBUTES]], len(items))
 
 
 def _stacked(columns: Sequence[pl.Series], rows: int) -> Ints32:
     """Each feature has its own run of rows, of which the first is for a missing or rare label."""
-    codes = [label_codes(column, _MOST_LABELS) + 1 for column in columns if column.n_unique() > 1]
+    codes = [label_codes(column, _MAX_LABELS) + 1 for column in columns if column.n_unique() > 1]
     table = np.array(codes or [np.zeros(rows, np.int32)], np.int32).T
     sizes = table.max(axis=0, initial=0) + 1
     return np.ascontiguousarray(table + (np.cumsum(sizes) - sizes), np.int32)

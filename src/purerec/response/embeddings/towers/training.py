@@ -13,8 +13,8 @@ from purerec.response.embeddings.towers.network import TowerInputs
 from purerec.response.embeddings.towers.pairs import Pairs, item_sides, user_sides
 from purerec.runtime.progress import step
 
-_MOST_EPOCHS, _MOST_PATIENCE = 30, 10
-_LEAST_GAIN = 1e-3  # of the validation loss
+_MAX_EPOCHS, _MAX_PATIENCE = 30, 10
+_MIN_GAIN = 1e-3  # of the validation loss
 # Learning starts slowly, and a small log's validation loss is noisy: wait this many steps for a gain, or one epoch.
 _PATIENT_STEPS = 400
 
@@ -44,14 +44,14 @@ def _train(
 ) -> tuple[steps.TrainState, list[float]]:
     """The state after the epoch with the least validation loss, and every epoch's loss."""
     validation = list(pairs.batches(pairs.held_out, rng))
-    patience = min(_PATIENT_STEPS // (len(pairs.held_out) // pairs.batch_size + 1) + 1, _MOST_PATIENCE)
+    patience = min(_PATIENT_STEPS // (len(pairs.held_out) // pairs.batch_size + 1) + 1, _MAX_PATIENCE)
     best, losses, waited = None, list[float](), 0
-    while len(losses) < _MOST_EPOCHS and waited < patience:
+    while len(losses) < _MAX_EPOCHS and waited < patience:
         for batch in pairs.batches(~pairs.held_out, rng):
             state = steps.train_step(state, batch, inputs)
         total = sum(float(steps.batch_loss(state, batch, inputs)) for batch in validation)
         loss, least = total / max(int(pairs.held_out.sum()), 1), min(losses, default=np.inf)
-        waited = 0 if loss < least * (1 - _LEAST_GAIN) else waited + 1
+        waited = 0 if loss < least * (1 - _MIN_GAIN) else waited + 1
         losses.append(loss)
         if loss < least:
             best = steps.copied(state)

@@ -12,7 +12,7 @@ from purerec.recommender import FittedModel
 
 PICTURE_COLUMN = re.compile("image|picture|photo|thumb|img", re.IGNORECASE)
 _PICTURE = re.compile(r"(?:https?:)?//[^\s|]+?(?=,\s*http|[\s|]|$)|data:image/\S+", re.IGNORECASE)
-_MOST_WORDS = 8
+_MAX_WORDS = 8
 
 
 def cards(model: FittedModel, item_ids: Iterable[str]) -> list[dict[str, Any]]:
@@ -54,7 +54,7 @@ def by_sales(model: FittedModel) -> pl.DataFrame:
 def matching(table: pl.DataFrame, query: str, columns: Iterable[str]) -> pl.DataFrame:
     """The rows that have each of the query's words in one of the columns, whatever the case."""
     texts = [pl.col(name).cast(pl.String) for name in columns]
-    for word in query[:200].split()[:_MOST_WORDS]:
+    for word in query[:200].split()[:_MAX_WORDS]:
         table = table.filter(pl.any_horizontal(text.str.contains("(?i)" + pl.escape_regex(word)) for text in texts))
     return table
 

@@ -12,7 +12,7 @@ from purerec.report import Chart, lifts
 from purerec.serve.console.shop import Served
 from purerec.serve.console.summary import LogSummary, user_keys
 
-_MOST_USERS, _MOST_EVENTS = 200_000, 500_000
+_MAX_USERS, _MAX_EVENTS = 200_000, 500_000
 _AS_LOGGED = pl.col("user").cast(pl.String).alias("user_id"), pl.col("time").cast(pl.Datetime("us", "UTC"))
 
 
@@ -35,7 +35,7 @@ class Analysis:
 
 
 def analyse(served: Served, summary: LogSummary, label: str) -> Analysis:
-    users, count = summary.users(label, _MOST_USERS)
+    users, count = summary.users(label, _MAX_USERS)
     seconds = (summary.experiments[label] - users.select(pl.min("time")).item()) / SECOND
     erased = user_keys(served.live.heard.erasures)
     users = users.filter(~pl.col("user").is_in(erased.implode()))
@@ -75,7 +75,7 @@ def _purchases(served: Served, users: pl.DataFrame, visitors: Visitors) -> tuple
         events = chunk.filter(bought).select("user_id", "item_id", "kind", "time", "quantity", "price")
         events = visitors.credited(events.with_columns(user_id=user_keys(map(user_digest, events["user_id"]))))
         kept.append(events.rename({"user_id": "user"}).join(users, on="user", how="semi"))
-        if sum(map(len, kept)) > _MOST_EVENTS:
+        if sum(map(len, kept)) > _MAX_EVENTS:
             users = users.head(len(users) * 3 // 4)
             kept = [pl.concat(kept).join(users, on="user", how="semi")]
     prices = served.deployment.model.catalogue.items.select("item_id", listed="price")

@@ -18,7 +18,7 @@ from purerec.serve.console.pages.wording import rule_in_words, uncosted
 from purerec.serve.console.protocol import PageRequest
 from purerec.serve.console.shop import Shop
 
-_MOST_DRAFTS, _SUGGESTIONS, _SUGGESTED_COLUMNS = 64, 400, 4
+_MAX_DRAFTS, _SUGGESTIONS, _SUGGESTED_COLUMNS = 64, 400, 4
 _KEPT_FIELDS = ("arm", "placement", "user", "change", "draft")
 _NOT_FOR_RULES = ("item_id", "name", "price", "cost", "hidden", "categories")
 
@@ -28,7 +28,7 @@ class RulesPage:
 
     def __init__(self, shop: Shop) -> None:
         self._shop, self._costs, self._trials = shop, Background(), Background()
-        self._drafts, self._lock = LRUCache[str, tuple[str, str | None]](_MOST_DRAFTS), threading.Lock()
+        self._drafts, self._lock = LRUCache[str, tuple[str, str | None]](_MAX_DRAFTS), threading.Lock()
 
     def take_form(self, request: PageRequest) -> str | None:
         """Keep the draft that a form makes, and return its address. None if no form came."""

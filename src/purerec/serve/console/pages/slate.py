@@ -11,7 +11,7 @@ from purerec.serve.console.pages.wording import chance, rule_in_words
 from purerec.serve.console.protocol import PageRequest
 from purerec.serve.console.shop import Shop, Visit
 
-_FOUND, _ITEMS_FOUND, _MOST_CONTEXT = 6, 10, 50
+_FOUND, _ITEMS_FOUND, _MAX_CONTEXT = 6, 10, 50
 _NOTABLE_FACTOR = 1.25
 _BY_RULE = "A rule keeps it out: "
 _DRIVERS = {
@@ -43,7 +43,7 @@ class SlatePage:
         served = self._shop.served
         placement = request.choice("placement", list(served.deployment.model.placements))
         context = [item for item in dict.fromkeys(map(str.strip, request.fields.get("item", []))) if item][
-            -_MOST_CONTEXT:
+            -_MAX_CONTEXT:
         ]
         user, asked, draw = request.text("user"), request.text("why"), request.number("draw", 0, 0, 10**6)
         visit = served.visit(user, placement, context)
@@ -83,12 +83,12 @@ def _reasons(visit: Visit, explanation: Explanation | None, row: dict[str, Any] 
     """Each with its kind, the rules' first."""
     if not (explanation and row):
         return []
-    plan, cut, found = visit.plan, visit.plan.scope.cut, []
+    plan, config, found = visit.plan, visit.plan.scope.config, []
     (item,) = plan.model.catalogue.item_rows([row["item_id"]])
-    if cut.pinned is not None and cut.pinned[item]:
+    if config.pinned is not None and config.pinned[item]:
         found.append(("rule", "Pinned"))
-    if cut.boost is not None and cut.boost[item] != 1:
-        found.append(("rule", f"{'Boosted' if cut.boost[item] > 1 else 'Buried'} ×{cut.boost[item]:.3g}"))
+    if config.boost is not None and config.boost[item] != 1:
+        found.append(("rule", f"{'Boosted' if config.boost[item] > 1 else 'Buried'} ×{config.boost[item]:.3g}"))
     if row["exposure_bonus"] > 0:
         found.append(("rule", "Helps fill a share"))
     drivers = [name for name in explanation.drivers if not (row["new"] and name == "bought_before")]

@@ -8,7 +8,7 @@ from time import monotonic
 
 import polars as pl
 
-from purerec.data.logs import ASSIGNMENT_FIELDS, FEEDBACK_FIELDS, MOST_AMOUNT
+from purerec.data.logs import ASSIGNMENT_FIELDS, FEEDBACK_FIELDS, MAX_AMOUNT
 from purerec.serve.console.summary.ledger import Ledger
 from purerec.serve.console.summary.tail import Block, Tail, parse
 from purerec.serve.console.summary.tally import Tally
@@ -75,7 +75,7 @@ class LogSummary:
         records, damaged = parse(block.text, FEEDBACK_FIELDS if block.is_feedback else _SLATES)
         self.damaged_lines += damaged
         if block.is_feedback:
-            value = pl.when(pl.col("event") == "purchase", pl.col("value").abs() <= MOST_AMOUNT).then("value")
+            value = pl.when(pl.col("event") == "purchase", pl.col("value").abs() <= MAX_AMOUNT).then("value")
             self._ledger.add_feedback(records.with_columns(_MICROSECONDS, value))
         else:
             self._count(

@@ -1,4 +1,4 @@
-"""A batch of users as the kernels read them: known ones, strangers, and either kind with fresh events."""
+"""A batch of users as the kernels read them: known or anonymous, and either kind with fresh events."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from purerec.response.snapshot import Snapshot
 from purerec.runtime.arrays import Flags, Floats32, Ints, Ints32
 
 
-class Audience(NamedTuple):
+class UserStates(NamedTuple):
     """User u's events are rows `starts[u]:stops[u]` of `item`, `time` and `kind`, oldest first."""
 
     starts: Ints
@@ -20,14 +20,14 @@ class Audience(NamedTuple):
     vectors: Floats32  # (users, d)
     group: Ints32
     unclicked: Ints32
-    stranger: Flags  # the fit saw no event of theirs, so a short history need not mean a light user
+    anonymous: Flags  # the fit saw no event of theirs, so a short history need not mean a light user
 
     @property
     def cold(self) -> Flags:
         return self.starts == self.stops
 
 
-def audience_of(snapshot: Snapshot, users: np.ndarray) -> Audience:
+def states_of(snapshot: Snapshot, users: np.ndarray) -> UserStates:
     """`users` are rows of the snapshot, or -1 for someone unknown. Those without history get their group's taste."""
     histories, all_known = snapshot.histories, min(users.tolist(), default=0) >= 0
 
@@ -42,14 +42,14 @@ def audience_of(snapshot: Snapshot, users: np.ndarray) -> Audience:
     group, unclicked = of_known(snapshot.user_group, -1), of_known(snapshot.user_unclicked, 0)
     own = of_known(snapshot.embeddings.users, 0)
     vectors = np.where(own.any(axis=1, keepdims=True), own, snapshot.group_vectors.take(group, axis=0))
-    return Audience(starts, stops, *histories[1:], vectors, group, unclicked, stranger=starts == stops)
+    return UserStates(starts, stops, *histories[1:], vectors, group, unclicked, anonymous=starts == stops)
 
 
-def with_events(snapshot: Snapshot, audience: Audience, fresh: Histories) -> Audience:
+def with_events(snapshot: Snapshot, states: UserStates, fresh: Histories) -> UserStates:
     """Add each user's `fresh` events to their history, and move their vector by what those events say."""
-    embeddings, vectors, merged = snapshot.embeddings, audience.vectors.copy(), []
-    for user, (start, stop) in enumerate(zip(audience.starts.tolist(), audience.stops.tolist(), strict=True)):
-        old: list[np.ndarray] = [column[start:stop] for column in (audience.item, audience.time, audience.kind)]
+    embeddings, vectors, merged = snapshot.embeddings, states.vectors.copy(), []
+    for user, (start, stop) in enumerate(zip(states.starts.tolist(), states.stops.tolist(), strict=True)):
+        old: list[np.ndarray] = [column[start:stop] for column in (states.item, states.time, states.kind)]
         new: list[np.ndarray] = [column[fresh.offsets[user] : fresh.offsets[user + 1]] for column in fresh[1:]]
         if not len(new[0]):
             merged.append(old)
@@ -68,4 +68,4 @@ def with_events(snapshot: Snapshot, audience: Audience, fresh: Histories) -> Aud
     stops = np.cumsum([len(item) for item, _, _ in merged])
     item, time, kind = (np.concatenate(column) for column in zip(*merged, strict=True))
     starts = np.concatenate(([0], stops[:-1]))
-    return audience._replace(starts=starts, stops=stops, item=item, time=time, kind=kind, vectors=vectors)
+    return states._replace(starts=starts, stops=stops, item=item, time=time, kind=kind, vectors=vectors)
