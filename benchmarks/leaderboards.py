@@ -14,6 +14,8 @@ FOLDER holds a folder for each set, with:
     sequence    a known user's next item                              never occur
     new-items   a known user's choices among items with no events     never occur
     untimed     a known user's held-out items                         never occur
+
+As in the papers, a `sequence` set's fit does not see the item before the target, which is given as history.
 """
 
 import argparse
@@ -81,6 +83,10 @@ def run(folder: Path, most_cases: int | None) -> None:
     about = json.loads((folder / "about.json").read_text())
     kind, placement = about["kind"], PLACEMENTS.get(about["kind"], "home")
     events = with_times(pl.read_parquet(folder / "train.parquet"), about)
+    rules, call = {}, {}
+    if kind == "sequence":
+        is_last = pl.col("timestamp") == pl.col("timestamp").max().over("user_id")
+        events, call["history"] = events.filter(~is_last), events.filter(is_last)
     items = pl.read_parquet(folder / "items.parquet") if (folder / "items.parquet").exists() else None
     cases = pl.read_parquet(folder / "cases.parquet").cast({"user_id": pl.String})
     cases = cases.sample(min(most_cases or len(cases), len(cases)), seed=0)
@@ -90,12 +96,11 @@ def run(folder: Path, most_cases: int | None) -> None:
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     print(f"{folder.name} at {about['k']}: {about['source']}")
     print(f"  fit: {wall:.0f} s, {cpu:.0f} CPU-seconds, peak so far {peak:.1f} GB", flush=True)
-    rules, call = {}, {}
     if kind == "new-items" and items is not None:
         rules["allow_items"] = items.join(events, on="item_id", how="anti")["item_id"].cast(pl.String).to_list()
     if placement != "home":
         call["context"] = cases.select("user_id", item_id="context").explode("item_id").drop_nulls()
-    plan = model.plan(k=about["k"], explore=0, influence=0, placement=placement, rules=rules)
+    plan = model.plan(k=about["k"], explore=0, influence=0, lift=False, placement=placement, rules=rules)
     ours = scores(plan.recommend(cases["user_id"], seed=0, **call), cases, about["k"])
     if placement == "home":  # Its response is over a horizon, which these sets' targets do not span.
         del ours["predicted/observed"]
