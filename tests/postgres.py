@@ -5,6 +5,7 @@ import secrets
 import shutil
 import socket
 import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -46,20 +47,34 @@ class Postgres:
             connection.execute(f"CREATE DATABASE {name}")
         return self.url(name)
 
+    def dump(self, url):
+        """A database as plain SQL, without the settings and psql commands that only some versions know."""
+        command = [self._programs / "pg_dump", "--inserts", "--no-owner", "--no-privileges", url]
+        lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines(keepends=True)
+        return "".join(line for line in lines if line.strip() and not line.startswith(("--", "\\", "SET ")))
+
     def _run(self, program, *arguments):
         command = [self._programs / program, "--pgdata=data", *arguments]
         done = subprocess.run(command, cwd=self._folder, user=self._user, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
 
 
-@pytest.fixture(scope="session")
-def postgres():
-    """A running `Postgres`. A test that stops it starts it again."""
+@contextmanager
+def running_postgres():
     found = [*filter(None, [shutil.which("initdb")]), *Path("/usr/lib/postgresql").glob("*/bin/initdb")]
     if not found:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL is missing: apt-get install postgresql")
     with TemporaryDirectory(prefix="postgres-") as folder:
         server = Postgres(Path(found[0]).resolve().parent, Path(folder))
         server.start()
+        try:
+            yield server
+        finally:
+            server.stop()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A running `Postgres`. A test that stops it starts it again."""
+    with running_postgres() as server:
         yield server
-        server.stop()

@@ -37,6 +37,8 @@ if TYPE_CHECKING:
     from purerec.runtime.errors import PurerecError as PurerecError
     from purerec.runtime.progress import show_progress as show_progress
 
+__version__ = "0.3.0.dev0"
+
 # On busy cores, spinning threads make a fit many times slower. Each library's OpenMP reads this when it is loaded.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 

@@ -69,6 +69,10 @@ def test_bad_input_exits_with_one_message(model_path, arguments, message):
     assert message in run(*(model_path if word == "MODEL" else word for word in arguments), status=2).stderr
 
 
+def test_the_version_is_printed():
+    assert re.fullmatch(r"purerec \d+\.\d+\.\d+\S*\n", run("--version").stdout)
+
+
 def test_help_loads_nothing_heavy():
     check = "import sys, purerec.cli.app; print(*{'numpy', 'polars', 'numba'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", check], text=True).strip() == ""

@@ -4,10 +4,12 @@ import io
 import sys
 import warnings
 from pathlib import Path
+from typing import Annotated
 
 import typer
 from typer.core import TyperGroup
 
+from purerec import __version__
 from purerec.cli.commands.compare import compare
 from purerec.cli.commands.demo import demo
 from purerec.cli.commands.estimate import estimate
@@ -55,6 +57,21 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"purerec {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 app.command()(demo)
