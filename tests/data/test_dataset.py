@@ -76,7 +76,7 @@ def test_two_fitting_headers_get_a_question_that_an_option_answers(role, first, 
 
 
 @pytest.mark.parametrize(
-    "columns", [{"prize": "a"}, {"price": "nothing"}, {"user": 0}, {"user": 9}, {"user": 2, "item": 2}, {"user": ""}]
+    "columns", [{"prize": "a"}, {"price": "nothing"}, {"user": 0}, {"user": 9}, {"user": 2, "item": 2}, {"item": ""}]
 )
 def test_choices_that_fit_nothing_are_refused(columns):
     with pytest.raises(InputError, match="--column"):

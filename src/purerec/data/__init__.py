@@ -24,7 +24,7 @@ from purerec.data.parse.roles import Choices, Roles
 from purerec.data.parse.times import parse_time
 from purerec.data.read import read_dataset
 from purerec.data.table import Table, read_table
-from purerec.data.values import OBJECTIVES, has_costs, has_prices, item_values
+from purerec.data.values import OBJECTIVES, has_costs, has_prices, item_values, priced_events
 from purerec.data.vectors import Vectors, VectorSource, read_vectors
 
 __all__ = [
@@ -61,6 +61,7 @@ __all__ = [
     "pack_candidates",
     "parse_numbers",
     "parse_time",
+    "priced_events",
     "read_dataset",
     "read_events",
     "read_log",

@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from purerec.data.entities import Origins
+from purerec.data.events.guests import GUESTS
 from purerec.data.events.kinds import Kind
 from purerec.data.table import Table, header_of
 
@@ -55,8 +56,19 @@ class Match:
 
 
 @dataclass(frozen=True)
+class Guests:
+    """The events that have no user, their orders or sessions, and their distinct items."""
+
+    events: int
+    orders: int
+    items: int
+
+
+@dataclass(frozen=True)
 class Account:
     """`users`, `items` and `pairs` count distinct values in the events. Times are ISO 8601, in UTC.
+
+    The figures are of the users' events, or of the guests' in a log that has no users.
 
     hidden: for each reason, the ids of the items kept out of slates, each with its name. The most logged come first.
     """
@@ -66,6 +78,7 @@ class Account:
     users: int
     items: int
     pairs: int
+    guests: Guests
     first_time: str | None
     last_time: str | None
     kinds: dict[str, int]
@@ -85,6 +98,11 @@ class Account:
         lines = [line for name, reading in self.tables.items() for line in self._describe(name, reading)]
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in self.kinds.items())
         lines.append(f"{self.events:,} events ({kinds}) of {self.users:,} users and {self.items:,} items")
+        if self.guests.events:
+            lines.append(
+                f"{self.guests.events:,} events of {self.guests.orders:,} guests teach what is popular and what goes "
+                "together. Guests get no slates of their own"
+            )
         lines.append(f"From {self.first_time} to {self.last_time}" if self.first_time else "No times")
         lines.append(
             f"{self.groups or 'No':} user groups, {self.categories or 'no'} categories, "
@@ -112,8 +130,10 @@ class Account:
         if unused := reading.unused_columns:
             more = f" and {len(unused) - _UNUSED_SHOWN} more" if len(unused) > _UNUSED_SHOWN else ""
             yield from _field("for rules" if name == "items" else "unused", ", ".join(unused[:_UNUSED_SHOWN]) + more)
-        yield from _field("rows", f"{reading.rows:,} kept, {sum(reading.skipped.values()):,} skipped")
-        for reason, count in reading.skipped.items():
+        skipped = dict(reading.skipped)
+        of_guests = f", {skipped.pop(GUESTS):,} of guests" if GUESTS in skipped else ""
+        yield from _field("rows", f"{reading.rows:,} kept{of_guests}, {sum(skipped.values()):,} skipped")
+        for reason, count in skipped.items():
             yield from _field("skipped", f"{count:,}: {reason}")
         for note, count in reading.noted.items():
             yield from _field("noted", f"{count:,}: {note}")
@@ -130,12 +150,16 @@ def _field(label: str, text: str) -> list[str]:
 
 def account_of(
     events: pl.DataFrame,
+    guests: pl.DataFrame,
     entities: Mapping[str, pl.DataFrame],
     origins: Mapping[str, Origins],
     readings: dict[str, Reading],
 ) -> Account:
     """`entities` and `origins` hold the users under "user" and the items under "item"."""
     activity = {role: np.bincount(events[role].to_numpy(), minlength=len(table)) for role, table in entities.items()}
+    pairs = events.select(pl.struct("user", "item").rle_id().max() + 1).item() or 0
+    if events.is_empty() and len(guests):
+        events, activity["item"] = guests, np.bincount(guests["item"].to_numpy(), minlength=len(entities["item"]))
     matches = {
         f"{role}s": _match(origins[role].listed.to_numpy(), activity[role] > 0)
         for role in entities
@@ -153,7 +177,8 @@ def account_of(
         rows_skipped=sum(readings["events"].skipped.values()) if readings else 0,
         users=int(np.count_nonzero(activity["user"])),
         items=int(np.count_nonzero(activity["item"])),
-        pairs=events.select(pl.struct("user", "item").rle_id().max() + 1).item() or 0,
+        pairs=pairs,
+        guests=Guests(len(guests), guests["user"].n_unique(), guests["item"].n_unique()),
         first_time=_iso(first),
         last_time=_iso(last),
         kinds={Kind(kind).name.lower(): int(count) for kind, count in enumerate(kinds) if count},

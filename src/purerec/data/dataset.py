@@ -1,6 +1,6 @@
 """A checked log: events, and the users and items that they point to."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 from functools import cached_property
 
@@ -9,10 +9,12 @@ import polars as pl
 
 from purerec.data.account import Account, Reading, account_of
 from purerec.data.entities import Origins, known_before
-from purerec.data.events.rows import with_visit_codes
+from purerec.data.events.rows import VISITS, with_visit_codes
 from purerec.data.parse.times import parse_time
 from purerec.runtime.arrays import Flags
 from purerec.runtime.errors import InputError
+
+_MIN_EVENT_COLUMNS = pl.Schema({"user": pl.Int32, "item": pl.Int32, "kind": pl.UInt8})
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Dataset:
     origins: for "user" and "item", what a table said and when the events first said the rest.
     readings: how "events", and "items" and "users" if given, were read.
     zoned_times: whether the log's times named their zone. If not, they were taken for UTC.
+    guests: the events that have no user, in the form of `events`. Here `user` counts the guests' orders or sessions
+        from 0, and is no row of `users`. A till's export has only these.
     """
 
     events: pl.DataFrame
@@ -39,14 +43,30 @@ class Dataset:
     origins: dict[str, Origins] = field(default_factory=dict, repr=False)
     readings: dict[str, Reading] = field(default_factory=dict, repr=False)
     zoned_times: bool = True
+    guests: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=_MIN_EVENT_COLUMNS), repr=False)
 
     @cached_property
     def account(self) -> Account:
         """What was read: `str` of it for people, and its `to_dict` for programs."""
-        return account_of(self.events, {"user": self.users, "item": self.items}, self.origins, self.readings)
+        entities = {"user": self.users, "item": self.items}
+        return account_of(self.events, self.guests, entities, self.origins, self.readings)
+
+    def with_guests(self) -> pl.DataFrame:
+        """`events`, followed by `guests` as if they were further users, beyond the last row of `users`."""
+        if self.guests.is_empty():
+            return self.events
+        firsts = {name: self.events[name].max() for name in VISITS if name in self.events.columns}
+        later = [
+            pl.col(name) + (last + 1) for name, last in firsts.items() if isinstance(last, int) and name in self.guests
+        ]
+        guests = self.guests.with_columns(pl.col("user") + len(self.users), *later)
+        events = pl.concat([self.events, guests], how="diagonal")
+        # The service's events may bring columns that the guests' file lacks.
+        events = events if "time" in guests else events.drop("time", strict=False)
+        return events.with_columns(pl.col("^quantity$").fill_null(1))
 
     def split(self, at: str | int | float | date) -> tuple["Dataset", pl.DataFrame]:
-        """What reading only the rows strictly before `at` would give, and the other events with text ids."""
+        """What reading only the rows strictly before `at` would give, and the users' other events with text ids."""
         if "time" not in self.events.columns:
             raise InputError("The log has no times to split at. Name their column with --column time=NAME.")
         moment = parse_time(at)
@@ -61,28 +81,38 @@ class Dataset:
         return self._divide(pl.Series(draws[pairs] >= share), None)
 
     def known_items(self) -> Flags:
-        """(items,) Whether each item is in the items table or in `events`, which may have been cut short."""
-        return self._known("item", self.items, self.events)
+        """(items,) Whether each item is in the items table or in the events, which may have been cut short."""
+        return self._known("item", self.items, self.events, self.guests)
 
     def with_ids(self, events: pl.DataFrame) -> pl.DataFrame:
         """Events of this dataset, with text `user_id` and `item_id` in place of row numbers."""
         ids = self.users["user_id"].gather(events["user"]), self.items["item_id"].gather(events["item"])
         return pl.DataFrame([*ids, *events.drop("user", "item")])
 
-    def _known(self, role: str, table: pl.DataFrame, events: pl.DataFrame) -> Flags:
+    def _known(self, role: str, table: pl.DataFrame, events: pl.DataFrame, guests: pl.DataFrame) -> Flags:
         known = (self.origins.get(role) or Origins.listing(table)).listed.to_numpy(writable=True)
         known[events[role].to_numpy()] = True
+        if role == "item":
+            known[guests["item"].to_numpy()] = True
         return known
 
     def _divide(self, kept: pl.Series, moment: datetime | None) -> tuple["Dataset", pl.DataFrame]:
         events = self.events.filter(kept)
+        guests = self.guests.filter(pl.col("time") < moment) if moment and len(self.guests) else self.guests
         tables, origins = {"user": self.users, "item": self.items}, {}
         for role, table in tables.items():
-            source, stays = self.origins.get(role) or Origins.listing(table), self._known(role, table, events)
+            source, stays = self.origins.get(role) or Origins.listing(table), self._known(role, table, events, guests)
             tables[role], origins[role] = known_before(table.filter(stays), source.filter(stays), moment)
             numbers = np.cumsum(stays, dtype=np.int32) - 1
             events = events.with_columns(pl.Series(role, numbers[events[role].to_numpy()]))
-        earlier = Dataset(
-            with_visit_codes(events), tables["user"], tables["item"], origins, self.readings, self.zoned_times
+            if role == "item":
+                guests = guests.with_columns(item=numbers[guests["item"].to_numpy()])
+        earlier = replace(
+            self,
+            events=with_visit_codes(events),
+            guests=with_visit_codes(guests.with_columns((pl.col("user").rank("dense") - 1).cast(pl.Int32))),
+            users=tables["user"],
+            items=tables["item"],
+            origins=origins,
         )
         return earlier, self.with_ids(self.events.filter(~kept))

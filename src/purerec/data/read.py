@@ -8,6 +8,7 @@ import polars as pl
 from purerec.data.account import Reading
 from purerec.data.dataset import Dataset
 from purerec.data.entities import gather_entities
+from purerec.data.events.guests import GUESTS, as_till, number_guests
 from purerec.data.events.rows import EVENT_ROLES, parse_events, with_visit_codes
 from purerec.data.io.sources import Source
 from purerec.data.items.listings import LISTING_ROLES, Listing, listing_of
@@ -56,16 +57,18 @@ def read_dataset(
         events, may_be_empty = pl.DataFrame(schema={"user": pl.String, "item": pl.String, "time": TIME}), True
     with step("Reading the data"):
         table, listings = _tables(events, {"item": items, "user": users}, choices)
-        table, rows = parse_events(table, time_format)
+        table, rows = parse_events(table if "user" in table else as_till(table), time_format)
         if table.skipped or not may_be_empty or items is None:
             _require_events(table)
         entities = {role: gather_entities(role, table, listings.get(role)) for role in ("user", "item")}
         readings, zoned_times = _readings(table, listings), table.zoned_times
         del table  # Its text is most of the memory, and sorting needs the room.
         user, item = entities["user"], entities["item"]
-        rows = _in_canonical_order(with_visit_codes(pl.DataFrame([user.numbers, item.numbers, *rows])))
+        rows = pl.DataFrame([user.numbers, item.numbers, *rows])
+        guests = _in_canonical_order(number_guests(rows.filter(pl.col("user").is_null())))
+        rows = _in_canonical_order(rows.drop_nulls("user") if len(guests) else rows)
         origins = {"user": user.origins, "item": item.origins}
-        return Dataset(rows, user.table, item.table, origins, readings, zoned_times)
+        return Dataset(rows, user.table, item.table, origins, readings, zoned_times, guests)
 
 
 def _tables(events: Source, sources: dict[str, Source | None], choices: Choices) -> tuple[Table, dict[str, Listing]]:
@@ -129,6 +132,8 @@ def _plain_ids(cells: pl.Series) -> pl.Series:
 
 
 def _readings(events: Table, listings: dict[str, Listing]) -> dict[str, Reading]:
+    if not (is_guest := events.blank("user")).all():
+        events = events.skip(is_guest, GUESTS)
     tables = {"events": events} | {f"{role}s": listing.table for role, listing in listings.items()}
     filled = {role for table in tables.values() for role in table.headers}
     return {name: Reading.of(table, table_warnings(table, filled)) for name, table in tables.items()}
@@ -143,6 +148,6 @@ def _require_events(table: Table) -> None:
 
 
 def _in_canonical_order(events: pl.DataFrame) -> pl.DataFrame:
-    pair = pl.col("user").cast(pl.Int64) * 2**31 + pl.col("item")
+    events, pair = with_visit_codes(events), pl.col("user").cast(pl.Int64) * 2**31 + pl.col("item")
     order = events.select(pl.arg_sort_by(pair, *events.columns[2:])).to_series()
     return pl.DataFrame([events.drop_in_place(name).gather(order) for name in events.columns])

@@ -180,7 +180,7 @@ class Columns:
     def table(self, settled: Mapping[str, int] | None = None) -> Table:
         """Give each role its column. `settled` holds those that the caller has picked among the `options`."""
         found = self._found(settled or {})
-        if missing := [role for role in self.roles.required if role not in found]:
+        if missing := self.roles.lacking(found):
             raise _missing_roles(self.raw, self.roles, self.name, missing)
         others = _other_columns(self.raw, self.headers, found, self.roles)
         wanted = found | others if self.keep_others else found
@@ -263,7 +263,8 @@ def read_columns(source: Source, roles: Roles, *, what: str, keep_others: bool =
         users |= {index: role for role, index in choices.items() if index is not None}
         if len(headers) == len(roles.required) == 1 and not users:
             choices, users = {roles.required[0]: 0}, {0: roles.required[0]}
-        if missing := [role for role in roles.required if choices.get(role) is None and not any(contenders[role])]:
+        possible = [role for role in contenders if choices.get(role) is not None or any(contenders[role])]
+        if missing := roles.lacking(possible):
             raise _missing_roles(raw, roles, name, missing)
         ids = {index for role in _IDS for rank in contenders.get(role, ()) for index in rank}
         ids |= {index for index, role in users.items() if role in _IDS}

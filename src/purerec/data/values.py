@@ -1,5 +1,7 @@
 """What one purchase of each item is worth."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 
@@ -37,9 +39,17 @@ def item_values(dataset: Dataset, objective: str) -> Floats:
     return _known_values(dataset, objective).select(value.fill_null(1.0)).to_series().to_numpy(writable=True)
 
 
+def priced_events(dataset: Dataset) -> pl.DataFrame:
+    """The users' events, and the guests' for the items that no user bought. Guests may pay other prices."""
+    if dataset.guests.is_empty():
+        return dataset.events
+    bought = dataset.events["item"].filter(dataset.events["kind"] == Kind.PURCHASE).unique()
+    return replace(dataset, guests=dataset.guests.filter(~pl.col("item").is_in(bought.implode()))).with_guests()
+
+
 def _has(dataset: Dataset, item_column: str, event_column: str) -> bool:
-    columns = [dataset.items[item_column], dataset.events.get_column(event_column, default=pl.Series(dtype=pl.Float64))]
-    return any((column > 0).any() for column in columns)
+    logged = (events[event_column] for events in (dataset.events, dataset.guests) if event_column in events.columns)
+    return any((column > 0).any() for column in (dataset.items[item_column], *logged))
 
 
 def _filled(value: pl.Expr) -> pl.Expr:
@@ -68,7 +78,8 @@ def _known_values(dataset: Dataset, objective: str) -> pl.DataFrame:
     amounts = {"revenue": pl.col("price")}
     if objective == "margin":
         amounts["margin"] = pl.col("price") - pl.col("cost")
-    netted = net_events(dataset.events)
+    events = priced_events(dataset)
+    netted = net_events(events)
     for name, unit_amount in amounts.items():
         listed = items.select(unit_amount).to_series()
         bought = netted["kind"] == Kind.PURCHASE
@@ -77,7 +88,7 @@ def _known_values(dataset: Dataset, objective: str) -> pl.DataFrame:
         purchases = _without_freak_quantities(_unit_amounts(netted.filter(bought), items))
         known = _typical(purchases, unit_amount * pl.col("quantity"), items).fill_null(listed)
         if known.has_nulls():  # Views and returned orders still tell the price of one unit.
-            others = dataset.events.filter(known.is_null().gather(dataset.events["item"]))
+            others = events.filter(known.is_null().gather(events["item"]))
             known = known.fill_null(_typical(_unit_amounts(others, items), unit_amount, items))
         items = items.with_columns(known.alias(name))
     return items

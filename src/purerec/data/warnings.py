@@ -38,7 +38,7 @@ def table_warnings(table: Table, filled: set[str]) -> list[str]:
             warnings.append(f"There are {count:,} {note}. If they are no sales, write cancelled or refunded there.")
         if note.startswith(OTHER_CURRENCY):
             warnings.append(f"There are {count:,} {note}. To use them, convert them or add a column base_price.")
-    if "session" in table and table.headers["session"] == table.headers["user"]:
+    if "session" in table and table.headers["session"] == table.headers.get("user"):
         warnings.append("No column is known as the user, so each session is one. If there is one: --column user=NAME")
     warnings += [
         text for key, sample in table.unused.items() for text in _column_warnings(table, header_of(key), sample, filled)
@@ -49,7 +49,7 @@ def table_warnings(table: Table, filled: set[str]) -> list[str]:
 def _column_warnings(table: Table, header: str, sample: Sequence[str], filled: set[str]) -> Iterator[str]:
     words = re.sub(r"[\W_]+", " ", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", header)).lower()
     choice = header.removeprefix("column ") if re.fullmatch(r"column \d+", header) else header
-    in_events = {"user", "item"} <= table.headers.keys()
+    in_events = "kind" in table
     numeric = _mostly(r"[^\[{].*\d.*|\d.*", sample) and not re.search(_NEITHER, words)
     timelike = numeric and (re.search(_TIME_HEADER, words) or _mostly(_TIME_VALUE, sample))
     pricelike = numeric and not timelike and (re.search(_PRICE_HEADER, words) or _mostly(_PRICE_VALUE, sample))

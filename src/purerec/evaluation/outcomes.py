@@ -28,6 +28,8 @@ class OutcomeEvents:
     def of(cls, dataset: Dataset, metric: Metric | None, prefix: str = "") -> "OutcomeEvents":
         """Net of returns. The metric is by default their value, where they have prices. `prefix` is that of the
         events' roles in `--column`."""
+        if dataset.events.is_empty() and len(dataset.guests):
+            raise InputError(f"The events name no users. Say which column holds them with --column {prefix}user=NAME.")
         priced = has_prices(dataset) and (dataset.events["kind"] == Kind.PURCHASE).any()
         metric = metric or ("value" if priced else "clicks")
         if metric != "clicks" and not (has_prices(dataset) and (metric == "value" or has_costs(dataset))):

@@ -28,13 +28,15 @@ def take_snapshot(
     values: Floats,
     content: ContentIndex | None = None,
     year: float = np.inf,
+    guests: Histories | None = None,
 ) -> Snapshot:
     """`content` is that of `past.items`, if it is at hand. `year` is its length in horizons."""
     item_count = len(past.items)
     groups = label_codes(past.users["group"], _MAX_GROUPS)
     categories = label_codes(past.items["category"], item_count)
     first = first_meetings(histories, item_count)
-    buyers = np.bincount(histories.item[first], minlength=item_count).astype(np.int32)
+    everyone = histories.followed_by(guests)
+    buyers = np.bincount(everyone.item[first_meetings(everyone, item_count) if guests else first], minlength=item_count)
     unclicked = past.events.lazy().filter(pl.col("kind") == Kind.IMPRESSION).select("user", "item").collect()
     rejected = rejected_pairs(past.events).sort("user", "item")
     has_vector = np.asarray(embeddings.items.any(axis=1))
@@ -52,9 +54,10 @@ def take_snapshot(
         category_shares=category_shares(histories, groups, categories),
         item_category=categories,
         item_features=item_features(
-            histories, first, np.bincount(unclicked["item"].to_numpy(), minlength=item_count), values, categories, year
+            histories, guests, np.bincount(unclicked["item"].to_numpy(), minlength=item_count), values, categories, year
         ),
-        item_buyers=buyers,
+        item_buyers=buyers.astype(np.int32),
+        guests=guests,
         item_has_vector=has_vector,
         item_value=values,
         item_known=past.known_items(),

@@ -24,6 +24,12 @@ class Histories(NamedTuple):
     def user(self) -> Ints32:
         return np.repeat(np.arange(len(self.offsets) - 1, dtype=np.int32), np.diff(self.offsets))
 
+    def followed_by(self, others: "Histories | None") -> "Histories":
+        if others is None:
+            return self
+        offsets = np.append(self.offsets, others.offsets[1:] + self.offsets[-1])
+        return Histories(offsets, *map(np.concatenate, zip(self[1:], others[1:], strict=True)))
+
 
 class ItemLists(NamedTuple):
     """Some items for each user of a batch: user u's are `items[offsets[u]:offsets[u + 1]]`."""

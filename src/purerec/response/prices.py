@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from purerec.data import Dataset, Kind, item_values
+from purerec.data import Dataset, Kind, item_values, priced_events
 from purerec.response.snapshot import Prices
 from purerec.runtime.arrays import Floats
 
@@ -50,7 +50,7 @@ def demand(log_change: Floats, elasticity: float) -> Floats:
 
 def _sales(log: Dataset) -> pl.DataFrame:
     """The latest purchases' `item`, `clock` and the logarithm of their unit `price`."""
-    events = log.events
+    events = priced_events(log)
     if "revenue" not in events.columns:
         return pl.DataFrame(schema={"item": pl.Int32, "clock": pl.Float64, "price": pl.Float64})
     unit = pl.col("revenue").cast(pl.Float64) / (pl.col("quantity") if "quantity" in events.columns else 1)

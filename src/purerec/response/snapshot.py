@@ -79,6 +79,7 @@ class Snapshot:
     prices: Prices | None = None  # for a money objective
     item_clusters: Clusters | None = None  # for the index of a large catalogue
     prompted: Histories | None = None  # those of `histories` that slates caused. Nothing else here counts them
+    guests: Histories | None = None  # one for each order with no user. They count in `item_buyers` and in popularity
 
     @property
     def item_facts(self) -> ItemFacts:

@@ -19,7 +19,7 @@ _RANDOM_FOLDS = 8
 
 @dataclass(frozen=True)
 class Timeline:
-    """`dataset.events` carry a `clock`: horizons since the log's end. Without usable times, it is a random fold."""
+    """Events and guests carry a `clock`: horizons since the log's end. Without usable times, it is a random fold."""
 
     dataset: Dataset
     clock: Clock | None
@@ -27,7 +27,8 @@ class Timeline:
     @classmethod
     def of(cls, dataset: Dataset, seed: int) -> "Timeline":
         """A bot keeps only its last event of each kind with each item, so that it counts as any one user does."""
-        events, is_bot = dataset.events, _bots(dataset.events)
+        events, of_users = dataset.with_guests(), len(dataset.events)
+        is_bot = np.pad(_bots(dataset.events), (0, len(dataset.guests)))
         clock = None
         if "time" in events.columns:
             times = events["time"].dt.epoch("us").to_numpy()
@@ -38,10 +39,12 @@ class Timeline:
             readings = clock(times)
             # A few strays count as the latest events. Many would swamp the last horizon, so they count as the oldest.
             readings[readings > 0] = 0 if np.mean(readings > 0) < _FEW_STRAYS else readings.min()
-        events = events.with_columns(clock=pl.Series(readings, dtype=pl.Float32))
+        events = dataset.events.with_columns(clock=pl.Series(readings[:of_users], dtype=pl.Float32))
+        guests = dataset.guests.with_columns(clock=pl.Series(readings[of_users:], dtype=pl.Float32))
         if is_bot.any():
-            events = events.filter(pl.lit(pl.Series(~is_bot)) | pl.struct("user", "item", "kind").is_last_distinct())
-        return cls(replace(dataset, events=events), clock)
+            is_last = pl.struct("user", "item", "kind").is_last_distinct()
+            events = events.filter(pl.lit(pl.Series(~is_bot[:of_users])) | is_last)
+        return cls(replace(dataset, events=events, guests=guests), clock)
 
     @property
     def end(self) -> datetime | None:
@@ -55,7 +58,10 @@ class Timeline:
         """The log up to that moment, with no knowledge of later returns."""
         if horizons_ago == 0:
             return self.dataset
-        return replace(self.dataset, events=self.dataset.events.filter(pl.col("clock") <= -horizons_ago))
+        events, guests = (
+            rows.filter(pl.col("clock") <= -horizons_ago) for rows in (self.dataset.events, self.dataset.guests)
+        )
+        return replace(self.dataset, events=events, guests=guests)
 
     def next_horizon(self, horizons_ago: int) -> pl.DataFrame:
         """The netted events of the horizon that follows `past(horizons_ago)`."""
@@ -64,6 +70,9 @@ class Timeline:
 
     def histories(self, past: Dataset, horizons_ago: int) -> Histories:
         return self.in_order(net_events(past.events), horizons_ago)
+
+    def guest_histories(self, past: Dataset, horizons_ago: int) -> Histories | None:
+        return self.in_order(net_events(past.guests), horizons_ago) if len(past.guests) else None
 
     def in_order(self, netted: pl.DataFrame, horizons_ago: int) -> Histories:
         time = pl.col("clock") + horizons_ago if self.horizon else pl.lit(0.0)

@@ -163,7 +163,8 @@ def _snapshot(
     except InputError:  # This part of the log has no prices yet.
         values = np.ones(len(past.items))
     year = timedelta(days=364) / timeline.horizon if timeline.horizon else np.inf
-    return take_snapshot(past, histories, settings.embedding.fit(past, histories, earlier), values, content, year)
+    embeddings, guests = settings.embedding.fit(past, histories, earlier), timeline.guest_histories(past, horizons_ago)
+    return take_snapshot(past, histories, embeddings, values, content=content, year=year, guests=guests)
 
 
 def _with_slope(head: Head, examples: Examples) -> StageHead:

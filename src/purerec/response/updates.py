@@ -8,7 +8,7 @@ import polars as pl
 from purerec.data import Kind
 from purerec.data.windows import VISIT_GAP
 from purerec.response.building import fill_vectors
-from purerec.response.features.items import FADING, first_meetings, item_features
+from purerec.response.features.items import FADING, item_features
 from purerec.response.features.table import ITEM_COLUMN
 from purerec.response.features.text import NameTerms, index_content
 from purerec.response.histories import Histories, ItemLists, rows_of
@@ -77,7 +77,7 @@ def with_trends(snapshot: Snapshot, items: Ints, times: Floats32, kinds: np.ndar
     items = items[responses][np.argsort(times[responses], kind="stable")]
     if not len(items):
         return snapshot
-    fitted, features = snapshot.histories.time, snapshot.item_features.copy()
+    fitted, features = snapshot.histories.followed_by(snapshot.guests).time, snapshot.item_features.copy()
     ages = np.arange(len(items), 0, -1) / max(int(np.sum(fitted > -1)), len(items) / 4)
     for name, rate in FADING.items():
         column, total = getattr(ITEM_COLUMN, name), np.exp2(rate * fitted).sum()
@@ -104,9 +104,8 @@ def _with_rows(snapshot: Snapshot, old_rows: Ints, old_category: Ints32) -> Snap
     new_row = np.empty(len(old_category), np.int32)
     new_row[old_rows[~is_new]] = np.flatnonzero(~is_new)
     histories = snapshot.histories._replace(item=new_row[snapshot.histories.item])
-    blank = item_features(
-        histories, first_meetings(histories, count), np.zeros(count, np.int64), snapshot.item_value, category, np.inf
-    )
+    guests = snapshot.guests and snapshot.guests._replace(item=new_row[snapshot.guests.item])
+    blank = item_features(histories, guests, np.zeros(count, np.int64), snapshot.item_value, category, np.inf)
     blank[:, ITEM_COLUMN.item_click_rate] = np.median(snapshot.item_features[:, ITEM_COLUMN.item_click_rate])
     has_vector = _moved(snapshot.item_has_vector, old_rows, False)
     vectors = _moved(snapshot.embeddings.items, old_rows, 0)
@@ -119,6 +118,7 @@ def _with_rows(snapshot: Snapshot, old_rows: Ints, old_category: Ints32) -> Snap
     return replace(
         snapshot,
         histories=histories,
+        guests=guests,
         prompted=snapshot.prompted and snapshot.prompted._replace(item=new_row[snapshot.prompted.item]),
         embeddings=replace(snapshot.embeddings, items=vectors),
         neighbours=Neighbours(offsets, new_row[snapshot.neighbours.item[links]], snapshot.neighbours.similarity[links]),

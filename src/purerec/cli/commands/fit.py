@@ -127,15 +127,16 @@ def _refuse_to_shrink(old: "Model", out: Path, dataset: "Dataset") -> None:
 
     from purerec.data import Kind
 
-    events, histories = dataset.events.filter(dataset.events["kind"] != Kind.IMPRESSION), old.snapshot.histories
+    events, histories = dataset.with_guests(), old.snapshot.histories
+    events = events.filter(events["kind"] != Kind.IMPRESSION)
     counts = {}
     for role, had, table, new in (
         ("user", np.diff(histories.offsets) > 0, old.users, dataset.users),
         ("item", old.snapshot.item_buyers > 0, old.items, dataset.items),
     ):
-        active = new[f"{role}_id"].gather(events[role].unique())
+        active = new[f"{role}_id"].gather(events[role].filter(events[role] < len(new)).unique())
         counts[f"{role}s"] = table[f"{role}_id"].filter(had).is_in(active.implode()).sum(), had.sum()
-    counts["events"] = len(events), len(histories.item)
+    counts["events"] = len(events), len(histories.followed_by(old.snapshot.guests).item)
     if lost := [f"{kept:,} of its {before:,} {what}" for what, (kept, before) in counts.items() if 2 * kept < before]:
         raise InputError(
             f"The model in {out} stays, since this log has only {' and '.join(lost)}. "

@@ -25,8 +25,8 @@ def holds_ids(header: str, cells: pl.Series) -> bool:
 
 def with_users(table: Table) -> Table:
     """
-    Skip the guests. A row with no user id but an e-mail address or a visitor's id belongs to the one user who has that
-    elsewhere, or else to a user of its own.
+    Leave the user blank on guests' rows. A row with no user id but an e-mail address or a visitor's id belongs to the
+    one user who has that elsewhere, or else to a user of its own.
     """
     table = _without_placeholders(table, "user")
     for role in ("email", "visitor"):
@@ -40,7 +40,7 @@ def with_users(table: Table) -> Table:
             shared = table.cells.select("user", role).drop_nulls().unique().filter(pl.col(role).is_duplicated())[role]
             table = table.with_columns(pl.when(~pl.col(role).is_in(shared.implode())).then(pl.col(role)))
         table = _with_ids_from(table, "user", table.ids(role), f"rows whose user is known by {table.headers[role]}")
-    return table.skip(table.blank("user"), "no user (guests)")
+    return table
 
 
 def with_items(table: Table) -> Table:

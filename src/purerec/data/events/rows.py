@@ -7,6 +7,7 @@ import polars as pl
 
 from purerec.data.currencies import LOCAL, in_one_currency
 from purerec.data.events.amounts import after_refunds, holds_amounts, with_amounts
+from purerec.data.events.guests import GUESTS, with_distinct_receipts, without_stock_entries
 from purerec.data.events.ids import holds_ids, with_items, with_users
 from purerec.data.events.kinds import NO_INTEREST, UNKNOWN, Kind, low_ratings, parse_event_types, parse_ratings
 from purerec.data.events.orders import (
@@ -35,6 +36,7 @@ _COUNTS = ("cancelled_quantity", "refunded_quantity")
 EVENT_ROLES = Roles(
     {**EVENT_NAMES, "user": [*EVENT_NAMES["user"], *EVENT_NAMES["session"]]},
     ("user", "item"),
+    stand_ins={"user": "order"},
     layouts=LAYOUTS["events"],
     several=("categories", *MARKS, *_COUNTS),
     sharing=("name", "session", "parent_line"),
@@ -80,10 +82,12 @@ def read_events(
     >>> read_events({"sku": ["b", "a"]}, user="u1")["item_id"].to_list()
     ['a', 'b']
     """
-    roles = replace(EVENT_ROLES, chosen=columns)
+    roles = replace(EVENT_ROLES, chosen=columns, stand_ins={})
     if user is not None:
         roles = replace(roles, names=EVENT_NAMES, required=("item",))
     table, events = parse_events(read_table(source, roles, what="events"), time_format)
+    if "user" in table:
+        table, events = table.skip(table.blank("user"), GUESTS), events.filter(~table.blank("user"))
     if table.skipped:
         reasons = "; ".join(f"{count:,} for {reason}" for reason, count in table.skipped.items())
         warnings.warn(f"Rows of {table.name} were skipped: {reasons}.", stacklevel=2)
@@ -112,7 +116,7 @@ def parse_events(table: Table, time_format: str | None) -> tuple[Table, pl.DataF
     table = with_unpacked_lines(table) if "packed" in table else table
     table = _without_empty_columns(table)
     table = without_other_lines(with_order_details(table) if "order" in table else table)
-    table = with_users(table) if "user" in table else table
+    table = with_users(table) if "user" in table.headers else table
     table = with_items(table)
     table = _with_times(_without_empty_columns(table), time_format)
     if "event" in table:
@@ -121,13 +125,16 @@ def parse_events(table: Table, time_format: str | None) -> tuple[Table, pl.DataF
         table = _with_quantities(_with_kinds(table.with_columns(table.amounts("quantity"))))
     else:
         table = _with_kinds(table)
+    table = with_distinct_receipts(table)
     if table.parts:
         known = [table.cells[role] for role in ("time", "kind", "quantity") if role in table]
         known += [to_text(table.cells[role]).alias(role) for role in ("user", "item", "order") if role in table]
         table = table.skip(overlapping(pl.DataFrame(known), table.lines, table.parts), "also in another part")
     if "event" in table and "order" in table and "time" in table:
         table = without_resent_orders(table)
-    table = _with_returns(after_refunds(with_statuses(with_amounts(in_one_currency(table)))))
+    table = with_amounts(in_one_currency(table))
+    table = without_stock_entries(table)
+    table = _with_returns(after_refunds(with_statuses(table)))
     if "rating" in table:
         table = _with_dislikes(table)
     columns = {"time": "time", "kind": "kind", "quantity": "quantity", "revenue": "revenue", "total_cost": "cost"}

@@ -125,7 +125,7 @@ def _unwrapped(frame: pl.LazyFrame, wrapper: str, roles: Roles) -> pl.LazyFrame:
     prefix = os.path.commonprefix(inner).rpartition(".")[0] + "."  # noqa: RUF071
     bare = [header.removeprefix(prefix) for header in inner]
     within = named_roles(bare, roles)
-    if around.keys() & {"user", *roles.required} or not within.keys() >= set(roles.required):
+    if around.keys() & {"user", *roles.required} or roles.lacking(within):
         return frame
     # The export's own date is not the records'.
     said_within = within.keys() | ({"time", "date"} if within.keys() & {"time", "date"} else set())

@@ -77,6 +77,7 @@ class Roles:
     What to look for in a table.
 
     required: roles without which the table is refused.
+    stand_ins: for a required role, another one with which the table can do without it.
     chosen: the user's choices, each of which must fit this table. None where the reader has no `--column`.
     offered: the user's choices that apply only if this table has such a header, as several tables share them.
     prefix: what messages put before a role in `--column`, such as "items.".
@@ -101,6 +102,7 @@ class Roles:
     never_ids: Sequence[str] = ()
     missing: Sequence[str] = ()
     usual: "Roles | None" = None
+    stand_ins: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for role, choice in (self.chosen or {}).items():
@@ -113,6 +115,13 @@ class Roles:
     @property
     def numbered(self) -> bool:
         return any(position_of(choice) is not None for choice in (self.chosen or {}).values())
+
+    def lacking(self, found: Collection[str]) -> list[str]:
+        """The required roles that a table with these roles lacks. `--column ROLE=` waives one that has a stand-in."""
+        waived = {
+            role for role, other in self.stand_ins.items() if other in found or (self.chosen or {}).get(role) == ""
+        }
+        return [role for role in self.required if role not in found and role not in waived]
 
     def recognised(self, cells: Sequence[str]) -> tuple[int, int]:
         """How many required roles, and how many roles in all, these cells would name as a header."""

@@ -137,4 +137,6 @@ def _renumbered(
         listed = before[ids.name].filter((old.origins.get(role) or Origins.listing(before)).listed)
         origins[role] = Origins(ids.is_in(listed.implode()) | ids.is_in(list(changed) if role == "item" else []))
     rows = with_visit_codes(pl.DataFrame([*numbers, *events.drop("user_id", "item_id")]))
-    return replace(old, events=rows.sort(rows.columns), users=users, items=items, origins=origins)
+    moved = items["item_id"].search_sorted(old.items["item_id"]).cast(pl.Int32)
+    guests = old.guests.with_columns(item=moved.gather(old.guests["item"]))
+    return replace(old, events=rows.sort(rows.columns), guests=guests, users=users, items=items, origins=origins)

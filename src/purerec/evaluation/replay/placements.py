@@ -36,7 +36,8 @@ def replay_placements(
     """
     if not plans:
         return
-    earlier, later = (Activity.of(Timeline.of(part, seed), seed) for part in (split.train, split.cases))
+    of_users = replace(split.cases, guests=split.cases.guests.clear())
+    earlier, later = (Activity.of(Timeline.of(part, seed), seed) for part in (split.train, of_users))
     tasks = find_tasks(earlier)[0]
     for plan in plans:
         assert plan.placement is not None

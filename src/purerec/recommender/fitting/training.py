@@ -220,7 +220,8 @@ def read_training_data(
 
 
 def _with_responses(dataset: Dataset) -> Dataset:
-    if len(dataset.events) and not dataset.events["kind"].is_between(int(Kind.CLICK), int(Kind.PURCHASE)).any():
+    kinds = dataset.with_guests()["kind"]
+    if len(kinds) and not kinds.is_between(int(Kind.CLICK), int(Kind.PURCHASE)).any():
         raise InputError(
             "The log holds no click, view or purchase, so there is nothing to learn from. Use a longer one."
         )

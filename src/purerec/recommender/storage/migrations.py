@@ -50,7 +50,11 @@ def _from_version_1(model: Record) -> None:
             head["bounds"] = np.tile(np.array([-np.inf, np.inf], np.float32), (len(head["weights"]), 1))
 
 
-_MIGRATIONS: list[Callable[[Record], None]] = [_from_version_1]
+def _from_version_2(model: Record) -> None:
+    model["responder"]["snapshot"]["guests"] = None
+
+
+_MIGRATIONS: list[Callable[[Record], None]] = [_from_version_1, _from_version_2]
 FORMAT_VERSION = len(_MIGRATIONS) + 1
 
 

@@ -90,6 +90,7 @@ SNAPSHOT = record(
     *("item_category", "item_buyers", "item_has_vector", "item_value", "item_known", "item_anchors"),
     histories=HISTORIES,
     prompted=HISTORIES,
+    guests=HISTORIES,
     embeddings=EMBEDDINGS,
     neighbours=record(response.Neighbours, "offsets", "item", "similarity"),
     content=record(response.ContentIndex, terms=SPARSE, items=SPARSE),

@@ -31,10 +31,15 @@ def first_meetings(histories: Histories, item_count: int) -> Flags:
 
 
 def item_features(
-    histories: Histories, first: Flags, unclicked: Ints, values: Floats, categories: Ints32, year: float
+    users: Histories, guests: Histories | None, unclicked: Ints, values: Floats, categories: Ints32, year: float
 ) -> Floats32:
-    """(items, ITEM_FEATURES), all on a log scale. `unclicked` counts each item's impressions without a click."""
-    item, time = histories.item, histories.time
+    """(items, ITEM_FEATURES), all on a log scale. `unclicked` counts each item's impressions without a click.
+
+    Guests count in an item's popularity and age. They say nothing of repeats, since none can be seen to come back.
+    """
+    histories = users.followed_by(guests)
+    item, time, first = histories.item, histories.time, first_meetings(histories, len(values))
+    of_users = np.arange(len(item)) < len(users.item)
 
     def total(weights: np.ndarray | None) -> np.ndarray:
         return np.bincount(item, weights, minlength=len(values)).astype(np.float32)
@@ -46,29 +51,29 @@ def item_features(
         usual = (successes.sum() + 1) / (trials.sum() + 2)
         return np.log((successes + _PRIOR_TRIALS * usual) / (trials + _PRIOR_TRIALS))
 
-    events, buyers = total(None), total(first)
+    events, buyers = total(of_users), total(first)
     latest, earliest = np.full(len(values), time.min(initial=0)), np.zeros(len(values), np.float32)
     np.maximum.at(latest, item, time)
     np.minimum.at(earliest, item, time)
     fading = {name: log_share(total(np.exp2(rate * time))) for name, rate in FADING.items()}
     typical_value = np.median(np.abs(values)) or 1.0
     median, steady = _usual_popularity(histories, len(values))
-    purchases = histories.kind == Kind.PURCHASE
+    purchases = (histories.kind == Kind.PURCHASE) & of_users
     columns = fading | {
         "popularity_median": median,
         "popularity_steady": steady,
         "popularity_first_time": log_share(total(first * np.exp2(2 * time))),
         "popularity_ever": log_share(buyers),
         "trend": fading["popularity_now"] - fading["popularity_lasting"],
-        "item_repeat_rate": log_rate(events - buyers, events),
-        **repeat_features(histories, categories),
+        "item_repeat_rate": log_rate(total(of_users & ~first), events),
+        **repeat_features(users, categories),
         "item_new": buyers == 0,
         "item_novelty": 1 / (1 + buyers),
         "season": _season(histories, categories, year),
         "item_idle": np.log(VISIT_GAP - latest),
         "item_age": np.log(VISIT_GAP + np.minimum(-earliest, OLD)),
         "item_click_rate": log_rate(events, events + unclicked) * unclicked.any(),
-        "item_conversion_rate": log_rate(total(purchases), events) * (not purchases.all()),
+        "item_conversion_rate": log_rate(total(purchases), events) * (purchases.sum() < len(users.item)),
         # Rounded, so that a change of currency unit leaves every tree the same.
         "item_value": np.round(np.log(np.maximum(values / typical_value, 0.01)), 3),
     }

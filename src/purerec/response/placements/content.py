@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from purerec.data import Dataset
+from purerec.data import Dataset, priced_events
 from purerec.response.features.text import NameTerms, plain_words
 from purerec.response.labels import label_codes
 from purerec.response.snapshot import MAX_ITEMS_PER_TERM, MAX_TERMS, Snapshot, Sparse
@@ -142,7 +142,7 @@ def _coherence(by_term: sparse.csr_matrix, log_price: Floats32, category: Ints32
 
 def _unit_prices(dataset: Dataset) -> Floats32:
     """The items table's price, or else the median paid. NaN where nothing says."""
-    prices, events = dataset.items["price"], dataset.events
+    prices, events = dataset.items["price"], priced_events(dataset)
     if "revenue" in events.columns and prices.has_nulls():
         unit = pl.col("revenue") / (pl.col("quantity") if "quantity" in events.columns else 1)
         sample = events.lazy().gather_every(len(events) // _MAX_PRICED_EVENTS + 1).filter(pl.col("revenue") > 0)

@@ -46,7 +46,10 @@ class Sequences(NamedTuple):
 
 @dataclass(frozen=True)
 class Activity:
-    """A log's responses by user, oldest first. Events of one moment are shuffled, so that ids imply no order."""
+    """A log's responses by user, oldest first. Events of one moment are shuffled, so that ids imply no order.
+
+    Each guest is a user here, with a number beyond the rows of the users table.
+    """
 
     user: Ints32
     item: Ints32
@@ -59,7 +62,7 @@ class Activity:
 
     @classmethod
     def of(cls, timeline: Timeline, seed: int) -> "Activity":
-        events = net_events(timeline.dataset.events)
+        events = net_events(timeline.dataset.with_guests())
         timed = "time" in events.columns and events["time"].min() != events["time"].max()
         wanted = events["kind"] != Kind.IMPRESSION
         if (share := _MAX_EVENTS / max(int(wanted.sum()), 1)) < 1:
@@ -87,7 +90,8 @@ class Activity:
         shuffled = (shuffled * shuffled % _MODULUS).cast(pl.Int32)
         events = events.sort("user", "moment", shuffled, "kind", *codes)
         user, item, kind, clock, moment = (column.to_numpy(writable=True) for column in events[:, :5])
-        visit = np.cumsum(_changes(user) | (np.diff(moment, prepend=0) > _PAUSE), dtype=np.int32)
+        returns = (np.diff(moment, prepend=0) > _PAUSE) & (user < len(timeline.dataset.users))  # A guest comes once.
+        visit = np.cumsum(_changes(user) | returns, dtype=np.int32)
         visit = _coded(events, "session", visit)
         progress = _progress(moment, visit, rng)
         return cls(user, item, kind, clock, progress, moment if timed else None, visit, _coded(events, "order", visit))
