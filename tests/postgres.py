@@ -5,6 +5,7 @@ import secrets
 import shutil
 import socket
 import subprocess
+import time
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,6 +14,11 @@ import psycopg
 import pytest
 
 PASSWORD = "s3cret-Tiger"
+
+
+def _free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 class Postgres:
@@ -24,8 +30,7 @@ class Postgres:
         self._user = "nobody" if os.geteuid() == 0 else None
         if self._user:
             shutil.chown(folder, self._user)
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = _free_port()
         (folder / "password").write_text(PASSWORD)
         self._run("initdb", "--username=shop", "--pwfile=password", "--auth=md5", "-E", "UTF8", "--no-locale", "-N")
 
@@ -52,6 +57,30 @@ class Postgres:
         command = [self._programs / "pg_dump", "--inserts", "--no-owner", "--no-privileges", url]
         lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines(keepends=True)
         return "".join(line for line in lines if line.strip() and not line.startswith(("--", "\\", "SET ")))
+
+    @contextmanager
+    def pooled(self, url):
+        """The URL of the same database behind PgBouncer, which hands each transaction to the next of its connections."""
+        if not (program := shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")):
+            (pytest.fail if os.environ.get("CI") else pytest.skip)("PgBouncer is missing: apt-get install pgbouncer")
+        port = _free_port()
+        (self._folder / "users.txt").write_text(f'"shop" "{PASSWORD}"\n')
+        (self._folder / "pool.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nauth_type = md5\n"
+            "auth_file = users.txt\npool_mode = transaction\ndefault_pool_size = 3\nserver_round_robin = 1\n"
+        )
+        with subprocess.Popen([program, "--quiet", "pool.ini"], cwd=self._folder, user=self._user) as pooler:
+            try:
+                while True:
+                    with socket.socket() as probe:
+                        if probe.connect_ex(("127.0.0.1", port)) == 0:
+                            break
+                    assert pooler.poll() is None, "PgBouncer did not start"
+                    time.sleep(0.02)
+                yield url.replace(f":{self.port}/", f":{port}/")
+            finally:
+                pooler.kill()
 
     def _run(self, program, *arguments):
         command = [self._programs / program, "--pgdata=data", *arguments]

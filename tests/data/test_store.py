@@ -1,6 +1,7 @@
 """The live store on both databases, and what `fit --log` makes of it."""
 
 import sqlite3
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
@@ -65,8 +66,8 @@ def test_a_merge_moves_past_and_future_events_but_not_another_accounts(location)
     store.add_events([bought("phone", "c", 2)])
     assert (store.recent_events("phone", 9)[0], items_of(store, "ann")) == ("ann", ["a", "b", "c"])
     store.merge("laptop", "bob")
-    store.add_events([bought("laptop", "d", 3)])
-    assert (items_of(store, "ann"), items_of(store, "bob")) == (["a", "b", "c"], ["d"])
+    store.add_events([bought("laptop", "late", 3), StoredEvent("laptop", "d", Kind.CLICK, now())])
+    assert (items_of(store, "ann"), items_of(store, "bob")) == (["a", "b", "c", "late"], ["d"])
 
 
 def test_an_erasure_takes_merged_visitors_and_late_retries_too(location):
@@ -101,7 +102,7 @@ def test_a_reader_misses_none_of_many_writers_changes(location):
 
 
 def test_a_user_is_bounded_and_only_long_held_events_expire(location, monkeypatch):
-    monkeypatch.setattr("purerec.data.store.store.MAX_EVENTS_A_USER", 3)
+    monkeypatch.setattr("purerec.data.store.events.MAX_EVENTS_A_USER", 3)
     store = Store(location)
     store.add_events([bought("u", "a"), *(StoredEvent("u", item, Kind.CLICK, at(n)) for n, item in enumerate("bcd"))])
     store.add_slates([ShownSlate("old", "u", at(0), ["a"]), ShownSlate("new", "u", now(), ["b"])])
@@ -120,6 +121,31 @@ def test_a_newer_or_missing_store_is_refused(tmp_path):
         connection.execute("UPDATE purerec_schema SET version = 99")
     with pytest.raises(StoreError, match="newer purerec"):
         Store(tmp_path / "store.sqlite")
+
+
+def test_replicas_start_together_on_an_empty_database(postgres):
+    for _ in range(3):
+        url, barrier = postgres.new_database(), threading.Barrier(4)
+
+        def start(_, url=url, barrier=barrier):
+            barrier.wait()
+            return Store(url).store_id()
+
+        with ThreadPoolExecutor(4) as pool:
+            assert len(set(pool.map(start, range(4)))) == 1
+
+
+def test_the_store_and_a_table_are_read_through_pgbouncer(postgres):
+    def use(user):
+        for number in range(20):
+            store.add_events([bought(user, "a", number), bought(user, "b", number)])
+            assert len(items_of(store, user)) == 2 * number + 2
+
+    with postgres.pooled(postgres.new_database()) as url, ThreadPoolExecutor(4) as pool:
+        store = Store(url)
+        list(pool.map(use, "wxyz"))
+        for _ in range(4):
+            assert len(read_dataset(f"{url}?query=SELECT user_id, item_id FROM purerec_events").events) == 160
 
 
 def test_no_message_holds_the_password(postgres):

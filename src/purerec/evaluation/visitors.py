@@ -17,7 +17,7 @@ def read_merges(log: Source) -> tuple[dict[str, str], list[str]]:
     files = Path(log).rglob(STORE_FILE) if isinstance(log, str | os.PathLike) and Path(log).is_dir() else ()
     for file in sorted(files):
         try:
-            merges |= Store(file, create=False).merges()
+            merges |= dict(Store(file, create=False).merges().sort("time").select("user_id", "account").rows())
         except PurerecError as error:
             notes.append(f"Visitors who signed in are not joined to their accounts: {error}")
     return merges, notes

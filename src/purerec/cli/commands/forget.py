@@ -29,7 +29,7 @@ def forget(
     """
     from purerec.data import as_ids
     from purerec.data.logs import erase_from_log, user_digest
-    from purerec.data.store import STORE_FILE, Store, now, require_store
+    from purerec.data.store import STORE_FILE, Store, find_stores, now
     from purerec.recommender import storage
 
     logs = log or [DEFAULT_LOG] * DEFAULT_LOG.is_dir()
@@ -37,13 +37,12 @@ def forget(
         raise InputError("Say where to erase the user: give a MODEL, --log or --store.")
     if missing := [path for path in (*(models or ()), *logs) if not path.exists()]:
         raise InputError(f"There is nothing at {missing[0]}. Check the path.")
-    for path in logs:
-        require_store(path, store)
+    stores = [found for path in logs for found in find_stores(path, store)] or find_stores(None, store)
+    # A service that has moved to another store may have left a file behind.
+    stores += [Store(file, create=False) for path in logs for file in path.rglob(STORE_FILE)]
     user_ids = as_ids(user)
     erasures = {user_digest(user_id): now() for user_id in user_ids}
-    files = [str(file) for folder in logs for file in folder.rglob(STORE_FILE)]
-    for location in [store, *files] if store else files:
-        opened = Store(location, create=False)
+    for opened in {found.name: found for found in stores}.values():
         for user_id in user_ids:
             erasures |= opened.erase(user_id)
         typer.echo(f"{opened.name}: erased")

@@ -59,7 +59,7 @@ def postgres_file(url: str) -> File:
     server, more = selection["url"], selection["more"] or ""
     arguments = connect_arguments(server + (more if "?" in server else more.replace("&", "?", 1)))
     try:
-        with psycopg.connect(**arguments) as connection:
+        with psycopg.connect(prepare_threshold=None, **arguments) as connection:
             connection.read_only = True
             connection.execute("SET LOCAL DateStyle = ISO; SET LOCAL TimeZone = UTC")
             query = _query(connection, selection["table"], selection["query"], name)
@@ -87,8 +87,8 @@ def _query(connection: "Connection", table: str | None, query: str, name: str) -
 
 def _copied(connection: "Connection", query: str, path: Path) -> pl.LazyFrame:
     """COPY is many times faster than fetching rows, and gives every type as text."""
-    # Prepared, as that admits a single statement.
-    columns = connection.execute(f"SELECT * FROM ({query}\n) AS q LIMIT 0", prepare=True).description or []
+    # The binary protocol admits a single statement. So would preparing it, but that fails behind PgBouncer.
+    columns = connection.execute(f"SELECT * FROM ({query}\n) AS q LIMIT 0", binary=True).description or []
     aliases = [f"c{index}" for index in range(len(columns))]
     cells = ", ".join(map(_cell, aliases, columns))
     copy = f"COPY (SELECT {cells} FROM ({query}\n) AS q ({', '.join(aliases)})) TO STDOUT (FORMAT csv, HEADER)"

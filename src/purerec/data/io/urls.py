@@ -1,6 +1,7 @@
 """URLs, which may hold a password, as messages may show them."""
 
 import re
+from urllib.parse import unquote
 
 # One slash also counts, as that is what a `Path` leaves of two.
 _URL = re.compile(r"(?s)(?:jdbc:)?(?P<scheme>[A-Za-z][\w+]+):(?://?|\\)(?P<rest>.*)")
@@ -20,3 +21,11 @@ def without_secrets(text: str) -> str:
     login, _, place = rest.rpartition("@")
     # After a "?", the "@" may as well stand in a parameter, whose end would then pass for the host.
     return f"{scheme}://{'…' if '?' in login else place.partition('?')[0]}"
+
+
+def without_password(url: str) -> str:
+    """A well-formed URL with all else that it takes to connect."""
+    url = re.sub(r"^([^/]*//[^:@/]*):[^@/]*@", r"\1@", url)
+    place, _, query = url.partition("?")
+    kept = [parameter for parameter in query.split("&") if "password" not in unquote(parameter.partition("=")[0])]
+    return f"{place}?{'&'.join(kept)}".removesuffix("?")

@@ -1,6 +1,7 @@
 """What the service keeps: the slate log's schema and its readers."""
 
 from purerec.data.logs.erasure import erase_from_log, erased_among, user_digest
+from purerec.data.logs.folder import without_retries
 from purerec.data.logs.reader import SlateLog, read_log
 from purerec.data.logs.schema import (
     ASSIGNMENT_FIELDS,
@@ -37,4 +38,5 @@ __all__ = [
     "read_target",
     "record_line",
     "user_digest",
+    "without_retries",
 ]

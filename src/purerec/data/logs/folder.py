@@ -51,11 +51,11 @@ def read_log_folder(folder: Path) -> tuple[pl.DataFrame, pl.DataFrame, list[str]
         "purchases of impossible value": len(feedback) - len(possible),
     }
     notes = [f"{count:,} {what} were left out." for what, count in left_out.items() if count]
-    return rows, _without_retries(possible), notes
+    return rows, without_retries(possible), notes
 
 
-def _without_retries(feedback: pl.DataFrame) -> pl.DataFrame:
-    """With an id, the first counts. Without one, identical feedback is a retry only if it follows soon."""
+def without_retries(feedback: pl.DataFrame) -> pl.DataFrame:
+    """With an id, the first counts. Without one, feedback is a retry if the same came in the five minutes before."""
     about, unnamed = ["slate_id", "item_id", "event", "feedback_id"], pl.col("feedback_id") == NO_FEEDBACK_ID
     new = (pl.col("time").diff().over(*about, "value") > timedelta(seconds=RETRY_SECONDS)).fill_null(True)
     counted = pl.when(unnamed).then(new).otherwise(pl.struct(about).is_first_distinct())

@@ -1,29 +1,24 @@
-"""The live store: what the service hears between fits, in SQLite or PostgreSQL."""
+"""The live store: what the service is told between fits, in SQLite or PostgreSQL."""
 
 from purerec.data.logs.folder import STORE_FILE
 from purerec.data.store.collected import with_collected, without_echoes
 from purerec.data.store.database import StoreError
+from purerec.data.store.events import EVENT_SCHEMA, StoredEvent, StorePosition, UserEvent
 from purerec.data.store.gathering import Gathered, gather
 from purerec.data.store.items import with_item_changes
+from purerec.data.store.location import find_stores, note_store, store_location
+from purerec.data.store.people import MERGE_SCHEMA
 from purerec.data.store.repeats import SAME_EVENT, find_repeats
-from purerec.data.store.store import (
-    DAY,
-    SECOND,
-    Changes,
-    ItemFields,
-    ShownSlate,
-    Store,
-    StoredEvent,
-    UserEvent,
-    microseconds,
-    note_store,
-    now,
-    require_store,
-    store_location,
-)
+from purerec.data.store.slates import FEEDBACK_KINDS, ShownSlate, StoredFeedback, UnitArm
+from purerec.data.store.store import Changes, ItemFields, Store
+from purerec.data.store.times import DAY, HOUR, SECOND, microseconds, now
 
 __all__ = [
     "DAY",
+    "EVENT_SCHEMA",
+    "FEEDBACK_KINDS",
+    "HOUR",
+    "MERGE_SCHEMA",
     "SAME_EVENT",
     "SECOND",
     "STORE_FILE",
@@ -33,14 +28,17 @@ __all__ = [
     "ShownSlate",
     "Store",
     "StoreError",
+    "StorePosition",
     "StoredEvent",
+    "StoredFeedback",
+    "UnitArm",
     "UserEvent",
     "find_repeats",
+    "find_stores",
     "gather",
     "microseconds",
     "note_store",
     "now",
-    "require_store",
     "store_location",
     "with_collected",
     "with_item_changes",

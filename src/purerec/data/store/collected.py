@@ -13,8 +13,10 @@ from purerec.data.events.kinds import Kind
 from purerec.data.events.rows import with_visit_codes
 from purerec.data.logs import ASSIGNMENT_FILES, erased_among, read_log
 from purerec.data.store.items import with_item_changes
+from purerec.data.store.location import store_location
 from purerec.data.store.repeats import SAME_EVENT, Report, Window, find_repeats
-from purerec.data.store.store import DAY, SECOND, Store, store_location
+from purerec.data.store.store import Store
+from purerec.data.store.times import DAY, SECOND
 from purerec.runtime.progress import step
 
 _WHAT = ["user_id", "item_id", "kind"]
@@ -42,7 +44,11 @@ def with_collected(
     """
     with step("Reading what the service collected"):
         source = Store(store_location(log or "", store), create=False)
-        heard, changes, merges = source.events(), source.changes(), source.merges()
+        heard, changes, merges = (
+            source.events(),
+            source.changes(),
+            dict(source.merges()[:, :2].rows()),
+        )
         if log and (dataset.events["kind"] == Kind.IMPRESSION).any() and any(Path(log).rglob(ASSIGNMENT_FILES)):
             heard = pl.concat([heard, _unclicked(Path(log), merges)], how="diagonal_relaxed")
         users = pl.concat([dataset.users, heard.select("user_id").unique()], how="diagonal")

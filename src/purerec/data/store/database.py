@@ -4,10 +4,12 @@ import os
 import sqlite3
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, Protocol
+
+import polars as pl
 
 from purerec.data.io.urls import split_url, without_secrets
 from purerec.runtime.errors import InputError, PurerecError
@@ -15,6 +17,7 @@ from purerec.runtime.extras import require_extra
 
 Row = tuple[Any, ...]
 
+CHUNK_ROWS = 5000
 _WAIT_SECONDS = 3
 _LOCK_KEY = int.from_bytes(b"purerec")
 
@@ -58,11 +61,46 @@ class Database(ABC):
         except (self._errors, OSError) as error:
             raise self._failure(error) from None
 
+    def insert(self, table: str, columns: Sequence[str], rows: Sequence[Row], on_conflict: str = "DO NOTHING") -> int:
+        """As `write_many`."""
+        sql = f"INSERT INTO {table} ({', '.join(columns)}) VALUES {_slots(columns)} ON CONFLICT {on_conflict}"
+        return self.write_many(sql, rows) if rows else 0
+
+    def matching(
+        self, sql: str, keys: Collection[object], ending: str = "", values: Sequence[object] = ()
+    ) -> list[Row]:
+        """Run `sql`, which ends with a column, where that column is one of `keys`."""
+        listed = list(keys)
+        chunks = [listed[start : start + CHUNK_ROWS] for start in range(0, len(listed), CHUNK_ROWS)]
+        return [row for chunk in chunks for row in self.rows(f"{sql} IN {_slots(chunk)} {ending}", *values, *chunk)]
+
+    def chunks(
+        self, schema: pl.Schema, sql: str, values: Row, key: str = "id", after: object = 0
+    ) -> Iterator[pl.DataFrame]:
+        """The rows of `sql` a few thousand at a time, so that no read holds up a write. The first chunk is empty.
+
+        The query must select its unique `key` before the schema's columns, and end with a WHERE clause.
+        """
+        yield schema.to_frame()
+        while rows := self.rows(f"{sql} AND {key} > ? ORDER BY {key} LIMIT {CHUNK_ROWS}", *values, after):
+            yield self.frame(schema, [row[1:] for row in rows])
+            after = rows[-1][0]
+
+    @staticmethod
+    def frame(schema: pl.Schema, rows: Sequence[Row]) -> pl.DataFrame:
+        # SQLite gives truth values as numbers.
+        read = {name: pl.Int8 if kind == pl.Boolean else kind for name, kind in schema.items()}
+        return pl.DataFrame(list(zip(*rows, strict=True)) or None, read, orient="col").cast(schema)
+
+    def writes_finished(self) -> AbstractContextManager[object]:
+        """Inside it, no row is numbered but not yet visible. PostgreSQL's writers may commit out of order."""
+        return self.transaction(alone=True) if self.is_remote else nullcontext()
+
     @contextmanager
-    def transaction(self, alone: bool = False) -> Iterator[None]:
+    def transaction(self, alone: bool = False, wait_seconds: int = _WAIT_SECONDS) -> Iterator[None]:
         """All or nothing, and on disk once it ends. One that runs `alone` overlaps with no other."""
         with self._turn:
-            self._begin(alone)
+            self._begin(alone, wait_seconds)
             self._local.in_transaction = True
             try:
                 yield
@@ -90,7 +128,7 @@ class Database(ABC):
     def _connect(self) -> _Connection: ...
 
     @abstractmethod
-    def _begin(self, alone: bool) -> None: ...
+    def _begin(self, alone: bool, wait_seconds: int) -> None: ...
 
     def _is_stale(self) -> bool:
         return False
@@ -148,7 +186,8 @@ class _Sqlite(Database):
         except FileNotFoundError:
             return True
 
-    def _begin(self, alone: bool) -> None:
+    def _begin(self, alone: bool, wait_seconds: int) -> None:
+        self.rows(f"PRAGMA busy_timeout = {1000 * wait_seconds}")
         self.rows("BEGIN IMMEDIATE")
 
 
@@ -167,7 +206,9 @@ class _Postgres(Database):
         self._arguments: dict[str, Any] = patience | connect_arguments(url) | {"connect_timeout": _WAIT_SECONDS}
 
     def has_table(self, name: str) -> bool:
-        return self.rows("SELECT to_regclass(?) IS NOT NULL", name)[0][0]
+        # to_regclass would answer from a cache, which may not have heard of a table that another replica just made.
+        sql = "SELECT 1 FROM pg_tables WHERE tablename = ? AND schemaname = ANY(current_schemas(false))"
+        return bool(self.rows(sql, name))
 
     def purge(self) -> None:
         """Its own vacuum does that."""
@@ -175,14 +216,19 @@ class _Postgres(Database):
     def _connect(self) -> _Connection:
         import psycopg
 
-        return psycopg.connect(autocommit=True, **self._arguments)
+        # A pooler such as PgBouncer may run each statement on another connection, where none has been prepared.
+        return psycopg.connect(autocommit=True, prepare_threshold=None, **self._arguments)
 
-    def _begin(self, alone: bool) -> None:
+    def _begin(self, alone: bool, wait_seconds: int) -> None:
         lock = "pg_advisory_xact_lock" if alone else "pg_advisory_xact_lock_shared"
         self.rows(
-            f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '{_WAIT_SECONDS}s'; "
+            f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '{wait_seconds}s'; "
             f"SET LOCAL idle_in_transaction_session_timeout = '30s'; SELECT {lock}({_LOCK_KEY})"
         )
+
+
+def _slots(values: Collection[object]) -> str:
+    return f"({', '.join('?' * len(values))})"
 
 
 def open_database(location: str | os.PathLike[str]) -> Database:

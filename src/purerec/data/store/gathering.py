@@ -10,10 +10,10 @@ from typing import NamedTuple
 from purerec.data.dataset import Dataset
 from purerec.data.io.sources import Source
 from purerec.data.logs import ASSIGNMENT_FILES, SlateLog, read_log
-from purerec.data.logs.folder import log_folders
+from purerec.data.logs.folder import STORE_FILE, log_folders
 from purerec.data.logs.reader import joined_logs
 from purerec.data.store.collected import with_collected
-from purerec.data.store.store import STORE_FILE, Store, require_store, store_location
+from purerec.data.store.location import find_stores
 from purerec.runtime.errors import InputError
 from purerec.runtime.progress import step
 
@@ -28,8 +28,8 @@ class Gathered(NamedTuple):
 
 def gather(dataset: Dataset, log: Source | None, store: str | None) -> Gathered:
     folder, others = _folder_and_others(log)
-    if folder:
-        require_store(folder, store)
+    if folder and not store and (folder / "store-location").exists():
+        store = (folder / "store-location").read_text()
     collects = bool(store or (folder and (folder / STORE_FILE).is_file()))
     if folder and not collects and (inner := next(folder.rglob(STORE_FILE), None)):
         warnings.warn(
@@ -45,7 +45,13 @@ def gather(dataset: Dataset, log: Source | None, store: str | None) -> Gathered:
         return Gathered(dataset, slates, dataset, {}, "")
     collected, summary = with_collected(dataset, folder, store)
     own = with_collected(dataset, folder, store, feedback=False)[0] if slates else collected
-    return Gathered(collected, slates, own, Store(store_location(folder or "", store), create=False).merges(), summary)
+    return Gathered(
+        collected,
+        slates,
+        own,
+        dict(find_stores(folder, store)[0].merges().sort("time").select("user_id", "account").rows()),
+        summary,
+    )
 
 
 def _folder_and_others(log: Source | None) -> tuple[Path | None, Source | None]:

@@ -58,7 +58,7 @@ def analyse(served: Served, summary: LogSummary, label: str) -> Analysis:
 
 
 def _visitors(served: Served, summary: LogSummary, label: str) -> Visitors:
-    merges = served.live.store.merges()
+    merges = dict(served.live.store.merges().sort("time").select("user_id", "account").rows())
     visitor, account = (user_keys(map(user_digest, ids)) for ids in (merges.keys(), merges.values()))
     assigned = summary.first_times(label, pl.concat([visitor, account])).select(user_id="user", opens="time")
     return Visitors.of(assigned, pl.DataFrame({"visitor": visitor, "account": account}))
@@ -71,7 +71,7 @@ def _purchases(served: Served, users: pl.DataFrame, visitors: Visitors) -> tuple
     """
     bought = pl.col("kind").is_in([Kind.PURCHASE.value, Kind.RETURN.value]) & ~pl.col("is_feedback")
     kept: list[pl.DataFrame] = []
-    for chunk in served.live.store.event_chunks():
+    for chunk in served.live.store.event_chunks(0, served.live.store.last_event()):
         events = chunk.filter(bought).select("user_id", "item_id", "kind", "time", "quantity", "price")
         events = visitors.credited(events.with_columns(user_id=user_keys(map(user_digest, events["user_id"]))))
         kept.append(events.rename({"user_id": "user"}).join(users, on="user", how="semi"))

@@ -1,0 +1,144 @@
+"""What users did, as the service was told."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+import polars as pl
+
+from purerec.data.events.kinds import Kind
+from purerec.data.store.people import PeopleTables
+from purerec.data.store.times import now
+
+MAX_EVENTS_A_USER = 10_000
+
+# `user_id` is the event's account, and `sent_as` the id that it came under.
+EVENT_SCHEMA = pl.Schema(
+    {
+        "user_id": pl.String(),
+        "sent_as": pl.String(),
+        "item_id": pl.String(),
+        "kind": pl.UInt8(),
+        "time": pl.Int64(),
+        "quantity": pl.Float64(),
+        "price": pl.Float64(),
+        "order_id": pl.String(),
+        "is_feedback": pl.Boolean(),
+        "list_price": pl.Float64(),
+        "product_id": pl.String(),
+        "received": pl.Int64(),
+    }
+)
+
+
+class StoredEvent(NamedTuple):
+    """`price` is that of one unit. `list_price` and `product_id` are the catalogue's when the event came."""
+
+    user_id: str
+    item_id: str
+    kind: int
+    time: int
+    quantity: float | None = None
+    price: float | None = None
+    order_id: str | None = None
+    event_id: str | None = None
+    is_feedback: bool = False
+    list_price: float | None = None
+    product_id: str | None = None
+
+
+class UserEvent(NamedTuple):
+    item_id: str
+    kind: int
+    time: int
+    is_feedback: bool
+
+
+class StorePosition(NamedTuple):
+    """How far a store had come: the number of its last event, and the latest time at which one was received."""
+
+    store_id: str
+    event: int
+    received: int
+
+    def covers(self, number: int, received: int) -> bool:
+        """Numbers are used again after an erasure or a restore, so the time has to agree too."""
+        return number <= self.event and received <= self.received
+
+
+class EventTables(PeopleTables):
+    def add_events(self, events: Sequence[StoredEvent]) -> int:
+        """Returns how many were new. One with a known `event_id`, or from before its user's erasure, is not."""
+        with self._db.transaction():
+            return self._insert_events(events)
+
+    def recent_events(self, user_id: str, limit: int) -> tuple[str, list[UserEvent]]:
+        """The user's account, and its latest events, oldest first. It is one query, as every slate waits for it."""
+        account = "COALESCE((SELECT account FROM purerec_merges WHERE user_id = ?), ?)"
+        rows = self._db.rows(
+            "SELECT * FROM (SELECT time, id, item_id, kind, is_feedback FROM purerec_events "
+            f"WHERE account = {account} ORDER BY time DESC, id DESC LIMIT ?) latest "
+            "UNION ALL SELECT NULL, NULL, account, NULL, NULL FROM purerec_merges WHERE user_id = ?",
+            *(user_id, user_id, limit, user_id),
+        )
+        # Sorted here, as SQLite takes longer to set up a sort than to find the rows.
+        events = sorted(row for row in rows if row[0] is not None)
+        merged_into = next((row[2] for row in rows if row[0] is None), user_id)
+        return merged_into, [UserEvent(item_id, kind, time, feedback) for time, _, item_id, kind, feedback in events]
+
+    def recent_purchases(self, account: str, since: int) -> list[tuple[str, int]]:
+        """Each one's item and time."""
+        sql = "SELECT item_id, time FROM purerec_events WHERE account = ? AND time > ? AND kind = ?"
+        return self._db.rows(sql, account, since, int(Kind.PURCHASE))
+
+    def events(self, latest: int | None = None) -> pl.DataFrame:
+        """Every event, or about the `latest` that came. Writes go on meanwhile."""
+        last = self.last_event()
+        return pl.concat(self.event_chunks(0 if latest is None else last - latest, last), rechunk=True)
+
+    def event_chunks(self, after: int, last: int, min_kind: int = 0, since: int = 0) -> Iterator[pl.DataFrame]:
+        """The events with numbers in that range, a few thousand at a time. `since` is the earliest time."""
+        return self._db.chunks(
+            EVENT_SCHEMA,
+            "SELECT id, account, user_id, item_id, kind, time, quantity, price, order_id, is_feedback, list_price, "
+            "product_id, received FROM purerec_events WHERE id <= ? AND kind >= ? AND time >= ?",
+            (last, int(min_kind), since),
+            after=after,
+        )
+
+    def last_event(self) -> int:
+        """A number that rises by about one with each event."""
+        return self._db.rows("SELECT MAX(id) FROM purerec_events")[0][0] or 0
+
+    def last_received(self) -> int | None:
+        """When the last event came, if any has."""
+        rows = self._db.rows("SELECT received FROM purerec_events ORDER BY id DESC LIMIT 1")
+        return rows[0][0] if rows else None
+
+    def store_id(self) -> str:
+        """Drawn at random when the store was made."""
+        return self._db.rows("SELECT store_id FROM purerec_identity")[0][0]
+
+    def position(self) -> StorePosition:
+        """Every event up to it can be read, and every later one lies beyond it."""
+        with self._db.writes_finished():
+            last = self.last_event()
+        ((received,),) = self._db.rows("SELECT MAX(received) FROM purerec_events WHERE id <= ?", last)
+        return StorePosition(self.store_id(), last, received or 0)
+
+    def _insert_events(self, events: Sequence[StoredEvent]) -> int:
+        accounts, received = self._accounts_at([(event.user_id, event.time) for event in events]), now()
+        rows = [(account, *event, received) for account, event in zip(accounts, events, strict=True) if account]
+        added = self._db.insert("purerec_events", ("account", *StoredEvent._fields, "received"), rows)
+        self._trim({row[0] for row in rows})
+        return added
+
+    def _trim(self, accounts: Collection[str]) -> None:
+        """Past the bound, a user's oldest views go first."""
+        counts = self._db.matching("SELECT account, COUNT(*) FROM purerec_events WHERE account", accounts, "GROUP BY 1")
+        for account, count in counts:
+            if count > MAX_EVENTS_A_USER:
+                self._db.rows(
+                    "DELETE FROM purerec_events WHERE id IN "
+                    "(SELECT id FROM purerec_events WHERE account = ? ORDER BY kind > ?, time, id LIMIT ?)",
+                    *(account, int(Kind.CLICK), count - MAX_EVENTS_A_USER),
+                )
