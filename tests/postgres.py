@@ -60,7 +60,7 @@ class Postgres:
 
     @contextmanager
     def pooled(self, url):
-        """The URL of the same database behind PgBouncer, which hands each transaction to the next of its connections."""
+        """The URL of the same database behind PgBouncer, which gives each transaction another connection."""
         if not (program := shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")):
             (pytest.fail if os.environ.get("CI") else pytest.skip)("PgBouncer is missing: apt-get install pgbouncer")
         port = _free_port()

@@ -40,6 +40,7 @@ class Table:
     tally: oddities that cost no record, such as empty rows.
     parts: the files or sheets that `lines` runs through, if there are several.
     zoned_times: whether the times named their zone, once they have been parsed.
+    cancelled: the cells of the rows that were skipped as cancelled orders.
     """
 
     name: str
@@ -53,6 +54,7 @@ class Table:
     separator: str | None
     parts: Offsets = ()
     zoned_times: bool = True
+    cancelled: pl.DataFrame | None = None
 
     def __len__(self) -> int:
         return len(self.lines)

@@ -1,6 +1,7 @@
 """An order's lines: what only the first of them says, which are no sales of their own, and which did not stand."""
 
 import re
+from dataclasses import replace
 
 import polars as pl
 
@@ -133,6 +134,7 @@ def with_statuses(table: Table) -> Table:
         has_return = pl.lit(returns).any().over(line)
         table = table.with_columns(pl.col("never_sold", "sent_back") & ~has_return)
     table = table.with_columns(pl.col("never_sold", "sent_back") & bought)
+    table = replace(table, cancelled=table.cells.filter("never_sold"))
     table = table.skip(table.cells["never_sold"], "a cancelled or failed order")
     for key in table.keys("status"):
         unknown = ~table.convert(key, _is_known).fill_null(True) & (table.cells["kind"] == Kind.PURCHASE)
