@@ -115,10 +115,11 @@ def test_an_id_finds_its_row_in_another_case_or_without_its_zeros():
     table = {"sku": ["SK-1", "SK-2", "108", "7", "07"], "category": ["Wine", "Tea", "Gin", "x", "y"]}
     dataset = read_dataset({"user": [1] * 5, "sku": ["SK-1", "sk-1", "sk-2", "0108", "007"]}, table)
     assert dict(dataset.items.select("item_id", "category").rows()) == {
-        **{"SK-1": "Wine", "sk-1": "Wine", "sk-2": "Tea", "0108": "Gin"},
+        **{"SK-1": "Wine", "SK-2": "Tea", "108": "Gin"},
         **{"007": None, "7": "x", "07": "y"},
     }
-    assert dataset.account.matches["items"].matched == 4
+    assert dataset.with_ids(dataset.events)["item_id"].to_list() == ["007", "108", "SK-1", "SK-1", "SK-2"]
+    assert dataset.account.matches["items"].matched == 3
 
 
 def test_headers_cannot_steer_the_terminal():

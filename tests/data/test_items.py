@@ -12,7 +12,8 @@ def items_of(saved):
     """The items that a table gives, beside a log of one purchase of `sold`."""
 
     def read(text, sold="a", **columns):
-        return read_dataset({"user": ["u"], "item": [sold]}, saved(text, "items.csv"), columns=columns).items
+        table = read_dataset({"user": ["u"], "item": [sold]}, saved(text, "items.csv"), columns=columns).item_table
+        return table.rows.with_columns(hidden=table.hidden)
 
     return read
 
@@ -129,7 +130,7 @@ OUT, GONE, CHARGE = "out of stock", "archived", "not a product"
         (WOOCOMMERCE, {"b": OUT, "c": GONE, "d": GONE}),
         (MAGENTO, {"b": OUT, "c": GONE}),
         (SHOPIFY, {"b": OUT, "Cap - Red": GONE, "f": CHARGE}),
-        (SHOPWARE, {"b": OUT, "c": GONE, "gin": OUT}),
+        (SHOPWARE, {"b": OUT, "c": GONE}),
         (BIGCOMMERCE, {"b": OUT, "c": GONE}),
         (SQUARE, {"b": OUT, "c": GONE}),
         (GOOGLE, {"b": OUT}),

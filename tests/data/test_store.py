@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 from purerec import InputError
-from purerec.data import ASSIGNMENT_FIELDS, Kind, read_dataset
+from purerec.data import ASSIGNMENT_FIELDS, ItemTable, Kind, read_dataset
 from purerec.data.logs import assignment_line, feedback_line, user_digest
 from purerec.data.store import (
     DAY,
@@ -212,10 +212,14 @@ def test_a_changed_item_is_read_as_its_row_in_the_items_table(listed, changes, i
 
     changed, columns = (
         with_item_changes(read(listed), changes),
-        ["item_id", "name", "category", "price", "family", "hidden"],
+        ["item_id", "name", "category", "price", "family"],
     )
-    assert changed.filter(item_id=item).select("family", "hidden").row(0) == (family, hidden)
+    assert changed.with_columns(ItemTable(changed).hidden).filter(item_id=item).select("family", "hidden").row(0) == (
+        family,
+        hidden,
+    )
     assert changed[columns].rows() == read(listed, changes)[columns].rows()
+    assert ItemTable(changed).hidden.equals(ItemTable(read(listed, changes)).hidden)
     assert with_item_changes(changed, changes).equals(changed)
 
 

@@ -1,13 +1,14 @@
 import polars as pl
 import pytest
 
+from purerec.data import sorted_ids
 from purerec.recommender import catalogue
 
 
 @pytest.mark.parametrize("listed", [1, 7, 1000])
 @pytest.mark.parametrize("size", [0, 1, 100])
 def test_ids_are_found_one_by_one_and_all_at_once(monkeypatch, listed, size):
-    monkeypatch.setattr(catalogue, "_MAX_LISTED", listed)
+    monkeypatch.setattr(sorted_ids, "_MAX_LISTED", listed)
     names = [f"{start}{number}" for start in ("", "p", "é", "\uffe6", "😀") for number in range(100)]
     known = pl.Series(names[1::5][:size], dtype=pl.String).sort()
     shop = catalogue.Catalogue(known.to_frame("user_id"), known.to_frame("item_id"))

@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 
 import purerec
+from purerec.data import read_dataset
 
 SIZES = 60
 
@@ -47,12 +48,22 @@ def test_fees_and_items_that_cannot_be_sold_stay_out_until_a_rule_brings_them_ba
     assert can_show(clothes, rules=rules) & {"POST", "p0", "p1", "p2"} == shown
 
 
-def test_an_item_that_the_table_lacks_is_shown_unless_the_table_is_the_stock(tmp_path):
-    (tmp_path / "items.csv").write_text("item_id,name\ntea,Green tea\nmug,Blue mug\n")
-    events = pl.DataFrame({"user_id": [1, 1, 2, 3], "item_id": ["tea", "deleted", "mug", "deleted"]})
-    model = purerec.fit(events, tmp_path / "items.csv")
-    assert can_show(model) == {"tea", "mug", "deleted"}
-    assert can_show(model, rules={"stock": tmp_path / "items.csv"}) == {"tea", "mug"}
+@pytest.mark.parametrize(
+    ("column", "listed", "is_catalogue"),
+    [("stock", 2, True), ("name", 6, True), ("name", 4, False), ("brand", 9, True), ("brand", 8, False)],
+)
+def test_what_a_catalogue_lacks_is_hidden_and_what_a_table_of_attributes_lacks_is_not(column, listed, is_catalogue):
+    ids = [f"p{number}" for number in range(10)]
+    dataset = read_dataset({"user_id": [1] * 10, "item_id": ids}, {"item_id": ids[:listed], column: [7] * listed})
+    hidden = dataset.account.hidden.get("not in the catalogue", {})
+    assert list(hidden) == (ids[listed:] if is_catalogue else [])
+
+
+def test_a_catalogue_need_not_list_the_ranges_of_earlier_years():
+    old, new = ([f"{name}{number % 200}" for number in range(size)] for name, size in (("old", 9000), ("new", 1000)))
+    events = {"user_id": np.arange(10_000) % 50, "item_id": old + new, "timestamp": 1.6e9 + 3600 * np.arange(10_000)}
+    hidden = read_dataset(pl.DataFrame(events), {"item_id": new[:195], "brand": ["A"] * 195}).account.hidden
+    assert len(hidden["not in the catalogue"]) == 205
 
 
 @pytest.mark.parametrize("most", [1, 2])

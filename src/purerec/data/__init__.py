@@ -12,6 +12,7 @@ from purerec.data.io.urls import without_secrets
 from purerec.data.io.write import check_destination, replacing, sync_to_disk, write_table
 from purerec.data.items.categories import category_names, in_categories
 from purerec.data.items.hidden import Hidden
+from purerec.data.items.table import Export, Found, ItemTable
 from purerec.data.logs.candidates import pack_candidates, unpack_candidates
 from purerec.data.logs.reader import SlateLog, read_log
 from purerec.data.logs.schema import ASSIGNMENT_FIELDS, ITEM_FIELDS, FeedbackEvent, assignment_line
@@ -23,6 +24,7 @@ from purerec.data.parse.numbers import parse_numbers
 from purerec.data.parse.roles import Choices, Roles
 from purerec.data.parse.times import parse_time
 from purerec.data.read import read_dataset
+from purerec.data.sorted_ids import SortedIds, ids_at, listed_ids
 from purerec.data.table import Table, read_table
 from purerec.data.values import OBJECTIVES, has_costs, has_prices, item_values, priced_events
 from purerec.data.vectors import Vectors, VectorSource, read_vectors
@@ -37,11 +39,15 @@ __all__ = [
     "Account",
     "Choices",
     "Dataset",
+    "Export",
     "FeedbackEvent",
+    "Found",
     "Hidden",
+    "ItemTable",
     "Kind",
     "Roles",
     "SlateLog",
+    "SortedIds",
     "Source",
     "Table",
     "VectorSource",
@@ -55,8 +61,10 @@ __all__ = [
     "has_costs",
     "has_prices",
     "id_column",
+    "ids_at",
     "in_categories",
     "item_values",
+    "listed_ids",
     "net_events",
     "pack_candidates",
     "parse_numbers",

@@ -10,6 +10,9 @@ import polars as pl
 from purerec.data.account import Account, Reading, account_of
 from purerec.data.entities import Origins, known_before
 from purerec.data.events.rows import VISITS, with_visit_codes
+from purerec.data.items.products import product_ids, product_table
+from purerec.data.items.spellings import NO_ALIASES
+from purerec.data.items.table import Export, ItemTable
 from purerec.data.parse.times import parse_time
 from purerec.runtime.arrays import Flags
 from purerec.runtime.errors import InputError
@@ -35,6 +38,8 @@ class Dataset:
     zoned_times: whether the log's times named their zone. If not, they were taken for UTC.
     guests: the events that have no user, in the form of `events`. Here `user` counts the guests' orders or sessions
         from 0, and is no row of `users`. A till's export has only these.
+    aliases: each `alias` by which the log knew an `item_id`. The events point to that item.
+    export: what is known of the items table's file.
     """
 
     events: pl.DataFrame
@@ -44,12 +49,40 @@ class Dataset:
     readings: dict[str, Reading] = field(default_factory=dict, repr=False)
     zoned_times: bool = True
     guests: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=_MIN_EVENT_COLUMNS), repr=False)
+    aliases: pl.DataFrame = field(default_factory=lambda: NO_ALIASES, repr=False)
+    export: Export = field(default_factory=Export, repr=False)
+
+    @cached_property
+    def item_table(self) -> ItemTable:
+        """For finding items and products under any spelling of their ids."""
+        return ItemTable(self.items, self.aliases, self.export)
 
     @cached_property
     def account(self) -> Account:
         """What was read: `str` of it for people, and its `to_dict` for programs."""
-        entities = {"user": self.users, "item": self.items}
+        entities = {"user": self.users, "item": self.items.with_columns(hidden=self.item_table.hidden)}
         return account_of(self.events, self.guests, entities, self.origins, self.readings)
+
+    def by_product(self) -> "Dataset":
+        """With one item for each product, which has all its variants' events, and their ids as aliases."""
+        table = self.item_table
+        products = product_ids(table)
+        if products.equals(table.ids):
+            return self
+        items = product_table(table, products)
+        rows = items["item_id"].search_sorted(products).cast(pl.Int32)
+        listed = np.zeros(len(items), np.bool_)
+        listed[rows.filter((self.origins.get("item") or Origins.listing(self.items)).listed)] = True
+        meant = table.find(self.aliases["item_id"]).rows
+        logged = self.aliases.filter(meant >= 0).with_columns(item_id=products.gather(meant[meant >= 0]))
+        variants = pl.DataFrame({"alias": table.ids, "item_id": products}).filter(table.ids != products)
+        events, guests = (
+            in_canonical_order(own.with_columns(item=rows.gather(own["item"]))) for own in (self.events, self.guests)
+        )
+        origins = self.origins | {"item": Origins(pl.Series("listed", listed))}
+        return replace(
+            self, events=events, guests=guests, items=items, origins=origins, aliases=pl.concat([variants, logged])
+        )
 
     def with_guests(self) -> pl.DataFrame:
         """`events`, followed by `guests` as if they were further users, beyond the last row of `users`."""
@@ -116,3 +149,10 @@ class Dataset:
             origins=origins,
         )
         return earlier, self.with_ids(self.events.filter(~kept))
+
+
+def in_canonical_order(events: pl.DataFrame) -> pl.DataFrame:
+    """Sorted as `Dataset.events` are. It empties `events` as it goes, to save memory."""
+    pair = pl.col("user").cast(pl.Int64) * 2**31 + pl.col("item")
+    order = events.select(pl.arg_sort_by(pair, *events.columns[2:])).to_series()
+    return pl.DataFrame([events.drop_in_place(name).gather(order) for name in events.columns])

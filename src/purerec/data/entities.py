@@ -7,6 +7,7 @@ import polars as pl
 
 from purerec.data.items.hidden import with_non_products
 from purerec.data.items.listings import ITEM_COLUMNS, Listing
+from purerec.data.items.spellings import NO_ALIASES, find_aliases
 from purerec.data.parse.cells import Parser
 from purerec.data.parse.ids import parse_ids
 from purerec.data.parse.labels import PARSERS, further_categories, main_category
@@ -43,15 +44,16 @@ class Origins:
 
 @dataclass(frozen=True)
 class Entities:
-    """`table` is `Dataset.users` or `Dataset.items`, and `numbers` each event's row in it."""
+    """`table` is `Dataset.users` or `Dataset.items`, and `numbers` each event's row in it. Items have `aliases`."""
 
     table: pl.DataFrame
     numbers: pl.Series
     origins: Origins
+    aliases: pl.DataFrame
 
 
 def gather_entities(role: str, events: Table, listing: Listing | None) -> Entities:
-    table, numbers = _numbered(role, events, listing)
+    table, numbers, aliases = _numbered(role, events, listing)
     listed = table.drop_in_place(_LISTED).fill_null(False).alias("listed")
     facts, since = {name: table[name] for name in _FACTS[role] if name in table.columns}, []
     for name, (key, parse) in _logged_facts(role, events).items():
@@ -60,11 +62,16 @@ def gather_entities(role: str, events: Table, listing: Listing | None) -> Entiti
         facts[name] = fact.fill_null(first["label"])
         if "time" in events:
             since.append(first.select(pl.when(fact.is_null()).then("time").alias(name)).to_series())
+    if (family := facts.get("family")) is not None:
+        # An id of the log that is a family's, as a product page's is, stands for that product.
+        is_product = table["item_id"].is_in(family.implode()) & ~listed & family.is_null()
+        listed |= is_product & table["item_id"].is_in(family.filter(listed).implode())
+        facts["family"] = table["item_id"].zip_with(is_product, family).alias("family")
     origins = Origins(listed, tuple(facts.values()), tuple(since))
     completed = _with_facts(
         pl.concat([_COLUMNS[role].to_frame(), table.drop(*facts, strict=False)], how="diagonal"), origins.facts
     )
-    return Entities(with_non_products(completed) if role == "item" else completed, numbers, origins)
+    return Entities(with_non_products(completed) if role == "item" else completed, numbers, origins, aliases)
 
 
 def upgrade_items(items: pl.DataFrame) -> pl.DataFrame:
@@ -87,24 +94,31 @@ def _logged_facts(role: str, events: Table) -> dict[str, tuple[str, Parser]]:
     return facts
 
 
-def _numbered(role: str, events: Table, listing: Listing | None) -> tuple[pl.DataFrame, pl.Series]:
-    """The listing with a row for every logged id too, sorted, and each event's row. Only distinct ids become text."""
-    key = f"{role}_id"
+def _numbered(role: str, events: Table, listing: Listing | None) -> tuple[pl.DataFrame, pl.Series, pl.DataFrame]:
+    """
+    The listing with a row for every logged id too, sorted; each event's row; and the log's other spellings of items.
+    Only distinct ids become text.
+    """
+    key, aliases = f"{role}_id", NO_ALIASES
     table = listing.frame if listing else pl.DataFrame(schema={key: pl.String})
 
     def number(distinct: pl.Series) -> pl.Series:
-        nonlocal table
+        nonlocal table, aliases
         ids = parse_ids(distinct).to_frame(key)
         if listing and len(ids):
             listing.require_match(ids[key], events.name)
-            table = listing.under_ids(ids[key])
+            if role == "item":
+                aliases = find_aliases(table, key, ids[key])
+                ids = ids.select(pl.col(key).replace(aliases["alias"], aliases[key]))
+            else:
+                table = listing.under_ids(ids[key])
         table = table.with_columns(pl.lit(True).alias(_LISTED)).join(ids.unique(), on=key, how="full", coalesce=True)
         table = table.sort(key)
         rows = table.select(key, number=pl.int_range(pl.len(), dtype=pl.Int32))
         return ids.join(rows, on=key, how="left", maintain_order="left")["number"]
 
     numbers = events.convert(role, number)
-    return table, numbers
+    return table, numbers, aliases
 
 
 def _first_given(events: Table, key: str, parse: Parser, numbers: pl.Series, count: int) -> pl.DataFrame:

@@ -6,16 +6,17 @@ from itertools import product
 import polars as pl
 
 from purerec.data.account import Reading
-from purerec.data.dataset import Dataset
+from purerec.data.dataset import Dataset, in_canonical_order
 from purerec.data.entities import gather_entities
 from purerec.data.events.guests import GUESTS, as_till, number_guests
 from purerec.data.events.rows import EVENT_ROLES, parse_events, with_visit_codes
-from purerec.data.io.sources import Source
+from purerec.data.io.sources import Source, source_time
 from purerec.data.items.listings import LISTING_ROLES, Listing, listing_of
 from purerec.data.parse.cells import to_text
 from purerec.data.parse.roles import Choices, Roles, find_header, header_key, position_of
 from purerec.data.parse.times import TIME
 from purerec.data.table import Columns, Table, read_columns
+from purerec.data.unlisted import with_export
 from purerec.data.warnings import table_warnings
 from purerec.runtime.errors import InputError
 from purerec.runtime.progress import step
@@ -56,6 +57,7 @@ def read_dataset(
     if events is None:
         events, may_be_empty = pl.DataFrame(schema={"user": pl.String, "item": pl.String, "time": TIME}), True
     with step("Reading the data"):
+        exported = None if items is None else source_time(items)  # Before reading, so that no later change is lost.
         table, listings = _tables(events, {"item": items, "user": users}, choices)
         table, rows = parse_events(table if "user" in table else as_till(table), time_format)
         if table.skipped or not may_be_empty or items is None:
@@ -65,10 +67,11 @@ def read_dataset(
         del table  # Its text is most of the memory, and sorting needs the room.
         user, item = entities["user"], entities["item"]
         rows = pl.DataFrame([user.numbers, item.numbers, *rows])
-        guests = _in_canonical_order(number_guests(rows.filter(pl.col("user").is_null())))
-        rows = _in_canonical_order(rows.drop_nulls("user") if len(guests) else rows)
+        guests = in_canonical_order(with_visit_codes(number_guests(rows.filter(pl.col("user").is_null()))))
+        rows = in_canonical_order(with_visit_codes(rows.drop_nulls("user") if len(guests) else rows))
         origins = {"user": user.origins, "item": item.origins}
-        return Dataset(rows, user.table, item.table, origins, readings, zoned_times, guests)
+        dataset = Dataset(rows, user.table, item.table, origins, readings, zoned_times, guests, item.aliases)
+        return dataset if exported is None else with_export(dataset, exported)
 
 
 def _tables(events: Source, sources: dict[str, Source | None], choices: Choices) -> tuple[Table, dict[str, Listing]]:
@@ -145,9 +148,3 @@ def _require_events(table: Table) -> None:
     reasons = "; ".join(f"{count:,} for {reason}" for reason, count in table.skipped.items())
     problem = f"every row was skipped ({reasons})" if reasons else "there are no rows below the header"
     raise InputError(f"{table.name} holds no events: {problem}. Check the export, and the roles of its columns.")
-
-
-def _in_canonical_order(events: pl.DataFrame) -> pl.DataFrame:
-    events, pair = with_visit_codes(events), pl.col("user").cast(pl.Int64) * 2**31 + pl.col("item")
-    order = events.select(pl.arg_sort_by(pair, *events.columns[2:])).to_series()
-    return pl.DataFrame([events.drop_in_place(name).gather(order) for name in events.columns])

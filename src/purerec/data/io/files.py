@@ -51,6 +51,7 @@ class File:
     on_disk: gives a path at which Polars can read it, unless it is packed or piped.
     folders: those between the folder that was given and the file, which may name partitions.
     named: whether the user named this very file. If so it is never taken for a stray one.
+    modified: when it was written, in seconds since 1970, if that is known.
     """
 
     name: str
@@ -59,6 +60,7 @@ class File:
     on_disk: Callable[[], Path] | None = None
     folders: tuple[str, ...] = ()
     named: bool = True
+    modified: float | None = None
 
     @property
     def may_be_table(self) -> bool:
@@ -94,13 +96,13 @@ class Scratch:
         weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
 
-def disk_file(name: str, on_disk: Callable[[], Path], size: int) -> File:
-    return File(name, lambda: on_disk().open("rb"), _room(size), on_disk)
+def disk_file(name: str, on_disk: Callable[[], Path], size: int, modified: float | None = None) -> File:
+    return File(name, lambda: on_disk().open("rb"), _room(size), on_disk, modified=modified)
 
 
 def _local_file(name: str, path: Path) -> File:
     if path.is_file():
-        return disk_file(name, lambda: path, path.stat().st_size)
+        return disk_file(name, lambda: path, path.stat().st_size, path.stat().st_mtime)
     content = path.read_bytes()  # A pipe can be read only once.
     return File(name, partial(io.BytesIO, content), _room(len(content)))
 

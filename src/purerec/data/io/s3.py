@@ -16,6 +16,7 @@ from purerec.data.io.urls import without_secrets
 from purerec.runtime.errors import InputError
 
 if TYPE_CHECKING:
+    from obstore import ObjectMeta
     from obstore.store import S3Store
 
 SCHEMES = ("s3", "s3a")
@@ -41,28 +42,28 @@ def s3_files(place: str, is_part: bool) -> list[File]:
         raise InputError(f"An S3 URL is s3://bucket/path, with no keys in it. {_SET_KEYS}")
     store, scratch, path = _store(bucket, name), Scratch(), PurePosixPath(key)
 
-    def file(key: PurePosixPath, size: int, number: int) -> File:
+    def file(key: PurePosixPath, about: "ObjectMeta", number: int) -> File:
         name = f"s3://{bucket}/{key}"
         fetch = partial(_answer, name, partial(_download, store, str(key), scratch, number))
-        return disk_file(name, cache(fetch), size)
+        return disk_file(name, cache(fetch), about["size"], about["last_modified"].timestamp())
 
     if path.parts and not key.endswith("/"):
         with suppress(_Missing):
-            size = _answer(name, lambda: store.head(str(path)))["size"]
+            about = _answer(name, lambda: store.head(str(path)))
             if is_part:
                 refuse_table_formats(_markers_above(store, path, name), name)
-            return [replace(file(path, size, 0), folders=path.parts[:-1] if is_part else ())]
+            return [replace(file(path, about, 0), folders=path.parts[:-1] if is_part else ())]
     root = PurePosixPath(*takewhile(lambda part: not re.search(r"[*?\[]", part), path.parts))
-    sizes = _answer(name, partial(_list, store, root))
+    objects = _answer(name, partial(_list, store, root))
     pattern = re.sub(r"\*\*/?|\[!|.", lambda sign: _WILDCARDS.get(sign[0], re.escape(sign[0])), str(path))
-    matches = [key.relative_to(root) for key in sizes if root == path or re.fullmatch(f"{pattern}(/.*)?", str(key))]
+    matches = [key.relative_to(root) for key in objects if root == path or re.fullmatch(f"{pattern}(/.*)?", str(key))]
     if not matches:
         raise InputError(f"{name}: there is no such file. Check the path.")
     above = {folder for match in matches for folder in (root / match).parents}
-    refuse_table_formats((key for key in sizes if key.parent.parent in above), name)
+    refuse_table_formats((key for key in objects if key.parent.parent in above), name)
     refuse_table_formats(_markers_above(store, root, name), name)
     return [
-        replace(file(root / match, sizes[root / match], number), folders=match.parts[:-1], named=False)
+        replace(file(root / match, objects[root / match], number), folders=match.parts[:-1], named=False)
         for number, match in enumerate(visible_files(matches, name))
     ]
 
@@ -86,10 +87,10 @@ def _store(bucket: str, name: str) -> "S3Store":
     )
 
 
-def _list(store: "S3Store", folder: PurePosixPath) -> dict[PurePosixPath, int]:
-    """The sizes of the objects below a folder. Empty ones, which some programs write for folders, are left out."""
+def _list(store: "S3Store", folder: PurePosixPath) -> dict[PurePosixPath, "ObjectMeta"]:
+    """The objects below a folder. Empty ones, which some programs write for folders, are left out."""
     objects = (entry for page in store.list("/".join(folder.parts), chunk_size=1000) for entry in page)
-    return {PurePosixPath(entry["path"]): entry["size"] for entry in objects if entry["size"]}
+    return {PurePosixPath(entry["path"]): entry for entry in objects if entry["size"]}
 
 
 def _markers_above(store: "S3Store", path: PurePosixPath, name: str) -> Iterator[PurePosixPath]:

@@ -2,9 +2,10 @@
 
 import os
 import re
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import cast
 
 import polars as pl
@@ -21,7 +22,7 @@ from purerec.data.io.workbook import open_sheets
 from purerec.data.parse.roles import Roles
 from purerec.runtime.errors import InputError
 
-__all__ = ["Source", "damage_refused", "open_source", "source_name"]
+__all__ = ["Source", "damage_refused", "open_source", "source_name", "source_time"]
 
 Location = str | os.PathLike[str]
 Source = Location | Sequence[Location] | Frame
@@ -65,6 +66,17 @@ def open_source(source: Source, name: str, roles: Roles) -> Raw:
     if not parts:
         raise EmptyError(name)
     return joined(parts, left_out, roles)
+
+
+def source_time(source: Source) -> int:
+    """When a source's oldest file was written, in microseconds since 1970. A frame, a query or a pipe is as of now."""
+    times = [time.time()]
+    for location in _locations(source) or ():
+        path, url = Path(location).expanduser(), split_url(location)
+        is_pipe = path.exists() and not (path.is_file() or path.is_dir())  # It can be read only once.
+        if url[0] in s3.SCHEMES if url else not is_pipe:
+            times += [file.modified for file in _files(location, False) if file.modified and file.may_be_table]
+    return round(min(times) * 1e6)
 
 
 def _locations(source: Source) -> list[str] | None:

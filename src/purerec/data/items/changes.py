@@ -1,108 +1,251 @@
-"""What the items reader would make of rows that were added or changed later: their family, and what hides them."""
+"""Applying live changes to the items table. For each field the latest word wins, be it a change or the export."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
-from purerec.data.items.families import family_labels, names_families
-from purerec.data.items.hidden import SIGNALS, Hidden, listed_reasons, with_non_products
-from purerec.data.items.listings import ITEM_COLUMNS, LISTING_ROLES
-from purerec.data.table import header_of, read_table
+from purerec.data.items.hidden import Hidden
+from purerec.data.items.rereading import own_reasons, signal_columns, with_changed_families, with_changed_reasons
+from purerec.data.items.spellings import folded_id
+from purerec.data.items.table import Found, ItemTable
+from purerec.data.parse.cells import as_text
+from purerec.data.parse.labels import further_categories, main_category
+from purerec.data.parse.roles import header_key
+from purerec.runtime.arrays import Flags
 
-Touched = Mapping[str, Collection[str]]
-"""For each column, the ids of the items whose cell was set. New items are listed under "item_id"."""
+Cell = str | float | bool
+ItemFields = dict[str, Cell]
 
-_LABELS = ("category", "categories", "name")
-_ROLES = LISTING_ROLES["item"]
-_SIGNAL_ROLES = replace(_ROLES, names={role: _ROLES.names[role] for role in ("item", *SIGNALS)}, layouts=())
-
-
-def with_changed_families(before: pl.DataFrame, items: pl.DataFrame, touched: Touched) -> pl.DataFrame:
-    """`before` has the same rows as `items`. A variant fills its blanks from its product's row, or from a sibling."""
-    family, moved = items["family"], _rows(items, touched, ["family"])
-    if moved.any():
-        family = _as_families(family).zip_with(moved, family)
-    for name in _family_columns(before, items):
-        if (rows := _rows(items, touched, [name]) & ~moved).any():
-            # The column may hold a product's key, where its listed variants go by the product's id.
-            known = pl.DataFrame({"cell": items[name], "family": before["family"]}).filter(~rows).drop_nulls()
-            known = known.filter(pl.col("family").n_unique().over("cell") == 1).unique()
-            labels = items[name].replace_strict(known["cell"], known["family"], default=None, return_dtype=pl.String)
-            family, moved = labels.fill_null(_as_families(items[name])).zip_with(rows, family), moved | rows
-    if not moved.any():
-        return items
-    is_parent = items["item_id"].is_in(family.filter(moved).implode()) & family.is_null()
-    items = items.with_columns(family=items["item_id"].zip_with(is_parent, family))
-    return _with_blanks_filled(items, moved)
+DELETED = "hidden"
+"""The field that takes an item off sale. No column of a shop's can have this name."""
+_NOW = 2**62
 
 
-def _as_families(cells: pl.Series) -> pl.Series:
-    """Items that all send a blank or a placeholder are no family."""
-    return family_labels(cells.str.strip_chars().replace(["", *_ROLES.never_ids, *_ROLES.missing], None))
+class FieldChange(NamedTuple):
+    value: Cell
+    time: int  # in microseconds since 1970
 
 
-def _with_blanks_filled(items: pl.DataFrame, rows: pl.Series) -> pl.DataFrame:
-    parent, numbered = _parents(items), items.select("family", changed=rows).with_row_index()
-    sibling = numbered.select(pl.col("index").sort_by("changed", "index").first().over("family")).to_series()
-    labels = [pl.col(name).fill_null(pl.col(name).gather(parent.fill_null(sibling))) for name in _LABELS]
-    amounts = [
-        pl.coalesce(own, own.gather(parent), pl.when(own.min() == own.max()).then(own.min()).over("family"))
-        for own in (pl.col("price"), pl.col("cost"))
+ItemChanges = Mapping[str, Mapping[str, FieldChange | Cell]]
+"""By the id as it was sent, and by field. A bare value is the latest word. "item_id" dates the first change."""
+
+_AVAILABILITY = pl.Schema({"item_id": pl.String, "field": pl.String, "value": pl.Boolean, "time": pl.Int64})
+_Cells = dict[str, dict[str, FieldChange]]  # by column, and then by the table's own id
+
+
+def with_item_changes(table: ItemTable, changes: ItemChanges) -> ItemTable:
+    """The table with new items and changed cells, still sorted by id. A column's name may differ in case."""
+    if not changes:
+        return table
+    dated = {item_id: _dated(fields) for item_id, fields in changes.items()}
+    own_ids = _own_ids(table, dated)
+    cells = _cells_in_force(table, dated, own_ids)
+    words = _latest(table, availability(dated).with_columns(pl.col("item_id").replace(own_ids)))
+    new = _new_rows(table, dated, own_ids, {*words["item_id"], *(one for ids in cells.values() for one in ids)})
+    before = items = pl.concat([table.rows, new], how="diagonal").sort("item_id")
+    for name, changed in cells.items():
+        items = _with_cells(items, name, changed)
+    touched = {**cells, "item_id": new["item_id"].to_list()}
+    items = with_changed_families(before, items, touched)
+    for name, changed in _reaching_variants(ItemTable(items), before, cells).items():
+        items, touched[name] = _with_cells(items, name, changed), [*touched[name], *changed]
+    # Stock comes last, since a change that has a stock column has `in_stock` too.
+    items = _with_availability(with_changed_reasons(before, items, touched), words).rechunk()
+    return table if items.equals(table.rows) else replace(table, rows=items)
+
+
+def with_unlisted_items(table: ItemTable, item_ids: pl.Series) -> ItemTable:
+    """The table with a row for each of these ids that it lacks. The shop has not listed them, so they are off sale."""
+    ids = table.own_ids(item_ids.unique()).unique()
+    new = ids.filter(table.index.rows(ids) < 0).alias("item_id")
+    is_product = pl.lit(pl.Series(table.find(new).whole))
+    rows = new.to_frame().with_columns(
+        family=pl.when(is_product).then("item_id"), hidden=pl.when(~is_product).then(pl.lit(Hidden.UNLISTED.value))
+    )
+    return replace(table, rows=pl.concat([table.rows, rows], how="diagonal").sort("item_id")) if len(new) else table
+
+
+def availability(changes: ItemChanges) -> pl.DataFrame:
+    """What changes say of being on sale: each `item_id`, `field` ("in_stock" or "listed"), `value` and `time`."""
+    rows = []
+    for item_id, given in changes.items():
+        fields = _dated(given)
+        if stock := fields.get("in_stock"):
+            rows.append((item_id, "in_stock", bool(stock.value), stock.time))
+        if deleted := fields.get(DELETED):
+            rows.append((item_id, "listed", False, deleted.time))
+        if (time := _time_listed(fields)) is not None:
+            rows.append((item_id, "listed", True, time))
+    return pl.DataFrame(rows, _AVAILABILITY, orient="row")
+
+
+def still_available(table: ItemTable, words: pl.DataFrame) -> Flags:
+    """(rows,) False for what `availability` has sold out or deleted. Unlike a changed table, it needs no new plan."""
+    gone = _latest(table, words.with_columns(table.own_ids(words["item_id"]))).filter(~pl.col("value"))
+    return ~table.named(table.find(gone["item_id"]))
+
+
+def _dated(fields: Mapping[str, FieldChange | Cell]) -> dict[str, FieldChange]:
+    return {name: one if isinstance(one, FieldChange) else FieldChange(one, _NOW) for name, one in fields.items()}
+
+
+def _time_listed(fields: Mapping[str, FieldChange]) -> int | None:
+    """When a change last offered the item for sale. A job that sends all prices must not undo a deletion."""
+    times = [fields["name"].time] if "name" in fields else []
+    if "in_stock" in fields and fields["in_stock"].value:
+        times.append(fields["in_stock"].time)
+    if "category" in fields and "price" in fields:
+        times.append(min(fields["category"].time, fields["price"].time))
+    return max(times, default=None)
+
+
+def _own_ids(table: ItemTable, changes: Mapping[str, Mapping[str, FieldChange]]) -> dict[str, str]:
+    """The table's spelling of each id. A new item keeps the spelling in which it first came."""
+    sent = pl.Series(sorted(changes, key=lambda item_id: _first_time(changes[item_id].values())), dtype=pl.String)
+    first: dict[str, str] = {}
+    return {
+        item_id: own if row >= 0 else first.setdefault(folded_id(item_id), item_id)
+        for item_id, own, row in zip(sent, table.own_ids(sent), table.find(sent).rows.tolist(), strict=True)
+    }
+
+
+def _first_time(changes: Iterable[FieldChange]) -> int:
+    return min((change.time for change in changes), default=_NOW)
+
+
+def _cells_in_force(
+    table: ItemTable, changes: Mapping[str, Mapping[str, FieldChange]], own_ids: Mapping[str, str]
+) -> _Cells:
+    """The latest change to each cell, unless a later export fills that cell."""
+    columns = {header_key(name): name for name in reversed(table.rows.columns)}
+    column_of: dict[str, str] = {}
+    cells: _Cells = {}
+    for item_id, fields in changes.items():
+        for name in fields.keys() - {"item_id", "in_stock", DELETED}:
+            if name not in column_of:
+                column_of[name] = columns.setdefault(header_key(name), name)
+            column, change = cells.setdefault(column_of[name], {}), fields[name]
+            if change.time >= column.get(own_ids[item_id], change).time:
+                column[own_ids[item_id]] = change
+    for name in cells.keys() & table.rows.columns:
+        earlier = [item_id for item_id, change in cells[name].items() if change.time < (table.export.time or 0)]
+        exported = _any_of(table, table.find(earlier), table.rows[name].is_not_null().to_numpy())
+        for at in exported.nonzero()[0].tolist():
+            del cells[name][earlier[at]]
+    return {name: cells[name] for name in sorted(cells) if cells[name]}
+
+
+def _any_of(table: ItemTable, found: Found, flags: Flags) -> Flags:
+    """For each id, whether its row is flagged, or for a product whether any of its variants is."""
+    rows, whole = found
+    return (rows >= 0) & (flags[rows] | (whole & table.any_variant(flags)[rows]))
+
+
+def _latest(table: ItemTable, words: pl.DataFrame) -> pl.DataFrame:
+    """The last of `availability` for each item and field, unless a later export has its own word on that."""
+    export = table.export
+    words = words.sort("time", ~pl.col("value")).unique(["item_id", "field"], keep="last", maintain_order=True)
+    has_row = table.rows["hidden"].ne_missing(Hidden.UNLISTED.value).to_numpy()
+    exported = pl.lit(pl.Series(_any_of(table, table.find(words["item_id"]), has_row)))
+    overruled = pl.when(field="listed").then(export.is_catalogue).otherwise(exported & export.has_stock)
+    return words.filter((pl.col("time") >= (export.time or 0)) | ~overruled)
+
+
+def _new_rows(
+    table: ItemTable, changes: Mapping[str, Mapping[str, FieldChange]], own_ids: Mapping[str, str], changed: set[str]
+) -> pl.DataFrame:
+    """
+    A row for each new item, which is off sale if a later export of the catalogue lacks it. A product that is `changed`
+    gets a row of its own to hold that.
+    """
+    first: dict[str, int] = {}
+    for item_id, fields in changes.items():
+        first[own_ids[item_id]] = min(first.get(own_ids[item_id], _NOW), _first_time(fields.values()))
+    ids = pl.Series(list(first), dtype=pl.String)
+    ids = ids.filter(table.index.rows(ids) < 0)
+    deadline = (table.export.time or 0) if table.export.is_catalogue else 0
+    rows = [
+        (item_id, item_id, None) if is_product else (item_id, None, Hidden.UNLISTED.value if is_old else None)
+        for item_id, is_product in zip(ids, table.find(ids).whole.tolist(), strict=True)
+        for is_old in [first[item_id] < deadline]
+        if item_id in changed or not (is_product or is_old)
     ]
-    rows &= items["family"].is_not_null()
-    return items.with_columns(filled.zip_with(rows, items[filled.name]) for filled in items.select(*labels, *amounts))
+    return pl.DataFrame(rows, dict.fromkeys(("item_id", "family", "hidden"), pl.String), orient="row")
 
 
-def with_changed_reasons(before: pl.DataFrame, items: pl.DataFrame, touched: Touched) -> pl.DataFrame:
-    """Only what a change itself says moves `hidden`, since some of a row's reasons were in columns that are gone."""
-    signals = _columns(items, *SIGNALS)
-    rows = _rows(items, touched, ["item_id", "name", "category", *signals])
-    rows |= rows.gather(_parents(items)).fill_null(False) | items["family"].ne_missing(before["family"])
-    if not rows.any():
-        return items
-    was, now, hidden = _reasons(before).set(_rows(items, touched, ["item_id"]), None), _reasons(items), items["hidden"]
-    weaker = now.is_null() | now.eq_missing(Hidden.OUT_OF_STOCK.value)
-    stands = weaker & hidden.is_not_null() & hidden.ne_missing(was)
-    return items.with_columns(hidden=now.zip_with(rows & now.ne_missing(was) & ~stands, hidden))
+def _reaching_variants(table: ItemTable, before: pl.DataFrame, cells: _Cells) -> _Cells:
+    """
+    A product's category is all its variants'. Another change reaches those that had the product's old value, or none.
+    A variant's own later change stands. A status needs to reach only those that had the old one, since what hides a
+    product hides its variants anyway.
+    """
+    signals, reached = signal_columns(table.rows), _Cells()
+    for name in cells.keys() - {"name", "family"}:
+        changed = cells[name]
+        rows = table.index.rows(list(changed))
+        if not table.is_product_row[rows].any():
+            continue
+        times = np.full(len(before), -1)
+        times[rows] = [change.time for change in changed.values()]
+        of_product = times[table.product_row]
+        follows = (of_product >= 0) & (times < 0) if name in signals else of_product > times
+        if name != "category":
+            follows &= _had_products_value(table, before.get_column(name, default=None), name in signals)
+        variants = follows.nonzero()[0]
+        pairs = zip(table.index.ids(variants), table.index.ids(table.product_row[variants]), strict=True)
+        if len(variants):
+            reached[name] = {variant: changed[product] for variant, product in pairs}
+    return reached
 
 
-def _rows(items: pl.DataFrame, touched: Touched, columns: Collection[str]) -> pl.Series:
-    ids = pl.Series([item_id for name in columns for item_id in touched.get(name, ())], dtype=pl.String)
-    return items["item_id"].is_in(ids.implode())
+def _had_products_value(table: ItemTable, old: pl.Series | None, is_signal: bool) -> Flags:
+    """(rows,) A product that had no value of its own had the one that all its variants share."""
+    if old is None:
+        return np.full(len(table.rows), not is_signal)
+    cells = pl.DataFrame({"own": old, "listed": old.gather(table.product_row), "product": table.product})
+    own = pl.col("own")
+    shared = pl.coalesce("listed", pl.when(own.min() == own.max()).then(own.min()).over("product"))
+    follows = own == shared if is_signal else own.is_null() | pl.col("listed").is_null() | (own == shared)
+    return cells.select(follows.fill_null(False)).to_series().to_numpy()
 
 
-def _columns(items: pl.DataFrame, *roles: str) -> list[str]:
-    """The shop's own columns whose headers fit these roles, the best first."""
-    own = [name for name in items.columns if name not in ITEM_COLUMNS]
-    contenders = _ROLES.contenders(own)
-    return list(dict.fromkeys(own[index] for role in roles for rank in contenders[role] for index in rank))
+def _with_availability(items: pl.DataFrame, words: pl.DataFrame) -> pl.DataFrame:
+    def said(field: str, value: bool) -> pl.Expr:
+        return pl.col("item_id").is_in(words.filter(field=field, value=value)["item_id"].implode())
+
+    hidden, unlisted, sold_out = pl.col("hidden"), Hidden.UNLISTED.value, Hidden.OUT_OF_STOCK.value
+    back = items.select(said("listed", True) & hidden.eq_missing(unlisted)).to_series()
+    if back.any():
+        items = items.with_columns(hidden=own_reasons(items).zip_with(back, items["hidden"]))
+    return items.with_columns(
+        hidden=pl.when(said("listed", False))
+        .then(pl.lit(unlisted))
+        .when(said("in_stock", False))
+        .then(hidden.fill_null(sold_out))
+        .when(said("in_stock", True))
+        .then(hidden.replace(sold_out, None))
+        .otherwise(hidden)
+    )
 
 
-def _family_columns(before: pl.DataFrame, items: pl.DataFrame) -> list[str]:
-    """The column that the table's families came from, and any that the reader would prefer to it."""
-    fitting = [name for name in _columns(items, "family") if names_families(header_of(name), items[name])]
-    if before["family"].is_null().all():  # The reader passed over any column that had values.
-        return [name for name in fitting if name not in before.columns or before[name].is_null().all()]
-    own = (name for name in before.columns if name not in ITEM_COLUMNS)
-    listed = [name for name in fitting if name in before.columns]
-    listed = [name for name in own if before[name].equals(before["family"])] + listed  # as after a --column
-    if listed and listed[0] in fitting:
-        return fitting[: fitting.index(listed[0]) + 1]
-    return listed[:1] + [name for name in fitting if name not in before.columns]
+def _with_cells(items: pl.DataFrame, name: str, changed: Mapping[str, FieldChange]) -> pl.DataFrame:
+    rows = items["item_id"].search_sorted(pl.Series(list(changed)))
+    for new in _parsed(items, name, [change.value for change in changed.values()]):
+        old = items.get_column(new.name, default=new.clear(len(items)))
+        items = items.with_columns(old.clone().scatter(rows, new))
+    return items
 
 
-def _parents(items: pl.DataFrame) -> pl.Series:
-    """The row that stands for each item's whole product, if there is one."""
-    rows = pl.int_range(len(items), dtype=pl.UInt32, eager=True)
-    return items["family"].replace_strict(items["item_id"], rows, default=None, return_dtype=pl.UInt32)
-
-
-def _reasons(items: pl.DataFrame) -> pl.Series:
-    """Why each row's own cells, or its product's, would hide it."""
-    reasons = items["hidden"].clear(len(items))
-    if signals := _columns(items, *SIGNALS):
-        # Row numbers stand in for the ids, so that the reader skips no row.
-        reasons = listed_reasons(read_table(items.select(signals).with_row_index("item_id"), _SIGNAL_ROLES))
-        reasons = reasons.gather(_parents(items)).replace(Hidden.OUT_OF_STOCK.value, None).fill_null(reasons)
-    return with_non_products(items.with_columns(hidden=reasons))["hidden"]
+def _parsed(items: pl.DataFrame, name: str, values: list[Cell]) -> list[pl.Series]:
+    """The columns that one field sets."""
+    if name in ("price", "cost"):
+        return [pl.Series(name, values, pl.Float64, strict=False)]
+    texts = pl.Series(name, [str(value).lower() if isinstance(value, bool) else as_text(value) for value in values])
+    if name != "category":
+        return [texts]
+    spellings = {known.casefold(): known for known in items["category"].drop_nulls().unique()}
+    main = [label and spellings.setdefault(label.casefold(), label) for label in main_category(name)(texts)]
+    return [pl.Series(name, main, pl.String), further_categories(name)(texts).alias("categories")]

@@ -9,6 +9,7 @@ from purerec.data.exports import says
 from purerec.data.parse.cells import to_text
 from purerec.data.table import Table
 
+# The roles whose blanks are never filled from another row, and those that any sibling may fill.
 _OWN = ("item", "variant", "key", "family", "variants", "option", "row_type", "stock")
 _SHARED = ("category", "categories", "name", "status", "archived", "gift_card")
 _NO_FAMILY = ["0", "#N/A", "nan", "-"]
@@ -16,7 +17,7 @@ _USUAL_SIZE, _LARGEST_SIZE = 12, 100
 
 
 def names_families(header: str, cells: pl.Series) -> bool:
-    """Under a header that may mean either, a few large groups are a kind of category, as a grocer's "family" is."""
+    """Whether a column names families. A grocer's "family", with its few large groups, is a category instead."""
     if not re.search(r"(?i)(family|product.?code)$", header):
         return True
     groups = to_text(cells).replace(_NO_FAMILY, None).drop_nulls()
@@ -36,7 +37,7 @@ def with_families(table: Table) -> Table:
         table = table.skip(~says(table.cells["row_type"], "items.product_rows", "items.variant_rows"), "no item")
     if not {"family", "variants", "row_type"} & set(table.cells.columns):
         return table
-    rows = _linked(table)
+    rows = _without_false_parents(table, _linked(table))
     first = pl.when(pl.col("family").is_not_null()).then(pl.col("index").first().over("family"))
     parent, head = rows.with_row_index().select("parent", head=pl.coalesce("parent", first))
     later = head.is_not_null() & (head != pl.int_range(len(head), eager=True))
@@ -46,8 +47,49 @@ def with_families(table: Table) -> Table:
         if role not in _OWN:
             # A size or a colour that one variant lacks is not its sibling's.
             of_product = role in _SHARED or table.cells[key].filter(later).is_null().all()
-            cells = cells.with_columns(cells[key].fill_null(cells[key].gather(head if of_product else parent)))
-    return replace(table, cells=cells.with_columns(parent))
+            source = head if of_product else parent
+            if role in ("in_stock", "out_of_stock"):  # A parent's word reaches its variants anyway, and may change.
+                source = source.set(parent.is_not_null(), None)
+            cells = cells.with_columns(cells[key].fill_null(cells[key].gather(source)))
+    return replace(table, cells=_without_stock_of_products(cells, table.keys("stock"), parent).with_columns(parent))
+
+
+def _without_stock_of_products(cells: pl.DataFrame, stock: list[str], parent: pl.Series) -> pl.DataFrame:
+    """Where variants are counted, their product's own count is 0 or a sum, and does not say that it is sold out."""
+    if not stock:
+        return cells
+    is_parent = parent.eq_missing(pl.int_range(len(cells), eager=True))
+    has_count = cells.select(pl.any_horizontal(pl.col(stock).is_not_null())).to_series()
+    counted = cells["family"].is_in(cells["family"].filter(has_count & ~is_parent).implode())
+    return cells.with_columns(pl.when(~(is_parent & counted)).then(pl.col(key)) for key in stock)
+
+
+def _without_false_parents(table: Table, rows: pl.DataFrame) -> pl.DataFrame:
+    """
+    A family may be named after its first variant, as in many feeds. That row is no parent, or its selling out would
+    hide its siblings. A true parent that names itself lacks a cell that all its variants have, or starts their ids.
+    """
+    if "family" not in table or "row_type" in table:
+        return rows
+    named, is_parent = (
+        family_labels(to_text(table.cells["family"])),
+        pl.col("parent").eq_missing(pl.int_range(pl.len())),
+    )
+    facts = rows.with_columns(named=named, item=to_text(table.cells["item"]), is_parent=is_parent)
+    if not (facts["is_parent"] & named.is_not_null()).any():
+        return rows
+
+    def in_all_variants(flag: pl.Expr) -> pl.Expr:
+        return (flag | pl.col("is_parent")).all().over("family")
+
+    filled = table.cells.select(pl.all().is_not_null().name.prefix("has "))
+    lacks = (~pl.col(name) & in_all_variants(pl.col(name)) for name in filled.columns)
+    starts_ids = in_all_variants(pl.col("item").str.starts_with(pl.col("family")))
+    is_variant = pl.col("is_parent") & pl.col("named").is_not_null() & ~starts_ids & ~pl.any_horizontal(*lacks)
+    false = facts.hstack(filled).select(is_variant.fill_null(False)).to_series().gather(rows["parent"]).fill_null(False)
+    label = named.gather(rows["parent"])
+    label = (label + " (product)").zip_with(label.is_in(facts["item"].implode()), label)
+    return pl.DataFrame({"family": label.zip_with(false, rows["family"]), "parent": rows["parent"].set(false, None)})
 
 
 def _linked(table: Table) -> pl.DataFrame:

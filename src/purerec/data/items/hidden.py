@@ -22,6 +22,7 @@ class Hidden(StrEnum):
     NOT_A_PRODUCT = "not a product"
     ARCHIVED = "archived"
     OUT_OF_STOCK = "out of stock"
+    UNLISTED = "not in the catalogue"
 
 
 def listed_reasons(table: Table) -> pl.Series:
@@ -47,6 +48,11 @@ def listed_reasons(table: Table) -> pl.Series:
         .when(sold_out | (_none_left(table) & ~sells_on))
         .then(pl.lit(Hidden.OUT_OF_STOCK.value))
     )["hidden"]
+
+
+def with_inherited(own: pl.Series, of_product: pl.Series) -> pl.Series:
+    """Variants' reasons, given their products'. Being sold out is the weakest, since a stock file can lift it."""
+    return of_product.replace(Hidden.OUT_OF_STOCK.value, None).fill_null(own).fill_null(of_product)
 
 
 def with_non_products(items: pl.DataFrame) -> pl.DataFrame:

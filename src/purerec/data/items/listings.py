@@ -7,7 +7,8 @@ import polars as pl
 from purerec.data.currencies import in_one_currency
 from purerec.data.exports import ITEM_NAMES, LAYOUTS, MISSING, NEVER_IDS, USER_NAMES, says
 from purerec.data.items.families import names_families, with_families
-from purerec.data.items.hidden import SIGNALS, Hidden, listed_reasons
+from purerec.data.items.hidden import SIGNALS, listed_reasons, with_inherited
+from purerec.data.items.spellings import find_aliases
 from purerec.data.parse.cells import to_text
 from purerec.data.parse.labels import PARSERS, further_categories, main_category, with_usual_spelling
 from purerec.data.parse.roles import Roles
@@ -55,7 +56,7 @@ class Listing:
 
     def require_match(self, logged: pl.Series, events_name: str) -> None:
         listed = self.frame[f"{self.role}_id"]
-        if listed.is_in(logged.implode()).any():
+        if pl.concat([listed, self.frame.get_column("family", default=listed.clear())]).is_in(logged.implode()).any():
             return
         ours, theirs = (", ".join(repr(one[:40]) for one in ids.sort().head(3)) for ids in (listed, logged))
         raise InputError(
@@ -65,30 +66,19 @@ class Listing:
         )
 
     def under_ids(self, logged: pl.Series) -> pl.DataFrame:
-        """
-        The rows under the log's spelling of their ids, where that is the row's name or differs only in letter case or
-        leading zeros. An item that missed its row would have no category, and so escape the rules.
-        """
+        """The rows under the log's spellings of their ids, which is how users are known."""
         key = f"{self.role}_id"
-        ours = self.frame[key]
-        strays = logged.filter(~logged.is_in(ours.implode())).unique()
-        if not len(strays):
-            return self.frame
-        folded = pl.first().str.to_lowercase().str.strip_chars_start("0").alias("folded")
-        spellings = [self.frame[name].to_frame() for name in (key, "name") if name in self.frame.columns]
-        rows = pl.concat(one.select(folded, row=pl.int_range(pl.len())) for one in spellings)
-        rows = rows.unique().unique("folded", keep="none")
-        pairs = strays.to_frame(key).select(folded, logged=key).join(rows, on="folded")
-        replaced = ours.is_in(ours.gather(pairs["row"]).implode()) & ~ours.is_in(logged.implode())
-        return pl.concat(
-            [self.frame.filter(~replaced), self.frame[pairs["row"]].with_columns(pairs["logged"].alias(key))]
-        )
+        aliases, ours = find_aliases(self.frame, key, logged), self.frame[key]
+        replaced = ours.is_in(aliases[key].implode()) & ~ours.is_in(logged.implode())
+        respelt = aliases.join(self.frame, on=key).drop(key).rename({"alias": key})
+        return pl.concat([self.frame.filter(~replaced), respelt.select(self.frame.columns)])
 
 
 def listing_of(role: str, table: Table, events: Table) -> Listing:
     """The "item" or "user" table, with one row for each id."""
     if role == "item":
-        table = _with_hidden(_with_logged_names(_with_named_items(with_families(in_one_currency(table))), events))
+        table = _with_logged_names(_with_named_items(with_families(in_one_currency(table))), events)
+        table = _with_hidden(table)
     table = table.skip(table.blank(role), f"no {role}")
     if not len(table):
         raise InputError(f"{table.name} lists no {role}s. Export it again, or leave it out.")
@@ -124,11 +114,10 @@ def _with_logged_names(table: Table, events: Table) -> Table:
 
 
 def _with_hidden(table: Table) -> Table:
-    """A variant of an archived product is archived, whatever its own row says."""
+    """A product's row that has no id is dropped, so its variants take over whatever hides it."""
     reasons = listed_reasons(table)
     if "parent" in table:
-        inherited = reasons.gather(table.cells["parent"]).replace(Hidden.OUT_OF_STOCK.value, None)
-        reasons = inherited.fill_null(reasons)
+        reasons = with_inherited(reasons, reasons.set(~table.blank("item"), None).gather(table.cells["parent"]))
     return table.with_columns(reasons)
 
 

@@ -11,8 +11,8 @@ from purerec.data.dataset import Dataset
 from purerec.data.entities import Origins
 from purerec.data.events.kinds import Kind
 from purerec.data.events.rows import with_visit_codes
+from purerec.data.items.changes import with_item_changes, with_unlisted_items
 from purerec.data.logs import ASSIGNMENT_FILES, erased_among, read_log
-from purerec.data.store.items import with_item_changes
 from purerec.data.store.location import store_location
 from purerec.data.store.repeats import SAME_EVENT, Report, Window, find_repeats
 from purerec.data.store.store import Store
@@ -57,10 +57,11 @@ def with_collected(
         users = users.filter(~pl.col("user_id").is_in(erased_among(users["user_id"], changes.erasures)))
         filed = dataset.with_ids(dataset.events).with_columns(pl.col("user_id").replace(merges))
         filed, heard = (events.join(users, on="user_id", how="semi") for events in (filed, heard))
+        table = with_unlisted_items(with_item_changes(dataset.item_table, changes.items), heard["item_id"])
+        heard = heard.with_columns(table.own_ids(heard["item_id"]))
         distinct = without_echoes(heard) if feedback else heard.filter(~pl.col("is_feedback"))
         new = _not_among(distinct, filed, dataset.zoned_times)
-        items = with_item_changes(dataset.items, {item: {} for item in new["item_id"].unique()} | changes.items)
-        merged = _renumbered(dataset, _stacked(filed, new), users, items, changes.items)
+        merged = _renumbered(dataset, _stacked(filed, new), users, table.rows, changes.items)
     summary = f"The service adds {len(new):,} events and changes to {len(changes.items):,} items."
     return merged, f"{summary} {len(distinct) - len(new):,} more of its events were in the files already."
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from purerec.data import Hidden, category_names, in_categories
+from purerec.data import Hidden, ItemTable, category_names, in_categories
 from purerec.recommender.rules.conditions import Condition, Where, checked_where, texts
 from purerec.recommender.rules.rules import RuleId, Rules
 from purerec.recommender.validation import suggestion
@@ -105,7 +105,7 @@ def _barred(rules: Rules, rule: RuleId, items: pl.DataFrame) -> Flags:
 
 def _hidden(rules: Rules, items: pl.DataFrame) -> Flags:
     """A stock list is newer than the items table. An allow list means a fee that it names, but not a sold-out item."""
-    reason = items["hidden"]
+    reason = ItemTable(items).hidden
     hidden = reason.is_not_null().to_numpy(writable=True)
     for lifted, listed in ((Hidden.OUT_OF_STOCK, rules.stock), (Hidden.NOT_A_PRODUCT, rules.allow_items)):
         if listed is not None and (flags := reason.eq_missing(lifted.value).to_numpy()).any():
