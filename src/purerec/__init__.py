@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from purerec.recommender import Model as Model
     from purerec.recommender import Pin as Pin
     from purerec.recommender import Plan as Plan
+    from purerec.recommender import Query as Query
     from purerec.recommender import Rules as Rules
     from purerec.recommender import fit as fit
     from purerec.recommender import load as load
@@ -47,7 +48,20 @@ _EXPORTS = {
     "data": ("read_dataset",),
     "evaluation": ("Evaluation", "Simulator", "compare", "estimate", "evaluate", "power"),
     "policy": ("Display", "Funnel", "Linear", "Problem", "Sampled", "Sigmoid", "Solution", "solve"),
-    "recommender": ("Arm", "Arms", "Boost", "Experiment", "Exposure", "Model", "Pin", "Plan", "Rules", "fit", "load"),
+    "recommender": (
+        "Arm",
+        "Arms",
+        "Boost",
+        "Experiment",
+        "Exposure",
+        "Model",
+        "Pin",
+        "Plan",
+        "Query",
+        "Rules",
+        "fit",
+        "load",
+    ),
     "report": ("write_report",),
     "runtime.errors": ("InputError", "ModelError", "PurerecError"),
     "runtime.progress": ("show_progress",),

@@ -1,9 +1,5 @@
 """What the Python API and the commands share. It imports nothing heavy, so the commands start at once."""
 
-from typing import Literal
-
-AnyPlacement = Literal["home", "next", "basket", "similar"]
-
 K = 10
 EXPLORE = 0.02
 LIFT, HOLDOUT = 0.05, 0.1  # that `power` sizes an experiment for

@@ -108,7 +108,7 @@ def test_the_loop_on_the_command_line(uncertain, tmp_path):
         [2, 2, 2, None],
         True,
     )
-    measured, stored = result["influence"], purerec.load(tmp_path / "model").influence_choice
+    measured, stored = result["influence"], purerec.load(tmp_path / "model").influence_in("home")
     sound = measured["value"] is not None and measured["high"] - measured["low"] <= 1
     assert (compared.returncode, stored.measured) == ((0, True) if sound else (2, False))
     assert stored.value == (np.clip(measured["value"], 0, 1) if sound else uncertain.influence)

@@ -9,8 +9,7 @@ from typer.testing import CliRunner
 import purerec
 from purerec.cli.app import app
 from purerec.recommender.explain.dimensions import belief_shifts
-from purerec.recommender.explain.drivers import drivers_of, shapley_values
-from purerec.recommender.request import Request
+from purerec.recommender.explain.drivers import shapley_values
 from purerec.response.features.table import FEATURES
 from tests.shop import make_shop
 
@@ -52,7 +51,7 @@ def test_a_linear_head_gives_each_driver_its_own_terms(model):
     weights = np.zeros(len(FEATURES), np.float32)
     weights[[FEATURES.index(name) for name in ("seen", "affinity", "trend")]] = 1, 2, 3
     head = replace(heads.engagement.head, weights=weights, leaves=0 * heads.engagement.head.leaves)
-    drivers, ones = drivers_of(model.plan()), np.ones((len(FEATURES), 1), np.float32)
+    drivers, ones = model.placement("home").drivers, np.ones((len(FEATURES), 1), np.float32)
     values = shapley_values(lambda mixed: head.logit(mixed, mixed.shape[1]), [*drivers.values()], ones, 0 * ones)
     assert dict(zip(drivers, values[:, 0], strict=True)) == pytest.approx(
         {"bought_before": 1, "like_their_items": 2, "popular": 3}, abs=1e-5
@@ -61,7 +60,7 @@ def test_a_linear_head_gives_each_driver_its_own_terms(model):
 
 def test_dimensions_split_the_linear_posterior_and_sum_to_about_the_display_effect(one_time_model):
     plan = one_time_model.plan(influence=1)
-    (solved,) = plan.map_solved(lambda solved: solved, Request.of(one_time_model, "u001"))
+    (solved,) = plan.map_solved(lambda solved: solved, plan.resolve("u001"))
     batch, policy = solved.problems, solved.solution.policy
     w, covariances = batch.stages[0].w[0], batch.covariances[batch.cells] * batch.spread[:, None, None]
     linear = purerec.Problem(batch.means, covariances, np.arange(len(policy)), purerec.Linear(w), batch.display)

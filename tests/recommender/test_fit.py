@@ -6,7 +6,6 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import purerec
-from purerec.recommender.request import Request
 from tests.shop import START, make_shop
 
 TOP_K = {"explore": 0, "influence": 0}
@@ -129,7 +128,7 @@ def test_a_funnel_prefers_items_that_convert(shop):
 def test_cell_means_give_a_category_one_mean(shop):
     model = purerec.fit(*shop, means="cell")
     plan = model.plan(influence=1)
-    (solved,) = plan.map_solved(lambda solved: solved, Request.of(model, "u001"))
+    (solved,) = plan.map_solved(lambda solved: solved, plan.resolve("u001"))
     assert len(np.unique(solved.problems.means, axis=0)) == len(np.unique(solved.problems.cells)) <= 8
 
 

@@ -5,7 +5,6 @@ from scipy.sparse import csr_matrix
 from scipy.sparse.linalg import svds
 
 import purerec
-from purerec.recommender.request import Request
 from purerec.response.embeddings.given import GivenEmbeddings
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* items of .* will not be shown")
@@ -94,7 +93,8 @@ def test_own_covariances_reach_the_problem(shop, sparse, form):
         "item": (ITEMS, np.ones((240, 8)) * scale[:, None]),
     }
     model = purerec.fit(sparse, shop.items, **OWN, covariances=given[form])
-    (solved,) = model.plan(influence=1).map_solved(lambda solved: solved, Request.of(model, "u001"))
+    plan = model.plan(influence=1)
+    (solved,) = plan.map_solved(lambda solved: solved, plan.resolve("u001"))
     used = solved.problems.covariances[solved.problems.cells] * solved.problems.spread[:, None, None]
     np.testing.assert_allclose(used, np.eye(8) * scale[solved.shortlist.lists.items, None, None])
 

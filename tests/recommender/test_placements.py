@@ -1,4 +1,4 @@
-"""Placements go down the one path: rules, exact propensities, arms, the log, explanations and storage."""
+"""What is particular to the placements that have a context."""
 
 import json
 from dataclasses import replace
@@ -56,31 +56,6 @@ def test_an_unknown_item_in_a_context_is_skipped_and_counted(visits):
     assert_frame_equal(slate, plan.recommend("a", 0, context=["p013"]))
 
 
-@pytest.mark.parametrize("placement", CONTEXTUAL)
-def test_draws_follow_the_propensities_and_a_placements_own_rules(visits, placement):
-    rules = {"exclude_items": ["p014"], "placement": {placement: {"max_per_category": 2}, "home": {"stock": ["p001"]}}}
-    plan = visits.plan(4, rules, explore=0.2, influence=1, placement=placement)
-    slates = plan.recommend(range(3000), 0, context=["p013"]).join(visits.items, on="item_id")
-    assert len(slates) == 4 * 3000
-    assert "p014" not in slates["item_id"]
-    assert slates.group_by("user_id", "category").len()["len"].max() == 2
-    shown = slates.group_by("item_id").agg(pl.col("propensity").first(), share=pl.len() / 3000)
-    np.testing.assert_allclose(shown["share"], shown["propensity"], atol=0.035)
-
-
-@pytest.mark.parametrize("placement", CONTEXTUAL)
-def test_a_pin_takes_its_slot_however_far_it_is_from_the_context(visits, placement):
-    rules = {"max_per_category": 2, "placement": {placement: {"pin": {"item": "p100", "slot": 2}}}}
-    plan = visits.plan(4, rules, explore=0.2, influence=1, placement=placement)
-    contexts = {"far": ["p013"], "near": ["p104", "p106"], "v1": ["p072"], "excluded": ["p013"]}
-    slates = plan.recommend(seed=0, context=contexts, exclude={"excluded": ["p100"]})
-    pinned = slates.filter(item_id="p100").select("user_id", "slot", "propensity", "slot_propensity")
-    assert sorted(pinned.rows()) == [(user, 2, 1, 1) for user in ("far", "near", "v1")]
-    assert len(slates) == 16
-    assert slates.join(visits.items, on="item_id").group_by("user_id", "category").len()["len"].max() == 2
-    assert plan.explain("far", context=["p013"]).items.filter(item_id="p100")["rules"][0].startswith("pin (p100) +")
-
-
 @pytest.mark.parametrize(("placement", "item"), [("basket", "p100"), ("basket", "p101"), ("similar", "p101")])
 def test_a_pin_yields_to_itself_or_its_other_size_in_the_context(visits, placement, item):
     slate = visits.recommend("a", 4, rules={"pin": {"item": "p100", "slot": 2}}, placement=placement, context=[item])
@@ -89,8 +64,9 @@ def test_a_pin_yields_to_itself_or_its_other_size_in_the_context(visits, placeme
 
 @pytest.mark.parametrize("repeats", [True, False])
 def test_in_next_a_pin_that_was_just_seen_follows_the_repeats_setting(visits, repeats):
-    plan = visits.plan(4, {"pin": {"item": "p100", "slot": 2}}, placement="next")
-    slate = replace(plan, placement=replace(plan.placement, repeats=repeats)).recommend("a", context=["p100"])
+    learnt = {"next": replace(visits.placement_models.learnt["next"], repeats=repeats)}
+    model = replace(visits, placement_models=replace(visits.placement_models, learnt=learnt))
+    slate = model.recommend("a", 4, rules={"pin": {"item": "p100", "slot": 2}}, placement="next", context=["p100"])
     assert (len(slate), slate.filter(item_id="p100")["slot"].to_list()) == (4, [2] * repeats)
 
 

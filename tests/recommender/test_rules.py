@@ -81,12 +81,12 @@ def test_a_family_cap_of_one_counts_only_where_it_is_set(shared, own, held):
     ):
         assert same == rules
         basket = same.in_placement("basket")
-        assert (basket.max_per_category, basket.max_per_family) == (2, held)
+        assert (basket.max_per_category, basket.family_cap) == (2, held)
         written = {"max_per_family": held} if shared or own else {}
         assert basket.to_dict() == {"max_per_category": 2, **written, "within": ()}
         assert Rules.load(basket.to_dict()) == basket
-        assert same.in_placement("home").max_per_family == (shared or 1)
-        assert same.in_placement("basket").narrowed(Rules(stock=["17"])).max_per_family == held
+        assert same.in_placement("home").family_cap == (shared or 1)
+        assert same.in_placement("basket").narrowed(Rules(stock=["17"])).family_cap == held
 
 
 def test_rules_that_differ_in_whether_the_family_cap_is_set_are_told_apart():

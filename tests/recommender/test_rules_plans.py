@@ -8,7 +8,6 @@ from scipy.optimize import linprog
 
 import purerec
 from purerec import Exposure, InputError, Rules
-from purerec.recommender.request import Request
 from tests.shop import make_shop
 
 PRIVATE = {"brand": "Private"}
@@ -85,7 +84,7 @@ def test_no_slate_breaks_a_rule_or_is_shorter_than_it_must_be(wide_model, wide_s
 def test_sampled_frequencies_match_both_propensities(model):
     rules = Rules(max_per_category=2, min_new_items=3, relevance_floor=0.8, exposure=[Exposure(PRIVATE, 0.5)])
     plan, users, draws = model.plan(6, rules, explore=0.1), ["u000", "u001", "stranger"], 1500
-    (solved,) = plan.map_solved(lambda solved: solved, Request.of(model, users))
+    (solved,) = plan.map_solved(lambda solved: solved, plan.resolve(users))
     assert plan.recommend(users, seed=7).equals(solved.slates(7))
     slates = pl.concat(solved.slates(seed) for seed in range(draws))
     for column, keys in ("propensity", ["user_id", "item_id"]), ("slot_propensity", ["user_id", "item_id", "slot"]):

@@ -12,7 +12,6 @@ import purerec
 from purerec.data import read_dataset
 from purerec.policy import Sampled
 from purerec.policy.batch import user_problem
-from purerec.recommender.request import Request
 from purerec.response.embeddings.base import MlpHead
 from purerec.response.embeddings.towers import steps, training
 from purerec.response.embeddings.towers.network import TrainableHead
@@ -127,7 +126,7 @@ def test_towers_find_tastes_for_known_users_and_fresh_histories(shop):
 
 def test_the_mlp_head_is_solved_by_sampling_and_keeps_the_calibrated_response(mlp_model):
     plan = mlp_model.plan(influence=1)
-    (solved,) = plan.map_solved(lambda solved: solved, Request.of(mlp_model, ["u003"]))
+    (solved,) = plan.map_solved(lambda solved: solved, plan.resolve(["u003"]))
     problem = user_problem(solved.problems, 0)
     assert isinstance(problem.utility, Sampled)
     assert np.allclose(problem.prior_utility(), solved.shortlist.response * solved.shortlist.value)

@@ -5,8 +5,6 @@ from pathlib import Path
 
 import pytest
 
-import purerec
-from purerec.data import read_log
 from tests.serve.running import ThreadServer, wait_until
 
 VERSION_1 = Path(__file__).parents[1] / "stored/v1/model"
@@ -26,17 +24,6 @@ def folder(visits, tmp_path_factory):
 def server(folder):
     with ThreadServer(folder / "model", folder / "log", rules=folder / "rules.toml") as server:
         yield server
-
-
-@pytest.mark.parametrize("placement", ["next", "basket", "similar"])
-def test_a_slate_follows_its_placement_and_the_log_keeps_the_request(server, folder, placement):
-    slate = server.slate("new", k=4, placement=placement, context=["p012", "absent", "p014"])
-    plan = purerec.load(folder / "model").plan(4, folder / "rules.toml", placement=placement)
-    policy = dict(plan.policy("new", context=["p012", "p014"]).select("item_id", "propensity").rows())
-    assert [row["propensity"] for row in slate["items"]] == [policy[row["item_id"]] for row in slate["items"]]
-    assert (len(slate["items"]), slate["unknown_items"]) == (4, 1)
-    logged = read_log(server.log, ["item"]).rows.filter(slate_id=slate["slate_id"])
-    assert logged.select("placement", "context").row(0) == (placement, ["p012", "absent", "p014"])
 
 
 def test_the_visits_views_are_the_default_context_of_next(server):

@@ -10,11 +10,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from purerec import defaults
-from purerec.defaults import AnyPlacement
 from purerec.runtime.errors import InputError
 
 if TYPE_CHECKING:
-    from purerec.recommender import CallKeywords, FittedModel, Plan, PlanKeywords
+    from purerec.recommender import FittedModel, Plan, PlanKeywords, QueryKeywords
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="The folder that `purerec fit` wrote.")]
 OneUser = Annotated[str, typer.Option("--user", metavar="ID", help="The user.")]
@@ -27,8 +26,8 @@ Influence = Annotated[
 Floor = Annotated[float, typer.Option(help="Every candidate's least chance of being shown.")]
 Eta = Annotated[float | None, typer.Option(help="The paper's smoothing weight, in place of --explore.")]
 DrawSeed = Annotated[int | None, typer.Option("--seed", help="Repeat a draw. By default a fresh seed is reported.")]
-Placement = Annotated[
-    AnyPlacement,
+PlacementOption = Annotated[
+    str,
     typer.Option(help="home (coming weeks) or, with --context, next (this visit), basket (cart) or similar."),
 ]
 UseLift = Annotated[bool, typer.Option(help="Rank by the sales that showing adds, once that is measured.")]
@@ -56,7 +55,7 @@ class PlanOptions:
     influence: Influence = "auto"
     floor: Floor = 0.0
     eta: Eta = None
-    placement: Placement = "home"
+    placement: PlacementOption = "home"
     lift: UseLift = True
 
     def keywords(self) -> "PlanKeywords":
@@ -78,7 +77,7 @@ class PlanOptions:
 
 
 @dataclass(frozen=True)
-class CallOptions:
+class QueryOptions:
     context: Context = None
     history: History = None
     exclude: Exclude = None
@@ -87,7 +86,7 @@ class CallOptions:
         typer.Option("--log", metavar="LOG", help="Earlier slates, for max_shows: files, or the service's folder."),
     ] = None
 
-    def keywords(self, model: "FittedModel") -> "CallKeywords":
+    def keywords(self, model: "FittedModel") -> "QueryKeywords":
         from purerec.recommender import names_a_file
 
         excluded = [Path(text) if names_a_file(model, text) else text for text in self.exclude or ()]

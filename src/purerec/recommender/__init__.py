@@ -7,7 +7,7 @@ from purerec.recommender.experiments import (
     ArmPolicy,
     Arms,
     Assignment,
-    Call,
+    ByModel,
     Experiment,
     SlateRecord,
     read_arms,
@@ -16,14 +16,15 @@ from purerec.recommender.explain import Explanation
 from purerec.recommender.exposure import Steering
 from purerec.recommender.fitted import FittedModel, Id
 from purerec.recommender.fitting import check_model, fit, read_training_data
-from purerec.recommender.item_lists import Event, names_a_file
+from purerec.recommender.item_lists import Event, entries, names_a_file
 from purerec.recommender.job import Job
 from purerec.recommender.layout import SlateLayout
 from purerec.recommender.memory import Remembered
 from purerec.recommender.model import Model, load
-from purerec.recommender.pipeline import MAX_OFFERS, PROBABILITY_RANGE, Pricing, Shortlist, Solved
+from purerec.recommender.pipeline import PROBABILITY_RANGE, Pricing, Shortlist, Solved
+from purerec.recommender.placements import PLACEMENTS, Placement, PlacementName, served_placements
 from purerec.recommender.plan import Plan
-from purerec.recommender.request import CallKeywords, ItemFilter, Request, ServiceKeywords, Users
+from purerec.recommender.queries import MAX_CANDIDATES, ItemFilter, Query, QueryKeywords, ResolvedQuery, Users
 from purerec.recommender.rules import (
     HIDDEN,
     Boost,
@@ -45,9 +46,10 @@ from purerec.recommender.validation import toml_file
 
 __all__ = [
     "HIDDEN",
-    "MAX_OFFERS",
+    "MAX_CANDIDATES",
     "MAX_SLOTS",
     "ONE_ARM",
+    "PLACEMENTS",
     "PROBABILITY_RANGE",
     "RECOMMENDED",
     "Arm",
@@ -55,8 +57,7 @@ __all__ = [
     "Arms",
     "Assignment",
     "Boost",
-    "Call",
-    "CallKeywords",
+    "ByModel",
     "Event",
     "Experiment",
     "Explanation",
@@ -67,16 +68,19 @@ __all__ = [
     "Job",
     "Model",
     "Pin",
+    "Placement",
+    "PlacementName",
     "Plan",
     "PlanKeywords",
     "PlanSettings",
     "Pricing",
+    "Query",
+    "QueryKeywords",
     "Remembered",
-    "Request",
+    "ResolvedQuery",
     "RuleId",
     "Rules",
     "RulesSource",
-    "ServiceKeywords",
     "Shortlist",
     "SlateLayout",
     "SlateRecord",
@@ -89,6 +93,7 @@ __all__ = [
     "checked_seed",
     "describe_where",
     "draw_seed",
+    "entries",
     "fingerprint_of",
     "fit",
     "items_where",
@@ -98,6 +103,7 @@ __all__ = [
     "read_arms",
     "read_stock",
     "read_training_data",
+    "served_placements",
     "toml_file",
     "with_items",
     "with_trends",

@@ -1,6 +1,6 @@
 """All that a fit learns, which is what is stored. `Model` adds the ways to use it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -10,7 +10,6 @@ import numpy as np
 import polars as pl
 
 from purerec.data import as_ids
-from purerec.defaults import AnyPlacement
 from purerec.policy import Display
 from purerec.recommender.catalogue import Catalogue
 from purerec.recommender.lift import ItemTraits, Lift, LiftPredictor
@@ -27,7 +26,7 @@ from purerec.response import (
     states_of,
     without_prompted,
 )
-from purerec.response.placements import Placement, PlacementName, Placements
+from purerec.response.placements import Placements
 from purerec.runtime.arrays import Floats, Floats32, Ints
 from purerec.runtime.errors import InputError
 from purerec.runtime.threads import map_in_order
@@ -48,6 +47,9 @@ class InfluenceChoice:
     measured: bool = False
 
 
+_UNCHOSEN = InfluenceChoice(0.0, "nothing shows what more would cost")
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class FittedModel:
     objective: Objective
@@ -58,34 +60,19 @@ class FittedModel:
     responder: Responder
     gaussians: Gaussians
     display: Display
-    influence_choice: InfluenceChoice
-    placement_models: Placements  # of all but "home"
-    placement_influence: dict[PlacementName, InfluenceChoice]
+    placement_models: Placements  # of the placements that have a context
+    placement_arrays: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)  # from each `Placement.fit`
+    influences: dict[str, InfluenceChoice] = field(default_factory=dict)  # by placement
     lift: dict[str, Lift] = field(default_factory=dict)  # by placement, where a slate log has measured it
     log_problems: list[str] = field(default_factory=list)  # what this fit's slate log could not teach, and why
     fingerprint: str = ""  # of all that was fitted
 
     @property
     def influence(self) -> float:
-        return self.influence_choice.value
+        return self.influence_in("home").value
 
-    @property
-    def placements(self) -> tuple[AnyPlacement, ...]:
-        """Those that the log supported."""
-        return ("home", *self.placement_models.learnt)
-
-    def placement(self, name: PlacementName) -> Placement:
-        if name in self.placement_models.unsupported:
-            raise InputError(
-                f"The model cannot serve the placement {name!r}, as {self.placement_models.unsupported[name]}. "
-                f"It can serve {', '.join(self.placements)}."
-            )
-        return self.placement_models.fitted[name]
-
-    def influence_in(self, placement: AnyPlacement) -> InfluenceChoice:
-        return (
-            self.influence_choice if placement == "home" else self.placement_influence[self.placement(placement).name]
-        )
+    def influence_in(self, placement: str) -> InfluenceChoice:
+        return self.influences.get(placement, _UNCHOSEN)
 
     @property
     def users(self) -> pl.DataFrame:
@@ -168,42 +155,3 @@ class FittedModel:
         candidates = find_candidates(self.snapshot, states, search)
         response = np.prod(self.responder.probabilities(states, candidates), axis=0)
         return response[np.lexsort((candidates.lists.items, candidates.lists.user))]
-
-    def __repr__(self) -> str:
-        return "\n".join(
-            (
-                f"Model of {len(self.users):,} users and {len(self.catalogue.items):,} items",
-                f"  objective: {self.objective}",
-                f"  response:  the chance of {self._response_meaning()}",
-                f"  repeats:   {'allowed' if self.repeats else 'excluded'}",
-                f"  influence: {self.influence:g}, as {self.influence_choice.reason}",
-                *self._lift_lines(),
-                f"  placements: {', '.join(self.placements)}",
-                *(
-                    f"    {name}: {learnt.meaning} (influence {self.influence_in(name).value:g})"
-                    for name, learnt in self.placement_models.learnt.items()
-                ),
-                *(
-                    f"    {name}: unavailable, because {reason}"
-                    for name, reason in self.placement_models.unsupported.items()
-                ),
-            )
-        )
-
-    def _lift_lines(self) -> Iterator[str]:
-        for name, lift in self.lift.items():
-            verdict, *means = lift.summary()
-            yield f"  lift:      {'' if name == 'home' else f'in {name}, '}{verdict}"
-            yield from (f"    {line}" for line in means)
-        for problem in self.log_problems:
-            yield f"  {'slate log:' if self.lift else 'lift:      not measured, as'} {problem}"
-        if not self.lift and not self.log_problems:
-            yield "  lift:      not measured. To measure it, serve with --arms recommended, and fit again with --log"
-
-    def _response_meaning(self) -> str:
-        if self.per_impression:
-            return f"{'a click and a purchase' if self.funnel else 'a click'} per impression"
-        event = "a purchase" if self.funnel else "an event"
-        if self.horizon is None:
-            return f"{event} in a further seventh of the log, which has no usable times"
-        return f"{event} within {str(self.horizon).removesuffix(', 0:00:00')}"

@@ -23,11 +23,10 @@ from purerec.data import (
 )
 from purerec.recommender.catalogue import ids_at
 from purerec.recommender.fitted import FittedModel, Id
-from purerec.response import Histories, ItemLists
-from purerec.runtime.arrays import Floats32, Ints
+from purerec.runtime.arrays import Floats, Floats32, Ints
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".json", ".jsonl", ".xlsx", ".gz", ".zip")
-_EXCLUDED = Roles({"user": EVENT_NAMES["user"], "item": (*EVENT_NAMES["item"], *ITEM_NAMES["item"])}, ("item",))
+_PAIR_NAMES = {"user": EVENT_NAMES["user"], "item": (*EVENT_NAMES["item"], *ITEM_NAMES["item"])}
 
 
 class Event(NamedTuple):
@@ -50,9 +49,11 @@ class Listed(NamedTuple):
     item: Ints  # the row in the catalogue, or -1
     time: Floats32  # on the model's clock
     kind: np.ndarray
+    probability: Floats | None = None  # another ranker's
 
     def take(self, rows: np.ndarray) -> "Listed":
-        return Listed(self.user[rows], ids_at(self.item_id, rows), self.item[rows], self.time[rows], self.kind[rows])
+        columns = self.user[rows], ids_at(self.item_id, rows), self.item[rows], self.time[rows], self.kind[rows]
+        return Listed(*columns, None if self.probability is None else self.probability[rows])
 
 
 def names_a_file(model: FittedModel, text: str) -> bool:
@@ -83,11 +84,13 @@ def read_history(source: Any) -> pl.DataFrame:
     return events.drop("user_id") if len(events) and (events["user_id"] == "").all() else events
 
 
-def read_excluded(source: Any) -> pl.DataFrame:
-    """A row with no user is for every user."""
-    table = read_table(source, _EXCLUDED, what="items to exclude")
+def read_pairs(source: Any, what: str, scored: bool = False) -> pl.DataFrame:
+    """`item_id`, any `user_id` and, if `scored`, any `probability`. A row with no user is for every user."""
+    names = _PAIR_NAMES | ({"probability": ("probability",)} if scored else {})
+    table = read_table(source, Roles(names, ("item",)), what=what)
     table = table.skip(table.blank("item"), "no item")
-    return pl.DataFrame({f"{role}_id": table.ids(role) for role in ("user", "item") if role in table})
+    pairs = pl.DataFrame({f"{role}_id": table.ids(role) for role in ("user", "item") if role in table})
+    return pairs.with_columns(probability=table.numbers("probability")) if "probability" in table else pairs
 
 
 def listed_for(model: FittedModel, given: ItemsByUser, user_ids: pl.Series) -> Listed:
@@ -143,9 +146,12 @@ def _listed_in_table(model: FittedModel, table: pl.DataFrame, user_ids: pl.Serie
         if "time" in rows.columns
         else np.zeros(len(rows), np.float32)
     )
-    return Listed(rows["user"].to_numpy(), rows["item_id"], model.catalogue.item_rows(rows["item_id"]), time, kind)
+    probability = rows["probability"].to_numpy() if "probability" in rows.columns else None
+    items = model.catalogue.item_rows(rows["item_id"])
+    return Listed(rows["user"].to_numpy(), rows["item_id"], items, time, kind, probability)
 
 
-def sliced(lists: Histories | ItemLists, start: int, stop: int) -> list[np.ndarray]:
-    offsets = lists.offsets[start : stop + 1]
+def sliced(lists: tuple[np.ndarray, ...], start: int, stop: int) -> list[np.ndarray]:
+    """Some users' part of lists such as `ItemLists`, whose first array holds the offsets."""
+    offsets = lists[0][start : stop + 1]
     return [offsets - offsets[0], *(column[offsets[0] : offsets[-1]] for column in lists[1:])]

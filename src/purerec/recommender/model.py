@@ -1,7 +1,7 @@
 """The model, as callers use it."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Unpack
 
@@ -9,23 +9,35 @@ import numpy as np
 import polars as pl
 
 from purerec import defaults
-from purerec.defaults import AnyPlacement
 from purerec.recommender import storage
 from purerec.recommender.explain import Explanation
 from purerec.recommender.fitted import FittedModel, Id, InfluenceChoice
+from purerec.recommender.placements import Placement, placement_in, served_placements
 from purerec.recommender.plan import Plan
-from purerec.recommender.request import CallKeywords, Users
+from purerec.recommender.queries import Query, QueryKeywords, Users
 from purerec.recommender.rules import Rules, RulesSource, rules_now
 from purerec.recommender.settings import Influence, PlanKeywords, PlanSettings
+from purerec.recommender.summary import describe_model
 from purerec.runtime.errors import InputError
 
 
-class Keywords(PlanKeywords, CallKeywords):
-    """A model's shorthands make a plan and call it."""
+class Keywords(PlanKeywords, QueryKeywords):
+    """A model's shorthands make a plan and query it."""
 
 
 class Model(FittedModel):
     """Made by `purerec.fit` or `purerec.load`. It never changes, and any number of threads may use it at once."""
+
+    def __repr__(self) -> str:
+        return describe_model(self)
+
+    @property
+    def placements(self) -> tuple[str, ...]:
+        """Those that the log supported."""
+        return served_placements(self)
+
+    def placement(self, name: str) -> Placement:
+        return placement_in(self, name)
 
     def plan(
         self,
@@ -35,7 +47,7 @@ class Model(FittedModel):
         influence: Influence = "auto",
         floor: float = 0.0,
         eta: float | None = None,
-        placement: AnyPlacement = "home",
+        placement: str = "home",
         *,
         lift: bool = True,
         priced: bool = True,
@@ -62,7 +74,7 @@ class Model(FittedModel):
 
     def recommend(
         self,
-        users: Users = None,
+        users: Users | Query = None,
         k: int = defaults.K,
         *,
         seed: int | None = None,
@@ -70,20 +82,20 @@ class Model(FittedModel):
         **keywords: Unpack[Keywords],
     ) -> pl.DataFrame:
         """`Plan.recommend`, with the keywords of `plan` too: `model.recommend("u1", k=6, explore=0)`."""
-        plan, call = self._planned(k, keywords)
-        return plan.recommend(users, seed, threads=threads, **call)
+        plan, query = self._planned(k, keywords)
+        return plan.recommend(users, seed, threads=threads, **query)
 
     def policy(self, user: Id, k: int = defaults.K, **keywords: Unpack[Keywords]) -> pl.DataFrame:
         """`Plan.policy`, with the keywords of `plan` too."""
-        plan, call = self._planned(k, keywords)
-        return plan.policy(user, **call)
+        plan, query = self._planned(k, keywords)
+        return plan.policy(user, **query)
 
     def explain(
-        self, user: Id, items: Id | Iterable[Id] | None = None, k: int = defaults.K, **keywords: Unpack[Keywords]
+        self, user: Id, items: Id | Iterable[Id] | None = None, k: int = defaults.K, **keywords: Any
     ) -> Explanation:
         """`Plan.explain`, with the keywords of `plan` too."""
-        plan, call = self._planned(k, keywords)
-        return plan.explain(user, items, **call)
+        plan, query = self._planned(k, keywords)
+        return plan.explain(user, items, **query)
 
     def rerank(
         self,
@@ -91,34 +103,27 @@ class Model(FittedModel):
         items: Iterable[Id],
         probabilities: Iterable[float],
         k: int = defaults.K,
-        *,
-        seed: int | None = None,
-        **keywords: Unpack[Keywords],
+        **keywords: Any,
     ) -> pl.DataFrame:
         """`Plan.rerank`, with the keywords of `plan` too."""
-        plan, call = self._planned(k, keywords)
-        return plan.rerank(user, items, probabilities, seed, **call)
+        return self.recommend([user], k, items=items, probabilities=probabilities, **keywords)
 
-    def with_measured_influence(
-        self, value: float, low: float, high: float, placement: AnyPlacement = "home"
-    ) -> "Model":
+    def with_measured_influence(self, value: float, low: float, high: float, placement: str = "home") -> "Model":
         """This model, with `influence="auto"` meaning an experiment's estimate, clipped to [0, 1]."""
         if not np.isfinite(value):
             raise InputError(f"A measured influence must be a number, not {value}.")
         reason = f"an experiment measured {value:.2f} (95% interval {low:.2f} to {high:.2f})"
         choice = InfluenceChoice(float(np.clip(value, 0, 1)), reason, measured=True)
-        if placement == "home":
-            return replace(self, influence_choice=choice)
-        return replace(self, placement_influence=self.placement_influence | {self.placement(placement).name: choice})
+        return replace(self, influences=self.influences | {self.placement(placement).name: choice})
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as a folder. An earlier model there is replaced in one step, and anything else is refused."""
         storage.write(self, path)
 
-    def _planned(self, k: int, keywords: Keywords) -> tuple[Plan, dict[str, Any]]:
+    def _planned(self, k: int, keywords: Mapping[str, Any]) -> tuple[Plan, dict[str, Any]]:
         settings: dict[str, Any] = dict(keywords)
-        call = {key: settings.pop(key) for key in CallKeywords.__annotations__ if key in settings}
-        return self.plan(k, **settings), call
+        query = {key: settings.pop(key) for key in QueryKeywords.__annotations__ if key in settings}
+        return self.plan(k, **settings), query
 
 
 def load(path: str | os.PathLike[str]) -> Model:

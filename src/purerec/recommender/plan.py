@@ -3,17 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any, Unpack, cast
+from typing import Any, Unpack
 
 import numpy as np
 import polars as pl
 
 from purerec.recommender.explain import Explanation, explain_batch, rule_costs
 from purerec.recommender.exposure import priced
+from purerec.recommender.fitted import Id
 from purerec.recommender.job import Job
 from purerec.recommender.layout import SlateLayout
 from purerec.recommender.pipeline import Planner, Sample, Solved
-from purerec.recommender.request import CallKeywords, Id, LogKeywords, Request, Users
+from purerec.recommender.queries import Query, QueryKeywords, ResolvedQuery, Users
 from purerec.recommender.rules import SlateRules
 from purerec.recommender.settings import draw_seed
 
@@ -24,38 +25,42 @@ class Recommender(ABC):
     """What a `Plan` and an `Experiment` both do."""
 
     def recommend(
-        self, users: Users = None, seed: int | None = None, *, threads: int | None = None, **call: Unpack[LogKeywords]
+        self,
+        users: Users | Query = None,
+        seed: int | None = None,
+        *,
+        threads: int | None = None,
+        **query: Unpack[QueryKeywords],
     ) -> pl.DataFrame:
         """Draw one slate for each user.
 
             plan.recommend(["u1", "u2"], seed=1, history={"u1": ["p5"]}, exclude=["p7"])
 
-        users: one id or several. By default those whom `context` or `history` describes, or else everyone.
-        seed: repeats a draw. Without one, a fresh seed is drawn and logged.
+        users: one id or several, or a `Query`, which describes the seed and the other keywords too.
         threads: by default, every core that this process may use.
-        context: the visit so far, the cart or the item on the page, for the plan's placement. It is a list of items,
-            oldest first, for every user asked for; a mapping from user to such a list; or a file or frame of events.
-        history: events that the fit did not see, in the same forms.
-        exclude: items to keep out of these slates, in the same forms.
-        log: slates shown earlier, for the rule `max_shows`: files, a frame or the service's folder.
-        where: show only items that match, such as `{"category": "TEA", "price": {"max": 5}}`.
-        time: for an `Experiment`, when the slates are shown. By default now.
 
         Returns a row for each slot: `slate_id`, `user_id`, `slot` (from 1), `item_id`, `propensity` (the exact chance
         that the item is in this user's slate), `slot_propensity` (that it is in this slot), `response` (the predicted
         chance of one), `value` (of one purchase), `cold` (the user has no history) and `lift` (the rise in that chance
         from being shown, null until measured). An `Experiment` adds the columns of a slate log (docs/experiments.md).
         """
-        return pl.concat(self.stream(users, seed, threads=threads, **call), rechunk=True)
+        return pl.concat(self.stream(users, seed, threads=threads, **query), rechunk=True)
 
     def stream(
-        self, users: Users = None, seed: int | None = None, *, threads: int | None = None, **call: Unpack[LogKeywords]
+        self,
+        users: Users | Query = None,
+        seed: int | None = None,
+        *,
+        threads: int | None = None,
+        **query: Unpack[QueryKeywords],
     ) -> Iterator[pl.DataFrame]:
         """The rows of `recommend`, a few users at a time."""
-        return self.job(users, seed, **cast(CallKeywords, call)).run(threads)
+        return self.job(users, seed, **query).run(threads)
 
     @abstractmethod
-    def job(self, users: Users = None, seed: int | None = None, **call: Unpack[CallKeywords]) -> Job[pl.DataFrame]:
+    def job(
+        self, users: Users | Query = None, seed: int | None = None, **query: Unpack[QueryKeywords]
+    ) -> Job[pl.DataFrame]:
         """The work of `stream`, for any engine to run."""
 
     @abstractmethod
@@ -67,14 +72,8 @@ class Recommender(ABC):
         The result's `long(slates)` adds the columns to each row, and its `wide(slates)` gives one row a user.
         """
 
-    @abstractmethod
     def rerank(
-        self,
-        user: Id,
-        items: Iterable[Id],
-        probabilities: Iterable[float],
-        seed: int | None = None,
-        **call: Unpack[CallKeywords],
+        self, user: Id, items: Iterable[Id], probabilities: Iterable[float], seed: int | None = None, **query: Any
     ) -> pl.DataFrame:
         """Draw a slate from candidates that another ranker scored.
 
@@ -85,53 +84,46 @@ class Recommender(ABC):
 
         Takes the other keywords of `recommend`, and returns its columns.
         """
+        return self.recommend([user], seed, items=items, probabilities=probabilities, **query)
 
 
 class Plan(Planner, Recommender):
     """Made by `Model.plan`. It never changes, and any number of threads may use it at once."""
 
-    def job(self, users: Users = None, seed: int | None = None, **call: Unpack[CallKeywords]) -> Job[pl.DataFrame]:
-        chosen = draw_seed(seed)
-        return Request.of(self.model, users, **call).job(lambda batch: self.solve(batch).slates(chosen))
-
-    def rerank(
-        self,
-        user: Id,
-        items: Iterable[Id],
-        probabilities: Iterable[float],
-        seed: int | None = None,
-        **call: Unpack[CallKeywords],
-    ) -> pl.DataFrame:
-        batch = Request.of(self.model, [user], **call).batch()
-        return self.solve(*self.offered(batch, items, probabilities)).slates(draw_seed(seed))
+    def job(
+        self, users: Users | Query = None, seed: int | None = None, **query: Unpack[QueryKeywords]
+    ) -> Job[pl.DataFrame]:
+        asked = Query.of(users, seed, **query)
+        chosen = draw_seed(asked.seed)
+        return ResolvedQuery.of(self.model, asked).job(lambda batch: self.solve(batch).slates(chosen))
 
     def layout(self, *columns: str) -> SlateLayout:
         return SlateLayout.of([self.model.catalogue], columns, self.settings.k)
 
-    def policy(self, user: Id, **call: Unpack[CallKeywords]) -> pl.DataFrame:
+    def policy(self, user: Id | Query, **query: Unpack[QueryKeywords]) -> pl.DataFrame:
         """List one user's candidates, the likeliest first: `plan.policy("u1")`. It takes the keywords of `recommend`.
 
         Returns `item_id`, `probability` (the item's share of the slate), `propensity`, `response`, `value`,
         `prior_utility` (response × value, or lift × value once lift is found), `utility` (with the display effect)
         and `lift` (in a slot of the usual height).
         """
-        return self.policies([user], **call).drop("user_id")
+        return self.policies(_one(user), **query).drop("user_id")
 
-    def policies(self, users: Users = None, **call: Unpack[CallKeywords]) -> pl.DataFrame:
+    def policies(self, users: Users | Query = None, **query: Unpack[QueryKeywords]) -> pl.DataFrame:
         """`policy` for each of `users`, or for everyone, with a `user_id` column."""
-        return pl.concat(self.map_solved(Solved.policies, Request.of(self.model, users, **call)), rechunk=True)
+        return pl.concat(self.map_solved(Solved.policies, self.resolve(users, **query)), rechunk=True)
 
-    def slot_probabilities(self, users: Users = None, **call: Unpack[CallKeywords]) -> pl.DataFrame:
+    def slot_probabilities(self, users: Users | Query = None, **query: Unpack[QueryKeywords]) -> pl.DataFrame:
         """Every `item_id` and `slot` that each user's slate can hold, with its `slot_propensity`."""
-        request = Request.of(self.model, users, **call)
-        return pl.concat(self.map_solved(Solved.slot_probabilities, request), rechunk=True)
+        resolved = self.resolve(users, **query)
+        return pl.concat(self.map_solved(Solved.slot_probabilities, resolved), rechunk=True)
 
-    def explain(self, user: Id, items: Id | Iterable[Id] | None = None, **call: Unpack[CallKeywords]) -> Explanation:
+    def explain(self, user: Id | Query, items: Id | Iterable[Id] | None = None, **query: Any) -> Explanation:
         """Give the reasons for each item that `user` can be shown, and say why any of `items` is absent.
 
         `print(plan.explain("u1", items=["p10"]))` gives them as text. It takes the keywords of `recommend`.
         """
-        return explain_batch(self, Request.of(self.model, [user], **call).batch(), items)
+        return explain_batch(self, self.resolve(_one(user), **query).batch(), items)
 
     def costs(self) -> pl.DataFrame:
         """For each rule, a slate's predicted `utility`, its `utility_without` that rule, and the share lost, `cost`.
@@ -162,3 +154,7 @@ class Plan(Planner, Recommender):
     def narrowed(self, asked: SlateRules) -> "Plan":
         """The plan under its own rules and a request's. Exposure prices stay, so it needs no pass over users."""
         return self.with_rules(self.rules.narrowed(asked), self.pricing)
+
+
+def _one(user: Id | Query) -> list[Id] | Query:
+    return user if isinstance(user, Query) else [user]

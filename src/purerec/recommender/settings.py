@@ -11,7 +11,7 @@ from pydantic import Field, StrictBool
 from pydantic.dataclasses import dataclass
 
 from purerec import defaults
-from purerec.defaults import AnyPlacement
+from purerec.recommender.placements import PlacementName
 from purerec.recommender.rules import RulesSource
 from purerec.recommender.validation import A_SHARE, STRICT_KEYS, Checked, Number, Share
 from purerec.runtime.errors import InputError
@@ -29,7 +29,7 @@ class PlanKeywords(TypedDict, total=False):
     influence: Influence
     floor: float
     eta: float | None
-    placement: AnyPlacement
+    placement: str
     lift: bool
     priced: bool
 
@@ -43,7 +43,7 @@ class PlanSettings(Checked):
     influence: Share = Field(default=0.0, description='"auto" or a number from 0 to 1')
     floor: Share = Field(default=0.0, description=A_SHARE)
     eta: Annotated[float, Field(gt=0), Number] | None = Field(default=None, description="a number above 0")
-    placement: AnyPlacement = Field(default="home", description="home, next, basket or similar")
+    placement: PlacementName = "home"
     lift: StrictBool = Field(default=True, description="True or False")
 
 

@@ -32,7 +32,12 @@ def with_items(model: AnyModel, changes: Mapping[str, ItemFields]) -> AnyModel:
     snapshot = response.with_items(model.snapshot, old_items, items, old_rows, _values(model, items, old_rows), names)
     placements = model.placement_models.with_items(items, old_rows, snapshot, names)
     catalogue, gaussians = Catalogue(model.users, items), model.gaussians.with_items(old_rows, snapshot)
-    return _changed(model, snapshot, changes, catalogue=catalogue, gaussians=gaussians, placement_models=placements)
+    arrays = {
+        name: {key: np.concatenate([array, np.zeros_like(array[:1])])[old_rows] for key, array in own.items()}
+        for name, own in model.placement_arrays.items()
+    }
+    parts = {"catalogue": catalogue, "gaussians": gaussians, "placement_models": placements, "placement_arrays": arrays}
+    return _changed(model, snapshot, changes, **parts)
 
 
 def without_users(model: AnyModel, digests: Collection[str]) -> AnyModel:

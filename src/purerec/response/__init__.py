@@ -14,6 +14,7 @@ from purerec.response.prompted import without_prompted
 from purerec.response.responder import Heads, Responder, Signal, StageHead
 from purerec.response.retrieval.index import Index
 from purerec.response.retrieval.pools import Breadth, CandidatePool, Pools, build_pools, standard_pools, value_weights
+from purerec.response.scores import Scores
 from purerec.response.search import Candidates, RepeatFilter, Search, find_candidates
 from purerec.response.snapshot import Clusters, ContentIndex, Neighbours, Prices, Snapshot, Sparse
 from purerec.response.timeline import Timeline
@@ -51,6 +52,7 @@ __all__ = [
     "Prices",
     "RepeatFilter",
     "Responder",
+    "Scores",
     "Search",
     "Signal",
     "Snapshot",

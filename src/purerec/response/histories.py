@@ -46,6 +46,20 @@ class ItemLists(NamedTuple):
         order = np.argsort(user, kind="stable")
         return cls(np.searchsorted(user[order], np.arange(users + 1)), item[order].astype(np.int32))
 
+    @classmethod
+    def for_all(cls, items: Ints32, users: int) -> "ItemLists":
+        """The same items for each user."""
+        return cls(np.arange(users + 1) * len(items), np.tile(items, users) if len(items) and users != 1 else items)
+
+    def joined(self, other: "ItemLists") -> "ItemLists":
+        """Each user's items from both."""
+        if not len(self.items) or not len(other.items):
+            return self if len(self.items) else other
+        if len(self.offsets) == 2:
+            return ItemLists(self.offsets + other.offsets, np.append(self.items, other.items))
+        users, items = np.append(self.user, other.user), np.append(self.items, other.items)
+        return ItemLists.from_pairs(users, items, len(self.offsets) - 1)
+
     def of_users(self, users: np.ndarray) -> "ItemLists":
         """The lists of these users, where -1 has none."""
         offsets, rows = rows_of(self.offsets, users)

@@ -53,6 +53,7 @@ class Search(NamedTuple):
     repeat_filter: int
     included: ItemLists  # candidates whatever the pools find, unless barred or excluded
     excluded: ItemLists
+    among: ItemLists | None = None  # for a placement: the only possible candidates, in place of the pools' own
 
 
 class _Asked(NamedTuple):

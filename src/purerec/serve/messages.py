@@ -10,8 +10,7 @@ from purerec.data import ITEM_NAMES, FeedbackEvent, Kind
 from purerec.data.logs import MAX_AMOUNT
 from purerec.data.parse.roles import header_key
 from purerec.data.store import ItemFields
-from purerec.defaults import AnyPlacement
-from purerec.recommender import MAX_OFFERS, Event, SlateRules, Where
+from purerec.recommender import MAX_CANDIDATES, PLACEMENTS, Event, PlacementName, Query, SlateRules, Where
 
 MAX_BODY_BYTES = 2**20
 MAX_IN_A_BATCH = 1000
@@ -98,7 +97,9 @@ class RecommendRequest(Body):
 
     user_id: Id = Field(description="For a visitor with no account, an id of their session.")
     k: int | None = Field(None, ge=1, description="Items in the slate. By default the server's --k.")
-    placement: AnyPlacement = Field("home", description="Where the slate is shown.")
+    placement: PlacementName = Field(
+        "home", description="Where the slate is shown.", json_schema_extra={"enum": [*PLACEMENTS]}
+    )
     context: list[HistoryEntry] | None = Field(
         None,
         max_length=1000,
@@ -117,21 +118,21 @@ class RecommendRequest(Body):
         None, alias="with", max_length=_MAX_COLUMNS, description="Item columns to add to the answer."
     )
 
-    def events(self) -> list[Event]:
-        return [Event(past.item_id, KINDS[past.event]) for past in self.history or ()]
-
-    def context_ids(self) -> list[str] | None:
-        """None stands for the visit's views."""
-        if self.context is None and self.placement == "next":
-            return None
-        return [entry.item_id for entry in self.context or ()]
+    def query(self) -> Query:
+        """What the request itself says. A `context` of None stands for the visit's views."""
+        follows_visit = self.context is None and PLACEMENTS[self.placement].follows_visit
+        return Query(
+            [self.user_id],
+            history=[Event(past.item_id, KINDS[past.event]) for past in self.history or ()],
+            context=None if follows_visit else [entry.item_id for entry in self.context or ()],
+            exclude=self.exclude or [],
+            where=self.where,
+            quiet=True,
+        )
 
     def own_rules(self) -> SlateRules | None:
         rules = self.rules and SlateRules(**self.rules.model_dump())
         return rules if rules and any(vars(rules).values()) else None
-
-    def offers(self) -> tuple[list[str | int], list[float]] | None:
-        return None
 
 
 class Offer(Body):
@@ -144,10 +145,11 @@ class RerankRequest(RecommendRequest):
         json_schema_extra={"examples": [{"user_id": "u1", "items": [{"item_id": "p1", "probability": 0.02}]}]}
     )
 
-    items: list[Offer] = Field(max_length=MAX_OFFERS)
+    items: list[Offer] = Field(max_length=MAX_CANDIDATES)
 
-    def offers(self) -> tuple[list[str | int], list[float]]:
-        return [offer.item_id for offer in self.items], [offer.probability for offer in self.items]
+    def query(self) -> Query:
+        items, probabilities = [offer.item_id for offer in self.items], [offer.probability for offer in self.items]
+        return super().query()._replace(items=items, probabilities=probabilities)
 
 
 class Feedback(Body):

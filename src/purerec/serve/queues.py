@@ -45,7 +45,7 @@ class WorkQueue:
 
 
 class BatchQueue(Generic[Entry, Result]):
-    """Hands `work` the entries that are waiting, as many as it gets through in a moment. None waits for company.
+    """Hands `work` as many waiting entries as it gets through in a moment. It never waits to fill a batch.
 
     With one thread the work runs in the event loop, since handing it over would cost as much as a small batch.
     """

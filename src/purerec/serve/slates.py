@@ -2,13 +2,13 @@
 
 import json
 import secrets
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property, partial
 from hashlib import blake2b, sha256
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -18,24 +18,32 @@ from pydantic_core import to_json
 from purerec.data import Kind, as_listed_ids
 from purerec.data.logs import ASSIGNMENT_FILES, ITEM_FIELDS, record_line
 from purerec.data.store import DAY, ShownSlate, StoreError, UserEvent, microseconds, now
-from purerec.recommender import Call, Experiment, FittedModel, ItemFilter, Plan, Remembered, SlateRecord, Steering
+from purerec.recommender import (
+    ByModel,
+    Event,
+    Experiment,
+    FittedModel,
+    Plan,
+    Query,
+    Remembered,
+    SlateRecord,
+    Steering,
+)
 from purerec.runtime.errors import InputError
 from purerec.serve import history
 from purerec.serve.deploying import Deployment, PlanKey, Plans, Reloader
 from purerec.serve.live import Live
 from purerec.serve.log import LogWriter
-from purerec.serve.messages import RecommendRequest, RerankRequest, SlateItem
+from purerec.serve.messages import RecommendRequest, SlateItem
 from purerec.serve.metrics import Metrics
 
 _SLATE_COLUMNS = tuple(SlateItem.model_fields)
 _ITEM_COLUMNS = [name for name in _SLATE_COLUMNS if name in ITEM_FIELDS]
 _LIVE_EVENTS, _REMEMBERED_SLATES = 200, 1000  # of one user, the latest
 
-_Among = Callable[[FittedModel], ItemFilter]
-
 
 class Recalled(NamedTuple):
-    """What the store knows for a request. `answer` is the one that an earlier try of it got."""
+    """What the store knows for a request. `answer` is the cached one, if this is a retry."""
 
     account: str
     events: list[UserEvent]
@@ -65,10 +73,10 @@ class SlateRequest:
 
 class _Prepared(NamedTuple):
     request: SlateRequest
-    call: Call
+    account: str
+    query: ByModel
     model: FittedModel  # that of the user's arm
     columns: dict[str, pl.Series]  # of the items, to add to the answer
-    unknown: dict[str, int]  # items, by field
 
 
 class SlateReader:
@@ -92,28 +100,21 @@ class SlateReader:
                 return recalled._replace(slates=slates, purchases=live.store.recent_purchases(account, since))
         return Recalled(user_id, [])
 
-    def known(self, request: SlateRequest, recalled: Recalled, model: FittedModel) -> dict[str, Any]:
-        """The `ServiceKeywords` that describe the user."""
-        body = request.body
-        events, context = history.take_context(recalled.events, body.context_ids(), now())
-        return {
-            "history": [*history.unfitted(model, recalled.account, events), *body.events()] or None,
-            "exclude": [*(body.exclude or ()), *history.unwanted(events, now())] or None,
-            "context": context or None,
-            "remembered": self._remembered(recalled) if request.plans.days_remembered else None,
-        }
-
-    def among(self, request: SlateRequest, account: str) -> _Among | None:
-        """The stock is read at the last moment, so that a request that has waited misses no sell-out."""
+    def query(self, request: SlateRequest, recalled: Recalled, model: FittedModel) -> Query:
+        """The request's query, with what the store knows of the user, and the stock."""
+        query, account = request.body.query(), recalled.account
+        events, context = history.take_context(recalled.events, cast(list[str] | None, query.context), now())
+        # The stock is read at the last moment, so that a request that has waited misses no sell-out.
         deployment, sold_out = request.deployment, self._live.sold_out
         lists = deployment.stock_of(deployment.inputs.arms.arm_of(account), request.key, self._reloader.stock)
-        matching = deployment.filter(request.body.where) if request.body.where else None
-
-        def among(model: FittedModel) -> ItemFilter:
-            in_stock = request.plans.in_stock(model, (*lists, sold_out))
-            return ItemFilter(matching(model) & in_stock.allowed) if matching else in_stock
-
-        return among if matching or lists or sold_out.item_ids else None
+        return query._replace(
+            user=[account],
+            history=[*history.unfitted(model, account, events), *cast(list[Event], query.history)] or None,
+            exclude=[*cast(list[str], query.exclude), *history.unwanted(events, now())] or None,
+            context=context or None,
+            remembered=self._remembered(recalled) if request.plans.days_remembered else None,
+            in_stock=partial(request.plans.in_stock, lists=(*lists, sold_out)) if lists or sold_out.item_ids else None,
+        )
 
     def _unsaved_answer(self, account: str, key: str) -> str | None:
         return next((slate.answer for slate in reversed(self._live.unsaved(account)) if slate.request == key), None)
@@ -134,7 +135,7 @@ class SlateDrawer(SlateReader):
         self._last_steered = WeakKeyDictionary[Plans, tuple[list[int], Experiment]]()
 
     def draw(self, requests: list[SlateRequest]) -> list[bytes | Exception]:
-        """Each one's answer as JSON, or why it has none. Both are what it would have got alone."""
+        """Each request's answer as JSON, or its error. Neither depends on the other requests."""
         answers: dict[SlateRequest, bytes | Exception] = {}
         time, batches = datetime.now(UTC), dict[Hashable, list[_Prepared]]()
 
@@ -146,45 +147,36 @@ class SlateDrawer(SlateReader):
             try:
                 recalled = request.recalled or self.recall(request)
                 if (request.retry_key or request.plans.days_remembered) and any(
-                    one.call.user_id == recalled.account for batch in batches.values() for one in batch
+                    one.account == recalled.account for batch in batches.values() for one in batch
                 ):
                     finish()  # A retry, or a rule that looks back, must know of the user's last slate.
                 if isinstance(prepared := self._prepare(request, recalled, time), bytes):
                     answers[request] = prepared
                 else:
-                    alone = request if isinstance(request.body, RerankRequest) else None
-                    batches.setdefault((request.plans, prepared.call.filters, alone), []).append(prepared)
+                    key = request.plans, *(query.batch_key for query in prepared.query.values())
+                    batches.setdefault(key, []).append(prepared)
             except Exception as error:
                 answers[request] = error
         finish()
         return [answers[request] for request in requests]
 
     def _prepare(self, request: SlateRequest, recalled: Recalled, time: datetime) -> _Prepared | bytes:
-        """Or the answer that an earlier try got."""
+        """Resolve the request's query, or return the cached answer of a retried request."""
         body, key, (account, _, earlier, *_) = request.body, request.retry_key, recalled
         arm = request.deployment.inputs.arms.arm_of(account)
         plan = request.plans.experiment.plans.get(arm.name)
         model = plan.model if plan else request.deployment.model
-        among, columns = self.among(request, account), _columns_asked(model, body.with_)
+        query, columns = self.query(request, recalled, model), _columns_asked(model, body.with_)
         earlier = key and (self._unsaved_answer(account, key) or earlier)
-        if earlier and _still_allowed(earlier, model, among):
+        if earlier and _still_in_stock(earlier, model, query):
             return earlier.encode()
-        unknown: dict[str, int] = {}
-        call = request.plans.experiment.call(
-            account,
-            _seed(body.request_id),
-            time=time,
-            among=among,
-            **self.known(request, recalled, model),
-            on_unknown=partial(_count, unknown),
-        )
-        return _Prepared(request, call, model, columns, unknown)
+        resolved = request.plans.experiment.resolve(query._replace(seed=_seed(body.request_id), time=time))
+        return _Prepared(request, account, resolved, model, columns)
 
     def _answers(self, batch: list[_Prepared], time: datetime) -> dict[SlateRequest, bytes | Exception]:
-        first, calls = batch[0], [one.call for one in batch]
+        first = batch[0]
         try:
-            offers, on_unknown = first.request.body.offers(), partial(_count, first.unknown)
-            rows = self._steered(first.request.plans).assign(calls, time=time, offers=offers, on_unknown=on_unknown)
+            rows = self._steered(first.request.plans).assign([one.query for one in batch], time)
         except Exception as error:
             if len(batch) == 1:
                 return {first.request: error}
@@ -198,7 +190,8 @@ class SlateDrawer(SlateReader):
         return answers
 
     def _answer(self, prepared: _Prepared, slate: SlateRecord) -> bytes:
-        request, call, model, columns, unknown = prepared
+        request, account, queries, model, columns = prepared
+        unknown = {field: len(item_ids) for field, item_ids in queries[model].unknown.items()}
         about, arm, key = slate.about, slate.about["arm"], request.retry_key
         slate_id, line = _with_content_id(slate)
         self._log.append(ASSIGNMENT_FILES, line)
@@ -217,9 +210,9 @@ class SlateDrawer(SlateReader):
             {"items": items, "slate_id": slate_id, "arm": arm, "holdout": about["holdout"], "unknown_items": skipped}
         )
         kept_answer = answer.decode() if key else None
-        self._live.remember(ShownSlate(slate_id, call.user_id, microseconds(about["time"]), item_ids, key, kept_answer))
+        self._live.remember(ShownSlate(slate_id, account, microseconds(about["time"]), item_ids, key, kept_answer))
         self._metrics.slates.labels(_kind(slate)).inc()
-        if call.requests[model].rows[0] < 0:
+        if queries[model].rows[0] < 0:
             self._metrics.unknown_users.labels("slates").inc()
         for field, count in unknown.items():
             self._metrics.unknown_items.labels(field).inc(count)
@@ -253,13 +246,9 @@ def _columns_asked(model: FittedModel, names: list[str] | None) -> dict[str, pl.
     return {name: items[name] for name in names or () if name not in _SLATE_COLUMNS}
 
 
-def _still_allowed(answer: str, model: FittedModel, among: _Among | None) -> bool:
+def _still_in_stock(answer: str, model: FittedModel, query: Query) -> bool:
     item_ids = [item["item_id"] for item in json.loads(answer)["items"]]
-    return among is None or bool(among(model).allowed[model.catalogue.item_rows(item_ids)].all())
-
-
-def _count(unknown: dict[str, int], field: str, item_ids: pl.Series) -> None:
-    unknown[field] = len(item_ids)
+    return query.in_stock is None or bool(query.in_stock(model).allowed[model.catalogue.item_rows(item_ids)].all())
 
 
 def _seed(request_id: str | None) -> int:

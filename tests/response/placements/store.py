@@ -88,4 +88,4 @@ class Store:
 
     def best(self, name, context, k, user=-1):
         scored = self.score(name, [context], [user], k)
-        return scored.lists.items[np.argsort(-scored.probability)][:k].tolist()
+        return scored.lists.items[np.argsort(-scored.response)][:k].tolist()

@@ -5,9 +5,9 @@ import polars as pl
 import pytest
 
 from purerec.data import read_dataset
-from purerec.recommender.storage.records import PLACEMENTS as RECORD
+from purerec.recommender.storage.records import CONTEXT_NAMES as RECORD
 from purerec.response import Breadth, CandidatePool, RepeatFilter, Timeline, build_pools
-from purerec.response.placements import PLACEMENTS, Activity, find_tasks
+from purerec.response.placements import CONTEXT_NAMES, Activity, find_tasks
 from purerec.response.placements.table import count_pairs
 from tests.response.placements.store import ITEMS, LINES, MODELS, Store, cover, ids, make_events, phone
 
@@ -79,15 +79,15 @@ def test_an_item_with_no_events_has_alternatives_and_is_one():
     assert ITEMS + 6 in store.best("similar", [cover(2, 0)], MODELS)
 
 
-@pytest.mark.parametrize("name", PLACEMENTS)
+@pytest.mark.parametrize("name", CONTEXT_NAMES)
 def test_shown_items_respond_as_predicted_in_another_log(store, name):
     later = Activity.of(Timeline.of(read_dataset(make_events(seed=1)), 0), 0)
     task = find_tasks(later)[0][name]
     cases = task.cases(later, task.cut, np.arange(len(task.cut.sizes)), 2000, np.random.default_rng(0))
     scored = store.score(name, np.split(cases.contexts.items, cases.contexts.offsets[1:-1]), k=5)
     user = scored.lists.user
-    shown = np.lexsort((-scored.probability, user))[np.arange(len(user)) - scored.lists.offsets[user] < 5]
-    assert scored.probability[shown].sum() == pytest.approx(cases.hits(scored.lists)[shown].sum(), rel=0.15)
+    shown = np.lexsort((-scored.response, user))[np.arange(len(user)) - scored.lists.offsets[user] < 5]
+    assert scored.response[shown].sum() == pytest.approx(cases.hits(scored.lists)[shown].sum(), rel=0.15)
 
 
 def test_held_out_cases_are_new_to_their_table_and_to_their_users_histories():
@@ -105,7 +105,7 @@ def test_held_out_cases_are_new_to_their_table_and_to_their_users_histories():
         assert target not in states.item[states.starts[case] : states.stops[case]]
 
 
-@pytest.mark.parametrize("name", PLACEMENTS)
+@pytest.mark.parametrize("name", CONTEXT_NAMES)
 def test_a_result_depends_on_its_own_rows_alone_and_survives_storing(store, name):
     together = store.score(name, CONTEXTS, USERS)
     stored = RECORD.read(RECORD.write(store.placements)).fitted[name]
@@ -115,24 +115,24 @@ def test_a_result_depends_on_its_own_rows_alone_and_survives_storing(store, name
     for user, (start, stop) in enumerate(zip(together.lists.offsets, together.lists.offsets[1:], strict=False)):
         alone = store.score(name, [CONTEXTS[user]], [USERS[user]])
         assert np.array_equal(alone.lists.items, together.lists.items[start:stop])
-        assert np.array_equal(alone.probability, together.probability[start:stop])
+        assert np.array_equal(alone.response, together.response[start:stop])
 
 
 def test_the_fit_does_not_depend_on_the_number_of_cores(monkeypatch):
     scores = []
     for threads in (1, 3):
         monkeypatch.setattr("purerec.runtime.threads.available_threads", lambda threads=threads: threads)
-        scores.append(Store(make_events(users=200)).score("next", CONTEXTS, USERS).probability)
+        scores.append(Store(make_events(users=200)).score("next", CONTEXTS, USERS).response)
     assert np.array_equal(*scores)
 
 
-@pytest.mark.parametrize("name", PLACEMENTS)
+@pytest.mark.parametrize("name", CONTEXT_NAMES)
 def test_a_context_unlike_any_in_training_gets_no_wild_probabilities(store, name):
     scored = store.score(name, [list(range(60)) * 50, [7] * 3000])
-    assert np.bincount(scored.lists.user, scored.probability).max() < 8
+    assert np.bincount(scored.lists.user, scored.response).max() < 8
 
 
-@pytest.mark.parametrize("name", PLACEMENTS)
+@pytest.mark.parametrize("name", CONTEXT_NAMES)
 def test_the_context_and_the_history_are_barred_as_asked(store, name):
     histories = store.snapshot.histories
     had = set(histories.item[histories.offsets[9] : histories.offsets[10]].tolist())
@@ -147,7 +147,7 @@ def test_the_context_and_the_history_are_barred_as_asked(store, name):
     assert set(strict.lists.items) == set(range(ITEMS)) - had - set(context)
 
 
-@pytest.mark.parametrize("name", PLACEMENTS)
+@pytest.mark.parametrize("name", CONTEXT_NAMES)
 def test_narrow_rules_leave_enough_candidates(store, name):
     snapshot, rows, k = store.snapshot, np.arange(ITEMS), 6
     allowed, favoured = (rows >= 100).astype(np.float32), (rows % 9 == 0).astype(np.float32)
@@ -191,11 +191,11 @@ def test_items_added_after_the_fit_change_nothing_for_the_others_and_are_similar
     old_rows = np.array([-1, *range(51), -1, *range(51, ITEMS)])
     new_row = np.flatnonzero(old_rows >= 0)
     after.placements = before.placements.with_items(after.items, old_rows, after.snapshot, after.names)
-    for name in PLACEMENTS[:2]:
+    for name in CONTEXT_NAMES[:2]:
         was = before.score(name, [[5, 70]], pools=build_pools(before.snapshot, []), included=[range(ITEMS)])
         now = after.score(name, [new_row[[5, 70]]], pools=build_pools(after.snapshot, []), included=[new_row])
         was_order, now_order = np.argsort(was.lists.items), np.argsort(now.lists.items)
-        assert now.probability[now_order] == pytest.approx(was.probability[was_order], rel=0.05)
+        assert now.response[now_order] == pytest.approx(was.response[was_order], rel=0.05)
     assert set(after.best("similar", [0], MODELS)) == set(new_row[15:20])
     assert 0 in after.best("similar", [new_row[15]], MODELS)
 
@@ -211,8 +211,8 @@ def test_visits_are_learnt_where_only_the_last_days_of_a_log_have_views():
     years = pl.concat([make_events(users=100, visits=40, seed=1).filter(event="purchase")] * 2)
     store = Store(pl.concat([views, years.with_columns(pl.col("timestamp") - 200 * 86_400)]))
     scored = store.score("next", [[phone(3, 1)]])
-    assert scored.lists.items[scored.probability.argmax()] == phone(3, 2)
-    assert 0.5 < scored.probability.max() < 0.95  # 0.76 in truth
+    assert scored.lists.items[scored.response.argmax()] == phone(3, 2)
+    assert 0.5 < scored.response.max() < 0.95  # 0.76 in truth
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -225,17 +225,17 @@ def test_odd_little_logs_give_finite_probabilities(seed):
     store = Store(pl.DataFrame(events))
     assert store.placements.fitted
     for name in store.placements.fitted:
-        probability = store.score(name, [[0], []], [0, -1]).probability
+        probability = store.score(name, [[0], []], [0, -1]).response
         assert len(probability)
         assert ((probability > 0) & (probability < 1)).all()
 
 
-@pytest.mark.parametrize("name", PLACEMENTS)
+@pytest.mark.parametrize("name", CONTEXT_NAMES)
 def test_excluding_most_items_leaves_the_others_and_the_next_user_as_they_were(store, name):
     whole = store.score(name, [[5]], included=[range(ITEMS)])
     filtered = store.score(name, [[5], [5]], excluded=[[*range(ITEMS - 4), 3], []])
     few, others = per_user(filtered)
     assert sorted(few) == [*range(ITEMS - 4, ITEMS)]
     assert np.array_equal(others, store.score(name, [[5]]).lists.items)
-    chance = dict(zip(whole.lists.items, whole.probability, strict=True))
-    assert filtered.probability.tolist() == [chance[item] for item in filtered.lists.items]
+    chance = dict(zip(whole.lists.items, whole.response, strict=True))
+    assert filtered.response.tolist() == [chance[item] for item in filtered.lists.items]

@@ -7,7 +7,6 @@ import typer
 
 from purerec.cli.commands.estimate import Log, Outcomes, Report, TimeZone, print_result
 from purerec.cli.options import AsJson, Columns, Items, TimeFormat, parse_columns
-from purerec.defaults import AnyPlacement
 from purerec.runtime.progress import show_progress
 
 MetricName = Annotated[
@@ -35,7 +34,7 @@ def compare(
     ] = None,
     experiment: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the log's latest.")] = None,
     placement: Annotated[
-        AnyPlacement | None, typer.Option(help="Whose influence to measure. Default: the one with the most slots.")
+        str | None, typer.Option(help="Whose influence to measure. Default: the one with the most slots.")
     ] = None,
     update: Annotated[Path | None, typer.Option(metavar="MODEL", help="Store the influence in this model.")] = None,
     report: Report = None,

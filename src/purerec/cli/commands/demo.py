@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 
     from purerec.evaluation import Evaluation
     from purerec.recommender import Model
-    from purerec.response.placements import PlacementName
 
 MODEL, SLATES, REPORT = "model.purerec", "slates.csv", "report.html"
 _RECORD = ".purerec-demo.json"  # a digest of each thing written, by which a later run knows its own
@@ -34,7 +33,7 @@ _HOUSEHOLDS_SHOWN = 3
 _POLICIES = ("default", "top-k", "influence 1", "popularity", "popularity × value", "buy-again", "buy-again × value")
 _PAGE_SLOTS = 6
 # Each page's context is the best seller of these categories.
-_PAGES: list[tuple["PlacementName", str, list[str]]] = [
+_PAGES: list[tuple[str, str, list[str]]] = [
     ("basket", "A cart with", ["DRY NOODLES/PASTA", "PASTA SAUCE"]),
     ("similar", "The product page of a", ["COLD CEREAL"]),
 ]

@@ -7,7 +7,6 @@ from typing import Annotated, Any, Protocol
 import typer
 
 from purerec.cli.options import AsJson, Columns, Items, TimeFormat, parse_columns
-from purerec.defaults import AnyPlacement
 from purerec.runtime.progress import show_progress
 
 Log = Annotated[str, typer.Argument(metavar="LOG", help="A log of what was shown: a file, or the service's folder.")]
@@ -46,7 +45,7 @@ def estimate(
     explore: Annotated[float | None, typer.Option(help="A model's explore, as for recommend.")] = None,
     influence: Annotated[float | None, typer.Option(help="A model's influence. Default: auto.")] = None,
     placement: Annotated[
-        AnyPlacement | None, typer.Option(help="Judge only this placement's slates. Default: each in its own.")
+        str | None, typer.Option(help="Judge only this placement's slates. Default: each in its own.")
     ] = None,
     column: Columns = None,
     time_format: TimeFormat = None,

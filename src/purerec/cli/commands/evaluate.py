@@ -1,6 +1,6 @@
 """`purerec evaluate`."""
 
-from typing import Annotated, cast
+from typing import Annotated
 
 import typer
 
@@ -9,7 +9,6 @@ from purerec.cli.commands.estimate import Report, print_result
 from purerec.cli.commands.fit import FitSeed, Means, ModelName, Objective, Repeats, Uncertainty
 from purerec.cli.options import AsJson, Columns, Events, Items, TimeFormat, Users, parse_columns, read_data
 from purerec.cli.plan_options import K, RulesFile
-from purerec.defaults import AnyPlacement
 from purerec.runtime.progress import show_progress, step
 
 
@@ -67,9 +66,7 @@ def evaluate(
         split_at=moment,
         k=k,
         rules=rules,
-        placement=cast(
-            list[AnyPlacement], [name.strip().lower() for names in placement or () for name in names.split(",")]
-        ),
+        placement=[name.strip().lower() for names in placement or () for name in names.split(",")],
         baseline=baseline,
         columns=parse_columns(of_baseline),
         seed=seed,

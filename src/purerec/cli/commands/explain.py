@@ -6,7 +6,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from purerec.cli.options import AsJson
-from purerec.cli.plan_options import CallOptions, ModelPath, OneUser, PlanOptions, With, parse_names, with_option_groups
+from purerec.cli.plan_options import (
+    ModelPath,
+    OneUser,
+    PlanOptions,
+    QueryOptions,
+    With,
+    parse_names,
+    with_option_groups,
+)
 from purerec.cli.tables import print_table
 from purerec.runtime.errors import InputError
 from purerec.runtime.progress import show_progress
@@ -30,7 +38,7 @@ def explain(
     model: ModelPath,
     user: OneUser,
     options: PlanOptions,
-    call: CallOptions,
+    query: QueryOptions,
     item: Annotated[
         list[str] | None, typer.Option(metavar="ID", help="Say why this item is absent. Repeat for more.")
     ] = None,
@@ -38,9 +46,11 @@ def explain(
     as_json: AsJson = False,
 ) -> None:
     """Give the reasons for each item that one user can be shown."""
+    from purerec.recommender import Query
+
     plan = options.plan(model)
     layout = plan.layout(*parse_names(item_columns))
-    explanation = plan.explain(user, item, **call.keywords(plan.model)).described(layout)
+    explanation = plan.explain(Query.of([user], **query.keywords(plan.model)), item).described(layout)
     typer.echo(json.dumps(explanation.to_dict(), indent=2) if as_json else explanation)
 
 

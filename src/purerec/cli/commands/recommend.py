@@ -7,11 +7,11 @@ import typer
 
 from purerec.cli.commands.explain import report_rules
 from purerec.cli.plan_options import (
-    CallOptions,
     DrawSeed,
     ModelPath,
     Out,
     PlanOptions,
+    QueryOptions,
     Wide,
     With,
     parse_names,
@@ -27,7 +27,7 @@ from purerec.runtime.progress import show_progress
 def recommend(
     model: ModelPath,
     options: PlanOptions,
-    call: CallOptions,
+    query: QueryOptions,
     out: Out = None,
     wide: Wide = None,
     item_columns: With = "",
@@ -66,13 +66,13 @@ def recommend(
             plan = options.plan(model)
             report_rules(plan)
             layout = plan.layout(*parse_names(item_columns))
-            job = plan.job(users, reported_seed(seed), **call.keywords(plan.model))
+            job = plan.job(users, reported_seed(seed), **query.keywords(plan.model))
         else:
             experiment = Experiment(load(model), arms, options.k, **options.keywords())
             if experiment.arms is RECOMMENDED:
                 typer.echo(experiment.describe_cost(), err=True)
             layout = experiment.layout(*parse_names(item_columns))
-            job = experiment.job(users, reported_seed(seed), time=at, **call.keywords(experiment.model))
+            job = experiment.job(users, reported_seed(seed), **(query.keywords(experiment.model) | {"time": at}))
         if engine == "local":
             write_slates(job.run(threads), layout, out, wide)
         else:

@@ -7,11 +7,11 @@ import typer
 
 from purerec.cli.options import Columns, parse_columns
 from purerec.cli.plan_options import (
-    CallOptions,
     DrawSeed,
     ModelPath,
     Out,
     PlanOptions,
+    QueryOptions,
     Wide,
     With,
     parse_names,
@@ -30,7 +30,7 @@ def rerank(
     model: ModelPath,
     scores: Annotated[Path, typer.Argument(metavar="SCORES", help="A table of user, item and probability.")],
     options: PlanOptions,
-    call: CallOptions,
+    query: QueryOptions,
     out: Out = None,
     wide: Wide = None,
     item_columns: With = "",
@@ -38,24 +38,19 @@ def rerank(
     seed: DrawSeed = None,
 ) -> None:
     """Draw slates from candidates that another ranker scored."""
-    import polars as pl
-
-    from purerec.recommender import Request
+    from purerec.recommender import Query
 
     check_outputs(out, wide)
     plan, chosen_seed = options.plan(model), reported_seed(seed)
     offers = _read_scores(scores, parse_columns(column))
-    request = Request.of(plan.model, offers["user"], **call.keywords(plan.model))
-    if len(unknown := offers["item"].filter(plan.model.catalogue.item_rows(offers["item"]) < 0)):
+    if len(unknown := offers["item_id"].filter(plan.model.catalogue.item_rows(offers["item_id"]) < 0)):
         count = f"{len(unknown):,} of {len(offers):,}"
         typer.echo(f"Skipped the rows with an item that the model lacks, such as {unknown[0]!r}: {count}.", err=True)
-
-    def slate(position: int, offered: pl.DataFrame) -> pl.DataFrame:
-        batch = request.batch(position, position + 1)
-        listed = plan.offered(batch, offered["item"], offered["probability"], lambda keyword, item_ids: None)
-        return plan.solve(*listed).slates(chosen_seed)
-
-    slates = (slate(at, rows) for at, (_, rows) in enumerate(offers.group_by("user", maintain_order=True)))
+    users, known = (
+        offers["user_id"].unique(maintain_order=True),
+        offers.filter(~offers["item_id"].is_in(unknown.implode())),
+    )
+    slates = plan.stream(Query(users, items=known), chosen_seed, **query.keywords(plan.model))
     write_slates(slates, plan.layout(*parse_names(item_columns)), out, wide)
 
 
@@ -72,4 +67,4 @@ def _read_scores(scores: Path, columns: dict[str, str]) -> "pl.DataFrame":
         table.require(role, table.blank(role), "has blanks", "Fill them in, or remove those rows.")
     probability = table.numbers("probability")
     table.require("probability", ~probability.is_between(0, 1), "holds values outside 0 to 1", "Calibrate them first.")
-    return pl.DataFrame({"user": table.ids("user"), "item": table.ids("item"), "probability": probability})
+    return pl.DataFrame({"user_id": table.ids("user"), "item_id": table.ids("item"), "probability": probability})

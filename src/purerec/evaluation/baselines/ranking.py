@@ -103,7 +103,7 @@ class SlateLimits:
     def of(cls, plan: Plan) -> "SlateLimits":
         if copies := plan.scope.config.near_copies:
             return cls(plan.settings.k, plan.scope.eligible, copies.group, copies.most)
-        return cls(plan.settings.k, plan.scope.eligible, plan.model.catalogue.item_family, plan.rules.max_per_family)
+        return cls(plan.settings.k, plan.scope.eligible, plan.model.catalogue.item_family, plan.rules.family_cap)
 
     def relatives(self, lists: ItemLists) -> csr_array:
         """(lists, items) Each list's items, and the others of their families."""

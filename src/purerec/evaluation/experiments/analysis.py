@@ -8,7 +8,6 @@ from scipy.special import chdtrc
 
 from purerec.data import Choices, Dataset, SlateLog, Source, read_log
 from purerec.data.windows import DATED_OUTCOME_WINDOW
-from purerec.defaults import AnyPlacement
 from purerec.evaluation.attribution import Attribution
 from purerec.evaluation.experiments.first_slates import first_slates
 from purerec.evaluation.experiments.influence import Contrasts, estimate_influence
@@ -24,6 +23,7 @@ from purerec.evaluation.outcomes import (
 )
 from purerec.evaluation.visitors import read_merges
 from purerec.metrics import Interval, lift_intervals, ratio_interval
+from purerec.recommender import PLACEMENTS
 from purerec.runtime.arrays import Floats
 from purerec.runtime.errors import InputError
 
@@ -40,7 +40,7 @@ def compare(
     window: timedelta | float | None = None,
     control: str | None = None,
     experiment: str | None = None,
-    placement: AnyPlacement | None = None,
+    placement: str | None = None,
     columns: Choices | None = None,
     time_format: str | None = None,
     time_zone: str | None = None,
@@ -152,7 +152,7 @@ def _history(
     return Attribution(users.with_columns(opens=start), earlier.events, start, [])
 
 
-def _measured_placement(rows: pl.DataFrame, wanted: AnyPlacement | None, notes: list[str]) -> AnyPlacement:
+def _measured_placement(rows: pl.DataFrame, wanted: str | None, notes: list[str]) -> str:
     """Each placement has an influence of its own. It adds to `notes`."""
     if "placement" not in rows.columns:
         return wanted or "home"
@@ -164,12 +164,12 @@ def _measured_placement(rows: pl.DataFrame, wanted: AnyPlacement | None, notes: 
     return chosen
 
 
-def _horizon(rows: pl.DataFrame, placement: AnyPlacement) -> timedelta:
+def _horizon(rows: pl.DataFrame, placement: str) -> timedelta:
     """The period that the log's predictions are for. Over a longer one, responses saturate."""
-    if placement != "home":
-        return DATED_OUTCOME_WINDOW
     days = rows.select(pl.col("horizon_days").median()).item() if "horizon_days" in rows.columns else None
-    return timedelta(days=days or _USUAL_HORIZON)
+    horizon = timedelta(days=days or _USUAL_HORIZON)
+    window = PLACEMENTS[placement].outcome_window(horizon) if placement in PLACEMENTS else horizon
+    return window if window == horizon else max(window, DATED_OUTCOME_WINDOW)
 
 
 def _one_experiment(log: SlateLog, wanted: str | None) -> tuple[pl.DataFrame, str | None, list[str]]:
@@ -240,7 +240,7 @@ def _split_p_value(users: pl.DataFrame) -> float | None:
     return float(chdtrc(len(counts) - 1, ((counts - expected) ** 2 / expected).sum())) if len(counts) > 1 else 1.0
 
 
-def _influence(rows: pl.DataFrame, placement: AnyPlacement) -> Interval | None:
+def _influence(rows: pl.DataFrame, placement: str) -> Interval | None:
     columns = {
         "user": pl.col("user_id").rank("dense").cast(pl.Int64) - 1,
         "responded": pl.col("responded").cast(pl.Float64),

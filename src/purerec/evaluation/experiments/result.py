@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from purerec.defaults import AnyPlacement
 from purerec.evaluation.formatting import aligned, interval_text, jsonable, number_format, paragraph
 from purerec.evaluation.outcomes import METRIC_NAMES, Metric
 from purerec.metrics import Interval
@@ -53,7 +52,7 @@ class Comparison:
     variance_removed: float
     split_p_value: float | None
     influence: Interval | None
-    placement: AnyPlacement
+    placement: str
     notes: tuple[str, ...]
 
     @property

@@ -18,7 +18,6 @@ from purerec.recommender import (
     Experiment,
     Model,
     Plan,
-    Request,
     Solved,
     Users,
 )
@@ -90,7 +89,7 @@ class Simulator:
 
     def _truth_of(self, plan: Plan, users: Users) -> pl.DataFrame:
         self.require_known(plan)
-        return pl.concat(plan.map_solved(self.truth, Request.of(plan.model, users)))
+        return pl.concat(plan.map_solved(self.truth, plan.resolve(users)))
 
     def trial(self, experiment: Experiment, users: Users = None) -> "Trial":
         """Solve the experiment's policies once, for any number of runs."""
@@ -99,7 +98,7 @@ class Simulator:
         return Trial(self, experiment, experiment.arm_policies(users))
 
     def require_known(self, plan: Plan) -> None:
-        if plan.placement is not None:
+        if plan.placement.context_items:
             raise InputError("The simulator's users have no visits or carts. Give it plans for the placement home.")
         if self.influence > 0 and plan.model.fingerprint != self.model.fingerprint:
             raise InputError("The display effect is known only for the simulator's own model. Use influence=0.")

@@ -11,7 +11,6 @@ import numpy as np
 import polars as pl
 
 from purerec.data import Choices, Dataset, SlateLog, Source, read_log, read_target
-from purerec.defaults import AnyPlacement
 from purerec.evaluation.attribution import Attribution
 from purerec.evaluation.formatting import aligned, interval_text, jsonable
 from purerec.evaluation.offpolicy.estimators import (
@@ -25,7 +24,7 @@ from purerec.evaluation.offpolicy.targets import Matched, ModelTarget, match_tar
 from purerec.evaluation.outcomes import Metric, checked_settings, choices_for, logged_outcomes, read_outcomes
 from purerec.evaluation.visitors import read_merges
 from purerec.metrics import Interval
-from purerec.recommender import Model, Plan, PlanKeywords, load
+from purerec.recommender import Model, Plan, PlanKeywords, load, served_placements
 from purerec.recommender.storage import MANIFEST
 from purerec.runtime.errors import InputError
 
@@ -159,7 +158,7 @@ def _policy(
     )
 
 
-def _in_placement(log: SlateLog, wanted: AnyPlacement | None, policy: ModelTarget | pl.DataFrame) -> SlateLog:
+def _in_placement(log: SlateLog, wanted: str | None, policy: ModelTarget | pl.DataFrame) -> SlateLog:
     """The rows that the target answers, each with the `placement` in which it does."""
     rows, model = log.rows, policy.model if isinstance(policy, ModelTarget) else None
     if "placement" not in log:
@@ -171,7 +170,7 @@ def _in_placement(log: SlateLog, wanted: AnyPlacement | None, policy: ModelTarge
         if wanted is None and model is not None:
             raise InputError(f"The arms of {log.name} differ in placement. Give the target's with --placement.")
         return replace(log, rows=rows.with_columns(placement=pl.lit(wanted)))
-    answered = [wanted] if wanted else model.placements if model else logged
+    answered = [wanted] if wanted else served_placements(model) if model else logged
     if not {*answered} & {*logged}:
         raise InputError(
             f"{log.name} holds slates of {', '.join(logged)}, and the target is for {', '.join(answered)}. "

@@ -7,10 +7,9 @@ import numpy as np
 import polars as pl
 
 from purerec.data import SlateLog
-from purerec.defaults import AnyPlacement
 from purerec.evaluation.offpolicy.estimators import Impressions
 from purerec.evaluation.outcomes import Metric
-from purerec.recommender import FittedModel, Plan, Request, Solved
+from purerec.recommender import FittedModel, Plan, ResolvedQuery, Solved
 from purerec.runtime.errors import InputError
 
 _REQUESTS_AT_ONCE = 10_000
@@ -21,7 +20,7 @@ class ModelTarget:
     """A model as a target. `plan` takes the size of a logged slate, and its placement."""
 
     model: FittedModel
-    plan: Callable[[int, AnyPlacement], Plan]
+    plan: Callable[[int, str], Plan]
 
 
 @dataclass(frozen=True)
@@ -77,7 +76,7 @@ def _table_policy(target: pl.DataFrame, by_slot: bool) -> pl.DataFrame:
 def _plan_parts(
     shown: pl.DataFrame, target: ModelTarget, by_slot: bool, metric: Metric
 ) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
-    """Some requests' rows with their policies, so that all the policies are never held at once. A `request` is a user
+    """Some requests' rows with their policies, so that all the policies are never held at once. A `query` is a user
     with a context."""
     predicted = pl.col("response") if metric == "clicks" else pl.col("response") * pl.col("value")
 
@@ -89,24 +88,24 @@ def _plan_parts(
         if by_slot:
             slots = solved.slot_probabilities().rename({"slot_propensity": "probability"})
             table = slots.join(table.drop("probability"), on=["user_id", "item_id"], maintain_order="left")
-        return table.filter(pl.col("probability") > 0).rename({"user_id": "request"}), len(places)
+        return table.filter(pl.col("probability") > 0).rename({"user_id": "query"}), len(places)
 
     context = pl.col("context") if "context" in shown.columns else pl.lit(None, pl.List(pl.String))
     sized = shown.with_columns(context=context.fill_null([]), size=_slate_size(shown))
-    request = pl.struct("user_id", pl.col("context").list.join("\0")).rank("dense").cast(pl.Int64) - 1
+    query = pl.struct("user_id", pl.col("context").list.join("\0")).rank("dense").cast(pl.Int64) - 1
     for (size, placement), rows in sized.group_by("size", "placement", maintain_order=True):
         plan = target.plan(size, placement)
-        rows = rows.with_columns(request=pl.when(pl.col("user_id").is_not_null()).then(request))
+        rows = rows.with_columns(query=pl.when(pl.col("user_id").is_not_null()).then(query))
         # A rule that looks back gives one request other slates on other days.
         timed = "time" in rows.columns and plan.rules.days_remembered > 0
         days = [pl.col("time").dt.date()] if timed else []
-        for _, part in rows.group_by(pl.col("request") // _REQUESTS_AT_ONCE, *days, maintain_order=True):
-            asked = part.drop_nulls("request").unique("request").sort("request")
+        for _, part in rows.group_by(pl.col("query") // _REQUESTS_AT_ONCE, *days, maintain_order=True):
+            asked = part.drop_nulls("query").unique("query").sort("query")
             time = part["time"].sort()[0] if timed else None
-            cases = Request.of_cases(plan.model, asked["user_id"], asked["context"].to_list(), time)
-            tables, numbers = [], asked["request"]
+            cases = ResolvedQuery.of_cases(plan.model, asked["user_id"], asked["context"].to_list(), time)
+            tables, numbers = [], asked["query"]
             for table, count in plan.map_solved(policy, cases):
-                tables.append(table.with_columns(request=numbers.gather(table["request"])))
+                tables.append(table.with_columns(query=numbers.gather(table["query"])))
                 numbers = numbers[count:]
             yield part, pl.concat(tables)
 
@@ -124,7 +123,7 @@ def _slate_size(shown: pl.DataFrame) -> pl.Expr:
 
 def _beside(rows: pl.DataFrame, policy: pl.DataFrame, logged_items: pl.Series) -> pl.DataFrame:
     """Add the target's `probability` of each row, and its totals for the row's request or user, and slot."""
-    context = [name for name in ("request", "user_id", "slot") if name in policy.columns]
+    context = [name for name in ("query", "user_id", "slot") if name in policy.columns]
     chance = pl.col("probability")
     totals = {"slots": chance.sum(), "absent": chance.filter(~pl.col("item_id").is_in(logged_items.implode())).sum()}
     totals |= {"expected": (chance * pl.col("predicted")).sum()} if "predicted" in policy.columns else {}

@@ -9,7 +9,7 @@ import polars as pl
 from purerec.data import Kind
 from purerec.evaluation.replay.split import MAX_USERS, TestSet, sample
 from purerec.metrics import Rate, Trials, entries, reliability
-from purerec.recommender import FittedModel, Plan, Request, Solved
+from purerec.recommender import FittedModel, Plan, Query, ResolvedQuery, Solved
 from purerec.response import Outcomes
 from purerec.runtime.arrays import Floats
 
@@ -43,9 +43,7 @@ def calibrate_cases(plan: Plan, test: TestSet) -> Calibration | None:
         lists = solved.shortlist.lists
         return np.diff(lists.offsets), lists.items, solved.shortlist.response, solved.chances().propensity
 
-    sizes, item, predicted, propensity = map(
-        np.concatenate, zip(*plan.map_solved(candidates, test.request), strict=True)
-    )
+    sizes, item, predicted, propensity = map(np.concatenate, zip(*plan.map_solved(candidates, test.query), strict=True))
     case = np.repeat(np.arange(len(sizes)), sizes)
     return _calibration(*_trials(test.truth.units[case], predicted, propensity, entries(test.truth.hits, case, item)))
 
@@ -71,8 +69,8 @@ def _candidates(plan: Plan, held_out: pl.DataFrame, seed: int) -> tuple[Trials, 
     if model.funnel:
         held_out = held_out.filter(pl.col("kind") == Kind.PURCHASE)
     responded = held_out.filter(pl.col("kind") != Kind.IMPRESSION).select("user_id", "item_id", success=1.0).unique()
-    request = Request.of(model, sample(with_history, _MAX_CANDIDATE_USERS, seed), time=model.end)
-    candidates = pl.concat(plan.map_solved(Solved.policies, request)).join(
+    query = ResolvedQuery.of(model, Query(sample(with_history, _MAX_CANDIDATE_USERS, seed), time=model.end))
+    candidates = pl.concat(plan.map_solved(Solved.policies, query)).join(
         responded, on=["user_id", "item_id"], how="left", maintain_order="left"
     )
     columns = candidates.select(pl.col("user_id").rle_id(), "response", "propensity", pl.col("success").fill_null(0.0))

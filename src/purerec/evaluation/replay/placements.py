@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import polars as pl
@@ -13,9 +14,9 @@ from purerec.evaluation.replay.diagnostics import calibrate_cases
 from purerec.evaluation.replay.scoring import Money, named_plans, score
 from purerec.evaluation.replay.split import Split, TestSet, ground_truth
 from purerec.evaluation.replay.tables import PlacementTable
-from purerec.recommender import Plan, Request
+from purerec.recommender import Plan, ResolvedQuery
 from purerec.response import ItemLists, RepeatFilter, Timeline
-from purerec.response.placements import Activity, Cases, PlacementName, find_tasks
+from purerec.response.placements import Activity, Cases, ContextName, find_tasks
 from purerec.runtime.progress import step
 
 MAX_CASES = 5_000
@@ -29,7 +30,7 @@ _DESCRIPTIONS = {
 
 def replay_placements(
     plans: Collection[Plan], split: Split, log: Interactions, money: Money, seed: int
-) -> Iterator[tuple[PlacementName, PlacementTable | None]]:
+) -> Iterator[tuple[ContextName, PlacementTable | None]]:
     """Each placement's scores, or None where nothing held out makes a case.
 
     The cases are cut as the model's own were, so what follows a context is what `response` speaks of.
@@ -40,8 +41,8 @@ def replay_placements(
     earlier, later = (Activity.of(Timeline.of(part, seed), seed) for part in (split.train, of_users))
     tasks = find_tasks(earlier)[0]
     for plan in plans:
-        assert plan.placement is not None
-        name, model, task = plan.placement.name, plan.model, tasks[plan.placement.name]
+        name = cast(ContextName, plan.placement.name)
+        model, task = plan.model, tasks[name]
         with step(f"Replaying the placement {name}"):
             sequences = task.sequences(later)
             chosen = np.flatnonzero(split.is_held_out(later, sequences.first_rows))
@@ -50,7 +51,7 @@ def replay_placements(
                 yield name, None
                 continue
             user_ids = split.cases.users["user_id"].gather(later.user[sequences.first_rows[cases.sequence]])
-            shows_context = name == "next" and plan.repeat_filter != RepeatFilter.SEEN
+            shows_context = not plan.placement.beside_context and plan.repeat_filter != RepeatFilter.SEEN
             test = _test_set(
                 plan, replace(log, repeat_filter=plan.repeat_filter), split, cases, user_ids, shows_context, money
             )
@@ -85,6 +86,6 @@ def _test_set(
     seen = log.of_users(rows).pairs()[rows] + replace(limits, family=None).relatives(contexts)
     truth = ground_truth(queries, case, item_rows[item], money.values[item_rows[item]], seen)
     listed = np.split(item_ids.to_numpy()[cases.contexts.items], cases.contexts.offsets[1:-1])
-    request = Request.of_cases(model, user_ids, [context.tolist() for context in listed], model.end)
+    query = ResolvedQuery.of_cases(model, user_ids, [context.tolist() for context in listed], model.end)
     units = user_ids.rank("dense").to_numpy().astype(np.int64) - 1
-    return TestSet(request, user_ids.n_unique(), queries, replace(truth, unit=units))
+    return TestSet(query, user_ids.n_unique(), queries, replace(truth, unit=units))

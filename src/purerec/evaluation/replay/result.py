@@ -12,7 +12,7 @@ from purerec.evaluation.replay.tables import PlacementTable, ScoreTable, rates_t
 from purerec.metrics import Score
 from purerec.recommender import Model, Plan
 from purerec.response import RepeatFilter
-from purerec.response.placements import PlacementName
+from purerec.response.placements import ContextName
 
 _MIN_COLD_USERS, _FEW_HITS = 5, 100
 _NOBODY = ScoreTable(0, 0, {}, {}, 0, ())
@@ -29,7 +29,7 @@ class Evaluation:
     train_events: int
     test_events: int
     money: str | None  # "revenue" or "margin"; None without prices
-    placements: dict[PlacementName, PlacementTable]
+    placements: dict[ContextName, PlacementTable]
     remarks: list[str]  # on what was asked for
     # The rest are of home, and empty where it was not asked for.
     warm: ScoreTable = _NOBODY
@@ -58,7 +58,7 @@ class Evaluation:
 
     @property
     def has_home(self) -> bool:
-        return self.plan.placement is None
+        return not self.plan.placement.context_items
 
     def to_dict(self) -> dict[str, Any]:
         """Ready for JSON. docs/evaluation.md lists the keys."""

@@ -8,7 +8,6 @@ from typing import Any, cast
 from purerec import defaults
 from purerec.data import Choices, Dataset, Source, net_events
 from purerec.data.store import gather
-from purerec.defaults import AnyPlacement
 from purerec.evaluation.baselines.current import CURRENT, CurrentSlates
 from purerec.evaluation.baselines.ranking import Interactions, SlateLimits
 from purerec.evaluation.baselines.tuning import POPULARITY, home_baselines
@@ -18,8 +17,11 @@ from purerec.evaluation.replay.result import Evaluation
 from purerec.evaluation.replay.scoring import Money, Replayed, Sweeps, named_plans, score, sweeps_of
 from purerec.evaluation.replay.split import Moment, Split, TestSet, warm_and_cold_users
 from purerec.recommender import Model, PlanSettings, Rules, RulesSource, checked_seed, fit, read_training_data
+from purerec.response.placements import CONTEXT_NAMES
 from purerec.runtime.errors import InputError
 from purerec.runtime.progress import show_progress, step
+
+_REPLAYABLE = ("home", *CONTEXT_NAMES)
 
 
 def evaluate(
@@ -30,7 +32,7 @@ def evaluate(
     k: int = defaults.K,
     rules: RulesSource = None,
     *,
-    placement: AnyPlacement | Collection[AnyPlacement] | None = None,
+    placement: str | Collection[str] | None = None,
     baseline: Source | None = None,
     log: Source | None = None,
     store: str | None = None,
@@ -55,6 +57,8 @@ def evaluate(
     asked = list(dict.fromkeys([placement] if isinstance(placement, str) else placement or ()))
     for name in asked or ["home"]:
         PlanSettings(k, placement=name)  # A bad setting should not cost a fit.
+        if name not in _REPLAYABLE:
+            raise InputError(f"{name} cannot be replayed. Give one of {', '.join(_REPLAYABLE)}.")
     if baseline is not None and asked and "home" not in asked:
         raise InputError("The baseline's slates are set beside those of home. Add --placement home, or leave one out.")
     rules, seed = Rules.load(rules), checked_seed(seed)
@@ -69,13 +73,17 @@ def evaluate(
             for_lift = data.without_feedback.split(split.at)[0] if data.log and split.at else split.train
             data = data._replace(dataset=split.train, without_feedback=for_lift)
         model = fit(data, seed=seed, **fitting)
-        names = asked or (model.placements if split.keeps_orders else ["home"])
-        return _replay(model, cast(list[AnyPlacement], names), k, rules, split, current, seed)
+        names = asked or (_replayable(model) if split.keeps_orders else ["home"])
+        return _replay(model, names, k, rules, split, current, seed)
+
+
+def _replayable(model: Model) -> list[str]:
+    return [name for name in model.placements if name in _REPLAYABLE]
 
 
 def _replay(
     model: Model,
-    names: Collection[AnyPlacement],
+    names: Collection[str],
     k: int,
     rules: Rules,
     split: Split,
@@ -85,12 +93,14 @@ def _replay(
     unpriced = {name: model.plan(k, rules, placement=name, priced=False) for name in names}
     plans = {name: replace(plan, sample_time=model.end).priced() for name, plan in unpriced.items()}
     money, log = Money.of(model, split.train), Interactions.of(model)
-    placements = dict(replay_placements([plan for plan in plans.values() if plan.placement], split, log, money, seed))
+    placements = dict(
+        replay_placements([plan for plan in plans.values() if plan.placement.context_items], split, log, money, seed)
+    )
     remarks = _notes_on_rules([plan.rules for plan in plans.values()])
     remarks += [
         f"Nothing held out makes a case for {name}. Split earlier." for name in placements if not placements[name]
     ]
-    if not split.keeps_orders and (skipped := model.placements[1:]):
+    if not split.keeps_orders and (skipped := _replayable(model)[1:]):
         remarks.append(
             f"To replay {' or '.join(skipped)} too, give --placement. The log names no orders or visits, so each "
             "user's events then count as one, and whole users are held out."

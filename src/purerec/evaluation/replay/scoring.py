@@ -109,7 +109,7 @@ def _tally_plans(plans: Collection[Plan], test: TestSet) -> dict[str, Tally]:
     scopes = {id(plan.scope): plan for plan in distinct.values()}
 
     def work(start: int) -> list[ShownItems]:
-        batch = test.request.batch(start, start + _BATCH_USERS)
+        batch = test.query.batch(start, start + _BATCH_USERS)
         shortlists = {scope: plan.shortlist(batch) for scope, plan in scopes.items()}
         return [_shown(plan.solve(batch, shortlists[id(plan.scope)]), start) for plan in distinct.values()]
 

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from purerec.data import Dataset, Kind, net_events, parse_time
 from purerec.evaluation.baselines.ranking import RANDOM_SHARE, Interactions, SlateLimits, SlateQueries
 from purerec.metrics import GroundTruth, entries
-from purerec.recommender import Plan, Request
+from purerec.recommender import Plan, ResolvedQuery
 from purerec.response import Timeline, read_signal
 from purerec.response.placements import Activity
 from purerec.runtime.arrays import Flags, Floats, Ints
@@ -102,14 +102,14 @@ def _default_moment(timeline: Timeline) -> datetime | None:
 class TestSet:
     """Cases with a held-out hit to find. In home each is one user. Arrays have a row for each."""
 
-    request: Request  # made when the training log ends, so that rules which look back count from then
-    population: int  # of users, of which the request's may be a sample
+    query: ResolvedQuery  # made when the training log ends, so that rules which look back count from then
+    population: int  # of users, of which the query's may be a sample
     queries: SlateQueries
     truth: GroundTruth
 
     @property
     def user_ids(self) -> pl.Series:
-        return self.request.user_ids
+        return self.query.user_ids
 
 
 def warm_and_cold_users(
@@ -147,7 +147,7 @@ def _test_users(plan: Plan, log: Interactions, pairs: pl.DataFrame, values: Floa
     user, item = pairs["user"].to_numpy().astype(np.int64), catalogue.item_rows(pairs["item_id"])
     earned = values[item] * pairs["earns"].to_numpy()
     truth = ground_truth(queries, user, item, earned, log.of_users(rows).pairs()[rows])
-    return TestSet(Request.of(plan.model, user_ids, time=plan.model.end), len(everyone), queries, truth)
+    return TestSet(plan.resolve(user_ids, time=plan.model.end), len(everyone), queries, truth)
 
 
 def ground_truth(queries: SlateQueries, case: Ints, item: Ints, earned: Floats, seen: csr_array) -> GroundTruth:

@@ -2,8 +2,7 @@
 
 from purerec.recommender.experiments.arms import ONE_ARM, RECOMMENDED, Arm, Arms, read_arms
 from purerec.recommender.experiments.assignment import ArmPolicy, Assignment, SlateRecord
-from purerec.recommender.experiments.calls import Call
-from purerec.recommender.experiments.experiment import Experiment
+from purerec.recommender.experiments.experiment import ByModel, Experiment
 
 __all__ = [
     "ONE_ARM",
@@ -12,7 +11,7 @@ __all__ = [
     "ArmPolicy",
     "Arms",
     "Assignment",
-    "Call",
+    "ByModel",
     "Experiment",
     "SlateRecord",
     "read_arms",

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, StrictBool
 from pydantic.dataclasses import dataclass
 
-from purerec.defaults import AnyPlacement
+from purerec.recommender.placements import PlacementName
 from purerec.recommender.validation import A_SHARE, STRICT_KEYS, Checked, Number, Share, toml_file
 from purerec.runtime.errors import InputError
 
@@ -102,7 +102,7 @@ class _ArmTable(Checked):
     explore: Share | None = Field(default=None, description=A_SHARE)
     influence: Share | Literal["auto"] | None = Field(default=None, description='"auto" or a number from 0 to 1')
     floor: Share | None = Field(default=None, description=A_SHARE)
-    placement: AnyPlacement | None = Field(default=None, description="home, next, basket or similar, in quotes")
+    placement: PlacementName | None = None
     new_share: Share | None = Field(default=None, description=A_SHARE)
     lift: StrictBool | None = Field(default=None, description="true or false, without quotes")
     rules: Path | None = Field(default=None, description="a path, in quotes")

@@ -71,11 +71,6 @@ class Showable(NamedTuple):
     @classmethod
     def of(cls, policies: list[ArmPolicy]) -> "Showable":
         rows = [policy.chances.propensity.nonzero()[0] for policy in policies]
-        if len(policies) == 1:
-            (offsets, items), chances = policies[0].solved.shortlist.lists, policies[0].chances
-            user, item_ids = offsets[1:].searchsorted(rows[0], "right"), policies[0].solved.catalogue.listed_item_ids
-            pooled = chances.slot_propensity.take(rows[0], axis=0), chances.propensity[rows[0]]
-            return cls(user, item_ids(items[rows[0]]), rows, [np.arange(len(user))], *pooled)
         user, item_id, places = _union(policies, rows)
         everyone = sum(policy.share for policy in policies)
         in_slot = np.zeros((len(user), policies[0].chances.slot_propensity.shape[1]))
@@ -155,8 +150,8 @@ class Assignment:
         uniforms, slates = np.empty(len(ids)), []
         for user, (user_id, seed, arm) in enumerate(zip(ids, seeds, arms, strict=True)):
             # A holdout's slate has no contents, so its id owes nothing to the request.
-            said = None if arm.holdout else policies[numbers[arm.name]].solved.batch.said
-            slates += slate_ids(seed, self.fingerprint, [user_id], said[user] if said else "")
+            digests = None if arm.holdout else policies[numbers[arm.name]].solved.batch.request_digests
+            slates += slate_ids(seed, self.fingerprint, [user_id], digests[user] if digests else "")
             uniforms[user] = user_uniforms(seed, [user_id])[0]
         draws = [
             _of_members(policy.draw(uniforms), [own == number for own in drawn_from])

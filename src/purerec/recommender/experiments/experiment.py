@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -13,30 +13,19 @@ import polars as pl
 from purerec import defaults
 from purerec.recommender.experiments.arms import ONE_ARM, Arm, Arms, read_arms
 from purerec.recommender.experiments.assignment import ArmPolicy, Assignment, LogRows
-from purerec.recommender.experiments.calls import Call, batch_of
+from purerec.recommender.fitted import FittedModel
 from purerec.recommender.job import Job
 from purerec.recommender.layout import SlateLayout
 from purerec.recommender.model import Model, load
-from purerec.recommender.pipeline import Sample, Shortlist, Solved
+from purerec.recommender.pipeline import Sample, Solved
 from purerec.recommender.plan import Plan, Recommender
-from purerec.recommender.request import (
-    BATCH_USERS,
-    Batch,
-    CallKeywords,
-    Id,
-    OnUnknown,
-    Request,
-    ServiceKeywords,
-    Users,
-    moment_of,
-    warn_of_unknown,
-)
+from purerec.recommender.queries import Query, QueryKeywords, ResolvedQuery, Users, moment_of
 from purerec.recommender.rules import Rules, SlateRules
 from purerec.recommender.settings import PlanKeywords, draw_seed, fingerprint_of
 from purerec.runtime.errors import InputError
 
 Time = datetime | str | None
-_Finder = Callable[[Plan], tuple[Batch, Shortlist]]
+ByModel = dict[FittedModel, ResolvedQuery]  # one query, in the experiment's model and in each arm's
 
 _COSTED_USERS = 1000
 _SHAPE_CANDIDATES = "model", "rules", "new_share", "placement", "lift"
@@ -74,69 +63,28 @@ class Experiment(Recommender):
         self.fingerprint = fingerprint_of(self.arms.label, [plan.fingerprint for plan in self.plans.values()])
 
     def job(
-        self, users: Users = None, seed: int | None = None, *, time: Time = None, **call: Unpack[CallKeywords]
+        self, users: Users | Query = None, seed: int | None = None, **query: Unpack[QueryKeywords]
     ) -> Job[pl.DataFrame]:
-        assignment, everyone = self.assignment(draw_seed(seed), time), Request.of(self.model, users, time=time, **call)
-        others = {plan.model for plan in self.plans.values()} - {self.model}
-        requests = {model: Request.of(model, everyone.user_ids, time=time, **call) for model in others}
-
-        def work(start: int) -> pl.DataFrame:
-            def candidates(plan: Plan) -> tuple[Batch, Shortlist]:
-                batch = requests.get(plan.model, everyone).batch(start, start + BATCH_USERS)
-                return batch, plan.shortlist(batch)
-
-            stop = start + BATCH_USERS
-            user_ids, contexts = everyone.user_ids[start:stop], everyone.logged_contexts(start, stop)
-            return assignment.log_rows(user_ids, self._solve(candidates), contexts).frame()
-
-        return Job(work, len(everyone.user_ids), BATCH_USERS)
+        asked = Query.of(users, seed, **query)
+        resolved, time = self.resolve(asked), moment_of(asked.time)
+        count, size = len(resolved[self.model].user_ids), min(one.batch_users for one in resolved.values())
+        return Job(lambda start: self._log_rows(resolved, start, start + size, time).frame(), count, size)
 
     def layout(self, *columns: str) -> SlateLayout:
         catalogues = [self.model.catalogue, *(plan.model.catalogue for plan in self.plans.values())]
         return SlateLayout.of(catalogues, columns, max((plan.settings.k for plan in self.plans.values()), default=0))
 
-    def rerank(
-        self,
-        user: Id,
-        items: Iterable[Id],
-        probabilities: Iterable[float],
-        seed: int | None = None,
-        *,
-        time: Time = None,
-        **call: Unpack[CallKeywords],
-    ) -> pl.DataFrame:
-        one = self.call(user, seed, time=time, **call)
-        return self.assign([one], time=time, offers=(list(items), list(probabilities))).frame()
+    def resolve(self, query: Query) -> ByModel:
+        """Check a query, and settle its seed."""
+        query = query._replace(seed=draw_seed(query.seed))
+        own = ResolvedQuery.of(self.model, query)
+        others = {plan.model for plan in self.plans.values()} - {self.model}
+        return {self.model: own} | {one: ResolvedQuery.of(one, query._replace(user=own.user_ids)) for one in others}
 
-    def call(self, user: Id, seed: int | None = None, *, time: Time = None, **call: Unpack[ServiceKeywords]) -> Call:
-        """Check one request to a server, for `assign`."""
-        request = Request.of(self.model, [user], time=time, **call)
-        requests = {
-            plan.model: request if plan.model is self.model else Request.of(plan.model, [user], time=time, **call)
-            for plan in self.plans.values()
-        }
-        return Call(request.user_ids[0], draw_seed(seed), request.logged_contexts()[0], requests)
-
-    def assign(
-        self,
-        calls: Sequence[Call],
-        *,
-        time: Time = None,
-        offers: tuple[list[Id], list[float]] | None = None,
-        on_unknown: OnUnknown = warn_of_unknown,
-    ) -> LogRows:
-        """A slate for each call, which is the same whatever other calls there are. All must have the same `filters`.
-
-        offers: the items and probabilities of a rerank, which must be the only call.
-        """
-
-        def candidates(plan: Plan) -> tuple[Batch, Shortlist]:
-            batch = batch_of(calls, plan.model)
-            return (batch, plan.shortlist(batch)) if offers is None else plan.offered(batch, *offers, on_unknown)
-
-        assignment = self.assignment([call.seed for call in calls], time)
-        user_ids, contexts = [call.user_id for call in calls], [call.context for call in calls]
-        return assignment.log_rows(user_ids, self._solve(candidates), contexts)
+    def assign(self, queries: Sequence[ByModel], time: Time = None) -> LogRows:
+        """A slate for each of a server's queries, which does not depend on the others. See `ResolvedQuery.concat`."""
+        together = {model: ResolvedQuery.concat([query[model] for query in queries]) for model in queries[0]}
+        return self._log_rows(together, 0, len(queries), time)
 
     def costs(self) -> pl.DataFrame:
         """What the arms are predicted to earn, on a sample of users: `Experiment(model, "recommended").costs()`.
@@ -181,20 +129,24 @@ class Experiment(Recommender):
 
     def arm_policies(self, users: Users = None) -> list[ArmPolicy]:
         """Every arm's policies for `users`, held all at once."""
-        user_ids = Request.of(self.model, users).user_ids
-
-        def candidates(plan: Plan) -> tuple[Batch, Shortlist]:
-            batch = Request.of(plan.model, user_ids).batch(0, len(user_ids))
-            return batch, plan.shortlist(batch)
-
-        return self._solve(candidates)
+        resolved = self.resolve(Query(users, seed=0))
+        return self._solve(resolved, 0, len(resolved[self.model].user_ids))
 
     def assignment(self, seed: int | list[int], time: Time) -> Assignment:
         days = self.model.horizon / timedelta(days=1) if self.model.horizon else None
         return Assignment(self.arms, self.fingerprint, seed, moment_of(time), self._placements, days)
 
-    def _solve(self, candidates: _Finder) -> list[ArmPolicy]:
-        found = {name: candidates(self.plans[name]) for name in dict.fromkeys(self._finders)}
+    def _log_rows(self, resolved: ByModel, start: int, stop: int, time: Time) -> LogRows:
+        own = resolved[self.model]
+        assert own.seed is not None
+        user_ids = own.user_ids if stop - start == len(own.rows) else own.user_ids[start:stop]
+        policies = self._solve(resolved, start, stop)
+        return self.assignment(own.seed, time).log_rows(user_ids, policies, own.logged_contexts(start, stop))
+
+    def _solve(self, resolved: ByModel, start: int, stop: int) -> list[ArmPolicy]:
+        finders = {name: self.plans[name] for name in self._finders}
+        batches = {model: resolved[model].batch(start, stop) for model in {plan.model for plan in finders.values()}}
+        found = {name: (batches[plan.model], plan.shortlist(batches[plan.model])) for name, plan in finders.items()}
         policies = []
         for arm, finder in zip(self._treated, self._finders, strict=True):
             solved = replace(self.plans[arm.name].solve(*found[finder]), fingerprint=self.fingerprint)

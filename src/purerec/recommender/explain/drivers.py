@@ -5,35 +5,22 @@ from math import factorial
 
 import numpy as np
 
-from purerec.recommender.pipeline import Planner, Scores
-from purerec.response import FeatureGroup, feature_rows
+from purerec.recommender.placements import Placement
+from purerec.response import Scores
 from purerec.runtime.arrays import Floats, Floats32
 
-BOUGHT_BEFORE = "bought_before"
-_HOME = {BOUGHT_BEFORE: FeatureGroup.HISTORY, "like_their_items": FeatureGroup.TASTE, "popular": FeatureGroup.ITEM}
 _MAX_BACKGROUND = 48
 
 
-def drivers_of(plan: Planner) -> dict[str, list[int]]:
-    """Each reason that an item may be shown for, and its rows of the features."""
-    return plan.placement.drivers if plan.placement else {name: feature_rows(group) for name, group in _HOME.items()}
-
-
-def odds_factors(plan: Planner, features: Floats32, typical: Scores) -> dict[str, Floats]:
+def odds_factors(placement: Placement, features: Floats32, typical: Scores) -> dict[str, Floats]:
     """For each column of `features`, the factor by which each driver multiplies the odds of a typical new candidate."""
-    drivers, everything = drivers_of(plan), typical.features[:, : len(typical.seen)]
+    drivers, everything = placement.drivers, typical.features[:, : len(typical.seen)]
     pool = everything if typical.seen.all() else everything[:, ~typical.seen]
     if not pool.size:
         pool = features
-    background = pool[:, :: max(1, -(-pool.shape[1] // _MAX_BACKGROUND))].copy()
-    if plan.placement is None:
-        background[drivers[BOUGHT_BEFORE]] = 0  # the features of an item that the user never chose
-    heads = [plan.placement.head] if plan.placement else [stage.head for stage in plan.model.responder.heads.stages]
-
-    def logit(mixed: Floats32) -> Floats:
-        return np.sum([head.logit(mixed, mixed.shape[1]) for head in heads], axis=0, dtype=np.float64)
-
-    return dict(zip(drivers, np.exp(shapley_values(logit, list(drivers.values()), features, background)), strict=True))
+    background = placement.as_new(pool[:, :: max(1, -(-pool.shape[1] // _MAX_BACKGROUND))])
+    shapley = shapley_values(placement.logit, list(drivers.values()), features, background)
+    return dict(zip(drivers, np.exp(shapley), strict=True))
 
 
 def shapley_values(

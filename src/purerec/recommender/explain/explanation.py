@@ -8,7 +8,6 @@ from typing import Any
 import polars as pl
 
 from purerec.metrics import Interval
-from purerec.recommender.explain.drivers import BOUGHT_BEFORE
 from purerec.recommender.layout import SlateLayout
 from purerec.recommender.lift import interval_text
 
@@ -61,7 +60,7 @@ class Explanation:
             counted = "added value, lift × value" if self.adds_value else "response × value"
             yield f"Utility is {counted}, plus {self.influence:.0%} of the display effect."
         for row in self.items.head(_MAX_ITEMS).iter_rows(named=True):
-            drivers = [driver for driver in self.drivers if not (row["new"] and driver == BOUGHT_BEFORE)]
+            drivers = [driver for driver in self.drivers if not (row["new"] and driver == "bought_before")]
             factors = ["new to them"] * row["new"] + [f"{name.replace('_', ' ')} ×{row[name]:,.1f}" for name in drivers]
             bonus = f", exposure bonus {row['exposure_bonus']:+.3g}" if row["exposure_bonus"] else ""
             yield ""

@@ -9,13 +9,14 @@ import polars as pl
 from purerec.data import as_ids
 from purerec.policy.batch import posterior_batch
 from purerec.recommender.explain.dimensions import dimension_earnings
-from purerec.recommender.explain.drivers import drivers_of, odds_factors
+from purerec.recommender.explain.drivers import odds_factors
 from purerec.recommender.explain.explanation import Explanation
+from purerec.recommender.fitted import Id
 from purerec.recommender.lift import Z_95
-from purerec.recommender.pipeline import Planner, Scores, Solved, pairs_of
-from purerec.recommender.request import Batch, Id
+from purerec.recommender.pipeline import Planner, Solved, pairs_of
+from purerec.recommender.queries import Batch
 from purerec.recommender.rules import HIDDEN, RuleId, Rules
-from purerec.response import ItemLists, RepeatFilter, Search
+from purerec.response import ItemLists, RepeatFilter, Scores, Search
 from purerec.runtime.arrays import Floats, Ints
 
 _NOTABLE_MOVE = 0.05  # of propensity
@@ -34,7 +35,7 @@ def explain_batch(plan: Planner, batch: Batch, asked: Id | Iterable[Id] | None) 
         cold=bool(batch.cold[0]),
         influence=plan.settings.influence,
         adds_value=plan.adds_value,
-        drivers=tuple(drivers_of(plan)),
+        drivers=tuple(plan.placement.drivers),
         items=case.shown(),
         absent=case.absent(named),
         dimensions=dimension_earnings(plan.model, solved.problems, solved.solution.policy, solved.chances().propensity),
@@ -116,11 +117,11 @@ class _Case:
             return f"{hidden}, and {by_rules}" if HIDDEN in barred else by_rules
         if item in model.snapshot.rejected.of_users(model.catalogue.user_rows(batch.user_ids)).items:
             return "the user sent it back, or rated it low"
-        if item in batch.excluded.items:
+        if item in batch.excluded.items or (batch.given and item not in batch.given.items):
             return "excluded in this call"
         if item in self.plan.excluded(batch).items:
             return "held back by max_shows or not_bought_within_days"
-        if self.plan.settings.placement in ("basket", "similar"):
+        if self.plan.placement.beside_context:
             if item in batch.context.items:
                 return "it is in the context"
             if family is not None and family[item] >= 0 and family[item] in family[batch.context.items]:
@@ -157,7 +158,7 @@ class _Case:
 
     def _drivers(self, items: Ints) -> dict[str, Floats]:
         """Every rule leaves the comparison alone: it is with the candidates of a plan that has none."""
-        if self.plan.placement:  # Its candidates all suit the context, so the comparison is with best sellers.
+        if self.plan.placement.context_items:  # Its candidates all suit the context, so best sellers stand in.
             sellers = np.argsort(-self.plan.model.snapshot.item_buyers, kind="stable")[:_TYPICAL_ITEMS]
             typical = self._scored(sellers, RepeatFilter.NOTHING)
         else:
@@ -166,7 +167,7 @@ class _Case:
             typical = self.plan.scores(self.solved.batch, Search(pools, int(RepeatFilter.NOTHING), nothing, nothing))
         scored = self._scored(items, RepeatFilter.NOTHING)
         columns = np.argsort(scored.lists.items)[np.searchsorted(np.sort(scored.lists.items), items)]
-        return odds_factors(self.plan, scored.features[:, columns], typical)
+        return odds_factors(self.plan.placement, scored.features[:, columns], typical)
 
     def _scored(self, items: Ints, repeat_filter: RepeatFilter) -> Scores:
         wanted = ItemLists(np.array([0, len(items)]), items.astype(np.int32))

@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 
-from purerec.defaults import AnyPlacement
 from purerec.policy import Display
 from purerec.recommender.catalogue import Catalogue
 from purerec.recommender.fitted import FittedModel, InfluenceChoice, Objective
@@ -14,7 +13,7 @@ from purerec.recommender.fitting.own_model import OwnCovariances
 from purerec.recommender.lift import Measured
 from purerec.recommender.model import Model
 from purerec.recommender.pipeline import Solved
-from purerec.recommender.request import Request
+from purerec.recommender.placements import PLACEMENTS
 from purerec.recommender.storage import fingerprint
 from purerec.response import FittedResponse, NameTerms, Responder, Timeline
 from purerec.response.placements import Placements, fit_placements
@@ -47,21 +46,22 @@ class Assembly:
         placements, influences = fit_placements(
             self.timeline, fitted.responder.snapshot, names, self.seed, partial(validate_placement, earlier)
         )
+        validated = [("home", home.influence), *influences.items()]
         with step("Estimating uncertainty"):
             draft = self._draft(fitted.responder)
             model = replace(
                 draft,
                 gaussians=replace(draft.gaussians, personal=home.personal),
-                influence_choice=self._unless_measured("home", home.influence),
                 placement_models=self._with_repeats(placements),
-                placement_influence={name: self._unless_measured(name, one) for name, one in influences.items()},
+                placement_arrays={name: kind.fit(self.timeline) for name, kind in PLACEMENTS.items()},
+                influences={name: self._unless_measured(name, one) for name, one in validated},
                 lift=self.measured.lift,
                 log_problems=self.measured.problems,
             )
             return replace(model, fingerprint=fingerprint(model))
 
-    def _unless_measured(self, placement: AnyPlacement, validated: InfluenceChoice) -> InfluenceChoice:
-        if self.previous and placement in self.previous.placements and self.previous.influence_in(placement).measured:
+    def _unless_measured(self, placement: str, validated: InfluenceChoice) -> InfluenceChoice:
+        if self.previous and self.previous.influence_in(placement).measured:
             return self.previous.influence_in(placement)
         return validated
 
@@ -82,9 +82,7 @@ class Assembly:
             responder=responder,
             gaussians=self.covariances.added_to(gaussians) if self.covariances else gaussians,
             display=Display(0, 0),
-            influence_choice=InfluenceChoice(0.0, "it is not chosen yet"),
             placement_models=Placements.none("it is not fitted yet"),
-            placement_influence={},
         )
         return replace(draft, display=_fit_display(draft, self.seed))
 
@@ -93,8 +91,9 @@ def _fit_display(model: Model, seed: int) -> Display:
     """The paper's rule for a and b, on sampled users' candidates under the prior policy."""
     known = np.flatnonzero(np.diff(model.snapshot.histories.offsets))
     sampled = np.sort(np.random.default_rng(seed).permutation(known)[:_DISPLAY_USERS])
-    request = Request.of(model, model.users["user_id"].gather(sampled))
-    similarities = np.concatenate(list(model.plan(influence=0).map_solved(_similarities, request)))
+    plan = model.plan(influence=0)
+    query = plan.resolve(model.users["user_id"].gather(sampled))
+    similarities = np.concatenate(list(plan.map_solved(_similarities, query)))
     return Display.from_similarities(similarities if len(similarities) else [0.0])
 
 

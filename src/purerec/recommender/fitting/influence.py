@@ -12,9 +12,9 @@ from purerec.recommender.item_lists import sliced
 from purerec.recommender.model import Model
 from purerec.recommender.pipeline import Solved
 from purerec.recommender.plan import Plan
-from purerec.recommender.request import BATCH_USERS, Batch, Request
+from purerec.recommender.queries import BATCH_USERS, Batch
 from purerec.response import ItemLists, Outcomes
-from purerec.response.placements import Validation
+from purerec.response.placements import Placements, Validation
 from purerec.runtime.arrays import Flags, Floats
 
 _LEVELS = (0.05, 0.1, 0.25, 0.5, 1.0)
@@ -36,15 +36,16 @@ def validate_home(model: Model, outcomes: Outcomes, personal: bool | None, seed:
     outcomes = outcomes.where(outcomes.purchased if model.funnel else outcomes.clicks > 0)
     users = np.sort(np.random.default_rng(seed).permutation(np.unique(outcomes.user))[:_MAX_USERS])
     plain = model.plan(influence=0)
-    solved = list(plain.map_solved(lambda batch: batch, Request.of(model, model.users["user_id"].gather(users))))
+    solved = list(plain.map_solved(lambda batch: batch, plain.resolve(model.users["user_id"].gather(users))))
     met = [outcomes.rows(model.catalogue.user_rows(one.batch.user_ids), one.shortlist.lists) >= 0 for one in solved]
     return _validate(plain, solved, met, personal)
 
 
 def validate_placement(model: Model, cases: Validation) -> InfluenceChoice:
     """As for home, on visits or orders that the placement has not learnt from."""
-    plain = replace(model.plan(influence=0), placement=cases.placement)
-    plain = replace(plain, settings=replace(plain.settings, placement=cases.placement.name))
+    plain = replace(model, placement_models=Placements.of(cases.placement)).plan(
+        influence=0, placement=cases.placement.name
+    )
     count, solved, met = min(_MAX_CONTEXTS, len(cases.users)), [], []
     if count < _MIN_EARNING_USERS:
         return _TOO_SMALL
@@ -52,7 +53,8 @@ def validate_placement(model: Model, cases: Validation) -> InfluenceChoice:
         stop = min(start + BATCH_USERS, count)
         context, targets = (ItemLists(*sliced(lists, start, stop)) for lists in (cases.contexts, cases.targets))
         states = cases.states(model.snapshot, start, stop)
-        solved.append(plain.solve(Batch.of(pl.Series([""] * (stop - start)), states, context)))
+        user_ids, nothing = pl.Series([""] * (stop - start)), ItemLists.empty(stop - start)
+        solved.append(plain.solve(Batch(user_ids, cases.users[start:stop], states, context, nothing)))
         met.append(solved[-1].shortlist.lists.among(targets))
     return _validate(plain, solved, met, model.gaussians.personal).influence
 

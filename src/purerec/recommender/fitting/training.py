@@ -137,8 +137,7 @@ def _of_same_shop(previous: Model | str | os.PathLike[str] | None, dataset: Data
     if previous is None:
         return None
     model = previous if isinstance(previous, Model) else load(previous)
-    choices = (model.influence_in(name) for name in model.placements)
-    if not model.lift and not any(choice.measured for choice in choices):
+    if not model.lift and not any(choice.measured for choice in model.influences.values()):
         return None
     # A shop may renew its range, or see few users twice, but hardly both.
     pairs = (model.items["item_id"], dataset.items["item_id"]), (model.users["user_id"], dataset.users["user_id"])

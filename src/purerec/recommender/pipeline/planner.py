@@ -1,9 +1,9 @@
 """From a batch of users to their optimal policies, for one model, settings and rules."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
-from typing import Self, TypeVar
+from typing import Self, TypeVar, Unpack
 
 import numpy as np
 
@@ -13,15 +13,14 @@ from purerec.policy.batch import ProblemBatch, Settings, solve_batch
 from purerec.recommender.fitted import FittedModel
 from purerec.recommender.lift import LiftPredictor
 from purerec.recommender.memory import Memory
-from purerec.recommender.pipeline.offers import read_offers
 from purerec.recommender.pipeline.scope import Scope
-from purerec.recommender.pipeline.shortlist import Scores, Shortlist, shortlist
+from purerec.recommender.pipeline.shortlist import Shortlist, shortlist
 from purerec.recommender.pipeline.solved import Solved
-from purerec.recommender.request import Batch, Id, OnUnknown, Request, joined, warn_of_unknown
+from purerec.recommender.placements import Placement, placement_in
+from purerec.recommender.queries import Batch, GivenCandidates, Query, QueryKeywords, ResolvedQuery, Users
 from purerec.recommender.rules import Rules
 from purerec.recommender.settings import PlanSettings, fingerprint_of
-from purerec.response import ROW, ItemLists, RepeatFilter, Search, find_candidates, without_prompted
-from purerec.response.placements import Placement
+from purerec.response import ItemLists, RepeatFilter, Scores, Search
 from purerec.runtime.arrays import Flags, Floats
 
 Result = TypeVar("Result")
@@ -53,14 +52,14 @@ class Planner:
     scope: Scope = field(repr=False)
     pricing: Pricing = field(repr=False)
     fingerprint: str  # equal for plans that give the same slates
-    placement: Placement | None = field(repr=False)  # None for "home"
+    placement: Placement = field(repr=False)
     sample_time: datetime | None = field(default=None, repr=False)  # when its `Sample` is shown slates; None for now
 
     @classmethod
     def unpriced(cls, model: FittedModel, settings: PlanSettings, rules: Rules, scope: Scope | None = None) -> Self:
         """Its exposure rules have no effect yet. Plans can share a `scope` if they have the same candidates."""
-        placement = None if settings.placement == "home" else model.placement(settings.placement)
-        scope = scope or Scope.of(model, rules, settings)
+        placement = placement_in(model, settings.placement)
+        scope = scope or Scope.of(placement, rules, settings)
         fingerprint = fingerprint_of(model.fingerprint, asdict(settings), rules.to_dict())
         return cls(model, settings, rules, scope, Pricing(np.zeros(len(rules.exposure))), fingerprint, placement)
 
@@ -74,31 +73,32 @@ class Planner:
         pricing = replace(self.pricing, prices=prices)
         return replace(self, pricing=pricing, fingerprint=fingerprint_of(self.fingerprint, prices.tolist()))
 
+    def resolve(self, users: Users | Query = None, **query: Unpack[QueryKeywords]) -> ResolvedQuery:
+        return ResolvedQuery.of(self.model, Query.of(users, **query))
+
     def map_solved(
-        self, read: Callable[[Solved], Result], request: Request, threads: int | None = None
+        self, read: Callable[[Solved], Result], query: ResolvedQuery, threads: int | None = None
     ) -> Iterator[Result]:
-        """Solve the request a batch at a time, and yield what `read` makes of each, in order."""
-        return request.job(lambda batch: read(self.solve(batch))).run(threads)
+        """Solve the query a batch at a time, and yield what `read` makes of each, in order."""
+        return query.job(lambda batch: read(self.solve(batch))).run(threads)
 
     def shortlist(self, batch: Batch) -> Shortlist:
         """The batch's scored candidates. Plans with the same model, k and rules have the same ones."""
-        users, pins = len(batch.user_ids), self.scope.config.pins
-        pinned = (
-            ItemLists(len(pins) * np.arange(users + 1), np.tile(pins, users)) if len(pins) else ItemLists.empty(users)
-        )
-        search = Search(self.scope.pools, int(self.repeat_filter), pinned, self.excluded(batch))
-        return self._shortlist(batch, self.scores(batch, search))
+        scores = self._search(batch) if batch.given is None else self._score_given(batch, batch.given)
+        beside = batch.context if self.placement.beside_context else None
+        return shortlist(scores, self.model.snapshot, self.scope.config, beside)
 
-    def offered(
-        self, batch: Batch, items: Iterable[Id], probabilities: Iterable[float], on_unknown: OnUnknown = warn_of_unknown
-    ) -> tuple[Batch, Shortlist]:
-        """Another ranker's candidates for the one user of `batch`, ready for `solve`."""
-        offers = read_offers(self.model.catalogue, items, probabilities, on_unknown).among(self.scope.eligible)
-        batch = batch._replace(said=["".join(batch.said or []) + offers.digest])
-        scores = self.scores(
-            batch, Search(self.model.no_pools, int(self.repeat_filter), offers.lists, self.excluded(batch))
-        )
-        return batch, self._shortlist(batch, scores._replace(stages=[offers.probabilities_of(scores.lists)]))
+    def _search(self, batch: Batch, among: ItemLists | None = None) -> Scores:
+        pins = ItemLists.for_all(self.scope.config.pins, len(batch.rows))
+        return self.scores(batch, Search(self.scope.pools, int(self.repeat_filter), pins, self.excluded(batch), among))
+
+    def _score_given(self, batch: Batch, given: GivenCandidates) -> Scores:
+        given = given.where(self.scope.eligible[given.items])
+        if np.isnan(given.probabilities).all():
+            return self._search(batch, given.lists)
+        search = Search(self.model.no_pools, int(self.repeat_filter), given.lists, self.excluded(batch))
+        scores = self.scores(batch, search)
+        return scores._replace(stages=[given.probabilities_of(scores.lists)])
 
     def solve(self, batch: Batch, listed: Shortlist | None = None) -> Solved:
         listed = listed or self.shortlist(batch)
@@ -110,16 +110,15 @@ class Planner:
             listed,
             problems,
             solution,
-            self.model.catalogue,
-            self.fingerprint,
-            self.lift,
-            self.scope.config.log_slot,
+            catalogue=self.model.catalogue,
+            fingerprint=self.fingerprint,
+            lift=self.lift,
+            log_slot=self.scope.config.log_slot,
         )
 
     def problems(self, batch: Batch, listed: Shortlist) -> ProblemBatch:
-        model, states = self.model, batch.states
-        vectors = batch.with_views(model.snapshot).vectors if self.placement is None else batch.vectors(model.snapshot)
-        beliefs = model.gaussians.beliefs(model.snapshot, states.group, listed.lists, listed.category_events)
+        model, vectors = self.model, self.placement.vectors(batch)
+        beliefs = model.gaussians.beliefs(model.snapshot, batch.states.group, listed.lists, listed.category_events)
         stages = tuple(
             model.responder.utility_stage(head, vectors, _in_range(probability))
             for head, probability in zip(model.responder.heads.stages, listed.stages, strict=False)
@@ -154,18 +153,14 @@ class Planner:
         return limits
 
     def excluded(self, batch: Batch) -> ItemLists:
-        """The call's own exclusions, and those of the rules that look back."""
+        """The query's own exclusions, and those of the rules that look back."""
         if not self.rules.days_remembered:
             return batch.excluded
         memory = batch.memory or Memory(now())
-        return joined(batch.excluded, memory.held_back(self.rules, self.model, batch.states))
+        return batch.excluded.joined(memory.held_back(self.rules, self.model, batch.states))
 
     def scores(self, batch: Batch, search: Search) -> Scores:
-        model, placement = self.model, self.placement
-        if placement is None:
-            return self._home_scores(batch, search)
-        scored = placement.score(model.snapshot, batch.states, batch.context, search, self.settings.k)
-        return Scores(scored.lists, [scored.probability], scored.seen, scored.category_events, scored.features)
+        return self.placement.score(batch, search, self.settings.k)
 
     @property
     def lift(self) -> LiftPredictor | None:
@@ -180,31 +175,4 @@ class Planner:
     @property
     def repeat_filter(self) -> RepeatFilter:
         """Which of a user's own items they may not be shown."""
-        if self.placement is None:
-            return self.model.repeat_filter
-        return (
-            RepeatFilter.NOTHING
-            if self.placement.repeats
-            else RepeatFilter.PURCHASED
-            if self.model.funnel
-            else RepeatFilter.SEEN
-        )
-
-    def _home_scores(self, batch: Batch, search: Search) -> Scores:
-        model, states, prompted = self.model, batch.with_views(self.model.snapshot), None
-        if model.snapshot.prompted:
-            users = model.catalogue.user_rows(batch.user_ids)
-            states, prompted, barred = without_prompted(
-                model.snapshot, states, users, RepeatFilter(search.repeat_filter)
-            )
-            search = search._replace(excluded=joined(search.excluded, barred))
-        found = find_candidates(model.snapshot, states, search)
-        seen, category_events = found.feature(ROW.seen) > 0, np.rint(np.expm1(found.feature(ROW.category_events)))
-        if prompted and len(prompted.items):
-            seen |= found.lists.among(prompted)
-        stages = model.responder.probabilities(states, found)
-        return Scores(found.lists, stages, seen, category_events, found.features)
-
-    def _shortlist(self, batch: Batch, scores: Scores) -> Shortlist:
-        beside = batch.context if self.settings.placement in ("basket", "similar") else None
-        return shortlist(scores, self.model.snapshot, self.scope.config, beside)
+        return self.placement.repeat_filter

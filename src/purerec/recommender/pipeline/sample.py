@@ -10,7 +10,7 @@ from purerec.data.windows import VISIT_GAP
 from purerec.recommender.pipeline.planner import Planner
 from purerec.recommender.pipeline.shortlist import Shortlist
 from purerec.recommender.pipeline.solved import Solved
-from purerec.recommender.request import VISITOR, Batch, Request
+from purerec.recommender.queries import VISITOR, Batch, ResolvedQuery
 from purerec.response import ItemLists
 from purerec.runtime.threads import map_in_order
 
@@ -29,12 +29,10 @@ class Sample:
     def of(cls, plan: Planner, users: int | None = None) -> "Sample":
         user_ids = plan.model.users["user_id"]
         rows = np.random.default_rng(0).choice(len(user_ids), min(users or SAMPLE_USERS, len(user_ids)), replace=False)
-        request = Request.of(
-            plan.model, user_ids.gather(np.sort(rows)) if len(rows) else VISITOR, time=plan.sample_time
-        )
-        if plan.placement and len(rows):
-            request = _mid_visit(request, plan.placement.name)
-        job = request.job(lambda batch: (batch, plan.shortlist(batch)))
+        query = plan.resolve(user_ids.gather(np.sort(rows)) if len(rows) else VISITOR, time=plan.sample_time)
+        if plan.placement.context_items and len(rows):
+            query = _mid_visit(query, plan.placement.context_items)
+        job = query.job(lambda batch: (batch, plan.shortlist(batch)))
         return cls(list(map_in_order(job.work, job.starts)))
 
     @property
@@ -46,12 +44,12 @@ class Sample:
         return list(map_in_order(lambda part: read(plan.solve(*part)), self.parts))
 
 
-def _mid_visit(request: Request, placement: str) -> Request:
-    """Users' last one to three items stand in for the contexts to come. Whoever came only once was anonymous."""
-    histories, users = request.model.snapshot.histories, request.rows
+def _mid_visit(query: ResolvedQuery, max_items: int) -> ResolvedQuery:
+    """Users' last few items stand in for the contexts to come. Whoever came only once was anonymous."""
+    histories, users = query.model.snapshot.histories, query.rows
     starts, stops = histories.offsets[users], histories.offsets[users + 1]
-    sizes = np.minimum(stops - starts, 1 if placement == "similar" else 1 + users % 3)
+    sizes = np.minimum(stops - starts, 1 + users % max_items)
     offsets = np.append(0, np.cumsum(sizes))
     context = ItemLists(offsets, histories.item[np.arange(offsets[-1]) + np.repeat(stops - offsets[1:], sizes)])
     span = histories.time.take(stops - 1, mode="clip") - histories.time.take(starts, mode="clip")
-    return replace(request, context=context, rows=np.where(span < VISIT_GAP, -1, users))
+    return replace(query, context=context, rows=np.where(span < VISIT_GAP, -1, users))

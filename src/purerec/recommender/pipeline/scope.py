@@ -6,8 +6,8 @@ from functools import reduce
 
 import numpy as np
 
-from purerec.recommender.fitted import FittedModel
 from purerec.recommender.pipeline.shortlist import ShortlistConfig
+from purerec.recommender.placements import Placement
 from purerec.recommender.rules import GroupCap, RuleId, Rules, match_rules
 from purerec.recommender.settings import PlanSettings
 from purerec.response import Breadth, CandidatePool, Pools, Snapshot, build_pools, standard_pools, value_weights
@@ -30,7 +30,8 @@ class Scope:
     config: ShortlistConfig
 
     @classmethod
-    def of(cls, model: FittedModel, rules: Rules, settings: PlanSettings) -> "Scope":
+    def of(cls, placement: Placement, rules: Rules, settings: PlanSettings) -> "Scope":
+        model = placement.model
         snapshot, family, k = model.snapshot, model.catalogue.item_family, settings.k
         lift = model.lift_predictors.get(settings.placement)
         lift = lift if lift and lift.lift.found and settings.lift else None
@@ -40,8 +41,7 @@ class Scope:
         by_category = [GroupCap(f"max_per_category = {cap}", snapshot.item_category, cap)] if cap else []
         caps = [one for one in (*by_category, *matched.caps) if one.most < k]
         caps.sort(key=lambda one: _room(one, eligible))  # The solver takes the first, so let it be the tightest.
-        per_family = int(rules.max_per_family)  # The default is of a subclass, which kernels are slower to take.
-        by_family = [] if family is None else [GroupCap("max_per_family", family, per_family)]
+        by_family = [] if family is None else [GroupCap("max_per_family", family, rules.family_cap)]
         _check_slate_rules(rules, k, caps, eligible)
         if matched.pinned is not None:
             _check_pins(rules, k, [*caps, *by_family], matched.pinned)
@@ -63,28 +63,30 @@ class Scope:
         breadth = Breadth(categories=k, items=cap, uncategorised_items=k) if cap else None
         sets = [eligible, *classes] if caps or rules.min_new_items or by_response else classes
         config = ShortlistConfig(
-            max(_SHORTLIST, 2 * k),
-            2 * k,
-            sets,
-            caps,
-            rules.min_new_items or 0,
-            by_response,
-            family,
-            per_family,
-            _near_copies(model, rules, settings),
-            lift,
-            float(np.log(np.arange(1, k + 1)).mean()),
-            matched.boost,
-            matched.pinned,
+            size=max(_SHORTLIST, 2 * k),
+            reserve=2 * k,
+            sets=sets,
+            caps=caps,
+            min_new=rules.min_new_items or 0,
+            by_response=by_response,
+            family=family,
+            max_per_family=rules.family_cap,
+            near_copies=_near_copies(placement, rules, k),
+            lift=lift,
+            log_slot=float(np.log(np.arange(1, k + 1)).mean()),
+            boost=matched.boost,
+            pinned=matched.pinned,
         )
         return cls(eligible, matched.barred_by, matched.exposure_sets, build_pools(snapshot, pools, breadth), config)
 
 
-def _near_copies(model: FittedModel, rules: Rules, settings: PlanSettings) -> GroupCap | None:
+def _near_copies(placement: Placement, rules: Rules, k: int) -> GroupCap | None:
     """Where no column names families, names stand in for it. Beside a context, like things are what is asked for."""
-    content, most = model.placement_models.content, max(round(_COPIES_SHARE * settings.k), _MIN_COPIES)
-    most = max(most, rules.max_per_family)
-    if content is None or settings.placement != "home" or model.catalogue.item_family is not None or most >= settings.k:
+    content, most = (
+        placement.model.placement_models.content,
+        max(round(_COPIES_SHARE * k), _MIN_COPIES, rules.family_cap),
+    )
+    if content is None or placement.context_items or placement.model.catalogue.item_family is not None or most >= k:
         return None
     return GroupCap("near-copies", content.near_copies, most) if content.near_copies.max(initial=-1) >= 0 else None
 

@@ -3,29 +3,18 @@
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
 from purerec.policy import crowded_categories
 from purerec.recommender.lift import LiftPredictor, PairTraits
 from purerec.recommender.rules import GroupCap
-from purerec.response import ItemLists, Snapshot
+from purerec.response import ItemLists, Scores, Snapshot
 from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
 from purerec.runtime.jit import kernel
 
 # Where no lift is left to gain, this share of the response still puts likelier items first.
 _MIN_GAIN = 1e-3
-
-
-class Scores(NamedTuple):
-    """All of a batch's candidates, with the entries of a `Shortlist` and the features behind their probabilities."""
-
-    lists: ItemLists
-    stages: list[Floats]
-    seen: Flags
-    category_events: Floats32
-    features: Floats32  # (features, at least as many columns as there are candidates)
 
 
 @dataclass(frozen=True)
@@ -79,7 +68,7 @@ class ShortlistConfig:
 
     def gains(self, scores: Scores) -> Floats:
         if self.lift is None:
-            return reduce(np.multiply, scores.stages)
+            return scores.response
         pairs = pairs_of(scores, self.log_slot)
         return np.maximum(self.lift.predict(pairs), _MIN_GAIN * pairs.response)
 
@@ -121,7 +110,7 @@ def shortlist(scores: Scores, snapshot: Snapshot, config: ShortlistConfig, besid
             pools[0] &= ~spare
         if config.min_new:
             pools = [pool & kind for pool in pools for kind in (seen, ~seen)]
-        for order in [best_first, _falling(offsets, np.prod(stages, axis=0))] if config.by_response else [best_first]:
+        for order in [best_first, _falling(offsets, scores.response)] if config.by_response else [best_first]:
             for pool in pools:
                 _keep_first(offsets, order, pool, category, (config.reserve, most), kept)
     (columns,) = kept.nonzero()

@@ -9,7 +9,7 @@ from purerec.policy.batch import BatchSolution, ProblemBatch
 from purerec.recommender.catalogue import Catalogue, ids_at
 from purerec.recommender.lift import LiftPredictor
 from purerec.recommender.pipeline.shortlist import Shortlist, pairs_of
-from purerec.recommender.request import Batch
+from purerec.recommender.queries import Batch
 from purerec.runtime.arrays import Floats, Ints
 from purerec.slates import Chances, Draw, chances, draw, slate_ids, user_uniforms
 
@@ -41,10 +41,10 @@ class Solved:
 
     def slate_ids(self, seed: int) -> list[str]:
         user_ids = self.batch.user_ids.to_list()
-        if self.batch.said is None:
+        if self.batch.request_digests is None:
             return slate_ids(seed, self.fingerprint, user_ids)
-        pairs = zip(user_ids, self.batch.said, strict=True)
-        return [slate_ids(seed, self.fingerprint, [user_id], said)[0] for user_id, said in pairs]
+        pairs = zip(user_ids, self.batch.request_digests, strict=True)
+        return [slate_ids(seed, self.fingerprint, [user_id], digest)[0] for user_id, digest in pairs]
 
     def slates(self, seed: int) -> pl.DataFrame:
         drawn = self.draw(seed)

@@ -1,6 +1,6 @@
 """Business rules: what they say, and which items they name."""
 
-from purerec.recommender.rules.conditions import Where, describe_where
+from purerec.recommender.rules.conditions import Where, checked_where, describe_where
 from purerec.recommender.rules.controls import Boost, Pin
 from purerec.recommender.rules.matching import (
     HIDDEN,
@@ -26,6 +26,7 @@ __all__ = [
     "RulesSource",
     "SlateRules",
     "Where",
+    "checked_where",
     "describe_where",
     "item_column",
     "items_where",

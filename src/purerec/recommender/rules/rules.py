@@ -14,12 +14,11 @@ from pydantic import (
     Field,
     PlainValidator,
     ValidationInfo,
-    ValidatorFunctionWrapHandler,
     field_validator,
 )
 from pydantic.dataclasses import dataclass
 
-from purerec.defaults import AnyPlacement
+from purerec.recommender.placements import PlacementName, placement_names
 from purerec.recommender.rules.conditions import SOME_ITEMS, Texts, Where, describe_where, texts
 from purerec.recommender.rules.controls import A_COUNT, Boost, Control, Count, MaxPer, Pin, caps_by_column
 from purerec.recommender.rules.stock import read_stock
@@ -29,16 +28,16 @@ from purerec.runtime.errors import InputError
 _Days = Annotated[float, Field(gt=0, le=3650), Number]
 _SOME_DAYS = "a number of days above 0 and up to 3650, without quotes"
 _PER_USER_KEYS = ("max_per_category", "min_new_items", "relevance_floor")
+_STRICTER = {
+    "max_per_category": min,
+    "max_per_family": min,
+    "min_new_items": max,
+    "relevance_floor": max,
+    "not_bought_within_days": max,
+}
 _CONTROL_KEYS = ("max_per", "boost", "pin")
 # The two allow lists are one rule, since an item needs to be on only one.
 _ELIGIBILITY = (("allow_items", "allow_categories"), ("exclude_items",), ("exclude_categories",), ("stock",))
-
-
-class _Default(int):
-    """Reads as its number, but gives way to any that is set."""
-
-
-_ONE_PER_FAMILY = _Default(1)
 
 
 class RuleId(NamedTuple):
@@ -154,23 +153,18 @@ class Rules(SlateRules):
         default=None, repr=False
     )
     include_items: Texts | None = None
-    max_per_family: Count = Field(default=_ONE_PER_FAMILY, description=A_COUNT)
+    max_per_family: Count | None = Field(default=None, description=A_COUNT)
     max_shows: Sequence[ShowLimit] = ()
     not_bought_within_days: _Days | None = Field(default=None, description=_SOME_DAYS)
     max_per: Sequence[MaxPer] = ()
     exposure: Sequence[Exposure] = ()
     boost: Sequence[Boost] = ()
     pin: Sequence[Pin] = ()
-    placement: Mapping[AnyPlacement, "Rules"] = Field(
-        default_factory=dict, description="a table for home, next, basket or similar, headed like [placement.basket]"
+    placement: Mapping[PlacementName, "Rules"] = Field(
+        default_factory=dict, description=f"a table for {placement_names()}, headed like [placement.basket]"
     )
     # Further allow lists, as (items, categories), which `narrowed` adds. An item must pass each pair.
     within: tuple[tuple[Texts | None, Texts | None], ...] = Field(default=(), exclude=True, repr=False)
-
-    @field_validator("max_per_family", mode="wrap")
-    @classmethod
-    def _still_default(cls, given: object, check: ValidatorFunctionWrapHandler) -> object:
-        return given if isinstance(given, _Default) else check(given)
 
     @field_validator("exposure", "max_shows", *_CONTROL_KEYS, mode="before")
     @classmethod
@@ -203,15 +197,12 @@ class Rules(SlateRules):
         if any(rules.placement for rules in self.placement.values()):
             raise InputError("a placement's rules cannot hold placements. Head each table like [placement.basket].")
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Rules) and (vars(self), self._caps_families) == (vars(other), other._caps_families)
-
     def __hash__(self) -> int:
         return hash(tuple(value for key, value in vars(self).items() if key != "placement"))
 
     @property
-    def _caps_families(self) -> bool:
-        return not isinstance(self.max_per_family, _Default)
+    def family_cap(self) -> int:
+        return self.max_per_family or 1
 
     @classmethod
     def load(cls, rules: "RulesSource") -> "Rules":
@@ -234,7 +225,6 @@ class Rules(SlateRules):
     def to_dict(self) -> dict[str, Any]:
         """The rules that are on. It is the same for the same rules and stock, however they were written."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}
-        values["max_per_family"] = int(self.max_per_family) if self._caps_families else None
         values |= {key: [dict(vars(rule)) for rule in values[key]] or None for key in ("exposure", "max_shows")}
         values |= {key: [rule.to_dict() for rule in getattr(self, key)] or None for key in _CONTROL_KEYS}
         values["placement"] = {name: rules.to_dict() for name, rules in self.placement.items()} or None
@@ -285,7 +275,7 @@ class Rules(SlateRules):
     def names(self) -> list[str]:
         return [rule.label for rule in self.active]
 
-    def in_placement(self, name: AnyPlacement) -> "Rules":
+    def in_placement(self, name: str) -> "Rules":
         """The rules that hold there."""
         shared = replace(self, placement={}) if self.placement else self
         return shared.narrowed(self.placement[name]) if name in self.placement else shared
@@ -295,10 +285,8 @@ class Rules(SlateRules):
         other = more if isinstance(more, Rules) else Rules(**vars(more))
         changes: dict[str, Any] = {
             key: stricter(filter(None, (getattr(self, key), getattr(other, key))), default=None)
-            for key, stricter in zip((*_PER_USER_KEYS, "not_bought_within_days"), (min, max, max, max), strict=True)
+            for key, stricter in _STRICTER.items()
         }
-        family_caps = [rules.max_per_family for rules in (self, other) if rules._caps_families]
-        changes["max_per_family"] = min(family_caps, default=_ONE_PER_FAMILY)
         for key in ("exclude_items", "exclude_categories", "include_items", "max_shows", "within", *_CONTROL_KEYS):
             changes[key] = (*(getattr(self, key) or ()), *(getattr(other, key) or ()))
         changes["exposure"] = _merged([*self.exposure, *other.exposure])

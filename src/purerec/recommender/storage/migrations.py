@@ -52,6 +52,8 @@ def _from_version_1(model: Record) -> None:
 
 def _from_version_2(model: Record) -> None:
     model["responder"]["snapshot"]["guests"] = None
+    model["influences"] = {"home": model.pop("influence_choice"), **model.pop("placement_influence")}
+    model["placement_arrays"] = {}
 
 
 _MIGRATIONS: list[Callable[[Record], None]] = [_from_version_1, _from_version_2]

@@ -108,7 +108,7 @@ RESPONDER = record(
 )
 LEARNT = {
     name: record(placements.LearntPlacement, "meaning", "repeats", "table", head=head(placements.features_of(name)))
-    for name in placements.PLACEMENTS
+    for name in placements.CONTEXT_NAMES
 }
 PAIR_TABLE = record(
     placements.PairTable, "offsets", "item", "strengths", "ordered", item_features=columns(placements.ITEM_FEATURES)
@@ -134,16 +134,15 @@ MEASUREMENT = record(lift.Measurement, "experiments", "slates", first=TIME, last
 LIFT = record(lift.Lift, "coefficients", "covariance", "found", basis=BASIS, measurements=in_order(MEASUREMENT))
 MODEL = record(
     FittedModel,
-    *("objective", "closures", "log_problems", "fingerprint"),
+    *("objective", "closures", "placement_arrays", "log_problems", "fingerprint"),
     end=TIME,
     horizon=Codec(timedelta.total_seconds, lambda seconds: timedelta(seconds=seconds)),
     catalogue=record(Catalogue, "users", "items"),
     responder=RESPONDER,
     gaussians=record(Gaussians, "cell_of", "means", "covariances", "item_covariance", "cell_means", "personal"),
     display=record(Display, "a", "b"),
-    influence_choice=INFLUENCE,
     placement_models=PLACEMENTS,
-    placement_influence=each(lambda name: INFLUENCE),
+    influences=each(lambda name: INFLUENCE),
     lift=each(lambda name: LIFT),
 )
 

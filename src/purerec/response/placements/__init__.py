@@ -4,10 +4,10 @@ from purerec.response.placements.cases import Cases
 from purerec.response.placements.content import Content
 from purerec.response.placements.fitting import Validation, fit_placements
 from purerec.response.placements.model import (
-    PLACEMENTS,
+    CONTEXT_NAMES,
+    ContextModel,
+    ContextName,
     LearntPlacement,
-    Placement,
-    PlacementName,
     Placements,
     features_of,
 )
@@ -16,15 +16,15 @@ from purerec.response.placements.support import Task, find_tasks
 from purerec.response.placements.table import ITEM_FEATURES, PairTable
 
 __all__ = [
+    "CONTEXT_NAMES",
     "ITEM_FEATURES",
-    "PLACEMENTS",
     "Activity",
     "Cases",
     "Content",
+    "ContextModel",
+    "ContextName",
     "LearntPlacement",
     "PairTable",
-    "Placement",
-    "PlacementName",
     "Placements",
     "Sequences",
     "Task",

@@ -64,6 +64,11 @@ class Sources(NamedTuple):
     popular_quota: Ints
     category_lists_needed: int
 
+    def emptied(self) -> "Sources":
+        """With no pool to search."""
+        lists = self.popular_offsets[:1], self.popular_items[:0], self.popular_quota[:0]
+        return Sources(self.weights[:0], self.quota[:0], *lists, 0)
+
 
 def find_candidates(
     table: PairTable,

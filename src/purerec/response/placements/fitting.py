@@ -17,7 +17,7 @@ from purerec.response.placements.candidates import Sources
 from purerec.response.placements.cases import Cases
 from purerec.response.placements.content import Content
 from purerec.response.placements.features import CONTEXT_FEATURES, FEATURES
-from purerec.response.placements.model import LearntPlacement, Placement, PlacementName, Placements, describe
+from purerec.response.placements.model import ContextModel, ContextName, LearntPlacement, Placements, describe
 from purerec.response.placements.sequences import Activity, Sequences
 from purerec.response.placements.similar import LIKENESS, SIMILAR_FEATURES
 from purerec.response.placements.spreading import Queries
@@ -52,7 +52,7 @@ Verdict = TypeVar("Verdict")
 class Validation:
     """Cases, and the placement as it stood before them: its table and its head have not learnt from them."""
 
-    placement: Placement
+    placement: ContextModel
     users: Ints  # rows of the snapshot, or -1 for a user whose history is hidden
     contexts: ItemLists
     targets: ItemLists
@@ -68,7 +68,7 @@ class Validation:
 
 def fit_placements(
     timeline: Timeline, snapshot: Snapshot, names: NameTerms, seed: int, validate: Callable[[Validation], Verdict]
-) -> tuple[Placements, dict[PlacementName, Verdict]]:
+) -> tuple[Placements, dict[ContextName, Verdict]]:
     """Every placement that the log supports, and what `validate` made of each. `snapshot` is of the whole log."""
     with step("Learning from visits and orders"):
         activity = Activity.of(timeline, seed)
@@ -115,7 +115,7 @@ class _Trainer:
     def table_until(self, progress: float) -> PairTable:
         return count_pairs(self.activity, self.counted, len(self.category), progress)
 
-    def fit(self, name: PlacementName, task: Task, earlier: PairTable) -> Validation:
+    def fit(self, name: ContextName, task: Task, earlier: PairTable) -> Validation:
         """`earlier` counts the log before its latest window."""
         rng = np.random.default_rng(self.seed)
         windows = self._windows(name, task, earlier, rng)
@@ -135,11 +135,11 @@ class _Trainer:
             head, repeats = fit_head(_evenly(train), prior, trees, self.seed, _BOOSTING, most_trees), _repeats(train)
             if name == "basket":
                 head = _recalibrated(head, train, CONTEXT_FEATURES, 0.1, self.seed)
-        placement = Placement(name, task.meaning, repeats, head, held_out.table, self.content)
+        placement = ContextModel(name, task.meaning, repeats, head, held_out.table, self.content)
         return Validation(placement, held_out.users, held_out.cases.contexts, held_out.cases.targets, held_out.queries)
 
     def _windows(
-        self, name: PlacementName, task: Task, earlier: PairTable, rng: np.random.Generator
+        self, name: ContextName, task: Task, earlier: PairTable, rng: np.random.Generator
     ) -> Iterator[_Window]:
         """The held-out cases; then those to learn from, going back through the log until there are enough."""
         progress, wanted = self.activity.progress[task.cut.first_rows], _MAX_CASES[name]
@@ -168,7 +168,7 @@ class _Trainer:
         queries = Queries(*history, cases.contexts, none, none, int(RepeatFilter.NOTHING))
         return _Window(table, cases, np.where(known, activity.user[rows], -1).astype(np.int64), queries)
 
-    def _examples(self, name: PlacementName, window: _Window, rng: np.random.Generator) -> list[Examples]:
+    def _examples(self, name: ContextName, window: _Window, rng: np.random.Generator) -> list[Examples]:
         """Candidates as a plan finds them, and some others, since rules and callers may ask about any item."""
         popularity = np.exp(window.table.item_features[:-1, ITEM_FEATURES.index("popularity_recent")])
         popular = np.argsort(-popularity * self.weights, kind="stable").astype(np.int32)

@@ -1,7 +1,7 @@
 """The fitted placements, and how one scores a batch of contexts."""
 
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, get_args
 
 import numpy as np
 import polars as pl
@@ -22,46 +22,27 @@ from purerec.response.placements.similar import (
 )
 from purerec.response.placements.spreading import Queries
 from purerec.response.placements.table import PairTable
+from purerec.response.scores import Scores
 from purerec.response.search import Search
 from purerec.response.snapshot import Snapshot
 from purerec.response.user_states import UserStates
-from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
+from purerec.runtime.arrays import Ints, Ints32
 
-PlacementName = Literal["next", "basket", "similar"]
-PLACEMENTS: tuple[PlacementName, ...] = get_args(PlacementName)
+ContextName = Literal["next", "basket", "similar"]
+CONTEXT_NAMES: tuple[ContextName, ...] = get_args(ContextName)
 
 _HAD, _IN_CONTEXT, _CATEGORY_EVENTS = (FEATURES.index(name) for name in ("had", "context_count", "category_events"))
 
 
-def features_of(name: PlacementName) -> tuple[str, ...]:
+def features_of(name: ContextName) -> tuple[str, ...]:
     return SIMILAR_FEATURES if name == "similar" else FEATURES
 
 
-class Described(NamedTuple):
-    """One entry a candidate, as in `PlacementScores`."""
-
-    lists: ItemLists
-    seen: Flags
-    category_events: Floats32
-    features: Floats32
-
-
 @dataclass(frozen=True)
-class PlacementScores:
-    """One entry a candidate."""
+class ContextModel:
+    """Predicts responses in one placement that has a context."""
 
-    lists: ItemLists
-    probability: Floats
-    seen: Flags  # in the user's history or the context
-    category_events: Floats32  # the user's events in the item's category, the context's included
-    features: Floats32  # (`Placement.features`, candidates)
-
-
-@dataclass(frozen=True)
-class Placement:
-    """One place where items are shown beside a context."""
-
-    name: PlacementName
+    name: ContextName
     meaning: str  # what `response` is the chance of
     repeats: bool  # whether the log shows people going back to their own items here
     head: Head
@@ -78,9 +59,7 @@ class Placement:
         groups = SIMILAR_DRIVERS if self.name == "similar" else DRIVERS
         return {reason: [self.features.index(name) for name in names] for reason, names in groups.items()}
 
-    def score(
-        self, snapshot: Snapshot, states: UserStates, contexts: ItemLists, search: Search, k: int
-    ) -> PlacementScores:
+    def score(self, snapshot: Snapshot, states: UserStates, contexts: ItemLists, search: Search, k: int) -> Scores:
         """Candidates for slates of `k`, and their probabilities. Each user's context lists item rows, oldest first."""
         if len(contexts.offsets) != len(states.starts) + 1:
             raise ValueError("Each user needs one context.")
@@ -89,27 +68,30 @@ class Placement:
         sources = Sources(*(getattr(search.pools.tables, name) for name in Sources._fields))
         history = states.starts, states.stops, states.item, states.time, states.kind
         queries = Queries(*history, contexts, search.included, search.excluded, search.repeat_filter)
-        found = describe(self.name, self.table, self.content, snapshot.item_category, sources, queries, k)
-        probability = self.head.probability(found.features, len(found.seen))
-        return PlacementScores(found.lists, probability, found.seen, found.category_events, found.features)
+        found = describe(
+            self.name, self.table, self.content, snapshot.item_category, sources, queries, k, among=search.among
+        )
+        return found._replace(stages=[self.head.probability(found.features, len(found.seen))])
 
 
 def describe(
-    name: PlacementName,
+    name: ContextName,
     table: PairTable,
     content: Content,
     category: Ints32,
     sources: Sources,
     queries: Queries,
     k: int,
-) -> Described:
-    """The one path to candidates and features, in training as in use."""
+    among: ItemLists | None = None,
+) -> Scores:
+    """Candidates and their features, with no probabilities yet. Training shares this, which avoids train/serve skew."""
     content_share = 2.0 if name == "similar" else 0.25
-    lists, features = find_candidates(table, content, category, sources, queries, name != "next", content_share)
+    searched = (sources, queries) if among is None else (sources.emptied(), queries._replace(included=among))
+    lists, features = find_candidates(table, content, category, *searched, name != "next", content_share)
     seen = (features[_HAD] > 0) | (features[_IN_CONTEXT] > 0)
     category_events = np.rint(np.expm1(features[_CATEGORY_EVENTS]))
     if name != "similar":
-        return Described(lists, seen, category_events, features)
+        return Scores(lists, [], seen, category_events, features)
     features = similar_features(features, table)
     likeness = without_variants(lists, log_likeness(features), queries.contexts, content.family)
     kept = most_alike(lists, likeness, seen, category, sources, k)
@@ -117,12 +99,12 @@ def describe(
         kept |= lists.among(queries.included)
     columns = np.flatnonzero(kept)
     lists = ItemLists(np.searchsorted(columns, lists.offsets), lists.items[columns])
-    return Described(lists, seen[columns], category_events[columns], features.take(columns, axis=1))
+    return Scores(lists, [], seen[columns], category_events[columns], features.take(columns, axis=1))
 
 
 @dataclass(frozen=True)
 class LearntPlacement:
-    """A `Placement` without the arrays that it may share with another."""
+    """A `ContextModel` without the arrays that it may share with another."""
 
     meaning: str
     repeats: bool
@@ -134,14 +116,19 @@ class LearntPlacement:
 class Placements:
     """The placements that a log supports, and why it does not support the others."""
 
-    learnt: dict[PlacementName, LearntPlacement]
-    unsupported: dict[PlacementName, str]
+    learnt: dict[ContextName, LearntPlacement]
+    unsupported: dict[ContextName, str]
     tables: dict[str, PairTable]
     content: Content | None
 
     @classmethod
     def none(cls, reason: str) -> "Placements":
-        return cls({}, dict.fromkeys(PLACEMENTS, reason), {}, None)
+        return cls({}, dict.fromkeys(CONTEXT_NAMES, reason), {}, None)
+
+    @classmethod
+    def of(cls, one: ContextModel) -> "Placements":
+        learnt = LearntPlacement(one.meaning, one.repeats, one.head, one.name)
+        return cls({one.name: learnt}, {}, {one.name: one.table}, one.content)
 
     def with_items(
         self, items: pl.DataFrame, old_rows: Ints, snapshot: Snapshot, names: NameTerms | None
@@ -154,10 +141,10 @@ class Placements:
         return replace(self, tables=tables, content=self.content.with_items(items, old_rows, snapshot, names))
 
     @property
-    def fitted(self) -> dict[PlacementName, Placement]:
+    def fitted(self) -> dict[ContextName, ContextModel]:
         if self.content is None:
             return {}
         return {
-            name: Placement(name, one.meaning, one.repeats, one.head, self.tables[one.table], self.content)
+            name: ContextModel(name, one.meaning, one.repeats, one.head, self.tables[one.table], self.content)
             for name, one in self.learnt.items()
         }

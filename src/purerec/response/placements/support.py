@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from purerec.response.placements.cases import CaseMaker, cart_cases, later_cases, next_cases, return_cases
-from purerec.response.placements.model import PlacementName
+from purerec.response.placements.model import ContextName
 from purerec.response.placements.sequences import Activity, Sequences
 
 _MIN_SEQUENCES = 30
@@ -27,10 +27,10 @@ class Task:
     sequences: Callable[[Activity], Sequences]  # finds `cut`, in this log or another
 
 
-def find_tasks(activity: Activity) -> tuple[dict[PlacementName, Task], dict[PlacementName, str]]:
+def find_tasks(activity: Activity) -> tuple[dict[ContextName, Task], dict[ContextName, str]]:
     """The placements that can be learnt, and a reason for each of the others."""
-    tasks: dict[PlacementName, Task] = {}
-    reasons: dict[PlacementName, str] = {}
+    tasks: dict[ContextName, Task] = {}
+    reasons: dict[ContextName, str] = {}
     visits, orders = activity.visits(), activity.orders()
     if activity.time is None:
         reasons["next"] = "the log has no times, so the order of a visit is unknown"
@@ -64,7 +64,7 @@ def _lack(sequences: Sequences, noun: str) -> str:
     return ""
 
 
-def _similar_task(activity: Activity, tasks: dict[PlacementName, Task]) -> Task | None:
+def _similar_task(activity: Activity, tasks: dict[ContextName, Task]) -> Task | None:
     if visit := tasks.get("next"):
         meaning = "the chance that the visitor goes to the item later in the visit, given that the visit goes on"
         return Task(meaning, visit.table, visit.counted, visit.counted, later_cases, Activity.visits)

@@ -3,11 +3,10 @@
 from itertools import count
 from pathlib import Path
 from time import monotonic
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
 from purerec.data.store import Store, store_location
-from purerec.defaults import AnyPlacement
-from purerec.recommender import Arm, Plan
+from purerec.recommender import Arm, Plan, Query
 from purerec.runtime.errors import PurerecError
 from purerec.serve.config import ServeConfig
 from purerec.serve.deploying import Deployment, PlanKey, Reloader
@@ -31,7 +30,7 @@ class Visit(NamedTuple):
     arm: Arm
     held_out: bool
     plan: Plan
-    call: dict[str, Any]
+    query: Query
 
 
 class Served:
@@ -65,12 +64,11 @@ class Served:
         recalled = self._reader.recall(request)
         arm = arm or arms.showing_arm_of(recalled.account)
         plan = request.plans.experiment.plans[arm.name]
-        call = self._reader.known(request, recalled, plan.model)
-        call |= {"among": self._reader.among(request, recalled.account), "on_unknown": lambda keyword, item_ids: None}
-        return Visit(recalled.account, arm, arms.arm_of(recalled.account).holdout, plan, call)
+        query = self._reader.query(request, recalled, plan.model)
+        return Visit(recalled.account, arm, arms.arm_of(recalled.account).holdout, plan, query)
 
     def _key(self, placement: str) -> PlanKey:
-        return PlanKey(self.deployment.inputs.config.k, cast(AnyPlacement, placement))
+        return PlanKey(self.deployment.inputs.config.k, placement)
 
 
 class Shop:

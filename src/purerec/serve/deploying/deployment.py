@@ -1,37 +1,32 @@
 """One version of what is served: the files, the stock and what the service has heard, with their plans."""
 
-import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache, partial, reduce
+from functools import partial, reduce
 from itertools import count
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from purerec.data import Kind, as_ids
+from purerec.data import Kind
 from purerec.data.store import ItemFields, with_item_changes
 from purerec.recommender import (
+    PLACEMENTS,
     Arm,
     Event,
     Experiment,
-    FittedModel,
     Id,
     Model,
     Plan,
     Pricing,
+    Query,
     Rules,
     SlateRules,
-    Where,
     fingerprint_of,
-    items_where,
     match_rules,
     with_items,
     with_trends,
     without_users,
 )
-from purerec.runtime.arrays import Flags
 from purerec.runtime.errors import InputError
 from purerec.serve.deploying.plans import PlanCache, PlanKey, Plans
 from purerec.serve.deploying.sources import Inputs, Watched
@@ -40,7 +35,6 @@ from purerec.serve.live import Heard
 from purerec.serve.stock import StockList
 
 _SIZES_CARRIED_OVER = 8
-_FILTER_BYTES, _MAX_FILTERS = 64 * 2**20, 1024
 _MAX_EVENTS_WARMED = 5_000_000  # A new item takes a pass over them, which would slow a large model's start.
 _WARMING_RULES = SlateRules(min_new_items=1, relevance_floor=0.9)
 
@@ -80,7 +74,6 @@ class Deployment:
         self.usual = self._build(PlanKey(inputs.config.k))
         # Apart, so that requests' many rules cannot push out the sizes, whose exposure prices are slow to find.
         self._sizes, self._narrowings = PlanCache(), PlanCache()
-        self._filter = lru_cache(min(_FILTER_BYTES // len(self.model.catalogue.items), _MAX_FILTERS))(_matching)
         self.files_fingerprint = self._files_fingerprint()
 
     def ready(self, key: PlanKey) -> Plans | None:
@@ -95,9 +88,6 @@ class Deployment:
         """The stock lists that hold for an arm there, as `files` has them now."""
         stocks = map(self.inputs.rules_of(arm).stocks.get, (None, _placement_of(arm, key)))
         return tuple(files[stock] if isinstance(stock, Watched) else stock for stock in stocks if stock)
-
-    def filter(self, where: Where) -> Callable[[FittedModel], Flags]:
-        return partial(self._filter, where=json.dumps(where, sort_keys=True))
 
     def check_stock(self, files: Mapping[Watched, StockList]) -> None:
         """Refuse a list that names none of the items, which must be another shop's or a wrong export."""
@@ -123,15 +113,16 @@ class Deployment:
         usual, items, visitor = self.usual.experiment, self._items_in_every_arm(), self._new_visitor()
         usual.recommend([*self.model.users["user_id"].head(8), visitor], seed=0, threads=1)
         events = [*items, *(Event(item, Kind.CLICK) for item in items)]
-        usual.assign([usual.call(visitor, 0, history=events, exclude=items), usual.call(visitor, 0)])
-        usual.assign([usual.call(visitor, 0)], offers=(items, [0.5] * len(items)))
+        plain = Query(visitor, seed=0)
+        usual.assign([usual.resolve(plain._replace(history=events, exclude=items)), usual.resolve(plain)])
+        usual.recommend(plain, items=items, probabilities=[0.5] * len(items))
         for stages in self._stages.values():
             log_start(stages.served)
         with_rules = {name for arm in self.inputs.arms.arms for name in self.inputs.rules_of(arm).rules.placement}
         for placement in self.model.placements:
             try:
                 placed = self.plans(PlanKey(self.inputs.config.k, placement)).experiment
-                placed.assign([placed.call(visitor, 0, context=items)])
+                placed.recommend(plain, context=items)
             except InputError:
                 if placement in with_rules and not (previous and previous.inputs is self.inputs):
                     raise
@@ -142,7 +133,7 @@ class Deployment:
     def warm_once(self) -> None:
         """The kernels of a request's rules and of a new item are the same for every model."""
         narrowed = self._build(PlanKey(self.inputs.config.k, rules=_WARMING_RULES)).experiment
-        narrowed.assign([narrowed.call(self._new_visitor(), 0)])
+        narrowed.recommend(self._new_visitor(), 0)
         if len(self.model.snapshot.histories.item) <= _MAX_EVENTS_WARMED:
             with_items(self.model, {"": {}})
 
@@ -207,7 +198,7 @@ class Deployment:
 
 def _placement_of(arm: Arm, key: PlanKey) -> str:
     """An arm's own placement is for the pages that have a context."""
-    return key.placement if key.placement == "home" else arm.settings.get("placement", key.placement)
+    return arm.settings.get("placement", key.placement) if PLACEMENTS[key.placement].context_items else key.placement
 
 
 def _staged(fitted: Model, heard: Heard, previous: Deployment | None) -> _Stages:
@@ -219,13 +210,3 @@ def _staged(fitted: Model, heard: Heard, previous: Deployment | None) -> _Stages
         return _Stages(fitted, erased, restocked, restocked)
     events = heard.events.with_columns(time=near_the_end(fitted, heard.events["time"].to_numpy()))
     return _Stages(fitted, erased, restocked, with_trends(restocked, events))
-
-
-def _matching(model: FittedModel, where: str) -> Flags:
-    """A list of ids may name items that the model lacks, as a search engine's results do."""
-    conditions, items = json.loads(where), model.catalogue.items
-    flags = np.ones(len(items), np.bool_)
-    if isinstance(conditions.get("item_id"), list):
-        rows = model.catalogue.item_rows(as_ids(conditions.pop("item_id"), items["item_id"]))
-        flags = np.bincount(rows[rows >= 0], minlength=len(items)) > 0
-    return flags & items_where(items, conditions) if conditions else flags

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 from cachetools import LRUCache
 
-from purerec.defaults import AnyPlacement
 from purerec.recommender import Experiment, FittedModel, ItemFilter, SlateRules
 from purerec.response import Index
 from purerec.runtime.errors import InputError
@@ -22,7 +21,7 @@ class PlanKey(NamedTuple):
     """The part of a request that needs plans of its own."""
 
     k: int
-    placement: AnyPlacement = "home"
+    placement: str = "home"
     rules: SlateRules | None = None
 
 
@@ -34,7 +33,7 @@ class Plans:
     shortfall: str | None = None
 
     def __post_init__(self) -> None:
-        self.in_stock: Callable[[FittedModel, tuple[StockList, ...]], ItemFilter]
+        self.in_stock: Callable[..., ItemFilter]
         self.in_stock = lru_cache(2 * len(self.experiment.plans) + 2)(partial(_in_stock, self.experiment))
         self.days_remembered = max(plan.rules.days_remembered for plan in self.experiment.plans.values())
 

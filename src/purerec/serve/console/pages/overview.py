@@ -12,9 +12,9 @@ import polars as pl
 from prometheus_client.parser import text_string_to_metric_families
 
 from purerec.data.store import DAY, SECOND, now
+from purerec.recommender import PLACEMENTS
 from purerec.recommender.storage import MANIFEST
 from purerec.runtime.errors import PurerecError
-from purerec.serve.console.pages.wording import PLACEMENTS
 from purerec.serve.console.protocol import PageRequest
 from purerec.serve.console.shop import Shop
 from purerec.serve.console.summary import COUNTS, PERIODS, LogSummary, Period

@@ -4,7 +4,7 @@ import re
 from functools import partial
 from typing import Any
 
-from purerec.recommender import Explanation
+from purerec.recommender import Explanation, entries
 from purerec.serve.console.background import Background
 from purerec.serve.console.pages.catalogue import cards, find_items, find_users, latest_items, name_of, with_cards
 from purerec.serve.console.pages.wording import chance, rule_in_words
@@ -47,18 +47,17 @@ class SlatePage:
         ]
         user, asked, draw = request.text("user"), request.text("why"), request.number("draw", 0, 0, 10**6)
         visit = served.visit(user, placement, context)
-        plan, model = visit.plan, visit.plan.model
-        slate = with_cards(model, plan.recommend([visit.account], draw, threads=1, **visit.call))
-        allowed = visit.call["among"] and visit.call["among"](model).digest
-        known = [visit.call[name] for name in ("history", "exclude", "context", "remembered")]
+        plan, model, query = visit.plan, visit.plan.model, visit.query
+        slate = with_cards(model, plan.recommend(query, draw, threads=1))
+        allowed = query.in_stock and query.in_stock(model).digest
         explanation = self._background.result(
-            (plan.fingerprint, visit.account, repr(known), allowed, asked),
-            lambda: plan.explain(visit.account, [asked] if asked else None, **visit.call),
+            (plan.fingerprint, repr(query._replace(in_stock=None)), allowed, asked),
+            lambda: plan.explain(query, [asked] if asked else None),
         )
         explained = {row["item_id"]: row for row in explanation.items.to_dicts()} if explanation else {}
         for item in slate:
             item["reasons"] = _reasons(visit, explanation, explained.get(item["item_id"]))
-        fresh = [event.item_id for event in reversed(visit.call["history"] or [])]
+        fresh = [event.item_id for event in reversed(entries(query.history or []))]
         history = list(dict.fromkeys([*fresh, *latest_items(model, visit.account, _FOUND)]))[:_FOUND]
         return {
             "user": user,
@@ -94,7 +93,7 @@ def _reasons(visit: Visit, explanation: Explanation | None, row: dict[str, Any] 
     drivers = [name for name in explanation.drivers if not (row["new"] and name == "bought_before")]
     strong = sorted((name for name in drivers if row[name] >= _NOTABLE_FACTOR), key=lambda name: -row[name])
     found += [("driver", _DRIVERS.get(name, name.replace("_", " ").capitalize())) for name in strong[:2]]
-    if row["new"] and not explanation.cold and plan.settings.placement == "home":
+    if row["new"] and not explanation.cold and not plan.placement.context_items:
         found.append(("new", "New to them"))
     return found or [("driver", "Earns well for its chance")]
 
@@ -118,7 +117,7 @@ def _pushed_out(visit: Visit, explanation: Explanation, asked: str) -> list[dict
 def _absence(visit: Visit, item_id: str, reason: str) -> tuple[str, str]:
     plan = visit.plan
     if reason.startswith("excluded in this call"):
-        own = item_id in (visit.call["exclude"] or ())
+        own = item_id in entries(visit.query.exclude)
         return "The user has just bought it, or has sent it back." if own else "It is sold out.", ""
     if hidden := re.match("hidden as (.*?);", reason):
         return f"It is hidden as {hidden[1]}.", ""

@@ -87,14 +87,11 @@ def _moves(before: Plan, after: Plan) -> pl.DataFrame:
 
 
 def _both_slates(served: Served, arm: Arm, placement: str, after: Plan, user_id: str) -> dict[str, Any]:
-    context = latest_items(after.model, user_id, 1) if placement != "home" else []
+    context = latest_items(after.model, user_id, 1) if after.placement.context_items else []
     visit = served.visit(user_id, placement, context, arm)
     # Exploring would make the two slates differ by chance as well as by the rules.
     steady = replace(after.settings, explore=0.0, floor=0.0, eta=None)
-    old, new = (
-        replace(plan, settings=steady).recommend([visit.account], 0, threads=1, **visit.call)
-        for plan in (visit.plan, after)
-    )
+    old, new = (replace(plan, settings=steady).recommend(visit.query, 0, threads=1) for plan in (visit.plan, after))
     old, new = (
         own.with_columns(moved=~own["item_id"].is_in(other["item_id"].implode()))
         for own, other in ((old, new), (new, old))

@@ -5,10 +5,8 @@ from collections.abc import Callable, Collection
 from datetime import timedelta
 from typing import Any
 
-from purerec.recommender import FittedModel, RuleId, Rules, describe_where
+from purerec.recommender import PLACEMENTS, FittedModel, RuleId, Rules, describe_where
 from purerec.report import COLOURS, GREY, number
-
-PLACEMENTS = {"home": "Home page", "next": "Next in a visit", "basket": "Cart", "similar": "Similar items"}
 
 _UNITS = (("year", 365 * 86_400), ("month", 30 * 86_400), ("day", 86_400), ("hour", 3600), ("minute", 60))
 _NAMED = 4
@@ -60,8 +58,10 @@ def rule_in_words(rules: Rules, rule: RuleId, name_of: Callable[[str], str]) -> 
             return f"Allow {_some(value, name_of)}, which would be hidden"
         case "stock":
             return "Show only what the stock list has"
-        case "max_per_category" | "max_per_family":
-            return f"At most {counted(value, 'item')} of one {'category' if 'category' in key else 'product family'}"
+        case "max_per_category":
+            return f"At most {counted(value, 'item')} of one category"
+        case "max_per_family":
+            return f"At most {counted(rules.family_cap, 'item')} of one product family"
         case "min_new_items":
             return f"At least {counted(value, 'item')} new to the user"
         case "relevance_floor":
@@ -102,6 +102,6 @@ FILTERS: dict[str, Callable[..., str]] = {
     "ago": ago,
     "compact": compact,
     "chance": chance,
-    "placement": lambda name: PLACEMENTS.get(name) or name,
+    "placement": lambda name: PLACEMENTS[name].title if name in PLACEMENTS else name,
     "colour": lambda name: dict(zip(PLACEMENTS, COLOURS, strict=False)).get(name, GREY),
 }

@@ -1,0 +1,21 @@
+"""What a caller asks for, and its way to the kernels: a `Query` is resolved against a model and cut into batches."""
+
+from purerec.recommender.queries.batch import Batch
+from purerec.recommender.queries.candidates import MAX_CANDIDATES, GivenCandidates
+from purerec.recommender.queries.filters import ItemFilter
+from purerec.recommender.queries.query import Query, QueryKeywords, Users, moment_of
+from purerec.recommender.queries.resolved import BATCH_USERS, VISITOR, ResolvedQuery
+
+__all__ = [
+    "BATCH_USERS",
+    "MAX_CANDIDATES",
+    "VISITOR",
+    "Batch",
+    "GivenCandidates",
+    "ItemFilter",
+    "Query",
+    "QueryKeywords",
+    "ResolvedQuery",
+    "Users",
+    "moment_of",
+]

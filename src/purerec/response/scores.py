@@ -1,0 +1,23 @@
+"""Scored candidates, as every placement gives them."""
+
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from purerec.response.histories import ItemLists
+from purerec.runtime.arrays import Flags, Floats, Floats32
+
+
+class Scores(NamedTuple):
+    """A batch's candidates. Each array has one entry a candidate."""
+
+    lists: ItemLists
+    stages: list[Floats]  # probabilities whose product is the response: one, or a click's and a purchase's
+    seen: Flags  # in the user's history or the context
+    category_events: Floats32  # the user's events in the item's category, the context's included
+    features: Floats32  # (the placement's features, at least as many columns as there are candidates)
+
+    @property
+    def response(self) -> Floats:
+        return reduce(np.multiply, self.stages)
