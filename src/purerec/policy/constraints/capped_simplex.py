@@ -119,9 +119,17 @@ def category_masses(policy: Floats, limits: Limits) -> Floats:
     return masses
 
 
-@inner
+@leaf
 def fill_categories(point: Floats, limits: Limits, greedy: bool, out: Floats) -> None:
     """`fill_items` with a total of 1, under the category caps and the pins too."""
+    if limits.pinned.size or limits.categories:
+        _fill_with_caps_and_pins(point, limits, greedy, out)
+    else:
+        fill_items(point, limits.floor, limits.cap, 1.0, greedy, out)
+
+
+@inner
+def _fill_with_caps_and_pins(point: Floats, limits: Limits, greedy: bool, out: Floats) -> None:
     if limits.pinned.size:  # An item far above the others takes all that it may.
         given, point = point, np.empty(point.size)
         for row in range(point.size):

@@ -13,7 +13,7 @@ from purerec.policy.constraints.capped_simplex import MASS_ERROR, category_masse
 from purerec.policy.constraints.limits import Limits, limits_on, pick
 from purerec.policy.constraints.linear_programme import maximise_under_slate_rules, mix_to_bound
 from purerec.runtime.arrays import Floats
-from purerec.runtime.jit import inner, kernel, leaf
+from purerec.runtime.jit import inner, kernel, leaf, leaf_kernel
 
 _LOW, _HIGH, _MULTIPLIER, _LAST_MULTIPLIER, _LAST_GAP, _STEPS = range(6)
 _STEPS_BEFORE_BISECTING = 16
@@ -93,11 +93,15 @@ def _advance(search: _MultiplierSearch, policy: Floats) -> bool:
     return True
 
 
-@inner
+@leaf
 def _project_under_slate_rules(point: Floats, limits: Limits, out: Floats) -> None:
     fill_categories(point, limits, False, out)
-    if dot(limits.new, out) >= limits.min_new - MASS_ERROR:
-        return
+    if dot(limits.new, out) < limits.min_new - MASS_ERROR:
+        _meet_min_new(point, limits, out)
+
+
+@inner
+def _meet_min_new(point: Floats, limits: Limits, out: Floats) -> None:
     # Favouring new items only raises the bar for old ones, so those with nothing now can be left out of the search.
     rows, count = np.empty(point.size, np.int64), 0
     for row in range(point.size):
@@ -113,7 +117,7 @@ def _project_under_slate_rules(point: Floats, limits: Limits, out: Floats) -> No
         out[rows[place]] = policy[place]
 
 
-@kernel
+@leaf_kernel
 def project(point: Floats, limits: Limits, out: Floats) -> None:
     """
     Write to `out` (n,) the policy within `limits` that is nearest to `point` (n,), which must be finite and another
@@ -121,10 +125,15 @@ def project(point: Floats, limits: Limits, out: Floats) -> None:
     """
     _project_under_slate_rules(point, limits, out)
     if dot(limits.relevance, out) < limits.min_relevance:
-        search = _start_search(point, limits.relevance, limits.min_relevance)
-        maximise_under_slate_rules(limits.relevance, limits, search.enough)
-        while _advance(search, out):
-            _project_under_slate_rules(search.shifted, limits, out)
+        _meet_min_relevance(point, limits, out)
+
+
+@inner
+def _meet_min_relevance(point: Floats, limits: Limits, out: Floats) -> None:
+    search = _start_search(point, limits.relevance, limits.min_relevance)
+    maximise_under_slate_rules(limits.relevance, limits, search.enough)
+    while _advance(search, out):
+        _project_under_slate_rules(search.shifted, limits, out)
 
 
 @inner
@@ -147,7 +156,7 @@ def _movable_part(direction: Floats, limits: Limits, policy: Floats) -> Floats:
     return moved
 
 
-@inner
+@leaf
 def _remove_along(moved: Floats, held: Floats) -> None:
     share = dot(moved, held) / max(dot(held, held), 1e-24)
     for row in range(moved.size):

@@ -7,7 +7,7 @@ from purerec.policy.constraints.limits import Limits
 from purerec.policy.constraints.linear_programme import maximise_linear
 from purerec.policy.constraints.projection import project, projection_slope
 from purerec.runtime.arrays import Floats
-from purerec.runtime.jit import inner
+from purerec.runtime.jit import inner, leaf
 
 MIN_ETA, _MAX_ETA = 1e-6, 1e4  # as multiples of the top-k's mean |U|
 _PRECISION = 1e-9  # of the loss, as a share of the budget
@@ -22,7 +22,7 @@ def soft_policy(scores: Floats, eta: float, limits: Limits, out: Floats) -> None
     project(point, limits, out)
 
 
-@inner
+@leaf
 def _top_utility(prior: Floats, limits: Limits, policy: Floats) -> tuple[float, float]:
     """The top-k's mean U and mean |U|. Where that is 0, another size of the utilities."""
     maximise_linear(prior, limits, policy)
@@ -34,7 +34,7 @@ def _top_utility(prior: Floats, limits: Limits, policy: Floats) -> tuple[float, 
     return best, size if size > 0.0 else MIN_ETA * largest if largest > 0.0 else 1.0
 
 
-@inner
+@leaf
 def eta_for(prior: Floats, explore: float, limits: Limits, policy: Floats) -> float:
     """
     The largest η at which the prior-utility policy loses at most `explore` × the top-k's mean |U|. `policy` is scratch.

@@ -25,7 +25,7 @@ Optimum = tuple[float, float, int, bool]
 TOLERANCE = 1e-4  # on the residual
 _FAR = 0.3  # above this residual the working set is likely to change, so it is only solved roughly
 _MIN_CURVATURE = 0.05  # stands in for a smaller η in the residual's step, as a share of the objective's size
-_LONGEST_STEP = 1e4  # as a multiple of the residual's step
+_MAX_STEP = 1e4  # as a multiple of the residual's step
 _NOISE = 5e-7  # a fall of this share of the objective's size may be rounding or quadrature error
 _MAX_EVALUATIONS = 300  # of one working set
 _MAX_ROUNDS = 50
@@ -166,7 +166,7 @@ def _solve_working_set(
         if accepted:
             value = reached
             benchmark = min(0.7 * benchmark + 0.3 * value.total, value.total)
-            step = 1.0 / max(_move(policy, gradient, target, scratch), 1.0 / (_LONGEST_STEP * value.step))
+            step = 1.0 / max(_move(policy, gradient, target, scratch), 1.0 / (_MAX_STEP * value.step))
         else:  # back to the top of the parabola through what is known
             share = min(max(0.1, rise / max(2 * (rise + value.total - reached.total), 1e-300)), 0.5)
             _backtrack(policy, share, target)

@@ -21,7 +21,7 @@ sys.path[:], work = pickle.load(sys.stdin.buffer)
 pickle.loads(work)()
 os._exit(0)
 """
-_LONGEST_WAIT_SECONDS = 30
+_MAX_WAIT_SECONDS = 30
 
 
 @dataclass
@@ -45,7 +45,7 @@ def compile_ahead(work: Callable[[], object]) -> Iterator[None]:
         yield
         if ahead.process:
             with suppress(subprocess.TimeoutExpired):
-                ahead.process.wait(_LONGEST_WAIT_SECONDS)
+                ahead.process.wait(_MAX_WAIT_SECONDS)
     finally:
         _ahead.reset(token)
         if ahead.process:

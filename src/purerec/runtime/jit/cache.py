@@ -31,7 +31,7 @@ from platformdirs import user_cache_path
 
 Signature = tuple[types.Type, ...]
 
-_LONGEST_WAIT_SECONDS = 90
+_MAX_WAIT_SECONDS = 90
 _UNUSED_SECONDS = 30 * 86_400
 _COMPILER = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
 _sources: dict[str, bytes] = {}
@@ -87,7 +87,7 @@ class KernelCache(NullCache):
         """Wait for any other process that is compiling the same, so that workers started together compile it once."""
         with ExitStack() as stack:
             with suppress(OSError, NotImplementedError):  # too long a wait, or a folder that takes no locks
-                stack.enter_context(FileLock(f"{self.path(signature)}.lock", _LONGEST_WAIT_SECONDS))
+                stack.enter_context(FileLock(f"{self.path(signature)}.lock", _MAX_WAIT_SECONDS))
             yield
 
     def path(self, signature: Signature) -> Path:

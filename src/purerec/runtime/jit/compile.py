@@ -32,12 +32,12 @@ _LEAF = _INNER | {"_nrt": False, "fastmath": {"contract"}}
 
 
 class _Kernel(CPUDispatcher):
-    def __init__(self, function: Callable[..., object], fastmath: set[str] | bool) -> None:
+    def __init__(self, function: Callable[..., object], fastmath: set[str] | bool, allocates: bool = True) -> None:
         record_source(function)
         options = _OPTIONS | {"nopython": True, "nogil": True, "fastmath": fastmath}
         super().__init__(function, targetoptions=options, pipeline_class=Pipeline)
         self._cache = self._files = KernelCache(function)
-        self._as_callee = numba.njit(function, **_INNER | {"fastmath": fastmath})
+        self._as_callee = numba.njit(function, **_INNER | {"fastmath": fastmath, "_nrt": allocates})
 
     @property
     def _numba_type_(self) -> types.Dispatcher:
@@ -76,13 +76,18 @@ def vector_kernel(function: Function) -> Function:
     return cast(Function, _Kernel(function, _REORDERING))
 
 
+def leaf_kernel(function: Function) -> Function:
+    """A `leaf` that Python may call too."""
+    return cast(Function, _Kernel(function, False, allocates=False))
+
+
 def inner(function: Function) -> Function:
     """A function that may allocate."""
     return _register(function, **_INNER)
 
 
 def leaf(function: Function) -> Function:
-    """A function that allocates nothing, and calls nothing that does."""
+    """A function that makes no array, and is returned none. It counts no references, so it is cheaper to call."""
     return _register(function, **_LEAF)
 
 

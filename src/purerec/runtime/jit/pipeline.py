@@ -10,7 +10,7 @@ from types import SimpleNamespace
 from typing import Any, ClassVar
 
 from llvmlite import ir
-from llvmlite.binding import ModuleRef, parse_assembly
+from llvmlite.binding import ModuleRef
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler, Flags
 from numba.core.compiler_machinery import PassManager
@@ -19,37 +19,6 @@ from numba.core.untyped_passes import InlineClosureLikes
 
 _WRAPPER = "_ZN7cpython"  # how the name of the function that Python calls begins
 _IDLE_PASSES = InlineClosureLikes, NopythonRewrites  # for closures and array expressions, which no kernel has
-# Numba's own counts are atomic, which took a twentieth of a slate. No count is ever shared between threads, since
-# each call from Python wraps its arrays anew. They stay calls, by which Numba's pruning pass knows them.
-_REFERENCE_COUNTS = """
-declare void @NRT_MemInfo_call_dtor(ptr)
-define void @NRT_incref(ptr %counted) noinline {
-  %none = icmp eq ptr %counted, null
-  br i1 %none, label %done, label %count
-count:
-  %old = load i64, ptr %counted
-  %new = add i64 %old, 1
-  store i64 %new, ptr %counted
-  br label %done
-done:
-  ret void
-}
-define void @NRT_decref(ptr %counted) noinline {
-  %none = icmp eq ptr %counted, null
-  br i1 %none, label %done, label %count
-count:
-  %old = load i64, ptr %counted
-  %new = sub i64 %old, 1
-  store i64 %new, ptr %counted
-  %last = icmp eq i64 %new, 0
-  br i1 %last, label %free, label %done
-free:
-  call void @NRT_MemInfo_call_dtor(ptr %counted)
-  br label %done
-done:
-  ret void
-}
-"""
 
 
 class _Library(JITCodeLibrary):
@@ -84,15 +53,11 @@ class _KernelLibrary(_Library):
     def finalize(self) -> None:
         # The linker takes only what is already called for, so callers go before their callees.
         self._linking_libraries = list(_callees_first(self, {}))[-2::-1]
-        counts = parse_assembly(_REFERENCE_COUNTS)
-        counts.triple, counts.data_layout = self._final_module.triple, self._final_module.data_layout
-        self._final_module.link_in(counts)
         super().finalize()
 
     def _optimize_final_module(self) -> None:
         callees = [library for library in self._linking_libraries if isinstance(library, _CalleeLibrary)]
         names = {function.name for library in callees for function in library.get_defined_functions()}
-        names |= {"NRT_incref", "NRT_decref"}
         for function in self._final_module.functions:
             if function.name in names:
                 function.linkage = "internal"  # so that LLVM may drop the many arguments that a callee never reads
