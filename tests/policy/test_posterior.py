@@ -7,8 +7,8 @@ import pytest
 from scipy.special import expit, ndtr
 
 from purerec.policy import Display, Funnel, Linear, Problem, Sigmoid
-from purerec.policy.reference import utility_and_gradient
 from tests.policy.problems import EXACT, UTILITIES, finite_differences, random_covariances, random_problem
+from tests.policy.reference import utility_and_gradient
 
 CASES = [json.loads(line) for line in Path(__file__).with_name("posterior.jsonl").read_text().splitlines()]
 

@@ -1,4 +1,4 @@
-"""Every feature against its definition in `features/reference.py`."""
+"""Every feature against its definition in `reference.py`."""
 
 import numpy as np
 import polars as pl
@@ -16,8 +16,8 @@ from purerec.response import (
     take_snapshot,
 )
 from purerec.response.embeddings.als import Als
-from purerec.response.features import reference
 from purerec.response.features.table import FEATURES, HISTORY, TABLE, Combined
+from tests.response import reference
 from tests.shop import make_shop
 
 

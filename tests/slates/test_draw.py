@@ -10,8 +10,8 @@ from purerec.runtime.errors import InputError
 from purerec.slates.draw import chances, draw, slate_distribution
 from purerec.slates.fixed_point import UNIT
 from purerec.slates.keys import slate_ids, user_uniforms
-from purerec.slates.reference import slot_propensities, systematic_slate
 from tests.random_rules import random_batch_limits
+from tests.slates.reference import slot_propensities, systematic_slate
 
 
 def random_policy(rng, batch, start, stop):

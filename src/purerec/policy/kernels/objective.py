@@ -1,4 +1,4 @@
-"""Σ πᵢ Uᵢ(π) and its gradient for one user ("Solving" in docs/method.md). Its NumPy twin is in `reference`."""
+"""Σ πᵢ Uᵢ(π) and its gradient for one user ("Solving" in docs/method.md)."""
 
 import math
 from functools import singledispatch

@@ -1,1 +1,1 @@
-"""One file for each utility: its public class, its NumPy reference and its kernel."""
+"""One file for each utility: its public class and its kernel."""

@@ -18,8 +18,8 @@ from purerec.policy.kernels.quadrature import (
     shown_weights,
 )
 from purerec.policy.kernels.table import BY_KAPPA, BY_Z, CENTRE, COVARIANCE, KAPPA, MEAN, VARIANCE, Z, integrate
-from purerec.policy.utilities.scored import Expectation, Scored, ScoreMoments, expect_numerically
-from purerec.policy.utilities.sigmoid import Sigmoid, product_of_sigmoids
+from purerec.policy.utilities.scored import Scored
+from purerec.policy.utilities.sigmoid import Sigmoid
 from purerec.runtime.arrays import Floats
 from purerec.runtime.errors import InputError
 from purerec.runtime.jit import formula, implements
@@ -56,9 +56,6 @@ class Funnel(Scored):
             raise InputError(f"The values of a Funnel and of its Sigmoids must have one shape, not {sorted(shapes)}.")
         self.offsets = click.offset, conversion.offset
         self.scale = as_vector("value", self.value * click.value * conversion.value)
-
-    def expect(self, scores: ScoreMoments) -> Expectation:
-        return expect_numerically(product_of_sigmoids, scores)
 
 
 @formula

@@ -5,9 +5,9 @@ from typing import NamedTuple
 from numpy.typing import ArrayLike
 
 from purerec.policy.checks import ONE, ZERO, as_vector
-from purerec.policy.kernels.special import hazard as hazard_lanes
+from purerec.policy.kernels.special import hazard
 from purerec.policy.kernels.table import BY_KAPPA, BY_Z, CENTRE, KAPPA, MEAN, Z, integrate
-from purerec.policy.utilities.scored import Expectation, Scored, ScoreMoments, hazard
+from purerec.policy.utilities.scored import Scored
 from purerec.runtime.arrays import Floats
 from purerec.runtime.jit import implements
 from purerec.runtime.jit.simd import ITEMS, load, store
@@ -32,16 +32,12 @@ class Linear(Scored):
         self.vectors, self.weights = (self.w,), LinearWeights(self.w[None])
         self.offsets, self.scale = (ZERO,), self.value
 
-    def expect(self, scores: ScoreMoments) -> Expectation:
-        rate, kappa = hazard(scores.z), scores.kappa[:, 0]
-        return Expectation(scores.centre[:, 0] + kappa * rate, -kappa * rate * (scores.z + rate), rate[:, None])
-
 
 @implements(integrate, LinearWeights)
 def _integrate(weights: LinearWeights, table: Floats, count: int) -> None:
     for start in range(0, count, ITEMS):
         z, kappa = load(table, (Z, start), count), load(table, (KAPPA, start), count)
-        rate = hazard_lanes(z)
+        rate = hazard(z)
         store(table, (MEAN, start), count, load(table, (CENTRE, start), count) + kappa * rate)
         store(table, (BY_Z, start), count, -kappa * rate * (z + rate))
         store(table, (BY_KAPPA, start), count, rate)

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import scipy
 from numpy.typing import ArrayLike
 
 from purerec.policy.checks import ONE, ZERO, as_vector
@@ -19,7 +18,7 @@ from purerec.policy.kernels.quadrature import (
 )
 from purerec.policy.kernels.special import hazard
 from purerec.policy.kernels.table import BY_KAPPA, BY_Z, CENTRE, KAPPA, MEAN, VARIANCE, Z, integrate
-from purerec.policy.utilities.scored import Expectation, Scored, ScoreMoments, expect_numerically
+from purerec.policy.utilities.scored import Scored
 from purerec.runtime.arrays import Floats
 from purerec.runtime.jit import formula, implements
 from purerec.runtime.jit.simd import ITEMS, Lanes, fill, if_less, largest, load, sqrt, store
@@ -45,15 +44,6 @@ class Sigmoid(Scored):
         self.offset = as_vector("offset", offset, ZERO)
         self.vectors, self.weights = (self.w,), SigmoidWeights(self.w[None])
         self.offsets, self.scale = (self.offset,), self.value
-
-    def expect(self, scores: ScoreMoments) -> Expectation:
-        return expect_numerically(product_of_sigmoids, scores)
-
-
-def product_of_sigmoids(scores: Floats) -> tuple[Floats, Floats]:
-    """Over the last axis, with its gradient."""
-    product = scipy.special.expit(scores).prod(axis=-1)
-    return product, product[..., None] * scipy.special.expit(-scores)
 
 
 @formula

@@ -1,4 +1,4 @@
-"""The kernels that write the features of a user and a candidate. `reference.py` has their definitions."""
+"""The kernels that write the features of a user and a candidate. tests/response/reference.py defines them."""
 
 import numpy as np
 
