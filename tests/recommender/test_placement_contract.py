@@ -22,7 +22,7 @@ class Toy(Placement):
 
     @classmethod
     def fit(cls, timeline):
-        return {"appeal": np.linspace(5, 0, len(timeline.dataset.items), dtype=np.float32)}
+        return {"appeal": np.linspace(5, -25, len(timeline.dataset.items), dtype=np.float32)}
 
     def score(self, users, search, k):
         found = self.model.placement("home").score(users, search, k)

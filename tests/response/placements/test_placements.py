@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from purerec.data import read_dataset
-from purerec.recommender.storage.records import CONTEXT_NAMES as RECORD
+from purerec.recommender.storage.records import PLACEMENTS as RECORD
 from purerec.response import Breadth, CandidatePool, RepeatFilter, Timeline, build_pools
 from purerec.response.placements import CONTEXT_NAMES, Activity, find_tasks
 from purerec.response.placements.table import count_pairs
