@@ -98,7 +98,26 @@ def test_a_reader_misses_none_of_many_writers_changes(location):
             finished = all(change.done() for change in changes)
             found = reader.changes(since)
             seen, since = seen | found.items, found.until
+    seen = {item: {name: one.value for name, one in own.items() if name != "item_id"} for item, own in seen.items()}
     assert seen == {f"p{item}": {f"c{n}": n for n in range(item, 12, 3)} for item in range(3)}
+
+
+def test_each_field_of_an_item_keeps_the_time_of_its_own_change(location):
+    store, times = Store(location), [now()]
+    for change in ({"price": 2.0, "in_stock": False}, {"price": 3.0}):
+        store.change_items([("a", change)])
+        times.append(now())
+    fields = store.changes().items["a"]
+    assert fields["price"].value == 3
+    assert times[0] <= fields["item_id"].time == fields["in_stock"].time <= times[1] <= fields["price"].time <= times[2]
+
+
+def test_a_return_is_remembered_behind_any_number_of_events_until_the_item_is_bought_again(location):
+    store = Store(location)
+    store.add_events([StoredEvent("u", item, Kind.RETURN, at(0)) for item in "ab"] + [bought("u", "b", 1)])
+    assert items_of(store, "u") == ["a", "b", "b"]
+    store.add_events([StoredEvent("u", "c", Kind.CLICK, at(2 + second)) for second in range(100)])
+    assert items_of(store, "u") == ["a", *"c" * 100]
 
 
 def test_a_user_is_bounded_and_only_long_held_events_expire(location, monkeypatch):

@@ -11,6 +11,15 @@ from purerec.data.io.sources import Source
 from purerec.data.io.urls import without_secrets
 from purerec.data.io.write import check_destination, replacing, sync_to_disk, write_table
 from purerec.data.items.categories import category_names, in_categories
+from purerec.data.items.changes import (
+    DELETED,
+    FieldChange,
+    ItemChanges,
+    ItemFields,
+    availability,
+    still_available,
+    with_item_changes,
+)
 from purerec.data.items.hidden import Hidden
 from purerec.data.items.table import Export, Found, ItemTable
 from purerec.data.logs.candidates import pack_candidates, unpack_candidates
@@ -31,6 +40,7 @@ from purerec.data.vectors import Vectors, VectorSource, read_vectors
 
 __all__ = [
     "ASSIGNMENT_FIELDS",
+    "DELETED",
     "EVENT_NAMES",
     "ITEM_FIELDS",
     "ITEM_NAMES",
@@ -41,8 +51,11 @@ __all__ = [
     "Dataset",
     "Export",
     "FeedbackEvent",
+    "FieldChange",
     "Found",
     "Hidden",
+    "ItemChanges",
+    "ItemFields",
     "ItemTable",
     "Kind",
     "Roles",
@@ -56,6 +69,7 @@ __all__ = [
     "as_ids",
     "as_listed_ids",
     "assignment_line",
+    "availability",
     "category_names",
     "check_destination",
     "has_costs",
@@ -78,11 +92,13 @@ __all__ = [
     "read_vectors",
     "rejected_pairs",
     "replacing",
+    "still_available",
     "sync_to_disk",
     "to_text",
     "unpack_candidates",
     "upgrade_items",
     "window_opening",
+    "with_item_changes",
     "without_secrets",
     "write_table",
 ]

@@ -10,7 +10,8 @@ from typing import TypeVar
 
 import polars as pl
 
-from purerec.data.store import DAY, ItemFields, ShownSlate, Store, StoreError, without_echoes
+from purerec.data import FieldChange, ItemChanges
+from purerec.data.store import DAY, ShownSlate, Store, StoreError, without_echoes
 from purerec.serve.stock import SoldOut
 
 Result = TypeVar("Result")
@@ -35,7 +36,7 @@ class Heard:
     until: the store's time of the last change to the items or erasures.
     """
 
-    items: Mapping[str, ItemFields] = field(default_factory=dict)
+    items: ItemChanges = field(default_factory=dict)
     erasures: Mapping[str, int] = field(default_factory=dict)
     events: pl.DataFrame | None = None
     until: int = 0
@@ -45,7 +46,7 @@ class Live:
     """`heard` and `sold_out` stay as they last were while the store is down."""
 
     def __init__(self, store: Store) -> None:
-        self.store, self.heard, self.sold_out = store, Heard(), SoldOut(frozenset())
+        self.store, self.heard, self.sold_out = store, Heard(), SoldOut()
         self.last_received = store.last_received()
         self._faults: dict[str, str | None] = {"read": None, "write": None}
         self.until, self._answered = 0, monotonic()
@@ -143,14 +144,18 @@ class Live:
                     if not self._unsaved[slate.user_id]:
                         del self._unsaved[slate.user_id]
 
-    def _take_items(self, items: Mapping[str, ItemFields]) -> Mapping[str, ItemFields] | None:
-        """Put sell-outs into effect. Returns all the items' changes, if the models need any of these."""
-        gone = {item_id for item_id, fields in items.items() if fields.get("in_stock") is False}
-        if (sold_out := frozenset(self.sold_out.item_ids).difference(items).union(gone)) != self.sold_out.item_ids:
-            self.sold_out = SoldOut(sold_out)
-        for_models = {item: fields | {"in_stock": True} if item in gone else fields for item, fields in items.items()}
-        differ = any(self.heard.items.get(item) != fields for item, fields in for_models.items())
-        return {**self.heard.items, **for_models} if differ else None
+    def _take_items(self, items: Mapping[str, Mapping[str, FieldChange]]) -> ItemChanges | None:
+        """Put sell-outs into effect. Returns all the items' changes, unless these were only sell-outs."""
+        self.sold_out, for_models = self.sold_out.after(items), {}
+        for item_id, fields in items.items():
+            known = self.heard.items.get(item_id, {})
+            if "in_stock" in fields and not fields["in_stock"].value:
+                others = {name: change for name, change in fields.items() if name not in ("in_stock", "item_id")}
+                if not others.items() <= known.items():
+                    for_models[item_id] = {**known, **others, "item_id": fields["item_id"]}
+            elif fields != known:
+                for_models[item_id] = dict(fields)
+        return {**self.heard.items, **for_models} if for_models else None
 
     def _hear(self, **parts: object) -> None:
         with self._changing:

@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import polars as pl
 
+from purerec.data import ItemChanges, availability, still_available
 from purerec.recommender import FittedModel, Rules, items_where
 from purerec.runtime.arrays import Flags
 
@@ -32,10 +33,18 @@ class StockList:
 
 
 class SoldOut(StockList):
-    """The items that may not be shown, as `POST /v1/items` said."""
+    """The items that may not be shown, as `/v1/items` was told. `words` is the `availability` of all live changes."""
+
+    def __init__(self, words: pl.DataFrame | None = None) -> None:
+        self._words = availability({}) if words is None else words
+        super().__init__(self._words.filter(~pl.col("value"))["item_id"].to_list())
+
+    def after(self, changes: ItemChanges) -> "SoldOut":
+        """`changes` hold all that was ever sent for their items."""
+        is_changed, words = self._words["item_id"].is_in(list(changes)), availability(changes)
+        if words.equals(self._words.filter(is_changed)):
+            return self
+        return SoldOut(pl.concat([self._words.filter(~is_changed), words], rechunk=True))
 
     def _in_stock(self, model: FittedModel) -> Flags:
-        rows = model.catalogue.item_rows(pl.Series(list(self.item_ids), dtype=pl.String))
-        flags = np.ones(len(model.catalogue.items), np.bool_)
-        flags[rows[rows >= 0]] = False
-        return flags
+        return still_available(model.catalogue.table, self._words)

@@ -1,5 +1,6 @@
 """The live store: what the service is told between fits, in SQLite or PostgreSQL."""
 
+from purerec.data.items.changes import ItemFields
 from purerec.data.logs.folder import STORE_FILE
 from purerec.data.store.collected import with_collected, without_echoes
 from purerec.data.store.database import StoreError
@@ -10,7 +11,7 @@ from purerec.data.store.location import find_stores, note_store, store_location
 from purerec.data.store.people import MERGE_SCHEMA
 from purerec.data.store.repeats import SAME_EVENT, find_repeats
 from purerec.data.store.slates import FEEDBACK_KINDS, ShownSlate, StoredFeedback, UnitArm
-from purerec.data.store.store import Changes, ItemFields, Store
+from purerec.data.store.store import Changes, Store
 from purerec.data.store.times import DAY, HOUR, SECOND, microseconds, now
 
 __all__ = [

@@ -72,16 +72,23 @@ class EventTables(PeopleTables):
             return self._insert_events(events)
 
     def recent_events(self, user_id: str, limit: int) -> tuple[str, list[UserEvent]]:
-        """The user's account, and its latest events, oldest first. It is one query, as every slate waits for it."""
+        """
+        The user's account, and its latest events, oldest first. A return that no purchase has followed is among them
+        however old it is. It is one query, as every slate waits for it.
+        """
         account = "COALESCE((SELECT account FROM purerec_merges WHERE user_id = ?), ?)"
         rows = self._db.rows(
             "SELECT * FROM (SELECT time, id, item_id, kind, is_feedback FROM purerec_events "
             f"WHERE account = {account} ORDER BY time DESC, id DESC LIMIT ?) latest "
+            "UNION ALL SELECT time, id, item_id, kind, is_feedback FROM purerec_events r "
+            f"WHERE account = {account} AND kind = {Kind.RETURN:d} AND NOT EXISTS (SELECT 1 FROM purerec_events p "
+            f"WHERE p.kind = {Kind.PURCHASE:d} AND p.account = r.account AND p.item_id = r.item_id "
+            "AND p.time > r.time) "
             "UNION ALL SELECT NULL, NULL, account, NULL, NULL FROM purerec_merges WHERE user_id = ?",
-            *(user_id, user_id, limit, user_id),
+            *(user_id, user_id, limit, user_id, user_id, user_id),
         )
         # Sorted here, as SQLite takes longer to set up a sort than to find the rows.
-        events = sorted(row for row in rows if row[0] is not None)
+        events = sorted({row for row in rows if row[0] is not None})
         merged_into = next((row[2] for row in rows if row[0] is None), user_id)
         return merged_into, [UserEvent(item_id, kind, time, feedback) for time, _, item_id, kind, feedback in events]
 

@@ -33,6 +33,11 @@ _MIGRATIONS = (
     CREATE TABLE purerec_identity (store_id TEXT NOT NULL);
     INSERT INTO purerec_identity VALUES ('{store_id}');
 
+    -- When each of an item's fields was set. A row holds only while its time is that of the item's own row.
+    CREATE TABLE purerec_item_times (item_id TEXT PRIMARY KEY, times TEXT NOT NULL, time BIGINT NOT NULL);
+    CREATE INDEX purerec_returns_by_account ON purerec_events (account) WHERE kind = 4;
+    CREATE INDEX purerec_purchases_by_item ON purerec_events (account, item_id, time) WHERE kind = 3;
+
     ALTER TABLE purerec_events ADD COLUMN list_price DOUBLE PRECISION;
     ALTER TABLE purerec_events ADD COLUMN product_id TEXT;
     ALTER TABLE purerec_slates ADD COLUMN placement TEXT;

@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from purerec.data.items.changes import FieldChange, ItemFields
 from purerec.data.logs import user_digest
 from purerec.data.store.database import CHUNK_ROWS, open_database
 from purerec.data.store.schema import upgrade
@@ -12,13 +13,16 @@ from purerec.data.store.slates import SlateTables
 from purerec.data.store.times import DAY, now
 from purerec.runtime.errors import InputError
 
-ItemFields = dict[str, str | float | bool]
+_ITEMS = (
+    "SELECT i.item_id, fields, times, i.time FROM purerec_items i "
+    "LEFT JOIN purerec_item_times t ON t.item_id = i.item_id AND t.time = i.time"
+)
 
 
 class Changes(NamedTuple):
-    """items: all that was ever said of each changed item. erasures: the time of each, by the user's digest."""
+    """items: the last change to each field of each changed item. erasures: the time of each, by the user's digest."""
 
-    items: dict[str, ItemFields]
+    items: dict[str, dict[str, FieldChange]]
     erasures: dict[str, int]
     until: int
 
@@ -47,16 +51,19 @@ class Store(SlateTables):
     def change_items(self, changes: Sequence[tuple[str, ItemFields]]) -> None:
         """Each change sets some of an item's fields, and leaves its others."""
         with self._db.transaction(alone=True):
-            stored = self._db.matching("SELECT item_id, fields FROM purerec_items WHERE item_id", dict(changes))
-            fields = {item_id: json.loads(text) for item_id, text in stored}
-            for item_id, changed in changes:
-                fields.setdefault(item_id, {}).update(changed)
-            moment = self._next_change()
-            self._db.write_many(
-                "INSERT INTO purerec_items VALUES (?, ?, ?) "
-                "ON CONFLICT (item_id) DO UPDATE SET fields = excluded.fields, time = excluded.time",
-                [(item_id, json.dumps(whole), moment) for item_id, whole in fields.items()],
-            )
+            stored = self._db.matching(f"{_ITEMS} WHERE i.item_id", dict(changes))
+            items, first = {item_id: _dated(item_id, *row) for item_id, *row in stored}, self._next_change()
+            for moment, (item_id, changed) in enumerate(changes, first):
+                fields = items.setdefault(item_id, {"item_id": FieldChange(item_id, moment)})
+                fields.update({name: FieldChange(value, moment) for name, value in changed.items()})
+            values = {
+                key: {name: one.value for name, one in own.items() if name != "item_id"} for key, own in items.items()
+            }
+            times = {key: {name: one.time for name, one in own.items()} for key, own in items.items()}
+            for table, column, by_item in (("purerec_items", "fields", values), ("purerec_item_times", "times", times)):
+                rows = [(item_id, json.dumps(own), first + len(changes)) for item_id, own in by_item.items()]
+                update = f"(item_id) DO UPDATE SET {column} = excluded.{column}, time = excluded.time"
+                self._db.insert(table, ("item_id", column, "time"), rows, update)
 
     def erase(self, user_id: str) -> dict[str, int]:
         """Delete a user and every visitor who was merged into them. Returns the erasures, as `Changes` has them."""
@@ -70,13 +77,12 @@ class Store(SlateTables):
     def changes(self, since: int = 0) -> Changes:
         """What changed after `since`. Pass the result's `until` to the next call."""
         rows = self._db.rows(
-            "SELECT item_id, fields, time FROM purerec_items WHERE time > ? "
-            "UNION ALL SELECT digest, NULL, time FROM purerec_erasures WHERE time > ?",
+            f"{_ITEMS} WHERE i.time > ? UNION ALL SELECT digest, NULL, NULL, time FROM purerec_erasures WHERE time > ?",
             *(since, since),
         )
         return Changes(
-            items={item_id: json.loads(fields) for item_id, fields, _ in rows if fields is not None},
-            erasures={digest: moment for digest, fields, moment in rows if fields is None},
+            items={item_id: _dated(item_id, *row) for item_id, *row in rows if row[0] is not None},
+            erasures={digest: moment for digest, fields, _, moment in rows if fields is None},
             until=max((moment for *_, moment in rows), default=since),
         )
 
@@ -108,3 +114,10 @@ class Store(SlateTables):
             "SELECT (SELECT MAX(time) FROM purerec_items), (SELECT MAX(time) FROM purerec_erasures)"
         )
         return max(now(), *((moment or 0) + 1 for moment in latest))
+
+
+def _dated(item_id: str, fields: str, times: str | None, time: int) -> dict[str, FieldChange]:
+    """An older release kept only the time of an item's last change, which then stands for all its fields."""
+    own = json.loads(times or "{}")
+    values = {"item_id": item_id, **json.loads(fields)}
+    return {name: FieldChange(value, own.get(name, time)) for name, value in values.items()}
