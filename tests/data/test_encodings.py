@@ -1,12 +1,15 @@
-"""Text comes out as it was written, or is refused."""
+"""Unicode and Windows-1252 need no option, and any other encoding can be named."""
 
+import gzip
 import os
 import subprocess
 import sys
 
 import pytest
+from typer.testing import CliRunner
 
-from purerec.data import ITEM_NAMES, Roles, read_table
+from purerec.cli.app import app
+from purerec.data import ITEM_NAMES, Roles, read_dataset, read_table
 from purerec.runtime.errors import InputError
 
 WESTERN = [
@@ -46,33 +49,47 @@ def test_the_first_accent_may_come_late_and_blocks_may_end_anywhere(saved, monke
     assert names_in(saved(content)) == ["tea"] * 3000 + names
 
 
-@pytest.mark.parametrize(
-    ("name", "encoding"),
-    [
-        ("Чай зелёный", "cp1251"),
-        ("Καφές", "cp1253"),
-        ("Mąka", "cp1250"),
-        ("Příze", "cp1250"),
-        ("Düğme", "cp1254"),
-        ("コーヒー", "shift_jis"),
-        ("咖啡", "gbk"),
-        ("녹차", "euc_kr"),
-        ("Müsli", "mac_roman"),
-        ("Müsli", "cp850"),
-    ],
-)
-def test_another_code_page_is_refused_unless_its_column_is_unused(saved, name, encoding):
-    with pytest.raises(InputError, match="'name' is not UTF-8: row 3"):
-        names_in(saved(table_text([name], 1).encode(encoding)))
-    assert names_in(saved(f"item,name,note\np1,tea,{name}".encode(encoding))) == ["tea"]
+OTHERS = [
+    ("Чай зелёный", "cp1251"),
+    ("Καφές", "cp1253"),
+    ("Mąka", "cp1250"),
+    ("Příze", "cp1250"),
+    ("Düğme", "cp1254"),
+    ("コーヒー", "shift_jis"),
+    ("咖啡", "gbk"),
+    ("녹차", "euc_kr"),
+    ("Müsli", "mac_roman"),
+    ("Müsli", "cp850"),
+]
 
 
-@pytest.mark.parametrize("encodings", [("utf-8", "cp1252"), ("cp1252", "utf-8")])
-@pytest.mark.parametrize("between", [0, 3000])
-def test_a_file_that_changes_its_encoding_is_refused(saved, encodings, between):
-    content = table_text(["Café"]).encode(encodings[0]) + b"p\ttea\n" * between + "q\tThé".encode(encodings[1])
-    with pytest.raises(InputError, match="not UTF-8"):
+@pytest.mark.parametrize(("name", "encoding"), [*OTHERS, ("tea", "utf-16-le"), ("Café", "utf-16-be")])
+def test_a_given_encoding_is_for_the_files_that_are_not_unicode(saved, name, encoding):
+    events = saved(gzip.compress(f"user,item\nu,{name}\n".encode(encoding)))
+    items = saved(f"item,name\n{name},{name}\n".encode("utf-8-sig" if "16" in encoding else "utf-8"), "items.csv")
+    assert read_dataset(events, items, encoding=encoding).items.select("item_id", "name").rows() == [(name, name)]
+
+
+@pytest.mark.parametrize(("name", "encoding"), OTHERS)
+def test_another_code_page_is_refused_or_else_the_guess_is_told(saved, name, encoding):
+    try:
+        said = str(read_dataset(saved(f"user,item\nu,{name}\n".encode(encoding))).account)
+    except InputError as refusal:
+        said = str(refusal)
+    assert "--encoding" in said
+
+
+def test_the_commands_take_an_encoding(saved):
+    arguments = ["inspect", str(saved("会员ID,商品编码\n1,茶\n".encode("gbk"))), "--encoding"]
+    assert "user=会员ID" in CliRunner().invoke(app, [*arguments, "GBK"]).stdout
+    assert "not known" in str(CliRunner().invoke(app, [*arguments, "chinois"]).exception)
+
+
+def test_a_stray_byte_in_utf_8_is_refused_unless_its_column_is_unused(saved):
+    content = table_text(["Café"] * 400).encode() + "q\tThé".encode("cp1252")
+    with pytest.raises(InputError, match="'name' is not UTF-8: row 402"):
         names_in(saved(content))
+    assert len(read_table(saved(content.replace(b"name", b"note")), Roles(ITEM_NAMES, ("item",)))) == 401
 
 
 def test_a_legacy_console_gets_escapes(saved):

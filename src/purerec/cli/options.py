@@ -39,6 +39,14 @@ TimeFormat = Annotated[
         help="day-first, month-first, a format such as '%d/%m/%Y %H:%M', or a unit: days, s, ms, us, ns.",
     ),
 ]
+Encoding = Annotated[
+    str | None,
+    typer.Option(
+        "--encoding",
+        metavar="NAME",
+        help="Of the text files that are not Unicode, such as cp1250, shift_jis or gbk. Default: Windows-1252.",
+    ),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -60,10 +68,18 @@ def read_data(
     users: Users,
     column: Columns,
     time_format: TimeFormat,
+    *,
+    encoding: Encoding = None,
     may_be_empty: bool = False,
 ) -> "Dataset":
     from purerec.data import read_dataset
 
     return read_dataset(
-        events, items, users, columns=parse_columns(column), time_format=time_format, may_be_empty=may_be_empty
+        events,
+        items,
+        users,
+        columns=parse_columns(column),
+        time_format=time_format,
+        encoding=encoding,
+        may_be_empty=may_be_empty,
     )

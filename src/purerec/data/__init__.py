@@ -7,7 +7,7 @@ from purerec.data.events.kinds import Kind
 from purerec.data.events.returns import net_events, rejected_pairs
 from purerec.data.events.rows import read_events
 from purerec.data.exports import EVENT_NAMES, ITEM_NAMES, USER_NAMES
-from purerec.data.io.sources import Source
+from purerec.data.io.sources import Source, with_encoding
 from purerec.data.io.urls import without_secrets
 from purerec.data.io.write import check_destination, replacing, sync_to_disk, write_table
 from purerec.data.items.categories import category_names, in_categories
@@ -98,6 +98,7 @@ __all__ = [
     "unpack_candidates",
     "upgrade_items",
     "window_opening",
+    "with_encoding",
     "with_item_changes",
     "without_secrets",
     "write_table",

@@ -10,7 +10,7 @@ from purerec.data.dataset import Dataset, in_canonical_order
 from purerec.data.entities import gather_entities
 from purerec.data.events.guests import GUESTS, as_till, number_guests
 from purerec.data.events.rows import EVENT_ROLES, parse_events, with_visit_codes
-from purerec.data.io.sources import Source, source_time
+from purerec.data.io.sources import Source, source_time, with_encoding
 from purerec.data.items.listings import LISTING_ROLES, Listing, listing_of
 from purerec.data.parse.cells import to_text
 from purerec.data.parse.roles import Choices, Roles, find_header, header_key, position_of
@@ -29,6 +29,7 @@ def read_dataset(
     *,
     columns: Choices | None = None,
     time_format: str | None = None,
+    encoding: str | None = None,
     may_be_empty: bool = False,
 ) -> Dataset:
     """
@@ -40,6 +41,7 @@ def read_dataset(
     columns: for each role, a header, a position from 1, or "" for none. A header counts in every table that has it,
         and a position in the events. A role such as "items.price" counts in that table alone.
     time_format: a strftime format, "day-first", "month-first", or the unit of numbers: days, s, ms, us or ns.
+    encoding: that of the text files that are not Unicode, such as "cp1250" or "shift_jis". By default Windows-1252.
     may_be_empty: take a log of only a header as None, where there are `items`.
 
     Returns a `Dataset`, whose `account` says what was read and what was skipped. Raises `InputError` for a value that
@@ -50,12 +52,14 @@ def read_dataset(
     (2, ['p1'])
     """
     if isinstance(events, Dataset):
-        if items is not None or users is not None or columns or time_format:
+        if items is not None or users is not None or columns or time_format or encoding:
             raise InputError("A Dataset has been read already. Give items, users and columns to read_dataset instead.")
         return events
     choices = {role.strip().lower(): "" if name is None else name for role, name in (columns or {}).items()}
     if events is None:
         events, may_be_empty = pl.DataFrame(schema={"user": pl.String, "item": pl.String, "time": TIME}), True
+    events = with_encoding(events, encoding)
+    items, users = (with_encoding(table, encoding) for table in (items, users))
     with step("Reading the data"):
         exported = None if items is None else source_time(items)  # Before reading, so that no later change is lost.
         table, listings = _tables(events, {"item": items, "user": users}, choices)

@@ -11,8 +11,9 @@ import polars as pl
 
 from purerec.data.io.raw import Offsets, Raw, row_name
 from purerec.data.io.sources import Source, damage_refused, open_source, source_name
+from purerec.data.io.text import GUESSED_ENCODING
 from purerec.data.loading import Wanted, load_columns
-from purerec.data.parse.cells import CellError, by_distinct, decoded, is_text, to_text
+from purerec.data.parse.cells import NOT_UTF8, CellError, by_distinct, decoded, is_text, to_text
 from purerec.data.parse.ids import parse_ids
 from purerec.data.parse.numbers import parse_flags, parse_numbers
 from purerec.data.parse.roles import Roles, list_columns
@@ -307,6 +308,8 @@ def _missing_roles(raw: Raw, roles: Roles, name: str, missing: Sequence[str]) ->
     else:
         problem = f"has no header that names the {' or the '.join(missing)}. Its first row is"
         remedy += "" if roles.chosen is None else " If that row is a header, give its names in place of numbers."
+    if GUESSED_ENCODING in raw.tally:
+        remedy += f" If the names are garbled, the file is in neither UTF-8 nor Windows-1252. {NOT_UTF8}"
     return InputError(f"{name} {problem} {list_columns(raw.headers)}. {remedy}")
 
 

@@ -42,7 +42,7 @@ from purerec.recommender.rules import (
 )
 from purerec.recommender.settings import MAX_SLOTS, PlanKeywords, PlanSettings, checked_seed, draw_seed, fingerprint_of
 from purerec.recommender.updates import with_items, with_trends, without_users
-from purerec.recommender.validation import toml_file
+from purerec.recommender.validation import toml_file, with_plain_spaces
 
 __all__ = [
     "HIDDEN",
@@ -106,6 +106,7 @@ __all__ = [
     "served_placements",
     "toml_file",
     "with_items",
+    "with_plain_spaces",
     "with_trends",
     "without_users",
 ]

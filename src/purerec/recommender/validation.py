@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import tomllib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -16,6 +17,10 @@ from pydantic_core import PydanticKnownError
 from purerec.runtime.errors import InputError
 
 STRICT_KEYS = ConfigDict(extra="forbid", allow_inf_nan=False, arbitrary_types_allowed=True)
+_QUOTED_OR_ODD_SPACE = re.compile(
+    r"""(?s)"{3}.*?"{3}|'{3}.*?'{3}|"(?:[^"\\\n]|\\.)*"|'[^'\n]*'|#[^\n]*"""
+    r"|(?P<space>[\xa0\u2000-\u200b\u202f\u205f\u3000])"
+)
 
 
 def is_number(value: object) -> bool:
@@ -79,11 +84,16 @@ def suggestion(wrong: str, known: Iterable[str]) -> str:
     return f" Did you mean {spellings[nearest[0]]!r}?" if nearest else ""
 
 
+def with_plain_spaces(toml: str) -> str:
+    """Text pasted from a page may hold no-break or zero-width spaces, which TOML allows only within quotes."""
+    return _QUOTED_OR_ODD_SPACE.sub(lambda found: " " if found["space"] else found[0], toml)
+
+
 @contextmanager
 def toml_file(path: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
     """The file's keys. An error raised while they are used names the file."""
     try:
-        yield tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+        yield tomllib.loads(with_plain_spaces(Path(path).read_text(encoding="utf-8-sig")))
     except OSError as error:
         raise InputError(f"{error.filename}: {error.strerror}. Check the path.") from error
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:

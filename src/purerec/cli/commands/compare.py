@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from purerec.cli.commands.estimate import Log, Outcomes, Report, TimeZone, print_result
-from purerec.cli.options import AsJson, Columns, Items, TimeFormat, parse_columns
+from purerec.cli.options import AsJson, Columns, Encoding, Items, TimeFormat, parse_columns
 from purerec.runtime.progress import show_progress
 
 MetricName = Annotated[
@@ -40,6 +40,7 @@ def compare(
     report: Report = None,
     column: Columns = None,
     time_format: TimeFormat = None,
+    encoding: Encoding = None,
     time_zone: TimeZone = None,
     as_json: AsJson = False,
 ) -> None:
@@ -48,6 +49,7 @@ def compare(
     It gives each arm's lift, checks the traffic split, and measures influence where arms differ in it.
     For the columns of the outcomes, use --column outcomes.ROLE=NAME.
     """
+    from purerec.data import with_encoding
     from purerec.evaluation import compare
     from purerec.recommender import load
 
@@ -57,11 +59,11 @@ def compare(
         check_page_path(report)
     model = None if update is None else load(update)
     options: dict[str, Any] = {"metric": metric, "window": window, "control": control, "experiment": experiment}
-    options |= {"earlier": earlier or None, "placement": placement, "time_zone": time_zone}
+    options |= {"placement": placement, "time_zone": time_zone}
+    files = {"outcomes": outcomes, "earlier": earlier, "items": items}
+    options |= {name: with_encoding(given or None, encoding) for name, given in files.items()}
     with show_progress(not as_json):
-        result = compare(
-            log, outcomes or None, items=items, columns=parse_columns(column), time_format=time_format, **options
-        )
+        result = compare(log, columns=parse_columns(column), time_format=time_format, **options)
     print_result(result, as_json)
     if report:
         write_report(result, report)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Protocol
 
 import typer
 
-from purerec.cli.options import AsJson, Columns, Items, TimeFormat, parse_columns
+from purerec.cli.options import AsJson, Columns, Encoding, Items, TimeFormat, parse_columns
 from purerec.runtime.progress import show_progress
 
 Log = Annotated[str, typer.Argument(metavar="LOG", help="A log of what was shown: a file, or the service's folder.")]
@@ -49,6 +49,7 @@ def estimate(
     ] = None,
     column: Columns = None,
     time_format: TimeFormat = None,
+    encoding: Encoding = None,
     time_zone: TimeZone = None,
     as_json: AsJson = False,
 ) -> None:
@@ -56,11 +57,12 @@ def estimate(
 
     For the columns of the other tables, use --column target.ROLE=NAME or --column outcomes.ROLE=NAME.
     """
+    from purerec.data import with_encoding
     from purerec.evaluation import estimate
 
     options: dict[str, Any] = {
-        "outcomes": outcomes or None,
-        "items": items,
+        "outcomes": with_encoding(outcomes or None, encoding),
+        "items": with_encoding(items, encoding),
         "metric": metric,
         "window": window,
         "clip": clip,

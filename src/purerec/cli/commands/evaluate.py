@@ -7,7 +7,7 @@ import typer
 from purerec import defaults
 from purerec.cli.commands.estimate import Report, print_result
 from purerec.cli.commands.fit import FitSeed, Means, ModelName, Objective, Repeats, Uncertainty
-from purerec.cli.options import AsJson, Columns, Events, Items, TimeFormat, Users, parse_columns, read_data
+from purerec.cli.options import AsJson, Columns, Encoding, Events, Items, TimeFormat, Users, parse_columns, read_data
 from purerec.cli.plan_options import K, RulesFile
 from purerec.runtime.progress import show_progress, step
 
@@ -18,6 +18,7 @@ def evaluate(
     users: Users = None,
     column: Columns = None,
     time_format: TimeFormat = None,
+    encoding: Encoding = None,
     split_at: Annotated[
         str | None, typer.Option(metavar="TIME", help="Score from then on. Default: a long log's last 28 days.")
     ] = None,
@@ -59,7 +60,7 @@ def evaluate(
     of_baseline = [choice for choice in column or () if choice.strip().lower().startswith("baseline.")]
     with show_progress():
         of_log = [choice for choice in column or () if choice not in of_baseline]
-        dataset = read_data(events, items, users, of_log, time_format)
+        dataset = read_data(events, items, users, of_log, time_format, encoding=encoding)
     typer.echo(dataset.account, err=True)
     result = evaluate(
         dataset,

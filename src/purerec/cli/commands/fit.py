@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from purerec.cli.commands.serve import StoreUrl
-from purerec.cli.options import EVENTS, Columns, Items, TimeFormat, Users, read_data
+from purerec.cli.options import EVENTS, Columns, Encoding, Items, TimeFormat, Users, read_data
 from purerec.cli.tables import print_table
 from purerec.runtime.errors import InputError, ModelError
 from purerec.runtime.progress import show_progress, step
@@ -58,6 +58,7 @@ def fit(
     store: StoreUrl = None,
     column: Columns = None,
     time_format: TimeFormat = None,
+    encoding: Encoding = None,
     objective: Objective = None,
     seed: FitSeed = 0,
     repeats: Repeats = "auto",
@@ -81,7 +82,9 @@ def fit(
     fitting.check_model(model, user_embeddings, covariances)
     storage.check_destination(out)
     with show_progress():
-        dataset = read_data(events, items, users, column, time_format, may_be_empty=bool(log or store))
+        dataset = read_data(
+            events, items, users, column, time_format, encoding=encoding, may_be_empty=bool(log or store)
+        )
     typer.echo(dataset.account, err=True)
     with show_progress():
         data = gather(dataset, log or None, store)

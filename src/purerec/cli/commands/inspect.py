@@ -4,7 +4,7 @@ import json
 
 import typer
 
-from purerec.cli.options import AsJson, Columns, Events, Items, TimeFormat, Users, read_data
+from purerec.cli.options import AsJson, Columns, Encoding, Events, Items, TimeFormat, Users, read_data
 from purerec.runtime.progress import show_progress
 
 
@@ -14,6 +14,7 @@ def inspect(
     users: Users = None,
     column: Columns = None,
     time_format: TimeFormat = None,
+    encoding: Encoding = None,
     as_json: AsJson = False,
 ) -> None:
     """Say how your files are read.
@@ -21,5 +22,5 @@ def inspect(
     It lists each column's role, the rows kept and skipped, and how the tables match.
     """
     with show_progress(not as_json):
-        account = read_data(events, items, users, column, time_format).account
+        account = read_data(events, items, users, column, time_format, encoding=encoding).account
     typer.echo(json.dumps(account.to_dict(), indent=2) if as_json else str(account))

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from purerec.cli.commands.fit import FitSeed, Means
-from purerec.cli.options import Columns, Items, TimeFormat, Users, read_data
+from purerec.cli.options import Columns, Encoding, Items, TimeFormat, Users, read_data
 from purerec.runtime.errors import InputError
 from purerec.runtime.extras import require_extra
 from purerec.runtime.progress import show_progress
@@ -20,6 +20,7 @@ def paper(
     users: Users = None,
     column: Columns = None,
     time_format: TimeFormat = None,
+    encoding: Encoding = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="For paper.html and results.json.")] = Path("purerec-paper"),
     seed: FitSeed = 0,
     means: Means = "item",
@@ -35,7 +36,9 @@ def paper(
     from purerec.paper.report import REPORT, RESULTS, prepare_folder, write_results
 
     with show_progress():
-        dataset = read_data([events], items, users, column, time_format) if events else load_journey()
+        dataset = (
+            read_data([events], items, users, column, time_format, encoding=encoding) if events else load_journey()
+        )
     source, credit = (Path(without_secrets(events)).name, "") if events else ("Complete Journey", CREDIT)
     typer.echo(credit or dataset.account, err=True)
     prepare_folder(out)

@@ -7,7 +7,7 @@ import typer
 from purerec import defaults
 from purerec.cli.commands.compare import MetricName
 from purerec.cli.commands.estimate import print_result
-from purerec.cli.options import AsJson, Columns, Events, Items, TimeFormat, parse_columns
+from purerec.cli.options import AsJson, Columns, Encoding, Events, Items, TimeFormat, parse_columns
 from purerec.runtime.errors import InputError
 from purerec.runtime.progress import show_progress
 
@@ -20,14 +20,17 @@ def power(
     metric: MetricName = None,
     column: Columns = None,
     time_format: TimeFormat = None,
+    encoding: Encoding = None,
     as_json: AsJson = False,
 ) -> None:
     """Say how many users and weeks an experiment needs."""
+    from purerec.data import with_encoding
     from purerec.evaluation import power
 
     options: dict[str, Any] = {"lift": _share("lift", lift), "holdout": _share("holdout", holdout), "metric": metric}
+    log, table = with_encoding(events, encoding), with_encoding(items, encoding)
     with show_progress(not as_json):
-        result = power(events, items, columns=parse_columns(column), time_format=time_format, **options)
+        result = power(log, table, columns=parse_columns(column), time_format=time_format, **options)
     print_result(result, as_json)
 
 

@@ -14,7 +14,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
 from pathlib import Path, PurePath, PurePosixPath
@@ -34,7 +34,7 @@ _HIDDEN = re.compile(r"\.|~\$|_[^.=]*$")
 _ABOUT = re.compile(r"(?i)_.*|read.?me.*|licen[cs]e|notice|changelog|(md5|sha\d+)sums|checksums?")
 _TABLE_SUFFIX = re.compile(
     r"(?i)(\.([ct]sv|psv|tab|te?xt|data?|log|inter|(nd)?jsonl?|parquet|parq|pq|arrows?|feather|ipc|xls[xmb]?|ods"
-    r"|t?gz|bz2|xz|zip|tar|zst|avro|orc|c?\d+))?"
+    r"|t?gz|bz2|xz|zip|tar|zst|avro|orc|xml|rss|atom|c?\d+))?"
 )
 # What marks the folder of a table format, whose files also hold rows that were deleted or replaced.
 _TABLE_FORMATS = {"_delta_log": "a Delta", "metadata/*.metadata.json*": "an Iceberg", ".hoodie": "a Hudi"}
@@ -52,6 +52,8 @@ class File:
     folders: those between the folder that was given and the file, which may name partitions.
     named: whether the user named this very file. If so it is never taken for a stray one.
     modified: when it was written, in seconds since 1970, if that is known.
+    encoding: that of its text, unless the text is Unicode.
+    notes: what the account should say of how it was decoded.
     """
 
     name: str
@@ -61,6 +63,8 @@ class File:
     folders: tuple[str, ...] = ()
     named: bool = True
     modified: float | None = None
+    encoding: str | None = None
+    notes: set[str] = field(default_factory=set)
 
     @property
     def may_be_table(self) -> bool:
@@ -206,6 +210,7 @@ def _members(archive: File, members: dict[str, tuple[Callable[[], IO[bytes]], in
             room=archive.room * by_path[path][1] / total,
             folders=archive.folders + path.parts[:-1],
             named=archive.named and len(paths) == 1,
+            encoding=archive.encoding,
         )
         for path in paths
     ]

@@ -10,6 +10,8 @@ from typing import Any, Protocol
 
 import polars as pl
 
+from purerec.data.io.depth import check_json_depth, check_schema_depth
+from purerec.data.io.feeds import read_feed
 from purerec.data.io.files import File
 from purerec.data.io.header import named_roles
 from purerec.data.io.nested import flattened
@@ -108,6 +110,7 @@ def _open_chunks(chunks: Callable[[], Iterator[pl.LazyFrame]], are_small: bool) 
 def _prepared(frame: pl.LazyFrame, name: str, roles: Roles) -> pl.LazyFrame:
     """Flat, with times in UTC, and without the decimals that are too wide for Polars, unless one of those is needed."""
     if any(dtype.is_nested() for dtype in frame.collect_schema().values()):
+        check_schema_depth(frame.collect_schema(), name)
         frame = flattened(frame, name, roles)
     schema = frame.collect_schema()
     check_width(len(schema), name)
@@ -120,6 +123,11 @@ def _prepared(frame: pl.LazyFrame, name: str, roles: Roles) -> pl.LazyFrame:
     if any(getattr(dtype, "time_zone", None) not in (None, "UTC") for dtype in schema.values()):
         frame = frame.with_columns(pl.selectors.datetime(time_zone="*").dt.convert_time_zone("UTC"))
     return frame
+
+
+def open_feed(file: File) -> Raw:
+    records = read_feed(file).lazy()
+    return _open_chunks(lambda: iter([records]), are_small=True)
 
 
 def open_json(file: File, roles: Roles) -> Raw:
@@ -139,8 +147,9 @@ def open_json(file: File, roles: Roles) -> Raw:
 
 
 def _parse_document(text: str, file: File, roles: Roles) -> pl.DataFrame:
+    check_json_depth(content := text.encode(), file.name, by_line=False)
     try:
-        return pl.read_json(text.encode(), infer_schema_length=None)
+        return pl.read_json(content, infer_schema_length=None)
     except pl.exceptions.PolarsError:
         if not file.named and roles.recognised(re.findall(r'"([^"]*)"\s*:', text))[0] < len(roles.required):
             raise EmptyError(file.name) from None  # some program's settings, beside the tables
@@ -162,6 +171,8 @@ def _json_blocks(file: File) -> Iterator[pl.DataFrame]:
 
 def _parse_json(lines: pl.DataFrame, name: str, schema: pl.Schema | None) -> pl.DataFrame:
     text = lines["text"].str.join("\n").cast(pl.Binary).item()
+    if schema is None:  # With one, these lines have been parsed before.
+        check_json_depth(text, name, by_line=True)
     try:
         return pl.read_ndjson(text, schema=schema, infer_schema_length=None).with_columns(lines[NUMBERED])
     except pl.exceptions.PolarsError:

@@ -4,33 +4,43 @@ import os
 import re
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
-from typing import cast
+from typing import TypeVar, cast
 
 import polars as pl
 
 from purerec.data.io import postgres, s3
 from purerec.data.io.delimited import open_delimited
 from purerec.data.io.files import File, damage_refused, local_files, unpacked
-from purerec.data.io.frames import Frame, allow_offset_zones, open_frame, open_json, to_polars
+from purerec.data.io.frames import Frame, allow_offset_zones, open_feed, open_frame, open_json, to_polars
 from purerec.data.io.parts import Part, joined
 from purerec.data.io.raw import EmptyError, Raw
-from purerec.data.io.text import refusing_unreadable
+from purerec.data.io.text import checked_encoding, refusing_unreadable
 from purerec.data.io.urls import split_url, without_secrets
 from purerec.data.io.workbook import open_sheets
 from purerec.data.parse.roles import Roles
 from purerec.runtime.errors import InputError
 
-__all__ = ["Source", "damage_refused", "open_source", "source_name", "source_time"]
+__all__ = ["Source", "damage_refused", "open_source", "source_name", "source_time", "with_encoding"]
 
 Location = str | os.PathLike[str]
-Source = Location | Sequence[Location] | Frame
+
+
+@dataclass(frozen=True)
+class EncodedFiles:
+    locations: list[str]
+    encoding: str
+
+
+Source = Location | Sequence[Location] | EncodedFiles | Frame
 """A file, a folder, a pattern, a URL or a list of those, or else a pandas, Polars or Arrow frame."""
 
 _MAX_LAYERS = 4
+_Given = TypeVar("_Given")
 _SMALL_FILE = 2_000_000  # bytes
 _JSON = re.compile(rb'(?m)^\s*(\[\s*)?\{\s*"[^"]+"\s*:')
+_XML = re.compile(rb"(?i)\s*<(\?xml|!doctype|!--|(rss|feed|rdf:RDF|html)[\s>])")
 _COLUMNAR = {
     b"PAR1": lambda content: pl.scan_parquet(content, glob=False),
     b"ARROW1": lambda content: pl.scan_ipc(content, glob=False),
@@ -48,6 +58,12 @@ _UNSUPPORTED = {
 }
 
 
+def with_encoding(source: _Given, encoding: str | None) -> _Given | EncodedFiles:
+    """The same source, with the encoding of those of its files that are not Unicode. A frame stays as it is."""
+    locations = _locations(source)
+    return EncodedFiles(locations, checked_encoding(encoding)) if encoding and locations else source
+
+
 def source_name(source: Source, what: str) -> str:
     """What messages and the account call a source. It holds no password."""
     if (locations := _locations(source)) is None:
@@ -61,6 +77,8 @@ def open_source(source: Source, name: str, roles: Roles) -> Raw:
     if (locations := _locations(source)) is None:
         return open_frame(to_polars(cast(Frame, source), name), name, roles)
     files = [file for location in locations for file in _files(location, len(locations) > 1)]
+    if isinstance(source, EncodedFiles):
+        files = [replace(file, encoding=source.encoding) for file in files]
     left_out: list[str] = []
     parts = list(_parts(files, roles, left_out))
     if not parts:
@@ -79,7 +97,9 @@ def source_time(source: Source) -> int:
     return round(min(times) * 1e6)
 
 
-def _locations(source: Source) -> list[str] | None:
+def _locations(source: object) -> list[str] | None:
+    if isinstance(source, EncodedFiles):
+        return source.locations
     listed = source if isinstance(source, list | tuple) else [source]
     paths = [os.fspath(one) for one in listed if isinstance(one, str | os.PathLike)]
     return list(dict.fromkeys(paths)) if paths and len(paths) == len(listed) else None
@@ -139,6 +159,6 @@ def _table(file: File, first_bytes: bytes, roles: Roles) -> Raw:
     start = first_bytes.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")  # as in ASCII, whatever the encoding
     if re.fullmatch(rb"\s*\[\s*\]\s*", start):
         raise EmptyError(file.name)
-    return refusing_unreadable(
-        open_json(file, roles) if _JSON.search(start) else open_delimited(file, roles), file.name
-    )
+    if _XML.match(start):
+        return open_feed(file)
+    return refusing_unreadable(open_json(file, roles) if _JSON.search(start) else open_delimited(file, roles), file)

@@ -2,9 +2,9 @@
 
 import codecs
 import io
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 
 import polars as pl
 from charset_normalizer import from_bytes
@@ -14,50 +14,54 @@ from purerec.data.io.raw import LINE, Raw
 from purerec.data.parse.cells import NOT_UTF8
 from purerec.runtime.errors import InputError
 
+GUESSED_ENCODING = "files that are not UTF-8, read as Windows-1252. If that garbles their text, give --encoding"
 MAX_LINE = 1_000_000  # characters
 _BLOCK = 4_000_000  # bytes
-# The first that fits counts. Any text fits a dozen code pages, and a guess among those would change characters.
-_ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252"]
-# Up to 16 kB from the first byte beyond ASCII, ending on a whole character in any of them.
-_SAMPLE = re.compile(rb"(?s)[\x80-\xff](?:.{0,16000}\Z|.{3}(?:.{4}){0,4000}(?<![\x80-\xff])|.*)")
-# What UTF-8 and other alphabets turn into under Windows-1252, and no Western language writes.
-_GARBLED = "|".join(
-    [
-        "[ÂÃ][\xa0-\xbf‚ƒ„†‡ˆ‰Š‹ŒŽ˜šœžŸ]|â[€‚„]",
-        "[À-ÿ][¡-ÿ]{3}|[¡-ÿ]{3}[À-ÿ]",
-        "[a-zA-Z][¹¿‚ƒ‡ˆ‰¸ŽŸ][a-z]|[a-z]³[a-z]{2}|[a-z][ŽŸ]",
-        "[øìùè][a-z]*[šžýí]|[šžý][a-z]*[øìùè]",  # Czech
-        "[çü][a-z]*[ýþð]|[ýþð][a-z]*[çü]",  # Turkish
-    ]
-)
+_UNICODE = ("utf_32", "utf_16", "utf_8")
+# Most text fits a dozen code pages and a guess among them often changes characters, so any other must be named.
+_USUAL_CODE_PAGE = "cp1252"
+_MAX_MESS = 1.0  # by charset-normalizer's measure. Its default refuses Finnish and Portuguese
+_SAMPLE_LINES = 300
 _UNREADABLE = "\uffff"  # a noncharacter, as files may hold the usual replacement character in their own right
 
 codecs.register_error("purerec", lambda error: (_UNREADABLE, error.end))
 
 
+def checked_encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise InputError(f"--encoding {name!r} is not known. Give one such as cp1250, shift_jis or gbk.") from None
+    return name
+
+
 def text_blocks(file: File) -> Iterator[str]:
     """A file's text, a few megabytes at a time, each line ending in "\\n". See `refusing_unreadable`."""
-    encoding, decoder = "ascii", codecs.getincrementaldecoder("ascii")()
+    is_ascii, decoder = True, codecs.getincrementaldecoder(file.encoding or "ascii")("purerec")
     newlines, is_last = io.IncrementalNewlineDecoder(None, translate=True), False
     with file.open() as stream:
         while not is_last:
             block = stream.read(_BLOCK) + stream.readline(MAX_LINE)
             is_last = len(block) < _BLOCK
-            if encoding == "ascii" and not block.isascii():
-                encoding = _encoding(block)
+            if is_ascii and not block.isascii():
+                is_ascii, encoding = False, _encoding(block, file.encoding)
                 decoder = codecs.getincrementaldecoder(encoding)("purerec")
+                if encoding == _USUAL_CODE_PAGE and not file.encoding:
+                    file.notes.add(GUESSED_ENCODING)
             text = newlines.decode(decoder.decode(block, is_last), is_last)
-            if encoding == "cp1252":
-                text = pl.Series([text]).str.replace_all(_GARBLED, _UNREADABLE).item()
             yield text + "\n" if is_last and text and not text.endswith("\n") else text
 
 
-def _encoding(block: bytes) -> str:
-    sample = next(_SAMPLE.finditer(block))[0]
-    fitting = from_bytes(
-        sample, steps=1, chunk_size=16, threshold=float("inf"), cp_isolation=_ENCODINGS, preemptive_behaviour=False
-    )
-    best = min((match.encoding for match in fitting), key=_ENCODINGS.index, default="utf_8")
+def _encoding(block: bytes, given: str | None) -> str:
+    """Unicode is always read as such, so one `--encoding` serves for files that differ."""
+    if block.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):
+        sample = block[:4]
+    else:
+        sample = b"\n".join(islice((line for line in block.splitlines() if not line.isascii()), _SAMPLE_LINES))
+    wanted = [*_UNICODE] if given else [*_UNICODE, _USUAL_CODE_PAGE]
+    matches = from_bytes(sample, threshold=float("inf"), cp_isolation=wanted, preemptive_behaviour=False)
+    fitting = (match.encoding for match in matches if match.encoding in _UNICODE or match.chaos < _MAX_MESS)
+    best = min(fitting, key=wanted.index, default=given or "utf_8")
     return "utf_8_sig" if best == "utf_8" or block.startswith(codecs.BOM_UTF8) else best
 
 
@@ -80,18 +84,23 @@ def line_blocks(file: File) -> Iterator[pl.Series]:
         yield pl.Series([unfinished])
 
 
-def refusing_unreadable(raw: Raw, name: str) -> Raw:
+def refusing_unreadable(raw: Raw, file: File) -> Raw:
     """Refuse text that could not be decoded, in the columns that are read and in no others."""
+
+    def refusal(what: str, where: str = "") -> InputError:
+        return InputError(f"{file.name}: {what} is not {file.encoding or 'UTF-8'}{where}. {NOT_UTF8}")
+
+    raw.tally.update(dict.fromkeys(file.notes, 1))
+    if sum(_UNREADABLE in header for header in raw.headers) * 2 > len(raw.headers):
+        raise refusal("the first row")
 
     def batches(indices: Sequence[int]) -> Iterator[pl.DataFrame]:
         for batch in raw.batches(indices):
             for column in batch:
                 if column.dtype == pl.String and len(rows := column.str.contains(_UNREADABLE, literal=True).arg_true()):
                     header = raw.headers[int(column.name)] if raw.has_header else int(column.name) + 1
-                    raise InputError(
-                        f"{name}: column {header!r} is not UTF-8: row {batch[LINE][rows[0]]}. Nor is the whole "
-                        f"file UTF-16 or Windows-1252. {NOT_UTF8}"
-                    )
+                    raise refusal(f"column {header!r}", f": row {batch[LINE][rows[0]]}")
             yield batch
+        raw.tally.update(file.notes - raw.tally.keys())
 
     return replace(raw, batches=batches)

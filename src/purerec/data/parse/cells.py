@@ -9,7 +9,7 @@ from purerec.runtime.errors import InputError
 
 Parser = Callable[[pl.Series], pl.Series]
 
-NOT_UTF8 = 'Save the file as UTF-8 ("CSV UTF-8" in a spreadsheet).'
+NOT_UTF8 = 'Save the file as UTF-8 ("CSV UTF-8" in a spreadsheet), or give its --encoding, such as cp1250 or gbk.'
 PADDING = " \t\r\n\0\xa0\u3000\u200b\ufeff"
 
 

@@ -18,6 +18,7 @@ from purerec.data import (
     has_prices,
     item_values,
     read_dataset,
+    with_encoding,
 )
 from purerec.data.store import Gathered, gather
 from purerec.recommender.fitted import Objective
@@ -60,6 +61,7 @@ def fit(
     previous: Model | str | os.PathLike[str] | None = None,
     columns: Choices | None = None,
     time_format: str | None = None,
+    encoding: str | None = None,
     repeats: Literal["auto", "allow", "exclude"] = "auto",
     model: ModelName = "factors",
     means: Literal["item", "cell"] = "item",
@@ -82,6 +84,7 @@ def fit(
     previous: the model that this one replaces, or its folder. The lift and influence measured for it are kept,
         but not the lift of a placement where `response` now means something else.
     columns, time_format: how to read the data, where its headers and times do not say.
+    encoding: that of the text files that are not Unicode, such as "cp1250". By default Windows-1252.
     repeats: whether users may be shown their own items again. By default, where the log shows them coming back.
     model: the embeddings. "factors" is ALS; "towers" and "towers-mlp" need the [neural] extra (docs/models.md).
     means: "cell" gives every item its group's and category's mean, as the paper does.
@@ -98,7 +101,11 @@ def fit(
     seed = checked_seed(seed)
     # BLAS splits its sums between threads, so its rounding would depend on the number of cores.
     with show_progress(progress), threadpool_limits(1, "blas"):
-        data = events
+        data, items, users = (
+            with_encoding(events, encoding),
+            with_encoding(items, encoding),
+            with_encoding(users, encoding),
+        )
         if not isinstance(data, Gathered):
             data = gather(
                 read_training_data(data, items, users, columns, time_format, log is not None or bool(store)), log, store

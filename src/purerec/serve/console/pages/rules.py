@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 from cachetools import LRUCache
 
-from purerec.recommender import Arm, Plan, Rules, fingerprint_of
+from purerec.recommender import Arm, Plan, Rules, fingerprint_of, with_plain_spaces
 from purerec.runtime.errors import InputError
 from purerec.serve.console.background import Background
 from purerec.serve.console.pages.catalogue import PICTURE_COLUMN, find_items, name_of
@@ -38,7 +38,7 @@ class RulesPage:
         text, fault = self._draft(request) or (self._file_text(arm), None)
         try:
             if action == "edit":
-                text = request.fields.get("toml", [""])[-1].replace("\r\n", "\n")
+                text = with_plain_spaces(request.fields.get("toml", [""])[-1].replace("\r\n", "\n"))
             elif action == "remove":
                 text = without_rule(text, request.text("rule"), placement)
             else:
@@ -104,7 +104,7 @@ class RulesPage:
 
     def _file_text(self, arm: Arm) -> str:
         try:
-            return path.read_text("utf-8-sig", "replace") if (path := self._file(arm)) else ""
+            return with_plain_spaces(path.read_text("utf-8-sig", "replace")) if (path := self._file(arm)) else ""
         except OSError as error:
             raise InputError(f"{error.filename}: {error.strerror}.") from error
 
