@@ -6,8 +6,9 @@ from polars.testing import assert_frame_equal
 
 from purerec import InputError
 from purerec.data import Kind, read_dataset, write_table
+from purerec.data.ledger import gather
 from purerec.data.logs import assignment_line, erase_from_log, feedback_line, read_log, read_target, user_digest
-from purerec.data.store import Store, StoredEvent, gather, now
+from purerec.data.store import Store, StoredEvent, now
 
 NEEDED = ("item", "propensity")
 LOG = pl.DataFrame(
@@ -129,8 +130,7 @@ def test_a_fit_takes_the_services_folder_beside_batch_logs(tmp_path, names, slat
     assert data.log.rows["slate_id"].unique(maintain_order=True).to_list() == slates.split()
     with pytest.raises(InputError, match="Give it alone"):
         read_log(logs, ())
-    with pytest.warns(UserWarning, match="store.sqlite are not used"):
-        gather(data.dataset, tmp_path, None)
+    assert gather(read_dataset({"user": ["old"], "item": ["p1"]}), tmp_path).dataset.users.equals(data.dataset.users)
 
 
 def test_damage_inside_a_file_is_refused(tmp_path):

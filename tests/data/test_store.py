@@ -10,6 +10,7 @@ import pytest
 
 from purerec import InputError
 from purerec.data import ASSIGNMENT_FIELDS, ItemTable, Kind, read_dataset
+from purerec.data.ledger import gather
 from purerec.data.logs import assignment_line, feedback_line, user_digest
 from purerec.data.store import (
     DAY,
@@ -19,7 +20,6 @@ from purerec.data.store import (
     StoredEvent,
     StoreError,
     now,
-    with_collected,
     with_item_changes,
 )
 from tests.postgres import PASSWORD
@@ -273,7 +273,7 @@ def test_an_event_in_both_counts_once_and_a_second_purchase_twice(tmp_path, writ
     filed |= {"time": [written(T0 + timedelta(seconds=n * 7 * HOUR)) for n in range(12)]} if written else {}
     both = [bought(user, "a", n * 7 * HOUR) for n, user in enumerate(users)]
     Store(tmp_path / "store.sqlite").add_events([*both, bought("u03", "a", 22 * HOUR), bought("u03", "b")])
-    dataset, summary = with_collected(read_dataset(filed), tmp_path)
+    dataset, _, _, _, summary, _ = gather(read_dataset(filed), tmp_path)
     counts = dict(dataset.with_ids(dataset.events).group_by("user_id").len().rows())
     assert counts == dict.fromkeys(users, 1) | {"u03": 3}
     assert "adds 2 events" in summary
@@ -287,7 +287,7 @@ def test_a_fit_gets_merges_erasures_amounts_and_new_items(tmp_path):
     store.erase("bob")
     store.change_items([("listed", {"price": 3.0})])
     filed = {"user": ["ann", "bob", "visitor"], "item": ["a", "a", "b"], "time": [T0] * 3, "order_id": [1, 2, 3]}
-    dataset, _ = with_collected(read_dataset(filed), tmp_path)
+    dataset = gather(read_dataset(filed), tmp_path).dataset
     assert dataset.users["user_id"].to_list() == ["ann"]
     assert dataset.with_ids(dataset.events).select("item_id", "quantity", "revenue").rows() == [
         ("a", 1, None),
@@ -304,7 +304,7 @@ def test_files_with_impressions_get_the_services_too(tmp_path):
     slate = dict.fromkeys(ASSIGNMENT_FIELDS) | {"slate_id": "s1", "user_id": "bob", "time": T0}
     rows = [slate | {"slot": slot, "item_id": item} for slot, item in enumerate("ab", 1)]
     (tmp_path / "assignments-1.jsonl").write_bytes(assignment_line(rows[0], rows))
-    (tmp_path / "feedback-1.jsonl").write_bytes(feedback_line("s1", "a"))
+    (tmp_path / "feedback-1.jsonl").write_bytes(feedback_line("s1", "a", time=T0 + timedelta(seconds=60)))
     filed = {"user": ["ann"] * 2, "item": ["a", "b"], "click": [0, 1], "time": [T0] * 2}
-    dataset, _ = with_collected(read_dataset(filed), tmp_path)
+    dataset = gather(read_dataset(filed), tmp_path).dataset
     assert dataset.events.filter(user=1)["kind"].to_list() == [Kind.CLICK, Kind.IMPRESSION]

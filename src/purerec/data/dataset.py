@@ -9,6 +9,7 @@ import polars as pl
 
 from purerec.data.account import Account, Reading, account_of
 from purerec.data.entities import Origins, known_before
+from purerec.data.events.order_lines import OrderLines
 from purerec.data.events.rows import VISITS, with_visit_codes
 from purerec.data.items.products import product_ids, product_table
 from purerec.data.items.spellings import NO_ALIASES
@@ -40,6 +41,7 @@ class Dataset:
         from 0, and is no row of `users`. A till's export has only these.
     aliases: each `alias` by which the log knew an `item_id`. The events point to that item.
     export: what is known of the items table's file.
+    order_lines: the log's orders as they were read, with their own ids, and cancelled ones too.
     """
 
     events: pl.DataFrame
@@ -51,6 +53,7 @@ class Dataset:
     guests: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=_MIN_EVENT_COLUMNS), repr=False)
     aliases: pl.DataFrame = field(default_factory=lambda: NO_ALIASES, repr=False)
     export: Export = field(default_factory=Export, repr=False)
+    order_lines: OrderLines = field(default_factory=OrderLines, repr=False)
 
     @cached_property
     def item_table(self) -> ItemTable:

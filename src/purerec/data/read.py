@@ -9,6 +9,7 @@ from purerec.data.account import Reading
 from purerec.data.dataset import Dataset, in_canonical_order
 from purerec.data.entities import gather_entities
 from purerec.data.events.guests import GUESTS, as_till, number_guests
+from purerec.data.events.order_lines import OrderLines
 from purerec.data.events.rows import EVENT_ROLES, parse_events, with_visit_codes
 from purerec.data.io.sources import Source, source_time, with_encoding
 from purerec.data.items.listings import LISTING_ROLES, Listing, listing_of
@@ -68,6 +69,7 @@ def read_dataset(
             _require_events(table)
         entities = {role: gather_entities(role, table, listings.get(role)) for role in ("user", "item")}
         readings, zoned_times = _readings(table, listings), table.zoned_times
+        order_lines = OrderLines.of(table)
         del table  # Its text is most of the memory, and sorting needs the room.
         user, item = entities["user"], entities["item"]
         rows = pl.DataFrame([user.numbers, item.numbers, *rows])
@@ -75,6 +77,7 @@ def read_dataset(
         rows = in_canonical_order(with_visit_codes(rows.drop_nulls("user") if len(guests) else rows))
         origins = {"user": user.origins, "item": item.origins}
         dataset = Dataset(rows, user.table, item.table, origins, readings, zoned_times, guests, item.aliases)
+        dataset = replace(dataset, order_lines=order_lines)
         return dataset if exported is None else with_export(dataset, exported)
 
 

@@ -6,7 +6,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from purerec.data import Kind
-from purerec.data.store import DAY, SAME_EVENT, SECOND, UserEvent, find_repeats, microseconds
+from purerec.data.ledger import SAME_EVENT, find_originals
+from purerec.data.store import DAY, SECOND, UserEvent, microseconds
 from purerec.data.windows import SESSION_TIMEOUT
 from purerec.recommender import Event, FittedModel
 from purerec.runtime.arrays import Ints
@@ -23,8 +24,8 @@ def distinct(stored: list[UserEvent]) -> list[UserEvent]:
     if not 0 < len(feedback) < len(stored):
         return stored
     sent = [(event[:2], event.time) for event in stored if not event.is_feedback]
-    repeats = iter(find_repeats([(event[:2], event.time) for event in feedback], sent, [(-SAME_EVENT, SAME_EVENT)]))
-    return [event for event in stored if not (event.is_feedback and next(repeats))]
+    repeats = iter(find_originals([(event[:2], event.time) for event in feedback], sent, [(-SAME_EVENT, SAME_EVENT)]))
+    return [event for event in stored if not (event.is_feedback and next(repeats) is not None)]
 
 
 def unfitted(model: FittedModel, user_id: str, stored: list[UserEvent]) -> list[Event]:
@@ -92,8 +93,8 @@ def _in_fitted_history(model: FittedModel, user_id: str, events: list[UserEvent]
     # The wide window is for files in local time, or of dates alone.
     for placed, reaches in ((covered, (minutes, 1.5 * day)), (strays, (0.0,))):
         reports = [((items[at], events[at].kind), time) for at, time in placed]
-        repeats = find_repeats(reports, known, [(-reach, reach) for reach in reaches]) if placed else []
-        found.update(at for (at, _), repeat in zip(placed, repeats, strict=True) if repeat)
+        repeats = find_originals(reports, known, [(-reach, reach) for reach in reaches]) if placed else []
+        found.update(at for (at, _), repeat in zip(placed, repeats, strict=True) if repeat is not None)
     return found
 
 

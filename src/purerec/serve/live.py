@@ -11,7 +11,8 @@ from typing import TypeVar
 import polars as pl
 
 from purerec.data import FieldChange, ItemChanges
-from purerec.data.store import DAY, ShownSlate, Store, StoreError, without_echoes
+from purerec.data.ledger import without_echoes
+from purerec.data.store import DAY, ShownSlate, Store, StoreError
 from purerec.serve.stock import SoldOut
 
 Result = TypeVar("Result")

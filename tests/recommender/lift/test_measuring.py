@@ -7,7 +7,8 @@ from lift_log import AT, CATALOGUE, HORIZON, PRICES, World, measured
 
 from purerec import InputError
 from purerec.data import Kind, assignment_line, read_dataset
-from purerec.data.store import Store, StoredEvent, gather
+from purerec.data.ledger import gather
+from purerec.data.store import Store, StoredEvent
 from purerec.recommender.lift import ItemTraits, LiftPredictor, PairTraits, Shop, measure_lift
 
 SHIFTS = {

@@ -76,7 +76,7 @@ def fit(
     """
     import polars as pl
 
-    from purerec.data.store import gather
+    from purerec.data.ledger import gather
     from purerec.recommender import fitting, storage
 
     fitting.check_model(model, user_embeddings, covariances)

@@ -39,7 +39,7 @@ def read_log_folder(folder: Path) -> tuple[pl.DataFrame, pl.DataFrame, list[str]
 
     Subfolders count too, so the folders of several servers can be copied side by side.
     """
-    nested = pl.Schema({**ASSIGNMENT_FIELDS, "items": pl.List(pl.Struct(ITEM_FIELDS))})
+    nested = pl.Schema({**ASSIGNMENT_FIELDS, "items": pl.List(pl.Struct(ITEM_FIELDS)), "unit_id": pl.String()})
     assignments, torn_assignments = _read_files(sorted(folder.rglob(ASSIGNMENT_FILES)), nested)
     feedback, torn_feedback = _read_files(sorted(folder.rglob(FEEDBACK_FILES)), FEEDBACK_FIELDS)
     rows = assignments.explode("items", empty_as_null=True).unnest("items")

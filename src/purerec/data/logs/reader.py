@@ -40,13 +40,18 @@ LOG_NAMES: Names = {
 }
 
 
+class EmptyLogError(InputError):
+    """The log holds no slate."""
+
+
 @dataclass(frozen=True)
 class SlateLog:
     """
     rows: one for each item shown, and one with no item for a holdout or an empty slate. It has those of the columns of
         `data.logs` that the source has, and `click` and `reward` where the source records them. Slots count from 1.
         `propensity` is always the chance of being anywhere in the slate, and `slot_propensity` that of the slot.
-        purerec's own logs have `placement`, and `context` as a list of item ids, oldest first.
+        purerec's own logs have `placement`, and `context` as a list of item ids, oldest first. Beside `user_id`
+        is `unit_id`, the id that chose the arm, which differs for an account that took the arm of its visitor.
     feedback: the service's feedback, or None for a table.
     notes: what was left out, and why.
     """
@@ -108,12 +113,14 @@ def _read_folder(folder: Path, unwanted: list[str]) -> SlateLog:
 
 def _slate_log(name: str, rows: pl.DataFrame, feedback: pl.DataFrame | None, notes: list[str]) -> SlateLog:
     if rows.is_empty():
-        raise InputError(f"{name} has no rows. Serve some slates first.")
+        raise EmptyLogError(f"{name} has no rows. Serve some slates first.")
     distinct = _distinct_slates(name, rows) if "slate_id" in rows.columns else rows
     repeats = [f"{len(rows) - len(distinct):,} rows repeat a slate and count once."] * (len(distinct) < len(rows))
     if "arm_share" in rows.columns:  # Version 1 knew one placement.
         placement = pl.col("placement") if "placement" in rows.columns else pl.lit(None, pl.String)
         distinct = distinct.with_columns(placement=placement.fill_null("home"))
+    if "user_id" in rows.columns:
+        distinct = distinct.with_columns(unit_id=pl.coalesce("^unit_id$", "user_id"))
     return SlateLog(name, distinct, feedback, (*notes, *repeats))
 
 

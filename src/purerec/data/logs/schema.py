@@ -2,7 +2,8 @@
 
 A slate log is one table, with a row for each item shown and one row with no item for a holdout or an empty slate.
 The service keeps the same facts in a folder of append-only JSON Lines files: one line for each assignment, with its
-items nested, and one line for each piece of feedback. A line counts once its newline is written.
+items nested, and one line for each piece of feedback. A line counts once its newline is written. An assignment
+ends with `unit_id` where another id than the user's chose the arm.
 """
 
 from collections.abc import Iterable, Mapping

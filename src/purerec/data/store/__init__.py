@@ -2,15 +2,12 @@
 
 from purerec.data.items.changes import ItemFields
 from purerec.data.logs.folder import STORE_FILE
-from purerec.data.store.collected import with_collected, without_echoes
 from purerec.data.store.database import StoreError
 from purerec.data.store.events import EVENT_SCHEMA, StoredEvent, StorePosition, UserEvent
-from purerec.data.store.gathering import Gathered, gather
 from purerec.data.store.items import with_item_changes
 from purerec.data.store.location import find_stores, note_store, store_location
 from purerec.data.store.people import MERGE_SCHEMA
-from purerec.data.store.repeats import SAME_EVENT, find_repeats
-from purerec.data.store.slates import FEEDBACK_KINDS, ShownSlate, StoredFeedback, UnitArm
+from purerec.data.store.slates import FEEDBACK_KINDS, FEEDBACK_SCHEMA, ShownSlate, StoredFeedback, UnitArm
 from purerec.data.store.store import Changes, Store
 from purerec.data.store.times import DAY, HOUR, SECOND, microseconds, now
 
@@ -18,13 +15,12 @@ __all__ = [
     "DAY",
     "EVENT_SCHEMA",
     "FEEDBACK_KINDS",
+    "FEEDBACK_SCHEMA",
     "HOUR",
     "MERGE_SCHEMA",
-    "SAME_EVENT",
     "SECOND",
     "STORE_FILE",
     "Changes",
-    "Gathered",
     "ItemFields",
     "ShownSlate",
     "Store",
@@ -34,14 +30,10 @@ __all__ = [
     "StoredFeedback",
     "UnitArm",
     "UserEvent",
-    "find_repeats",
     "find_stores",
-    "gather",
     "microseconds",
     "note_store",
     "now",
     "store_location",
-    "with_collected",
     "with_item_changes",
-    "without_echoes",
 ]

@@ -13,10 +13,10 @@ from purerec.data.store.times import HOUR
 
 FEEDBACK_KINDS = {"click": Kind.CLICK, "cart": Kind.CART, "purchase": Kind.PURCHASE}
 
-_LINE_SCHEMA = pl.Schema({**FEEDBACK_FIELDS, "time": pl.Int64})
-_FEEDBACK_SCHEMA = pl.Schema(
-    {**_LINE_SCHEMA, "list_price": pl.Float64, "product_id": pl.String}
-    | {"user_id": pl.String, "placement": pl.String, "items": pl.String}
+_LINE_SCHEMA = pl.Schema({**FEEDBACK_FIELDS, "time": pl.Int64()})
+FEEDBACK_SCHEMA = pl.Schema(
+    {**_LINE_SCHEMA, "list_price": pl.Float64(), "product_id": pl.String()}
+    | {"user_id": pl.String(), "placement": pl.String(), "items": pl.List(pl.String)}
 )
 _SLATE_SCHEMA = pl.Schema({"placement": pl.String, "holdout": pl.Boolean, "items": pl.String})
 _UNIT_SCHEMA = pl.Schema(
@@ -133,14 +133,14 @@ class SlateTables(EventTables):
         """Keep lines of the log, whether or not their slates are known. One that is stored already counts once."""
         with self._db.transaction():
             sql = "SELECT slate_id, account FROM purerec_slates WHERE slate_id"
-            accounts = dict(self._db.matching(sql, {line.slate_id for line in lines}))
+            accounts: dict[str, str] = dict(self._db.matching(sql, {line.slate_id for line in lines}))
             rows = [(accounts.get(line.slate_id), *line) for line in sorted(lines, key=lambda line: line[:4])]
             self._db.insert("purerec_feedback", ("account", *StoredFeedback._fields), rows)
 
     def feedback_chunks(self, since: int = 0, purchases_only: bool = False) -> Iterator[pl.DataFrame]:
         """The lines, retries included, with their slates' `user_id`, `placement` and `items` where those are kept."""
         chunks = self._db.chunks(
-            _FEEDBACK_SCHEMA,
+            pl.Schema({**FEEDBACK_SCHEMA, "items": pl.String()}),
             f"SELECT id, {', '.join(f'f.{name}' for name in StoredFeedback._fields)}, COALESCE(s.account, f.account), "
             "placement, items FROM purerec_feedback f LEFT JOIN purerec_slates s ON s.slate_id = f.slate_id "
             "WHERE f.time >= ? AND (event = 'purchase' OR NOT ?)",

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from purerec import defaults
 from purerec.data import Choices, Dataset, Source, net_events
-from purerec.data.store import gather
+from purerec.data.ledger import gather
 from purerec.evaluation.baselines.current import CURRENT, CurrentSlates
 from purerec.evaluation.baselines.ranking import Interactions, SlateLimits
 from purerec.evaluation.baselines.tuning import POPULARITY, home_baselines

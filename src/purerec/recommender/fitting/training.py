@@ -20,7 +20,7 @@ from purerec.data import (
     read_dataset,
     with_encoding,
 )
-from purerec.data.store import Gathered, gather
+from purerec.data.ledger import Gathered, gather
 from purerec.recommender.fitted import Objective
 from purerec.recommender.fitting.assembly import Assembly
 from purerec.recommender.fitting.own_model import read_content_vectors, read_own_model

@@ -1,0 +1,26 @@
+"""The one account of who did what: people, and each event and sale once, from the export, the store and the log."""
+
+from purerec.data.ledger.datasets import as_dataset
+from purerec.data.ledger.gathering import Gathered, gather
+from purerec.data.ledger.ledger import Ledger, Scope, read_ledger
+from purerec.data.ledger.matching import SAME_EVENT, find_originals
+from purerec.data.ledger.people import NOBODY, People, is_nobody, is_placeholder
+from purerec.data.ledger.sales import CREDIT_DAYS
+from purerec.data.ledger.service import without_echoes
+
+__all__ = [
+    "CREDIT_DAYS",
+    "NOBODY",
+    "SAME_EVENT",
+    "Gathered",
+    "Ledger",
+    "People",
+    "Scope",
+    "as_dataset",
+    "find_originals",
+    "gather",
+    "is_nobody",
+    "is_placeholder",
+    "read_ledger",
+    "without_echoes",
+]

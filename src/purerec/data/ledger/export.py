@@ -1,0 +1,185 @@
+"""Setting the service's events beside the shop's export. Where both have an order, the export's word stands."""
+
+from typing import NamedTuple
+
+import polars as pl
+
+from purerec.data.dataset import Dataset
+from purerec.data.events.kinds import Kind
+from purerec.data.events.rows import VISITS
+from purerec.data.ledger.events import IS_PURCHASE, IS_RETURN, Products, as_events, order_keys
+from purerec.data.ledger.matching import (
+    ANY_TIME,
+    CLOSE,
+    MAX_ZONE_OFFSET,
+    WHAT,
+    Window,
+    pair_by_time,
+    pair_off,
+    without_rows,
+    zone_windows,
+)
+from purerec.data.ledger.people import NOBODY, People, is_nobody
+from purerec.data.store import DAY
+
+GUEST = f"{NOBODY}in the export "
+# An export may give a return the time of its order, while the service hears of it when the parcel is back.
+_RETURN_DELAY: Window = (-DAY - MAX_ZONE_OFFSET, 120 * DAY)
+_GUEST_CODES = 2**30  # Guests' orders are numbered from 0 like the others, and must stay apart from them.
+_ORDER = ["order_id", "user_id"]
+
+
+class Exported(NamedTuple):
+    """
+    events: those that stand.
+    undone: the lines that were cancelled, and a return for each line of an order of which some money was paid back.
+    zoned: whether the times named their zone.
+    """
+
+    events: pl.DataFrame
+    undone: pl.DataFrame
+    zoned: bool
+
+    @classmethod
+    def of(cls, export: Dataset, products: Products, with_orders: bool) -> "Exported":
+        """Parsing the orders' ids takes time, and only the service's purchases need them."""
+        guests = export.guests.select(
+            pl.exclude("user", "item", *VISITS),
+            pl.col("^(order|session)$") + _GUEST_CODES,
+            user_id=GUEST + pl.col("user").cast(pl.String),
+            item_id=export.items["item_id"].gather(export.guests["item"]),
+        )
+        events = pl.concat([export.with_ids(export.events), guests], how="diagonal_relaxed")
+        events = events.with_columns(pl.col("^time$").dt.epoch("us"), sent_as="user_id")
+        events = as_events(products.added_to(events), "export")
+        if not with_orders:
+            return cls(events, events.clear(), export.zoned_times)
+        lines = products.added_to(export.order_lines.frame())
+        lines = lines.with_columns(order_keys(lines["order_id"]), sent_as=pl.col("user_id").fill_null(GUEST))
+        events = _with_order_ids(events, lines.filter(~pl.col("cancelled")))
+        refunded = lines.filter("refunded", IS_PURCHASE).with_columns(kind=pl.lit(Kind.RETURN.value, pl.UInt8))
+        undone = pl.concat([lines.filter("cancelled"), refunded]).with_columns(user_id="sent_as")
+        return cls(events, as_events(undone, "export"), export.zoned_times)
+
+    @property
+    def has_dates(self) -> bool:
+        times = self.events["time"].drop_nulls()
+        return len(times) > 0 and bool((times % DAY == 0).all())
+
+    @property
+    def slack(self) -> int:
+        """By how much an event may have come later than its time says."""
+        return DAY * self.has_dates + MAX_ZONE_OFFSET * (self.has_dates or not self.zoned)
+
+    def by_account(self, people: People, first_row: int) -> "Exported":
+        """Without what erased people did, and with rows numbered from `first_row`."""
+        parts = []
+        for rows in (self.events, self.undone):
+            accounts = people.accounts(rows["sent_as"], rows["time"], MAX_ZONE_OFFSET * (not self.zoned))
+            parts.append(rows.with_columns(accounts, row=pl.int_range(pl.len()) + first_row).drop_nulls("user_id"))
+            first_row += len(rows)
+        return Exported(parts[0], parts[1], self.zoned)
+
+
+def _with_order_ids(events: pl.DataFrame, lines: pl.DataFrame) -> pl.DataFrame:
+    """Lines that agree in all else take their orders' ids in turn."""
+    same = ["buyer", "item_id", "kind", "time", "quantity"]
+    buyer = pl.when(is_nobody("sent_as")).then(pl.lit(GUEST)).otherwise("sent_as")
+
+    def numbered(rows: pl.DataFrame) -> pl.DataFrame:
+        rows = rows.with_columns(pl.col("quantity").cast(pl.Float32), buyer=buyer)
+        return rows.with_columns(turn=pl.int_range(pl.len()).over(same))
+
+    # The export's codes ascend with the ids, shorter ones first.
+    ids = numbered(lines.sort(pl.col("order_id").str.len_bytes(), "order_id")).select(*same, "turn", "order_id")
+    coded = numbered(events.filter(IS_PURCHASE | IS_RETURN).drop_nulls("order").sort("order")).drop("order_id")
+    return events.update(coded.join(ids, on=[*same, "turn"], nulls_equal=True).select("row", "order_id"), on="row")
+
+
+def reconcile(live: pl.DataFrame, exported: Exported) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The export's events, with what the service knew of them, and those of the service that the export lacks."""
+    if live.is_empty() or (exported.events.is_empty() and exported.undone.is_empty()):
+        return exported.events, live
+    orders = _shared_orders(live, pl.concat([exported.events, exported.undone]))
+    filed, undone = (_with_buyers(rows, orders) for rows in exported[:2])
+    live = live.join(orders, on=_ORDER, how="left", maintain_order="left")
+    live = live.with_columns(user_id=pl.coalesce("buyer", "user_id"), is_shared=pl.col("buyer").is_not_null())
+
+    # An order that both have is the export's, whole.
+    bought = live.filter("is_shared", IS_PURCHASE)
+    by_id = pair_off(bought, filed, ["order_id", *WHAT], ANY_TIME)
+    others = live.filter(~(pl.col("is_shared") & IS_PURCHASE), ~IS_RETURN)
+    unclaimed, cancelled = (rows.filter(pl.col("service_time").is_null(), ~IS_RETURN) for rows in (filed, undone))
+    by_time = _pair_with_export(others, unclaimed, exported, len(orders) > 0)
+    others = without_rows(others, by_time["row"])
+    # A failed payment is often followed by one that works, so cancelled lines are tried last.
+    voided = _pair_with_export(others, cancelled.filter(IS_PURCHASE), exported, len(orders) > 0)
+
+    returns = _unsettled(live.filter(IS_RETURN), bought, filed, undone)
+    credit_notes = filed.filter(IS_RETURN, pl.col("service_time").is_null())
+    voids = cancelled.filter(pl.col("row").is_in(voided["original"].implode()))
+    refunds = undone.filter(IS_RETURN, pl.col("service_time").is_null())
+    known = pl.concat([credit_notes, voids, refunds])
+    windows = [*CLOSE, _RETURN_DELAY] if not known["time"].has_nulls() else ANY_TIME
+    repeated = pair_off(returns, known, ["user_id", "product_id"], windows)
+
+    new = pl.concat([without_rows(others, voided["row"]), without_rows(returns, repeated["row"])])
+    return _with_live_facts(filed, live, pl.concat([by_id, by_time])), new.select(filed.columns)
+
+
+def _shared_orders(live: pl.DataFrame, filed: pl.DataFrame) -> pl.DataFrame:
+    """The service's orders that the export has, each with its `buyer` there, and when and as whom it was `placed`.
+
+    Some shops number each customer's orders from 1, and the site may have other numbers than the export. So the buyer
+    must agree too, or else a product in an order whose id only one buyer has.
+    """
+    trades = live.filter(IS_PURCHASE | IS_RETURN).drop_nulls("order_id")
+    filed = filed.join(trades, on="order_id", how="semi").select("order_id", "product_id", filed_as="user_id")
+    filed = filed.with_columns(customers=pl.col("filed_as").filter(~is_nobody("filed_as")).n_unique().over("order_id"))
+    by_buyer = trades.select(*_ORDER, filed_as="user_id").join(filed, on=["order_id", "filed_as"], how="semi")
+    by_product = trades.join(filed.filter(pl.col("customers") <= 1), on=["order_id", "product_id"])
+    by_product = by_product.select(by_buyer.columns).join(by_buyer, on="order_id", how="anti")
+    orders = pl.concat([by_buyer, by_product]).unique(_ORDER, keep="first", maintain_order=True)
+    placed = trades.filter(IS_PURCHASE).sort("time").unique(_ORDER, keep="first")
+    orders = orders.join(placed.select(*_ORDER, placed="time", placed_as="sent_as"), on=_ORDER, how="left")
+    return orders.with_columns(buyer=pl.when(is_nobody("filed_as")).then("user_id").otherwise("filed_as"))
+
+
+def _with_buyers(filed: pl.DataFrame, orders: pl.DataFrame) -> pl.DataFrame:
+    """A guest's order goes to the visitor who placed it. Each line of a shared order gets a `service_time`."""
+    rows = filed.select("row", *_ORDER, "time").join(orders.drop("user_id"), on="order_id")
+    rows = rows.filter((pl.col("user_id") == pl.col("filed_as")) | (is_nobody() & is_nobody("filed_as")))
+    facts = rows.select("row", user_id="buyer", sent_as="placed_as", service_time=pl.coalesce("placed", "time", 0))
+    return filed.update(facts.unique("row"), on="row")
+
+
+def _pair_with_export(live: pl.DataFrame, filed: pl.DataFrame, exported: Exported, ids_differ: bool) -> pl.DataFrame:
+    filed = filed.join(live, on=WHAT, how="semi")
+    if filed["time"].has_nulls():
+        windows = ANY_TIME
+    elif exported.has_dates:
+        live = live.filter(pl.col("time") < exported.events.select(pl.max("time")).item() + DAY)
+        windows = [(0, DAY), (-MAX_ZONE_OFFSET, DAY + MAX_ZONE_OFFSET)]
+    else:
+        windows = CLOSE if exported.zoned else CLOSE + zone_windows(live, filed)
+    return pair_by_time(live, filed, windows, ids_differ)
+
+
+def _unsettled(returns: pl.DataFrame, bought: pl.DataFrame, filed: pl.DataFrame, undone: pl.DataFrame) -> pl.DataFrame:
+    """Without the returns of lines that the export has as cancelled, refunded or smaller than they were ordered."""
+    line, units = [*_ORDER, "product_id"], pl.col("quantity").fill_null(1).sum()
+    standing = filed.filter(IS_PURCHASE).drop_nulls("quantity").join(returns, on=line, how="semi")
+    sizes = bought.group_by(line).agg(ordered=units).join(standing.group_by(line).agg(left=units), on=line)
+    settled = [undone, filed.filter(IS_RETURN), sizes.filter(pl.col("left") < pl.col("ordered") - 1e-4)]
+    return returns.join(pl.concat(rows.select(line) for rows in settled), on=line, how="anti", maintain_order="left")
+
+
+def _with_live_facts(filed: pl.DataFrame, live: pl.DataFrame, pairs: pl.DataFrame) -> pl.DataFrame:
+    """Feedback gives only its slate, since the holdout's purchases could not have the rest."""
+    twins = pairs.join(live, on="row").drop("row").rename({"original": "row"})
+    filed = filed.update(twins.select("row", "slate_id"), on="row")
+    twins = twins.filter(source="event").join(filed.select("row", filed="revenue", id="order_id"), on="row")
+    unpriced = pl.col("filed").is_null() & pl.col("revenue").is_not_null()
+    amounts = (pl.when(unpriced).then(name) for name in ("quantity", "revenue"))
+    facts = "row", "sent_as", "service_time", "list_price", pl.coalesce("id", "order_id").alias("order_id")
+    return filed.update(twins.select(*facts, *amounts), on="row")

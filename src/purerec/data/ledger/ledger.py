@@ -1,0 +1,159 @@
+"""The one account of who did what. docs/live.md states its rules."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import polars as pl
+
+from purerec.data.dataset import Dataset
+from purerec.data.events.kinds import Kind
+from purerec.data.events.returns import net_events
+from purerec.data.items.changes import with_item_changes, with_unlisted_items
+from purerec.data.items.listings import ITEM_COLUMNS
+from purerec.data.items.table import ItemTable
+from purerec.data.ledger.events import EVENTS, IS_PURCHASE, IS_RETURN, Products
+from purerec.data.ledger.export import Exported, reconcile
+from purerec.data.ledger.feedback import feedback_lines, with_shown_items
+from purerec.data.ledger.people import People
+from purerec.data.ledger.sales import credit, with_tied_returns
+from purerec.data.ledger.service import service_events
+from purerec.data.logs import SlateLog
+from purerec.data.store import EVENT_SCHEMA, Store, StorePosition
+
+
+class Scope(NamedTuple):
+    """What to read of the stores: events from `min_kind` up, `since` a time, of the accounts that `keep` flags."""
+
+    min_kind: Kind = Kind.IMPRESSION
+    since: int = 0
+    keep: Callable[[pl.Series], pl.Series] | None = None
+    clicks: bool = True  # on slates
+
+    def of(self, rows: pl.DataFrame) -> pl.DataFrame:
+        return rows if self.keep is None else rows.filter(self.keep(rows["user_id"]))
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """
+    events: those of the export, the store and the feedback, once each, as `EVENTS` describes them.
+    feedback: its lines, once each. Where the slate is known they have its `user_id` and `placement`, and `shown` says
+        whether it held the product, as `shown_item`.
+    items: the catalogue, with the service's changes and a row for every item in `events`.
+    slack: by how much an event of the export may have come later than its time says.
+    last_purchase_sent: the time of the latest purchase that the shop sent as an event.
+    repeated: how many of the service's events the export had too.
+    positions: how far each store was read.
+    """
+
+    people: People
+    events: pl.DataFrame
+    feedback: pl.DataFrame
+    items: ItemTable
+    changed_items: list[str]
+    slack: int
+    last_purchase_sent: int | None
+    repeated: int
+    positions: tuple[StorePosition, ...]
+
+    def hears_purchases(self, since: int) -> bool:
+        """Whether the shop sends the service purchases that a holdout could have too."""
+        return self.last_purchase_sent is not None and self.last_purchase_sent >= since
+
+    def outcomes(self, since: int) -> pl.DataFrame:
+        """The events that can be set against a holdout's, for slates from that time on.
+
+        Only an item that was shown can have feedback, so that alone would pass for lift. But where the shop sends its
+        other purchases as events, those that it sends as feedback complete them.
+        """
+        completes = (IS_PURCHASE | IS_RETURN) & self.hears_purchases(since)
+        return self.events.filter((pl.col("source") != "feedback") | completes)
+
+    def netted(self, events: pl.DataFrame) -> pl.DataFrame:
+        """Some of `events`, net of returns. A missing quantity is 1, and a missing price or cost the catalogue's."""
+        listed = self.items.rows.select("item_id", listed_price="price", listed_cost="cost")
+        quantity = pl.col("quantity").fill_null(1)
+        priced = events.join(listed, on="item_id", how="left", maintain_order="left").with_columns(
+            quantity,
+            revenue=pl.coalesce("revenue", pl.coalesce("list_price", "listed_price") * quantity),
+            cost=pl.coalesce("cost", pl.col("listed_cost") * quantity),
+        )
+        return net_events(priced.drop("row")).with_columns(row=pl.int_range(pl.len())).select(events.columns)
+
+    def sales(self) -> pl.DataFrame:
+        """The purchases, netted, each with the `slate_id`, `placement` and `shown_item` that it is credited to.
+
+        Credit says which sales followed a slate. It does not say that the slate caused them.
+        """
+        purchases = self.netted(self.events.filter(IS_PURCHASE | IS_RETURN)).filter(IS_PURCHASE)
+        return credit(purchases, self.feedback, self.slack)
+
+
+def read_ledger(
+    stores: Sequence[Store],
+    export: Dataset | None = None,
+    log: SlateLog | None = None,
+    *,
+    items: ItemTable | None = None,
+    scope: Scope | None = None,
+) -> Ledger:
+    """Join what the service collected to the shop's export.
+
+    log: its feedback counts too, and where the export lists impressions, so do the items that got none.
+    items: the catalogue, where there is no export to give one.
+    """
+    scope, real_users = scope or Scope(), export.users["user_id"] if export else None
+    positions = tuple(store.position() for store in stores)
+    people = People.of(stores, real_users)
+    stored = _stored_events(stores, positions, people, scope)
+    chunks = (chunk for store in stores for chunk in store.feedback_chunks(scope.since, not scope.clicks))
+    lines = feedback_lines(map(scope.of, chunks), log, people)
+    if export and log and (export.events["kind"] == Kind.IMPRESSION).any() and scope.min_kind == Kind.IMPRESSION:
+        stored = pl.concat([stored, _unclicked(log, people)], how="diagonal_relaxed")
+
+    table, changed = export.item_table if export else items or ItemTable(ITEM_COLUMNS.to_frame()), list[str]()
+    for changes in (store.changes().items for store in stores if items is None):
+        table, changed = with_item_changes(table, changes), [*changed, *changes]
+    products = Products(table, stored, lines)
+    lines = with_shown_items(lines, products)
+    live = service_events(products.added_to(stored), lines, real_users)
+    exported = Exported(EVENTS.to_frame(), EVENTS.to_frame(), zoned=True)
+    if export:
+        exported = Exported.of(export, products, with_orders=not live.filter(IS_PURCHASE | IS_RETURN).is_empty())
+    filed, new = reconcile(live, exported.by_account(people, len(stored) + len(lines)))
+    return Ledger(
+        people=people,
+        events=with_tied_returns(pl.concat([filed, new])),
+        feedback=lines,
+        items=with_unlisted_items(table, new["item_id"]),
+        changed_items=changed,
+        slack=exported.slack,
+        last_purchase_sent=live.filter(IS_PURCHASE, source="event").select(pl.max("time")).item(),
+        repeated=len(live) - len(new),
+        positions=positions,
+    )
+
+
+def _stored_events(
+    stores: Sequence[Store], positions: Sequence[StorePosition], people: People, scope: Scope
+) -> pl.DataFrame:
+    chunks = [
+        scope.of(chunk)
+        for store, position in zip(stores, positions, strict=True)
+        for chunk in store.event_chunks(0, position.event, scope.min_kind, scope.since)
+    ]
+    events = pl.concat([EVENT_SCHEMA.to_frame(), *chunks], rechunk=True)
+    if len(stores) > 1:  # One store knows nothing of another's merges and erasures.
+        events = events.with_columns(people.accounts(events["user_id"], events["time"])).drop_nulls("user_id")
+    return events
+
+
+def _unclicked(log: SlateLog, people: People) -> pl.DataFrame:
+    """A click teaches nothing without the impressions that got none."""
+    if log.feedback is None:
+        return EVENT_SCHEMA.to_frame()
+    shown = log.rows.drop_nulls("item_id").join(log.feedback, on=["slate_id", "item_id"], how="anti")
+    shown = shown.select("item_id", pl.col("time").dt.epoch("us"), sent_as="user_id", is_feedback=False)
+    kind = pl.lit(Kind.IMPRESSION.value, pl.UInt8)
+    return shown.with_columns(people.accounts(shown["sent_as"], shown["time"]), kind=kind).drop_nulls("user_id")

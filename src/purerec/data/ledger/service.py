@@ -1,0 +1,92 @@
+"""The service's events and feedback as one list, in which a retry or an echo counts once."""
+
+import polars as pl
+
+from purerec.data.events.kinds import Kind
+from purerec.data.ledger.events import IS_PURCHASE, IS_RETURN, as_events, order_keys
+from purerec.data.ledger.matching import CLOSE, WHAT, pair_by_time, pair_off, without_rows
+from purerec.data.ledger.people import NOBODY, placeholders_among
+from purerec.data.logs import NO_FEEDBACK_ID
+from purerec.data.store import DAY, FEEDBACK_KINDS
+
+_IDS = ("user_id", "sent_as")
+
+
+def service_events(stored: pl.DataFrame, feedback: pl.DataFrame, real_users: pl.Series | None) -> pl.DataFrame:
+    """`stored` is `Store.events`, and `feedback` is `Ledger.feedback`. Both have their products."""
+    stored = stored.with_columns(order_keys(stored["order_id"]), service_time="time")
+    stored = stored.with_columns(revenue=pl.col("price") * pl.col("quantity").fill_null(1))
+    stored = _without_placeholders(stored, real_users)
+    sent = as_events(_without_resent_orders(stored.filter(~pl.col("is_feedback"))), "event")
+    lines = _without_placeholders(_feedback_events(feedback), real_users)
+    lines = as_events(lines, "feedback", len(sent))
+    # Each line is stored as an event too, for the user's next slate. That copy outlives a click's line.
+    copies = as_events(stored.filter("is_feedback"), "feedback", len(sent) + len(lines))
+    as_sent = lines.with_columns(kind=pl.when(IS_RETURN).then(Kind.PURCHASE.value).otherwise("kind"))
+    lines = pl.concat([lines, without_rows(copies, pair_off(copies, as_sent, WHAT, CLOSE)["row"])])
+    return _with_buyers_of_returns(_joined(sent, _one_for_each_order(lines)))
+
+
+def without_echoes(stored: pl.DataFrame) -> pl.DataFrame:
+    """`Store.events` without the feedback that was sent as an event too."""
+    stored = stored.with_columns(row=pl.int_range(pl.len()))
+    feedback, sent = stored.filter("is_feedback"), stored.filter(~pl.col("is_feedback"))
+    return without_rows(stored, pair_off(feedback, sent, ["user_id", "item_id", "kind"], CLOSE)["row"]).drop("row")
+
+
+def _without_placeholders(events: pl.DataFrame, real_users: pl.Series | None) -> pl.DataFrame:
+    """The release before took "guest" for one person."""
+    placeholders = placeholders_among(events["sent_as"], real_users).implode()
+    own = NOBODY + pl.coalesce("order " + pl.col("order_id"), "at " + pl.col("time").cast(pl.String))
+    ids = {name: pl.when(pl.col("sent_as").is_in(placeholders)).then(own).otherwise(name) for name in _IDS}
+    return events.with_columns(**ids)
+
+
+def _without_resent_orders(events: pl.DataFrame) -> pl.DataFrame:
+    """A line of an order that comes again in a later request is a retry, or a reload of the confirmation page."""
+    line = "user_id", "order_id", "item_id", "kind", "quantity", "price"
+    is_first = pl.col("received") == pl.col("received").min().over(line)
+    return events.filter(is_first | ~IS_PURCHASE | pl.col("order_id").is_null())
+
+
+def _feedback_events(feedback: pl.DataFrame) -> pl.DataFrame:
+    """A purchase of negative value is a refund."""
+    known = feedback.drop_nulls("user_id")
+    kind = pl.col("event").replace_strict({name: kind.value for name, kind in FEEDBACK_KINDS.items()}, default=None)
+    named = known.select(
+        pl.when(pl.col("event") == "purchase", pl.col("feedback_id") != NO_FEEDBACK_ID).then("feedback_id")
+    )
+    return known.with_columns(
+        order_keys(named.to_series()),
+        kind=pl.when(pl.col("value") < 0).then(Kind.RETURN.value).otherwise(kind),
+        revenue=pl.col("value").abs(),
+        service_time="time",
+        slate_id=pl.when("shown").then("slate_id"),
+    ).drop_nulls("kind")
+
+
+def _one_for_each_order(feedback: pl.DataFrame) -> pl.DataFrame:
+    """A shop may report one line of an order for every slate that showed the item."""
+    line = ["user_id", "order_id", "item_id", "kind"]
+    feedback = feedback.sort("time", "row")
+    is_later = pl.col("time") - pl.col("time").min().over(line) > DAY
+    return feedback.filter(pl.struct(line).is_first_distinct() | is_later | pl.col("order_id").is_null())
+
+
+def _joined(sent: pl.DataFrame, feedback: pl.DataFrame) -> pl.DataFrame:
+    """An event that came as feedback too keeps its own amounts, as the holdout's do, and gains the slate."""
+    by_id = feedback.join(sent.select(*WHAT, "order_id", original="row"), on=[*WHAT, "order_id"])
+    by_id = by_id.select("row", "original").sort("original").unique("row", keep="first")
+    left = without_rows(feedback, by_id["row"]), without_rows(sent, by_id["original"])
+    pairs = pl.concat([by_id, pair_by_time(*left, CLOSE, ids_differ=len(by_id) > 0)])
+    slates = pairs.join(feedback, on="row").select("slate_id", row="original").drop_nulls().unique("row")
+    return pl.concat([sent.update(slates, on="row"), without_rows(feedback, pairs["row"])])
+
+
+def _with_buyers_of_returns(events: pl.DataFrame) -> pl.DataFrame:
+    """The back office may know a buyer under another id than the site did."""
+    bought = events.filter(IS_PURCHASE).drop_nulls("order_id")
+    buyers = bought.filter(pl.col("user_id").n_unique().over("order_id") == 1).select("order_id", "product_id", *_IDS)
+    returns = events.filter(IS_RETURN).select("row", "order_id", "product_id")
+    found = returns.join(buyers.unique(["order_id", "product_id"]), on=["order_id", "product_id"])
+    return events.update(found.select("row", *_IDS), on="row")
