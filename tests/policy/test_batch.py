@@ -162,12 +162,12 @@ def test_a_hidden_layer_gets_the_answer_of_the_numpy_sampler_whoever_else_is_the
     assert solution.converged.all()
     for user, rows in users_of(batch):
         problem, policy, eta = user_problem(batch, user, 0.7), solution.policy[rows], solution.eta[user]
-        # Samples that float32 ranks in another order turn the control a little.
+        # The control is fitted in float32. Only an item that is all but never shown reads it far beyond the samples.
         errors = np.abs(solution.utility[rows] / problem.posterior_utility(policy) - 1)
-        assert np.median(errors) < 1e-4
+        assert np.median(errors) < (1e-4 if display.b < -10 else 1e-5)
         assert errors.max() < 5e-3
         best = solve(problem, eta, 1 / min(5, policy.size)).objective
-        assert problem.objective(policy, eta) == pytest.approx(best, rel=1e-4)
+        assert problem.objective(policy, eta) == pytest.approx(best, rel=1e-5)
         single = solve_batch(alone(batch, user, rows), settings)
         np.testing.assert_array_equal([single.policy, single.utility], [policy, solution.utility[rows]])
 
