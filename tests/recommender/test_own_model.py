@@ -122,5 +122,10 @@ def test_item_vectors_alone_place_items_that_have_no_events(shop, sparse):
     new = ITEMS[-16:]
     events = sparse.filter(~pl.col("item_id").is_in(new))
     model = purerec.fit(events, shop.items.select("item_id"), item_embeddings=OWN["item_embeddings"])
-    slates = model.recommend(k=1, rules={"allow_items": new}, seed=0).select(pl.col("user_id", "item_id").str.slice(1))
-    assert (slates["user_id"].cast(int) % 8 == slates["item_id"].cast(int) % 8).mean() > 0.6  # 1/8 by chance
+    user, item = (pl.col(name).str.slice(1).cast(int) % 8 for name in ("user_id", "item_id"))
+    policies = model.plan(k=1, rules={"allow_items": new}).policies()
+    right = policies.filter(user == item)["propensity"].sum() / policies["propensity"].sum()
+    # Five events do not always reveal a taste. No guess does much better than each user's most chosen category.
+    votes = events.group_by(taste=user, user="user_id").agg(item.mode().alias("most")).explode("most")
+    best = votes.group_by("user").agg((pl.col("most") == pl.col("taste")).mean())["most"].mean()
+    assert right > 0.85 * best > 0.65
