@@ -7,6 +7,8 @@ import polars as pl
 import pytest
 
 import purerec
+from purerec.data import Kind
+from purerec.recommender import Event
 from purerec.response import Timeline
 from purerec.response.prices import fit_prices
 from tests.shop import START, make_shop
@@ -36,6 +38,14 @@ def test_a_thing_bought_once_is_not_offered_to_its_owners(store, fitted):
     assert fitted.repeats
     assert not shown.is_in(owners).any()
     assert len(shown) > 50
+
+
+def test_looking_at_a_thing_bought_once_is_not_owning_it(fitted):
+    viewed, bought = (
+        fitted.policy("u119", history=[Event("p241", kind)], where={"item_id": "p241"})["response"].item()
+        for kind in (Kind.CLICK, Kind.PURCHASE)
+    )
+    assert viewed > 20 * bought
 
 
 def test_a_new_item_goes_to_those_who_like_its_name(fitted):

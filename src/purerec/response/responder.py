@@ -1,9 +1,11 @@
 """The fitted response model: a snapshot of the log, and the heads that turn it into probabilities."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from purerec.data import Kind
 from purerec.policy.batch import HiddenLayer, Stage
 from purerec.response.features.table import ROW
 from purerec.response.heads.inference import Head
@@ -53,12 +55,17 @@ class Responder:
     snapshot: Snapshot
     heads: Heads
 
+    @cached_property
+    def _owned_row(self) -> int:
+        """The feature that says that a user has had an item. Where the log has purchases, a view is not enough."""
+        return ROW.purchases if (self.snapshot.histories.kind == Kind.PURCHASE).any() else ROW.seen
+
     def probabilities(self, states: UserStates, candidates: Candidates) -> list[Floats]:
         """Each stage's probability for each candidate. An anonymous user is taken to be present."""
         count = len(candidates.lists.items)
         stages = [stage.head.probability(candidates.features, count) for stage in self.heads.stages]
         # What no head can learn from a few items: that one is bought only once, and that its price has just changed.
-        demand = np.exp(candidates.feature(ROW.item_recurs) * candidates.feature(ROW.seen))
+        demand = np.exp(candidates.feature(ROW.item_recurs) * (candidates.feature(self._owned_row) > 0))
         if prices := self.snapshot.prices:
             demand = demand * prices.demand.take(candidates.lists.items)
         (moved,) = (demand != 1).nonzero()
