@@ -20,8 +20,8 @@ from purerec.data.parse.roles import Roles, list_columns
 from purerec.data.parse.times import parse_times
 from purerec.runtime.errors import InputError
 
-_ROWS_NAMED = 8
-_IDS = ("user", "item", "variant", "key")
+_MAX_ROWS_LISTED = 8
+_ID_ROLES = ("user", "item", "variant", "key")
 _RESERVED = ("user_id", "item_id", "hidden", "parent")
 _TOTAL = re.compile(r"(?i)((grand |sub)?totals?|sum|summe|gesamt|合计|合計):?")
 _CLOSING = re.compile(r"```|\(\d+ rows?( affected)?\)")
@@ -90,13 +90,14 @@ class Table:
         return replace(self, cells=self.cells[rows], lines=self.lines.gather(rows))
 
     def note(self, what: str, count: int) -> "Table":
+        """Count an oddity that costs no record."""
         return replace(self, tally=Counter(self.tally) + Counter({what: count}))
 
     def blank(self, role: str) -> pl.Series:
         return self.cells[role].is_null()
 
     def skip(self, rows: pl.Series, reason: str) -> "Table":
-        """Without the marked rows, which are counted."""
+        """Leave out the flagged rows, and count them under `reason`."""
         rows = rows.fill_null(False)
         if not rows.any():
             return self
@@ -143,7 +144,7 @@ class Table:
 
     def _refuse(self, role: str, bad: pl.Series, problem: str, remedy: str) -> NoReturn:
         rows = bad.fill_null(False).arg_true()
-        shown = rows.head(_ROWS_NAMED)
+        shown = rows.head(_MAX_ROWS_LISTED)
         cells = ("blank" if cell is None else repr(cell[:40]) for cell in to_text(self.cells[role].gather(shown)))
         places = (row_name(line, self.parts) for line in self.lines.gather(shown))
         listed = ", ".join(f"{place} ({cell})" for place, cell in zip(places, cells, strict=True))
@@ -158,7 +159,7 @@ class Columns:
     """
     The columns of a source that may play a role, before it is settled which does.
 
-    choices: the user's, and `contenders` the columns that fit the other roles, rank by rank.
+    choices: the user's, and `candidates` the columns that fit the other roles, rank by rank.
     cells: by index in `headers`.
     """
 
@@ -167,7 +168,7 @@ class Columns:
     roles: Roles
     headers: Sequence[str]
     choices: Mapping[str, int | None]
-    contenders: Mapping[str, Sequence[Sequence[int]]]
+    candidates: Mapping[str, Sequence[Sequence[int]]]
     cells: Mapping[int, pl.Series]
     lines: pl.Series
     skipped: Mapping[str, int]
@@ -177,7 +178,7 @@ class Columns:
         """The columns that could play a role, each with its rank among them, from 0."""
         if role in self.choices:
             return {index: 0 for index in [self.choices[role]] if index is not None}
-        ranks = list(enumerate(self.contenders[role]))
+        ranks = list(enumerate(self.candidates[role]))
         return {index: number for number, rank in ranks[::-1] for index in rank if index not in self.choices.values()}
 
     def table(self, settled: Mapping[str, int] | None = None) -> Table:
@@ -203,7 +204,7 @@ class Columns:
 
     def _found(self, settled: Mapping[str, int]) -> dict[str, int]:
         found = {role: index for role, index in {**self.choices, **settled}.items() if index is not None}
-        for role, ranks in self.contenders.items():
+        for role, ranks in self.candidates.items():
             if role in self.choices or role in settled:
                 continue
             free = [[i for i in rank if role in self.roles.sharing or i not in found.values()] for rank in ranks]
@@ -227,7 +228,7 @@ class Columns:
         return self._holds_values(index) and (check is None or check(self.headers[index], self.cells[index]))
 
     def _only(self, role: str, rank: Sequence[int]) -> int:
-        """Columns that say the same need no question."""
+        """Pick among equally fitting columns. Ask the user, unless they hold the same values."""
         first = self.cells[rank[0]]
         if role in self.roles.unasked or all(to_text(self.cells[index]).equals(to_text(first)) for index in rank[1:]):
             return rank[0]
@@ -258,31 +259,31 @@ def read_columns(source: Source, roles: Roles, *, what: str, keep_others: bool =
         roles, translations = roles.in_layout(headers)
         twins = roles.twins(headers)
         choices = {role: i if i is None else twins.get(i, i) for role, i in roles.choices(headers, name).items()}
-        contenders = {
+        candidates = {
             role: [] if role in choices else [[index for index in rank if index not in twins] for rank in ranks]
-            for role, ranks in roles.contenders(headers).items()
+            for role, ranks in roles.candidates(headers).items()
         }
-        users = {index: role for role, ranks in contenders.items() for rank in ranks for index in rank}
-        users |= {index: role for role, index in choices.items() if index is not None}
-        if len(headers) == len(roles.required) == 1 and not users:
-            choices, users = {roles.required[0]: 0}, {0: roles.required[0]}
-        possible = [role for role in contenders if choices.get(role) is not None or any(contenders[role])]
+        role_of = {index: role for role, ranks in candidates.items() for rank in ranks for index in rank}
+        role_of |= {index: role for role, index in choices.items() if index is not None}
+        if len(headers) == len(roles.required) == 1 and not role_of:
+            choices, role_of = {roles.required[0]: 0}, {0: roles.required[0]}
+        possible = [role for role in candidates if choices.get(role) is not None or any(candidates[role])]
         if missing := roles.lacking(possible):
             raise _missing_roles(raw, roles, name, missing)
-        ids = {index for role in _IDS for rank in contenders.get(role, ()) for index in rank}
-        ids |= {index for index, role in users.items() if role in _IDS}
+        ids = {index for role in _ID_ROLES for rank in candidates.get(role, ()) for index in rank}
+        ids |= {index for index, role in role_of.items() if role in _ID_ROLES}
         outer_twins = {inner: outer for outer, inner in twins.items()}
         wanted = {index: Wanted() for index in range(len(headers)) if keep_others}
-        for index, role in users.items():
+        for index, role in role_of.items():
             markers = roles.never_ids if index in ids else (*roles.never_ids, *roles.missing)
             coded = None if role == "time" else True
             wanted[index] = Wanted(markers, coded, outer_twins.get(index), translations.get(index))
         cells, lines = load_columns(raw, wanted)
-    repeated = _repeated_headers({headers[index]: cells[index] for index in users}) if raw.laid_out else None
+    repeated = _repeated_headers({headers[index]: cells[index] for index in role_of}) if raw.laid_out else None
     if repeated is not None:
         cells, lines = {index: column.filter(~repeated) for index, column in cells.items()}, lines.filter(~repeated)
     skipped = {} if repeated is None else {"a repeated header": int(repeated.sum())}
-    return Columns(name, raw, roles, headers, choices, contenders, cells, lines, skipped, keep_others)
+    return Columns(name, raw, roles, headers, choices, candidates, cells, lines, skipped, keep_others)
 
 
 def _repeated_headers(columns: Mapping[str, pl.Series]) -> pl.Series | None:

@@ -1,4 +1,4 @@
-"""What each row brought in and cost, after its discounts and refunds."""
+"""Each row's revenue and cost, after discounts and refunds."""
 
 import re
 
@@ -15,7 +15,7 @@ _CENT = 0.011
 
 
 def holds_amounts(header: str, cells: pl.Series) -> bool:
-    """A "discount" may hold coupons' codes. A stray word among numbers is refused later, with its row."""
+    """Whether a column holds numbers, unlike a "discount" of coupon codes. A few stray words are refused later."""
     distinct = cells.unique().drop_nulls()
     try:
         _without_percent(distinct)
@@ -41,32 +41,32 @@ def with_amounts(table: Table) -> Table:
 
 
 def after_refunds(table: Table) -> Table:
-    """An amount that was paid back comes off its order's revenue. If it is the whole, the lines were sent back."""
+    """Subtract refunded amounts from the revenue. Mark the lines as returned if the refund covers all of it."""
     if "refund" not in table or "revenue" not in table or "refunded_quantity" in table:
         return table
     bought = table.cells["kind"] == Kind.PURCHASE
     revenue = table.cells["revenue"]
-    sent_back = table.cells.get_column("sent_back", default=pl.repeat(False, len(table), eager=True))
-    refund = (_line_shares(table, table.amounts("refund").abs(), revenue) * (bought & ~sent_back)).fill_null(0.0)
-    whole = (refund > 0) & (refund > revenue - _CENT).fill_null(False)
-    return table.with_columns(revenue=revenue - refund * ~whole, sent_back=sent_back | whole)
+    returned = table.cells.get_column("is_returned", default=pl.repeat(False, len(table), eager=True))
+    refund = (_line_shares(table, table.amounts("refund").abs(), revenue) * (bought & ~returned)).fill_null(0.0)
+    in_full = (refund > 0) & (refund > revenue - _CENT).fill_null(False)
+    return table.with_columns(revenue=revenue - refund * ~in_full, is_returned=returned | in_full)
 
 
 def _row_amounts(table: Table, quantity: pl.Series | float, unit: str, line: str) -> tuple[Table, pl.Series | None]:
-    """A whole row's money. The line's own amount comes first, as it has the discounts."""
+    """Each row's total, from the roles `unit` and `line`. The line's own is preferred, as it includes discounts."""
     from_units = table.amounts(unit) * quantity if unit in table else None
     if line not in table:
         return table, from_units
     amounts = table.amounts(line)
     if from_units is None:
-        if not _is_order_total(table, amounts, fewest=3):
+        if not _is_order_total(table, amounts, min_amounts=3):
             return table, amounts
         weights = table.cells.get_column("quantity", default=pl.repeat(1.0, len(table), eager=True))
         note = f"rows that share their order's {table.headers[line]}"
         return table.note(note, len(table)), _line_shares(table, amounts, weights)
     # An order's total, repeated on each of its lines, is far above most of them.
     far_above = (amounts.abs() > 1.5 * from_units.abs()).sum()
-    if far_above and _is_order_total(table, amounts, fewest=1):
+    if far_above and _is_order_total(table, amounts, min_amounts=1):
         return table.without(line), from_units
     if far_above > len(table) / 4:
         unit_header, line_header = table.headers[unit], table.headers[line]
@@ -77,8 +77,11 @@ def _row_amounts(table: Table, quantity: pl.Series | float, unit: str, line: str
     return table, amounts.fill_null(from_units)
 
 
-def _is_order_total(table: Table, amounts: pl.Series, fewest: int) -> bool:
-    """Whether every order of several lines has one amount, and so many different ones that it is no flat price."""
+def _is_order_total(table: Table, amounts: pl.Series, min_amounts: int) -> bool:
+    """
+    Whether `amounts` repeat an order's total on each of its lines. It takes `min_amounts` different ones to rule out a
+    flat price.
+    """
     if "order" not in table:
         return False
     rows = table.cells.select(*{"user", "order"} & {*table.cells.columns}, amount=amounts).drop_nulls("order")
@@ -88,19 +91,19 @@ def _is_order_total(table: Table, amounts: pl.Series, fewest: int) -> bool:
         orders = orders.filter(pl.col("lines") > 1).drop_nulls("low")
         if (orders["low"] != orders["high"]).any():
             return False
-    return orders["low"].n_unique() >= fewest
+    return orders["low"].n_unique() >= min_amounts
 
 
 def _line_shares(table: Table, amounts: pl.Series, weights: pl.Series) -> pl.Series:
-    """Spread an amount over its order's lines by their weights, unless the lines have different ones of their own."""
+    """Spread an order's amount over its lines by their weights. Lines with different amounts keep their own."""
     if "order" not in table:
         return amounts
     order = [role for role in ("user", "order") if role in table]
     amount, weight = pl.col("amount"), pl.col("weight")
-    is_one = (amount.min() == amount.max()).over(order) & pl.col("order").is_not_null()
+    is_order_level = (amount.min() == amount.max()).over(order) & pl.col("order").is_not_null()
     share = (amount.max() * weight / weight.sum()).over(order).fill_nan(0.0)
     rows = table.cells.select(*order, amount=amounts, weight=weights)
-    return rows.select(pl.when(is_one).then(share).otherwise(amount)).to_series()
+    return rows.select(pl.when(is_order_level).then(share).otherwise(amount)).to_series()
 
 
 def _order_sums(table: Table, amounts: pl.Series) -> pl.Series:
@@ -113,29 +116,33 @@ def _order_sums(table: Table, amounts: pl.Series) -> pl.Series:
 
 
 def _after_discounts(table: Table, revenue: pl.Series, quantity: pl.Series | float) -> pl.Series:
-    """A line's total has had its discount, unless it is a gross one or equals the price times the quantity."""
-    of_lines = "discount" in table or "discount_rate" in table
-    if not of_lines and "order_discount" not in table:
+    """Subtract discounts from gross amounts. A line's total is net already, unless it equals price times quantity."""
+    has_line_discounts = "discount" in table or "discount_rate" in table
+    if not has_line_discounts and "order_discount" not in table:
         return revenue
     gross = pl.repeat("line_price" not in table, len(table), eager=True)
     if "line_price" in table and "price" in table:
         gross = ((table.amounts("price") * quantity).abs() - revenue).abs().fill_null(1.0) < _CENT
-    off = _line_discounts(table, revenue).fill_null(0.0) if of_lines else revenue * 0
+    discounts = _line_discounts(table, revenue).fill_null(0.0) if has_line_discounts else revenue * 0
     if "order_discount" in table:  # An order's discount includes those of its lines.
         total = _line_shares(table, table.amounts("order_discount").abs().replace(0.0, None), revenue).fill_null(0.0)
-        off += (total - _line_shares(table, _order_sums(table, off), revenue)).clip(0).fill_null(0.0)
-    return (revenue - off * gross).clip(0)
+        discounts += (total - _line_shares(table, _order_sums(table, discounts), revenue)).clip(0).fill_null(0.0)
+    return (revenue - discounts * gross).clip(0)
 
 
 def _line_discounts(table: Table, revenue: pl.Series) -> pl.Series:
-    """Amounts or rates. A bare "discount" holds rates if all are below 1, or if some exceed their line and none 100."""
+    """
+    Each line's discount as an amount.
+
+    A column headed just "discount" holds rates if all are below 1, or if some exceed their line and none exceeds 100.
+    """
     role = "discount" if "discount" in table else "discount_rate"
     numbers, header = table.convert(role, _without_percent).abs(), table.headers[role]
     percent = table.convert(role, lambda cells: to_text(cells).str.contains("%", literal=True)).any()
     fractions = (numbers <= 1).all() and not percent
     is_rate = percent or role == "discount_rate" or "%" in header
     if not is_rate and not re.search(r"(?i)amount|amt|value|total|item|line|s$|[(\[]", header):
-        if numbers.is_in([0.0, 1.0]).all():  # Whether there was one.
+        if numbers.is_in([0.0, 1.0]).all():  # The column only flags that there was a discount.
             return revenue * 0
         is_rate = fractions or ((numbers <= 100).all() and ((numbers > revenue) & (revenue > 0)).any())
     return revenue * numbers / (1 if fractions else 100) if is_rate else numbers

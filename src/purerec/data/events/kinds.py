@@ -1,4 +1,4 @@
-"""What each row of a log says happened."""
+"""The kind of each event, from its type or its rating."""
 
 import re
 from enum import IntEnum
@@ -10,7 +10,7 @@ from purerec.data.parse.cells import to_text
 
 
 class Kind(IntEnum):
-    """What an event says. A log with no event or click column holds purchases."""
+    """The kinds of event. A log with no event or click column holds purchases."""
 
     IMPRESSION = 0  # shown and not clicked
     CLICK = 1  # a click or a view
@@ -23,8 +23,8 @@ class Kind(IntEnum):
 NO_INTEREST = 254
 UNKNOWN = 255
 
-# The first pattern that an event type's words fit decides, so "remove from cart" is no cart and "view order" no order.
-_MEANINGS = (
+# The first matching pattern wins, so "remove from cart" is not a cart and "view order" is not an order.
+_KIND_PATTERNS = (
     (r"(no|non|not|un) ?click(ed)?|not viewed|view item list|view promotion|list view(ed)?", Kind.IMPRESSION),
     (r"dislike\w*|thumbs? down|not interested", Kind.DISLIKE),
     (
@@ -58,20 +58,20 @@ _MEANINGS = (
     ),
 )
 _MAX_TYPES = 10_000
-_SCALES = (1, 5, 10, 100)
-_FEW_RATINGS = 20
+_RATING_SCALES = (1, 5, 10, 100)
+_MIN_RATINGS_TO_JUDGE = 20
 
 
 def parse_event_types(values: pl.Series) -> pl.Series:
     """UInt8: a `Kind`, `NO_INTEREST` or `UNKNOWN` for each distinct type."""
-    if len(values) > _MAX_TYPES:  # ids or free text
+    if len(values) > _MAX_TYPES:  # These are ids or free text.
         return pl.repeat(UNKNOWN, len(values), dtype=pl.UInt8, eager=True)
-    return pl.Series([_meaning(name) for name in to_text(values).str.normalize("NFKC")], dtype=pl.UInt8)
+    return pl.Series([_kind_of(name) for name in to_text(values).str.normalize("NFKC")], dtype=pl.UInt8)
 
 
-def _meaning(event_type: str) -> int:
+def _kind_of(event_type: str) -> int:
     words = " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", event_type[:200]).lower()))
-    return next((int(kind) for pattern, kind in _MEANINGS if re.search(rf"\b(?:{pattern})\b", words)), UNKNOWN)
+    return next((int(kind) for pattern, kind in _KIND_PATTERNS if re.search(rf"\b(?:{pattern})\b", words)), UNKNOWN)
 
 
 def parse_ratings(values: pl.Series) -> pl.Series:
@@ -83,19 +83,20 @@ def parse_ratings(values: pl.Series) -> pl.Series:
 
 def low_ratings(ratings: pl.Series, items: pl.Series) -> pl.Series | None:
     """
-    Which ratings lie in the lower half of their scale: up to 2.5 of 5, or 5 of 10. None for a column that holds no
-    one's ratings, but counts or each item's average.
+    Flag the ratings in the lower half of their scale: up to 2.5 of 5, or 5 of 10.
+
+    Returns None if the column holds counts or each item's average, and not users' ratings.
     """
-    given = ratings.drop_nulls()
-    lowest, highest = cast(tuple[float, float], (given.min() or 0, given.max() or 0))
-    if not len(given) or highest > _SCALES[-1]:
+    known = ratings.drop_nulls()
+    lowest, highest = cast(tuple[float, float], (known.min() or 0, known.max() or 0))
+    if not len(known) or highest > _RATING_SCALES[-1]:
         return None
-    if (given * 2 % 1 != 0).any() and pl.DataFrame([items, ratings]).drop_nulls().n_unique() == items.n_unique():
+    if (known * 2 % 1 != 0).any() and pl.DataFrame([items, ratings]).drop_nulls().n_unique() == items.n_unique():
         return None
-    top = next(scale for scale in _SCALES if highest <= scale)
-    if lowest < 0 and (lowest != -1 or top == 1):
+    scale_top = next(scale for scale in _RATING_SCALES if highest <= scale)
+    if lowest < 0 and (lowest != -1 or scale_top == 1):
         return (ratings < 0).fill_null(False)
-    # Where most rows have no rating, they say 0 or -1.
-    unrated = (ratings < 0) | ((ratings == 0) & (top > 1 and given.mode().min() == 0))
-    low = ((ratings <= top / 2) & ~unrated).fill_null(False)
-    return None if len(given) >= _FEW_RATINGS and top > 1 and low.sum() > len(given) * 2 / 3 else low
+    # Exports write 0 or -1 for rows that have no rating.
+    unrated = (ratings < 0) | ((ratings == 0) & (scale_top > 1 and known.mode().min() == 0))
+    low = ((ratings <= scale_top / 2) & ~unrated).fill_null(False)
+    return None if len(known) >= _MIN_RATINGS_TO_JUDGE and scale_top > 1 and low.sum() > len(known) * 2 / 3 else low

@@ -1,4 +1,4 @@
-"""An order's lines: what only the first of them says, which are no sales of their own, and which did not stand."""
+"""Order lines: filling in order-level cells, skipping lines that are no sales, and applying statuses."""
 
 import re
 from dataclasses import replace
@@ -12,26 +12,26 @@ from purerec.data.parse.roles import header_key
 from purerec.data.table import Table
 
 UNKNOWN_STATUS = "sales with an unknown status"
-MARKS = ("status", "cancelled", "refunded")
-_LINE = ("user", "order", "item")
-_OF_A_LINE = r"(?i)item|line|product|return|fulfil|artikel|position"
-_OF_AN_ORDER = r"(?i)order|financial|payment|cancel|bestell|commande|pedido"
-_OF_A_BUNDLE = "a part of a bundle, whose own line counts"
-_REGIONS = ("state", "estado", "stato", "etat")
-_OF_ORDERS = ("orders.standing", "orders.cancelled", "orders.refunded", "orders.not_undone")
-_FEW_LINES = 20
-_STATUSES_NAMED = 8
+STATUS_ROLES = ("status", "cancelled", "refunded")
+_LINE_KEY = ("user", "order", "item")
+_LINE_HEADER = r"(?i)item|line|product|return|fulfil|artikel|position"
+_ORDER_HEADER = r"(?i)order|financial|payment|cancel|bestell|commande|pedido"
+_BUNDLE_PART = "a part of a bundle, whose own line counts"
+_REGION_HEADERS = ("state", "estado", "stato", "etat")
+_STATUS_WORDS = ("orders.sold", "orders.cancelled", "orders.refunded", "orders.partly_undone")
+_MIN_RENTAL_LINES = 20
+_MAX_STATUSES_LISTED = 8
 
 
 def holds_statuses(header: str, cells: pl.Series) -> bool:
-    """A "status" of views and carts is the event's type, numbers are unknown codes, and a "state" may be Ohio."""
+    """Whether a column holds order statuses, and not event types, numeric codes or regions such as Ohio."""
     values = to_text(cells.drop_nulls().unique().head(100))
-    if header_key(header) in _REGIONS:
+    if header_key(header) in _REGION_HEADERS:
         return _is_known(values).sum() * 2 > len(values)
     if mentions(values, "orders.cancelled").any():
         return True
-    of_visits = parse_event_types(values).is_in([Kind.CLICK, Kind.CART]) & ~mentions(values, *_OF_ORDERS)
-    return of_visits.sum() * 3 < len(values) and not values.str.contains(r"^-?[\d.]+$").all()
+    is_browsing = parse_event_types(values).is_in([Kind.CLICK, Kind.CART]) & ~mentions(values, *_STATUS_WORDS)
+    return is_browsing.sum() * 3 < len(values) and not values.str.contains(r"^-?[\d.]+$").all()
 
 
 def with_unpacked_lines(table: Table) -> Table:
@@ -45,45 +45,45 @@ def with_unpacked_lines(table: Table) -> Table:
 
 
 def with_order_details(table: Table) -> Table:
-    """Give every line the customer, the time and the status that an export writes on an order's first line only."""
-    whose = [role for role in ("user", "email", "time", "date") if role in table and table.blank(role).any()]
-    if {"time", "date"} & {*whose}:  # A sheet with merged cells leaves out even the order's number.
+    """Copy the customer, time and status to every line, where an export writes them on an order's first line only."""
+    partly_blank = [role for role in ("user", "email", "time", "date") if role in table and table.blank(role).any()]
+    if {"time", "date"} & {*partly_blank}:  # A sheet with merged cells leaves out even the order's number.
         continues = table.cells.select(
-            pl.all_horizontal(pl.col({"order", "user", *whose} & {*table.cells.columns}).is_null())
+            pl.all_horizontal(pl.col({"order", "user", *partly_blank} & {*table.cells.columns}).is_null())
         ).to_series()
         if continues.any():
             first = pl.when(~continues).then(pl.int_range(len(table))).forward_fill()
             table = table.with_columns(pl.col("order").gather(first))
-    candidates = [key for role in (*MARKS, "currency") for key in table.keys(role) if table.blank(key).any()]
-    details = whose + [key for key in candidates if _is_of_the_order(table, key)]
+    candidates = [key for role in (*STATUS_ROLES, "currency") for key in table.keys(role) if table.blank(key).any()]
+    details = partly_blank + [key for key in candidates if _is_order_level(table, key)]
     return table.with_columns(*(_filled_by_order(table, key) for key in details))
 
 
-def _is_of_the_order(table: Table, key: str) -> bool:
-    header, said = table.headers[key], ~table.blank(key)
-    if re.search(_OF_A_LINE, header) and not re.search(r"(?i)^(order|fulfil\w+)\W*stat", header):
+def _is_order_level(table: Table, key: str) -> bool:
+    header, filled = table.headers[key], ~table.blank(key)
+    if re.search(_LINE_HEADER, header) and not re.search(r"(?i)^(order|fulfil\w+)\W*stat", header):
         return False
-    on_first_lines = not (said & ~table.cells["order"].is_first_distinct()).any()
-    return on_first_lines or bool(re.search(_OF_AN_ORDER, header))
+    on_first_lines = not (filled & ~table.cells["order"].is_first_distinct()).any()
+    return on_first_lines or bool(re.search(_ORDER_HEADER, header))
 
 
 def _filled_by_order(table: Table, key: str) -> pl.Series:
-    """Only where the order's other lines agree, as some shops number each customer's orders from 1."""
+    """Fill blanks from the order's other lines if they agree. Some shops number each customer's orders from 1."""
     order, cells = table.cells["order"], table.cells[key]
-    wanting = order.filter(cells.is_null()).drop_nulls().unique()
-    sources = cells.is_not_null() & order.is_in(wanting.implode())
+    incomplete = order.filter(cells.is_null()).drop_nulls().unique()
+    sources = cells.is_not_null() & order.is_in(incomplete.implode())
     if not sources.any() or cells.dtype.is_nested():
         return cells
-    said = pl.DataFrame({"order": order, "value": cells}).filter(sources).unique().unique("order", keep="none")
-    return cells.fill_null(order.to_frame().join(said, on="order", how="left", maintain_order="left")["value"])
+    filled = pl.DataFrame({"order": order, "value": cells}).filter(sources).unique().unique("order", keep="none")
+    return cells.fill_null(order.to_frame().join(filled, on="order", how="left", maintain_order="left")["value"])
 
 
-def without_other_lines(table: Table) -> Table:
-    """Skip the lines that a bundle's own line has counted, and those that the export calls shipping, tax or a fee."""
+def without_fees_and_bundle_parts(table: Table) -> Table:
+    """Skip lines for shipping, tax and fees, and the parts of a bundle that has a line of its own."""
     if "line_type" in table:
         charges = table.convert("line_type", lambda types: says(types, "orders.charge_lines"))
         table = table.skip(charges, "a line for shipping, tax, a fee or a coupon")
-        table = table.skip(table.convert("line_type", lambda types: says(types, "orders.bundle_parts")), _OF_A_BUNDLE)
+        table = table.skip(table.convert("line_type", lambda types: says(types, "orders.bundle_parts")), _BUNDLE_PART)
     if "parent_line" not in table:
         return table
     order = to_text(table.cells["order"]) if "order" in table else pl.repeat("", len(table), eager=True)
@@ -99,13 +99,13 @@ def without_other_lines(table: Table) -> Table:
     if "line" not in table and "price" in table and "sku" not in table.headers["parent_line"].lower():
         free = table.amounts("price").fill_null(0) == 0
         child |= free & parents.is_not_null() & ~parents.str.ends_with("\0" + "0")
-    return table.skip(child, _OF_A_BUNDLE)
+    return table.skip(child, _BUNDLE_PART)
 
 
 def without_resent_orders(table: Table) -> Table:
-    """A tracker sends a purchase again whenever its confirmation page is reloaded."""
+    """Skip repeated purchases of one order. A tracker sends them again when the confirmation page is reloaded."""
     bought = (table.cells["kind"] == Kind.PURCHASE) & ~table.blank("order")
-    line = [role for role in _LINE if role in table]
+    line = [role for role in _LINE_KEY if role in table]
     lines = table.cells.select(*line, "time").filter(bought)
     later = pl.col("time") > pl.col("time").min().over(line)
     if "user" in table:  # An id that several users have, such as 0, is no order's.
@@ -116,49 +116,52 @@ def without_resent_orders(table: Table) -> Table:
 
 def with_statuses(table: Table) -> Table:
     """
-    Skip the lines of orders that never became sales, and mark as "sent_back" those that were refunded in full.
-    What is left of a line that was partly cancelled or refunded stands.
+    Skip cancelled lines, and flag fully refunded ones in "is_returned".
+
+    A line that was partly cancelled or refunded keeps the rest of its quantity.
     """
-    if not any(role in table for role in (*MARKS, "cancelled_quantity", "refunded_quantity")):
+    if not any(role in table for role in (*STATUS_ROLES, "cancelled_quantity", "refunded_quantity")):
         return table
-    cancelled, refunded = (_marked(table, role) for role in ("cancelled", "refunded"))
-    table = table.with_columns(never_sold=cancelled, sent_back=refunded & ~cancelled)
+    cancelled, refunded = (_lines_with_outcome(table, role) for role in ("cancelled", "refunded"))
+    table = table.with_columns(is_cancelled=cancelled, is_returned=refunded & ~cancelled)
     if "quantity" in table:
-        table = _with_standing_quantities(table)
+        table = _with_kept_shares(table)
     bought = pl.col("kind") == int(Kind.PURCHASE)
-    line = [role for role in _LINE if role in table]
+    line = [role for role in _LINE_KEY if role in table]
     if "order" in table and "time" in table:
         table = _with_status_changes(table)
     if (returns := table.cells["kind"] == Kind.RETURN).any():
         # The log has a return of its own for these lines, and a second would undo some other purchase.
         has_return = pl.lit(returns).any().over(line)
-        table = table.with_columns(pl.col("never_sold", "sent_back") & ~has_return)
-    table = table.with_columns(pl.col("never_sold", "sent_back") & bought)
-    table = replace(table, cancelled=table.cells.filter("never_sold"))
-    table = table.skip(table.cells["never_sold"], "a cancelled or failed order")
+        table = table.with_columns(pl.col("is_cancelled", "is_returned") & ~has_return)
+    table = table.with_columns(pl.col("is_cancelled", "is_returned") & bought)
+    table = replace(table, cancelled=table.cells.filter("is_cancelled"))
+    table = table.skip(table.cells["is_cancelled"], "a cancelled or failed order")
     for key in table.keys("status"):
         unknown = ~table.convert(key, _is_known).fill_null(True) & (table.cells["kind"] == Kind.PURCHASE)
-        names = to_text(table.cells[key].filter(unknown).unique()).sort().head(_STATUSES_NAMED)
+        names = to_text(table.cells[key].filter(unknown).unique()).sort().head(_MAX_STATUSES_LISTED)
         table = table.note(f"{UNKNOWN_STATUS} ({', '.join(repr(name[:40]) for name in names)})", int(unknown.sum()))
     return table
 
 
 def _with_status_changes(table: Table) -> Table:
-    """Where a line has a row for each change of status, the first sale counts, and the first marked row undoes it."""
+    """
+    Handle logs with a row for each change of status: the first sale counts, and a later cancellation is its return.
+    """
     if table.cells.select(pl.struct("order", "time").n_unique() == pl.col("order").n_unique()).item():
         return table
-    line, time = [role for role in _LINE if role in table], pl.col("time")
+    line, time = [role for role in _LINE_KEY if role in table], pl.col("time")
     bought = (pl.col("kind") == int(Kind.PURCHASE)) & pl.col("order").is_not_null()
-    marked = pl.col("never_sold") | pl.col("sent_back")
+    undone = pl.col("is_cancelled") | pl.col("is_returned")
 
     def first(rows: pl.Expr) -> pl.Expr:
         return pl.when(rows).then(time).min().over(line)
 
-    table = table.with_columns(after_sale=(bought & (time > first(bought & ~marked))).fill_null(False))
-    undoes = pl.col("after_sale") & marked
-    if keys := table.keys("status"):  # A later row with the same status sells, or takes back, some more.
+    table = table.with_columns(after_sale=(bought & (time > first(bought & ~undone))).fill_null(False))
+    undoes = pl.col("after_sale") & undone
+    if keys := table.keys("status"):  # A later row with the same status is a further sale or return.
         repeats = pl.lit(False)
-        for rows in (bought & ~marked, undoes):
+        for rows in (bought & ~undone, undoes):
             status = pl.when(rows).then(pl.struct(keys).hash())
             repeats |= rows & (time > first(rows)) & (status.min().over(line) != status.max().over(line))
         table = table.skip(table.cells.select(repeats).to_series(), "a later status of the same line")
@@ -166,24 +169,25 @@ def _with_status_changes(table: Table) -> Table:
 
 
 def _is_known(statuses: pl.Series) -> pl.Series:
-    return mentions(statuses, *_OF_ORDERS) | says(statuses, "orders.unplaced")
+    return mentions(statuses, *_STATUS_WORDS) | says(statuses, "orders.unplaced")
 
 
-def _marked(table: Table, outcome: str) -> pl.Series:
+def _lines_with_outcome(table: Table, outcome: str) -> pl.Series:
     def by_words(statuses: pl.Series) -> pl.Series:
-        return mentions(statuses, f"orders.{outcome}") & ~mentions(statuses, "orders.not_undone")
+        return mentions(statuses, f"orders.{outcome}") & ~mentions(statuses, "orders.partly_undone")
 
     marks = [table.convert(key, by_words) for key in table.keys("status")]
     if outcome == "cancelled":
         marks += [table.convert(key, lambda cells: says(cells, "orders.unplaced")) for key in table.keys("status")]
     marks += [table.convert(key, lambda cells: is_set(cells) | by_words(cells)) for key in table.keys(outcome)]
-    if outcome == "refunded" and len(table) >= _FEW_LINES:  # Where nearly all comes back, it was lent or hired.
+    if outcome == "refunded" and len(table) >= _MIN_RENTAL_LINES:
+        # If nearly everything is returned, these are rentals.
         marks = [mark for mark in marks if mark.sum() < 0.9 * len(table)]
-    return table.cells.with_columns(marked=pl.any_horizontal(False, *marks).fill_null(False))["marked"]
+    return table.cells.with_columns(undone=pl.any_horizontal(False, *marks).fill_null(False))["undone"]
 
 
-def _with_standing_quantities(table: Table) -> Table:
-    """The share of each line that stands is kept as "standing", for its money."""
+def _with_kept_shares(table: Table) -> Table:
+    """Add "kept_share": the share of each line that was neither cancelled nor refunded."""
     ordered = table.cells["quantity"]
     cancelled, refunded = (
         pl.max_horizontal(0.0, *(table.amounts(key).abs() for key in table.keys(role)))
@@ -191,9 +195,9 @@ def _with_standing_quantities(table: Table) -> Table:
     )
     left = pl.lit(ordered) - cancelled - refunded
     none_left = (left < 1e-9) & (pl.col("kind") == int(Kind.PURCHASE))
-    standing = pl.when(left >= 1e-9).then(left / ordered).otherwise(1.0)
+    kept_share = pl.when(left >= 1e-9).then(left / ordered).otherwise(1.0)
     return table.with_columns(
-        never_sold=pl.col("never_sold") | (none_left & (refunded == 0)),
-        sent_back=pl.col("sent_back") | (none_left & (refunded > 0)),
-        standing=standing,
+        is_cancelled=pl.col("is_cancelled") | (none_left & (refunded == 0)),
+        is_returned=pl.col("is_returned") | (none_left & (refunded > 0)),
+        kept_share=kept_share,
     )

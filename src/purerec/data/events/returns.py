@@ -1,17 +1,18 @@
-"""Returns: netting them against purchases, and finding what a user sent back for good."""
+"""Netting returns against purchases, and finding the items that a user rejected."""
 
 import polars as pl
 
 from purerec.data.events.kinds import Kind
 
-_ROUNDING = 1e-5  # of a purchase's quantity, which is held as Float32
+_TOLERANCE = 1e-5  # of a purchase's quantity, which is held as Float32
 
 
 def net_events(events: pl.DataFrame) -> pl.DataFrame:
     """
-    Take each return off the same pair's latest earlier purchases, and drop it. What is left of a purchase keeps its
-    share of the quantity, revenue and cost. Takes `Dataset.events`, or events with text ids, and keeps their order.
-    Dislikes go too, so that what is left is impressions and responses.
+    Subtract each return from the same user's latest earlier purchases of the item, and drop returns and dislikes.
+
+    A partly returned purchase keeps its share of the quantity, revenue and cost. Takes `Dataset.events`, or events with
+    text ids, and keeps their order.
     """
     if (disliked := events["kind"] == Kind.DISLIKE).any():
         events = events.filter(~disliked)
@@ -21,7 +22,7 @@ def net_events(events: pl.DataFrame) -> pl.DataFrame:
     pair = _pair(events)
     order = [name for name in ("time", "kind", "row") if name in (*events.columns, "row")]
     quantity = pl.col("quantity").cast(pl.Float64) if "quantity" in events.columns else pl.lit(1.0)
-    trades = (
+    changes = (
         events.lazy()
         .with_row_index("row")
         .filter(pl.col("kind") >= int(Kind.PURCHASE))
@@ -29,11 +30,13 @@ def net_events(events: pl.DataFrame) -> pl.DataFrame:
         .select(*pair, *order, change=pl.when(pl.col("kind") == int(Kind.RETURN)).then(-quantity).otherwise(quantity))
         .sort(*pair, *order)
     )
-    # Purchases pile up and returns come off the top, so a purchase keeps what lies below the pile's lowest later level.
-    level, change = pl.col("level"), pl.col("change")
-    share = (level.cum_min(reverse=True).over(pair) - (level - change)) / change
-    left = pl.when((change < 0) | (share < _ROUNDING)).then(0.0).when(share > 1 - _ROUNDING).then(1.0).otherwise(share)
-    shares = trades.with_columns(level=change.cum_sum().over(pair)).select("row", left=left).collect()
+    # Returns are last in, first out, so a purchase keeps the units that lie below the lowest later balance.
+    balance, change = pl.col("balance"), pl.col("change")
+    share = (balance.cum_min(reverse=True).over(pair) - (balance - change)) / change
+    left = (
+        pl.when((change < 0) | (share < _TOLERANCE)).then(0.0).when(share > 1 - _TOLERANCE).then(1.0).otherwise(share)
+    )
+    shares = changes.with_columns(balance=change.cum_sum().over(pair)).select("row", left=left).collect()
     kept = pl.repeat(1.0, len(events), eager=True).scatter(shares["row"], shares["left"])
     amounts = (events[name] for name in ("quantity", "revenue", "cost") if name in events.columns)
     return events.with_columns((amount * kept).cast(amount.dtype) for amount in amounts).filter(kept > 0)
@@ -41,8 +44,9 @@ def net_events(events: pl.DataFrame) -> pl.DataFrame:
 
 def rejected_pairs(events: pl.DataFrame) -> pl.DataFrame:
     """
-    The users and items, as the two id columns of `events`, where the user sent the item back and has kept none, or
-    disliked it and has not bought it since. Someone who returned one of three mugs has not rejected it.
+    The pairs where the user returned the item and kept none, or disliked it and has not bought it since.
+
+    Someone who returned one of three mugs has not rejected it. The result has the two id columns of `events`.
     """
     pair = _pair(events)
     returned = events.filter(pl.col("kind") == int(Kind.RETURN)).select(pair).unique()

@@ -11,12 +11,12 @@ from purerec.data.events.guests import GUESTS, with_distinct_receipts, without_s
 from purerec.data.events.ids import holds_ids, with_items, with_users
 from purerec.data.events.kinds import NO_INTEREST, UNKNOWN, Kind, low_ratings, parse_event_types, parse_ratings
 from purerec.data.events.orders import (
-    MARKS,
+    STATUS_ROLES,
     holds_statuses,
     with_order_details,
     with_statuses,
     with_unpacked_lines,
-    without_other_lines,
+    without_fees_and_bundle_parts,
     without_resent_orders,
 )
 from purerec.data.exports import EVENT_NAMES, LAYOUTS, MISSING, NEVER_IDS
@@ -31,14 +31,21 @@ from purerec.runtime.errors import InputError
 
 UNKNOWN_TYPE = "an unknown event type"
 VISITS = ("order", "session")
-_MONEY = ("line_gross", "discount", "discount_rate", "order_discount", "refund", *(f"base_{role}" for role in LOCAL))
-_COUNTS = ("cancelled_quantity", "refunded_quantity")
+_MONEY_ROLES = (
+    "line_gross",
+    "discount",
+    "discount_rate",
+    "order_discount",
+    "refund",
+    *(f"base_{role}" for role in LOCAL),
+)
+_COUNT_ROLES = ("cancelled_quantity", "refunded_quantity")
 EVENT_ROLES = Roles(
     {**EVENT_NAMES, "user": [*EVENT_NAMES["user"], *EVENT_NAMES["session"]]},
     ("user", "item"),
     stand_ins={"user": "order"},
     layouts=LAYOUTS["events"],
-    several=("categories", *MARKS, *_COUNTS),
+    several=("categories", *STATUS_ROLES, *_COUNT_ROLES),
     sharing=("name", "session", "parent_line"),
     unasked=(
         "category",
@@ -51,12 +58,12 @@ EVENT_ROLES = Roles(
         "line_type",
         "currency",
         "rating",
-        *_MONEY,
+        *_MONEY_ROLES,
     ),
     checks={
         **dict.fromkeys(("user", "item", "email", "visitor"), holds_ids),
         **dict.fromkeys(("category", "categories"), names_categories),
-        **dict.fromkeys((*_MONEY, *_COUNTS), holds_amounts),
+        **dict.fromkeys((*_MONEY_ROLES, *_COUNT_ROLES), holds_amounts),
         "status": holds_statuses,
     },
     never_ids=NEVER_IDS,
@@ -105,17 +112,17 @@ def with_visit_codes(events: pl.DataFrame, user: str = "user") -> pl.DataFrame:
 
 
 def _ranked_ids(values: pl.Series) -> pl.Series:
-    """Shorter ids come first, so that numbers stand in their order."""
+    """Number distinct ids in order. Shorter ones come first, so that numbers sort by value."""
     ids = to_text(values)
     order = ids.to_frame("id").select(pl.arg_sort_by(pl.col("id").str.len_bytes(), "id")).to_series()
     return order.arg_sort().cast(pl.Int32)
 
 
 def parse_events(table: Table, time_format: str | None) -> tuple[Table, pl.DataFrame]:
-    """A table with a row for each event, and the columns of `Dataset.events` but for user and item."""
+    """Returns the table with one row for each event, and the columns of `Dataset.events` other than user and item."""
     table = with_unpacked_lines(table) if "packed" in table else table
     table = _without_empty_columns(table)
-    table = without_other_lines(with_order_details(table) if "order" in table else table)
+    table = without_fees_and_bundle_parts(with_order_details(table) if "order" in table else table)
     table = with_users(table) if "user" in table.headers else table
     table = with_items(table)
     table = _with_times(_without_empty_columns(table), time_format)
@@ -144,18 +151,18 @@ def parse_events(table: Table, time_format: str | None) -> tuple[Table, pl.DataF
 
 
 def _without_empty_columns(table: Table) -> Table:
-    """A column with no values plays no role. Clicks are the exception: none of the rows was clicked."""
+    """Drop the roles of empty columns. An empty click or purchase flag stays, since it means that there were none."""
     optional = (role for role in table.headers if role not in ("user", "item", "click", "purchase"))
     return table.without(*(role for role in optional if len(table) and table.cells[role].null_count() == len(table)))
 
 
 def _with_times(table: Table, time_format: str | None) -> Table:
-    """Times may stand in a time column, a date column, or both."""
+    """Parse the times from a time column, a date column, or both."""
     if "time" in table and "date" in table:
         clock = to_text(table.cells["time"].drop_nulls().head(100))
         if clock.str.contains(f"(?i)^(?:1899-12-3[01] )?{CLOCK}$").all():
             day = to_text(table.cells["date"]).str.replace(r"[ T]00:00:00(\.0+)?$", "")
-            clock = to_text(table.cells["time"]).str.replace("^1899-12-3[01] ", "")  # how a sheet holds a time of day
+            clock = to_text(table.cells["time"]).str.replace("^1899-12-3[01] ", "")  # A sheet adds this date.
             table = table.with_columns((day + (" " + clock).fill_null("")).alias("time"))
         else:
             _require_same_days(table, time_format)
@@ -170,7 +177,7 @@ def _with_times(table: Table, time_format: str | None) -> Table:
 
 
 def _require_same_days(table: Table, time_format: str | None) -> None:
-    """A date beside a full time is harmless if it only repeats that time's day, in whatever zone."""
+    """Refuse a date column that disagrees with the time column by more than a time zone could explain."""
     head = replace(table, cells=table.cells.head(10_000), lines=table.lines.head(10_000))
     for date_format in (None, "day-first", "month-first"):
         try:
@@ -188,7 +195,7 @@ def _with_known_types(table: Table) -> Table:
     kinds = table.convert("event", parse_event_types)
     unknown = kinds == UNKNOWN
     if unknown.sum() * 2 > len(table):
-        if header_key(table.headers["event"]) == "type" and unknown.all():  # of the product, then
+        if header_key(table.headers["event"]) == "type" and unknown.all():  # It is the product's type.
             return table.without("event")
         table.require(
             "event",
@@ -227,38 +234,38 @@ def _with_kinds(table: Table) -> Table:
 
 
 def _with_quantities(table: Table) -> Table:
-    """Positive quantities, 1 where a row gives none."""
+    """Make quantities positive, and 1 where a row gives none."""
     table = table.skip((table.cells["kind"] >= Kind.PURCHASE) & (table.cells["quantity"] == 0), "a quantity of 0")
-    taken_back = (table.cells["kind"] < Kind.PURCHASE) & (table.cells["quantity"] < 0)
-    table = table.skip(taken_back, "a negative quantity on a view or a cart")
+    is_removal = (table.cells["kind"] < Kind.PURCHASE) & (table.cells["quantity"] < 0)
+    table = table.skip(is_removal, "a negative quantity on a view or a cart")
     quantity = table.cells["quantity"].abs().replace(0.0, 1.0).fill_null(1.0)
     return table.with_columns(quantity)
 
 
 def _with_returns(table: Table) -> Table:
-    if "standing" in table:
+    if "kept_share" in table:
         amounts = {"quantity", "revenue", "total_cost"} & {*table.cells.columns}
-        table = table.with_columns(pl.col(amounts) * pl.col("standing"))
-    if "sent_back" in table:
-        table = _followed_by(
-            table, table.cells["sent_back"], Kind.RETURN, "refunded lines, each a purchase and a return"
+        table = table.with_columns(pl.col(amounts) * pl.col("kept_share"))
+    if "is_returned" in table:
+        table = _with_second_events(
+            table, table.cells["is_returned"], Kind.RETURN, "refunded lines, each a purchase and a return"
         )
     return table
 
 
 def _with_dislikes(table: Table) -> Table:
-    """A low rating is a dislike. In a log of sales it comes beside the purchase, which did happen."""
+    """Turn low ratings into dislikes. In a log of sales, the purchase is kept and the dislike is added."""
     low = low_ratings(table.convert("rating", parse_ratings), table.cells["item"])
     if low is None:
         return table.without("rating")
     low &= table.cells["kind"].is_in([Kind.CLICK, Kind.CART, Kind.PURCHASE])
     sold = low & (table.cells["kind"] == Kind.PURCHASE) & ("quantity" in table or "order" in table)
     table = table.with_columns(kind=pl.when(low & ~sold).then(int(Kind.DISLIKE)).otherwise("kind").cast(pl.UInt8))
-    return _followed_by(table, sold, Kind.DISLIKE, "low ratings, each a purchase and a dislike")
+    return _with_second_events(table, sold, Kind.DISLIKE, "low ratings, each a purchase and a dislike")
 
 
-def _followed_by(table: Table, rows: pl.Series, kind: Kind, note: str) -> Table:
-    """Write the marked rows twice, the second time as another kind of event."""
+def _with_second_events(table: Table, rows: pl.Series, kind: Kind, note: str) -> Table:
+    """Follow each of `rows` with a copy that has another kind."""
     if not rows.any():
         return table
     taken = pl.concat([pl.int_range(len(table), dtype=pl.UInt32, eager=True), rows.arg_true()]).sort()

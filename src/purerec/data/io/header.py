@@ -31,7 +31,7 @@ class Start:
 
 def named_roles(headers: Sequence[str], roles: Roles) -> dict[str, set[str]]:
     """Each role that these headers may name, with those that may."""
-    fitting = roles.in_layout(headers)[0].contenders(headers)
+    fitting = roles.in_layout(headers)[0].candidates(headers)
     named = {role: {headers[index] for rank in ranks for index in rank} for role, ranks in fitting.items()}
     for role, choice in {**roles.offered, **(roles.chosen or {})}.items():
         if position_of(choice) is None:

@@ -1,4 +1,4 @@
-"""An item has one main category, and may be filed under more: in a list, along a path, or in further columns."""
+"""Finding items by category. Besides its main one, an item may have more: in a list, a path or further columns."""
 
 import re
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ import polars as pl
 from purerec.data.parse.labels import list_entries
 from purerec.runtime.arrays import Flags
 
-_LEVEL = r"\s*(?:[>»›→/\\]+|::)\s*"
+_PATH_SEPARATOR = r"\s*(?:[>»›→/\\]+|::)\s*"
 
 
 def in_categories(items: pl.DataFrame, names: Iterable[str]) -> Flags:
@@ -23,38 +23,40 @@ def in_categories(items: pl.DataFrame, names: Iterable[str]) -> Flags:
     >>> in_categories(pl.DataFrame({"category": ["Gifts|Alcohol > Wine", "Tea", None]}), ["alcohol"]).tolist()
     [True, False, False]
     """
-    wanted = _folded(pl.Series(list(names), dtype=pl.String))
+    wanted = _normalised(pl.Series(list(names), dtype=pl.String))
     found = pl.repeat(False, len(items), eager=True)
     for cells in _cells(items):
-        filed = _filed_under(cells.drop_nulls().unique())
-        found |= cells.is_in(filed["cell"].filter(_folded(filed["name"]).is_in(wanted.implode())).implode())
+        named = _names_by_cell(cells.drop_nulls().unique())
+        found |= cells.is_in(named["cell"].filter(_normalised(named["name"]).is_in(wanted.implode())).implode())
     return found.fill_null(False).to_numpy(writable=True)
 
 
 def category_names(items: pl.DataFrame) -> list[str]:
     """Every name by which `in_categories` finds an item, sorted."""
-    return _filed_under(pl.concat(_cells(items)).drop_nulls().unique())["name"].unique().sort().to_list()
+    return _names_by_cell(pl.concat(_cells(items)).drop_nulls().unique())["name"].unique().sort().to_list()
 
 
 def _cells(items: pl.DataFrame) -> list[pl.Series]:
     return [items[name].cast(pl.String) for name in ("category", "categories") if name in items.columns]
 
 
-def _folded(names: pl.Series) -> pl.Series:
+def _normalised(names: pl.Series) -> pl.Series:
     plain = names.str.normalize("NFKC").str.to_lowercase().str.strip_chars().str.strip_chars_end(".")
-    return plain.str.replace_all(_LEVEL, ">")
+    return plain.str.replace_all(_PATH_SEPARATOR, ">")
 
 
-def _filed_under(cells: pl.Series) -> pl.DataFrame:
-    """A comma or a slash may separate names or be part of one, so both readings count."""
+def _names_by_cell(cells: pl.Series) -> pl.DataFrame:
+    """
+    Each `name` by which each `cell` is found. A comma or slash may be a separator or part of a name, so both count.
+    """
     rows = []
     for cell in cells:
         entries = list_entries(cell)
         paths = {*entries, *(part for entry in entries for part in list_entries(entry, commas=True))}
         names = {cell, *paths}
         for path in paths:
-            names.update(path[: mark.start()] for mark in re.finditer(_LEVEL, path))
-            names.update(re.split(_LEVEL, path), re.split(r"\s*[>»›→]+\s*", path))
+            names.update(path[: mark.start()] for mark in re.finditer(_PATH_SEPARATOR, path))
+            names.update(re.split(_PATH_SEPARATOR, path), re.split(r"\s*[>»›→]+\s*", path))
             names.update(path.split(".") if re.fullmatch(r"[a-z_]+(\.[a-z_]+)+", path) else ())
         rows += [(cell, name) for name in names if name]
     return pl.DataFrame(rows, {"cell": pl.String, "name": pl.String}, orient="row")

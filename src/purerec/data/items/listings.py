@@ -1,4 +1,4 @@
-"""The items table and the users table."""
+"""Reading the items table and the users table."""
 
 from dataclasses import dataclass
 
@@ -24,7 +24,9 @@ _ATTRIBUTES = ("category", "name", "price", "cost", "group", "age", "gender")
 
 
 def names_categories(header: str, cells: pl.Series) -> bool:
-    """Magento's "simple" and WooCommerce's "variation" say how a product is stored."""
+    """
+    Whether a column holds categories, and not storage types such as Magento's "simple" or WooCommerce's "variation".
+    """
     kinds = to_text(cells.drop_nulls().unique().head(100)).str.split(",").explode(empty_as_null=True).drop_nulls()
     return "type" not in header.lower() or not says(kinds, "items.kinds").all()
 
@@ -85,12 +87,12 @@ def listing_of(role: str, table: Table, events: Table) -> Listing:
     columns = [table.ids(role).alias(f"{role}_id"), *(_attribute(table, name) for name in _ATTRIBUTES if name in table)]
     if role == "item":
         columns += [table.cells[name] for name in ("family", "hidden") if name in table]
-        columns += [_further_categories(table), *_own_columns(table)]
-    return _without_repeats(Listing(role, table, pl.DataFrame(columns)))
+        columns += [_further_categories(table), *_columns_for_rules(table)]
+    return _with_repeats_merged(Listing(role, table, pl.DataFrame(columns)))
 
 
 def _with_named_items(table: Table) -> Table:
-    """A variant without an id goes by the name that orders give it, such as "Mug - Blue / Large"."""
+    """Give a variant without an id the name that order lines use for it, such as "Mug - Blue / Large"."""
     if "name" not in table or "option" not in table:
         return table
     options = (pl.lit(table.texts(key).replace("Default Title", None)) for key in table.keys("option"))
@@ -103,7 +105,7 @@ def _with_named_items(table: Table) -> Table:
 
 
 def _with_logged_names(table: Table, events: Table) -> Table:
-    """Any other row without an id goes by its name if the log's lines without one do."""
+    """Give any other row without an id its name as the id, if the log also has that name with no id."""
     if "name" not in table or "name" not in events or not table.blank("item").any():
         return table
     logged = to_text(events.cells["name"].filter(events.blank("item")).unique())
@@ -138,7 +140,7 @@ def _further_categories(table: Table) -> pl.Series:
     return table.cells.with_columns(categories=joined.replace("", None))["categories"]
 
 
-def _own_columns(table: Table) -> list[pl.Series]:
+def _columns_for_rules(table: Table) -> list[pl.Series]:
     """The columns that rules may name: all but those of the id, the main category, the name, the price and the cost."""
     taken = {table.headers[role] for role in ("item", *_ATTRIBUTES) if role in table}
     columns = {}
@@ -156,10 +158,12 @@ def _own_columns(table: Table) -> list[pl.Series]:
     return list(columns.values())
 
 
-def _without_repeats(listing: Listing) -> Listing:
+def _with_repeats_merged(listing: Listing) -> Listing:
     """
-    An id may have a row for each of its categories, variants or warehouses, and is then hidden only if all rows are.
-    Other rows of one id must agree.
+    Merge the rows of one id, such as one for each category, variant or warehouse. Refuse rows that contradict each
+    other.
+
+    The item is hidden only if all its rows are.
     """
     role, table, frame = listing.role, listing.table, listing.frame
     key = f"{role}_id"
@@ -174,7 +178,7 @@ def _without_repeats(listing: Listing) -> Listing:
     merged = {name: pl.nth(index).drop_nulls().first() for index, name in enumerate(frame.columns) if name != key}
     if role == "item":
         merged["hidden"] = pl.when(pl.col("hidden").is_not_null().all()).then(merged["hidden"])
-        filed = pl.concat_list("categories", *{"category"} & {*frame.columns}).explode(empty_as_null=True)
-        merged["categories"] = filed.drop_nulls().unique().sort().str.join("|").replace("", None)
+        all_categories = pl.concat_list("categories", *{"category"} & {*frame.columns}).explode(empty_as_null=True)
+        merged["categories"] = all_categories.drop_nulls().unique().sort().str.join("|").replace("", None)
     merged_frame = frame.sort(pl.all(), nulls_last=True).group_by(key).agg(**merged)
     return Listing(role, table.skip(~frame[key].is_first_distinct(), f"a repeated {role}"), merged_frame)

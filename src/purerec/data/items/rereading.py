@@ -82,8 +82,8 @@ def _rows(items: pl.DataFrame, touched: Touched, columns: Collection[str]) -> pl
 def _columns(items: pl.DataFrame, *roles: str) -> list[str]:
     """The shop's own columns whose headers fit these roles, the best first."""
     own = [name for name in items.columns if name not in ITEM_COLUMNS]
-    contenders = _ROLES.contenders(own)
-    return list(dict.fromkeys(own[index] for role in roles for rank in contenders[role] for index in rank))
+    candidates = _ROLES.candidates(own)
+    return list(dict.fromkeys(own[index] for role in roles for rank in candidates[role] for index in rank))
 
 
 def _family_columns(before: pl.DataFrame, items: pl.DataFrame) -> list[str]:

@@ -18,8 +18,8 @@ stands for any ending. The first rank with a column that holds values decides, a
 Choices = Mapping[str, str | int]
 """The user's `--column` choices: a header, a position counted from 1, or "" for no column."""
 
-# A choice for the second role leaves the first without a column, as both say the same thing.
-_RIVALS = {
+# Choosing a column for a role on the right turns off the role on the left, since both give the same fact.
+_REPLACED_BY = {
     "price": ("line_price",),
     "line_price": ("price",),
     **dict.fromkeys(("line_gross", "base_price", "base_line_price", "base_line_gross"), ("price", "line_price")),
@@ -30,9 +30,9 @@ _RIVALS = {
     **dict.fromkeys(("email", "visitor"), ("user",)),
 }
 _PRODUCT_RECORD = re.compile(r"(line_?|order_?)?items?|products?|(order_?)?lines?", re.IGNORECASE)
-_OF_A_LINE = ("line_price", "line_gross", "line_cost", "discount")
-_OF_AN_ORDER = ("id", "name", "title", "status", "total", "total_price", "revenue", "discount", "total_discount")
-_IN_ANY_RECORD = ("user", "email", "visitor", "order", "session")
+_LINE_ROLES = ("line_price", "line_gross", "line_cost", "discount")
+_ORDER_FIELDS = ("id", "name", "title", "status", "total", "total_price", "revenue", "discount", "total_discount")
+_ROLES_IN_ANY_RECORD = ("user", "email", "visitor", "order", "session")
 
 
 @lru_cache(maxsize=8192)
@@ -155,26 +155,28 @@ class Roles:
         if found.get("user") is not None and found["user"] == found.get("item"):
             raise InputError(f"{source}: --column gives one column as both user and item. Give each its own.")
         return {
-            role: None for role, rivals in _RIVALS.items() if any(found.get(rival) is not None for rival in rivals)
+            role: None
+            for role, replacements in _REPLACED_BY.items()
+            if any(found.get(other) is not None for other in replacements)
         } | found
 
-    def contenders(self, headers: Sequence[str]) -> dict[str, list[list[int]]]:
+    def candidates(self, headers: Sequence[str]) -> dict[str, list[list[int]]]:
         """For each role, the columns whose headers fit it, rank by rank."""
         keys = [{header_key(header)} for header in headers]
         for index, key in self._field_keys(headers):
             keys[index].add(key)
-        contenders, listed = {}, tuple(f"{record}." for record in self._product_lists(headers))
+        candidates, listed = {}, tuple(f"{record}." for record in self._product_lists(headers))
         for role, ranks in self._ranks.items():
             fits = ([index for index, own in enumerate(keys) if rank.fits(own)] for rank in ranks)
-            contenders[role] = [rank for rank in fits if rank]
-        if listed and "order_discount" in contenders:  # What stands beside the list of lines is the whole order's.
+            candidates[role] = [rank for rank in fits if rank]
+        if listed and "order_discount" in candidates:  # What stands beside the list of lines is the whole order's.
             inside = {index for index, header in enumerate(headers) if header.startswith(listed)}
-            contenders["order_discount"] += [
-                outer for rank in contenders["discount"] if (outer := sorted({*rank} - inside))
+            candidates["order_discount"] += [
+                outer for rank in candidates["discount"] if (outer := sorted({*rank} - inside))
             ]
-            for role in _OF_A_LINE:
-                contenders[role] = [inner for rank in contenders[role] if (inner := sorted({*rank} & inside))]
-        return contenders
+            for role in _LINE_ROLES:
+                candidates[role] = [inner for rank in candidates[role] if (inner := sorted({*rank} & inside))]
+        return candidates
 
     def question(self, role: str, matches: Sequence[int], headers: Sequence[str], source: str) -> InputError:
         names = [headers[index] for index in matches]
@@ -193,7 +195,7 @@ class Roles:
         twins = {}
         for index, record, name in _fields(headers):
             outer = ".".join([*record.split(".")[:-1], name])
-            if record in lists and outer in places and outer not in _OF_AN_ORDER:
+            if record in lists and outer in places and outer not in _ORDER_FIELDS:
                 twins[places[outer]] = index
         return twins
 
@@ -222,7 +224,7 @@ class Roles:
                 of_product = key in ("name", "title") or (key == "id" and record not in with_ids)
                 keys.append((index, "product" + key if of_product else "linetotal" if key == "total" else key))
             elif any(other.startswith(f"{record}.") for other in with_ids) or (
-                key != "id" and not self._roles_by_key.get(key, set()).isdisjoint(_IN_ANY_RECORD)
+                key != "id" and not self._roles_by_key.get(key, set()).isdisjoint(_ROLES_IN_ANY_RECORD)
             ):
                 keys.append((index, key))
             keys.append((index, header_key(owner + name)))
