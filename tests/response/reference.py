@@ -72,6 +72,24 @@ def taste_features(snapshot: Snapshot, user: int, item: int) -> dict[str, float]
     }
 
 
+def next_item_features(snapshot: Snapshot, user: int, item: int) -> dict[str, float]:
+    """For a user with at most 128 events."""
+    (vectors, _, bias, successors), (items, times, *_) = snapshot.next_items, _events(snapshot, user)
+    ages = np.unique(-times, return_inverse=True)[1]
+    weights = (ages < 12) / (1 + ages)
+    follows = sparse.csr_matrix(successors[::-1], (len(bias), len(bias)))[:, item].toarray().ravel()
+
+    def cosine(context: np.ndarray) -> float:
+        return context @ vectors[item] / np.linalg.norm(context) / max(np.linalg.norm(vectors[item]), 0.1)
+
+    return {
+        "follows": np.log1p(10 * weights[-12:] @ follows[items[-12:]]),
+        "next_match": cosine(weights @ vectors[items]),
+        "next_match_latest": cosine((ages == 0) @ vectors[items]),
+        "next_logit": 9 * cosine(weights @ vectors[items]) + bias[item],
+    }
+
+
 def item_features(snapshot: Snapshot, item: int, unclicked: np.ndarray) -> dict[str, float]:
     """`unclicked` counts each item's impressions without a click."""
     histories, values = snapshot.histories, snapshot.item_value

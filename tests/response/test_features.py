@@ -17,6 +17,7 @@ from purerec.response import (
 )
 from purerec.response.embeddings.als import Als
 from purerec.response.features.table import FEATURES, HISTORY, TABLE, Combined
+from purerec.response.next_items import NextItemLearner
 from tests.response import reference
 from tests.shop import make_shop
 
@@ -33,6 +34,7 @@ def test_every_feature_follows_its_definition():
     snapshot = take_snapshot(
         timeline.past(0), histories, Als(0).fit(log, histories), log.items["price"].to_numpy(), year=4
     )
+    snapshot = NextItemLearner(seed=0, active=True).added_to(snapshot)
     unclicked = np.bincount(log.events.filter(pl.col("kind") == Kind.IMPRESSION)["item"], minlength=len(items))
     rows, wanted = np.array([0, 7, 33]), np.arange(len(items))
     listed = ItemLists.from_pairs(np.repeat(np.arange(3), len(wanted)), np.tile(wanted, 3), 3)
@@ -48,6 +50,7 @@ def test_every_feature_follows_its_definition():
     assert (np.ptp(found.features[:, : len(found.lists.items)], axis=1) > 0).sum() >= len(FEATURES) - 3
     for column, (user, item) in enumerate(zip(rows[found.lists.user], found.lists.items, strict=True)):
         expected = reference.user_features(snapshot, user) | reference.taste_features(snapshot, user, item)
+        expected |= reference.next_item_features(snapshot, user, item)
         expected |= of_item[item] | {name: 0 for name, group, _ in TABLE if group is HISTORY}
         if item in histories.item[histories.user == user]:
             expected |= reference.history_features(snapshot, user, item)

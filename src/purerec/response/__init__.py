@@ -16,7 +16,7 @@ from purerec.response.retrieval.index import Index
 from purerec.response.retrieval.pools import Breadth, CandidatePool, Pools, build_pools, standard_pools, value_weights
 from purerec.response.scores import Scores
 from purerec.response.search import Candidates, RepeatFilter, Search, find_candidates
-from purerec.response.snapshot import Clusters, ContentIndex, Neighbours, Prices, Snapshot, Sparse
+from purerec.response.snapshot import Clusters, ContentIndex, Neighbours, NextItems, Prices, Snapshot, Sparse
 from purerec.response.timeline import Timeline
 from purerec.response.training import FitSettings, FittedResponse, fit_responder, read_signal
 from purerec.response.updates import with_items, with_trends, without_users
@@ -47,6 +47,7 @@ __all__ = [
     "ModelName",
     "NameTerms",
     "Neighbours",
+    "NextItems",
     "Outcomes",
     "Pools",
     "Prices",

@@ -9,7 +9,7 @@ from scipy import sparse
 from purerec.data import Dataset, Kind, rejected_pairs
 from purerec.response.embeddings.base import Embeddings
 from purerec.response.features.items import category_shares, first_meetings, item_features
-from purerec.response.features.text import index_content, name_terms
+from purerec.response.features.text import index_content, item_terms, name_terms
 from purerec.response.histories import Histories, ItemLists
 from purerec.response.labels import label_codes, means_by_code
 from purerec.response.retrieval.index import fit_clusters
@@ -26,11 +26,11 @@ def take_snapshot(
     histories: Histories,
     embeddings: Embeddings,
     values: Floats,
-    content: ContentIndex | None = None,
+    terms: sparse.csr_matrix | None = None,
     year: float = np.inf,
     guests: Histories | None = None,
 ) -> Snapshot:
-    """`content` is that of `past.items`, if it is at hand. `year` is its length in horizons."""
+    """`terms` are the `item_terms` of `past.items`, if they are at hand. `year` is its length in horizons."""
     item_count = len(past.items)
     groups = label_codes(past.users["group"], _MAX_GROUPS)
     categories = label_codes(past.items["category"], item_count)
@@ -40,7 +40,9 @@ def take_snapshot(
     unclicked = past.events.lazy().filter(pl.col("kind") == Kind.IMPRESSION).select("user", "item").collect()
     rejected = rejected_pairs(past.events).sort("user", "item")
     has_vector = np.asarray(embeddings.items.any(axis=1))
-    content = content or index_content(past.items, name_terms(past.items["name"]))
+    content = index_content(
+        item_terms(past.items, name_terms(past.items["name"])) if terms is None else terms, histories
+    )
     embeddings = replace(embeddings, items=fill_vectors(embeddings.items, has_vector, categories, content))
     return Snapshot(
         histories=histories,

@@ -27,6 +27,7 @@ from purerec.response.features.profile import (
     spread_to_content,
     spread_to_neighbours,
 )
+from purerec.response.features.sequence import read_sequence, write_sequence_features
 from purerec.response.features.table import FEATURES, ROW, USER_FEATURES, apply_transforms
 from purerec.response.histories import ItemLists
 from purerec.response.retrieval.candidates import blocks_suffice, choose_candidates
@@ -124,8 +125,10 @@ def _search(
         spread_to_neighbours(profile, facts)
         if len(facts.content.terms.column):
             spread_to_content(profile, facts.content)
+        if len(facts.next_items.bias):
+            read_sequence(profile, states, user, facts.next_items)
         _mark_listed(profile, search, user)
-        choose_candidates(profile, search.pools, facts.content, states.vectors[user])
+        choose_candidates(profile, search.pools, facts, states.vectors[user])
         write_user_features(profile, states, user, user_features[user])
         start = offsets[user]
         stop = offsets[user + 1] = start + list_chosen(profile)
@@ -136,6 +139,7 @@ def _search(
                 write_history_features(profile, row, features, column)
                 write_taste_features(profile, facts, states.group[user], row, features, column)
             write_item_features(facts, items[start:stop], states.vectors, user, features, start)
+            write_sequence_features(profile, facts.next_items, items[start:stop], features, start)
             repeat_user_features(user_features[user], features, start, stop)
         clear(profile, facts.category)
 

@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from purerec.response.embeddings.base import Embeddings
 from purerec.response.histories import Histories, ItemLists
 from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
 
-NEIGHBOURS = 32
+NEIGHBOURS, MAX_SUCCESSORS = 32, 64
 MAX_TERMS, MAX_ITEMS_PER_TERM = 48, 96
 
 
@@ -17,6 +19,21 @@ class Neighbours(NamedTuple):
     offsets: Ints
     item: Ints32
     similarity: Floats32
+
+
+class NextItems(NamedTuple):
+    """What follows what in users' histories. Where a fit found no use for it, it has no items."""
+
+    vectors: Floats32  # (items, d), with zeros for an item with no events
+    inverse_length: Floats32  # (items,) of each vector
+    bias: Floats32  # (items,)
+    successors: Neighbours
+
+
+_EMPTY = np.empty(0, np.float32)
+NO_NEXT_ITEMS = NextItems(
+    _EMPTY.reshape(0, 1), _EMPTY, _EMPTY, Neighbours(np.zeros(1, np.int64), np.empty(0, np.int32), _EMPTY)
+)
 
 
 @dataclass(frozen=True)
@@ -38,6 +55,7 @@ class Sparse(NamedTuple):
 class ContentIndex(NamedTuple):
     terms: Sparse  # each item's terms, as a vector of length 1
     items: Sparse  # each term's items, only those in which it weighs most
+    learnt: bool  # whether the terms' weights were learnt from the histories
 
 
 class Prices(NamedTuple):
@@ -56,6 +74,7 @@ class ItemFacts(NamedTuple):
     category_shares: Floats32
     neighbours: Neighbours
     content: ContentIndex
+    next_items: NextItems
 
 
 @dataclass(frozen=True)
@@ -80,8 +99,9 @@ class Snapshot:
     item_clusters: Clusters | None = None  # for the index of a large catalogue
     prompted: Histories | None = None  # those of `histories` that slates caused. Nothing else here counts them
     guests: Histories | None = None  # one for each order with no user. They count in `item_buyers` and in popularity
+    next_items: NextItems = NO_NEXT_ITEMS
 
     @property
     def item_facts(self) -> ItemFacts:
         arrays = self.item_category, self.embeddings.items, self.item_features, self.category_shares
-        return ItemFacts(*arrays, self.neighbours, self.content)
+        return ItemFacts(*arrays, self.neighbours, self.content, self.next_items)

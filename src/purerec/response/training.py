@@ -6,19 +6,21 @@ from datetime import timedelta
 
 import numpy as np
 import polars as pl
+from scipy import sparse
 
 from purerec.data import Kind, item_values
 from purerec.response.building import take_snapshot
 from purerec.response.embeddings.base import EmbeddingModel, Embeddings
 from purerec.response.examples import Window
 from purerec.response.features.table import FEATURES, ROW, USER, USER_FEATURES, feature_rows
-from purerec.response.features.text import NameTerms, index_content, nearest_anchors
+from purerec.response.features.text import NameTerms, item_terms, nearest_anchors
 from purerec.response.heads.fitting import Examples, fit_head
 from purerec.response.heads.inference import Head
 from purerec.response.histories import Outcomes
+from purerec.response.next_items import NextItemLearner
 from purerec.response.prices import fit_prices
 from purerec.response.responder import Heads, Responder, Signal, StageHead
-from purerec.response.snapshot import ContentIndex, Snapshot
+from purerec.response.snapshot import Snapshot
 from purerec.response.timeline import Timeline
 from purerec.runtime.arrays import Floats32
 from purerec.runtime.errors import InputError
@@ -111,17 +113,21 @@ def fit_responder(timeline: Timeline, names: NameTerms, settings: FitSettings) -
         )
         timeline = replace(timeline, dataset=replace(timeline.dataset, items=items))
     anchors = None if settings.content_vectors is None else nearest_anchors(settings.content_vectors)
-    content, windows = index_content(timeline.dataset.items, names, anchors), _window_count(timeline)
-    embeddings = None
+    terms, windows = item_terms(timeline.dataset.items, names, anchors), _window_count(timeline)
+    embeddings, next_items = None, NextItemLearner.of(timeline, settings.seed)
     with step("Learning from earlier periods", windows) as advance:
         for horizons_ago in range(windows, 0, -1):
             window = None  # Free the last snapshot before the next is built.
-            snapshot = _snapshot(timeline, horizons_ago, settings, content, embeddings)
+            snapshot = next_items.added_to(_snapshot(timeline, horizons_ago, settings, terms, embeddings))
             later = timeline.next_horizon(horizons_ago)
             window = Window(snapshot, Outcomes.of(later), timeline.in_order(later, horizons_ago), signal, rng)
             embeddings = snapshot.embeddings
             del snapshot
-            engagement.parts.append(window.engagement_examples())
+            examples = window.engagement_examples()
+            if next_items.active and horizons_ago == windows and not next_items.validate(examples):
+                window = replace(window, snapshot=next_items.added_to(window.snapshot))
+                examples = window.engagement_examples()
+            engagement.parts.append(examples)
             if signal.funnel:
                 conversion.parts.append(window.conversion_examples())
             if not signal.per_impression:
@@ -139,7 +145,7 @@ def fit_responder(timeline: Timeline, names: NameTerms, settings: FitSettings) -
             )
         )
     with step("Embedding users and items"):
-        snapshot = _snapshot(timeline, 0, settings, content, embeddings)
+        snapshot = next_items.added_to(_snapshot(timeline, 0, settings, terms, embeddings))
         snapshot = replace(snapshot, item_value=values, prices=prices, item_anchors=anchors)
     return FittedResponse(
         Responder(signal, snapshot, final), Responder(signal, window.snapshot, held_out), window.outcomes
@@ -154,7 +160,7 @@ def _window_count(timeline: Timeline) -> int:
 
 
 def _snapshot(
-    timeline: Timeline, horizons_ago: int, settings: FitSettings, content: ContentIndex, earlier: Embeddings | None
+    timeline: Timeline, horizons_ago: int, settings: FitSettings, terms: sparse.csr_matrix, earlier: Embeddings | None
 ) -> Snapshot:
     past = timeline.past(horizons_ago)
     histories = timeline.histories(past, horizons_ago)
@@ -164,7 +170,7 @@ def _snapshot(
         values = np.ones(len(past.items))
     year = timedelta(days=364) / timeline.horizon if timeline.horizon else np.inf
     embeddings, guests = settings.embedding.fit(past, histories, earlier), timeline.guest_histories(past, horizons_ago)
-    return take_snapshot(past, histories, embeddings, values, content=content, year=year, guests=guests)
+    return take_snapshot(past, histories, embeddings, values, terms=terms, year=year, guests=guests)
 
 
 def _with_slope(head: Head, examples: Examples) -> StageHead:

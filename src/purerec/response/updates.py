@@ -10,9 +10,10 @@ from purerec.data.windows import VISIT_GAP
 from purerec.response.building import fill_vectors
 from purerec.response.features.items import FADING, item_features
 from purerec.response.features.table import ITEM_COLUMN
-from purerec.response.features.text import NameTerms, index_content
+from purerec.response.features.text import NameTerms, index_content, item_terms
 from purerec.response.histories import Histories, ItemLists, rows_of
 from purerec.response.labels import label_codes
+from purerec.response.next_items import next_items_of
 from purerec.response.prices import demand
 from purerec.response.snapshot import Clusters, Neighbours, Prices, Snapshot
 from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
@@ -37,9 +38,11 @@ def with_items(
     changed = replace(snapshot, item_category=category, category_shares=shares, item_value=values)
     if names is not None:
         anchors = None if snapshot.item_anchors is None else _moved(snapshot.item_anchors, old_rows, -1)
-        changed = replace(changed, content=index_content(items, names, anchors), item_anchors=anchors)
+        histories = snapshot.histories._replace(item=_new_rows(old_rows)[snapshot.histories.item])
+        content = index_content(item_terms(items, names, anchors), histories if snapshot.content.learnt else None)
+        changed = replace(changed, content=content, item_anchors=anchors)
     if len(items) != len(old_items):
-        changed = _with_rows(changed, old_rows, snapshot.item_category)
+        changed = _with_rows(changed, old_rows)
     if prices := snapshot.prices:
         listed, before = items["price"].to_numpy(), _moved(prices.current, old_rows, np.nan)
         current = np.where(listed > 0, listed, before)
@@ -98,11 +101,10 @@ def _category_codes(old_codes: Ints32, old_labels: pl.Series, labels: pl.Series)
     return np.where(new < 0, codes.fill_null(-1).to_numpy(), new + old_codes.max(initial=-1) + 1).astype(np.int32)
 
 
-def _with_rows(snapshot: Snapshot, old_rows: Ints, old_category: Ints32) -> Snapshot:
+def _with_rows(snapshot: Snapshot, old_rows: Ints) -> Snapshot:
     """Move the other arrays by item to the rows that `item_category` has. A new item is as one with no events."""
     is_new, category, count = old_rows < 0, snapshot.item_category, len(old_rows)
-    new_row = np.empty(len(old_category), np.int32)
-    new_row[old_rows[~is_new]] = np.flatnonzero(~is_new)
+    new_row = _new_rows(old_rows)
     histories = snapshot.histories._replace(item=new_row[snapshot.histories.item])
     guests = snapshot.guests and snapshot.guests._replace(item=new_row[snapshot.guests.item])
     blank = item_features(histories, guests, np.zeros(count, np.int64), snapshot.item_value, category, np.inf)
@@ -114,14 +116,20 @@ def _with_rows(snapshot: Snapshot, old_rows: Ints, old_category: Ints32) -> Snap
     if clusters:
         nearest = np.argmax(vectors[is_new] @ clusters.centres.T, axis=1)
         clusters = Clusters(clusters.centres, _moved(clusters.of_item, old_rows, nearest))
-    offsets, links = rows_of(snapshot.neighbours.offsets, old_rows)
+    if len((following := snapshot.next_items).bias):
+        bias, successors = (
+            _moved(following.bias, old_rows, following.bias.min()),
+            _moved_links(following.successors, old_rows),
+        )
+        following = next_items_of(_moved(following.vectors, old_rows, 0), bias, successors, snapshot)
     return replace(
         snapshot,
         histories=histories,
         guests=guests,
         prompted=snapshot.prompted and snapshot.prompted._replace(item=new_row[snapshot.prompted.item]),
         embeddings=replace(snapshot.embeddings, items=vectors),
-        neighbours=Neighbours(offsets, new_row[snapshot.neighbours.item[links]], snapshot.neighbours.similarity[links]),
+        neighbours=_moved_links(snapshot.neighbours, old_rows),
+        next_items=following,
         rejected=ItemLists(snapshot.rejected.offsets, new_row[snapshot.rejected.items]),
         item_features=_moved(snapshot.item_features, old_rows, blank[is_new]),
         item_buyers=_moved(snapshot.item_buyers, old_rows, 0),
@@ -129,6 +137,17 @@ def _with_rows(snapshot: Snapshot, old_rows: Ints, old_category: Ints32) -> Snap
         item_known=_moved(snapshot.item_known, old_rows, True),
         item_clusters=clusters,
     )
+
+
+def _new_rows(old_rows: Ints) -> Ints32:
+    """For each old row, the new one."""
+    kept = np.flatnonzero(old_rows >= 0)
+    return kept[np.argsort(old_rows[kept])].astype(np.int32)
+
+
+def _moved_links(neighbours: Neighbours, old_rows: Ints) -> Neighbours:
+    offsets, links = rows_of(neighbours.offsets, old_rows)
+    return Neighbours(offsets, _new_rows(old_rows)[neighbours.item[links]], neighbours.similarity[links])
 
 
 def _moved(by_item: np.ndarray, old_rows: Ints, for_new: np.ndarray | float) -> np.ndarray:

@@ -1,7 +1,11 @@
+import json
+from pathlib import Path
+
 import numpy as np
 import polars as pl
 import pytest
 
+import purerec
 from purerec.response.features.text import name_terms
 from purerec.response.placements.content import kind_vectors
 
@@ -32,3 +36,14 @@ def test_names_are_alike_by_the_kind_of_thing_and_not_by_its_design(pattern, pri
     terms = name_terms(names)
     assert share_of_same_kind(terms.vectors) < 0.6
     assert share_of_same_kind(kind_vectors(names, terms, log_price, np.full(len(names), -1))) == 1
+
+
+@pytest.mark.parametrize("case", ["similar-german-compounds", "similar-thai-names"])
+def test_similar_finds_the_kind_of_thing_inside_a_word(case):
+    folder = Path(__file__).parents[2] / "cases" / "exports" / case
+    expected, pages = json.loads((folder / "expect.json").read_text())["expected"], pl.read_csv(folder / "pages.csv")
+    model = purerec.fit(folder / "events.csv", folder / "items.csv")
+    slates = model.recommend(pages["user_id"], placement="similar", context=pages, k=4, seed=1)
+    page_kind, item_kind = (slates[column].str.extract(r"(k\d+)-") for column in ("user_id", "item_id"))
+    assert len(slates) == expected["slots"]
+    assert (page_kind == item_kind).sum() >= expected["slots_of_the_same_kind_at_least"]

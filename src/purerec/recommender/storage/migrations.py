@@ -52,6 +52,14 @@ def _from_version_1(model: Record) -> None:
 
 def _from_version_2(model: Record) -> None:
     model["responder"]["snapshot"]["guests"] = None
+    model["responder"]["snapshot"]["content"]["learnt"] = False
+    empty = np.empty(0, np.float32)
+    model["responder"]["snapshot"]["next_items"] = {
+        "vectors": empty.reshape(0, 1),
+        "inverse_length": empty,
+        "bias": empty,
+        "successors": {"offsets": np.zeros(1, np.int64), "item": np.empty(0, np.int32), "similarity": empty},
+    }
     model["influences"] = {"home": model.pop("influence_choice"), **model.pop("placement_influence")}
     model["placement_arrays"] = {}
 

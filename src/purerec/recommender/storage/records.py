@@ -84,6 +84,7 @@ EMBEDDINGS = record(
 )
 SPARSE = record(response.Sparse, "offsets", "column", "weight")
 HISTORIES = record(response.Histories, "offsets", "item", "time", "kind")
+NEIGHBOURS = record(response.Neighbours, "offsets", "item", "similarity")
 SNAPSHOT = record(
     response.Snapshot,
     *("user_group", "user_unclicked", "group_vectors", "category_shares"),
@@ -92,8 +93,9 @@ SNAPSHOT = record(
     prompted=HISTORIES,
     guests=HISTORIES,
     embeddings=EMBEDDINGS,
-    neighbours=record(response.Neighbours, "offsets", "item", "similarity"),
-    content=record(response.ContentIndex, terms=SPARSE, items=SPARSE),
+    neighbours=NEIGHBOURS,
+    next_items=record(response.NextItems, "vectors", "inverse_length", "bias", successors=NEIGHBOURS),
+    content=record(response.ContentIndex, "learnt", terms=SPARSE, items=SPARSE),
     prices=record(response.Prices, "current", "demand", "elasticity", "quantity"),
     rejected=record(response.ItemLists, "offsets", "items"),
     item_features=columns(response.ITEM_FEATURES),

@@ -8,7 +8,7 @@ import numpy as np
 from purerec.data import Kind
 from purerec.data.windows import VISIT_GAP
 from purerec.response.selection import select_best
-from purerec.response.snapshot import MAX_ITEMS_PER_TERM, MAX_TERMS, NEIGHBOURS, ContentIndex, ItemFacts
+from purerec.response.snapshot import MAX_ITEMS_PER_TERM, MAX_SUCCESSORS, MAX_TERMS, NEIGHBOURS, ContentIndex, ItemFacts
 from purerec.response.user_states import UserStates
 from purerec.runtime.arrays import Floats32, Ints32
 from purerec.runtime.jit import formula, leaf
@@ -16,8 +16,9 @@ from purerec.runtime.jit.simd import prefetch
 
 # Columns of `Profile.pairs`, and of `Profile.totals` for the user's events as a whole.
 VISITS, RECENT, LASTING, FIRST_TIME, LAST_TIME, FIRST_VISIT, LAST_VISIT, PURCHASES = range(8)
-# Columns of `Profile.near`: similarity to the user's items, and to their latest ones; and likeness in content.
-NEAR, NEAR_LATEST, ALIKE = range(3)
+# Columns of `Profile.near`: similarity to the user's items, and to their latest ones; likeness in content; and
+# how much it follows their latest items.
+NEAR, NEAR_LATEST, ALIKE, FOLLOWS = range(4)
 # Columns of `Profile.term_weights`: a term's mean weight in the user's items and in their latest ones, and its largest.
 MEAN, MEAN_LATEST, LARGEST = range(3)
 # States of a row.
@@ -27,6 +28,7 @@ ROWS, HISTORY_ROWS, TERMS = range(3)
 
 _SOURCES = 96  # how many of a user's items lend their neighbours
 _CONTENT_SOURCES, _SEARCHED_TERMS = 32, 32  # how many lend their terms, and how many of those are looked up
+MAX_FOLLOWED = 12  # how many of their latest events lend their successors
 _PURCHASE = int(Kind.PURCHASE)
 _per_thread = threading.local()
 
@@ -44,6 +46,7 @@ class Profile(NamedTuple):
     near: Floats32
     pairs: Floats32
     totals: Floats32
+    context: Floats32  # (2, d) in the space of `NextItems`
     # Room to work in.
     scores: Floats32
     score_bits: Ints32  # the same memory
@@ -58,6 +61,7 @@ def blank_profile(facts: ItemFacts, longest_history: int, other_rows: int, block
     if len(getattr(_per_thread, "row_of", ())) < items or len(_per_thread.term_weights) < terms:
         _per_thread.row_of, _per_thread.term_weights = np.zeros(items, np.int32), np.zeros((terms, 3), np.float32)
     met = _SOURCES * NEIGHBOURS + min(terms, _SEARCHED_TERMS) * MAX_ITEMS_PER_TERM
+    met += MAX_FOLLOWED * MAX_SUCCESSORS
     rows, own_terms = min(longest_history + met + other_rows, items) + 2, min(terms, _CONTENT_SOURCES * MAX_TERMS) + 1
     scores = np.empty(max(rows, other_rows + 1, own_terms), np.float32)
     return Profile(
@@ -68,9 +72,10 @@ def blank_profile(facts: ItemFacts, longest_history: int, other_rows: int, block
         sizes=np.zeros(3, np.int32),
         item=np.zeros(rows, np.int32),
         state=np.zeros(rows, np.uint8),
-        near=np.zeros((rows, 3), np.float32),
+        near=np.zeros((rows, 4), np.float32),
         pairs=np.zeros((min(longest_history, items) + 1, 8), np.float32),
         totals=np.zeros(8, np.float32),
+        context=np.empty((2, facts.next_items.vectors.shape[1]), np.float32),
         scores=scores,
         score_bits=scores.view(np.int32),
         places=np.empty(len(scores), np.int32),

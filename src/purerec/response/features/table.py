@@ -1,6 +1,6 @@
 """The features of a user and a candidate, from which a response is predicted.
 
-To add one, give it a line here, a formula in `reference.py`, and its value: by `ROW.name` in a kernel of `pairs.py`,
+To add one, give it a line here, a formula in `tests/response/reference.py`, and its value: by `ROW.name` in a kernel,
 by its name in `items.py`, or as a `Product`. Stored models are unaffected, since each names the features that it has.
 """
 
@@ -60,7 +60,11 @@ TABLE = (
     Feature("content_match", TASTE, Log()),
     Feature("content_match_latest", TASTE, Log()),
     Feature("content_cover", TASTE, Log()),
+    Feature("follows", TASTE, Log()),
     Feature("seen", HISTORY),
+    Feature("next_match", TASTE),
+    Feature("next_match_latest", TASTE),
+    Feature("next_logit", TASTE),
     Feature("affinity", TASTE),
     Feature("popularity_now", ITEM),
     Feature("popularity_recent", ITEM),
@@ -90,6 +94,7 @@ TABLE = (
     # With few buyers, content says more.
     Feature("novel_match", TASTE, Product("content_match", "item_novelty")),
     Feature("novel_cover", TASTE, Product("content_cover", "item_novelty")),
+    Feature("novel_next_match", TASTE, Product("next_match", "item_novelty")),
     # With little history, popularity says more and affinity less.
     Feature("newcomer_popularity", ITEM, Product("popularity_now", "newness")),
     Feature("newcomer_first_time", ITEM, Product("popularity_first_time", "newness")),
@@ -117,6 +122,7 @@ ITEM_FEATURES, USER_FEATURES = (
     tuple(feature.name for feature in TABLE if feature.group is group and feature.transform is None)
     for group in (ITEM, USER)
 )
+NEXT_ITEM_FEATURES = ("follows", "next_match", "next_match_latest", "next_logit", "novel_next_match")
 ROW, ITEM_COLUMN, USER_COLUMN = map(_numbered, (FEATURES, ITEM_FEATURES, USER_FEATURES))
 _LOGGED = sum(isinstance(feature.transform, Log) for feature in TABLE)
 _COMBINED = [

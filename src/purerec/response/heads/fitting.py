@@ -13,7 +13,7 @@ from purerec.runtime.extras import needs_openmp
 from purerec.runtime.threads import available_threads
 
 _PRIOR_STRENGTH = 30.0
-_LINEAR_ROWS = 200_000
+_LINEAR_ROWS, _COMPARED_ROWS = 200_000, 50_000
 _MIN_POSITIVES_FOR_TREES = 300
 _FEW_EXAMPLES = 20
 _PATIENCE = 15
@@ -75,6 +75,14 @@ def fit_head(
     too_few = train.label.sum() < _MIN_POSITIVES_FOR_TREES or (isinstance(trees, Examples) and not trees.label.any())
     settings = {**_BOOSTING, **(boosting or {}), "seed": seed % 2**31, "num_threads": available_threads()}
     return head if too_few or trees == 0 else _boost(head, train, trees, settings, most_trees)
+
+
+def linear_loss(examples: Examples) -> float:
+    """The log loss that a logistic regression reaches on these examples, or on as many of them as it takes."""
+    examples = examples.thinned(min(1.0, _COMPARED_ROWS / max(len(examples.label), 1)), np.random.default_rng(0))
+    head = _fit_linear(examples, dict.fromkeys(map(str, range(len(examples.features))), 0.0))
+    logits = head.logit(examples.features, len(examples.label))
+    return float(examples.weight @ np.logaddexp(0, np.where(examples.label, -logits, logits)))
 
 
 def _fit_linear(examples: Examples, prior: Mapping[str, float]) -> Head:

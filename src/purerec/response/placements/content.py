@@ -7,7 +7,7 @@ import polars as pl
 from scipy import sparse
 
 from purerec.data import Dataset, priced_events
-from purerec.response.features.text import NameTerms, plain_words
+from purerec.response.features.text import NameTerms, plain_words, thai_phrases
 from purerec.response.labels import label_codes
 from purerec.response.snapshot import MAX_ITEMS_PER_TERM, MAX_TERMS, Snapshot, Sparse
 from purerec.response.sparse_rows import heaviest, unit_rows
@@ -82,11 +82,11 @@ def kind_vectors(text: pl.Series, names: NameTerms, log_price: Floats32, categor
 
     Plain TF-IDF favours a design's rare words, and so likens a dog bowl to the mug with the same picture.
     """
-    vectors, terms = names
+    vectors, terms, parts = names
     if not len(terms):
         return vectors
     by_term = vectors.T.tocsr()
-    nouns = _nouns(text).replace_strict(terms, pl.int_range(len(terms), eager=True), default=None).drop_nulls()
+    nouns = _nouns(text, parts).replace_strict(terms, pl.int_range(len(terms), eager=True), default=None).drop_nulls()
     sizes = np.diff(by_term.indptr)
     as_noun = (np.bincount(nouns, minlength=len(terms)) + 0.25) / (sizes + 1)
     shared = (sizes / (sizes + 3)) ** 2  # A term of one or two items names no kind.
@@ -109,11 +109,12 @@ def _near_copies(vectors: sparse.csr_matrix, terms: pl.Series) -> Ints32:
     return groups
 
 
-def _nouns(names: pl.Series) -> pl.Series:
-    """The word of each name that most likely says what the item is."""
+def _nouns(names: pl.Series, parts: dict[str, str]) -> pl.Series:
+    """The word of each name that most likely says what the item is, and that word's part in `parts`, in no order."""
     phrases = plain_words(names.cast(pl.String).str.replace(_AFTER_NOUN, "$1"))
     romance = phrases.str.contains(_ROMANCE_WORDS).sum() > _ROMANCE_SHARE * names.count()
-    return phrases.str.split(" ").list.get(0 if romance else -1)
+    nouns = thai_phrases(names).list.first().fill_null(phrases.str.split(" ").list.get(0 if romance else -1))
+    return pl.concat((nouns, nouns.replace_strict(parts, default=None, return_dtype=pl.String)))
 
 
 def _coherence(by_term: sparse.csr_matrix, log_price: Floats32, category: Ints32) -> Floats:

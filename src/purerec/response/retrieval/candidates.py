@@ -6,6 +6,7 @@ from purerec.response.features.profile import (
     ALIKE,
     BARRED,
     CHOSEN,
+    FOLLOWS,
     HISTORY_ROWS,
     LASTING,
     NEAR,
@@ -19,7 +20,7 @@ from purerec.response.features.profile import (
 )
 from purerec.response.retrieval.pools import BLOCK, SCANNED_PER_QUOTA, PoolTables
 from purerec.response.selection import heap_push, select_best
-from purerec.response.snapshot import ContentIndex
+from purerec.response.snapshot import ItemFacts
 from purerec.runtime.arrays import Flags, Floats32, Ints
 from purerec.runtime.jit import formula, kernel, leaf
 from purerec.runtime.jit.simd import Lanes, filler, largest, loader, store
@@ -28,7 +29,7 @@ _load, _fill = loader(BLOCK), filler(BLOCK)
 
 
 @leaf
-def choose_candidates(profile: Profile, pools: PoolTables, content: ContentIndex, vector: Floats32) -> None:
+def choose_candidates(profile: Profile, pools: PoolTables, facts: ItemFacts, vector: Floats32) -> None:
     """Mark the candidates' rows CHOSEN. BARRED rows are passed over, and use up no quota."""
     for pool in range(len(pools.quota)):
         _from_history(profile, pools.weights[pool], 2 * pools.quota[pool])
@@ -36,10 +37,12 @@ def choose_candidates(profile: Profile, pools: PoolTables, content: ContentIndex
         _from_embeddings(profile, pools, pool, vector)
         if pools.has_events[pool]:
             _from_neighbours(profile, NEAR, pools.weights[pool], pools.quota[pool])
+            if len(facts.next_items.bias):
+                _from_neighbours(profile, FOLLOWS, pools.weights[pool], pools.quota[pool])
         if profile.sizes[TERMS]:
             start, stop = pools.popular_offsets[pool], pools.popular_offsets[pool + 1]
             if stop - start <= SCANNED_PER_QUOTA * pools.quota[pool]:
-                match_content(profile, content, pools.popular_items[start:stop])
+                match_content(profile, facts.content, pools.popular_items[start:stop])
             _from_neighbours(profile, ALIKE, pools.weights[pool], (pools.quota[pool] + 1) // 2)
     needed = pools.category_lists_needed
     for number in range(len(pools.quota), len(pools.popular_quota)):

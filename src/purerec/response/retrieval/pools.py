@@ -58,7 +58,7 @@ class PoolTables(NamedTuple):
     def most_candidates(self) -> int:
         """Not counting items of the user's history met in a popularity list."""
         category_quota = max(self.popular_quota[len(self.quota) :].tolist(), default=0)
-        return 6 * sum(self.quota.tolist()) + (self.category_lists_needed + 1) * category_quota
+        return 7 * sum(self.quota.tolist()) + (self.category_lists_needed + 1) * category_quota
 
 
 class Overflow(NamedTuple):
