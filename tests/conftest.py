@@ -3,6 +3,7 @@ import pytest
 import purerec
 from tests.postgres import postgres  # noqa: F401
 from tests.shop import make_shop, make_visits
+from tests.web import trusted  # noqa: F401
 
 
 @pytest.fixture(scope="session")

@@ -47,7 +47,7 @@ def test_a_feed_is_an_items_table(saved, form):
         (RSS.replace("9.00 EUR", "nine"), "row 5"),
         ("<rss><channel/></rss>", "no products"),
         ('<?xml version="1.0"?><orders><item><id>1</id></item></orders>', "no RSS or Atom"),
-        ("<!DOCTYPE html><html><body>Sign in</body></html>", "no RSS or Atom"),
+        ("<!DOCTYPE html><html><body>Sign in</body></html>", "a web page"),
         ("<rss>" + "<a>" * 5000 + "</a>" * 5000 + "</rss>", "valid XML"),
     ],
     ids=range(6),

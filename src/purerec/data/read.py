@@ -11,7 +11,7 @@ from purerec.data.entities import gather_entities
 from purerec.data.events.guests import GUESTS, as_till, number_guests
 from purerec.data.events.order_lines import OrderLines
 from purerec.data.events.rows import EVENT_ROLES, parse_events, with_visit_codes
-from purerec.data.io.sources import Source, source_time, with_encoding
+from purerec.data.io.sources import Source, fetch, with_encoding
 from purerec.data.items.listings import LISTING_ROLES, Listing, listing_of
 from purerec.data.parse.cells import to_text
 from purerec.data.parse.roles import Choices, Roles, find_header, header_key, position_of
@@ -62,7 +62,7 @@ def read_dataset(
     events = with_encoding(events, encoding)
     items, users = (with_encoding(table, encoding) for table in (items, users))
     with step("Reading the data"):
-        exported = None if items is None else source_time(items)  # Before reading, so that no later change is lost.
+        items = None if items is None else fetch(items, "items")
         table, listings = _tables(events, {"item": items, "user": users}, choices)
         table, rows = parse_events(table if "user" in table else as_till(table), time_format)
         if table.skipped or not may_be_empty or items is None:
@@ -78,7 +78,7 @@ def read_dataset(
         origins = {"user": user.origins, "item": item.origins}
         dataset = Dataset(rows, user.table, item.table, origins, readings, zoned_times, guests, item.aliases)
         dataset = replace(dataset, order_lines=order_lines)
-        return dataset if exported is None else with_export(dataset, exported)
+        return dataset if items is None else with_export(dataset, items.time)
 
 
 def _tables(events: Source, sources: dict[str, Source | None], choices: Choices) -> tuple[Table, dict[str, Listing]]:

@@ -5,12 +5,12 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import TypeVar, cast
 
 import polars as pl
 
-from purerec.data.io import postgres, s3
+from purerec.data.io import postgres, s3, web
 from purerec.data.io.delimited import open_delimited
 from purerec.data.io.files import File, damage_refused, local_files, unpacked
 from purerec.data.io.frames import Frame, allow_offset_zones, open_feed, open_frame, open_json, to_polars
@@ -22,7 +22,7 @@ from purerec.data.io.workbook import open_sheets
 from purerec.data.parse.roles import Roles
 from purerec.runtime.errors import InputError
 
-__all__ = ["Source", "damage_refused", "open_source", "source_name", "source_time", "with_encoding"]
+__all__ = ["Fetched", "Source", "damage_refused", "fetch", "open_source", "source_name", "with_encoding"]
 
 Location = str | os.PathLike[str]
 
@@ -33,14 +33,28 @@ class EncodedFiles:
     encoding: str
 
 
-Source = Location | Sequence[Location] | EncodedFiles | Frame
+@dataclass(frozen=True)
+class _Files:
+    files: list[File]
+
+
+@dataclass(frozen=True)
+class Fetched:
+    """A source that can be read again with no new download. `time` is that of its oldest file, in microseconds."""
+
+    name: str
+    content: _Files | Frame
+    time: int
+
+
+Source = Location | Sequence[Location] | EncodedFiles | Fetched | Frame
 """A file, a folder, a pattern, a URL or a list of those, or else a pandas, Polars or Arrow frame."""
 
 _MAX_LAYERS = 4
 _Given = TypeVar("_Given")
 _SMALL_FILE = 2_000_000  # bytes
 _JSON = re.compile(rb'(?m)^\s*(\[\s*)?\{\s*"[^"]+"\s*:')
-_XML = re.compile(rb"(?i)\s*<(\?xml|!doctype|!--|(rss|feed|rdf:RDF|html)[\s>])")
+_XML = re.compile(rb"(?i)\s*<(\?xml|!doctype|!--|(rss|feed|rdf:RDF)[\s>])")
 _COLUMNAR = {
     b"PAR1": lambda content: pl.scan_parquet(content, glob=False),
     b"ARROW1": lambda content: pl.scan_ipc(content, glob=False),
@@ -66,6 +80,8 @@ def with_encoding(source: _Given, encoding: str | None) -> _Given | EncodedFiles
 
 def source_name(source: Source, what: str) -> str:
     """What messages and the account call a source. It holds no password."""
+    if isinstance(source, Fetched):
+        return source.name
     if (locations := _locations(source)) is None:
         return f"the {what} frame"
     scheme, _ = split_url(locations[0]) or ("", "")
@@ -73,28 +89,29 @@ def source_name(source: Source, what: str) -> str:
     return first + (f" and {len(locations) - 1:,} more" if len(locations) > 1 else "")
 
 
-def open_source(source: Source, name: str, roles: Roles) -> Raw:
+def fetch(source: Source, what: str) -> Fetched:
+    """Find a source's files, and download those of a web address. A frame, a query or a pipe is dated now."""
+    if isinstance(source, Fetched):
+        return source
+    name, started = source_name(source, what), time.time()
     if (locations := _locations(source)) is None:
-        return open_frame(to_polars(cast(Frame, source), name), name, roles)
+        return Fetched(name, cast(Frame, source), round(started * 1e6))
     files = [file for location in locations for file in _files(location, len(locations) > 1)]
     if isinstance(source, EncodedFiles):
         files = [replace(file, encoding=source.encoding) for file in files]
+    written = min([started, *(file.modified for file in files if file.modified and file.may_be_table)])
+    return Fetched(name, _Files(files), round(written * 1e6))
+
+
+def open_source(source: Source, name: str, roles: Roles) -> Raw:
+    content = fetch(source, name).content
+    if not isinstance(content, _Files):
+        return open_frame(to_polars(content, name), name, roles)
     left_out: list[str] = []
-    parts = list(_parts(files, roles, left_out))
+    parts = list(_parts(content.files, roles, left_out))
     if not parts:
         raise EmptyError(name)
     return joined(parts, left_out, roles)
-
-
-def source_time(source: Source) -> int:
-    """When a source's oldest file was written, in microseconds since 1970. A frame, a query or a pipe is as of now."""
-    times = [time.time()]
-    for location in _locations(source) or ():
-        path, url = Path(location).expanduser(), split_url(location)
-        is_pipe = path.exists() and not (path.is_file() or path.is_dir())  # It can be read only once.
-        if url[0] in s3.SCHEMES if url else not is_pipe:
-            times += [file.modified for file in _files(location, False) if file.modified and file.may_be_table]
-    return round(min(times) * 1e6)
 
 
 def _locations(source: object) -> list[str] | None:
@@ -112,6 +129,8 @@ def _files(location: str, is_part: bool) -> list[File]:
         return [postgres.postgres_file(location)]
     if url[0] in s3.SCHEMES:
         return s3.s3_files(url[1], is_part)
+    if url[0] in web.SCHEMES:
+        return [web.web_file(f"{url[0]}://{url[1]}")]
     raise InputError(f"{without_secrets(location)} cannot be read from there. Download it, and give its path.")
 
 
@@ -157,6 +176,8 @@ def _table(file: File, first_bytes: bytes, roles: Roles) -> Raw:
         if first_bytes.startswith(magic):
             raise InputError(f"{file.name} is {kind}, which cannot be read. Give its table as CSV or Parquet.")
     start = first_bytes.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")  # as in ASCII, whatever the encoding
+    if re.match(rb"(?i)\s*<(!doctype\s+)?html[\s>]", start):
+        raise InputError(f"{file.name} is a web page, such as a sign-in, and no table. Give the file itself.")
     if re.fullmatch(rb"\s*\[\s*\]\s*", start):
         raise EmptyError(file.name)
     if _XML.match(start):
