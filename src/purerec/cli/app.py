@@ -25,6 +25,7 @@ from purerec.cli.commands.recommend import recommend
 from purerec.cli.commands.rerank import rerank
 from purerec.cli.commands.rollback import rollback
 from purerec.cli.commands.serve import serve
+from purerec.cli.configured import CONFIG_PATH, ConfiguredCommand
 from purerec.runtime.errors import PurerecError
 
 
@@ -67,29 +68,39 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def _options(
+    ctx: typer.Context,
+    config: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", envvar="PUREREC_CONFIG", help="Where the commands' defaults are. Default: purerec.toml."
+        ),
+    ] = None,
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
     ] = False,
 ) -> None:
-    pass
+    ctx.meta[CONFIG_PATH] = config
 
 
-app.command()(demo)
-app.command()(inspect)
-app.command()(fit)
-app.command()(recommend)
-app.command()(policy)
-app.command()(rerank)
-app.command()(explain)
-app.command()(costs)
-app.command()(evaluate)
-app.command()(estimate)
-app.command()(compare)
-app.command()(power)
-app.command()(paper)
-app.command()(serve)
-app.command()(rollback)
-app.command()(forget)
+for _command in (
+    demo,
+    inspect,
+    fit,
+    recommend,
+    policy,
+    rerank,
+    explain,
+    costs,
+    evaluate,
+    estimate,
+    compare,
+    power,
+    paper,
+    serve,
+    rollback,
+    forget,
+):
+    app.command(cls=ConfiguredCommand)(_command)
 
 
 def main() -> None:

@@ -14,7 +14,7 @@ _FORMATS = "CSV, TSV, Parquet, JSON Lines or xlsx, also gzipped or zipped"
 # Text, not paths, which would mangle a URL.
 EVENTS = typer.Argument(
     metavar="EVENTS...",
-    help=f"The log, one row an event: {_FORMATS}. Also several files, a pattern, a folder, s3://... or "
+    help=f"The log, one row an event: {_FORMATS}. Also several files, a pattern, a folder, https://..., s3://... or "
     "postgresql://...?table=NAME.",
 )
 Events = Annotated[list[str], EVENTS]

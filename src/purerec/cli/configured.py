@@ -1,0 +1,113 @@
+"""Giving every command its defaults from `purerec.toml`. What is typed always comes first."""
+
+from pathlib import Path
+from typing import Any
+
+import typer
+from typer.core import TyperCommand
+
+from purerec.config import CONFIG_FILE, ShopConfig, read_config, refuse_unknown, with_variables
+from purerec.runtime.errors import InputError
+
+CONFIG_PATH, _CONFIG = "purerec.config_path", "purerec.config"  # keys of `Context.meta`
+
+_WITHOUT_DEFAULTS = ("demo", "init", "paper")
+_SERVING = ("serve", "up")
+# The parameter that takes the shop's events, and what its roles start with in --column.
+_EVENTS = {"compare": ("outcomes", "outcomes."), "estimate": ("outcomes", "outcomes.")}
+_OTHER_TABLES = ("items", "users")
+
+
+class ConfiguredCommand(TyperCommand):
+    def parse_args(self, ctx: typer.Context, args: list[str]) -> list[str]:  # type: ignore[override]
+        path: Path | None = ctx.meta.get(CONFIG_PATH)
+        if ctx.info_name in _WITHOUT_DEFAULTS or "--help" in args or not (path or CONFIG_FILE.is_file()):
+            return super().parse_args(ctx, args)
+        config = ctx.meta[_CONFIG] = read_config(path or CONFIG_FILE)
+        ctx.default_map = _shared_defaults(str(ctx.info_name), config) | _own_defaults(ctx, config)
+        rest = super().parse_args(ctx, args)
+        if "items" in ctx.params:
+            _add_sources(ctx, config)
+        if "store" in ctx.params and config.store and not ctx.params["store"] and _uses_own_log(ctx, config):
+            ctx.params["store"] = with_variables(config.store)
+        return rest
+
+
+def config_path(ctx: typer.Context) -> Path:
+    return ctx.meta.get(CONFIG_PATH) or CONFIG_FILE
+
+
+def config_of(ctx: typer.Context) -> ShopConfig | None:
+    return ctx.meta.get(_CONFIG)
+
+
+def required_config(ctx: typer.Context) -> ShopConfig:
+    return config_of(ctx) or read_config(config_path(ctx))
+
+
+def _shared_defaults(command: str, config: ShopConfig) -> dict[str, Any]:
+    """By parameter. A name that the command lacks does no harm."""
+    values: dict[str, Any] = {"events": list(config.events)}
+    if command in ("fit", "forget"):
+        values |= {"out": config.model, "models": [config.model] * config.model.is_dir()}
+        values |= {"log": [str(config.log)] * config.log.is_dir()}
+    elif command in ("compare", "estimate"):
+        values |= {"log": str(config.log), "target": config.model}
+    else:
+        values |= {"rules": config.rules} | ({} if command == "evaluate" else {"model": config.model})
+    if command in (*_SERVING, "backup", "restore", "sync"):
+        values |= {"log": config.log, "arms": config.arms, "origin": list(config.origins)}
+    return {name: value for name, value in values.items() if value}
+
+
+def _own_defaults(ctx: typer.Context, config: ShopConfig) -> dict[str, Any]:
+    """A table such as [fit] holds that command's options, under their names without the dashes. `up` reads [serve]."""
+    commands = getattr(ctx.find_root().command, "commands", {})
+    own: dict[str, Any] = {}
+    for table, options in config.options.items():
+        try:
+            if table not in commands:
+                raise refuse_unknown(table, sorted([*commands, "columns"]))
+            names = {flag[2:]: one for one in commands[table].params for flag in one.opts if flag.startswith("--")}
+            for key, value in options.items():
+                if (parameter := names.get(key.replace("_", "-"))) is None:
+                    raise refuse_unknown(key, sorted(names), f" of [{table}]")
+                if table == ctx.info_name or {table, ctx.info_name} <= set(_SERVING):
+                    own[parameter.name] = [value] if parameter.multiple and not isinstance(value, list) else value
+        except InputError as error:
+            raise InputError(f"{config.path}: {error}") from None
+    return own
+
+
+def _uses_own_log(ctx: typer.Context, config: ShopConfig) -> bool:
+    """Another service's log leads to its own store. Before this one has first run, there is neither."""
+    given = ctx.params["log"] or ()
+    logs = given if isinstance(given, list | tuple) else [given]
+    return ctx.info_name in _SERVING or config.log.resolve() in [Path(log).resolve() for log in logs]
+
+
+def _add_sources(ctx: typer.Context, config: ShopConfig) -> None:
+    """The file says how its own tables are read, so a table that is typed in place of one takes none of that."""
+    params = ctx.params
+    events, prefix = _EVENTS.get(str(ctx.info_name), ("events", ""))
+    sources = {events: config.events, "items": (config.items,), "users": (config.users,)}
+    ours = set()
+    for name, locations in sources.items():
+        if name not in params or not (locations and locations[0]):
+            continue
+        if not (typed := params[name]) and name == events and ctx.info_name == "estimate":
+            return  # It judges clicks unless it is given outcomes.
+        if not typed or list(locations) == (list(typed) if name == events else [typed]):
+            filled = [with_variables(str(location)) for location in locations]
+            params[name] = filled if name == events else filled[0]
+            ours.add(name)
+    typed_roles = {choice.partition("=")[0].strip().lower() for choice in params["column"] or ()}
+    for role, header in config.columns.items():
+        table = role.partition(".")[0] if role.startswith(tuple(f"{name}." for name in _OTHER_TABLES)) else events
+        bare = prefix + role.removeprefix("events.")
+        role = bare if prefix and table == events else role
+        if table in ours and not {role, bare} & typed_roles:
+            params["column"] = [*(params["column"] or ()), f"{role}={header}"]
+    if events in ours or (not config.events and "items" in ours):
+        params["time_format"] = params["time_format"] or config.time_format
+        params["encoding"] = params["encoding"] or config.encoding

@@ -1,0 +1,91 @@
+"""purerec.toml, and the defaults that commands take from it."""
+
+import json
+from datetime import time
+from pathlib import Path
+
+import polars as pl
+import pytest
+from typer.testing import CliRunner
+
+from purerec import InputError
+from purerec.cli.app import app
+from purerec.config import read_config
+
+FILE = """
+events = "bestellungen.csv"
+items = "${SHOP_ITEMS}"
+time_format = "day-first"
+
+[columns]
+user = "Wer"
+item = "Was"
+items.item = "Nr"
+"""
+
+
+def run(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SHOP_ITEMS", str(tmp_path / "artikel.csv"))
+    Path("bestellungen.csv").write_text("Wer,Was,Sonst,date\na,p1,x,01/02/2024\nb,p2,x,03/02/2024\n")
+    Path("artikel.csv").write_text("Nr,price\np1,2\np2,3\n")
+    Path("purerec.toml").write_text(FILE)
+    return tmp_path
+
+
+def test_a_command_reads_the_files_tables_from_any_folder(folder, monkeypatch):
+    account = json.loads(run("inspect", "--json"))
+    assert (account["users"], account["priced_items"], account["first_time"][:10]) == (2, 2, "2024-02-01")
+    assert json.loads(run("inspect", "--json", "--column", "user=Sonst"))["users"] == 1
+    monkeypatch.chdir(folder.parent)
+    assert json.loads(run("--config", folder / "purerec.toml", "inspect", "--json"))["users"] == 2
+
+
+def test_another_log_is_not_read_with_the_files_columns(folder):
+    Path("other.csv").write_text("user,item,time\nz,p1,2024-05-06\n")
+    account = json.loads(run("inspect", "other.csv", "--json"))
+    assert (account["users"], account["priced_items"]) == (1, 1)
+
+
+def test_the_model_the_rules_and_a_commands_own_options_come_from_the_file(folder, model_path):
+    Path("rules.toml").write_text('allow_categories = ["c3"]')
+    Path("purerec.toml").write_text(f"model = '{model_path}'\nrules = 'rules.toml'\n[recommend]\nk = 3\nuser = 'u001'")
+    run("recommend", "--out", "slates.csv", "--with", "category")
+    assert pl.read_csv("slates.csv").select("user_id", "category").rows() == [("u001", "c3")] * 3
+    run("recommend", "--out", "slates.csv", "--k", 2)
+    assert len(pl.read_csv("slates.csv")) == 2
+
+
+def test_origins_are_spelt_as_browsers_send_them(folder):
+    origins = '["HTTPS://Shop.Example:443/", "http://localhost:3000", "https://bücher.example"]'
+    Path("purerec.toml").write_text(f"origins = {origins}\nrefit_at = '4:30'", "utf-8-sig")
+    config = read_config(Path("purerec.toml"))
+    assert config.origins == ("https://shop.example", "http://localhost:3000", "https://xn--bcher-kva.example")
+    assert config.refit_at == time(4, 30)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ('event = "a.csv"', "Did you mean 'events'"),
+        ('origins = ["shop.example"]', "not an origin"),
+        ('origins = ["https://*.shop.example"]', "not an origin"),
+        ('refit_at = "3 am"', "time of day"),
+        ("items = 3", "text in quotes"),
+        ("events = a.csv", "not TOML"),
+        ('[columns]\nuser = "a"\nrules = "rules.toml"', r"above \[columns\]"),
+        ('[columns]\norigins = ["https://shop.example"]', r"above \[columns\]"),
+        ("[serve]\nworker = 2", "Did you mean 'workers'"),
+        ("[server]\nworkers = 2", "Did you mean 'serve'"),
+        ('events = "https://shop.example/a?key=${NO_SUCH_TOKEN}"', "variable NO_SUCH_TOKEN"),
+    ],
+)
+def test_a_mistake_is_named(folder, text, words):
+    Path("purerec.toml").write_text(text)
+    with pytest.raises(InputError, match=words):
+        run("inspect")
