@@ -86,10 +86,10 @@ class Server(_Client):
 class ThreadServer(_Client):
     """The same server in this process, which spares the imports."""
 
-    def __init__(self, model, log, store=None, listen=None, **config):
+    def __init__(self, model, log, store=None, listen=None, console=None, **config):
         self.log, self.service = log, Service(ServeConfig(model, **config), log, store)
         listener = bind(ListenConfig(port=0))
-        self._server = make_server(self.service, listen or ListenConfig(), listener)
+        self._server = make_server(self.service, listen or ListenConfig(), listener, console)
         self._thread = threading.Thread(target=self._server.run, args=([listener],), daemon=True)
         self.client = httpx.Client(
             base_url=f"http://127.0.0.1:{listener.getsockname()[1]}", trust_env=False, timeout=120

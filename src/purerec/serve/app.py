@@ -1,6 +1,5 @@
 """The HTTP routes."""
 
-from importlib.metadata import version
 from typing import Annotated, Any
 
 from fastapi import APIRouter, FastAPI, Path, Request, Response
@@ -13,11 +12,12 @@ from starlette.datastructures import Headers
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from purerec import __version__
 from purerec.data.store import StoreError
 from purerec.runtime.errors import InputError
 from purerec.serve.access import Guard, Keys
 from purerec.serve.config import ListenConfig
-from purerec.serve.console import console_routes
+from purerec.serve.console import Pages, console_routes
 from purerec.serve.log import LogError
 from purerec.serve.messages import (
     MAX_BODY_BYTES,
@@ -52,16 +52,16 @@ _REFUSED = InputError, LogError, BusyError, StoreError
 _MAX_DETAIL = 1000
 
 
-def make_app(service: Service, listen: ListenConfig, **options: Any) -> FastAPI:
-    """`options` go to FastAPI."""
-    app = FastAPI(title="purerec", version=version("purerec"), redoc_url=None, max_body_size=MAX_BODY_BYTES, **options)
+def make_app(service: Service, listen: ListenConfig, console: Pages | None, **options: Any) -> FastAPI:
+    """Without a `console`, only the API is served. `options` go to FastAPI."""
+    app = FastAPI(title="purerec", version=__version__, redoc_url=None, max_body_size=MAX_BODY_BYTES, **options)
     keys = Keys(listen.keys)
     _add_slate_routes(app.router, service)
     _add_store_routes(app.router, service)
     _add_status_routes(app.router, service, keys)
     routes = {route.path for route in app.routes if isinstance(route, APIRoute)}
-    if listen.console:
-        app.router.routes += console_routes(service, listen)
+    if console:
+        app.router.routes += console_routes(service, listen.keys, console)
     _add_refusals(app, service)
     app.add_middleware(_SlateShortcut, service=service)
     app.add_middleware(Guard, keys=keys)

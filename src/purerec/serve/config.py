@@ -28,14 +28,6 @@ class ServeConfig:
 
 
 @dataclass(frozen=True)
-class ConsoleAddress:
-    """The loopback port of the console's process, and the token that it asks for."""
-
-    port: int
-    token: str = field(repr=False)
-
-
-@dataclass(frozen=True)
 class ListenConfig:
     """Where the server listens, the keys that let a client in, and how many processes answer."""
 
@@ -43,4 +35,3 @@ class ListenConfig:
     port: int = 8000
     keys: tuple[str, ...] = field(default=(), repr=False)
     workers: int = 1
-    console: ConsoleAddress | None = None  # Without it, only the API is served.

@@ -7,7 +7,6 @@ import sys
 import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from dataclasses import replace
 from functools import partial
 from ipaddress import ip_address
 from pathlib import Path
@@ -21,7 +20,7 @@ from purerec.runtime.errors import InputError
 from purerec.serve.access import CONSOLE_PATH, KEY_VARIABLE, MAKE_A_KEY
 from purerec.serve.app import make_app
 from purerec.serve.config import ListenConfig, ServeConfig
-from purerec.serve.console import console_process
+from purerec.serve.console import ConsoleProcess, Pages
 from purerec.serve.log import LogWriter
 from purerec.serve.service import Service
 from purerec.serve.workers import Worker, run_workers
@@ -44,23 +43,27 @@ def run_server(
 
     on_bound: is given the port, once that is this server's.
     """
-    with bind(listen) as listener, console_process(config, log, store) as console:
+    with bind(listen) as listener:
         if on_bound:
             on_bound(listener.getsockname()[1])
-        serve = partial(_serve, config, replace(listen, console=console), log, store, listener)
+        serve, console = partial(_serve, config, listen, log, store, listener), ConsoleProcess(config, log, store)
         if listen.workers == 1:
-            return serve(None)
+            return serve(console, None)
         _log_to_stderr()
         LogWriter(log)
         Store(store_location(log, store))  # SQLite can refuse processes that make the same file at once.
-        return run_workers(listen.workers, serve, partial(_say_ready, listener))
+        return run_workers(listen.workers, partial(serve, console.shared()), partial(_say_ready, listener))
 
 
 def make_server(
-    service: Service, listen: ListenConfig, listener: socket.socket, on_ready: Callable[[], None] | None = None
+    service: Service,
+    listen: ListenConfig,
+    listener: socket.socket,
+    console: Pages | None = None,
+    on_ready: Callable[[], None] | None = None,
 ) -> uvicorn.Server:
     on_ready = on_ready or partial(_say_ready, listener)
-    app = make_app(service, listen, lifespan=lambda app: _background_tasks(service, on_ready))
+    app = make_app(service, listen, console, lifespan=lambda app: _background_tasks(service, on_ready))
     options = uvicorn.Config(
         app,
         log_config=None,
@@ -102,13 +105,14 @@ def _serve(
     log: Path,
     store: str | None,
     listener: socket.socket,
+    console: Pages,
     worker: Worker | None,
 ) -> None:
     _log_to_stderr()
     service = Service(config, log, store, worker)
     if service.reloader.current.inputs.arms is RECOMMENDED and not (worker and worker.number):
         _logger.info("%s", service.reloader.current.usual.experiment.describe_cost())
-    server = make_server(service, listen, listener, worker.say_ready if worker else None)
+    server = make_server(service, listen, listener, console, worker.say_ready if worker else None)
     _tune_for_latency()
     server.run([listener])
 

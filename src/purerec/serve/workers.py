@@ -112,7 +112,7 @@ def _next_message(pipe: Connection) -> Exception | None:
 
 
 def _work(serve: Callable[[Worker], None], worker: Worker) -> None:
-    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    stop_with_parent()
     try:
         with suppress(KeyboardInterrupt):
             serve(worker)
@@ -120,8 +120,12 @@ def _work(serve: Callable[[Worker], None], worker: Worker) -> None:
         worker.parent.send(PurerecError(str(error)))
 
 
-def _stop_with_parent() -> None:
-    """A worker that outlived a killed parent would keep the port."""
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os.kill(os.getpid(), signal.SIGTERM)
+def stop_with_parent() -> None:
+    """Call in a child process, which would otherwise outlive a server that was killed."""
+
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=watch, daemon=True).start()

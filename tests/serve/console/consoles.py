@@ -1,14 +1,10 @@
 """A real server with its console, and a browser's way through it."""
 
-import socket
-import threading
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from playwright.sync_api import expect
 
 from purerec.serve import ListenConfig, ServeConfig
-from purerec.serve.config import ConsoleAddress
-from purerec.serve.console.protocol import answer
 from purerec.serve.console.site import Site
 from tests.serve.running import ThreadServer, wait_until
 
@@ -25,23 +21,16 @@ class ConsoleServer(ThreadServer):
     """The pages come from threads and not from a process, which spares the imports."""
 
     def __init__(self, model, log, keys=(), **config):
-        self._pages = socket.create_server(("127.0.0.1", 0))
-        self.address = ConsoleAddress(self._pages.getsockname()[1], "token")
-        super().__init__(model, log, listen=ListenConfig(keys=keys, console=self.address), **config)
+        super().__init__(model, log, listen=ListenConfig(keys=keys), console=self, **config)
         self.client.headers.update({"X-API-Key": keys[0]} if keys else {})
         self.site = Site(ServeConfig(model, **config), log, None)
-        threading.Thread(target=self._answer, daemon=True).start()
 
-    def _answer(self):
-        with suppress(OSError):
-            while True:
-                connection = self._pages.accept()[0]
-                threading.Thread(target=answer, args=(connection, "token", self.site.page), daemon=True).start()
+    def page(self, request):
+        return self.site.page(request)
 
     def __exit__(self, *error):
         super().__exit__(*error)
         self.site.close()
-        self._pages.close()
 
 
 def html(server, path=""):

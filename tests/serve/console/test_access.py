@@ -1,13 +1,11 @@
 """Who gets into the console, and its process."""
 
-import json
-import socket
-
 import httpx
+import psutil
 import pytest
 
 from tests.serve.console.consoles import KEY, PAGES, ConsoleServer, html
-from tests.serve.running import PUREREC, Server, wait_until
+from tests.serve.running import Server, wait_until
 
 OTHER_KEY = "another-key-of-sixteen"
 
@@ -55,33 +53,36 @@ def test_a_session_opens_the_console_alone_and_ends_with_its_key(model_path, str
         assert replica.client.get("/console", headers=kept).status_code == 303
 
 
-def test_other_sites_and_programs_are_turned_away(server):
+def test_other_sites_are_turned_away(server):
     posted = server.client.post("/console/rules", data={"action": "edit"}, headers={"Sec-Fetch-Site": "cross-site"})
     assert posted.status_code == 403
     assert server.client.post("/console/rules", data={"toml": "x" * 2**21}).status_code == 413
     assert server.client.get("/console/absent").status_code == 404
-    for token, answered in (("token", True), ("wrong", False)):
-        with socket.create_connection(("127.0.0.1", server.address.port)) as connection:
-            connection.sendall(json.dumps([token, ["", {}, {}, "", False]]).encode() + b"\n")
-            assert (b"Overview" in connection.makefile("rb").read()) == answered
 
 
-def test_the_process_starts_with_the_first_page_and_ends_with_the_server(model_path, tmp_path):
-    def refused():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", int((tmp_path / "port").read_text()))) != 0
+def console_of(server):
+    """The console's process: the one below the server that has a lower priority."""
+    parent = psutil.Process(server.process.pid)
+    return [child for child in parent.children(recursive=True) if child.nice() > parent.nice()]
 
-    telling = (
-        "import pathlib, purerec.serve.console.process as p; made = p.ConsoleAddress; "
-        f"p.ConsoleAddress = lambda *a: (pathlib.Path({str(tmp_path / 'port')!r}).write_text(str(a[0])), made(*a))[1]; "
-    )
-    with Server(
-        model_path, tmp_path / "log", "--workers", "2", program=[*PUREREC[:-1], telling + PUREREC[-1]]
-    ) as server:
+
+def has_ended(process):
+    return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+
+
+def test_one_process_starts_with_the_first_page_or_after_a_crash_and_ends_with_the_server(model_path, tmp_path):
+    with Server(model_path, tmp_path / "log", "--workers", "2") as server:
+        server.client.headers["Connection"] = "close"  # So that requests reach every worker.
+        assert server.items() and not console_of(server)
         assert "Starting the console" in server.client.get("/console").text
-        assert server.items()
         wait_until(lambda: "Slates shown" in html(server))
         assert "Home page for user u001" in html(server, "/slate?user=u001")
         assert server.client.get("/console", headers={"Host": "elsewhere.test"}).status_code == 400
-        assert not refused()
-    wait_until(refused)
+        (process,) = console_of(server)
+        process.kill()
+        wait_until(lambda: has_ended(process))
+        assert server.client.get("/console").status_code == 503
+        assert server.items()
+        wait_until(lambda: "Slates shown" in html(server))
+        (process,) = [child for child in console_of(server) if not has_ended(child)]
+    wait_until(lambda: has_ended(process))

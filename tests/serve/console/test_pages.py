@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 import purerec
 from purerec.data.store import Store
 from purerec.serve import ServeConfig
-from purerec.serve.console.protocol import PageRequest
+from purerec.serve.console.request import PageRequest
 from purerec.serve.console.site import Site
 from tests.serve.console.consoles import HOSTILE, KEY, PAGES, ConsoleServer, cells, html, settled, shown, visiting
 from tests.serve.running import wait_until

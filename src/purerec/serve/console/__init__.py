@@ -3,7 +3,8 @@
 The server only signs visitors in. The pages are made by a process of their own, so they take no time from the API.
 """
 
-from purerec.serve.console.process import console_process
+from purerec.serve.console.process import ConsoleProcess
+from purerec.serve.console.request import Pages
 from purerec.serve.console.routes import console_routes
 
-__all__ = ["console_process", "console_routes"]
+__all__ = ["ConsoleProcess", "Pages", "console_routes"]

@@ -1,71 +1,84 @@
-"""The console's process. It starts when the first page is asked for, and all of a server's workers share it."""
+"""The console's process, run by a multiprocessing manager. All of a server's workers share it."""
 
 import logging
 import multiprocessing
 import os
-import secrets
 import signal
-import socket
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from multiprocessing.connection import wait
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from multiprocessing.managers import BaseManager
 from pathlib import Path
+from typing import Any
 
 from prometheus_client import values
 from threadpoolctl import threadpool_limits
 
-from purerec.serve.config import ConsoleAddress, ServeConfig
-from purerec.serve.console.protocol import answer
+from purerec.serve.config import ServeConfig
+from purerec.serve.console.request import PageAnswer, PageRequest, Pages
+from purerec.serve.workers import stop_with_parent
 
-_logger = logging.getLogger(__name__)
-
+_LOOPBACK = "127.0.0.1", 0  # A manager answers only processes that have inherited the server's random key.
 _NICENESS = 10
-_RESTART_SECONDS = 2
+_START_WAIT_SECONDS = 0.7
 
 
-@contextmanager
-def console_process(config: ServeConfig, log: Path, store: str | None) -> Iterator[ConsoleAddress]:
-    """Yields where the process will answer. One that has died is started again for the next page."""
-    stopped, (stop_signal, stop) = threading.Event(), socket.socketpair()
-    with socket.create_server(("127.0.0.1", 0)) as listener, stop_signal, stop:
-        address = ConsoleAddress(listener.getsockname()[1], secrets.token_hex(24))
+class ConsoleProcess:
+    """The process starts when a page is asked for, and so again after a crash."""
 
-        def supervise() -> None:
-            while stop_signal not in wait([listener, stop_signal]):
-                process = multiprocessing.get_context("spawn").Process(
-                    target=_serve_pages, args=(listener, address.token, config, log, store), daemon=True
-                )
-                process.start()
-                with suppress(AttributeError, OSError):  # Windows has no such call.
-                    os.setpriority(os.PRIO_PROCESS, process.pid or 0, os.nice(0) + _NICENESS)
-                wait([process.sentinel, stop_signal])
-                process.kill()
-                process.join()
-                if not stopped.wait(_RESTART_SECONDS):
-                    _logger.error("The console's process ended with status %s", process.exitcode)
+    def __init__(self, config: ServeConfig, log: Path, store: str | None) -> None:
+        self._arguments, self._lock = (config, log, store), threading.Lock()
+        self._site: Future[Pages] | None = None
 
-        supervisor = threading.Thread(target=supervise, daemon=True)
-        supervisor.start()
+    def page(self, request: PageRequest) -> PageAnswer | None:
+        with self._lock:
+            site = self._site = self._site or ThreadPoolExecutor(1).submit(self._start)
         try:
-            yield address
-        finally:
-            stopped.set()
-            stop.send(b".")
-            supervisor.join()
+            return site.result(_START_WAIT_SECONDS).page(request)
+        except TimeoutError:
+            return None
+        except Exception as error:  # A page's own errors come back as pages, so the process has failed.
+            with self._lock:
+                self._site = None if self._site is site else self._site
+            raise ChildProcessError(f"The console's process failed: {error!r}") from None
+
+    def shared(self) -> Pages:
+        """A proxy of this object, for worker processes."""
+        manager: Any = type("Shared", (BaseManager,), {})
+        manager.register("console", lambda: self)
+        server = manager(_LOOPBACK).get_server()
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        client = manager(server.address)
+        client.connect()
+        return client.console()
+
+    def _start(self) -> Pages:
+        manager: Any = _SiteManager(_LOOPBACK, ctx=multiprocessing.get_context("spawn"))
+        manager.start(_give_way)
+        return manager.site(*self._arguments)
 
 
-def _serve_pages(listener: socket.socket, token: str, config: ServeConfig, log: Path, store: str | None) -> None:
-    os.environ.update(POLARS_MAX_THREADS="1", LOKY_MAX_CPU_COUNT="1")  # The other cores are the API's.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the server, which then ends this process.
+def _open_site(config: ServeConfig, log: Path, store: str | None) -> Pages:
     from purerec.serve.console.site import Site  # The server has no use for its imports.
 
     threadpool_limits(1)
-    values.ValueClass = values.MutexValue  # Its own reloads must not count among the workers' metrics.
-    logging.getLogger("purerec.serve").setLevel(logging.CRITICAL)  # The server reports the files' faults already.
+    return Site(config, log, store)
+
+
+def _give_way() -> None:
+    """Leave the cores, the signals, the metrics and the reporting of faults to the server."""
+    with suppress(AttributeError):  # Windows has no such call.
+        os.nice(_NICENESS)
+    os.environ.update(POLARS_MAX_THREADS="1", LOKY_MAX_CPU_COUNT="1")
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    stop_with_parent()
+    values.ValueClass = values.MutexValue
+    logging.getLogger("purerec.serve").setLevel(logging.CRITICAL)
     logging.getLogger(__package__).setLevel(logging.ERROR)
-    site, server = Site(config, log, store), multiprocessing.parent_process()
-    assert server is not None
-    while server.sentinel not in wait([listener, server.sentinel]):
-        threading.Thread(target=answer, args=(listener.accept()[0], token, site.page), daemon=True).start()
-    os._exit(0)  # It has nothing to save, and work under way must not outlive a server that was killed.
+
+
+class _SiteManager(BaseManager):
+    pass
+
+
+_SiteManager.register("site", _open_site)

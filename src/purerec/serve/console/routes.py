@@ -1,9 +1,11 @@
 """The console's side in the server: signing in, and passing each page's request on."""
 
+import logging
 from collections.abc import Callable
 from hashlib import sha256
 from urllib.parse import parse_qs, urlencode
 
+import anyio
 from itsdangerous import BadSignature, TimestampSigner
 from prometheus_client import generate_latest
 from starlette.requests import Request
@@ -11,13 +13,14 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route
 
 from purerec.serve.access import Keys
-from purerec.serve.config import ListenConfig
-from purerec.serve.console.protocol import PageRequest, ask
+from purerec.serve.console.request import PageRequest, Pages
 from purerec.serve.console.templating import PAGES, ROOT, load_templates
 from purerec.serve.service import Service
 
+_logger = logging.getLogger(__name__)
+
 _COOKIE, _SESSION_SECONDS = "purerec-console", 12 * 3600
-_MAX_FIELDS, _MAX_WAITING = 200, 32
+_MAX_FIELDS, _MAX_WAITING, _MAX_PAGE_SECONDS = 200, 32, 60
 _TEMPLATES = load_templates()
 _ASSETS = {"console.css": "text/css", "console.js": "text/javascript"}
 _HEADERS = {
@@ -29,8 +32,8 @@ _HEADERS = {
 }
 
 
-def console_routes(service: Service, listen: ListenConfig) -> list[Route]:
-    console = _Console(service, listen)
+def console_routes(service: Service, keys: tuple[str, ...], pages: Pages) -> list[Route]:
+    console = _Console(service, keys, pages)
     return [
         *(Route(f"{ROOT}/{name}", _asset(name, kind)) for name, kind in _ASSETS.items()),
         Route(f"{ROOT}/sign-in", console.sign_in, methods=["GET", "POST"]),
@@ -43,10 +46,10 @@ def console_routes(service: Service, listen: ListenConfig) -> list[Route]:
 class _Console:
     """A session is a cookie signed with a key. So every worker accepts it, and taking the key away ends it."""
 
-    def __init__(self, service: Service, listen: ListenConfig) -> None:
-        self._service, self._address, self._keys = service, listen.console, Keys(listen.keys)
-        self._signers = {key: TimestampSigner(key, salt=_COOKIE, digest_method=sha256) for key in listen.keys}
-        self._waiting = 0
+    def __init__(self, service: Service, keys: tuple[str, ...], pages: Pages) -> None:
+        self._service, self._pages, self._keys = service, pages, Keys(keys)
+        self._signers = {key: TimestampSigner(key, salt=_COOKIE, digest_method=sha256) for key in keys}
+        self._threads = anyio.CapacityLimiter(_MAX_WAITING)  # Waiting pages must not use up the API's threads.
 
     async def sign_in(self, request: Request) -> Response:
         fields = await _fields(request)
@@ -77,21 +80,22 @@ class _Console:
             return self._message(404, "", "There is no such page", "Choose one from the menu.")
         if posted and request.headers.get("sec-fetch-site", "same-origin") != "same-origin":
             return self._message(403, page, "That form came from another site", "Choose a page from the menu.")
-        if self._waiting >= _MAX_WAITING:
+        fields = await _fields(request)
+        if not self._threads.available_tokens:
             return self._message(503, page, "The console is busy", "Try again in a moment.")
-        self._waiting += 1
-        try:
-            return await self._passed_on(page, await _fields(request))
-        finally:
-            self._waiting -= 1
+        return await self._passed_on(page, fields)
 
     async def _passed_on(self, page: str, fields: dict[str, list[str]]) -> Response:
-        assert self._address is not None
         faults = {str(part): cause for part, cause in self._service.health(with_causes=True).faults.items()}
         metrics = "" if page else generate_latest(self._service.metrics.registry).decode()
+        request = PageRequest(page, fields, faults, metrics, bool(self._signers))
         try:
-            answer = await ask(self._address, PageRequest(page, fields, faults, metrics, bool(self._signers)))
-        except (OSError, ValueError):
+            with anyio.fail_after(_MAX_PAGE_SECONDS):
+                answer = await anyio.to_thread.run_sync(
+                    self._pages.page, request, abandon_on_cancel=True, limiter=self._threads
+                )
+        except OSError as error:
+            _logger.error("The console did not answer: %r", error)
             return self._message(503, page, "The console did not answer", "Try again. The API does not depend on it.")
         if answer is None:
             return self._message(200, page, "Starting the console", "This takes a few seconds, once.", pending=True)

@@ -10,7 +10,7 @@ from purerec.data.store import StoreError
 from purerec.runtime.errors import PurerecError
 from purerec.serve.config import ServeConfig
 from purerec.serve.console.pages import FILTERS, ExperimentsPage, ItemsPage, OverviewPage, RulesPage, SlatePage
-from purerec.serve.console.protocol import PageAnswer, PageRequest
+from purerec.serve.console.request import PageAnswer, PageRequest
 from purerec.serve.console.shop import NotReadyError, Shop
 from purerec.serve.console.simulation import MARKER
 from purerec.serve.console.summary import LogSummary

@@ -12,7 +12,7 @@ from purerec.runtime.errors import InputError
 from purerec.serve.console.background import Background
 from purerec.serve.console.pages.outcomes import Analysis, analyse
 from purerec.serve.console.pages.wording import counted, duration
-from purerec.serve.console.protocol import PageRequest
+from purerec.serve.console.request import PageRequest
 from purerec.serve.console.shop import Shop
 from purerec.serve.console.summary import LogSummary
 

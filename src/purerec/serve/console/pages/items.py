@@ -9,7 +9,7 @@ import polars as pl
 from purerec.recommender import HIDDEN, Plan
 from purerec.serve.console.pages.catalogue import by_sales, matching, name_of, with_cards
 from purerec.serve.console.pages.wording import rule_in_words
-from purerec.serve.console.protocol import PageRequest
+from purerec.serve.console.request import PageRequest
 from purerec.serve.console.shop import Served, Shop
 from purerec.serve.console.summary import COUNTS, PERIODS, LogSummary
 

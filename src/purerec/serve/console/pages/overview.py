@@ -15,7 +15,7 @@ from purerec.data.store import DAY, SECOND, now
 from purerec.recommender import PLACEMENTS
 from purerec.recommender.storage import MANIFEST
 from purerec.runtime.errors import PurerecError
-from purerec.serve.console.protocol import PageRequest
+from purerec.serve.console.request import PageRequest
 from purerec.serve.console.shop import Shop
 from purerec.serve.console.summary import COUNTS, PERIODS, LogSummary, Period
 

@@ -15,7 +15,7 @@ from purerec.serve.console.pages.catalogue import PICTURE_COLUMN, find_items, na
 from purerec.serve.console.pages.drafts import CHANGES, read_draft, with_rule, without_rule
 from purerec.serve.console.pages.trial import try_rules
 from purerec.serve.console.pages.wording import rule_in_words, uncosted
-from purerec.serve.console.protocol import PageRequest
+from purerec.serve.console.request import PageRequest
 from purerec.serve.console.shop import Shop
 
 _MAX_DRAFTS, _SUGGESTIONS, _SUGGESTED_COLUMNS = 64, 400, 4

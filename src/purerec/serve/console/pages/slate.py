@@ -8,7 +8,7 @@ from purerec.recommender import Explanation, entries
 from purerec.serve.console.background import Background
 from purerec.serve.console.pages.catalogue import cards, find_items, find_users, latest_items, name_of, with_cards
 from purerec.serve.console.pages.wording import chance, rule_in_words
-from purerec.serve.console.protocol import PageRequest
+from purerec.serve.console.request import PageRequest
 from purerec.serve.console.shop import Shop, Visit
 
 _FOUND, _ITEMS_FOUND, _MAX_CONTEXT = 6, 10, 50

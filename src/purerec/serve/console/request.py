@@ -1,0 +1,46 @@
+"""A request for one of the console's pages, and its answer."""
+
+from typing import NamedTuple, Protocol
+from urllib.parse import urlencode
+
+from purerec.serve.access import CONSOLE_PATH
+
+
+class PageRequest(NamedTuple):
+    """`faults` and `metrics` are the server's own, as /healthz and /metrics give them."""
+
+    page: str
+    fields: dict[str, list[str]]
+    faults: dict[str, str]
+    metrics: str
+    signed_in: bool
+
+    def text(self, name: str) -> str:
+        return self.fields.get(name, [""])[-1].strip()
+
+    def number(self, name: str, default: int, least: int, most: int) -> int:
+        try:
+            return min(max(int(self.text(name)), least), most)
+        except ValueError:
+            return default
+
+    def choice(self, name: str, choices: list[str]) -> str:
+        """The first of `choices`, unless the field names another."""
+        return self.text(name) if self.text(name) in choices else choices[0]
+
+    def link(self, **changes: object) -> str:
+        """This page's address, with some fields changed. None or an empty text takes one out."""
+        fields = {name: value for name, value in (self.fields | changes).items() if value not in (None, "", [""])}
+        return f"{CONSOLE_PATH}/{self.page}".rstrip("/") + f"?{urlencode(fields, doseq=True)}".rstrip("?")
+
+
+class PageAnswer(NamedTuple):
+    """`content` is HTML, or with status 303 the address to go to."""
+
+    status: int
+    content: str
+
+
+class Pages(Protocol):
+    def page(self, request: PageRequest) -> PageAnswer | None:
+        """None while the console is starting."""
