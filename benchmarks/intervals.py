@@ -86,10 +86,9 @@ def simulate_logs(old: purerec.Model, refitted: purerec.Model, logs: int) -> dic
         log, events = trial.run(seed)
         slates = SlateLog("the log", log, None, ())
         outcomes = OutcomeEvents(events.select("user_id", "item_id", amount="price"), "value")
-        shown = Attribution.of(slates, log.drop_nulls("item_id"), outcomes, None)
-        matched = match_target(
-            slates, shown.rows.with_columns(reward=shown.responded(timedelta(days=1)) * 1.0), policies, "clicks"
-        )
+        bought = events.select("user_id", "item_id", reward=pl.lit(1.0))
+        shown = log.drop_nulls("item_id").join(bought, on=["user_id", "item_id"], how="left", maintain_order="left")
+        matched = match_target(slates, shown.with_columns(pl.col("reward").fill_null(0.0)), policies, "clicks")
         assigned = Attribution.of(slates, log.unique("user_id"), outcomes, None)
         amount = follow_up(assigned, None).amount
         arms, _ = arm_results(assigned.rows.with_columns(amount=amount, adjusted=amount), "holdout")

@@ -8,8 +8,18 @@ import numpy as np
 import polars as pl
 from scipy.special import expit, logit
 
-from purerec.data import pack_candidates, read_dataset, read_log
-from purerec.recommender.lift import ItemTraits, Lift, LiftPredictor, Measured, PairTraits, Shop, measure_lift
+from purerec.data import Kind, pack_candidates, read_dataset, read_log
+from purerec.recommender.lift import (
+    ItemTraits,
+    Lift,
+    LiftPredictor,
+    LiftPrior,
+    Measured,
+    PairTraits,
+    ResponseDefinition,
+    Shop,
+    measure_lift,
+)
 
 AT, HORIZON = datetime(2024, 3, 1, 9, tzinfo=UTC), timedelta(days=28)
 ITEMS, OFFERED, HOLDOUT = 120, 12, 0.25
@@ -21,6 +31,11 @@ CATALOGUE = pl.DataFrame(
         "price": PRICES,
     }
 )
+TRAITS = ItemTraits.of(CATALOGUE, PRICES, np.ones(ITEMS, np.int64))
+PLACEMENTS = {
+    "home": ResponseDefinition(lambda horizon: horizon, Kind.CLICK, LiftPrior()),
+    "next": ResponseDefinition(lambda horizon: timedelta(hours=1), Kind.CLICK, None),
+}
 
 
 def moments(start: datetime, days: np.ndarray) -> pl.Series:
@@ -97,8 +112,8 @@ class World:
         return np.average(self.lift * (self.price if in_value else 1), weights=weights)
 
     def predicted(self, lift: Lift) -> np.ndarray:
-        columns = self.item, self.new, self.response, np.zeros_like(self.item), np.log(self.slot)
-        predictor = LiftPredictor(lift, ItemTraits.of(CATALOGUE, PRICES))
+        columns = self.item, 1.0 * ~self.new, self.response, np.zeros_like(self.item), np.log(self.slot)
+        predictor = LiftPredictor(lift, TRAITS)
         return predictor.predict(PairTraits(*(column.ravel() for column in columns))).reshape(self.item.shape)
 
     def added(self, scores: np.ndarray, k: int = 4) -> float:
@@ -107,5 +122,5 @@ class World:
 
 def measured(log: pl.DataFrame, events: pl.DataFrame, earlier: dict[str, Lift] | None = None) -> Measured:
     dataset = read_dataset(events, CATALOGUE)
-    shop = Shop(dataset, dataset.events["time"].max(), HORIZON, False, PRICES)
+    shop = Shop(dataset, dataset.events["time"].max(), HORIZON, PLACEMENTS, PRICES)
     return measure_lift(read_log(log, ["user"]), shop, earlier or {}, 0)

@@ -1,6 +1,5 @@
 import json
 import re
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -13,7 +12,6 @@ from purerec import InputError, compare, estimate, write_report
 from purerec.cli.app import app
 from purerec.data.logs import assignment_line, feedback_line
 from purerec.data.store import Store
-from purerec.metrics.intervals import Interval
 from tests.browser import open_page
 
 DAY = datetime(2025, 1, 10, tzinfo=UTC)
@@ -118,20 +116,6 @@ def test_feedback_on_another_experiments_slates_is_not_reported_as_stray(tmp_pat
     result = compare(tmp_path)
     assert {arm.name: arm.mean.value for arm in result.arms} == {"a": 0, "b": 1}
     assert "1 pieces of feedback match no shown item." in result.notes
-
-
-def test_only_a_sound_estimate_is_stored(model):
-    measured = replace(split([100, 900]), influence=Interval(1.1, 0.8, 1.4))
-    assert measured.update(model).influence == 1
-    assert replace(measured, influence=Interval(0.4, 0.2, 0.6)).update(model).plan().settings.influence == 0.4
-    faults = {
-        "differ": {"influence": None},
-        "split": {"split_p_value": 0},
-        "25 times": {"influence": Interval(1, -0.5, 2.49)},
-    }
-    for mention, fault in faults.items():
-        with pytest.raises(InputError, match=mention):
-            replace(measured, **fault).update(model)
 
 
 def test_a_name_cannot_drive_the_terminal():
@@ -247,18 +231,6 @@ def test_the_conclusion_says_what_was_added_in_all():
     assert f"Over {arm.users:,} users that makes {arm.users * arm.lift.value:,.0f}" in result.conclusion
     assert "the arm 'holdout' lowered" in compare(*staggered(), control="slates").conclusion
     assert split([50, 950]).conclusion.startswith("No conclusion")
-
-
-def test_influence_is_measured_over_the_models_horizon():
-    random, rows = np.random.default_rng(0), 40_000
-    effect = random.choice([0.0, 0.6], rows)
-    shown = {"user": range(rows), "arm": effect.astype(str), "item": "p", "slot": 1, "time": DAY, "response": 0.3}
-    contrast = {"display_effect": effect, "usual_display_effect": 0.3, "usual_log_slot": 0.0, "horizon_days": 7}
-    log = pl.DataFrame(shown | contrast)
-    soon = log.filter(random.random(rows) < 0.3 * (1 + 0.5 * effect)).select("user", "item", time=DAY + timedelta(3))
-    in_the_end = log.select("user", "item", time=DAY + timedelta(20))
-    influence = compare(log, pl.concat([soon, in_the_end])).influence
-    assert 0.35 < influence.low < 0.5 < influence.high < 0.65
 
 
 def test_the_report_states_the_result_and_keeps_names_as_text(habitual, tmp_path):

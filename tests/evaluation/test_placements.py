@@ -70,7 +70,7 @@ def test_carts_with_no_times_are_held_out_whole_and_no_slate_holds_its_cart(tmp_
     assert result.to_dict()["policies"] == {} and "nobody can be scored" not in str(result)
     purerec.write_report(result, tmp_path / "report.html")
     with open_page(tmp_path / "report.html", width=400) as page:
-        assert page.locator("#basket tbody th").all_inner_texts() == list(scores.rows)
+        assert page.locator("#basket tbody th").all_inner_texts() == list(scores.policies)
         assert page.locator("#basket tbody tr").last.locator("td").first.inner_text().startswith("1.00")
         assert page.get_by_label("Observed against predicted response in basket").count() == 1
 
@@ -142,21 +142,3 @@ def test_arms_that_differ_in_placement_stand_for_the_same_requests(result):
     assert purerec.estimate(log, result.model, placement="next").impressions == len(log)
     with pytest.raises(purerec.InputError, match="--placement"):
         purerec.estimate(log, result.model)
-
-
-def test_influence_is_measured_and_stored_for_one_placement(result):
-    random, rows = np.random.default_rng(0), 30_000
-    effect, placement = random.choice([0.0, 0.6], rows), np.where(np.arange(rows) % 3, "next", "basket")
-    shown = {
-        "user": range(rows),
-        "arm": effect.astype(str),
-        "item": "p",
-        "slot": 1,
-        "placement": placement,
-        "arm_share": 0.5,
-    }
-    contrast = {"response": 0.3, "display_effect": effect, "usual_display_effect": 0.3, "usual_log_slot": 0.0}
-    log = pl.DataFrame(shown | contrast | {"click": random.random(rows) < 0.3 * (1 + effect * (placement == "next"))})
-    measured = purerec.compare(log).update(result.model)
-    assert measured.influence_in("next").value > 0.85 and not measured.influence_in("home").measured
-    assert purerec.compare(log, placement="basket").influence.high < 0.25

@@ -74,16 +74,6 @@ def test_scores_equal_a_count_from_the_plans_own_tables(small, result, name, set
     assert group["policies"][name]["new_share"]["value"] == pytest.approx(1 - old)
 
 
-@pytest.mark.parametrize("influence", [0.5, 1.0])
-def test_influence_1_has_a_row_only_where_it_is_not_the_default(small, influence, tmp_path):
-    previous = purerec.fit(*small).with_measured_influence(influence, influence - 0.1, influence + 0.1)
-    found = evaluate_home(*small, split_at=SPLIT, k=5, previous=previous)
-    purerec.write_report(found, tmp_path / "report.html")
-    assert ("\ninfluence 1  " in str(found)) == (influence != 1)
-    assert (">influence 1</th>" in (tmp_path / "report.html").read_text()) == (influence != 1)
-    assert "influence 1" in as_json(found)["policies"]
-
-
 def test_the_current_slates_are_cut_to_k_and_users_without_one_get_popularity(small, current, result):
     later = small.events.filter(LATER, ~NEWCOMER)
     listed = len(matched(current.rename({"who": "user_id"}).filter(pl.col("rank") < 5), later))
@@ -244,8 +234,20 @@ def test_bad_settings_are_refused(small, keywords, message):
 
 def test_the_verdict_follows_the_paired_interval(result):
     table = result.main
-    best = table.policies[table.best_baseline]
+    best, means = table.baseline_versus_top_k, {name: one.means[table.headline] for name, one in table.policies.items()}
+    assert best.differences[table.headline].value == pytest.approx(
+        means[table.best_baseline].value - means["top-k"].value
+    )
     for low, high, words in (-3, -1, "is ahead of"), (1, 3, "is behind"), (-1, 1, "cannot be told apart from"):
         moved = replace(best, differences={**best.differences, table.headline: Interval(low + 1, low, high)})
-        changed = replace(result, warm=replace(table, policies={**table.policies, table.best_baseline: moved}))
+        changed = replace(result, warm=replace(table, baseline_versus_top_k=moved))
         assert f"purerec {words} the best baseline, which is {table.best_baseline}." in " ".join(str(changed).split())
+
+
+def test_the_report_keeps_prediction_and_addition_apart(result):
+    default, top_k = (result.main.policies[name].means["value"].value for name in ("default", "top-k"))
+    text, found = " ".join(str(result).split()), as_json(result)
+    assert f"Addition. The default matches {1 - default / top_k:.0%} less than top-k" in text
+    ratio = found["added"]["default"] / found["added"]["top-k"]
+    assert f"an assumed lift, which no experiment has measured yet. By that lift it adds {ratio:.2f} times" in text
+    assert found["lift"] == "assumed" and ratio > 1 - found["explore"]

@@ -12,7 +12,6 @@ from intervals import simulate_bandits, simulate_logs
 import purerec
 from purerec import Experiment, Simulator
 from purerec.data import write_table
-from purerec.evaluation.experiments.influence import Contrasts, estimate_influence
 from tests.shop import make_shop
 
 ARMS = Path(__file__).parents[2] / "docs" / "arms.toml"
@@ -74,25 +73,6 @@ def test_heavy_weights_and_few_clicks_are_covered():
         assert figures.coverage >= 0.88
 
 
-@pytest.mark.parametrize(("influence", "miscalibration"), [(0, 1), (0.5, 0), (1, 0)])
-def test_the_log_holds_what_it_takes_to_find_the_influence(uncertain, influence, miscalibration):
-    """With each purchase replaced by its true chance, a small log does the work of a huge one."""
-    world = Simulator(uncertain, influence, miscalibration)
-    trial = world.trial(Experiment(uncertain, ARMS, k=5))
-    truth = pl.concat(world.truth(each.solved).with_columns(arm=pl.lit(each.arm)) for each in trial.policies)
-    rows = pl.concat(trial.run(seed).log for seed in range(20)).drop_nulls("display_effect")
-    rows = rows.join(truth, on=["user_id", "item_id", "arm"]).with_columns(pl.col("slot").log())
-    known = rows["chance"] * (1 + influence * rows["usual_display_effect"])
-    columns = (
-        rows["shown_chance"],
-        known,
-        *rows.select("display_effect", "usual_display_effect", "slot", "usual_log_slot"),
-    )
-    users = rows["slate_id"].rank("dense").cast(pl.Int64) - 1
-    measured = estimate_influence(Contrasts(*(column.to_numpy() for column in (users, *columns))))
-    assert measured.value == pytest.approx(influence, abs=0.02)
-
-
 def test_the_loop_on_the_command_line(uncertain, tmp_path):
     def run(*arguments):
         command = [Path(sys.executable).with_name("purerec"), *map(str, arguments)]
@@ -102,15 +82,11 @@ def test_the_loop_on_the_command_line(uncertain, tmp_path):
     assert run("recommend", "model", "--arms", ARMS, "--at", "2025-01-01", "--out", "log.csv").returncode == 0
     log = pl.read_csv(tmp_path / "log.csv")
     write_table(log.filter(slot=1).select("user_id", "item_id", "time", price=2.0), tmp_path / "sales.csv")
-    compared = run("compare", "log.csv", "--outcomes", "sales.csv", "--json", "--update", "model")
+    compared = run("compare", "log.csv", "--outcomes", "sales.csv", "--json")
     result = json.loads(compared.stdout)
     assert ([arm["lift"] and arm["lift"]["value"] for arm in result["arms"]], result["split_ok"]) == (
         [2, 2, 2, None],
         True,
     )
-    measured, stored = result["influence"], purerec.load(tmp_path / "model").influence_in("home")
-    sound = measured["value"] is not None and measured["high"] - measured["low"] <= 1
-    assert (compared.returncode, stored.measured) == ((0, True) if sound else (2, False))
-    assert stored.value == (np.clip(measured["value"], 0, 1) if sound else uncertain.influence)
     estimated = json.loads(run("estimate", "log.csv", "--target", "model", "--outcomes", "sales.csv", "--json").stdout)
     assert [estimated[name]["value"] for name in ("ips", "snips", "dr")] == pytest.approx([0.1] * 3, abs=0.03)

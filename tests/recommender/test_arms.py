@@ -13,9 +13,7 @@ from scipy import stats
 import purerec
 from purerec import Arm, Arms, Experiment, InputError
 from purerec.data.logs import assignment_line, record_line
-from purerec.policy.batch import user_problem
 from purerec.recommender import Query, read_arms
-from tests.shop import make_shop
 
 ARMS = Path(__file__).parents[2] / "docs" / "arms.toml"
 AT = "2025-01-01"
@@ -144,21 +142,3 @@ def test_pooled_propensities_average_the_arms_whatever_their_model_and_rules(sho
     for keys, column in ((PAIR, "pooled_propensity"), ([*PAIR, "slot"], "pooled_slot_propensity")):
         joined = log.join(slots.group_by(keys).agg(pl.col("part").sum()), on=keys, how="left")
         np.testing.assert_allclose(joined[column], joined["part"])
-    assert log["display_effect"].is_null().all()
-
-
-def test_the_logged_display_effect_is_the_papers():
-    model = purerec.fit(*make_shop(repeats=False))
-    experiment = Experiment(model, ARMS, k=5)
-    rows = experiment.recommend(seed=1).filter(arm="paper").head(5)
-    effects, chances = [], []
-    for showing in experiment.arm_policies(rows["user_id"][0])[:2]:
-        problem, policy = user_problem(showing.solved.problems, 0), showing.solved.solution.policy
-        places = showing.solved.catalogue.item_ids.gather(showing.solved.shortlist.lists.items).search_sorted(
-            rows["item_id"]
-        )
-        effects.append((problem.posterior_utility(policy) / problem.prior_utility() - 1)[places])
-        chances.append(policy[places])
-    assert np.abs(effects).max() > 1e-3
-    np.testing.assert_allclose(rows["display_effect"], effects[1], atol=1e-4)
-    np.testing.assert_allclose(rows["usual_display_effect"], np.average(effects, axis=0, weights=chances), atol=1e-4)

@@ -3,7 +3,6 @@ from datetime import timedelta
 import numpy as np
 import polars as pl
 import pytest
-from polars.testing import assert_frame_equal
 
 import purerec
 from tests.shop import START, make_shop
@@ -53,7 +52,6 @@ def test_cents_give_the_same_policy_as_dollars(shop, model):
     ours, theirs = (one.plan(influence=1).policies().sort("user_id", "item_id") for one in (model, cents))
     assert ours["item_id"].equals(theirs["item_id"])
     np.testing.assert_allclose(ours["propensity"], theirs["propensity"], atol=2e-3)
-    assert cents.influence == model.influence
 
 
 @pytest.mark.parametrize(("objective", "worth"), [("revenue", "price"), ("margin", "margin")])
@@ -88,11 +86,10 @@ def test_repeats_follow_the_log(shop, model):
 
 @pytest.mark.parametrize("rows", [1, 2, 5, 100])
 @pytest.mark.parametrize("timed", [True, False])
-def test_tiny_logs_fit_with_no_influence(shop, rows, timed):
+def test_tiny_logs_fit(shop, rows, timed):
     events = shop.events.sample(rows, seed=rows).drop([] if timed else "timestamp")
     model = purerec.fit(events, shop.items)
     slates = model.recommend(k=5, seed=0, influence=1)
-    assert model.influence == 0
     assert slates["user_id"].value_counts()["count"].to_list() == [5] * events["user_id"].n_unique()
     assert slates["response"].is_between(0, 1, closed="none").all()
 
@@ -141,8 +138,3 @@ def test_bad_settings_are_named(shop, setting):
 def test_a_log_without_responses_is_refused():
     with pytest.raises(purerec.InputError, match="nothing to learn"):
         purerec.fit(pl.DataFrame({"user": [1, 2], "item": [1, 2], "click": [0, 0]}))
-
-
-def test_a_measured_influence_replaces_auto(model):
-    measured = model.with_measured_influence(1.4, 0.9, 1.9)
-    assert_frame_equal(measured.recommend(seed=3), model.recommend(seed=3, influence=1))

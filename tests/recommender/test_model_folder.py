@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,7 @@ def copy(model_path, tmp_path):
 
 
 def marked(model, influence):
-    return model.with_measured_influence(influence, 0, 1)
+    return replace(model, influences={"home": influence})
 
 
 def test_a_model_is_plain_arrays_and_tables(model_path):
@@ -64,7 +65,7 @@ def test_saving_never_touches_what_is_not_a_model(model, tmp_path, name):
 def test_saving_again_replaces_the_model_and_keeps_other_files(copy):
     (copy / "notes.txt").write_text("mine")
     opened = purerec.load(copy)
-    opened.with_measured_influence(0.37, 0.2, 0.5).save(copy)
+    marked(opened, 0.37).save(copy)
     assert purerec.load(copy).influence == 0.37
     assert (copy / "notes.txt").read_text() == "mine"
     assert len(opened.recommend("u001", seed=0)) == 10

@@ -95,7 +95,7 @@ def test_the_log_keeps_the_placement_and_context_of_holdouts_too(visits):
 
 
 def test_a_saved_model_serves_its_placements(visits, tmp_path):
-    visits.with_measured_influence(0.3, 0.1, 0.5, "next").save(tmp_path / "model")
+    replace(visits, influences={"next": 0.3}).save(tmp_path / "model")
     loaded = purerec.load(tmp_path / "model")
     assert (loaded.plan(placement="next").settings.influence, loaded.influence) == (0.3, visits.influence)
     for placement in CONTEXTUAL:

@@ -3,6 +3,7 @@
 import itertools
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import httpx
@@ -167,7 +168,7 @@ def holds(folder, text):
 
 @pytest.mark.parametrize("way", ["endpoint", "command"])
 def test_an_erased_user_is_gone_from_every_file_and_stays_gone(folder, model, tmp_path, way):
-    model.with_measured_influence(0, 0, 1).save(folder)
+    replace(model, influences={"home": 0.0}).save(folder)
     with ThreadServer(folder, tmp_path / "log") as server:
         for user in ("u013", "u013-phone", "u014"):
             slate = server.slate(user, request_id="r")

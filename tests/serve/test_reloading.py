@@ -7,6 +7,7 @@ import shutil
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -51,7 +52,7 @@ def shown(service, user_id="u001", **body):
 
 
 def other_model(model):
-    return model.with_measured_influence(0.37, 0, 1)
+    return replace(model, influences={"home": 0.37})
 
 
 def test_a_running_server_reloads_without_dropping_a_request(files, model, caplog):

@@ -75,7 +75,6 @@ def record_model(folder):
     outcomes = pl.concat([caused, anyway.with_columns(timestamp=END + (pl.col("timestamp") - START) * 0.145)])
     model = purerec.fit(pl.concat([events, outcomes]), items, users, log=log, previous=first)
     assert model.placements == tuple(CONTEXTS) and model.lift["home"].found, model
-    model = model.with_measured_influence(0.6, 0.3, 0.9).with_measured_influence(0.4, 0.1, 0.7, "basket")
     model.save(folder / "model")
     log.write_parquet(folder / "log.parquet")
     outcomes.join(items.select("item_id", "price"), on="item_id").write_parquet(folder / "outcomes.parquet")

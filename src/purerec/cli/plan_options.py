@@ -21,7 +21,7 @@ K = Annotated[int, typer.Option("--k", help="Items in a slate.")]
 RulesFile = Annotated[Path | None, typer.Option("--rules", metavar="FILE", help="Business rules, in TOML.")]
 Explore = Annotated[float, typer.Option(help="The share of predicted earnings to give up for variety.")]
 Influence = Annotated[
-    str, typer.Option(metavar="auto|0..1", help="How far to assume that showing an item changes a user's view of it.")
+    str, typer.Option(metavar="auto|0..1", help="Use this share of the paper's own formula, not the assumed lift.")
 ]
 Floor = Annotated[float, typer.Option(help="Every candidate's least chance of being shown.")]
 Eta = Annotated[float | None, typer.Option(help="The paper's smoothing weight, in place of --explore.")]
@@ -30,7 +30,7 @@ PlacementOption = Annotated[
     str,
     typer.Option(help="home (coming weeks) or, with --context, next (this visit), basket (cart) or similar."),
 ]
-UseLift = Annotated[bool, typer.Option(help="Rank by the sales that showing adds, once that is measured.")]
+UseLift = Annotated[bool, typer.Option(help="Rank by the sales that showing adds, and not by the sales to expect.")]
 Context = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="Each user's visit, cart or viewed item: user and item rows, in order."),

@@ -1,6 +1,7 @@
 """The Complete Journey: a year of grocery purchases, from the [demo] extra."""
 
 from importlib.metadata import distribution
+from typing import NamedTuple
 
 import polars as pl
 
@@ -35,6 +36,27 @@ def load_journey(households: int | None = None) -> Dataset:
     users = _scan("demographics").join(events, on="household_id", how="semi").select("household_id", "age")
     purchases = events.select("household_id", "product_id", "transaction_timestamp", "quantity", "sales_value")
     return read_dataset(*pl.collect_all([purchases, items, users]))
+
+
+class StoreDisplays(NamedTuple):
+    """
+    sales: `user_id`, `item_id`, `time`, `store_id` and `week`.
+    promotions: `item_id`, `store_id`, `week`, and whether it was `displayed` there or `mailed` in the flyer.
+    """
+
+    sales: pl.DataFrame
+    promotions: pl.DataFrame
+
+
+def load_store_displays() -> StoreDisplays:
+    """Where and when the households of `load_journey` bought, and what each store had on display."""
+    require_extra("demo", "The Complete Journey data")
+    shared = pl.col("product_id").cast(pl.String).alias("item_id"), pl.col("store_id", "week").cast(pl.Int64)
+    time = pl.col("transaction_timestamp").dt.cast_time_unit("us").dt.replace_time_zone("UTC")
+    sales = _scan("transactions").filter(pl.col("quantity") > 0, pl.col("sales_value") > 0)
+    sales = sales.select(*shared, user_id=pl.col("household_id").cast(pl.String), time=time)
+    shown = {"displayed": pl.col("display_location") != "0", "mailed": pl.col("mailer_location") != "0"}
+    return StoreDisplays(*pl.collect_all([sales, _scan("promotions").select(*shared, **shown)]))
 
 
 def _scan(table: str) -> pl.LazyFrame:

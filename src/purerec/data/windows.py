@@ -6,8 +6,6 @@ from datetime import timedelta
 SESSION_TIMEOUT = timedelta(minutes=30)
 # A slate that has a context can be responded to for this long.
 SESSION_OUTCOME_WINDOW = timedelta(hours=1)
-# The same window for `compare`, whose outcomes may have dates and no times of day.
-DATED_OUTCOME_WINDOW = timedelta(days=1)
 # The model's features count events closer than this as one visit. It is in horizons, so that it scales with the pace
 # of the shop: about seven hours of a 28-day horizon.
 VISIT_GAP = 0.01

@@ -86,19 +86,6 @@ class Attribution:
             )
         return self
 
-    def responded(self, window: timedelta) -> pl.Series:
-        """For each row, whether its user has an event with its item within the window."""
-        rows = self.rows.select(*_PAIR, "start", "opens").with_row_index().sort("opens")
-        found = rows.join_asof(
-            self.events.sort("time"),
-            left_on="opens",
-            right_on="time",
-            by=_PAIR,
-            strategy="forward",
-            check_sortedness=False,
-        )
-        return found.sort("index").select(pl.col("time") < pl.col("start") + window).to_series().fill_null(False)
-
     def credited(self, window: timedelta) -> pl.DataFrame:
         """For each row, the `reward` of the events for which it is the item's latest impression within the window,
         and the part of that which came before the user's next slate, `direct`. Impressions of one time share alike."""

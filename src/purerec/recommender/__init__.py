@@ -3,6 +3,7 @@
 from purerec.recommender.experiments import (
     ONE_ARM,
     RECOMMENDED,
+    WITHIN_SLATE,
     Arm,
     ArmPolicy,
     Arms,
@@ -24,7 +25,7 @@ from purerec.recommender.model import Model, load
 from purerec.recommender.pipeline import PROBABILITY_RANGE, Pricing, Shortlist, Solved
 from purerec.recommender.placements import PLACEMENTS, Placement, PlacementName, served_placements
 from purerec.recommender.plan import Plan
-from purerec.recommender.queries import MAX_CANDIDATES, ItemFilter, Query, QueryKeywords, ResolvedQuery, Users
+from purerec.recommender.queries import MAX_CANDIDATES, Batch, ItemFilter, Query, QueryKeywords, ResolvedQuery, Users
 from purerec.recommender.rules import (
     HIDDEN,
     Boost,
@@ -52,10 +53,12 @@ __all__ = [
     "PLACEMENTS",
     "PROBABILITY_RANGE",
     "RECOMMENDED",
+    "WITHIN_SLATE",
     "Arm",
     "ArmPolicy",
     "Arms",
     "Assignment",
+    "Batch",
     "Boost",
     "ByModel",
     "Event",

@@ -8,6 +8,7 @@ import polars as pl
 
 from purerec.data import ItemTable, SortedIds, ids_at, listed_ids
 from purerec.runtime.arrays import Ints, Ints32
+from purerec.slates import user_uniforms
 
 __all__ = ["Catalogue", "ids_at", "listed_ids"]
 
@@ -25,6 +26,12 @@ class Catalogue:
         family = self.items["family"]
         codes = family.rank("dense").cast(pl.Int32).zip_with(family.is_duplicated(), pl.Series([-1], dtype=pl.Int32))
         return codes.fill_null(-1).to_numpy() if (codes >= 0).any() else None
+
+    @cached_property
+    def item_half(self) -> np.ndarray:
+        """(items,) 1 or 2, by a hash that no refit changes. A product's sizes and colours stay together."""
+        names = self.items["family"].fill_null(self.item_ids)
+        return (1 + 2 * user_uniforms(0, names.to_list())).astype(np.uint8)
 
     def user_rows(self, ids: pl.Series | list[str]) -> Ints:
         """Each id's row, or -1."""

@@ -12,7 +12,7 @@ import polars as pl
 from purerec.data import as_ids
 from purerec.policy import Display
 from purerec.recommender.catalogue import Catalogue
-from purerec.recommender.lift import ItemTraits, Lift, LiftPredictor
+from purerec.recommender.lift import ItemTraits, Lift, LiftPredictor, LiftPrior
 from purerec.response import (
     Clock,
     ItemLists,
@@ -38,18 +38,6 @@ Objective = Literal["engagement", "revenue", "margin"]
 _PAIRS_PER_TASK = 20_000
 
 
-@dataclass(frozen=True)
-class InfluenceChoice:
-    """What `influence="auto"` means, and why."""
-
-    value: float
-    reason: str
-    measured: bool = False
-
-
-_UNCHOSEN = InfluenceChoice(0.0, "nothing shows what more would cost")
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class FittedModel:
     objective: Objective
@@ -62,17 +50,16 @@ class FittedModel:
     display: Display
     placement_models: Placements  # of the placements that have a context
     placement_arrays: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)  # from each `Placement.fit`
-    influences: dict[str, InfluenceChoice] = field(default_factory=dict)  # by placement
+    lift_priors: dict[str, LiftPrior] = field(default_factory=dict)  # by placement, where a lift is assumed
+    influences: dict[str, float] = field(default_factory=dict)  # by placement. Only fits before version 3 chose any
     lift: dict[str, Lift] = field(default_factory=dict)  # by placement, where a slate log has measured it
     log_problems: list[str] = field(default_factory=list)  # what this fit's slate log could not teach, and why
     fingerprint: str = ""  # of all that was fitted
 
     @property
     def influence(self) -> float:
-        return self.influence_in("home").value
-
-    def influence_in(self, placement: str) -> InfluenceChoice:
-        return self.influences.get(placement, _UNCHOSEN)
+        """What `influence="auto"` means in home."""
+        return self.influences.get("home", 0.0)
 
     @property
     def users(self) -> pl.DataFrame:
@@ -113,8 +100,24 @@ class FittedModel:
 
     @cached_property
     def lift_predictors(self) -> dict[str, LiftPredictor]:
-        traits = ItemTraits.of(self.catalogue.items, self.snapshot.item_value) if self.lift else None
-        return {name: LiftPredictor(lift, traits) for name, lift in self.lift.items() if traits}
+        if not self.lift:
+            return {}
+        traits = ItemTraits.of(self.catalogue.items, self.snapshot.item_value, self.snapshot.item_buyers)
+        return {name: LiftPredictor(lift, traits) for name, lift in self.lift.items()}
+
+    def measured_lift(self, placement: str) -> LiftPredictor | None:
+        """Where the logs have settled whether there is any."""
+        predictor = self.lift_predictors.get(placement)
+        return predictor if predictor and predictor.lift.verdict != "unclear" else None
+
+    def lift_to_maximise(self, placement: str, may_assume: bool = True) -> LiftPredictor | LiftPrior | None:
+        """The measured lift, or until then the assumed one as any log has updated it. None if there is neither."""
+        if measured := self.measured_lift(placement):
+            return None if measured.lift.verdict == "none" else measured
+        if not may_assume or placement not in self.lift_priors:
+            return None
+        updated = self.lift_predictors.get(placement)
+        return updated if updated and updated.lift.basis.prior else self.lift_priors[placement]
 
     def clock(self, microseconds: Ints) -> Floats32:
         """Times since 1970 as the model counts them: in horizons after the end of its log, or 0 if it has no times."""

@@ -2,23 +2,20 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 
-import numpy as np
 import polars as pl
 
 from purerec import defaults
 from purerec.recommender import storage
 from purerec.recommender.explain import Explanation
-from purerec.recommender.fitted import FittedModel, Id, InfluenceChoice
+from purerec.recommender.fitted import FittedModel, Id
 from purerec.recommender.placements import Placement, placement_in, served_placements
 from purerec.recommender.plan import Plan
 from purerec.recommender.queries import Query, QueryKeywords, Users
 from purerec.recommender.rules import Rules, RulesSource, rules_now
 from purerec.recommender.settings import Influence, PlanKeywords, PlanSettings
 from purerec.recommender.summary import describe_model
-from purerec.runtime.errors import InputError
 
 
 class Keywords(PlanKeywords, QueryKeywords):
@@ -50,6 +47,7 @@ class Model(FittedModel):
         placement: str = "home",
         *,
         lift: bool = True,
+        half: Literal[1, 2] | None = None,
         priced: bool = True,
     ) -> Plan:
         """Settle how slates are made. That reads the whole catalogue, so keep the plan to use it more than once.
@@ -59,16 +57,26 @@ class Model(FittedModel):
         k: items in a slate.
         rules: a `Rules`, a dict of its keys, or the path of a rules file.
         explore: the share of the top k's predicted utility to give up for variety. A raw `eta` takes its place.
-        influence: how much of the display effect to count on, from 0 to 1.
+        influence: a number from 0 to 1 runs the paper's own objective, with that share of its display effect, in place
+            of the assumed lift (docs/method.md).
         floor: the least propensity of every candidate.
         placement: where the slate is shown. "home" is for the coming weeks. With a call's `context`, "next" is the
             next item in a visit, "basket" completes an order, and "similar" gives alternatives (docs/placements.md).
-        lift: False maximises response × value even where the model has found lift (docs/lift.md).
+        lift: False maximises response × value, and not what showing an item adds, assumed or measured (docs/lift.md).
+        half: fill slates from one random half of the catalogue, as the arms of the within-slate experiment do.
         priced: False skips the pass over users that exposure rules need, for a caller who sets their prices.
         """
-        settings = PlanSettings(k, explore, 0.0 if influence == "auto" else influence, floor, eta, placement, lift)
-        if influence == "auto":
-            settings = replace(settings, influence=self.influence_in(placement).value)
+        settings = PlanSettings(
+            k=k,
+            explore=explore,
+            influence=self.influences.get(placement, 0.0) if influence == "auto" else influence,
+            floor=floor,
+            eta=eta,
+            placement=placement,
+            lift=lift,
+            half=half,
+            may_assume=influence == "auto",
+        )
         plan = Plan.unpriced(self, settings, rules_now(Rules.load(rules).in_placement(placement), self.items))
         return plan.priced() if priced else plan
 
@@ -107,14 +115,6 @@ class Model(FittedModel):
     ) -> pl.DataFrame:
         """`Plan.rerank`, with the keywords of `plan` too."""
         return self.recommend([user], k, items=items, probabilities=probabilities, **keywords)
-
-    def with_measured_influence(self, value: float, low: float, high: float, placement: str = "home") -> "Model":
-        """This model, with `influence="auto"` meaning an experiment's estimate, clipped to [0, 1]."""
-        if not np.isfinite(value):
-            raise InputError(f"A measured influence must be a number, not {value}.")
-        reason = f"an experiment measured {value:.2f} (95% interval {low:.2f} to {high:.2f})"
-        choice = InfluenceChoice(float(np.clip(value, 0, 1)), reason, measured=True)
-        return replace(self, influences=self.influences | {self.placement(placement).name: choice})
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as a folder. An earlier model there is replaced in one step, and anything else is refused."""

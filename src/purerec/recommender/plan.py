@@ -13,7 +13,7 @@ from purerec.recommender.exposure import priced
 from purerec.recommender.fitted import Id
 from purerec.recommender.job import Job
 from purerec.recommender.layout import SlateLayout
-from purerec.recommender.pipeline import Planner, Sample, Solved
+from purerec.recommender.pipeline import Planner, Sample, Solved, pairs_of
 from purerec.recommender.queries import Query, QueryKeywords, ResolvedQuery, Users
 from purerec.recommender.rules import SlateRules
 from purerec.recommender.settings import draw_seed
@@ -104,7 +104,7 @@ class Plan(Planner, Recommender):
         """List one user's candidates, the likeliest first: `plan.policy("u1")`. It takes the keywords of `recommend`.
 
         Returns `item_id`, `probability` (the item's share of the slate), `propensity`, `response`, `value`,
-        `prior_utility` (response × value, or lift × value once lift is found), `utility` (with the display effect)
+        `prior_utility` (lift × value, by the assumed lift until one is measured), `utility` (with the display effect)
         and `lift` (in a slot of the usual height).
         """
         return self.policies(_one(user), **query).drop("user_id")
@@ -142,13 +142,32 @@ class Plan(Planner, Recommender):
         shown = items.select("item_id", "name", "category", share=sum(sample.solve(self, totals)) / sample.users)
         return shown.filter(pl.col("share") > 0).sort("share", descending=True, maintain_order=True).head(count)
 
+    def slate_value(self, added: bool = True) -> float:
+        """What one slate is predicted to add, on a sample of users, by the model's measured or assumed lift.
+
+        It is response × value if the model has neither, or with `added=False`.
+        """
+        lift = self.model.lift_to_maximise(self.settings.placement) if added else None
+
+        def total(solved: Solved) -> float:
+            if lift and solved.lift:
+                return solved.added()[0]
+            listed = solved.shortlist
+            gain = lift.predict(pairs_of(listed, solved.log_slot)) if lift else listed.response
+            return float(solved.chances().propensity @ (gain * listed.value))
+
+        sample = Sample.of(self, _SAMPLE_USERS)
+        return sum(sample.solve(self, total)) / max(sample.users, 1)
+
     def priced(self) -> "Plan":
         """With the prices at which its exposure rules hold, where it has none yet."""
         return priced(self)
 
     def with_settings(self, **changes: Any) -> "Plan":
-        """The plan with another `explore`, `influence`, `floor` or `eta`. It shares this one's candidates."""
-        plan = self.unpriced(self.model, replace(self.settings, **changes), self.rules, self.scope)
+        """The plan with other settings, but for k and the placement. It shares this one's candidates where it can."""
+        settings = replace(self.settings, **changes, may_assume=self.settings.may_assume and "influence" not in changes)
+        scope = self.scope if settings.ranking == self.settings.ranking else None
+        plan = self.unpriced(self.model, settings, self.rules, scope)
         return replace(plan, sample_time=self.sample_time).priced()
 
     def narrowed(self, asked: SlateRules) -> "Plan":

@@ -31,6 +31,7 @@ class PlanKeywords(TypedDict, total=False):
     eta: float | None
     placement: str
     lift: bool
+    half: Literal[1, 2] | None
     priced: bool
 
 
@@ -45,6 +46,13 @@ class PlanSettings(Checked):
     eta: Annotated[float, Field(gt=0), Number] | None = Field(default=None, description="a number above 0")
     placement: PlacementName = "home"
     lift: StrictBool = Field(default=True, description="True or False")
+    half: Literal[1, 2] | None = Field(default=None, description="1 or 2")
+    may_assume: bool = True  # whether the assumed lift counts until one is measured. A number for influence replaces it
+
+    @property
+    def ranking(self) -> tuple[bool, bool, int | None]:
+        """The settings, besides k and the placement, that shape a plan's candidates."""
+        return self.lift, self.lift and self.may_assume, self.half
 
 
 def checked_seed(seed: object) -> int:

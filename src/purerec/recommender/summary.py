@@ -13,7 +13,7 @@ def describe_model(model: FittedModel) -> str:
         f"  objective: {model.objective}",
         f"  response:  {home.meaning}",
         f"  repeats:   {'allowed' if model.repeats else 'excluded'}",
-        f"  influence: {model.influence:g}, as {model.influence_in(home.name).reason}",
+        *([f"  influence: {model.influence:g}, as an earlier release chose"] if model.influence else []),
         *_lift_lines(model),
         f"  placements: {', '.join(one.name for one in placements if not one.unsupported)}",
     ]
@@ -21,16 +21,19 @@ def describe_model(model: FittedModel) -> str:
         if one.unsupported:
             lines.append(f"    {one.name}: unavailable, because {one.unsupported}")
         else:
-            lines.append(f"    {one.name}: {one.meaning} (influence {model.influence_in(one.name).value:g})")
+            lines.append(f"    {one.name}: {one.meaning}")
     return "\n".join(lines)
 
 
 def _lift_lines(model: FittedModel) -> Iterator[str]:
+    if "home" not in model.lift:
+        reason = "".join(f", as {problem}" for problem in model.log_problems[:1] if not model.lift)
+        remedy = ". To measure it, serve with --arms recommended, and fit again with --log"
+        yield f"  lift:      not measured{reason or remedy}"
+        if "home" in model.lift_priors:
+            yield "    plans maximise an assumed lift × value, which is larger where a user knows the item less"
     for name, lift in model.lift.items():
-        verdict, *means = lift.summary()
+        verdict, *means = lift.summary(name in model.lift_priors)
         yield f"  lift:      {'' if name == 'home' else f'in {name}, '}{verdict}"
         yield from (f"    {line}" for line in means)
-    for problem in model.log_problems:
-        yield f"  {'slate log:' if model.lift else 'lift:      not measured, as'} {problem}"
-    if not model.lift and not model.log_problems:
-        yield "  lift:      not measured. To measure it, serve with --arms recommended, and fit again with --log"
+    yield from (f"  slate log: {problem}" for problem in model.log_problems[0 if model.lift else 1 :])

@@ -19,7 +19,7 @@ def evaluation_page(evaluation: Evaluation, credit: str) -> str:
 
 @chart
 def policies(table: ScoreTable) -> Figure:
-    scores, measure = table.rows, table.headline
+    scores, measure = table.policies, table.headline
     figure, (level, gap) = new_figure(columns=2, height=1.0 + 0.28 * len(scores))
     rows = np.arange(len(scores))
     colours = [GREY if name in table.baselines else _OURS for name in scores]

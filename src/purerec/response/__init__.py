@@ -17,6 +17,7 @@ from purerec.response.retrieval.pools import Breadth, CandidatePool, Pools, buil
 from purerec.response.scores import Scores
 from purerec.response.search import Candidates, RepeatFilter, Search, find_candidates
 from purerec.response.snapshot import Clusters, ContentIndex, Neighbours, NextItems, Prices, Snapshot, Sparse
+from purerec.response.sparse_rows import heaviest, unit_rows
 from purerec.response.timeline import Timeline
 from purerec.response.training import FitSettings, FittedResponse, fit_responder, read_signal
 from purerec.response.updates import with_items, with_trends, without_users
@@ -68,11 +69,13 @@ __all__ = [
     "find_candidates",
     "first_meetings",
     "fit_responder",
+    "heaviest",
     "name_terms",
     "read_signal",
     "standard_pools",
     "states_of",
     "take_snapshot",
+    "unit_rows",
     "value_weights",
     "with_events",
     "with_items",

@@ -17,6 +17,12 @@ class Scores(NamedTuple):
     seen: Flags  # in the user's history or the context
     category_events: Floats32  # the user's events in the item's category, the context's included
     features: Floats32  # (the placement's features, at least as many columns as there are candidates)
+    visits: Floats32 | None = None  # on which the user had the item, in a placement that counts them
+
+    @property
+    def times_had(self) -> Floats32:
+        """0 for an item that is new to the user, and at least 1 for any other."""
+        return self.seen.astype(np.float32) if self.visits is None else self.visits * self.seen
 
     @property
     def response(self) -> Floats:

@@ -229,7 +229,7 @@ class SlateItem(BaseModel):
     response: float = Field(description="The predicted chance of a response.")
     value: float = Field(description="The typical revenue or margin of one purchase.")
     cold: bool = Field(description="The user has no history.")
-    lift: float | None = Field(description="The predicted rise in `response` from being shown. Null until measured.")
+    lift: float | None = Field(description="The net rise in `response` from being shown. Null until measured.")
 
 
 class Slate(BaseModel):

@@ -15,7 +15,7 @@ import uvicorn
 from threadpoolctl import threadpool_limits
 
 from purerec.data.store import Store, StoreError, store_location
-from purerec.recommender import RECOMMENDED
+from purerec.recommender import RECOMMENDED, WITHIN_SLATE
 from purerec.runtime.errors import InputError
 from purerec.serve.access import CONSOLE_PATH, KEY_VARIABLE, MAKE_A_KEY
 from purerec.serve.app import make_app
@@ -110,7 +110,7 @@ def _serve(
 ) -> None:
     _log_to_stderr()
     service = Service(config, log, store, worker)
-    if service.reloader.current.inputs.arms is RECOMMENDED and not (worker and worker.number):
+    if service.reloader.current.inputs.arms in (RECOMMENDED, WITHIN_SLATE) and not (worker and worker.number):
         _logger.info("%s", service.reloader.current.usual.experiment.describe_cost())
     server = make_server(service, listen, listener, console, worker.say_ready if worker else None)
     _tune_for_latency()

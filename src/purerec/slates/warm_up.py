@@ -22,5 +22,5 @@ def warm_up_solver(stages: int) -> None:
         display=Display(1.0, 0.0),
         limits=BatchLimits(1),
     )
-    solution = solve_batch(batch, Settings(influence=1.0, explore=0.0))
+    solution = solve_batch(batch, Settings(influence=0.0, explore=0.0))
     draw(offsets, solution.policy, solution.utility, batch.limits, np.zeros(1))

@@ -20,6 +20,8 @@ from tests.serve.running import ThreadServer
 from tests.shop import START, make_shop
 
 AT, PAIR, CAUSED = START + timedelta(days=200), ["user_id", "item_id"], 0.4
+FACTOR = (0.1 + 0.2 * 3 / (3 + pl.col("times_had"))).exp()
+ASSUMED_LIFT = 1 - (1 - pl.col("response")) ** FACTOR - pl.col("response")
 
 
 @pytest.fixture(scope="module")
@@ -48,6 +50,12 @@ def events(shop, caused):
 @pytest.fixture(scope="module")
 def lifted(shop, events, log):
     return purerec.fit(events, shop.items, log=log)
+
+
+def with_times_had(rows, events):
+    """Each event of the shop is a visit of its own, but for the few that share a day."""
+    days = events.group_by(PAIR).agg(times_had=pl.col("timestamp").dt.date().n_unique())
+    return rows.join(days, on=PAIR, how="left", maintain_order="left").with_columns(pl.col("times_had").fill_null(0))
 
 
 def share_new(slates, events):
@@ -91,13 +99,17 @@ def test_the_recommended_experiment_explores_under_the_shops_rules_at_a_stated_c
     slates = experiment.plans["exploring"].recommend(seed=0)
     assert slates.join(shop.events, on=PAIR, how="anti").group_by("user_id").len()["len"].min() >= 3
     assert "c1" not in slates.join(shop.items, on="item_id")["category"]
+    added = pl.col("propensity").dot(ASSUMED_LIFT * pl.col("value"))
     earned = {
-        name: plan.policies().select(pl.col("propensity").dot("prior_utility")).item()
+        name: with_times_had(plan.policies(), shop.events).select(added).item()
         for name, plan in experiment.plans.items()
     }
     loss = 1 - earned["exploring"] / earned["usual"]
-    assert experiment.costs()["cost"].to_list() == pytest.approx([1, 0, loss])
-    assert f"costs about {0.1 + 0.2 * loss:.0%}" in experiment.describe_cost()
+    assert experiment.costs()["cost"].to_list() == pytest.approx([1, 0, loss], rel=0.01)
+    assert (
+        f"costs about {0.1 + 0.2 * loss:.0%} of the value that the slates are assumed to add"
+        in experiment.describe_cost()
+    )
 
 
 def test_the_service_runs_the_recommended_experiment_and_logs_the_same_chances(model_path, log, tmp_path):
@@ -151,7 +163,7 @@ def test_rules_explanations_and_costs_work_on_added_value(shop, lifted):
 
 
 def test_where_no_lift_is_found_slates_are_those_of_the_response(lifted):
-    deaf = replace(lifted, lift={"home": replace(lifted.lift["home"], found=False)})
+    deaf = replace(lifted, lift={"home": replace(lifted.lift["home"], verdict="none")})
     assert_frame_equal(
         *(one.drop("slate_id") for one in (deaf.recommend(seed=0), lifted.recommend(seed=0, lift=False)))
     )
@@ -175,14 +187,13 @@ def test_a_sale_that_a_slate_caused_is_not_taken_for_taste_but_still_counts_as_b
 
 def test_what_was_measured_survives_a_refit_onto_the_same_folder(shop, events, lifted, log, tmp_path):
     folder = tmp_path / "model"
-    lifted.with_measured_influence(0.7, 0.5, 0.9).save(folder)
+    lifted.save(folder)
     assert_frame_equal(purerec.load(folder).recommend(seed=0, influence=0), lifted.recommend(seed=0, influence=0))
     events.write_parquet(tmp_path / "events.parquet")
     log.with_columns(pl.col("user_id") + "x").write_parquet(tmp_path / "log.parquet")
     words = ["fit", tmp_path / "events.parquet", "--log", tmp_path / "log.parquet", "--out", folder]
     with pytest.warns(UserWarning, match="does not match the events"):
         printed = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False).stdout
-    assert "an experiment measured 0.70" in printed
     assert "plans maximise added value" in printed
     assert "slate log: the log does not match the events" in printed
     np.testing.assert_array_equal(purerec.load(folder).lift["home"].coefficients, lifted.lift["home"].coefficients)

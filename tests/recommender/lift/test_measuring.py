@@ -3,7 +3,7 @@ from datetime import timedelta
 import numpy as np
 import polars as pl
 import pytest
-from lift_log import AT, CATALOGUE, HORIZON, PRICES, World, measured
+from lift_log import AT, CATALOGUE, HORIZON, PLACEMENTS, PRICES, World, measured
 
 from purerec import InputError
 from purerec.data import Kind, assignment_line, read_dataset
@@ -109,11 +109,12 @@ def test_what_is_left_without_the_caused_responses_is_what_would_have_happened_a
 def test_the_quick_prediction_is_the_designs(trial):
     lift, rng = trial[3].lift["home"], np.random.default_rng(0)
     items = CATALOGUE.with_columns(pl.col("category").replace({"c0": "unknown", "c1": None}))
-    predictor = LiftPredictor(lift, ItemTraits.of(items, PRICES))
+    predictor = LiftPredictor(lift, ItemTraits.of(items, PRICES, np.ones(120)))
     pairs = PairTraits(
-        np.arange(120), rng.random(120) < 0.5, rng.random(120) ** 9 / 3, rng.poisson(3, 120), rng.random(120) * 4
+        np.arange(120), rng.poisson(1, 120), rng.random(120) ** 9 / 3, rng.poisson(3, 120), rng.random(120) * 4
     )
-    assert predictor.slopes(pairs, PRICES) @ lift.coefficients == pytest.approx(PRICES @ predictor.predict(pairs))
+    own_slopes = predictor.slopes(pairs, PRICES)[: len(lift.coefficients)]
+    assert own_slopes @ lift.coefficients == pytest.approx(PRICES @ predictor.predict(pairs))
 
 
 def test_users_taken_a_group_at_a_time_give_the_same_result(trial, monkeypatch):
@@ -154,7 +155,7 @@ def test_a_services_feedback_is_not_lift_and_a_visitor_who_signs_in_keeps_their_
         store.merge(f"{user}v", user)
     data = gather(read_dataset(events, CATALOGUE), tmp_path, None)
     assert len(data.dataset.events) > len(events) + 0.9 * len(shown)
-    shop = Shop(data.without_feedback, AT + HORIZON, HORIZON, False, PRICES, data.merges)
+    shop = Shop(data.without_feedback, AT + HORIZON, HORIZON, PLACEMENTS, PRICES, data.merges)
     lift = measure_lift(data.log, shop, {}, 0).lift["home"]
     assert not lift.found
     assert lift.mean(new=False).value == pytest.approx(measured(log, events).lift["home"].mean(new=False).value)

@@ -1,6 +1,5 @@
 """`purerec compare`."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -33,10 +32,6 @@ def compare(
         str | None, typer.Option(metavar="ARM", help="Take lifts over this arm, not the holdout.")
     ] = None,
     experiment: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the log's latest.")] = None,
-    placement: Annotated[
-        str | None, typer.Option(help="Whose influence to measure. Default: the one with the most slots.")
-    ] = None,
-    update: Annotated[Path | None, typer.Option(metavar="MODEL", help="Store the influence in this model.")] = None,
     report: Report = None,
     column: Columns = None,
     time_format: TimeFormat = None,
@@ -46,20 +41,18 @@ def compare(
 ) -> None:
     """Say what the slates added to sales in an experiment.
 
-    It gives each arm's lift, checks the traffic split, and measures influence where arms differ in it.
+    It gives each arm's lift and checks the traffic split.
     For the columns of the outcomes, use --column outcomes.ROLE=NAME.
     """
     from purerec.data import with_encoding
     from purerec.evaluation import compare
-    from purerec.recommender import load
 
     if report:
         from purerec.report import check_page_path, write_report
 
         check_page_path(report)
-    model = None if update is None else load(update)
     options: dict[str, Any] = {"metric": metric, "window": window, "control": control, "experiment": experiment}
-    options |= {"placement": placement, "time_zone": time_zone}
+    options |= {"time_zone": time_zone}
     files = {"outcomes": outcomes, "earlier": earlier, "items": items}
     options |= {name: with_encoding(given or None, encoding) for name, given in files.items()}
     with show_progress(not as_json):
@@ -67,8 +60,3 @@ def compare(
     print_result(result, as_json)
     if report:
         write_report(result, report)
-    if model is not None and update is not None:
-        model = result.update(model)
-        model.save(update)
-        stored = model.influence_in(result.placement).value
-        typer.echo(f"{update} now uses influence {stored:.2f} in {result.placement}.", err=True)

@@ -44,6 +44,7 @@ def estimate(
     rules: Annotated[Path | None, typer.Option(metavar="FILE", help="A model's rules.")] = None,
     explore: Annotated[float | None, typer.Option(help="A model's explore, as for recommend.")] = None,
     influence: Annotated[float | None, typer.Option(help="A model's influence. Default: auto.")] = None,
+    lift: Annotated[bool | None, typer.Option("--lift/--no-lift", help="A model's ranking, as for recommend.")] = None,
     placement: Annotated[
         str | None, typer.Option(help="Judge only this placement's slates. Default: each in its own.")
     ] = None,
@@ -68,7 +69,7 @@ def estimate(
         "clip": clip,
     }
     options |= {"k": k, "rules": rules, "explore": explore, "influence": influence, "time_format": time_format}
-    options |= {"placement": placement, "time_zone": time_zone}
+    options |= {"lift": lift, "placement": placement, "time_zone": time_zone}
     given = {name: value for name, value in options.items() if value is not None}
     with show_progress(not as_json):
         result = estimate(log, target, columns=parse_columns(column), **given)

@@ -38,7 +38,10 @@ def recommend(
     seed: DrawSeed = None,
     arms: Annotated[
         Path | None,
-        typer.Option(metavar="FILE|recommended", help="Run an experiment. recommended shows 10% of users nothing."),
+        typer.Option(
+            metavar="FILE|NAME",
+            help="Run an experiment: a file, recommended (10% see nothing) or within-slate.",
+        ),
     ] = None,
     at: Annotated[
         str | None, typer.Option(metavar="TIME", help="With --arms: when the slates go out. Default: now.")
@@ -51,7 +54,7 @@ def recommend(
 ) -> None:
     """Choose each user's items, with their exact chances of being shown."""
     from purerec import batch
-    from purerec.recommender import RECOMMENDED, Experiment, load
+    from purerec.recommender import RECOMMENDED, WITHIN_SLATE, Experiment, load
 
     if at is not None and arms is None:
         raise InputError("--at dates an experiment's log. Give --arms too, or leave it out.")
@@ -69,7 +72,7 @@ def recommend(
             job = plan.job(users, reported_seed(seed), **query.keywords(plan.model))
         else:
             experiment = Experiment(load(model), arms, options.k, **options.keywords())
-            if experiment.arms is RECOMMENDED:
+            if experiment.arms in (RECOMMENDED, WITHIN_SLATE):
                 typer.echo(experiment.describe_cost(), err=True)
             layout = experiment.layout(*parse_names(item_columns))
             job = experiment.job(users, reported_seed(seed), **(query.keywords(experiment.model) | {"time": at}))

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from purerec import defaults
-from purerec.cli.plan_options import Explore, Floor, Influence, ModelPath, RulesFile, parse_influence
+from purerec.cli.plan_options import Explore, Floor, Influence, ModelPath, RulesFile, UseLift, parse_influence
 from purerec.runtime.extras import require_extra
 
 DEFAULT_LOG = Path("purerec-log")
@@ -25,7 +25,7 @@ def serve(
     rules: RulesFile = None,
     arms: Annotated[
         Path | None,
-        typer.Option(metavar="FILE|recommended", help="Run an experiment: a TOML file of arms, or recommended."),
+        typer.Option(metavar="FILE|NAME", help="Run an experiment: a TOML file of arms, recommended or within-slate."),
     ] = None,
     log: Annotated[Path, typer.Option(metavar="FOLDER", help="For slates and feedback.")] = DEFAULT_LOG,
     store: StoreUrl = None,
@@ -34,6 +34,7 @@ def serve(
     explore: Explore = defaults.EXPLORE,
     influence: Influence = "auto",
     floor: Floor = 0.0,
+    lift: UseLift = True,
     workers: Annotated[int, typer.Option(min=1, max=256, help="Processes behind the port. One for each core.")] = 1,
     threads: Annotated[int, typer.Option(min=1, help="Threads in each worker. More suit only huge models.")] = 1,
     api_key_file: Annotated[
@@ -48,6 +49,6 @@ def serve(
     from purerec.recommender import PlanKeywords
     from purerec.serve import ListenConfig, ServeConfig, read_keys, run_server
 
-    plan = PlanKeywords(explore=explore, influence=parse_influence(influence), floor=floor)
+    plan = PlanKeywords(explore=explore, influence=parse_influence(influence), floor=floor, lift=lift)
     config = ServeConfig(model, rules, arms, k, max_k, threads, plan)
     run_server(config, ListenConfig(host, port, read_keys(api_key_file), workers), log, store)

@@ -16,7 +16,7 @@ from purerec.data.table import Table, read_table
 from purerec.runtime.errors import InputError
 
 _CHANCES = ("propensity", "slot_propensity", "pooled_propensity", "pooled_slot_propensity")
-_OWN_NUMBERS = ("arm_share", "horizon_days", "response", "display_effect", "usual_display_effect", "usual_log_slot")
+_OWN_NUMBERS = ("arm_share", "horizon_days", "response")
 # A probability that was summed or stored as float32 can exceed 1 by this much.
 _ROUNDING = 1e-6
 

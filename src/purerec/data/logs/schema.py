@@ -46,9 +46,6 @@ ITEM_FIELDS = pl.Schema(
         "cold": pl.Boolean(),
         "pooled_propensity": pl.Float64(),
         "pooled_slot_propensity": pl.Float64(),
-        "display_effect": pl.Float64(),
-        "usual_display_effect": pl.Float64(),
-        "usual_log_slot": pl.Float64(),
         "lift": pl.Float64(),
     }
 )

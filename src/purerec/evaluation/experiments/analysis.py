@@ -1,4 +1,4 @@
-"""What each arm of an experiment earned, and the influence that it shows. docs/experiments.md is the manual."""
+"""What each arm of an experiment earned. docs/experiments.md is the manual."""
 
 from datetime import timedelta
 
@@ -7,10 +7,8 @@ import polars as pl
 from scipy.special import chdtrc
 
 from purerec.data import Choices, Dataset, SlateLog, Source, read_log
-from purerec.data.windows import DATED_OUTCOME_WINDOW
 from purerec.evaluation.attribution import Attribution
 from purerec.evaluation.experiments.first_slates import first_slates
-from purerec.evaluation.experiments.influence import Contrasts, estimate_influence
 from purerec.evaluation.experiments.result import ArmResult, Comparison
 from purerec.evaluation.experiments.spending import MIN_FOLLOWED, adjusted, earlier_spending, follow_up
 from purerec.evaluation.outcomes import (
@@ -22,12 +20,9 @@ from purerec.evaluation.outcomes import (
     read_outcomes,
 )
 from purerec.evaluation.visitors import read_merges
-from purerec.metrics import Interval, lift_intervals, ratio_interval
-from purerec.recommender import PLACEMENTS
+from purerec.metrics import lift_intervals, ratio_interval
 from purerec.runtime.arrays import Floats
 from purerec.runtime.errors import InputError
-
-_USUAL_HORIZON = 28.0  # days, for a log that does not record the model's
 
 
 def compare(
@@ -40,7 +35,6 @@ def compare(
     window: timedelta | float | None = None,
     control: str | None = None,
     experiment: str | None = None,
-    placement: str | None = None,
     columns: Choices | None = None,
     time_format: str | None = None,
     time_zone: str | None = None,
@@ -55,11 +49,10 @@ def compare(
     window: the days that count after each user's first assignment. By default, all that a quarter of users have had.
     control: the arm that lifts are taken over. By default the holdout.
     experiment: which one, where the log holds several. By default the latest.
-    placement: whose influence to measure, where the log holds several. By default the one with the most slots.
     columns: roles of the log's columns, and with "outcomes." or "items." before them, of those tables'.
     time_zone: that of any times which name none, such as "America/Chicago".
 
-    Returns a `Comparison`: a conclusion, each arm's mean and lift, a check of the traffic split, and the influence.
+    Returns a `Comparison`: a conclusion, each arm's mean and lift, and a check of the traffic split.
     """
     window = checked_settings(metric, window, time_zone)
     slates = read_log(log, ("user", "arm"), choices_for("", columns), time_format)
@@ -68,15 +61,14 @@ def compare(
     users = rows.unique("user_id", keep="first", maintain_order=True)
     if moved := rows.select("user_id", "arm").n_unique() - len(users):
         notes.append(f"{moved:,} times a user appears in a second arm. Each counts in their first.")
-    split_p_value, contrasted = _split_p_value(users), "display_effect" in slates and "item_id" in slates
-    placement = _measured_placement(rows, placement, notes) if contrasted else "home"
+    split_p_value = _split_p_value(users)
     window_days, on_slates = None, None
     if outcomes is None:
         if earlier is not None:
             raise InputError("Earlier events foretell later ones, and not feedback. Give those with --outcomes too.")
         rewards, metric, on_outcomes = logged_outcomes(slates, rows, metric)
         totals = rows.select("user_id", amount=rewards).group_by("user_id").sum()
-        users, responded = users.join(totals, on="user_id", maintain_order="left"), rewards != 0
+        users = users.join(totals, on="user_id", maintain_order="left")
         users = users.with_columns(adjusted="amount")
         if "holdout" in slates and users["holdout"].any():
             users = users.filter(~pl.col("holdout"))
@@ -101,9 +93,6 @@ def compare(
             on_slates = arm_results(own.with_columns(together).drop("arm_share", strict=False), control)[0][0]
         if "time" in slates and not (past.events["time"] < past.rows["opens"].min()).any():
             notes.append("For narrower intervals, give the events from before the experiment with --earlier.")
-        if contrasted:
-            slots = Attribution.of(slates, rows, events, time_zone).by_account(merges)
-            responded = slots.responded(window or _horizon(rows, placement))
     arms, overall = arm_results(users, control)
     spread, left = users.select(pl.col("amount", "adjusted").var()).row(0)
     return Comparison(
@@ -116,8 +105,6 @@ def compare(
         window_days=window_days,
         variance_removed=1 - left / spread if spread else 0.0,
         split_p_value=split_p_value,
-        influence=_influence(rows.with_columns(responded=responded), placement) if contrasted else None,
-        placement=placement,
         notes=(*slates.notes, *on_outcomes, *notes),
     )
 
@@ -150,26 +137,6 @@ def _history(
         raise InputError(f"{log.name} has no times, so nothing says which events are earlier. Leave out --earlier.")
     start = outcomes.events["time"].sort()[0]
     return Attribution(users.with_columns(opens=start), earlier.events, start, [])
-
-
-def _measured_placement(rows: pl.DataFrame, wanted: str | None, notes: list[str]) -> str:
-    """Each placement has an influence of its own. It adds to `notes`."""
-    if "placement" not in rows.columns:
-        return wanted or "home"
-    counts = rows.drop_nulls("display_effect")["placement"].value_counts().sort("count", "placement", descending=True)
-    names = counts["placement"].to_list()
-    chosen = wanted or next(iter(names), "home")
-    if others := [name for name in names if name != chosen]:
-        notes.append(f"The influence is that of {chosen}. For {', '.join(others)}, use --placement.")
-    return chosen
-
-
-def _horizon(rows: pl.DataFrame, placement: str) -> timedelta:
-    """The period that the log's predictions are for. Over a longer one, responses saturate."""
-    days = rows.select(pl.col("horizon_days").median()).item() if "horizon_days" in rows.columns else None
-    horizon = timedelta(days=days or _USUAL_HORIZON)
-    window = PLACEMENTS[placement].outcome_window(horizon) if placement in PLACEMENTS else horizon
-    return window if window == horizon else max(window, DATED_OUTCOME_WINDOW)
 
 
 def _one_experiment(log: SlateLog, wanted: str | None) -> tuple[pl.DataFrame, str | None, list[str]]:
@@ -238,21 +205,3 @@ def _split_p_value(users: pl.DataFrame) -> float | None:
         counts, shares = np.append(counts, 0), np.append(shares, unlogged)
     expected = len(users) * shares / shares.sum()
     return float(chdtrc(len(counts) - 1, ((counts - expected) ** 2 / expected).sum())) if len(counts) > 1 else 1.0
-
-
-def _influence(rows: pl.DataFrame, placement: str) -> Interval | None:
-    columns = {
-        "user": pl.col("user_id").rank("dense").cast(pl.Int64) - 1,
-        "responded": pl.col("responded").cast(pl.Float64),
-        "predicted": pl.col("response"),
-        "effect": pl.col("display_effect"),
-        "usual_effect": pl.col("usual_display_effect"),
-        "log_slot": pl.col("slot").log(),
-        "usual_log_slot": pl.col("usual_log_slot"),
-    }
-    contrasted = rows.drop_nulls("display_effect")
-    contrasted = contrasted.filter(placement=placement) if "placement" in rows.columns else contrasted
-    needed = {name for column in columns.values() for name in column.meta.root_names()}
-    if contrasted["arm"].n_unique() < 2 or not needed <= set(rows.columns):
-        return None
-    return estimate_influence(Contrasts(**{column.name: column.to_numpy() for column in contrasted.select(**columns)}))

@@ -7,13 +7,8 @@ from typing import Any
 from purerec.evaluation.formatting import aligned, interval_text, jsonable, number_format, paragraph
 from purerec.evaluation.outcomes import METRIC_NAMES, Metric
 from purerec.metrics import Interval
-from purerec.recommender import Model
-from purerec.runtime.errors import InputError
 
 _SPLIT_ALARM = 0.001
-# A wider interval can hold both 0 and 1, so the estimate could be a worse guide than the validation period.
-_WIDEST_USEFUL = 1.0
-ADVISED_WIDTH = 0.6
 
 
 @dataclass(frozen=True)
@@ -39,7 +34,6 @@ class Comparison:
     variance_removed: the share of the variance between users that their earlier spending and the log's own
         predictions explained.
     split_p_value: the chance of a split this far from the planned shares, or None where the log does not give them.
-    influence: None unless two arms differ in influence alone. It is that of `placement`, and not clipped to [0, 1].
     """
 
     experiment: str | None
@@ -51,8 +45,6 @@ class Comparison:
     window_days: float | None
     variance_removed: float
     split_p_value: float | None
-    influence: Interval | None
-    placement: str
     notes: tuple[str, ...]
 
     @property
@@ -62,16 +54,8 @@ class Comparison:
     @property
     def warnings(self) -> list[str]:
         """Reasons not to act on the result."""
-        found = []
-        if self.split_ok is False:
-            found.append("The traffic split is off: assignments were lost or filtered, so no result can be trusted.")
-        if self.influence and (width := self.influence.high - self.influence.low) > _WIDEST_USEFUL:
-            found.append(
-                f"Measuring the influence well takes about {math.ceil((width / ADVISED_WIDTH) ** 2):,} times the users."
-                if math.isfinite(width)
-                else "The influence is unknown: too few users responded, or the model has no display effect."
-            )
-        return found
+        off = "The traffic split is off: assignments were lost or filtered, so no result can be trusted."
+        return [off] if self.split_ok is False else []
 
     @property
     def measure(self) -> str:
@@ -120,30 +104,18 @@ class Comparison:
         """What else was looked at, in words."""
         split = {None: "not checked, as the log gives no shares", True: "as planned", False: "NOT as planned"}
         chance = "" if self.split_p_value is None else f" (p = {self.split_p_value:.2g})"
-        unmeasured = "not measured. To measure it, add two arms that differ only in influence"
         return {
             "traffic split": split[self.split_ok] + chance,
             **({"slates' own items": self._on_slates(self.on_slates)} if self.on_slates else {}),
             "variance": f"{self.variance_removed:.0%} was foretold by what was known of the users, and is taken out"
             if self.variance_removed
             else "not reduced, as too little was known of the users beforehand",
-            "influence": interval_text(self.influence, ".2f") if self.influence else unmeasured,
         }
 
     def _on_slates(self, arm: ArmResult) -> str:
         assert arm.lift
         lift = interval_text(arm.lift, "+" + self.number_format)
         return f"{lift} per user, before any sales that they took from other items"
-
-    def update(self, model: Model) -> Model:
-        """`model`, with `influence="auto"` meaning this estimate. One that cannot be trusted is refused."""
-        if self.influence is None:
-            raise InputError("The experiment does not measure influence. It needs two arms that differ in that alone.")
-        if self.warnings:
-            raise InputError(f"The influence was not stored. {' '.join(self.warnings)}")
-        return model.with_measured_influence(
-            self.influence.value, self.influence.low, self.influence.high, self.placement
-        )
 
     def to_dict(self) -> dict[str, Any]:
         """Ready for JSON. docs/experiments.md lists the keys."""

@@ -8,14 +8,14 @@ from typing import Any
 from purerec.data import Kind
 from purerec.evaluation.formatting import jsonable, paragraph
 from purerec.evaluation.replay.diagnostics import Calibration, ExposureShares
-from purerec.evaluation.replay.tables import PlacementTable, ScoreTable, rates_text
+from purerec.evaluation.replay.tables import DEFAULT, TOP_K, PlacementTable, ScoreTable, rates_text
 from purerec.metrics import Score
 from purerec.recommender import Model, Plan
 from purerec.response import RepeatFilter
 from purerec.response.placements import ContextName
 
 _MIN_COLD_USERS, _FEW_HITS = 5, 100
-_NOBODY = ScoreTable(0, 0, {}, {}, 0, ())
+_NOBODY = ScoreTable(0, 0, {}, {}, 0, "", None)
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,6 +35,7 @@ class Evaluation:
     warm: ScoreTable = _NOBODY
     cold: ScoreTable = _NOBODY
     sweeps: dict[str, dict[float, Score]] = field(default_factory=dict)  # over `main`, against each one's first
+    added: dict[str, float] = field(default_factory=dict)  # by the default and by top-k, if a lift is maximised
     exposure: ExposureShares | None = None  # over `main`
     calibration: Calibration | None = None
     tuning: dict[str, dict[str, float]] = field(default_factory=dict)  # the settings chosen for each baseline
@@ -69,6 +70,8 @@ class Evaluation:
             "objective": self.model.objective,
             "repeats": self.model.repeats,
             **{name: getattr(self.plan.settings, name) for name in ("k", "explore", "influence")},
+            "lift": ("assumed" if self.plan.assumes_lift else "measured") if self.plan.adds_value else None,
+            "added": self.added,
             **self.warm.fields(),
             "cold": self.cold.fields(),
             "calibration": self.calibration,
@@ -89,6 +92,7 @@ class Evaluation:
         """What `print` shows. `policies` chooses the rows of home's tables."""
         parts = [paragraph(self.describe_setup())]
         parts += [paragraph(self.describe_verdict())] if self.tables else []
+        parts += [paragraph(self.describe_addition())] if self.tables and self.added else []
         parts += [f"{paragraph(self.describe_users(table))}\n{table.text(policies)}" for table in self.tables]
         parts += [paragraph(f"Calibration. {self.describe_calibration()}")] if self.has_home else []
         for name, scores in self.placements.items():
@@ -108,19 +112,36 @@ class Evaluation:
         if not self.has_home:
             return f"{split} Slates of {settings.k} for {self.model.objective}."
         repeats = "allowed" if self.model.repeats else "excluded"
-        return (
-            f"{split} Slates of {settings.k} for {self.model.objective}, with repeats {repeats}. "
-            f"The default policy has explore {settings.explore:g} and influence {settings.influence:g}."
-        )
+        return f"{split} Slates of {settings.k} for {self.model.objective}, with repeats {repeats}."
 
     def describe_verdict(self) -> str:
-        """The default policy against the best baseline, for the users of `main`."""
+        """Our best prediction against the best baseline, for the users of `main`."""
         table = self.main
-        gap = table.policies[table.best_baseline].differences[table.headline]
+        assert table.baseline_versus_top_k
+        gap = table.baseline_versus_top_k.differences[table.headline]
         verdict = "is ahead of" if gap.high < 0 else "is behind" if gap.low > 0 else "cannot be told apart from"
         users = "cold users" if table is self.cold else "users with a history"
         measure = table.measures[table.headline]
-        return f"In {measure} from {users}, purerec {verdict} the best baseline, which is {table.best_baseline}."
+        return (
+            f"Prediction. In {measure} from {users}, purerec {verdict} the best baseline, which is "
+            f"{table.best_baseline}. That is by its best prediction, the policy {TOP_K}."
+        )
+
+    def describe_addition(self) -> str:
+        """Why the default matches less than the best prediction does. It needs `added`."""
+        table, (added, by_top_k) = self.main, (self.added[name] for name in (DEFAULT, TOP_K))
+        matched, best = (table.policies[name].means[table.headline].value for name in (DEFAULT, TOP_K))
+        gap = f"{1 - matched / best:.0%} less" if 0 <= matched < best else "no less"
+        lift = "the measured lift"
+        if self.plan.assumes_lift:
+            lift = "an assumed lift, which no experiment has measured yet"
+        ratio = f" By that lift it adds {added / by_top_k:.2f} times what {TOP_K} does." if by_top_k > 0 else ""
+        return (
+            f"Addition. The default matches {gap} than {TOP_K}. A replay counts only what users did without our "
+            "slates, and the default gives fewer slots to that, because it ranks by what showing an item adds. "
+            f"It goes by {lift}.{ratio} That is after giving up {self.plan.settings.explore:.0%} for variety. To rank "
+            "by prediction alone, give recommend or serve --no-lift."
+        )
 
     def describe_users(self, table: ScoreTable) -> str:
         kind = "cold users (those with no history)" if table is self.cold else "users with a history"

@@ -16,6 +16,7 @@ from purerec.evaluation.replay.placements import replay_placements
 from purerec.evaluation.replay.result import Evaluation
 from purerec.evaluation.replay.scoring import Money, Replayed, Sweeps, named_plans, score, sweeps_of
 from purerec.evaluation.replay.split import Moment, Split, TestSet, warm_and_cold_users
+from purerec.evaluation.replay.tables import DEFAULT, TOP_K
 from purerec.recommender import Model, PlanSettings, Rules, RulesSource, checked_seed, fit, read_training_data
 from purerec.response.placements import CONTEXT_NAMES
 from purerec.runtime.errors import InputError
@@ -141,7 +142,7 @@ def _with_home(
         warm, cold = warm_and_cold_users(plan, log, held_out, money.values, seed)
         main, other = (cold, warm) if cold.population and not warm.population else (warm, cold)
         sweeps = sweeps_of(plan)
-        named = named_plans(plan, sweeps.get("relevance_floor", {}))
+        named = named_plans(plan, sweeps)
         table, exposure, swept = replayed(main, sweeps)
         tables = table, replayed(other, {}).table
     with step("Checking calibration"):
@@ -152,6 +153,7 @@ def _with_home(
         warm=tables[main is not warm],
         cold=tables[main is warm],
         sweeps=swept,
+        added={name: named[name].slate_value() for name in (DEFAULT, TOP_K) if plan.adds_value},
         exposure=ExposureShares.of(plan.model, exposure | {DEMAND: 1.0 * main.truth.hits.sum(axis=0)}),
         calibration=calibration,
         tuning=baselines.settings,

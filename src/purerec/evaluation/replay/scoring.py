@@ -56,20 +56,28 @@ class Replayed(NamedTuple):
     sweeps: dict[str, dict[float, Score]]
 
 
-def named_plans(default: Plan, frontier: Mapping[float, Plan] | None = None) -> dict[str, Plan]:
-    """`frontier` is the sweep of `relevance_floor`, where it has been planned already."""
-    top_k = default.with_settings(explore=0.0, influence=0.0)
-    most_relevant = (_frontier(top_k, [1.0]) if frontier is None else frontier).get(1.0)
-    named = {DEFAULT: default, TOP_K: top_k, PAPER: default.with_settings(influence=1.0)}
+def best_prediction(default: Plan) -> Plan:
+    """Plain top-k by response × value, whatever a slate would add."""
+    return default.with_settings(explore=0.0, influence=0.0, lift=False)
+
+
+def named_plans(default: Plan, sweeps: Sweeps | None = None) -> dict[str, Plan]:
+    """`sweeps` are those of `sweeps_of`, where they have been planned already."""
+    top_k = sweeps["explore"][0.0] if sweeps else best_prediction(default)
+    most_relevant = (sweeps.get("relevance_floor", {}) if sweeps else _frontier(top_k, [1.0])).get(1.0)
+    paper = top_k.with_settings(explore=default.settings.explore, influence=1.0)
+    named = {DEFAULT: default, TOP_K: top_k, PAPER: paper}
     return named | ({MOST_RELEVANT: most_relevant} if most_relevant else {})
 
 
 def sweeps_of(default: Plan) -> Sweeps:
     """For each setting, the plans that vary it. A sweep's first plan is its reference."""
-    levels = sorted({*_INFLUENCE, default.settings.influence})
-    explore = {share: default.with_settings(explore=share, influence=0.0) for share in _EXPLORE}
-    sweeps = {"explore": explore, "influence": {level: default.with_settings(influence=level) for level in levels}}
-    frontier = _frontier(explore[0.0], _RELEVANCE_FLOORS)
+    top_k = best_prediction(default)
+    sweeps = {
+        "explore": {share: top_k.with_settings(explore=share) for share in _EXPLORE},
+        "influence": {one: top_k.with_settings(explore=default.settings.explore, influence=one) for one in _INFLUENCE},
+    }
+    frontier = _frontier(top_k, _RELEVANCE_FLOORS)
     return sweeps | ({"relevance_floor": frontier} if frontier else {})
 
 
@@ -98,8 +106,16 @@ def score(
         first = solved[next(iter(plans.values())).fingerprint]
         swept[setting] = {value: Score.of(solved[plan.fingerprint], first) for value, plan in plans.items()}
     scores = {name: Score.of(tally, tallies[DEFAULT]) for name, tally in tallies.items()}
-    same = tuple(name for name in named if name != DEFAULT and tallies[name] is tallies[DEFAULT])
-    table = ScoreTable(test.user_ids.n_unique(), test.population, scores, measures, int(limits.eligible.sum()), same)
+    best = max(baselines, key=lambda name: scores[name].means[next(iter(measures))].value)
+    table = ScoreTable(
+        users=test.user_ids.n_unique(),
+        population=test.population,
+        policies=scores,
+        measures=measures,
+        eligible=int(limits.eligible.sum()),
+        best_baseline=best,
+        baseline_versus_top_k=Score.of(tallies[best], tallies[TOP_K]),
+    )
     return Replayed(table, {name: tally.exposure for name, tally in tallies.items()}, swept)
 
 

@@ -20,7 +20,8 @@ class ScoreTable:
     policies: dict[str, Score]
     measures: dict[str, str]  # the keys of a `Score` that apply, with their names. The objective's comes first.
     eligible: int  # items
-    same_as_default: tuple[str, ...]  # the other names of the default policy's plan
+    best_baseline: str
+    baseline_versus_top_k: Score | None  # that one, with our best prediction as its reference
 
     unit = "user"
 
@@ -29,18 +30,9 @@ class ScoreTable:
         return next(iter(self.measures))
 
     @property
-    def rows(self) -> dict[str, Score]:
-        """The policies to show a reader."""
-        return {name: score for name, score in self.policies.items() if name not in self.same_as_default}
-
-    @property
     def baselines(self) -> list[str]:
         """The policies that are not purerec's."""
         return [name for name in self.policies if name not in (DEFAULT, TOP_K, PAPER, MOST_RELEVANT)]
-
-    @property
-    def best_baseline(self) -> str:
-        return max(self.baselines, key=lambda name: self.policies[name].means[self.headline].value)
 
     def coverage(self, score: Score) -> float:
         """The expected share of eligible items that are on at least one slate."""
@@ -54,7 +46,9 @@ class ScoreTable:
     def fields(self) -> dict[str, object]:
         """For JSON."""
         policies = {name: self.score_fields(score, "versus_default") for name, score in self.policies.items()}
-        return {"users": self.users, "population": self.population, "policies": policies}
+        gap = self.baseline_versus_top_k and self.score_fields(self.baseline_versus_top_k, "versus_top_k")
+        best = gap and {"name": self.best_baseline, "versus_top_k": gap["versus_top_k"]}
+        return {"users": self.users, "population": self.population, "policies": policies, "best_baseline": best}
 
     def score_fields(self, score: Score, versus: str) -> dict[str, object]:
         def keyed(intervals: dict[str, Interval]) -> dict[str, Interval]:
@@ -67,7 +61,7 @@ class ScoreTable:
     def text(self, policies: Collection[str] | None = None) -> str:
         (headline, title), *others = self.measures.items()
         rows = [["policy", title, "against default", *(name for _, name in others), "coverage", "new items"]]
-        for name, score in self.rows.items():
+        for name, score in self.policies.items():
             lift = "" if name == DEFAULT else interval_text(score.lifts[headline], "+.1%")
             cells = [interval_text(score.means[headline], self.number_format(headline)), lift]
             cells += [format(score.means[key].value, self.number_format(key)) for key, _ in others]

@@ -93,6 +93,15 @@ _EXPLORING = {"explore": 0.25, "eta": None, "new_share": 0.6, "lift": False}
 RECOMMENDED = Arms(
     "recommended", (Arm("holdout", 0.1, holdout=True), Arm("usual", 0.7), Arm("exploring", 0.2, settings=_EXPLORING))
 )
+# Each item is in one half, so a user's arm decides which of their best items they see, on every visit. With no further
+# randomness, a later slate does not undo that draw.
+WITHIN_SLATE = Arms(
+    "within-slate",
+    tuple(
+        Arm(f"half-{half}", 0.5, settings={"half": half, "explore": 0.0, "eta": None, "floor": 0.0}) for half in (1, 2)
+    ),
+)
+_BUILT_IN = {arms.name: arms for arms in (RECOMMENDED, WITHIN_SLATE)}
 
 
 @dataclass(frozen=True, kw_only=True, config=STRICT_KEYS)
@@ -105,6 +114,7 @@ class _ArmTable(Checked):
     placement: PlacementName | None = None
     new_share: Share | None = Field(default=None, description=A_SHARE)
     lift: StrictBool | None = Field(default=None, description="true or false, without quotes")
+    half: Literal[1, 2] | None = Field(default=None, description="1 or 2")
     rules: Path | None = Field(default=None, description="a path, in quotes")
     model: Path | None = Field(default=None, description="a path, in quotes")
 
@@ -121,9 +131,9 @@ class _ArmsFile(Checked):
 
 
 def read_arms(path: str | os.PathLike[str]) -> Arms:
-    """Read arms.toml. The files that it names are relative to it. The word "recommended" gives those arms."""
-    if str(path) == RECOMMENDED.name and not Path(path).is_file():
-        return RECOMMENDED
+    """Read arms.toml. The files that it names are relative to it. "recommended" and "within-slate" are built in."""
+    if str(path) in _BUILT_IN and not Path(path).is_file():
+        return _BUILT_IN[str(path)]
     with toml_file(path) as document:
         file = _ArmsFile(**document)
         arms = [table.arm(name, Path(path).parent) for name, table in file.arms.items()]

@@ -10,7 +10,6 @@ import numpy as np
 import polars as pl
 
 from purerec.data import ASSIGNMENT_FIELDS, ITEM_FIELDS, pack_candidates
-from purerec.policy.batch import posterior_batch
 from purerec.recommender.catalogue import listed_ids
 from purerec.recommender.experiments.arms import Arms
 from purerec.recommender.pipeline import Solved
@@ -31,12 +30,11 @@ class SlateRecord(NamedTuple):
 
 @dataclass(frozen=True)
 class ArmPolicy:
-    """One arm's policies for all the users, whichever arm they are in. `contrasted`: it helps to measure influence."""
+    """One arm's policies for all the users, whichever arm they are in."""
 
     arm: str
     share: float
     solved: Solved
-    contrasted: bool
 
     @cached_property
     def chances(self) -> Chances:
@@ -49,13 +47,6 @@ class ArmPolicy:
             problems.offsets, solved.solution.policy, solved.worth, problems.limits, uniforms
         )
         return drawn
-
-    @cached_property
-    def display_effect(self) -> Floats:
-        """(candidates,) posterior / prior − 1 at influence 1, under this arm's policy."""
-        prior = self.solved.solution.prior
-        posterior = posterior_batch(self.solved.problems, self.solved.solution.policy)
-        return np.divide(posterior, prior, out=np.ones(len(prior)), where=prior != 0) - 1
 
 
 class Showable(NamedTuple):
@@ -221,23 +212,5 @@ def _shown_rows(arm: int, policies: list[ArmPolicy], showable: Showable, drawn: 
         "pooled_propensity": showable.anywhere[pairs],
         "pooled_slot_propensity": showable.in_slot[pairs, drawn.slot - 1],
     }
-    contrasted = [other for other in policies if other.contrasted]
-    contrasts = _contrasts(own, contrasted, drawn.row) if own.contrasted else {}
     item_ids = [showable.item_id[pair] for pair in pairs.tolist()]
-    return {"user": drawn.user, **own.solved.shown(drawn, item_ids), **pooled, **contrasts}
-
-
-def _contrasts(own: ArmPolicy, contrasted: list[ArmPolicy], rows: Ints) -> dict[str, Floats]:
-    """Each item's display effect here, and its mean effect and log slot over the arms that might have shown it.
-
-    Contrasted arms have the same candidates.
-    """
-    log_slots = _log_slots(own.chances.slot_propensity.shape[1])
-    weights = [policy.share * policy.chances.propensity[rows] for policy in contrasted]
-    effects = [policy.display_effect[rows] for policy in contrasted]
-    slots = sum(policy.share * (policy.chances.slot_propensity[rows] * log_slots).sum(axis=1) for policy in contrasted)
-    return {
-        "display_effect": own.display_effect[rows],
-        "usual_display_effect": np.average(effects, axis=0, weights=weights),
-        "usual_log_slot": slots / np.sum(weights, axis=0),
-    }
+    return {"user": drawn.user, **own.solved.shown(drawn, item_ids), **pooled}

@@ -17,7 +17,6 @@ from purerec.recommender.fitted import FittedModel
 from purerec.recommender.job import Job
 from purerec.recommender.layout import SlateLayout
 from purerec.recommender.model import Model, load
-from purerec.recommender.pipeline import Sample, Solved
 from purerec.recommender.plan import Plan, Recommender
 from purerec.recommender.queries import Query, QueryKeywords, ResolvedQuery, Users, moment_of
 from purerec.recommender.rules import Rules, SlateRules
@@ -27,8 +26,7 @@ from purerec.runtime.errors import InputError
 Time = datetime | str | None
 ByModel = dict[FittedModel, ResolvedQuery]  # one query, in the experiment's model and in each arm's
 
-_COSTED_USERS = 1000
-_SHAPE_CANDIDATES = "model", "rules", "new_share", "placement", "lift"
+_SHAPE_CANDIDATES = "model", "rules", "new_share", "placement"
 
 
 class Experiment(Recommender):
@@ -36,7 +34,8 @@ class Experiment(Recommender):
 
         log = Experiment(model, "arms.toml", k=6).recommend(seed=1)
 
-    arms: an `Arms`, the path of arms.toml, or "recommended" (docs/lift.md). Without it, everyone is in one arm.
+    arms: an `Arms`, the path of arms.toml, "recommended" (docs/lift.md) or "within-slate" (docs/experiments.md).
+        Without it, everyone is in one arm.
     k, settings: as for `Model.plan`. An arm's own settings replace them.
 
     A user's slate is drawn from their own arm's plan, but every arm's policy is solved for them, since the log
@@ -57,9 +56,10 @@ class Experiment(Recommender):
         placement = settings.get("placement", "home")
         self._placements = {arm.name: arm.settings.get("placement", placement) for arm in self.arms.arms}
         # Arms with the same model, rules, placement and aim have the same candidates. The first finds those for all.
-        sources = [[arm.settings.get(key) for key in _SHAPE_CANDIDATES] for arm in self._treated]
+        sources = [
+            (self.plans[arm.name].settings.ranking, *map(arm.settings.get, _SHAPE_CANDIDATES)) for arm in self._treated
+        ]
         self._finders = [self._treated[sources.index(source)].name for source in sources]
-        self._contrasted = self._arms_differing_in_influence()
         self.fingerprint = fingerprint_of(self.arms.label, [plan.fingerprint for plan in self.plans.values()])
 
     def job(
@@ -90,18 +90,12 @@ class Experiment(Recommender):
         """What the arms are predicted to earn, on a sample of users: `Experiment(model, "recommended").costs()`.
 
         Returns each `arm`, its `share` of the users, the `value` of one of its slates, and as `cost` the share of the
-        best arm's value that it gives up. The value is what the slate adds, if every arm's model has found lift, and
-        otherwise response × value.
+        best plan's value that it gives up. The value is what the slate adds, by the measured lift or else the assumed
+        one. It is response × value unless every arm's model has one of those.
         """
-
-        def total(solved: Solved) -> float:
-            if self._adds_value:
-                return solved.added()[0]
-            return float(solved.chances().propensity @ (solved.shortlist.response * solved.shortlist.value))
-
-        samples = {name: Sample.of(plan, _COSTED_USERS) for name, plan in self.plans.items()}
-        values = {name: sum(one.solve(self.plans[name], total)) / max(one.users, 1) for name, one in samples.items()}
-        best = max(values.values())
+        values = {name: plan.slate_value(self._adds_value) for name, plan in self.plans.items()}
+        whole = [plan.with_settings(half=None) for plan in self.plans.values() if plan.settings.half]
+        best = max([*values.values(), *(plan.slate_value(self._adds_value) for plan in whole[:1])])
         rows = [(arm.name, arm.share, float(values.get(arm.name, 0))) for arm in self.arms.arms]
         table = pl.DataFrame(rows, ["arm", "share", "value"], orient="row")
         return table.with_columns(cost=(best - pl.col("value")) / (abs(best) or 1.0))
@@ -112,13 +106,17 @@ class Experiment(Recommender):
         arms = (
             f"{arm} ({share:.0%} of users) gives up {cost:.0%}" for arm, share, _, cost in table.iter_rows() if cost
         )
-        measure = "the value that the slates add" if self._adds_value else "the slates' predicted response × value"
+        measure = "the value that the slates add"
+        if not self._adds_value:
+            measure = "the slates' predicted response × value"
+        elif not all(plan.lift for plan in self.plans.values()):
+            measure = "the value that the slates are assumed to add"
         total = table["share"].dot(table["cost"])
         return f"While it runs, the experiment costs about {total:.0%} of {measure}: {', '.join(arms) or 'nothing'}."
 
     @property
     def _adds_value(self) -> bool:
-        return all(plan.lift and plan.lift.lift.found for plan in self.plans.values())
+        return all(plan.model.lift_to_maximise(plan.settings.placement) for plan in self.plans.values())
 
     def revised(self, revise: Callable[[Plan], Plan]) -> "Experiment":
         """The same split of the users, with the same change made to every arm's plan."""
@@ -150,16 +148,8 @@ class Experiment(Recommender):
         policies = []
         for arm, finder in zip(self._treated, self._finders, strict=True):
             solved = replace(self.plans[arm.name].solve(*found[finder]), fingerprint=self.fingerprint)
-            policies.append(ArmPolicy(arm.name, arm.share, solved, arm.name in self._contrasted))
+            policies.append(ArmPolicy(arm.name, arm.share, solved))
         return policies
-
-    def _arms_differing_in_influence(self) -> set[str]:
-        """The largest set of arms that differ in influence and in nothing else, which alone can measure it."""
-        alike: dict[object, list[Arm]] = {}
-        for arm, finder in zip(self._treated, self._finders, strict=True):
-            alike.setdefault((finder, replace(self.plans[arm.name].settings, influence=0.0)), []).append(arm)
-        differing = [arms for arms in alike.values() if len({self.plans[arm.name].settings for arm in arms}) > 1]
-        return {arm.name for arm in max(differing, key=lambda arms: sum(arm.share for arm in arms), default=[])}
 
 
 def _plan(model: Model, arm: Arm, k: int, shared: PlanKeywords) -> Plan:

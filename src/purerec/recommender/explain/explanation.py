@@ -20,6 +20,7 @@ class Explanation:
     Made by `Model.explain`. docs/rules.md describes each column.
 
     adds_value: whether the plan maximises lift × value, and not response × value.
+    assumes_lift: whether that lift is assumed, and not yet measured.
     drivers: the columns of `items` that say what drives a response. They differ by placement.
     items: every item that the user can be shown, the likeliest first.
     absent: the items asked about that cannot be shown, and those that a rule pushed out, each with a `reason`.
@@ -30,6 +31,7 @@ class Explanation:
     cold: bool
     influence: float
     adds_value: bool
+    assumes_lift: bool
     drivers: tuple[str, ...]
     items: pl.DataFrame
     absent: pl.DataFrame
@@ -58,7 +60,10 @@ class Explanation:
         if len(self.items):
             yield "Each × multiplies the odds of a response, against a typical item that is new to them."
             counted = "added value, lift × value" if self.adds_value else "response × value"
-            yield f"Utility is {counted}, plus {self.influence:.0%} of the display effect."
+            paper = f", plus {self.influence:.0%} of the paper's display effect" if self.influence else ""
+            yield f"Utility is {counted}{paper}."
+            if self.assumes_lift:
+                yield "The lift is assumed, not measured: showing an item is taken to do most where they know it least."
         for row in self.items.head(_MAX_ITEMS).iter_rows(named=True):
             drivers = [driver for driver in self.drivers if not (row["new"] and driver == "bought_before")]
             factors = ["new to them"] * row["new"] + [f"{name.replace('_', ' ')} ×{row[name]:,.1f}" for name in drivers]
@@ -70,8 +75,11 @@ class Explanation:
             if row["lift"] is not None:
                 lift = interval_text(Interval(row["lift"], row["lift_low"], row["lift_high"]), "95% interval ")
                 yield f"  lift {lift}, so showing it adds {row['lift'] * row['value']:.3g} in value"
-            effect = f"display effect {row['display_effect']:+.3g}"
-            yield f"  value {row['value']:,.2f}, {effect}, utility {row['utility']:.3g}{bonus}"
+            if row["assumed_lift"] is not None:
+                had = {0: "never had it", 1: "had it once"}.get(row["times_had"], f"had it {row['times_had']} times")
+                yield f"  assumed lift {row['assumed_lift']:.3g}, as they have {had}"
+            effect = f"display effect {row['display_effect']:+.3g}, " if self.influence else ""
+            yield f"  value {row['value']:,.2f}, {effect}utility {row['utility']:.3g}{bonus}"
             if row["rules"]:
                 yield f"  propensity moved by {row['rules']}"
         if len(self.items) > _MAX_ITEMS:

@@ -35,6 +35,7 @@ def explain_batch(plan: Planner, batch: Batch, asked: Id | Iterable[Id] | None) 
         cold=bool(batch.cold[0]),
         influence=plan.settings.influence,
         adds_value=plan.adds_value,
+        assumes_lift=plan.assumes_lift,
         drivers=tuple(plan.placement.drivers),
         items=case.shown(),
         absent=case.absent(named),
@@ -74,6 +75,7 @@ class _Case:
             response=listed.response[rows],
             **self._drivers(items),
             new=~listed.seen[rows],
+            times_had=listed.times_had[rows].astype(np.int64),
             value=listed.value[rows],
             display_effect=(posterior_batch(self.solved.problems, solution.policy) - solution.prior)[rows],
             utility=solution.utility[rows],
@@ -86,7 +88,9 @@ class _Case:
         solved = self.solved
         lift = solved.lifts(rows, solved.log_slot)
         margin = Z_95 * solved.lift.errors(pairs_of(solved.shortlist, solved.log_slot, rows)) if solved.lift else 0.0
-        return {"lift": lift, "lift_low": lift - margin, "lift_high": lift + margin}
+        assumed = solved.shortlist.gain[rows] if self.plan.assumes_lift else np.full(len(rows), np.nan)
+        columns = {"lift": lift, "lift_low": lift - margin, "lift_high": lift + margin}
+        return columns | {"assumed_lift": pl.Series(assumed, nan_to_null=True)}
 
     def absent(self, named: pl.Series) -> pl.DataFrame:
         """The named items that cannot be shown, then those that a rule pushed out."""
@@ -141,6 +145,7 @@ class _Case:
                 f"kept out by {name}, else its propensity is {self.without[name][item]:.2f}" for name in blocking
             )
         gain, counted = self.plan.scope.config.gains(scored)[0], "lift" if self.plan.adds_value else "response"
+        counted = "assumed lift" if self.plan.assumes_lift else counted
         value, config = model.snapshot.item_value[item], self.plan.scope.config
         factor = 1.0 if config.boost is None else config.boost[item]
         worth = gain * value + (factor - 1) * abs(gain * value)

@@ -1,16 +1,14 @@
-"""From a fitted response to a model: its Gaussians, its display model and its influence."""
+"""From a fitted response to a model: its placements, its lift, its Gaussians and its display model."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
 from purerec.policy import Display
 from purerec.recommender.catalogue import Catalogue
-from purerec.recommender.fitted import FittedModel, InfluenceChoice, Objective
-from purerec.recommender.fitting.influence import validate_home, validate_placement
+from purerec.recommender.fitted import Objective
 from purerec.recommender.fitting.own_model import OwnCovariances
-from purerec.recommender.lift import Measured
+from purerec.recommender.lift import LiftPrior, Measured
 from purerec.recommender.model import Model
 from purerec.recommender.pipeline import Solved
 from purerec.recommender.placements import PLACEMENTS
@@ -30,40 +28,24 @@ class Assembly:
     objective: Objective
     repeats: bool | None  # None leaves it to what the log shows in each placement
     cell_means: bool
-    personal: bool | None  # whether a user's history narrows their uncertainty; None leaves it to the validation
+    personal: bool  # whether a user's history narrows their uncertainty
     covariances: OwnCovariances | None
     seed: int
     measured: Measured
-    previous: FittedModel | None
+    lift_priors: dict[str, LiftPrior]
 
     def model(self, fitted: FittedResponse, names: NameTerms) -> Model:
-        with step("Choosing the influence"):
-            earlier = self._draft(fitted.validation)
-            home = validate_home(
-                earlier, fitted.validation_outcomes, False if self.covariances else self.personal, self.seed
-            )
-            earlier = replace(earlier, gaussians=replace(earlier.gaussians, personal=home.personal))
-        placements, influences = fit_placements(
-            self.timeline, fitted.responder.snapshot, names, self.seed, partial(validate_placement, earlier)
-        )
-        validated = [("home", home.influence), *influences.items()]
+        placements, _ = fit_placements(self.timeline, fitted.responder.snapshot, names, self.seed, lambda cases: None)
         with step("Estimating uncertainty"):
-            draft = self._draft(fitted.responder)
             model = replace(
-                draft,
-                gaussians=replace(draft.gaussians, personal=home.personal),
+                self._draft(fitted.responder),
                 placement_models=self._with_repeats(placements),
                 placement_arrays={name: kind.fit(self.timeline) for name, kind in PLACEMENTS.items()},
-                influences={name: self._unless_measured(name, one) for name, one in validated},
+                lift_priors=self.lift_priors,
                 lift=self.measured.lift,
                 log_problems=self.measured.problems,
             )
             return replace(model, fingerprint=fingerprint(model))
-
-    def _unless_measured(self, placement: str, validated: InfluenceChoice) -> InfluenceChoice:
-        if self.previous and self.previous.influence_in(placement).measured:
-            return self.previous.influence_in(placement)
-        return validated
 
     def _with_repeats(self, placements: Placements) -> Placements:
         if self.repeats is None:
@@ -72,7 +54,7 @@ class Assembly:
         return replace(placements, learnt=learnt)
 
     def _draft(self, responder: Responder) -> Model:
-        gaussians = replace(fit_gaussians(responder.snapshot), cell_means=self.cell_means)
+        gaussians = replace(fit_gaussians(responder.snapshot), cell_means=self.cell_means, personal=self.personal)
         draft = Model(
             objective=self.objective,
             end=self.timeline.end,

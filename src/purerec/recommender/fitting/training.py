@@ -24,8 +24,9 @@ from purerec.data.ledger import Gathered, gather
 from purerec.recommender.fitted import Objective
 from purerec.recommender.fitting.assembly import Assembly
 from purerec.recommender.fitting.own_model import read_content_vectors, read_own_model
-from purerec.recommender.lift import Lift, Measured, Shop, least_response, measure_lift
+from purerec.recommender.lift import Lift, LiftPrior, Measured, ResponseDefinition, Shop, measure_lift
 from purerec.recommender.model import Model, load
+from purerec.recommender.placements import PLACEMENTS
 from purerec.recommender.settings import checked_seed
 from purerec.response import (
     FitSettings,
@@ -46,7 +47,6 @@ from purerec.runtime.progress import show_progress, step
 from purerec.slates import warm_up_solver
 
 _REPEATS = {"auto": None, "allow": True, "exclude": False}
-_PERSONAL = {"auto": None, "user": True, "group": False}
 
 
 def fit(
@@ -81,14 +81,15 @@ def fit(
         that a service collected are added, from its `store` if it has one (docs/live.md).
     objective: "engagement", "revenue" or "margin". By default revenue where prices are known.
     seed: the same data and seed give the same model.
-    previous: the model that this one replaces, or its folder. The lift and influence measured for it are kept,
-        but not the lift of a placement where `response` now means something else.
+    previous: the model that this one replaces, or its folder. The lift that was measured for it is kept,
+        but not in a placement where `response` now means something else.
     columns, time_format: how to read the data, where its headers and times do not say.
     encoding: that of the text files that are not Unicode, such as "cp1250". By default Windows-1252.
     repeats: whether users may be shown their own items again. By default, where the log shows them coming back.
     model: the embeddings. "factors" is ALS; "towers" and "towers-mlp" need the [neural] extra (docs/models.md).
     means: "cell" gives every item its group's and category's mean, as the paper does.
-    uncertainty: "user" narrows a category's covariance with the user's history there. "auto" asks the validation.
+    uncertainty: "user" narrows a category's covariance with the user's history there. So does "auto". Your own
+        `covariances` are never narrowed.
     user_embeddings, item_embeddings, covariances: your own model's, in place of ALS (docs/own-model.md).
         `item_embeddings` alone are taken for text or image vectors, and join the items' names.
     progress: show each step on standard error.
@@ -96,7 +97,7 @@ def fit(
     Returns a `Model`. Printing it says what it predicts.
     """
     _check_choices(objective=(objective, (None, *OBJECTIVES)), repeats=(repeats, _REPEATS))
-    _check_choices(means=(means, ("item", "cell")), uncertainty=(uncertainty, _PERSONAL))
+    _check_choices(means=(means, ("item", "cell")), uncertainty=(uncertainty, ("auto", "user", "group")))
     check_model(model, user_embeddings, covariances)
     seed = checked_seed(seed)
     # BLAS splits its sums between threads, so its rounding would depend on the number of cores.
@@ -116,23 +117,24 @@ def fit(
         content = None if own or item_embeddings is None else read_content_vectors(dataset, item_embeddings)
         timeline = Timeline.of(own.dataset if own else dataset, seed)
         signal = read_signal(timeline, objective != "engagement", _REPEATS[repeats])
-        measured = _measured(data, timeline, signal.funnel, objective, _kept_lift(earlier, signal, objective), seed)
+        measured = _measured(data, timeline, signal, objective, _kept_lift(earlier, signal, objective), seed)
         # A click on an impression is a response to display by its very meaning, so those logs stay whole.
         caused = Measured({}, []) if signal.per_impression else measured
         whole, prompted = timeline, caused.caused_among(timeline.dataset)
         if prompted.any():
             timeline = replace(whole, dataset=replace(whole.dataset, events=whole.dataset.events.filter(~prompted)))
         embedding = embedding_model((own.users, own.items) if own else model, timeline, signal.per_impression, seed)
+        own_covariances = own.covariances if own else None
         assembly = Assembly(
-            timeline,
-            objective,
-            _REPEATS[repeats],
-            means == "cell",
-            _PERSONAL[uncertainty],
-            own.covariances if own else None,
-            seed,
-            measured,
-            earlier,
+            timeline=timeline,
+            objective=objective,
+            repeats=_REPEATS[repeats],
+            cell_means=means == "cell",
+            personal=own_covariances is None and uncertainty != "group",
+            covariances=own_covariances,
+            seed=seed,
+            measured=measured,
+            lift_priors={name: one.prior for name, one in response_definitions(signal).items() if one.prior},
         )
         with compile_ahead(partial(warm_up_solver, 1 + signal.funnel)):
             names = name_terms(timeline.dataset.items["name"])
@@ -144,26 +146,38 @@ def _of_same_shop(previous: Model | str | os.PathLike[str] | None, dataset: Data
     if previous is None:
         return None
     model = previous if isinstance(previous, Model) else load(previous)
-    if not model.lift and not any(choice.measured for choice in model.influences.values()):
+    if not model.lift:
         return None
     # A shop may renew its range, or see few users twice, but hardly both.
     pairs = (model.items["item_id"], dataset.items["item_id"]), (model.users["user_id"], dataset.users["user_id"])
     if any(2 * old.is_in(new.implode()).sum() >= len(old) > 0 for old, new in pairs):
         return model
-    message = "The previous model has other users and items, so the lift and influence measured for it are not kept."
+    message = "The previous model has other users and items, so the lift that was measured for it is not kept."
     warnings.warn(message, stacklevel=3)
     return None
+
+
+def response_definitions(signal: Signal) -> dict[str, ResponseDefinition]:
+    """By placement. A response to an impression already holds the effect of being shown, so it takes no prior."""
+    return {
+        name: ResponseDefinition(
+            window=kind.outcome_window,
+            least_kind=Kind.PURCHASE if signal.funnel and kind.predicts_purchases else Kind.CLICK,
+            prior=LiftPrior() if kind.assumes_lift and not signal.per_impression else None,
+        )
+        for name, kind in PLACEMENTS.items()
+    }
 
 
 def _kept_lift(previous: Model | None, signal: Signal, objective: Objective) -> dict[str, Lift]:
     """A lift in clicks is not a lift in purchases, and one per impression is not one within a horizon."""
     if previous is None:
         return {}
+    before, now = response_definitions(previous.responder.signal), response_definitions(signal)
     kept = {
         name: lift if objective == previous.objective else lift.revalued(objective == "engagement")
         for name, lift in previous.lift.items()
-        if least_response(name, previous.funnel) == least_response(name, signal.funnel)
-        and (name != "home" or previous.per_impression == signal.per_impression)
+        if name in now and before[name] == now[name]
     }
     if dropped := [name for name in previous.lift if name not in kept]:
         message = f"The previous model's lift in {' and '.join(dropped)} is not kept, since a response now means"
@@ -172,13 +186,14 @@ def _kept_lift(previous: Model | None, signal: Signal, objective: Objective) -> 
 
 
 def _measured(
-    data: Gathered, timeline: Timeline, funnel: bool, objective: Objective, earlier: dict[str, Lift], seed: int
+    data: Gathered, timeline: Timeline, signal: Signal, objective: Objective, earlier: dict[str, Lift], seed: int
 ) -> Measured:
     if (log := data.log) is None:
         return Measured(earlier, [])
     with step("Measuring lift"):
         outcomes = data.without_feedback
-        shop = Shop(outcomes, timeline.end, timeline.horizon, funnel, item_values(outcomes, objective), data.merges)
+        counted, values = response_definitions(signal), item_values(outcomes, objective)
+        shop = Shop(outcomes, timeline.end, timeline.horizon, counted, values, data.merges)
         measured = measure_lift(log, shop, earlier, seed)
     for note in (*log.notes, *(f"Measuring lift from {log.name}: {problem}." for problem in measured.problems)):
         warnings.warn(note, stacklevel=3)

@@ -1,23 +1,37 @@
-"""Lift: how much being shown raises the chance of a response, measured from purerec's own log (docs/lift.md)."""
+"""Lift: what being shown adds, as assumed at first and then as purerec's own log measures it (docs/lift.md)."""
 
-from purerec.recommender.lift.basis import Basis, ItemTraits, PairTraits
+from purerec.recommender.lift.basis import Basis
 from purerec.recommender.lift.evidence import Evidence
-from purerec.recommender.lift.measuring import Measured, Shop, least_response, measure_lift
-from purerec.recommender.lift.model import Z_95, Lift, LiftPredictor, Measurement, around, interval_text
+from purerec.recommender.lift.losses import LossBasis, Losses, LossEvidence
+from purerec.recommender.lift.measuring import Measured, ResponseDefinition, Shop, measure_lift
+from purerec.recommender.lift.model import Z_95, Lift, Measurement, around, interval_text
+from purerec.recommender.lift.predictor import LiftPredictor
+from purerec.recommender.lift.prior import LiftPrior
+from purerec.recommender.lift.substitutes import LIKE_ITEMS, Amounts, Neighbourhoods, Substitutes, foretold
+from purerec.recommender.lift.traits import ItemTraits, PairTraits
 
 __all__ = [
+    "LIKE_ITEMS",
     "Z_95",
+    "Amounts",
     "Basis",
     "Evidence",
     "ItemTraits",
     "Lift",
     "LiftPredictor",
+    "LiftPrior",
+    "LossBasis",
+    "LossEvidence",
+    "Losses",
     "Measured",
     "Measurement",
+    "Neighbourhoods",
     "PairTraits",
+    "ResponseDefinition",
     "Shop",
+    "Substitutes",
     "around",
+    "foretold",
     "interval_text",
-    "least_response",
     "measure_lift",
 ]

@@ -1,4 +1,4 @@
-"""What one log says of lift: the R-learner with known propensities ("The estimator" in docs/lift.md)."""
+"""What one log says of items' own lift: the R-learner with known propensities ("The estimator" in docs/lift.md)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from purerec.recommender.lift.basis import Basis, ItemTraits, PairTraits
+from purerec.recommender.lift.basis import Basis, scaled_rows
+from purerec.recommender.lift.prior import LiftPrior
+from purerec.recommender.lift.shrinkage import Likelihood
+from purerec.recommender.lift.traits import ItemTraits, PairTraits
 from purerec.runtime.arrays import Flags, Floats, Ints
 
 _PRIOR_RESPONSES = 5.0  # a cell with this many leans halfway to the model's own chances
@@ -67,20 +70,16 @@ class Evidence(NamedTuple):
     @classmethod
     def total(cls, parts: Sequence["Evidence"]) -> "Evidence":
         basis = Basis.union(part.basis for part in parts)
-        information, score = np.zeros((2 * len(basis.names),) * 2), np.zeros(2 * len(basis.names))
-        for part in parts:
-            columns = part.basis.within(basis)
-            information[np.ix_(columns, columns)] += part.information
-            score[columns] += part.score
+        named = [(part.basis.names, Likelihood(part.information, part.score)) for part in parts]
         totals = np.sum([part.totals for part in parts], axis=0)
-        return cls(basis, information, score, totals, sum(part.responses for part in parts))
+        return cls(basis, *Likelihood.total(named, basis.names), totals, sum(part.responses for part in parts))
 
 
-def weigh(trials: PairTrials, traits: ItemTraits, values: Floats) -> Evidence:
+def weigh(trials: PairTrials, traits: ItemTraits, prior: LiftPrior | None) -> Evidence:
     """`trials` are all random. Whatever is known before a draw is uncorrelated with its surprise, drawn − chance."""
     pairs, chance = trials.pairs, trials.chance
     surprise, room = (trials.drawn_slot > 0) - chance, pairs.room * trials.observed
-    basis = Basis.of(pairs, traits, room * chance * (1 - chance))
+    basis = Basis.of(pairs, traits, room * chance * (1 - chance), prior)
     expected, fitted = trials.calibrated(np.digitize(chance, [0.1, 0.4, 0.7])), trials.expected_given_display
     weight = room / (expected * (1 - expected) + 0.05 * expected.mean())
     residual, noise = trials.responded - expected, trials.responded - fitted
@@ -88,25 +87,22 @@ def weigh(trials: PairTrials, traits: ItemTraits, values: Floats) -> Evidence:
     variance = (fitted * (1 - fitted) + noise**2) / 2
     activity = _variance_of_activity(trials.user, noise, fitted)
     usual = basis.design(pairs, traits)
-    moved = _scaled(basis.design(trials.as_shown, traits), room * trials.exposure) - _scaled(usual, room * chance)
-    instruments = _scaled(sparse.hstack([_scaled(usual, surprise), _slot_surprises(trials)], "csr"), weight)
+    moved = scaled_rows(basis.design(trials.as_shown, traits), room * trials.exposure) - scaled_rows(
+        usual, room * chance
+    )
+    instruments = scaled_rows(sparse.hstack([scaled_rows(usual, surprise), _slot_surprises(trials)], "csr"), weight)
     by_user = sparse.csr_array((fitted, (trials.user, np.arange(len(fitted))))) @ instruments
-    covariance = instruments.T @ _scaled(instruments, variance) + activity * (by_user.T @ by_user)
-    information, score = _likelihood((instruments.T @ moved).toarray(), instruments.T @ residual, covariance.toarray())
+    covariance = instruments.T @ scaled_rows(instruments, variance) + activity * (by_user.T @ by_user)
+    likelihood = Likelihood.of_moments(
+        (instruments.T @ moved).toarray(), instruments.T @ residual, covariance.toarray()
+    )
     effort = (trials.exposure - chance) * trials.observed
     totals = []
     for kind in ~pairs.new, pairs.new:
-        amounts = effort, residual, residual * values[pairs.item]
+        amounts = effort, residual, residual * traits.value[pairs.item]
         efforts, *gains = (np.bincount(trials.user, surprise * kind * amount) for amount in amounts)
         totals.append([_ratio_totals(gain, efforts) for gain in gains])
-    return Evidence(basis, information, score, np.array(totals), int(trials.responded.sum()))
-
-
-def _likelihood(slopes: Floats, moments: Floats, covariance: Floats) -> tuple[Floats, Floats]:
-    """The information and score, where moments − slopes @ coefficients has mean 0 and this covariance."""
-    scale = np.sqrt(np.where(np.diag(covariance) > 0, np.diag(covariance), np.inf))
-    inverse = np.linalg.pinv(covariance / scale / scale[:, None], 1e-8, hermitian=True) / scale / scale[:, None]
-    return slopes.T @ inverse @ slopes, slopes.T @ inverse @ moments
+    return Evidence(basis, *likelihood, np.array(totals), int(trials.responded.sum()))
 
 
 def _ratio_totals(gains: np.ndarray, efforts: np.ndarray) -> tuple[float, float, float]:
@@ -126,8 +122,3 @@ def _slot_surprises(trials: PairTrials) -> sparse.csr_array:
     move = np.log(np.maximum(trials.drawn_slot, 1)) - trials.pairs.log_slot
     move = np.where((trials.drawn_slot > 0) & trials.slot_is_random & (np.abs(move) > 0.01), move, 0)
     return sparse.csr_array((move, trials.pairs.new.astype(np.int32), np.arange(len(move) + 1)), shape=(len(move), 2))
-
-
-def _scaled(matrix: sparse.csr_array, factors: Floats) -> sparse.csr_array:
-    entries = matrix.data * np.repeat(factors, np.diff(matrix.indptr))
-    return sparse.csr_array((entries, matrix.indices, matrix.indptr), shape=matrix.shape)

@@ -1,7 +1,7 @@
 """From a slate log and the shop's events to lift in each placement, and the responses that the slates caused."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -9,13 +9,16 @@ import numpy as np
 import polars as pl
 
 from purerec.data import Dataset, Kind, SlateLog
-from purerec.recommender.lift.basis import ItemTraits, PairTraits
 from purerec.recommender.lift.evidence import Evidence, weigh
-from purerec.recommender.lift.model import Lift, LiftPredictor, Measurement
+from purerec.recommender.lift.losses import CATEGORY, LIKE, SHOP, LossEvidence, weigh_losses
+from purerec.recommender.lift.model import Lift, Measurement
+from purerec.recommender.lift.predictor import LiftPredictor
+from purerec.recommender.lift.prior import LiftPrior
+from purerec.recommender.lift.substitutes import Amounts, Substitutes
+from purerec.recommender.lift.traits import ItemTraits
 from purerec.recommender.lift.trials import NothingToLearnError, Study, Timetable, pair_keys, slates_of
-from purerec.runtime.arrays import Flags, Floats
+from purerec.runtime.arrays import Flags, Floats, Ints
 
-_VISIT = timedelta(hours=1)  # the window of a slate that has a context
 _MIN_RESPONSES = 20
 _OWN_COLUMNS = "slate_id", "user_id", "item_id", "slot", "response", "time", "experiment", "arm", "arm_share", "holdout"
 NONE_CAUSED = pl.DataFrame(schema={"user_id": pl.String, "item_id": pl.String, "opens": pl.Int64, "closes": pl.Int64})
@@ -46,6 +49,14 @@ class Measured(NamedTuple):
         return flags
 
 
+class ResponseDefinition(NamedTuple):
+    """What counts as a response to a slate in one placement, and what is assumed of its lift."""
+
+    window: Callable[[timedelta], timedelta]  # from the model's horizon to how long after the slate an event counts
+    least_kind: Kind  # the weakest event that counts
+    prior: LiftPrior | None
+
+
 @dataclass(frozen=True)
 class Shop:
     """What a fit knows before it has a model. `dataset` holds the shop's own events, and no feedback on slates."""
@@ -53,7 +64,7 @@ class Shop:
     dataset: Dataset
     end: datetime | None
     horizon: timedelta | None
-    funnel: bool
+    placements: Mapping[str, ResponseDefinition]
     values: Floats
     merges: Mapping[str, str] = field(default_factory=dict)  # from a visitor's id to the one that has their events
 
@@ -72,7 +83,7 @@ def measure_lift(log: SlateLog, shop: Shop, earlier: Mapping[str, Lift], seed: i
         for name, lift in earlier.items()
     }
     running = {name for kept in others.values() for one in kept if one.last < first for name in one.experiments}
-    slates, traits = slates_of(log, shop.dataset, shop.merges, running), ItemTraits.of(shop.dataset.items, shop.values)
+    slates, traits = slates_of(log, shop.dataset, shop.merges, running), _traits(shop)
     lifts, problems, caused, rng = dict(earlier), [], [NONE_CAUSED], np.random.default_rng(seed)
     if not slates["split_ok"].all():
         problems.append(
@@ -81,23 +92,21 @@ def measure_lift(log: SlateLog, shop: Shop, earlier: Mapping[str, Lift], seed: i
     days = log.rows.get_column("horizon_days", default=pl.Series()).drop_nulls()
     horizon = timedelta(days=days[-1]) if len(days) and 0 < days[-1] <= 366 else shop.horizon
     for (name,), own in sorted(slates.partition_by("placement", as_dict=True).items()):
-        least = least_response(name, shop.funnel)
-        study = Study(log, own, shop.dataset, end, horizon if name == "home" else _VISIT, least)
+        if (counted := shop.placements.get(name)) is None:
+            problems.append(f"its placement {name!r} is not one of purerec's")
+            continue
+        study = Study(log, own, shop.dataset, end, counted.window(horizon), horizon, counted.least_kind)
         try:
-            evidence, responses = _evidence(study, traits, shop.values)
+            evidence, tried = _evidence(study, traits, counted.prior)
         except NothingToLearnError as reason:
             problems.append(f"{reason}" if name == "home" else f"in the placement {name}, {reason}")
             continue
         fresh = Measurement(first, last, own["experiment"].unique().sort().to_list(), len(study.windows), evidence)
         lifts[name] = Lift.of([*others.get(name, ()), fresh])
         if lifts[name].found:
-            caused += [part.caused(LiftPredictor(lifts[name], traits), rng) for part in responses]
+            losses, responses = _consequences(study, LiftPredictor(lifts[name], traits), tried, rng)
+            lifts[name], caused = lifts[name].net(replace(fresh, losses=losses)), caused + responses
     return Measured(lifts, problems, pl.concat(caused))
-
-
-def least_response(placement: str, funnel: bool) -> Kind:
-    """The weakest event that counts as a response to a slate."""
-    return Kind.PURCHASE if funnel and placement in ("home", "basket") else Kind.CLICK
 
 
 def _blank(log: SlateLog, name: str) -> bool:
@@ -105,41 +114,68 @@ def _blank(log: SlateLog, name: str) -> bool:
     return rows[name].has_nulls()
 
 
-class _Responses(NamedTuple):
-    """Those that followed a showing."""
-
-    windows: pl.DataFrame  # as in `Measured.caused`
-    pairs: PairTraits
-    weight: Floats  # from a pair's lift to the chance that its response was caused
-
-    @classmethod
-    def of(cls, study: Study) -> "_Responses":
-        trials, dataset = study.trials, study.dataset
-        met = trials.responded & (trials.exposure > 0)
-        rows, weight = study.pairs.filter(met), trials.exposure * trials.observed / trials.expected_given_display
-        ids = dataset.users["user_id"].gather(rows["user"]), dataset.items["item_id"].gather(rows["item"])
-        return cls(rows.select(*ids, "opens", "closes"), trials.as_shown.take(met), weight[met])
-
-    def caused(self, predictor: LiftPredictor, rng: np.random.Generator) -> pl.DataFrame:
-        """Each is drawn by its chance, so that the others are as if nothing had been shown."""
-        return self.windows.filter(rng.random(len(self.weight)) < predictor.predict(self.pairs) * self.weight)
+def _traits(shop: Shop) -> ItemTraits:
+    items, pairs = (
+        shop.dataset.items,
+        shop.dataset.events.filter(pl.col("kind") != Kind.IMPRESSION).unique(["user", "item"]),
+    )
+    return ItemTraits.of(items, shop.values, np.bincount(pairs["item"].to_numpy(), minlength=len(items)))
 
 
-def _evidence(study: Study, traits: ItemTraits, values: Floats) -> tuple[Evidence, list[_Responses]]:
+def _evidence(study: Study, traits: ItemTraits, prior: LiftPrior | None) -> tuple[Evidence, Ints]:
+    """Of the items' own lift, and the items that were shown at random."""
     if study.slates["candidates"].is_null().all():
         raise NothingToLearnError(
             f"the log lacks the column 'candidates', as version 1 logs do, so it teaches no lift. {_REMEDY}"
         )
-    parts: list[Evidence] = []
-    responses: list[_Responses] = []
-    for users in study.parts():
-        if not responses:
+    parts, tried = [], np.zeros(len(traits.value), np.bool_)
+    for number, users in enumerate(study.parts()):
+        if number == 0:
             users.check()
         random = users.trials.take(users.trials.random)
-        parts += [weigh(random, traits, values)] if len(random.user) else []
-        responses.append(_Responses.of(users))
+        parts += [weigh(random, traits, prior)] if len(random.user) else []
+        tried[random.pairs.item] = True
     if not parts:
         raise NothingToLearnError(f"the log has no randomness: each item was sure to be shown, or not to be. {_REMEDY}")
     if (total := Evidence.total(parts)).responses < _MIN_RESPONSES:
         raise NothingToLearnError(f"the items that the log shows at random got only {total.responses} responses so far")
-    return total, responses
+    return total, np.flatnonzero(tried)
+
+
+def _consequences(
+    study: Study, predictor: LiftPredictor, tried: Ints, rng: np.random.Generator
+) -> tuple[LossEvidence | None, list[pl.DataFrame]]:
+    """Once the items' own lift is known: what it took from other sales, and the responses that it caused."""
+    traits, substitutes = predictor.traits, _substitutes(study, tried)
+    losses, caused = [], []
+    for users in study.parts():
+        caused.append(_caused(users, predictor, rng))
+        if trials := users.window_trials(traits.value):
+            lifts = predictor.own(trials.pairs)
+            losses.append(weigh_losses(trials, lifts, traits, substitutes, predictor.lift.basis.categories))
+    return LossEvidence.total(losses) if losses else None, caused
+
+
+def _substitutes(study: Study, tried: Ints) -> dict[str, Substitutes]:
+    items, began = study.dataset.items, study.slates["time"].min()
+    earlier = study.dataset.events.filter(pl.col("time") < began, pl.col("kind") != Kind.IMPRESSION)
+    entries = Amounts(earlier["user"].to_numpy(), earlier["item"].to_numpy(), np.ones(len(earlier)))
+    found = {
+        LIKE: Substitutes.by_likeness(items, tried, entries),
+        CATEGORY: Substitutes.by_category(items),
+        SHOP: Substitutes.everything(len(items)),
+    }
+    return {source: substitutes for source, substitutes in found.items() if substitutes}
+
+
+def _caused(study: Study, predictor: LiftPredictor, rng: np.random.Generator) -> pl.DataFrame:
+    """Each response to a showing is drawn by its chance of having been caused. The others are as if none was shown."""
+    trials, dataset = study.trials, study.dataset
+    met = trials.responded & (trials.exposure > 0)
+    chance = (
+        predictor.own(trials.as_shown.take(met))
+        * (trials.exposure * trials.observed / trials.expected_given_display)[met]
+    )
+    rows = study.pairs.filter(met).filter(rng.random(len(chance)) < chance)
+    ids = dataset.users["user_id"].gather(rows["user"]), dataset.items["item_id"].gather(rows["item"])
+    return rows.select(*ids, "opens", "closes")

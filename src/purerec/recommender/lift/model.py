@@ -5,138 +5,150 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
 from purerec.metrics import Interval
-from purerec.recommender.lift.basis import SPACING, Basis, ItemTraits, PairTraits
+from purerec.recommender.lift.basis import Basis
 from purerec.recommender.lift.evidence import Evidence
-from purerec.recommender.lift.shrinkage import shrink
-from purerec.runtime.arrays import Floats, Ints
+from purerec.recommender.lift.losses import CATEGORY, LATER, LIKE, SHOP, Losses, LossEvidence
+from purerec.recommender.lift.shrinkage import Likelihood, shrink
+from purerec.runtime.arrays import Floats
 
 Z_95 = 1.959964
 _MIN_ODDS = 20.0
 _MAX_MEASUREMENTS = 12
 
+# What the evidence says of the shown items' own sales. "moved": they rise, but only at the cost of other sales.
+Verdict = Literal["found", "moved", "none", "unclear"]
+
 
 @dataclass(frozen=True)
 class Measurement:
-    """Of one log."""
+    """Of one log. It has no `losses` unless the items' own lift was found, as there was nothing to lose."""
 
     first: datetime  # slate
     last: datetime
     experiments: list[str]
     slates: int
     evidence: Evidence
+    losses: LossEvidence | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Lift:
-    """How much being shown raises the chance of a response, in one placement.
+    """What being shown adds, as far as the logs of one placement have measured it.
 
         lift = model.lift["home"]
-        lift.found, lift.mean(new=True)
+        lift.found, lift.mean(new=True, in_value=True)
 
-    found: whether the evidence is at least 20 to 1 against no lift. Only then do plans maximise added value.
+    verdict: "found" where the evidence is 20 to 1 for a lift, "none" where it is 20 to 1 against, and "unclear"
+        between. It is "moved" where the items' own lift is found, and about all of it is taken from other sales.
     """
 
     measurements: list[Measurement]
     basis: Basis
     coefficients: Floats
     covariance: Floats
-    found: bool
+    verdict: Verdict
+    losses: Losses | None = None
 
     @classmethod
     def of(cls, measurements: list[Measurement]) -> "Lift":
+        """The items' own lift, before any losses."""
         measurements = sorted(measurements, key=lambda one: one.last)[-_MAX_MEASUREMENTS:]
         total = Evidence.total([one.evidence for one in measurements])
-        mean, covariance, log_odds = shrink(total.basis, total.information, total.score)
-        return cls(measurements, total.basis, mean, covariance, log_odds > math.log(_MIN_ODDS))
+        basis, likelihood = total.basis, Likelihood(total.information, total.score)
+        mean, covariance, log_odds = shrink(likelihood, basis.expected, basis.components())
+        verdict: Verdict = "unclear" if abs(log_odds) < math.log(_MIN_ODDS) else "found" if log_odds > 0 else "none"
+        return cls(measurements, basis, mean, covariance, verdict)
+
+    def net(self, latest: Measurement) -> "Lift":
+        """With the losses of all the logs. `latest` is one of the measurements, which now has its own."""
+        lift = replace(self, measurements=[latest if one.first == latest.first else one for one in self.measurements])
+        if (evidence := lift._loss_evidence) is None:
+            return lift
+        losses = Losses.of(evidence)
+        lost, variance = losses.total(evidence.amounts)
+        margin = Z_95 * math.sqrt(variance)
+        is_moved = lost > margin and lost + margin > evidence.gains.sum()
+        return replace(lift, losses=losses, verdict="moved" if is_moved else "found")
+
+    @property
+    def found(self) -> bool:
+        """Whether slates were found to add something, net of what they take from other sales."""
+        return self.verdict == "found"
 
     def revalued(self, values_are_one: bool) -> "Lift":
-        """For another objective. The lift in chance stands, and the sums in the old values go."""
+        """For another objective. The lift in chance and the shares that are lost stand. The sums in old values go."""
         measurements = []
         for one in self.measurements:
             totals = one.evidence.totals.copy()
-            totals[:, 1] = totals[:, 0] if values_are_one else 0
-            measurements.append(replace(one, evidence=one.evidence._replace(totals=totals)))
+            totals[:, 1] = totals[:, 0] if values_are_one and not one.losses else 0
+            losses = one.losses and one.losses.without_values()
+            measurements.append(replace(one, evidence=one.evidence._replace(totals=totals), losses=losses))
         return replace(self, measurements=measurements)
 
-    def mean(self, new: bool, in_value: bool = False) -> Interval:
-        """The mean lift of the items that were shown at random, with its 95% interval. It is not shrunk.
+    def mean(self, new: bool, in_value: bool = False, net: bool = True) -> Interval:
+        """The mean rise in the chance of the items that were shown at random, with its 95% interval.
 
         new: of those that were new to the user, or else of the user's own.
         in_value: the value that showing one adds, in place of the rise in its chance.
+        net: whether that value is less what the showing takes from other items and from later weeks.
         """
         totals = np.sum([one.evidence.totals for one in self.measurements], axis=0)
         gain, effort, variance = totals[int(new), int(in_value)]
         if effort <= 1e-6 or variance <= 0:
             return Interval(math.nan, -math.inf, math.inf)
-        return around(gain / effort, math.sqrt(variance) / effort)
+        lost, doubt = self._mean_loss(new) if in_value and net else (0.0, 0.0)
+        return around(gain / effort - lost, math.sqrt(variance / effort**2 + doubt))
 
-    def summary(self) -> Iterator[str]:
+    def summary(self, has_prior: bool = False) -> Iterator[str]:
+        """`has_prior`: whether plans assume a lift while the evidence is unclear."""
         slates = f"{sum(one.slates for one in self.measurements):,} slates"
-        if self.found:
-            yield f"found in {slates}, so plans maximise added value, lift × value"
-        else:
-            yield f"found no lift in {slates}, beyond what chance could give, so plans maximise response × value"
+        unmeasured = "still rest on the assumed lift" if has_prior else "maximise response × value"
+        yield {
+            "found": f"found in {slates}, so plans maximise added value, lift × value",
+            "moved": f"found no lift in {slates}: shown items sell more, but only at the cost of other sales",
+            "none": f"found no lift in {slates}, which would have shown one, so plans maximise response × value",
+            "unclear": f"found no lift in {slates} so far, but they are too few to rule one out, so plans {unmeasured}",
+        }[self.verdict]
         for new, name in (False, "an item that the user has had"), (True, "a new item"):
             chance, value = self.mean(new), self.mean(new, in_value=True)
             if math.isnan(chance.value):
                 yield f"showing {name}: too few were shown at random to tell"
             else:
                 worth = "" if value == chance or math.isnan(value.value) else f", and {interval_text(value)} in value"
-                yield f"showing {name} adds {interval_text(chance, '95% interval ')} to its chance{worth}"
+                net = " net" * bool(worth and self.losses)
+                yield f"showing {name} adds {interval_text(chance, '95% interval ')} to its chance{worth}{net}"
+        yield from self._loss_lines()
 
+    def _loss_lines(self) -> Iterator[str]:
+        losses, evidence = self.losses, self._loss_evidence
+        if losses is None or evidence is None or (gains := evidence.gains.sum()) <= 0:
+            return
+        texts = []
+        for sources, words in ((LIKE, CATEGORY, SHOP), "is taken from other items"), ((LATER,), "only comes sooner"):
+            if any(source in losses.basis.sources for source in sources):
+                lost, variance = losses.total(evidence.amounts * losses.basis.of_sources(sources) / gains)
+                share = around(lost, math.sqrt(variance))
+                texts.append(f"{share.value:z.0%} ({share.low:z.0%} to {share.high:z.0%}) {words}")
+        unseen = "" if LATER in losses.basis.sources else ". The events end too soon to see what only came sooner"
+        yield f"of the value that shown items gain, {', and '.join(texts)}{unseen}"
 
-@dataclass(frozen=True, eq=False)
-class LiftPredictor:
-    """A `Lift` for one catalogue. A pair's result does not depend on the others, to the bit."""
-
-    lift: Lift
-    traits: ItemTraits
-
-    def predict(self, pairs: PairTraits) -> Floats:
-        basis, kind = self.lift.basis, pairs.new.astype(np.int64)
-        theta = self._levels[kind, self._codes[pairs.item]]
-        for term, places in pairs.places(self.traits).items():
-            own, new = (np.interp(places, basis.knots[term], line) for line in self._lines[term])
-            theta += np.where(pairs.new, new, own)
-        return np.clip(theta * pairs.room, -pairs.response, 1 - pairs.response)
-
-    def errors(self, pairs: PairTraits) -> Floats:
-        """The posterior standard deviation of each pair's lift."""
-        design = self.lift.basis.design(pairs, self.traits).toarray()
-        return np.sqrt(np.maximum(np.sum(design @ self.lift.covariance * design, axis=1), 0)) * pairs.room
-
-    def slopes(self, pairs: PairTraits, weights: Floats) -> Floats:
-        """Of Σ weights × lift, in the coefficients. Slopes add up and subtract, for `error_of`."""
-        return (weights * pairs.room) @ self.lift.basis.design(pairs, self.traits)
-
-    def error_of(self, slopes: Floats) -> float:
-        return math.sqrt(max(float(slopes @ self.lift.covariance @ slopes), 0))
+    def _mean_loss(self, new: bool) -> tuple[float, float]:
+        """Of one showing, with its variance."""
+        evidence = self._loss_evidence
+        if self.losses is None or evidence is None or evidence.showings[int(new)] <= 0:
+            return 0.0, 0.0
+        of_kind = np.repeat([not new, new], len(evidence.basis.names))
+        return self.losses.total(evidence.amounts * of_kind / evidence.showings[int(new)])
 
     @cached_property
-    def of_new_items(self) -> Floats:
-        """(items,) Each one's lift for a user to whom it is new, all at one middling chance."""
-        count, knots = len(self.traits.log_price), self.lift.basis.knots
-        chance = min(0.02, math.exp(knots["chance"][-1] * SPACING["chance"]))
-        same = (np.full(count, amount) for amount in (True, chance, 1.0, 1.5))
-        return self.predict(PairTraits(np.arange(count), *same))
-
-    @cached_property
-    def _codes(self) -> Ints:
-        return self.lift.basis.category_codes(self.traits)
-
-    @cached_property
-    def _lines(self) -> dict[str, Floats]:
-        by_kind = self.lift.coefficients.reshape(2, -1)
-        return {term: by_kind[:, columns] for term, columns in self.lift.basis.columns.items()}
-
-    @cached_property
-    def _levels(self) -> Floats:
-        """(2, categories + 1), the last for none."""
-        return self._lines["level"] + np.pad(self._lines["category"], ((0, 0), (0, 1)))
+    def _loss_evidence(self) -> LossEvidence | None:
+        parts = [one.losses for one in self.measurements if one.losses]
+        return LossEvidence.total(parts) if parts else None
 
 
 def around(value: float, error: float) -> Interval:

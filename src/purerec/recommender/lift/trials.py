@@ -11,13 +11,18 @@ import polars as pl
 from scipy.special import chdtrc
 
 from purerec.data import Dataset, Kind, SlateLog, net_events, unpack_candidates, window_opening
-from purerec.recommender.lift.basis import PairTraits
 from purerec.recommender.lift.evidence import PairTrials
-from purerec.runtime.arrays import Flags, Ints
+from purerec.recommender.lift.losses import LaterWindow, WindowTrials
+from purerec.recommender.lift.substitutes import Amounts
+from purerec.recommender.lift.traits import PairTraits
+from purerec.runtime.arrays import Flags, Floats, Ints
 
 MICROSECOND = timedelta(microseconds=1)
+_DAY = timedelta(days=1) // MICROSECOND
 _MIN_OBSERVED = 0.24  # of a window: about a week of 28 days
 _SLATES_AT_ONCE = 20_000
+_MAX_EARLIER_RESPONSES = 300  # of a user, from which their spending is foretold
+_HALF_LIVES = np.array([28, 224]) * _DAY
 _SPLIT_P_VALUE = 0.001
 _ENOUGH_TO_TELL = 60  # responses that were predicted, or pairs that a user had met
 
@@ -41,6 +46,11 @@ class Timetable(NamedTuple):
         """Each key's first entry at `start` or later, and how many it has up to `stop`."""
         first = np.searchsorted(self.entries, keys + 1j * start)
         return first, np.searchsorted(self.entries, keys + 1j * stop, "right") - first
+
+    def rows(self, first: Ints, count: Ints) -> tuple[Ints, Ints]:
+        """For the result of `find`: which key each entry was found for, and the entry's row as given."""
+        key = np.repeat(np.arange(len(count)), count)
+        return key, self.order[(first + count - count.cumsum())[key] + np.arange(len(key))]
 
 
 def pair_keys(users: np.ndarray | pl.Series, items: np.ndarray | pl.Series) -> Ints:
@@ -91,6 +101,7 @@ class Study:
     dataset: Dataset
     end: datetime  # of the events
     window: timedelta
+    horizon: timedelta  # after the window, in which a sale that was brought forward is missed
     least_kind: Kind  # that counts as a response
 
     def parts(self) -> Iterator["Study"]:
@@ -144,6 +155,10 @@ class Study:
         return self._with_items(rows.join(slates, on="slate_id", maintain_order="left"))
 
     @cached_property
+    def showings(self) -> Timetable:
+        return _timetable(self.shown)
+
+    @cached_property
     def pairs(self) -> pl.DataFrame:
         """Each user's first chance of being shown each item, in each window. Sorted by user."""
         slates = self.windows.with_row_index("slate").with_columns(pooled=pl.col("first") & pl.col("split_ok"))
@@ -170,12 +185,14 @@ class Study:
             rows["time"],
             rows["observed"] * (self.window // MICROSECOND),
         )
-        showings = _timetable(self.shown)
+        showings = self.showings
         first, count = showings.find(keys, time, time + span)
         showing = self.shown.select("time", "slot")[showings.order[first[count > 0]]]
         exposure, shown_slot = np.zeros(len(keys)), np.zeros(len(keys), np.int64)
         exposure[count > 0] = 1 - (showing["time"].to_numpy() - time[count > 0]) / span[count > 0]
         shown_slot[count > 0] = showing["slot"].to_numpy()
+        days = _timetable(self.events.unique(["user", "item", pl.col("time") // _DAY], maintain_order=True))
+        rows["times_had"] = np.maximum(days.find(keys, stop=rows["opens"] - 1)[1], 1.0) * ~rows["new"]
         return PairTrials(
             user=rows["user"],
             pairs=PairTraits(*(rows[name] for name in PairTraits._fields)),
@@ -187,6 +204,45 @@ class Study:
             observed=rows["observed"],
             responded=self.responses.find(keys, rows["opens"], rows["closes"])[1] > 0,
         )
+
+    def window_trials(self, values: Floats) -> WindowTrials | None:
+        """Each user's first slate in each window. What later ones offer may follow from the first one's draw."""
+        is_first = self.pairs.select(pl.col("slate") == pl.col("slate").first().over("user", "period")).to_series()
+        trials = self.trials.take(is_first.to_numpy())
+        if not trials.random.any():
+            return None
+        pairs = self.pairs.filter(is_first).with_columns(row=pl.col("slate").rle_id().cast(pl.Int64))
+        user, opens, closes = pairs.unique("row", maintain_order=True).select("user", "opens", "closes").to_numpy().T
+        events = self.events.filter("response")
+        item, time = events["item"].to_numpy().astype(np.int64), events["time"].to_numpy()
+        by_user = Timetable.of(events["user"].to_numpy(), time)
+
+        first, count = by_user.find(user, opens, closes)
+        row, found = by_user.rows(first, count)
+        row, responded = np.divmod(np.unique(row * len(values) + item[found]), len(values))
+        count = np.minimum(by_user.find(user, stop=opens - 1)[1], _MAX_EARLIER_RESPONSES)
+        earlier_row, earlier = by_user.rows(first - count, count)
+        fading = 0.5 ** ((opens[earlier_row] - time[earlier])[:, None] / _HALF_LIVES)
+        return WindowTrials(
+            row=pairs["row"].to_numpy(),
+            user=trials.user,
+            pairs=trials.pairs,
+            chance=trials.chance,
+            drawn=trials.drawn_slot > 0,
+            exposure=trials.exposure,
+            observed=trials.observed,
+            later=self._later(pair_keys(trials.user, trials.pairs.item), pairs["closes"].to_numpy()),
+            responses=Amounts(row, responded, values[responded]),
+            earlier=Amounts(earlier_row, item[earlier], fading * np.abs(values[item[earlier], None])),
+        )
+
+    def _later(self, keys: Ints, closes: Ints) -> LaterWindow:
+        length = self.horizon // MICROSECOND
+        observed = np.minimum((round(self.end.timestamp() * 1e6) - closes) / length, 1)
+        responded, shown = (
+            one.find(keys, closes + 1, closes + length)[1] > 0 for one in (self.responses, self.showings)
+        )
+        return LaterWindow(observed * (observed >= _MIN_OBSERVED), responded, shown)
 
     def check(self) -> None:
         """Refuse a log that is of other users, items or times than the events."""

@@ -86,7 +86,10 @@ class Planner:
         """The batch's scored candidates. Plans with the same model, k and rules have the same ones."""
         scores = self._search(batch) if batch.given is None else self._score_given(batch, batch.given)
         beside = batch.context if self.placement.beside_context else None
-        return shortlist(scores, self.model.snapshot, self.scope.config, beside)
+        config = self.scope.config
+        if self.assumes_lift and batch.given is not None and not np.isnan(batch.given.probabilities).all():
+            config = replace(config, lift=None)  # Another ranker's chances are those of an item that is shown.
+        return shortlist(scores, self.model.snapshot, config, beside)
 
     def _search(self, batch: Batch, among: ItemLists | None = None) -> Scores:
         pins = ItemLists.for_all(self.scope.config.pins, len(batch.rows))
@@ -165,12 +168,17 @@ class Planner:
     @property
     def lift(self) -> LiftPredictor | None:
         """Where it is measured in this placement, whether or not any was found."""
-        return self.model.lift_predictors.get(self.settings.placement)
+        return self.model.measured_lift(self.settings.placement)
 
     @property
     def adds_value(self) -> bool:
         """Whether the plan maximises lift × value, and not response × value."""
         return self.scope.config.lift is not None
+
+    @property
+    def assumes_lift(self) -> bool:
+        """Whether that lift is assumed, and not yet measured."""
+        return self.adds_value and self.lift is None
 
     @property
     def repeat_filter(self) -> RepeatFilter:

@@ -6,6 +6,7 @@ from functools import reduce
 
 import numpy as np
 
+from purerec.recommender.lift import LiftPredictor
 from purerec.recommender.pipeline.shortlist import ShortlistConfig
 from purerec.recommender.placements import Placement
 from purerec.recommender.rules import GroupCap, RuleId, Rules, match_rules
@@ -18,6 +19,7 @@ _SHORTLIST = 100
 _SET_QUOTA, _LIFT_QUOTA, _RELEVANCE_QUOTA = 12, 24, 48
 _NOTABLE_SPREAD = 0.3  # of items' lifts, as a share of the largest
 _MAX_CLASSES = 32
+_OTHER_HALF = 1e-9  # The boost of the items outside a plan's half. They fill only the slots that would else be empty.
 _COPIES_SHARE, _MIN_COPIES = 0.3, 2  # of a slate
 
 
@@ -33,8 +35,7 @@ class Scope:
     def of(cls, placement: Placement, rules: Rules, settings: PlanSettings) -> "Scope":
         model = placement.model
         snapshot, family, k = model.snapshot, model.catalogue.item_family, settings.k
-        lift = model.lift_predictors.get(settings.placement)
-        lift = lift if lift and lift.lift.found and settings.lift else None
+        lift = model.lift_to_maximise(settings.placement, settings.may_assume) if settings.lift else None
         matched = match_rules(rules, model.catalogue.items)
         eligible, values = matched.eligible & snapshot.item_known, snapshot.item_value
         cap = rules.max_per_category if rules.max_per_category and rules.max_per_category < k else 0
@@ -48,12 +49,15 @@ class Scope:
         classes = _favoured_classes(rules, matched.exposure_sets, eligible)
         pools = standard_pools(snapshot, eligible, least=k)
         pools += [CandidatePool(value_weights(values, members), max(k, _SET_QUOTA), cap) for members in classes]
-        if matched.boost is not None:
-            pools = [replace(pool, weights=_boosted(pool.weights, matched.boost)) for pool in pools]
+        boost = matched.boost
+        if settings.half:
+            boost = np.where(model.catalogue.item_half == settings.half, 1.0 if boost is None else boost, _OTHER_HALF)
+        if boost is not None:
+            pools = [replace(pool, weights=_boosted(pool.weights, boost)) for pool in pools]
         by_response = bool(rules.relevance_floor and np.ptp(values))
         if by_response:
             pools.append(CandidatePool(eligible.astype(np.float32), max(k, _RELEVANCE_QUOTA), cap))
-        if lift and np.ptp(lifts := lift.of_new_items) > _NOTABLE_SPREAD * lifts.max() > 0:
+        if isinstance(lift, LiftPredictor) and np.ptp(lifts := lift.of_new_items) > _NOTABLE_SPREAD * lifts.max() > 0:
             # The other pools favour what sells, and would miss a category or a price at which display does more.
             pools.append(CandidatePool(value_weights(values * lifts, eligible), max(k, _LIFT_QUOTA), cap))
         # One product's sizes, or one brand, could fill a pool. So each has a twin with only a few items of each.
@@ -74,7 +78,7 @@ class Scope:
             near_copies=_near_copies(placement, rules, k),
             lift=lift,
             log_slot=float(np.log(np.arange(1, k + 1)).mean()),
-            boost=matched.boost,
+            boost=boost,
             pinned=matched.pinned,
         )
         return cls(eligible, matched.barred_by, matched.exposure_sets, build_pools(snapshot, pools, breadth), config)

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from purerec.policy import crowded_categories
-from purerec.recommender.lift import LiftPredictor, PairTraits
+from purerec.recommender.lift import LiftPredictor, LiftPrior, PairTraits
 from purerec.recommender.rules import GroupCap
 from purerec.response import ItemLists, Scores, Snapshot
 from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
@@ -24,10 +24,21 @@ class Shortlist:
     lists: ItemLists
     stages: list[Floats]  # each stage's probability
     value: Floats
-    seen: Flags  # in the user's history
+    times_had: Floats32  # as in `Scores`
     category_events: Floats32  # the user's events in the item's category
     gain: Floats  # what the plan counts, in units of `value`: the lift where it maximises added value, or the response
     boost: Floats | float = 0.0  # what boosts add to the utility, in choosing and ordering a slate
+
+    @classmethod
+    def of_responses(cls, scores: Scores) -> "Shortlist":
+        """All the candidates, each worth its response."""
+        value = np.ones(len(scores.lists.items))
+        return cls(scores.lists, scores.stages, value, scores.times_had, scores.category_events, scores.response)
+
+    @property
+    def seen(self) -> Flags:
+        """Whether the item is in the user's history."""
+        return self.times_had > 0
 
     @property
     def response(self) -> Floats:
@@ -36,9 +47,13 @@ class Shortlist:
 
 def pairs_of(candidates: Scores | Shortlist, log_slot: Floats | float, rows: Ints | slice = slice(None)) -> PairTraits:
     """Some candidates, as lift is predicted from them."""
-    items, response = candidates.lists.items[rows], np.prod([stage[rows] for stage in candidates.stages], axis=0)
+    items, response = candidates.lists.items[rows], candidates.response[rows]
     return PairTraits(
-        items, ~candidates.seen[rows], response, candidates.category_events[rows], np.broadcast_to(log_slot, len(items))
+        items,
+        candidates.times_had[rows],
+        response,
+        candidates.category_events[rows],
+        np.broadcast_to(log_slot, len(items)),
     )
 
 
@@ -57,7 +72,7 @@ class ShortlistConfig:
     family: Ints32 | None  # (items,) -1 for none
     max_per_family: int  # only so many of a family stay, so the cap holds for every slate that the solver can make
     near_copies: GroupCap | None  # likewise, but it gives way for a user who has too few other candidates
-    lift: LiftPredictor | None  # where the plan maximises added value
+    lift: LiftPredictor | LiftPrior | None  # where the plan maximises added value
     log_slot: float  # the mean over a slate, at which lift is taken until the slots are drawn
     boost: Floats | None  # (items,) factors
     pinned: Ints32 | None  # (items,) slots, or 0
@@ -67,6 +82,7 @@ class ShortlistConfig:
         return np.flatnonzero([] if self.pinned is None else self.pinned).astype(np.int32)
 
     def gains(self, scores: Scores) -> Floats:
+        """What showing each candidate adds, in purchases of it. Times the value, it is the added value."""
         if self.lift is None:
             return scores.response
         pairs = pairs_of(scores, self.log_slot)
@@ -121,7 +137,7 @@ def shortlist(scores: Scores, snapshot: Snapshot, config: ShortlistConfig, besid
         lists=listed,
         stages=[stage.take(columns) for stage in stages],
         value=snapshot.item_value.take(listed.items),
-        seen=seen.take(columns),
+        times_had=scores.times_had.take(columns),
         category_events=scores.category_events.take(columns),
         gain=gain.take(columns),
         boost=0.0 if boost is None else boost[columns],

@@ -44,6 +44,7 @@ class Placement(ABC):
     follows_visit: ClassVar[bool] = False  # with no context given, the service uses the visit's views
     beside_context: ClassVar[bool] = False  # the context's products are on the page, so they are never shown
     predicts_purchases: ClassVar[bool] = True  # in a log of views and purchases, only a purchase is a response
+    assumes_lift: ClassVar[bool] = False  # `response` is a chance without display, which the prior on lift can raise
 
     model: FittedModel
 

@@ -25,6 +25,7 @@ _DRIVERS = {"bought_before": FeatureGroup.HISTORY, "like_their_items": FeatureGr
 class Home(Placement):
     name = "home"
     title = "Home page"
+    assumes_lift = True
 
     @property
     def unsupported(self) -> None:
@@ -52,7 +53,8 @@ class Home(Placement):
         seen, category_events = found.feature(ROW.seen) > 0, np.rint(np.expm1(found.feature(ROW.category_events)))
         if prompted and len(prompted.items):
             seen |= found.lists.among(prompted)
-        return Scores(found.lists, model.responder.probabilities(states, found), seen, category_events, found.features)
+        stages, visits = model.responder.probabilities(states, found), np.rint(np.exp(found.feature(ROW.visits)))
+        return Scores(found.lists, stages, seen, category_events, found.features, visits)
 
     def vectors(self, users: Users) -> Floats32:
         return self._with_views(users).vectors

@@ -60,7 +60,12 @@ def _from_version_2(model: Record) -> None:
         "bias": empty,
         "successors": {"offsets": np.zeros(1, np.int64), "item": np.empty(0, np.int32), "similarity": empty},
     }
-    model["influences"] = {"home": model.pop("influence_choice"), **model.pop("placement_influence")}
+    choices = {"home": model.pop("influence_choice"), **model.pop("placement_influence")}
+    model["influences"], model["lift_priors"] = {name: choice["value"] for name, choice in choices.items()}, {}
+    for lift in model["lift"].values():
+        lift["verdict"], lift["losses"], lift["basis"]["prior"] = "found" if lift.pop("found") else "none", None, None
+        for measurement in lift["measurements"].values():
+            measurement["losses"] = measurement["evidence"]["basis"]["prior"] = None
     model["placement_arrays"] = {}
 
 

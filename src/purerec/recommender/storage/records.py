@@ -17,7 +17,7 @@ from purerec import response
 from purerec.policy import Display
 from purerec.recommender import lift
 from purerec.recommender.catalogue import Catalogue
-from purerec.recommender.fitted import FittedModel, InfluenceChoice
+from purerec.recommender.fitted import FittedModel
 from purerec.recommender.storage.migrations import Record, migrate
 from purerec.response import placements
 from purerec.uncertainty import Gaussians
@@ -128,15 +128,25 @@ PLACEMENTS = record(
         best_sellers=SPARSE,
     ),
 )
-INFLUENCE = record(InfluenceChoice, "value", "reason", "measured")
 TIME = Codec(datetime.isoformat, datetime.fromisoformat)
-BASIS = record(lift.Basis, "knots", "categories")
+PRIOR = record(lift.LiftPrior, "for_all", "if_unsure", "halfway")
+BASIS = record(lift.Basis, "knots", "categories", prior=PRIOR)
 EVIDENCE = record(lift.Evidence, "information", "score", "totals", "responses", basis=BASIS)
-MEASUREMENT = record(lift.Measurement, "experiments", "slates", first=TIME, last=TIME, evidence=EVIDENCE)
-LIFT = record(lift.Lift, "coefficients", "covariance", "found", basis=BASIS, measurements=in_order(MEASUREMENT))
+LOSS_BASIS = record(lift.LossBasis, "sources", "categories")
+LOSS_EVIDENCE = record(lift.LossEvidence, "information", "score", "amounts", "gains", "showings", basis=LOSS_BASIS)
+MEASUREMENT = record(
+    lift.Measurement, "experiments", "slates", first=TIME, last=TIME, evidence=EVIDENCE, losses=LOSS_EVIDENCE
+)
+LIFT = record(
+    lift.Lift,
+    *("coefficients", "covariance", "verdict"),
+    basis=BASIS,
+    measurements=in_order(MEASUREMENT),
+    losses=record(lift.Losses, "coefficients", "covariance", basis=LOSS_BASIS),
+)
 MODEL = record(
     FittedModel,
-    *("objective", "closures", "placement_arrays", "log_problems", "fingerprint"),
+    *("objective", "closures", "placement_arrays", "influences", "log_problems", "fingerprint"),
     end=TIME,
     horizon=Codec(timedelta.total_seconds, lambda seconds: timedelta(seconds=seconds)),
     catalogue=record(Catalogue, "users", "items"),
@@ -144,7 +154,7 @@ MODEL = record(
     gaussians=record(Gaussians, "cell_of", "means", "covariances", "item_covariance", "cell_means", "personal"),
     display=record(Display, "a", "b"),
     placement_models=PLACEMENTS,
-    influences=each(lambda name: INFLUENCE),
+    lift_priors=each(lambda name: PRIOR),
     lift=each(lambda name: LIFT),
 )
 

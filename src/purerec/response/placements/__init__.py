@@ -1,7 +1,7 @@
 """Showing items beside a context: the next item in a visit, what completes an order, and alternatives to an item."""
 
 from purerec.response.placements.cases import Cases
-from purerec.response.placements.content import Content
+from purerec.response.placements.content import Content, kind_vectors
 from purerec.response.placements.fitting import Validation, fit_placements
 from purerec.response.placements.model import (
     CONTEXT_NAMES,
@@ -32,4 +32,5 @@ __all__ = [
     "features_of",
     "find_tasks",
     "fit_placements",
+    "kind_vectors",
 ]

@@ -1,0 +1,147 @@
+"""The items that a shown one may take sales from, and a user's spending on them ("Net lift" in docs/lift.md)."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from purerec.recommender.lift.basis import sparse_rows
+from purerec.recommender.lift.traits import category_codes
+from purerec.response import heaviest, name_terms, unit_rows
+from purerec.response.placements import kind_vectors
+from purerec.runtime.arrays import Floats, Ints, Ints32
+
+LIKE_ITEMS = 10
+_ITEMS_PER_TERM, _ITEMS_AT_ONCE = 256, 2000  # These bound the work and the memory of the search for like items.
+
+
+class Amounts(NamedTuple):
+    """(entries,) A `row` stands for one user in one window. The same row and item may recur."""
+
+    row: Ints
+    item: Ints | Ints32
+    amount: Floats
+
+
+class Substitutes(NamedTuple):
+    """Items fall into groups. Item i and its substitutes are the items of the groups `watched[i]`."""
+
+    group: Ints  # (items,)
+    watched: Ints | Ints32  # (items, n), padded with −1
+
+    @classmethod
+    def none(cls, count: int) -> "Substitutes":
+        return cls(np.arange(count), np.arange(count)[:, None])
+
+    @classmethod
+    def everything(cls, count: int) -> "Substitutes":
+        return cls(np.zeros(count, np.int64), np.zeros((count, 1), np.int64))
+
+    @classmethod
+    def by_category(cls, items: pl.DataFrame) -> "Substitutes | None":
+        """None if no item has a category. One without a category stands alone."""
+        codes = category_codes(items["category"])
+        group = np.where(codes < 0, len(codes) + np.arange(len(codes)), codes)
+        return cls(group, group[:, None]) if (codes >= 0).any() else None
+
+    @classmethod
+    def by_likeness(cls, items: pl.DataFrame, wanted: Ints, earlier: Amounts) -> "Substitutes | None":
+        """The items most like each of `wanted`, among those of its category that sold `earlier`.
+
+        Likeness goes by names or, in a catalogue with neither names nor categories, by shared buyers. None where
+        there are categories and no names.
+        """
+        category, buyers = category_codes(items["category"]), _buyers(earlier, len(items))
+        sells = np.diff(buyers.indptr) > 0
+        used = np.union1d(np.flatnonzero(sells), wanted)
+        if len((names := name_terms(items["name"].gather(used))).terms):
+            prices = items["price"].gather(used).cast(pl.Float32).to_numpy()
+            log_price = np.log(np.where(prices > 0, prices, np.nan))
+            vectors = kind_vectors(items["name"].gather(used), names, log_price, category[used].astype(np.int32))
+        elif (category < 0).all():
+            vectors = unit_rows(buyers[used])
+        else:
+            return None
+        watched = np.full((len(items), 1 + LIKE_ITEMS), -1, np.int32)
+        watched[:, 0] = np.arange(len(items))
+        row, rank, nearest = _nearest(vectors, used.searchsorted(np.unique(wanted)), sells[used], category[used])
+        watched[used[row], 1 + rank] = used[nearest]
+        return cls(np.arange(len(items)), watched)
+
+
+def _buyers(earlier: Amounts, count: int) -> sparse.csr_matrix:
+    """(items, rows) 1 where the row had the item."""
+    entries = np.ones(len(earlier.row), np.float32), (earlier.item, earlier.row)
+    return sparse.csr_matrix(entries, (count, earlier.row.max(initial=0) + 1)).sign()
+
+
+def _nearest(vectors: sparse.csr_matrix, wanted: Ints, sells: np.ndarray, category: Ints) -> tuple[Ints, Ints, Ints]:
+    """Each wanted row, a rank from 0, and the row of that rank among the others of its category that sell."""
+    by_term = sparse.csr_matrix(vectors.T.multiply(sells), dtype=np.float32)
+    by_term.eliminate_zeros()
+    offsets, holders, weights = heaviest(by_term, _ITEMS_PER_TERM)
+    by_term, parts = sparse.csr_matrix((weights, holders, offsets), by_term.shape), [np.empty((3, 0), np.int64)]
+    for start in range(0, len(wanted), _ITEMS_AT_ONCE):
+        rows = wanted[start : start + _ITEMS_AT_ONCE]
+        scores = (vectors[rows] @ by_term).tocoo()
+        scores.data *= (rows[scores.row] != scores.col) & (category[rows[scores.row]] == category[scores.col])
+        scores.eliminate_zeros()
+        offsets, nearest, _ = heaviest(sparse.csr_matrix(scores, dtype=np.float32), LIKE_ITEMS)
+        place = np.repeat(np.arange(len(rows)), np.diff(offsets))
+        parts.append(np.array([rows[place], np.arange(len(place)) - offsets[place], nearest]))
+    row, rank, nearest = np.hstack(parts)
+    return row, rank, nearest
+
+
+@dataclass(frozen=True)
+class Neighbourhoods:
+    """For some pairs of a row and an item, sums over that row's entries for the item and its substitutes."""
+
+    substitutes: Substitutes
+    items: Ints | Ints32  # (pairs,)
+    cells: Ints  # the rows and groups that some pair watches, as ascending keys
+    watching: sparse.csr_array  # (pairs, cells)
+
+    @classmethod
+    def of(cls, substitutes: Substitutes, rows: Ints, items: Ints | Ints32) -> "Neighbourhoods":
+        watched = substitutes.watched[items].astype(np.int64)
+        keys = rows.astype(np.int64)[:, None] << 32 | np.where(watched < 0, watched[:, :1], watched)
+        cells, columns = np.unique(keys, return_inverse=True)
+        watching = sparse_rows(columns.reshape(keys.shape), (watched >= 0).astype(np.float64), len(cells))
+        return cls(substitutes, items, cells, watching)
+
+    def cells_of(self, rows: Ints, items: Ints | Ints32) -> sparse.csr_array:
+        """(entries, cells) 1 at each entry's cell, if some pair watches it."""
+        keys = rows.astype(np.int64) << 32 | self.substitutes.group[items]
+        place = np.minimum(self.cells.searchsorted(keys), len(self.cells) - 1)
+        return sparse_rows(place[:, None], 1.0 * (self.cells[place] == keys)[:, None], len(self.cells))
+
+    def sums(self, entries: Amounts) -> Floats:
+        """(pairs,), or (pairs, n) for `amount`s of n columns."""
+        return self.watching @ (self.cells_of(entries.row, entries.item).T @ entries.amount)
+
+    def item_sums(self, by_item: np.ndarray) -> Floats:
+        """(pairs,) The sums of something that is the same for every row."""
+        by_group = np.append(np.bincount(self.substitutes.group, by_item), 0.0)
+        return by_group[self.substitutes.watched[self.items]].sum(axis=1)
+
+
+def foretold(spent: Floats, known: Floats) -> Floats:
+    """A fit of `spent` (pairs,) to columns that are never negative and owe nothing to the draw. It only removes noise.
+
+    Spending varies more where it is larger. Without weights, the fit would follow the few largest buyers.
+    """
+    from scipy.optimize import nnls
+
+    known = known / np.maximum(known.mean(axis=0), 1e-12)
+    least = max(0.05 * np.abs(spent).mean(), 1e-12)
+    fitted = known.mean(axis=1) + 0.05
+    for _ in range(2):
+        weighted = known / fitted[:, None]
+        # The normal equations, through a square root of their matrix, spare `nnls` the millions of rows.
+        gram = weighted.T @ known
+        root = np.linalg.cholesky(gram + (1e-9 * np.trace(gram) + 1e-12) * np.eye(len(gram)))
+        fitted = np.maximum(known @ nnls(root.T, np.linalg.solve(root, weighted.T @ spent))[0], least)
+    return fitted
