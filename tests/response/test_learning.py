@@ -34,10 +34,10 @@ def fitted(store):
 
 def test_a_thing_bought_once_is_not_offered_to_its_owners(store, fitted):
     owners = store[0].filter(item_id="p241")["user_id"].implode()
-    shown = fitted.recommend(seed=0, explore=0).filter(item_id="p241")["user_id"]
+    offered = fitted.plan().policies().filter(pl.col("propensity") > 0, item_id="p241")["user_id"]
     assert fitted.repeats
-    assert not shown.is_in(owners).any()
-    assert len(shown) > 50
+    assert not offered.is_in(owners).any()
+    assert len(offered) > 50
 
 
 def test_looking_at_a_thing_bought_once_is_not_owning_it(fitted):
