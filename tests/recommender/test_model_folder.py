@@ -8,11 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pytest
 
 import purerec
 from purerec.cli.commands.rollback import rollback
-from purerec.recommender.storage import roll_back
+from purerec.data.logs import user_digest
+from purerec.recommender.storage import erase_users, roll_back
 
 VERSION_1 = Path(__file__).parents[1] / "stored/v1/model"
 
@@ -92,14 +94,14 @@ def test_saves_at_once_and_loads_meanwhile_always_find_a_whole_model(model, copy
             assert purerec.load(copy).influence in (model.influence, *marks)
     assert [save.result() for save in saves] == [None] * 9
     assert purerec.load(copy).influence in marks
-    assert len(list(copy.glob("parts-*"))) == 2
+    assert len(list(copy.glob("parts-*"))) == 4
 
 
 def test_a_load_whose_parts_are_deleted_under_it_takes_the_new_model(model, copy, monkeypatch):
     def overtaken(*arguments, **keywords):
         monkeypatch.undo()
-        marked(model, 0.1).save(copy)
-        marked(model, 0.2).save(copy)
+        for mark in (0.5, 0.4, 0.3, 0.2):
+            marked(model, mark).save(copy)
         return np.load(*arguments, **keywords)
 
     monkeypatch.setattr(np, "load", overtaken)
@@ -141,6 +143,32 @@ def test_rollback_swaps_with_the_last_different_model(model, copy):
     for mark in (0.1, 0.2):
         rollback(copy)
         assert purerec.load(copy).influence == mark
+
+
+def test_three_earlier_models_are_kept_and_going_back_can_be_undone(model, copy, capsys):
+    for mark in (0.1, 0.2, 0.3, 0.4):
+        marked(model, mark).save(copy)
+    assert len(list(copy.glob("parts-*"))) == 4
+    for steps, mark in ((3, 0.1), (1, 0.4), (3, 0.2), (3, 0.3)):
+        rollback(copy, steps)
+        assert purerec.load(copy).influence == mark
+    with pytest.raises(purerec.InputError, match="keeps 3"):
+        rollback(copy, 4)
+    capsys.readouterr()
+    rollback(copy, only_list=True)
+    assert capsys.readouterr().out.count(f"whose log ends at {model.end:%Y-%m-%d %H:%M}") == 3
+    assert purerec.load(copy).influence == 0.3
+
+
+def test_an_erasure_holds_in_every_kept_model(model, copy):
+    for mark in (0.1, 0.2, 0.3):
+        marked(model, mark).save(copy)
+    erase_users(copy, [user_digest("u007")])
+    tables = list(copy.rglob("catalogue.users.parquet"))
+    assert len(tables) == 4 and not any("u007" in pl.read_parquet(table)["user_id"] for table in tables)
+    for mark in (model.influence, 0.1, 0.2):
+        roll_back(copy, 3)
+        assert (purerec.load(copy).influence, len(purerec.load(copy).users)) == (mark, len(model.users) - 1)
 
 
 def test_a_damaged_model_can_be_rolled_back_and_is_never_rolled_back_to(model, copy):

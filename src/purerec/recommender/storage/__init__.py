@@ -3,6 +3,7 @@
 from purerec.recommender.storage.files import (
     MANIFEST,
     check_destination,
+    earlier_models,
     erase_users,
     read,
     roll_back,
@@ -16,6 +17,7 @@ __all__ = [
     "FORMAT_VERSION",
     "MANIFEST",
     "check_destination",
+    "earlier_models",
     "erase_users",
     "fingerprint",
     "read",

@@ -1,7 +1,7 @@
 """A model on disk: a folder with a manifest, and the arrays and tables that the manifest names.
 
 Writers take turns under a lock and replace the manifest last, in one step. Readers need no lock: they find the whole
-old model or the whole new one. The model that was replaced stays, under a second manifest, until the next save.
+old model or the whole new one. The last three models that were replaced stay, under manifests of their own.
 """
 
 import json
@@ -29,10 +29,11 @@ from purerec.recommender.updates import without_users
 from purerec.runtime.errors import InputError, ModelError
 
 FORMAT = "purerec-model"
-MANIFEST, _PREVIOUS, _LOCK = "manifest.json", "previous.json", ".lock"
+MANIFEST, _LOCK = "manifest.json", ".lock"
+_EARLIER = "previous.json", "previous-2.json", "previous-3.json"  # the latest first
 _ERASED = "erased.txt"  # the digests of users whom no model here may hold
 # What a save writes before its manifest is in place, and so what a killed one leaves behind.
-_UNFINISHED = re.compile(r"parts-[0-9a-f]{32}|\.(manifest\.json|previous\.json|erased\.txt)\.\w+")
+_UNFINISHED = re.compile(r"parts-[0-9a-f]{32}|\.(manifest\.json|previous(-\d)?\.json|erased\.txt)\.\w+")
 
 Result = TypeVar("Result")
 
@@ -88,11 +89,9 @@ class _Manifest:
     def model(self) -> FittedModel:
         return put_together(self.body["model"], self.version, self.part)
 
-    def install(self, name: str) -> None:
-        """Check the parts, and put this manifest in the folder under `name`."""
+    def check_parts(self) -> None:
         for part in self.body["checksums"]:
             self.checked_file(part)
-        _replace(self.folder / name, self.text)
 
 
 def check_destination(path: str | os.PathLike[str]) -> None:
@@ -119,10 +118,11 @@ def write(model: FittedModel, path: str | os.PathLike[str]) -> None:
             if is_new and _is_vacant(folder):
                 shutil.rmtree(folder, ignore_errors=True)
             raise
-        with suppress(ModelError):  # A damaged model must not push out a sound previous one, and nor must a repeat.
+        with suppress(ModelError):  # A damaged model must not push out a sound earlier one, and nor must a repeat.
             old = _Manifest.read(folder)
             if any(old.body[key] != new.body[key] for key in ("model", "checksums")):
-                old.install(_PREVIOUS)
+                old.check_parts()
+                _keep(folder, [old.text, *_earlier(folder).values()])
         _replace(folder / MANIFEST, new.text)
     if is_new:
         sync_to_disk(folder.parent)
@@ -155,22 +155,54 @@ def erase_users(path: str | os.PathLike[str], digests: Collection[str]) -> bool:
 
 
 def stored_bytes(path: str | os.PathLike[str]) -> int:
-    """The size of the model at `path`, without the previous one."""
+    """The size of the model at `path`, without the earlier ones."""
     return _reading(
         Path(path), lambda stored: sum(file.stat().st_size for file in (stored.folder / stored.body["parts"]).iterdir())
     )
 
 
-def roll_back(path: str | os.PathLike[str]) -> None:
-    """Swap the model at `path` with the one that it replaced. A second call undoes the first."""
+def roll_back(path: str | os.PathLike[str], steps: int = 1) -> None:
+    """Put back the model from so many steps ago. The one that it replaces is then one step back."""
     folder = Path(path)
-    if not (folder / _PREVIOUS).is_file():
+    if not _earlier(folder):
         _Manifest.read(folder)
         raise ModelError(f"{folder} holds no previous model. One is kept from the time that a fit replaces it.")
     with _writing(folder):
-        current = (folder / MANIFEST).read_bytes() if (folder / MANIFEST).is_file() else b""
-        _Manifest.read(folder, _PREVIOUS).install(MANIFEST)
-        _replace(folder / _PREVIOUS, current)
+        earlier = _earlier(folder)
+        if not 1 <= steps <= len(earlier):
+            raise InputError(f"{folder} cannot go back {steps} steps, since it keeps {len(earlier)} of its models.")
+        name = list(earlier)[steps - 1]
+        _Manifest.read(folder, name).check_parts()
+        current = [(folder / MANIFEST).read_bytes()] if (folder / MANIFEST).is_file() else []
+        _replace(folder / MANIFEST, earlier.pop(name))
+        _keep(folder, [*current, *earlier.values()])
+
+
+def earlier_models(path: str | os.PathLike[str]) -> list[str]:
+    """A line about each model that `roll_back` can reach, from one step back."""
+
+    def described(name: str) -> str:
+        try:
+            model = _Manifest.read(Path(path), name).body["model"]
+        except ModelError:
+            return "damaged"
+        end = f", whose log ends at {model['end'][:16].replace('T', ' ')}" if model["end"] else ""
+        return f"model {model['fingerprint'][:8]}{end}"
+
+    return [described(name) for name in _earlier(Path(path))]
+
+
+def _earlier(folder: Path) -> dict[str, bytes]:
+    """The texts of the earlier models' manifests, by name, the latest first."""
+    return {name: (folder / name).read_bytes() for name in _EARLIER if (folder / name).is_file()}
+
+
+def _keep(folder: Path, manifests: list[bytes]) -> None:
+    """Make these the earlier models. The oldest is written first, so that a crash meanwhile loses no other."""
+    for name, text in reversed(list(zip(_EARLIER, manifests, strict=False))):
+        _replace(folder / name, text)
+    for name in _EARLIER[len(manifests) :]:
+        (folder / name).unlink(missing_ok=True)
 
 
 def _erased(folder: Path) -> set[str]:
@@ -178,9 +210,9 @@ def _erased(folder: Path) -> set[str]:
 
 
 def _holding(folder: Path, digests: Collection[str]) -> dict[str, _Manifest | None]:
-    """The manifests whose models hold any of these users. None stands for a previous one too damaged to tell."""
+    """The manifests whose models hold any of these users. None stands for an earlier one too damaged to tell."""
     holders: dict[str, _Manifest | None] = {}
-    for name in (MANIFEST, _PREVIOUS) if (folder / _PREVIOUS).is_file() else (MANIFEST,):
+    for name in (MANIFEST, *_earlier(folder)):
         try:
             manifest = _Manifest.read(folder, name)
             users = pl.read_parquet(manifest.checked_file("catalogue.users.parquet"), glob=False)
@@ -205,12 +237,14 @@ def _reading(folder: Path, read: Callable[[_Manifest], Result]) -> Result:
 
 @contextmanager
 def _writing(folder: Path) -> Iterator[None]:
-    """Hold the folder's lock. Afterwards, delete the parts that neither manifest names."""
+    """Hold the folder's lock. Afterwards, delete the parts that no manifest names."""
     with FileLock(folder / _LOCK):
         try:
             yield
         finally:
-            named = b"".join(file.read_bytes() for file in (folder / MANIFEST, folder / _PREVIOUS) if file.is_file())
+            named = b"".join(
+                (folder / name).read_bytes() for name in (MANIFEST, *_EARLIER) if (folder / name).is_file()
+            )
             for entry in folder.glob("*"):
                 if _UNFINISHED.fullmatch(entry.name) and entry.name.encode() not in named:
                     shutil.rmtree(entry, ignore_errors=True)
