@@ -70,6 +70,7 @@ CASES = {
     "both routes, by id": ([fed(0, name="1"), sent(DAY, "1")], 10),
     "both routes, with unrelated ids": ([fed(0, name="f7"), sent(30, "1")], 10),
     "both routes, and two orders": ([fed(0, name="1"), sent(0, "1"), fed(HOUR, name="2"), sent(HOUR, "3")], 30),
+    "both routes, under two ids": ([fed(0, name="1"), sent(30, "1", user="bob")], 10),
     "both routes, in two sizes": ([fed(item="m"), sent(item="s")], 10),
     "one line for two slates": ([fed(0, name="1"), fed(1, name="1", slate="s2")], 10),
     "the export's amount": ([filed(price=9.0), sent(2 * DAY, "#1")], 9),

@@ -53,8 +53,8 @@ def test_events_come_back_in_time_order_and_an_id_counts_once(location):
     assert store.add_events([*sent, sent[0]]) == 4
     assert Store(location).add_events(sent[:1]) == 0
     assert items_of(store, text) == ["b", "a", "late"]
-    assert store.recent_events(text, 1) == (text, [("late", Kind.PURCHASE, at(9), False)])
-    assert store.recent_events("nobody", 5) == ("nobody", [])
+    assert [event[:4] for event in store.recent_events(text, 1).events] == [("late", Kind.PURCHASE, at(9), False)]
+    assert store.recent_events("nobody", 5) == ("nobody", [], (), ())
     assert store.events()["item_id"].to_list() == ["late", "b", "a", "c"]
 
 
@@ -273,7 +273,7 @@ def test_an_event_in_both_counts_once_and_a_second_purchase_twice(tmp_path, writ
     filed |= {"time": [written(T0 + timedelta(seconds=n * 7 * HOUR)) for n in range(12)]} if written else {}
     both = [bought(user, "a", n * 7 * HOUR) for n, user in enumerate(users)]
     Store(tmp_path / "store.sqlite").add_events([*both, bought("u03", "a", 22 * HOUR), bought("u03", "b")])
-    dataset, _, _, _, summary, _ = gather(read_dataset(filed), tmp_path)
+    dataset, _, _, _, summary, *_ = gather(read_dataset(filed), tmp_path)
     counts = dict(dataset.with_ids(dataset.events).group_by("user_id").len().rows())
     assert counts == dict.fromkeys(users, 1) | {"u03": 3}
     assert "adds 2 events" in summary

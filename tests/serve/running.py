@@ -102,8 +102,8 @@ class ThreadServer(_Client):
         self._thread.join()
 
 
-def wait_until(condition):
+def wait_until(condition, describe=str):
     deadline = time.monotonic() + 120
     while not condition():
-        assert time.monotonic() < deadline
+        assert time.monotonic() < deadline, describe()
         time.sleep(0.05)

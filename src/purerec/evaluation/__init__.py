@@ -1,16 +1,16 @@
 """Held-out replays, off-policy estimates, the analysis of experiments, and a simulator."""
 
-from purerec.evaluation.experiments.analysis import compare
+from purerec.evaluation.experiments.analysis import compare, compare_arms
 from purerec.evaluation.experiments.power import Power, power
 from purerec.evaluation.experiments.result import ArmResult, Comparison
 from purerec.evaluation.experiments.simulator import Simulator
 from purerec.evaluation.formatting import aligned
 from purerec.evaluation.offpolicy.estimate import Estimate, estimate
+from purerec.evaluation.outcomes import has_outcomes
 from purerec.evaluation.replay.diagnostics import DEMAND, Calibration
 from purerec.evaluation.replay.result import Evaluation
 from purerec.evaluation.replay.run import evaluate
 from purerec.evaluation.replay.tables import ScoreTable
-from purerec.evaluation.visitors import Visitors
 
 __all__ = [
     "DEMAND",
@@ -22,10 +22,11 @@ __all__ = [
     "Power",
     "ScoreTable",
     "Simulator",
-    "Visitors",
     "aligned",
     "compare",
+    "compare_arms",
     "estimate",
     "evaluate",
+    "has_outcomes",
     "power",
 ]

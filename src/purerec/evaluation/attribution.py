@@ -1,6 +1,5 @@
 """Which of a shop's events follow which slates, although the two files' clocks may differ."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import cast
@@ -8,12 +7,11 @@ from typing import cast
 import polars as pl
 
 from purerec.data import SlateLog, are_dates, window_opening
+from purerec.data.ledger import People
 from purerec.evaluation.outcomes import OutcomeEvents
-from purerec.evaluation.visitors import Visitors
 from purerec.runtime.errors import InputError
 
 _PAIR = ["user_id", "item_id"]
-_MERGES = pl.Schema({"visitor": pl.String, "account": pl.String})
 _NO_TIME = datetime(2000, 1, 1, tzinfo=UTC)
 
 
@@ -40,33 +38,51 @@ class Attribution:
             return cls(
                 rows.with_columns(start=_NO_TIME, opens=_NO_TIME), events.with_columns(time=_NO_TIME), _NO_TIME, [note]
             )
-        start, dates_only, notes = pl.col("time"), are_dates(events["time"]), []
+        is_exact = pl.col("service_time").is_not_null() if "service_time" in events.columns else pl.lit(False)
+        exported = events.filter(~is_exact)["time"]
+        start, dates_only, notes = pl.col("time"), are_dates(exported), []
         one_clock = time_zone is not None or (log.zoned_times and outcomes.zoned_times)
         if time_zone is not None:
             local = pl.col("time").dt.convert_time_zone(time_zone).dt.replace_time_zone("UTC")
             start = local if log.zoned_times else start
-            events = events.with_columns(local) if outcomes.zoned_times and not dates_only else events
+            is_zoned = is_exact | (outcomes.zoned_times and not dates_only)
+            events = events.with_columns(pl.when(is_zoned).then(local).otherwise("time").alias("time"))
         elif not one_clock:
             notes.append(
                 f"The {'log names' if outcomes.zoned_times else 'outcomes name'} no time zone, so events count from 14 "
                 "hours before a slate, and a local clock loses none. To count from the slate itself, give "
                 "--time-zone, such as UTC or America/Chicago."
             )
-        opens = window_opening(start, outcomes.events["time"], one_clock)
+        opens = window_opening(start, exported, one_clock)
         if dates_only:
             start = start.dt.truncate("1d")
             notes.append("The outcomes have dates and no times of day, so all those of a slate's own day count.")
         return cls(rows.with_columns(start=start, opens=opens), events, cast(datetime, events["time"].max()), notes)
 
-    def by_account(self, merges: Mapping[str, str]) -> "Attribution":
-        """With each visitor's rows and events under their account, so that an event can follow a slate of either."""
-        account = pl.col("user_id").replace(merges)
-        return replace(self, rows=self.rows.with_columns(account), events=self.events.with_columns(account))
+    def by_account(self, people: People) -> "Attribution":
+        """With each visitor's rows under their account, so that an event can follow a slate of either."""
+        times = self.rows.get_column("time", default=self.rows["start"]).dt.epoch("us")
+        rows = self.rows.with_columns(people.accounts(self.rows["user_id"], times))
+        # The export may know a buyer under an id that the site never used.
+        has_slates = pl.col("user_id").is_in(rows["user_id"].drop_nulls().implode())
+        user_id = pl.when(has_slates).then("user_id").otherwise(pl.col("sent_as").replace(people.first_accounts))
+        return replace(self, rows=rows, events=self.events.with_columns(user_id=user_id))
 
-    def by_assignment(self, merges: Mapping[str, str]) -> "Attribution":
-        """For one row a user. Visitors stay in their arms, since the arm can change who signs in."""
-        table = pl.DataFrame({"visitor": list(merges), "account": list(merges.values())}, _MERGES)
-        return replace(self, events=Visitors.of(self.rows, table).credited(self.events))
+    def by_assignment(self) -> "Attribution":
+        """For one row a user. An event that the service got before that row's time is earlier, on any clock."""
+        if "service_time" not in self.events.columns or "time" not in self.rows.columns:
+            return self
+        assigned = self.rows.select("user_id", "opens", assigned="time")
+        events = self.events.join(assigned, on="user_id", how="left", maintain_order="left")
+        before = pl.min_horizontal("time", pl.col("opens") - timedelta(microseconds=1))
+        time = pl.when(pl.col("service_time") < pl.col("assigned")).then(before).otherwise("time")
+        return replace(self, events=events.with_columns(time=time).select(self.events.columns))
+
+    def totals(self) -> pl.DataFrame:
+        """For one row a user, the plain `count` and `total` of their events since then, each counted once."""
+        events = self.events.filter(~pl.col("repeat")).join(self.rows.select("user_id", "opens"), on="user_id")
+        later = events.filter(pl.col("time") >= pl.col("opens"))
+        return later.group_by("user_id").agg(count=pl.len(), total=pl.sum("amount"))
 
     def on_items(self, pairs: pl.DataFrame) -> "Attribution":
         """With only the events of these pairs of user and item."""

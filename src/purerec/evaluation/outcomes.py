@@ -7,17 +7,27 @@ from zoneinfo import available_timezones
 
 import polars as pl
 
-from purerec.data import Choices, Dataset, Kind, SlateLog, Source, has_costs, has_prices, net_events, read_dataset
+from purerec.data import Choices, Dataset, Kind, SlateLog, Source, has_costs, has_prices, read_dataset
+from purerec.data.ledger import Ledger, Scope, by_unit, is_nobody, read_ledger
+from purerec.data.logs import TIME, log_folders
+from purerec.data.store import find_stores
 from purerec.runtime.errors import InputError
 
 Metric = Literal["clicks", "value", "margin"]
 METRIC_NAMES = {"clicks": "events", "value": "revenue", "margin": "margin"}
-_SHOWN_ITEM = ["slate_id", "item_id"]
+_AMOUNTS = {
+    "clicks": pl.repeat(1.0, pl.len()),
+    "value": pl.col("revenue"),
+    "margin": pl.col("revenue") - pl.col("cost"),
+}
 
 
 @dataclass(frozen=True)
 class OutcomeEvents:
-    """`events` has `user_id`, `item_id`, perhaps `time`, and an `amount` of the metric."""
+    """`events` has `user_id`, `item_id`, perhaps `time`, and an `amount` of the metric.
+
+    Those of a ledger also have a `service_time`, which is in UTC where it is not null, and whether each is a `repeat`.
+    """
 
     events: pl.DataFrame
     metric: Metric
@@ -26,26 +36,49 @@ class OutcomeEvents:
 
     @classmethod
     def of(cls, dataset: Dataset, metric: Metric | None, prefix: str = "") -> "OutcomeEvents":
-        """Net of returns. The metric is by default their value, where they have prices. `prefix` is that of the
-        events' roles in `--column`."""
-        if dataset.events.is_empty() and len(dataset.guests):
+        """As `in_ledger`, for an export alone."""
+        return cls.in_ledger(read_ledger([], dataset), metric, prefix=prefix)
+
+    @classmethod
+    def in_ledger(
+        cls, ledger: Ledger, metric: Metric | None, since: int = 0, units: pl.DataFrame | None = None, prefix: str = ""
+    ) -> "OutcomeEvents":
+        """Net of returns. The metric is by default their value, where they have prices.
+
+        since: the time of the first slate. units: those of an experiment, for which the events then count.
+        prefix: that of the events' roles in `--column`.
+        """
+        export = ledger.export
+        if export and export.events.is_empty() and len(export.guests) and not ledger.hears_purchases(since):
             raise InputError(f"The events name no users. Say which column holds them with --column {prefix}user=NAME.")
-        priced = has_prices(dataset) and (dataset.events["kind"] == Kind.PURCHASE).any()
-        metric = metric or ("value" if priced else "clicks")
-        if metric != "clicks" and not (has_prices(dataset) and (metric == "value" or has_costs(dataset))):
-            lacking = "cost" if has_prices(dataset) else "price"
+        events = ledger.netted(ledger.outcomes(since).filter(~is_nobody()))
+        bought = events.filter(kind=Kind.PURCHASE.value)
+        has = {role: (bought[name] > 0).any() for role, name in (("price", "revenue"), ("cost", "cost"))}
+        if export:
+            has = {"price": has["price"] or has_prices(export), "cost": has["cost"] or has_costs(export)}
+        metric = metric or ("value" if has["price"] and len(bought) else "clicks")
+        if metric != "clicks" and not (has["price"] and (metric == "value" or has["cost"])):
+            lacking = "cost" if has["price"] else "price"
             raise InputError(
                 f"The events have no {lacking}s, which the {metric} metric needs. Name their column with "
                 f"--column {prefix}{lacking}=NAME, or give an items table with --items."
             )
-        least = Kind.CLICK if metric == "clicks" else Kind.PURCHASE
-        counted = net_events(dataset.events).filter(pl.col("kind") >= int(least))
-        amount, skipped = _amounts(dataset, counted, metric), dataset.account.rows_skipped
-        notes = [*dataset.account.warnings]
-        notes += [f"{skipped:,} rows of the events were skipped: purerec inspect says why."] if skipped else []
+        events = events.filter(pl.col("kind") >= Kind.CLICK.value) if metric == "clicks" else bought
+        amount, notes = events.select(amount=_AMOUNTS[metric])["amount"], list[str]()
+        if export:
+            skipped, notes = export.account.rows_skipped, [*export.account.warnings]
+            notes += [f"{skipped:,} rows of the events were skipped: purerec inspect says why."] if skipped else []
         notes += [f"{amount.null_count():,} purchases of unknown {metric} count as 0."] if amount.has_nulls() else []
-        named = dataset.with_ids(counted).select("user_id", "item_id", "^time$", amount=amount.fill_null(0.0))
-        return cls(named, metric, tuple(notes), dataset.zoned_times)
+        events = events.with_columns(amount.fill_null(0.0), repeat=False)
+        if units is not None:
+            events = by_unit(events, units, ledger.people, ledger.exported.slack)
+        times = {
+            "time": pl.coalesce("service_time", "time").cast(TIME),
+            "service_time": pl.col("service_time").cast(TIME),
+        }
+        is_timed = not export or "time" in export.events.columns
+        named = events.select("user_id", "sent_as", "item_id", "amount", "repeat", **(times if is_timed else {}))
+        return cls(named, metric, tuple(notes), ledger.exported.zoned)
 
 
 def choices_for(prefix: str, columns: Choices | None) -> dict[str, str | int]:
@@ -71,51 +104,69 @@ def checked_settings(
     return None if days is None else timedelta(days=days)
 
 
-def read_outcomes(
-    events: Source | Dataset,
-    items: Source | None,
-    metric: Metric | None,
-    columns: Choices | None,
-    time_format: str | None,
-) -> OutcomeEvents:
+def read_export(
+    events: Source | Dataset | None, items: Source | None, columns: Choices | None, time_format: str | None
+) -> Dataset:
     """`columns` has the choices for every file, under their prefixes."""
     of_items = {f"items.{role}": name for role, name in choices_for("items", columns).items()}
-    chosen, time_format = (
-        {**choices_for("outcomes", columns), **of_items},
-        None if isinstance(events, Dataset) else time_format,
+    time_format = None if isinstance(events, Dataset) else time_format
+    return read_dataset(
+        events, items, columns={**choices_for("outcomes", columns), **of_items}, time_format=time_format
     )
-    return OutcomeEvents.of(read_dataset(events, items, columns=chosen, time_format=time_format), metric, "outcomes.")
 
 
-def logged_outcomes(log: SlateLog, rows: pl.DataFrame, metric: Metric | None) -> tuple[pl.Series, Metric, list[str]]:
-    """The rewards that the log itself records for some of its `rows`, the metric (by default clicks), and notes."""
+def ledger_for(
+    source: Source, log: SlateLog, export: Dataset | None, store: str | None, metric: Metric | None
+) -> Ledger:
+    """The ledger of the `log` that was read from `source`. An export with no events only gives the catalogue."""
+    folder = next(iter(log_folders(source)), None)
+    stores, served = find_stores(folder, store), log if folder else None
+    if export is None or not len(export.events) + len(export.guests):
+        # Views are no default here: a shop that sends them and no purchases would take their lift for that of sales.
+        scope = Scope(Kind.CLICK if metric == "clicks" else Kind.PURCHASE)
+        return read_ledger(stores, None, served, items=export.item_table if export else None, scope=scope)
+    is_priced = has_prices(export) and (export.events["kind"] == Kind.PURCHASE).any()
+    counts_views = metric == "clicks" or (metric is None and not is_priced)
+    return read_ledger(stores, export, served, scope=Scope(Kind.CLICK if counts_views else Kind.PURCHASE))
+
+
+def has_outcomes(ledger: Ledger, since: int) -> bool:
+    """Whether the ledger holds more than responses to the slates from that time on."""
+    sent = pl.col("source") == "event", pl.col("time") >= since
+    return len(ledger.exported.events) > 0 or len(ledger.events.filter(*sent)) > 0
+
+
+def first_time(log: SlateLog, rows: pl.DataFrame) -> int:
+    """That of some of the log's rows, in microseconds."""
+    return rows.select(pl.col("time").min().dt.epoch("us")).item() if "time" in log else 0
+
+
+def slate_responses(ledger: Ledger, metric: Metric) -> pl.DataFrame:
+    """The `reward` of each `slate_id` and `item_id`: 1 for any feedback, or the sales that are credited to it."""
+    keys = "slate_id", pl.col("shown_item").alias("item_id"), "experiment", "unit_id"
+    if metric == "clicks":
+        return ledger.feedback.filter("shown").select(*keys, reward=1.0).unique()
+    sales = ledger.sales().drop_nulls("slate_id")
+    if len(sales) and not sales.select(_AMOUNTS[metric].count()).item():
+        raise InputError(f"The purchases have no {METRIC_NAMES[metric]}. Give an items table with --items.")
+    return sales.group_by(*keys).agg(reward=_AMOUNTS[metric].sum())
+
+
+def feedback_notes(ledger: Ledger, log: SlateLog) -> list[str]:
+    if ledger.feedback.is_empty():
+        raise InputError(
+            f"{log.name} records no feedback, and the service was sent no purchases since the slates. Give the shop's "
+            "later events with --outcomes FILE."
+        )
+    unmatched = len(ledger.feedback.filter(~pl.col("shown")))
+    return [f"{unmatched:,} pieces of feedback match no shown item."] if unmatched else []
+
+
+def logged_rewards(log: SlateLog, metric: Metric | None) -> tuple[pl.Expr, Metric]:
+    """The column of a table of impressions that holds the metric, which is by default clicks."""
     metric = metric or ("value" if "reward" in log and "click" not in log else "clicks")
-    if log.feedback is not None and len(log.feedback) and metric != "margin":
-        strays = len(log.feedback.join(log.rows, on=_SHOWN_ITEM, how="anti"))
-        notes = [f"{strays:,} pieces of feedback match no shown item."] if strays else []
-        return _feedback_rewards(rows, log.feedback, metric), metric, notes
     column = {"clicks": "click", "value": "reward"}.get(metric)
     if column is not None and column in log:
-        return rows[column].cast(pl.Float64), metric, []
-    naming = f", or name the log's column with --column {column}=NAME" if column and log.feedback is None else ""
+        return pl.col(column).cast(pl.Float64).alias("reward"), metric
+    naming = f", or name the log's column with --column {column}=NAME" if column else ""
     raise InputError(f"{log.name} records no {metric}. Give the shop's later events with --outcomes FILE{naming}.")
-
-
-def _amounts(dataset: Dataset, events: pl.DataFrame, metric: Metric) -> pl.Series:
-    """An event's own money comes first, and then the items table's."""
-    if metric == "clicks":
-        return pl.repeat(1.0, len(events), eager=True)
-
-    def money(of_row: str, of_unit: str) -> pl.Series:
-        listed = dataset.items[of_unit].gather(events["item"]) * events.get_column("quantity", default=1.0)
-        return events[of_row].fill_null(listed) if of_row in events.columns else listed
-
-    return money("revenue", "price") - (money("cost", "cost") if metric == "margin" else 0.0)
-
-
-def _feedback_rewards(rows: pl.DataFrame, feedback: pl.DataFrame, metric: Metric) -> pl.Series:
-    if metric == "value" and feedback["value"].is_null().all():
-        raise InputError("The feedback has no values. Send them with purchases, or give events with --outcomes FILE.")
-    reward = pl.lit(1.0) if metric == "clicks" else pl.col("value").sum()
-    rewards = feedback.group_by(_SHOWN_ITEM).agg(reward=reward)
-    return rows.join(rewards, on=_SHOWN_ITEM, how="left", maintain_order="left")["reward"].fill_null(0.0)

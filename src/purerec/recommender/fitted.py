@@ -10,6 +10,8 @@ import numpy as np
 import polars as pl
 
 from purerec.data import as_ids
+from purerec.data.ledger import RecentOrders
+from purerec.data.store import StorePosition
 from purerec.policy import Display
 from purerec.recommender.catalogue import Catalogue
 from purerec.recommender.lift import ItemTraits, Lift, LiftPredictor, LiftPrior
@@ -54,6 +56,8 @@ class FittedModel:
     influences: dict[str, float] = field(default_factory=dict)  # by placement. Only fits before version 3 chose any
     lift: dict[str, Lift] = field(default_factory=dict)  # by placement, where a slate log has measured it
     log_problems: list[str] = field(default_factory=list)  # what this fit's slate log could not teach, and why
+    store_positions: list[StorePosition] = field(default_factory=list)  # how far the fit read the service's stores
+    recent_orders: RecentOrders | None = None
     fingerprint: str = ""  # of all that was fitted
 
     @property

@@ -1,15 +1,15 @@
 """The rules that look back: `max_shows` and `not_bought_within_days`. They take items away before the policy."""
 
-import os
 from collections.abc import Iterable
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from purerec.data import Kind, Source, read_log
-from purerec.data.store import DAY, STORE_FILE, Store, microseconds
+from purerec.data.ledger import Scope, read_ledger
+from purerec.data.logs import log_folders
+from purerec.data.store import DAY, find_stores, microseconds
 from purerec.recommender.fitted import FittedModel
 from purerec.recommender.item_lists import sliced
 from purerec.recommender.rules import Rules
@@ -50,12 +50,12 @@ class Memory(NamedTuple):
         """A slate with no time counts as just shown. The service's folder also tells of purchases."""
         log = read_log(source, ("user", "item"))
         time = pl.col("time").dt.epoch("us") if "time" in log else pl.lit(now, pl.Int64)
-        parts = [log.rows.select("user_id", "item_id", kind=pl.lit(Kind.IMPRESSION.value, pl.UInt8), time=time)]
-        if log.feedback is not None:
-            bought = log.feedback.filter(event="purchase").join(log.rows["slate_id", "user_id"].unique(), on="slate_id")
-            parts.append(bought.select("user_id", "item_id", kind=pl.lit(Kind.PURCHASE.value, pl.UInt8), time=time))
-        if isinstance(source, str | os.PathLike) and (file := Path(source) / STORE_FILE).is_file():
-            parts.append(Store(file).events().filter(kind=Kind.PURCHASE.value).select(parts[0].columns))
+        shown = log.rows.select("user_id", "item_id", kind=pl.lit(Kind.IMPRESSION.value, pl.UInt8), time=time)
+        parts = [shown]
+        if folders := log_folders(source):
+            ledger = read_ledger(find_stores(folders[0]), log=log, scope=Scope(Kind.PURCHASE, clicks=False))
+            bought = ledger.events.filter(kind=Kind.PURCHASE.value).select(shown.columns)
+            parts = [shown.with_columns(ledger.people.accounts(shown["user_id"], shown["time"])), bought]
         rows = pl.concat(parts).drop_nulls().join(user_ids.alias("user_id").to_frame().with_row_index(), on="user_id")
         user, kind, times = (rows[name].to_numpy() for name in ("index", "kind", "time"))
         return cls(now, _histories(user, model.catalogue.item_rows(rows["item_id"]), times - now, kind, len(user_ids)))

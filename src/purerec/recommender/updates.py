@@ -42,6 +42,8 @@ def with_items(model: AnyModel, changes: Mapping[str, ItemFields]) -> AnyModel:
 
 def without_users(model: AnyModel, digests: Collection[str]) -> AnyModel:
     """The model without the id, history and vector of each user whose `user_digest` is listed."""
+    if model.recent_orders and (orders := model.recent_orders.without_users(digests)) is not model.recent_orders:
+        model = _changed(model, model.snapshot, len(orders.lines), recent_orders=orders)
     if not (erased := erased_among(model.users["user_id"], digests)):
         return model
     kept = ~model.users["user_id"].is_in(erased)

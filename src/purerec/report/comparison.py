@@ -12,7 +12,7 @@ def comparison_page(result: Comparison, credit: str) -> str:
 
 
 @chart
-def lifts(result: Comparison, measure: str | None = None) -> Figure:
+def lifts(result: Comparison) -> Figure:
     arms = [arm for arm in result.rows if arm.lift]
     figure, (axes,) = new_figure(height=1.0 + 0.4 * len(arms))
     value, *errors = error_bars([arm.lift for arm in arms if arm.lift])
@@ -21,7 +21,7 @@ def lifts(result: Comparison, measure: str | None = None) -> Figure:
     axes.set_yticks(range(len(arms)), [short_label(arm.name) for arm in arms])
     axes.set(
         ylim=(len(arms) - 0.4, -0.6),
-        xlabel=f"{measure or result.measure} per user, less that of {short_label(result.control)}",
+        xlabel=f"{result.measure} per user, less that of {short_label(result.control)}",
     )
     axes.grid(axis="y", visible=False)
     return figure

@@ -1,42 +1,114 @@
-"""A user's stored events, as the model should hear them."""
+"""A user's stored events, as the model should be given them."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from purerec.data import Kind
 from purerec.data.ledger import SAME_EVENT, find_originals
-from purerec.data.store import DAY, SECOND, UserEvent, microseconds
+from purerec.data.store import DAY, HOUR, SECOND, UserEvent, microseconds
 from purerec.data.windows import SESSION_TIMEOUT
 from purerec.recommender import Event, FittedModel
 from purerec.runtime.arrays import Ints
 
 _EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
-_JUST_BOUGHT = 3600 * SECOND  # Even a model that allows repeats predicts them over days.
-_STRAY = 0.25  # horizons after the end of a log
-_STARTS = WeakKeyDictionary[FittedModel, float]()
+_JUST_BOUGHT = HOUR  # Even a model that allows repeats predicts them over days.
+_MIN_OUTLIER_GAP = 0.25  # horizons after the end of a log
+_MAX_INHERITED_EVENTS = 1000  # of each visitor, the latest
+_LOG_STARTS = WeakKeyDictionary[FittedModel, float]()
+
+
+class FittedUser(NamedTuple):
+    """An account's rows in a model: its own, and those of visitors who were merged into it after the fit."""
+
+    model: FittedModel
+    rows: list[int]
+    visitor_rows: list[int]
+
+    @classmethod
+    def of(cls, model: FittedModel, account: str, visitors: Sequence[str]) -> "FittedUser":
+        rows = model.catalogue.user_rows([account, *visitors]).tolist()
+        return cls(model, [row for row in rows if row >= 0], [row for row in rows[1:] if row >= 0])
+
+    def inherited(self) -> list[Event]:
+        """The visitors' fitted histories."""
+        histories, events = self.model.snapshot.histories, list[Event]()
+        for row in self.visitor_rows:
+            own = np.arange(*histories.offsets[row : row + 2])[-_MAX_INHERITED_EVENTS:]
+            item_ids, kinds = self.model.catalogue.listed_item_ids(histories.item[own]), histories.kind[own].tolist()
+            events += map(Event, item_ids, map(Kind, kinds), _datetimes(self.model, histories.time[own]))
+        return events
+
+    def inherited_returns(self) -> list[str]:
+        """The items that the visitors sent back."""
+        offsets, items = self.model.snapshot.rejected
+        own = (items[offsets[row] : offsets[row + 1]] for row in self.visitor_rows)
+        return [item_id for rows in own for item_id in self.model.catalogue.listed_item_ids(rows)]
+
+    def unfitted(self, stored: list[UserEvent], store_id: str) -> list[Event]:
+        """The stored events that the model lacks, so that none counts twice after a refit."""
+        events = [event for event in stored if event.kind != Kind.RETURN]
+        if events and self.rows:
+            fitted = self._fitted_among(events, store_id)
+            events = [event for at, event in enumerate(events) if at not in fitted]
+        if not events:
+            return []
+        times = without_long_gap(self.model, np.array([event.time for event in events], np.int64)).tolist()
+        return [Event(e.item_id, Kind(e.kind), _EPOCH + t * _MICROSECOND) for e, t in zip(events, times, strict=True)]
+
+    def _fitted_among(self, events: list[UserEvent], store_id: str) -> set[int]:
+        """A fit that read the store says how far. Only what it did not read is looked for in the export's events."""
+        position = next((one for one in self.model.store_positions if one.store_id == store_id), None)
+        if position is None:
+            return self._in_history(events)
+        read = {at for at, event in enumerate(events) if position.covers(event.number, event.received)}
+        # The export may have had an order before the service did.
+        end = microseconds(self.model.end) if self.model.end else 0
+        late = {at for at, event in enumerate(events) if at not in read and event.time <= end}
+        return read | (late and late & self._in_history(events))
+
+    def _in_history(self, events: list[UserEvent]) -> set[int]:
+        """The positions of the events that match a fitted one in item, kind and time."""
+        model = self.model
+        times = model.clock(np.array([event.time for event in events])).tolist()
+        minutes, day = (span * _MICROSECOND / (model.horizon or timedelta.max) for span in (SAME_EVENT, DAY))
+        # A log of dates alone ends at midnight, but holds that whole day.
+        end = minutes if model.end is None or microseconds(model.end) % DAY else day
+        covered = [(at, time) for at, time in enumerate(times) if time <= end]
+        # A fit takes a few events from long after the rest for outliers, and moves them to the log's end or its start.
+        outliers = [
+            (at, to) for at, time in enumerate(times) if time > _MIN_OUTLIER_GAP for to in (0.0, log_start(model))
+        ]
+        if not (covered or outliers):
+            return set()
+        histories, found = model.snapshot.histories, set[int]()
+        own = np.concatenate([np.arange(*histories.offsets[row : row + 2]) for row in self.rows])
+        earliest = min([0.0, *(time - 2 * day for _, time in covered)])
+        if not len(near := own[(histories.time[own] >= earliest) | (histories.time[own] == log_start(model))]):
+            return found
+        items = model.catalogue.item_rows([event.item_id for event in events]).tolist()
+        columns, wanted = (histories.item, histories.kind, histories.time), set(items)
+        fitted = zip(*(column[near].tolist() for column in columns), strict=True)
+        known = [((item, kind), time) for item, kind, time in fitted if item in wanted]
+        # The wide window is for files in local time, or of dates alone.
+        for placed, reaches in ((covered, (minutes, 1.5 * day)), (outliers, (0.0,))):
+            reports = [((items[at], events[at].kind), time) for at, time in placed]
+            originals = find_originals(reports, known, [(-reach, reach) for reach in reaches]) if placed else []
+            found.update(at for (at, _), original in zip(placed, originals, strict=True) if original is not None)
+        return found
 
 
 def distinct(stored: list[UserEvent]) -> list[UserEvent]:
     """Without the feedback that was sent as an event too."""
-    feedback = [event for event in stored if event.is_feedback]
+    feedback = [(event[:2], event.time) for event in stored if event.is_feedback]
     if not 0 < len(feedback) < len(stored):
         return stored
     sent = [(event[:2], event.time) for event in stored if not event.is_feedback]
-    repeats = iter(find_originals([(event[:2], event.time) for event in feedback], sent, [(-SAME_EVENT, SAME_EVENT)]))
-    return [event for event in stored if not (event.is_feedback and next(repeats) is not None)]
-
-
-def unfitted(model: FittedModel, user_id: str, stored: list[UserEvent]) -> list[Event]:
-    """Those that the model's own log lacks, so that none counts twice after a refit, with or without `--log`."""
-    events = [event for event in stored if event.kind != Kind.RETURN]
-    if not events:
-        return []
-    repeats = _in_fitted_history(model, user_id, events)
-    events = [event for at, event in enumerate(events) if at not in repeats]
-    times = near_the_end(model, np.array([event.time for event in events], np.int64)).tolist()
-    return [Event(e.item_id, Kind(e.kind), _EPOCH + time * _MICROSECOND) for e, time in zip(events, times, strict=True)]
+    originals = iter(find_originals(feedback, sent, [(-SAME_EVENT, SAME_EVENT)]))
+    return [event for event in stored if not (event.is_feedback and next(originals) is not None)]
 
 
 def unwanted(stored: list[UserEvent], now: int) -> list[str]:
@@ -48,7 +120,7 @@ def unwanted(stored: list[UserEvent], now: int) -> list[str]:
 def take_context(stored: list[UserEvent], given: list[str] | None, now: int) -> tuple[list[UserEvent], list[str]]:
     """The other events, and the context: the one `given`, or else the views of the visit under way.
 
-    The model hears a context as views, so the visit's views of those items must not count again.
+    The model counts a context as views, so the visit's views of those items must not count again.
     """
     start = len(stored)
     while start and now - stored[start - 1].time <= SESSION_TIMEOUT // _MICROSECOND:
@@ -59,8 +131,8 @@ def take_context(stored: list[UserEvent], given: list[str] | None, now: int) -> 
     return stored[:start] + others, context
 
 
-def near_the_end(model: FittedModel, times: Ints) -> Ints:
-    """The times, with a long gap after the model's log closed to one horizon. No fit has heard that stretch."""
+def without_long_gap(model: FittedModel, times: Ints) -> Ints:
+    """The times, with a long gap after the model's log shortened to one horizon. No fit has seen that stretch."""
     if model.end is None or model.horizon is None or not len(times):
         return times
     end = microseconds(model.end)
@@ -68,38 +140,16 @@ def near_the_end(model: FittedModel, times: Ints) -> Ints:
     return np.where(times > end, np.maximum(times - gap, end + SECOND), times)
 
 
-def _in_fitted_history(model: FittedModel, user_id: str, events: list[UserEvent]) -> set[int]:
-    """The positions of the events that the fit has."""
-    if (row := model.catalogue.user_rows([user_id])[0]) < 0:
-        return set()
-    times = model.clock(np.array([event.time for event in events])).tolist()
-    minutes, day = (span * _MICROSECOND / (model.horizon or timedelta.max) for span in (SAME_EVENT, DAY))
-    # A log of dates alone ends at midnight, but holds that whole day.
-    end = minutes if model.end is None or microseconds(model.end) % DAY else day
-    covered = [(at, time) for at, time in enumerate(times) if time <= end]
-    # A fit takes a few events from long after the rest for strays, and moves them to the log's end or its start.
-    strays = [(at, moved) for at, time in enumerate(times) if time > _STRAY for moved in (0.0, log_start(model))]
-    if not (covered or strays):
-        return set()
-    histories, found = model.snapshot.histories, set[int]()
-    start, stop = histories.offsets[row : row + 2].tolist()
-    own, earliest = histories.time[start:stop], min([0.0, *(time - 2 * day for _, time in covered)])
-    if not len(near := start + ((own >= earliest) | (own == log_start(model))).nonzero()[0]):
-        return found
-    items = model.catalogue.item_rows([event.item_id for event in events]).tolist()
-    fitted = zip(*(column[near].tolist() for column in (histories.item, histories.kind, histories.time)), strict=True)
-    wanted = set(items)
-    known = [((item, kind), time) for item, kind, time in fitted if item in wanted]
-    # The wide window is for files in local time, or of dates alone.
-    for placed, reaches in ((covered, (minutes, 1.5 * day)), (strays, (0.0,))):
-        reports = [((items[at], events[at].kind), time) for at, time in placed]
-        repeats = find_originals(reports, known, [(-reach, reach) for reach in reaches]) if placed else []
-        found.update(at for (at, _), repeat in zip(placed, repeats, strict=True) if repeat is not None)
-    return found
-
-
 def log_start(model: FittedModel) -> float:
     """On the model's clock. The first call reads the whole log."""
-    if model not in _STARTS:
-        _STARTS[model] = float(model.snapshot.histories.time.min(initial=0))
-    return _STARTS[model]
+    if model not in _LOG_STARTS:
+        _LOG_STARTS[model] = float(model.snapshot.histories.time.min(initial=0))
+    return _LOG_STARTS[model]
+
+
+def _datetimes(model: FittedModel, readings: np.ndarray) -> Sequence[datetime | None]:
+    """The inverse of the model's clock, which runs evenly between the shop's closures."""
+    if model.end is None:
+        return [None] * len(readings)
+    knots = np.array([0, *model.closures[:, :2].ravel(), microseconds(model.end)], np.int64)
+    return [_EPOCH + time * _MICROSECOND for time in np.interp(readings, model.clock(knots), knots).tolist()]

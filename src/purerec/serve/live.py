@@ -1,4 +1,4 @@
-"""The service's side of the store: what it has heard so far, and whether the store is up."""
+"""The service's side of the store: what it has read from it so far, and whether the store is up."""
 
 import logging
 import threading
@@ -6,13 +6,13 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from time import monotonic
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import polars as pl
 
 from purerec.data import FieldChange, ItemChanges
 from purerec.data.ledger import without_echoes
-from purerec.data.store import DAY, ShownSlate, Store, StoreError
+from purerec.data.store import DAY, ShownSlate, Store, StoreError, UnitArm, microseconds
 from purerec.serve.stock import SoldOut
 
 Result = TypeVar("Result")
@@ -20,7 +20,7 @@ Result = TypeVar("Result")
 _logger = logging.getLogger(__name__)
 
 _SILENT_SECONDS = 5
-_MAX_UNSAVED_SLATES = 50_000
+_MAX_UNSAVED_SLATES = 20_000  # Any more reach the store from the log.
 _TREND_EVENTS = 200_000
 # Trends are counted again once the events have grown by a tenth, or at all after a long while. Each count also makes
 # new plans, so a busy service leaves a minute between two.
@@ -28,7 +28,7 @@ _MIN_NEW_EVENTS, _BUSY_EVENTS, _BUSY_SECONDS, _LONGEST_SECONDS = 100, 20_000, 60
 
 
 @dataclass(frozen=True, eq=False)
-class Heard:
+class LiveState:
     """What changes the models between fits. A part that has not changed is the same object in the next one.
 
     items: the changes, in which no item is sold out, since `SoldOut` acts without a new model.
@@ -43,12 +43,29 @@ class Heard:
     until: int = 0
 
 
+def shown_slate(about: Mapping[str, Any], item_ids: list[str]) -> ShownSlate:
+    """What the store keeps of a slate, from the fields of its line in the log."""
+    unit = None
+    if about["experiment"] and about["arm"] and (about["arm_share"] or 1) < 1:
+        unit_id = about.get("unit_id") or about["user_id"]
+        unit = UnitArm(about["experiment"], unit_id, about["arm"], about["arm_share"], about["candidates"])
+    return ShownSlate(
+        about["slate_id"],
+        about["user_id"],
+        microseconds(about["time"]),
+        item_ids,
+        placement=about["placement"] or "home",
+        holdout=bool(about["holdout"]),
+        unit=unit,
+    )
+
+
 class Live:
-    """`heard` and `sold_out` stay as they last were while the store is down."""
+    """`state` and `sold_out` stay as they last were while the store is down."""
 
     def __init__(self, store: Store) -> None:
-        self.store, self.heard, self.sold_out = store, Heard(), SoldOut()
-        self.last_received = store.last_received()
+        self.store, self.state, self.sold_out = store, LiveState(), SoldOut()
+        self.store_id, self.last_received = store.store_id(), store.last_received()
         self._faults: dict[str, str | None] = {"read": None, "write": None}
         self.until, self._answered = 0, monotonic()
         self._counted, self._counted_at = 0, monotonic()
@@ -68,48 +85,49 @@ class Live:
     def fault(self) -> str | None:
         return self.read_fault or self._faults["write"]
 
-    def note(self, way: str, fault: str | None) -> None:
+    def set_fault(self, way: str, fault: str | None) -> None:
         was, self._faults[way] = any(self._faults.values()), fault
         if fault and not was:
             _logger.error("Writes are refused, as %s", fault)
         elif was and not any(self._faults.values()):
             _logger.info("The store at %s is in use again", self.store.name)
 
-    def noting(self, way: str, use: Callable[[], Result]) -> Result:
-        """Read or write, and note how that went."""
+    def tracked(self, way: str, use: Callable[[], Result]) -> Result:
+        """Read or write, and record whether the store failed."""
         try:
             result = use()
         except StoreError as error:
-            self.note(way, str(error))
+            self.set_fault(way, str(error))
             raise
-        self.note(way, None)
+        self.set_fault(way, None)
         return result
 
     def poll(self) -> None:
         """Call it many times a second: it is how other replicas' changes arrive."""
         if self._faults["read"]:
             self.store.upgrade()  # It may have come back empty.
+            self.store_id = self.store.store_id()
         self.catch_up()
         self.last_received = self.store.last_received()
         if self._faults["write"]:
-            self.noting("write", lambda: self.store.add_slates([]) if not self._unsaved else self.save_slates())
+            self.tracked("write", lambda: self.store.add_slates([]) if not self._unsaved else self.save_slates())
 
     def catch_up(self) -> None:
         with self._catching_up:
-            changes = self.noting("read", lambda: self.store.changes(self.until))
+            changes = self.tracked("read", lambda: self.store.changes(self.until))
             parts: dict[str, object] = {}
             if changes.items and (items := self._take_items(changes.items)):
                 parts["items"] = items
             if changes.erasures:
-                parts["erasures"] = {**self.heard.erasures, **changes.erasures}
+                parts["erasures"] = {**self.state.erasures, **changes.erasures}
             if parts:
-                self._hear(**parts, until=changes.until)
+                self._update(**parts, until=changes.until)
             self.until, self._answered = changes.until, monotonic()
 
     def covered_by(self, until: int) -> int:
-        """How far work on a `Heard` with this `until` reaches. Later changes may have left it as it was."""
+        """How far work on a `LiveState` with this `until` reaches. Later changes may have left it as it was."""
         latest = self.until
-        return latest if until == self.heard.until else until
+        return latest if until == self.state.until else until
 
     def count_trends(self) -> None:
         last, waited = self.store.last_event(), monotonic() - self._counted_at
@@ -117,7 +135,7 @@ class Live:
         if abs(last - self._counted) >= enough and (self._counted < _BUSY_EVENTS or waited > _BUSY_SECONDS):
             events = without_echoes(self.store.events(_TREND_EVENTS))
             once_a_day = pl.struct("user_id", "item_id", "kind", pl.col("time") // DAY).is_first_distinct()  # for bots
-            self._hear(events=events.filter(once_a_day).select("item_id", "kind", "time"))
+            self._update(events=events.filter(once_a_day).select("item_id", "kind", "time"))
             self._counted, self._counted_at = last, monotonic()
 
     def remember(self, slate: ShownSlate) -> None:
@@ -137,7 +155,7 @@ class Live:
                 slates = [slate for of_user in self._unsaved.values() for slate in of_user]
             if not slates:
                 return
-            self.noting("write", lambda: self.store.add_slates(slates))
+            self.tracked("write", lambda: self.store.add_slates(slates))
             with self._changing:
                 self._unsaved_count -= len(slates)
                 for slate in slates:
@@ -149,15 +167,15 @@ class Live:
         """Put sell-outs into effect. Returns all the items' changes, unless these were only sell-outs."""
         self.sold_out, for_models = self.sold_out.after(items), {}
         for item_id, fields in items.items():
-            known = self.heard.items.get(item_id, {})
+            known = self.state.items.get(item_id, {})
             if "in_stock" in fields and not fields["in_stock"].value:
                 others = {name: change for name, change in fields.items() if name not in ("in_stock", "item_id")}
                 if not others.items() <= known.items():
                     for_models[item_id] = {**known, **others, "item_id": fields["item_id"]}
             elif fields != known:
                 for_models[item_id] = dict(fields)
-        return {**self.heard.items, **for_models} if for_models else None
+        return {**self.state.items, **for_models} if for_models else None
 
-    def _hear(self, **parts: object) -> None:
+    def _update(self, **parts: object) -> None:
         with self._changing:
-            self.heard = replace(self.heard, **parts)  # type: ignore[arg-type]
+            self.state = replace(self.state, **parts)  # type: ignore[arg-type]

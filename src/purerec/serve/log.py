@@ -6,8 +6,6 @@ import os
 import secrets
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -17,7 +15,6 @@ from purerec.runtime.errors import InputError, PurerecError
 
 _logger = logging.getLogger(__name__)
 
-_LAST_FILES, _LAST_BYTES = 32, 2**20
 _APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
 
 
@@ -63,13 +60,6 @@ class LogWriter:
                 continue
             except OSError as error:
                 self._report(f"{path.name} cannot be flushed to disk: {error.strerror}")
-
-    def last_lines(self, pattern: str) -> Iterator[bytes]:
-        """The ends of the files that were written last, by this process or by those before it."""
-        for path in sorted(self.folder.glob(pattern), reverse=True)[:_LAST_FILES]:
-            with suppress(OSError), path.open("rb") as file:
-                file.seek(max(file.seek(0, os.SEEK_END) - _LAST_BYTES, 0))
-                yield from file
 
     def _write(self, pattern: str, line: bytes) -> None:
         # Opened by name for each line, so that none goes into a file that was deleted or moved away.

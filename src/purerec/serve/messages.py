@@ -157,10 +157,10 @@ class Feedback(Body):
     item_id: Id
     event: FeedbackEvent = "click"
     value: float | None = Field(
-        None, ge=-MAX_AMOUNT, le=MAX_AMOUNT, description="The revenue or margin of a purchase. Ignored otherwise."
+        None, ge=-MAX_AMOUNT, le=MAX_AMOUNT, description="A purchase's revenue, or below 0 a refund."
     )
     feedback_id: Id | None = Field(
-        None, description="An order's id, say. Without it, identical feedback within five minutes counts once."
+        None, description="The order's id. Without it, identical feedback within five minutes counts once."
     )
 
 
@@ -215,6 +215,7 @@ class ItemBatch(Body):
 class Merge(Body):
     from_user_id: Id = Field(description="The visitor.")
     into_user_id: Id = Field(description="The account that they signed in to.")
+    time: Time | None = Field(None, description="When they signed in. By default now.")
 
 
 class SlateItem(BaseModel):

@@ -1,11 +1,11 @@
 """What each endpoint does. Nothing is acknowledged until it is in the log or the store."""
 
 import asyncio
-import json
 import math
-from collections.abc import Callable, Iterator
+import secrets
+from collections.abc import Callable
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from time import monotonic
 from typing import Literal, NamedTuple, TypeVar
@@ -13,24 +13,25 @@ from typing import Literal, NamedTuple, TypeVar
 import polars as pl
 
 from purerec.data import as_ids
-from purerec.data.logs import ASSIGNMENT_FILES, FEEDBACK_FILES, NO_FEEDBACK_ID, RETRY_SECONDS, feedback_line
+from purerec.data.ledger import NOBODY
+from purerec.data.logs import FEEDBACK_FILES, NO_FEEDBACK_ID, feedback_line
 from purerec.data.store import (
     SECOND,
-    ShownSlate,
     Store,
     StoredEvent,
+    StoredFeedback,
     StoreError,
     microseconds,
     note_store,
     now,
     store_location,
 )
-from purerec.recommender import fingerprint_of
 from purerec.runtime.errors import InputError
 from purerec.serve.config import ServeConfig
 from purerec.serve.deploying import PlanKey, Reloader
 from purerec.serve.live import Live
 from purerec.serve.log import LogWriter
+from purerec.serve.log_copy import LogCopier
 from purerec.serve.messages import (
     KINDS,
     ErasureReceipt,
@@ -48,7 +49,7 @@ from purerec.serve.messages import (
 from purerec.serve.metrics import Metrics
 from purerec.serve.queues import BatchQueue, BusyError, WorkQueue
 from purerec.serve.retention import Retention
-from purerec.serve.slates import Recalled, SlateDrawer, SlateRequest
+from purerec.serve.slates import Recalled, SlateDrawer, SlateRequest, is_anonymous
 from purerec.serve.workers import Progress, Worker
 
 Result = TypeVar("Result")
@@ -72,7 +73,8 @@ class Service:
         self.metrics, self.log, self._worker = Metrics(worker), LogWriter(log), worker
         self.live = Live(Store(store_location(log, store)))
         note_store(log, store)
-        self.live.store.add_slates(list(self._last_slates()))
+        self._copier = LogCopier(log, self.live.store)
+        self._copier.copy()  # A process that was killed had its last slates in the log, but not yet in the store.
         self.reloader = Reloader(config, self.live, self.metrics)
         self.metrics.followed |= {
             self.metrics.store_failing: lambda: bool(self.live.fault),
@@ -102,6 +104,7 @@ class Service:
             self.live.save_slates: _POLL_SECONDS,
             self.live.count_trends: 5,
             self.log.sync: 1,
+            self._copier.copy: 2,
             self._retention.erase: _POLL_SECONDS,
             self._retention.expire: 600,
         }
@@ -121,25 +124,30 @@ class Service:
         return await self._slates.run(request)
 
     async def feedback(self, feedback: Feedback) -> None:
-        item_id = self._ids("item", [feedback.item_id])[0]
-        value = feedback.value if feedback.event == "purchase" else None
-        feedback_id, moment = feedback.feedback_id or NO_FEEDBACK_ID, now()
-        repeat = [value, moment // (RETRY_SECONDS * SECOND)] if feedback_id == NO_FEEDBACK_ID else feedback_id
-        event_id = fingerprint_of(feedback.slate_id, item_id, feedback.event, repeat)
+        item_ids, time = self._ids("item", [feedback.item_id]), datetime.now(UTC)
+        value, feedback_id = (
+            feedback.value if feedback.event == "purchase" else None,
+            feedback.feedback_id or NO_FEEDBACK_ID,
+        )
+        stored = StoredFeedback(
+            feedback.slate_id,
+            item_ids[0],
+            microseconds(time),
+            feedback.event,
+            value,
+            feedback_id,
+            *self._listed(item_ids)[0],
+        )
 
-        def store_as_event() -> bool:
+        def store() -> bool:
             self.live.save_slates()
-            if user_id := self.live.store.user_of_slate(feedback.slate_id):
-                event = StoredEvent(
-                    user_id, item_id, KINDS[feedback.event], moment, event_id=event_id, is_feedback=True
-                )
-                self.live.store.add_events([event])
-            return bool(user_id)
+            return self.live.store.add_feedback(stored)
 
-        if not await self._write(store_as_event):
+        if not await self._write(store):
             await asyncio.sleep(3 * _POLL_SECONDS)  # Another replica may be about to store that slate.
-            await self._write(store_as_event)
-        line = feedback_line(feedback.slate_id, item_id, feedback.event, value, feedback_id)
+            if not await self._write(store):
+                await self._write(lambda: self.live.store.copy_feedback([stored]))
+        line = feedback_line(feedback.slate_id, stored.item_id, feedback.event, value, feedback_id, time)
         await self._writers.run(self.log.append, FEEDBACK_FILES, line)
         self.metrics.feedback.labels(feedback.event).inc()
 
@@ -147,14 +155,24 @@ class Service:
         def store() -> EventsReceipt:
             users = self._ids("user", [event.user_id for event in events])
             items = self._ids("item", [event.item_id for event in events])
+            anonymous, this_request = self._anonymous_among(users), secrets.token_hex(8)
             first = now() - len(events)  # Events without a time keep their order.
+            rows = zip(events, users, items, self._listed(items), strict=True)
             stored = self.live.store.add_events(
                 [
                     StoredEvent(
-                        *(user_id, item_id, KINDS[event.event], microseconds(event.time) if event.time else first + at),
-                        *(event.quantity, event.price, event.order_id, event.event_id),
+                        f"{NOBODY}order {event.order_id or this_request}" if user_id in anonymous else user_id,
+                        item_id,
+                        KINDS[event.event],
+                        microseconds(event.time) if event.time else first + at,
+                        quantity=event.quantity,
+                        price=event.price,
+                        order_id=event.order_id,
+                        event_id=event.event_id,
+                        list_price=list_price,
+                        product_id=product_id,
                     )
-                    for at, (event, user_id, item_id) in enumerate(zip(events, users, items, strict=True))
+                    for at, (event, user_id, item_id, (list_price, product_id)) in enumerate(rows)
                 ]
             )
             catalogue = self.reloader.current.model.catalogue
@@ -178,11 +196,20 @@ class Service:
             self.live.catch_up()
 
         await self._write(store)
-        return ItemsReceipt(stored=len(items), in_service=await self._in_effect("planned" if needs_plans else "heard"))
+        return ItemsReceipt(stored=len(items), in_service=await self._in_effect("planned" if needs_plans else "read"))
 
     async def merge(self, merge: Merge) -> MergeReceipt:
-        visitor, account = self._ids("user", [merge.from_user_id, merge.into_user_id])
-        return MergeReceipt(user_id=await self._write(lambda: self.live.store.merge(visitor, account)))
+        visitor, account = users = self._ids("user", [merge.from_user_id, merge.into_user_id])
+        if anonymous := self._anonymous_among(users):
+            raise InputError(
+                f"{min(anonymous)!r} stands for any user whom the site does not know, so it cannot be merged."
+            )
+
+        def store() -> str:
+            self.live.save_slates()  # The account's next request looks for the visitor's arm.
+            return self.live.store.merge(visitor, account, microseconds(merge.time) if merge.time else None)
+
+        return MergeReceipt(user_id=await self._write(store))
 
     async def erase(self, user_id: str) -> ErasureReceipt:
         def store() -> None:
@@ -218,24 +245,36 @@ class Service:
         catalogue = self.reloader.current.model.catalogue
         return as_ids(ids, (catalogue.users if role == "user" else catalogue.items)[f"{role}_id"])
 
+    def _anonymous_among(self, user_ids: pl.Series) -> set[str]:
+        return {user_id for user_id in set(user_ids) if is_anonymous(self.reloader.current.model, user_id)}
+
+    def _listed(self, item_ids: pl.Series) -> list[tuple[float | None, str | None]]:
+        """Each item's price and product in today's catalogue, which the ledger's later readers may not have."""
+        table = self.reloader.current.model.catalogue.table
+        prices, families = table.rows["price"], table.rows["family"]
+        return [
+            (prices[row], families[row] or table.ids[row]) if row >= 0 else (None, None)
+            for row in table.find(item_ids).rows.tolist()
+        ]
+
     async def _recall(self, request: SlateRequest) -> Recalled:
         if not self.live.read_fault:
             try:
                 async with asyncio.timeout(_READ_SECONDS):
                     return await self._readers.run(self._drawer.recall, request)
             except TimeoutError:
-                self.live.note("read", f"the store at {self.live.store.name} does not answer")
+                self.live.set_fault("read", f"the store at {self.live.store.name} does not answer")
         return Recalled(request.user_id, [])
 
     async def _write(self, write: Callable[[], Result]) -> Result:
         try:
             async with asyncio.timeout(_WRITE_SECONDS):
-                return await self._writers.run(self.live.noting, "write", write)
+                return await self._writers.run(self.live.tracked, "write", write)
         except TimeoutError:
             raise BusyError(f"the store at {self.live.store.name} does not answer") from None
 
-    async def _in_effect(self, stage: Literal["heard", "planned", "erased"]) -> bool:
-        """Wait a while for what was heard so far, so that the caller's next request finds it, on any worker."""
+    async def _in_effect(self, stage: Literal["read", "planned", "erased"]) -> bool:
+        """Wait a while for the changes so far, so that the caller's next request finds it, on any worker."""
         until, deadline = self.live.until, monotonic() + _EFFECT_SECONDS
         while getattr(self._worker.slowest() if self._worker else self._progress(), stage) < until:
             if monotonic() > deadline:
@@ -244,22 +283,13 @@ class Service:
         return True
 
     def _progress(self) -> Progress:
-        planned, erased = map(self.live.covered_by, (self.reloader.current.heard.until, self._retention.until))
+        planned, erased = map(self.live.covered_by, (self.reloader.current.live_state.until, self._retention.until))
         return Progress(self.live.until, planned, min(planned, erased))
 
     def _tell_workers(self) -> None:
         if self._worker:
             self._worker.publish(self._progress())
             self.metrics.refresh()
-
-    def _last_slates(self) -> Iterator[ShownSlate]:
-        """A process that was killed had its last slates in the log, but perhaps not yet in the store."""
-        for line in self.log.last_lines(ASSIGNMENT_FILES):
-            with suppress(ValueError, LookupError, TypeError):  # torn or erased
-                slate = json.loads(line)
-                moment, items = microseconds(datetime.fromisoformat(slate["time"])), slate["items"]
-                if "\0" not in slate["user_id"]:
-                    yield ShownSlate(slate["slate_id"], slate["user_id"], moment, [item["item_id"] for item in items])
 
 
 def _or_nan(value: float | None) -> float:

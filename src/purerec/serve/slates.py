@@ -16,8 +16,9 @@ import polars as pl
 from pydantic_core import to_json
 
 from purerec.data import Kind, as_listed_ids
+from purerec.data.ledger import NOBODY, is_placeholder
 from purerec.data.logs import ASSIGNMENT_FILES, ITEM_FIELDS, record_line
-from purerec.data.store import DAY, ShownSlate, StoreError, UserEvent, microseconds, now
+from purerec.data.store import DAY, RecentEvents, ShownSlate, StoreError, UserEvent, now
 from purerec.recommender import (
     ByModel,
     Event,
@@ -32,7 +33,7 @@ from purerec.recommender import (
 from purerec.runtime.errors import InputError
 from purerec.serve import history
 from purerec.serve.deploying import Deployment, PlanKey, Plans, Reloader
-from purerec.serve.live import Live
+from purerec.serve.live import Live, shown_slate
 from purerec.serve.log import LogWriter
 from purerec.serve.messages import RecommendRequest, SlateItem
 from purerec.serve.metrics import Metrics
@@ -50,6 +51,13 @@ class Recalled(NamedTuple):
     answer: str | None = None
     slates: Sequence[ShownSlate] = ()
     purchases: Sequence[tuple[str, int]] = ()
+    visitors: Sequence[str] = ()  # whose fitted histories are the account's
+    inherited_unit: str | None = None
+
+    @property
+    def unit_id(self) -> str:
+        """The id whose hash chooses the arm."""
+        return self.inherited_unit or self.account
 
 
 @dataclass(eq=False)
@@ -62,7 +70,10 @@ class SlateRequest:
 
     @cached_property
     def user_id(self) -> str:
-        return as_listed_ids([self.body.user_id], self.deployment.model.catalogue.user_ids)[0]
+        """A placeholder gets an id of its own, which is the same for a retry."""
+        model = self.deployment.model
+        user_id = as_listed_ids([self.body.user_id], model.catalogue.user_ids)[0]
+        return f"{NOBODY}{_seed(self.body.request_id):x}" if is_anonymous(model, user_id) else user_id
 
     @cached_property
     def retry_key(self) -> str | None:
@@ -74,6 +85,7 @@ class SlateRequest:
 class _Prepared(NamedTuple):
     request: SlateRequest
     account: str
+    unit_id: str
     query: ByModel
     model: FittedModel  # that of the user's arm
     columns: dict[str, pl.Series]  # of the items, to add to the answer
@@ -90,9 +102,14 @@ class SlateReader:
         live, user_id, key = self._live, request.user_id, request.retry_key
         with suppress(StoreError):
             if not live.read_fault:
-                account, events = live.noting("read", lambda: live.store.recent_events(user_id, _LIVE_EVENTS))
+                recent = live.tracked("read", lambda: live.store.recent_events(user_id, _LIVE_EVENTS))
+                account, events, unit_id = (
+                    recent.account,
+                    history.distinct(recent.events),
+                    self._unit_id(request, recent),
+                )
                 answer = key and (self._unsaved_answer(account, key) or live.store.answer_to(key))
-                recalled = Recalled(account, history.distinct(events), answer)
+                recalled = Recalled(account, events, answer, visitors=recent.first_visitors, inherited_unit=unit_id)
                 if not request.plans.days_remembered:
                     return recalled
                 since, unsaved = now() - round(request.plans.days_remembered * DAY), live.unsaved(account)
@@ -106,15 +123,25 @@ class SlateReader:
         events, context = history.take_context(recalled.events, cast(list[str] | None, query.context), now())
         # The stock is read at the last moment, so that a request that has waited misses no sell-out.
         deployment, sold_out = request.deployment, self._live.sold_out
-        lists = deployment.stock_of(deployment.inputs.arms.arm_of(account), request.key, self._reloader.stock)
+        lists = deployment.stock_of(deployment.inputs.arms.arm_of(recalled.unit_id), request.key, self._reloader.stock)
+        fitted = history.FittedUser.of(model, account, recalled.visitors)
+        added = [*fitted.inherited(), *fitted.unfitted(events, self._live.store_id)]
+        unwanted = [*fitted.inherited_returns(), *history.unwanted(events, now())]
         return query._replace(
             user=[account],
-            history=[*history.unfitted(model, account, events), *cast(list[Event], query.history)] or None,
-            exclude=[*cast(list[str], query.exclude), *history.unwanted(events, now())] or None,
+            history=[*added, *cast(list[Event], query.history)] or None,
+            exclude=[*cast(list[str], query.exclude), *unwanted] or None,
             context=context or None,
             remembered=self._remembered(recalled) if request.plans.days_remembered else None,
             in_stock=partial(request.plans.in_stock, lists=(*lists, sold_out)) if lists or sold_out.item_ids else None,
         )
+
+    def _unit_id(self, request: SlateRequest, recent: RecentEvents) -> str | None:
+        """An account that has no arm of its own takes that of the visitor who signed in to it last."""
+        arms = request.deployment.inputs.arms
+        if not recent.visitors or len(arms.arms) == 1:
+            return None
+        return self._live.store.unit_among(arms.label, [recent.account, *recent.visitors])
 
     def _unsaved_answer(self, account: str, key: str) -> str | None:
         return next((slate.answer for slate in reversed(self._live.unsaved(account)) if slate.request == key), None)
@@ -163,7 +190,7 @@ class SlateDrawer(SlateReader):
     def _prepare(self, request: SlateRequest, recalled: Recalled, time: datetime) -> _Prepared | bytes:
         """Resolve the request's query, or return the cached answer of a retried request."""
         body, key, (account, _, earlier, *_) = request.body, request.retry_key, recalled
-        arm = request.deployment.inputs.arms.arm_of(account)
+        arm = request.deployment.inputs.arms.arm_of(recalled.unit_id)
         plan = request.plans.experiment.plans.get(arm.name)
         model = plan.model if plan else request.deployment.model
         query, columns = self.query(request, recalled, model), _columns_asked(model, body.with_)
@@ -171,12 +198,12 @@ class SlateDrawer(SlateReader):
         if earlier and _still_in_stock(earlier, model, query):
             return earlier.encode()
         resolved = request.plans.experiment.resolve(query._replace(seed=_seed(body.request_id), time=time))
-        return _Prepared(request, account, resolved, model, columns)
+        return _Prepared(request, account, recalled.unit_id, resolved, model, columns)
 
     def _answers(self, batch: list[_Prepared], time: datetime) -> dict[SlateRequest, bytes | Exception]:
-        first = batch[0]
+        first, queries = batch[0], [one.query for one in batch]
         try:
-            rows = self._steered(first.request.plans).assign([one.query for one in batch], time)
+            rows = self._steered(first.request.plans).assign(queries, time, [one.unit_id for one in batch])
         except Exception as error:
             if len(batch) == 1:
                 return {first.request: error}
@@ -190,10 +217,11 @@ class SlateDrawer(SlateReader):
         return answers
 
     def _answer(self, prepared: _Prepared, slate: SlateRecord) -> bytes:
-        request, account, queries, model, columns = prepared
+        request, account, unit_id, queries, model, columns = prepared
         unknown = {field: len(item_ids) for field, item_ids in queries[model].unknown.items()}
         about, arm, key = slate.about, slate.about["arm"], request.retry_key
-        slate_id, line = _with_content_id(slate)
+        unit = {} if unit_id == account else {"unit_id": unit_id}
+        slate_id, line = _with_content_id(about | {"items": slate.items} | unit)
         self._log.append(ASSIGNMENT_FILES, line)
         ids = {"slate_id": slate_id, "user_id": about["user_id"]}
         items: list[dict[str, Any]] = [ids | {name: item.get(name) for name in _ITEM_COLUMNS} for item in slate.items]
@@ -209,8 +237,8 @@ class SlateDrawer(SlateReader):
         answer = to_json(
             {"items": items, "slate_id": slate_id, "arm": arm, "holdout": about["holdout"], "unknown_items": skipped}
         )
-        kept_answer = answer.decode() if key else None
-        self._live.remember(ShownSlate(slate_id, account, microseconds(about["time"]), item_ids, key, kept_answer))
+        shown = shown_slate(about | ids | unit, item_ids)
+        self._live.remember(shown._replace(request=key, answer=answer.decode()) if key else shown)
         self._metrics.slates.labels(_kind(slate)).inc()
         if queries[model].rows[0] < 0:
             self._metrics.unknown_users.labels("slates").inc()
@@ -239,6 +267,11 @@ class SlateDrawer(SlateReader):
         return last[1]
 
 
+def is_anonymous(model: FittedModel, user_id: str) -> bool:
+    """A placeholder is nobody, unless the shop's own files have a customer of that name."""
+    return is_placeholder(user_id) and model.catalogue.user_rows([user_id])[0] < 0
+
+
 def _columns_asked(model: FittedModel, names: list[str] | None) -> dict[str, pl.Series]:
     items = model.catalogue.items
     if absent := [name for name in names or () if name not in items.columns]:
@@ -261,10 +294,10 @@ def _digest(content: bytes) -> str:
     return sha256(content).hexdigest()[:24]
 
 
-def _with_content_id(slate: SlateRecord) -> tuple[str, bytes]:
+def _with_content_id(record: dict[str, Any]) -> tuple[str, bytes]:
     """An id that covers the contents too, and the log's line. A retry that meets another CPU or release may differ in
     the last digit of a propensity, and one id on two different records would spoil the log."""
-    drawn_id, line = slate.about["slate_id"].encode(), record_line(slate.about | {"items": slate.items})
+    drawn_id, line = record["slate_id"].encode(), record_line(record)
     slate_id = "s" + _digest(drawn_id + line.partition(b',"experiment":')[2])  # what follows the time
     return slate_id, line.replace(drawn_id, slate_id.encode(), 1)
 

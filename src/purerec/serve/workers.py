@@ -30,7 +30,7 @@ _NOT_SERVING = 2**63 - 1
 class Progress(NamedTuple):
     """The store's time of the last change whose sell-outs hold, whose plans are made, and whose erasures are done."""
 
-    heard: int
+    read: int
     planned: int
     erased: int
 

@@ -20,10 +20,10 @@ expect.set_options(timeout=120_000)
 class ConsoleServer(ThreadServer):
     """The pages come from threads and not from a process, which spares the imports."""
 
-    def __init__(self, model, log, keys=(), **config):
-        super().__init__(model, log, listen=ListenConfig(keys=keys), console=self, **config)
+    def __init__(self, model, log, keys=(), store=None, **config):
+        super().__init__(model, log, store, listen=ListenConfig(keys=keys), console=self, **config)
         self.client.headers.update({"X-API-Key": keys[0]} if keys else {})
-        self.site = Site(ServeConfig(model, **config), log, None)
+        self.site = Site(ServeConfig(model, **config), log, store)
 
     def page(self, request):
         return self.site.page(request)

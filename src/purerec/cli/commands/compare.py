@@ -5,6 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from purerec.cli.commands.estimate import Log, Outcomes, Report, TimeZone, print_result
+from purerec.cli.commands.serve import FoundStore
 from purerec.cli.options import AsJson, Columns, Encoding, Items, TimeFormat, parse_columns
 from purerec.runtime.progress import show_progress
 
@@ -33,6 +34,7 @@ def compare(
     ] = None,
     experiment: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the log's latest.")] = None,
     report: Report = None,
+    store: FoundStore = None,
     column: Columns = None,
     time_format: TimeFormat = None,
     encoding: Encoding = None,
@@ -52,7 +54,7 @@ def compare(
 
         check_page_path(report)
     options: dict[str, Any] = {"metric": metric, "window": window, "control": control, "experiment": experiment}
-    options |= {"time_zone": time_zone}
+    options |= {"time_zone": time_zone, "store": store}
     files = {"outcomes": outcomes, "earlier": earlier, "items": items}
     options |= {name: with_encoding(given or None, encoding) for name, given in files.items()}
     with show_progress(not as_json):

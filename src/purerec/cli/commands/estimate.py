@@ -6,6 +6,7 @@ from typing import Annotated, Any, Protocol
 
 import typer
 
+from purerec.cli.commands.serve import FoundStore
 from purerec.cli.options import AsJson, Columns, Encoding, Items, TimeFormat, parse_columns
 from purerec.runtime.progress import show_progress
 
@@ -48,6 +49,7 @@ def estimate(
     placement: Annotated[
         str | None, typer.Option(help="Judge only this placement's slates. Default: each in its own.")
     ] = None,
+    store: FoundStore = None,
     column: Columns = None,
     time_format: TimeFormat = None,
     encoding: Encoding = None,
@@ -69,7 +71,7 @@ def estimate(
         "clip": clip,
     }
     options |= {"k": k, "rules": rules, "explore": explore, "influence": influence, "time_format": time_format}
-    options |= {"lift": lift, "placement": placement, "time_zone": time_zone}
+    options |= {"lift": lift, "placement": placement, "time_zone": time_zone, "store": store}
     given = {name: value for name, value in options.items() if value is not None}
     with show_progress(not as_json):
         result = estimate(log, target, columns=parse_columns(column), **given)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from purerec.cli.commands.serve import StoreUrl
+from purerec.cli.commands.serve import FoundStore
 from purerec.cli.options import EVENTS, Columns, Encoding, Items, TimeFormat, Users, read_data
 from purerec.cli.tables import print_table
 from purerec.runtime.errors import InputError, ModelError
@@ -55,7 +55,7 @@ def fit(
     items: Items = None,
     users: Users = None,
     log: Log = None,
-    store: StoreUrl = None,
+    store: FoundStore = None,
     column: Columns = None,
     time_format: TimeFormat = None,
     encoding: Encoding = None,

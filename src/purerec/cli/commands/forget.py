@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from purerec.cli.commands.serve import DEFAULT_LOG, StoreUrl
+from purerec.cli.commands.serve import DEFAULT_LOG, FoundStore
 from purerec.runtime.errors import InputError
 
 
@@ -21,7 +21,7 @@ def forget(
             f"By default {DEFAULT_LOG}, if it exists.",
         ),
     ] = None,
-    store: StoreUrl = None,
+    store: FoundStore = None,
 ) -> None:
     """Erase users from models, logs and the service's store.
 

@@ -16,6 +16,9 @@ StoreUrl = Annotated[
         metavar="URL", help="The store of live events: postgresql://…, or by default SQLite in the log folder."
     ),
 ]
+FoundStore = Annotated[
+    str | None, typer.Option(metavar="URL", help="The service's store, where its log folder does not lead to it.")
+]
 
 
 def serve(

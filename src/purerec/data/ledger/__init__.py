@@ -1,22 +1,27 @@
 """The one account of who did what: people, and each event and sale once, from the export, the store and the log."""
 
 from purerec.data.ledger.datasets import as_dataset
+from purerec.data.ledger.export import RecentOrders
 from purerec.data.ledger.gathering import Gathered, gather
 from purerec.data.ledger.ledger import Ledger, Scope, read_ledger
 from purerec.data.ledger.matching import SAME_EVENT, find_originals
 from purerec.data.ledger.people import NOBODY, People, is_nobody, is_placeholder
-from purerec.data.ledger.sales import CREDIT_DAYS
+from purerec.data.ledger.sales import CREDIT_DAYS, SHOWN_DAYS
 from purerec.data.ledger.service import without_echoes
+from purerec.data.ledger.units import by_unit
 
 __all__ = [
     "CREDIT_DAYS",
     "NOBODY",
     "SAME_EVENT",
+    "SHOWN_DAYS",
     "Gathered",
     "Ledger",
     "People",
+    "RecentOrders",
     "Scope",
     "as_dataset",
+    "by_unit",
     "find_originals",
     "gather",
     "is_nobody",

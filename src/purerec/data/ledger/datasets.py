@@ -12,11 +12,13 @@ from purerec.data.ledger.people import is_nobody
 from purerec.data.parse.times import TIME
 
 
-def as_dataset(ledger: Ledger, export: Dataset, events: pl.DataFrame) -> Dataset:
+def as_dataset(ledger: Ledger, events: pl.DataFrame) -> Dataset:
     """`events` are the ledger's, or some of them. An id that was ever erased is left out, with its later events too.
 
     The users and items are the same whichever events are given.
     """
+    export = ledger.export
+    assert export is not None
     users, items = _users(ledger, export), ledger.items.rows
     rows = events.select("user_id", "item_id", *_columns(ledger.events, export))
     item = items["item_id"].search_sorted(rows["item_id"]).cast(pl.Int32)

@@ -1,5 +1,6 @@
 """Setting the service's events beside the shop's export. Where both have an order, the export's word stands."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import polars as pl
@@ -7,7 +8,7 @@ import polars as pl
 from purerec.data.dataset import Dataset
 from purerec.data.events.kinds import Kind
 from purerec.data.events.rows import VISITS
-from purerec.data.ledger.events import IS_PURCHASE, IS_RETURN, Products, as_events, order_keys
+from purerec.data.ledger.events import EVENTS, IS_PURCHASE, IS_RETURN, Products, as_events, order_keys
 from purerec.data.ledger.matching import (
     ANY_TIME,
     CLOSE,
@@ -20,13 +21,27 @@ from purerec.data.ledger.matching import (
     zone_windows,
 )
 from purerec.data.ledger.people import NOBODY, People, is_nobody
+from purerec.data.logs import erased_among
 from purerec.data.store import DAY
 
 GUEST = f"{NOBODY}in the export "
 # An export may give a return the time of its order, while the service hears of it when the parcel is back.
 _RETURN_DELAY: Window = (-DAY - MAX_ZONE_OFFSET, 120 * DAY)
 _GUEST_CODES = 2**30  # Guests' orders are numbered from 0 like the others, and must stay apart from them.
+_MAX_RECENT_LINES = 1_000_000  # Each process that loads the model holds them, at about 100 bytes a line.
 _ORDER = ["order_id", "user_id"]
+
+
+class RecentOrders(NamedTuple):
+    """The export's purchases, returns and cancellations from a time on. A model keeps them for the console."""
+
+    lines: pl.DataFrame
+    since: int
+    zoned: bool
+
+    def without_users(self, digests: Collection[str]) -> "RecentOrders":
+        erased = erased_among(self.lines["user_id"].unique(), digests)
+        return self._replace(lines=self.lines.filter(~pl.col("user_id").is_in(erased))) if erased else self
 
 
 class Exported(NamedTuple):
@@ -42,7 +57,7 @@ class Exported(NamedTuple):
 
     @classmethod
     def of(cls, export: Dataset, products: Products, with_orders: bool) -> "Exported":
-        """Parsing the orders' ids takes time, and only the service's purchases need them."""
+        """Parsing the orders' ids takes time, and only the service's events need them."""
         guests = export.guests.select(
             pl.exclude("user", "item", *VISITS),
             pl.col("^(order|session)$") + _GUEST_CODES,
@@ -60,6 +75,21 @@ class Exported(NamedTuple):
         refunded = lines.filter("refunded", IS_PURCHASE).with_columns(kind=pl.lit(Kind.RETURN.value, pl.UInt8))
         undone = pl.concat([lines.filter("cancelled"), refunded]).with_columns(user_id="sent_as")
         return cls(events, as_events(undone, "export"), export.zoned_times)
+
+    @classmethod
+    def of_recent(cls, orders: RecentOrders, products: Products) -> "Exported":
+        lines = products.added_to(orders.lines).with_columns(sent_as="user_id")
+        events, undone = (as_events(lines.filter(undone=flag), "export") for flag in (False, True))
+        return cls(events, undone, orders.zoned)
+
+    def recent(self, since: int) -> RecentOrders | None:
+        lines = pl.concat([self.events.with_columns(undone=False), self.undone.with_columns(undone=True)])
+        lines = lines.filter(IS_PURCHASE | IS_RETURN, pl.col("time") >= since)
+        if len(lines) > _MAX_RECENT_LINES:
+            since = lines["time"].sort()[-_MAX_RECENT_LINES] + 1
+            lines = lines.filter(pl.col("time") >= since)
+        lines = lines.select("item_id", "kind", "time", "quantity", "revenue", "order_id", "undone", user_id="sent_as")
+        return RecentOrders(lines, since, self.zoned) if len(lines) else None
 
     @property
     def has_dates(self) -> bool:
@@ -109,22 +139,22 @@ def reconcile(live: pl.DataFrame, exported: Exported) -> tuple[pl.DataFrame, pl.
     bought = live.filter("is_shared", IS_PURCHASE)
     by_id = pair_off(bought, filed, ["order_id", *WHAT], ANY_TIME)
     others = live.filter(~(pl.col("is_shared") & IS_PURCHASE), ~IS_RETURN)
-    unclaimed, cancelled = (rows.filter(pl.col("service_time").is_null(), ~IS_RETURN) for rows in (filed, undone))
+    unclaimed, cancelled = (rows.filter(~pl.col("is_shared"), ~IS_RETURN) for rows in (filed, undone))
     by_time = _pair_with_export(others, unclaimed, exported, len(orders) > 0)
     others = without_rows(others, by_time["row"])
     # A failed payment is often followed by one that works, so cancelled lines are tried last.
     voided = _pair_with_export(others, cancelled.filter(IS_PURCHASE), exported, len(orders) > 0)
 
     returns = _unsettled(live.filter(IS_RETURN), bought, filed, undone)
-    credit_notes = filed.filter(IS_RETURN, pl.col("service_time").is_null())
+    credit_notes = filed.filter(IS_RETURN, ~pl.col("is_shared"))
     voids = cancelled.filter(pl.col("row").is_in(voided["original"].implode()))
-    refunds = undone.filter(IS_RETURN, pl.col("service_time").is_null())
+    refunds = undone.filter(IS_RETURN, ~pl.col("is_shared"))
     known = pl.concat([credit_notes, voids, refunds])
     windows = [*CLOSE, _RETURN_DELAY] if not known["time"].has_nulls() else ANY_TIME
     repeated = pair_off(returns, known, ["user_id", "product_id"], windows)
 
     new = pl.concat([without_rows(others, voided["row"]), without_rows(returns, repeated["row"])])
-    return _with_live_facts(filed, live, pl.concat([by_id, by_time])), new.select(filed.columns)
+    return _with_live_facts(filed, live, pl.concat([by_id, by_time])), new.select(EVENTS.names())
 
 
 def _shared_orders(live: pl.DataFrame, filed: pl.DataFrame) -> pl.DataFrame:
@@ -146,11 +176,11 @@ def _shared_orders(live: pl.DataFrame, filed: pl.DataFrame) -> pl.DataFrame:
 
 
 def _with_buyers(filed: pl.DataFrame, orders: pl.DataFrame) -> pl.DataFrame:
-    """A guest's order goes to the visitor who placed it. Each line of a shared order gets a `service_time`."""
+    """A guest's order goes to the visitor who placed it. Each line of such an order `is_shared`."""
     rows = filed.select("row", *_ORDER, "time").join(orders.drop("user_id"), on="order_id")
     rows = rows.filter((pl.col("user_id") == pl.col("filed_as")) | (is_nobody() & is_nobody("filed_as")))
-    facts = rows.select("row", user_id="buyer", sent_as="placed_as", service_time=pl.coalesce("placed", "time", 0))
-    return filed.update(facts.unique("row"), on="row")
+    facts = rows.select("row", user_id="buyer", sent_as="placed_as", service_time="placed", is_shared=True)
+    return filed.with_columns(is_shared=False).update(facts.unique("row"), on="row")
 
 
 def _pair_with_export(live: pl.DataFrame, filed: pl.DataFrame, exported: Exported, ids_differ: bool) -> pl.DataFrame:
@@ -182,4 +212,4 @@ def _with_live_facts(filed: pl.DataFrame, live: pl.DataFrame, pairs: pl.DataFram
     unpriced = pl.col("filed").is_null() & pl.col("revenue").is_not_null()
     amounts = (pl.when(unpriced).then(name) for name in ("quantity", "revenue"))
     facts = "row", "sent_as", "service_time", "list_price", pl.coalesce("id", "order_id").alias("order_id")
-    return filed.update(twins.select(*facts, *amounts), on="row")
+    return filed.update(twins.select(*facts, *amounts), on="row").select(EVENTS.names())

@@ -22,7 +22,7 @@ def feedback_lines(stored: Iterable[pl.DataFrame], log: SlateLog | None, people:
             log.rows.join(lines, on="slate_id", how="semi")
             .group_by("slate_id")
             .agg(
-                pl.col("placement").first(),
+                pl.col("^(placement|experiment|unit_id)$").first(),
                 sent_as=pl.col("user_id").first(),
                 shown_at=pl.col("time").first().dt.epoch("us"),
                 items=pl.col("item_id").drop_nulls(),

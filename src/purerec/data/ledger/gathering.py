@@ -12,11 +12,13 @@ import polars as pl
 from purerec.data.dataset import Dataset
 from purerec.data.io.sources import Source
 from purerec.data.ledger.datasets import as_dataset
+from purerec.data.ledger.export import RecentOrders
 from purerec.data.ledger.ledger import read_ledger
+from purerec.data.ledger.sales import SHOWN_DAYS
 from purerec.data.logs import SlateLog, read_log
 from purerec.data.logs.folder import log_folders
 from purerec.data.logs.reader import EmptyLogError, joined_logs
-from purerec.data.store import StorePosition, find_stores
+from purerec.data.store import DAY, StorePosition, find_stores, now
 from purerec.runtime.errors import InputError
 from purerec.runtime.progress import step
 
@@ -27,7 +29,7 @@ class Gathered(NamedTuple):
     without_feedback: the ledger's `outcomes`, from which lift is measured.
     merges: the account that has each visitor's past.
     summary: what the service added, in a sentence or two.
-    positions: how far each store was read.
+    positions, orders: how far each store was read, and the export's latest orders. The model keeps both.
     """
 
     dataset: Dataset
@@ -36,6 +38,7 @@ class Gathered(NamedTuple):
     merges: Mapping[str, str]
     summary: str
     positions: tuple[StorePosition, ...] = ()
+    orders: RecentOrders | None = None
 
 
 def gather(export: Dataset, log: Source | None, store: str | os.PathLike[str] | None = None) -> Gathered:
@@ -48,16 +51,18 @@ def gather(export: Dataset, log: Source | None, store: str | os.PathLike[str] | 
         return Gathered(export, _joined(served, batch), export, {}, "")
     with step("Reading what the service collected"):
         ledger = read_ledger(stores, export, served)
-        dataset = outcomes = as_dataset(ledger, export, ledger.events)
+        dataset = outcomes = as_dataset(ledger, ledger.events)
         if slates := _joined(served and ledger.people.known_in(served, export.users["user_id"]), batch):
             start = slates.rows.select(pl.col("^time$").min().dt.epoch("us"))
-            outcomes = as_dataset(ledger, export, ledger.outcomes(start.item() if start.width else 0))
+            outcomes = as_dataset(ledger, ledger.outcomes(start.item() if start.width else 0))
     added = int((ledger.events["source"] != "export").sum())
     summary = (
         f"The service adds {added:,} events and changes to {len(ledger.changed_items):,} items. "
         f"{ledger.repeated:,} more of its events were in the files already."
     )
-    return Gathered(dataset, slates, outcomes, ledger.people.first_accounts, summary, ledger.positions)
+    starts = [first for store in stores for _, first, _ in store.experiments().values()]
+    orders = ledger.exported.recent(min([now() - SHOWN_DAYS * DAY, *starts]) // DAY * DAY - DAY)
+    return Gathered(dataset, slates, outcomes, ledger.people.first_accounts, summary, ledger.positions, orders)
 
 
 def _read_slates(source: Source | None) -> SlateLog | None:

@@ -13,7 +13,7 @@ from purerec.data.items.changes import with_item_changes, with_unlisted_items
 from purerec.data.items.listings import ITEM_COLUMNS
 from purerec.data.items.table import ItemTable
 from purerec.data.ledger.events import EVENTS, IS_PURCHASE, IS_RETURN, Products
-from purerec.data.ledger.export import Exported, reconcile
+from purerec.data.ledger.export import Exported, RecentOrders, reconcile
 from purerec.data.ledger.feedback import feedback_lines, with_shown_items
 from purerec.data.ledger.people import People
 from purerec.data.ledger.sales import credit, with_tied_returns
@@ -37,22 +37,23 @@ class Scope(NamedTuple):
 @dataclass(frozen=True)
 class Ledger:
     """
+    export, exported: the shop's files as they were read, if any, and their events in the ledger's form.
     events: those of the export, the store and the feedback, once each, as `EVENTS` describes them.
-    feedback: its lines, once each. Where the slate is known they have its `user_id` and `placement`, and `shown` says
-        whether it held the product, as `shown_item`.
+    feedback: its lines, once each. Where the slate is known they have its `user_id`, `placement`, `experiment` and
+        `unit_id`, and `shown` says whether it held the product, as `shown_item`.
     items: the catalogue, with the service's changes and a row for every item in `events`.
-    slack: by how much an event of the export may have come later than its time says.
     last_purchase_sent: the time of the latest purchase that the shop sent as an event.
     repeated: how many of the service's events the export had too.
     positions: how far each store was read.
     """
 
     people: People
+    export: Dataset | None
+    exported: Exported
     events: pl.DataFrame
     feedback: pl.DataFrame
     items: ItemTable
     changed_items: list[str]
-    slack: int
     last_purchase_sent: int | None
     repeated: int
     positions: tuple[StorePosition, ...]
@@ -82,12 +83,12 @@ class Ledger:
         return net_events(priced.drop("row")).with_columns(row=pl.int_range(pl.len())).select(events.columns)
 
     def sales(self) -> pl.DataFrame:
-        """The purchases, netted, each with the `slate_id`, `placement` and `shown_item` that it is credited to.
+        """The purchases, netted, each with the slate that it is credited to: see `credit`.
 
         Credit says which sales followed a slate. It does not say that the slate caused them.
         """
         purchases = self.netted(self.events.filter(IS_PURCHASE | IS_RETURN)).filter(IS_PURCHASE)
-        return credit(purchases, self.feedback, self.slack)
+        return credit(purchases, self.feedback, self.exported.slack)
 
 
 def read_ledger(
@@ -96,12 +97,13 @@ def read_ledger(
     log: SlateLog | None = None,
     *,
     items: ItemTable | None = None,
+    orders: RecentOrders | None = None,
     scope: Scope | None = None,
 ) -> Ledger:
     """Join what the service collected to the shop's export.
 
     log: its feedback counts too, and where the export lists impressions, so do the items that got none.
-    items: the catalogue, where there is no export to give one.
+    items, orders: a model's catalogue and what it kept of its export, where the export itself is not at hand.
     """
     scope, real_users = scope or Scope(), export.users["user_id"] if export else None
     positions = tuple(store.position() for store in stores)
@@ -113,22 +115,26 @@ def read_ledger(
         stored = pl.concat([stored, _unclicked(log, people)], how="diagonal_relaxed")
 
     table, changed = export.item_table if export else items or ItemTable(ITEM_COLUMNS.to_frame()), list[str]()
-    for changes in (store.changes().items for store in stores if items is None):
+    for changes in (store.changes().items for store in stores if export or items is None):
         table, changed = with_item_changes(table, changes), [*changed, *changes]
     products = Products(table, stored, lines)
     lines = with_shown_items(lines, products)
     live = service_events(products.added_to(stored), lines, real_users)
     exported = Exported(EVENTS.to_frame(), EVENTS.to_frame(), zoned=True)
     if export:
-        exported = Exported.of(export, products, with_orders=not live.filter(IS_PURCHASE | IS_RETURN).is_empty())
-    filed, new = reconcile(live, exported.by_account(people, len(stored) + len(lines)))
+        exported = Exported.of(export, products, with_orders=bool(stores) or not live.is_empty())
+    elif orders:
+        exported = Exported.of_recent(orders, products)
+    exported = exported.by_account(people, len(stored) + len(lines))
+    filed, new = reconcile(live, exported)
     return Ledger(
         people=people,
+        export=export,
+        exported=exported,
         events=with_tied_returns(pl.concat([filed, new])),
         feedback=lines,
         items=with_unlisted_items(table, new["item_id"]),
         changed_items=changed,
-        slack=exported.slack,
         last_purchase_sent=live.filter(IS_PURCHASE, source="event").select(pl.max("time")).item(),
         repeated=len(live) - len(new),
         positions=positions,

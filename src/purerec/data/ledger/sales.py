@@ -7,6 +7,8 @@ from purerec.data.store import DAY
 
 # A purchase is credited to a slate if it follows a click on that product there within this many days.
 CREDIT_DAYS = 7
+SHOWN_DAYS = 60  # The console sets up to 30 days against as many before them.
+SLOT_COLUMNS = ("shown_item", "placement", "experiment", "unit_id")
 
 
 def with_tied_returns(events: pl.DataFrame) -> pl.DataFrame:
@@ -48,7 +50,7 @@ def with_tied_returns(events: pl.DataFrame) -> pl.DataFrame:
 
 
 def credit(purchases: pl.DataFrame, feedback: pl.DataFrame, slack: int) -> pl.DataFrame:
-    """`purchases` with the `slate_id`, `placement` and `shown_item` that each is credited to, or nulls.
+    """`purchases` with the `slate_id` that each is credited to, if any, and the `SLOT_COLUMNS` there.
 
     That is the slate which its feedback named, or else the one on which the buyer last clicked the product or put it
     in the cart. The slate must have shown the product. `slack` is by how much the export's times may be early.
@@ -75,7 +77,7 @@ def credit(purchases: pl.DataFrame, feedback: pl.DataFrame, slack: int) -> pl.Da
     found = found.filter(pl.col("time") >= pl.col("earliest")).sort("time").unique("row", keep="last")
     named = purchases.select("row", "slate_id")
     purchases = purchases.update(found.select("row", "slate_id"), on="row").update(named, on="row")
-    slots = feedback.filter("shown").select("slate_id", "product_id", "placement", "shown_item")
+    slots = feedback.filter("shown").select("slate_id", "product_id", *SLOT_COLUMNS)
     return purchases.join(
         slots.unique(["slate_id", "product_id"]), on=["slate_id", "product_id"], how="left", maintain_order="left"
     )

@@ -4,7 +4,7 @@ import polars as pl
 
 from purerec.data.events.kinds import Kind
 from purerec.data.ledger.events import IS_PURCHASE, IS_RETURN, as_events, order_keys
-from purerec.data.ledger.matching import CLOSE, WHAT, pair_by_time, pair_off, without_rows
+from purerec.data.ledger.matching import CLOSE, SAME_EVENT, WHAT, pair_by_time, pair_off, without_rows
 from purerec.data.ledger.people import NOBODY, placeholders_among
 from purerec.data.logs import NO_FEEDBACK_ID
 from purerec.data.store import DAY, FEEDBACK_KINDS
@@ -75,8 +75,11 @@ def _one_for_each_order(feedback: pl.DataFrame) -> pl.DataFrame:
 
 def _joined(sent: pl.DataFrame, feedback: pl.DataFrame) -> pl.DataFrame:
     """An event that came as feedback too keeps its own amounts, as the holdout's do, and gains the slate."""
-    by_id = feedback.join(sent.select(*WHAT, "order_id", original="row"), on=[*WHAT, "order_id"])
-    by_id = by_id.select("row", "original").sort("original").unique("row", keep="first")
+    by_id = feedback.join(sent, on=["order_id", "product_id", "kind"], suffix="_sent")
+    # The slate may have been shown under another id than the buyer's, as on a shared computer.
+    is_same_user, delay = pl.col("user_id") == pl.col("user_id_sent"), (pl.col("time") - pl.col("time_sent")).abs()
+    by_id = by_id.filter(is_same_user | (delay <= SAME_EVENT)).sort(~is_same_user, "row_sent")
+    by_id = by_id.select("row", original="row_sent").unique("row", keep="first")
     left = without_rows(feedback, by_id["row"]), without_rows(sent, by_id["original"])
     pairs = pl.concat([by_id, pair_by_time(*left, CLOSE, ids_differ=len(by_id) > 0)])
     slates = pairs.join(feedback, on="row").select("slate_id", row="original").drop_nulls().unique("row")

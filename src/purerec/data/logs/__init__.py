@@ -1,7 +1,7 @@
 """What the service keeps: the slate log's schema and its readers."""
 
 from purerec.data.logs.erasure import erase_from_log, erased_among, user_digest
-from purerec.data.logs.folder import without_retries
+from purerec.data.logs.folder import log_folders, parse_lines, without_retries
 from purerec.data.logs.reader import SlateLog, read_log
 from purerec.data.logs.schema import (
     ASSIGNMENT_FIELDS,
@@ -12,6 +12,7 @@ from purerec.data.logs.schema import (
     MAX_AMOUNT,
     NO_FEEDBACK_ID,
     RETRY_SECONDS,
+    TIME,
     FeedbackEvent,
     assignment_line,
     feedback_line,
@@ -28,12 +29,15 @@ __all__ = [
     "MAX_AMOUNT",
     "NO_FEEDBACK_ID",
     "RETRY_SECONDS",
+    "TIME",
     "FeedbackEvent",
     "SlateLog",
     "assignment_line",
     "erase_from_log",
     "erased_among",
     "feedback_line",
+    "log_folders",
+    "parse_lines",
     "read_log",
     "read_target",
     "record_line",

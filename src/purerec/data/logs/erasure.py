@@ -20,6 +20,7 @@ _TABLE_FORMATS = (".csv", ".tsv", ".parquet", ".jsonl", ".ndjson")
 # How `assignment_line` and `feedback_line` begin. Parsing whole lines would take ten times as long.
 _SLATE = re.compile(rb'\{"slate_id":"([^"]*)"')
 _ASSIGNMENT = re.compile(_SLATE.pattern + rb',"user_id":("(?:[^"\\]|\\.)*")(?:,"time":"([^"]*)")?')
+_UNIT_KEY = b',"unit_id":'
 
 
 def user_digest(user_id: str) -> str:
@@ -48,14 +49,28 @@ def erase_from_log(log: Path, erasures: Mapping[str, int]) -> int:
 
 def _erase_from_folder(folder: Path, erasures: Mapping[str, int]) -> int:
     erased_at = lru_cache(2**16)(lambda quoted: erasures.get(user_digest(json.loads(quoted))))
-    slates, holding = set(), set()
+
+    def is_erased(quoted_id: bytes, time: bytes | None) -> bool:
+        moment = erased_at(quoted_id)
+        return bool(moment and (not time or datetime.fromisoformat(time.decode()).timestamp() * 1e6 <= moment))
+
+    slates, holding, units = set(), set(), list[tuple[Path, int, int]]()
     for path in folder.rglob(ASSIGNMENT_FILES):
         with path.open("rb") as file:
             for found in filter(None, map(_ASSIGNMENT.match, file)):
-                moment = erased_at(found[2])
-                if moment and (not found[3] or datetime.fromisoformat(found[3].decode()).timestamp() * 1e6 <= moment):
+                if is_erased(found[2], found[3]):
                     slates.add(found[1])
                     holding.add(path)
+                elif found.string.endswith(b'"}\n') and _UNIT_KEY in found.string:
+                    unit = found.string.rpartition(_UNIT_KEY)[2].removesuffix(b"}\n")
+                    if is_erased(unit, found[3]):
+                        units.append((path, file.tell() - len(unit) - 1, len(unit) - 2))
+    # Whoever took their arm from the erased person's browser keeps their slates, under a unit that names nobody.
+    for path, start, length in units:
+        with path.open("r+b", buffering=0) as writable:
+            writable.seek(start)
+            writable.write(b"-" * length)
+            os.fsync(writable.fileno())
     # Feedback goes first, since only the assignments say whose it is.
     for path in (*folder.rglob(FEEDBACK_FILES), *holding) if slates else ():
         _blank_lines(path, lambda line: bool((found := _SLATE.match(line)) and found[1] in slates))

@@ -62,37 +62,38 @@ def without_retries(feedback: pl.DataFrame) -> pl.DataFrame:
     return feedback.sort("time", maintain_order=True).filter(pl.col("feedback_id").is_null() | counted)
 
 
+def parse_lines(lines: list[bytes], schema: pl.Schema) -> tuple[pl.DataFrame, list[int]]:
+    """The records, and the places of the lines that are damaged. An erased line is neither."""
+    try:
+        text = b"".join(line for line in lines if not line.startswith(ERASED))
+        records = pl.read_ndjson(text, schema=schema) if text.strip() else schema.to_frame()
+        if not records["slate_id"].has_nulls():
+            return records, []
+    except pl.exceptions.PolarsError:
+        pass
+    if len(lines) == 1:
+        return schema.to_frame(), [0]
+    half = len(lines) // 2
+    (first, before), (second, after) = parse_lines(lines[:half], schema), parse_lines(lines[half:], schema)
+    return pl.concat([first, second]), [*before, *(half + place for place in after)]
+
+
 def _read_files(paths: list[Path], schema: pl.Schema) -> tuple[pl.DataFrame, int]:
-    frames, torn = [pl.DataFrame(schema=schema)], 0
+    frames, torn = [schema.to_frame()], 0
     for path in paths:
         with path.open("rb") as stream:
             first_line = 1
             while lines := stream.readlines(_BLOCK_BYTES):
                 whole = [line for line in lines if line.endswith(b"\n")]
-                frames.append(
-                    _parse([b"\n" if line.startswith(ERASED) else line for line in whole], schema, path, first_line)
-                )
+                records, damaged = parse_lines(whole, schema)
+                if damaged:
+                    raise InputError(
+                        f"{path}: row {first_line + damaged[0]} is not a record of the service. "
+                        "Restore the file, or delete the row."
+                    )
+                frames.append(records)
                 first_line += len(lines)
                 if len(whole) < len(lines):
                     torn += 1
                     break
     return pl.concat(frames), torn
-
-
-def _parse(lines: list[bytes], schema: pl.Schema, path: Path, first_line: int) -> pl.DataFrame:
-    """Halve the lines until the damaged one is found."""
-    try:
-        text = b"".join(lines)
-        records = pl.read_ndjson(text, schema=schema) if text.strip() else pl.DataFrame(schema=schema)
-        if not records["slate_id"].has_nulls():
-            return records
-    except pl.exceptions.PolarsError:
-        pass
-    if len(lines) == 1:
-        raise InputError(
-            f"{path}: row {first_line} is not a record of the service. Restore the file, or delete the row."
-        )
-    half = len(lines) // 2
-    return pl.concat(
-        [_parse(lines[:half], schema, path, first_line), _parse(lines[half:], schema, path, first_line + half)]
-    )

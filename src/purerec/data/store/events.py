@@ -10,6 +10,7 @@ from purerec.data.store.people import PeopleTables
 from purerec.data.store.times import now
 
 MAX_EVENTS_A_USER = 10_000
+_MAX_VISITORS = 50  # of an account, the latest, that a slate takes into account
 
 # `user_id` is the event's account, and `sent_as` the id that it came under.
 EVENT_SCHEMA = pl.Schema(
@@ -51,6 +52,21 @@ class UserEvent(NamedTuple):
     kind: int
     time: int
     is_feedback: bool
+    number: int
+    received: int
+
+
+class RecentEvents(NamedTuple):
+    """
+    events: the account's latest, oldest first.
+    visitors: the ids that were merged into the account, latest first.
+    first_visitors: those of them that were nobody else's before.
+    """
+
+    account: str
+    events: list[UserEvent]
+    visitors: Sequence[str] = ()
+    first_visitors: Sequence[str] = ()
 
 
 class StorePosition(NamedTuple):
@@ -71,26 +87,35 @@ class EventTables(PeopleTables):
         with self._db.transaction():
             return self._insert_events(events)
 
-    def recent_events(self, user_id: str, limit: int) -> tuple[str, list[UserEvent]]:
-        """
-        The user's account, and its latest events, oldest first. A return that no purchase has followed is among them
-        however old it is. It is one query, as every slate waits for it.
-        """
+    def recent_events(self, user_id: str, limit: int) -> RecentEvents:
+        """A return that no purchase has followed is among them however old it is. A slate waits for this one query."""
         account = "COALESCE((SELECT account FROM purerec_merges WHERE user_id = ?), ?)"
+        columns = "time, id, item_id, kind, is_feedback, received"
         rows = self._db.rows(
-            "SELECT * FROM (SELECT time, id, item_id, kind, is_feedback FROM purerec_events "
+            f"SELECT * FROM (SELECT {columns} FROM purerec_events "
             f"WHERE account = {account} ORDER BY time DESC, id DESC LIMIT ?) latest "
-            "UNION ALL SELECT time, id, item_id, kind, is_feedback FROM purerec_events r "
+            f"UNION ALL SELECT {columns} FROM purerec_events r "
             f"WHERE account = {account} AND kind = {Kind.RETURN:d} AND NOT EXISTS (SELECT 1 FROM purerec_events p "
             f"WHERE p.kind = {Kind.PURCHASE:d} AND p.account = r.account AND p.item_id = r.item_id "
             "AND p.time > r.time) "
-            "UNION ALL SELECT NULL, NULL, account, NULL, NULL FROM purerec_merges WHERE user_id = ?",
-            *(user_id, user_id, limit, user_id, user_id, user_id),
+            "UNION ALL SELECT NULL, NULL, account, NULL, NULL, NULL FROM purerec_merges WHERE user_id = ? "
+            "UNION ALL SELECT NULL, NULL, ?, NULL, NULL, NULL "
+            "WHERE EXISTS (SELECT 1 FROM purerec_merges WHERE account = ?) "
+            "OR EXISTS (SELECT 1 FROM purerec_past_merges WHERE account = ?)",
+            *(user_id, user_id, limit, *[user_id] * 6),
         )
         # Sorted here, as SQLite takes longer to set up a sort than to find the rows.
-        events = sorted({row for row in rows if row[0] is not None})
-        merged_into = next((row[2] for row in rows if row[0] is None), user_id)
-        return merged_into, [UserEvent(item_id, kind, time, feedback) for time, _, item_id, kind, feedback in events]
+        events = [
+            UserEvent(item_id, kind, time, is_feedback, number, received)
+            for time, number, item_id, kind, is_feedback, received in sorted(
+                {row for row in rows if row[0] is not None}
+            )
+        ]
+        if (merged := next((row[2] for row in rows if row[0] is None), None)) is None:
+            return RecentEvents(user_id, events)
+        sql = "SELECT user_id, is_first FROM purerec_all_merges WHERE account = ? ORDER BY time DESC LIMIT ?"
+        visitors = self._db.rows(sql, merged, _MAX_VISITORS)
+        return RecentEvents(merged, events, [name for name, _ in visitors], [name for name, first in visitors if first])
 
     def recent_purchases(self, account: str, since: int) -> list[tuple[str, int]]:
         """Each one's item and time."""

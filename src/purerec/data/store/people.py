@@ -87,6 +87,10 @@ class PeopleTables:
             "DELETE FROM purerec_feedback WHERE slate_id IN (SELECT slate_id FROM purerec_slates WHERE account = ?)",
             user_id,
         )
+        # Other accounts may have taken their arm from one of these ids.
+        for (heir,) in set(self._db.matching("SELECT account FROM purerec_all_merges WHERE user_id", ids)):
+            unlink = "UPDATE purerec_slates SET unit_id = NULL WHERE account = ? AND unit_id"
+            self._db.matching(unlink, ids, values=[heir])
         for table in _TABLES_BY_ACCOUNT:
             rows(f"DELETE FROM purerec_{table} WHERE account = ?", user_id)
         for table in ("merges", "past_merges"):

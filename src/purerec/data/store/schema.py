@@ -42,6 +42,8 @@ _MIGRATIONS = (
     ALTER TABLE purerec_events ADD COLUMN product_id TEXT;
     ALTER TABLE purerec_slates ADD COLUMN placement TEXT;
     ALTER TABLE purerec_slates ADD COLUMN holdout BOOLEAN;
+    ALTER TABLE purerec_slates ADD COLUMN experiment TEXT;
+    ALTER TABLE purerec_slates ADD COLUMN unit_id TEXT;
     CREATE TABLE purerec_units (
         experiment TEXT NOT NULL, unit_id TEXT NOT NULL, arm TEXT NOT NULL, arm_share DOUBLE PRECISION NOT NULL,
         candidates TEXT, holdout BOOLEAN NOT NULL, slate_id TEXT NOT NULL, time BIGINT NOT NULL,

@@ -8,6 +8,7 @@ import polars as pl
 
 from purerec.data.events.kinds import Kind
 from purerec.data.logs import FEEDBACK_FIELDS, without_retries
+from purerec.data.store.database import Row
 from purerec.data.store.events import EventTables, StoredEvent
 from purerec.data.store.times import HOUR
 
@@ -16,8 +17,10 @@ FEEDBACK_KINDS = {"click": Kind.CLICK, "cart": Kind.CART, "purchase": Kind.PURCH
 _LINE_SCHEMA = pl.Schema({**FEEDBACK_FIELDS, "time": pl.Int64()})
 FEEDBACK_SCHEMA = pl.Schema(
     {**_LINE_SCHEMA, "list_price": pl.Float64(), "product_id": pl.String()}
-    | {"user_id": pl.String(), "placement": pl.String(), "items": pl.List(pl.String)}
+    | {"user_id": pl.String(), "placement": pl.String(), "experiment": pl.String(), "unit_id": pl.String()}
+    | {"items": pl.List(pl.String)}
 )
+_SLATE_COLUMNS = ("slate_id", "account", "time", "items", "placement", "holdout", "experiment", "unit_id")
 _SLATE_SCHEMA = pl.Schema({"placement": pl.String, "holdout": pl.Boolean, "items": pl.String})
 _UNIT_SCHEMA = pl.Schema(
     {"unit_id": pl.String, "arm": pl.String, "arm_share": pl.Float64, "holdout": pl.Boolean}
@@ -61,6 +64,11 @@ class StoredFeedback(NamedTuple):
     product_id: str | None = None
 
 
+def _slate_row(account: str, slate: ShownSlate) -> Row:
+    unit = (slate.unit.experiment, slate.unit.unit_id) if slate.unit else (None, None)
+    return slate.slate_id, account, slate.time, json.dumps(slate.items), slate.placement, slate.holdout, *unit
+
+
 class SlateTables(EventTables):
     def add_slates(self, slates: Sequence[ShownSlate]) -> None:
         """A slate that is stored already counts once. Of each unit of an experiment, the first slate is kept apart."""
@@ -68,12 +76,13 @@ class SlateTables(EventTables):
             accounts = self._accounts_at([(slate.user_id, slate.time) for slate in slates])
             kept = [(account, slate) for account, slate in zip(accounts, slates, strict=True) if account]
             kept.sort(key=lambda pair: pair[1].slate_id)  # Replicas that lock rows in one order cannot deadlock.
+            # The release before stored only the first four columns.
+            update = ", ".join(f"{name} = excluded.{name}" for name in _SLATE_COLUMNS[4:])
             self._db.insert(
                 "purerec_slates",
-                ("slate_id", "account", "time", "items", "placement", "holdout"),
-                [(s.slate_id, account, s.time, json.dumps(s.items), s.placement, s.holdout) for account, s in kept],
-                "(slate_id) DO UPDATE SET placement = excluded.placement, holdout = excluded.holdout "
-                "WHERE purerec_slates.placement IS NULL",
+                _SLATE_COLUMNS,
+                [_slate_row(account, slate) for account, slate in kept],
+                f"(slate_id) DO UPDATE SET {update} WHERE purerec_slates.placement IS NULL",
             )
             self._db.insert(
                 "purerec_answers",
@@ -138,11 +147,12 @@ class SlateTables(EventTables):
             self._db.insert("purerec_feedback", ("account", *StoredFeedback._fields), rows)
 
     def feedback_chunks(self, since: int = 0, purchases_only: bool = False) -> Iterator[pl.DataFrame]:
-        """The lines, retries included, with their slates' `user_id`, `placement` and `items` where those are kept."""
+        """The lines, retries included, each with what is still kept of its slate."""
         chunks = self._db.chunks(
             pl.Schema({**FEEDBACK_SCHEMA, "items": pl.String()}),
             f"SELECT id, {', '.join(f'f.{name}' for name in StoredFeedback._fields)}, COALESCE(s.account, f.account), "
-            "placement, items FROM purerec_feedback f LEFT JOIN purerec_slates s ON s.slate_id = f.slate_id "
+            "placement, experiment, unit_id, items "
+            "FROM purerec_feedback f LEFT JOIN purerec_slates s ON s.slate_id = f.slate_id "
             "WHERE f.time >= ? AND (event = 'purchase' OR NOT ?)",
             (since, purchases_only),
         )

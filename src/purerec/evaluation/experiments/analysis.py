@@ -1,5 +1,6 @@
 """What each arm of an experiment earned. docs/experiments.md is the manual."""
 
+from dataclasses import replace
 from datetime import timedelta
 
 import numpy as np
@@ -7,6 +8,7 @@ import polars as pl
 from scipy.special import chdtrc
 
 from purerec.data import Choices, Dataset, SlateLog, Source, read_log
+from purerec.data.ledger import Ledger
 from purerec.evaluation.attribution import Attribution
 from purerec.evaluation.experiments.first_slates import first_slates
 from purerec.evaluation.experiments.result import ArmResult, Comparison
@@ -16,10 +18,14 @@ from purerec.evaluation.outcomes import (
     OutcomeEvents,
     checked_settings,
     choices_for,
-    logged_outcomes,
-    read_outcomes,
+    feedback_notes,
+    first_time,
+    has_outcomes,
+    ledger_for,
+    logged_rewards,
+    read_export,
+    slate_responses,
 )
-from purerec.evaluation.visitors import read_merges
 from purerec.metrics import lift_intervals, ratio_interval
 from purerec.runtime.arrays import Floats
 from purerec.runtime.errors import InputError
@@ -38,12 +44,13 @@ def compare(
     columns: Choices | None = None,
     time_format: str | None = None,
     time_zone: str | None = None,
+    store: str | None = None,
 ) -> Comparison:
     """Compare the arms in `log`: a file, a frame or the service's folder.
 
         print(purerec.compare("purerec-log", "orders.csv"))
 
-    outcomes: the shop's events, and `items` its prices. Without them, only responses to the slates are compared.
+    outcomes: the shop's events, and `items` its prices. Those that were sent to the service count too, once each.
     earlier: the events from before the experiment, unless the outcomes hold them too. They narrow the intervals.
     metric: "value", the default where outcomes have prices, "margin", or "clicks" for the number of events.
     window: the days that count after each user's first assignment. By default, all that a quarter of users have had.
@@ -51,62 +58,118 @@ def compare(
     experiment: which one, where the log holds several. By default the latest.
     columns: roles of the log's columns, and with "outcomes." or "items." before them, of those tables'.
     time_zone: that of any times which name none, such as "America/Chicago".
+    store: the service's, where its folder does not lead to it.
 
     Returns a `Comparison`: a conclusion, each arm's mean and lift, and a check of the traffic split.
     """
     window = checked_settings(metric, window, time_zone)
     slates = read_log(log, ("user", "arm"), choices_for("", columns), time_format)
-    rows, label, notes = _one_experiment(slates, experiment)
-    rows = rows.sort("time", maintain_order=True) if "time" in slates else rows
-    users = rows.unique("user_id", keep="first", maintain_order=True)
-    if moved := rows.select("user_id", "arm").n_unique() - len(users):
+    given = outcomes is not None or items is not None
+    export = read_export(outcomes, items, columns, time_format) if given else None
+    ledger = ledger_for(log, slates, export, store, metric)
+    if slates.feedback is not None:
+        slates = ledger.people.known_in(slates, export.users["user_id"] if export else None)
+    return compare_arms(
+        slates,
+        ledger,
+        earlier=None if earlier is None else read_export(earlier, items, columns, time_format),
+        metric=metric,
+        window=window,
+        control=control,
+        experiment=experiment,
+        time_zone=time_zone,
+    )
+
+
+def compare_arms(
+    log: SlateLog,
+    ledger: Ledger,
+    *,
+    earlier: Dataset | None = None,
+    metric: Metric | None = None,
+    window: timedelta | None = None,
+    control: str | None = None,
+    experiment: str | None = None,
+    time_zone: str | None = None,
+) -> Comparison:
+    """`compare`, once all has been read. Of the log it needs each unit's first slate."""
+    if log.rows.is_empty():
+        raise InputError(f"{log.name} has only slates for placeholders such as 'guest'. Send an id for each visitor.")
+    rows, label, notes = _one_experiment(log, experiment)
+    rows = rows.sort("time", maintain_order=True) if "time" in log else rows
+    users = rows.unique("unit_id", keep="first", maintain_order=True).with_columns(user_id="unit_id")
+    if moved := rows.select("unit_id", "arm").n_unique() - len(users):
         notes.append(f"{moved:,} times a user appears in a second arm. Each counts in their first.")
-    split_p_value = _split_p_value(users)
-    window_days, on_slates = None, None
-    if outcomes is None:
+    split_p_value, since = _split_p_value(users), first_time(log, users)
+    window_days, on_slates, responses_only = None, None, not has_outcomes(ledger, since)
+    if responses_only:
         if earlier is not None:
             raise InputError("Earlier events foretell later ones, and not feedback. Give those with --outcomes too.")
-        rewards, metric, on_outcomes = logged_outcomes(slates, rows, metric)
-        totals = rows.select("user_id", amount=rewards).group_by("user_id").sum()
-        users = users.join(totals, on="user_id", maintain_order="left")
-        users = users.with_columns(adjusted="amount")
-        if "holdout" in slates and users["holdout"].any():
-            users = users.filter(~pl.col("holdout"))
-            notes.append("The holdout has no slates to respond to. For the lift over it, give events with --outcomes.")
-        control = _control(users, control, slates.name)
+        users, metric, on_outcomes = _responses(log, rows, users, ledger, metric, is_asked_for=bool(metric or control))
+        control = _control(users, control, log.name)
     else:
-        control = _control(users, control, slates.name)
-        events = read_outcomes(outcomes, items, metric, columns, time_format)
-        merges, on_merges = read_merges(log)
-        later = past = Attribution.of(slates, users, events, time_zone).by_assignment(merges).checked(slates.name)
+        control = _control(users, control, log.name)
+        units = users.select("unit_id", time=pl.col("time").dt.epoch("us") if "time" in log else 0)
+        events = OutcomeEvents.in_ledger(ledger, metric, since, units, prefix="outcomes.")
+        later = past = Attribution.of(log, users, events, time_zone).by_assignment().checked(log.name)
         if earlier is not None:
-            before = read_outcomes(earlier, items, events.metric, columns, time_format)
-            past = _history(slates, users, before, events, time_zone)
-        metric, on_outcomes = events.metric, [*events.notes, *later.notes, *on_merges]
+            past = _history(log, users, OutcomeEvents.of(earlier, events.metric, "outcomes."), events, time_zone)
+        metric, on_outcomes = events.metric, [*events.notes, *later.notes]
         on_outcomes += later.notes_on_open_windows(window, 1 - MIN_FOLLOWED) if window else []
-        first = first_slates(slates, users, events.events)
+        first = first_slates(log, users, events.events)
         users, days = _spending(users, later, past, window, first and first.on_candidates)
-        window_days = days if "time" in slates and "time" in events.events.columns else None
+        users = users.join(later.totals(), on="user_id", how="left", maintain_order="left")
+        window_days = days if "time" in log and "time" in events.events.columns else None
         if first and _is_holdout(users, control) and users["arm"].n_unique() > 1:
             own, _ = _spending(users, later.on_items(first.pairs), past.on_items(first.pairs), window, first.on_slate)
             together = pl.when(pl.col("arm") == control).then("arm").otherwise(pl.lit("on the slates' own items"))
-            on_slates = arm_results(own.with_columns(together).drop("arm_share", strict=False), control)[0][0]
-        if "time" in slates and not (past.events["time"] < past.rows["opens"].min()).any():
+            own = own.with_columns(together).drop("arm_share", "count", "total", strict=False)
+            on_slates = arm_results(own, control)[0][0]
+        if "time" in log and not (past.events["time"] < past.rows["opens"].min()).any():
             notes.append("For narrower intervals, give the events from before the experiment with --earlier.")
     arms, overall = arm_results(users, control)
     spread, left = users.select(pl.col("amount", "adjusted").var()).row(0)
     return Comparison(
         experiment=label,
         metric=metric,
+        responses_only=responses_only,
         control=control,
         arms=arms,
         overall=overall,
         on_slates=on_slates,
         window_days=window_days,
-        variance_removed=1 - left / spread if spread else 0.0,
+        variance_removed=max(1 - left / spread, 0.0) if spread and not np.isclose(left, spread) else 0.0,
         split_p_value=split_p_value,
-        notes=(*slates.notes, *on_outcomes, *notes),
+        notes=(*log.notes, *on_outcomes, *notes),
     )
+
+
+def _responses(
+    log: SlateLog, rows: pl.DataFrame, users: pl.DataFrame, ledger: Ledger, metric: Metric | None, is_asked_for: bool
+) -> tuple[pl.DataFrame, Metric, list[str]]:
+    """The `users` who were shown slates, with the `amount` of their responses to them; the metric; and notes."""
+    shown = users.filter(~pl.col("holdout")) if "holdout" in log else users
+    has_holdout = len(shown) < len(users)
+    if log.feedback is None:
+        reward, metric = logged_rewards(log, metric)
+        responses, notes = rows.select("unit_id", reward), []
+    elif has_holdout and not (is_asked_for and shown["arm"].n_unique() > 1):
+        raise InputError(
+            f"What the slates added cannot be told from {log.name} alone: it has no purchases since they began, but "
+            "for feedback, which a holdout cannot give. Give the shop's orders with --outcomes FILE, or send them to "
+            "/v1/events. To compare only the responses to two arms' slates, add --metric clicks."
+        )
+    else:
+        metric, notes = metric or "clicks", feedback_notes(ledger, log)
+        responses = slate_responses(ledger, metric)
+        if "experiment" in log and not rows["experiment"].has_nulls():
+            responses = responses.filter(experiment=rows["experiment"][0])
+    if has_holdout:
+        notes.append("The holdout has no slates to respond to. For the lift over it, give events with --outcomes.")
+    sums = responses.group_by("unit_id").agg(amount=pl.sum("reward"), count=(pl.col("reward") != 0).sum())
+    shown = shown.join(sums, on="unit_id", how="left", maintain_order="left")
+    amount = pl.col("amount").fill_null(0.0)
+    return shown.with_columns(amount, adjusted=amount, total=amount), metric, notes
 
 
 def _spending(
@@ -115,7 +178,9 @@ def _spending(
     """`users` with their `amount` and that amount `adjusted`, and the window's days."""
     amount, followed, days = follow_up(later, window)
     known = np.column_stack([earlier_spending(past.rows, past.events), *([] if predicted is None else [predicted])])
-    return users.with_columns(amount=amount, adjusted=adjusted(amount, known, followed)), days
+    # What counts for two users raises every arm's mean alike, so it is taken off them all.
+    repeated = follow_up(replace(later, events=later.events.filter("repeat")), window).amount.mean()
+    return users.with_columns(amount=amount, adjusted=adjusted(amount, known, followed) - repeated), days
 
 
 def _is_holdout(users: pl.DataFrame, arm: str) -> bool:
@@ -172,7 +237,8 @@ def _control(users: pl.DataFrame, wanted: str | None, log_name: str) -> str:
 def arm_results(users: pl.DataFrame, control: str) -> tuple[tuple[ArmResult, ...], ArmResult | None]:
     """Each arm's result, with the control's last, and that of the others together where the control is a holdout.
 
-    `users` has a row for each: `user_id`, `arm`, `amount`, that amount `adjusted`, and perhaps `arm_share`.
+    `users` has a row for each: `user_id`, `arm`, `amount`, that amount `adjusted`, and perhaps `arm_share`, and
+    the `count` and `total` of their events.
     """
     arms = {name: arm for (name,), arm in users.sort("arm", "user_id").group_by("arm", maintain_order=True)}
     baseline = arms.pop(control)
@@ -184,7 +250,9 @@ def arm_results(users: pl.DataFrame, control: str) -> tuple[tuple[ArmResult, ...
             (None, None) if arm is baseline else lift_intervals(arm["adjusted"], baseline["adjusted"], unseen=unseen)
         )
         shares = arm.unique("arm").get_column("arm_share", default=pl.Series([None]))
-        return ArmResult(name, len(arm), None if shares.has_nulls() else float(shares.sum()), mean, *lifts)
+        count, total = (arm.get_column(name, default=pl.Series([0])).sum() for name in ("count", "total"))
+        share = None if shares.has_nulls() else float(shares.sum())
+        return ArmResult(name, len(arm), share, mean, lifts[0], lifts[1], count=int(count), total=float(total))
 
     several = len(arms) > 1 and _is_holdout(users, control)
     overall = result("all but the holdout", pl.concat(arms.values())) if several else None

@@ -13,7 +13,10 @@ _SPLIT_ALARM = 0.001
 
 @dataclass(frozen=True)
 class ArmResult:
-    """`mean` is per assigned user, and `share` is as planned. Lifts are over the control arm, which has none."""
+    """`mean` is per assigned user, and `share` is as planned. Lifts are over the control arm, which has none.
+
+    count, total: the arm's purchases or other events since its users were assigned, and their plain sum.
+    """
 
     name: str
     users: int
@@ -21,12 +24,15 @@ class ArmResult:
     mean: Interval
     lift: Interval | None
     relative_lift: Interval | None
+    count: int = 0
+    total: float = 0.0
 
 
 @dataclass(frozen=True)
 class Comparison:
     """Made by `purerec.compare`. Print it, call `to_dict`, or give it to `purerec.write_report`.
 
+    responses_only: only the responses to slates were compared, which says nothing of what the slates add.
     overall: all the other arms together, where there are several and the control is a holdout.
     on_slates: the same, counting only the items of each user's first slate, or of the one that a holdout user would
         have had. None where the log lacks those.
@@ -38,6 +44,7 @@ class Comparison:
 
     experiment: str | None
     metric: Metric
+    responses_only: bool
     control: str
     arms: tuple[ArmResult, ...]
     overall: ArmResult | None
@@ -59,7 +66,13 @@ class Comparison:
 
     @property
     def measure(self) -> str:
-        return METRIC_NAMES[self.metric]
+        if not self.responses_only:
+            return METRIC_NAMES[self.metric]
+        return "responses to slates" if self.metric == "clicks" else f"{METRIC_NAMES[self.metric]} credited to slates"
+
+    @property
+    def total_format(self) -> str:
+        return ",.0f" if self.metric == "clicks" else ",.2f"
 
     @property
     def rows(self) -> list[ArmResult]:
@@ -77,7 +90,8 @@ class Comparison:
             return "No conclusion can be drawn, because the arms do not have their planned shares of the users."
         if len(self.arms) == 1:
             return f"The log has only the arm {self.control!r}, so there is nothing to compare it with."
-        return " ".join(map(self._sentence, [self.overall] if self.overall else self.arms[:-1]))
+        caveat = ["This does not show what the slates add to sales."] * self.responses_only
+        return " ".join([*map(self._sentence, [self.overall] if self.overall else self.arms[:-1]), *caveat])
 
     def _sentence(self, arm: ArmResult) -> str:
         assert arm.lift and arm.relative_lift
@@ -123,7 +137,7 @@ class Comparison:
         return jsonable(vars(self) | derived)
 
     def __str__(self) -> str:
-        header = ("arm", f"lift over {self.control}", "relative lift", "mean", "users")
+        header = ("arm", f"lift over {self.control}", "relative lift", "mean", "users", "in all")
         rows = [
             (
                 arm.name,
@@ -131,6 +145,7 @@ class Comparison:
                 interval_text(arm.relative_lift, "+.1%") if arm.relative_lift else "",
                 format(arm.mean.value, self.number_format),
                 f"{arm.users:,}",
+                format(arm.total, self.total_format),
             )
             for arm in self.rows
         ]

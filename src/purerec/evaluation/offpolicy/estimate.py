@@ -21,8 +21,19 @@ from purerec.evaluation.offpolicy.estimators import (
     widened_for_delays,
 )
 from purerec.evaluation.offpolicy.targets import Matched, ModelTarget, match_target
-from purerec.evaluation.outcomes import Metric, checked_settings, choices_for, logged_outcomes, read_outcomes
-from purerec.evaluation.visitors import read_merges
+from purerec.evaluation.outcomes import (
+    Metric,
+    OutcomeEvents,
+    checked_settings,
+    choices_for,
+    feedback_notes,
+    first_time,
+    has_outcomes,
+    ledger_for,
+    logged_rewards,
+    read_export,
+    slate_responses,
+)
 from purerec.metrics import Interval
 from purerec.recommender import Model, Plan, PlanKeywords, load, served_placements
 from purerec.recommender.storage import MANIFEST
@@ -95,6 +106,7 @@ def estimate(
     columns: Choices | None = None,
     time_format: str | None = None,
     time_zone: str | None = None,
+    store: str | None = None,
     k: int | None = None,
     **settings: Unpack[PlanKeywords],
 ) -> Estimate:
@@ -108,6 +120,7 @@ def estimate(
         and context. `placement=` keeps to the slates of one.
     outcomes: the shop's events, and `items` its prices, in place of the log's own clicks. An event counts once, for the
         latest impression of its item to its user in the `window` before it: days, by default the model's horizon or 7.
+    store: the service's, where its folder does not lead to it. Its events count as outcomes too.
     time_zone: that of any times which name none, such as "America/Chicago".
     metric: "clicks", which is any response to the item and the default, "value" or "margin".
     clip: the largest weight allowed. It trades variance for bias, so the default is none.
@@ -126,16 +139,25 @@ def estimate(
     placement = target.settings.placement if isinstance(target, Plan) else settings.pop("placement", None)
     policy = _policy(target, k, settings, choices_for("target", columns))
     whole, slates = slates, _in_placement(slates, placement, policy)
-    if outcomes is None:
-        reward, metric, notes = logged_outcomes(whole, slates.rows, metric)
-        rewards = reward.to_frame("reward")
-    else:
-        events = read_outcomes(outcomes, items, metric or "clicks", columns, time_format)
+    given = outcomes is not None or items is not None
+    export = read_export(outcomes, items, columns, time_format) if given else None
+    ledger, since = ledger_for(log, whole, export, store, metric or "clicks"), first_time(whole, whole.rows)
+    # Feedback says best which slate a click was on.
+    by_feedback = outcomes is None and metric in (None, "clicks") and len(ledger.feedback) > 0
+    if has_outcomes(ledger, since) and not by_feedback:
+        events = OutcomeEvents.in_ledger(ledger, metric or "clicks", since, prefix="outcomes.")
         window = window or (policy.model.horizon if isinstance(policy, ModelTarget) else None) or _DEFAULT_WINDOW
-        (merges, notes), metric = read_merges(log), events.metric
-        timed = Attribution.of(slates, slates.rows, events, time_zone).by_account(merges).checked(slates.name)
-        notes += [*events.notes, *timed.notes, *timed.notes_on_open_windows(window)]
+        timed = Attribution.of(slates, slates.rows, events, time_zone).by_account(ledger.people).checked(slates.name)
+        metric, notes = events.metric, [*events.notes, *timed.notes, *timed.notes_on_open_windows(window)]
         rewards = timed.credited(window).select(pl.all().clip(upper_bound=1) if metric == "clicks" else pl.all())
+    elif whole.feedback is None:
+        reward, metric = logged_rewards(whole, metric)
+        rewards, notes = slates.rows.select(reward), []
+    else:
+        metric, notes = metric or "clicks", feedback_notes(ledger, whole)
+        responses = slate_responses(ledger, metric).select("slate_id", "item_id", "reward")
+        rewards = slates.rows.join(responses, on=["slate_id", "item_id"], how="left", maintain_order="left")
+        rewards = rewards.select(pl.col("reward").fill_null(0.0))
     matched = match_target(slates, slates.rows.with_columns(rewards).filter(shown), policy, metric)
     return summarise(matched, metric, clip, [*slates.notes, *notes, *matched.notes, *_notes_on_leaks(slates, policy)])
 

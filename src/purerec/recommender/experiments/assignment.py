@@ -1,6 +1,6 @@
 """From every arm's policies for some users to the rows of the slate log."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache, cached_property, partial
@@ -130,14 +130,18 @@ class Assignment:
     horizon_days: float | None
 
     def log_rows(
-        self, user_ids: pl.Series | list[str], policies: list[ArmPolicy], contexts: list[str | None] | None = None
+        self,
+        user_ids: pl.Series | list[str],
+        policies: list[ArmPolicy],
+        contexts: list[str | None] | None = None,
+        unit_ids: Sequence[str] | None = None,
     ) -> "LogRows":
-        """Each user's slate from their arm, in order, or one row with no item."""
+        """Each user's slate from their arm, in order, or one row with no item. `unit_ids` choose the arms."""
         ids = list(user_ids)
-        arms = [self.arms.arm_of(user_id) for user_id in ids]
+        arms = [self.arms.arm_of(unit_id) for unit_id in unit_ids or ids]
         seeds = self.seed if isinstance(self.seed, list) else [self.seed] * len(ids)
         numbers = {policy.arm: number for number, policy in enumerate(policies)}
-        drawn_from = [numbers[self.arms.showing_arm_of(user_id).name] for user_id in ids]
+        drawn_from = [numbers[self.arms.showing_arm_of(unit_id).name] for unit_id in unit_ids or ids]
         uniforms, slates = np.empty(len(ids)), []
         for user, (user_id, seed, arm) in enumerate(zip(ids, seeds, arms, strict=True)):
             # A holdout's slate has no contents, so its id owes nothing to the request.

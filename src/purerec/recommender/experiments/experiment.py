@@ -81,10 +81,13 @@ class Experiment(Recommender):
         others = {plan.model for plan in self.plans.values()} - {self.model}
         return {self.model: own} | {one: ResolvedQuery.of(one, query._replace(user=own.user_ids)) for one in others}
 
-    def assign(self, queries: Sequence[ByModel], time: Time = None) -> LogRows:
-        """A slate for each of a server's queries, which does not depend on the others. See `ResolvedQuery.concat`."""
+    def assign(self, queries: Sequence[ByModel], time: Time = None, unit_ids: Sequence[str] | None = None) -> LogRows:
+        """A slate for each of a server's queries, which does not depend on the others. See `ResolvedQuery.concat`.
+
+        unit_ids: the id that chooses each one's arm, where that is not always the user's own.
+        """
         together = {model: ResolvedQuery.concat([query[model] for query in queries]) for model in queries[0]}
-        return self._log_rows(together, 0, len(queries), time)
+        return self._log_rows(together, 0, len(queries), time, unit_ids)
 
     def costs(self) -> pl.DataFrame:
         """What the arms are predicted to earn, on a sample of users: `Experiment(model, "recommended").costs()`.
@@ -134,12 +137,14 @@ class Experiment(Recommender):
         days = self.model.horizon / timedelta(days=1) if self.model.horizon else None
         return Assignment(self.arms, self.fingerprint, seed, moment_of(time), self._placements, days)
 
-    def _log_rows(self, resolved: ByModel, start: int, stop: int, time: Time) -> LogRows:
+    def _log_rows(
+        self, resolved: ByModel, start: int, stop: int, time: Time, unit_ids: Sequence[str] | None = None
+    ) -> LogRows:
         own = resolved[self.model]
         assert own.seed is not None
         user_ids = own.user_ids if stop - start == len(own.rows) else own.user_ids[start:stop]
         policies = self._solve(resolved, start, stop)
-        return self.assignment(own.seed, time).log_rows(user_ids, policies, own.logged_contexts(start, stop))
+        return self.assignment(own.seed, time).log_rows(user_ids, policies, own.logged_contexts(start, stop), unit_ids)
 
     def _solve(self, resolved: ByModel, start: int, stop: int) -> list[ArmPolicy]:
         finders = {name: self.plans[name] for name in self._finders}

@@ -1,9 +1,11 @@
 """From a fitted response to a model: its placements, its lift, its Gaussians and its display model."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from purerec.data.ledger import RecentOrders
+from purerec.data.store import StorePosition
 from purerec.policy import Display
 from purerec.recommender.catalogue import Catalogue
 from purerec.recommender.fitted import Objective
@@ -33,6 +35,8 @@ class Assembly:
     seed: int
     measured: Measured
     lift_priors: dict[str, LiftPrior]
+    store_positions: list[StorePosition] = field(default_factory=list)
+    recent_orders: RecentOrders | None = None
 
     def model(self, fitted: FittedResponse, names: NameTerms) -> Model:
         placements, _ = fit_placements(self.timeline, fitted.responder.snapshot, names, self.seed, lambda cases: None)
@@ -44,6 +48,8 @@ class Assembly:
                 lift_priors=self.lift_priors,
                 lift=self.measured.lift,
                 log_problems=self.measured.problems,
+                store_positions=self.store_positions,
+                recent_orders=self.recent_orders,
             )
             return replace(model, fingerprint=fingerprint(model))
 

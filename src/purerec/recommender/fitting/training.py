@@ -135,6 +135,8 @@ def fit(
             seed=seed,
             measured=measured,
             lift_priors={name: one.prior for name, one in response_definitions(signal).items() if one.prior},
+            store_positions=list(data.positions),
+            recent_orders=data.orders,
         )
         with compile_ahead(partial(warm_up_solver, 1 + signal.funnel)):
             names = name_terms(timeline.dataset.items["name"])

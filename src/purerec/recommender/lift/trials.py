@@ -67,7 +67,7 @@ def slates_of(log: SlateLog, dataset: Dataset, merges: Mapping[str, str], runnin
     the arms have their shares of the users, and `reach` is the share that is not held out.
     """
     slates = log.rows.group_by("slate_id", maintain_order=True).agg(
-        pl.col("user_id", "time", "experiment", "arm", "arm_share", "holdout", "placement").first(),
+        pl.col("user_id", "unit_id", "time", "experiment", "arm", "arm_share", "holdout", "placement").first(),
         pl.col("candidates").drop_nulls().first()
         if "candidates" in log
         else pl.lit(None, pl.String).alias("candidates"),
@@ -76,10 +76,10 @@ def slates_of(log: SlateLog, dataset: Dataset, merges: Mapping[str, str], runnin
     ids = pl.concat([dataset.users["user_id"], account.sort()]).unique(maintain_order=True)
     slates = slates.with_columns(
         user=account.replace_strict(ids, pl.int_range(len(ids), eager=True)),
-        first=(pl.col("time") == pl.col("time").min().over("experiment", "user_id"))
+        first=(pl.col("time") == pl.col("time").min().over("experiment", "unit_id"))
         & ~pl.col("experiment").is_in(list(running)),
     )
-    arms = slates.group_by("experiment", "arm").agg(pl.col("arm_share", "holdout").first(), n=pl.n_unique("user_id"))
+    arms = slates.group_by("experiment", "arm").agg(pl.col("arm_share", "holdout").first(), n=pl.n_unique("unit_id"))
     due = pl.col("arm_share") * pl.col("n").sum()
     splits = arms.group_by("experiment").agg(
         reach=1 - pl.col("arm_share").filter("holdout").sum(),

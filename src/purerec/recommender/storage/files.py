@@ -36,6 +36,7 @@ _ERASED = "erased.txt"  # the digests of users whom no model here may hold
 _UNFINISHED = re.compile(r"parts-[0-9a-f]{32}|\.(manifest\.json|previous(-\d)?\.json|erased\.txt)\.\w+")
 
 Result = TypeVar("Result")
+_USER_TABLES = {"catalogue.users.parquet", "recent_orders.lines.parquet"}
 
 
 @dataclass(frozen=True)
@@ -215,8 +216,9 @@ def _holding(folder: Path, digests: Collection[str]) -> dict[str, _Manifest | No
     for name in (MANIFEST, *_earlier(folder)):
         try:
             manifest = _Manifest.read(folder, name)
-            users = pl.read_parquet(manifest.checked_file("catalogue.users.parquet"), glob=False)
-            holders |= {name: manifest} if erased_among(users["user_id"], digests) else {}
+            for table in _USER_TABLES & manifest.body["checksums"].keys():
+                users = pl.read_parquet(manifest.checked_file(table), columns=["user_id"], glob=False)
+                holders |= {name: manifest} if erased_among(users["user_id"].unique(), digests) else {}
         except ModelError:
             if name == MANIFEST:
                 raise

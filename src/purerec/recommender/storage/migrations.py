@@ -51,6 +51,7 @@ def _from_version_1(model: Record) -> None:
 
 
 def _from_version_2(model: Record) -> None:
+    model["store_positions"], model["recent_orders"] = {}, None
     model["responder"]["snapshot"]["guests"] = None
     model["responder"]["snapshot"]["content"]["learnt"] = False
     empty = np.empty(0, np.float32)

@@ -14,6 +14,8 @@ import numpy as np
 import polars as pl
 
 from purerec import response
+from purerec.data.ledger import RecentOrders
+from purerec.data.store import StorePosition
 from purerec.policy import Display
 from purerec.recommender import lift
 from purerec.recommender.catalogue import Catalogue
@@ -148,6 +150,8 @@ MODEL = record(
     FittedModel,
     *("objective", "closures", "placement_arrays", "influences", "log_problems", "fingerprint"),
     end=TIME,
+    store_positions=in_order(record(StorePosition, "store_id", "event", "received")),
+    recent_orders=record(RecentOrders, "lines", "since", "zoned"),
     horizon=Codec(timedelta.total_seconds, lambda seconds: timedelta(seconds=seconds)),
     catalogue=record(Catalogue, "users", "items"),
     responder=RESPONDER,

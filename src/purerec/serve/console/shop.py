@@ -1,12 +1,13 @@
 """The console's own copy of what is in service. It follows the server's files and store, and writes to neither."""
 
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 from time import monotonic
 from typing import NamedTuple
 
 from purerec.data.store import Store, store_location
-from purerec.recommender import Arm, Plan, Query
+from purerec.recommender import Arm, Model, Plan, Query
 from purerec.runtime.errors import PurerecError
 from purerec.serve.config import ServeConfig
 from purerec.serve.deploying import Deployment, PlanKey, Reloader
@@ -62,10 +63,10 @@ class Served:
         body = RecommendRequest.model_validate(given | {"placement": placement})
         request = SlateRequest(body, deployment, key, deployment.plans(key))
         recalled = self._reader.recall(request)
-        arm = arm or arms.showing_arm_of(recalled.account)
+        arm = arm or arms.showing_arm_of(recalled.unit_id)
         plan = request.plans.experiment.plans[arm.name]
         query = self._reader.query(request, recalled, plan.model)
-        return Visit(recalled.account, arm, arms.arm_of(recalled.account).holdout, plan, query)
+        return Visit(recalled.account, arm, arms.arm_of(recalled.unit_id).holdout, plan, query)
 
     def _key(self, placement: str) -> PlanKey:
         return PlanKey(self.deployment.inputs.config.k, placement)
@@ -78,6 +79,18 @@ class Shop:
         self.config, self._location = config, store_location(log, store)
         self._served: Served | None = None
         self._fault: str | None = None
+
+    @cached_property
+    def store(self) -> Store:
+        return Store(self._location, create=False)
+
+    @property
+    def model(self) -> Model | None:
+        return self._served.deployment.model if self._served else None
+
+    @property
+    def is_loading(self) -> bool:
+        return not (self._served or self._fault)
 
     @property
     def served(self) -> Served:
@@ -92,7 +105,7 @@ class Shop:
         if not (served := self._served):
             started = monotonic()
             try:
-                self._served = Served(self.config, Store(self._location, create=False))
+                self._served = Served(self.config, self.store)
             except Exception as error:  # Whatever a bad file sets off, the pages must say so.
                 self._fault = str(error) if isinstance(error, PurerecError | OSError) else repr(error)
                 return _POLL_SECONDS + _REST * (monotonic() - started)

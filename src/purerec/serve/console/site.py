@@ -9,11 +9,11 @@ from typing import Any
 from purerec.data.store import StoreError
 from purerec.runtime.errors import PurerecError
 from purerec.serve.config import ServeConfig
+from purerec.serve.console.figures import Figures
 from purerec.serve.console.pages import FILTERS, ExperimentsPage, ItemsPage, OverviewPage, RulesPage, SlatePage
 from purerec.serve.console.request import PageAnswer, PageRequest
 from purerec.serve.console.shop import NotReadyError, Shop
 from purerec.serve.console.simulation import MARKER
-from purerec.serve.console.summary import LogSummary
 from purerec.serve.console.templating import load_templates
 
 _logger = logging.getLogger(__name__)
@@ -22,28 +22,28 @@ _RETRY_SECONDS = 5
 
 
 class Site:
-    """It follows the log and the shop from threads of its own, until `close`."""
+    """It follows the shop from threads of its own, until `close`."""
 
     def __init__(self, config: ServeConfig, log: Path, store: str | None) -> None:
-        shop, self._summary, self._log = Shop(config, log, store), LogSummary(log), log
+        shop, self._log = Shop(config, log, store), log
+        figures = Figures(shop, log)
         self._rules = RulesPage(shop)
         self._pages: dict[str, Callable[[PageRequest], dict[str, Any]]] = {
-            "": OverviewPage(shop, self._summary).content,
+            "": OverviewPage(shop, figures).content,
             "slate": SlatePage(shop).content,
-            "items": ItemsPage(shop, self._summary).content,
+            "items": ItemsPage(shop, figures).content,
             "rules": self._rules.content,
-            "experiments": ExperimentsPage(shop, self._summary).content,
+            "experiments": ExperimentsPage(shop, figures).content,
         }
         self._templates = load_templates(**FILTERS)
         self._closed = threading.Event()
-        for task in (self._summary.read, shop.keep_up, shop.listen):
+        for task in (shop.keep_up, shop.listen):
             threading.Thread(target=self._repeat, args=(task,), daemon=True).start()
 
     def close(self) -> None:
         self._closed.set()
 
     def page(self, request: PageRequest) -> PageAnswer:
-        self._summary.may_read.clear()  # Each of a page's queries would otherwise wait for a block of the log.
         try:
             if request.page == "rules" and (address := self._rules.take_form(request)):
                 return PageAnswer(303, address)
@@ -57,8 +57,6 @@ class Site:
         except Exception:
             _logger.exception("The console's page %r failed", request.page)
             return self._message(500, request, "This page failed", "The server's standard error says why.")
-        finally:
-            self._summary.may_read.set()
 
     def _message(self, status: int, request: PageRequest, heading: str, text: str, busy: bool = False) -> PageAnswer:
         return self._render(status, "message.html", request, heading=heading, text=text, busy=busy)
@@ -67,8 +65,7 @@ class Site:
         shared = {
             "page": request.page,
             "signed_in": request.signed_in,
-            "faults": [*request.faults.values(), *filter(None, [self._summary.fault])],
-            "progress": self._summary.progress,
+            "faults": list(request.faults.values()),
             "simulated": (self._log / MARKER).exists(),
         }
         return PageAnswer(status, self._templates.get_template(template).render(shared | content, request=request))

@@ -1,4 +1,4 @@
-"""One version of what is served: the files, the stock and what the service has heard, with their plans."""
+"""One version of what is served: the files, the stock and the live state, with their plans."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -30,8 +30,8 @@ from purerec.recommender import (
 from purerec.runtime.errors import InputError
 from purerec.serve.deploying.plans import PlanCache, PlanKey, Plans
 from purerec.serve.deploying.sources import Inputs, Watched
-from purerec.serve.history import log_start, near_the_end
-from purerec.serve.live import Heard
+from purerec.serve.history import log_start, without_long_gap
+from purerec.serve.live import LiveState
 from purerec.serve.stock import StockList
 
 _SIZES_CARRIED_OVER = 8
@@ -57,11 +57,15 @@ class Deployment:
     """Any number of threads may use it at once. What `previous` has worked out and still holds is reused."""
 
     def __init__(
-        self, inputs: Inputs, stock: Mapping[Watched, StockList], heard: Heard, previous: "Deployment | None" = None
+        self,
+        inputs: Inputs,
+        stock: Mapping[Watched, StockList],
+        live_state: LiveState,
+        previous: "Deployment | None" = None,
     ) -> None:
-        self.inputs, self.heard, self.in_force = inputs, heard, inputs.in_force()
+        self.inputs, self.live_state, self.in_force = inputs, live_state, inputs.in_force()
         self.stock = {file: stock[file] for file in inputs.stock_files}
-        self._stages = {model: _staged(model, heard, previous) for model in inputs.models.values()}
+        self._stages = {model: _staged(model, live_state, previous) for model in inputs.models.values()}
         self.model = self._model_of(None)
         # Exposure prices take a pass over users, and a few changed items hardly move them. Steering does the rest.
         same_files = (
@@ -201,12 +205,12 @@ def _placement_of(arm: Arm, key: PlanKey) -> str:
     return arm.settings.get("placement", key.placement) if PLACEMENTS[key.placement].context_items else key.placement
 
 
-def _staged(fitted: Model, heard: Heard, previous: Deployment | None) -> _Stages:
-    old, was = (previous._stages.get(fitted), previous.heard) if previous else (None, heard)
-    erased = old.erased if old and was.erasures is heard.erasures else without_users(fitted, heard.erasures)
-    same = old and old.erased is erased and was.items is heard.items
-    restocked = old.restocked if old and same else with_items(erased, heard.items)
-    if heard.events is None:
+def _staged(fitted: Model, live_state: LiveState, previous: Deployment | None) -> _Stages:
+    old, was = (previous._stages.get(fitted), previous.live_state) if previous else (None, live_state)
+    erased = old.erased if old and was.erasures is live_state.erasures else without_users(fitted, live_state.erasures)
+    same = old and old.erased is erased and was.items is live_state.items
+    restocked = old.restocked if old and same else with_items(erased, live_state.items)
+    if live_state.events is None:
         return _Stages(fitted, erased, restocked, restocked)
-    events = heard.events.with_columns(time=near_the_end(fitted, heard.events["time"].to_numpy()))
+    events = live_state.events.with_columns(time=without_long_gap(fitted, live_state.events["time"].to_numpy()))
     return _Stages(fitted, erased, restocked, with_trends(restocked, events))

@@ -68,7 +68,7 @@ class Reloader:
     def check_stock(self) -> None:
         """Take up the stock files likewise. It waits for no model and no plan."""
         deployment = self.current
-        for file in dict(self._faults).keys() - deployment.stock.keys() - {"files", "heard", "shortfall"}:
+        for file in dict(self._faults).keys() - deployment.stock.keys() - {"files", "live", "shortfall"}:
             self._note(file, None)
         for file, stamp in self._settled({file: file.stamp() for file in deployment.stock}).items():
             if stamp != self._stock_stamps[file]:
@@ -84,18 +84,18 @@ class Reloader:
                     self._metrics.reloads.labels("done").inc()
 
     def refresh(self) -> None:
-        """Plan again for the stock, the date and what was heard. It then rests as long, to leave time for requests."""
+        """Plan again for the stock, the date and the live state. It then rests as long, to leave time for requests."""
         started = monotonic()
         with self._building:
             if started - self._retired_at >= _RETIRED_SECONDS:
                 self._retired = None
-            if self._built_for == (wanted := (self.stock, self._live.heard, self._in_force)):
+            if self._built_for == (wanted := (self.stock, self._live.state, self._in_force)):
                 return
             try:
                 self._deploy(self.current.inputs, self.current)
             except Exception as error:
                 self._built_for = wanted
-                self._note("heard", error)
+                self._note("live", error)
         sleep(monotonic() - started)
 
     def _settled(self, stamps: Mapping[Watched, Stamp]) -> dict[Watched, Stamp]:
@@ -138,14 +138,14 @@ class Reloader:
                     contents.value.flags(inputs.models[self._config.model])
                     read[file] = contents
         lists = {file: contents.value for file, contents in read.items()}
-        stock, heard, unusable = {**self.stock, **lists}, self._live.heard, None
+        stock, live_state, unusable = {**self.stock, **lists}, self._live.state, None
         try:
-            deployment = Deployment(inputs, stock, heard, previous)
+            deployment = Deployment(inputs, stock, live_state, previous)
         except PurerecError as error:
-            if not heard.items or (previous and inputs is not previous.inputs):
+            if not live_state.items or (previous and inputs is not previous.inputs):
                 raise
             # Changes to items that the rules cannot be read with must stop neither a start nor an erasure.
-            usable = replace(heard, items=previous.heard.items if previous else {})
+            usable = replace(live_state, items=previous.live_state.items if previous else {})
             deployment, unusable = Deployment(inputs, stock, usable, previous), error
         deployment.warm(previous)
         self._restock(lists)
@@ -154,9 +154,9 @@ class Reloader:
             self._note(file, None)
         self.current, self._in_force = deployment, deployment.in_force
         self._retired, self._retired_at = previous, monotonic()
-        self._built_for = stock, heard, deployment.in_force
+        self._built_for = stock, live_state, deployment.in_force
         self._metrics.loaded.set_to_current_time()
-        self._note("heard", unusable)
+        self._note("live", unusable)
         self._note("shortfall", deployment.usual.shortfall)
 
     def _restock(self, listed: Mapping[Watched, StockList]) -> None:

@@ -10,11 +10,11 @@ from purerec import defaults
 from purerec.evaluation import ArmResult
 from purerec.runtime.errors import InputError
 from purerec.serve.console.background import Background
-from purerec.serve.console.pages.outcomes import Analysis, analyse
+from purerec.serve.console.comparison import Analysis, analyse
+from purerec.serve.console.figures import Figures
 from purerec.serve.console.pages.wording import counted, duration
 from purerec.serve.console.request import PageRequest
 from purerec.serve.console.shop import Shop
-from purerec.serve.console.summary import LogSummary
 
 _GOALS = sorted({2, round(100 * defaults.LIFT), 10, 20})  # percent
 _FRESH_SECONDS = 10
@@ -23,26 +23,28 @@ _YEAR = 365 * 86_400
 
 
 class ExperimentsPage:
-    def __init__(self, shop: Shop, summary: LogSummary) -> None:
-        self._shop, self._summary, self._background = shop, summary, Background()
+    def __init__(self, shop: Shop, figures: Figures) -> None:
+        self._shop, self._figures, self._background = shop, figures, Background()
 
     def content(self, request: PageRequest) -> dict[str, Any]:
-        served, logged = self._shop.served, self._summary.experiments
+        served, pending = self._shop.served, self._figures.backlog()
+        logged = {label: last for label, (*_, last) in self._shop.store.experiments().items()}
         arms = served.deployment.inputs.arms
         running = [arms.label] if len(arms.arms) > 1 else []
         labels = list(dict.fromkeys([*running, *sorted(logged, key=logged.__getitem__, reverse=True)]))
         label, analysis, fault = request.choice("experiment", labels or [""]), None, None
         goal = request.number("goal", round(100 * defaults.LIFT), 1, 100)
         # Until the whole log is read, users' first assignments are not known.
-        if label in logged and self._summary.progress is None:
+        if label in logged and not pending:
             try:
-                work = partial(analyse, served, self._summary, label)
+                work = partial(analyse, served, label)
                 analysis = self._background.result(label, work, monotonic() // _FRESH_SECONDS)
             except InputError as error:
                 fault = str(error)
         compared = [arm for arm in analysis.result.rows if arm.lift] if analysis else []
         return {
             "label": label,
+            "pending": pending,
             "labels": labels,
             "running": label in running,
             "logged": label in logged,
@@ -69,13 +71,13 @@ def _verdict(analysis: Analysis, arm: ArmResult) -> dict[str, Any]:
     elif tone:
         least, most = sorted(map(abs, (share.low, share.high)))
         words = (
-            f"{who} bring {abs(share.value):.1%} {'more' if lift.value > 0 else 'less'} in {analysis.measure} than "
+            f"{who} bring {abs(share.value):.1%} {'more' if lift.value > 0 else 'less'} in {result.measure} than "
             f"{others}. The true figure is very likely between {least:.1%} and {most:.1%}."
         )
     else:
         words = (
             f"{who} may bring anything from {abs(share.low):.1%} less to {abs(share.high):.1%} more in "
-            f"{analysis.measure} than {others}."
+            f"{result.measure} than {others}."
         )
     name = "All slates together" if arm is result.overall else arm.name
     return {"name": name, "share": share.value, "tone": tone, "title": title, "words": words}

@@ -7,11 +7,11 @@ from typing import Any
 import polars as pl
 
 from purerec.recommender import HIDDEN, Plan
+from purerec.serve.console.figures import COUNTS, PERIODS, Figures
 from purerec.serve.console.pages.catalogue import by_sales, matching, name_of, with_cards
 from purerec.serve.console.pages.wording import rule_in_words
 from purerec.serve.console.request import PageRequest
 from purerec.serve.console.shop import Served, Shop
-from purerec.serve.console.summary import COUNTS, PERIODS, LogSummary
 
 _VIEWS = {"shown": "Shown most", "never": "Never shown", "out": "Kept out"}
 _ORDERS = ["shown", "click", "purchase", "revenue"]
@@ -19,8 +19,8 @@ _ROWS = 25
 
 
 class ItemsPage:
-    def __init__(self, shop: Shop, summary: LogSummary) -> None:
-        self._shop, self._summary = shop, summary
+    def __init__(self, shop: Shop, figures: Figures) -> None:
+        self._shop, self._figures = shop, figures
 
     def content(self, request: PageRequest) -> dict[str, Any]:
         served = self._shop.served
@@ -28,8 +28,9 @@ class ItemsPage:
         placement = request.choice("placement", ["", *served.deployment.model.placements])
         plan, order = served.plan(served.arms[0], placement or "home"), request.choice("order", _ORDERS)
         there = pl.col("placement") == placement if placement else pl.lit(True)
-        counts = self._summary.items.by_step(PERIODS[period]).filter(there).group_by("item_id").agg(pl.sum(*COUNTS))
-        slates = self._summary.traffic.by_step(PERIODS[period]).filter(there)["shown"].sum()
+        figures = self._figures.totals()
+        counts = PERIODS[period].of(figures.items).filter(there).group_by("item_id").agg(pl.sum(*COUNTS))
+        slates = PERIODS[period].of(figures.traffic).filter(there)["shown"].sum()
         items = by_sales(plan.model).with_columns(reason=_reasons(served, plan))
         items = items.with_columns(
             sales_rank=pl.when(pl.col("buyers") > 0).then(pl.col("buyers").rank("min", descending=True))
@@ -47,6 +48,7 @@ class ItemsPage:
         found = found.lazy().sort(keys, descending=[True, False]).head(number * _ROWS).collect()
         return {
             "view": view,
+            "pending": figures.pending,
             "views": {name: (title, len(tables[name])) for name, title in _VIEWS.items()},
             "period": period,
             "periods": PERIODS,

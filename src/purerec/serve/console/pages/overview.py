@@ -1,4 +1,4 @@
-"""Overview: traffic from the log, and the server's own health."""
+"""Overview: traffic and sales, and the server's own health."""
 
 import math
 from collections import defaultdict
@@ -11,27 +11,29 @@ import numpy as np
 import polars as pl
 from prometheus_client.parser import text_string_to_metric_families
 
+from purerec.data.ledger import CREDIT_DAYS
 from purerec.data.store import DAY, SECOND, now
 from purerec.recommender import PLACEMENTS
 from purerec.recommender.storage import MANIFEST
 from purerec.runtime.errors import PurerecError
+from purerec.serve.console.figures import COUNTS, PERIODS, Figures, Period, Totals
 from purerec.serve.console.request import PageRequest
 from purerec.serve.console.shop import Shop
-from purerec.serve.console.summary import COUNTS, PERIODS, LogSummary, Period
 
-_CHARTS = {"shown": "Slates shown", "click": "Clicks", "revenue": "Revenue"}
+_CHARTS = {"shown": "Slates shown", "click": "Clicks", "revenue": "Revenue credited"}
 _SLATE_ROUTES = ("/v1/recommend", "/v1/rerank")
 _UNKNOWN_SHOWN = 5
 
 
 class OverviewPage:
-    def __init__(self, shop: Shop, summary: LogSummary) -> None:
-        self._shop, self._summary = shop, summary
+    def __init__(self, shop: Shop, figures: Figures) -> None:
+        self._shop, self._figures = shop, figures
 
     def content(self, request: PageRequest) -> dict[str, Any]:
         chosen = request.choice("period", list(PERIODS))
         period, order = PERIODS[chosen], {name: at for at, name in enumerate(PLACEMENTS)}
-        steps = self._summary.traffic.by_step(period)
+        figures = self._figures.totals()
+        steps = period.of(figures.traffic).group_by("start", "placement").sum()
         totals = steps.select(COUNTS).sum().row(0, named=True)
         placements = steps.drop("start").group_by("placement").sum().to_dicts()
         placements.sort(key=lambda row: order.get(row["placement"], len(order)))
@@ -44,24 +46,17 @@ class OverviewPage:
             "period": chosen,
             "periods": PERIODS,
             "totals": totals,
-            "changes": self._changes(period, totals),
+            "changes": _changes(figures, period, totals),
+            "sales": period.of(figures.sales).select(COUNTS).sum().row(0, named=True),
+            "credit_days": CREDIT_DAYS,
+            "pending": figures.pending,
             "placements": placements,
             "charts": [_chart(title, steps, count, period, names) for count, title in charts.items()],
             "server": _server_figures(request.metrics),
             "fitted": fitted,
             "unknown_items": self._unknown_items(),
-            "damaged_lines": self._summary.damaged_lines,
-            "unmatched_feedback": self._summary.unmatched_feedback,
+            "unmatched_feedback": figures.unmatched_feedback,
         }
-
-    def _changes(self, period: Period, totals: dict[str, float]) -> dict[str, float]:
-        """Against the period before, whose last step counts only as far as the present one has run."""
-        starts = period.starts(back=1)
-        if self._summary.progress is not None or self._summary.earliest >= starts[1]:
-            return {}
-        weight = pl.when(pl.col("start") == starts[-1]).then(now() % period.step / period.step).otherwise(1)
-        before = self._summary.traffic.by_step(period, back=1).select(pl.col(COUNTS) * weight).sum().row(0, named=True)
-        return {name: totals[name] / count - 1 for name, count in before.items() if count > 0}
 
     def _unknown_items(self) -> list[str]:
         """Those that the latest events name most."""
@@ -69,10 +64,20 @@ class OverviewPage:
             served = self._shop.served
         except PurerecError:
             return []
-        if (events := served.live.heard.events) is None:
+        if (events := served.live.state.events) is None:
             return []
         named = events["item_id"].value_counts(sort=True)["item_id"]
         return named.filter(served.deployment.model.catalogue.item_rows(named) < 0).head(_UNKNOWN_SHOWN).to_list()
+
+
+def _changes(figures: Totals, period: Period, totals: dict[str, float]) -> dict[str, float]:
+    """Against the period before, whose last step counts only as far as the present one has run."""
+    starts = period.starts(back=1)
+    if figures.earliest >= starts[1]:
+        return {}
+    weight = pl.when(pl.col("start") == starts[-1]).then(now() % period.step / period.step).otherwise(1)
+    before = period.of(figures.traffic, back=1).select(pl.col(COUNTS) * weight).sum().row(0, named=True)
+    return {name: totals[name] / count - 1 for name, count in before.items() if count > 0}
 
 
 def _chart(title: str, steps: pl.DataFrame, count: str, period: Period, placements: list[str]) -> dict[str, Any]:

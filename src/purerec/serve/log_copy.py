@@ -1,0 +1,98 @@
+"""Copying to the store what only the log has: the last slates before a crash, and those of an older release."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from time import monotonic
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from purerec.data.logs import (
+    ASSIGNMENT_FIELDS,
+    ASSIGNMENT_FILES,
+    FEEDBACK_FIELDS,
+    FEEDBACK_FILES,
+    MAX_AMOUNT,
+    parse_lines,
+)
+from purerec.data.store import DAY, ShownSlate, Store, StoredFeedback, now
+from purerec.serve.live import shown_slate
+from purerec.serve.retention import SLATE_DAYS
+
+_logger = logging.getLogger(__name__)
+
+_BLOCK_BYTES = 2**20
+_TURN_SECONDS = 1
+_REST = 100  # times as long as it took to list the folder
+_SLATES = pl.Schema({**ASSIGNMENT_FIELDS, "unit_id": pl.String(), "items": pl.List(pl.Struct({"item_id": pl.String}))})
+
+
+class Unread(NamedTuple):
+    path: Path
+    start: int
+    stop: int
+
+
+def unread_parts(folder: Path, store: Store) -> list[Unread]:
+    """The latest hours first. Files are known by their names, so one that is moved to a subfolder is not read again."""
+    progress, parts = store.log_progress(), []
+    for path in (*folder.rglob(ASSIGNMENT_FILES), *folder.rglob(FEEDBACK_FILES)):
+        with suppress(OSError):
+            parts.append(Unread(path, progress.get(path.name, 0), path.stat().st_size))
+    parts.sort(key=lambda part: part.path.name.partition("-")[2], reverse=True)
+    return [part for part in parts if part.start < part.stop]
+
+
+class LogCopier:
+    """What the store has already stays as it is, so replicas that share a folder may each run one."""
+
+    def __init__(self, folder: Path, store: Store) -> None:
+        self._folder, self._store, self._next_look = folder, store, 0.0
+
+    def copy(self) -> None:
+        """Copy for a second at most. Call it at intervals."""
+        if (started := monotonic()) < self._next_look:
+            return
+        parts = unread_parts(self._folder, self._store)
+        listed = monotonic()
+        for path, lines, end in (block for part in parts for block in _blocks(part)):
+            self._copy_lines(path, lines)
+            self._store.set_log_progress(path.name, end)
+            if monotonic() > listed + _TURN_SECONDS:
+                return
+        self._next_look = listed + _REST * (listed - started)
+
+    def _copy_lines(self, path: Path, lines: list[bytes]) -> None:
+        is_feedback = path.match(FEEDBACK_FILES)
+        records, damaged = parse_lines(lines, FEEDBACK_FIELDS if is_feedback else _SLATES)
+        if damaged:
+            _logger.warning("%s has %d damaged lines, which the console leaves out", path, len(damaged))
+        # Version 1 logged any text, and PostgreSQL cannot hold the character NUL.
+        has_nul = pl.any_horizontal(pl.col("^(user|item|feedback)_id$").str.contains("\0", literal=True))
+        records = records.drop_nulls("time").filter(~has_nul.fill_null(False))
+        is_kept = pl.col("time").dt.epoch("us") > now() - SLATE_DAYS * DAY
+        if is_feedback:
+            value = pl.when(pl.col("event") == "purchase").then("value")
+            records = records.drop_nulls(["item_id", "event"]).filter(
+                is_kept, (value.abs() <= MAX_AMOUNT).fill_null(True)
+            )
+            rows = records.with_columns(value, pl.col("time").dt.epoch("us")).iter_rows(named=True)
+            self._store.copy_feedback([StoredFeedback(**row) for row in rows])
+        elif missing := self._store.missing_slates(records["slate_id"].to_list()):
+            wanted = pl.col("slate_id").is_in(list(missing)) & (is_kept | (pl.col("arm_share") < 1))
+            self._store.add_slates(list(map(_as_slate, records.drop_nulls("user_id").filter(wanted).to_dicts())))
+
+
+def _blocks(part: Unread) -> Iterator[tuple[Path, list[bytes], int]]:
+    """Whole lines, and where in the file they end."""
+    with suppress(OSError), part.path.open("rb") as file:
+        end = file.seek(part.start)
+        while end < part.stop and (lines := [line for line in file.readlines(_BLOCK_BYTES) if line.endswith(b"\n")]):
+            end = file.seek(end + sum(map(len, lines)))
+            yield part.path, lines, end
+
+
+def _as_slate(record: dict[str, Any]) -> ShownSlate:
+    return shown_slate(record, [item["item_id"] for item in record["items"] or ()])
