@@ -130,10 +130,16 @@ def with_statuses(table: Table) -> Table:
     line = [role for role in _LINE_KEY if role in table]
     if "order" in table and "time" in table:
         table = _with_status_changes(table)
-    if (returns := table.cells["kind"] == Kind.RETURN).any():
+    if (table.cells["kind"] == Kind.RETURN).any():
         # The log has a return of its own for these lines, and a second would undo some other purchase.
-        has_return = pl.lit(returns).any().over(line)
-        table = table.with_columns(pl.col("is_cancelled", "is_returned") & ~has_return)
+        is_return = pl.col("kind") == int(Kind.RETURN)
+        has_return = is_return.any().over(line)
+        # A credit note has a number of its own, so it may be that of any order of the item.
+        table = table.with_columns(is_credit_note=is_return & ~bought.any().over(line))
+        has_credit_note = pl.col("is_credit_note").any().over([role for role in line if role != "order"])
+        table = table.with_columns(
+            pl.col("is_cancelled") & ~has_return, pl.col("is_returned") & ~has_return & ~has_credit_note
+        )
     table = table.with_columns(pl.col("is_cancelled", "is_returned") & bought)
     table = replace(table, cancelled=table.cells.filter("is_cancelled"))
     table = table.skip(table.cells["is_cancelled"], "a cancelled or failed order")
