@@ -87,7 +87,8 @@ def test_what_a_visitor_buys_after_signing_in_follows_their_slate(tmp_path):
 
     (tmp_path / "old").mkdir()
     (tmp_path / "old" / "store.sqlite").write_text("damaged " * 100)
-    assert "not joined to their accounts" in " ".join(compare(tmp_path, pl.DataFrame(orders)).notes)
+    with pytest.raises(InputError, match="store is needed too"):
+        compare(tmp_path, pl.DataFrame(orders))
 
 
 def test_the_split_is_checked():

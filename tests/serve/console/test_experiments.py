@@ -14,6 +14,7 @@ from purerec.data import Kind
 from purerec.data.logs import assignment_line, feedback_line
 from purerec.data.store import Store, StoredEvent, microseconds
 from purerec.recommender import RECOMMENDED
+from purerec.serve.log_copy import unread_parts
 from tests.serve.console.consoles import ConsoleServer, cells, html, settled, visiting
 from tests.serve.running import wait_until
 
@@ -56,27 +57,27 @@ def test_the_arms_are_compared_as_compare_does(browser, server, monkeypatch):
     monkeypatch.setattr("purerec.serve.console.background._REST", 0)
     assert "No users yet" in html(server, "/experiments")
     users = assign(server.log)
+    wait_until(lambda: not unread_parts(server.log, server.service.live.store))
     wait_until(lambda: says_later("responses to slates per user"))
-    on_feedback = purerec.compare(server.log)
+    on_feedback = purerec.compare(server.log, metric="clicks")
     with visiting(browser, server, width=800) as page:
         rows = cells(settled(page, "/experiments"), "#arms")
-        assert {name: row[1] for name, row in rows.items()} == {a.name: f"{a.mean.value:.3f}" for a in on_feedback.arms}
+        assert {name: row[2] for name, row in rows.items()} == {a.name: f"{a.mean.value:.3f}" for a in on_feedback.arms}
 
         rng, minute = np.random.default_rng(0), timedelta(minutes=5)
         orders = [(user, "p002", time + minute, round(rng.exponential(SPENT[arm]), 2)) for user, arm, time in users]
         stored = [
             StoredEvent(user, item, Kind.PURCHASE, microseconds(at), price=paid) for user, item, at, paid in orders
         ]
-        echo = StoredEvent(users[0][0], "p001", Kind.PURCHASE, stored[0].time, price=1e6, is_feedback=True)
         store = Store(server.log / "store.sqlite")
         for user, _, _ in users[::10]:  # These sign in, so their purchases are stored under their accounts.
             store.merge(user, f"account of {user}")
-        store.add_events([*stored, echo])
+        store.add_events(stored)
         expected = purerec.compare(server.log, pl.DataFrame(orders, ["user", "item", "time", "price"], orient="row"))
         wait_until(lambda: says_later("by revenue per user"))
         rows = cells(settled(page, "/experiments"), "#arms")
         for arm in expected.rows:
-            assert rows[arm.name][:2] == [f"{arm.users:,}", f"{arm.mean.value:.2f}"]
+            assert rows[arm.name][:3] == [f"{arm.users:,}", f"{arm.total:,.2f}", f"{arm.mean.value:.2f}"]
         usual, exploring = (
             page.locator(".verdicts section").filter(has_text=f"“{name}”") for name in SPENT if name != "holdout"
         )
@@ -92,5 +93,5 @@ def test_the_arms_are_compared_as_compare_does(browser, server, monkeypatch):
         page.set_viewport_size({"width": 360, "height": 800})
         expect(settled(page, "/experiments?goal=30").locator(".verdicts")).to_contain_text("has enough users")
 
-    monkeypatch.setattr("purerec.serve.console.pages.outcomes._MAX_EVENTS", 2500)
-    wait_until(lambda: says_later("from a random 2,250 users"))
+    monkeypatch.setattr("purerec.serve.console.comparison._MAX_USERS", 2000)
+    wait_until(lambda: says_later("These figures are from a random"))

@@ -99,7 +99,7 @@ class Exported(NamedTuple):
     @property
     def slack(self) -> int:
         """By how much an event may have come later than its time says."""
-        return DAY * self.has_dates + MAX_ZONE_OFFSET * (self.has_dates or not self.zoned)
+        return (DAY - 1) * self.has_dates + MAX_ZONE_OFFSET * (not self.zoned)
 
     def by_account(self, people: People, first_row: int) -> "Exported":
         """Without what erased people did, and with rows numbered from `first_row`."""

@@ -115,7 +115,7 @@ def read_ledger(
         stored = pl.concat([stored, _unclicked(log, people)], how="diagonal_relaxed")
 
     table, changed = export.item_table if export else items or ItemTable(ITEM_COLUMNS.to_frame()), list[str]()
-    for changes in (store.changes().items for store in stores if export or items is None):
+    for changes in (store.changes().items for store in stores if export):
         table, changed = with_item_changes(table, changes), [*changed, *changes]
     products = Products(table, stored, lines)
     lines = with_shown_items(lines, products)

@@ -148,7 +148,7 @@ def _responses(
     log: SlateLog, rows: pl.DataFrame, users: pl.DataFrame, ledger: Ledger, metric: Metric | None, is_asked_for: bool
 ) -> tuple[pl.DataFrame, Metric, list[str]]:
     """The `users` who were shown slates, with the `amount` of their responses to them; the metric; and notes."""
-    shown = users.filter(~pl.col("holdout")) if "holdout" in log else users
+    shown = users.filter(~pl.col("holdout").fill_null(False)) if "holdout" in log else users
     has_holdout = len(shown) < len(users)
     if log.feedback is None:
         reward, metric = logged_rewards(log, metric)
