@@ -13,7 +13,7 @@ from tests.shop import make_shop
 @pytest.fixture(scope="module")
 def indexed():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(index, "LEAST_INDEXED_ITEMS", 1000)
+        patch.setattr(index, "MIN_INDEXED_ITEMS", 1000)
         patch.setattr(pools, "_EXACT_ITEMS", 64)
         yield purerec.fit(*make_shop(items=2000, repeats=False))
 

@@ -28,7 +28,7 @@ STORED_EVENT = {"user_id": "u030", "item_id": "p003", "event": "purchase", "even
 
 @contextmanager
 def small_index():
-    with patch.object(index, "LEAST_INDEXED_ITEMS", 100), patch.object(pools, "_EXACT_ITEMS", 16):
+    with patch.object(index, "MIN_INDEXED_ITEMS", 100), patch.object(pools, "_EXACT_ITEMS", 16):
         yield
 
 

@@ -15,7 +15,7 @@ from purerec.policy.constraints.limits import BatchLimits
 from purerec.policy.display import Display
 from purerec.policy.kernels.algebra import aligned
 from purerec.policy.kernels.objective import UserGaussians
-from purerec.policy.network.objective import Network
+from purerec.policy.network.objective import NetworkArrays
 from purerec.policy.network.samples import PAIRS, SAMPLES, HiddenLayer, Normals
 from purerec.policy.posterior.calibration import CalibratedHeads
 from purerec.policy.posterior.importance_sampling import balanced_normals, covariance_roots
@@ -151,7 +151,7 @@ def _is_sampled(batch: ProblemBatch) -> bool:
     return any(stage.layer for stage in batch.stages)
 
 
-def _network(batch: ProblemBatch) -> Network:
+def _network(batch: ProblemBatch) -> NetworkArrays:
     layers = tuple(
         HiddenLayer(*(as_array("layer", part, np.float32) for part in stage.layer))
         for stage in batch.stages
@@ -162,7 +162,7 @@ def _network(batch: ProblemBatch) -> Network:
     if max(size, hidden) > BLOCK or [[part.shape for part in layer] for layer in layers] != shapes:
         raise InputError(f"Each stage needs a hidden layer of one shape, with at most {BLOCK} inputs and units.")
     roots = covariance_roots(batch.covariances.astype(float)) if batch.roots is None else batch.roots
-    return Network(layers, as_array("roots", roots, np.float32), _normals(size))
+    return NetworkArrays(layers, as_array("roots", roots, np.float32), _normals(size))
 
 
 @cache

@@ -19,7 +19,7 @@ from purerec.policy.kernels.objective import (
     new_workspace,
 )
 from purerec.policy.kernels.table import Weights
-from purerec.policy.network.objective import Network, NetworkWorkspace, network_workspace
+from purerec.policy.network.objective import NetworkArrays, NetworkWorkspace, network_workspace
 from purerec.policy.posterior.calibration import calibrate
 from purerec.policy.solvers.explore import eta_for, soft_policy
 from purerec.policy.solvers.projected_gradient import TOLERANCE, maximise
@@ -88,7 +88,7 @@ def _build(users: BatchArrays, user: int) -> Workspace:
 
 
 @inner
-def _build_sampled(users: BatchArrays, network: Network, user: int) -> NetworkWorkspace:
+def _build_sampled(users: BatchArrays, network: NetworkArrays, user: int) -> NetworkWorkspace:
     start, stop = users.offsets[user], users.offsets[user + 1]
     own, spread = _gaussians(users, start, stop), users.spread[start:stop]
     work = network_workspace(own, spread, network, users.weights, user, users.probabilities, start)
@@ -120,7 +120,7 @@ def solve_posteriors(users: BatchArrays, limits: BatchLimits, solution: BatchSol
 
 
 @kernel
-def solve_sampled(users: BatchArrays, network: Network, limits: BatchLimits, solution: BatchSolution) -> None:
+def solve_sampled(users: BatchArrays, network: NetworkArrays, limits: BatchLimits, solution: BatchSolution) -> None:
     """`solve_posteriors` for scores with a hidden layer."""
     for user in range(users.offsets.size - 1):
         if users.offsets[user] < users.offsets[user + 1]:
@@ -128,7 +128,7 @@ def solve_sampled(users: BatchArrays, network: Network, limits: BatchLimits, sol
 
 
 @kernel
-def assess_sampled(users: BatchArrays, network: Network, policy: Floats, out: Floats) -> None:
+def assess_sampled(users: BatchArrays, network: NetworkArrays, policy: Floats, out: Floats) -> None:
     """Write U under `policy`, for scores with a hidden layer."""
     for user in range(users.offsets.size - 1):
         start, count = users.offsets[user], users.offsets[user + 1] - users.offsets[user]

@@ -16,7 +16,7 @@ CONSOLE_PATH = "/console"
 KEY_VARIABLE = "PUREREC_API_KEY"
 MAKE_A_KEY = "Make one with: openssl rand -hex 24"
 
-_SHORTEST_KEY = 16
+_MIN_KEY_LENGTH = 16
 _OPEN_PATHS = ("/healthz", "/openapi.json", "/docs")
 
 
@@ -26,9 +26,9 @@ def read_keys(file: Path | None) -> tuple[str, ...]:
     keys = tuple(text.split())
     if file and not keys:
         raise InputError(f"{file} holds no API key. {MAKE_A_KEY}")
-    if not all(len(key) >= _SHORTEST_KEY and key.isascii() for key in keys):
+    if not all(len(key) >= _MIN_KEY_LENGTH and key.isascii() for key in keys):
         raise InputError(
-            f"{file or KEY_VARIABLE}: an API key needs {_SHORTEST_KEY} ASCII characters or more. {MAKE_A_KEY}"
+            f"{file or KEY_VARIABLE}: an API key needs {_MIN_KEY_LENGTH} ASCII characters or more. {MAKE_A_KEY}"
         )
     return keys
 

@@ -13,7 +13,7 @@ Entry = TypeVar("Entry")
 Result = TypeVar("Result")
 
 _MAX_WAITING = 512
-_LARGEST_BATCH, _BATCH_SECONDS = 64, 0.02
+_MAX_BATCH, _BATCH_SECONDS = 64, 0.02
 
 
 class BusyError(PurerecError):
@@ -89,4 +89,4 @@ class BatchQueue(Generic[Entry, Result]):
             return [error] * len(entries)
         finally:
             fitting = _BATCH_SECONDS * len(entries) / max(thread_time() - started, 1e-6)
-            self._size = min(max(int(fitting), 1), _LARGEST_BATCH)
+            self._size = min(max(int(fitting), 1), _MAX_BATCH)

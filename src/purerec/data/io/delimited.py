@@ -42,7 +42,7 @@ def open_delimited(file: File, roles: Roles) -> Raw:
 
 
 @dataclass(frozen=True)
-class _Layout:
+class _SplitLines:
     """The first lines as one separator splits them."""
 
     separator: str
@@ -51,7 +51,7 @@ class _Layout:
     start: Start
 
     @classmethod
-    def of(cls, head: list[str], separator: str, roles: Roles) -> "_Layout":
+    def of(cls, head: list[str], separator: str, roles: Roles) -> "_SplitLines":
         delimiter = _delimiter(separator)
         lines = (line.replace(separator, delimiter) + "\n" for line in head)
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=separator != " ")
@@ -77,10 +77,10 @@ class _Layout:
         return self.start.recognised if regular == 1 else (0, 0), regular / 100 if roles.numbered else -1.0
 
 
-def _best_layout(head: list[str], roles: Roles) -> _Layout:
+def _best_layout(head: list[str], roles: Roles) -> _SplitLines:
     layouts = {}
     for separator in sorted(_SEPARATORS, key=lambda separator: separator not in head[-1]):
-        layouts[separator] = layout = _Layout.of(head, separator, roles)
+        layouts[separator] = layout = _SplitLines.of(head, separator, roles)
         (required, _), regular = layout.merit(roles)
         if required == len(roles.required) > 1 and regular == 1:
             return layout

@@ -55,7 +55,18 @@ class BatchLimits(NamedTuple):
 def plain_limits(cap: float) -> Limits:
     """Only 0 ≤ πᵢ ≤ cap and Σ πᵢ = 1. The caller checks that n × cap ≥ 1."""
     no_codes, off = np.empty(0, np.int32), np.empty(0)
-    return Limits(0.0, float(cap), no_codes, 0, 1.0, off, 0.0, off, 0.0, no_codes)
+    return Limits(
+        floor=0.0,
+        cap=float(cap),
+        category=no_codes,
+        categories=0,
+        category_cap=1.0,
+        new=off,
+        min_new=0.0,
+        relevance=off,
+        min_relevance=0.0,
+        pinned=no_codes,
+    )
 
 
 @inner
@@ -70,8 +81,15 @@ def pick(values: np.ndarray, rows: Ints | Rows) -> np.ndarray:
 @inner
 def limits_on(limits: Limits, rows: Ints | Rows) -> Limits:
     """The limits of these candidates, where the others get nothing."""
-    floor, cap, category, categories, category_cap, new, min_new, relevance, min_relevance, pinned = limits
-    category, new, relevance = pick(category, rows), pick(new, rows), pick(relevance, rows)
     return Limits(
-        floor, cap, category, categories, category_cap, new, min_new, relevance, min_relevance, pick(pinned, rows)
+        floor=limits.floor,
+        cap=limits.cap,
+        category=pick(limits.category, rows),
+        categories=limits.categories,
+        category_cap=limits.category_cap,
+        new=pick(limits.new, rows),
+        min_new=limits.min_new,
+        relevance=pick(limits.relevance, rows),
+        min_relevance=limits.min_relevance,
+        pinned=pick(limits.pinned, rows),
     )

@@ -82,14 +82,34 @@ def slate_limits(batch: BatchLimits, start: int, stop: int) -> Limits:
     floor, more_new = min(floor, free / max(candidates - pins, 1)), min(batch.min_new - new_pins, free, new_places)
     if more_new > 0 and all_old > 0:
         floor = _floor_with_room_for_new(min(floor, (free - more_new) / all_old), old, new, room, more_new)
-    category_cap, min_new = most / size if categories else 1.0, (more_new + new_pins) / size
-    return Limits(floor / size, 1 / size, category, categories, category_cap, is_new, min_new, is_new[:0], 0.0, pinned)
+    return Limits(
+        floor=floor / size,
+        cap=1 / size,
+        category=category,
+        categories=categories,
+        category_cap=most / size if categories else 1.0,
+        new=is_new,
+        min_new=(more_new + new_pins) / size,
+        relevance=is_new[:0],
+        min_relevance=0.0,
+        pinned=pinned,
+    )
 
 
 @inner
 def _with_bounds(limits: Limits, floor: float, relevance: Floats, min_relevance: float) -> Limits:
-    _, cap, category, categories, category_cap, new, min_new, _, _, pinned = limits
-    return Limits(floor, cap, category, categories, category_cap, new, min_new, relevance, min_relevance, pinned)
+    return Limits(
+        floor=floor,
+        cap=limits.cap,
+        category=limits.category,
+        categories=limits.categories,
+        category_cap=limits.category_cap,
+        new=limits.new,
+        min_new=limits.min_new,
+        relevance=relevance,
+        min_relevance=min_relevance,
+        pinned=limits.pinned,
+    )
 
 
 @kernel

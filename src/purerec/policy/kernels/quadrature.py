@@ -7,7 +7,7 @@ fitted to each item: to the sharpness of both the display probability and the si
 
 from typing import NamedTuple
 
-from purerec.policy.kernels.special import LARGEST_EXPONENT, ROOT_TWO_PI, exp, mills_ratio
+from purerec.policy.kernels.special import MAX_EXPONENT, ROOT_TWO_PI, exp, mills_ratio
 from purerec.runtime.jit import formula
 from purerec.runtime.jit.simd import Lanes, fill, if_less, largest, sqrt
 
@@ -92,7 +92,7 @@ def next_gaussian(density: GaussianSeries) -> GaussianSeries:
 def first_odds(centre: Lanes, slope: Lanes, grid: Grid) -> OddsSeries:
     """For the score centre + slope × ξ."""
     exponent, rise = -centre - slope * grid.first, -slope * grid.step
-    steep = largest(abs(exponent) + grid.nodes * abs(rise)) > LARGEST_EXPONENT
+    steep = largest(abs(exponent) + grid.nodes * abs(rise)) > MAX_EXPONENT
     return OddsSeries(exp(exponent), exp(rise), exponent, rise, steep)
 
 

@@ -6,7 +6,7 @@ from purerec.runtime.jit import formula
 from purerec.runtime.jit.simd import Lanes, if_less, nearest_whole, power_of_two
 
 ROOT_TWO_PI = math.sqrt(2 * math.pi)
-LARGEST_EXPONENT = 300.0  # so that the product of two exponentials is a normal number
+MAX_EXPONENT = 300.0  # so that the product of two exponentials is a normal number
 _LOG_TWO = math.log(2)
 _EXP = tuple(1 / math.factorial(power) for power in range(10, -1, -1))
 # (u + 5) Φ(-u) / φ(u) as a polynomial in (u - 5) / (u + 5), interpolated at Chebyshev points. Highest power first.
@@ -44,7 +44,7 @@ def _polynomial(coefficients: tuple[float, ...], x: Lanes) -> Lanes:
 @formula
 def exp(x: Lanes) -> Lanes:
     """In float32, the caller keeps x within ±87."""
-    x = min(max(x, -LARGEST_EXPONENT), LARGEST_EXPONENT)
+    x = min(max(x, -MAX_EXPONENT), MAX_EXPONENT)
     doublings = nearest_whole(x * (1 / _LOG_TWO))
     return _polynomial(_EXP, x - doublings * _LOG_TWO) * power_of_two(doublings)
 

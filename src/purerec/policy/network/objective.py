@@ -33,7 +33,7 @@ _SCALE = UTILITY + 1  # the last row of `NetworkWorkspace.items`: the root of th
 _V, _G, _U, _BY_U = range(4)
 
 
-class Network(NamedTuple):
+class NetworkArrays(NamedTuple):
     """What a batch's users share."""
 
     layers: tuple[HiddenLayer, ...]  # for each stage, all of one shape
@@ -58,7 +58,7 @@ class NetworkWorkspace(NamedTuple):
 def network_workspace(
     gaussians: UserGaussians,
     spread: Floats32,
-    network: Network,
+    network: NetworkArrays,
     weights: tuple[Floats, ...],
     user: int,
     probabilities: tuple[Floats, ...],

@@ -15,7 +15,7 @@ from purerec.runtime.arrays import Floats, Ints
 
 _SLATES_A_STEP = 50
 # In typical utilities. A share s moves about s(1 - s) times as fast as its price, so steps are scaled by that.
-_STEP, _LONGEST_STEP, _LARGEST_CORRECTION = 0.04, 0.5, 10.0
+_STEP, _MAX_STEP, _MAX_CORRECTION = 0.04, 0.5, 10.0
 
 
 class Steering:
@@ -44,8 +44,8 @@ class Steering:
     def _step(self, planned: Floats, shares: Floats, utility: float) -> None:
         self._typical_utility = unit = 0.9 * (self._typical_utility or utility) + 0.1 * utility
         share = np.clip(self._bounds.share, 1e-3, 1 - 1e-3)
-        step = np.clip(_STEP * self._bounds.slack(shares) / (share * (1 - share)), -_LONGEST_STEP, _LONGEST_STEP)
-        self._corrections = np.clip(self._corrections - unit * step, -planned, unit * _LARGEST_CORRECTION)
+        step = np.clip(_STEP * self._bounds.slack(shares) / (share * (1 - share)), -_MAX_STEP, _MAX_STEP)
+        self._corrections = np.clip(self._corrections - unit * step, -planned, unit * _MAX_CORRECTION)
         self.steps += 1
 
     def _planned(self, plan: Planner) -> Floats:

@@ -28,7 +28,7 @@ class Choices(NamedTuple):
     items: int  # in the catalogue
 
 
-class _Cases(NamedTuple):
+class _TrainingCases(NamedTuple):
     """Case c's targets are rows `cuts[c]:stops[c]` of `item`, and its history is rows `starts[c]:cuts[c]`."""
 
     starts: Ints
@@ -45,7 +45,7 @@ class _Weights(NamedTuple):
     squares: Floats32  # (items, 2): Adagrad's sums for the vector and for the bias
 
 
-class _Batch(NamedTuple):
+class _Minibatch(NamedTuple):
     cases: Ints
     contexts: Floats32  # (cases, d), of length 1
     lengths: Floats32  # (cases,) before that scaling
@@ -73,7 +73,7 @@ def fit_softmax(choices: Choices, epochs: int, start: Floats32 | None, seed: int
     return weights.vectors * (counts > 0)[:, None], weights.bias + np.float32(np.log(np.count_nonzero(counts)))
 
 
-def _cases(choices: Choices) -> _Cases:
+def _cases(choices: Choices) -> _TrainingCases:
     """The events of one time are a case's targets."""
     user, item, time, _ = choices
     starts = np.searchsorted(user, user)
@@ -81,12 +81,14 @@ def _cases(choices: Choices) -> _Cases:
     cuts, moment = np.flatnonzero(opens), np.cumsum(opens, dtype=np.int32)
     stops, has_history = np.append(cuts[1:], len(user)), cuts > starts[cuts]
     cuts, stops = cuts[has_history], stops[has_history]
-    return _Cases(
+    return _TrainingCases(
         np.maximum(starts[cuts], cuts - MAX_CONTEXT), cuts, stops, item, moment, np.zeros(len(user), np.bool_)
     )
 
 
-def _train_batch(weights: _Weights, cases: _Cases, chosen: Ints, negatives: Ints, log_expected: Floats32) -> None:
+def _train_batch(
+    weights: _Weights, cases: _TrainingCases, chosen: Ints, negatives: Ints, log_expected: Floats32
+) -> None:
     """One step of Adagrad. The cases share their negatives, so most of the work is three matrix products."""
     contexts, lengths = np.zeros((len(chosen), _DIMENSIONS), np.float32), np.empty(len(chosen), np.float32)
     _read_contexts(weights.vectors, cases, chosen, contexts, lengths)
@@ -95,13 +97,15 @@ def _train_batch(weights: _Weights, cases: _Cases, chosen: Ints, negatives: Ints
     odds = contexts @ (np.float32(SHARPNESS) * directions.T)
     odds += weights.bias[negatives] - log_expected
     np.exp(odds, out=odds)
-    batch, shares = _Batch(chosen, contexts, lengths, negatives, directions), np.zeros(len(chosen), np.float32)
+    batch, shares = _Minibatch(chosen, contexts, lengths, negatives, directions), np.zeros(len(chosen), np.float32)
     _learn_from_targets(weights, cases, batch, (odds @ np.ones(len(negatives), np.float32), odds @ directions), shares)
     _learn_from_negatives(weights, negatives, odds.T @ (contexts * shares[:, None]), shares @ odds)
 
 
 @vector_kernel
-def _read_contexts(vectors: Floats32, cases: _Cases, chosen: Ints, contexts: Floats32, lengths: Floats32) -> None:
+def _read_contexts(
+    vectors: Floats32, cases: _TrainingCases, chosen: Ints, contexts: Floats32, lengths: Floats32
+) -> None:
     for place, case in enumerate(chosen):
         context = contexts[place]
         for row in range(cases.starts[case], cases.cuts[case]):
@@ -115,7 +119,11 @@ def _read_contexts(vectors: Floats32, cases: _Cases, chosen: Ints, contexts: Flo
 
 @vector_kernel
 def _learn_from_targets(
-    weights: _Weights, cases: _Cases, batch: _Batch, of_negatives: tuple[Floats32, Floats32], shares: Floats32
+    weights: _Weights,
+    cases: _TrainingCases,
+    batch: _Minibatch,
+    of_negatives: tuple[Floats32, Floats32],
+    shares: Floats32,
 ) -> None:
     """Move each case's targets and history. `of_negatives` is each case's sum of odds, and of odds × direction.
 
@@ -170,7 +178,7 @@ def _move_output(weights: _Weights, item: int, pull: Floats32, scale: np.float32
 
 
 @vector_leaf
-def _weight_in_case(cases: _Cases, case: int, row: int) -> np.float32:
+def _weight_in_case(cases: _TrainingCases, case: int, row: int) -> np.float32:
     age = cases.moment[cases.cuts[case] - 1] - cases.moment[row]
     return np.float32(age < MAX_AGE and not cases.dropped[row]) / np.float32(1 + age)
 

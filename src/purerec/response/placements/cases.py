@@ -9,7 +9,7 @@ from purerec.response.histories import ItemLists, rows_of
 from purerec.response.placements.sequences import Activity, Sequences
 from purerec.runtime.arrays import Flags, Ints
 
-_LONGEST_CONTEXT, _MAX_TARGETS = 60, 500
+_MAX_CONTEXT, _MAX_TARGETS = 60, 500
 _EMPTY_SHARE = 0.1  # of visits and orders, those that also teach what comes first
 # Each order is cut at each of these sizes that it exceeds, so a cart's size says no more of its order than in use.
 _CART_SIZES = np.array([0, 1, 1, 1, 2, 2, 3, 3, 4, 5, 7, 10, 15, 25, 40])
@@ -37,7 +37,7 @@ def next_cases(activity: Activity, visits: Sequences, chosen: Ints, most: int, r
     sequence, at = _entries(visits, chosen)
     kept = _sample((at > visits.offsets[sequence]) | (rng.random(len(at)) < _EMPTY_SHARE), most, rng)
     sequence, at, items = sequence[kept], at[kept], activity.item[visits.rows]
-    start = np.maximum(visits.offsets[sequence], at - _LONGEST_CONTEXT)
+    start = np.maximum(visits.offsets[sequence], at - _MAX_CONTEXT)
     return Cases(sequence, _cut(items, start, at), _cut(items, at, at + 1))
 
 

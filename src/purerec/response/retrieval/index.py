@@ -11,7 +11,7 @@ from purerec.runtime.arrays import Floats32, Ints32
 from purerec.runtime.extras import has_extra, require_extra
 
 # Exact search stays quick up to this many items.
-LEAST_INDEXED_ITEMS = 200_000
+MIN_INDEXED_ITEMS = 200_000
 _CLUSTERS_PER_ROOT_ITEM = 1.0
 _TRAINING_ITEMS_PER_CLUSTER = 64
 _PROBES = 6
@@ -20,7 +20,7 @@ _CHUNK = 262_144
 
 def fit_clusters(vectors: Floats32) -> Clusters | None:
     """None where search is exact."""
-    if len(vectors) < LEAST_INDEXED_ITEMS:
+    if len(vectors) < MIN_INDEXED_ITEMS:
         return None
     if not has_extra("scale"):
         warnings.warn(

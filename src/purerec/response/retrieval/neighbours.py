@@ -30,7 +30,7 @@ _FILTER_WEIGHT = 0.4
 _Lists = tuple[Ints, Ints32, Floats32]  # for some items: how many neighbours, which, and their similarities
 
 
-class _Choices(NamedTuple):
+class _ChoiceGraph(NamedTuple):
     """The histories without their repeats, indexed both by user and by item."""
 
     user_offsets: Ints
@@ -46,7 +46,7 @@ def fit_neighbours(histories: Histories, first: np.ndarray, item_count: int) -> 
     """`first` flags the rows of `histories` where a user meets an item for the first time."""
     user, item = histories.user[first], histories.item[first]
     buyers = np.bincount(item, minlength=item_count)
-    choices = _Choices(
+    choices = _ChoiceGraph(
         np.searchsorted(user, np.arange(len(histories.offsets), dtype=np.int32)),
         user,
         item,
@@ -68,7 +68,7 @@ def fit_neighbours(histories: Histories, first: np.ndarray, item_count: int) -> 
     return Neighbours(np.concatenate(([0], np.cumsum(counts))), items, similarities)
 
 
-def _filtered(choices: _Choices, vectors: Floats32) -> Callable[[int, int], _Lists]:
+def _filtered(choices: _ChoiceGraph, vectors: Floats32) -> Callable[[int, int], _Lists]:
     """Like `_nearest`, but it adds the filter to twice as many items as it keeps, and sorts them best first."""
     most = int(np.clip(_LINKS_PER_CHOICE * len(choices.item) // len(vectors), NEIGHBOURS, _MAX_UNTIMED))
     roots = np.sqrt(np.maximum(np.diff(choices.item_offsets), 1), dtype=np.float32)
@@ -98,7 +98,7 @@ def _products(vectors: Floats32, items: Ints32, others: Ints32) -> Floats32:
 
 
 @kernel
-def _nearest(choices: _Choices, most: int, start: int, stop: int) -> _Lists:
+def _nearest(choices: _ChoiceGraph, most: int, start: int, stop: int) -> _Lists:
     together = np.zeros(len(choices.damping), np.float32)
     touched = np.empty(len(choices.damping) + 1, np.int32)
     counts = np.zeros(stop - start, np.int64)
@@ -119,7 +119,7 @@ def _nearest(choices: _Choices, most: int, start: int, stop: int) -> _Lists:
 
 
 @kernel
-def _count_together(choices: _Choices, item: int, together: Floats32, touched: Ints32) -> int:
+def _count_together(choices: _ChoiceGraph, item: int, together: Floats32, touched: Ints32) -> int:
     count = 0
     for row in choices.rows_by_item[choices.item_offsets[item] : choices.item_offsets[item + 1]]:
         user = choices.user[row]

@@ -31,7 +31,7 @@ _BASKET = 2  # items that a visit buys with no slate, on average
 _PAUSE_SECONDS = 2
 
 
-class _Visitors:
+class _SimulatedVisitors:
     def __init__(self, model: Model, seed: int | None) -> None:
         self.model, self.random = model, np.random.default_rng(seed)
         self.sellers = np.argsort(-model.snapshot.item_buyers, kind="stable")[:_BEST_SELLERS]
@@ -66,7 +66,7 @@ def simulate_history(model: Model, rules: Path | None, arms: str, log: Path, vis
     """Fill a new log folder and its store with two weeks of visits. The slates are the model's real ones."""
     log.mkdir(parents=True)
     (log / MARKER).write_text("This traffic is made up.\n")
-    visitors, now, store = _Visitors(model, 0), datetime.now(UTC), Store(store_location(log, None))
+    visitors, now, store = _SimulatedVisitors(model, 0), datetime.now(UTC), Store(store_location(log, None))
     midnights = [now.replace(hour=0, minute=0, second=0) - timedelta(days=back) for back in range(_DAYS)]
     with step("Simulating two weeks of visits", len(model.placements) * _DAYS) as advance:
         for placement in model.placements:
@@ -85,7 +85,7 @@ def simulate_history(model: Model, rules: Path | None, arms: str, log: Path, vis
 
 
 def _record(
-    visitors: _Visitors, slates: pl.DataFrame, times: dict[str, datetime], log: Path, name: str
+    visitors: _SimulatedVisitors, slates: pl.DataFrame, times: dict[str, datetime], log: Path, name: str
 ) -> list[StoredEvent]:
     """Log the slates and their feedback. Returns all that the visits bought."""
     purchases = []
@@ -106,7 +106,7 @@ def _record(
 
 def keep_visiting(model: Model, port: int, on_ready: Callable[[], None]) -> None:
     """Send a visit now and then to this process's own server, for ever. `on_ready` is called once it answers."""
-    visitors, opener = _Visitors(model, None), urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    visitors, opener = _SimulatedVisitors(model, None), urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
     def post(route: str, **body: object) -> dict[str, Any]:
         address, headers = f"http://127.0.0.1:{port}/v1/{route}", {"Content-Type": "application/json"}

@@ -18,7 +18,7 @@ _NOTABLE_MOVE = 0.005  # of all slates
 
 
 @dataclass(frozen=True)
-class Trial:
+class RuleTrial:
     """
     change: in the predicted value of a slate, as a share of today's.
     starts: the time for which the rules were tried, if a new one starts later.
@@ -34,7 +34,7 @@ class Trial:
     warnings: list[str]
 
 
-def try_rules(served: Served, arm: Arm, placement: str, rules: Rules, user_id: str) -> Trial:
+def try_rules(served: Served, arm: Arm, placement: str, rules: Rules, user_id: str) -> RuleTrial:
     """Without a `user_id`, the slates are those that change most among a few users'."""
     before = served.plan(arm, placement)
     written = served.deployment.inputs.rules_of(arm).rules.in_placement(before.settings.placement)
@@ -52,7 +52,7 @@ def try_rules(served: Served, arm: Arm, placement: str, rules: Rules, user_id: s
     moves = _moves(before, after)
     users = [user_id] if user_id else [user["user_id"] for user in find_users(before.model, "", _USERS_TRIED)] or [""]
     slates = [_both_slates(served, arm, placement, after, user) for user in users]
-    return Trial(
+    return RuleTrial(
         added=[words for words in will_be if words not in was],
         dropped=[words for words in was if words not in will_be],
         starts=moment if moment > now else None,
