@@ -86,14 +86,14 @@ def test_passing_failures_are_tried_again_and_half_a_download_is_never_read():
     ids=range(6),
 )
 def test_what_no_retry_would_mend_is_refused_at_once(answer, words, monkeypatch):
-    monkeypatch.setattr(web, "TABLE_LIMITS", web.Limits(10**6, 60))
+    monkeypatch.setattr(web, "TABLE_LIMITS", web.FetchLimits(10**6, 60))
     with in_turn(answer) as server:
         assert words in refusal(f"{server.url}/a.csv?key=Tiger")
         assert len(server.asked) == 1
 
 
 def test_a_silent_server_is_given_up(monkeypatch):
-    monkeypatch.setattr(web, "TABLE_LIMITS", web.Limits(10**6, 0.2))
+    monkeypatch.setattr(web, "TABLE_LIMITS", web.FetchLimits(10**6, 0.2))
     with WebServer(lambda asked: time.sleep(1) or Answer(LOG)) as server:
         assert "does not answer in time" in refusal(server.url)
 

@@ -1,13 +1,17 @@
 """Giving every command its defaults from `purerec.toml`. What is typed always comes first."""
 
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import typer
 from typer.core import TyperCommand
 
 from purerec.config import CONFIG_FILE, ShopConfig, read_config, refuse_unknown, with_variables
 from purerec.runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from purerec.data.woocommerce import ShopSource
 
 CONFIG_PATH, _CONFIG = "purerec.config_path", "purerec.config"  # keys of `Context.meta`
 
@@ -26,10 +30,11 @@ class ConfiguredCommand(TyperCommand):
         config = ctx.meta[_CONFIG] = read_config(path or CONFIG_FILE)
         ctx.default_map = _shared_defaults(str(ctx.info_name), config) | _own_defaults(ctx, config)
         rest = super().parse_args(ctx, args)
-        if "items" in ctx.params:
-            _add_sources(ctx, config)
+        has_own_tables = "items" in ctx.params and _add_sources(ctx, config)
         if "store" in ctx.params and config.store and not ctx.params["store"] and _uses_own_log(ctx, config):
             ctx.params["store"] = with_variables(config.store)
+        if has_own_tables:
+            ctx.with_resource(keeping_shop_copy(config, ctx.params.get("store")))
         return rest
 
 
@@ -43,6 +48,28 @@ def config_of(ctx: typer.Context) -> ShopConfig | None:
 
 def required_config(ctx: typer.Context) -> ShopConfig:
     return config_of(ctx) or read_config(config_path(ctx))
+
+
+def keeping_shop_copy(config: ShopConfig, store: str | None) -> AbstractContextManager[None]:
+    """Inside it, a WooCommerce shop that the file names is read through its copy in the service's store."""
+    from purerec.data.store import store_location
+    from purerec.data.woocommerce import kept_in
+
+    if (shop := shop_source(config)) is None:
+        return nullcontext()
+    return kept_in(store_location(config.log, store or (config.store and with_variables(config.store))), shop)
+
+
+def shop_source(config: ShopConfig) -> "ShopSource | None":
+    from purerec.data.woocommerce import ShopSource
+
+    events, items = [_if_shop(one) for one in config.events], config.items and _if_shop(config.items)
+    return ShopSource.of(events, items)
+
+
+def _if_shop(location: str) -> str:
+    """Only a shop's address is filled in, so that serving needs none of the other tables' secrets."""
+    return with_variables(location) if location.lower().startswith("woocommerce+") else location
 
 
 def _shared_defaults(command: str, config: ShopConfig) -> dict[str, Any]:
@@ -86,8 +113,12 @@ def _uses_own_log(ctx: typer.Context, config: ShopConfig) -> bool:
     return ctx.info_name in _SERVING or config.log.resolve() in [Path(log).resolve() for log in logs]
 
 
-def _add_sources(ctx: typer.Context, config: ShopConfig) -> None:
-    """The file says how its own tables are read, so a table that is typed in place of one takes none of that."""
+def _add_sources(ctx: typer.Context, config: ShopConfig) -> bool:
+    """
+    The file says how its own tables are read, so a table that is typed in place of one takes none of that.
+
+    Returns whether the events and the items are both the file's.
+    """
     params = ctx.params
     events, prefix = _EVENTS.get(str(ctx.info_name), ("events", ""))
     sources = {events: config.events, "items": (config.items,), "users": (config.users,)}
@@ -96,7 +127,7 @@ def _add_sources(ctx: typer.Context, config: ShopConfig) -> None:
         if name not in params or not (locations and locations[0]):
             continue
         if not (typed := params[name]) and name == events and ctx.info_name == "estimate":
-            return  # It judges clicks unless it is given outcomes.
+            return False  # It judges clicks unless it is given outcomes.
         if not typed or list(locations) == (list(typed) if name == events else [typed]):
             filled = [with_variables(str(location)) for location in locations]
             params[name] = filled if name == events else filled[0]
@@ -111,3 +142,4 @@ def _add_sources(ctx: typer.Context, config: ShopConfig) -> None:
     if events in ours or (not config.events and "items" in ours):
         params["time_format"] = params["time_format"] or config.time_format
         params["encoding"] = params["encoding"] or config.encoding
+    return all(name in ours or not params[name] for name in (events, "items"))

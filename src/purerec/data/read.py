@@ -1,6 +1,7 @@
 """From an events file, and optional items and users tables, to a dataset."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import product
 
 import polars as pl
@@ -19,6 +20,7 @@ from purerec.data.parse.times import TIME
 from purerec.data.table import Columns, Table, read_columns
 from purerec.data.unlisted import with_export
 from purerec.data.warnings import table_warnings
+from purerec.data.woocommerce import ShopSource, read_shop
 from purerec.runtime.errors import InputError
 from purerec.runtime.progress import step
 
@@ -57,6 +59,10 @@ def read_dataset(
             raise InputError("A Dataset has been read already. Give items, users and columns to read_dataset instead.")
         return events
     choices = {role.strip().lower(): "" if name is None else name for role, name in (columns or {}).items()}
+    if shop := ShopSource.of(events, items):
+        events, items = with_encoding(events, encoding), with_encoding(items, encoding)
+        read = partial(read_dataset, users=users, time_format=time_format, encoding=encoding, may_be_empty=True)
+        return read_shop(shop, events, items, lambda events, items, own: read(events, items, columns=choices | own))
     if events is None:
         events, may_be_empty = pl.DataFrame(schema={"user": pl.String, "item": pl.String, "time": TIME}), True
     events = with_encoding(events, encoding)

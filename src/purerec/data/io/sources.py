@@ -22,7 +22,16 @@ from purerec.data.io.workbook import open_sheets
 from purerec.data.parse.roles import Roles
 from purerec.runtime.errors import InputError
 
-__all__ = ["Fetched", "Source", "damage_refused", "fetch", "open_source", "source_name", "with_encoding"]
+__all__ = [
+    "Fetched",
+    "Source",
+    "damage_refused",
+    "fetch",
+    "locations_of",
+    "open_source",
+    "source_name",
+    "with_encoding",
+]
 
 Location = str | os.PathLike[str]
 
@@ -74,7 +83,7 @@ _UNSUPPORTED = {
 
 def with_encoding(source: _Given, encoding: str | None) -> _Given | EncodedFiles:
     """The same source, with the encoding of those of its files that are not Unicode. A frame stays as it is."""
-    locations = _locations(source)
+    locations = locations_of(source)
     return EncodedFiles(locations, checked_encoding(encoding)) if encoding and locations else source
 
 
@@ -82,7 +91,7 @@ def source_name(source: Source, what: str) -> str:
     """What messages and the account call a source. It holds no password."""
     if isinstance(source, Fetched):
         return source.name
-    if (locations := _locations(source)) is None:
+    if (locations := locations_of(source)) is None:
         return f"the {what} frame"
     scheme, _ = split_url(locations[0]) or ("", "")
     first = postgres.postgres_name(locations[0]) if scheme in postgres.SCHEMES else without_secrets(locations[0])
@@ -94,7 +103,7 @@ def fetch(source: Source, what: str) -> Fetched:
     if isinstance(source, Fetched):
         return source
     name, started = source_name(source, what), time.time()
-    if (locations := _locations(source)) is None:
+    if (locations := locations_of(source)) is None:
         return Fetched(name, cast(Frame, source), round(started * 1e6))
     files = [file for location in locations for file in _files(location, len(locations) > 1)]
     if isinstance(source, EncodedFiles):
@@ -114,7 +123,7 @@ def open_source(source: Source, name: str, roles: Roles) -> Raw:
     return joined(parts, left_out, roles)
 
 
-def _locations(source: object) -> list[str] | None:
+def locations_of(source: object) -> list[str] | None:
     if isinstance(source, EncodedFiles):
         return source.locations
     listed = source if isinstance(source, list | tuple) else [source]

@@ -24,14 +24,14 @@ _FIRST_WAIT_SECONDS, _MAX_WAIT_SECONDS = 1.0, 300
 _PASSING_STATUSES = {408, 425, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524}
 
 
-class Limits(NamedTuple):
+class FetchLimits(NamedTuple):
     """For one address, with all its tries."""
 
     max_bytes: int
     max_seconds: float
 
 
-TABLE_LIMITS = Limits(max_bytes=5 * 10**9, max_seconds=3600)
+TABLE_LIMITS = FetchLimits(max_bytes=5 * 10**9, max_seconds=3600)
 
 
 class Reply(NamedTuple):
@@ -65,7 +65,7 @@ class _PassingError(InputError):
 class Fetcher:
     """Keeps its connections open between requests. A login goes to the host that was asked, and to no other."""
 
-    def __init__(self, limits: Limits, login: tuple[str, str] | None = None) -> None:
+    def __init__(self, limits: FetchLimits, login: tuple[str, str] | None = None) -> None:
         import httpx
 
         self._limits, self._login = limits, login

@@ -7,6 +7,7 @@ from purerec.data.store.events import EVENT_SCHEMA, RecentEvents, StoredEvent, S
 from purerec.data.store.items import with_item_changes
 from purerec.data.store.location import find_stores, note_store, store_location
 from purerec.data.store.people import MERGE_SCHEMA
+from purerec.data.store.shop import ShopRecord
 from purerec.data.store.slates import FEEDBACK_KINDS, FEEDBACK_SCHEMA, ShownSlate, StoredFeedback, UnitArm
 from purerec.data.store.store import Changes, Store
 from purerec.data.store.times import DAY, HOUR, SECOND, microseconds, now
@@ -23,6 +24,7 @@ __all__ = [
     "Changes",
     "ItemFields",
     "RecentEvents",
+    "ShopRecord",
     "ShownSlate",
     "Store",
     "StoreError",

@@ -98,7 +98,13 @@ class Database(ABC):
 
     @contextmanager
     def transaction(self, alone: bool = False, wait_seconds: int = _WAIT_SECONDS) -> Iterator[None]:
-        """All or nothing, and on disk once it ends. One that runs `alone` overlaps with no other."""
+        """All or nothing, and on disk once it ends. One that runs `alone` overlaps with no other.
+
+        One that starts inside another is part of that one.
+        """
+        if getattr(self._local, "in_transaction", False):
+            yield
+            return
         with self._turn:
             self._begin(alone, wait_seconds)
             self._local.in_transaction = True

@@ -58,6 +58,14 @@ _MIGRATIONS = (
     CREATE INDEX purerec_feedback_by_account ON purerec_feedback (account);
     CREATE TABLE purerec_log_files (name TEXT PRIMARY KEY, bytes_read BIGINT NOT NULL);
 
+    CREATE TABLE purerec_shop_records (
+        kind TEXT NOT NULL, id BIGINT NOT NULL, modified BIGINT NOT NULL, heard BIGINT NOT NULL,
+        is_pushed BOOLEAN NOT NULL, is_listed BOOLEAN NOT NULL, user_id TEXT, email TEXT, body TEXT,
+        PRIMARY KEY (kind, id)
+    );
+    CREATE INDEX purerec_shop_records_by_user ON purerec_shop_records (user_id);
+    CREATE INDEX purerec_shop_records_by_email ON purerec_shop_records (email);
+
     ALTER TABLE purerec_merges ADD COLUMN time BIGINT NOT NULL DEFAULT 0;
     ALTER TABLE purerec_merges ADD COLUMN is_first BOOLEAN NOT NULL DEFAULT TRUE;
     CREATE TABLE purerec_past_merges (

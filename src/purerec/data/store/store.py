@@ -9,6 +9,7 @@ from purerec.data.items.changes import FieldChange, ItemFields
 from purerec.data.logs import user_digest
 from purerec.data.store.database import CHUNK_ROWS, open_database
 from purerec.data.store.schema import upgrade
+from purerec.data.store.shop import ShopTables
 from purerec.data.store.slates import SlateTables
 from purerec.data.store.times import DAY, now
 from purerec.runtime.errors import InputError
@@ -27,7 +28,7 @@ class Changes(NamedTuple):
     until: int
 
 
-class Store(SlateTables):
+class Store(SlateTables, ShopTables):
     """Any number of threads and processes may use one store at once. A write that has returned is on disk.
 
         store = Store("purerec-log/store.sqlite")
@@ -68,7 +69,8 @@ class Store(SlateTables):
     def erase(self, user_id: str) -> dict[str, int]:
         """Delete a user and every visitor who was merged into them. Returns the erasures, as `Changes` has them."""
         with self._db.transaction(alone=True):
-            erasures = dict.fromkeys(map(user_digest, self._delete_person(user_id)), self._next_change())
+            ids = [one for name in self._erase_customer(user_id) for one in self._delete_person(name)]
+            erasures = dict.fromkeys(map(user_digest, ids), self._next_change())
             update = "(digest) DO UPDATE SET time = excluded.time"
             self._db.insert("purerec_erasures", ("digest", "time"), list(erasures.items()), update)
         self._db.purge()
