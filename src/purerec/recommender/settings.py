@@ -5,7 +5,7 @@ import json
 import logging
 import secrets
 from numbers import Integral
-from typing import Annotated, Literal, TypedDict
+from typing import Annotated, Any, Literal, TypedDict
 
 from pydantic import Field, StrictBool
 from pydantic.dataclasses import dataclass
@@ -48,6 +48,11 @@ class PlanSettings(Checked):
     lift: StrictBool = Field(default=True, description="True or False")
     half: Literal[1, 2] | None = Field(default=None, description="1 or 2")
     may_assume: bool = True  # whether the assumed lift counts until one is measured. A number for influence replaces it
+
+    def keywords(self) -> dict[str, Any]:
+        """Those of `Model.plan` that give these settings."""
+        keywords = dict(vars(self))
+        return keywords | {"influence": "auto"} if keywords.pop("may_assume") else keywords
 
     @property
     def ranking(self) -> tuple[bool, bool, int | None]:

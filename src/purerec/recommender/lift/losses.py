@@ -1,7 +1,8 @@
 """What a shown item takes from other items and from later weeks ("Net lift" in docs/lift.md).
 
-Each sale that a showing adds to an item costs some value elsewhere. That loss is a sum of terms. Each is a share, which
-is to be measured, of an amount that is known: the item's own value, or that of the usual purchase which it displaces.
+Of the sales that a showing adds to an item, some share comes from each of a few sources. The shares are measured by
+counting responses, which is far less noisy than adding up money. A displaced sale is taken to be worth as much as the
+usual one of its source, and the money then corrects that.
 """
 
 from collections.abc import Sequence
@@ -13,16 +14,17 @@ import numpy as np
 from scipy import sparse
 
 from purerec.recommender.lift.basis import scaled_rows, sparse_rows
-from purerec.recommender.lift.shrinkage import Likelihood, average_over_subsets, shared_columns
+from purerec.recommender.lift.shrinkage import Gaussian, Likelihood, average_over_subsets, shared_columns
 from purerec.recommender.lift.substitutes import Amounts, Neighbourhoods, Substitutes, foretold
 from purerec.recommender.lift.traits import ItemTraits, PairTraits
 from purerec.runtime.arrays import Flags, Floats, Ints, Ints32
 
-# Where a sale may come from. Each of the first three holds those before it.
-SOURCES = LIKE, CATEGORY, SHOP, LATER = "like items", "category", "shop", "later"
-# Each term has this chance of mattering at all. If it does, its share has one of these standard deviations.
-_CHANCE_OF_A_TERM = 0.25
-_SHARE, _BY_CATEGORY, _BY_KIND = 0.6, 0.4, 0.3
+# Where a sale may come from, and the other sources whose items are all among a source's own.
+SOURCES = LIKE, PRICE, CATEGORY, SHOP, LATER = "like items", "price band", "category", "shop", "later"
+_INCLUDED = {CATEGORY: [LIKE], SHOP: [LIKE, PRICE, CATEGORY]}
+# Each term has this chance of mattering at all. If it does, it has this mean and one of these standard deviations.
+_CHANCE_OF_A_TERM, _USUAL_SHARE = 0.25, 0.5
+_SHARE, _BY_CATEGORY, _BY_KIND, _WORTH, _PRICE = 0.5, 0.5, 0.3, 0.3, 0.6
 # Later showings have an effect of their own, which is known only to within this share.
 _DOUBT_OF_LATER_SHOWINGS = 0.5
 
@@ -36,26 +38,37 @@ class LossBasis:
 
     @cached_property
     def names(self) -> list[tuple[str, str, str]]:
-        """A source, and the term. The term by price lets the displaced items be as dear as the shown one."""
-        shares = [(source, "share", "") for source in self.sources]
-        prices = [(source, "price", "") for source in self.sources if source in (CATEGORY, SHOP)]
-        return [*shares, *prices, *((CATEGORY, "category", name) for name in self.categories)]
+        """A source, a term and any category.
 
-    def priors(self) -> Floats:
-        """Covariances: of each term, of all the categories' own shares, and of what differs between the two kinds."""
-        terms = np.array([term for _, term, _ in self.names])
-        variances = [_SHARE**2 * row for row in np.eye(len(terms))[terms != "category"]]
-        variances += [_BY_CATEGORY**2 * (terms == "category")] if self.categories else []
-        by_kind = np.kron(np.eye(2), np.diag(_BY_KIND**2 * (terms == "share")))
-        return np.array([*(np.kron(np.ones((2, 2)), np.diag(one)) for one in variances), by_kind])
+        A wide source holds items of any price. So besides its `share`, `worth` says how much more than usual the
+        displaced sales were worth, and `price` how far that follows the value of the shown item.
+        """
+        shares = [(source, "share", "") for source in self.sources]
+        wide = [(source, term, "") for source in self.sources if source in _INCLUDED for term in ("worth", "price")]
+        return [*shares, *wide, *((CATEGORY, "category", name) for name in self.categories)]
+
+    @cached_property
+    def is_share(self) -> Flags:
+        """(2 × names,)"""
+        return np.tile([term in ("share", "category") for _, term, _ in self.names], 2)
+
+    def priors(self) -> list[Gaussian]:
+        """Of each source's share, of each wide one's worth, of the categories' own shares, and of the kinds' own."""
+        sources, terms, _ = np.array(self.names).T
+        is_share, of_value = terms == "share", _WORTH * (terms == "worth") + _PRICE * (terms == "price")
+        parts = [(_USUAL_SHARE * own, _SHARE * own) for own in np.eye(len(terms))[is_share]]
+        parts += [(0 * of_value, of_value * (sources == source)) for source in self.sources if source in _INCLUDED]
+        parts += [(0 * of_value, _BY_CATEGORY * (terms == "category"))] if self.categories else []
+        shared = [Gaussian(np.tile(mean, 2), np.kron(np.ones((2, 2)), np.diag(spread**2))) for mean, spread in parts]
+        return [*shared, Gaussian(np.zeros(2 * len(terms)), np.diag(np.tile(_BY_KIND**2 * is_share, 2)))]
 
     def terms(self, items: Ints | Ints32, new: Flags, traits: ItemTraits) -> tuple[Ints, Floats]:
         """(pairs, terms) The coefficients that bear on each pair, and the amounts that they multiply."""
         value, usual = traits.value[items], traits.category_value[items]
-        typical = {LIKE: value, CATEGORY: usual, SHOP: np.full(len(items), traits.shop_value), LATER: value}
+        typical = dict.fromkeys(SOURCES, value) | {CATEGORY: usual, SHOP: np.full(len(items), traits.shop_value)}
         fixed, place = len(self.names) - len(self.categories), traits.places_among(self.categories)[items]
         amounts = [
-            typical[source] if term == "share" else (value - typical[source]) * (typical[source] != 0)
+            (value - typical[source]) * (typical[source] != 0) if term == "price" else typical[source]
             for source, term, _ in self.names[:fixed]
         ]
         columns = np.column_stack([np.tile(np.arange(fixed), (len(items), 1)), fixed + place])
@@ -142,71 +155,88 @@ class WindowTrials(NamedTuple):
     exposure: Floats
     observed: Floats
     later: LaterWindow
-    responses: Amounts  # in the window, each with its item's value
-    earlier: Amounts  # before it, with columns of values that fade with age
+    responses: Amounts  # in the window, each once
+    earlier: Amounts  # before it, with columns of weights that fade with age
+
+
+class _Outcome(NamedTuple):
+    """(pairs,) A user's responses in one source, less what the shown items' own lift explains."""
+
+    amount: Floats
+    expected: Floats
+    observed: Floats  # the share of the window
+    near: Neighbourhoods
+    doubtful: Floats  # a part of what was taken off `amount` that may be wrong for all pairs alike
 
 
 def weigh_losses(
     trials: WindowTrials, lifts: Floats, traits: ItemTraits, substitutes: dict[str, Substitutes], categories: list[str]
 ) -> LossEvidence:
-    """Set each draw against the user's responses to the item and its substitutes, less the items' own `lifts`.
+    """Set each draw against the user's responses to the item and its `substitutes`, which are by source.
 
-    `substitutes` are by source, narrowest first. What is missing from the responses is what was taken.
+    The items' own `lifts` should raise those responses. What is missing from them is what was taken.
     """
     sources = [*substitutes, *([LATER] if trials.later.observed.any() else [])]
     basis, pairs = LossBasis(sources, categories if CATEGORY in sources else []), trials.pairs
-    amounts, gains = scaled_rows(basis.design(pairs, traits), lifts), lifts * traits.value[pairs.item]
-    surprise, moved = trials.drawn - trials.chance, trials.exposure - trials.chance
-    width, by_user = (
-        amounts.shape[1],
-        sparse_rows(trials.user[:, None], np.ones((len(lifts), 1)), trials.user.max() + 1),
-    )
-    slopes, covariance, least_variance = np.zeros((width, width)), np.zeros((width, width)), np.zeros(width)
-    moments = sparse.csr_array((by_user.shape[1], width))
-    for number, source in enumerate(sources):
-        if source == LATER:
-            observed, reshown = trials.later.observed, gains * trials.later.shown * trials.later.observed
-            spent = traits.value[pairs.item] * trials.later.responded * (observed > 0) - reshown
-            expected = foretold(spent, _powers(pairs.response) * (np.abs(traits.value[pairs.item]) * observed)[:, None])
-        else:
-            near, observed = Neighbourhoods.of(substitutes[source], trials.row, pairs.item), trials.observed
-            own = Amounts(trials.row, pairs.item, gains * moved * observed)
-            spent = np.subtract(near.sums(trials.responses), near.sums(own))
-            expected = foretold(spent, _known_before(trials, near, traits) * observed[:, None])
-        instruments = scaled_rows(amounts, surprise * observed / expected) * basis.of_sources([source])
-        instruments = sparse.csr_array(instruments)
-        taken = scaled_rows(amounts, moved * observed)
-        if source == LATER:
-            slopes += (instruments.T @ taken).toarray() * basis.of_sources([LATER])
-            covariance += _DOUBT_OF_LATER_SHOWINGS**2 * np.outer(instruments.T @ reshown, instruments.T @ reshown)
-        else:
-            within = (near.watching.T @ instruments).T @ (near.cells_of(trials.row, pairs.item).T @ taken)
-            slopes += within.toarray() * basis.of_sources(sources[: number + 1])
-        moments += by_user.T @ scaled_rows(instruments, expected - spent)
-        dispersion = np.sum((spent - expected) ** 2 / expected) / max(int(np.count_nonzero(observed)), 1)
-        least_variance += instruments.power(2).T @ (dispersion * expected * (observed > 0))
-    # Users are the units. Their spread alone would make a few quiet users of a small category look like proof.
-    covariance += (moments.T @ moments).toarray()
-    covariance += np.diag(np.maximum(least_variance - np.diag(covariance), 0))
+    design, ones = basis.design(pairs, traits), np.ones(len(traits.value))
+    in_value = scaled_rows(design, lifts)
+    in_sales = scaled_rows(sparse.csr_array((design != 0) * basis.is_share), lifts)
+    equations = _Equations(trials, design.shape[1])
+    for source in sources:
+        near = Neighbourhoods.of(substitutes.get(source) or Substitutes.none(len(ones)), trials.row, pairs.item)
+        own, included = basis.of_sources([source]), basis.of_sources([source, *_INCLUDED.get(source, ())])
+        counted = _later(trials, lifts, near) if source == LATER else _in_window(trials, lifts, near, ones)
+        equations.add(counted, in_sales * own, in_sales * included)
+        if source in _INCLUDED:
+            priced = _in_window(trials, lifts, near, traits.value)
+            equations.add(priced, in_value * (own * ~basis.is_share), in_value * included)
     weights, kinds = trials.chance * (1 - trials.chance), np.column_stack([~pairs.new, pairs.new])
-    return LossEvidence(
-        basis,
-        *Likelihood.of_moments(slopes, moments.sum(axis=0), covariance),
-        amounts=amounts.T @ weights,
-        gains=(weights * gains) @ kinds,
-        showings=weights @ kinds,
-    )
+    gains = (weights * lifts * traits.value[pairs.item]) @ kinds
+    return LossEvidence(basis, *equations.likelihood(), in_value.T @ weights, gains, showings=weights @ kinds)
 
 
-def _powers(response: Floats) -> Floats:
-    """Columns that can mend a response which is too flat or too steep."""
-    return response[:, None] ** np.array([0.5, 1.0, 2.0])
+class _Equations:
+    """One for each coefficient: the surprise of a draw is uncorrelated with what the model leaves unexplained."""
+
+    def __init__(self, trials: WindowTrials, width: int) -> None:
+        self._trials = trials
+        self._users = sparse_rows(trials.user[:, None], np.ones((len(trials.user), 1)), trials.user.max() + 1)
+        self._by_user = sparse.csr_array((self._users.shape[1], width))
+        self._slopes, self._doubt = np.zeros((2, width, width))
+        self._least_variance = np.zeros(width)
+
+    def add(self, outcome: _Outcome, tested: sparse.csr_array, taken: sparse.csr_array) -> None:
+        """(pairs, width) `tested` picks the equations. `taken` is what a showing takes from the outcome, by term."""
+        trials, (amount, expected, observed, near, doubtful) = self._trials, outcome
+        instruments = scaled_rows(sparse.csr_array(tested), (trials.drawn - trials.chance) * observed / expected)
+        taken = scaled_rows(sparse.csr_array(taken), (trials.exposure - trials.chance) * observed)
+        by_cell = near.cells_of(trials.row, trials.pairs.item).T @ taken
+        self._slopes += ((near.watching.T @ instruments).T @ by_cell).toarray()
+        self._by_user += self._users.T @ scaled_rows(instruments, expected - amount)
+        self._doubt += np.outer(instruments.T @ doubtful, instruments.T @ doubtful)
+        dispersion = np.sum(((amount - expected) ** 2 / expected)[observed > 0]) / np.count_nonzero(observed)
+        self._least_variance += instruments.power(2).T @ (dispersion * expected)
+
+    def likelihood(self) -> Likelihood:
+        # Users are the units. Their spread alone would make a few quiet users of a small category look like proof.
+        covariance = (self._by_user.T @ self._by_user).toarray()
+        covariance += np.diag(np.maximum(self._least_variance - np.diag(covariance), 0)) + self._doubt
+        return Likelihood.of_moments(self._slopes, self._by_user.sum(axis=0), covariance)
 
 
-def _known_before(trials: WindowTrials, near: Neighbourhoods, traits: ItemTraits) -> Floats:
-    """(pairs, columns) What foretells the responses to each item and its substitutes."""
-    earlier, items, values = trials.earlier, trials.pairs.item, np.abs(traits.value)
-    predicted = Amounts(trials.row, items, _powers(trials.pairs.response) * values[items, None])
-    popularity = near.item_sums(np.bincount(earlier.item, earlier.amount[:, 0], len(values)))
-    activity = np.bincount(earlier.row, earlier.amount[:, -1], trials.row.max() + 1)[trials.row]
-    return np.column_stack([near.sums(predicted), near.sums(earlier), popularity, popularity * activity])
+def _in_window(trials: WindowTrials, lifts: Floats, near: Neighbourhoods, values: Floats) -> _Outcome:
+    """Each response counts with its item's entry of `values`."""
+    items, observed = trials.pairs.item, trials.observed
+    own = Amounts(trials.row, items, lifts * (trials.exposure - trials.chance) * observed)
+    amount = np.subtract(near.sums(trials.responses.times(values)), near.sums(own.times(values)))
+    predicted = Amounts(trials.row, items, trials.pairs.response).times(np.abs(values))
+    known = near.foretellers(trials.earlier.times(np.abs(values)), predicted)
+    return _Outcome(amount, foretold(amount, known * observed[:, None]), observed, near, np.zeros(len(items)))
+
+
+def _later(trials: WindowTrials, lifts: Floats, alone: Neighbourhoods) -> _Outcome:
+    """Responses to the item itself in the next horizon."""
+    observed, reshown = trials.later.observed, lifts * trials.later.shown * trials.later.observed
+    amount = trials.later.responded * (observed > 0) - reshown
+    expected = foretold(amount, trials.pairs.response[:, None] ** np.array([0.5, 1.0, 2.0]) * observed[:, None])
+    return _Outcome(amount, expected, observed, alone, _DOUBT_OF_LATER_SHOWINGS * reshown)

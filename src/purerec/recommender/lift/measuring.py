@@ -10,7 +10,7 @@ import polars as pl
 
 from purerec.data import Dataset, Kind, SlateLog
 from purerec.recommender.lift.evidence import Evidence, weigh
-from purerec.recommender.lift.losses import CATEGORY, LIKE, SHOP, LossEvidence, weigh_losses
+from purerec.recommender.lift.losses import CATEGORY, LIKE, PRICE, SHOP, LossEvidence, weigh_losses
 from purerec.recommender.lift.model import Lift, Measurement
 from purerec.recommender.lift.predictor import LiftPredictor
 from purerec.recommender.lift.prior import LiftPrior
@@ -146,22 +146,23 @@ def _consequences(
     study: Study, predictor: LiftPredictor, tried: Ints, rng: np.random.Generator
 ) -> tuple[LossEvidence | None, list[pl.DataFrame]]:
     """Once the items' own lift is known: what it took from other sales, and the responses that it caused."""
-    traits, substitutes = predictor.traits, _substitutes(study, tried)
+    traits, substitutes = predictor.traits, _substitutes(study, predictor.traits, tried)
     losses, caused = [], []
     for users in study.parts():
         caused.append(_caused(users, predictor, rng))
-        if trials := users.window_trials(traits.value):
+        if trials := users.window_trials():
             lifts = predictor.own(trials.pairs)
             losses.append(weigh_losses(trials, lifts, traits, substitutes, predictor.lift.basis.categories))
     return LossEvidence.total(losses) if losses else None, caused
 
 
-def _substitutes(study: Study, tried: Ints) -> dict[str, Substitutes]:
+def _substitutes(study: Study, traits: ItemTraits, tried: Ints) -> dict[str, Substitutes]:
     items, began = study.dataset.items, study.slates["time"].min()
     earlier = study.dataset.events.filter(pl.col("time") < began, pl.col("kind") != Kind.IMPRESSION)
     entries = Amounts(earlier["user"].to_numpy(), earlier["item"].to_numpy(), np.ones(len(earlier)))
     found = {
         LIKE: Substitutes.by_likeness(items, tried, entries),
+        PRICE: Substitutes.by_price(traits.log_price),
         CATEGORY: Substitutes.by_category(items),
         SHOP: Substitutes.everything(len(items)),
     }

@@ -12,7 +12,7 @@ import numpy as np
 from purerec.metrics import Interval
 from purerec.recommender.lift.basis import Basis
 from purerec.recommender.lift.evidence import Evidence
-from purerec.recommender.lift.losses import CATEGORY, LATER, LIKE, SHOP, Losses, LossEvidence
+from purerec.recommender.lift.losses import LATER, SOURCES, Losses, LossEvidence
 from purerec.recommender.lift.shrinkage import Likelihood, shrink
 from purerec.runtime.arrays import Floats
 
@@ -129,7 +129,7 @@ class Lift:
         if losses is None or evidence is None or (gains := evidence.gains.sum()) <= 0:
             return
         texts = []
-        for sources, words in ((LIKE, CATEGORY, SHOP), "is taken from other items"), ((LATER,), "only comes sooner"):
+        for sources, words in (SOURCES[:-1], "is taken from other items"), ((LATER,), "only comes sooner"):
             if any(source in losses.basis.sources for source in sources):
                 lost, variance = losses.total(evidence.amounts * losses.basis.of_sources(sources) / gains)
                 share = around(lost, math.sqrt(variance))

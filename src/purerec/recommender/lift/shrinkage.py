@@ -55,6 +55,11 @@ class Component(NamedTuple):
     separate_size: float
 
 
+class Gaussian(NamedTuple):
+    mean: Floats
+    covariance: Floats
+
+
 class Posterior(NamedTuple):
     mean: Floats
     covariance: Floats
@@ -69,17 +74,14 @@ def shrink(likelihood: Likelihood, expected: Floats, components: Sequence[Compon
     """
     from scipy.optimize import minimize
 
-    information, kernels = likelihood.information, _kernels(components, len(expected) // 2)
+    kernels = _kernels(components, len(expected) // 2)
     usual = np.log([size for one in components for size in (one.shared_size, one.separate_size, one.separate_size)])
-    score = likelihood.score - information @ expected
-    odds_of_expected = likelihood.score @ expected - expected @ information @ expected / 2
 
     def posterior(log_sizes: Floats) -> tuple[Posterior, Floats]:
         """With the slope of its log odds in `log_sizes`."""
         variances = np.exp(2 * log_sizes)
-        (mean, covariance, log_odds), by_prior = _update(np.tensordot(variances, kernels, 1), information, score)
-        slope = variances * np.tensordot(kernels, by_prior, 2)
-        return Posterior(expected + mean, covariance, float(odds_of_expected + log_odds)), slope
+        fitted, by_prior = _update(Gaussian(expected, np.tensordot(variances, kernels, 1)), likelihood)
+        return fitted, variances * np.tensordot(kernels, by_prior, 2)
 
     def loss(log_sizes: Floats) -> tuple[float, Floats]:
         fitted, slope = posterior(log_sizes)
@@ -92,27 +94,30 @@ def shrink(likelihood: Likelihood, expected: Floats, components: Sequence[Compon
     return posterior(best.x)[0]._replace(log_odds=float(logsumexp(odds)))
 
 
-def average_over_subsets(likelihood: Likelihood, priors: Floats, chance: float) -> tuple[Floats, Floats]:
-    """The posterior mean and covariance, where each of a few `priors` (covariances) is present with this chance.
+def average_over_subsets(likelihood: Likelihood, priors: Sequence[Gaussian], chance: float) -> Gaussian:
+    """The posterior of a sum of a few independent parts, each of which is present with this chance.
 
     So what the evidence does not call for stays at about 0, and what it does call for is hardly shrunk.
     """
     subsets = np.array(list(product((0.0, 1.0), repeat=len(priors))))
-    fits = [_update(np.tensordot(subset, priors, 1), *likelihood)[0] for subset in subsets]
+    parts = [np.array(column) for column in zip(*priors, strict=True)]
+    fits = [_update(Gaussian(*(np.tensordot(subset, one, 1) for one in parts)), likelihood)[0] for subset in subsets]
     weights = softmax([fit.log_odds for fit in fits] + subsets.sum(axis=1) * np.log(chance / (1 - chance)))
     means = np.array([fit.mean for fit in fits])
     mean = weights @ means
-    within = np.tensordot(weights, [fit.covariance for fit in fits], 1)
-    return mean, within + (means - mean).T * weights @ (means - mean)
+    within = sum(weight * fit.covariance for weight, fit in zip(weights, fits, strict=True))
+    return Gaussian(mean, within + (means - mean).T * weights @ (means - mean))
 
 
-def _update(prior: Floats, information: Floats, score: Floats) -> tuple[Posterior, Floats]:
-    """For a prior of mean 0, with twice the slope of the log odds in it. No formula inverts it, as it is singular."""
-    system = np.eye(len(score)) + information @ prior
+def _update(prior: Gaussian, likelihood: Likelihood) -> tuple[Posterior, Floats]:
+    """With twice the slope of the log odds in the prior's covariance, which is singular, so no formula inverts it."""
+    (mean, covariance), information = prior, likelihood.information
+    score, system = likelihood.score - information @ mean, np.eye(len(mean)) + information @ covariance
     solved = np.linalg.solve(system, np.column_stack([score, information]))
     pull, precision = solved[:, 0], solved[:, 1:]
-    log_odds = (score @ prior @ pull - np.linalg.slogdet(system)[1]) / 2
-    return Posterior(prior @ pull, prior - prior @ precision @ prior, log_odds), np.outer(pull, pull) - precision
+    log_odds = ((likelihood.score + score) @ mean + score @ covariance @ pull - np.linalg.slogdet(system)[1]) / 2
+    posterior = Posterior(mean + covariance @ pull, covariance - covariance @ precision @ covariance, float(log_odds))
+    return posterior, np.outer(pull, pull) - precision
 
 
 def _kernels(components: Sequence[Component], width: int) -> Floats:

@@ -14,6 +14,7 @@ from purerec.response.placements import kind_vectors
 from purerec.runtime.arrays import Floats, Ints, Ints32
 
 LIKE_ITEMS = 10
+_PRICE_BANDS = 12
 _ITEMS_PER_TERM, _ITEMS_AT_ONCE = 256, 2000  # These bound the work and the memory of the search for like items.
 
 
@@ -22,7 +23,10 @@ class Amounts(NamedTuple):
 
     row: Ints
     item: Ints | Ints32
-    amount: Floats
+    amount: Floats  # or (entries, n)
+
+    def times(self, by_item: Floats) -> "Amounts":
+        return self._replace(amount=(self.amount.T * by_item[self.item]).T)
 
 
 class Substitutes(NamedTuple):
@@ -45,6 +49,13 @@ class Substitutes(NamedTuple):
         codes = category_codes(items["category"])
         group = np.where(codes < 0, len(codes) + np.arange(len(codes)), codes)
         return cls(group, group[:, None]) if (codes >= 0).any() else None
+
+    @classmethod
+    def by_price(cls, log_price: Floats) -> "Substitutes | None":
+        """Bands that hold equal numbers of items. None if nearly all cost the same."""
+        borders = np.unique(np.quantile(log_price, np.arange(1, _PRICE_BANDS) / _PRICE_BANDS))
+        group = borders.searchsorted(log_price)
+        return cls(group, group[:, None]) if len(borders) > 1 else None
 
     @classmethod
     def by_likeness(cls, items: pl.DataFrame, wanted: Ints, earlier: Amounts) -> "Substitutes | None":
@@ -100,7 +111,8 @@ class Neighbourhoods:
     """For some pairs of a row and an item, sums over that row's entries for the item and its substitutes."""
 
     substitutes: Substitutes
-    items: Ints | Ints32  # (pairs,)
+    rows: Ints  # (pairs,)
+    items: Ints | Ints32
     cells: Ints  # the rows and groups that some pair watches, as ascending keys
     watching: sparse.csr_array  # (pairs, cells)
 
@@ -110,7 +122,7 @@ class Neighbourhoods:
         keys = rows.astype(np.int64)[:, None] << 32 | np.where(watched < 0, watched[:, :1], watched)
         cells, columns = np.unique(keys, return_inverse=True)
         watching = sparse_rows(columns.reshape(keys.shape), (watched >= 0).astype(np.float64), len(cells))
-        return cls(substitutes, items, cells, watching)
+        return cls(substitutes, rows, items, cells, watching)
 
     def cells_of(self, rows: Ints, items: Ints | Ints32) -> sparse.csr_array:
         """(entries, cells) 1 at each entry's cell, if some pair watches it."""
@@ -122,10 +134,17 @@ class Neighbourhoods:
         """(pairs,), or (pairs, n) for `amount`s of n columns."""
         return self.watching @ (self.cells_of(entries.row, entries.item).T @ entries.amount)
 
-    def item_sums(self, by_item: np.ndarray) -> Floats:
-        """(pairs,) The sums of something that is the same for every row."""
-        by_group = np.append(np.bincount(self.substitutes.group, by_item), 0.0)
-        return by_group[self.substitutes.watched[self.items]].sum(axis=1)
+    def foretellers(self, earlier: Amounts, predicted: Amounts) -> Floats:
+        """(pairs, columns) For `foretold`: the user's own past there, what a model expects, and what others buy there.
+
+        `earlier` has columns that fade ever more slowly.
+        """
+        by_group = np.bincount(
+            self.substitutes.group[earlier.item], earlier.amount[:, 0], len(self.substitutes.group) * 2
+        )
+        popularity = np.append(by_group, 0.0)[self.substitutes.watched[self.items]].sum(axis=1)
+        activity = np.bincount(earlier.row, earlier.amount[:, -1], self.rows.max() + 1)[self.rows]
+        return np.column_stack([self.sums(predicted), self.sums(earlier), popularity, popularity * activity])
 
 
 def foretold(spent: Floats, known: Floats) -> Floats:

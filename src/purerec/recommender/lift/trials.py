@@ -15,7 +15,7 @@ from purerec.recommender.lift.evidence import PairTrials
 from purerec.recommender.lift.losses import LaterWindow, WindowTrials
 from purerec.recommender.lift.substitutes import Amounts
 from purerec.recommender.lift.traits import PairTraits
-from purerec.runtime.arrays import Flags, Floats, Ints
+from purerec.runtime.arrays import Flags, Ints
 
 MICROSECOND = timedelta(microseconds=1)
 _DAY = timedelta(days=1) // MICROSECOND
@@ -205,7 +205,7 @@ class Study:
             responded=self.responses.find(keys, rows["opens"], rows["closes"])[1] > 0,
         )
 
-    def window_trials(self, values: Floats) -> WindowTrials | None:
+    def window_trials(self) -> WindowTrials | None:
         """Each user's first slate in each window. What later ones offer may follow from the first one's draw."""
         is_first = self.pairs.select(pl.col("slate") == pl.col("slate").first().over("user", "period")).to_series()
         trials = self.trials.take(is_first.to_numpy())
@@ -219,7 +219,7 @@ class Study:
 
         first, count = by_user.find(user, opens, closes)
         row, found = by_user.rows(first, count)
-        row, responded = np.divmod(np.unique(row * len(values) + item[found]), len(values))
+        row, responded = np.divmod(np.unique(row * len(self.dataset.items) + item[found]), len(self.dataset.items))
         count = np.minimum(by_user.find(user, stop=opens - 1)[1], _MAX_EARLIER_RESPONSES)
         earlier_row, earlier = by_user.rows(first - count, count)
         fading = 0.5 ** ((opens[earlier_row] - time[earlier])[:, None] / _HALF_LIVES)
@@ -232,8 +232,8 @@ class Study:
             exposure=trials.exposure,
             observed=trials.observed,
             later=self._later(pair_keys(trials.user, trials.pairs.item), pairs["closes"].to_numpy()),
-            responses=Amounts(row, responded, values[responded]),
-            earlier=Amounts(earlier_row, item[earlier], fading * np.abs(values[item[earlier], None])),
+            responses=Amounts(row, responded, np.ones(len(row))),
+            earlier=Amounts(earlier_row, item[earlier], fading),
         )
 
     def _later(self, keys: Ints, closes: Ints) -> LaterWindow:
@@ -246,7 +246,8 @@ class Study:
 
     def check(self) -> None:
         """Refuse a log that is of other users, items or times than the events."""
-        users, items = len(self.dataset.users), self.log.rows["item_id"].drop_nulls().unique()
+        users = len(self.dataset.users)
+        items = self.dataset.item_table.own_ids(self.log.rows["item_id"].drop_nulls().unique())
         if (self.slates["user"] >= users).all():
             raise _mismatch("none of its users has an event. Check that both use the same user ids")
         if 2 * (found := items.is_in(self.dataset.items["item_id"].implode()).sum()) < len(items):
@@ -272,6 +273,7 @@ class Study:
 
     def _with_items(self, rows: pl.DataFrame) -> pl.DataFrame:
         items = self.dataset.items.select("item_id", item=pl.int_range(pl.len()))
+        rows = rows.with_columns(self.dataset.item_table.own_ids(rows["item_id"]))
         return rows.join(items, on="item_id", maintain_order="left").drop("item_id")
 
 

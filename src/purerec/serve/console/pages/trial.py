@@ -43,12 +43,12 @@ def try_rules(served: Served, arm: Arm, placement: str, rules: Rules, user_id: s
     was, will_be = (_in_words(before, own) for own in (written, rules))
     rules = _as_on(rules, moment)
     own = {name: value for name, value in arm.settings.items() if name == "new_share"}
-    alone, settings = Arms(arm.name, (Arm(arm.name, 1.0, settings=own),)), vars(before.settings)
+    alone, settings = Arms(arm.name, (Arm(arm.name, 1.0, settings=own),)), before.settings.keywords()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
-        changed = Experiment(before.model, alone, rules=replace(rules, stock=before.rules.stock), **settings)  # type: ignore[arg-type]
+        changed = Experiment(before.model, alone, rules=replace(rules, stock=before.rules.stock), **settings)
     after = changed.plans[arm.name]
-    old, new = (experiment.costs()["value"][0] for experiment in (changed.revised(lambda _: before), changed))
+    old, new = (plan.slate_value(before.adds_value) for plan in (before, after))
     moves = _moves(before, after)
     users = [user_id] if user_id else [user["user_id"] for user in find_users(before.model, "", _USERS_TRIED)] or [""]
     slates = [_both_slates(served, arm, placement, after, user) for user in users]
