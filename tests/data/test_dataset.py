@@ -98,9 +98,7 @@ def test_choices_reach_the_table_that_has_the_header(saved):
     ("header", "value", "option"),
     [
         ("wann", "13.01.2024", "time=wann"),
-        ("Betrag", "3", "price=Betrag"),
-        ("x", "$3", "price=x"),
-        ("y", "buy", "event=y"),
+        ("x", "3.50", "price=x"),
     ],
 )
 def test_an_unrecognised_column_that_matters_is_pointed_out(header, value, option):

@@ -10,15 +10,19 @@ from typer.testing import CliRunner
 
 import purerec
 from purerec.cli.app import app
-from purerec.data import Kind, net_events, read_dataset
+from purerec.data import Kind, item_values, net_events, read_dataset
 from purerec.runtime.errors import InputError
 
 CASES = Path(__file__).parents[1] / "cases" / "exports"
 ABOUT = {folder.name: json.loads((folder / "expect.json").read_text("utf-8")) for folder in sorted(CASES.iterdir())}
 INSPECTED = [name for name, about in ABOUT.items() if "inspect" in about["command"] and not about["expected"]["exit"]]
+ENCODINGS = {"gbk-header": "gbk", "shift-jis-header": "shift_jis"}
 # These describe the file, or a reading that leaves out the visitors who did not sign in.
 NOT_RESULTS = {
     "exit",
+    "or_else",
+    "margins",
+    "never_returned",
     "order_lines",
     "of_which_marked",
     "revenue_of_all_lines",
@@ -26,13 +30,18 @@ NOT_RESULTS = {
 }
 
 
-def read(name):
+def read(name, with_columns=True):
     """The dataset that the case's first command reads."""
     _, _, events, *rest = shlex.split(ABOUT[name]["command"].partition("&&")[0])
-    options = dict(zip(rest[::2], rest[1::2], strict=False))
-    items = CASES / name / options["--items"] if "--items" in options else None
-    columns = dict([options["--column"].split("=")]) if "--column" in options else None
-    return read_dataset(CASES / name / events, items, columns=columns)
+    options = list(zip(rest[::2], rest[1::2], strict=False))
+    items = next((CASES / name / value for option, value in options if option == "--items"), None)
+    columns = dict(value.split("=") for option, value in options if option == "--column" and with_columns)
+    return read_dataset(CASES / name / events, items, columns=columns, encoding=ENCODINGS.get(name))
+
+
+def part(found, expected):
+    """Only what `expected` lists."""
+    return {key: part(found[key], expected[key]) for key in expected} if isinstance(expected, dict) else found
 
 
 def facts(dataset):
@@ -65,7 +74,36 @@ def test_an_export_is_read_rightly(name):
     expected.pop("warnings_must_not_offer", None)
     assert dataset.account.warnings == []
     found = facts(dataset)
+    found |= {key: part(found[key], expected[key]) for key in ("tables", "matches") if key in expected}
     assert {key: found[key] for key in expected} == expected
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["odoo-can-be-sold", "odoo-order-lines", "polish-gross-price", "rakuten-status-codes"],
+)
+def test_an_export_needs_no_option(name):
+    assert read(name, with_columns=False).account == read(name).account
+
+
+@pytest.mark.parametrize("name", ENCODINGS)
+def test_an_unnamed_encoding_is_asked_for(name):
+    with pytest.raises(InputError, match=r"UTF-8.*--encoding"):
+        read_dataset(CASES / name / "orders.csv")
+
+
+def test_tax_is_no_margin_and_a_cost_of_zero_is_unknown():
+    assert item_values(read("prestashop-zero-cost"), "margin").tolist() == pytest.approx([10, 5, 0])
+
+
+def test_a_refund_with_tax_or_shipping_returns_no_whole_order():
+    events = read("shopify-partial-refund").events
+    assert (events["kind"] == Kind.PURCHASE).all()
+    assert events["revenue"].sum() == pytest.approx(100 * (1 - 101.2 / 118) + 5 * (1 - 7 / 12))
+
+
+def test_odoos_products_go_by_their_codes():
+    assert read("odoo-order-lines").items.select("item_id", "name").row(0) == ("HW-101", "Linen apron")
 
 
 def test_a_row_for_each_property_is_refused():
@@ -106,6 +144,19 @@ def test_variants_are_excluded_with_their_product():
     shown = slates(name, k=5, rules=CASES / name / "rules.toml")
     assert len(shown)
     assert {*shown["item_id"]} <= {f"SK-0{number}" for number in range(6)}  # The others are alcohol or archived.
+
+
+@pytest.mark.parametrize("name", ["woocommerce-escaped-ampersand", "woocommerce-ids-parent-category"])
+def test_variations_are_excluded_with_their_parents_category(name):
+    shown = slates(name, k=5, rules=CASES / name / "rules.toml")
+    assert len(shown)
+    assert not {*shown["item_id"]} & {*ABOUT[name]["expected"]["never_shown"]}
+
+
+def test_a_pasted_space_in_the_rules_is_a_space():
+    name = "rules-no-break-space"
+    shown = slates(name, k=5, rules=CASES / name / "rules.toml").select("user_id", "item_id")
+    assert shown.join(read(name).items, on="item_id").group_by("user_id", "category").len()["len"].max() == 2
 
 
 def test_sizes_take_one_slot():

@@ -1,5 +1,7 @@
 """Items: their categories, their families, and which are hidden."""
 
+import json
+
 import polars as pl
 import pytest
 
@@ -175,7 +177,6 @@ def test_a_log_of_products_joins_a_table_of_variants(saved):
         ("status", ["Active", "Discontinued", "Sold out", ""], {"b": GONE, "c": OUT}),
         ("Verfügbarkeit", ["lieferbar", "Ausverkauft", "nicht lieferbar", ""], {"b": OUT, "c": OUT}),
         ("availability", ["in_stock", "out_of_stock", "preorder", "backorder"], {"b": OUT}),
-        ("status", ["A", "N", "A", "D"], {}),
         ("Actif", ["1", "0", "1", ""], {"b": GONE}),
         ("hidden", ["no", "yes", "", "false"], {"b": GONE}),
         ("deleted_at", ["", "2024-01-03 10:00", "NULL", "0000-00-00"], {"b": GONE}),
@@ -239,3 +240,51 @@ def test_the_items_of_an_old_model_gain_empty_columns():
     new = upgrade_items(old.with_columns(price=1.0, cost=0.5))
     assert new.select("family", "hidden", "family (own)").row(0) == (None, None, "DAIRY")
     assert in_categories(new, ["y"]).all()
+
+
+SHOPIFY = "Handle,Title,Option1 Value,Variant SKU,Variant Inventory Tracker,Variant Inventory Qty,Variant Price\n"
+
+
+def test_shopify_products_may_share_a_title_or_a_sku(items_of):
+    rows = "a,Mug,Default Title,,shopify,0,5\na,,,,,,\nb,Mug,Default Title,,shopify,2,6\n"
+    rows += "c,Pot,S,'07,shopify,0,9\nc,,L,'07,shopify,0,8\nd,Pan,S,'90s,shopify,1,7\n"
+    found = items_of(SHOPIFY + rows, sold="07").select("item_id", "price", "hidden").rows()
+    assert found == [("'90s", 7, None), ("07", 8, OUT), ("Mug", 5, None)]
+
+
+def test_a_row_that_says_nothing_does_not_put_an_item_back_on_sale(items_of):
+    assert by_id(items_of("sku,category,status\na,Tea,draft\na,Gifts,\nb,Tea,active\n"), "hidden") == {"a": GONE}
+
+
+def test_bigcommerces_api_counts_stock_at_the_level_that_it_names(items_of):
+    def product(sku, tracking, own, variants):
+        listed = [{"sku": f"{sku}{n}", "inventory_level": level} for n, level in enumerate(variants)]
+        return json.dumps({"name": sku, "inventory_tracking": tracking, "inventory_level": own, "variants": listed})
+
+    rows = [product("a", "product", 0, [3]), product("b", "product", 5, [0]), product("c", "variant", 5, [0, 5])]
+    assert by_id(items_of("\n".join([*rows, product("d", "none", 0, [0])]), sold="a0"), "hidden") == {
+        "a0": OUT,
+        "c0": OUT,
+    }
+
+
+def test_odoos_services_are_never_out_of_stock(items_of):
+    rows = "Internal Reference,Product Type,Quantity On Hand\na,Storable Product,0\nb,Service,0\nc,Storable Product,1\n"
+    assert by_id(items_of(rows), "hidden") == {"a": OUT}
+
+
+def test_prestashop_takes_orders_without_stock_only_where_it_says_1(items_of):
+    rows = "id_product,quantity,out_of_stock\na,0,0\nb,0,1\nc,0,2\nd,1,1\n"
+    assert by_id(items_of(rows), "hidden") == {"a": OUT, "c": OUT}
+
+
+def test_escaped_text_is_read_as_the_shop_shows_it(items_of):
+    record = {
+        "sku": "a",
+        "name": "Tom&#039;s R&D",
+        "brand": "M&amp;amp;S",
+        "categories": [{"id": 1, "name": "B &amp; C"}],
+    }
+    items = items_of(json.dumps(record))
+    assert items.select("name", "brand", "category").row(0) == ("Tom's R&D", "M&S", "B & C")
+    assert in_categories(items, ["B &amp; C"]).all()

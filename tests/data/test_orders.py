@@ -243,11 +243,6 @@ def test_statuses_in_many_words():
     assert set(rejected) == set(STATUSES["return"].split("|"))
 
 
-def test_a_status_that_cannot_be_read_is_pointed_out():
-    for status, words in (("zap", "1 sales with an unknown status ('zap')"), ("7", "'status' holds codes")):
-        assert words in read_dataset({"user": [1], "item": [1], "status": [status]}).account.warnings[0]
-
-
 def test_an_orders_discount_and_refund_are_shared_among_its_lines():
     lines = {"user": [1] * 3, "order_id": [1, 1, 2], "item": list("abc"), "price": [30, 10, 5]}
     for header in ("order_discount", "refunded_amount"):
@@ -448,3 +443,45 @@ def test_a_sale_with_a_low_rating_stands_and_is_rejected_until_it_is_bought_agai
     dataset = read_dataset(lines)
     assert len(standing(dataset)) == 3
     assert rejected_pairs(dataset.with_ids(dataset.events)).rows() == [("1", "a")]
+
+
+def test_a_refund_that_names_only_its_order_returns_all_its_lines():
+    rows = [
+        ("ann", "a", "purchase", "T1", 1, 2, 10),
+        ("ann", "b", "purchase", "T1", 1, 1, 5),
+        ("ann", "b", "purchase", "T2", 2, 1, 5),
+        ("ann", "b", "refund", "T1", 3, 1, 5),
+        ("a server", None, "refund", "T1", 4, None, None),
+        ("a server", None, "refund", "T1", 5, None, None),
+        ("ann", None, "refund", "T2", 6, None, 2),
+        ("ann", None, "refund", "T9", 7, None, None),
+    ]
+    log = pl.DataFrame(rows, ["user", "item", "event", "transaction_id", "time", "quantity", "price"], orient="row")
+    dataset = read_dataset(log)
+    assert standing(dataset) == [("ann", "b", 1, 5)]
+    returns = dataset.events.filter(pl.col("kind") == Kind.RETURN)
+    assert returns.select("item", pl.col("time").dt.second(), "quantity").rows() == [(0, 4, 2), (1, 3, 1)]
+
+
+@pytest.mark.parametrize(
+    ("more", "revenue"),
+    [
+        ({"total": [50, 50], "refunded_amount": [45, 45]}, [3, 1]),
+        ({"total": [50, None], "refunded_amount": [50, None]}, []),
+        ({"status": ["partially refunded"] * 2, "refunded_amount": [45, 45]}, [0, 0]),
+    ],
+)
+def test_a_refund_is_a_share_of_all_that_was_paid(more, revenue):
+    lines = {"user": [1, 1], "order_id": [1, 1], "item": ["a", "b"], "price": [30, 10]}
+    assert [row[3] for row in standing(read_dataset(lines | more))] == revenue
+
+
+def test_odoos_export_for_import(saved):
+    rows = """name,partner_id,date_order,state,order_line/product_id,order_line/product_uom_qty,order_line/price_unit,\
+order_line/discount
+S1,ann@example.com,2024-01-13 10:00:00,sale,[a] Mug,2,10,10
+,,,,[b] Cup,1,5,0
+S2,ann@example.com,2024-01-14 10:00:00,sent,[c] Pot,1,7,0
+S3,ann@example.com,2024-01-15 10:00:00,cancel,[c] Pot,1,7,0
+"""
+    assert standing(read_dataset(saved(rows))) == [("ann@example.com", "a", 2, 18), ("ann@example.com", "b", 1, 5)]

@@ -67,6 +67,8 @@ def _blanks_as_null(cells: pl.Series) -> pl.Series:
 
 def _cleaned(text: pl.Series, markers: Sequence[str], delimited: bool) -> pl.Series:
     text = trimmed(text, markers)
+    if text.str.starts_with("'").any():  # Shopify writes '1001, so that a spreadsheet keeps the number as text.
+        text = text.str.replace(r"^'(-?\d[\d.,/ Ee+-]*)$", "$1")
     return unescape_formulas(text) if delimited else text
 
 

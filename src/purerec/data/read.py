@@ -10,15 +10,18 @@ from purerec.data.account import Reading
 from purerec.data.dataset import Dataset, in_canonical_order
 from purerec.data.entities import gather_entities
 from purerec.data.events.guests import GUESTS, as_till, number_guests
+from purerec.data.events.inferred import with_inferred_event_roles, with_inferred_user
 from purerec.data.events.order_lines import OrderLines
 from purerec.data.events.rows import EVENT_ROLES, parse_events, with_visit_codes
 from purerec.data.io.sources import Source, fetch, with_encoding
+from purerec.data.items.inferred import with_inferred_item_roles
 from purerec.data.items.listings import LISTING_ROLES, Listing, listing_of
 from purerec.data.parse.cells import to_text
 from purerec.data.parse.roles import Choices, Roles, find_header, header_key, position_of
 from purerec.data.parse.times import TIME
 from purerec.data.table import Columns, Table, read_columns
 from purerec.data.unlisted import with_export
+from purerec.data.unused import PRICE_ROLES, has_values, refuse_unused_prices
 from purerec.data.warnings import table_warnings
 from purerec.data.woocommerce import ShopSource, read_shop
 from purerec.runtime.errors import InputError
@@ -96,7 +99,16 @@ def _tables(events: Source, sources: dict[str, Source | None], choices: Choices)
     logged = read_columns(events, _event_roles(choices, listed), what="events")
     joins = {role: _joining_columns(role, logged, columns) for role, columns in listed.items()}
     table = logged.table({role: index for ours, _ in joins.values() for role, index in ours.items()})
-    return table, {role: listing_of(role, listed[role].table(theirs), table) for role, (_, theirs) in joins.items()}
+    table = with_inferred_event_roles(with_inferred_user(table))
+    tables = {role: listed[role].table(theirs) for role, (_, theirs) in joins.items()}
+    may_hold_prices = [table]
+    if "item" in tables:
+        tables["item"] = with_inferred_item_roles(tables["item"])
+        may_hold_prices.append(tables["item"])
+    if not any(has_values(one, *PRICE_ROLES) for one in may_hold_prices):
+        for one in may_hold_prices:
+            refuse_unused_prices(one)
+    return table.without_unused_cells(), {role: listing_of(role, one, table) for role, one in tables.items()}
 
 
 def _listing_roles(role: str, choices: Choices) -> Roles:
@@ -126,7 +138,8 @@ def _joining_columns(role: str, logged: Columns, listed: Columns) -> tuple[dict[
     Two kinds of small numbers overlap by chance, so a less usual header wins only by matching far more.
     """
     options = logged.options(role), listed.options(role)
-    if len(options[0]) * len(options[1]) < 2:
+    may_search = listed.keep_others and role not in listed.choices
+    if not options[0] or (len(options[0]) * len(options[1]) < 2 and not may_search):
         return {}, {}
     ours, theirs = (
         {index: _plain_ids(columns.cells[index]) for index in ranks}
@@ -139,8 +152,22 @@ def _joining_columns(role: str, logged: Columns, listed: Columns) -> tuple[dict[
         alike = header_key(logged.headers[one]) == header_key(listed.headers[other])
         return share * (1.2 if alike else 1.0) / 2 ** (options[0][one] + options[1][other]), len(ours[one])
 
-    best = max(product(ours, theirs), key=merit)
-    return ({role: best[0]}, {role: best[1]}) if merit(best)[0] else ({}, {})
+    best = max(product(ours, theirs), key=merit, default=None)
+    if best is None or not merit(best)[0]:
+        best = _column_with_ids(ours, listed) if may_search else None
+    return ({role: best[0]}, {role: best[1]}) if best else ({}, {})
+
+
+def _column_with_ids(logged: dict[int, pl.Series], listed: Columns) -> tuple[int, int] | None:
+    """A column of the log, and the one column of the table that holds most of its ids, under whatever header."""
+    taken = {index for role in listed.candidates if role not in ("variant", "key") for index in listed.options(role)}
+    free = {index: cells for index, cells in listed.cells.items() if index not in taken and not cells.dtype.is_nested()}
+    unique = {index: _plain_ids(cells) for index, cells in free.items() if cells.n_unique() > 0.9 * cells.count()}
+    for ours, ids in logged.items():
+        found = [theirs for theirs, values in unique.items() if 2 * ids.is_in(values.implode()).sum() > len(ids)]
+        if len(found) == 1:
+            return ours, found[0]
+    return None
 
 
 def _plain_ids(cells: pl.Series) -> pl.Series:

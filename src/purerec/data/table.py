@@ -2,9 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import compress
 from typing import NoReturn
 
 import polars as pl
@@ -36,12 +37,16 @@ class Table:
     lines: each row's line in the file, or its place in a frame, from 1.
     headers: each column of `cells`, with its header as written.
     places: each column of `cells`, with its position in the source, from 1.
-    unused: each column without a role, with some of its first values. With `keep_others` these are columns of `cells`.
+    unused: each column without a role, with some of its first values. Those that were loaded are in `cells` too.
     skipped: the rows left out, by reason.
     tally: oddities that cost no record, such as empty rows.
     parts: the files or sheets that `lines` runs through, if there are several.
     zoned_times: whether the times named their zone, once they have been parsed.
     cancelled: the cells of the rows that were skipped as cancelled orders.
+    settled: the roles that the user has chosen or turned off, or a layout has turned off.
+    declined: the keys of `unused` whose headers fit such a role. They are given no other by their values.
+    meanings: for some roles, the meanings that the user gave to values, which are in lower case.
+    prefix: what stands before a role in `--column`, such as "items.".
     """
 
     name: str
@@ -56,6 +61,10 @@ class Table:
     parts: Offsets = ()
     zoned_times: bool = True
     cancelled: pl.DataFrame | None = None
+    settled: Collection[str] = ()
+    declined: Collection[str] = ()
+    meanings: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    prefix: str = ""
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -85,6 +94,11 @@ class Table:
         freed = [self.headers[role] for role in roles if self.headers[role] not in headers.values()]
         unused = {**self.unused, **{f"{name} ": () for name in freed}}
         return replace(self, cells=self.cells.drop(roles), headers=headers, unused=unused)
+
+    def without_unused_cells(self) -> "Table":
+        loaded = [key for key in self.unused if key in self]
+        headers = {key: header for key, header in self.headers.items() if key not in loaded}
+        return replace(self, cells=self.cells.drop(loaded), headers=headers)
 
     def take(self, rows: pl.Series) -> "Table":
         return replace(self, cells=self.cells[rows], lines=self.lines.gather(rows))
@@ -173,6 +187,7 @@ class Columns:
     lines: pl.Series
     skipped: Mapping[str, int]
     keep_others: bool
+    meanings: Mapping[str, Mapping[str, str]]
 
     def options(self, role: str) -> dict[int, int]:
         """The columns that could play a role, each with its rank among them, from 0."""
@@ -187,7 +202,10 @@ class Columns:
         if missing := self.roles.lacking(found):
             raise _missing_roles(self.raw, self.roles, self.name, missing)
         others = _other_columns(self.raw, self.headers, found, self.roles)
-        wanted = found | others if self.keep_others else found
+        fitting = self.roles.candidates(self.headers) if self.choices else {}
+        declined = {index for role in self.choices for rank in fitting.get(role, ()) for index in rank}
+        examined = self.keep_others or self.roles.examine
+        wanted = found | {key: index for key, index in others.items() if examined and index in self.cells}
         table = Table(
             name=self.name,
             cells=pl.DataFrame([self.cells[index].alias(key) for key, index in wanted.items()]),
@@ -199,6 +217,10 @@ class Columns:
             tally=+self.raw.tally,
             separator=self.raw.separator,
             parts=self.raw.parts,
+            settled={*self.choices, *self.roles.turned_off},
+            declined=[key for key, index in others.items() if index in declined],
+            meanings=self.meanings,
+            prefix=self.roles.prefix,
         )
         return _without_closing_line(table) if self.raw.laid_out else table
 
@@ -252,7 +274,7 @@ def read_table(source: Source, roles: Roles, *, what: str = "table", keep_others
 
 def read_columns(source: Source, roles: Roles, *, what: str, keep_others: bool = False) -> Columns:
     """The first half of `read_table`, for a caller that knows better which of two columns plays a role."""
-    name = source_name(source, what)
+    name, (roles, meanings) = source_name(source, what), roles.without_meanings()
     with damage_refused(name):
         raw = open_source(source, name, roles)
         headers = [header if raw.has_header and header else f"column {n}" for n, header in enumerate(raw.headers, 1)]
@@ -268,12 +290,15 @@ def read_columns(source: Source, roles: Roles, *, what: str, keep_others: bool =
         if len(headers) == len(roles.required) == 1 and not role_of:
             choices, role_of = {roles.required[0]: 0}, {0: roles.required[0]}
         possible = [role for role in candidates if choices.get(role) is not None or any(candidates[role])]
-        if missing := roles.lacking(possible):
+        # Where all columns are loaded, the caller may yet find a role by its values.
+        if (missing := roles.lacking(possible)) and not keep_others:
             raise _missing_roles(raw, roles, name, missing)
         ids = {index for role in _ID_ROLES for rank in candidates.get(role, ()) for index in rank}
         ids |= {index for index, role in role_of.items() if role in _ID_ROLES}
+        examined = _to_examine(raw, roles, headers, {*role_of, *twins}, possible)
         outer_twins = {inner: outer for outer, inner in twins.items()}
         wanted = {index: Wanted() for index in range(len(headers)) if keep_others}
+        wanted |= dict.fromkeys(examined, Wanted((*roles.never_ids, *roles.missing), None))
         for index, role in role_of.items():
             markers = roles.never_ids if index in ids else (*roles.never_ids, *roles.missing)
             coded = None if role == "time" else True
@@ -283,7 +308,27 @@ def read_columns(source: Source, roles: Roles, *, what: str, keep_others: bool =
     if repeated is not None:
         cells, lines = {index: column.filter(~repeated) for index, column in cells.items()}, lines.filter(~repeated)
     skipped = {} if repeated is None else {"a repeated header": int(repeated.sum())}
-    return Columns(name, raw, roles, headers, choices, candidates, cells, lines, skipped, keep_others)
+    return Columns(
+        name=name,
+        raw=raw,
+        roles=roles,
+        headers=headers,
+        choices=choices,
+        candidates=candidates,
+        cells=cells,
+        lines=lines,
+        skipped=skipped,
+        keep_others=keep_others,
+        meanings=meanings,
+    )
+
+
+def _to_examine(raw: Raw, roles: Roles, headers: Sequence[str], taken: set[int], found: Collection[str]) -> list[int]:
+    others = [i for i in range(len(headers)) if i not in taken and not (raw.types and raw.types[i].is_nested())]
+    if not roles.examine or not others:
+        return []
+    wanted = roles.examine([headers[i] for i in others], [raw.sample[i] for i in others], found)
+    return list(compress(others, wanted))
 
 
 def _repeated_headers(columns: Mapping[str, pl.Series]) -> pl.Series | None:
@@ -319,7 +364,7 @@ def _other_columns(raw: Raw, headers: Sequence[str], found: Mapping[str, int], r
     others: dict[str, int] = {}
     for index, header in enumerate(headers):
         if index not in found.values() and (raw.sample[index] or (raw.has_header and raw.headers[index])):
-            clashes = header in others or header in found or header in roles.names or header in _RESERVED
+            clashes = header in others or header in found or re.sub(r" \d+$", "", header) in (*roles.names, *_RESERVED)
             clashes |= header == "*" or header.startswith("^")  # patterns to Polars
             others[f"{header} (column {index + 1})" if clashes else header] = index
     return others

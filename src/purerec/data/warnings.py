@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Sequence
 
 from purerec.data.currencies import OTHER_CURRENCY
-from purerec.data.events.orders import UNKNOWN_STATUS
 from purerec.data.events.rows import UNKNOWN_TYPE
 from purerec.data.parse.roles import column_option
 from purerec.data.table import Table, header_of
@@ -29,13 +28,11 @@ _MAX_WARNINGS = 10
 def table_warnings(table: Table, filled: set[str]) -> list[str]:
     """Warnings about what a table holds and is not used. `filled` holds the roles that some table has a column for."""
     warnings = [
-        f"{count:,} rows were skipped for {reason}. To use them, name them view, cart or purchase."
+        f"{count:,} rows were skipped for {reason}. To use them, give a meaning: --column event:VALUE=cart"
         for reason, count in table.skipped.items()
         if reason.startswith(UNKNOWN_TYPE)
     ]
     for note, count in table.tally.items():
-        if note.startswith(UNKNOWN_STATUS):
-            warnings.append(f"There are {count:,} {note}. If they are no sales, write cancelled or refunded there.")
         if note.startswith(OTHER_CURRENCY):
             warnings.append(f"There are {count:,} {note}. To use them, convert them or add a column base_price.")
     if "session" in table and table.headers["session"] == table.headers.get("user"):
@@ -59,12 +56,6 @@ def _column_warnings(table: Table, header: str, sample: Sequence[str], filled: s
         per_row = f" (per unit) or {column_option('line_price', choice)} (per row)" if in_events else ""
         role = "price" if in_events else "items.price"
         yield f"{header!r} looks like a price but is not used. To use it: {column_option(role, choice)}{per_row}"
-    if not in_events:
-        return
-    if "event" not in filled and _mostly(r"(?i)pv|views?|click|cart|fav|buy|purchase|impression", sample):
-        yield f"{header!r} looks like an event type but is not used. To use it: {column_option('event', choice)}"
-    elif re.fullmatch(r"(order )?status( id| code)?", words) and "status" not in table and _mostly(r"\d+", sample):
-        yield f"{header!r} holds codes, so every order counts. Write cancelled or refunded for those that are no sales."
 
 
 def _mostly(pattern: str, sample: Sequence[str]) -> bool:

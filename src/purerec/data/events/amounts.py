@@ -5,6 +5,7 @@ import re
 import polars as pl
 
 from purerec.data.events.kinds import Kind
+from purerec.data.events.orders import partly_refunded
 from purerec.data.parse.cells import CellError, to_text
 from purerec.data.parse.numbers import NOT_A_NUMBER, parse_numbers
 from purerec.data.parse.roles import column_option
@@ -32,7 +33,7 @@ def with_amounts(table: Table) -> Table:
     table, revenue = _row_amounts(table, quantity, "price", "line_gross" if "line_gross" in table else "line_price")
     table, cost = _row_amounts(table, quantity, "cost", "line_cost")
     if cost is not None:
-        table = table.with_columns(total_cost=cost.abs())
+        table = table.with_columns(total_cost=cost.abs().replace(0.0, None))  # A cost that was never entered is 0.
     if revenue is None:
         return table
     refund = (pl.col("kind") == int(Kind.PURCHASE)) & pl.lit(revenue < 0)
@@ -41,15 +42,23 @@ def with_amounts(table: Table) -> Table:
 
 
 def after_refunds(table: Table) -> Table:
-    """Subtract refunded amounts from the revenue. Mark the lines as returned if the refund covers all of it."""
+    """
+    Take refunded amounts off the revenue, or mark the lines as returned if all that was paid came back.
+
+    A refund includes tax and shipping, so it counts as a share of the order's total where that is known.
+    """
     if "refund" not in table or "revenue" not in table or "refunded_quantity" in table:
-        return table
+        return table.without(*table.keys("order_total"))
     bought = table.cells["kind"] == Kind.PURCHASE
     revenue = table.cells["revenue"]
     returned = table.cells.get_column("is_returned", default=pl.repeat(False, len(table), eager=True))
     refund = (_line_shares(table, table.amounts("refund").abs(), revenue) * (bought & ~returned)).fill_null(0.0)
-    in_full = (refund > 0) & (refund > revenue - _CENT).fill_null(False)
-    return table.with_columns(revenue=revenue - refund * ~in_full, is_returned=returned | in_full)
+    paid = _line_shares(table, table.amounts("order_total").abs(), revenue) if "order_total" in table else revenue
+    # Some shops write the total that is left after the refund, and that is no more than the goods came to.
+    paid = pl.select(pl.max_horizontal(paid, revenue)).to_series()
+    in_full = (refund > 0) & (refund > paid - _CENT).fill_null(False) & ~partly_refunded(table)
+    kept = revenue * (1 - (refund / paid).fill_nan(0.0).clip(0, 1).fill_null(0.0) * ~in_full)
+    return table.with_columns(revenue=kept, is_returned=returned | in_full)
 
 
 def _row_amounts(table: Table, quantity: pl.Series | float, unit: str, line: str) -> tuple[Table, pl.Series | None]:

@@ -4,6 +4,7 @@ from typing import cast
 
 import polars as pl
 
+from purerec.data.events.refunds import order_refunds
 from purerec.data.exports import says
 from purerec.data.parse.cells import is_text, to_text
 from purerec.data.parse.ids import EMAIL
@@ -13,6 +14,8 @@ _NUMBER = r"^\d+(\.\d+)?$"
 _MACHINE_ID = rf"{_NUMBER}|{EMAIL}|^[\da-fA-F-]{{16,}}$"
 _POSSIBLE_PLACEHOLDER = r"^[-0.]+$|^-1(\.0)?$|^[^\d@]{1,24}$|(?i)^(guest|no.?e?mail|none)@"
 _MIN_REAL_IDS = 3
+_CODE_AND_NAME = r"^\[([^\]]+)\] (.+)$"
+_SAMPLE_ROWS = 200
 
 
 def holds_ids(header: str, cells: pl.Series) -> bool:
@@ -46,7 +49,7 @@ def with_users(table: Table) -> Table:
 
 def with_items(table: Table) -> Table:
     """Fill missing item ids from names: with the one id that the name has on other rows, or else with the name."""
-    table = _without_placeholders(table, "item")
+    table = _with_codes_apart(_without_placeholders(table, "item"))
     if "name" in table and table.headers["name"].lower() == "name" and not _holds_item_names(table):
         table = table.without("name")
     if "name" in table and table.blank("item").any():
@@ -55,7 +58,17 @@ def with_items(table: Table) -> Table:
             sold = [pl.col(role).is_not_null() for role in ("quantity", "price", "line_price") if role in table]
             names = table.cells.select(pl.when(pl.any_horizontal(False, *sold)).then(names)).to_series()
         table = _with_fallback_ids(table, "item", names, "rows whose item is known by its name")
-    return table.skip(table.blank("item"), "no item")
+    return table.skip(table.blank("item") & ~order_refunds(table), "no item")
+
+
+def _with_codes_apart(table: Table) -> Table:
+    """Odoo writes a product as "[CODE] Name"."""
+    first = table.cells["item"].head(_SAMPLE_ROWS).drop_nulls()
+    if not is_text(first) or to_text(first).str.contains(_CODE_AND_NAME).sum() * 2 <= len(first):
+        return table
+    names = table.convert("item", lambda ids: ids.str.replace(_CODE_AND_NAME, "$2"))
+    table = table if "name" in table else table.with_role("name", names, "item")
+    return table.with_columns(table.convert("item", lambda ids: ids.str.replace(_CODE_AND_NAME, "$1")))
 
 
 def _holds_item_names(table: Table) -> bool:

@@ -34,26 +34,29 @@ _KIND_PATTERNS = (
     ),
     (
         r"return(s|ed)?|refund\w*|cancel\w*|void(ed)?|chargeback|credit note|retoure?|rückgabe|storno|gutschrift|"
-        r"remboursement|devoluci[oó]n|devolução|reembolso|reso",
+        r"avoir|zwrot|возврат|退货|退款|返品|remboursement|devoluci[oó]n|devolução|reembolso|reso",
         Kind.RETURN,
     ),
     (r"checkout (completed?|success)|completed? checkout|^check ?out$", Kind.PURCHASE),
     (
         r"(add ?to ?)?(cart|basket|bag|wish ?list)s?|atc|check ?out|fav\w*|liked?|saved?|bookmark\w*|shared?|collect|"
         r"(order|payment|purchase) (start(ed)?|initiated|intent)|back in stock|"
-        r"(payment|shipping) info|add|added|follow|thumbs? up|warenkorb|panier|carrito|carrinho|carrello",
+        r"(payment|shipping) info|add|added|follow|thumbs? up|star(red)?|warenkorb|panier|carrito|carrinho|carrello|"
+        r"winkelwagen|koszyk|корзин\w+|избранное|加购|加入购物车|收藏|カート\w*|お気に入り|장바구니",
         Kind.CART,
     ),
     (
         r"click\w*|clk|tap(ped)?|(page|product|item|detail)?view(s|ed)?|i?pv|detail|select\w*|open(ed)?|visit\w*|"
         r"brows\w+|watch\w*|play(ed)?|listen\w*|read|stream\w*|rat(e|ed|ing)|review(ed)?|comment\w*|download\w*|"
-        r"klick|clic|ansicht|aufruf|vue|vista|visita",
+        r"klick|clic|ansicht|aufruf|vue|vista|visita|visualiz\w+|bekeken|weergave|wyświetlenie|просмотр|клик|"
+        r"浏览|点击|閲覧|クリック|조회|클릭",
         Kind.CLICK,
     ),
     (r"impressions?|imp|shown?|display(ed)?|expos\w+|served", Kind.IMPRESSION),
     (
         r"purchas\w+|buy|bought|(re)?order(s|ed)?|transactions?|sales?|sold|pay|paid|payment|conversion|converted|"
-        r"book(ed|ing)|invoice|subscribed?|(ver)?kauf|bestellung|rechnung|achat|vente|commande|compra|venta|venda|acquisto",
+        r"book(ed|ing)|invoice|subscribed?|(ver)?kauf|bestellung|rechnung|achat|vente|commande|compra|venta|venda|acquisto|"
+        r"facture|vendita|aankoop|gekocht|verkoop|zakup|sprzedaż|покупка|заказ|продажа|购买|下单|销售|購入|注文|売上|구매",
         Kind.PURCHASE,
     ),
 )

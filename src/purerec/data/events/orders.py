@@ -6,32 +6,31 @@ from dataclasses import replace
 import polars as pl
 
 from purerec.data.events.kinds import Kind, parse_event_types
-from purerec.data.exports import PACKED_LINES, is_set, mentions, says
+from purerec.data.exports import PACKED_LINES, REGION_HEADERS, is_set, mentions, says
+from purerec.data.meanings import MAX_UNKNOWN_SHARE, listed_values, refuse_unknown, with_meanings
 from purerec.data.parse.cells import to_text
 from purerec.data.parse.roles import header_key
 from purerec.data.table import Table
+from purerec.data.unused import columns_of
 
-UNKNOWN_STATUS = "sales with an unknown status"
 STATUS_ROLES = ("status", "cancelled", "refunded")
 _LINE_KEY = ("user", "order", "item")
 _LINE_HEADER = r"(?i)item|line|product|return|fulfil|artikel|position"
 _ORDER_HEADER = r"(?i)order|financial|payment|cancel|bestell|commande|pedido"
 _BUNDLE_PART = "a part of a bundle, whose own line counts"
-_REGION_HEADERS = ("state", "estado", "stato", "etat")
 _STATUS_WORDS = ("orders.sold", "orders.cancelled", "orders.refunded", "orders.partly_undone")
 _MIN_RENTAL_LINES = 20
-_MAX_STATUSES_LISTED = 8
 
 
 def holds_statuses(header: str, cells: pl.Series) -> bool:
-    """Whether a column holds order statuses, and not event types, numeric codes or regions such as Ohio."""
+    """Whether a column holds order statuses, and not event types or regions such as Ohio."""
     values = to_text(cells.drop_nulls().unique().head(100))
-    if header_key(header) in _REGION_HEADERS:
+    if header_key(header) in REGION_HEADERS:
         return _is_known(values).sum() * 2 > len(values)
     if mentions(values, "orders.cancelled").any():
         return True
     is_browsing = parse_event_types(values).is_in([Kind.CLICK, Kind.CART]) & ~mentions(values, *_STATUS_WORDS)
-    return is_browsing.sum() * 3 < len(values) and not values.str.contains(r"^-?[\d.]+$").all()
+    return is_browsing.sum() * 3 < len(values)
 
 
 def with_unpacked_lines(table: Table) -> Table:
@@ -122,6 +121,7 @@ def with_statuses(table: Table) -> Table:
     """
     if not any(role in table for role in (*STATUS_ROLES, "cancelled_quantity", "refunded_quantity")):
         return table
+    table = with_meanings(table, "status", _is_known)
     cancelled, refunded = (_lines_with_outcome(table, role) for role in ("cancelled", "refunded"))
     table = table.with_columns(is_cancelled=cancelled, is_returned=refunded & ~cancelled)
     if "quantity" in table:
@@ -144,10 +144,32 @@ def with_statuses(table: Table) -> Table:
     table = replace(table, cancelled=table.cells.filter("is_cancelled"))
     table = table.skip(table.cells["is_cancelled"], "a cancelled or failed order")
     for key in table.keys("status"):
-        unknown = ~table.convert(key, _is_known).fill_null(True) & (table.cells["kind"] == Kind.PURCHASE)
-        names = to_text(table.cells[key].filter(unknown).unique()).sort().head(_MAX_STATUSES_LISTED)
-        table = table.note(f"{UNKNOWN_STATUS} ({', '.join(repr(name[:40]) for name in names)})", int(unknown.sum()))
+        table = _without_unknown_statuses(table, key)
     return table
+
+
+def partly_refunded(table: Table) -> pl.Series:
+    """Flag the lines whose status says that only a part was refunded."""
+
+    def says_so(statuses: pl.Series) -> pl.Series:
+        return mentions(statuses, "orders.partly_undone") & mentions(statuses, "orders.refunded")
+
+    flags = (table.convert(key, says_so) for key in table.keys("status"))
+    return table.cells.with_columns(partly=pl.any_horizontal(False, *flags).fill_null(False))["partly"]
+
+
+def _without_unknown_statuses(table: Table, key: str) -> Table:
+    """An unknown status may be a cancellation. Skip a few such sales, and ask about more."""
+    is_sale = (table.cells["kind"] == Kind.PURCHASE) & ~table.cells["is_returned"]
+    unknown = ~table.convert(key, _is_known).fill_null(True) & is_sale
+    # If every row has the same one, it is what the shop calls a sale.
+    if not unknown.any() or table.cells[key].filter(is_sale).n_unique() == 1:
+        return table
+    if unknown.sum() <= MAX_UNKNOWN_SHARE * is_sale.sum():
+        return table.skip(unknown, f"an unknown status ({listed_values(table.cells[key].filter(unknown))})")
+    if not any(map(columns_of(table, [key])[0].belongs_to, ("user", "item"))):
+        refuse_unknown(table, key, unknown, ("sale", "cancelled", "refunded"))
+    return table  # It is the customer's or the product's status.
 
 
 def _with_status_changes(table: Table) -> Table:

@@ -9,6 +9,7 @@ from purerec.data.currencies import LOCAL, in_one_currency
 from purerec.data.events.amounts import after_refunds, holds_amounts, with_amounts
 from purerec.data.events.guests import GUESTS, with_distinct_receipts, without_stock_entries
 from purerec.data.events.ids import holds_ids, with_items, with_users
+from purerec.data.events.inferred import columns_to_examine, with_inferred_event_roles
 from purerec.data.events.kinds import NO_INTEREST, UNKNOWN, Kind, low_ratings, parse_event_types, parse_ratings
 from purerec.data.events.orders import (
     STATUS_ROLES,
@@ -19,10 +20,12 @@ from purerec.data.events.orders import (
     without_fees_and_bundle_parts,
     without_resent_orders,
 )
+from purerec.data.events.refunds import with_order_refunds_as_lines
 from purerec.data.exports import EVENT_NAMES, LAYOUTS, MISSING, NEVER_IDS
 from purerec.data.io.overlap import overlapping
 from purerec.data.io.sources import Source
 from purerec.data.items.listings import names_categories
+from purerec.data.meanings import listed_values, refuse_unknown, with_meanings
 from purerec.data.parse.cells import to_text
 from purerec.data.parse.roles import Choices, Roles, column_option, header_key
 from purerec.data.parse.times import CLOCK, names_zone
@@ -36,6 +39,7 @@ _MONEY_ROLES = (
     "discount",
     "discount_rate",
     "order_discount",
+    "order_total",
     "refund",
     *(f"base_{role}" for role in LOCAL),
 )
@@ -44,6 +48,7 @@ EVENT_ROLES = Roles(
     {**EVENT_NAMES, "user": [*EVENT_NAMES["user"], *EVENT_NAMES["session"]]},
     ("user", "item"),
     stand_ins={"user": "order"},
+    examine=columns_to_examine,
     layouts=LAYOUTS["events"],
     several=("categories", *STATUS_ROLES, *_COUNT_ROLES),
     sharing=("name", "session", "parent_line"),
@@ -92,7 +97,7 @@ def read_events(
     roles = replace(EVENT_ROLES, chosen=columns, stand_ins={})
     if user is not None:
         roles = replace(roles, names=EVENT_NAMES, required=("item",))
-    table, events = parse_events(read_table(source, roles, what="events"), time_format)
+    table, events = parse_events(with_inferred_event_roles(read_table(source, roles, what="events")), time_format)
     if "user" in table:
         table, events = table.skip(table.blank("user"), GUESTS), events.filter(~table.blank("user"))
     if table.skipped:
@@ -120,6 +125,7 @@ def _ranked_ids(values: pl.Series) -> pl.Series:
 
 def parse_events(table: Table, time_format: str | None) -> tuple[Table, pl.DataFrame]:
     """Returns the table with one row for each event, and the columns of `Dataset.events` other than user and item."""
+    table = table.without_unused_cells()
     table = with_unpacked_lines(table) if "packed" in table else table
     table = _without_empty_columns(table)
     table = without_fees_and_bundle_parts(with_order_details(table) if "order" in table else table)
@@ -140,7 +146,7 @@ def parse_events(table: Table, time_format: str | None) -> tuple[Table, pl.DataF
     if "event" in table and "order" in table and "time" in table:
         table = without_resent_orders(table)
     table = with_amounts(in_one_currency(table))
-    table = without_stock_entries(table)
+    table = without_stock_entries(with_order_refunds_as_lines(table))
     table = _with_returns(after_refunds(with_statuses(table)))
     if "rating" in table:
         table = _with_dislikes(table)
@@ -192,24 +198,17 @@ def _require_same_days(table: Table, time_format: str | None) -> None:
 
 
 def _with_known_types(table: Table) -> Table:
+    table = with_meanings(table, "event", lambda types: parse_event_types(types) != UNKNOWN)
     kinds = table.convert("event", parse_event_types)
-    unknown = kinds == UNKNOWN
+    unknown = (kinds == UNKNOWN).fill_null(False)
     if unknown.sum() * 2 > len(table):
         if header_key(table.headers["event"]) == "type" and unknown.all():  # It is the product's type.
             return table.without("event")
-        table.require(
-            "event",
-            unknown,
-            "holds event types that are not known",
-            "Name them impression, view, click, cart, purchase or return, or count every row as a purchase with "
-            "--column event= (nothing after the sign).",
-        )
+        refuse_unknown(table, "event", unknown, ("view", "impression", "cart", "purchase", "return", "skip"))
     table = table.with_columns(kinds.alias("kind")).skip(kinds.is_null(), "no event type")
     for code, reason in ((UNKNOWN, UNKNOWN_TYPE), (NO_INTEREST, "an event type that shows no interest")):
-        rows = table.cells["kind"] == code
-        types = to_text(table.cells["event"].filter(rows).unique()).sort()
-        listed = ", ".join(repr(name[:40]) for name in types.head(8)) + (", …" if len(types) > 8 else "")
-        table = table.skip(rows, f"{reason} ({listed})")
+        if (rows := table.cells["kind"] == code).any():
+            table = table.skip(rows, f"{reason} ({listed_values(table.cells['event'].filter(rows))})")
     return table
 
 

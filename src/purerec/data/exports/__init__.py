@@ -1,8 +1,9 @@
-"""What is particular to shop systems and languages, kept as data in this folder: headers, layouts and words."""
+"""What is particular to shop systems and languages, kept as data in this folder: headers, layouts, words, hints."""
 
+import re
 import tomllib
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from importlib.resources import files
 from typing import Any
 
@@ -22,7 +23,8 @@ def _names(roles: Mapping[str, Sequence[str]]) -> Names:
 
 
 def _layout(layout: Mapping[str, Any]) -> Layout:
-    translations = {header: partial(_translated, words) for header, words in layout.get("values", {}).items()}
+    values = layout.get("values", {}).items()
+    translations = {header: partial(_translated, words) for headers, words in values for header in headers.split()}
     translations |= {header: partial(_parameter, key) for header, key in layout.get("parameters", {}).items()}
     return Layout(layout["known_by"].split(), layout.get("lacks", ""), _names(layout["roles"]), translations)
 
@@ -42,26 +44,38 @@ def _parameter(key: str, cells: pl.Series) -> pl.Series:
         return pl.Series(dtype=pl.String).clear(len(cells))
 
 
-_HEADERS, _WORDS = _load("headers.toml"), _load("words.toml")
+_HEADERS, _WORDS = _load("headers.toml"), _load("words.toml") | _load("hints.toml")
 EVENT_NAMES, ITEM_NAMES, USER_NAMES = (_names(_HEADERS[table]) for table in ("events", "items", "users"))
 LAYOUTS = {table: list(map(_layout, layouts)) for table, layouts in _load("layouts.toml").items()}
 NEVER_IDS, MISSING = _WORDS["markers"]["never_ids"], _WORDS["markers"]["missing"]
+# A column under one of these holds statuses only if it has their words, since it may hold regions.
+REGION_HEADERS = ("state", "estado", "stato", "etat")
 PACKED_LINES = _WORDS["packed_lines"]
 
 
+@cache
 def pattern(*lists: str) -> str:
     """The regular expression for any entry of some lists in words.toml, such as "items.archived"."""
     entries = (entry for name in lists for entry in _WORDS[name.split(".")[0]][name.split(".")[1]].split())
     return f"(?:{'|'.join(entries)})"
 
 
-def matches(values: pl.Series, expression: str) -> pl.Series:
-    """Search cells as words.toml writes them: "Épuisé !" is "epuise", and "Out of stock" is "out_of_stock"."""
-    if not len(values):
-        return pl.Series(dtype=pl.Boolean)
+@cache
+def compiled(expression: str) -> re.Pattern[str]:
+    """For a few texts, such as headers, which Python searches sooner than Polars does."""
+    return re.compile(expression)
+
+
+def plain_words(values: pl.Series) -> pl.Series:
+    """Cells as words.toml writes them: "Épuisé !" is "epuise", and "Out of stock" is "out_of_stock"."""
     plain = pl.first().str.normalize("NFKD").str.replace_all("[\u0300-\u036f]", "").str.normalize("NFC")
     words = plain.str.to_lowercase().str.replace_all(r"[\W_]+", "_").str.strip_chars("_")
-    return to_text(values).to_frame().select(words.str.contains(expression).fill_null(False)).to_series()
+    return to_text(values).to_frame().select(words).to_series()
+
+
+def matches(values: pl.Series, expression: str) -> pl.Series:
+    """Search the plain words of each cell."""
+    return plain_words(values).str.contains(expression).fill_null(False) if len(values) else pl.Series(dtype=pl.Boolean)
 
 
 def says(values: pl.Series, *lists: str) -> pl.Series:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import polars as pl
 
-from purerec.data.parse.labels import list_entries
+from purerec.data.parse.labels import list_entries, without_entities
 from purerec.runtime.arrays import Flags
 
 _PATH_SEPARATOR = r"\s*(?:[>»›→/\\]+|::)\s*"
@@ -41,7 +41,7 @@ def _cells(items: pl.DataFrame) -> list[pl.Series]:
 
 
 def _normalised(names: pl.Series) -> pl.Series:
-    plain = names.str.normalize("NFKC").str.to_lowercase().str.strip_chars().str.strip_chars_end(".")
+    plain = without_entities(names).str.normalize("NFKC").str.to_lowercase().str.strip_chars().str.strip_chars_end(".")
     return plain.str.replace_all(_PATH_SEPARATOR, ">")
 
 
@@ -50,10 +50,10 @@ def _names_by_cell(cells: pl.Series) -> pl.DataFrame:
     Each `name` by which each `cell` is found. A comma or slash may be a separator or part of a name, so both count.
     """
     rows = []
-    for cell in cells:
-        entries = list_entries(cell)
+    for cell, plain in zip(cells, without_entities(cells), strict=True):
+        entries = list_entries(plain)
         paths = {*entries, *(part for entry in entries for part in list_entries(entry, commas=True))}
-        names = {cell, *paths}
+        names = {plain, *paths}
         for path in paths:
             names.update(path[: mark.start()] for mark in re.finditer(_PATH_SEPARATOR, path))
             names.update(re.split(_PATH_SEPARATOR, path), re.split(r"\s*[>»›→]+\s*", path))

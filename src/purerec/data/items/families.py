@@ -92,11 +92,22 @@ def _without_false_parents(table: Table, rows: pl.DataFrame) -> pl.DataFrame:
     return pl.DataFrame({"family": label.zip_with(false, rows["family"]), "parent": rows["parent"].set(false, None)})
 
 
+def _with_parents_by_id(table: Table, parents: pl.Series) -> pl.Series:
+    """WooCommerce names a parent by its SKU if it has one, also where the items go by their ids."""
+    if not {"variant", "key", "family"} <= {*table.cells.columns} or table.headers["key"] != table.headers["item"]:
+        return parents
+    if table.headers["family"].lower().endswith("id"):
+        return parents
+    tops = pl.DataFrame([to_text(table.cells[role]) for role in ("variant", "key")]).filter(parents.is_null())
+    tops = tops.drop_nulls().unique("variant", keep="none")
+    return parents.replace(tops["variant"], tops["key"])
+
+
 def _linked(table: Table) -> pl.DataFrame:
     """Each row's `family`, and its `parent`: the row that stands for its whole product, if there is one."""
     blank = pl.Series(dtype=pl.String).clear(len(table))
     item, key, named = (to_text(table.cells[role]) if role in table else blank for role in ("item", "key", "family"))
-    family = family_labels(named)
+    family = family_labels(_with_parents_by_id(table, named))
     if "variants" in table:
         children = to_text(table.cells["variants"]).str.extract_all(r"(?:^|[|,])sku=[^,|]+")
         pairs = pl.DataFrame({"child": children, "parent": item}).explode("child", empty_as_null=True).drop_nulls()

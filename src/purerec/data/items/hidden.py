@@ -6,7 +6,7 @@ from enum import StrEnum
 import polars as pl
 
 from purerec.data.exports import is_set, matches, pattern, says
-from purerec.data.parse.cells import to_text
+from purerec.data.items.statuses import ARCHIVED, LIVE, SOLD_OUT, is_no, state_parser
 from purerec.data.table import Table
 
 SIGNALS = ("status", "archived", "in_stock", "out_of_stock", "stock", "backorder", "tracked", "gift_card")
@@ -36,13 +36,13 @@ def listed_reasons(table: Table) -> pl.Series:
         flags = (table.convert(key, read).fill_null(False) for key in table.keys(role))
         return pl.any_horizontal(False, *(pl.lit(flag) for flag in flags if role == "backorder" or not flag.all()))
 
-    archived = flagged("status", lambda cells: _is_no(cells) | (to_text(cells) == "-1")) | flagged(
-        "archived", lambda cells: is_set(cells) | says(cells, "items.archived")
-    )
-    sold_out = flagged("in_stock", _is_no) | flagged("out_of_stock", is_set)
-    for role in ("status", "in_stock"):
-        archived |= flagged(role, lambda cells: says(cells, "items.archived"))
-        sold_out |= flagged(role, lambda cells: says(cells, "items.out_of_stock"))
+    archived = flagged("archived", lambda cells: is_set(cells) | says(cells, "items.archived"))
+    sold_out = flagged("out_of_stock", is_set)
+    for key in (*table.keys("status"), *table.keys("in_stock")):
+        states = table.convert(key, state_parser(table, key))
+        is_archived, is_sold_out = (states.eq_missing(state) for state in (ARCHIVED, SOLD_OUT))
+        archived |= pl.lit(is_archived & (not is_archived.all()))
+        sold_out |= pl.lit(is_sold_out & (not is_sold_out.all()))
     allows_backorders = flagged("backorder", lambda cells: says(cells, "answers.yes", "items.backorder"))
     return table.cells.with_columns(
         hidden=pl.when(flagged("gift_card", is_set))
@@ -77,31 +77,18 @@ def with_non_products(items: pl.DataFrame) -> pl.DataFrame:
     return items
 
 
-def _is_no(cells: pl.Series) -> pl.Series:
-    """Whether each cell says no. "N" counts only if the column also has a yes, since it may stand for "new"."""
-    text = to_text(cells)
-    no = says(text, "answers.no") | text.str.contains(r"^0[.,]0+$")
-    return no if says(text, "answers.yes").any() else no & ~text.str.contains(r"^[A-Za-z]$")
+def _is_untracked(cells: pl.Series) -> pl.Series:
+    return is_no(cells) | says(cells, "items.untracked")
 
 
 def _is_out_of_stock(table: Table) -> pl.Expr:
     """Whether a row's stock is tracked, and is zero or less in every location."""
-    levels = [table.convert(key, _is_positive) for key in table.keys("stock")]
+    levels = [table.convert(key, state_parser(table, key)) == LIVE for key in table.keys("stock")]
     if not any(level.any() for level in levels):
         return pl.lit(False)
-    tracked = (~table.convert(key, _is_no).fill_null(True) for key in table.keys("tracked"))
+    tracked = (~table.convert(key, _is_untracked).fill_null(True) for key in table.keys("tracked"))
     some = pl.max_horizontal(pl.lit(level) for level in levels)
     return pl.all_horizontal(~some.fill_null(True), *map(pl.lit, tracked))
-
-
-def _is_positive(cells: pl.Series) -> pl.Series:
-    """
-    Whether each stock level is above zero, or null if unknown. Only the sign is read, so separators do not matter.
-    """
-    none = to_text(cells).str.contains(r"^(0+([.,]0*)?|[-−]\d[\d.,]*)$") | says(
-        cells, "answers.no", "items.out_of_stock"
-    )
-    return (~none).set(says(cells, "placeholders.missing"), None)
 
 
 def _is_charge(names: pl.Series) -> pl.Series:

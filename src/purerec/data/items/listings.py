@@ -8,9 +8,11 @@ from purerec.data.currencies import in_one_currency
 from purerec.data.exports import ITEM_NAMES, LAYOUTS, MISSING, NEVER_IDS, USER_NAMES, says
 from purerec.data.items.families import names_families, with_families
 from purerec.data.items.hidden import SIGNALS, listed_reasons, with_inherited
+from purerec.data.items.scopes import with_stock_as_tracked, without_store_views
 from purerec.data.items.spellings import find_aliases
+from purerec.data.items.statuses import with_known_statuses
 from purerec.data.parse.cells import to_text
-from purerec.data.parse.labels import PARSERS, further_categories, main_category, with_usual_spelling
+from purerec.data.parse.labels import PARSERS, further_categories, main_category, with_usual_spelling, without_entities
 from purerec.data.parse.roles import Roles
 from purerec.data.table import Table
 from purerec.runtime.errors import InputError
@@ -79,7 +81,8 @@ class Listing:
 def listing_of(role: str, table: Table, events: Table) -> Listing:
     """The "item" or "user" table, with one row for each id."""
     if role == "item":
-        table = _with_logged_names(_with_named_items(with_families(in_one_currency(table))), events)
+        table = with_stock_as_tracked(with_known_statuses(without_store_views(in_one_currency(table))))
+        table = _with_logged_names(_with_named_items(with_families(table)), events)
         table = _with_hidden(table)
     table = table.skip(table.blank(role), f"no {role}")
     if not len(table):
@@ -127,7 +130,7 @@ def _attribute(table: Table, role: str) -> pl.Series:
     if role in ("price", "cost"):
         amounts = table.amounts(role)
         table.require(role, amounts < 0, "holds negative amounts", "Correct them, or leave the cells empty.")
-        return amounts
+        return amounts.replace(0.0, None) if role == "cost" else amounts  # A cost that was never entered is 0.
     labels = table.convert(role, main_category(table.headers[role]) if role == "category" else PARSERS[role])
     return with_usual_spelling(labels) if role in ("category", "group") else labels
 
@@ -153,7 +156,7 @@ def _columns_for_rules(table: Table) -> list[pl.Series]:
                 or header[0] == "^"
             )
             name = f"{header} (column {table.places[key]})" if clashes else header
-            columns[name] = to_text(table.cells[key]).alias(name)
+            columns[name] = without_entities(to_text(table.cells[key])).alias(name)
             taken.add(header)
     return list(columns.values())
 
@@ -169,7 +172,9 @@ def _with_repeats_merged(listing: Listing) -> Listing:
     key = f"{role}_id"
     if frame[key].n_unique() == len(frame):
         return listing
-    rows = frame.with_columns(table.cells["variant"].alias("\0")) if "variant" in table else frame
+    # Shopify lets variants share a SKU, and products a title. The log cannot tell them apart, so they are one item.
+    variants = table.lines if "option" in table else table.cells.get_column("variant", default=None)
+    rows = frame if variants is None else frame.with_columns(variants.alias("\0"))
     own = [] if "stock" in table or "in_stock" in table else [name for name in table.unused if name in frame.columns]
     for name in (*(name for name in _ATTRIBUTES[2:] if name in table), *own):
         differs = rows.select(pl.col(name).drop_nulls().n_unique().over(key, *{"\0"} & {*rows.columns}) > 1).to_series()
@@ -177,7 +182,12 @@ def _with_repeats_merged(listing: Listing) -> Listing:
         table.require(role, differs, problem, f"Keep one row for each {role}.")
     merged = {name: pl.nth(index).drop_nulls().first() for index, name in enumerate(frame.columns) if name != key}
     if role == "item":
-        merged["hidden"] = pl.when(pl.col("hidden").is_not_null().all()).then(merged["hidden"])
+        signals = [pl.col(name).is_not_null() for signal in SIGNALS for name in table.keys(signal)]
+        has_signal = table.cells.with_columns(any=pl.any_horizontal(False, *signals))["any"]
+        # A row that says nothing of being on sale, as for a further category, does not outvote one that does.
+        is_on_sale = frame[key].is_in(frame[key].filter(has_signal & frame["hidden"].is_null()).implode())
+        frame = frame.with_columns(frame["hidden"].set(is_on_sale, None))
+        merged |= {"price": pl.col("price").min()} if "price" in merged else {}
         all_categories = pl.concat_list("categories", *{"category"} & {*frame.columns}).explode(empty_as_null=True)
         merged["categories"] = all_categories.drop_nulls().unique().sort().str.join("|").replace("", None)
     merged_frame = frame.sort(pl.all(), nulls_last=True).group_by(key).agg(**merged)

@@ -68,7 +68,10 @@ def as_text(value: object) -> str | None:
 
 
 def to_text(values: pl.Series) -> pl.Series:
-    """Any column as text. Whole floats lose their ".0", and a list's entries are joined by "|"."""
+    """Any column as text. Whole floats lose their ".0", and a list's entries, or their names, are joined by "|"."""
+    inner = values.dtype.inner if isinstance(values.dtype, pl.List) else None
+    if isinstance(inner, pl.Struct) and "name" in inner.to_schema():
+        values = values.list.eval(pl.element().struct["name"].drop_nulls())
     if isinstance(values.dtype, pl.List | pl.Array):
         entries = pl.Series(
             [None if row is None else "|".join(map(str, row)) for row in values.to_list()], dtype=pl.String

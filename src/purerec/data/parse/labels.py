@@ -1,5 +1,6 @@
 """Categories, names, ages, genders and groups. A value's label never depends on the other values."""
 
+import html
 import re
 
 import polars as pl
@@ -8,6 +9,7 @@ from purerec.data.parse.cells import Parser, decoded, require, to_text
 from purerec.data.parse.roles import header_key
 
 _AGE_BANDS = ((18, "under 18"), (25, "18-24"), (35, "25-34"), (45, "35-44"), (55, "45-54"), (65, "55-64"), (121, "65+"))
+_ENTITY = r"&(?:amp;)*([a-zA-Z]{2,8}|#[0-9]{1,7}|#x[0-9a-fA-F]{1,6});"
 _YOUNGEST = 13  # A smaller number is the code of a band, as in Taobao's age_level.
 _NO_LABEL = ["", "(not set)", "#N/A", "#DIV/0!", "#REF!", "#VALUE!", "#NAME?"]  # GA4's and spreadsheets'
 _NOT_GIVEN = ["", "-", "?", "u", "na", "n/a", "nan", "null", "none", "\\n", "unknown", "unspecified", "not specified"]
@@ -24,8 +26,20 @@ def parse_labels(values: pl.Series) -> pl.Series:
 
 def parse_names(values: pl.Series) -> pl.Series:
     """Names are only ever shown, so one with a lost byte will do."""
-    plain = to_text(values).str.normalize("NFC").str.replace_all(r"\x1b\[[\d;]*m", "")  # terminal colours
+    plain = (
+        without_entities(to_text(values)).str.normalize("NFC").str.replace_all(r"\x1b\[[\d;]*m", "")
+    )  # terminal colours
     return plain.str.replace_all(r"[\s\p{Cc}]+", " ").str.strip_chars()
+
+
+def without_entities(text: pl.Series) -> pl.Series:
+    """WooCommerce and many feeds write "Beer &amp; Cider", and some escape it twice."""
+    escaped = text.filter(text.str.contains(_ENTITY)).unique()
+    if not len(escaped):
+        return text
+    return text.replace(
+        escaped, [re.sub(_ENTITY, lambda found: html.unescape(f"&{found[1]};"), cell) for cell in escaped]
+    )
 
 
 def list_entries(cell: str, commas: bool = False) -> list[str]:
@@ -33,7 +47,7 @@ def list_entries(cell: str, commas: bool = False) -> list[str]:
     if re.fullmatch(r"[\[{].*[\]}]", cell):
         quoted = [first or second for first, second in re.findall(r"""'([^']*)'|"([^"]*)\"""", cell)]
         return quoted or list_entries(cell[1:-1], commas=True)
-    parts = re.split(r"\||(?<!&amp);" + (r"|(?<!\\)," if commas else ""), cell)
+    parts = re.split(r"\||;" + (r"|(?<!\\)," if commas else ""), cell)
     return [entry for part in parts if (entry := part.replace("\\,", ",").strip())]
 
 

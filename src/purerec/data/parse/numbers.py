@@ -8,7 +8,7 @@ _CODES = (
     "USD|EUR|GBP|JPY|CNY|RMB|INR|CAD|AUD|NZD|CHF|SEK|NOK|DKK|PLN|CZK|HUF|RON|BRL|MXN|ARS|CLP|COP|RUB|UAH|TRY|ZAR|KRW|"
     "SGD|HKD|TWD|THB|IDR|MYR|PHP|VND|AED|SAR|ILS|EGP|NGN|KES|PKR"
 )
-_CURRENCY = rf"(?i)(?:US|CA|AU|NZ|HK|NT|MX|[RCAS])?\p{{Sc}}|{_CODES}|(?:kr|zł|Kč|Ft|lei|Rs|Rp|RM|Fr|TL|руб)\.?|[元円원]"
+CURRENCY = rf"(?i)(?:US|CA|AU|NZ|HK|NT|MX|[RCAS])?\p{{Sc}}|{_CODES}|(?:kr|zł|Kč|Ft|lei|Rs|Rp|RM|Fr|TL|руб)\.?|[元円원]"
 _SIGNS = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "INR": "₹"}
 _SPACED = r"\d{1,3}(?:[ '’]\d{3})+"
 _EXPONENT = r"(?:[eE][-+]?\d+)?"
@@ -42,8 +42,8 @@ def _point_may_group(text: pl.Series, separator: str | None) -> bool:
 
 
 def _parse_written(text: pl.Series, separator: str | None) -> pl.Series:
-    currency = text.str.extract(_CURRENCY, 0).str.to_uppercase().replace(_SIGNS)
-    bare = text.str.replace_all(_CURRENCY, "").str.replace_all("[−–]", "-").str.strip_chars()
+    currency = text.str.extract(CURRENCY, 0).str.to_uppercase().replace(_SIGNS)
+    bare = text.str.replace_all(CURRENCY, "").str.replace_all("[−–]", "-").str.strip_chars()
     bare = bare.str.replace(r"(\d)[.,]-+$", "$1")  # "12,-" is twelve
     negative = bare.str.contains(r"^-|-$|^\(.*\)$")
     digits = bare.str.replace(r"^(?:[-+](.*)|(.*)-|\((.*)\))$", "$1$2$3").str.strip_chars()

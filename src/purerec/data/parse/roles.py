@@ -16,7 +16,8 @@ Names = Mapping[str, Sequence[str]]
 stands for any ending. The first rank with a column that holds values decides, and two in one rank get a question."""
 
 Choices = Mapping[str, str | int]
-"""The user's `--column` choices: a header, a position counted from 1, or "" for no column."""
+"""The user's `--column` choices: a header, a position counted from 1, or "" for no column. Under a key such as
+"status:900" stands the meaning of that value in the role's column."""
 
 # Choosing a column for a role on the right turns off the role on the left, since both give the same fact.
 _REPLACED_BY = {
@@ -32,6 +33,13 @@ _REPLACED_BY = {
 _PRODUCT_RECORD = re.compile(r"(line_?|order_?)?items?|products?|(order_?)?lines?", re.IGNORECASE)
 _LINE_ROLES = ("line_price", "line_gross", "line_cost", "discount")
 _ORDER_FIELDS = ("id", "name", "title", "status", "total", "total_price", "revenue", "discount", "total_discount")
+_LINE_FIELDS = {
+    "id": "lineid",
+    "type": "linetype",
+    "name": "productname",
+    "subtotal": "linetotal",
+    "total": "linetotal",
+}
 _ROLES_IN_ANY_RECORD = ("user", "email", "visitor", "order", "session")
 
 
@@ -68,7 +76,9 @@ class Layout:
     translations: Mapping[str, Parser]
 
     def fits(self, keys: set[str]) -> bool:
-        return all(_rank(name).fits(keys) for name in self.known_by) and not _rank(self.lacks).fits(keys)
+        return all(_rank(name.replace("|", " ")).fits(keys) for name in self.known_by) and not _rank(self.lacks).fits(
+            keys
+        )
 
 
 @dataclass(frozen=True)
@@ -86,6 +96,8 @@ class Roles:
     unasked: roles that take the first of two equal fits, as the table can be read without them.
     checks: for some roles, whether a column with this header and these cells is really one.
     never_ids: words that stand for an empty cell in any role's column, and `missing` those that do in all but ids.
+    examine: picks the columns without a role to load all the same, from their headers, their first values and the
+        roles that headers fit.
     usual: these roles as they were before a layout changed them.
     """
 
@@ -103,10 +115,11 @@ class Roles:
     missing: Sequence[str] = ()
     usual: "Roles | None" = None
     stand_ins: Mapping[str, str] = field(default_factory=dict)
+    examine: Callable[[Sequence[str], Sequence[Sequence[str]], Collection[str]], Sequence[bool]] | None = None
 
     def __post_init__(self) -> None:
         for role, choice in (self.chosen or {}).items():
-            if role not in self.names:
+            if role.partition(":")[0] not in self.names:
                 raise InputError(
                     f"--column {self.prefix}{role}={choice}: {role!r} is not a role here. "
                     f"The roles are {', '.join(self.names)}."
@@ -115,6 +128,21 @@ class Roles:
     @property
     def numbered(self) -> bool:
         return any(position_of(choice) is not None for choice in (self.chosen or {}).values())
+
+    @property
+    def turned_off(self) -> list[str]:
+        """The roles that a layout has left without any header."""
+        return [role for role, ranks in self.names.items() if not ranks and self.usual and self.usual.names.get(role)]
+
+    def without_meanings(self) -> tuple["Roles", dict[str, dict[str, str]]]:
+        """These roles with only the choices of columns, and for each role the meanings that its values were given."""
+        meanings: dict[str, dict[str, str]] = {}
+        for key, meaning in (self.chosen or {}).items():
+            role, colon, value = key.partition(":")
+            if colon:
+                meanings.setdefault(role, {})[value.strip().lower()] = str(meaning)
+        columns = {role: choice for role, choice in (self.chosen or {}).items() if ":" not in role}
+        return replace(self, chosen=columns) if meanings else self, meanings
 
     def lacking(self, found: Collection[str]) -> list[str]:
         """The required roles that a table with these roles lacks. `--column ROLE=` waives one that has a stand-in."""
@@ -163,7 +191,7 @@ class Roles:
     def candidates(self, headers: Sequence[str]) -> dict[str, list[list[int]]]:
         """For each role, the columns whose headers fit it, rank by rank."""
         keys = [{header_key(header)} for header in headers]
-        for index, key in self._field_keys(headers):
+        for index, key in (*self._field_keys(headers), *self._line_field_keys(headers)):
             keys[index].add(key)
         candidates, listed = {}, tuple(f"{record}." for record in self._product_lists(headers))
         for role, ranks in self._ranks.items():
@@ -230,6 +258,20 @@ class Roles:
             keys.append((index, header_key(owner + name)))
         return keys
 
+    def _line_field_keys(self, headers: Sequence[str]) -> list[tuple[int, str]]:
+        """What else the columns of an order's lines are called, where they share a prefix: `Order Lines/Quantity`."""
+        groups: dict[str, dict[int, str]] = {}
+        for index, header in enumerate(headers):
+            prefix, *path = re.split(r"\s*/\s*|:\s+", header)
+            if path and "order" in self.names:
+                # In `order_line/product_id/name` the last part is the product's.
+                is_products = len(path) > 1 and header_key(path[-1]) in ("name", "id")
+                groups.setdefault(prefix, {})[index] = "product" * is_products + header_key(path[-1])
+        lines = [
+            keys for keys in groups.values() if any("item" in self._roles_by_key.get(key, ()) for key in keys.values())
+        ]
+        return [(index, _LINE_FIELDS.get(key, key)) for keys in lines if len(keys) > 1 for index, key in keys.items()]
+
     @cached_property
     def _ranks(self) -> dict[str, list["_Rank"]]:
         return {role: [_rank(rank) for rank in ranks] for role, ranks in self.names.items()}
@@ -294,7 +336,9 @@ def _product_records(headers: Sequence[str]) -> set[str]:
 
 def column_option(role: str, header: str) -> str:
     """The option that gives a header its role, as it is typed in a shell."""
-    return f"--column {role}={header}" if re.fullmatch(r"[\w.:-]*", header) else f"--column {f'{role}={header}'!r}"
+    return (
+        f"--column {role}={header}" if re.fullmatch(r"[\w.:-]*", role + header) else f"--column {f'{role}={header}'!r}"
+    )
 
 
 def list_columns(headers: Sequence[str]) -> str:

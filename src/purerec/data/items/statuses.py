@@ -1,0 +1,83 @@
+"""What the cells of an items table's statuses and stock levels say, in words, flags or numbers."""
+
+from functools import partial
+
+import polars as pl
+
+from purerec.data.exports import REGION_HEADERS, mentions, plain_words, says
+from purerec.data.meanings import MAX_UNKNOWN_SHARE, listed_values, refuse_unknown, with_meanings
+from purerec.data.parse.cells import Parser, to_text
+from purerec.data.parse.roles import header_key
+from purerec.data.table import Table
+from purerec.data.unused import columns_of
+
+LIVE, ARCHIVED, SOLD_OUT = "active", "archived", "sold_out"
+# Only the sign of a count matters, so its separators do not. It may have a unit.
+_UNIT = r"(\s?\pL{1,8}\.?)?$"
+_NONE_LEFT = rf"^(0+([.,]0*)?|[-−]\d[\d.,]*){_UNIT}"
+_COUNT = rf"^[+<>~≥]?\s?\d[\d.,' \xa0-]*\+?{_UNIT}"
+_DATE = r"\d[/.-]\d+[/.-]\d"
+
+
+def is_no(cells: pl.Series) -> pl.Series:
+    """Whether each cell says no. "N" counts only if the column also has a yes, since it may stand for "new"."""
+    text = to_text(cells)
+    no = says(text, "answers.no") | text.str.contains(r"^0[.,]0+$")
+    return no if says(text, "answers.yes").any() else no & ~text.str.contains(r"^[A-Za-z]$")
+
+
+def state_parser(table: Table, key: str) -> Parser:
+    """The parser of a column of the role status, in_stock or stock. It gives LIVE, ARCHIVED, SOLD_OUT, or null."""
+    if not key.startswith("status"):
+        return _stock_states
+    # WooCommerce writes -1 for a draft, and 2 for a product that awaits review.
+    drafts = ["-1", "2"] if columns_of(table, [key])[0].header.has("hints.published") else ["-1"]
+    return lambda cells: _states(to_text(cells), ARCHIVED).set(to_text(cells).is_in(drafts), ARCHIVED)
+
+
+def _stock_states(cells: pl.Series) -> pl.Series:
+    text = to_text(cells)
+    states = text.clear(len(text)).set(text.str.contains(_COUNT), LIVE).set(text.str.contains(_NONE_LEFT), SOLD_OUT)
+    if states.has_nulls():
+        states = states.fill_null(_states(text, SOLD_OUT)).fill_null(states.set(text.str.contains(_DATE), LIVE))
+    return states
+
+
+def _states(text: pl.Series, if_no: str) -> pl.Series:
+    """`if_no` is what a plain no means in this column, and so what "not available" does."""
+    is_live, is_archived = mentions(text, "items.live", "items.in_stock"), mentions(text, "items.archived")
+    is_negated = mentions(text, "items.negations")
+    cases = (
+        (is_no(text), if_no),
+        (says(text, "answers.yes", "items.live_phrases") | text.str.contains(r"^1[.,]0+$"), LIVE),
+        (says(text, "items.archived") | (is_archived & ~is_live & ~is_negated), ARCHIVED),
+        (mentions(text, "items.out_of_stock") & ~mentions(text, "items.backorder_phrases"), SOLD_OUT),
+        (is_live & is_negated, if_no),
+        ((is_live & ~is_archived) | (is_archived & is_negated), LIVE),
+    )
+    return pl.select(pl.coalesce(pl.when(flags).then(pl.lit(state)) for flags, state in cases)).to_series()
+
+
+def with_known_statuses(table: Table) -> Table:
+    """An unknown status or stock word may mean that an item is not on sale. Hide a few such, and ask about more."""
+    for role in ("status", "in_stock", "stock"):
+        if role in table:
+            table = with_meanings(table, role, partial(_is_known, state_parser(table, role)))
+        for key in table.keys(role):
+            cells, header = table.cells[key], table.headers[key]
+            unknown = ~table.convert(key, partial(_is_known, state_parser(table, key))).fill_null(True)
+            is_region = header_key(header) in REGION_HEADERS and unknown.sum() == cells.count()
+            # If every row has the same one, it is what the shop calls live.
+            if not unknown.any() or is_region or cells.n_unique() == 1:
+                continue
+            if unknown.sum() > MAX_UNKNOWN_SHARE * len(table):
+                refuse_unknown(table, key, unknown, (LIVE, ARCHIVED, SOLD_OUT))
+            note = f"rows kept out of slates for an unknown {header} ({listed_values(cells.filter(unknown))})"
+            hidden = to_text(cells).set(unknown, ARCHIVED if role == "status" else SOLD_OUT)
+            table = table.with_columns(hidden.alias(key)).note(note, int(unknown.sum()))
+    return table
+
+
+def _is_known(parse: Parser, cells: pl.Series) -> pl.Series:
+    """A dash or "n/a" is known to say nothing."""
+    return parse(cells).is_not_null() | says(cells, "placeholders.missing") | (plain_words(cells) == "")
