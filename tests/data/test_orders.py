@@ -485,3 +485,12 @@ S2,ann@example.com,2024-01-14 10:00:00,sent,[c] Pot,1,7,0
 S3,ann@example.com,2024-01-15 10:00:00,cancel,[c] Pot,1,7,0
 """
     assert standing(read_dataset(saved(rows))) == [("ann@example.com", "a", 2, 18), ("ann@example.com", "b", 1, 5)]
+
+
+def test_a_wide_records_order_is_never_its_lines_id(saved):
+    wide = {f"field {number}": number for number in range(40)}
+    lines = [line("a", 1, 5) | {"id": 1}, line("b", 1, 5) | {"id": 2}]
+    path = saved(json.dumps([{"line_items": lines, "customer_id": 7, "id": 3, **wide}]))
+    readings = [read_dataset(path).account.tables["events"] for _ in range(3)]
+    assert readings[0].roles["order"] == "id"
+    assert readings[0] == readings[1] == readings[2]

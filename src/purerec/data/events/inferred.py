@@ -101,7 +101,7 @@ def _with_event(table: Table, columns: list[Column]) -> Table:
 
 def _known_share(column: Column) -> float:
     known = column.table.convert(column.key, parse_event_types).drop_nulls() != UNKNOWN
-    return known.sum() / max(len(known), 1)
+    return int(known.sum()) / max(len(known), 1)
 
 
 def _is_all_orders(table: Table) -> bool:

@@ -165,7 +165,7 @@ def _without_unknown_statuses(table: Table, key: str) -> Table:
     # If every row has the same one, it is what the shop calls a sale.
     if not unknown.any() or table.cells[key].filter(is_sale).n_unique() == 1:
         return table
-    if unknown.sum() <= MAX_UNKNOWN_SHARE * is_sale.sum():
+    if unknown.sum() <= MAX_UNKNOWN_SHARE * int(is_sale.sum()):
         return table.skip(unknown, f"an unknown status ({listed_values(table.cells[key].filter(unknown))})")
     if not any(map(columns_of(table, [key])[0].belongs_to, ("user", "item"))):
         refuse_unknown(table, key, unknown, ("sale", "cancelled", "refunded"))

@@ -21,6 +21,8 @@ from purerec.data.parse.cells import as_text
 from purerec.data.parse.roles import Roles
 from purerec.runtime.errors import InputError
 
+_MAX_ORDERED_FIELDS = 32
+
 
 class ArrowTable(Protocol):
     """Any table that Arrow can stream, such as one of pandas, PyArrow or DuckDB."""
@@ -134,16 +136,28 @@ def open_json(file: File, roles: Roles) -> Raw:
     """JSON Lines, or one document. The values of a line are read as text, so that 7 and "007" stay apart."""
     first = next(text_blocks(file)).lstrip().partition("\n")[0].rstrip()
     if not (first.startswith("{") and first.endswith("}") and len(first) <= MAX_LINE):
-        return open_frame(_parse_document("".join(text_blocks(file)), file, roles).lazy(), file.name, roles)
+        document = _parse_document("".join(text_blocks(file)), file, roles).lazy().with_row_index(NUMBERED, offset=1)
+        records = _in_fixed_order(_prepared(document, file.name, roles))
+        return _open_chunks(lambda: iter([records]), are_small=False)
     shapes = [_parse_json(lines, file.name, None).clear() for lines in _json_blocks(file)]
     found = pl.concat(shapes, how="diagonal_relaxed").drop(NUMBERED).schema
     schema = pl.Schema({key: dtype if dtype.is_nested() else pl.String() for key, dtype in found.items()})
 
     def chunks() -> Iterator[pl.LazyFrame]:
         for lines in _json_blocks(file):
-            yield _prepared(_parse_json(lines, file.name, schema).lazy(), file.name, roles)
+            yield _in_fixed_order(_prepared(_parse_json(lines, file.name, schema).lazy(), file.name, roles))
 
     return _open_chunks(chunks, are_small=True)
+
+
+def _in_fixed_order(frame: pl.LazyFrame) -> pl.LazyFrame:
+    """Polars gives the fields of a wide JSON record in random order, which would decide ties between columns."""
+    headers = frame.collect_schema().names()
+    if len(headers) <= _MAX_ORDERED_FIELDS:
+        return frame
+    return frame.select(
+        pl.nth(sorted(range(len(headers)), key=lambda index: (headers[index].count("."), headers[index])))
+    )
 
 
 def _parse_document(text: str, file: File, roles: Roles) -> pl.DataFrame:

@@ -70,9 +70,9 @@ def _with_woocommerce_columns(table: Table, _: list[Column]) -> Table:
         is_price = before.numbers is not None and not before.is_flag and 2 * before.cells.count() > len(table)
         if is_price and here.numbers is None and 4 * here.cells.count() > len(table):
             found |= {"price": n - 1, "category": n}
-    for role, n in found.items():
-        if n is not None and role not in table.settled and (role == "status" or is_open(table, role)):
-            table = with_column_as(table, columns[n], role)
+    for role, place in found.items():
+        if place is not None and role not in table.settled and (role == "status" or is_open(table, role)):
+            table = with_column_as(table, columns[place], role)
     return table
 
 

@@ -223,7 +223,7 @@ class Roles:
         twins = {}
         for index, record, name in _fields(headers):
             outer = ".".join([*record.split(".")[:-1], name])
-            if record in lists and outer in places and outer not in _ORDER_FIELDS:
+            if record in lists and outer in places and outer not in (*_ORDER_FIELDS, "inventory_level"):
                 twins[places[outer]] = index
         return twins
 
@@ -250,7 +250,8 @@ class Roles:
             key, owner = header_key(name), record.rpartition(".")[2]
             if record in with_ids or record in named:
                 of_product = key in ("name", "title") or (key == "id" and record not in with_ids)
-                keys.append((index, "product" + key if of_product else "linetotal" if key == "total" else key))
+                is_lines = key == "total" or (key == "id" and "order" in self.names)  # These are not the order's.
+                keys.append((index, "product" + key if of_product else "line" + key if is_lines else key))
             elif any(other.startswith(f"{record}.") for other in with_ids) or (
                 key != "id" and not self._roles_by_key.get(key, set()).isdisjoint(_ROLES_IN_ANY_RECORD)
             ):
