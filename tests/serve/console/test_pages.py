@@ -108,7 +108,7 @@ def test_files_that_cannot_be_loaded_leave_the_overview_working(model_path, tmp_
 
 def test_the_overview_counts_the_traffic_and_shows_faults(page, server):
     rows = cells(settled(page, ""), "#placements")
-    assert rows == {"Home page": ["9", "8", "88.9", "0", "2", "20"], "Cart": ["4", "4", "100.0", "0", "2", "20"]}
+    assert rows == {"Home page": ["9", "8", "88.9", "0", "2", "20.00"], "Cart": ["4", "4", "100.0", "0", "2", "20.00"]}
     service = " ".join(page.locator("#service").inner_text().split())
     assert all(words in service for words in ("No faults", " ms", "1 refused, 0 failed", "Unknown items 1 "))
     assert "Unknown users 8% of 13 slates" in service
