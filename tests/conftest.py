@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 import purerec
@@ -14,6 +16,12 @@ def shop():
 @pytest.fixture(scope="session")
 def model(shop):
     return purerec.fit(*shop)
+
+
+@pytest.fixture(scope="session")
+def plain_model(model):
+    """As with `long_shots="allow"`: every value counts in full, so a utility is response × value."""
+    return replace(model, cautions={}, fingerprint="plain")
 
 
 @pytest.fixture(scope="session")

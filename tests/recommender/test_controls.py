@@ -112,22 +112,22 @@ def test_every_slate_keeps_every_rule_and_frequencies_match_the_propensities(mod
     assert ((both["frequency"] - chance).abs() <= 5 * (chance * (1 - chance) / 600).sqrt() + (chance > 0) / 300).all()
 
 
-def test_one_cap_gives_the_best_slate_within_it(model, shop):
+def test_one_cap_gives_the_best_slate_within_it(plain_model, shop):
     everything = shop.items.select("item_id", "brand").with_columns(user_id=pl.lit("u003"))
-    predicted = model.predict(everything["user_id"], everything["item_id"])
+    predicted = plain_model.predict(everything["user_id"], everything["item_id"])
     ranked = everything.with_columns(worth=predicted["response"] * predicted["value"]).sort("worth", descending=True)
     best = ranked.group_by("brand").head(3).sort("worth", descending=True)["item_id"]
-    slate = model.recommend("u003", k=6, rules={"max_per": {" Brand": 3}}, explore=0, influence=0)
+    slate = plain_model.recommend("u003", k=6, rules={"max_per": {" Brand": 3}}, explore=0, influence=0)
     assert slate["item_id"].to_list() == best.to_list()
 
 
 @pytest.mark.parametrize("factor", [0.3, 1.3, 20])
-def test_a_boost_ranks_items_as_if_worth_that_much_more_and_changes_no_prediction(model, shop, factor):
+def test_a_boost_ranks_items_as_if_worth_that_much_more_and_changes_no_prediction(plain_model, shop, factor):
     everything = shop.items.select("item_id", "brand").with_columns(user_id=pl.lit("u003"))
-    predicted = model.predict(everything["user_id"], everything["item_id"])
+    predicted = plain_model.predict(everything["user_id"], everything["item_id"])
     factors = np.where(everything["brand"] == "Private", factor, 1.0)
     best = predicted[np.argsort(-(predicted["response"] * predicted["value"]).to_numpy() * factors)[:10]]
-    slate = model.recommend("u003", rules={"boost": Boost(PRIVATE, factor)}, explore=0, influence=0)
+    slate = plain_model.recommend("u003", rules={"boost": Boost(PRIVATE, factor)}, explore=0, influence=0)
     assert slate.select("item_id", "response", "value").equals(best.select("item_id", "response", "value"))
 
 

@@ -30,7 +30,7 @@ def test_items_are_the_policys_and_their_parts_add_up(one_time_model):
     policy = one_time_model.policy("u001", influence=0.5).filter(pl.col("propensity") > 0)
     assert dict(items.select("item_id", "propensity").rows()) == dict(policy.select("item_id", "propensity").rows())
     assert items["display_effect"].abs().max() > 0
-    parts = items["response"] * items["value"] + 0.5 * items["display_effect"]
+    parts = items["response"] * items["counted_value"] + 0.5 * items["display_effect"]
     np.testing.assert_allclose(items["utility"], parts, rtol=1e-4)
 
 

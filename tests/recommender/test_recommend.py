@@ -65,9 +65,9 @@ def test_drawn_frequencies_match_both_propensities(model):
         np.testing.assert_allclose(seen["frequency"], seen[column], atol=0.03)
 
 
-def test_plain_top_k_is_the_best_of_the_whole_catalogue(model):
-    slate = model.recommend("u005", explore=0, influence=0, seed=0)
-    every = model.predict(["u005"] * 240, model.items["item_id"])
+def test_plain_top_k_is_the_best_of_the_whole_catalogue(plain_model):
+    slate = plain_model.recommend("u005", explore=0, influence=0, seed=0)
+    every = plain_model.predict(["u005"] * 240, plain_model.items["item_id"])
     best = every.sort(pl.col("response") * pl.col("value"), descending=True).head(10)
     assert_frame_equal(slate.select("item_id", "response", "value"), best.drop("user_id"))
     assert slate["propensity"].to_list() == [1.0] * 10

@@ -113,14 +113,14 @@ def test_the_relevance_floor_is_of_the_whole_catalogues_most_relevant_slate(wide
     assert kept({"relevance_floor": 0.9}).median() == pytest.approx(0.9, abs=1e-6)
 
 
-def test_overlapping_exposure_rules_reach_the_optimum_of_one_linear_programme(model, shop):
+def test_overlapping_exposure_rules_reach_the_optimum_of_one_linear_programme(plain_model, shop):
     exposure = [
         Exposure(PRIVATE, min_share=0.6),
         Exposure({"price": {"min": 12}}, max_share=0.3),
         Exposure({"category": ["c1", "c2"]}, 0.4, 0.4),
     ]
-    plan = model.plan(5, Rules(max_per_category=2, exposure=exposure), explore=0, influence=0)
-    pairs = every_pair(model, shop)
+    plan = plain_model.plan(5, Rules(max_per_category=2, exposure=exposure), explore=0, influence=0)
+    pairs = every_pair(plain_model, shop)
     sets = [pairs["brand"] == "Private", pairs["price"] >= 12, pairs["category"].is_in(["c1", "c2"])]
     private, dear, middle = (sparse.csr_array(members.to_numpy()[None] / (5 * len(shop.users))) for members in sets)
 
@@ -216,7 +216,7 @@ def test_costs_are_the_difference_between_plans(model):
     def utility(*left_out):
         kept = {key: value for key, value in rules.items() if key not in left_out}
         policies = model.plan(rules=kept, explore=0, influence=0).policies()
-        return (policies["propensity"] * policies["response"] * policies["value"]).sum() / len(model.users)
+        return (policies["propensity"] * policies["response"] * policies["counted_value"]).sum() / len(model.users)
 
     left_out = {"exclude_categories": ["exclude_categories"], "min_new_items": ["min_new_items"]}
     left_out |= {"exposure (own)": ["exposure"], "all rules": list(rules)}

@@ -52,6 +52,7 @@ class FittedModel:
     display: Display
     placement_models: Placements  # of the placements that have a context
     placement_arrays: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)  # from each `Placement.fit`
+    cautions: dict[str, float] = field(default_factory=dict)  # about long shots, by placement
     lift_priors: dict[str, LiftPrior] = field(default_factory=dict)  # by placement, where a lift is assumed
     influences: dict[str, float] = field(default_factory=dict)  # by placement. Only fits before version 3 chose any
     lift: dict[str, Lift] = field(default_factory=dict)  # by placement, where a slate log has measured it
@@ -147,7 +148,8 @@ class FittedModel:
         tasks = np.split(distinct, range(_PAIRS_PER_TASK, len(distinct), _PAIRS_PER_TASK))
         response = np.full(len(users), np.nan)
         response[known] = np.concatenate(list(map_in_order(self._responses, tasks)))[position]
-        value = np.where(known, self.snapshot.item_value[item_rows], np.nan)
+        pairs = ItemLists(np.arange(len(users) + 1), np.maximum(item_rows, 0))
+        value = np.where(known, self.snapshot.values(self.catalogue.user_rows(users), pairs), np.nan)
         return pl.DataFrame(
             {"user_id": users, "item_id": items, "response": response, "value": value}, nan_to_null=True
         )

@@ -15,6 +15,7 @@ def describe_model(model: FittedModel) -> str:
         f"  repeats:   {'allowed' if model.repeats else 'excluded'}",
         *([f"  influence: {model.influence:g}, as an earlier release chose"] if model.influence else []),
         *_lift_lines(model),
+        *_caution_lines(model),
         f"  placements: {', '.join(one.name for one in placements if not one.unsupported)}",
     ]
     for one in others:
@@ -23,6 +24,11 @@ def describe_model(model: FittedModel) -> str:
         else:
             lines.append(f"    {one.name}: {one.meaning}")
     return "\n".join(lines)
+
+
+def _caution_lines(model: FittedModel) -> Iterator[str]:
+    if limits := [f"{caution:.0%} in {name}" for name, caution in model.cautions.items() if caution]:
+        yield f"  long shots: value counts less below this share of a user's tenth-best chance: {', '.join(limits)}"
 
 
 def _lift_lines(model: FittedModel) -> Iterator[str]:

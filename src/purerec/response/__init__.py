@@ -10,13 +10,23 @@ from purerec.response.features.table import FEATURES, ITEM_FEATURES, ROW, USER_F
 from purerec.response.features.text import NameTerms, name_terms
 from purerec.response.heads.inference import Head
 from purerec.response.histories import Histories, ItemLists, Outcomes
+from purerec.response.long_shots import HeldOut, LongShots, choose_caution
 from purerec.response.prompted import without_prompted
 from purerec.response.responder import Heads, Responder, Signal, StageHead
 from purerec.response.retrieval.index import Index
 from purerec.response.retrieval.pools import Breadth, CandidatePool, Pools, build_pools, standard_pools, value_weights
 from purerec.response.scores import Scores
 from purerec.response.search import Candidates, RepeatFilter, Search, find_candidates
-from purerec.response.snapshot import Clusters, ContentIndex, Neighbours, NextItems, Prices, Snapshot, Sparse
+from purerec.response.snapshot import (
+    Clusters,
+    ContentIndex,
+    Neighbours,
+    NextItems,
+    Prices,
+    Quantities,
+    Snapshot,
+    Sparse,
+)
 from purerec.response.sparse_rows import heaviest, unit_rows
 from purerec.response.timeline import Timeline
 from purerec.response.training import FitSettings, FittedResponse, fit_responder, read_signal
@@ -41,9 +51,11 @@ __all__ = [
     "FittedTowers",
     "Head",
     "Heads",
+    "HeldOut",
     "Histories",
     "Index",
     "ItemLists",
+    "LongShots",
     "MlpHead",
     "ModelName",
     "NameTerms",
@@ -52,6 +64,7 @@ __all__ = [
     "Outcomes",
     "Pools",
     "Prices",
+    "Quantities",
     "RepeatFilter",
     "Responder",
     "Scores",
@@ -64,6 +77,7 @@ __all__ = [
     "Towers",
     "UserStates",
     "build_pools",
+    "choose_caution",
     "embedding_model",
     "feature_rows",
     "find_candidates",

@@ -1,5 +1,6 @@
 """From a batch of users to their candidates and those candidates' features, in one kernel call."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
@@ -55,6 +56,7 @@ class Search(NamedTuple):
     included: ItemLists  # candidates whatever the pools find, unless barred or excluded
     excluded: ItemLists
     among: ItemLists | None = None  # for a placement: the only possible candidates, in place of the pools' own
+    caps: Sequence[tuple[Ints32, int]] = ()  # for each, every item's group or -1, and the most that a slate has of one
 
 
 class _Asked(NamedTuple):

@@ -65,6 +65,13 @@ class Prices(NamedTuple):
     quantity: Floats | None  # (items,) the units in one purchase, where the log has them
 
 
+class Quantities(NamedTuple):
+    """How many units each user takes of an item, against its usual number. All are logarithms."""
+
+    users: Floats32  # (users,) how many more than a new visitor each takes
+    items: Floats32  # (items, 3): the same for its usual buyer; and the lowest and highest ratio that it may have
+
+
 class ItemFacts(NamedTuple):
     """What the kernels read about items."""
 
@@ -100,6 +107,21 @@ class Snapshot:
     prompted: Histories | None = None  # those of `histories` that slates caused. Nothing else here counts them
     guests: Histories | None = None  # one for each order with no user. They count in `item_buyers` and in popularity
     next_items: NextItems = NO_NEXT_ITEMS
+    quantities: Quantities | None = None  # for a money objective, where users take different quantities
+
+    def values(self, users: np.ndarray, lists: ItemLists) -> Floats:
+        """What one purchase of each listed item brings from its user. User -1 is a new visitor."""
+        values = self.item_value.take(lists.items)
+        return values * self.quantity_factors(users.repeat(lists.lengths), lists.items) if self.quantities else values
+
+    def quantity_factors(self, users: np.ndarray, items: np.ndarray) -> Floats:
+        """For each pair of rows, the units that the user takes, over the item's usual number."""
+        own = np.zeros(len(users))
+        if self.quantities is None:
+            return own + 1
+        own[users >= 0] = self.quantities.users[users[users >= 0]]
+        usual, low, high = self.quantities.items.take(items, axis=0).T
+        return np.exp(np.minimum(np.maximum(own - usual, low), high))
 
     @property
     def item_facts(self) -> ItemFacts:

@@ -9,7 +9,7 @@ import polars as pl
 from purerec.data import Dataset, Kind, net_events
 from purerec.response.clock import Clock
 from purerec.response.histories import Histories
-from purerec.runtime.arrays import Flags
+from purerec.runtime.arrays import Flags, Ints32
 
 _MIN_BOT_DAY = 500  # events
 _FEW_STRAYS = 0.02  # of the events
@@ -23,6 +23,7 @@ class Timeline:
 
     dataset: Dataset
     clock: Clock | None
+    bots: Ints32  # rows of the users table
 
     @classmethod
     def of(cls, dataset: Dataset, seed: int) -> "Timeline":
@@ -41,10 +42,11 @@ class Timeline:
             readings[readings > 0] = 0 if np.mean(readings > 0) < _FEW_STRAYS else readings.min()
         events = dataset.events.with_columns(clock=pl.Series(readings[:of_users], dtype=pl.Float32))
         guests = dataset.guests.with_columns(clock=pl.Series(readings[of_users:], dtype=pl.Float32))
+        bots = np.unique(events["user"].to_numpy()[is_bot[:of_users]])
         if is_bot.any():
             is_last = pl.struct("user", "item", "kind").is_last_distinct()
             events = events.filter(pl.lit(pl.Series(~is_bot[:of_users])) | is_last)
-        return cls(replace(dataset, events=events, guests=guests), clock)
+        return cls(replace(dataset, events=events, guests=guests), clock, bots)
 
     @property
     def end(self) -> datetime | None:

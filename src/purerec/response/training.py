@@ -19,6 +19,7 @@ from purerec.response.heads.inference import Head
 from purerec.response.histories import Outcomes
 from purerec.response.next_items import NextItemLearner
 from purerec.response.prices import fit_prices
+from purerec.response.quantities import fit_quantities
 from purerec.response.responder import Heads, Responder, Signal, StageHead
 from purerec.response.snapshot import Snapshot
 from purerec.response.timeline import Timeline
@@ -170,7 +171,11 @@ def _snapshot(
         values = np.ones(len(past.items))
     year = timedelta(days=364) / timeline.horizon if timeline.horizon else np.inf
     embeddings, guests = settings.embedding.fit(past, histories, earlier), timeline.guest_histories(past, horizons_ago)
-    return take_snapshot(past, histories, embeddings, values, terms=terms, year=year, guests=guests)
+    snapshot = take_snapshot(past, histories, embeddings, values, terms=terms, year=year, guests=guests)
+    # Only the last two snapshots make slates: one for validation, and one for use.
+    if settings.objective == "engagement" or horizons_ago > 1:
+        return snapshot
+    return replace(snapshot, quantities=fit_quantities(past))
 
 
 def _with_slope(head: Head, examples: Examples) -> StageHead:

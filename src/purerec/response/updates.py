@@ -66,6 +66,7 @@ def without_users(snapshot: Snapshot, kept: Flags) -> Snapshot:
         prompted=snapshot.prompted and of_kept(snapshot.prompted),
         embeddings=replace(snapshot.embeddings, users=snapshot.embeddings.users[users]),
         rejected=snapshot.rejected.of_users(users),
+        quantities=snapshot.quantities and snapshot.quantities._replace(users=snapshot.quantities.users[users]),
         user_group=snapshot.user_group[users],
         user_unclicked=snapshot.user_unclicked[users],
     )
@@ -130,6 +131,8 @@ def _with_rows(snapshot: Snapshot, old_rows: Ints) -> Snapshot:
         embeddings=replace(snapshot.embeddings, items=vectors),
         neighbours=_moved_links(snapshot.neighbours, old_rows),
         next_items=following,
+        quantities=snapshot.quantities
+        and snapshot.quantities._replace(items=_moved(snapshot.quantities.items, old_rows, 0)),
         rejected=ItemLists(snapshot.rejected.offsets, new_row[snapshot.rejected.items]),
         item_features=_moved(snapshot.item_features, old_rows, blank[is_new]),
         item_buyers=_moved(snapshot.item_buyers, old_rows, 0),

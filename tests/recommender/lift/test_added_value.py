@@ -138,7 +138,7 @@ def test_plans_maximise_added_value_once_lift_is_found(lifted, events):
     assert slates["lift"].mean() == pytest.approx(CAUSED, abs=0.12)
     assert_frame_equal(lifted.recommend("u007", seed=0), slates.filter(user_id="u007"), check_exact=True)
     policy = lifted.policy("u007", influence=0).filter(pl.col("propensity") > 0)
-    np.testing.assert_allclose(policy["utility"], policy["lift"] * policy["value"])
+    np.testing.assert_allclose(policy["utility"], policy["lift"] * policy["counted_value"])
 
 
 def test_the_display_effect_raises_lift_by_its_share_of_the_response(lifted):

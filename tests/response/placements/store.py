@@ -80,10 +80,11 @@ class Store:
         repeat_filter=RepeatFilter.NOTHING,
         included=None,
         excluded=None,
+        caps=(),
     ):
         states = states_of(self.snapshot, np.full(len(contexts), -1) if users is None else np.array(users))
         listed = (lists(given or [[]] * len(contexts)) for given in (included, excluded))
-        search = Search(pools or self.pools, int(repeat_filter), *listed)
+        search = Search(pools or self.pools, int(repeat_filter), *listed, caps=caps)
         return self.placements.fitted[name].score(self.snapshot, states, lists(contexts), search, k)
 
     def best(self, name, context, k, user=-1):

@@ -70,6 +70,19 @@ def test_the_table_holds_the_weighted_pairs_before_a_moment(found, monkeypatch):
         assert strength[item, kept] == pytest.approx(-np.sort(-strength[item])[: len(kept)], abs=1e-5)
 
 
+def borrowed(placement, category, near, context):
+    """For a small catalogue, in which every search by content meets all the items that it could."""
+    if len(context) > 1 or placement.name != "basket":
+        return 0
+    content, (item,), events = placement.content, context, np.expm1(placement.table.item_features[:-1, -1])
+    terms = sparse.csr_matrix(content.terms[::-1], (ITEMS, len(content.named.offsets) - 1))
+    alike = (terms[item] @ sparse.csr_matrix(content.named[::-1], terms.shape[::-1])).toarray()[0]
+    alike += (category == category[item]) * (0.4 - 0.002 * abs(content.price_rank - content.price_rank[item]))
+    scores = alike**2 * events / (events + 10) * (np.arange(ITEMS) != item)
+    scores[np.argsort(scores)[:-8]] = 0
+    return scores / (scores.sum() + 0.01) * 10 / (10 + events[item]) @ near
+
+
 def twin(placement, category, context, history, times):
     """Every item's features before their logarithms."""
     pairs, content, rows = placement.table, placement.content, np.arange(ITEMS)
@@ -113,6 +126,7 @@ def twin(placement, category, context, history, times):
         "lead_company": (cosine * closest) @ lead[6] / (lengths + 1e-9),
         "hops_back": (near * closest) @ mean[0],
         "three_hops": (near * closest) @ two_hops,
+        "borrowed": borrowed(placement, category, near * closest, distinct),
         "context_count": count,
         "context_weight": weight,
         "context_recency": (count > 0) / (1 + (back[:, None] == rows).argmax(axis=0) * pairs.ordered),

@@ -150,16 +150,24 @@ def test_the_context_and_the_history_are_barred_as_asked(store, name):
 @pytest.mark.parametrize("name", CONTEXT_NAMES)
 def test_narrow_rules_leave_enough_candidates(store, name):
     snapshot, rows, k = store.snapshot, np.arange(ITEMS), 6
+    contexts, users = CONTEXTS[:1:-1], USERS[:1:-1]  # A lone item has only its partners, and none has nothing similar.
     allowed, favoured = (rows >= 100).astype(np.float32), (rows % 9 == 0).astype(np.float32)
-    narrow = store.score(name, CONTEXTS, USERS, k, build_pools(snapshot, [CandidatePool(allowed, k)]))
+    narrow = store.score(name, contexts, users, k, build_pools(snapshot, [CandidatePool(allowed, k)]))
     assert (narrow.lists.items >= 100).all()
     assert np.bincount(narrow.lists.user, ~narrow.seen).min() >= k
     everything = CandidatePool(np.ones(ITEMS, np.float32), k)
     exposed = store.score(
-        name, CONTEXTS[:3], USERS[:3], k, build_pools(snapshot, [everything, CandidatePool(favoured, k)])
+        name, contexts[::2], users[::2], k, build_pools(snapshot, [everything, CandidatePool(favoured, k)])
     )
     assert min(favoured[items].sum() for items in per_user(exposed)) >= k
-    capped = store.score(name, CONTEXTS[:3], USERS[:3], k, build_pools(snapshot, [everything], Breadth(k, 1, k)))
+    capped = store.score(
+        name,
+        contexts[::2],
+        users[::2],
+        k,
+        build_pools(snapshot, [everything], Breadth(k, 1, k)),
+        caps=[(snapshot.item_category, 1)],
+    )
     assert min(len(set(items // 20)) for items in per_user(capped)) == k
 
 
@@ -232,10 +240,10 @@ def test_odd_little_logs_give_finite_probabilities(seed):
 
 @pytest.mark.parametrize("name", CONTEXT_NAMES)
 def test_excluding_most_items_leaves_the_others_and_the_next_user_as_they_were(store, name):
-    whole = store.score(name, [[5]], included=[range(ITEMS)])
-    filtered = store.score(name, [[5], [5]], excluded=[[*range(ITEMS - 4), 3], []])
+    whole = store.score(name, [[5, 6]], included=[range(ITEMS)])
+    filtered = store.score(name, [[5, 6], [5, 6]], excluded=[[*range(ITEMS - 4), 3], []])
     few, others = per_user(filtered)
     assert sorted(few) == [*range(ITEMS - 4, ITEMS)]
-    assert np.array_equal(others, store.score(name, [[5]]).lists.items)
+    assert np.array_equal(others, store.score(name, [[5, 6]]).lists.items)
     chance = dict(zip(whole.lists.items, whole.response, strict=True))
     assert filtered.response.tolist() == [chance[item] for item in filtered.lists.items]

@@ -6,7 +6,7 @@ import typer
 
 from purerec import defaults
 from purerec.cli.commands.estimate import Report, print_result
-from purerec.cli.commands.fit import FitSeed, Means, ModelName, Objective, Repeats, Uncertainty
+from purerec.cli.commands.fit import FitSeed, LongShots, Means, ModelName, Objective, Repeats, Uncertainty
 from purerec.cli.options import AsJson, Columns, Encoding, Events, Items, TimeFormat, Users, parse_columns, read_data
 from purerec.cli.plan_options import K, RulesFile
 from purerec.runtime.progress import show_progress, step
@@ -39,6 +39,7 @@ def evaluate(
     objective: Objective = None,
     seed: FitSeed = 0,
     repeats: Repeats = "auto",
+    long_shots: LongShots = "auto",
     model: ModelName = "factors",
     means: Means = "item",
     uncertainty: Uncertainty = "auto",
@@ -74,6 +75,7 @@ def evaluate(
         progress=True,
         objective=objective,
         repeats=repeats,
+        long_shots=long_shots,
         model=model,
         means=means,
         uncertainty=uncertainty,

@@ -15,7 +15,10 @@ if TYPE_CHECKING:
     from purerec.data import Dataset
     from purerec.recommender import Model
 
-_MAX_SHOWN = "These items fill the most slates. To keep one out, use the rule exclude_items or exclude_categories."
+_NAMED_ITEMS = 5  # for each placement
+_MOST_SHOWN_NOTE = (
+    "These items fill the most slates. To keep one out, use the rule exclude_items or exclude_categories."
+)
 
 Objective = Annotated[
     Literal["engagement", "revenue", "margin"] | None,
@@ -31,6 +34,10 @@ FitSeed = Annotated[int, typer.Option("--seed", help="The same data and seed giv
 Repeats = Annotated[
     Literal["auto", "allow", "exclude"],
     typer.Option(help="Show users their own items again? By default, where the log shows them coming back."),
+]
+LongShots = Annotated[
+    Literal["auto", "allow"],
+    typer.Option(help="allow: count a dear item's whole value, however small its chance. By default, as validated."),
 ]
 ModelName = Annotated[
     Literal["factors", "towers", "towers-mlp"],
@@ -62,6 +69,7 @@ def fit(
     objective: Objective = None,
     seed: FitSeed = 0,
     repeats: Repeats = "auto",
+    long_shots: LongShots = "auto",
     model: ModelName = "factors",
     means: Means = "item",
     uncertainty: Uncertainty = "auto",
@@ -100,6 +108,7 @@ def fit(
             objective=objective,
             seed=seed,
             repeats=repeats,
+            long_shots=long_shots,
             model=model,
             means=means,
             uncertainty=uncertainty,
@@ -110,9 +119,10 @@ def fit(
         with step("Saving"):
             fitted.save(out)
         with step("Trying the slates"):
-            most_shown = fitted.plan().most_shown()
-    typer.echo(f"{fitted}\nSaved to {out}\n\n{_MAX_SHOWN}")
-    print_table(most_shown.with_columns(share=most_shown["share"].map_elements("{:.0%}".format, pl.String)))
+            most_shown = {name: fitted.plan(placement=name).most_shown(_NAMED_ITEMS) for name in fitted.placements}
+    typer.echo(f"{fitted}\nSaved to {out}\n\n{_MOST_SHOWN_NOTE}")
+    named = pl.concat(items.select(pl.lit(name).alias("placement"), pl.all()) for name, items in most_shown.items())
+    print_table(named.with_columns(share=named["share"].map_elements("{:.0%}".format, pl.String)))
 
 
 def _model_in(out: Path) -> "Model | None":

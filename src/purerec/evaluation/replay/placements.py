@@ -84,7 +84,8 @@ def _test_set(
     queries = SlateQueries(rows, log.barred(rows) + beside, limits, contexts)
     case, item = np.unique([cases.targets.user, cases.targets.items], axis=1)
     seen = log.of_users(rows).pairs()[rows] + replace(limits, family=None).relatives(contexts)
-    truth = ground_truth(queries, case, item_rows[item], money.values[item_rows[item]], seen)
+    earned = money.values[item_rows[item]] * model.snapshot.quantity_factors(rows[case], item_rows[item])
+    truth = ground_truth(queries, case, item_rows[item], earned, seen)
     listed = np.split(item_ids.to_numpy()[cases.contexts.items], cases.contexts.offsets[1:-1])
     query = ResolvedQuery.of_cases(model, user_ids, [context.tolist() for context in listed], model.end)
     units = user_ids.rank("dense").to_numpy().astype(np.int64) - 1

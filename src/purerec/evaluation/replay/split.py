@@ -145,7 +145,7 @@ def _test_users(plan: Plan, log: Interactions, pairs: pl.DataFrame, values: Floa
 
     pairs = pairs.join(user_ids.to_frame().with_row_index("user"), on="user_id")
     user, item = pairs["user"].to_numpy().astype(np.int64), catalogue.item_rows(pairs["item_id"])
-    earned = values[item] * pairs["earns"].to_numpy()
+    earned = values[item] * pairs["earns"].to_numpy() * plan.model.snapshot.quantity_factors(rows[user], item)
     truth = ground_truth(queries, user, item, earned, log.of_users(rows).pairs()[rows])
     return TestSet(plan.resolve(user_ids, time=plan.model.end), len(everyone), queries, truth)
 

@@ -79,7 +79,8 @@ class Explanation:
                 had = {0: "never had it", 1: "had it once"}.get(row["times_had"], f"had it {row['times_had']} times")
                 yield f"  assumed lift {row['assumed_lift']:.3g}, as they have {had}"
             effect = f"display effect {row['display_effect']:+.3g}, " if self.influence else ""
-            yield f"  value {row['value']:,.2f}, {effect}utility {row['utility']:.3g}{bonus}"
+            counts = f" (a long shot, so {row['counted_value']:,.2f} counts)" * (row["counted_value"] < row["value"])
+            yield f"  value {row['value']:,.2f}{counts}, {effect}utility {row['utility']:.3g}{bonus}"
             if row["rules"]:
                 yield f"  propensity moved by {row['rules']}"
         if len(self.items) > _MAX_ITEMS:

@@ -77,6 +77,7 @@ class _Case:
             new=~listed.seen[rows],
             times_had=listed.times_had[rows].astype(np.int64),
             value=listed.value[rows],
+            counted_value=listed.counted_value[rows],
             display_effect=(posterior_batch(self.solved.problems, solution.policy) - solution.prior)[rows],
             utility=solution.utility[rows],
             exposure_bonus=(self.solved.problems.bonus - listed.boost)[rows],
@@ -146,7 +147,10 @@ class _Case:
             )
         gain, counted = self.plan.scope.config.gains(scored)[0], "lift" if self.plan.adds_value else "response"
         counted = "assumed lift" if self.plan.assumes_lift else counted
-        value, config = model.snapshot.item_value[item], self.plan.scope.config
+        values, config = model.snapshot.values(batch.rows, scored.lists), self.plan.scope.config
+        value, long_shots = values[0], self.solved.shortlist.long_shots
+        if long_shots:
+            value = long_shots.counted(scored.lists, config.gains(scored), values)[0]
         factor = 1.0 if config.boost is None else config.boost[item]
         worth = gain * value + (factor - 1) * abs(gain * value)
         competing = np.isin(listed, list(self.propensity)) & ~np.isin(listed, config.pins)
@@ -155,7 +159,8 @@ class _Case:
         if worth > weakest and (item in listed or len(config.caps) > 1):
             cause = "passed over for " + ("the rules together" if self.without else "items with more display effect")
         score = f"{counted} {gain:.3g} × value {value:.3g}{f' × boost {factor:g}' * bool(factor != 1)} = {worth:.3g}"
-        return f"{cause}: {score}, against {weakest:.3g} for the weakest item shown"
+        note = f". It is a long shot, so not all of its value of {values[0]:.3g} counts" if value < values[0] else ""
+        return f"{cause}: {score}, against {weakest:.3g} for the weakest item shown{note}"
 
     def _moves(self, item: int) -> dict[str, float]:
         moves = {name: self.propensity[item] - others.get(item, 0.0) for name, others in self.without.items()}

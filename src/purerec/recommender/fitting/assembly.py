@@ -1,6 +1,7 @@
 """From a fitted response to a model: its placements, its lift, its Gaussians and its display model."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from purerec.data.store import StorePosition
 from purerec.policy import Display
 from purerec.recommender.catalogue import Catalogue
 from purerec.recommender.fitted import Objective
+from purerec.recommender.fitting.caution import caution_in_context, caution_in_home
 from purerec.recommender.fitting.own_model import OwnCovariances
 from purerec.recommender.lift import LiftPrior, Measured
 from purerec.recommender.model import Model
@@ -29,6 +31,7 @@ class Assembly:
     timeline: Timeline
     objective: Objective
     repeats: bool | None  # None leaves it to what the log shows in each placement
+    cautious: bool  # whether long shots' values may count less
     cell_means: bool
     personal: bool  # whether a user's history narrows their uncertainty
     covariances: OwnCovariances | None
@@ -39,10 +42,13 @@ class Assembly:
     recent_orders: RecentOrders | None = None
 
     def model(self, fitted: FittedResponse, names: NameTerms) -> Model:
-        placements, _ = fit_placements(self.timeline, fitted.responder.snapshot, names, self.seed, lambda cases: None)
+        placements, cautions = self._placements(fitted, names)
         with step("Estimating uncertainty"):
+            draft = self._draft(fitted.responder)
             model = replace(
-                self._draft(fitted.responder),
+                draft,
+                display=_fit_display(draft, self.seed),
+                cautions=cautions,
                 placement_models=self._with_repeats(placements),
                 placement_arrays={name: kind.fit(self.timeline) for name, kind in PLACEMENTS.items()},
                 lift_priors=self.lift_priors,
@@ -53,6 +59,17 @@ class Assembly:
             )
             return replace(model, fingerprint=fingerprint(model))
 
+    def _placements(self, fitted: FittedResponse, names: NameTerms) -> tuple[Placements, dict[str, float]]:
+        """Those with a context, and every placement's caution about long shots."""
+        fit = partial(fit_placements, self.timeline, fitted.responder.snapshot, names, self.seed)
+        if not self.cautious:
+            return fit(lambda cases: None)[0], {}
+        with step("Trying the slates on the latest period"):
+            earlier = self._draft(fitted.validation)
+            in_home = caution_in_home(earlier, fitted.validation_outcomes, self.seed)
+        placements, in_contexts = fit(partial(caution_in_context, earlier))
+        return placements, dict([("home", in_home), *in_contexts.items()])
+
     def _with_repeats(self, placements: Placements) -> Placements:
         if self.repeats is None:
             return placements
@@ -61,7 +78,7 @@ class Assembly:
 
     def _draft(self, responder: Responder) -> Model:
         gaussians = replace(fit_gaussians(responder.snapshot), cell_means=self.cell_means, personal=self.personal)
-        draft = Model(
+        return Model(
             objective=self.objective,
             end=self.timeline.end,
             horizon=self.timeline.horizon,
@@ -72,7 +89,6 @@ class Assembly:
             display=Display(0, 0),
             placement_models=Placements.none("it is not fitted yet"),
         )
-        return replace(draft, display=_fit_display(draft, self.seed))
 
 
 def _fit_display(model: Model, seed: int) -> Display:

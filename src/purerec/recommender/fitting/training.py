@@ -63,6 +63,7 @@ def fit(
     time_format: str | None = None,
     encoding: str | None = None,
     repeats: Literal["auto", "allow", "exclude"] = "auto",
+    long_shots: Literal["auto", "allow"] = "auto",
     model: ModelName = "factors",
     means: Literal["item", "cell"] = "item",
     uncertainty: Literal["auto", "user", "group"] = "auto",
@@ -86,6 +87,8 @@ def fit(
     columns, time_format: how to read the data, where its headers and times do not say.
     encoding: that of the text files that are not Unicode, such as "cp1250". By default Windows-1252.
     repeats: whether users may be shown their own items again. By default, where the log shows them coming back.
+    long_shots: "allow" counts every value in full. By default a dear item with a small chance counts for less, unless
+        the latest period shows that this would lose money.
     model: the embeddings. "factors" is ALS; "towers" and "towers-mlp" need the [neural] extra (docs/models.md).
     means: "cell" gives every item its group's and category's mean, as the paper does.
     uncertainty: "user" narrows a category's covariance with the user's history there. So does "auto". Your own
@@ -98,6 +101,7 @@ def fit(
     """
     _check_choices(objective=(objective, (None, *OBJECTIVES)), repeats=(repeats, _REPEATS))
     _check_choices(means=(means, ("item", "cell")), uncertainty=(uncertainty, ("auto", "user", "group")))
+    _check_choices(long_shots=(long_shots, ("auto", "allow")))
     check_model(model, user_embeddings, covariances)
     seed = checked_seed(seed)
     # BLAS splits its sums between threads, so its rounding would depend on the number of cores.
@@ -129,6 +133,7 @@ def fit(
             timeline=timeline,
             objective=objective,
             repeats=_REPEATS[repeats],
+            cautious=long_shots == "auto" and objective != "engagement",
             cell_means=means == "cell",
             personal=own_covariances is None and uncertainty != "group",
             covariances=own_covariances,

@@ -84,21 +84,25 @@ class Planner:
 
     def shortlist(self, batch: Batch) -> Shortlist:
         """The batch's scored candidates. Plans with the same model, k and rules have the same ones."""
-        scores = self._search(batch) if batch.given is None else self._score_given(batch, batch.given)
+        scores = self.candidates(batch) if batch.given is None else self._score_given(batch, batch.given)
         beside = batch.context if self.placement.beside_context else None
         config = self.scope.config
-        if self.assumes_lift and batch.given is not None and not np.isnan(batch.given.probabilities).all():
-            config = replace(config, lift=None)  # Another ranker's chances are those of an item that is shown.
-        return shortlist(scores, self.model.snapshot, config, beside)
+        if batch.given is not None and not np.isnan(batch.given.probabilities).all():
+            # Another ranker's chances are those of an item that is shown, and our validation says nothing of them.
+            config = replace(config, lift=None if self.assumes_lift else config.lift, caution=0.0)
+        return shortlist(scores, self.model.snapshot, config, batch.rows, beside)
 
-    def _search(self, batch: Batch, among: ItemLists | None = None) -> Scores:
+    def candidates(self, batch: Batch, among: ItemLists | None = None) -> Scores:
+        """All that the search finds, before they are cut down to a shortlist."""
         pins = ItemLists.for_all(self.scope.config.pins, len(batch.rows))
-        return self.scores(batch, Search(self.scope.pools, int(self.repeat_filter), pins, self.excluded(batch), among))
+        caps = [(cap.group, cap.most) for cap in self.scope.config.caps]
+        search = Search(self.scope.pools, int(self.repeat_filter), pins, self.excluded(batch), among=among, caps=caps)
+        return self.scores(batch, search)
 
     def _score_given(self, batch: Batch, given: GivenCandidates) -> Scores:
         given = given.where(self.scope.eligible[given.items])
         if np.isnan(given.probabilities).all():
-            return self._search(batch, given.lists)
+            return self.candidates(batch, given.lists)
         search = Search(self.model.no_pools, int(self.repeat_filter), given.lists, self.excluded(batch))
         scores = self.scores(batch, search)
         return scores._replace(stages=[given.probabilities_of(scores.lists)])
@@ -120,7 +124,7 @@ class Planner:
         )
 
     def problems(self, batch: Batch, listed: Shortlist) -> ProblemBatch:
-        model, vectors = self.model, self.placement.vectors(batch)
+        model, vectors, value = self.model, self.placement.vectors(batch), listed.counted_value
         beliefs = model.gaussians.beliefs(model.snapshot, batch.states.group, listed.lists, listed.category_events)
         stages = tuple(
             model.responder.utility_stage(head, vectors, _in_range(probability))
@@ -133,7 +137,7 @@ class Planner:
             cells=beliefs.cells,
             spread=beliefs.spread,
             # The display effect then raises an item's lift by the share by which it raises its response.
-            value=listed.value * listed.gain / _in_range(listed.response) if self.adds_value else listed.value,
+            value=value * listed.gain / _in_range(listed.response) if self.adds_value else value,
             bonus=bonus_of(self.pricing.prices, self.scope.exposure_sets.take(listed.lists.items, axis=1))
             + listed.boost,
             stages=stages,

@@ -30,8 +30,10 @@ class Sample:
         user_ids = plan.model.users["user_id"]
         rows = np.random.default_rng(0).choice(len(user_ids), min(users or SAMPLE_USERS, len(user_ids)), replace=False)
         query = plan.resolve(user_ids.gather(np.sort(rows)) if len(rows) else VISITOR, time=plan.sample_time)
-        if plan.placement.context_items and len(rows):
+        if plan.placement.context_items and len(plan.model.snapshot.histories.item):
             query = _mid_visit(query, plan.placement.context_items)
+        elif plan.placement.context_items and plan.model.snapshot.item_buyers.any():
+            query = _on_product_pages(plan, users or SAMPLE_USERS)
         job = query.job(lambda batch: (batch, plan.shortlist(batch)))
         return cls(list(map_in_order(job.work, job.starts)))
 
@@ -42,6 +44,14 @@ class Sample:
     def solve(self, plan: Planner, read: Callable[[Solved], Result]) -> list[Result]:
         """`plan` may differ from the one that made the sample only in its prices."""
         return list(map_in_order(lambda part: read(plan.solve(*part)), self.parts))
+
+
+def _on_product_pages(plan: Planner, count: int) -> ResolvedQuery:
+    """For a log of guests alone: visitors with one item each, as often as it sold."""
+    buyers = plan.model.snapshot.item_buyers
+    items = np.random.default_rng(0).choice(len(buyers), count, p=buyers / buyers.sum()).astype(np.int32)
+    query = plan.resolve([f"visitor {number}" for number in range(count)], time=plan.sample_time)
+    return replace(query, context=ItemLists(np.arange(count + 1), items))
 
 
 def _mid_visit(query: ResolvedQuery, max_items: int) -> ResolvedQuery:

@@ -19,6 +19,7 @@ _SHORTLIST = 100
 _SET_QUOTA, _LIFT_QUOTA, _RELEVANCE_QUOTA = 12, 24, 48
 _NOTABLE_SPREAD = 0.3  # of items' lifts, as a share of the largest
 _MAX_CLASSES = 32
+_ROUND_POWER = 4.0
 _OTHER_HALF = 1e-9  # The boost of the items outside a plan's half. They fill only the slots that would else be empty.
 _COPIES_SHARE, _MIN_COPIES = 0.3, 2  # of a slate
 
@@ -60,13 +61,14 @@ class Scope:
         if isinstance(lift, LiftPredictor) and np.ptp(lifts := lift.of_new_items) > _NOTABLE_SPREAD * lifts.max() > 0:
             # The other pools favour what sells, and would miss a category or a price at which display does more.
             pools.append(CandidatePool(value_weights(values * lifts, eligible), max(k, _LIFT_QUOTA), cap))
-        # One product's sizes, or one brand, could fill a pool. So each has a twin with only a few items of each.
+        # One product's sizes, or one brand, could fill a pool. So each has a twin that takes a few of each in turn.
         few = [] if family is None else [(family, 1)]
         few += [(one.group, 2 * one.most) for one in matched.caps if one.most < k]
         pools += [_few_of_each(pool, *each, snapshot, cap) for pool in (pools[0], *pools[2:]) for each in few]
         breadth = Breadth(categories=k, items=cap, uncategorised_items=k) if cap else None
         sets = [eligible, *classes] if caps or rules.min_new_items or by_response else classes
         config = ShortlistConfig(
+            k=k,
             size=max(_SHORTLIST, 2 * k),
             reserve=2 * k,
             sets=sets,
@@ -77,6 +79,7 @@ class Scope:
             max_per_family=rules.family_cap,
             near_copies=_near_copies(placement, rules, k),
             lift=lift,
+            caution=model.cautions.get(settings.placement, 0.0),
             log_slot=float(np.log(np.arange(1, k + 1)).mean()),
             boost=boost,
             pinned=matched.pinned,
@@ -101,9 +104,12 @@ def _boosted(weights: Floats32, factors: Floats) -> Floats32:
 
 def _few_of_each(pool: CandidatePool, group: Ints32, most: int, snapshot: Snapshot, cap: int) -> CandidatePool:
     best_first = np.argsort(-pool.weights * (1 + snapshot.item_buyers), kind="stable")
-    kept = group < 0
-    kept[best_first[_earlier_equals(group[best_first]) < most]] = True
-    return CandidatePool(pool.weights * kept, pool.quota, cap)
+    rounds = np.empty(len(group))
+    rounds[best_first] = _earlier_equals(group[best_first]) // most
+    # A group's further items follow far behind, round by round, in case a query's filter leaves out its first ones.
+    return CandidatePool(
+        pool.weights * np.where(group < 0, 1, (1 + rounds) ** -_ROUND_POWER).astype(np.float32), pool.quota, cap
+    )
 
 
 def _earlier_equals(keys: Ints32) -> Ints:

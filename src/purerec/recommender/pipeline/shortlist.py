@@ -9,7 +9,7 @@ import numpy as np
 from purerec.policy import crowded_categories
 from purerec.recommender.lift import LiftPredictor, LiftPrior, PairTraits
 from purerec.recommender.rules import GroupCap
-from purerec.response import ItemLists, Scores, Snapshot
+from purerec.response import ItemLists, LongShots, Scores, Snapshot
 from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
 from purerec.runtime.jit import kernel
 
@@ -23,17 +23,13 @@ class Shortlist:
 
     lists: ItemLists
     stages: list[Floats]  # each stage's probability
-    value: Floats
+    value: Floats  # of one purchase by this user
+    counted_value: Floats  # what the plan counts of that, which is less for a long shot
     times_had: Floats32  # as in `Scores`
     category_events: Floats32  # the user's events in the item's category
     gain: Floats  # what the plan counts, in units of `value`: the lift where it maximises added value, or the response
     boost: Floats | float = 0.0  # what boosts add to the utility, in choosing and ordering a slate
-
-    @classmethod
-    def of_responses(cls, scores: Scores) -> "Shortlist":
-        """All the candidates, each worth its response."""
-        value = np.ones(len(scores.lists.items))
-        return cls(scores.lists, scores.stages, value, scores.times_had, scores.category_events, scores.response)
+    long_shots: LongShots | None = None  # where the plan has any caution
 
     @property
     def seen(self) -> Flags:
@@ -61,6 +57,7 @@ def pairs_of(candidates: Scores | Shortlist, log_slot: Floats | float, rows: Int
 class ShortlistConfig:
     """Which candidates to keep: the `size` of highest prior utility, and the `reserve` best of each of `sets`."""
 
+    k: int
     size: int
     reserve: int
     sets: list[Flags]  # each (items,)
@@ -73,6 +70,7 @@ class ShortlistConfig:
     max_per_family: int  # only so many of a family stay, so the cap holds for every slate that the solver can make
     near_copies: GroupCap | None  # likewise, but it gives way for a user who has too few other candidates
     lift: LiftPredictor | LiftPrior | None  # where the plan maximises added value
+    caution: float  # about long shots, as in `response/long_shots.py`
     log_slot: float  # the mean over a slate, at which lift is taken until the slots are drawn
     boost: Floats | None  # (items,) factors
     pinned: Ints32 | None  # (items,) slots, or 0
@@ -89,11 +87,21 @@ class ShortlistConfig:
         return np.maximum(self.lift.predict(pairs), _MIN_GAIN * pairs.response)
 
 
-def shortlist(scores: Scores, snapshot: Snapshot, config: ShortlistConfig, beside: ItemLists | None) -> Shortlist:
-    """`beside` are items that the slate will stand beside, whose other sizes and colours it leaves out."""
+def shortlist(
+    scores: Scores, snapshot: Snapshot, config: ShortlistConfig, users: np.ndarray, beside: ItemLists | None
+) -> Shortlist:
+    """`users` are rows of the snapshot, or -1.
+
+    `beside` are items that the slate will stand beside, whose other sizes and colours it leaves out.
+    """
     (offsets, items), stages, seen = scores.lists, scores.stages, scores.seen
     gain = config.gains(scores)
-    worth, boost = gain * snapshot.item_value.take(items), None
+    value = counted = snapshot.values(users, scores.lists)
+    long_shots = None
+    if config.caution:
+        long_shots = LongShots.of(scores.lists, gain, value, config.caution, config.k)
+        counted = long_shots.counted(scores.lists, gain, value)
+    worth, boost = gain * counted, None
     if config.boost is not None:
         boost = (config.boost[items] - 1) * np.abs(worth)
         worth = worth + boost
@@ -136,11 +144,13 @@ def shortlist(scores: Scores, snapshot: Snapshot, config: ShortlistConfig, besid
     return Shortlist(
         lists=listed,
         stages=[stage.take(columns) for stage in stages],
-        value=snapshot.item_value.take(listed.items),
+        value=value.take(columns),
+        counted_value=counted.take(columns),
         times_had=scores.times_had.take(columns),
         category_events=scores.category_events.take(columns),
         gain=gain.take(columns),
         boost=0.0 if boost is None else boost[columns],
+        long_shots=long_shots,
     )
 
 

@@ -75,6 +75,7 @@ class Solved:
                 "probability": self.solution.policy[rows],
                 "propensity": self.chances().propensity[rows],
                 **self._predictions(rows),
+                "counted_value": self.shortlist.counted_value[rows],
                 "prior_utility": self.solution.prior[rows],
                 "utility": self.solution.utility[rows],
                 "lift": self.lifts(rows, self.log_slot),

@@ -52,10 +52,10 @@ def _from_version_1(model: Record) -> None:
 
 def _from_version_2(model: Record) -> None:
     model["store_positions"], model["recent_orders"] = {}, None
-    model["responder"]["snapshot"]["guests"] = None
-    model["responder"]["snapshot"]["content"]["learnt"] = False
-    empty = np.empty(0, np.float32)
-    model["responder"]["snapshot"]["next_items"] = {
+    snapshot, empty = model["responder"]["snapshot"], np.empty(0, np.float32)
+    snapshot["guests"] = snapshot["quantities"] = None
+    snapshot["content"]["learnt"] = False
+    snapshot["next_items"] = {
         "vectors": empty.reshape(0, 1),
         "inverse_length": empty,
         "bias": empty,
@@ -67,7 +67,11 @@ def _from_version_2(model: Record) -> None:
         lift["verdict"], lift["losses"], lift["basis"]["prior"] = "found" if lift.pop("found") else "none", None, None
         for measurement in lift["measurements"].values():
             measurement["losses"] = measurement["evidence"]["basis"]["prior"] = None
-    model["placement_arrays"] = {}
+    model["placement_arrays"], model["cautions"] = {}, {}
+    for learnt in model["placement_models"]["learnt"].values():
+        learnt["min_affinity"] = 0.0
+    if content := model["placement_models"]["content"]:
+        content["dormant"] = np.zeros(len(content["log_price"]), np.bool_)
 
 
 _MIGRATIONS: list[Callable[[Record], None]] = [_from_version_1, _from_version_2]

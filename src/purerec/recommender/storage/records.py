@@ -99,6 +99,7 @@ SNAPSHOT = record(
     next_items=record(response.NextItems, "vectors", "inverse_length", "bias", successors=NEIGHBOURS),
     content=record(response.ContentIndex, "learnt", terms=SPARSE, items=SPARSE),
     prices=record(response.Prices, "current", "demand", "elasticity", "quantity"),
+    quantities=record(response.Quantities, "users", "items"),
     rejected=record(response.ItemLists, "offsets", "items"),
     item_features=columns(response.ITEM_FEATURES),
     item_clusters=record(response.Clusters, "centres", "of_item"),
@@ -111,7 +112,14 @@ RESPONDER = record(
     heads=record(response.Heads, activity=head(response.USER_FEATURES), engagement=STAGE, conversion=STAGE),
 )
 LEARNT = {
-    name: record(placements.LearntPlacement, "meaning", "repeats", "table", head=head(placements.features_of(name)))
+    name: record(
+        placements.LearntPlacement,
+        "meaning",
+        "repeats",
+        "table",
+        "min_affinity",
+        head=head(placements.features_of(name)),
+    )
     for name in placements.CONTEXT_NAMES
 }
 PAIR_TABLE = record(
@@ -124,7 +132,7 @@ PLACEMENTS = record(
     tables=each(lambda name: PAIR_TABLE),
     content=record(
         placements.Content,
-        *("usual_price", "log_price", "by_price", "price_rank", "family", "near_copies"),
+        *("usual_price", "log_price", "by_price", "price_rank", "family", "near_copies", "dormant"),
         terms=SPARSE,
         named=SPARSE,
         best_sellers=SPARSE,
@@ -148,7 +156,7 @@ LIFT = record(
 )
 MODEL = record(
     FittedModel,
-    *("objective", "closures", "placement_arrays", "influences", "log_problems", "fingerprint"),
+    *("objective", "closures", "placement_arrays", "influences", "cautions", "log_problems", "fingerprint"),
     end=TIME,
     store_positions=in_order(record(StorePosition, "store_id", "event", "received")),
     recent_orders=record(RecentOrders, "lines", "since", "zoned"),

@@ -10,6 +10,7 @@ from purerec.response.placements.features import CONTEXT_FEATURES, PAIR_FEATURES
 from purerec.response.placements.scratch import (
     ALIKE,
     BARRED,
+    BORROWED,
     CATEGORY,
     CATEGORY_EVENTS,
     CHOSEN,
@@ -37,6 +38,7 @@ from purerec.response.placements.spreading import (
     closest_entries,
     read_context,
     read_history,
+    spread_borrowed,
     spread_content,
     spread_context,
     spread_history,
@@ -70,28 +72,34 @@ class Sources(NamedTuple):
         return Sources(self.weights[:0], self.quota[:0], *lists, 0)
 
 
+class Options(NamedTuple):
+    bar_context: bool  # whether the context's own items are left out
+    content_share: float  # of a pool's quota, which is found by likeness
+    borrows: bool  # whether a lone item with few events borrows from those like it
+
+
 def find_candidates(
     table: PairTable,
     content: Content,
     category: Ints32,
     sources: Sources,
     queries: Queries,
-    bar_context: bool,
-    content_share: float,
+    options: Options,
 ) -> tuple[ItemLists, Floats32]:
-    """Each query's candidates, and their (FEATURES, candidates). Content finds `content_share` of a pool's quota."""
+    """Each query's candidates, and their (FEATURES, candidates)."""
     users, items = len(queries.starts), len(category)
     if not items == len(table.offsets) - 1 == len(content.log_price) == sources.weights.shape[1]:
         raise ValueError("The placement's tables are for another catalogue.")
     listed = queries.stops - queries.starts + np.diff(queries.contexts.offsets + queries.included.offsets)
     lists = sources.category_lists_needed * sources.popular_quota[len(sources.quota) :].max(initial=0)
-    most = listed + int((5 + content_share) * sources.quota.sum() + lists)
+    most = listed + int((5 + options.content_share) * sources.quota.sum() + lists)
     room = int(np.minimum(most, items).sum())
     offsets, chosen = np.zeros(users + 1, np.int64), np.empty(room, np.int32)
     pairs = np.empty((room, len(PAIR_FEATURES)), np.float32)
     wholes = np.zeros((users, len(CONTEXT_FEATURES)), np.float32)
     scratch = make_scratch(items, len(content.named.offsets), int(most.max(initial=0)))
-    options = bar_context or queries.repeat_filter == RepeatFilter.SEEN, content_share
+    if queries.repeat_filter == RepeatFilter.SEEN:
+        options = options._replace(bar_context=True)
     _search(table, content, category, sources, queries, options, scratch, (offsets, chosen, pairs, wholes))
     chosen = chosen[: offsets[-1]]
     return ItemLists(offsets, chosen), finish_features(pairs[: len(chosen)], wholes, offsets, chosen, table)
@@ -104,11 +112,10 @@ def _search(
     category: Ints32,
     sources: Sources,
     queries: Queries,
-    options: tuple[bool, float],
+    options: Options,
     scratch: Scratch,
     out: tuple[Ints, Ints32, Floats32, Floats32],
 ) -> None:
-    bar_context, content_share = options
     offsets, chosen, pairs, wholes = out
     for user in range(len(queries.starts)):
         context = queries.contexts.items[queries.contexts.offsets[user] : queries.contexts.offsets[user + 1]]
@@ -117,10 +124,12 @@ def _search(
         spread_history(table, queries.item[queries.starts[user] : queries.stops[user]], distinct, scratch)
         spread_context(table, distinct, scratch, wholes[user])
         spread_content(content, category, distinct, scratch)
+        if options.borrows and distinct == 1:
+            spread_borrowed(table, scratch)
         included = queries.included.items[queries.included.offsets[user] : queries.included.offsets[user + 1]]
         excluded = queries.excluded.items[queries.excluded.offsets[user] : queries.excluded.offsets[user + 1]]
-        _mark_listed(included, excluded, distinct * bar_context, scratch)
-        _choose(sources, content_share, own, scratch)
+        _mark_listed(included, excluded, distinct * options.bar_context, scratch)
+        _choose(sources, options.content_share, own, scratch)
         start = offsets[user]
         offsets[user + 1] = start + _describe(
             table, content, category, distinct, scratch, chosen[start:], pairs[start:]
@@ -155,6 +164,7 @@ def _choose(sources: Sources, content_share: float, own: int, scratch: Scratch) 
             for row in range(stop):
                 if source == _BEHAVIOUR:
                     score = sums[row, NEAR] + sums[row, RECENT] + sums[row, COSINE] + sums[row, TWO_HOPS] * 2
+                    score += sums[row, BORROWED] * 3
                     score += (sums[row, LEAD + NEAR] + sums[row, HISTORY_NEAR]) * 0.2 + sums[row, SAME_USER]
                 else:
                     score = sums[row, ALIKE] if source == _CONTENT else sums[row, RECENCY] + sums[row, HAD_SHARE]

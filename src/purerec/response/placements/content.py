@@ -1,5 +1,6 @@
 """What items are, whatever was chosen with them: their names, categories and prices."""
 
+from datetime import timedelta
 from typing import NamedTuple
 
 import numpy as np
@@ -7,13 +8,16 @@ import polars as pl
 from scipy import sparse
 
 from purerec.data import Dataset, priced_events
+from purerec.response.features.table import ITEM_COLUMN
 from purerec.response.features.text import NameTerms, plain_words, thai_phrases
 from purerec.response.labels import label_codes
 from purerec.response.snapshot import MAX_ITEMS_PER_TERM, MAX_TERMS, Snapshot, Sparse
 from purerec.response.sparse_rows import heaviest, unit_rows
-from purerec.runtime.arrays import Floats, Floats32, Ints, Ints32
+from purerec.response.timeline import Timeline
+from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
 
 BEST_SELLERS = 32
+_DORMANT_AFTER = timedelta(days=60)
 _MAX_PRICED_EVENTS = 5_000_000
 _PRICE_SCALE = 0.3  # a difference of log prices at which two items agree by 1/e
 _PAIRS_PER_ENTRY, _PRIOR_PAIRS = 4, 2.0
@@ -35,14 +39,21 @@ class Content(NamedTuple):
     price_rank: Ints32  # each item's place in `by_price`
     best_sellers: Sparse  # of each category
     family: Ints32  # the same for one product's sizes or colours; -1 for an item with no others
+    dormant: Flags  # it once had events, and has had none for months
 
     @classmethod
-    def of(cls, dataset: Dataset, snapshot: Snapshot, names: NameTerms) -> "Content":
+    def of(cls, timeline: Timeline, snapshot: Snapshot, names: NameTerms) -> "Content":
+        dataset = timeline.dataset
         prices = _unit_prices(dataset)
         usual_price = float(np.median(prices[prices > 0])) if (prices > 0).any() else 1.0
         items, log_price = dataset.items, _log_ratio(prices, usual_price)
         terms, named, copies = _by_name(items["name"], names, log_price, snapshot)
-        return cls(terms, named, copies, usual_price, log_price, *_by_group(items["family"], log_price, snapshot))
+        idle = np.exp(snapshot.item_features[:, ITEM_COLUMN.item_idle])
+        dormant = (snapshot.item_buyers > 0) & (
+            idle > (_DORMANT_AFTER / timeline.horizon if timeline.horizon else np.inf)
+        )
+        by_group = _by_group(items["family"], log_price, snapshot)
+        return cls(terms, named, copies, usual_price, log_price, *by_group, dormant=dormant)
 
     def with_items(self, items: pl.DataFrame, old_rows: Ints, snapshot: Snapshot, names: NameTerms | None) -> "Content":
         """As for `response.with_items`. An item with no listed price keeps the one that it had."""
@@ -50,7 +61,15 @@ class Content(NamedTuple):
         log_price = np.where(np.isnan(listed) & (old_rows >= 0), self.log_price[old_rows], listed)
         terms, named, copies = self[:3] if names is None else _by_name(items["name"], names, log_price, snapshot)
         by_group = _by_group(items["family"], log_price, snapshot)
-        return Content(terms, named, copies, self.usual_price, log_price, *by_group)
+        return Content(
+            terms,
+            named,
+            copies,
+            self.usual_price,
+            log_price,
+            *by_group,
+            dormant=self.dormant[old_rows] & (old_rows >= 0),
+        )
 
 
 def _by_name(

@@ -19,6 +19,7 @@ _TABLE = {
     "lead_company": 0.01,
     "hops_back": 2e-5,
     "three_hops": 2e-6,
+    "borrowed": 2e-4,  # for a context of one item with few events: `near` from the items most like it
 }
 _REVISIT = {"context_count": 0.5, "context_weight": 0.02, "context_recency": 0.02, "context_first": 1.0}
 _CONTENT = {"name_match": 0.05, "category_match": 0.1, "price_ratio": 0.0, "price_gap": 0.0}

@@ -17,12 +17,13 @@ from purerec.response.placements.candidates import Sources
 from purerec.response.placements.cases import Cases
 from purerec.response.placements.content import Content
 from purerec.response.placements.features import CONTEXT_FEATURES, FEATURES
-from purerec.response.placements.model import ContextModel, ContextName, LearntPlacement, Placements, describe
+from purerec.response.placements.model import ContextModel, ContextName, Finder, LearntPlacement, Placements
 from purerec.response.placements.sequences import Activity, Sequences
-from purerec.response.placements.similar import LIKENESS, SIMILAR_FEATURES
+from purerec.response.placements.similar import LIKENESS, SIMILAR_FEATURES, SlateShape
 from purerec.response.placements.spreading import Queries
 from purerec.response.placements.support import Task, find_tasks
 from purerec.response.placements.table import ITEM_FEATURES, PairTable, count_pairs
+from purerec.response.placements.together import MIN_AFFINITY
 from purerec.response.retrieval.pools import value_weights
 from purerec.response.search import RepeatFilter
 from purerec.response.snapshot import Snapshot
@@ -42,7 +43,14 @@ _CASES_PER_TREE, _MIN_TREES, _MAX_TREES = 100, 40, 350
 _BOOSTING = {"learning_rate": 0.25, "feature_fraction": 0.25}
 _MIN_REPEAT_SHARE = 0.02
 # What a log too small to say otherwise is assumed to show, in logits per standard deviation.
-_PRIOR = {"context_near": 0.5, "lead_near": 0.2, "company": 0.2, "popularity_recent": 0.2, "category_match": 0.1}
+_PRIOR = {
+    "context_near": 0.5,
+    "lead_near": 0.2,
+    "company": 0.2,
+    "popularity_recent": 0.2,
+    "category_match": 0.1,
+    "borrowed": 0.1,
+}
 _NEAR, _LEAD, _HAD, _IN_CONTEXT = map(FEATURES.index, ("context_near", "lead_near", "had_share", "context_count"))
 
 Verdict = TypeVar("Verdict")
@@ -75,7 +83,7 @@ def fit_placements(
         tasks, reasons = find_tasks(activity)
         if not tasks:
             return Placements({}, reasons, {}, None), {}
-        content, category = Content.of(timeline.dataset, snapshot, names), snapshot.item_category
+        content, category = Content.of(timeline, snapshot, names), snapshot.item_category
         weights = value_weights(snapshot.item_value, snapshot.item_known)
         verdicts, learnt, tables = {}, {}, {}
         for table, counted in {task.table: task.counted for task in tasks.values()}.items():
@@ -83,10 +91,10 @@ def fit_placements(
             earlier = trainer.table_until(1 - _WINDOW)
             for name in (name for name, task in tasks.items() if task.table == table):
                 held_out = trainer.fit(name, tasks[name], earlier)
-                repeats, head = held_out.placement.repeats, held_out.placement.head
-                learnt[name] = LearntPlacement(tasks[name].meaning, repeats, head, table)
+                one = held_out.placement
+                learnt[name] = LearntPlacement(one.meaning, one.repeats, one.head, table, one.min_affinity)
                 verdicts[name] = validate(held_out)
-            del earlier, held_out  # Free one table before the next is counted.
+            del earlier, held_out, one  # Free one table before the next is counted.
             tables[table] = trainer.table_until(1.0)
         return Placements({name: learnt[name] for name in tasks}, reasons, tables, content), verdicts
 
@@ -135,7 +143,9 @@ class _Trainer:
             head, repeats = fit_head(_evenly(train), prior, trees, self.seed, _BOOSTING, most_trees), _repeats(train)
             if name == "basket":
                 head = _recalibrated(head, train, CONTEXT_FEATURES, 0.1, self.seed)
-        placement = ContextModel(name, task.meaning, repeats, head, held_out.table, self.content)
+        placement = ContextModel(
+            name, task.meaning, repeats, head, held_out.table, self.content, MIN_AFFINITY * (name == "basket")
+        )
         return Validation(placement, held_out.users, held_out.cases.contexts, held_out.cases.targets, held_out.queries)
 
     def _windows(
@@ -175,6 +185,8 @@ class _Trainer:
         quota = np.array([_QUOTA])
         sources = Sources(self.weights[None], quota, np.array([0, len(popular)]), popular, quota, 0)
 
+        finder = Finder(name, window.table, self.content, self.category, borrows=name == "basket")
+
         def examples(task: tuple[int, np.random.Generator]) -> Examples:
             start, rng = task
             chosen = np.arange(start, min(start + _BATCH, len(window.users)))
@@ -187,7 +199,9 @@ class _Trainer:
                 included=ItemLists(np.arange(len(chosen) + 1) * _RANDOM_ITEMS, others),
                 excluded=ItemLists.empty(len(chosen)),
             )
-            found = describe(name, window.table, self.content, self.category, sources, queries, _SLATE)
+            found = finder.describe(sources, queries)
+            if name == "similar":
+                found = finder.most_alike(found, sources, queries, SlateShape(_SLATE, ()))
             label = cases.hits(found.lists)
             every = Examples(found.features, label, np.ones(len(label)))
             return every if name == "similar" else _thinned(every, found.lists.user, cases, rng)

@@ -9,12 +9,13 @@ import polars as pl
 from purerec.response.features.text import NameTerms
 from purerec.response.heads.inference import Head
 from purerec.response.histories import ItemLists
-from purerec.response.placements.candidates import Sources, find_candidates
+from purerec.response.placements.candidates import Options, Sources, find_candidates
 from purerec.response.placements.content import Content
 from purerec.response.placements.features import DRIVERS, FEATURES
 from purerec.response.placements.similar import (
     SIMILAR_DRIVERS,
     SIMILAR_FEATURES,
+    SlateShape,
     log_likeness,
     most_alike,
     similar_features,
@@ -22,11 +23,12 @@ from purerec.response.placements.similar import (
 )
 from purerec.response.placements.spreading import Queries
 from purerec.response.placements.table import PairTable
+from purerec.response.placements.together import goes_with
 from purerec.response.scores import Scores
 from purerec.response.search import Search
 from purerec.response.snapshot import Snapshot
 from purerec.response.user_states import UserStates
-from purerec.runtime.arrays import Ints, Ints32
+from purerec.runtime.arrays import Flags, Ints, Ints32
 
 ContextName = Literal["next", "basket", "similar"]
 CONTEXT_NAMES: tuple[ContextName, ...] = get_args(ContextName)
@@ -48,6 +50,7 @@ class ContextModel:
     head: Head
     table: PairTable
     content: Content
+    min_affinity: float  # that an item needs to be shown beside a lone other, as in `together.py`; or 0
 
     @property
     def features(self) -> tuple[str, ...]:
@@ -68,38 +71,56 @@ class ContextModel:
         sources = Sources(*(getattr(search.pools.tables, name) for name in Sources._fields))
         history = states.starts, states.stops, states.item, states.time, states.kind
         queries = Queries(*history, contexts, search.included, search.excluded, search.repeat_filter)
-        found = describe(
-            self.name, self.table, self.content, snapshot.item_category, sources, queries, k, among=search.among
-        )
+        listed = queries if search.among is None else queries._replace(included=search.among)
+        finder = Finder(self.name, self.table, self.content, snapshot.item_category, borrows=self.min_affinity > 0)
+        found = finder.describe(sources if search.among is None else sources.emptied(), listed)
+        if self.name == "similar":
+            found = finder.most_alike(found, sources, queries, SlateShape(k, search.caps))
+        elif self.min_affinity and search.among is None:
+            found = _kept(found, goes_with(found.lists, found.features, self.min_affinity, k), queries)
         return found._replace(stages=[self.head.probability(found.features, len(found.seen))])
 
 
-def describe(
-    name: ContextName,
-    table: PairTable,
-    content: Content,
-    category: Ints32,
-    sources: Sources,
-    queries: Queries,
-    k: int,
-    among: ItemLists | None = None,
-) -> Scores:
-    """Candidates and their features, with no probabilities yet. Training shares this, which avoids train/serve skew."""
-    content_share = 2.0 if name == "similar" else 0.25
-    searched = (sources, queries) if among is None else (sources.emptied(), queries._replace(included=among))
-    lists, features = find_candidates(table, content, category, *searched, name != "next", content_share)
-    seen = (features[_HAD] > 0) | (features[_IN_CONTEXT] > 0)
-    category_events = np.rint(np.expm1(features[_CATEGORY_EVENTS]))
-    if name != "similar":
+@dataclass(frozen=True)
+class Finder:
+    """Finds a placement's candidates and their features. Training shares it, which avoids train/serve skew."""
+
+    name: ContextName
+    table: PairTable
+    content: Content
+    category: Ints32
+    borrows: bool
+
+    def describe(self, sources: Sources, queries: Queries) -> Scores:
+        """With no probabilities yet."""
+        options = Options(self.name != "next", 2.0 if self.name == "similar" else 0.25, self.borrows)
+        lists, features = find_candidates(self.table, self.content, self.category, sources, queries, options)
+        seen = (features[_HAD] > 0) | (features[_IN_CONTEXT] > 0)
+        category_events = np.rint(np.expm1(features[_CATEGORY_EVENTS]))
+        if self.name == "similar":
+            features = similar_features(features, self.table, self.content.dormant[lists.items])
         return Scores(lists, [], seen, category_events, features)
-    features = similar_features(features, table)
-    likeness = without_variants(lists, log_likeness(features), queries.contexts, content.family)
-    kept = most_alike(lists, likeness, seen, category, sources, k)
+
+    def most_alike(self, found: Scores, sources: Sources, queries: Queries, shape: SlateShape) -> Scores:
+        """Of the candidates of `similar`. A context that nothing is known of has none."""
+        contexts, items = queries.contexts, queries.contexts.items
+        known = (self.category[items] >= 0) | (self.table.offsets[items + 1] > self.table.offsets[items])
+        known |= self.content.terms.offsets[items + 1] > self.content.terms.offsets[items]
+        has_any = np.bincount(contexts.user[known], minlength=len(contexts.offsets)) > 0
+        likeness = without_variants(found.lists, log_likeness(found.features), contexts, self.content.family)
+        kept = most_alike(found.lists, likeness, found.seen, sources, shape)
+        return _kept(found, kept & has_any[found.lists.user], queries)
+
+
+def _kept(found: Scores, kept: Flags, queries: Queries) -> Scores:
+    """The flagged candidates, and those that the queries include by name."""
     if len(queries.included.items):
-        kept |= lists.among(queries.included)
+        kept = kept | found.lists.among(queries.included)
+    if kept.all():
+        return found
     columns = np.flatnonzero(kept)
-    lists = ItemLists(np.searchsorted(columns, lists.offsets), lists.items[columns])
-    return Scores(lists, [], seen[columns], category_events[columns], features.take(columns, axis=1))
+    lists = ItemLists(np.searchsorted(columns, found.lists.offsets), found.lists.items[columns])
+    return Scores(lists, [], found.seen[columns], found.category_events[columns], found.features.take(columns, axis=1))
 
 
 @dataclass(frozen=True)
@@ -110,6 +131,7 @@ class LearntPlacement:
     repeats: bool
     head: Head
     table: str
+    min_affinity: float
 
 
 @dataclass(frozen=True)
@@ -127,7 +149,7 @@ class Placements:
 
     @classmethod
     def of(cls, one: ContextModel) -> "Placements":
-        learnt = LearntPlacement(one.meaning, one.repeats, one.head, one.name)
+        learnt = LearntPlacement(one.meaning, one.repeats, one.head, one.name, one.min_affinity)
         return cls({one.name: learnt}, {}, {one.name: one.table}, one.content)
 
     def with_items(
@@ -145,6 +167,8 @@ class Placements:
         if self.content is None:
             return {}
         return {
-            name: ContextModel(name, one.meaning, one.repeats, one.head, self.tables[one.table], self.content)
+            name: ContextModel(
+                name, one.meaning, one.repeats, one.head, self.tables[one.table], self.content, one.min_affinity
+            )
             for name, one in self.learnt.items()
         }

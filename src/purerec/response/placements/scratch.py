@@ -15,7 +15,7 @@ from purerec.runtime.jit.simd import filler, store
 
 # How much of a context and a history lends its neighbours, and how many of theirs count.
 CONTEXT_ITEMS, HISTORY_EVENTS, HOP_ITEMS, CLOSEST = 20, 16, 24, 32
-PRICE_NEIGHBOURS = 48
+PRICE_NEIGHBOURS, LENDERS = 48, 8
 
 
 def _columns(first: str, count: int) -> range:
@@ -25,7 +25,7 @@ def _columns(first: str, count: int) -> range:
 # A row of `Scratch.sums` holds an item's PAIR_FEATURES, and then a rough likeness that finds candidates by content.
 LEAD = len(MEASURES)
 PREVIOUS, COVERAGE, SUPPORT, TWO_HOPS, TWO_HOPS_RECENT = _columns("previous_near", 5)
-COMPANY, LEAD_COMPANY, HOPS_BACK, THREE_HOPS = _columns("company", 4)
+COMPANY, LEAD_COMPANY, HOPS_BACK, THREE_HOPS, BORROWED = _columns("company", 5)
 COUNT, WEIGHT, RECENCY, FIRST = _columns("context_count", 4)
 NAME, CATEGORY, PRICE_RATIO, PRICE_GAP = _columns("name_match", 4)
 HAD, HAD_LATELY, HAD_SHARE, HISTORY_NEAR, CATEGORY_EVENTS, ALIKE = _columns("had", 6)
@@ -60,7 +60,7 @@ def make_scratch(items: int, terms: int, listed: int) -> Scratch:
     if kept is None or len(kept[0]) < items or len(kept[1]) < terms:
         kept = np.zeros(items, np.int32), np.zeros(terms, np.float32), np.zeros((items + 1, 2), np.float32)
         _per_thread.zeros = kept
-    met = CONTEXT_ITEMS * WIDEST + (HISTORY_EVENTS + HOP_ITEMS) * CLOSEST + MAX_TERMS * MAX_ITEMS_PER_TERM
+    met = CONTEXT_ITEMS * WIDEST + (HISTORY_EVENTS + HOP_ITEMS + LENDERS) * CLOSEST + MAX_TERMS * MAX_ITEMS_PER_TERM
     rows = min(listed + met + 2 * PRICE_NEIGHBOURS + BEST_SELLERS + 1, items) + 2
     scores, sums = np.empty(rows, np.float32), np.empty((rows, COLUMNS), np.float32)
     item, state = np.zeros(rows, np.int32), np.zeros(rows, np.uint8)

@@ -15,6 +15,7 @@ from purerec.runtime.arrays import Flags, Floats32, Ints, Ints32
 _PAUSE = SESSION_TIMEOUT // timedelta(microseconds=1)
 _MAX_EVENTS = 20_000_000  # the latest; older ones would add time and memory, and little else
 _MOMENTS = 4000
+_MIN_CRAWL, _CRAWL_FACTOR = 100, 20  # in events, and in times the 90th percentile of visits
 _PRIME, _MODULUS = 1_327_217_909, 2**31 - 1  # of a hash that no library's version can change
 
 
@@ -48,7 +49,7 @@ class Sequences(NamedTuple):
 class Activity:
     """A log's responses by user, oldest first. Events of one moment are shuffled, so that ids imply no order.
 
-    Each guest is a user here, with a number beyond the rows of the users table.
+    Each guest is a user here, with a number beyond the rows of the users table. Bots are left out.
     """
 
     user: Ints32
@@ -64,7 +65,7 @@ class Activity:
     def of(cls, timeline: Timeline, seed: int) -> "Activity":
         events = net_events(timeline.dataset.with_guests())
         timed = "time" in events.columns and events["time"].min() != events["time"].max()
-        wanted = events["kind"] != Kind.IMPRESSION
+        wanted = (events["kind"] != Kind.IMPRESSION) & ~events["user"].is_in(timeline.bots.tolist())
         if (share := _MAX_EVENTS / max(int(wanted.sum()), 1)) < 1:
             latest = events["time"].quantile(1 - share, "lower") if timed else None
             wanted &= events["time"] >= latest if timed else events["user"] % 1000 < 1000 * share
@@ -93,8 +94,11 @@ class Activity:
         returns = (np.diff(moment, prepend=0) > _PAUSE) & (user < len(timeline.dataset.users))  # A guest comes once.
         visit = np.cumsum(_changes(user) | returns, dtype=np.int32)
         visit = _coded(events, "session", visit)
-        progress = _progress(moment, visit, rng)
-        return cls(user, item, kind, clock, progress, moment if timed else None, visit, _coded(events, "order", visit))
+        order = _coded(events, "order", visit)
+        if (crawled := _in_crawl(visit)).any():
+            columns = user, item, kind, clock, moment, visit, order
+            user, item, kind, clock, moment, visit, order = (column[~crawled] for column in columns)
+        return cls(user, item, kind, clock, _progress(moment, visit, rng), moment if timed else None, visit, order)
 
     def paced_by(self, sequences: Sequences) -> "Activity":
         """With `progress` as a share of these sequences' events, which may cover only a part of the log's time."""
@@ -147,6 +151,14 @@ class Activity:
         rows = rows[pairs.is_first_distinct().to_numpy()]
         rows = rows[np.argsort(keys[rows], kind="stable")]
         return Sequences.of(rows, keys[rows], ordered=False)
+
+
+def _in_crawl(visit: Ints32) -> Flags:
+    """Flag the events of visits that dwarf all others. A few would supply most of the cases to learn from."""
+    sizes = np.bincount(visit)
+    if sizes.max(initial=0) <= _MIN_CRAWL:
+        return np.zeros(len(visit), np.bool_)
+    return (sizes > max(_MIN_CRAWL, _CRAWL_FACTOR * np.quantile(sizes[sizes > 0], 0.9)))[visit]
 
 
 def _changes(values: np.ndarray) -> Flags:

@@ -11,6 +11,7 @@ from purerec.response.placements.features import CONTEXT_FEATURES
 from purerec.response.placements.scratch import (
     ALIKE,
     BARRED,
+    BORROWED,
     CLOSEST,
     CONTEXT_ITEMS,
     COUNT,
@@ -23,6 +24,7 @@ from purerec.response.placements.scratch import (
     HISTORY_NEAR,
     HOP_ITEMS,
     LEAD,
+    LENDERS,
     PREVIOUS,
     PRICE_NEIGHBOURS,
     RECENCY,
@@ -41,6 +43,8 @@ from purerec.runtime.jit import formula, leaf
 from purerec.runtime.jit.simd import loader, store
 
 DECAY = 0.7  # the weight of each step of a visit against the step after it
+BORROWING_EVENTS = 10.0  # With this many events of its own, an item borrows half of what one with none does.
+_MAX_BORROWER_EVENTS = 100
 # The places of CONTEXT_FEATURES.
 _LENGTH, _VARIETY, _EVENTS, _LEAD_EVENTS, _USUAL_SIZE = range(5)
 _FOCUS, _COHESION, _FAMILIAR, _USER_EVENTS, _USER_VARIETY = range(5, len(CONTEXT_FEATURES))
@@ -210,3 +214,26 @@ def spread_content(content: Content, category: Ints32, distinct: int, scratch: S
         for place in range(max(rank - PRICE_NEIGHBOURS, 0), min(rank + PRICE_NEIGHBOURS + 1, len(category))):
             if category[content.by_price[place]] == category[last]:
                 scratch.sums[row_for(scratch, content.by_price[place]), ALIKE] += 0.2 - 0.002 * abs(place - rank)
+
+
+@leaf
+def spread_borrowed(table: PairTable, scratch: Scratch) -> None:
+    """The context's one item borrows the entries of the items most like it, less so the more events it has."""
+    sums, events = scratch.sums, np.expm1(table.item_features[scratch.item[1], ITEM_EVENTS])
+    if events > _MAX_BORROWER_EVENTS:
+        return
+    for row in range(scratch.rows[0] + 1):
+        scratch.scores[row] = 0
+        if row > 1 and sums[row, ALIKE] > 0:  # An item with few events has little to lend.
+            own = np.expm1(table.item_features[scratch.item[row], ITEM_EVENTS])
+            scratch.scores[row] = sums[row, ALIKE] ** 2 * own / (own + BORROWING_EVENTS)
+    lenders, total = (
+        scratch.places[: select_best(scratch.score_bits[: scratch.rows[0] + 1], LENDERS, scratch.places)],
+        0.01,
+    )
+    for row in lenders:
+        total += scratch.scores[row]
+    for row in lenders:
+        weight = scratch.scores[row] / total * BORROWING_EVENTS / (BORROWING_EVENTS + events)
+        for entry in closest_entries(table, scratch.item[row]):
+            sums[row_for(scratch, table.item[entry]), BORROWED] += weight * strength_of(table, entry, NEAR)

@@ -22,6 +22,7 @@ ITEM_FEATURES = (
     "popularity_now",
     "popularity_latest",
     "popularity_in_small",
+    "popularity_as_partner",
     "trend",
     "item_age",
     "item_repeats",
@@ -83,16 +84,16 @@ def count_pairs(activity: Activity, sequences: Sequences, items: int, until: flo
     reach = _affordable(sizes, 2 * _REACH[sequences.ordered]) // 2
     users, tastes = _by_user(activity.user[sequences.rows], item, age, items)
     events = _Events(
-        sequences.offsets,
-        sequence,
-        item,
-        np.exp2(-age[:, None] / _HALF_LIVES[:2]),
-        np.concatenate(([0], np.cumsum(counts))),
-        np.argsort(item, kind="stable").astype(np.int32),
-        reach,
-        users,
-        tastes,
-        sequences.ordered,
+        offsets=sequences.offsets,
+        sequence=sequence,
+        item=item,
+        freshness=np.exp2(-age[:, None] / _HALF_LIVES[:2]),
+        item_offsets=np.concatenate(([0], np.cumsum(counts))),
+        by_item=np.argsort(item, kind="stable").astype(np.int32),
+        reach=reach,
+        users=users,
+        tastes=tastes,
+        ordered=sequences.ordered,
     )
     company = (sizes - 1)[sequence]
     pairs = np.bincount(item, np.minimum(company, 2 * reach), items)
@@ -150,8 +151,9 @@ def _item_features(events: _Events, age: Floats32, company: Ints, until: float) 
     again = np.zeros(len(item), np.bool_)
     again[events.by_item[1:]] = pairs[1:] == pairs[:-1]
     small = log_share(np.exp2(-age / _HALF_LIVES[:2].mean()) / np.sqrt(1 + company))
-    # Ages stop at a half, and counts are as for the whole log. Else they would tell training from use.
-    columns = log_share(None), recent, now, latest, small, now - recent, np.log(0.002 + np.minimum(oldest, 0.5))
+    paired = log_share(np.minimum(company, 2 * events.reach) / np.sqrt(np.maximum(company, 1)))  # of all orders' `near`
+    # Ages stop at a half, and counts are as for the whole log. That avoids train/serve skew.
+    columns = log_share(None), recent, now, latest, small, paired, now - recent, np.log(0.002 + np.minimum(oldest, 0.5))
     return np.stack((*columns, log_mean(again), log_mean(company), np.log1p(counts / until)), axis=1, dtype=np.float32)
 
 
