@@ -191,7 +191,7 @@ def test_what_was_measured_survives_a_refit_onto_the_same_folder(shop, events, l
     assert_frame_equal(purerec.load(folder).recommend(seed=0, influence=0), lifted.recommend(seed=0, influence=0))
     events.write_parquet(tmp_path / "events.parquet")
     log.with_columns(pl.col("user_id") + "x").write_parquet(tmp_path / "log.parquet")
-    words = ["fit", tmp_path / "events.parquet", "--log", tmp_path / "log.parquet", "--out", folder]
+    words = ["fit", tmp_path / "events.parquet", "--log", tmp_path / "log.parquet", "--out", folder, "--force"]
     with pytest.warns(UserWarning, match="does not match the events"):
         printed = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False).stdout
     assert "plans maximise added value" in printed
@@ -202,7 +202,7 @@ def test_what_was_measured_survives_a_refit_onto_the_same_folder(shop, events, l
 def test_another_shops_measurements_are_not_kept(lifted):
     events = make_shop(users=20, items=30, events_per_user=5).events.with_columns(pl.col(PAIR) + "x")
     with pytest.warns(UserWarning, match="other users and items"):
-        assert not purerec.fit(events, previous=lifted).lift
+        assert not purerec.fit(events, previous=lifted, force=True).lift
 
 
 def test_lift_is_dropped_where_a_response_comes_to_mean_something_else(shop, lifted):
@@ -212,16 +212,16 @@ def test_lift_is_dropped_where_a_response_comes_to_mean_something_else(shop, lif
     )
     previous = replace(lifted, lift=dict.fromkeys(("home", "next"), lifted.lift["home"]))
     with pytest.warns(UserWarning, match="lift in home is not kept"):
-        model = purerec.fit(events, shop.items, previous=previous)
+        model = purerec.fit(events, shop.items, previous=previous, force=True)
     assert model.funnel and list(model.lift) == ["next"]
 
 
 @pytest.mark.parametrize("objective", ["engagement", "margin"])
 def test_under_another_objective_the_lift_in_chance_is_kept_and_the_old_value_is_not(shop, lifted, objective):
     items = shop.items.with_columns(cost=pl.col("price") / 2)
-    lift = purerec.fit(shop.events.sample(fraction=0.3, seed=0), items, objective=objective, previous=lifted).lift[
-        "home"
-    ]
+    lift = purerec.fit(
+        shop.events.sample(fraction=0.3, seed=0), items, objective=objective, previous=lifted, force=True
+    ).lift["home"]
     assert lift.found and lift.mean(new=True) == lifted.lift["home"].mean(new=True)
     assert "in value" in " ".join(lifted.lift["home"].summary())
     assert "in value" not in " ".join(lift.summary())

@@ -8,11 +8,10 @@ import typer
 from purerec.cli.commands.serve import FoundStore
 from purerec.cli.options import EVENTS, Columns, Encoding, Items, TimeFormat, Users, read_data
 from purerec.cli.tables import print_table
-from purerec.runtime.errors import InputError, ModelError
+from purerec.runtime.errors import ModelError
 from purerec.runtime.progress import show_progress, step
 
 if TYPE_CHECKING:
-    from purerec.data import Dataset
     from purerec.recommender import Model
 
 _NAMED_ITEMS = 5  # for each placement
@@ -76,7 +75,7 @@ def fit(
     user_embeddings: Annotated[Path | None, _own("user vectors")] = None,
     item_embeddings: Annotated[Path | None, _own("item vectors")] = None,
     covariances: Annotated[Path | None, _own("covariances, by item or category")] = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace a model even by one of a much smaller log.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Replace the model even if the new data looks wrong.")] = False,
 ) -> None:
     """Fit a model to a log, and save it.
 
@@ -98,13 +97,11 @@ def fit(
         data = gather(dataset, log or None, store)
     if data.summary:
         typer.echo(data.summary, err=True)
-    previous = _model_in(out)
-    if previous and not force:
-        _refuse_to_shrink(previous, out, data.dataset)
     with show_progress():
         fitted = fitting.fit(
             data,
-            previous=previous,
+            previous=_model_in(out),
+            force=force,
             objective=objective,
             seed=seed,
             repeats=repeats,
@@ -132,26 +129,3 @@ def _model_in(out: Path) -> "Model | None":
         return load(out)
     except ModelError:
         return None
-
-
-def _refuse_to_shrink(old: "Model", out: Path, dataset: "Dataset") -> None:
-    """A truncated export must not replace a good model. Tables of users and items do not make up for lost events."""
-    import numpy as np
-
-    from purerec.data import Kind
-
-    events, histories = dataset.with_guests(), old.snapshot.histories
-    events = events.filter(events["kind"] != Kind.IMPRESSION)
-    counts = {}
-    for role, had, table, new in (
-        ("user", np.diff(histories.offsets) > 0, old.users, dataset.users),
-        ("item", old.snapshot.item_buyers > 0, old.items, dataset.items),
-    ):
-        active = new[f"{role}_id"].gather(events[role].filter(events[role] < len(new)).unique())
-        counts[f"{role}s"] = table[f"{role}_id"].filter(had).is_in(active.implode()).sum(), had.sum()
-    counts["events"] = len(events), len(histories.followed_by(old.snapshot.guests).item)
-    if lost := [f"{kept:,} of its {before:,} {what}" for what, (kept, before) in counts.items() if 2 * kept < before]:
-        raise InputError(
-            f"The model in {out} stays, since this log has only {' and '.join(lost)}. "
-            "Check that the export is whole. If it is, add --force."
-        )

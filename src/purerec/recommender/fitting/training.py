@@ -23,6 +23,7 @@ from purerec.data import (
 from purerec.data.ledger import Gathered, gather
 from purerec.recommender.fitted import Objective
 from purerec.recommender.fitting.assembly import Assembly
+from purerec.recommender.fitting.checks import check_refit
 from purerec.recommender.fitting.own_model import read_content_vectors, read_own_model
 from purerec.recommender.lift import Lift, LiftPrior, Measured, ResponseDefinition, Shop, measure_lift
 from purerec.recommender.model import Model, load
@@ -59,6 +60,7 @@ def fit(
     log: Source | None = None,
     store: str | None = None,
     previous: Model | str | os.PathLike[str] | None = None,
+    force: bool = False,
     columns: Choices | None = None,
     time_format: str | None = None,
     encoding: str | None = None,
@@ -83,7 +85,9 @@ def fit(
     objective: "engagement", "revenue" or "margin". By default revenue where prices are known.
     seed: the same data and seed give the same model.
     previous: the model that this one replaces, or its folder. The lift that was measured for it is kept,
-        but not in a placement where `response` now means something else.
+        but not in a placement where `response` now means something else. If the new data looks wrong beside
+        it, as a cut-off export or prices in another unit do, `InputError` says why (docs/recommending.md).
+    force: skip that comparison.
     columns, time_format: how to read the data, where its headers and times do not say.
     encoding: that of the text files that are not Unicode, such as "cp1250". By default Windows-1252.
     repeats: whether users may be shown their own items again. By default, where the log shows them coming back.
@@ -103,7 +107,8 @@ def fit(
     _check_choices(means=(means, ("item", "cell")), uncertainty=(uncertainty, ("auto", "user", "group")))
     _check_choices(long_shots=(long_shots, ("auto", "allow")))
     check_model(model, user_embeddings, covariances)
-    seed = checked_seed(seed)
+    seed, objective_given = checked_seed(seed), objective is not None
+    previous = previous if previous is None or isinstance(previous, Model) else load(previous)
     # BLAS splits its sums between threads, so its rounding would depend on the number of cores.
     with show_progress(progress), threadpool_limits(1, "blas"):
         data, items, users = (
@@ -146,14 +151,15 @@ def fit(
         with compile_ahead(partial(warm_up_solver, 1 + signal.funnel)):
             names = name_terms(timeline.dataset.items["name"])
             fitted = fit_responder(timeline, names, FitSettings(signal, embedding, objective, seed, content))
-            return assembly.model(_with_prompted(fitted, whole, prompted), names)
+            result = assembly.model(_with_prompted(fitted, whole, prompted), names)
+        if previous and not force:
+            with step("Comparing with the previous model"):
+                check_refit(previous, result, objective_given)
+        return result
 
 
-def _of_same_shop(previous: Model | str | os.PathLike[str] | None, dataset: Dataset) -> Model | None:
-    if previous is None:
-        return None
-    model = previous if isinstance(previous, Model) else load(previous)
-    if not model.lift:
+def _of_same_shop(model: Model | None, dataset: Dataset) -> Model | None:
+    if model is None or not model.lift:
         return None
     # A shop may renew its range, or see few users twice, but hardly both.
     pairs = (model.items["item_id"], dataset.items["item_id"]), (model.users["user_id"], dataset.users["user_id"])
