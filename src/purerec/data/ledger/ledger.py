@@ -12,10 +12,11 @@ from purerec.data.events.returns import net_events
 from purerec.data.items.changes import with_item_changes, with_unlisted_items
 from purerec.data.items.listings import ITEM_COLUMNS
 from purerec.data.items.table import ItemTable
-from purerec.data.ledger.events import EVENTS, IS_PURCHASE, IS_RETURN, Products
+from purerec.data.ledger.events import EVENTS, IS_PURCHASE, IS_RETURN, Products, order_keys
 from purerec.data.ledger.export import Exported, RecentOrders, reconcile
 from purerec.data.ledger.feedback import feedback_lines, with_shown_items
 from purerec.data.ledger.people import People
+from purerec.data.ledger.reports import reported_lines, with_reporters
 from purerec.data.ledger.sales import credit, with_tied_returns
 from purerec.data.ledger.service import service_events
 from purerec.data.logs import SlateLog
@@ -44,6 +45,7 @@ class Ledger:
     items: the catalogue, with the service's changes and a row for every item in `events`.
     last_purchase_sent: the time of the latest purchase that the shop sent as an event.
     repeated: how many of the service's events the export had too.
+    reports: the orders that browsers reported, which are not among `events`. See `with_reporters`.
     positions: how far each store was read.
     """
 
@@ -56,6 +58,7 @@ class Ledger:
     changed_items: list[str]
     last_purchase_sent: int | None
     repeated: int
+    reports: pl.DataFrame
     positions: tuple[StorePosition, ...]
 
     def hears_purchases(self, since: int) -> bool:
@@ -108,7 +111,8 @@ def read_ledger(
     scope, real_users = scope or Scope(), export.users["user_id"] if export else None
     positions = tuple(store.position() for store in stores)
     people = People.of(stores, real_users)
-    stored = _stored_events(stores, positions, people, scope)
+    reported = reported_lines(scope.of(chunk) for store in stores for chunk in store.reported_purchases(scope.since))
+    stored = _stored_events(stores, positions, people, scope, reported["order_id"])
     chunks = (chunk for store in stores for chunk in store.feedback_chunks(scope.since, not scope.clicks))
     lines = feedback_lines(map(scope.of, chunks), log, people)
     if export and log and (export.events["kind"] == Kind.IMPRESSION).any() and scope.min_kind == Kind.IMPRESSION:
@@ -117,7 +121,7 @@ def read_ledger(
     table, changed = export.item_table if export else items or ItemTable(ITEM_COLUMNS.to_frame()), list[str]()
     for changes in (store.changes().items for store in stores if export):
         table, changed = with_item_changes(table, changes), [*changed, *changes]
-    products = Products(table, stored, lines)
+    products = Products(table, stored, lines, reported)
     lines = with_shown_items(lines, products)
     live = service_events(products.added_to(stored), lines, real_users)
     exported = Exported(EVENTS.to_frame(), EVENTS.to_frame(), zoned=True)
@@ -127,25 +131,34 @@ def read_ledger(
         exported = Exported.of_recent(orders, products)
     exported = exported.by_account(people, len(stored) + len(lines))
     filed, new = reconcile(live, exported)
+    events, reports = with_reporters(pl.concat([filed, new]), reported, products, exported.slack)
     return Ledger(
         people=people,
         export=export,
         exported=exported,
-        events=with_tied_returns(pl.concat([filed, new])),
+        events=with_tied_returns(events),
         feedback=lines,
         items=with_unlisted_items(table, new["item_id"]),
         changed_items=changed,
         last_purchase_sent=live.filter(IS_PURCHASE, source="event").select(pl.max("time")).item(),
         repeated=len(live) - len(new),
+        reports=reports,
         positions=positions,
     )
 
 
 def _stored_events(
-    stores: Sequence[Store], positions: Sequence[StorePosition], people: People, scope: Scope
+    stores: Sequence[Store], positions: Sequence[StorePosition], people: People, scope: Scope, reported: pl.Series
 ) -> pl.DataFrame:
+    """An order that a browser `reported` is in the scope with its visitor, whoever the shop says bought it."""
+
+    def kept(rows: pl.DataFrame) -> pl.DataFrame:
+        if scope.keep is None:
+            return rows
+        return rows.filter(scope.keep(rows["user_id"]) | order_keys(rows["order_id"]).is_in(reported.implode()))
+
     chunks = [
-        scope.of(chunk)
+        kept(chunk)
         for store, position in zip(stores, positions, strict=True)
         for chunk in store.event_chunks(0, position.event, scope.min_kind, scope.since)
     ]

@@ -6,7 +6,7 @@ from purerec.data.events.kinds import Kind
 from purerec.data.ledger.events import IS_PURCHASE, IS_RETURN, as_events, order_keys
 from purerec.data.ledger.matching import CLOSE, SAME_EVENT, WHAT, pair_by_time, pair_off, without_rows
 from purerec.data.ledger.people import NOBODY, placeholders_among
-from purerec.data.logs import NO_FEEDBACK_ID
+from purerec.data.logs import BROWSER_FEEDBACK_ID, NO_FEEDBACK_ID
 from purerec.data.store import DAY, FEEDBACK_KINDS
 
 _IDS = ("user_id", "sent_as")
@@ -50,8 +50,8 @@ def _without_resent_orders(events: pl.DataFrame) -> pl.DataFrame:
 
 
 def _feedback_events(feedback: pl.DataFrame) -> pl.DataFrame:
-    """A purchase of negative value is a refund."""
-    known = feedback.drop_nulls("user_id")
+    """A purchase of negative value is a refund. A browser's click counts only by its stored copy, which has a reach."""
+    known = feedback.drop_nulls("user_id").filter(pl.col("feedback_id").ne_missing(BROWSER_FEEDBACK_ID))
     kind = pl.col("event").replace_strict({name: kind.value for name, kind in FEEDBACK_KINDS.items()}, default=None)
     named = known.select(
         pl.when(pl.col("event") == "purchase", pl.col("feedback_id") != NO_FEEDBACK_ID).then("feedback_id")

@@ -6,6 +6,7 @@ from purerec.data.logs.reader import SlateLog, read_log
 from purerec.data.logs.schema import (
     ASSIGNMENT_FIELDS,
     ASSIGNMENT_FILES,
+    BROWSER_FEEDBACK_ID,
     FEEDBACK_FIELDS,
     FEEDBACK_FILES,
     ITEM_FIELDS,
@@ -23,6 +24,7 @@ from purerec.data.logs.target import read_target
 __all__ = [
     "ASSIGNMENT_FIELDS",
     "ASSIGNMENT_FILES",
+    "BROWSER_FEEDBACK_ID",
     "FEEDBACK_FIELDS",
     "FEEDBACK_FILES",
     "ITEM_FIELDS",

@@ -65,6 +65,7 @@ FeedbackEvent = Literal["click", "cart", "purchase"]
 MAX_AMOUNT = 1e12  # of money or units in one event: more than any currency needs, and far from overflow when squared
 # Marks feedback that came without an id. It counts again only after this long, so that a retry does not.
 NO_FEEDBACK_ID, RETRY_SECONDS = "-", 300
+BROWSER_FEEDBACK_ID = "(browser)"  # Marks a click that a browser reported. It counts once however often it comes.
 
 
 def assignment_line(slate: Mapping[str, Any], items: Iterable[Mapping[str, Any]]) -> bytes:

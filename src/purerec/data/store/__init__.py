@@ -3,7 +3,7 @@
 from purerec.data.items.changes import ItemFields
 from purerec.data.logs.folder import STORE_FILE
 from purerec.data.store.database import StoreError
-from purerec.data.store.events import EVENT_SCHEMA, RecentEvents, StoredEvent, StorePosition, UserEvent
+from purerec.data.store.events import EVENT_SCHEMA, Reach, RecentEvents, StoredEvent, StorePosition, UserEvent
 from purerec.data.store.items import with_item_changes
 from purerec.data.store.location import find_stores, note_store, store_location
 from purerec.data.store.people import MERGE_SCHEMA
@@ -23,6 +23,7 @@ __all__ = [
     "STORE_FILE",
     "Changes",
     "ItemFields",
+    "Reach",
     "RecentEvents",
     "ShopRecord",
     "ShownSlate",

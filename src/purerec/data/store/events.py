@@ -1,6 +1,7 @@
 """What users did, as the service was told."""
 
 from collections.abc import Collection, Iterator, Sequence
+from enum import IntEnum
 from typing import NamedTuple
 
 import polars as pl
@@ -31,6 +32,20 @@ EVENT_SCHEMA = pl.Schema(
 )
 
 
+_EVENT_COLUMNS = ", ".join(["id", "account", "user_id", *EVENT_SCHEMA.names()[2:]])
+
+
+class Reach(IntEnum):
+    """What an event may change. Every event changes its own user's slates."""
+
+    EVERYTHING = 0  # The shop sent it.
+    FITS = 1  # A browser sent it, so it stays out of trends. It is never a purchase.
+    OWN_SLATES = 2
+
+
+_OF_SHOP = f"reach = {Reach.EVERYTHING:d}"  # It is written out, so that the partial index serves it.
+
+
 class StoredEvent(NamedTuple):
     """`price` is that of one unit. `list_price` and `product_id` are the catalogue's when the event came."""
 
@@ -45,6 +60,7 @@ class StoredEvent(NamedTuple):
     is_feedback: bool = False
     list_price: float | None = None
     product_id: str | None = None
+    reach: int = Reach.EVERYTHING.value
 
 
 class UserEvent(NamedTuple):
@@ -54,6 +70,7 @@ class UserEvent(NamedTuple):
     is_feedback: bool
     number: int
     received: int
+    reach: int = Reach.EVERYTHING.value
 
 
 class RecentEvents(NamedTuple):
@@ -90,7 +107,7 @@ class EventTables(PeopleTables):
     def recent_events(self, user_id: str, limit: int) -> RecentEvents:
         """A return that no purchase has followed is among them however old it is. A slate waits for this one query."""
         account = "COALESCE((SELECT account FROM purerec_merges WHERE user_id = ?), ?)"
-        columns = "time, id, item_id, kind, is_feedback, received"
+        columns = "time, id, item_id, kind, is_feedback, received, reach"
         rows = self._db.rows(
             f"SELECT * FROM (SELECT {columns} FROM purerec_events "
             f"WHERE account = {account} ORDER BY time DESC, id DESC LIMIT ?) latest "
@@ -98,16 +115,16 @@ class EventTables(PeopleTables):
             f"WHERE account = {account} AND kind = {Kind.RETURN:d} AND NOT EXISTS (SELECT 1 FROM purerec_events p "
             f"WHERE p.kind = {Kind.PURCHASE:d} AND p.account = r.account AND p.item_id = r.item_id "
             "AND p.time > r.time) "
-            "UNION ALL SELECT NULL, NULL, account, NULL, NULL, NULL FROM purerec_merges WHERE user_id = ? "
-            "UNION ALL SELECT NULL, NULL, ?, NULL, NULL, NULL "
+            "UNION ALL SELECT NULL, NULL, account, NULL, NULL, NULL, NULL FROM purerec_merges WHERE user_id = ? "
+            "UNION ALL SELECT NULL, NULL, ?, NULL, NULL, NULL, NULL "
             "WHERE EXISTS (SELECT 1 FROM purerec_merges WHERE account = ?) "
             "OR EXISTS (SELECT 1 FROM purerec_past_merges WHERE account = ?)",
             *(user_id, user_id, limit, *[user_id] * 6),
         )
         # Sorted here, as SQLite takes longer to set up a sort than to find the rows.
         events = [
-            UserEvent(item_id, kind, time, is_feedback, number, received)
-            for time, number, item_id, kind, is_feedback, received in sorted(
+            UserEvent(item_id, kind, time, is_feedback, number, received, reach)
+            for time, number, item_id, kind, is_feedback, received, reach in sorted(
                 {row for row in rows if row[0] is not None}
             )
         ]
@@ -123,23 +140,35 @@ class EventTables(PeopleTables):
         return self._db.rows(sql, account, since, int(Kind.PURCHASE))
 
     def events(self, latest: int | None = None) -> pl.DataFrame:
-        """Every event, or about the `latest` that came. Writes go on meanwhile."""
-        last = self.last_event()
-        return pl.concat(self.event_chunks(0 if latest is None else last - latest, last), rechunk=True)
+        """Every event that the shop sent, or the `latest` of them. Writes go on meanwhile."""
+        sql = f"SELECT id FROM purerec_events WHERE {_OF_SHOP} ORDER BY id DESC LIMIT 1 OFFSET ?"
+        before = self._db.rows(sql, latest) if latest is not None else []
+        sql = f"SELECT {_EVENT_COLUMNS} FROM purerec_events WHERE {_OF_SHOP} AND id <= ?"
+        chunks = self._db.chunks(EVENT_SCHEMA, sql, (self.last_event(),), after=before[0][0] if before else 0)
+        return pl.concat(chunks, rechunk=True)
 
     def event_chunks(self, after: int, last: int, min_kind: int = 0, since: int = 0) -> Iterator[pl.DataFrame]:
-        """The events with numbers in that range, a few thousand at a time. `since` is the earliest time."""
+        """The events for a fit with numbers in that range, a few thousand at a time. `since` is the earliest time."""
         return self._db.chunks(
             EVENT_SCHEMA,
-            "SELECT id, account, user_id, item_id, kind, time, quantity, price, order_id, is_feedback, list_price, "
-            "product_id, received FROM purerec_events WHERE id <= ? AND kind >= ? AND time >= ?",
-            (last, int(min_kind), since),
+            f"SELECT {_EVENT_COLUMNS} FROM purerec_events WHERE id <= ? AND kind >= ? AND time >= ? AND reach <= ?",
+            (last, int(min_kind), since, Reach.FITS.value),
             after=after,
         )
+
+    def reported_purchases(self, since: int = 0) -> Iterator[pl.DataFrame]:
+        """Those that browsers reported, in chunks."""
+        reported = f"reach = {Reach.OWN_SLATES:d} AND kind = {Kind.PURCHASE:d}"
+        sql = f"SELECT {_EVENT_COLUMNS} FROM purerec_events WHERE {reported} AND time >= ?"
+        return self._db.chunks(EVENT_SCHEMA, sql, (since,))
 
     def last_event(self) -> int:
         """A number that rises by about one with each event."""
         return self._db.rows("SELECT MAX(id) FROM purerec_events")[0][0] or 0
+
+    def last_shop_event(self) -> int:
+        """`last_event`, of those that the shop sent."""
+        return self._db.rows(f"SELECT MAX(id) FROM purerec_events WHERE {_OF_SHOP}")[0][0] or 0
 
     def last_received(self) -> int | None:
         """When the last event came, if any has."""
@@ -165,12 +194,12 @@ class EventTables(PeopleTables):
         return added
 
     def _trim(self, accounts: Collection[str]) -> None:
-        """Past the bound, a user's oldest views go first."""
+        """Past the bound, a user's oldest views go first. No browser's events push out the shop's purchases."""
         counts = self._db.matching("SELECT account, COUNT(*) FROM purerec_events WHERE account", accounts, "GROUP BY 1")
         for account, count in counts:
             if count > MAX_EVENTS_A_USER:
                 self._db.rows(
-                    "DELETE FROM purerec_events WHERE id IN "
-                    "(SELECT id FROM purerec_events WHERE account = ? ORDER BY kind > ?, time, id LIMIT ?)",
+                    "DELETE FROM purerec_events WHERE id IN (SELECT id FROM purerec_events WHERE account = ? "
+                    f"ORDER BY kind > ? AND {_OF_SHOP}, time, id LIMIT ?)",
                     *(account, int(Kind.CLICK), count - MAX_EVENTS_A_USER),
                 )

@@ -24,7 +24,7 @@ class PeopleTables:
         A visitor who was merged before, as on a shared computer, leaves what came before `time` with that account.
         """
         with self._db.transaction(alone=True):
-            account = self._account(into)
+            account = self.account_of(into)
             before = self._db.rows("SELECT account, time FROM purerec_merges WHERE user_id = ?", visitor)
             if account == visitor or (before and before[0][0] == account):
                 return account
@@ -47,7 +47,8 @@ class PeopleTables:
         sql = "SELECT user_id, account, time, is_first FROM purerec_all_merges"
         return self._db.frame(MERGE_SCHEMA, self._db.rows(sql))
 
-    def _account(self, user_id: str) -> str:
+    def account_of(self, user_id: str) -> str:
+        """The account that the id was last merged into, or else the id itself."""
         rows = self._db.rows("SELECT account FROM purerec_merges WHERE user_id = ?", user_id)
         return rows[0][0] if rows else user_id
 

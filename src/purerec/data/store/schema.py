@@ -66,6 +66,16 @@ _MIGRATIONS = (
     CREATE INDEX purerec_shop_records_by_user ON purerec_shop_records (user_id);
     CREATE INDEX purerec_shop_records_by_email ON purerec_shop_records (email);
 
+    ALTER TABLE purerec_events ADD COLUMN reach SMALLINT NOT NULL DEFAULT 0;
+    CREATE INDEX purerec_events_of_shop ON purerec_events (id) WHERE reach = 0;
+    CREATE INDEX purerec_reported_purchases ON purerec_events (id) WHERE reach = 2 AND kind = 3;
+    ALTER TABLE purerec_slates ADD COLUMN seen BOOLEAN;
+    CREATE TABLE purerec_secrets (name TEXT PRIMARY KEY, secret TEXT NOT NULL);
+    CREATE TABLE purerec_site_counts (
+        day BIGINT NOT NULL, kind TEXT NOT NULL, name TEXT NOT NULL, count BIGINT NOT NULL, latest BIGINT NOT NULL,
+        PRIMARY KEY (day, kind, name)
+    );
+
     ALTER TABLE purerec_merges ADD COLUMN time BIGINT NOT NULL DEFAULT 0;
     ALTER TABLE purerec_merges ADD COLUMN is_first BOOLEAN NOT NULL DEFAULT TRUE;
     CREATE TABLE purerec_past_merges (

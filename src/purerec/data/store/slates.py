@@ -9,7 +9,7 @@ import polars as pl
 from purerec.data.events.kinds import Kind
 from purerec.data.logs import FEEDBACK_FIELDS, without_retries
 from purerec.data.store.database import Row
-from purerec.data.store.events import EventTables, StoredEvent
+from purerec.data.store.events import EventTables, Reach, StoredEvent
 from purerec.data.store.times import HOUR
 
 FEEDBACK_KINDS = {"click": Kind.CLICK, "cart": Kind.CART, "purchase": Kind.PURCHASE}
@@ -127,14 +127,15 @@ class SlateTables(EventTables):
         )
         return self._db.frame(_SLATE_SCHEMA, rows).with_columns(_ITEMS)
 
-    def add_feedback(self, feedback: StoredFeedback) -> bool:
+    def add_feedback(self, feedback: StoredFeedback, reach: Reach = Reach.EVERYTHING) -> bool:
         """Unless it is a retry, it becomes an event of the slate's user too. Returns whether the slate is known."""
         with self._db.transaction():
             if (account := self.user_of_slate(feedback.slate_id)) is None:
                 return False
             if not self._is_retry(feedback):
                 kind = FEEDBACK_KINDS[feedback.event]
-                self._insert_events([StoredEvent(account, feedback.item_id, kind, feedback.time, is_feedback=True)])
+                event = StoredEvent(account, feedback.item_id, kind, feedback.time, is_feedback=True, reach=reach.value)
+                self._insert_events([event])
             self._db.insert("purerec_feedback", ("account", *StoredFeedback._fields), [(account, *feedback)])
         return True
 

@@ -5,11 +5,14 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from purerec.data.events.kinds import Kind
 from purerec.data.items.changes import FieldChange, ItemFields
 from purerec.data.logs import user_digest
 from purerec.data.store.database import CHUNK_ROWS, open_database
+from purerec.data.store.events import Reach
 from purerec.data.store.schema import upgrade
 from purerec.data.store.shop import ShopTables
+from purerec.data.store.site import SiteTables
 from purerec.data.store.slates import SlateTables
 from purerec.data.store.times import DAY, now
 from purerec.runtime.errors import InputError
@@ -28,7 +31,7 @@ class Changes(NamedTuple):
     until: int
 
 
-class Store(SlateTables, ShopTables):
+class Store(SlateTables, ShopTables, SiteTables):
     """Any number of threads and processes may use one store at once. A write that has returned is on disk.
 
         store = Store("purerec-log/store.sqlite")
@@ -91,11 +94,16 @@ class Store(SlateTables, ShopTables):
     def expire(self, events_before: int, slates_before: int) -> None:
         """An event goes if it both happened and came before that time. Writers wait for one chunk at most.
 
-        Clicks go with their slates. An experiment goes once its last unit is as old as the events that go.
+        Clicks go with their slates, and so do browsers' views that no fit reads. An experiment goes once its last unit
+        is as old as the events that go.
         """
         ended = "SELECT experiment FROM purerec_units GROUP BY experiment HAVING MAX(time) < ?"
         old = {
-            ("purerec_events", "id"): ("received < ? AND time < ?", events_before, events_before),
+            ("purerec_events", "id"): (
+                "(received < ? AND time < ? OR received < ? AND reach = ? AND kind < ?)",
+                *(events_before, events_before, slates_before, Reach.OWN_SLATES.value, Kind.PURCHASE.value),
+            ),
+            ("purerec_site_counts", "day"): ("day < ?", slates_before),
             ("purerec_feedback", "id"): (
                 "time < ? AND (time < ? OR event <> 'purchase' OR account IS NULL)",
                 *(slates_before, events_before),
