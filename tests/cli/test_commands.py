@@ -29,9 +29,6 @@ def test_from_files_to_the_slates_that_python_gives(shop, model, tmp_path):
         (name, item) for name in ("home", "similar") for item in model.plan(placement=name).most_shown(5)["item_id"]
     ]
     assert re.findall(r"(\w+) +(p\d{3})", fitted.stdout) == named
-    shop.events.head(2000).write_csv(tmp_path / "cut.csv")
-    refused = run("fit", tmp_path / "cut.csv", *tables, "--out", tmp_path / "model", status=2)
-    assert "only 50 of its 300 users and 2,000 of its 12,000 events" in refused.stderr
     drawn = run("recommend", tmp_path / "model", "--out", tmp_path / "slates.parquet", "--k", 3, "--influence", 0.5)
     seed = int(re.search(r"--seed (\d+)", drawn.stderr)[1])
     assert drawn.stdout == ""

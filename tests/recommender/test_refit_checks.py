@@ -41,7 +41,7 @@ BAD_LOGS = {
     "ends early: it lacks the purchases from 2024-07-14": OLD.filter(DAY < 196),
     "hole: it lacks the purchases from 2024-04-09 to 2024-04-22": TODAY.filter(~DAY.is_between(100, 112)),
     "start about 2024-04-1": TODAY.filter(DAY >= 100),
-    "purchases for the days that both cover": TODAY.gather_every(2),
+    "purchases for the days that both cover": TODAY.head(len(TODAY) // 4),
     "no usable times": TODAY.drop("timestamp"),
     "only 0 of the old one's 60 users": TODAY.with_columns(pl.col("user_id") + "-eu"),
     "has no purchases": TODAY.with_columns(event=pl.lit("view")),

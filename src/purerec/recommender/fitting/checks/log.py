@@ -15,6 +15,7 @@ _DAY = timedelta(days=1)
 _MIN_PERIODS, _MAX_PERIODS = 14, 20_000
 _MIN_COUNT = 15  # Fewer visits or events than this can go by returns and cancellations alone.
 _MIN_KEPT_IN_GAP, _MIN_KEPT_EVENTS, _MIN_KEPT_IDS = 1 / 3, 2 / 3, 1 / 2
+_MAX_KEPT_IF_EMPTY = 0.1
 _MIN_PERIODS_AT_END, _MIN_PERIODS_IN_HOLE = 2, 5
 _MIN_KEPT_SPAN = 3 / 4
 _ENOUGH_SPAN = timedelta(days=700)  # Older events teach next to nothing, so a shop may drop them.
@@ -58,7 +59,8 @@ def log_problems(old: FittedModel, new: FittedModel) -> list[str]:
     if not (calendar := Calendar.of(old)):
         return _fewer_events(len(after.item), len(before.item), "events") + _lost_ids(old, new, before.time <= 0)
     if new.end is None:
-        return [f"The log has no usable times, where the old one had. It has {len(after.item):,} events."]
+        fewer = _fewer_events(len(after.item), len(before.item), "events")
+        return fewer or ["The log has no usable times, where the old one had."]
     periods = calendar.periods(old, before), calendar.periods(new, after)
     # Orders and views often come from separate exports, so a gap in one must not be hidden by the other.
     problems = []
@@ -91,30 +93,36 @@ def _lost_events(calendar: Calendar, old: _DatedEvents, new: _DatedEvents, later
         return []
     if not len(new.period):
         return [f"The log has no {noun}, where the old one had {len(old.period):,}."]
-    before, after, count = old.visits(calendar.count), new.visits(calendar.count), calendar.count
-    old_start, start = _first_period(old.period), _first_period(new.period)
+    count, old_start, start = calendar.count, _first_period(old.period), _first_period(new.period)
     # A window that rolls on loses its start, and gains as much at its end.
     span = count + max(later_by, 0) - start
     is_shorter = span < _MIN_KEPT_SPAN * (count - old_start) and span * calendar.period < _ENOUGH_SPAN
-    if is_shorter and before[: max(start, 0)].sum() >= _MIN_COUNT:
+    if is_shorter and old.visits(count)[: max(start, 0)].sum() >= _MIN_COUNT:
         now, then = (_date(calendar.start_of(period + 1)) for period in (start, old_start))
         where = f"about {now}" if start < count else f"after {_date(calendar.end)}"
         return [f"The log's {noun} start {where}, where the old one's started about {then}."]
-    start = max(start + 1, 0)
-    if start >= count:
-        return []
+    return _lost_since(max(start + 1, 0), calendar, old, new, noun) if start + 1 < count else []
+
+
+def _lost_since(start: int, calendar: Calendar, old: _DatedEvents, new: _DatedEvents, noun: str) -> list[str]:
+    """A gap, or a loss throughout, in the periods that both logs cover."""
+    count = calendar.count
+    had, has = (((log.period >= start) & (log.period < count)).sum() for log in (old, new))
+    fewer = _fewer_events(has, had, f"{noun} for the days that both cover")
+    before, after = old.visits(count), new.visits(count)
     first, stop = (start + at for at in _heaviest_run(_MIN_KEPT_IN_GAP * before[start:] - after[start:]))
     # A gap that reaches the old log's end, where the new log has nothing later, matters even if it is short.
     is_end = before[stop:].sum() == 0 and (new.period >= count).sum() < _MIN_COUNT
     had, has = before[first:stop].sum(), after[first:stop].sum()
-    if had >= _MIN_COUNT and stop - first >= (_MIN_PERIODS_AT_END if is_end else _MIN_PERIODS_IN_HOLE):
-        since, until = (_date(calendar.start_of(period)) for period in (first, stop))
-        lacks = "most of the" if 10 * has > had else "the"
-        if is_end:
-            return [f"The log ends early: it lacks {lacks} {noun} from {since} on, and the old one ran to {until}."]
-        return [f"The log has a hole: it lacks {lacks} {noun} from {since} to {until}."]
-    had, has = (((log.period >= start) & (log.period < count)).sum() for log in (old, new))
-    return _fewer_events(has, had, f"{noun} for the days that both cover")
+    is_gap = had >= _MIN_COUNT and stop - first >= (_MIN_PERIODS_AT_END if is_end else _MIN_PERIODS_IN_HOLE)
+    is_empty = has <= _MAX_KEPT_IF_EMPTY * had
+    if not is_gap or (fewer and not is_empty):
+        return fewer
+    since, until = (_date(calendar.start_of(period)) for period in (first, stop))
+    lacks = f"it lacks {'the' if is_empty else 'most of the'} {noun} from {since}"
+    if is_end:
+        return [f"The log ends early: {lacks} on, and the old one ran to {until}."]
+    return [f"The log has a hole: {lacks} to {until}."]
 
 
 def _fewer_events(has: int, had: int, what: str) -> list[str]:
