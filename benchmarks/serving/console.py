@@ -174,7 +174,7 @@ def main() -> None:
         with running(files, "--arms", "recommended") as port:
             visitor, whole = Visitor(port, model), {}
             print(f"console ready in {visitor.until_whole('starting', '/console/slate'):.1f} s")
-            print(f"{'slates':>10}{'CPU s to read':>15}{'MB':>7}{'highest':>9}")
+            print(f"{'slates':>10}{'CPU s to count':>15}{'MB':>7}{'highest':>9}")
             for slates in options.slates:
                 before = console_usage()[2]
                 log.grow(slates)
