@@ -4,7 +4,7 @@ import pytest
 
 import purerec
 from tests.postgres import postgres  # noqa: F401
-from tests.shop import make_shop, make_visits
+from tests.shop import make_clothes, make_shop, make_visits
 from tests.web import trusted  # noqa: F401
 
 
@@ -34,3 +34,8 @@ def model_path(model, tmp_path_factory):
     path = tmp_path_factory.mktemp("models") / "shop.purerec"
     model.save(path)
     return path
+
+
+@pytest.fixture(scope="session")
+def clothes_model():
+    return purerec.fit(*make_clothes(parents=True), repeats="exclude")

@@ -62,3 +62,39 @@ def make_visits():
         "item_group_id": [f"g{item - (item % PER_THEME == 1)}" for item in numbers],
     }
     return events, pl.DataFrame(items)
+
+
+SIZES = ("XS", "S", "M", "L", "XL")
+LINES, KINDS = ("alder", "birch", "cedar", "dune", "elm"), ("shirt", "jumper", "coat", "boot", "belt", "cap")
+
+
+def make_clothes(users=150, orders=900, lines=LINES, parents=False, seed=0):
+    """
+    Each product, such as `alder-coat`, comes in five sizes, such as `alder-coat-M`. User `u007` favours line 7 % 5, and
+    nine times in ten takes size 7 // 5 % 5. With `parents`, each product has a row of its own too.
+    """
+    rng, products = np.random.default_rng(seed), [f"{line}-{kind}" for line in lines for kind in KINDS]
+    rows, events, appeal = [], [], rng.lognormal(0, 0.7, len(products))
+    for product in products:
+        about = {"category": product.split("-")[1], "price": round(rng.lognormal(3, 0.3), 2), "in_stock": True}
+        name = product.replace("-", " ").capitalize()
+        rows += [{"sku": product, "parent_sku": None, "name": name, "size": None, **about}] * parents
+        for size in SIZES:
+            rows.append(
+                {"sku": f"{product}-{size}", "parent_sku": product, "name": f"{name} - {size}", "size": size, **about}
+            )
+    for order in range(orders):
+        user, time = order % users, START + timedelta(seconds=int(rng.integers(200 * 86_400)))
+        weights = appeal * np.where(np.arange(len(products)) // len(KINDS) == user % len(lines), 8, 1)
+        for product in rng.choice(products, 2, replace=False, p=weights / weights.sum()):
+            size = size_of(f"u{user}") if rng.random() < 0.9 else rng.choice(SIZES)
+            events.append({"order_id": order, "user_id": f"u{user:03}", "sku": f"{product}-{size}", "timestamp": time})
+    return pl.DataFrame(events), pl.DataFrame(rows)
+
+
+def size_of(user_id):
+    return SIZES[int(user_id[1:]) // 5 % 5]
+
+
+def product_of(item_id):
+    return "-".join(item_id.split("-")[:2])

@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 from purerec import InputError
-from purerec.data import ASSIGNMENT_FIELDS, ItemTable, Kind, read_dataset
+from purerec.data import ASSIGNMENT_FIELDS, Kind, read_dataset
 from purerec.data.ledger import gather
 from purerec.data.logs import assignment_line, feedback_line, user_digest
 from purerec.data.store import (
@@ -20,7 +20,6 @@ from purerec.data.store import (
     StoredEvent,
     StoreError,
     now,
-    with_item_changes,
 )
 from tests.postgres import PASSWORD
 
@@ -171,89 +170,6 @@ def test_no_message_holds_the_password(postgres):
     with pytest.raises(StoreError, match="does not exist") as refused:
         Store(postgres.url("absent"))
     assert PASSWORD not in str(refused.value)
-
-
-def test_item_changes_set_only_their_cells():
-    listed = {"item_id": ["a", "c"], "category": ["Tea", "Jam"], "price": [1.0, 2.0], "Brand": ["X", "Y"]}
-    items = read_dataset({"user": ["u"], "item": ["a"]}, listed).items
-    changes = {"c": {"price": 5, "in_stock": False}, "b": {"category": "tea|Gifts", "brand": "Z", "size": 2.0}}
-    changed = with_item_changes(items, changes)
-    assert changed.select("item_id", "category", "price", "Brand", "size", "hidden").rows() == [
-        ("a", "Tea", 1.0, "X", None, None),
-        ("b", "Tea", None, "Z", "2", None),
-        ("c", "Jam", 5.0, "Y", None, "out of stock"),
-    ]
-    assert not with_item_changes(changed, {"c": {"in_stock": True}})["hidden"].is_not_null().any()
-    assert items["price"].to_list() == [1, 2]
-
-
-SHIRTS = [
-    {"item_id": "a", "name": "Shirt", "category": "Tops", "price": 9.0},
-    {"item_id": "b", "name": "Mug", "category": "Home", "price": 4.0},
-    {"item_id": "c", "name": "Postage", "price": 3.0},
-    {"item_id": "d", "name": "Lamp", "category": "Home", "price": 20.0},
-    {"item_id": "e", "name": "Rug", "category": "Home", "price": 30.0},
-]
-
-
-@pytest.mark.parametrize(
-    ("listed", "changes", "item", "family", "hidden"),
-    [
-        ({}, {"n": {"name": "Gift card"}}, "n", None, "not a product"),
-        ({}, {"POST": {}}, "POST", None, "not a product"),
-        ({}, {"n": {"name": "Treat", "is_gift_card": True}}, "n", None, "not a product"),
-        ({}, {"c": {"name": "Poster"}}, "c", None, None),
-        ({}, {"b": {"status": "draft"}}, "b", None, "archived"),
-        ({"b": {"status": "draft"}}, {"b": {"status": "active"}}, "b", None, None),
-        ({"b": {"status": "draft"}}, {"b": {"name": "Cup"}}, "b", None, "archived"),
-        (
-            {"a": {"stock": 3}, "b": {"status": "draft", "stock": 0}},
-            {"b": {"status": "active"}},
-            "b",
-            None,
-            "out of stock",
-        ),
-        ({}, {"n": {"item_group_id": 7.0, "name": "Hat"}, "m": {"name": "Cap"}}, "n", "7", None),
-        ({"a": {"handle": "shirt"}}, {"n": {"handle": "shirt"}}, "n", "shirt", None),
-        ({"a": {"handle": "shirt"}}, {"a": {"product_id": "12"}}, "a", "shirt", None),
-        ({}, {"a": {"handle": ""}, "b": {"handle": "NULL"}, "d": {"handle": " x "}}, "a", None, None),
-        ({"a": {"family": "f1"}, "b": {"family": "f1"}}, {"a": {"family": ""}}, "a", None, None),
-        ({}, {"n": {"parent_sku": "a"}}, "a", "a", None),
-        ({"b": {"parent_sku": "a"}}, {"a": {"status": "archived"}}, "b", "a", "archived"),
-    ],
-)
-def test_a_changed_item_is_read_as_its_row_in_the_items_table(listed, changes, item, family, hidden):
-    def read(*layers):
-        rows = {row["item_id"]: dict(row) for row in SHIRTS}
-        for item_id, fields in (pair for layer in layers for pair in layer.items()):
-            rows.setdefault(item_id, {"item_id": item_id}).update(fields)
-        return read_dataset({"user": ["u"], "item": ["a"]}, pl.DataFrame(list(rows.values()))).items
-
-    changed, columns = (
-        with_item_changes(read(listed), changes),
-        ["item_id", "name", "category", "price", "family"],
-    )
-    assert changed.with_columns(ItemTable(changed).hidden).filter(item_id=item).select("family", "hidden").row(0) == (
-        family,
-        hidden,
-    )
-    assert changed[columns].rows() == read(listed, changes)[columns].rows()
-    assert ItemTable(changed).hidden.equals(ItemTable(read(listed, changes)).hidden)
-    assert with_item_changes(changed, changes).equals(changed)
-
-
-def test_a_live_item_takes_its_family_from_the_column_that_was_chosen():
-    listed = {"item_id": ["a", "b"], "range": ["x", "y"]}
-    items = read_dataset({"user": ["u"], "item": ["a"]}, listed, columns={"items.family": "range"}).items
-    assert with_item_changes(items, {"n": {"range": "x"}})["family"].to_list() == ["x", "y", "x"]
-
-
-def test_being_in_stock_does_not_show_a_gift_card_and_a_status_that_is_not_kept_up_hides_nothing():
-    items = read_dataset(
-        {"user": ["u"], "item": ["a"]}, pl.DataFrame(SHIRTS).with_columns(status=pl.lit("draft"))
-    ).items
-    changed = with_item_changes(items, {"n": {"name": "Gift card", "in_stock": True}, "a": {"name": "Vest"}})
-    assert changed.drop_nulls("hidden")["item_id"].to_list() == ["c", "n"]
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,8 @@ import pytest
 
 import purerec
 from purerec.data import read_dataset
+from purerec.recommender import with_items
+from tests.stored.results import STORED
 
 SIZES = 60
 
@@ -66,12 +68,23 @@ def test_a_catalogue_need_not_list_the_ranges_of_earlier_years():
     assert len(hidden["not in the catalogue"]) == 205
 
 
-@pytest.mark.parametrize("most", [1, 2])
-def test_a_family_takes_its_slots_and_no_more_and_slates_stay_full(clothes, most):
-    plan = clothes.plan(k=20, rules={"max_per_family": most}, explore=0.1)
-    slates = plan.recommend([*clothes.users["user_id"], "stranger"], seed=0)
+def test_a_product_takes_one_slot_and_slates_stay_full(clothes):
+    slates = clothes.plan(k=20, explore=0.1).recommend([*clothes.users["user_id"], "stranger"], seed=0)
     assert slates.group_by("user_id").len()["len"].unique().to_list() == [20]
-    assert slates.group_by("user_id", family=pl.col("item_id").str.split("-").list[0]).len()["len"].max() == most
+    assert slates.group_by("user_id", family=pl.col("item_id").str.split("-").list[0]).len()["len"].max() == 1
+
+
+@pytest.mark.parametrize("most", [1, 2])
+def test_in_a_model_of_version_2_a_family_takes_its_slots_and_its_id_names_them_all(most):
+    model = purerec.load(STORED / "v2" / "products")
+    slates = model.recommend(k=12, seed=0, rules={"max_per_family": most}).join(model.items, on="item_id")
+    assert slates.group_by("user_id", "family").len()["len"].max() == most
+    family = slates["family"][0]
+    for changed, rules in (
+        (model, {"exclude_items": [family]}),
+        (with_items(model, {family: {"in_stock": False}}), None),
+    ):
+        assert family not in changed.recommend(k=12, rules=rules).join(model.items, on="item_id")["family"]
 
 
 def test_an_absent_item_is_explained(clothes):
@@ -97,7 +110,11 @@ def test_the_cost_of_all_rules_keeps_what_loosens_the_defaults(clothes):
 
 def test_the_most_shown_items_are_those_with_most_propensity(clothes):
     plan = clothes.plan()
-    shares = plan.policies().group_by("item_id").agg(share=pl.col("propensity").sum() / len(clothes.users))
+    shares = (
+        plan.policies()
+        .group_by(pl.col("item_id").str.split("-").list[0])
+        .agg(share=pl.col("propensity").sum() / len(clothes.users))
+    )
     most_shown = plan.most_shown(3)
     assert most_shown["share"].to_list() == pytest.approx(shares["share"].top_k(3).sort(descending=True).to_list())
     assert most_shown["name"][0] == f"Cotton {most_shown['item_id'][0]}"

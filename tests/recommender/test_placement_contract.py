@@ -15,14 +15,15 @@ from tests.shop import make_visits
 
 
 class Toy(Placement):
-    """Of a user's candidates for the home page, it prefers those that came first in the catalogue at the fit."""
+    """Of a user's candidates for the home page, it prefers those whose category came first at the fit."""
 
     name, title, meaning = "toy", "Toy", "the chance of nothing much"
     drivers = property(lambda self: {"popular": [0]})
 
     @classmethod
     def fit(cls, timeline):
-        return {"appeal": np.linspace(5, -25, len(timeline.dataset.items), dtype=np.float32)}
+        places = timeline.dataset.items["category"].rank("ordinal").to_numpy() - 1
+        return {"appeal": np.linspace(5, -25, len(places), dtype=np.float32)[places]}
 
     def score(self, users, search, k):
         found = self.model.placement("home").score(users, search, k)

@@ -1,10 +1,12 @@
 import pickle
 from dataclasses import replace
+from datetime import date
 
 import numpy as np
 import polars as pl
 import pytest
 
+from purerec.data import ItemTable
 from purerec.recommender.rules import Exposure, Rules, match_rules
 from purerec.runtime.errors import InputError
 
@@ -14,13 +16,15 @@ ITEMS = pl.DataFrame(
         "category": ["TEA", "TEA", "TOBACCO", "MILK", None],
         "price": [1.0, 2.5, 9.0, 5.0, None],
         "brand": ["Private", "National", "National", "Private", None],
+        "ships_to": ["UK|DE", "uk, FR", '["DE", "FR"]', "UKR", None],
+        "added": ["2026-01-30", "2026-01-31 23:00", "2026-02-01", None, "2025-01-01"],
         "hidden": pl.Series([None] * 5, dtype=pl.String),
     }
 )
 
 
 def eligible(rules):
-    return ITEMS["item_id"].filter(match_rules(Rules.load(rules), ITEMS).eligible).to_list()
+    return ITEMS["item_id"].filter(match_rules(Rules.load(rules), ItemTable(ITEMS)).eligible).to_list()
 
 
 @pytest.mark.parametrize(
@@ -95,8 +99,8 @@ def test_rules_that_differ_in_whether_the_family_cap_is_set_are_told_apart():
 
 
 def test_an_id_that_matches_nothing_is_reported():
-    with pytest.warns(UserWarning, match="exclude_items: 1 of 2 ids match no item, such as '7'"):
-        assert eligible({"exclude_items": [7, 17]}) == ["007", "a1", "b2", "c3"]
+    with pytest.warns(UserWarning, match="exclude_items: 1 of 3 ids match no item, such as '8'"):
+        assert eligible({"exclude_items": [7, 8, "A1"]}) == ["17", "b2", "c3"]
 
 
 @pytest.mark.parametrize(
@@ -107,10 +111,17 @@ def test_an_id_that_matches_nothing_is_reported():
         ({"price": {"min": 2.5, "max": 5}}, ["17", "b2"]),
         ({"price": 9}, ["a1"]),
         ({"item_id": [17]}, ["17"]),
+        ({"ships_to": "UK"}, ["007", "17"]),
+        ({"ships_to": ["FR", "UK|DE"]}, ["007", "17", "a1"]),
+        ({"not": {"brand": "Private", "category": "TEA"}}, ["17", "a1", "b2", "c3"]),
+        ({"category": "TEA", "not": {"brand": ["Private", "Unheard of"]}}, ["17"]),
+        ({"added": {"min": "2026-01-31"}}, ["17", "a1"]),
+        ({"added": {"min": date(2026, 1, 1), "max": date(2026, 1, 31)}}, ["007", "17"]),
+        ({"added": {"max": "2026-01-31T23:30+01:00"}}, ["007", "c3"]),
     ],
 )
 def test_exposure_sets(where, expected):
-    (members,) = match_rules(Rules(exposure=[Exposure(where, max_share=0.5)]), ITEMS).exposure_sets
+    (members,) = match_rules(Rules(exposure=[Exposure(where, max_share=0.5)]), ItemTable(ITEMS)).exposure_sets
     assert ITEMS["item_id"].filter(members).to_list() == expected
 
 
@@ -136,6 +147,9 @@ def exposure(where=None, **keys):
         (exposure({"brand": "Own"}, name="own label"), r"exposure \(own label\): no item has the brand 'Own'"),
         (exposure({"brand": "Private", "category": "TOBACCO"}), "no item matches all"),
         (exposure({"brand": {"min": 1}}), "a range needs numbers"),
+        (exposure({"brand": {"min": "2026-01-01"}}), "do not all read as dates"),
+        (exposure({"price": {"min": 1, "max": "2026-01-01"}}), "Give a range of numbers"),
+        (exposure({"not": {"brnd": "Private"}}), "no column 'brnd'"),
         (exposure(max_share=0.3), "min_share above its max_share"),
         (exposure(min_share=0), "bounds nothing"),
         (exposure(share=0.3), "exposure 1: unknown key 'share'"),

@@ -7,8 +7,7 @@ import polars as pl
 import pytest
 
 import purerec
-from purerec.data import item_values, read_dataset
-from purerec.data.store import with_item_changes
+from purerec.data import item_values, read_dataset, with_item_changes
 from purerec.recommender import with_items
 from tests.shop import make_shop
 
@@ -23,7 +22,7 @@ def test_values_follow_prices_and_costs(objective, listed):
     changes = {"p003": {"price": 20.0}, "p005": {"cost": 1.0}, "p007": {"category": "c0"}}
     changed = with_items(model, changes | {"new": {"price": 8.0, "cost": 3.0}, "bare": {"category": "c1"}})
     values = dict(changed.items.select("item_id", "value").rows())
-    expected = item_values(replace(dataset, items=with_item_changes(dataset.items, changes)), objective)
+    expected = item_values(replace(dataset, items=with_item_changes(dataset.item_table, changes).rows), objective)
     assert [values[item] for item in dataset.items["item_id"]] == pytest.approx(expected)
     assert values["new"] == (8 if objective == "revenue" else 5)
     assert values["bare"] == np.median([values[item] for item in ("p001", "p009", "p017")])

@@ -37,7 +37,7 @@ def sizes(monkeypatch):
     sizes, assign = [], Experiment.assign
     monkeypatch.setattr("purerec.serve.queues._BATCH_SECONDS", 60)
     monkeypatch.setattr(
-        Experiment, "assign", lambda self, queries, time=None: sizes.append(len(queries)) or assign(self, queries, time)
+        Experiment, "assign", lambda self, queries, *rest: sizes.append(len(queries)) or assign(self, queries, *rest)
     )
     return sizes
 

@@ -20,7 +20,11 @@ from purerec.data.items.changes import (
     still_available,
     with_item_changes,
 )
+from purerec.data.items.columns import cell_entries, typed_column
 from purerec.data.items.hidden import Hidden
+from purerec.data.items.options import variant_options
+from purerec.data.items.products import product_ids, product_table
+from purerec.data.items.spellings import NO_ALIASES
 from purerec.data.items.table import Export, Found, ItemTable
 from purerec.data.logs.candidates import pack_candidates, unpack_candidates
 from purerec.data.logs.reader import SlateLog, read_log
@@ -31,7 +35,7 @@ from purerec.data.parse.cells import to_text
 from purerec.data.parse.ids import as_ids, as_listed_ids, id_column
 from purerec.data.parse.numbers import parse_numbers
 from purerec.data.parse.roles import Choices, Roles
-from purerec.data.parse.times import parse_time
+from purerec.data.parse.times import parse_time, parse_times
 from purerec.data.read import read_dataset
 from purerec.data.sorted_ids import SortedIds, ids_at, listed_ids
 from purerec.data.table import Table, read_table
@@ -44,6 +48,7 @@ __all__ = [
     "EVENT_NAMES",
     "ITEM_FIELDS",
     "ITEM_NAMES",
+    "NO_ALIASES",
     "OBJECTIVES",
     "USER_NAMES",
     "Account",
@@ -71,6 +76,7 @@ __all__ = [
     "assignment_line",
     "availability",
     "category_names",
+    "cell_entries",
     "check_destination",
     "has_costs",
     "has_prices",
@@ -83,7 +89,10 @@ __all__ = [
     "pack_candidates",
     "parse_numbers",
     "parse_time",
+    "parse_times",
     "priced_events",
+    "product_ids",
+    "product_table",
     "read_dataset",
     "read_events",
     "read_log",
@@ -95,8 +104,10 @@ __all__ = [
     "still_available",
     "sync_to_disk",
     "to_text",
+    "typed_column",
     "unpack_candidates",
     "upgrade_items",
+    "variant_options",
     "window_opening",
     "with_encoding",
     "with_item_changes",

@@ -25,13 +25,21 @@ def with_export(dataset: Dataset, time: int) -> Dataset:
     A table that says what is in stock or live is the catalogue. Any other is if it lists enough of what sold lately.
     """
     items, listed = dataset.items, dataset.origins["item"].listed
-    roles = {role.partition(" ")[0] for role in dataset.readings["items"].roles}
-    has_stock = bool(_STOCK_ROLES & roles) or bool(items["hidden"].eq(Hidden.OUT_OF_STOCK.value).any())
+    headers = [(role.partition(" ")[0], header) for role, header in dataset.readings["items"].roles.items()]
+    roles = {role for role, _ in headers}
+    has_stock = any(role in _STOCK_ROLES and _is_kept_up(items, role, header) for role, header in headers)
+    has_stock |= bool(items["hidden"].eq(Hidden.OUT_OF_STOCK.value).any())
     needed = _MIN_COVERED if {"name", "price"} & roles else _MIN_COVERED_BY_BARE_TABLE
     is_catalogue = has_stock or bool(_STATUS_ROLES & roles) or _recently_covered(dataset, listed.to_numpy()) >= needed
     if is_catalogue:  # A fee keeps its own reason, so that an allow list can still name it.
         items = items.with_columns(hidden=pl.coalesce("hidden", pl.when(~listed).then(pl.lit(Hidden.UNLISTED.value))))
     return replace(dataset, items=items, export=Export(time, is_catalogue, has_stock))
+
+
+def _is_kept_up(items: pl.DataFrame, role: str, header: str) -> bool:
+    """A shop that keeps no count has blanks or zeros throughout, which must not undo a live sell-out."""
+    cells = items.get_column(header, default=pl.Series(["1"])).drop_nulls()
+    return not (cells.str.contains(r"^0*([.,]0*)?$").all() if role == "stock" else cells.is_empty())
 
 
 def _recently_covered(dataset: Dataset, listed: Flags) -> float:

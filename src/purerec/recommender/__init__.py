@@ -1,5 +1,6 @@
 """The fitted model and its plans."""
 
+from purerec.recommender.catalogue import Catalogue
 from purerec.recommender.experiments import (
     ONE_ARM,
     RECOMMENDED,
@@ -36,13 +37,15 @@ from purerec.recommender.rules import (
     RulesSource,
     SlateRules,
     Where,
+    column_dates,
     describe_where,
+    items_in_stock,
     items_where,
     match_rules,
     read_stock,
 )
 from purerec.recommender.settings import MAX_SLOTS, PlanKeywords, PlanSettings, checked_seed, draw_seed, fingerprint_of
-from purerec.recommender.updates import with_items, with_trends, without_users
+from purerec.recommender.updates import with_catalogue, with_items, with_trends, without_users
 from purerec.recommender.validation import toml_file, with_plain_spaces
 
 __all__ = [
@@ -61,6 +64,7 @@ __all__ = [
     "Batch",
     "Boost",
     "ByModel",
+    "Catalogue",
     "Event",
     "Experiment",
     "Explanation",
@@ -94,11 +98,13 @@ __all__ = [
     "Where",
     "check_model",
     "checked_seed",
+    "column_dates",
     "describe_where",
     "draw_seed",
     "entries",
     "fingerprint_of",
     "fit",
+    "items_in_stock",
     "items_where",
     "load",
     "match_rules",
@@ -108,6 +114,7 @@ __all__ = [
     "read_training_data",
     "served_placements",
     "toml_file",
+    "with_catalogue",
     "with_items",
     "with_plain_spaces",
     "with_trends",

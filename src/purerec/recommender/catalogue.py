@@ -1,31 +1,61 @@
-"""The users and items that a model knows, and the way from their ids to their rows."""
+"""The users and products that a model knows, and the way from any of their ids to their rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 import polars as pl
 
-from purerec.data import ItemTable, SortedIds, ids_at, listed_ids
-from purerec.runtime.arrays import Ints, Ints32
+from purerec.data import (
+    NO_ALIASES,
+    Dataset,
+    Export,
+    Hidden,
+    ItemChanges,
+    ItemTable,
+    SortedIds,
+    product_ids,
+    product_table,
+    typed_column,
+    variant_options,
+    with_item_changes,
+)
+from purerec.recommender.variants import VariantIndex, Variants
+from purerec.response import ItemLists
+from purerec.runtime.arrays import Flags, Ints, Ints32
 from purerec.slates import user_uniforms
 
-__all__ = ["Catalogue", "ids_at", "listed_ids"]
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Catalogue:
-    """The `users` and `items` tables of the fitted `Dataset`, each sorted by id."""
+    """
+    users: those of the fitted `Dataset`, sorted by id.
+    items: a row for each item that the model ranks, sorted by id. An item is a product, with all its variants.
+    variants: None if every row of the items table is one of `items`.
+    aliases, export: as in `table`.
+    """
 
     users: pl.DataFrame
     items: pl.DataFrame
+    variants: Variants | None = None
+    aliases: pl.DataFrame = field(default_factory=lambda: NO_ALIASES)
+    export: Export = field(default_factory=Export)
+
+    @classmethod
+    def of(cls, dataset: Dataset, by_product: Dataset) -> "Catalogue":
+        """`by_product` is `dataset.by_product()`, perhaps with more users."""
+        variants = None
+        if by_product.items is not dataset.items:
+            variants = Variants.of(dataset, _rows_of(product_ids(dataset.item_table), by_product.items))
+            if len(by_product.users) > len(dataset.users):
+                users = SortedIds(dataset.users["user_id"]).rows(by_product.users["user_id"])
+                variants = replace(variants, chosen=variants.chosen.of_users(users))
+        return cls(by_product.users, by_product.items, variants, dataset.aliases, dataset.export)
 
     @cached_property
-    def item_family(self) -> Ints32 | None:
-        """(items,) A number for each family of several items, or -1. None if there is no such family."""
-        family = self.items["family"]
-        codes = family.rank("dense").cast(pl.Int32).zip_with(family.is_duplicated(), pl.Series([-1], dtype=pl.Int32))
-        return codes.fill_null(-1).to_numpy() if (codes >= 0).any() else None
+    def table(self) -> ItemTable:
+        """The shop's own rows, one for each variant. Rules, filters and stock are matched with these."""
+        return ItemTable(self.variants.rows if self.variants else self.items, self.aliases, self.export)
 
     @cached_property
     def item_half(self) -> np.ndarray:
@@ -38,11 +68,109 @@ class Catalogue:
         return self._user_index.rows(ids)
 
     def item_rows(self, ids: pl.Series | list[str]) -> Ints:
-        """Each id's row, in any spelling, or -1."""
-        return self.table.find(ids).rows
+        """The row of `items` for each id of a product or a variant, in any spelling. An unknown id has -1."""
+        return self.items_of(self.table.find(ids).rows)
+
+    def items_of(self, rows: Ints) -> Ints:
+        """From rows of `table` to rows of `items`. -1 stays."""
+        return np.where(rows < 0, rows, self.variants.item[rows]) if self.variants else rows
+
+    def product_ids(self, ids: pl.Series) -> pl.Series:
+        """The id in `items` for each id, so that a product's variants are equal. An unknown id stays as it is."""
+        distinct = ids.drop_nulls().unique()
+        rows = self.item_rows(distinct)
+        return (
+            ids.replace(distinct.filter(rows >= 0), self.item_ids.gather(rows[rows >= 0])) if (rows >= 0).any() else ids
+        )
 
     def listed_item_ids(self, rows: np.ndarray) -> list[str]:
-        return self.table.index.ids(rows)
+        return self.item_index.ids(rows)
+
+    def showable(self, allowed: Flags) -> Flags:
+        """Of the `allowed` rows of `table`, those whose id a slate may have. A product needs an allowed variant."""
+        table = self.table
+        if not self._orders_name_products:
+            return allowed & ~table.is_product_row if self.variants else allowed
+        has_own_row = table.is_product_row[table.product_row]
+        return np.where(has_own_row, table.is_product_row & table.any_variant(allowed), allowed)
+
+    def items_with(self, allowed: Flags) -> Flags:
+        """(items,) Whether each has any of the `allowed` rows of `table` to show."""
+        if not self.variants:
+            return allowed
+        found = np.zeros(len(self.items), np.bool_)
+        found[self.variants.item[self.showable(allowed)]] = True
+        return found
+
+    def column(self, name: str) -> pl.Series:
+        """A column of `table` as callers get it, with numbers as numbers."""
+        if name not in self._typed_columns:
+            self._typed_columns[name] = typed_column(self.table.hidden if name == "hidden" else self.table.rows[name])
+        return self._typed_columns[name]
+
+    def cells(self, ids: pl.Series, names: list[str]) -> pl.DataFrame:
+        """Some columns for each id, blank for an unknown one. A product with no row of its own has those of `items`."""
+        rows, whole = self.table.find(ids)
+        own, merged = pl.Series(rows).replace(-1, None), pl.Series(whole & ~self.table.is_product_row[rows])
+        columns = [self.column(name).gather(own) for name in names]
+        if merged.any():
+            products = self.items[pl.Series(self.items_of(rows)).replace(-1, None)]
+            columns = [_like(products[one.name], one).zip_with(merged, one) for one in columns]
+        return pl.DataFrame(columns)
+
+    def with_changes(self, changes: ItemChanges) -> "Catalogue":
+        """After live changes. No item goes, since the model has learnt it: one that has no variant left is hidden."""
+        before, table = self.table, with_item_changes(self.table, changes)
+        if table is before:
+            return self
+        if not self.variants and not table.has_siblings.any():
+            return replace(self, items=table.rows)
+        was = self.variants or Variants(
+            before.rows,
+            np.arange(len(self.items), dtype=np.int32),
+            np.zeros(len(self.items), np.int32),
+            ItemLists.empty(len(self.users)),
+        )
+        earlier = before.rows.select("item_id", "family", product=self.item_ids.gather(was.item))
+        products = product_ids(table, earlier)
+        items = product_table(table, products)
+        emptied = self.items.join(items, on="item_id", how="anti")
+        emptied = emptied.with_columns(hidden=pl.lit(Hidden.UNLISTED.value), family=pl.lit(None, pl.String))
+        items = pl.concat([items, emptied], how="diagonal").sort("item_id").rechunk()
+        moved, sales = _rows_of(before.ids, table.rows), np.zeros(len(table.rows), np.int32)
+        sales[moved] = was.sales
+        chosen = was.chosen._replace(items=moved[was.chosen.items])
+        return replace(self, items=items, variants=Variants(table.rows, _rows_of(products, items), sales, chosen))
+
+    def with_users(self, kept: Flags) -> "Catalogue":
+        """With only these users."""
+        variants = self.variants and replace(self.variants, chosen=self.variants.chosen.of_users(kept.nonzero()[0]))
+        return replace(self, users=self.users.filter(kept), variants=variants)
+
+    @cached_property
+    def variant_index(self) -> VariantIndex:
+        assert self.variants
+        item, count = self.variants.item, len(self.variants.item)
+        order, options = np.argsort(-self.variants.sales, kind="stable"), variant_options(self.table)
+        codes = options["option"].to_numpy()
+        return VariantIndex(
+            of_item=ItemLists.from_pairs(item[order], order, len(self.items)),
+            options=ItemLists.from_pairs(options["row"].to_numpy(), codes, count),
+            option_count=int(codes.max(initial=-1)) + 1,
+            # Copies, since a stored array is read-only, and the kernel would be compiled for each kind.
+            chosen=ItemLists(*map(np.array, self.variants.chosen)),
+        )
+
+    @cached_property
+    def item_family(self) -> Ints32 | None:
+        """
+        (items,) A number for each family that has several items, or -1. None if there is no such family.
+
+        A fit makes one item of a family. In a model from before that, each variant is an item of its own.
+        """
+        family = self.items["family"]
+        codes = family.rank("dense").cast(pl.Int32).zip_with(family.is_duplicated(), pl.Series([-1], dtype=pl.Int32))
+        return codes.fill_null(-1).to_numpy() if (codes >= 0).any() else None
 
     @cached_property
     def user_ids(self) -> pl.Series:
@@ -53,9 +181,31 @@ class Catalogue:
         return self.items["item_id"]
 
     @cached_property
+    def item_index(self) -> SortedIds:
+        """Of the ids in `items`, exactly as they are spelt."""
+        return SortedIds(self.item_ids) if self.variants else self.table.index
+
+    @cached_property
     def _user_index(self) -> SortedIds:
         return SortedIds(self.user_ids)
 
     @cached_property
-    def table(self) -> ItemTable:
-        return ItemTable(self.items)
+    def _orders_name_products(self) -> bool:
+        """Whether the log knows products by their own ids rather than their variants'. Then so do slates."""
+        if not self.variants:
+            return False
+        table, sales = self.table, self.variants.sales
+        return bool(2 * sales[table.is_product_row].sum() > sales[table.is_product_row[table.product_row]].sum())
+
+    @cached_property
+    def _typed_columns(self) -> dict[str, pl.Series]:
+        return {}
+
+
+def _like(cells: pl.Series, typed: pl.Series) -> pl.Series:
+    return cells.str.to_lowercase() == "true" if typed.dtype == pl.Boolean else cells.cast(typed.dtype)
+
+
+def _rows_of(ids: pl.Series, table: pl.DataFrame) -> Ints32:
+    """The rows of ids that the table has."""
+    return table["item_id"].search_sorted(ids).cast(pl.Int32).to_numpy(writable=True)

@@ -72,8 +72,10 @@ class FittedModel:
 
     @property
     def items(self) -> pl.DataFrame:
-        """The catalogue, with the `value` of one purchase of each item."""
-        return self.catalogue.items.with_columns(value=self.snapshot.item_value)
+        """The items table, with the `value` of one purchase of each row's product."""
+        table = self.catalogue.table
+        items = self.catalogue.items_of(np.arange(len(table.rows)))
+        return table.rows.with_columns(hidden=table.hidden, value=self.snapshot.item_value[items])
 
     @property
     def snapshot(self) -> Snapshot:
@@ -138,7 +140,7 @@ class FittedModel:
         Returns `user_id`, `item_id`, `response` and `value`, in the order given. The last two are null for an
         unknown item.
         """
-        users, items = as_ids(user_ids, self.users["user_id"]), as_ids(item_ids, self.catalogue.items["item_id"])
+        users, items = as_ids(user_ids, self.users["user_id"]), as_ids(item_ids, self.catalogue.table.ids)
         if len(users) != len(items):
             raise InputError(f"There are {len(users)} users and {len(items)} items. Give one of each for every pair.")
         item_rows = self.catalogue.item_rows(items)

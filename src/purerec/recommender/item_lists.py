@@ -16,12 +16,12 @@ from purerec.data import (
     Roles,
     Source,
     as_ids,
+    ids_at,
     net_events,
     read_events,
     read_table,
     rejected_pairs,
 )
-from purerec.recommender.catalogue import ids_at
 from purerec.recommender.fitted import FittedModel, Id
 from purerec.runtime.arrays import Floats, Floats32, Ints
 
@@ -46,14 +46,16 @@ class Listed(NamedTuple):
 
     user: Ints  # the position among those asked for
     item_id: pl.Series
-    item: Ints  # the row in the catalogue, or -1
+    item: Ints  # the row in the catalogue's items, or -1
+    variant: Ints  # the row in its table, or -1 for a whole product too
     time: Floats32  # on the model's clock
     kind: np.ndarray
     probability: Floats | None = None  # another ranker's
 
     def take(self, rows: np.ndarray) -> "Listed":
-        columns = self.user[rows], ids_at(self.item_id, rows), self.item[rows], self.time[rows], self.kind[rows]
-        return Listed(*columns, None if self.probability is None else self.probability[rows])
+        numbers = self.item[rows], self.variant[rows], self.time[rows], self.kind[rows]
+        probability = None if self.probability is None else self.probability[rows]
+        return Listed(self.user[rows], ids_at(self.item_id, rows), *numbers, probability)
 
 
 def names_a_file(model: FittedModel, text: str) -> bool:
@@ -115,17 +117,23 @@ def listed_in_rows(model: FittedModel, lists: Iterable[object]) -> Listed:
     """One list for each user, in their order."""
     rows = [entries(given) for given in lists]
     events = [entry if isinstance(entry, Event) else Event(entry, Kind.PURCHASE) for entry in chain(*rows)]
-    ids = as_ids([event.item_id for event in events], model.catalogue.items["item_id"])
+    ids = as_ids([event.item_id for event in events], model.catalogue.table.ids)
     time = np.zeros(len(events), np.float32)
     if timed := {at: _microseconds(event.time) for at, event in enumerate(events) if event.time}:
         time[list(timed)] = model.clock(np.array(list(timed.values())))
     user = np.arange(len(rows)).repeat([len(row) for row in rows])
-    return Listed(user, ids, model.catalogue.item_rows(ids), time, np.array([event.kind for event in events], np.uint8))
+    return Listed(user, ids, *_rows(model, ids), time, np.array([event.kind for event in events], np.uint8))
 
 
 def entries(given: Any) -> list[Any]:
     alone = isinstance(given, str | bytes | Event) or not isinstance(given, Iterable)
     return [given] if alone else list(given)
+
+
+def _rows(model: FittedModel, ids: pl.Series) -> tuple[Ints, Ints]:
+    """The `item` and `variant` of a `Listed`."""
+    rows, whole = model.catalogue.table.find(ids)
+    return model.catalogue.items_of(rows), np.where(whole, -1, rows) if model.catalogue.variants else rows
 
 
 def _microseconds(time: datetime) -> int:
@@ -147,8 +155,7 @@ def _listed_in_table(model: FittedModel, table: pl.DataFrame, user_ids: pl.Serie
         else np.zeros(len(rows), np.float32)
     )
     probability = rows["probability"].to_numpy() if "probability" in rows.columns else None
-    items = model.catalogue.item_rows(rows["item_id"])
-    return Listed(rows["user"].to_numpy(), rows["item_id"], items, time, kind, probability)
+    return Listed(rows["user"].to_numpy(), rows["item_id"], *_rows(model, rows["item_id"]), time, kind, probability)
 
 
 def sliced(lists: tuple[np.ndarray, ...], start: int, stop: int) -> list[np.ndarray]:

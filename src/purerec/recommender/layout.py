@@ -15,30 +15,35 @@ from purerec.runtime.arrays import Ints
 class SlateLayout:
     """Made by `Plan.layout` or `Experiment.layout`."""
 
-    catalogue: Catalogue
+    catalogues: list[Catalogue]  # An item that the first lacks is looked up in the others.
     columns: list[str]
     slots: int
 
     @classmethod
     def of(cls, catalogues: Iterable[Catalogue], columns: Iterable[str], slots: int) -> "SlateLayout":
-        """An item that the first catalogue lacks is looked up in the others."""
-        first, *others = {id(catalogue): catalogue for catalogue in catalogues}.values()
-        asked = (item_column(first.items, name, "with") for name in columns)
-        names = [name for name in dict.fromkeys(asked) if name != "item_id"]
-        if others and names:
-            tables = [one.items.select(pl.selectors.by_name("item_id", *names, require_all=False)) for one in others]
-            items = pl.concat([first.items.select("item_id", *names), *tables], how="diagonal_relaxed")
-            first = Catalogue(first.users, items.unique("item_id", keep="first").sort("item_id"))
-        return cls(first, names, slots)
+        distinct = list(dict.fromkeys(catalogues))
+        asked = (item_column(distinct[0].table.rows, name, "with") for name in columns)
+        return cls(distinct, [name for name in dict.fromkeys(asked) if name != "item_id"], slots)
 
     def long(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Any table with an `item_id`, and after it the columns. One whose name is taken gets `item_` before it."""
         if not self.columns:
             return rows
-        described = _at(self.catalogue.items.select(self.columns), self.catalogue.item_rows(rows["item_id"]))
+        described = self._described(rows["item_id"])
         described = described.rename({name: f"item_{name}" for name in self.columns if name in rows.columns})
         after = rows.get_column_index("item_id") + 1
         return pl.DataFrame([*rows[:, :after], *described, *rows[:, after:]])
+
+    def _described(self, ids: pl.Series) -> pl.DataFrame:
+        parts: list[pl.DataFrame] = []
+        places = np.full(len(ids), -1)
+        for catalogue in self.catalogues:
+            missing = np.flatnonzero(places < 0)
+            known = missing[catalogue.item_rows(ids.gather(missing)) >= 0]
+            places[known] = sum(len(part) for part in parts) + np.arange(len(known))
+            names = [name for name in self.columns if name in catalogue.table.rows.columns]
+            parts.append(catalogue.cells(ids.gather(known), ["item_id", *names]))
+        return _at(pl.concat(parts, how="diagonal_relaxed").select(self.columns), places)
 
     def wide(self, slates: pl.DataFrame) -> pl.DataFrame:
         """A row for each slate that shows anything: its ids and arm, then `item_id_1`, `name_1`, `item_id_2`..."""

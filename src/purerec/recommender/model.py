@@ -77,7 +77,7 @@ class Model(FittedModel):
             half=half,
             may_assume=influence == "auto",
         )
-        plan = Plan.unpriced(self, settings, rules_now(Rules.load(rules).in_placement(placement), self.items))
+        plan = Plan.unpriced(self, settings, rules_now(Rules.load(rules).in_placement(placement), self.catalogue.table))
         return plan.priced() if priced else plan
 
     def recommend(

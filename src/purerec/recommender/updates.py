@@ -1,6 +1,6 @@
 """Changing a fitted model without a refit: its items, its trends, and who is in it."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 
 from purerec import response
+from purerec.data import ItemChanges
 from purerec.data.logs import erased_among
-from purerec.data.store import ItemFields, with_item_changes
 from purerec.recommender.catalogue import Catalogue
 from purerec.recommender.fitted import FittedModel
 from purerec.recommender.settings import fingerprint_of
@@ -18,26 +18,33 @@ from purerec.runtime.arrays import Floats, Ints
 AnyModel = TypeVar("AnyModel", bound=FittedModel)
 
 
-def with_items(model: AnyModel, changes: Mapping[str, ItemFields]) -> AnyModel:
+def with_items(model: AnyModel, changes: ItemChanges) -> AnyModel:
     """The model with new items, and with other prices, categories or columns: `{"p7": {"price": 4.5}}`.
 
-    A new item starts as one that only the items table listed at the fit.
+    A new product starts as one that only the items table listed at the fit. A new variant has all that its product has.
     """
-    items = with_item_changes(model.catalogue.items, changes)
-    if items.equals(model.catalogue.items):
+    return with_catalogue(model, model.catalogue.with_changes(changes))
+
+
+def with_catalogue(model: AnyModel, catalogue: Catalogue) -> AnyModel:
+    """`catalogue` is the model's own after some changes."""
+    if catalogue is model.catalogue:
         return model
-    old_rows = model.catalogue.item_rows(items["item_id"])
-    old_items = model.catalogue.items
+    items, old_items = catalogue.items, model.catalogue.items
+    change = int(catalogue.table.rows.hash_rows().sum())
+    if items.drop("hidden").equals(old_items.drop("hidden")):
+        return _changed(model, model.snapshot, change, catalogue=catalogue)
+    old_rows = model.catalogue.item_index.rows(items["item_id"])
     names = None if items["name"].equals(old_items["name"]) else response.name_terms(items["name"])
     snapshot = response.with_items(model.snapshot, old_items, items, old_rows, _values(model, items, old_rows), names)
     placements = model.placement_models.with_items(items, old_rows, snapshot, names)
-    catalogue, gaussians = Catalogue(model.users, items), model.gaussians.with_items(old_rows, snapshot)
+    gaussians = model.gaussians.with_items(old_rows, snapshot)
     arrays = {
         name: {key: np.concatenate([array, np.zeros_like(array[:1])])[old_rows] for key, array in own.items()}
         for name, own in model.placement_arrays.items()
     }
     parts = {"catalogue": catalogue, "gaussians": gaussians, "placement_models": placements, "placement_arrays": arrays}
-    return _changed(model, snapshot, changes, **parts)
+    return _changed(model, snapshot, change, **parts)
 
 
 def without_users(model: AnyModel, digests: Collection[str]) -> AnyModel:
@@ -48,7 +55,7 @@ def without_users(model: AnyModel, digests: Collection[str]) -> AnyModel:
         return model
     kept = ~model.users["user_id"].is_in(erased)
     snapshot = response.without_users(model.snapshot, kept.to_numpy())
-    catalogue = Catalogue(model.users.filter(kept), model.catalogue.items)
+    catalogue = model.catalogue.with_users(kept.to_numpy())
     return _changed(model, snapshot, (~kept).arg_true().to_list(), catalogue=catalogue)
 
 
@@ -75,7 +82,9 @@ def _values(model: FittedModel, items: pl.DataFrame, old_rows: Ints) -> Floats:
     if model.objective == "engagement":
         return np.ones(len(items))
     quantity = model.snapshot.prices.quantity if model.snapshot.prices else None
-    old = model.items.select("price", "cost", "value", quantity=1.0 if quantity is None else pl.lit(quantity))
+    old = model.catalogue.items.select(
+        "price", "cost", value=model.snapshot.item_value, quantity=1.0 if quantity is None else pl.lit(quantity)
+    )
     old = old[pl.Series(old_rows).replace(-1, None)].rename(lambda name: f"old_{name}")
     price, cost, old_price, old_cost = map(pl.col, ("price", "cost", "old_price", "old_cost"))
     value, units = pl.col("old_value"), pl.col("old_quantity").fill_null(1)

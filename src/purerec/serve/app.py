@@ -141,6 +141,11 @@ def _add_store_routes(router: APIRouter, service: Service) -> None:
         """Add items, or change their price, category, stock or any other column."""
         return await service.change_items(batch.items)
 
+    @router.delete("/v1/items/{item_id:path}", responses=_REFUSALS)
+    async def delete_item(item_id: Annotated[Text, Path()]) -> ItemsReceipt:
+        """Take a product, or one of its variants, off sale."""
+        return await service.delete_item(item_id)
+
     @router.post("/v1/users/merge", responses=_REFUSALS)
     async def merge(merge: Merge) -> MergeReceipt:
         """Join a visitor to the account that they signed in to."""

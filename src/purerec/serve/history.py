@@ -111,10 +111,13 @@ def distinct(stored: list[UserEvent]) -> list[UserEvent]:
     return [event for event in stored if not (event.is_feedback and next(originals) is not None)]
 
 
-def unwanted(stored: list[UserEvent], now: int) -> list[str]:
-    """The items that were sent back and not bought again, and those that were only just bought."""
-    last = {event.item_id: event for event in stored if event.kind in (Kind.PURCHASE, Kind.RETURN)}
-    return [item_id for item_id, event in last.items() if event.kind == Kind.RETURN or now - event.time <= _JUST_BOUGHT]
+def unwanted(model: FittedModel, stored: list[UserEvent], now: int) -> list[str]:
+    """The products that were sent back and not bought again in any variant, and those that were only just bought."""
+    if not (trades := [event for event in stored if event.kind in (Kind.PURCHASE, Kind.RETURN)]):
+        return []
+    items = model.catalogue.item_rows([event.item_id for event in trades]).tolist()
+    last = {item if item >= 0 else event.item_id: event for item, event in zip(items, trades, strict=True)}
+    return [event.item_id for event in last.values() if event.kind == Kind.RETURN or now - event.time <= _JUST_BOUGHT]
 
 
 def take_context(stored: list[UserEvent], given: list[str] | None, now: int) -> tuple[list[UserEvent], list[str]]:

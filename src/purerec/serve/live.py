@@ -3,16 +3,18 @@
 import logging
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from time import monotonic
 from typing import Any, TypeVar
 
 import polars as pl
 
-from purerec.data import FieldChange, ItemChanges
+from purerec.data import DELETED, FieldChange, ItemChanges, ItemFields
 from purerec.data.ledger import without_echoes
+from purerec.data.parse.roles import header_key
 from purerec.data.store import DAY, ShownSlate, Store, StoreError, UnitArm, microseconds
+from purerec.runtime.errors import InputError
 from purerec.serve.stock import SoldOut
 
 Result = TypeVar("Result")
@@ -21,6 +23,8 @@ _logger = logging.getLogger(__name__)
 
 _SILENT_SECONDS = 5
 _MAX_UNSAVED_SLATES = 20_000  # Any more reach the store from the log.
+MAX_LIVE_COLUMNS = 200
+_ITEM_FIELDS = [header_key(name) for name in ("item_id", "name", "category", "price", "cost", "in_stock", DELETED)]
 _TREND_EVENTS = 200_000
 # Trends are counted again once the events have grown by a tenth, or at all after a long while. Each count also makes
 # new plans, so a busy service leaves a minute between two.
@@ -123,6 +127,16 @@ class Live:
             if parts:
                 self._update(**parts, until=changes.until)
             self.until, self._answered = changes.until, monotonic()
+
+    def check_columns(self, changes: Iterable[ItemFields]) -> None:
+        """Refuse changes that would bring too many columns. Each stays for ever, and slows every later change."""
+        known = {*_ITEM_FIELDS, *map(header_key, {name for fields in self.state.items.values() for name in fields})}
+        wanted = known.union(map(header_key, {name for fields in changes for name in fields}))
+        if (count := len(wanted) - len(_ITEM_FIELDS)) > MAX_LIVE_COLUMNS and wanted != known:
+            raise InputError(
+                f"This would make {count:,} columns that were sent for items, and the service keeps at most "
+                f"{MAX_LIVE_COLUMNS}. Send only those that rules, where and with need."
+            )
 
     def covered_by(self, until: int) -> int:
         """How far work on a `LiveState` with this `until` reaches. Later changes may have left it as it was."""

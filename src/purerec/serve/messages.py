@@ -6,10 +6,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
 
-from purerec.data import ITEM_NAMES, FeedbackEvent, Kind
+from purerec.data import ITEM_NAMES, FeedbackEvent, ItemFields, Kind
 from purerec.data.logs import MAX_AMOUNT
 from purerec.data.parse.roles import header_key
-from purerec.data.store import ItemFields
 from purerec.recommender import MAX_CANDIDATES, PLACEMENTS, Event, PlacementName, Query, SlateRules, Where
 
 MAX_BODY_BYTES = 2**20
@@ -183,7 +182,7 @@ class ItemChange(Body):
     """What is left out or null stays as it is. Any other field is a column that rules and `where` can name."""
 
     model_config = ConfigDict(extra="allow")
-    __pydantic_extra__: dict[Text, LongText | bool | int | float | None]
+    __pydantic_extra__: dict[Text, LongText | bool | int | float | Annotated[list[Id], Field(max_length=100)] | None]
 
     item_id: Id
     name: LongText | None = None
@@ -205,7 +204,9 @@ class ItemChange(Body):
         return self
 
     def changed(self) -> ItemFields:
-        return self.model_dump(exclude={"item_id"}, exclude_none=True)
+        """A list becomes one cell, as an items table writes it."""
+        fields = self.model_dump(exclude={"item_id"}, exclude_none=True)
+        return {name: "|".join(value) if isinstance(value, list) else value for name, value in fields.items()}
 
 
 class ItemBatch(Body):

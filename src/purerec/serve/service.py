@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple, TypeVar
 
 import polars as pl
 
-from purerec.data import as_ids
+from purerec.data import DELETED, as_ids
 from purerec.data.ledger import NOBODY
 from purerec.data.logs import FEEDBACK_FILES, NO_FEEDBACK_ID, feedback_line
 from purerec.data.store import (
@@ -191,12 +191,21 @@ class Service:
         def store() -> None:
             named = list(zip(self._ids("item", [item.item_id for item in items]), changes, strict=True))
             if any(fields.keys() - {"in_stock"} for fields in changes):
+                self.live.check_columns(changes)
                 self.reloader.current.check_items(dict(named))
             self.live.store.change_items(named)
             self.live.catch_up()
 
         await self._write(store)
         return ItemsReceipt(stored=len(items), in_service=await self._in_effect("planned" if needs_plans else "read"))
+
+    async def delete_item(self, item_id: str) -> ItemsReceipt:
+        def store() -> None:
+            self.live.store.change_items([(self._ids("item", [item_id])[0], {DELETED: True})])
+            self.live.catch_up()
+
+        await self._write(store)
+        return ItemsReceipt(stored=1, in_service=await self._in_effect("read"))
 
     async def merge(self, merge: Merge) -> MergeReceipt:
         visitor, account = users = self._ids("user", [merge.from_user_id, merge.into_user_id])
@@ -243,7 +252,7 @@ class Service:
 
     def _ids(self, role: str, ids: list[str]) -> pl.Series:
         catalogue = self.reloader.current.model.catalogue
-        return as_ids(ids, (catalogue.users if role == "user" else catalogue.items)[f"{role}_id"])
+        return as_ids(ids, catalogue.user_ids if role == "user" else catalogue.table.ids)
 
     def _anonymous_among(self, user_ids: pl.Series) -> set[str]:
         return {user_id for user_id in set(user_ids) if is_anonymous(self.reloader.current.model, user_id)}

@@ -27,6 +27,7 @@ from purerec.recommender import (
     Plan,
     Query,
     Remembered,
+    ResolvedQuery,
     SlateRecord,
     Steering,
 )
@@ -126,7 +127,7 @@ class SlateReader:
         lists = deployment.stock_of(deployment.inputs.arms.arm_of(recalled.unit_id), request.key, self._reloader.stock)
         fitted = history.FittedUser.of(model, account, recalled.visitors)
         added = [*fitted.inherited(), *fitted.unfitted(events, self._live.store_id)]
-        unwanted = [*fitted.inherited_returns(), *history.unwanted(events, now())]
+        unwanted = [*fitted.inherited_returns(), *history.unwanted(model, events, now())]
         return query._replace(
             user=[account],
             history=[*added, *cast(list[Event], query.history)] or None,
@@ -195,9 +196,9 @@ class SlateDrawer(SlateReader):
         model = plan.model if plan else request.deployment.model
         query, columns = self.query(request, recalled, model), _columns_asked(model, body.with_)
         earlier = key and (self._unsaved_answer(account, key) or earlier)
-        if earlier and _still_in_stock(earlier, model, query):
-            return earlier.encode()
         resolved = request.plans.experiment.resolve(query._replace(seed=_seed(body.request_id), time=time))
+        if earlier and (plan is None or _still_on_sale(earlier, plan, query, resolved[model])):
+            return earlier.encode()
         return _Prepared(request, account, recalled.unit_id, resolved, model, columns)
 
     def _answers(self, batch: list[_Prepared], time: datetime) -> dict[SlateRequest, bytes | Exception]:
@@ -227,11 +228,12 @@ class SlateDrawer(SlateReader):
         items: list[dict[str, Any]] = [ids | {name: item.get(name) for name in _ITEM_COLUMNS} for item in slate.items]
         item_ids, plan = [item["item_id"] for item in items], request.plans.experiment.plans.get(arm)
         if plan and items and (columns or plan.rules.exposure):
-            item_rows = model.catalogue.item_rows(item_ids)
+            rows = model.catalogue.table.index.rows(item_ids)
+            item_rows = model.catalogue.items_of(rows)
             if steering := self._steering(request.plans, arm):
                 steering.record(plan, item_rows, np.array([item["response"] * item["value"] for item in items]))
             for name, cells in columns.items():
-                for item, row in zip(items, item_rows.tolist(), strict=True):
+                for item, row in zip(items, rows.tolist(), strict=True):
                     item[name] = cells[row]
         skipped = unknown.get("context", 0) + unknown.get("rerank", 0)
         answer = to_json(
@@ -273,15 +275,16 @@ def is_anonymous(model: FittedModel, user_id: str) -> bool:
 
 
 def _columns_asked(model: FittedModel, names: list[str] | None) -> dict[str, pl.Series]:
-    items = model.catalogue.items
+    items = model.catalogue.table.rows
     if absent := [name for name in names or () if name not in items.columns]:
         raise InputError(f"with: the catalogue has no column {absent[0]!r}. It has {', '.join(items.columns)}.")
-    return {name: items[name] for name in names or () if name not in _SLATE_COLUMNS}
+    return {name: model.catalogue.column(name) for name in names or () if name not in _SLATE_COLUMNS}
 
 
-def _still_in_stock(answer: str, model: FittedModel, query: Query) -> bool:
+def _still_on_sale(answer: str, plan: Plan, query: Query, resolved: ResolvedQuery) -> bool:
     item_ids = [item["item_id"] for item in json.loads(answer)["items"]]
-    return query.in_stock is None or bool(query.in_stock(model).allowed[model.catalogue.item_rows(item_ids)].all())
+    filters = dict.fromkeys([*resolved.filters, *([query.in_stock(plan.model)] if query.in_stock else [])])
+    return bool(plan.can_show(item_ids, tuple(filters)).all())
 
 
 def _seed(request_id: str | None) -> int:

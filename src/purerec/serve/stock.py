@@ -3,11 +3,10 @@
 from collections.abc import Collection
 from weakref import WeakKeyDictionary
 
-import numpy as np
 import polars as pl
 
 from purerec.data import ItemChanges, availability, still_available
-from purerec.recommender import FittedModel, Rules, items_where
+from purerec.recommender import FittedModel, Rules, items_in_stock
 from purerec.runtime.arrays import Flags
 
 
@@ -19,7 +18,7 @@ class StockList:
         self._flags = WeakKeyDictionary[FittedModel, Flags]()
 
     def flags(self, model: FittedModel) -> Flags:
-        """(items,) Whether each is in stock. Refuses a list that names none of the model's items."""
+        """Which rows of the catalogue's table are in stock. Refuses a list that names none of the model's items."""
         if model not in self._flags:
             self._flags[model] = self._in_stock(model)
         return self._flags[model]
@@ -28,8 +27,7 @@ class StockList:
         return rules.narrowed(Rules(stock=self.item_ids))
 
     def _in_stock(self, model: FittedModel) -> Flags:
-        items = model.catalogue.items
-        return items_where(items, {"item_id": self.item_ids}, "stock") if self.item_ids else np.zeros(len(items), bool)
+        return items_in_stock(model.catalogue.table, self.item_ids)
 
 
 class SoldOut(StockList):

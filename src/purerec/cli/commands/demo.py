@@ -192,7 +192,7 @@ def _pages(model: "Model") -> list[str]:
     """What a visitor whom the shop does not know sees in a cart and on a product page."""
     from purerec.evaluation import aligned
 
-    items, blocks = model.items.with_columns(buyers=model.snapshot.item_buyers), []
+    items, blocks = model.catalogue.items.with_columns(buyers=model.snapshot.item_buyers), []
     for placement, heading, categories in _PAGES:
         if placement not in model.placements:
             continue

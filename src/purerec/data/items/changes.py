@@ -141,7 +141,8 @@ def _cells_in_force(
 def _any_of(table: ItemTable, found: Found, flags: Flags) -> Flags:
     """For each id, whether its row is flagged, or for a product whether any of its variants is."""
     rows, whole = found
-    return (rows >= 0) & (flags[rows] | (whole & table.any_variant(flags)[rows]))
+    own, of_product = (np.append(one, False)[rows] for one in (flags, table.any_variant(flags)))
+    return own | (whole & of_product)
 
 
 def _latest(table: ItemTable, words: pl.DataFrame) -> pl.DataFrame:
@@ -177,39 +178,36 @@ def _new_rows(
 
 
 def _reaching_variants(table: ItemTable, before: pl.DataFrame, cells: _Cells) -> _Cells:
-    """
-    A product's category is all its variants'. Another change reaches those that had the product's old value, or none.
-    A variant's own later change stands. A status needs to reach only those that had the old one, since what hides a
-    product hides its variants anyway.
-    """
-    signals, reached = signal_columns(table.rows), _Cells()
+    """What changes to products set in their variants' rows. A variant's own later change stands."""
+    reached = _Cells()
     for name in cells.keys() - {"name", "family"}:
         changed = cells[name]
         rows = table.index.rows(list(changed))
-        if not table.is_product_row[rows].any():
-            continue
-        times = np.full(len(before), -1)
-        times[rows] = [change.time for change in changed.values()]
-        of_product = times[table.product_row]
-        follows = (of_product >= 0) & (times < 0) if name in signals else of_product > times
-        if name != "category":
-            follows &= _had_products_value(table, before.get_column(name, default=None), name in signals)
-        variants = follows.nonzero()[0]
-        pairs = zip(table.index.ids(variants), table.index.ids(table.product_row[variants]), strict=True)
-        if len(variants):
+        if table.is_product_row[rows].any():
+            times = np.full(len(before), -1)
+            times[rows] = [change.time for change in changed.values()]
+            old = before.get_column(name, default=pl.repeat(None, len(before), eager=True))
+            variants = np.flatnonzero(
+                (times[table.product_row] > times) & _follows_product(table, name, old, times >= 0)
+            )
+            pairs = zip(table.index.ids(variants), table.index.ids(table.product_row[variants]), strict=True)
             reached[name] = {variant: changed[product] for variant, product in pairs}
-    return reached
+    return {name: changed for name, changed in reached.items() if changed}
 
 
-def _had_products_value(table: ItemTable, old: pl.Series | None, is_signal: bool) -> Flags:
-    """(rows,) A product that had no value of its own had the one that all its variants share."""
-    if old is None:
-        return np.full(len(table.rows), not is_signal)
-    cells = pl.DataFrame({"own": old, "listed": old.gather(table.product_row), "product": table.product})
-    own = pl.col("own")
-    shared = pl.coalesce("listed", pl.when(own.min() == own.max()).then(own.min()).over("product"))
-    follows = own == shared if is_signal else own.is_null() | pl.col("listed").is_null() | (own == shared)
-    return cells.select(follows.fill_null(False)).to_series().to_numpy()
+def _follows_product(table: ItemTable, name: str, old: pl.Series, is_changed: Flags) -> Flags:
+    """(rows,) Whether a variant's cell in this column is its product's, given the column's `old` cells."""
+    if name == "category":
+        return np.ones(len(old), np.bool_)
+    of_product = old.gather(table.product_row)
+    if name not in signal_columns(table.rows):
+        return (old.is_null() | of_product.is_null() | old.eq_missing(of_product)).to_numpy()
+    # What hides a product hides its variants anyway. But an export with no row for a product writes the product's
+    # status in all its variants' rows, and making the product live has to undo that.
+    own = pl.DataFrame({"cell": old.cast(pl.String), "product": table.product})
+    is_shared = own.select((pl.col("cell").min() == pl.col("cell").max()).over("product")).to_series().fill_null(False)
+    is_live = own_reasons(table.rows).gather(table.product_row).is_null()
+    return (is_shared & of_product.is_null() & is_live).to_numpy() & ~is_changed
 
 
 def _with_availability(items: pl.DataFrame, words: pl.DataFrame) -> pl.DataFrame:

@@ -12,8 +12,10 @@ from purerec.data.table import Table
 # The roles whose blanks are never filled from another row, and those that any sibling may fill.
 _OWN = ("item", "variant", "key", "family", "variants", "option", "row_type", "stock")
 _SHARED = ("category", "categories", "name", "status", "archived", "gift_card")
+# What hides a parent hides its variants anyway. A copy in their cells would outlast a live change to the parent.
+_HIDING = ("status", "archived", "in_stock", "out_of_stock")
 _NO_FAMILY = ["0", "#N/A", "nan", "-"]
-_USUAL_SIZE, _LARGEST_SIZE = 12, 100
+_USUAL_SIZE, _MAX_SIZE = 12, 100
 
 
 def names_families(header: str, cells: pl.Series) -> bool:
@@ -24,7 +26,7 @@ def names_families(header: str, cells: pl.Series) -> bool:
     count = groups.n_unique()
     if header.lower().endswith("family") and count < 10 and not groups.str.contains(r"\d").any():
         return False
-    return len(groups) <= count * max(_USUAL_SIZE, min(count, _LARGEST_SIZE))
+    return len(groups) <= count * max(_USUAL_SIZE, min(count, _MAX_SIZE))
 
 
 def family_labels(cells: pl.Series) -> pl.Series:
@@ -48,7 +50,7 @@ def with_families(table: Table) -> Table:
             # A size or a colour that one variant lacks is not its sibling's.
             of_product = role in _SHARED or table.cells[key].filter(later).is_null().all()
             source = head if of_product else parent
-            if role in ("in_stock", "out_of_stock"):  # A parent's word reaches its variants anyway, and may change.
+            if role in _HIDING:
                 source = source.set(parent.is_not_null(), None)
             cells = cells.with_columns(cells[key].fill_null(cells[key].gather(source)))
     return replace(table, cells=_without_stock_of_products(cells, table.keys("stock"), parent).with_columns(parent))

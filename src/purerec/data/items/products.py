@@ -45,7 +45,7 @@ def product_table(table: ItemTable, products: pl.Series) -> pl.DataFrame:
     rows = table.rows.with_columns(hidden=table.hidden) if table.is_product_row.any() else table.rows
     if products.equals(table.ids):
         return rows
-    rows, several = rows.with_columns(item_id=products), products.is_duplicated()
+    rows, several = rows.with_columns(item_id=products), products.is_duplicated().to_numpy()
     # Each product's own row comes first, and takes no part in what its variants say.
     own, variants = rows.filter(several & table.is_product_row), rows.filter(several & ~table.is_product_row)
     hidden, amounts = pl.col("hidden"), ["price", "cost"]

@@ -1,18 +1,22 @@
 """One id under its several spellings: in another letter case, with other leading zeros, or as the item's name."""
 
+import re
+from unicodedata import normalize
+
 import polars as pl
 
+_FLOATED = re.compile(r"^(\d+)\.0$")
 NO_ALIASES = pl.DataFrame(schema={"alias": pl.String, "item_id": pl.String})
 
 
 def folded_id(text: str) -> str:
     """What all spellings of an id have in common."""
-    return text.lower().lstrip("0") or "0"
+    return _FLOATED.sub(r"\1", normalize("NFC", text)).lower().lstrip("0") or "0"
 
 
 def folded_ids(ids: pl.Series) -> pl.Series:
     """`folded_id` for a column."""
-    return ids.str.to_lowercase().str.strip_chars_start("0").replace("", "0")
+    return ids.str.replace(_FLOATED.pattern, "$1").str.to_lowercase().str.strip_chars_start("0").replace("", "0")
 
 
 def find_aliases(listed: pl.DataFrame, key: str, logged: pl.Series) -> pl.DataFrame:

@@ -78,6 +78,13 @@ class ItemTable:
         spelt = self.rows["family"].gather(rows[known]).zip_with(pl.Series(whole[known]), self.ids.gather(rows[known]))
         return ids.replace(others.filter(known), spelt) if known.any() else ids
 
+    def product_ids(self, ids: pl.Series) -> pl.Series:
+        """Each id's family, or else the id in this table's spelling. An unknown id stays as it is."""
+        distinct = ids.drop_nulls().unique()
+        rows = self.find(distinct).rows
+        products = self.rows["family"].fill_null(self.ids).gather(rows[rows >= 0])
+        return ids.replace(distinct.filter(rows >= 0), products) if len(products) else ids
+
     def named(self, found: Found) -> Flags:
         """(rows,) The rows that were found, and all the variants of the products that were."""
         flags, (rows, whole) = np.zeros(len(self.rows), np.bool_), found
@@ -152,7 +159,7 @@ class ItemTable:
         # Two variants that differ by case alone are no more one thing than two products are.
         unclear = (pl.col("product").n_unique() > 1) | (pl.col("row").filter(~pl.col("whole")).n_unique() > 1)
         folded = folded.join(clashes.filter(unclear.over("text")), on="text", how="anti", maintain_order="left")
-        return _Spellings(pl.concat([families, aliases])), _Spellings(folded)
+        return _Spellings(pl.concat([aliases, families])), _Spellings(folded)
 
 
 class _Spellings:

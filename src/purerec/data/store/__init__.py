@@ -1,10 +1,8 @@
 """The live store: what the service is told between fits, in SQLite or PostgreSQL."""
 
-from purerec.data.items.changes import ItemFields
 from purerec.data.logs.folder import STORE_FILE
 from purerec.data.store.database import StoreError
 from purerec.data.store.events import EVENT_SCHEMA, Reach, RecentEvents, StoredEvent, StorePosition, UserEvent
-from purerec.data.store.items import with_item_changes
 from purerec.data.store.location import find_stores, note_store, store_location
 from purerec.data.store.people import MERGE_SCHEMA
 from purerec.data.store.shop import ShopRecord
@@ -22,7 +20,6 @@ __all__ = [
     "SECOND",
     "STORE_FILE",
     "Changes",
-    "ItemFields",
     "Reach",
     "RecentEvents",
     "ShopRecord",
@@ -39,5 +36,4 @@ __all__ = [
     "note_store",
     "now",
     "store_location",
-    "with_item_changes",
 ]

@@ -107,7 +107,7 @@ class Simulator:
         """Each candidate's `propensity`, `value`, `unshown_chance`, `shown_chance`, and `chance` when shown with no
         display effect. Unknown items are never bought."""
         lists = solved.shortlist.lists
-        user_ids, item_ids = solved.batch.user_ids.gather(lists.user), solved.catalogue.item_ids.gather(lists.items)
+        user_ids, item_ids = solved.batch.user_ids.gather(lists.user), solved.item_ids(np.arange(len(lists.items)))
         pairs = self.model.predict(user_ids, item_ids)
         predicted = pairs["response"].fill_null(0.0).to_numpy()
         rows = self.model.catalogue.item_rows(item_ids)

@@ -144,10 +144,20 @@ def estimate(
     ledger, since = ledger_for(log, whole, export, store, metric or "clicks"), first_time(whole, whole.rows)
     # Feedback says best which slate a click was on.
     by_feedback = outcomes is None and metric in (None, "clicks") and len(ledger.feedback) > 0
+    # A product is one thing in all its variants, so buying another size than was shown counts.
+    known = policy.model.catalogue if isinstance(policy, ModelTarget) else ledger.items
+
+    def by_product(rows: pl.DataFrame) -> pl.DataFrame:
+        return rows.with_columns(known.product_ids(rows["item_id"]))
+
+    products = replace(slates, rows=by_product(slates.rows))
     if has_outcomes(ledger, since) and not by_feedback:
         events = OutcomeEvents.in_ledger(ledger, metric or "clicks", since, prefix="outcomes.")
         window = window or (policy.model.horizon if isinstance(policy, ModelTarget) else None) or _DEFAULT_WINDOW
-        timed = Attribution.of(slates, slates.rows, events, time_zone).by_account(ledger.people).checked(slates.name)
+        events = replace(events, events=by_product(events.events))
+        timed = (
+            Attribution.of(products, products.rows, events, time_zone).by_account(ledger.people).checked(slates.name)
+        )
         metric, notes = events.metric, [*events.notes, *timed.notes, *timed.notes_on_open_windows(window)]
         rewards = timed.credited(window).select(pl.all().clip(upper_bound=1) if metric == "clicks" else pl.all())
     elif whole.feedback is None:
@@ -158,7 +168,8 @@ def estimate(
         responses = slate_responses(ledger, metric).select("slate_id", "item_id", "reward")
         rewards = slates.rows.join(responses, on=["slate_id", "item_id"], how="left", maintain_order="left")
         rewards = rewards.select(pl.col("reward").fill_null(0.0))
-    matched = match_target(slates, slates.rows.with_columns(rewards).filter(shown), policy, metric)
+    policy = by_product(policy) if isinstance(policy, pl.DataFrame) else policy
+    matched = match_target(products, products.rows.with_columns(rewards).filter(shown), policy, metric)
     return summarise(matched, metric, clip, [*slates.notes, *notes, *matched.notes, *_notes_on_leaks(slates, policy)])
 
 

@@ -65,10 +65,10 @@ def match_target(log: SlateLog, shown: pl.DataFrame, target: ModelTarget | pl.Da
 
 def _table_policy(target: pl.DataFrame, by_slot: bool) -> pl.DataFrame:
     users = ["user_id"] if "user_id" in target.columns else []
-    if not by_slot:
-        anywhere = pl.col("probability").sum(), pl.col("^predicted$").mean()
-        return target.group_by(*users, "item_id", maintain_order=True).agg(anywhere)
-    if "slot" in target.columns:
+    slots = ["slot"] if by_slot and "slot" in target.columns else []
+    totals = pl.col("probability").sum(), pl.col("^predicted$").mean()
+    target = target.group_by(*users, *slots, "item_id", maintain_order=True).agg(totals)
+    if slots or not by_slot:
         return target
     return target.with_columns(pl.col("probability") / pl.col("probability").sum().over(users or pl.lit(0)))
 
@@ -88,6 +88,7 @@ def _plan_parts(
         if by_slot:
             slots = solved.slot_probabilities().rename({"slot_propensity": "probability"})
             table = slots.join(table.drop("probability"), on=["user_id", "item_id"], maintain_order="left")
+        table = table.with_columns(solved.catalogue.product_ids(table["item_id"]))
         return table.filter(pl.col("probability") > 0).rename({"user_id": "query"}), len(places)
 
     context = pl.col("context") if "context" in shown.columns else pl.lit(None, pl.List(pl.String))

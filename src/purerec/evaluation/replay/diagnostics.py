@@ -70,7 +70,8 @@ def _candidates(plan: Plan, held_out: pl.DataFrame, seed: int) -> tuple[Trials, 
         held_out = held_out.filter(pl.col("kind") == Kind.PURCHASE)
     responded = held_out.filter(pl.col("kind") != Kind.IMPRESSION).select("user_id", "item_id", success=1.0).unique()
     query = ResolvedQuery.of(model, Query(sample(with_history, _MAX_CANDIDATE_USERS, seed), time=model.end))
-    candidates = pl.concat(plan.map_solved(Solved.policies, query)).join(
+    candidates = pl.concat(plan.map_solved(Solved.policies, query))
+    candidates = candidates.with_columns(model.catalogue.product_ids(candidates["item_id"])).join(
         responded, on=["user_id", "item_id"], how="left", maintain_order="left"
     )
     columns = candidates.select(pl.col("user_id").rle_id(), "response", "propensity", pl.col("success").fill_null(0.0))

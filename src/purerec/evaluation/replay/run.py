@@ -75,7 +75,7 @@ def evaluate(
             data = data._replace(dataset=split.train, without_feedback=for_lift)
         model = fit(data, seed=seed, **fitting)
         names = asked or (_replayable(model) if split.keeps_orders else ["home"])
-        return _replay(model, names, k, rules, split, current, seed)
+        return _replay(model, names, k, rules, split.by_product(model.catalogue), current, seed)
 
 
 def _replayable(model: Model) -> list[str]:

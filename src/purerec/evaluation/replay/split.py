@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from purerec.data import Dataset, Kind, net_events, parse_time
 from purerec.evaluation.baselines.ranking import RANDOM_SHARE, Interactions, SlateLimits, SlateQueries
 from purerec.metrics import GroundTruth, entries
-from purerec.recommender import Plan, ResolvedQuery
+from purerec.recommender import Catalogue, Plan, ResolvedQuery
 from purerec.response import Timeline, read_signal
 from purerec.response.placements import Activity
 from purerec.runtime.arrays import Flags, Floats, Ints
@@ -46,6 +46,11 @@ class Split:
         users = dataset.events.filter(_IS_RESPONSE, pl.col("time") >= moment)["user"].unique().sort()
         recent = dataset.events.filter(pl.col("user").is_in(sample(users, MAX_USERS, seed).implode()))
         return cls(train, test, moment, replace(dataset, events=recent))
+
+    def by_product(self, catalogue: Catalogue) -> "Split":
+        """With each product as one item, as the model has it. Any size of a product that was shown is then a hit."""
+        test = self.test.with_columns(catalogue.product_ids(self.test["item_id"]))
+        return replace(self, train=self.train.by_product(), test=test, cases=self.cases.by_product())
 
     def is_held_out(self, activity: Activity, rows: np.ndarray) -> Flags:
         """For some rows of the activity of `cases`."""

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from purerec.data import ASSIGNMENT_FIELDS, ITEM_FIELDS, pack_candidates
-from purerec.recommender.catalogue import listed_ids
+from purerec.data import ASSIGNMENT_FIELDS, ITEM_FIELDS, listed_ids, pack_candidates
 from purerec.recommender.experiments.arms import Arms
 from purerec.recommender.pipeline import Solved
 from purerec.runtime.arrays import Floats, Ints
@@ -216,5 +215,8 @@ def _shown_rows(arm: int, policies: list[ArmPolicy], showable: Showable, drawn: 
         "pooled_propensity": showable.anywhere[pairs],
         "pooled_slot_propensity": showable.in_slot[pairs, drawn.slot - 1],
     }
-    item_ids = [showable.item_id[pair] for pair in pairs.tolist()]
-    return {"user": drawn.user, **own.solved.shown(drawn, item_ids), **pooled}
+    shown = own.solved.shown(drawn, as_list=True)
+    if own.solved.variants:  # The log's candidates name products, except that a shown one has the id that was shown.
+        for pair, item_id in zip(pairs.tolist(), shown["item_id"], strict=True):
+            showable.item_id[pair] = item_id
+    return {"user": drawn.user, **shown, **pooled}

@@ -20,6 +20,7 @@ from purerec.response import ItemLists, RepeatFilter, Scores, Search
 from purerec.runtime.arrays import Floats, Ints
 
 _NOTABLE_MOVE = 0.05  # of propensity
+_STANDS_IN = "stands for its family of sizes or colours"
 _TYPICAL_ITEMS = 200
 _PUSHED_OUT = 0.5  # an item this likely without some rule is explained unasked
 
@@ -29,7 +30,7 @@ def explain_batch(plan: Planner, batch: Batch, asked: Id | Iterable[Id] | None) 
     solved = plan.solve(batch, plan.shortlist(batch))
     without = {rule.label: _propensities(_solved_without(plan, rule, batch)) for rule in plan.rules.active}
     case = _Case(plan, solved, _propensities(solved), without)
-    named = as_ids([] if asked is None else asked, plan.model.catalogue.items["item_id"])
+    named = as_ids([] if asked is None else asked, plan.model.catalogue.table.ids)
     return Explanation(
         user_id=batch.user_ids[0],
         cold=bool(batch.cold[0]),
@@ -70,7 +71,7 @@ class _Case:
         rows = np.lexsort((-solution.utility, -propensity))[: len(self.propensity)]
         items = listed.lists.items[rows].astype(np.int64)
         moves = [[f"{name} {move:+.2f}" for name, move in self._moves(item).items()] for item in items.tolist()]
-        return self._labels(items).with_columns(
+        return self._labels(self.solved.item_ids(rows)).with_columns(
             propensity=propensity[rows],
             response=listed.response[rows],
             **self._drivers(items),
@@ -98,16 +99,20 @@ class _Case:
         catalogue = self.plan.model.catalogue
         pushed = [item for others in self.without.values() for item, chance in others.items() if chance >= _PUSHED_OUT]
         ids = pl.concat([named.alias("item_id"), catalogue.items["item_id"].gather(pushed)]).unique(maintain_order=True)
-        rows = catalogue.item_rows(ids)
-        hidden = np.array([row not in self.propensity for row in rows.tolist()], np.bool_)
-        reasons = pl.DataFrame(
-            {
-                "item_id": ids.filter(hidden),
-                "reason": pl.Series(map(self._reason, rows[hidden].tolist()), dtype=pl.String),
-            }
-        )
-        labelled = reasons.join(self._labels(rows[rows >= 0]), on="item_id", how="left", maintain_order="left")
-        return labelled.select("item_id", "name", "category", "reason")
+        reasons = pl.Series("reason", map(self._absence, *catalogue.table.find(ids)), pl.String)
+        return self._labels(ids).with_columns(reasons).drop_nulls("reason")
+
+    def _absence(self, row: int, whole: bool) -> str | None:
+        """Why a product, or the variant in a row of the catalogue's table, cannot be shown. None if it can."""
+        catalogue, variants = self.plan.model.catalogue, self.plan.scope.variants
+        item = int(catalogue.items_of(np.array([row]))[0])
+        if item not in self.propensity:
+            return self._reason(item)
+        (shown,) = self.solved.table_rows(np.flatnonzero(self.solved.shortlist.lists.items == item))
+        if whole or shown == row or not variants:
+            return None
+        hidden = None if variants.allowed[row] else catalogue.table.hidden[int(row)]
+        return f"{f'hidden as {hidden}; ' if hidden else ''}{catalogue.table.ids[int(shown)]} {_STANDS_IN}"
 
     def _reason(self, item: int) -> str:
         model, batch = self.plan.model, self.solved.batch
@@ -124,6 +129,8 @@ class _Case:
             return "the user sent it back, or rated it low"
         if item in batch.excluded.items or (batch.given and item not in batch.given.items):
             return "excluded in this call"
+        if self.plan.scope.variants and not self.plan.scope.variants.on_sale(batch.filters).items[item]:
+            return "excluded in this call"
         if item in self.plan.excluded(batch).items:
             return "held back by max_shows or not_bought_within_days"
         if self.plan.placement.beside_context:
@@ -136,7 +143,7 @@ class _Case:
             return "the user has had it, and repeats are excluded"
         relatives = listed[family[listed] == family[item]] if family is not None and family[item] >= 0 else listed[:0]
         if len(relatives) and item not in relatives:
-            return f"{model.catalogue.items['item_id'][int(relatives[0])]} stands for its family of sizes or colours"
+            return f"{model.catalogue.items['item_id'][int(relatives[0])]} {_STANDS_IN}"
         if (copies := self.plan.scope.config.near_copies) and copies.group[item] >= 0 and item not in listed:
             alike = model.catalogue.items["item_id"][listed[copies.group[listed] == copies.group[item]]]
             if len(alike) >= copies.most:
@@ -185,5 +192,5 @@ class _Case:
             self.solved.batch, Search(self.plan.model.no_pools, int(repeat_filter), wanted, ItemLists.empty(1))
         )
 
-    def _labels(self, items: Ints) -> pl.DataFrame:
-        return self.plan.model.catalogue.items.select("item_id", "name", "category")[items]
+    def _labels(self, ids: pl.Series) -> pl.DataFrame:
+        return ids.to_frame("item_id").hstack(self.plan.model.catalogue.cells(ids, ["name", "category"]))

@@ -29,6 +29,7 @@ _DISPLAY_USERS = 500
 @dataclass(frozen=True)
 class Assembly:
     timeline: Timeline
+    catalogue: Catalogue
     objective: Objective
     repeats: bool | None  # None leaves it to what the log shows in each placement
     cautious: bool  # whether long shots' values may count less
@@ -83,7 +84,7 @@ class Assembly:
             end=self.timeline.end,
             horizon=self.timeline.horizon,
             closures=self.timeline.clock.closures if self.timeline.clock else np.empty((0, 3)),
-            catalogue=Catalogue(self.timeline.dataset.users, self.timeline.dataset.items),
+            catalogue=self.catalogue,
             responder=responder,
             gaussians=self.covariances.added_to(gaussians) if self.covariances else gaussians,
             display=Display(0, 0),

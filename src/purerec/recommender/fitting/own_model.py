@@ -34,7 +34,7 @@ class OwnModel:
 
 def read_content_vectors(dataset: Dataset, source: VectorSource) -> Floats32:
     """Item vectors that come without user vectors. An item that they leave out has zeros."""
-    given = read_vectors(source, (*ITEM_NAMES["item"], "id"), "item_embeddings")
+    given = _by_product(read_vectors(source, (*ITEM_NAMES["item"], "id"), "item_embeddings"), dataset)
     return _aligned(
         replace(given, values=given.values.reshape(len(given.values), -1)),
         _rows(given, dataset.items["item_id"], "items"),
@@ -52,7 +52,7 @@ def read_own_model(
     if user_source is None or item_source is None:
         raise InputError("Give user_embeddings and item_embeddings together: affinity is their inner product.")
     users = read_vectors(user_source, (*USER_NAMES["user"], "id"), "user_embeddings")
-    items = read_vectors(item_source, (*ITEM_NAMES["item"], "id"), "item_embeddings")
+    items = _by_product(read_vectors(item_source, (*ITEM_NAMES["item"], "id"), "item_embeddings"), dataset)
     if users.values.ndim != 2 or users.values.shape[1:] != items.values.shape[1:]:
         raise InputError(
             f"{users.name} has shape {users.values.shape} and {items.name} {items.values.shape}. "
@@ -86,6 +86,7 @@ def _read_covariances(dataset: Dataset, source: VectorSource, dimensions: int) -
         return OwnCovariances(
             _as_matrices(replace(given, values=given.values[None]), dimensions), np.zeros(len(dataset.items), np.int32)
         )
+    given = _by_product(given, dataset)
     matrices, keys = _as_matrices(given, dimensions), dataset.items["item_id"]
     if given.ids is not None:
         matches = {name: given.ids.is_in(dataset.items[name].implode()).sum() for name in ("item_id", "category")}
@@ -95,6 +96,20 @@ def _read_covariances(dataset: Dataset, source: VectorSource, dimensions: int) -
             )
         keys = dataset.items[max(matches, key=matches.__getitem__)]
     return OwnCovariances(matrices, _rows(given, keys, "items or categories"))
+
+
+def _by_product(given: Vectors, dataset: Dataset) -> Vectors:
+    """Under the dataset's own ids. A product takes the mean of its variants' values."""
+    if given.ids is None and dataset.aliases.is_empty():
+        return given
+    ids = pl.int_range(len(given.values), eager=True).cast(pl.String) if given.ids is None else given.ids
+    own = dataset.item_table.own_ids(ids)
+    if own.equals(ids):
+        return given
+    products = own.unique().sort()
+    rows, sums = products.search_sorted(own).to_numpy(), np.zeros((len(products), *given.values.shape[1:]), np.float32)
+    np.add.at(sums, rows, given.values)
+    return Vectors(given.name, products, (sums.T / np.bincount(rows)).T.astype(np.float32, order="C"))
 
 
 def _as_matrices(given: Vectors, dimensions: int) -> Floats32:

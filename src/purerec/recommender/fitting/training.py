@@ -21,6 +21,7 @@ from purerec.data import (
     with_encoding,
 )
 from purerec.data.ledger import Gathered, gather
+from purerec.recommender.catalogue import Catalogue
 from purerec.recommender.fitted import Objective
 from purerec.recommender.fitting.assembly import Assembly
 from purerec.recommender.fitting.checks import check_refit
@@ -120,7 +121,7 @@ def fit(
             data = gather(
                 read_training_data(data, items, users, columns, time_format, log is not None or bool(store)), log, store
             )
-        dataset, earlier = _with_responses(data.dataset), _of_same_shop(previous, data.dataset)
+        dataset, earlier = _with_responses(data.dataset).by_product(), _of_same_shop(previous, data.dataset)
         objective = objective or ("revenue" if has_prices(dataset) else "engagement")
         own = read_own_model(dataset, user_embeddings, item_embeddings, covariances)
         content = None if own or item_embeddings is None else read_content_vectors(dataset, item_embeddings)
@@ -136,6 +137,7 @@ def fit(
         own_covariances = own.covariances if own else None
         assembly = Assembly(
             timeline=timeline,
+            catalogue=Catalogue.of(data.dataset, timeline.dataset),
             objective=objective,
             repeats=_REPEATS[repeats],
             cautious=long_shots == "auto" and objective != "engagement",
@@ -204,7 +206,7 @@ def _measured(
     if (log := data.log) is None:
         return Measured(earlier, [])
     with step("Measuring lift"):
-        outcomes = data.without_feedback
+        outcomes = data.without_feedback.by_product()
         counted, values = response_definitions(signal), item_values(outcomes, objective)
         shop = Shop(outcomes, timeline.end, timeline.horizon, counted, values, data.merges)
         measured = measure_lift(log, shop, earlier, seed)

@@ -17,7 +17,7 @@ from purerec.recommender.pipeline.scope import Scope
 from purerec.recommender.pipeline.shortlist import Shortlist, shortlist
 from purerec.recommender.pipeline.solved import Solved
 from purerec.recommender.placements import Placement, placement_in
-from purerec.recommender.queries import Batch, GivenCandidates, Query, QueryKeywords, ResolvedQuery, Users
+from purerec.recommender.queries import Batch, GivenCandidates, ItemFilter, Query, QueryKeywords, ResolvedQuery, Users
 from purerec.recommender.rules import Rules
 from purerec.recommender.settings import PlanSettings, fingerprint_of
 from purerec.response import ItemLists, RepeatFilter, Scores, Search
@@ -101,6 +101,8 @@ class Planner:
 
     def _score_given(self, batch: Batch, given: GivenCandidates) -> Scores:
         given = given.where(self.scope.eligible[given.items])
+        if self.scope.variants:
+            given = self.scope.variants.among(given, batch.filters)
         if np.isnan(given.probabilities).all():
             return self.candidates(batch, given.lists)
         search = Search(self.model.no_pools, int(self.repeat_filter), given.lists, self.excluded(batch))
@@ -121,6 +123,7 @@ class Planner:
             fingerprint=self.fingerprint,
             lift=self.lift,
             log_slot=self.scope.config.log_slot,
+            variants=self.scope.variants,
         )
 
     def problems(self, batch: Batch, listed: Shortlist) -> ProblemBatch:
@@ -161,10 +164,24 @@ class Planner:
 
     def excluded(self, batch: Batch) -> ItemLists:
         """The query's own exclusions, and those of the rules that look back."""
+        excluded = batch.excluded
+        if self.scope.variants and batch.filters and batch.given is None:
+            left_out = self.scope.variants.on_sale(batch.filters).left_out
+            excluded = excluded.joined(ItemLists.for_all(left_out, len(batch.rows))) if len(left_out) else excluded
         if not self.rules.days_remembered:
-            return batch.excluded
+            return excluded
         memory = batch.memory or Memory(now())
-        return batch.excluded.joined(memory.held_back(self.rules, self.model, batch.states))
+        return excluded.joined(memory.held_back(self.rules, self.model, batch.states))
+
+    def can_show(self, item_ids: list[str], filters: tuple[ItemFilter, ...] = ()) -> Flags:
+        """Whether the rules and these filters leave each product, or each very variant, on sale."""
+        rows, whole = self.model.catalogue.table.find(item_ids)
+        items = self.model.catalogue.items_of(rows)
+        allowed = (rows >= 0) & self.scope.eligible[items]
+        if self.scope.variants is None:
+            return np.all([allowed, *(one.allowed[items] for one in filters)], axis=0)
+        on_sale = self.scope.variants.on_sale(filters)
+        return allowed & on_sale.items[items] & (whole | on_sale.rules.allowed[rows])
 
     def scores(self, batch: Batch, search: Search) -> Scores:
         return self.placement.score(batch, search, self.settings.k)

@@ -7,6 +7,7 @@ from functools import reduce
 import numpy as np
 
 from purerec.recommender.lift import LiftPredictor
+from purerec.recommender.pipeline.products import VariantScope, by_product
 from purerec.recommender.pipeline.shortlist import ShortlistConfig
 from purerec.recommender.placements import Placement
 from purerec.recommender.rules import GroupCap, RuleId, Rules, match_rules
@@ -31,13 +32,14 @@ class Scope:
     exposure_sets: Flags  # (exposure rules, items)
     pools: Pools
     config: ShortlistConfig
+    variants: VariantScope | None
 
     @classmethod
     def of(cls, placement: Placement, rules: Rules, settings: PlanSettings) -> "Scope":
         model = placement.model
         snapshot, family, k = model.snapshot, model.catalogue.item_family, settings.k
         lift = model.lift_to_maximise(settings.placement, settings.may_assume) if settings.lift else None
-        matched = match_rules(rules, model.catalogue.items)
+        matched, variants = by_product(match_rules(rules, model.catalogue.table), rules, model.catalogue)
         eligible, values = matched.eligible & snapshot.item_known, snapshot.item_value
         cap = rules.max_per_category if rules.max_per_category and rules.max_per_category < k else 0
         by_category = [GroupCap(f"max_per_category = {cap}", snapshot.item_category, cap)] if cap else []
@@ -61,7 +63,7 @@ class Scope:
         if isinstance(lift, LiftPredictor) and np.ptp(lifts := lift.of_new_items) > _NOTABLE_SPREAD * lifts.max() > 0:
             # The other pools favour what sells, and would miss a category or a price at which display does more.
             pools.append(CandidatePool(value_weights(values * lifts, eligible), max(k, _LIFT_QUOTA), cap))
-        # One product's sizes, or one brand, could fill a pool. So each has a twin that takes a few of each in turn.
+        # One family, or one brand, could fill a pool. So each has a twin that takes a few of each in turn.
         few = [] if family is None else [(family, 1)]
         few += [(one.group, 2 * one.most) for one in matched.caps if one.most < k]
         pools += [_few_of_each(pool, *each, snapshot, cap) for pool in (pools[0], *pools[2:]) for each in few]
@@ -84,11 +86,13 @@ class Scope:
             boost=boost,
             pinned=matched.pinned,
         )
-        return cls(eligible, matched.barred_by, matched.exposure_sets, build_pools(snapshot, pools, breadth), config)
+        return cls(
+            eligible, matched.barred_by, matched.exposure_sets, build_pools(snapshot, pools, breadth), config, variants
+        )
 
 
 def _near_copies(placement: Placement, rules: Rules, k: int) -> GroupCap | None:
-    """Where no column names families, names stand in for it. Beside a context, like things are what is asked for."""
+    """The cap on items with almost the same name. Beside a context there is none, as like things are asked for."""
     content, most = (
         placement.model.placement_models.content,
         max(round(_COPIES_SHARE * k), _MIN_COPIES, rules.family_cap),

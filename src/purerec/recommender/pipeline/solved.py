@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from purerec.data import ids_at
 from purerec.policy.batch import BatchSolution, ProblemBatch
-from purerec.recommender.catalogue import Catalogue, ids_at
+from purerec.recommender.catalogue import Catalogue
 from purerec.recommender.lift import LiftPredictor
+from purerec.recommender.pipeline.products import VariantScope
 from purerec.recommender.pipeline.shortlist import Shortlist, pairs_of
 from purerec.recommender.queries import Batch
 from purerec.runtime.arrays import Floats, Ints
@@ -26,6 +28,7 @@ class Solved:
     fingerprint: str  # the plan's
     lift: LiftPredictor | None
     log_slot: float  # the mean over a slate
+    variants: VariantScope | None = None
 
     @property
     def worth(self) -> Floats:
@@ -52,12 +55,14 @@ class Solved:
         columns = {"slate_id": slates, "user_id": ids_at(self.batch.user_ids, drawn.user), **self.shown(drawn)}
         return pl.DataFrame(columns if self.lift else columns | {"lift": self.lifts(drawn.row, 0.0)})
 
-    def shown(self, drawn: Draw, item_ids: list[str] | None = None) -> dict[str, np.ndarray | pl.Series | list[str]]:
-        """The slate columns after the two ids, with `lift` only once it is measured. `item_ids` spares a look-up."""
+    def shown(self, drawn: Draw, as_list: bool = False) -> dict[str, np.ndarray | pl.Series | list[str]]:
+        """The slate columns after the two ids, with `lift` only once it is measured. A list of ids is the cheaper."""
         lift = {"lift": self.lifts(drawn.row, np.log(drawn.slot))} if self.lift else {}
         return {
             "slot": drawn.slot,
-            "item_id": item_ids or self._item_ids(drawn.row),
+            "item_id": self.catalogue.table.index.ids(self.table_rows(drawn.row))
+            if as_list
+            else self.item_ids(drawn.row),
             "propensity": drawn.propensity,
             "slot_propensity": drawn.slot_propensity,
             **self._predictions(drawn.row),
@@ -71,7 +76,7 @@ class Solved:
         return pl.DataFrame(
             {
                 "user_id": self.batch.user_ids.gather(user[rows]),
-                "item_id": self._item_ids(rows),
+                "item_id": self.item_ids(rows),
                 "probability": self.solution.policy[rows],
                 "propensity": self.chances().propensity[rows],
                 **self._predictions(rows),
@@ -88,7 +93,7 @@ class Solved:
         return pl.DataFrame(
             {
                 "user_id": self.batch.user_ids.gather(self.shortlist.lists.user[rows]),
-                "item_id": self._item_ids(rows),
+                "item_id": self.item_ids(rows),
                 "slot": slots + 1,
                 "slot_propensity": table[rows, slots],
             }
@@ -111,8 +116,15 @@ class Solved:
         )
         return float(weights @ self.lift.predict(pairs)), self.lift.slopes(pairs, weights)
 
-    def _item_ids(self, rows: Ints) -> pl.Series:
-        return ids_at(self.catalogue.item_ids, self.shortlist.lists.items[rows])
+    def table_rows(self, rows: Ints) -> np.ndarray:
+        """For some candidates, the row of the catalogue's table that each one's user would be shown."""
+        offsets, items = self.shortlist.lists
+        if self.variants is None:
+            return items[rows]
+        return self.variants.pick(self.batch, offsets[1:].searchsorted(rows, "right"), items[rows])
+
+    def item_ids(self, rows: Ints) -> pl.Series:
+        return ids_at(self.catalogue.table.ids, self.table_rows(rows))
 
     def _predictions(self, rows: Ints) -> dict[str, Floats]:
         return {"response": self.shortlist.response[rows], "value": self.shortlist.value[rows]}

@@ -7,7 +7,8 @@ import polars as pl
 
 from purerec.recommender.memory import Memory
 from purerec.recommender.queries.candidates import GivenCandidates
-from purerec.response import ItemLists, UserStates
+from purerec.recommender.queries.filters import ItemFilter
+from purerec.response import Histories, ItemLists, UserStates
 from purerec.runtime.arrays import Flags
 
 
@@ -20,6 +21,9 @@ class Batch(NamedTuple):
     given: GivenCandidates | None = None
     memory: Memory | None = None
     request_digests: list[str] | None = None  # what was asked for each user, which goes into their slate's id
+    # These two are empty unless the catalogue has variants.
+    filters: tuple[ItemFilter, ...] = ()  # `excluded` has the items that each of them leaves out
+    variants: Histories | None = None  # the rows of its table that the history and the context name
 
     @property
     def cold(self) -> Flags:

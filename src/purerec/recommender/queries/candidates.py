@@ -14,20 +14,23 @@ MAX_CANDIDATES = 10_000  # for one user
 
 
 class GivenCandidates(NamedTuple):
-    """User u's are rows `offsets[u]:offsets[u + 1]`, by rising item. A single list is for every user."""
+    """User u's are rows `offsets[u]:offsets[u + 1]`, by item and then likeliest first. One list is for every user."""
 
     offsets: Ints
     items: Ints32
     probabilities: Floats  # NaN where the model is to give its own
+    variants: Ints32  # rows of the catalogue's table, or -1 for a whole product
 
     @classmethod
     def of(cls, listed: Listed, users: int) -> "GivenCandidates":
         """Unknown items are left out, and an item that is listed twice counts once."""
         known = np.flatnonzero(listed.item >= 0)
-        pairs, first = np.unique(listed.user[known].astype(np.int64) << 32 | listed.item[known], return_index=True)
-        probabilities = np.full(len(pairs), np.nan) if listed.probability is None else listed.probability[known[first]]
-        offsets = (pairs >> 32).searchsorted(np.arange(users + 1))
-        return cls(offsets, (pairs & 0xFFFFFFFF).astype(np.int32), probabilities)
+        rows = known[np.unique(_pairs(listed)[known], return_index=True)[1]]
+        probabilities = np.full(len(rows), np.nan) if listed.probability is None else listed.probability[rows]
+        order = np.lexsort((-probabilities, listed.item[rows], listed.user[rows]))
+        rows = rows[order]
+        items, variants = (column[rows].astype(np.int32) for column in (listed.item, listed.variant))
+        return cls(listed.user[rows].searchsorted(np.arange(users + 1)), items, probabilities[order], variants)
 
     @property
     def lists(self) -> ItemLists:
@@ -36,11 +39,13 @@ class GivenCandidates(NamedTuple):
     def of_users(self, start: int, count: int) -> "GivenCandidates":
         if len(self.offsets) != 2:
             return GivenCandidates(*sliced(self, start, start + count))
-        return GivenCandidates(*ItemLists.for_all(self.items, count), np.tile(self.probabilities, count))
+        probabilities, variants = np.tile(self.probabilities, count), np.tile(self.variants, count)
+        return GivenCandidates(*ItemLists.for_all(self.items, count), probabilities, variants)
 
     def where(self, kept: Flags) -> "GivenCandidates":
         (rows,) = kept.nonzero()
-        return GivenCandidates(rows.searchsorted(self.offsets), self.items[rows], self.probabilities[rows])
+        offsets = rows.searchsorted(self.offsets)
+        return GivenCandidates(offsets, self.items[rows], self.probabilities[rows], self.variants[rows])
 
     def probabilities_of(self, found: ItemLists) -> Floats:
         pairs = self.lists.user << 32 | self.items
@@ -62,7 +67,7 @@ def check_candidates(listed: Listed) -> None:
         raise InputError(f"Give at most {MAX_CANDIDATES:,} items for a user, not {longest:,}. Pass the best ones.")
     if (chances := listed.probability) is None:
         return
-    pairs = np.unique_all(listed.user.astype(np.int64) << 32 | listed.item & 0xFFFFFFFF)
+    pairs = np.unique_all(_pairs(listed))
     faults = {
         "have a probability outside 0 to 1. Calibrate the ranker's scores first": ~((chances >= 0) & (chances <= 1)),
         "are listed more than once": (pairs.counts[pairs.inverse_indices] > 1) & (listed.item >= 0),
@@ -71,3 +76,8 @@ def check_candidates(listed: Listed) -> None:
         if flags.any():
             named = listed.item_id.filter(flags).unique(maintain_order=True)
             raise InputError(f"{len(named)} of the items ({', '.join(map(repr, named[:5]))}) {fault}.")
+
+
+def _pairs(listed: Listed) -> Ints:
+    """A number for each user and each variant or whole product."""
+    return listed.user.astype(np.int64) << 32 | np.where(listed.variant < 0, ~listed.item, listed.variant) & 0xFFFFFFFF

@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from cachetools import LRUCache
 
+from purerec.recommender.catalogue import Catalogue
 from purerec.recommender.fitted import FittedModel
 from purerec.recommender.rules import Where, checked_where, items_where
 from purerec.runtime.arrays import Flags, Ints32
@@ -24,7 +25,12 @@ _ALWAYS_LISTED, _ITEMS_PER_CANDIDATE = 1000, 20
 class ItemFilter:
     """The items that a query may show. Queries that share one object can share a batch."""
 
-    allowed: Flags
+    allowed: Flags  # (items,)
+    variants: Flags  # the same for the rows of the catalogue's table
+
+    @classmethod
+    def of(cls, catalogue: Catalogue, variants: Flags) -> "ItemFilter":
+        return cls(catalogue.items_with(variants), variants)
 
     @cached_property
     def left_out(self) -> Ints32:
@@ -32,31 +38,33 @@ class ItemFilter:
 
     @cached_property
     def digest(self) -> str:
-        return hashlib.sha256(self.left_out.data).hexdigest()
+        """Empty if it leaves nothing out."""
+        rows = np.flatnonzero(~self.variants).astype(np.int32)
+        return hashlib.sha256(rows.data).hexdigest() if len(rows) else ""
 
 
 _filters = WeakKeyDictionary[FittedModel, LRUCache[str, ItemFilter]]()
 _lock = threading.Lock()
 
 
-def split_where(model: FittedModel, where: Where) -> tuple[list[str] | None, ItemFilter | None]:
-    """The ids that `where` lists, if they are few enough to be the candidates, and a filter for the rest of it."""
+def split_where(model: FittedModel, where: Where, as_candidates: bool) -> tuple[list[str] | None, ItemFilter | None]:
+    """The ids that `where` lists, if they may be the candidates and are few enough, and a filter for the rest of it."""
     conditions, ids = checked_where(where), None
     limit = max(_ALWAYS_LISTED, len(model.catalogue.items) // _ITEMS_PER_CANDIDATE)
-    if isinstance(listed := conditions.get("item_id"), tuple) and len(listed) <= limit:
+    if as_candidates and isinstance(listed := conditions.get("item_id"), tuple) and len(listed) <= limit:
         ids = list(listed)
         del conditions["item_id"]
     return ids, _cached_filter(model, conditions) if conditions else None
 
 
 def _cached_filter(model: FittedModel, where: Where) -> ItemFilter:
-    key, items = json.dumps(where, sort_keys=True), model.catalogue.items
+    key, table = json.dumps(where, sort_keys=True), model.catalogue.table
     with _lock:
         if model not in _filters:
-            _filters[model] = LRUCache(min(_CACHE_BYTES // (_BYTES_PER_ITEM * len(items)) + 1, _MAX_CACHED))
+            _filters[model] = LRUCache(min(_CACHE_BYTES // (_BYTES_PER_ITEM * len(table.rows)) + 1, _MAX_CACHED))
         found = _filters[model].get(key)
     if found is None:
-        found = ItemFilter(items_where(items, where))
+        found = ItemFilter.of(model.catalogue, items_where(table, where))
         with _lock:
             _filters[model][key] = found
     return found

@@ -54,6 +54,7 @@ class ResolvedQuery:
     history: Histories | None = None
     context: ItemLists | None = None  # an unknown item is -1
     context_ids: list[str] = field(default_factory=list)  # as given, for the log
+    variants: Histories | None = None  # as in `Batch`
     given: GivenCandidates | None = None
     excluded: ItemLists | None = None
     filters: tuple[ItemFilter, ...] = ()  # for every user
@@ -68,11 +69,15 @@ class ResolvedQuery:
         items = read_pairs(query.items, "candidates", scored=True) if is_table(model, query.items) else query.items
         user_ids, rows = _users(model, query, next((one for one in (context, history, items) if one is not None), None))
         lists = _Lists(model, user_ids, {})
-        ids, matching = split_where(model, query.where) if query.where else (None, None)
+        has_variants = model.catalogue.variants is not None
+        ids, matching = (
+            (None, None) if not query.where else split_where(model, query.where, items is None or not has_variants)
+        )
         filters = tuple(filter(None, (matching, query.in_stock and query.in_stock(model))))
         given = lists.candidates(items, query.probabilities, ids)
         if given and filters:  # They then cost the candidates, and not the catalogue.
-            given, filters = given.where(np.all([one.allowed[given.items] for one in filters], axis=0)), ()
+            given = given.where(np.all([one.allowed[given.items] for one in filters], axis=0))
+            filters = filters if has_variants else ()
         excluded = None if query.exclude is None else lists.excluded(query.exclude)
         events, excluded = (None, excluded) if history is None else lists.history(history, excluded)
         contexts, context_ids = (None, []) if context is None else lists.context(listed_for(model, context, user_ids))
@@ -87,6 +92,7 @@ class ResolvedQuery:
             history=events,
             context=contexts,
             context_ids=context_ids,
+            variants=lists.variants() if has_variants else None,
             given=given,
             excluded=excluded,
             filters=filters,
@@ -122,6 +128,7 @@ class ResolvedQuery:
             history=_stacked([query.history for query in queries]),
             context=_stacked([query.context for query in queries]),
             context_ids=[item_id for query in queries for item_id in query.context_ids],
+            variants=_stacked([query.variants for query in queries]),
             given=_stacked([query.given for query in queries]),
             excluded=_stacked([query.excluded for query in queries]),
             seed=[query.seed for query in queries if isinstance(query.seed, int)],
@@ -134,7 +141,7 @@ class ResolvedQuery:
     @property
     def batch_users(self) -> int:
         candidates = int(self.given.lists.lengths.max(initial=0)) if self.given else 0
-        filtered = sum(len(one.left_out) for one in self.filters)
+        filtered = sum(len(one.left_out) for one in self.filters) if self.given is None else 0
         fitting = min(_MAX_BATCH_CANDIDATES // (candidates + 1), _MAX_BATCH_FILTERED // (filtered + 1))
         return min(max(fitting, 1), BATCH_USERS)
 
@@ -157,15 +164,16 @@ class ResolvedQuery:
         memory = self.memory.of_users(start, stop)
         past = ItemLists(*memory.events[:2]) if memory.events and not memory.is_whole else None
         barred = snapshot.rejected.of_users(rows) if len(snapshot.rejected.items) else nothing
-        digests = None
+        digests, variants = None, _part(self.variants, start, stop)
         if self.filters or any(part is not None for part in (history, self.context, given, excluded, past)):
-            digests = _digests(history, context, excluded or nothing, past, given)
+            digests = _digests(history, context, excluded or nothing, past, given, variants)
             barred = (excluded or nothing).joined(barred)
             for one in self.filters:
-                if len(one.left_out):
-                    digests = [text + one.digest for text in digests]
+                digests = [text + one.digest for text in digests]
+                if given is None and len(one.left_out):
                     barred = barred.joined(ItemLists.for_all(one.left_out, len(rows)))
-        return Batch(user_ids, rows, states, context, barred, given, memory, digests)
+        filters = self.filters if self.model.catalogue.variants else ()
+        return Batch(user_ids, rows, states, context, barred, given, memory, digests, filters, variants)
 
     def logged_contexts(self, start: int, stop: int) -> list[str | None]:
         """Each user's context as a JSON array, or None."""
@@ -207,6 +215,17 @@ class _Lists:
     model: FittedModel
     user_ids: pl.Series
     unknown: dict[str, pl.Series]
+    named: list[Listed] = field(default_factory=list)  # the history and the context, once they are read
+
+    def variants(self) -> Histories | None:
+        if not self.named:
+            return None
+        columns = [(one.user, one.variant, one.time, one.kind) for one in self.named]
+        user, variant, time, kind = map(np.concatenate, zip(*columns, strict=True))
+        order = np.lexsort((time, user))
+        order = order[variant[order] >= 0]
+        offsets = user[order].searchsorted(np.arange(len(self.user_ids) + 1))
+        return Histories(offsets, variant[order].astype(np.int32), time[order], kind[order])
 
     def known(self, listed: Listed, keyword: str) -> Listed:
         if (listed.item >= 0).all():
@@ -223,6 +242,7 @@ class _Lists:
                 listed.take(np.flatnonzero(~sent_back)),
                 (excluded or ItemLists.empty(users)).joined(rejected),
             )
+        self.named.append(listed)
         order = np.lexsort((listed.kind, listed.item, listed.time, listed.user))
         offsets = np.searchsorted(listed.user[order], np.arange(users + 1))
         return Histories(offsets, listed.item[order].astype(np.int32), listed.time[order], listed.kind[order]), excluded
@@ -235,6 +255,7 @@ class _Lists:
             order = order[np.argsort(listed.user[order], kind="stable")]
             later = np.searchsorted(listed.user[order], listed.user[order], "right") - np.arange(len(order))
             listed = listed.take(order[later <= _MAX_CONTEXT_ITEMS])
+        self.named.append(listed._replace(kind=np.full(len(listed.kind), Kind.CLICK, np.uint8)))
         return ItemLists.from_pairs(listed.user, listed.item, len(self.user_ids)), listed.item_id.to_list()
 
     def candidates(
@@ -281,9 +302,13 @@ def _stacked(of_each_user: Sequence[Lists | None]) -> Lists | None:
     return type(parts[0])(offsets, *map(np.concatenate, columns))
 
 
-def _digests(history: Histories | None, *lists: ItemLists | GivenCandidates | None) -> list[str]:
+def _digests(history: Histories | None, *lists: ItemLists | Histories | GivenCandidates | None) -> list[str]:
     """Each user's entries as text, which does not depend on the other users of the batch."""
-    parts = [(part is history, [column.tolist() for column in part]) for part in (history, *lists) if part is not None]
+    parts = [
+        (isinstance(part, Histories), [column.tolist() for column in part])
+        for part in (history, *lists)
+        if part is not None
+    ]
     texts = []
     for user in range(len(parts[0][1][0]) - 1):
         own = [

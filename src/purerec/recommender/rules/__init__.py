@@ -6,12 +6,11 @@ from purerec.recommender.rules.matching import (
     HIDDEN,
     GroupCap,
     MatchedRules,
-    item_column,
-    items_where,
     match_rules,
     rules_now,
 )
 from purerec.recommender.rules.rules import Exposure, RuleId, Rules, RulesSource, SlateRules
+from purerec.recommender.rules.selecting import column_dates, item_column, items_in_stock, items_where
 from purerec.recommender.rules.stock import read_stock
 
 __all__ = [
@@ -27,8 +26,10 @@ __all__ = [
     "SlateRules",
     "Where",
     "checked_where",
+    "column_dates",
     "describe_where",
     "item_column",
+    "items_in_stock",
     "items_where",
     "match_rules",
     "read_stock",

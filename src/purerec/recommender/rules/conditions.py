@@ -1,6 +1,8 @@
 """How rules name items: by lists of ids or categories, and by conditions on any column."""
 
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+from datetime import date, datetime
 from numbers import Integral
 from typing import Annotated, Any
 
@@ -10,8 +12,10 @@ from purerec.recommender.validation import is_number
 from purerec.runtime.errors import InputError
 
 Value = str | int | float | bool
-# As given: a value, any of several, or a range with `min` and `max`. Once checked: a tuple of text, or such a dict.
-Condition = Value | Collection[Value] | Mapping[str, float]
+# As given: a value, any of several, a range of numbers or dates with `min` and `max`, or under NOT further conditions.
+# Once checked: a tuple of text, or such a dict, in which a date is ISO 8601 text.
+Condition = Value | Collection[Value] | Mapping[str, Any]
+NOT = "not"
 
 
 def texts(values: object) -> tuple[str, ...]:
@@ -35,9 +39,27 @@ def _condition(column: object, value: object) -> Condition:
         if not (values := texts(value)):
             raise InputError(f"{column} is an empty list. Give at least one value.")
         return values
-    if not value or set(value) - {"min", "max"} or not all(map(is_number, value.values())):
-        raise InputError(f"{column} is {dict(value)!r}. Give a range of numbers, like {{ min = 5, max = 20 }}.")
-    return {end: float(value[end]) for end in ("min", "max") if end in value}
+    if column == NOT:
+        if NOT in value:
+            raise InputError("not is inside not. Leave both out.")
+        return checked_where(value)
+    ends = {end: _limit(value[end]) for end in ("min", "max") if end in value}
+    if len(ends) != len(value) or {type(limit) for limit in ends.values()} not in ({float}, {str}):
+        raise InputError(
+            f"{column} is {dict(value)!r}. Give a range of numbers, like {{ min = 5, max = 20 }}, "
+            'or of dates, like { min = "2026-01-31" }.'
+        )
+    return ends
+
+
+def _limit(given: Any) -> float | str | None:
+    """One end of a range: a number, or a date or time as ISO 8601 text. None if it is neither."""
+    if is_number(given):
+        return float(given)
+    for kind in (date, datetime):
+        with suppress(ValueError):
+            given = kind.fromisoformat(given.strip()) if isinstance(given, str) else given
+    return given.isoformat() if isinstance(given, date) else None
 
 
 def checked_where(given: object) -> dict[str, Condition]:
@@ -50,15 +72,18 @@ SOME_ITEMS = 'columns and their values, like where = { brand = "Private" }'
 Texts = Annotated[Collection[str], PlainValidator(texts, json_schema_input_type=list[str | int])]
 Where = Annotated[
     Mapping[str, Condition],
-    PlainValidator(checked_where, json_schema_input_type=dict[str, Value | list[Value] | dict[str, float]]),
+    PlainValidator(checked_where, json_schema_input_type=dict[str, Value | list[Value] | dict[str, Any]]),
 ]
 
 
 def describe_where(where: Where) -> str:
     parts = []
     for column, wanted in where.items():
-        if isinstance(wanted, Mapping):
-            parts += [f"{column} {'>=' if end == 'min' else '<='} {limit:g}" for end, limit in wanted.items()]
+        if isinstance(wanted, Mapping) and column == NOT:
+            parts.append(f"not ({describe_where(wanted)})")
+        elif isinstance(wanted, Mapping):
+            ends = {end: limit if isinstance(limit, str) else f"{limit:g}" for end, limit in wanted.items()}
+            parts += [f"{column} {'>=' if end == 'min' else '<='} {limit}" for end, limit in ends.items()]
         else:
             values = texts(wanted)
             more = f" or {len(values) - 3} more" if len(values) > 3 else ""

@@ -8,8 +8,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import polars as pl
 
-from purerec.data import upgrade_items
+from purerec.data import NO_ALIASES, Export, Hidden, ItemTable, upgrade_items
 
 Record = dict[str, Any]
 
@@ -50,7 +51,20 @@ def _from_version_1(model: Record) -> None:
             head["bounds"] = np.tile(np.array([-np.inf, np.inf], np.float32), (len(head["weights"]), 1))
 
 
+def _with_variants(catalogue: Record, buyers: np.ndarray) -> None:
+    """Each variant stays an item of its own. A product's own row is no longer shown, and what hides it hides them."""
+    catalogue.update(aliases=NO_ALIASES, export=Export()._asdict(), variants=None)
+    if (is_product := ItemTable(catalogue["items"]).is_product_row).any():
+        # Version 2 took a product's own count of 0 for sold out, whatever its variants had.
+        own = pl.when(pl.Series(is_product)).then(pl.col("hidden").replace(Hidden.OUT_OF_STOCK.value, None))
+        items = catalogue["items"] = catalogue["items"].with_columns(hidden=own.otherwise("hidden"))
+        chosen = {"offsets": np.zeros(len(catalogue["users"]) + 1, np.int64), "items": np.empty(0, np.int32)}
+        rows = np.arange(len(items), dtype=np.int32)
+        catalogue["variants"] = {"rows": items, "item": rows, "sales": buyers, "chosen": chosen}
+
+
 def _from_version_2(model: Record) -> None:
+    _with_variants(model["catalogue"], model["responder"]["snapshot"]["item_buyers"])
     model["store_positions"], model["recent_orders"] = {}, None
     snapshot, empty = model["responder"]["snapshot"], np.empty(0, np.float32)
     snapshot["guests"] = snapshot["quantities"] = None

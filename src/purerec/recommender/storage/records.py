@@ -14,6 +14,7 @@ import numpy as np
 import polars as pl
 
 from purerec import response
+from purerec.data import Export
 from purerec.data.ledger import RecentOrders
 from purerec.data.store import StorePosition
 from purerec.policy import Display
@@ -21,6 +22,7 @@ from purerec.recommender import lift
 from purerec.recommender.catalogue import Catalogue
 from purerec.recommender.fitted import FittedModel
 from purerec.recommender.storage.migrations import Record, migrate
+from purerec.recommender.variants import Variants
 from purerec.response import placements
 from purerec.uncertainty import Gaussians
 
@@ -154,6 +156,12 @@ LIFT = record(
     measurements=in_order(MEASUREMENT),
     losses=record(lift.Losses, "coefficients", "covariance", basis=LOSS_BASIS),
 )
+CATALOGUE = record(
+    Catalogue,
+    *("users", "items", "aliases"),
+    variants=record(Variants, "rows", "item", "sales", chosen=record(response.ItemLists, "offsets", "items")),
+    export=record(Export, "time", "is_catalogue", "has_stock"),
+)
 MODEL = record(
     FittedModel,
     *("objective", "closures", "placement_arrays", "influences", "cautions", "log_problems", "fingerprint"),
@@ -161,7 +169,7 @@ MODEL = record(
     store_positions=in_order(record(StorePosition, "store_id", "event", "received")),
     recent_orders=record(RecentOrders, "lines", "since", "zoned"),
     horizon=Codec(timedelta.total_seconds, lambda seconds: timedelta(seconds=seconds)),
-    catalogue=record(Catalogue, "users", "items"),
+    catalogue=CATALOGUE,
     responder=RESPONDER,
     gaussians=record(Gaussians, "cell_of", "means", "covariances", "item_covariance", "cell_means", "personal"),
     display=record(Display, "a", "b"),
@@ -195,8 +203,9 @@ def put_together(outline: Record, version: int, read_part: Callable[[str], Part]
 
 
 def fingerprint(model: FittedModel) -> str:
-    """A digest of all that is stored, but for the model's present fingerprint."""
+    """A digest of all that is stored, but for the model's present fingerprint and the time of its items table."""
     outline, parts = take_apart(model)
+    outline["catalogue"]["export"]["time"] = None
     digest = hashlib.sha256(json.dumps(outline | {"fingerprint": ""}, sort_keys=True).encode())
     for _, part in sorted(parts.items()):
         digest.update(np.ascontiguousarray(part).data if isinstance(part, np.ndarray) else part.write_csv().encode())

@@ -7,8 +7,7 @@ from functools import partial, reduce
 from itertools import count
 from typing import Any, NamedTuple
 
-from purerec.data import Kind
-from purerec.data.store import ItemFields, with_item_changes
+from purerec.data import ItemFields, Kind, with_item_changes
 from purerec.recommender import (
     PLACEMENTS,
     Arm,
@@ -23,6 +22,7 @@ from purerec.recommender import (
     SlateRules,
     fingerprint_of,
     match_rules,
+    with_catalogue,
     with_items,
     with_trends,
     without_users,
@@ -75,9 +75,12 @@ class Deployment:
         )
         self._priced: dict[PlanKey, _Priced] = previous._priced if previous and same_files else {}
         self.check_stock(self.stock)
-        self.usual = self._build(PlanKey(inputs.config.k))
+        # A restock, or a change that an export has overruled, often leaves the models as they were.
+        kept = previous if previous and same_files and previous._stages == self._stages else None
+        self.usual: Plans = kept.usual if kept else self._build(PlanKey(inputs.config.k))
         # Apart, so that requests' many rules cannot push out the sizes, whose exposure prices are slow to find.
-        self._sizes, self._narrowings = PlanCache(), PlanCache()
+        self._sizes: PlanCache = kept._sizes if kept else PlanCache()
+        self._narrowings: PlanCache = kept._narrowings if kept else PlanCache()
         self.files_fingerprint = self._files_fingerprint()
 
     def ready(self, key: PlanKey) -> Plans | None:
@@ -105,10 +108,10 @@ class Deployment:
         for arm in self.inputs.arms.arms:
             rules = self.inputs.rules_of(arm).rules
             if parts := [part for part in (rules, *rules.placement.values()) if part.active]:
-                items = with_item_changes(self._model_of(arm).catalogue.items, changes)
+                table = with_item_changes(self._model_of(arm).catalogue.table, changes)
                 try:
                     for part in parts:
-                        match_rules(part, items)
+                        match_rules(part, table)
                 except InputError as error:
                     raise InputError(f"The server's rules would fail after this change: {error}") from error
 
@@ -122,6 +125,7 @@ class Deployment:
         usual.recommend(plain, items=items, probabilities=[0.5] * len(items))
         for stages in self._stages.values():
             log_start(stages.served)
+            stages.served.catalogue.item_rows([visitor])  # An unknown id builds the index of other spellings.
         with_rules = {name for arm in self.inputs.arms.arms for name in self.inputs.rules_of(arm).rules.placement}
         for placement in self.model.placements:
             try:
@@ -208,8 +212,13 @@ def _placement_of(arm: Arm, key: PlanKey) -> str:
 def _staged(fitted: Model, live_state: LiveState, previous: Deployment | None) -> _Stages:
     old, was = (previous._stages.get(fitted), previous.live_state) if previous else (None, live_state)
     erased = old.erased if old and was.erasures is live_state.erasures else without_users(fitted, live_state.erasures)
-    same = old and old.erased is erased and was.items is live_state.items
-    restocked = old.restocked if old and same else with_items(erased, live_state.items)
+    old = old if old and old.erased is erased else None
+    catalogue = old.restocked.catalogue if old and was.items is live_state.items else None
+    catalogue = catalogue or erased.catalogue.with_changes(live_state.items)
+    same = old and catalogue.table.rows.equals(old.restocked.catalogue.table.rows)
+    if old and same and was.events is live_state.events:
+        return old
+    restocked = old.restocked if old and same else with_catalogue(erased, catalogue)
     if live_state.events is None:
         return _Stages(fitted, erased, restocked, restocked)
     events = live_state.events.with_columns(time=without_long_gap(fitted, live_state.events["time"].to_numpy()))

@@ -71,9 +71,11 @@ class PlanCache:
 
 
 def _in_stock(experiment: Experiment, model: FittedModel, lists: tuple[StockList, ...]) -> ItemFilter:
-    """It leaves out the items that the plans could show and that are sold out."""
+    """It leaves out only the sold-out items that the plans could show, as each one costs every request."""
     eligible = [plan.scope.eligible for plan in experiment.plans.values() if plan.model is model]
-    return ItemFilter(~np.any(eligible, axis=0) | np.all([listed.flags(model) for listed in lists], axis=0))
+    in_stock = np.all([listed.flags(model) for listed in lists], axis=0)
+    allowed = ~np.any(eligible, axis=0) | model.catalogue.items_with(in_stock)
+    return ItemFilter(allowed, in_stock if model.catalogue.variants else allowed)
 
 
 def _counted_bytes(plans: Plans | str) -> int:

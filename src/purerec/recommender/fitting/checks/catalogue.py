@@ -40,8 +40,8 @@ def value_problems(old: FittedModel, new: FittedModel, objective_given: bool) ->
     # A margin near zero can change by any factor, so the prices and costs behind it are compared in its place.
     if old.snapshot.prices is None or new.snapshot.prices is None:
         return []
-    rows = new.catalogue.item_rows(old.items["item_id"])
-    items = old.items.filter((rows >= 0) & old.items["hidden"].is_null().to_numpy())
+    rows = new.catalogue.item_rows(old.catalogue.items["item_id"])
+    items = old.catalogue.items.filter((rows >= 0) & old.catalogue.items["hidden"].is_null().to_numpy())
     kept = old.catalogue.item_rows(items["item_id"])
     amounts = {"price": (old.snapshot.prices.current, new.snapshot.prices.current)}
     if old.objective == new.objective == "revenue":

@@ -136,8 +136,14 @@ def _lost_ids(old: FittedModel, new: FittedModel, shared: Flags) -> list[str]:
     before, problems = all_events(old), []
     users = np.flatnonzero(np.bincount(before.user[shared], minlength=1)[: len(old.users)])
     items = np.flatnonzero(np.bincount(before.item[shared]))
-    has_events = np.diff(new.snapshot.histories.offsets), np.bincount(all_events(new).item, minlength=len(new.items))
-    found = new.catalogue.user_rows(old.users["user_id"][users]), new.catalogue.item_rows(old.items["item_id"][items])
+    has_events = (
+        np.diff(new.snapshot.histories.offsets),
+        np.bincount(all_events(new).item, minlength=len(new.catalogue.items)),
+    )
+    found = (
+        new.catalogue.user_rows(old.users["user_id"][users]),
+        new.catalogue.item_rows(old.catalogue.items["item_id"][items]),
+    )
     for noun, events, rows in zip(("users", "items"), has_events, found, strict=True):
         if (kept := np.count_nonzero(events[rows[rows >= 0]])) < _MIN_KEPT_IDS * len(rows):
             problems.append(f"The log has only {kept:,} of the old one's {len(rows):,} {noun}. Have their ids changed?")

@@ -34,7 +34,7 @@ class _Change:
 def slate_problems(old: Model, new: Model) -> list[str]:
     if old.objective != new.objective or not len(all_events(old).item):
         return []
-    rows = new.catalogue.item_rows(old.items["item_id"])
+    rows = new.catalogue.item_rows(old.catalogue.items["item_id"])
     change = _Change(old, new, rows, before=_summed(_slate_shares(old), rows, new), after=_slate_shares(new))
     return _odd_items(change)[:_MAX_NAMED] or _unexplained_slots(change)
 
@@ -68,7 +68,7 @@ def _unexplained_slots(change: _Change) -> list[str]:
     sells_more = _recent_shares(new) > _MIN_SALES_RISE * _summed(_recent_shares(old), change.rows, new)
     unexplained, slots = change.after * (change.has_risen & ~sells_more), change.after.sum()
     # The slots of items that went off sale have to go to something.
-    freed = max(slots - change.before[new.items["hidden"].is_null().to_numpy()].sum(), 0)
+    freed = max(slots - change.before[new.catalogue.items["hidden"].is_null().to_numpy()].sum(), 0)
     if unexplained.sum() - freed <= _MAX_UNEXPLAINED * slots:
         return []
     return [
@@ -79,7 +79,7 @@ def _unexplained_slots(change: _Change) -> list[str]:
 
 def _slate_shares(model: Model) -> Floats:
     """The share of slates that each item fills. Lift is left out, since measuring it is meant to change slates."""
-    shown = model.plan(explore=0, influence=0, lift=False).most_shown(len(model.items))
+    shown = model.plan(explore=0, influence=0, lift=False).most_shown(len(model.catalogue.items))
     return _summed(shown["share"].to_numpy(), model.catalogue.item_rows(shown["item_id"]), model)
 
 
@@ -87,7 +87,7 @@ def _recent_shares(model: Model) -> Floats:
     """Each item's share of the events in the log's last horizon."""
     events = all_events(model)
     items = events.item[events.time > -1]
-    return np.bincount(items, minlength=len(model.items)) / max(len(items), 1)
+    return np.bincount(items, minlength=len(model.catalogue.items)) / max(len(items), 1)
 
 
 def _past_events(change: _Change) -> tuple[Floats, Floats]:
@@ -102,9 +102,9 @@ def _past_events(change: _Change) -> tuple[Floats, Floats]:
 
 def _summed(amounts: np.ndarray, rows: Ints, model: Model) -> Floats:
     """By item of the model. A row of -1 is left out."""
-    return np.bincount(rows[rows >= 0], amounts[rows >= 0], len(model.items)).astype(float)
+    return np.bincount(rows[rows >= 0], amounts[rows >= 0], len(model.catalogue.items)).astype(float)
 
 
 def _name(model: Model, row: int) -> str:
-    item_id, name = model.items.select("item_id", "name").row(row)
+    item_id, name = model.catalogue.items.select("item_id", "name").row(row)
     return f"{item_id} ({name})" if name else item_id

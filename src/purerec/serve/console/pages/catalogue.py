@@ -17,11 +17,17 @@ _MAX_WORDS = 8
 
 def cards(model: FittedModel, item_ids: Iterable[str]) -> list[dict[str, Any]]:
     """What a page shows of each item. One that the model lacks has only its id."""
-    ids, items = pl.Series(list(item_ids), dtype=pl.String), model.catalogue.items
-    pictures = [name for name in items.columns if PICTURE_COLUMN.search(name)]
+    ids, catalogue = pl.Series(list(item_ids), dtype=pl.String), model.catalogue
+    pictures = [name for name in catalogue.items.columns if PICTURE_COLUMN.search(name)]
+    items = catalogue.cells(ids, ["name", "category", "price"])
+    # A product has no picture of its own where its variants' differ, and then takes its first one's.
+    items = items.hstack(
+        catalogue.table.rows.select(pictures)[pl.Series(catalogue.table.find(ids).rows).replace(-1, None)]
+        if pictures
+        else []
+    )
     found = []
-    for item_id, row in zip(ids, model.catalogue.item_rows(ids).tolist(), strict=True):
-        item = items.row(row, named=True) if row >= 0 else {}
+    for item_id, item in zip(ids, items.to_dicts(), strict=True):
         name, category = item.get("name") or item_id, item.get("category")
         links = (_PICTURE.match(str(item.get(column)).strip()) for column in pictures)
         found.append(

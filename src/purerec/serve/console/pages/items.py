@@ -29,7 +29,8 @@ class ItemsPage:
         plan, order = served.plan(served.arms[0], placement or "home"), request.choice("order", _ORDERS)
         there = pl.col("placement") == placement if placement else pl.lit(True)
         figures = self._figures.totals()
-        counts = PERIODS[period].of(figures.items).filter(there).group_by("item_id").agg(pl.sum(*COUNTS))
+        counts = PERIODS[period].of(figures.items).filter(there)
+        counts = counts.group_by(plan.model.catalogue.product_ids(counts["item_id"])).agg(pl.sum(*COUNTS))
         slates = PERIODS[period].of(figures.traffic).filter(there)["shown"].sum()
         items = by_sales(plan.model).with_columns(reason=_reasons(served, plan))
         items = items.with_columns(
@@ -68,7 +69,9 @@ class ItemsPage:
 def _reasons(served: Served, plan: Plan) -> pl.Series:
     """For each item, the first reason for which no slate may have it, if any."""
     hidden = plan.model.catalogue.items["hidden"]
-    reasons: list[pl.Expr] = [pl.when(pl.Series(~served.live.sold_out.flags(plan.model))).then(pl.lit("Sold out"))]
+    in_stock = served.live.sold_out.flags(plan.model)
+    sold_out = plan.model.catalogue.items_with(~in_stock) & ~plan.model.catalogue.items_with(in_stock)
+    reasons: list[pl.Expr] = [pl.when(pl.Series(sold_out)).then(pl.lit("Sold out"))]
     for rule, flags in plan.scope.barred_by.items():
         if rule == HIDDEN:
             words = "Hidden as " + pl.lit(hidden)

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 from cachetools import LRUCache
 
@@ -66,7 +67,7 @@ class RulesPage:
                 fault = str(error)
         if plan.rules.active:
             costs = self._costs.result((files, arm.name, placement, *plan.rules.names), plan.costs, plan.fingerprint)
-        items = plan.model.catalogue.items.drop(_NOT_FOR_RULES)
+        items = plan.model.catalogue.table.rows.drop(_NOT_FOR_RULES)
         columns = [name for name in items.columns if items[name].count() and not PICTURE_COLUMN.search(name)]
         return {
             "arm": arm.name,
@@ -138,7 +139,9 @@ def _listed(plan: Plan, written: Rules) -> list[dict[str, Any]]:
 
 def _suggestions(plan: Plan, columns: list[str]) -> list[tuple[str, str]]:
     """The values of the first few columns that sell most, each with its column."""
-    items, buyers, found = plan.model.catalogue.items, plan.model.snapshot.item_buyers, []
+    catalogue, found = plan.model.catalogue, []
+    items = catalogue.table.rows
+    buyers = plan.model.snapshot.item_buyers[catalogue.items_of(np.arange(len(items)))]
     for column in columns[:_SUGGESTED_COLUMNS]:
         sales = pl.DataFrame({"value": items[column].cast(pl.String), "buyers": buyers}).drop_nulls().group_by("value")
         found += [(value, column) for value in sales.sum().top_k(_SUGGESTIONS, by="buyers")["value"].sort()]

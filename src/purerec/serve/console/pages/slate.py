@@ -100,9 +100,11 @@ def _reasons(visit: Visit, explanation: Explanation | None, row: dict[str, Any] 
 
 def _answer(visit: Visit, explanation: Explanation, item_id: str, slate: list[dict[str, Any]]) -> tuple[str, str]:
     """Why the item is there or not: in plain words, and perhaps in the model's figures."""
-    if slot := next((item["slot"] for item in slate if item["item_id"] == item_id), None):
+    item_rows = visit.plan.model.catalogue.item_rows
+    (asked,) = item_rows([item_id])
+    if slot := next((item["slot"] for item in slate if item_rows([item["item_id"]])[0] == asked), None):
         return f"It is in this slate, in slot {slot}.", ""
-    if len(showable := explanation.items.filter(item_id=item_id)):
+    if len(showable := explanation.items.filter(item_rows(explanation.items["item_id"]) == asked)):
         return f"It is not in this draw, but is in {chance(showable['propensity'][0])} of this user's slates.", ""
     return _absence(visit, item_id, explanation.absent["reason"][0] if len(explanation.absent) else "it is not shown")
 
