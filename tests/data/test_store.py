@@ -21,6 +21,8 @@ from purerec.data.store import (
     StoreError,
     now,
 )
+from purerec.data.store.database import open_database
+from purerec.data.store.schema import _MIGRATIONS
 from tests.postgres import PASSWORD
 
 T0 = datetime(2025, 3, 1, 12, tzinfo=UTC)
@@ -224,3 +226,26 @@ def test_files_with_impressions_get_the_services_too(tmp_path):
     filed = {"user": ["ann"] * 2, "item": ["a", "b"], "click": [0, 1], "time": [T0] * 2}
     dataset = gather(read_dataset(filed), tmp_path).dataset
     assert dataset.events.filter(user=1)["kind"].to_list() == [Kind.CLICK, Kind.IMPRESSION]
+
+
+def test_an_older_store_gets_back_the_merges_of_its_shared_computers(location):
+    """Version 1 kept only the last merge of "pc", which Ann, Bob and then Cy signed in on."""
+    database = open_database(location)
+    with database.transaction():
+        for statement in _MIGRATIONS[0].format(serial_key=database.serial_key).split(";"):
+            database.rows(statement)
+        database.rows("INSERT INTO purerec_schema VALUES (1)")
+        database.rows("INSERT INTO purerec_merges VALUES ('pc', 'cy'), ('phone', 'ann')")
+        columns = ("account", "user_id", "item_id", "kind", "time", "is_feedback", "received")
+        used = [("ann", "pc", 10), ("ann", "pc", 20), ("bob", "pc", 30), ("cy", "pc", 40), ("ann", "phone", 50)]
+        database.insert("purerec_events", columns, [(*ids, "a", 3, time, False, time) for *ids, time in used])
+    store = Store(location)
+    assert store.merges().sort("user_id", "time").rows() == [
+        ("pc", "ann", 10, True),
+        ("pc", "bob", 30, False),
+        ("pc", "cy", 31, False),
+        ("phone", "ann", 0, True),
+    ]
+    assert store.erase("bob").keys() == {user_digest("bob"), user_digest("pc")}
+    assert store.recent_events("pc", 9).account == "cy"
+    assert store.events()["user_id"].to_list() == ["ann", "ann", "cy", "ann"]

@@ -87,6 +87,11 @@ class LogWriter:
         self.fault = fault
 
 
+def hour_name(hour: int) -> str:
+    """What a file's name says of the hour, since 1970, in which it was written."""
+    return time.strftime("%Y%m%dT%H", time.gmtime(3600 * hour))
+
+
 @lru_cache(8)
 def _path(folder: Path, pattern: str, hour: int, token: str) -> Path:
-    return folder / pattern.replace("*", f"{time.strftime('%Y%m%dT%H', time.gmtime(3600 * hour))}-{token}")
+    return folder / pattern.replace("*", f"{hour_name(hour)}-{token}")

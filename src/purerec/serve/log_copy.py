@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from time import monotonic
+from time import monotonic, time
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -19,11 +19,13 @@ from purerec.data.logs import (
 )
 from purerec.data.store import DAY, ShownSlate, Store, StoredFeedback, now
 from purerec.serve.live import shown_slate
+from purerec.serve.log import hour_name
 from purerec.serve.retention import SLATE_DAYS
 
 _logger = logging.getLogger(__name__)
 
 _BLOCK_BYTES = 2**20
+_MAX_TORN_BYTES = 2**16  # A line that a crash cut short is never copied.
 _TURN_SECONDS = 1
 _REST = 100  # times as long as it took to list the folder
 _SLATES = pl.Schema({**ASSIGNMENT_FIELDS, "unit_id": pl.String(), "items": pl.List(pl.Struct({"item_id": pl.String}))})
@@ -36,13 +38,20 @@ class Unread(NamedTuple):
 
 
 def unread_parts(folder: Path, store: Store) -> list[Unread]:
-    """The latest hours first. Files are known by their names, so one that is moved to a subfolder is not read again."""
+    """Slates come before feedback, and the latest hours first. A file that is moved is known by its name."""
     progress, parts = store.log_progress(), []
     for path in (*folder.rglob(ASSIGNMENT_FILES), *folder.rglob(FEEDBACK_FILES)):
         with suppress(OSError):
             parts.append(Unread(path, progress.get(path.name, 0), path.stat().st_size))
-    parts.sort(key=lambda part: part.path.name.partition("-")[2], reverse=True)
+    parts.sort(key=lambda part: (part.path.match(ASSIGNMENT_FILES), part.path.name), reverse=True)
     return [part for part in parts if part.start < part.stop]
+
+
+def backlog(folder: Path, store: Store) -> int:
+    """The bytes that the store may lack. What running services have just written reaches it without a copy."""
+    hours = [hour_name(int(time()) // 3600 - back) for back in (0, 1)]
+    parts = (part for part in unread_parts(folder, store) if not any(hour in part.path.name for hour in hours))
+    return sum(size for part in parts if (size := part.stop - part.start) > _MAX_TORN_BYTES)
 
 
 class LogCopier:

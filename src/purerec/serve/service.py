@@ -146,7 +146,7 @@ class Service:
         if not await self._write(store):
             await asyncio.sleep(3 * _POLL_SECONDS)  # Another replica may be about to store that slate.
             if not await self._write(store):
-                await self._write(lambda: self.live.store.copy_feedback([stored]))
+                await self._write(lambda: self.live.store.copy_feedback([stored], unmatched=True))
         line = feedback_line(feedback.slate_id, stored.item_id, feedback.event, value, feedback_id, time)
         await self._writers.run(self.log.append, FEEDBACK_FILES, line)
         self.metrics.feedback.labels(feedback.event).inc()

@@ -13,7 +13,7 @@ from purerec.data.dataset import Dataset
 from purerec.data.io.sources import Source
 from purerec.data.ledger.datasets import as_dataset
 from purerec.data.ledger.export import RecentOrders
-from purerec.data.ledger.ledger import read_ledger
+from purerec.data.ledger.ledger import Scope, read_ledger
 from purerec.data.ledger.sales import SHOWN_DAYS
 from purerec.data.logs import SlateLog, read_log
 from purerec.data.logs.folder import log_folders
@@ -50,7 +50,8 @@ def gather(export: Dataset, log: Source | None, store: str | os.PathLike[str] | 
     if not stores:
         return Gathered(export, _joined(served, batch), export, {}, "")
     with step("Reading what the service collected"):
-        ledger = read_ledger(stores, export, served)
+        positions = tuple(store.position() for store in stores)
+        ledger = read_ledger(stores, export, served, scope=Scope(until=positions))
         dataset = outcomes = as_dataset(ledger, ledger.events)
         if slates := _joined(served and ledger.people.known_in(served, export.users["user_id"]), batch):
             start = slates.rows.select(pl.col("^time$").min().dt.epoch("us"))
@@ -62,7 +63,7 @@ def gather(export: Dataset, log: Source | None, store: str | os.PathLike[str] | 
     )
     starts = [first for store in stores for _, first, _ in store.experiments().values()]
     orders = ledger.exported.recent(min([now() - SHOWN_DAYS * DAY, *starts]) // DAY * DAY - DAY)
-    return Gathered(dataset, slates, outcomes, ledger.people.first_accounts, summary, ledger.positions, orders)
+    return Gathered(dataset, slates, outcomes, ledger.people.first_accounts, summary, positions, orders)
 
 
 def _read_slates(source: Source | None) -> SlateLog | None:

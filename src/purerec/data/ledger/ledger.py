@@ -30,6 +30,7 @@ class Scope(NamedTuple):
     since: int = 0
     keep: Callable[[pl.Series], pl.Series] | None = None
     clicks: bool = True  # on slates
+    until: Sequence[StorePosition] = ()  # for each store. By default, all that it has
 
     def of(self, rows: pl.DataFrame) -> pl.DataFrame:
         return rows if self.keep is None else rows.filter(self.keep(rows["user_id"]))
@@ -46,7 +47,6 @@ class Ledger:
     last_purchase_sent: the time of the latest purchase that the shop sent as an event.
     repeated: how many of the service's events the export had too.
     reports: the orders that browsers reported, which are not among `events`. See `with_reporters`.
-    positions: how far each store was read.
     """
 
     people: People
@@ -59,7 +59,6 @@ class Ledger:
     last_purchase_sent: int | None
     repeated: int
     reports: pl.DataFrame
-    positions: tuple[StorePosition, ...]
 
     def hears_purchases(self, since: int) -> bool:
         """Whether the shop sends the service purchases that a holdout could have too."""
@@ -109,10 +108,9 @@ def read_ledger(
     items, orders: a model's catalogue and what it kept of its export, where the export itself is not at hand.
     """
     scope, real_users = scope or Scope(), export.users["user_id"] if export else None
-    positions = tuple(store.position() for store in stores)
     people = People.of(stores, real_users)
     reported = reported_lines(scope.of(chunk) for store in stores for chunk in store.reported_purchases(scope.since))
-    stored = _stored_events(stores, positions, people, scope, reported["order_id"])
+    stored = _stored_events(stores, people, scope, reported["order_id"])
     chunks = (chunk for store in stores for chunk in store.feedback_chunks(scope.since, not scope.clicks))
     lines = feedback_lines(map(scope.of, chunks), log, people)
     if export and log and (export.events["kind"] == Kind.IMPRESSION).any() and scope.min_kind == Kind.IMPRESSION:
@@ -143,13 +141,10 @@ def read_ledger(
         last_purchase_sent=live.filter(IS_PURCHASE, source="event").select(pl.max("time")).item(),
         repeated=len(live) - len(new),
         reports=reports,
-        positions=positions,
     )
 
 
-def _stored_events(
-    stores: Sequence[Store], positions: Sequence[StorePosition], people: People, scope: Scope, reported: pl.Series
-) -> pl.DataFrame:
+def _stored_events(stores: Sequence[Store], people: People, scope: Scope, reported: pl.Series) -> pl.DataFrame:
     """An order that a browser `reported` is in the scope with its visitor, whoever the shop says bought it."""
 
     def kept(rows: pl.DataFrame) -> pl.DataFrame:
@@ -157,10 +152,11 @@ def _stored_events(
             return rows
         return rows.filter(scope.keep(rows["user_id"]) | order_keys(rows["order_id"]).is_in(reported.implode()))
 
+    lasts = [position.event for position in scope.until] or [store.last_event() for store in stores]
     chunks = [
         kept(chunk)
-        for store, position in zip(stores, positions, strict=True)
-        for chunk in store.event_chunks(0, position.event, scope.min_kind, scope.since)
+        for store, last in zip(stores, lasts, strict=True)
+        for chunk in store.event_chunks(0, last, scope.min_kind, scope.since)
     ]
     events = pl.concat([EVENT_SCHEMA.to_frame(), *chunks], rechunk=True)
     if len(stores) > 1:  # One store knows nothing of another's merges and erasures.

@@ -151,8 +151,9 @@ class EventTables(PeopleTables):
         """The events for a fit with numbers in that range, a few thousand at a time. `since` is the earliest time."""
         return self._db.chunks(
             EVENT_SCHEMA,
-            f"SELECT {_EVENT_COLUMNS} FROM purerec_events WHERE id <= ? AND kind >= ? AND time >= ? AND reach <= ?",
-            (last, int(min_kind), since, Reach.FITS.value),
+            f"SELECT {_EVENT_COLUMNS} FROM purerec_events "
+            f"WHERE id <= ? AND kind >= {min_kind:d} AND time >= ? AND reach <= ?",
+            (last, since, Reach.FITS.value),
             after=after,
         )
 

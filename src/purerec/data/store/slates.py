@@ -139,12 +139,13 @@ class SlateTables(EventTables):
             self._db.insert("purerec_feedback", ("account", *StoredFeedback._fields), [(account, *feedback)])
         return True
 
-    def copy_feedback(self, lines: Sequence[StoredFeedback]) -> None:
-        """Keep lines of the log, whether or not their slates are known. One that is stored already counts once."""
+    def copy_feedback(self, lines: Sequence[StoredFeedback], unmatched: bool = False) -> None:
+        """Keep lines of the log, once each. Those of unknown slates may be an erased user's, and need `unmatched`."""
         with self._db.transaction():
             sql = "SELECT slate_id, account FROM purerec_slates WHERE slate_id"
             accounts: dict[str, str] = dict(self._db.matching(sql, {line.slate_id for line in lines}))
-            rows = [(accounts.get(line.slate_id), *line) for line in sorted(lines, key=lambda line: line[:4])]
+            kept = sorted((line for line in lines if unmatched or line.slate_id in accounts), key=lambda line: line[:4])
+            rows = [(accounts.get(line.slate_id), *line) for line in kept]
             self._db.insert("purerec_feedback", ("account", *StoredFeedback._fields), rows)
 
     def feedback_chunks(self, since: int = 0, purchases_only: bool = False) -> Iterator[pl.DataFrame]:

@@ -1,5 +1,6 @@
 """What was shown, clicked and bought lately. It all comes from the store, so every replica has the same figures."""
 
+import math
 from pathlib import Path
 from time import monotonic
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from purerec.data.ledger import CREDIT_DAYS, SHOWN_DAYS, Scope, read_ledger
 from purerec.data.store import DAY, HOUR, Store, StoreError, now
 from purerec.serve.console.background import Background
 from purerec.serve.console.shop import Shop
-from purerec.serve.log_copy import unread_parts
+from purerec.serve.log_copy import backlog
 
 COUNTS = ("shown", "empty", "click", "cart", "purchase", "revenue")
 
@@ -19,7 +20,6 @@ _ROWS = pl.Schema(
     {"start": pl.Int64(), "placement": pl.String(), "item_id": pl.String()} | dict.fromkeys(COUNTS, pl.Float64())
 )
 _DAYS_BY_HOUR = 3  # today included
-_MAX_USUAL_BACKLOG = 64 * 2**20  # bytes of the log that the service has yet to check against the store
 
 
 class Period(NamedTuple):
@@ -56,7 +56,7 @@ class Totals(NamedTuple):
     traffic: pl.DataFrame = _ROWS.to_frame().drop("item_id")
     items: pl.DataFrame = _ROWS.to_frame()
     sales: pl.DataFrame = _ROWS.to_frame()
-    earliest: float = float("inf")
+    earliest: float = math.inf
     unmatched_feedback: int = 0
     pending: str | None = None
 
@@ -70,7 +70,7 @@ class Figures:
 
     def totals(self) -> Totals:
         try:
-            totals = self._background.result(None, self._count, monotonic()) or Totals()
+            totals = self._background.result(None, self.count, monotonic()) or Totals()
         except StoreError:
             return Totals(pending="The figures are in the store, which cannot be reached.")
         if self._background.is_working(None) and not totals.pending:
@@ -79,14 +79,12 @@ class Figures:
 
     def backlog(self) -> str | None:
         """After an upgrade, the service takes a while to copy the earlier log to the store."""
-        unread = sum(part.stop - part.start for part in unread_parts(self._log, self._shop.store))
-        if unread > _MAX_USUAL_BACKLOG:
-            return (
-                f"Reading the log, latest hours first: {unread / 2**20:,.0f} MB to go. Until then figures are too low."
-            )
+        if unread := backlog(self._log, self._shop.store):
+            return f"Reading the log: {math.ceil(unread / 2**20):,} MB to go. Until then the figures are too low."
         return None
 
-    def _count(self) -> Totals:
+    def count(self) -> Totals:
+        """Slates are read again only for the hours or days in which their number has changed."""
         store, tomorrow, pending = self._shop.store, (now() // DAY + 1) * DAY, self.backlog()
         since, hourly = tomorrow - SHOWN_DAYS * DAY, tomorrow - _DAYS_BY_HOUR * DAY
         counts = store.slate_counts(since)
@@ -116,7 +114,7 @@ class Figures:
             traffic=by_slate.drop("item_id").group_by("start", "placement").sum(),
             items=rows.drop_nulls("item_id"),
             sales=_summed([sales.drop("placement", "item_id")]),
-            earliest=min(counts, default=float("inf")),
+            earliest=min(counts, default=math.inf),
             unmatched_feedback=len(ledger.feedback.filter(~pl.col("shown"))),
             pending=pending,
         )
