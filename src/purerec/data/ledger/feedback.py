@@ -9,7 +9,7 @@ from purerec.data.ledger.people import People
 from purerec.data.logs import FEEDBACK_FIELDS, SlateLog, without_retries
 from purerec.data.store import FEEDBACK_SCHEMA
 
-_LINE = ["slate_id", "item_id", "event", "time"]
+_LINE = ["slate_id", "item_id", "event", "time", "feedback_id"]
 
 
 def feedback_lines(stored: Iterable[pl.DataFrame], log: SlateLog | None, people: People) -> pl.DataFrame:
@@ -17,7 +17,7 @@ def feedback_lines(stored: Iterable[pl.DataFrame], log: SlateLog | None, people:
     lines = pl.concat([FEEDBACK_SCHEMA.to_frame(), *stored]).with_columns(sent_as="user_id")
     if log is not None and log.feedback is not None and len(log.feedback):
         logged = log.feedback.with_columns(pl.col("time").dt.epoch("us"))
-        lines = pl.concat([lines, logged.join(lines, on=_LINE, how="anti")], how="diagonal_relaxed")
+        lines = pl.concat([lines, logged.join(lines, on=_LINE, how="anti", nulls_equal=True)], how="diagonal_relaxed")
         slates = (
             log.rows.join(lines, on="slate_id", how="semi")
             .group_by("slate_id")

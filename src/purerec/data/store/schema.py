@@ -55,7 +55,9 @@ _MIGRATIONS = (
         id {serial_key}, account TEXT, slate_id TEXT NOT NULL, item_id TEXT NOT NULL, time BIGINT NOT NULL,
         event TEXT NOT NULL, value DOUBLE PRECISION, feedback_id TEXT, list_price DOUBLE PRECISION, product_id TEXT
     );
-    CREATE UNIQUE INDEX purerec_feedback_once ON purerec_feedback (slate_id, item_id, event, time);
+    CREATE UNIQUE INDEX purerec_feedback_once ON purerec_feedback (
+        slate_id, item_id, event, time, COALESCE(feedback_id, '')
+    );
     CREATE INDEX purerec_feedback_by_account ON purerec_feedback (account);
     CREATE TABLE purerec_log_files (name TEXT PRIMARY KEY, bytes_read BIGINT NOT NULL);
 
