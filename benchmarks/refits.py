@@ -13,8 +13,9 @@ from purerec.recommender.fitting.checks import check_refit
 
 TIME, PRICE, ITEM = pl.col("InvoiceDate"), pl.col("UnitPrice"), pl.col("StockCode")
 START, DAY = datetime(2010, 12, 1), timedelta(days=1)
-CUTS = [1, 2, 3, 7, 8, 14, 21, 23, 36, *range(49, 374, 27), 374]  # in days. The shop is shut from day 23 to day 34.
-WINDOW, FAULTY_CUT = 60, 157
+# In days. The shop is shut from day 23 to day 34, and has its busiest season from about day 290.
+CUTS = [1, 2, 3, 7, 8, 14, 21, 23, 36, 49, 70, 100, 140, 190, 240, 290, 330, 374]
+WINDOW, FAULTY_CUT = 45, 100
 
 
 def variants(log: pl.DataFrame, end: datetime) -> dict[str, pl.DataFrame]:
@@ -28,15 +29,16 @@ def variants(log: pl.DataFrame, end: datetime) -> dict[str, pl.DataFrame]:
     return {
         "the next day": log,
         "70% off for two weeks": priced(end - 14 * DAY < TIME, 0.3),
-        "the first month dropped": log.filter(START + 30 * DAY < TIME),
+        "the first two weeks dropped": log.filter(START + 14 * DAY < TIME),
         "the last month missing": log.filter(end - 30 * DAY > TIME),
         "the last four days missing": log.filter(end - 4 * DAY > TIME),
-        "a hole of two weeks": log.filter(~TIME.is_between(end - 60 * DAY, end - 46 * DAY)),
-        "the first half missing": log.filter(end - 80 * DAY < TIME),
+        "a hole of two weeks": log.filter(~TIME.is_between(end - 45 * DAY, end - 31 * DAY)),
+        "the first half missing": log.filter(end - 50 * DAY < TIME),
         "every other order missing": log.filter(pl.col("InvoiceNo").str.contains("[02468]$")),
         "all prices in pence": priced(True, 100),
         "a tenth of items in pence": priced(some, 100),
-        "one item in pence": priced(ITEM == "22457", 100),
+        "a tenth of items ten times dearer": priced(some, 10),
+        "one item in pence": priced(ITEM == "22666", 100),
         "no prices": log.drop("UnitPrice"),
         "a fee on every order": pl.concat([log, fees.with_columns(UnitPrice=15.0)], how="vertical_relaxed"),
     }

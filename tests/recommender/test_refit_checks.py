@@ -14,6 +14,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 EVENTS, ITEMS, _ = make_shop(users=60, items=80, events_per_user=40, days=230)
 DAY, NUMBER = (pl.col("timestamp") - START).dt.total_days(), pl.col("item_id").str.slice(1).cast(int)
 ITEMS = ITEMS.with_columns(name=pl.format("Thing {}", "item_id"), in_stock=NUMBER < 60)
+ORDINARY = "p043"  # It sells about as well as most, and is in few slates.
 OLD, TODAY = EVENTS.filter(DAY < 200), EVENTS.filter(DAY < 201)
 ALL = pl.lit(True)
 
@@ -29,12 +30,6 @@ def paid(events, factor=1):
 @pytest.fixture(scope="module")
 def old():
     return purerec.fit(OLD, ITEMS)
-
-
-@pytest.fixture(scope="module")
-def unseen(old):
-    """An item on sale that hardly any slate holds."""
-    return old.plan().most_shown(60)["item_id"][-1]
 
 
 BAD_LOGS = {
@@ -76,9 +71,9 @@ def test_prices_in_the_log_are_compared_too():
     assert purerec.fit(TODAY, objective="engagement", previous=old).objective == "engagement"
 
 
-def test_one_item_in_pence_is_refused_if_it_takes_over_the_slates(old, unseen):
-    with pytest.raises(purerec.InputError, match=f"Item {unseen} .* would fill .* and is worth"):
-        purerec.fit(TODAY, priced(pl.col("item_id") == unseen, 100), previous=old)
+def test_one_item_in_pence_is_refused_if_it_takes_over_the_slates(old):
+    with pytest.raises(purerec.InputError, match=f"Item {ORDINARY} .* would fill .* and is worth"):
+        purerec.fit(TODAY, priced(pl.col("item_id") == ORDINARY, 100), previous=old)
 
 
 def test_so_is_a_new_item_in_pence(old):
@@ -88,17 +83,22 @@ def test_so_is_a_new_item_in_pence(old):
         purerec.fit(events, items, previous=old)
 
 
-def test_a_fee_that_the_export_now_lists_on_every_order_is_refused(old, unseen):
-    events = pl.concat([TODAY, TODAY.with_columns(item_id=pl.lit(unseen))])
-    with pytest.raises(purerec.InputError, match=f"Item {unseen} .* would fill .* events in the days"):
+def test_a_fee_that_the_export_now_lists_on_every_order_is_refused(old):
+    events = pl.concat([TODAY, TODAY.with_columns(item_id=pl.lit(ORDINARY))])
+    with pytest.raises(purerec.InputError, match=f"Item {ORDINARY} .* would fill .* events in the days"):
         purerec.fit(events, ITEMS, previous=old)
 
 
-def test_slates_that_fill_up_with_items_that_hardly_sell_are_refused(old):
+def test_slates_that_fill_up_with_items_that_sell_no_more_are_refused():
     """Their prices rise by less than would suggest another unit."""
-    rare = OLD.filter(NUMBER < 60)["item_id"].value_counts().sort("count", "item_id")["item_id"].head(20)
+    events, items, _ = make_shop(users=60, items=400, events_per_user=30, repeats=False)
+    old = purerec.fit(events, items)
+    seldom_shown = ~pl.col("item_id").is_in(old.plan().most_shown(40)["item_id"].implode())
+    dearer = items.with_columns(
+        pl.when(seldom_shown, NUMBER % 5 < 2).then(pl.col("price") * 20).otherwise("price").alias("price")
+    )
     with pytest.raises(purerec.InputError, match="hardly shown and sell no more"):
-        purerec.fit(TODAY, priced(pl.col("item_id").is_in(rare.implode()), 24), previous=old)
+        purerec.fit(events, dearer, previous=old)
 
 
 def table_problems(old, items):

@@ -1,16 +1,16 @@
 """Whether the slates are suddenly filled by items that recent sales do not account for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 
 import numpy as np
 
 from purerec.recommender.fitting.checks.log import Calendar, all_events
 from purerec.recommender.model import Model
-from purerec.runtime.arrays import Flags, Floats, Ints
+from purerec.runtime.arrays import Floats, Ints
 
-_MIN_RISE = 4  # An item has risen if it fills so many times more slates than before.
-_MIN_SHARE = 0.25  # of slates, from which one item is looked at by itself
+_MIN_GAIN = 0.25  # An item that gains this share of all slates is looked at by itself.
+_MIN_RISE = 4  # An item was hardly shown if it now fills so many times more slates.
 _MAX_VALUE_RISE, _MAX_OVER_DEAREST = 25, 3
 _MIN_PAST_EVENTS, _MAX_PAST_RISE = 20, 5
 _MIN_SALES_RISE, _MAX_UNEXPLAINED = 1.5, 0.5
@@ -26,14 +26,12 @@ class _Change:
     before: Floats  # for each of the new model's items, the share of slates that it filled
     after: Floats
 
-    @property
-    def has_risen(self) -> Flags:
-        return self.after > _MIN_RISE * self.before
-
 
 def slate_problems(old: Model, new: Model) -> list[str]:
     if old.objective != new.objective or not len(all_events(old).item):
         return []
+    # Both rank by the same method, so that only the data can make their slates differ.
+    old = replace(old, lift=new.lift, lift_priors=new.lift_priors, cautions=new.cautions)
     rows = new.catalogue.item_rows(old.catalogue.items["item_id"])
     change = _Change(old, new, rows, before=_summed(_slate_shares(old), rows, new), after=_slate_shares(new))
     return _odd_items(change)[:_MAX_NAMED] or _unexplained_slots(change)
@@ -47,7 +45,7 @@ def _odd_items(change: _Change) -> list[str]:
     usual, dearest = np.quantile(old.snapshot.item_value, (0.5, 0.99))
     had, has = _past_events(change)
     problems = []
-    for row in np.flatnonzero(change.has_risen & (change.after >= _MIN_SHARE)).tolist():
+    for row in np.flatnonzero(change.after - change.before >= _MIN_GAIN).tolist():
         value, was = new.snapshot.item_value[row], old_values[row]
         if was > 0 and value > _MAX_VALUE_RISE * was:
             cause = f"is worth {value:,.2f}, where it was {was:,.2f}"
@@ -63,10 +61,11 @@ def _odd_items(change: _Change) -> list[str]:
 
 def _unexplained_slots(change: _Change) -> list[str]:
     old, new = change.old, change.new
-    if old.repeats != new.repeats or (old.horizon or _MIN_HORIZON) < _MIN_HORIZON:
+    if old.responder.signal != new.responder.signal or (old.horizon or _MIN_HORIZON) < _MIN_HORIZON:
         return []
     sells_more = _recent_shares(new) > _MIN_SALES_RISE * _summed(_recent_shares(old), change.rows, new)
-    unexplained, slots = change.after * (change.has_risen & ~sells_more), change.after.sum()
+    has_risen = change.after > _MIN_RISE * change.before
+    unexplained, slots = change.after * (has_risen & ~sells_more), change.after.sum()
     # The slots of items that went off sale have to go to something.
     freed = max(slots - change.before[new.catalogue.items["hidden"].is_null().to_numpy()].sum(), 0)
     if unexplained.sum() - freed <= _MAX_UNEXPLAINED * slots:
@@ -78,8 +77,8 @@ def _unexplained_slots(change: _Change) -> list[str]:
 
 
 def _slate_shares(model: Model) -> Floats:
-    """The share of slates that each item fills. Lift is left out, since measuring it is meant to change slates."""
-    shown = model.plan(explore=0, influence=0, lift=False).most_shown(len(model.catalogue.items))
+    """The share of slates that each item fills."""
+    shown = model.plan(explore=0, influence=0).most_shown(len(model.catalogue.items))
     return _summed(shown["share"].to_numpy(), model.catalogue.item_rows(shown["item_id"]), model)
 
 
