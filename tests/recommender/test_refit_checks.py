@@ -5,9 +5,11 @@ import pytest
 
 import purerec
 from purerec.cli.commands.fit import fit
-from purerec.recommender.fitting import catalogue_problems
+from purerec.recommender.fitting.checks import catalogue_problems, check_refit
 from tests.cli.test_commands import run
 from tests.shop import START, make_shop
+from tests.stored.record import fit_products
+from tests.stored.results import STORED
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -155,6 +157,11 @@ def test_a_first_catalogue_may_drop_the_items_that_only_the_log_knew():
     after = purerec.read_dataset(TODAY, ITEMS.head(25)).item_table
     assert (before.hidden.null_count(), after.hidden.null_count()) == (80, 25)
     assert not catalogue_problems(before, after)
+
+
+def test_a_model_of_an_earlier_release_is_replaced_by_one_of_the_same_data(model):
+    check_refit(purerec.load(STORED / "v1" / "model"), model, objective_given=False)
+    assert fit_products(previous=STORED / "v2" / "products").recommend("u001").height
 
 
 def test_the_command_exits_2_with_every_cause_and_keeps_the_model_unless_forced(old, tmp_path):

@@ -80,7 +80,7 @@ def record_model(folder):
     outcomes.join(items.select("item_id", "price"), on="item_id").write_parquet(folder / "outcomes.parquet")
 
 
-def fit_products():
+def fit_products(**settings):
     """Items come in three sizes. The shop shuts for three weeks, changes its prices, and takes returns."""
     events, items, _ = make_shop(users=60, items=48, events_per_user=30)
     number = pl.col("item_id").str.slice(1).cast(int)
@@ -97,7 +97,7 @@ def fit_products():
     returned = events.filter(user_id="u001").filter((number // 3).is_unique() & (number > 15)).head(1)
     returned = returned.with_columns(pl.col("timestamp") + timedelta(days=1), -pl.col("quantity"))
     vectors = np.random.default_rng(0).normal(size=(len(items), 4))
-    return purerec.fit(pl.concat([events, returned]), items, item_embeddings=(items["item_id"], vectors))
+    return purerec.fit(pl.concat([events, returned]), items, item_embeddings=(items["item_id"], vectors), **settings)
 
 
 def use(server):
