@@ -30,6 +30,7 @@ _RETURN_DELAY: Window = (-DAY - MAX_ZONE_OFFSET, 120 * DAY)
 _GUEST_CODES = 2**30  # Guests' orders are numbered from 0 like the others, and must stay apart from them.
 _MAX_RECENT_LINES = 1_000_000  # Each process that loads the model holds them, at about 100 bytes a line.
 _ORDER = ["order_id", "user_id"]
+_PAIR = pl.struct("user_id", "product_id").hash()
 
 
 class RecentOrders(NamedTuple):
@@ -71,7 +72,7 @@ class Exported(NamedTuple):
             return cls(events, events.clear(), export.zoned_times)
         lines = products.added_to(export.order_lines.frame())
         lines = lines.with_columns(order_keys(lines["order_id"]), sent_as=pl.col("user_id").fill_null(GUEST))
-        events = _with_order_ids(events, lines.filter(~pl.col("cancelled")))
+        events = _with_order_ids(events, lines)
         refunded = lines.filter("refunded", IS_PURCHASE).with_columns(kind=pl.lit(Kind.RETURN.value, pl.UInt8))
         undone = pl.concat([lines.filter("cancelled"), refunded]).with_columns(user_id="sent_as")
         return cls(events, as_events(undone, "export"), export.zoned_times)
@@ -112,18 +113,22 @@ class Exported(NamedTuple):
 
 
 def _with_order_ids(events: pl.DataFrame, lines: pl.DataFrame) -> pl.DataFrame:
-    """Lines that agree in all else take their orders' ids in turn."""
-    same = ["buyer", "item_id", "kind", "time", "quantity"]
+    """Lines that agree in all else take their orders' ids in turn. A hash stands for them, as they are many."""
     buyer = pl.when(is_nobody("sent_as")).then(pl.lit(GUEST)).otherwise("sent_as")
+    key = pl.struct(buyer, "item_id", "kind", "time", pl.col("quantity").cast(pl.Float32)).hash()
 
-    def numbered(rows: pl.DataFrame) -> pl.DataFrame:
-        rows = rows.with_columns(pl.col("quantity").cast(pl.Float32), buyer=buyer)
-        return rows.with_columns(turn=pl.int_range(pl.len()).over(same))
+    def in_turn(rows: pl.DataFrame, kept: pl.Expr, order: pl.Expr) -> pl.DataFrame:
+        keys = rows.select(key=key, place=pl.int_range(pl.len(), dtype=pl.UInt32), order=order, kept=kept)
+        keys, number = keys.filter("kept").sort("key", "order"), pl.int_range(pl.len(), dtype=pl.UInt64)
+        turn = number - pl.when(pl.col("key").diff().ne_missing(0)).then(number).forward_fill()
+        return keys.select("place", key=pl.col("key") + turn)
 
     # The export's codes ascend with the ids, shorter ones first.
-    ids = numbered(lines.sort(pl.col("order_id").str.len_bytes(), "order_id")).select(*same, "turn", "order_id")
-    coded = numbered(events.filter(IS_PURCHASE | IS_RETURN).drop_nulls("order").sort("order")).drop("order_id")
-    return events.update(coded.join(ids, on=[*same, "turn"], nulls_equal=True).select("row", "order_id"), on="row")
+    by_id = pl.arg_sort_by(pl.col("order_id").str.len_bytes(), "order_id").arg_sort()
+    coded = in_turn(events, (IS_PURCHASE | IS_RETURN) & pl.col("order").is_not_null(), pl.col("order"))
+    found = coded.join(in_turn(lines, ~pl.col("cancelled"), by_id), on="key").sort("place")
+    places = found["place"].clear(len(events)).scatter(found["place"], found["place_right"])
+    return events.with_columns(lines["order_id"].gather(places))
 
 
 def reconcile(live: pl.DataFrame, exported: Exported) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -131,9 +136,14 @@ def reconcile(live: pl.DataFrame, exported: Exported) -> tuple[pl.DataFrame, pl.
     if live.is_empty() or (exported.events.is_empty() and exported.undone.is_empty()):
         return exported.events, live
     orders = _shared_orders(live, pl.concat([exported.events, exported.undone]))
-    filed, undone = (_with_buyers(rows, orders) for rows in exported[:2])
     live = live.join(orders, on=_ORDER, how="left", maintain_order="left")
     live = live.with_columns(user_id=pl.coalesce("buyer", "user_id"), is_shared=pl.col("buyer").is_not_null())
+    # Most of an export has nothing to do with the service's events, and stays out of the joins.
+    is_near = pl.col("order_id").is_in(orders["order_id"].implode()).fill_null(False) | _PAIR.is_in(
+        live.select(_PAIR).to_series().implode()
+    )
+    near, apart = exported.events.filter(is_near), exported.events.filter(~is_near)
+    filed, undone = (_with_buyers(rows, orders) for rows in (near, exported.undone))
 
     # An order that both have is the export's, whole.
     bought = live.filter("is_shared", IS_PURCHASE)
@@ -154,7 +164,7 @@ def reconcile(live: pl.DataFrame, exported: Exported) -> tuple[pl.DataFrame, pl.
     repeated = pair_off(returns, known, ["user_id", "product_id"], windows)
 
     new = pl.concat([without_rows(others, voided["row"]), without_rows(returns, repeated["row"])])
-    return _with_live_facts(filed, live, pl.concat([by_id, by_time])), new.select(EVENTS.names())
+    return pl.concat([apart, _with_live_facts(filed, live, pl.concat([by_id, by_time]))]), new.select(EVENTS.names())
 
 
 def _shared_orders(live: pl.DataFrame, filed: pl.DataFrame) -> pl.DataFrame:
