@@ -50,6 +50,13 @@ def test_a_column_of_event_words_is_the_event(header, view, purchase):
     assert account.kinds == {"click": (~IS_ODD).sum(), "purchase": IS_ODD.sum()}
 
 
+def test_a_flag_for_each_kind_of_event_says_which_rows_are_sales():
+    log = VISITS | {"viewed": [1] * 120, "added_to_cart": QUANTITY % 2}
+    assert len(sold(read(log | {"ordered": either(0, 1)}))) == IS_ODD.sum()
+    with pytest.raises(InputError, match="'viewed'"):
+        read(log)
+
+
 def test_a_log_of_only_views_holds_no_purchases():
     assert read(VISITS | {"x": ["view"] * 120}).account.kinds == {"click": 120}
 
@@ -72,6 +79,8 @@ def test_a_return_under_a_kind_of_document_undoes_an_earlier_sale():
         ("주문상태", "배송완료", "취소"),
         ("Was cancelled?", "FALSE", "TRUE"),
         ("Zwrot", "nie", "tak"),
+        ("Status zwrotu", "Brak zwrotu", "Zwrot"),
+        ("退款状态", "没有申请退款", "退款成功"),
         ("Storno-Datum", None, "2024-02-01"),
         ("Status", "Sales Order", "Quotation Sent"),
     ],
@@ -170,6 +179,7 @@ ORDINARY = {
     "Returnable": either("yes", "no"),
     "Return policy": either("30 days", "no returns"),
     "Discount code": either(None, "1010"),
+    "Type": either("DEBIT", "PAYMENT"),
     "Gift": either(0, 1),
     "Group": [["Bags", "Watches", "Books"][item % 3] for item in ITEM],
     "Line": [(ORDER[:row] == order).sum() + 1 for row, order in enumerate(ORDER)],
@@ -223,6 +233,7 @@ def hidden(columns, **choices):
         ("Artikelstatus", ["aktiv", "nicht aktiv", "gesperrt"], {"1": GONE, "2": GONE}),
         ("Show in shop", ["yes", "no", "yes"], {"1": GONE}),
         ("Aktywny", [1, 0, 1], {"1": GONE}),
+        ("Kann verkauft werden", ["WAHR", "FALSCH", "WAHR"], {"1": GONE}),
         ("Gesperrt", ["nein", "ja", "nein"], {"1": GONE}),
         ("Stan magazynowy", [4, 0, -1], {"1": OUT, "2": OUT}),
         ("Stock Berlin", [4, 0, 7], {"1": OUT}),
@@ -233,8 +244,19 @@ def test_what_is_on_sale_is_found_by_its_words(header, cells, reasons):
     assert hidden({header: cells}) == reasons
 
 
+@pytest.mark.parametrize(("header", "cells"), [("Überverkäufe ermöglichen", "NNY"), ("is_inventory_tracked", "YYN")])
+def test_an_item_may_be_sold_without_stock(header, cells):
+    assert hidden({"stock": [5, 0, 0], header: list(cells)}) == {"1": OUT}
+
+
+def test_a_vendors_own_meaning_comes_before_any_guess():
+    visibility = ["Katalog, Suche", "Einzeln nicht sichtbar", "Suche"]  # as Magento has it for every variant
+    assert hidden({"product_online": [1, 1, 2], "visibility": visibility}) == {"2": GONE}
+
+
 def test_ordinary_attributes_hide_nothing():
     columns = {
+        "Published": [1999, 2004, 2010],
         "Condition": ["new", "used", "refurbished"],
         "State": ["OH", "NY", "TX"],
         "Zip": ["visible", "exposed", "none"],

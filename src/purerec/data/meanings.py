@@ -40,11 +40,13 @@ def refuse_unknown(table: Table, key: str, unknown: pl.Series, meanings: Sequenc
     """`unknown` flags the rows, and `meanings` are the words that the user may choose from."""
     role, cells = table.prefix + key.partition(" ")[0], table.cells[key].filter(unknown)
     example = column_option(f"{role}:{_commonest(cells)[0][:40]}", meanings[0])
+    # Turning the role off would drop its other columns too.
+    is_only = len(table.keys(key.partition(" ")[0])) == 1
+    otherwise = f" Or leave the column out with {column_option(role, '')} (nothing after the sign)." * is_only
     raise InputError(
         f"{table.name}: column {table.headers[key]!r} holds values that are not known, on {len(cells):,} of "
         f"{len(table):,} rows: {listed_values(cells)}. Say for each whether it means {', '.join(meanings[:-1])} or "
-        f"{meanings[-1]}, as in {example}. A * in place of the value stands for all the others. Or use no such column, "
-        f"with {column_option(role, '')} (nothing after the sign)."
+        f"{meanings[-1]}, as in {example}. A * in place of the value stands for all the others.{otherwise}"
     )
 
 

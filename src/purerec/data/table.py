@@ -44,7 +44,7 @@ class Table:
     zoned_times: whether the times named their zone, once they have been parsed.
     cancelled: the cells of the rows that were skipped as cancelled orders.
     settled: the roles that the user has chosen or turned off, or a layout has turned off.
-    declined: the keys of `unused` whose headers fit such a role. They are given no other by their values.
+    declined: the keys of `unused` whose headers fit a role that the user or a layout gave to other columns.
     meanings: for some roles, the meanings that the user gave to values, which are in lower case.
     prefix: what stands before a role in `--column`, such as "items.".
     """
@@ -202,8 +202,7 @@ class Columns:
         if missing := self.roles.lacking(found):
             raise _missing_roles(self.raw, self.roles, self.name, missing)
         others = _other_columns(self.raw, self.headers, found, self.roles)
-        fitting = self.roles.candidates(self.headers) if self.choices else {}
-        declined = {index for role in self.choices for rank in fitting.get(role, ()) for index in rank}
+        declined = self._declined()
         examined = self.keep_others or self.roles.examine
         wanted = found | {key: index for key, index in others.items() if examined and index in self.cells}
         table = Table(
@@ -223,6 +222,13 @@ class Columns:
             prefix=self.roles.prefix,
         )
         return _without_closing_line(table) if self.raw.laid_out else table
+
+    def _declined(self) -> set[int]:
+        """The columns whose headers fit a role that the user or a layout has given to others."""
+        usual = self.roles.usual or self.roles
+        decided = {*self.choices, *(role for role, ranks in self.roles.names.items() if ranks != usual.names.get(role))}
+        fitting = usual.candidates(self.headers) if decided else {}
+        return {index for role in decided for rank in fitting.get(role, ()) for index in rank}
 
     def _found(self, settled: Mapping[str, int]) -> dict[str, int]:
         found = {role: index for role, index in {**self.choices, **settled}.items() if index is not None}
@@ -354,6 +360,10 @@ def _missing_roles(raw: Raw, roles: Roles, name: str, missing: Sequence[str]) ->
     else:
         problem = f"has no header that names the {' or the '.join(missing)}. Its first row is"
         remedy += "" if roles.chosen is None else " If that row is a header, give its names in place of numbers."
+    for role in roles.stand_ins.keys() & missing:
+        remedy += (
+            f" If it has none, name the {roles.stand_ins[role]} or give --column {role}= (nothing after the sign)."
+        )
     if GUESSED_ENCODING in raw.tally:
         remedy += f" If the names are garbled, the file is in neither UTF-8 nor Windows-1252. {NOT_UTF8}"
     return InputError(f"{name} {problem} {list_columns(raw.headers)}. {remedy}")

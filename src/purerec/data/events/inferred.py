@@ -28,6 +28,7 @@ from purerec.data.unused import (
 
 _STATUS_WORDS = ("orders.sold", "orders.cancelled", "orders.refunded", "orders.partly_undone", "orders.unplaced")
 _HINTS = ("event", "status", "sale_flags", "quantity", "price", "total", "discount")
+_FLAG_WORDS = ("orders.undone", "events.purchase_flags", "events.browsing_flags")
 _NUMBER = re.compile(r"\D{0,4}\d[\d.,' ]*\D{0,4}")
 _MIN_CUSTOMERS = 5
 _MAX_CODES = 12
@@ -39,7 +40,7 @@ def columns_to_examine(headers: Sequence[str], samples: Sequence[Sequence[str]],
     lacks_amounts = not {*PRICE_ROLES} & {*roles} or ("order" in roles and "quantity" not in roles)
 
     def is_wanted(header: Header, sample: Sequence[str]) -> bool:
-        if "user" not in roles or header.has(*(f"hints.{hint}" for hint in _HINTS), "orders.undone"):
+        if "user" not in roles or header.has(*(f"hints.{hint}" for hint in _HINTS), *_FLAG_WORDS):
             return True
         if sample and all(map(_NUMBER.fullmatch, sample)):
             return lacks_amounts and not header.has("hints.measures")
@@ -53,7 +54,15 @@ def with_inferred_event_roles(table: Table) -> Table:
     Give a role to each unused column whose values leave no doubt about it. Stop at one that could change which rows
     are sales, or their amounts, and whose meaning is in doubt.
     """
-    steps = _with_event, _with_statuses, _with_undone_flags, _with_quantity, _with_price, _with_discounts
+    steps = (
+        _with_event,
+        _with_event_flags,
+        _with_statuses,
+        _with_undone_flags,
+        _with_quantity,
+        _with_price,
+        _with_discounts,
+    )
     for step in steps:
         if not (columns := unused_columns(table)) and "order_total" not in table:
             break
@@ -96,6 +105,20 @@ def _with_event(table: Table, columns: list[Column]) -> Table:
         for column in columns:
             if column.header.only_has("hints.event") and 1 < len(column.counts) <= min(_MAX_CODES, len(table) / 3):
                 return with_column_as(table, column, "event")  # Its unknown types are refused, with their remedy.
+    return table
+
+
+def _with_event_flags(table: Table, columns: list[Column]) -> Table:
+    """A column for each kind of event, such as "viewed", "added_to_cart" and "ordered"."""
+    if not is_open(table, "event", "purchase") or _is_all_orders(table):
+        return table
+    flags = [column for column in columns if column.is_flag or (column.numbers is not None and "0" in column.counts)]
+    flags = [column for column in flags if not column.belongs_to("item") and not column.belongs_to("user")]
+    if bought := [column for column in flags if column.header.only_has("events.purchase_flags")]:
+        return with_column_as(table, only_one(bought, "purchase"), "purchase")
+    for column in flags if is_open(table, "click", "rating") else ():
+        if column.header.only_has("events.browsing_flags"):
+            column.refuse("which rows are sales", "click", "purchase")
     return table
 
 

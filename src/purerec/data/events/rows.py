@@ -202,7 +202,9 @@ def _with_known_types(table: Table) -> Table:
     kinds = table.convert("event", parse_event_types)
     unknown = (kinds == UNKNOWN).fill_null(False)
     if unknown.sum() * 2 > len(table):
-        if header_key(table.headers["event"]) == "type" and unknown.all():  # It is the product's type.
+        is_all_sales = "order" in table and (kinds.filter(~unknown) == Kind.PURCHASE).all()
+        if header_key(table.headers["event"]) == "type" and (unknown.all() or is_all_sales):
+            # It is the type of the product or of the payment.
             return table.without("event")
         refuse_unknown(table, "event", unknown, ("view", "impression", "cart", "purchase", "return", "skip"))
     table = table.with_columns(kinds.alias("kind")).skip(kinds.is_null(), "no event type")

@@ -133,9 +133,15 @@ def _with_stock(table: Table, columns: list[Column]) -> Table:
     needs_count, needs_flag = is_open(table, "stock"), is_open(table, "in_stock", "out_of_stock")
     for column in columns:
         header = column.header
-        if header.has("hints.other_stock", "hints.other_subjects", "hints.price"):
+        if header.has("hints.backorders") and column.counts and is_open(table, "backorder"):
+            table = with_column_as(table, column, "backorder")
+        elif (
+            header.has("hints.tracking") and header.has("hints.stock") and column.is_flag and is_open(table, "tracked")
+        ):
+            table = with_column_as(table, column, "tracked")
+        elif header.has("hints.other_stock", "hints.other_subjects", "hints.price"):
             continue
-        if not column.is_flag:
+        elif not column.is_flag:
             in_one_place = header.has("hints.stock") and not header.has("hints.measures")
             is_count = in_one_place or header.only_has(*_STOCK_HINTS, "hints.quantity")
             if needs_count and is_count and column.numbers is not None:
@@ -171,5 +177,5 @@ def _with_flags(table: Table, columns: list[Column]) -> Table:
 
 
 def _with_price(table: Table, columns: list[Column]) -> Table:
-    column = likeliest_price(columns, "hints.price") if is_open(table, "price") else None
+    column = likeliest_price(columns, "hints.price", "hints.total") if is_open(table, "price") else None
     return table if column is None else with_column_as(table, column, "price")

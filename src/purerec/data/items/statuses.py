@@ -16,7 +16,7 @@ LIVE, ARCHIVED, SOLD_OUT = "active", "archived", "sold_out"
 _UNIT = r"(\s?\pL{1,8}\.?)?$"
 _NONE_LEFT = rf"^(0+([.,]0*)?|[-−]\d[\d.,]*){_UNIT}"
 _COUNT = rf"^[+<>~≥]?\s?\d[\d.,' \xa0-]*\+?{_UNIT}"
-_DATE = r"\d[/.-]\d+[/.-]\d"
+_DATE = r"\d[/.-]\d+[/.-]\d|\b(1[5-9]|20)\d\d\b"
 
 
 def is_no(cells: pl.Series) -> pl.Series:
@@ -32,14 +32,19 @@ def state_parser(table: Table, key: str) -> Parser:
         return _stock_states
     # WooCommerce writes -1 for a draft, and 2 for a product that awaits review.
     drafts = ["-1", "2"] if columns_of(table, [key])[0].header.has("hints.published") else ["-1"]
-    return lambda cells: _states(to_text(cells), ARCHIVED).set(to_text(cells).is_in(drafts), ARCHIVED)
+    return partial(_status_states, drafts)
+
+
+def _status_states(drafts: list[str], cells: pl.Series) -> pl.Series:
+    text = to_text(cells)
+    return _states(text, ARCHIVED).set(text.is_in(drafts), ARCHIVED)
 
 
 def _stock_states(cells: pl.Series) -> pl.Series:
     text = to_text(cells)
     states = text.clear(len(text)).set(text.str.contains(_COUNT), LIVE).set(text.str.contains(_NONE_LEFT), SOLD_OUT)
     if states.has_nulls():
-        states = states.fill_null(_states(text, SOLD_OUT)).fill_null(states.set(text.str.contains(_DATE), LIVE))
+        states = states.fill_null(_states(text, SOLD_OUT))
     return states
 
 
@@ -54,6 +59,7 @@ def _states(text: pl.Series, if_no: str) -> pl.Series:
         (mentions(text, "items.out_of_stock") & ~mentions(text, "items.backorder_phrases"), SOLD_OUT),
         (is_live & is_negated, if_no),
         ((is_live & ~is_archived) | (is_archived & is_negated), LIVE),
+        (text.str.contains(_DATE), LIVE),  # It was published, or will be in stock, on that date.
     )
     return pl.select(pl.coalesce(pl.when(flags).then(pl.lit(state)) for flags, state in cases)).to_series()
 
