@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from purerec.data import Kind, read_dataset, read_events, rejected_pairs
+from purerec.data import Kind, as_ids, read_dataset, read_events, rejected_pairs
 from purerec.runtime.errors import InputError
 
 
@@ -103,6 +103,11 @@ def test_choices_reach_the_table_that_has_the_header(saved):
 )
 def test_an_unrecognised_column_that_matters_is_pointed_out(header, value, option):
     assert f"--column {option}" in str(read_dataset(log(**{header: [value]})).account)
+
+
+def test_a_no_break_space_in_an_id_is_a_space():
+    users = read_dataset({"user": ["Ann Lee", "Ann\xa0Lee"], "item": [1, 1]}).users["user_id"]
+    assert users.to_list() == as_ids("Ann\xa0Lee").to_list() == ["Ann Lee"]
 
 
 def test_an_id_is_the_same_with_an_exporters_decimal_place():

@@ -233,6 +233,8 @@ def hidden(columns, **choices):
         ("Artikelstatus", ["aktiv", "nicht aktiv", "gesperrt"], {"1": GONE, "2": GONE}),
         ("Show in shop", ["yes", "no", "yes"], {"1": GONE}),
         ("Aktywny", [1, 0, 1], {"1": GONE}),
+        ("Veröffentlicht", ["1.0", "-1.0", "2.0"], {"1": GONE, "2": GONE}),
+        ("stock", ["3E+00", "(1)", "−2"], {"1": OUT, "2": OUT}),
         ("Kann verkauft werden", ["WAHR", "FALSCH", "WAHR"], {"1": GONE}),
         ("Gesperrt", ["nein", "ja", "nein"], {"1": GONE}),
         ("Stan magazynowy", [4, 0, -1], {"1": OUT, "2": OUT}),
@@ -303,6 +305,13 @@ def test_an_item_with_a_rare_unknown_status_is_kept_out():
 def test_a_flag_that_may_hide_items_is_named():
     with pytest.raises(InputError, match=r"'Visible to guests'.*items.status="):
         hidden({"Visible to guests": [1, 0, 1]})
+
+
+def test_a_stray_cell_does_not_hide_a_column_of_prices():
+    table = {"sku": range(12), "Regulärer Preis": ["n/a", *["4,50"] * 11]}
+    assert read(ORDERS, table).items["price"].sum() == 11 * 4.5
+    with pytest.raises(InputError, match="about 5"):
+        read(ORDERS, table | {"Regulärer Preis": ["about 5", *["4,50"] * 11]})
 
 
 def test_the_column_that_holds_the_logs_ids_is_the_item():

@@ -5,6 +5,7 @@ from typing import NoReturn
 
 import polars as pl
 
+from purerec.data.exports import plain_words
 from purerec.data.parse.cells import Parser, to_text
 from purerec.data.parse.roles import column_option
 from purerec.data.table import Table
@@ -26,6 +27,11 @@ def with_meanings(table: Table, role: str, is_known: Parser) -> Table:
         return text.str.to_lowercase().str.strip_suffix(".0").replace_strict(meanings, default=others)
 
     return table.with_columns(*(table.convert(key, translated) for key in table.keys(role)))
+
+
+def is_uniform(cells: pl.Series) -> bool:
+    """Whether all rows have the same value, however it is spelt."""
+    return plain_words(cells.unique()).n_unique() == 1
 
 
 def listed_values(cells: pl.Series) -> str:

@@ -3,14 +3,14 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NoReturn
 
 import polars as pl
 
-from purerec.data.exports import compiled, pattern, plain_words
-from purerec.data.parse.cells import CellError, by_distinct, to_text
-from purerec.data.parse.numbers import CURRENCY, parse_numbers
+from purerec.data.exports import MISSING, NEVER_IDS, compiled, pattern, plain_words
+from purerec.data.parse.cells import CellError, by_distinct, to_text, trimmed
+from purerec.data.parse.numbers import CURRENCY, NOT_A_NUMBER, parse_numbers
 from purerec.data.parse.roles import column_option
 from purerec.data.table import Table, header_of
 from purerec.runtime.errors import InputError
@@ -20,6 +20,7 @@ PRICE_ROLES = ("price", "line_price", "line_gross", "base_price", "base_line_pri
 _MAX_CHARACTERS = 60
 _SAMPLE_ROWS = 50_000
 _MIN_EVIDENCE = 5  # values that would have differed by chance
+_MIN_NUMERIC_SHARE = 0.75
 _MAX_RATING = 10
 
 
@@ -55,9 +56,11 @@ class Column:
     def name(self) -> str:
         return self.table.headers[self.key]
 
-    @property
+    @cached_property
     def cells(self) -> pl.Series:
-        return self.table.cells[self.key]
+        """With words such as "n/a" as blanks, as in any column that has a role."""
+        cells = self.table.cells[self.key]
+        return trimmed(cells, (*NEVER_IDS, *MISSING)) if cells.dtype == pl.String else cells
 
     @cached_property
     def distinct(self) -> pl.Series:
@@ -86,14 +89,14 @@ class Column:
 
     @cached_property
     def numbers(self) -> pl.Series | None:
-        """The first rows as numbers, or None if they are something else or all blank."""
+        """The first rows as numbers, or None if they are something else. A few stray cells are null."""
         head = self.cells.head(_SAMPLE_ROWS)
         if head.dtype == pl.Boolean or head.dtype.is_temporal() or head.null_count() == len(head):
             return None
-        try:
-            return by_distinct(head, lambda values: parse_numbers(values, self.table.separator))
-        except CellError:
-            return None
+        if head.dtype.is_numeric():
+            return head.cast(pl.Float64)
+        numbers = by_distinct(head, partial(_rough_numbers, separator=self.table.separator))
+        return numbers if numbers.count() >= _MIN_NUMERIC_SHARE * head.count() else None
 
     def beside(self, role: str) -> pl.DataFrame:
         """The first rows that have a `value` here and a `key` in a role's column."""
@@ -123,6 +126,20 @@ class Column:
             f"is with {' or '.join(map(self.option, roles))}, or leave it out with "
             f"{column_option(self.table.prefix + roles[0], '')} (nothing after the sign)."
         )
+
+
+def _rough_numbers(values: pl.Series, separator: str | None) -> pl.Series:
+    """Cells that cannot be read do not hide what a column is. They are refused once it has its role."""
+    text = to_text(values)
+    text = text.set(~text.str.replace_all(CURRENCY, "").str.contains(r"^[\W\d]*\d[\W\d]*$|^[\d.]+[eE][-+]?\d+$"), None)
+    while text.count():
+        try:
+            return parse_numbers(text, separator)
+        except CellError as error:
+            if error.problem != NOT_A_NUMBER[0]:  # Its marks or its currencies are in doubt.
+                return text.str.replace_all(r"\D", "").cast(pl.Float64, strict=False)
+            text = text.set(error.bad, None)
+    return text.cast(pl.Float64)
 
 
 def _words(texts: pl.Series) -> pl.Series:
@@ -164,7 +181,7 @@ def with_column_as(table: Table, column: Column, role: str) -> Table:
     key = f"{role} {len(keys) + 1}" if keys else role
     unused = {name: sample for name, sample in table.unused.items() if name != column.key}
     places = {**table.places, key: table.places[column.key]}
-    return replace(table.renamed(column.key, key), unused=unused, places=places)
+    return replace(table.with_columns(column.cells).renamed(column.key, key), unused=unused, places=places)
 
 
 def only_one(columns: Sequence[Column], role: str) -> Column:

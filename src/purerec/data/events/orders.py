@@ -7,7 +7,7 @@ import polars as pl
 
 from purerec.data.events.kinds import Kind, parse_event_types
 from purerec.data.exports import PACKED_LINES, REGION_HEADERS, is_set, mentions, says
-from purerec.data.meanings import MAX_UNKNOWN_SHARE, listed_values, refuse_unknown, with_meanings
+from purerec.data.meanings import MAX_UNKNOWN_SHARE, is_uniform, listed_values, refuse_unknown, with_meanings
 from purerec.data.parse.cells import to_text
 from purerec.data.parse.roles import header_key
 from purerec.data.table import Table
@@ -163,7 +163,7 @@ def _without_unknown_statuses(table: Table, key: str) -> Table:
     is_sale = (table.cells["kind"] == Kind.PURCHASE) & ~table.cells["is_returned"]
     unknown = ~table.convert(key, _is_known).fill_null(True) & is_sale
     # If every row has the same one, it is what the shop calls a sale.
-    if not unknown.any() or table.cells[key].filter(is_sale).n_unique() == 1:
+    if not unknown.any() or is_uniform(table.cells[key].filter(is_sale)):
         return table
     if unknown.sum() <= MAX_UNKNOWN_SHARE * int(is_sale.sum()):
         return table.skip(unknown, f"an unknown status ({listed_values(table.cells[key].filter(unknown))})")

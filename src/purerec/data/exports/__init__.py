@@ -67,8 +67,9 @@ def compiled(expression: str) -> re.Pattern[str]:
 
 
 def plain_words(values: pl.Series) -> pl.Series:
-    """Cells as words.toml writes them: "Épuisé !" is "epuise", and "Out of stock" is "out_of_stock"."""
-    plain = pl.first().str.normalize("NFKD").str.replace_all("[\u0300-\u036f]", "").str.normalize("NFC")
+    """Cells as words.toml writes them: "Épuisé !" is "epuise", "Out of stock" is "out_of_stock", and "1.0" is "1"."""
+    whole = pl.first().str.replace(r"^(\d+)[.,]0+$", "$1")
+    plain = whole.str.normalize("NFKD").str.replace_all("[\u0300-\u036f]", "").str.normalize("NFC")
     words = plain.str.to_lowercase().str.replace_all(r"[\W_]+", "_").str.strip_chars("_")
     return to_text(values).to_frame().select(words).to_series()
 
@@ -91,5 +92,5 @@ def mentions(values: pl.Series, *lists: str) -> pl.Series:
 def is_set(values: pl.Series) -> pl.Series:
     """Whether each cell says yes, or gives the date on which it happened."""
     return says(values, "answers.yes") | to_text(values).str.contains(
-        r"^1\.0$|\b(19|20)\d\d\b|\d[/.]\d+[/.]\d|^1\d{9}|^[3-6]\d{4}\b"
+        r"\b(19|20)\d\d\b|\d[/.]\d+[/.]\d|^1\d{9}|^[3-6]\d{4}\b"
     )

@@ -5,7 +5,7 @@ from functools import partial
 import polars as pl
 
 from purerec.data.exports import REGION_HEADERS, mentions, plain_words, says
-from purerec.data.meanings import MAX_UNKNOWN_SHARE, listed_values, refuse_unknown, with_meanings
+from purerec.data.meanings import MAX_UNKNOWN_SHARE, is_uniform, listed_values, refuse_unknown, with_meanings
 from purerec.data.parse.cells import Parser, to_text
 from purerec.data.parse.roles import header_key
 from purerec.data.table import Table
@@ -14,7 +14,7 @@ from purerec.data.unused import columns_of
 LIVE, ARCHIVED, SOLD_OUT = "active", "archived", "sold_out"
 # Only the sign of a count matters, so its separators do not. It may have a unit.
 _UNIT = r"(\s?\pL{1,8}\.?)?$"
-_NONE_LEFT = rf"^(0+([.,]0*)?|[-−]\d[\d.,]*){_UNIT}"
+_NONE_LEFT = rf"^(0+([.,]0*)?|-\d[\d.,]*){_UNIT}"
 _COUNT = rf"^[+<>~≥]?\s?\d[\d.,' \xa0-]*\+?{_UNIT}"
 _DATE = r"\d[/.-]\d+[/.-]\d|\b(1[5-9]|20)\d\d\b"
 
@@ -22,7 +22,7 @@ _DATE = r"\d[/.-]\d+[/.-]\d|\b(1[5-9]|20)\d\d\b"
 def is_no(cells: pl.Series) -> pl.Series:
     """Whether each cell says no. "N" counts only if the column also has a yes, since it may stand for "new"."""
     text = to_text(cells)
-    no = says(text, "answers.no") | text.str.contains(r"^0[.,]0+$")
+    no = says(text, "answers.no")
     return no if says(text, "answers.yes").any() else no & ~text.str.contains(r"^[A-Za-z]$")
 
 
@@ -31,17 +31,22 @@ def state_parser(table: Table, key: str) -> Parser:
     if not key.startswith("status"):
         return _stock_states
     # WooCommerce writes -1 for a draft, and 2 for a product that awaits review.
-    drafts = ["-1", "2"] if columns_of(table, [key])[0].header.has("hints.published") else ["-1"]
-    return partial(_status_states, drafts)
+    return partial(_status_states, columns_of(table, [key])[0].header.has("hints.published"))
 
 
-def _status_states(drafts: list[str], cells: pl.Series) -> pl.Series:
-    text = to_text(cells)
-    return _states(text, ARCHIVED).set(text.is_in(drafts), ARCHIVED)
+def _status_states(two_is_pending: bool, cells: pl.Series) -> pl.Series:
+    text = _with_plain_numbers(cells)
+    return _states(text, ARCHIVED).set(text.is_in(["-1", "2"] if two_is_pending else ["-1"]), ARCHIVED)
+
+
+def _with_plain_numbers(cells: pl.Series) -> pl.Series:
+    """Undo what spreadsheets make of small numbers, such as "(1)", "1-" and "1.0E+00"."""
+    text = to_text(cells).str.replace(r"^(?:[−–](\d.*)|\((\d[\d.,]*)\)|(\d[\d.,]*)-)$", "-$1$2$3")
+    return to_text(text.cast(pl.Float64, strict=False).fill_nan(None)).fill_null(text)
 
 
 def _stock_states(cells: pl.Series) -> pl.Series:
-    text = to_text(cells)
+    text = _with_plain_numbers(cells)
     states = text.clear(len(text)).set(text.str.contains(_COUNT), LIVE).set(text.str.contains(_NONE_LEFT), SOLD_OUT)
     if states.has_nulls():
         states = states.fill_null(_states(text, SOLD_OUT))
@@ -54,7 +59,7 @@ def _states(text: pl.Series, if_no: str) -> pl.Series:
     is_negated = mentions(text, "items.negations")
     cases = (
         (is_no(text), if_no),
-        (says(text, "answers.yes", "items.live_phrases") | text.str.contains(r"^1[.,]0+$"), LIVE),
+        (says(text, "answers.yes", "items.live_phrases"), LIVE),
         (says(text, "items.archived") | (is_archived & ~is_live & ~is_negated), ARCHIVED),
         (mentions(text, "items.out_of_stock") & ~mentions(text, "items.backorder_phrases"), SOLD_OUT),
         (is_live & is_negated, if_no),
@@ -74,7 +79,7 @@ def with_known_statuses(table: Table) -> Table:
             unknown = ~table.convert(key, partial(_is_known, state_parser(table, key))).fill_null(True)
             is_region = header_key(header) in REGION_HEADERS and unknown.sum() == cells.count()
             # If every row has the same one, it is what the shop calls live.
-            if not unknown.any() or is_region or cells.n_unique() == 1:
+            if not unknown.any() or is_region or is_uniform(cells):
                 continue
             if unknown.sum() > MAX_UNKNOWN_SHARE * len(table):
                 refuse_unknown(table, key, unknown, (LIVE, ARCHIVED, SOLD_OUT))

@@ -32,7 +32,7 @@ def parse_ids(values: pl.Series) -> pl.Series:
     values = to_text(values)
     rounded = values.str.contains(r"^\d[.,]\d+[eE]\+\d\d$")
     require(rounded, "holds ids that a spreadsheet has rounded", _AS_TEXT)
-    values = _without_float_ends(decoded(values))
+    values = _without_float_ends(decoded(values).str.replace_all("\xa0", " ", literal=True))
     if values.str.contains("@", literal=True).any():
         return values.str.to_lowercase().zip_with(values.str.contains(EMAIL).fill_null(False), values)
     return values
@@ -59,7 +59,7 @@ def as_listed_ids(values: Iterable[object] | str | int | float, known: pl.Series
         if isinstance(value, bool | list | tuple | dict | set) or (isinstance(value, float) and abs(value) >= 2.0**53):
             raise InputError(f"{value!r} is not an id. Give ids as text or whole numbers.")
     # In Python, since each Polars call would cost one request more than this whole loop.
-    ids = [normalize("NFC", (as_text(value) or "").strip(PADDING)) for value in plain]
+    ids = [normalize("NFC", (as_text(value) or "").strip(PADDING).replace("\xa0", " ")) for value in plain]
     if "" in ids:
         raise InputError(f"Id number {ids.index('') + 1} is blank. Leave it out.")
     if capitals := [name for name in ids if "@" in name and name != name.lower() and re.match(EMAIL, name)]:
