@@ -1,6 +1,9 @@
 // Every page works without this. It fills in what was still being worked out, and copies text.
 "use strict";
 
+/** @param {Element} root @returns {HTMLElement[]} */
+const controls = (root) => [...root.querySelectorAll("a, button, input")].filter((one) => one instanceof HTMLElement);
+
 async function fillIn() {
   if (!document.querySelector("[data-waiting]")) return;
   try {
@@ -14,8 +17,7 @@ async function fillIn() {
     for (const part of parts) {
       const next = fresh.getElementById(part.id);
       if (!next || next.isEqualNode(part)) continue;
-      const controls = (root) => [...root.querySelectorAll("a, button, input")];
-      const focused = controls(part).indexOf(document.activeElement);
+      const focused = controls(part).findIndex((control) => control.matches(":focus"));
       part.replaceWith(next);
       controls(next)[focused]?.focus({ preventScroll: true });
     }
@@ -26,10 +28,11 @@ async function fillIn() {
 }
 setTimeout(fillIn, 300);
 
-for (const button of document.querySelectorAll("[data-copy]")) {
+for (const button of document.querySelectorAll("button")) {
+  const field = document.getElementById(button.dataset.copy ?? "");
+  if (!(field instanceof HTMLInputElement || field instanceof HTMLTextAreaElement)) continue;
   button.hidden = false;
   button.addEventListener("click", async () => {
-    const field = document.getElementById(button.dataset.copy);
     field.select();
     try {
       await navigator.clipboard.writeText(field.value);
@@ -41,4 +44,4 @@ for (const button of document.querySelectorAll("[data-copy]")) {
 }
 
 // A picture that does not load leaves the item's initials showing.
-document.addEventListener("error", (event) => event.target.matches?.("img") && event.target.remove(), true);
+document.addEventListener("error", (event) => event.target instanceof HTMLImageElement && event.target.remove(), true);
