@@ -36,6 +36,7 @@ from purerec.serve.messages import (
     RerankRequest,
     Slate,
     Text,
+    described,
 )
 from purerec.serve.metrics import Timing
 from purerec.serve.queues import BusyError
@@ -189,8 +190,7 @@ def _refusal_of(error: Exception, service: Service) -> Response:
 
 
 def _described(error: dict[str, Any]) -> str:
-    place = "" if error["type"] == "json_invalid" else ".".join(map(str, error["loc"][1:]))
-    return f"{place or 'body'}: {error['msg'].removeprefix('Value error, ')}"
+    return described(() if error["type"] == "json_invalid" else error["loc"][1:], error["msg"])
 
 
 def _refusal(status: int, detail: str, headers: dict[str, str] | None = None) -> Response:

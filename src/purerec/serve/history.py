@@ -9,7 +9,7 @@ import numpy as np
 
 from purerec.data import Kind
 from purerec.data.ledger import SAME_EVENT, find_originals
-from purerec.data.store import DAY, HOUR, SECOND, UserEvent, microseconds
+from purerec.data.store import DAY, HOUR, SECOND, Reach, UserEvent, microseconds
 from purerec.data.windows import SESSION_TIMEOUT
 from purerec.recommender import Event, FittedModel
 from purerec.runtime.arrays import Ints
@@ -64,7 +64,11 @@ class FittedUser(NamedTuple):
         position = next((one for one in self.model.store_positions if one.store_id == store_id), None)
         if position is None:
             return self._in_history(events)
-        read = {at for at, event in enumerate(events) if position.covers(event.number, event.received)}
+        read = {
+            at
+            for at, event in enumerate(events)
+            if event.reach <= Reach.FITS and position.covers(event.number, event.received)
+        }
         # The export may have had an order before the service did.
         end = microseconds(self.model.end) if self.model.end else 0
         late = {at for at, event in enumerate(events) if at not in read and event.time <= end}
@@ -102,13 +106,17 @@ class FittedUser(NamedTuple):
 
 
 def distinct(stored: list[UserEvent]) -> list[UserEvent]:
-    """Without the feedback that was sent as an event too."""
-    feedback = [(event[:2], event.time) for event in stored if event.is_feedback]
-    if not 0 < len(feedback) < len(stored):
+    """Without the feedback, and the purchases that a browser reported, where they were sent as events too."""
+    echoes = [(event[:2], event.time) for event in stored if _may_be_echo(event)]
+    if not 0 < len(echoes) < len(stored):
         return stored
-    sent = [(event[:2], event.time) for event in stored if not event.is_feedback]
-    originals = iter(find_originals(feedback, sent, [(-SAME_EVENT, SAME_EVENT)]))
-    return [event for event in stored if not (event.is_feedback and next(originals) is not None)]
+    sent = [(event[:2], event.time) for event in stored if not _may_be_echo(event)]
+    originals = iter(find_originals(echoes, sent, [(-SAME_EVENT, SAME_EVENT)]))
+    return [event for event in stored if not (_may_be_echo(event) and next(originals) is not None)]
+
+
+def _may_be_echo(event: UserEvent) -> bool:
+    return event.is_feedback or (event.reach != Reach.EVERYTHING and event.kind == Kind.PURCHASE)
 
 
 def unwanted(model: FittedModel, stored: list[UserEvent], now: int) -> list[str]:

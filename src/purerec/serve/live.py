@@ -144,7 +144,7 @@ class Live:
         return latest if until == self.state.until else until
 
     def count_trends(self) -> None:
-        last, waited = self.store.last_event(), monotonic() - self._counted_at
+        last, waited = self.store.last_shop_event(), monotonic() - self._counted_at
         enough = 1 if waited > _LONGEST_SECONDS else max(_MIN_NEW_EVENTS, min(self._counted, _TREND_EVENTS) // 10)
         if abs(last - self._counted) >= enough and (self._counted < _BUSY_EVENTS or waited > _BUSY_SECONDS):
             events = without_echoes(self.store.events(_TREND_EVENTS))

@@ -1,6 +1,7 @@
 """The bodies of requests and answers, from which the OpenAPI document is made."""
 
 import json
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Literal, Self
 
@@ -56,6 +57,7 @@ def _time(given: object) -> datetime:
 Text = Annotated[str, StringConstraints(min_length=1, max_length=256), AfterValidator(_without_nul)]
 LongText = Annotated[str, StringConstraints(max_length=2000), AfterValidator(_without_nul)]
 Time = Annotated[datetime, BeforeValidator(_time, json_schema_input_type=datetime | float)]
+Filter = Annotated[Where | None, BeforeValidator(_filter)]
 Amount = Annotated[float, Field(ge=0, le=MAX_AMOUNT)]
 Id = Annotated[
     Text, BeforeValidator(lambda given: str(given) if type(given) is int else given, json_schema_input_type=str | int)
@@ -110,9 +112,7 @@ class RecommendRequest(Body):
     )
     exclude: list[Id] | None = Field(None, max_length=10_000, description="Items to keep out of this slate.")
     rules: RequestRules | None = None
-    where: Annotated[Where | None, BeforeValidator(_filter)] = Field(
-        None, description="Show only items that match every one of these columns."
-    )
+    where: Filter = Field(None, description="Show only items that match every one of these columns.")
     with_: list[Text] | None = Field(
         None, alias="with", max_length=_MAX_COLUMNS, description="Item columns to add to the answer."
     )
@@ -277,3 +277,8 @@ class Health(BaseModel):
 
 class Refusal(BaseModel):
     detail: str
+
+
+def described(place: Sequence[str | int], message: str) -> str:
+    """One of a body's faults, as a refusal words it."""
+    return f"{'.'.join(map(str, place)) or 'body'}: {message.removeprefix('Value error, ')}"

@@ -17,6 +17,7 @@ from purerec.data.ledger import NOBODY
 from purerec.data.logs import FEEDBACK_FILES, NO_FEEDBACK_ID, feedback_line
 from purerec.data.store import (
     SECOND,
+    Reach,
     Store,
     StoredEvent,
     StoredFeedback,
@@ -27,6 +28,7 @@ from purerec.data.store import (
     store_location,
 )
 from purerec.runtime.errors import InputError
+from purerec.serve.activity import SiteActivity
 from purerec.serve.config import ServeConfig
 from purerec.serve.deploying import PlanKey, Reloader
 from purerec.serve.live import Live
@@ -73,6 +75,7 @@ class Service:
         self.metrics, self.log, self._worker = Metrics(worker), LogWriter(log), worker
         self.live = Live(Store(store_location(log, store)))
         note_store(log, store)
+        self.activity = SiteActivity(self.live.store)
         self._copier = LogCopier(log, self.live.store)
         self._copier.copy()  # A process that was killed had its last slates in the log, but not yet in the store.
         self.reloader = Reloader(config, self.live, self.metrics)
@@ -104,6 +107,7 @@ class Service:
             self.live.save_slates: _POLL_SECONDS,
             self.live.count_trends: 5,
             self.log.sync: 1,
+            self.activity.save: 1,
             self._copier.copy: 2,
             self._retention.erase: _POLL_SECONDS,
             self._retention.expire: 600,
@@ -123,7 +127,7 @@ class Service:
             request.recalled = await self._recall(request)
         return await self._slates.run(request)
 
-    async def feedback(self, feedback: Feedback) -> None:
+    async def feedback(self, feedback: Feedback, reach: Reach = Reach.EVERYTHING) -> None:
         item_ids, time = self._ids("item", [feedback.item_id]), datetime.now(UTC)
         value, feedback_id = (
             feedback.value if feedback.event == "purchase" else None,
@@ -141,7 +145,7 @@ class Service:
 
         def store() -> bool:
             self.live.save_slates()
-            return self.live.store.add_feedback(stored)
+            return self.live.store.add_feedback(stored, reach)
 
         if not await self._write(store):
             await asyncio.sleep(3 * _POLL_SECONDS)  # Another replica may be about to store that slate.
@@ -151,7 +155,10 @@ class Service:
         await self._writers.run(self.log.append, FEEDBACK_FILES, line)
         self.metrics.feedback.labels(feedback.event).inc()
 
-    async def add_events(self, events: list[NewEvent]) -> EventsReceipt:
+    async def add_events(self, events: list[NewEvent], reach: Reach = Reach.EVERYTHING) -> EventsReceipt:
+        """A purchase that the shop did not send reaches only its user's slates, whatever `reach` is."""
+        purchase_reach = Reach.EVERYTHING if reach == Reach.EVERYTHING else Reach.OWN_SLATES
+
         def store() -> EventsReceipt:
             users = self._ids("user", [event.user_id for event in events])
             items = self._ids("item", [event.item_id for event in events])
@@ -171,6 +178,7 @@ class Service:
                         event_id=event.event_id,
                         list_price=list_price,
                         product_id=product_id,
+                        reach=int(purchase_reach if event.event == "purchase" else reach),
                     )
                     for at, (event, user_id, item_id, (list_price, product_id)) in enumerate(rows)
                 ]
@@ -229,6 +237,19 @@ class Service:
         await self._write(store)
         return ErasureReceipt(finished=await self._in_effect("erased"))
 
+    async def read(self, read: Callable[[], Result]) -> Result:
+        """Run a short read of the store. It raises a StoreError where the store is down or does not answer."""
+        if fault := self.live.read_fault:
+            raise StoreError(fault)
+        if not self.live.store.is_remote:
+            return read()
+        try:
+            async with asyncio.timeout(_READ_SECONDS):
+                return await self._readers.run(read)
+        except TimeoutError:
+            self.live.set_fault("read", fault := f"the store at {self.live.store.name} does not answer")
+            raise StoreError(fault) from None
+
     def health(self, with_causes: bool) -> Health:
         causes: dict[FaultyPart, str | None] = {
             "reload": self.reloader.fault,
@@ -267,12 +288,8 @@ class Service:
         ]
 
     async def _recall(self, request: SlateRequest) -> Recalled:
-        if not self.live.read_fault:
-            try:
-                async with asyncio.timeout(_READ_SECONDS):
-                    return await self._readers.run(self._drawer.recall, request)
-            except TimeoutError:
-                self.live.set_fault("read", f"the store at {self.live.store.name} does not answer")
+        with suppress(StoreError):
+            return await self.read(lambda: self._drawer.recall(request))
         return Recalled(request.user_id, [])
 
     async def _write(self, write: Callable[[], Result]) -> Result:
