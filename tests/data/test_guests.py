@@ -98,3 +98,9 @@ def test_guests_follow_the_users_in_one_log(log):
     assert both["order"].n_unique() == 700
     assert both.filter(pl.col("user") >= len(dataset.users))["user"].n_unique() == 300
     assert (both["kind"] == Kind.PURCHASE).sum() == len(log)
+
+
+def test_a_tills_baskets_can_be_replayed(log):
+    result = purerec.evaluate(log.drop("user_id"), k=2, placement="basket")
+    assert (result.split_at is not None, len(result.model.users)) == (True, 0)
+    assert result.placements["basket"].cases > 20

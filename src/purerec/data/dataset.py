@@ -87,6 +87,11 @@ class Dataset:
             self, events=events, guests=guests, items=items, origins=origins, aliases=pl.concat([variants, logged])
         )
 
+    @property
+    def is_till(self) -> bool:
+        """Whether all the events are guests'."""
+        return self.events.is_empty() and not self.guests.is_empty()
+
     def with_guests(self) -> pl.DataFrame:
         """`events`, followed by `guests` as if they were further users, beyond the last row of `users`."""
         if self.guests.is_empty():

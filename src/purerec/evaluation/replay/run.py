@@ -75,6 +75,10 @@ def evaluate(
             data = data._replace(dataset=split.train, without_feedback=for_lift)
         model = fit(data, seed=seed, **fitting)
         names = asked or (_replayable(model) if split.keeps_orders else ["home"])
+        if data.dataset.is_till and not (names := [name for name in names if name != "home"]):
+            raise InputError(
+                "The log names no users, so home cannot be replayed. It needs orders of several items, for basket."
+            )
         return _replay(model, names, k, rules, split.by_product(model.catalogue), current, seed)
 
 
@@ -111,7 +115,7 @@ def _replay(
         plan=plans.get("home") or next(iter(plans.values())),
         split_at=split.at,
         last_time=split.at and cast(datetime, split.test["time"].max()),
-        train_events=len(split.train.events),
+        train_events=len(split.train.events) or len(split.train.guests),
         test_events=len(split.test),
         money=money.name,
         placements={name: scores for name, scores in placements.items() if scores},

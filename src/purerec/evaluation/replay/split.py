@@ -36,6 +36,8 @@ class Split:
         cls, dataset: Dataset, at: Moment | None, time_format: str | None, seed: int, for_placements: bool = False
     ) -> "Split":
         """`for_placements`: a log with no times and no orders is split by user, and each user is one order."""
+        if dataset.is_till:
+            return _of_till(cls.of(_guests_as_users(dataset), at, time_format, seed, for_placements))
         if at is not None:
             moment = parse_time(at, time_format)
         elif (found := _default_moment(timeline := Timeline.of(dataset, seed))) is not None:
@@ -57,6 +59,21 @@ class Split:
         if self.at is None or activity.time is None:
             return np.ones(len(rows), np.bool_)
         return activity.time[rows] >= pl.Series([self.at]).dt.epoch("us").item()
+
+
+def _guests_as_users(till: Dataset) -> Dataset:
+    """The model will not know these users, so each held-out order is a newcomer's."""
+    ids = "guest " + pl.int_range(till.guests["user"].n_unique(), eager=True).cast(pl.String).str.zfill(10)
+    users = till.users.clear(len(ids)).with_columns(user_id=ids)
+    origins = {role: origin for role, origin in till.origins.items() if role != "user"}
+    return replace(till, events=till.guests, guests=till.guests.clear(), users=users, origins=origins)
+
+
+def _of_till(split: Split) -> Split:
+    train = split.train
+    origins = {role: origin for role, origin in train.origins.items() if role != "user"}
+    till = replace(train, events=train.events.clear(), guests=train.events, users=train.users.clear(), origins=origins)
+    return replace(split, train=till)
 
 
 def _at_random(dataset: Dataset, timeline: Timeline, seed: int, for_placements: bool) -> Split:
