@@ -1,12 +1,13 @@
 """Orders that a browser reports. tests/serve/browser/ has them over HTTP."""
 
+import polars as pl
 import pytest
 
 from purerec.data import Kind
 from purerec.data.ledger import gather, read_ledger
 from purerec.data.logs import BROWSER_FEEDBACK_ID
 from purerec.data.store import Reach, ShownSlate, Store
-from tests.data.test_ledger import DAY, HOUR, at, export_of, fed, filed, returned, sent
+from tests.data.test_ledger import DAY, HOUR, T0, at, export_of, fed, filed, returned, sent
 
 
 def reported(seconds=30, order="1", items="a", user="visitor"):
@@ -72,3 +73,12 @@ def test_a_fit_reads_only_confirmed_orders_and_the_views_that_reach_it(tmp_path)
         ("ann", "a", Kind.PURCHASE),  # A customer's order stays theirs.
         ("visitor", "b", Kind.PURCHASE),
     }
+
+
+def test_lift_is_measured_on_the_orders_of_customers_who_saw_slates_as_visitors(tmp_path):
+    orders = [filed(), filed(order="2", user="bob")]
+    ledger_of(tmp_path, [reported(), reported(order="2"), *orders])
+    log = pl.DataFrame({"user_id": ["visitor", "bob"], "item_id": "a", "slot": 1, "propensity": 0.5, "time": T0})
+    data = gather(export_of(orders), log.with_columns(slate_id="user_id"), tmp_path / "store.sqlite")
+    buyers = (one.with_ids(one.events).filter(item_id="a")["user_id"] for one in (data.dataset, data.without_feedback))
+    assert list(map(sorted, buyers)) == [["ann", "bob"], ["bob", "visitor"]]

@@ -45,7 +45,8 @@ def _users(ledger: Ledger, export: Dataset) -> pl.DataFrame:
     listed = export.users.filter(~user_id.is_in(list(people.erased_among(export.users["user_id"]))))
     merged = user_id.is_in(list(people.first_accounts))
     heirs = listed.filter(merged).with_columns(user_id.replace(people.first_accounts))
-    active = ledger.events.select(user_id.unique()).filter(~is_nobody())
+    reporters = ledger.reports.filter("confirmed").select(user_id="reporter")
+    active = pl.concat([ledger.events.select(user_id.unique()), reporters]).filter(~is_nobody())
     users = pl.concat([listed.filter(~merged), heirs, active], how="diagonal").unique("user_id", keep="first")
     return users.filter(~user_id.is_in(list(people.erased_among(users["user_id"])))).sort("user_id")
 

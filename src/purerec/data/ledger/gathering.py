@@ -14,6 +14,7 @@ from purerec.data.io.sources import Source
 from purerec.data.ledger.datasets import as_dataset
 from purerec.data.ledger.export import RecentOrders
 from purerec.data.ledger.ledger import Scope, read_ledger
+from purerec.data.ledger.reports import under_reporters
 from purerec.data.ledger.sales import SHOWN_DAYS
 from purerec.data.logs import SlateLog, read_log
 from purerec.data.logs.folder import log_folders
@@ -55,7 +56,8 @@ def gather(export: Dataset, log: Source | None, store: str | os.PathLike[str] | 
         dataset = outcomes = as_dataset(ledger, ledger.events)
         if slates := _joined(served and ledger.people.known_in(served, export.users["user_id"]), batch):
             start = slates.rows.select(pl.col("^time$").min().dt.epoch("us"))
-            outcomes = as_dataset(ledger, ledger.outcomes(start.item() if start.width else 0))
+            events = ledger.outcomes(start.item() if start.width else 0)
+            outcomes = as_dataset(ledger, under_reporters(events, ledger.reports, slates.rows["user_id"].unique()))
     added = int((ledger.events["source"] != "export").sum())
     summary = (
         f"The service adds {added:,} events and changes to {len(ledger.changed_items):,} items. "

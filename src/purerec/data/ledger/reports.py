@@ -30,7 +30,8 @@ def with_reporters(
     """The shop's `events`, in which each confirmed order is `sent_as` its visitor, and the reports.
 
     A guest's order becomes the visitor's own. A customer's stays theirs, and the visitor learns nothing of them.
-    A report has an `order_id`, a `reporter`, the time at which it was `reported`, and whether it is `confirmed`.
+    A report has an `order_id`, a `reporter`, the time at which it was `reported`, whether it is `confirmed`, and if
+    so its `buyer`, which is "" for a guest.
     `slack` is by how much the export's times may be off.
     """
     lines = products.added_to(lines).rename({"user_id": "reporter"})
@@ -47,9 +48,18 @@ def with_reporters(
         sent_as="reported_as",
         service_time=pl.when(IS_PURCHASE).then(pl.coalesce("service_time", "reported")),
     )
-    reports = reports.join(best.select(*_REPORT, confirmed=True).unique(), on=_REPORT, how="left")
-    reports = reports.select(*_REPORT, "reported", pl.col("confirmed").fill_null(False)).sort("reported", *_REPORT)
-    return events.update(facts, on="row") if len(facts) else events, reports
+    reports = reports.join(best.select(*_REPORT, "buyer").sort("buyer").unique(_REPORT), on=_REPORT, how="left")
+    reports = reports.select(*_REPORT, "reported", "buyer", confirmed=pl.col("buyer").is_not_null())
+    return events.update(facts, on="row") if len(facts) else events, reports.sort("reported", *_REPORT)
+
+
+def under_reporters(events: pl.DataFrame, reports: pl.DataFrame, shown_to: pl.Series) -> pl.DataFrame:
+    """For measuring lift: a customer whose slates were all `shown_to` a visitor's id buys under that id too."""
+    moved = reports.filter("confirmed", ~is_nobody("reporter"), ~pl.col("buyer").is_in(shown_to.implode()))
+    if moved.is_empty():
+        return events
+    rows = events.join(moved, left_on=["order_id", "user_id"], right_on=_ORDER)
+    return events.update(rows.select("row", user_id="reporter"), on="row")
 
 
 def _best_reports(trades: pl.DataFrame, reports: pl.DataFrame, slack: int) -> pl.DataFrame:
