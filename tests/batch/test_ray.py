@@ -49,6 +49,10 @@ class TestOnOneCluster:
         assert all(ip_address(link.laddr.ip.removeprefix("::ffff:")).is_loopback for link in listening)
         assert not any(word.endswith("dashboard.py") for process in processes for word in process.cmdline())
 
+    def test_each_user_gets_the_size_that_they_get_here(self, ray, clothes_model):
+        job = clothes_model.plan(k=3).job(USERS, 7, history={"stranger3": ["elm-cap-XL"]}, where={"size": ["S", "XL"]})
+        assert_same(pl.concat(batch.stream(job)), job)
+
     def test_a_model_that_is_in_no_file_gives_the_same_rows_though_a_worker_is_killed(self, ray, model, tmp_path):
         job = model.plan(rules=RULES, influence=1).job(USERS, 7, history={"stranger3": ["p001"]}, exclude=["p002"])
         killed = tmp_path / "killed"

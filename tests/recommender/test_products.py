@@ -1,6 +1,7 @@
 """A model learns and ranks products, and shows each user their own variant."""
 
 import pickle
+from datetime import timedelta
 
 import numpy as np
 import polars as pl
@@ -199,3 +200,25 @@ def test_a_replay_counts_a_product_in_any_size_as_a_hit():
         for data in ((events, items.drop("name", "size", "in_stock")), (merged, products))
     )
     assert ours == theirs
+
+
+def test_lift_counts_a_purchase_of_another_size_than_was_shown(clothes_model):
+    events, items = make_clothes(parents=True)
+    shown_at = clothes_model.end + timedelta(hours=1)
+    log = purerec.Experiment(clothes_model, k=4, explore=0.3).recommend(seed=0, time=shown_at)
+    other_size = PRODUCT + pl.when(SIZE == "S").then(pl.lit("-M")).otherwise(pl.lit("-S"))
+    bought = log.sample(fraction=0.5, seed=0).select("user_id", sku=other_size)
+    bought = bought.with_columns(timestamp=shown_at + pl.duration(hours=1 + pl.int_range(pl.len()) * 2))
+    model = purerec.fit(pl.concat([events, bought], how="diagonal"), items, log=log, repeats="exclude")
+    assert model.lift["home"].mean(new=True, net=False).low > 0.3
+
+
+def test_a_product_takes_the_mean_of_its_variants_own_embeddings():
+    events, items = make_clothes(users=20, orders=60, lines=["elm"])
+    rng = np.random.default_rng(0)
+    users, vectors = events["user_id"].unique().sort(), rng.normal(size=(len(items), 4))
+    own = {"user_embeddings": ([*users, "other"], rng.normal(size=(21, 4))), "item_embeddings": (items["sku"], vectors)}
+    model = purerec.fit(events, items, **own)
+    (row,) = model.catalogue.item_rows([items["sku"][0]])
+    assert model.snapshot.embeddings.items[row] == pytest.approx(vectors[: len(SIZES)].mean(axis=0), abs=1e-6)
+    assert shown(model, "u010", k=1)[0].endswith("-M")

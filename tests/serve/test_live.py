@@ -104,7 +104,7 @@ def test_what_was_returned_or_just_bought_is_not_offered(server):
         ("items", {"item_id": "p003", "inStock": False}, "Send in_stock"),
         ("items", {"item_id": "p003", "stock": 0}, "Send in_stock"),
         ("items", {"item_id": "p003", "Price": 2}, "Send price"),
-        ("items", {"item_id": "p003", "tags": ["a"]}, "tags"),
+        ("items", {"item_id": "p003", "tags": {"a": 1}}, "tags"),
         ("items", {"item_id": "p003", "hidden": "x"}, "hidden"),
         ("items", None, "1000"),
     ],

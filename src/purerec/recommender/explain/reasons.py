@@ -20,6 +20,7 @@ from purerec.response import ItemLists, RepeatFilter, Scores, Search
 from purerec.runtime.arrays import Floats, Ints
 
 _NOTABLE_MOVE = 0.05  # of propensity
+_IN_CONTEXT, _SIBLING_IN_CONTEXT = "it is in the context", "another size or colour of it is in the context"
 _STANDS_IN = "stands for its family of sizes or colours"
 _TYPICAL_ITEMS = 200
 _PUSHED_OUT = 0.5  # an item this likely without some rule is explained unasked
@@ -107,7 +108,9 @@ class _Case:
         catalogue, variants = self.plan.model.catalogue, self.plan.scope.variants
         item = int(catalogue.items_of(np.array([row]))[0])
         if item not in self.propensity:
-            return self._reason(item)
+            reason, named = self._reason(item), self.solved.batch.variants
+            is_sibling = reason == _IN_CONTEXT and not whole and named is not None and row not in named.item
+            return _SIBLING_IN_CONTEXT if is_sibling else reason
         (shown,) = self.solved.table_rows(np.flatnonzero(self.solved.shortlist.lists.items == item))
         if whole or shown == row or not variants:
             return None
@@ -135,9 +138,9 @@ class _Case:
             return "held back by max_shows or not_bought_within_days"
         if self.plan.placement.beside_context:
             if item in batch.context.items:
-                return "it is in the context"
+                return _IN_CONTEXT
             if family is not None and family[item] >= 0 and family[item] in family[batch.context.items]:
-                return "another size or colour of it is in the context"
+                return _SIBLING_IN_CONTEXT
         scored = self._scored(np.array([item]), self.plan.repeat_filter)
         if not len(scored.lists.items):
             return "the user has had it, and repeats are excluded"

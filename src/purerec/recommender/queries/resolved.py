@@ -255,7 +255,7 @@ class _Lists:
             order = order[np.argsort(listed.user[order], kind="stable")]
             later = np.searchsorted(listed.user[order], listed.user[order], "right") - np.arange(len(order))
             listed = listed.take(order[later <= _MAX_CONTEXT_ITEMS])
-        self.named.append(listed._replace(kind=np.full(len(listed.kind), Kind.CLICK, np.uint8)))
+        self.named.append(listed._replace(time=np.zeros_like(listed.time), kind=np.full_like(listed.kind, Kind.CLICK)))
         return ItemLists.from_pairs(listed.user, listed.item, len(self.user_ids)), listed.item_id.to_list()
 
     def candidates(
