@@ -14,10 +14,12 @@ import pytest
 import purerec
 from purerec.cli.commands.forget import forget
 from purerec.data import Kind, read_log
+from purerec.data.ledger import read_ledger
 from purerec.data.logs import user_digest
 from purerec.data.store import Store
 from purerec.recommender import Event
 from purerec.recommender.storage import roll_back
+from purerec.serve.log_copy import LogCopier
 from tests.postgres import PASSWORD
 from tests.serve.running import Server, ThreadServer, wait_until
 
@@ -192,13 +194,20 @@ def test_an_erased_user_is_gone_from_every_file_and_stays_gone(folder, model, tm
 @pytest.mark.parametrize("kind", ["sqlite", "postgres"])
 def test_nothing_acknowledged_is_lost_to_a_kill(folder, tmp_path, request, kind):
     location = request.getfixturevalue("postgres").new_database() if kind == "postgres" else tmp_path / "store"
-    done = {"events": [], "items": [], "users": []}
+    done = {"events": [], "items": [], "users": [], "visits": []}
+
+    last_slates = []
 
     def write(server, route):
         with pytest.raises(httpx.TransportError):
             for name in map(f"{route[0]}{{:03}}".format, itertools.count()):
                 if route == "users":
                     server.client.delete(f"/v1/users/{name}").raise_for_status()
+                elif route == "visits":
+                    slate = server.slate(name)["slate_id"]
+                    server.post("feedback", slate_id=slate, item_id="p001", event="purchase").raise_for_status()
+                    server.post("users/merge", from_user_id=name, into_user_id=f"{name}'s").raise_for_status()
+                    last_slates.append(server.slate(name)["slate_id"])
                 else:
                     server.send(
                         route, event(name, "p001") if route == "events" else {"item_id": name, "in_stock": False}
@@ -212,6 +221,9 @@ def test_nothing_acknowledged_is_lost_to_a_kill(folder, tmp_path, request, kind)
         [writer.result() for writer in writers]
     store = Store(location)
     assert set(done["events"]) <= set(store.events()["user_id"])
+    LogCopier(tmp_path / "log", store).copy()  # as the next start does
+    assert not store.missing_slates(last_slates)
+    assert {f"{name}'s" for name in done["visits"]} <= set(read_ledger([store]).sales()["user_id"])
     assert set(done["items"]) <= store.changes().items.keys()
     assert set(map(user_digest, done["users"])) <= store.changes().erasures.keys()
     assert not set(done["users"]) & set(purerec.load(folder).users["user_id"])
