@@ -98,7 +98,7 @@ def test_choices_reach_the_table_that_has_the_header(saved):
     ("header", "value", "option"),
     [
         ("wann", "13.01.2024", "time=wann"),
-        ("x", "3.50", "price=x"),
+        ("x", "1705154700", "time=x"),
     ],
 )
 def test_an_unrecognised_column_that_matters_is_pointed_out(header, value, option):

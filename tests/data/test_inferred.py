@@ -59,6 +59,8 @@ def test_a_flag_for_each_kind_of_event_says_which_rows_are_sales():
 
 def test_a_log_of_only_views_holds_no_purchases():
     assert read(VISITS | {"x": ["view"] * 120}).account.kinds == {"click": 120}
+    with pytest.raises(InputError, match="--column event=x"):
+        read(VISITS | {"x": ["view"] * 120, "quantity": QUANTITY})
 
 
 def test_a_return_under_a_kind_of_document_undoes_an_earlier_sale():
@@ -87,6 +89,10 @@ def test_a_return_under_a_kind_of_document_undoes_an_earlier_sale():
 )
 def test_a_column_of_statuses_is_a_status(header, usual, odd):
     assert len(sold(read(SALES | {header: either(usual, odd)}))) == (~IS_ODD).sum()
+
+
+def test_a_status_counts_where_each_user_has_one_order_and_orders_have_no_ids():
+    assert len(sold(read(VISITS | {"user": ORDER, "outcome": either("ok", "cancelled")}))) == (~IS_ODD).sum()
 
 
 def test_a_second_status_counts_too():
@@ -180,6 +186,7 @@ ORDINARY = {
     "Return policy": either("30 days", "no returns"),
     "Discount code": either(None, "1010"),
     "Type": either("DEBIT", "PAYMENT"),
+    "Landing page": either("cart", "checkout"),
     "Gift": either(0, 1),
     "Group": [["Bags", "Watches", "Books"][item % 3] for item in ITEM],
     "Line": [(ORDER[:row] == order).sum() + 1 for row, order in enumerate(ORDER)],
@@ -249,6 +256,10 @@ def test_what_is_on_sale_is_found_by_its_words(header, cells, reasons):
 @pytest.mark.parametrize(("header", "cells"), [("Überverkäufe ermöglichen", "NNY"), ("is_inventory_tracked", "YYN")])
 def test_an_item_may_be_sold_without_stock(header, cells):
     assert hidden({"stock": [5, 0, 0], header: list(cells)}) == {"1": OUT}
+
+
+def test_a_tag_is_no_status_beside_a_column_of_them():
+    assert hidden({"status": ["active", "draft", "active"], "Tags": ["wool", "silk", "discontinued"]}) == {"1": GONE}
 
 
 def test_a_vendors_own_meaning_comes_before_any_guess():

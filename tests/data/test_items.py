@@ -273,9 +273,11 @@ def test_odoos_services_are_never_out_of_stock(items_of):
     assert by_id(items_of(rows), "hidden") == {"a": OUT}
 
 
-def test_prestashop_takes_orders_without_stock_only_where_it_says_1(items_of):
-    rows = "id_product,quantity,out_of_stock\na,0,0\nb,0,1\nc,0,2\nd,1,1\n"
+@pytest.mark.parametrize("header", ["id_product", "sku"])
+def test_prestashop_takes_orders_without_stock_only_where_it_says_1(items_of, header):
+    rows = f"{header},quantity,out_of_stock\na,0,0\nb,0,1\nc,0,2\nd,1,1\n"
     assert by_id(items_of(rows), "hidden") == {"a": OUT, "c": OUT}
+    assert by_id(items_of("reference,out_of_stock\na,0\nb,1\n"), "hidden") == {"b": OUT}
 
 
 def test_escaped_text_is_read_as_the_shop_shows_it(items_of):

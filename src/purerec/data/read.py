@@ -178,8 +178,7 @@ def _readings(events: Table, listings: dict[str, Listing]) -> dict[str, Reading]
     if not (is_guest := events.blank("user")).all():
         events = events.skip(is_guest, GUESTS)
     tables = {"events": events} | {f"{role}s": listing.table for role, listing in listings.items()}
-    filled = {role for table in tables.values() for role in table.headers}
-    return {name: Reading.of(table, table_warnings(table, filled)) for name, table in tables.items()}
+    return {name: Reading.of(table, table_warnings(table)) for name, table in tables.items()}
 
 
 def _require_events(table: Table) -> None:

@@ -111,8 +111,11 @@ class Column:
         if rows.is_empty() or rows.n_unique() > rows["key"].n_unique():
             return False
         repeats = len(rows)
-        if role != "order" and "order" in self.table:  # The lines of one order agree in any case.
-            repeats = self.table.cells.head(_SAMPLE_ROWS).drop_nulls([role, self.key]).n_unique([role, "order"])
+        order = next((name for name in ("order", "time", "date") if name in self.table), None)
+        if role != "order" and order:  # The lines of one order agree in any case.
+            repeats = self.table.cells.head(_SAMPLE_ROWS).drop_nulls([role, self.key]).n_unique([role, order])
+        elif role == "user":
+            return False
         chance_to_differ = 1 - float(((rows["value"].unique_counts() / len(rows)) ** 2).sum())
         return (repeats - rows["key"].n_unique()) * chance_to_differ >= _MIN_EVIDENCE
 

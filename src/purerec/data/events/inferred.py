@@ -139,9 +139,13 @@ def _holds_event_types(column: Column) -> bool:
     )
     if not (browsing or (sales and returns)) or column.belongs_to("item") or _known_share(column) < 0.5:
         return False
-    kinds = set(parse_event_types(column.distinct))
-    # Beside an order on every row, "click" and "view" say how the sale came about.
-    return Kind.PURCHASE in kinds or not _is_all_orders(column.table)
+    table = column.table
+    if _is_all_orders(table):  # "Click" or "cart" may then say how the sale came about.
+        return sales > 0 and _known_share(column) > 0.9
+    is_counted = "quantity" in table and not table.cells["quantity"].has_nulls()
+    if is_counted and Kind.PURCHASE not in set(parse_event_types(column.distinct)):
+        column.refuse("which rows are sales", "event")
+    return True
 
 
 def _with_statuses(table: Table, columns: list[Column]) -> Table:

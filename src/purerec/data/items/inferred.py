@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from purerec.data.exports import plain_words
 from purerec.data.items.families import family_labels
 from purerec.data.parse.cells import to_text
 from purerec.data.table import Table
@@ -16,6 +17,7 @@ from purerec.data.unused import (
 )
 
 _AVAILABILITY_WORDS = ("items.live", "items.archived", "items.in_stock", "items.out_of_stock")
+_SALE_ROLES = ("status", "stock", "in_stock")
 _STOCK_HINTS = ("hints.stock", "hints.availability")
 
 
@@ -24,12 +26,23 @@ def with_inferred_item_roles(table: Table) -> Table:
     Give a role to each unused column whose values leave no doubt about it. Stop at one that could change what is on
     sale, and whose meaning is in doubt.
     """
+    table = _with_ordering_codes(table)
     steps = _with_woocommerce_columns, _with_parents, _with_availability_words, _with_stock, _with_flags, _with_price
     for step in steps:
         if not (columns := unused_columns(table)):
             break
         table = step(table, columns)
     return table
+
+
+def _with_ordering_codes(table: Table) -> Table:
+    """An "out of stock" that holds a 2 is no flag but PrestaShop's setting, in which 1 allows orders without stock."""
+    if "out_of_stock" not in table or not is_open(table, "backorder") or "backorder" in table:
+        return table
+    if not {"2"} <= columns_of(table, ["out_of_stock"])[0].counts.keys() <= {"0", "1", "2"}:
+        return table
+    allows = table.convert("out_of_stock", lambda codes: plain_words(codes).replace("2", "0"))
+    return table.with_columns(allows).renamed("out_of_stock", "backorder")
 
 
 def _with_woocommerce_columns(table: Table, _: list[Column]) -> Table:
@@ -117,6 +130,9 @@ def _role_of_words(column: Column) -> str | None:
         is_named = header.only_has(*_STOCK_HINTS, "hints.status") and header.has("hints.availability", "hints.status")
         if known or is_named:
             return "in_stock"
+    # Beside a column that says what is on sale, a stray "sold out" among tags or notes is no second one.
+    if known < 0.9 and not header.has("hints.status", "hints.live_flags") and has_values(column.table, *_SALE_ROLES):
+        return None
     if share("items.stock_phrases"):
         return "in_stock"
     if share("items.withdrawn") or (known > 0.5 and share("items.archived") and share("items.live")):
