@@ -19,6 +19,7 @@ STATE_VARIABLE, STORE_VARIABLE = "PUREREC_STATE", "PUREREC_STORE"
 
 _TEXTS = ("items", "users", "time_format", "encoding", "rules", "arms", "model", "log", "store")
 _LISTS = ("events", "origins")
+_BUILT_IN_ARMS = ("recommended", "within-slate")
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
@@ -53,11 +54,16 @@ class ShopConfig:
 
 def read_config(path: Path) -> ShopConfig:
     try:
-        return _parsed(path, tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        return parse_config(path, tomllib.loads(path.read_text(encoding="utf-8-sig")))
     except FileNotFoundError:
         raise InputError(f"There is no {path}. Write it with: purerec init EVENTS --items ITEMS") from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{path} is not TOML in UTF-8: {error}.") from None
+
+
+def parse_config(path: Path, document: dict[str, Any]) -> ShopConfig:
+    try:
+        return _parsed(path, document)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
@@ -124,7 +130,7 @@ def _parsed(path: Path, document: dict[str, Any]) -> ShopConfig:
         encoding=document.get("encoding"),
         columns=columns,
         rules=file("rules"),
-        arms=Path("recommended") if document.get("arms") == "recommended" else file("arms"),
+        arms=Path(document["arms"]) if document.get("arms") in _BUILT_IN_ARMS else file("arms"),
         store=os.environ.get(STORE_VARIABLE) or tables.get("store"),
         refit_at=refit_at,
         origins=tuple(map(parse_origin, document.get("origins", ()))),

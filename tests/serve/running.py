@@ -64,9 +64,9 @@ class _Client:
 class Server(_Client):
     """A process of its own."""
 
-    def __init__(self, model, log, *options, program=PUREREC, **variables):
+    def __init__(self, model, log, *options, program=PUREREC, verb="serve", **variables):
         self.log, self.said = log, []
-        command = [*program, "serve", model, "--port", "0", "--log", log, *options]
+        command = [*program, verb, model, "--port", "0", "--log", log, *options]
         self.process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment(**variables))
         for line in self.process.stderr:
             self.said.append(line)

@@ -17,6 +17,8 @@ from purerec.cli.commands.evaluate import evaluate
 from purerec.cli.commands.explain import costs, explain
 from purerec.cli.commands.fit import fit
 from purerec.cli.commands.forget import forget
+from purerec.cli.commands.housekeeping import backup, compact, restore
+from purerec.cli.commands.init import init
 from purerec.cli.commands.inspect import inspect
 from purerec.cli.commands.paper import paper
 from purerec.cli.commands.policy import policy
@@ -25,6 +27,7 @@ from purerec.cli.commands.recommend import recommend
 from purerec.cli.commands.rerank import rerank
 from purerec.cli.commands.rollback import rollback
 from purerec.cli.commands.serve import serve
+from purerec.cli.commands.up import sync, up
 from purerec.cli.configured import CONFIG_PATH, ConfiguredCommand
 from purerec.runtime.errors import PurerecError
 
@@ -84,6 +87,8 @@ def _options(
 
 for _command in (
     demo,
+    init,
+    up,
     inspect,
     fit,
     recommend,
@@ -97,17 +102,25 @@ for _command in (
     power,
     paper,
     serve,
+    sync,
     rollback,
     forget,
+    compact,
+    backup,
+    restore,
 ):
     app.command(cls=ConfiguredCommand)(_command)
 
 
-def main() -> None:
+def prepare_output() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # A legacy console lacks most characters.
             stream.reconfigure(errors="backslashreplace")
     warnings.formatwarning = lambda message, *where, **source: f"warning: {message}\n"
+
+
+def main() -> None:
+    prepare_output()
     try:
         app()
     except (PurerecError, OSError) as error:

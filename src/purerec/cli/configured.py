@@ -82,7 +82,7 @@ def _shared_defaults(command: str, config: ShopConfig) -> dict[str, Any]:
         values |= {"log": str(config.log), "target": config.model}
     else:
         values |= {"rules": config.rules} | ({} if command == "evaluate" else {"model": config.model})
-    if command in (*_SERVING, "backup", "restore", "sync"):
+    if command in (*_SERVING, "backup", "compact", "restore", "sync"):
         values |= {"log": config.log, "arms": config.arms, "origin": list(config.origins)}
     return {name: value for name, value in values.items() if value}
 
@@ -108,7 +108,7 @@ def _own_defaults(ctx: typer.Context, config: ShopConfig) -> dict[str, Any]:
 
 def _uses_own_log(ctx: typer.Context, config: ShopConfig) -> bool:
     """Another service's log leads to its own store. Before this one has first run, there is neither."""
-    given = ctx.params["log"] or ()
+    given = ctx.params.get("log", config.log) or ()
     logs = given if isinstance(given, list | tuple) else [given]
     return ctx.info_name in _SERVING or config.log.resolve() in [Path(log).resolve() for log in logs]
 

@@ -1,7 +1,7 @@
 """The users and products that a model knows, and the way from any of their ids to their rows."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import polars as pl
@@ -119,12 +119,19 @@ class Catalogue:
         return pl.DataFrame(columns)
 
     def with_changes(self, changes: ItemChanges) -> "Catalogue":
-        """After live changes. No item goes, since the model has learnt it: one that has no variant left is hidden."""
-        before, table = self.table, with_item_changes(self.table, changes)
+        return self.with_table(with_item_changes(self.table, changes))
+
+    def with_table(self, table: ItemTable) -> "Catalogue":
+        """
+        With a later table, which has all the ids of this one.
+
+        No item goes, since the model has learnt it: one that has no variant left is hidden.
+        """
+        before, later = self.table, partial(replace, self, aliases=table.aliases, export=table.export)
         if table is before:
             return self
         if not self.variants and not table.has_siblings.any():
-            return replace(self, items=table.rows)
+            return later(items=table.rows)
         was = self.variants or Variants(
             before.rows,
             np.arange(len(self.items), dtype=np.int32),
@@ -140,7 +147,7 @@ class Catalogue:
         moved, sales = _rows_of(before.ids, table.rows), np.zeros(len(table.rows), np.int32)
         sales[moved] = was.sales
         chosen = was.chosen._replace(items=moved[was.chosen.items])
-        return replace(self, items=items, variants=Variants(table.rows, _rows_of(products, items), sales, chosen))
+        return later(items=items, variants=Variants(table.rows, _rows_of(products, items), sales, chosen))
 
     def with_users(self, kept: Flags) -> "Catalogue":
         """With only these users."""

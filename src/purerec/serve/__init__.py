@@ -1,7 +1,8 @@
 """The HTTP service."""
 
-from purerec.serve.access import read_keys
+from purerec.serve.access import own_key_file, read_keys
 from purerec.serve.config import ListenConfig, ServeConfig
+from purerec.serve.log_copy import LogCopier
 from purerec.serve.server import bind, run_server
 
-__all__ = ["ListenConfig", "ServeConfig", "bind", "read_keys", "run_server"]
+__all__ = ["ListenConfig", "LogCopier", "ServeConfig", "bind", "own_key_file", "read_keys", "run_server"]

@@ -3,20 +3,25 @@
 import hashlib
 import hmac
 import os
+import secrets
 from collections.abc import Collection
 from pathlib import Path
 
+from filelock import FileLock
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from purerec.data import replacing
 from purerec.runtime.errors import InputError
 
 CONSOLE_PATH = "/console"
+WEBHOOK_PATH = "/v1/hooks/woocommerce"
 KEY_VARIABLE = "PUREREC_API_KEY"
 MAKE_A_KEY = "Make one with: openssl rand -hex 24"
 
 _MIN_KEY_LENGTH = 16
+_KEY_FILE = "api-key"
 _OPEN_PATHS = ("/healthz", "/openapi.json", "/docs")
 
 
@@ -31,6 +36,18 @@ def read_keys(file: Path | None) -> tuple[str, ...]:
             f"{file or KEY_VARIABLE}: an API key needs {_MIN_KEY_LENGTH} ASCII characters or more. {MAKE_A_KEY}"
         )
     return keys
+
+
+def own_key_file(log: Path) -> Path:
+    """A file with a key that is made on first use, for a service that the public can reach and that was given none."""
+    log.mkdir(parents=True, exist_ok=True)
+    file = log / _KEY_FILE
+    with FileLock(log / f".{_KEY_FILE}.lock"):
+        if not file.is_file():
+            with replacing(file) as draft:
+                draft.touch(0o600)
+                draft.write_text(secrets.token_hex(24) + "\n")
+    return file
 
 
 class Keys:
@@ -63,6 +80,8 @@ class Guard:
     def _refusal(self, scope: Scope) -> JSONResponse | None:
         if scope["path"] == CONSOLE_PATH or scope["path"].startswith(CONSOLE_PATH + "/"):
             return None  # It has a sign-in, and takes forms.
+        if scope["path"] == WEBHOOK_PATH:
+            return None  # It checks a signature.
         headers = Headers(scope=scope)
         if scope["path"] not in _OPEN_PATHS and not self._keys.admit(headers):
             detail = "Send a valid API key, in the header Authorization: Bearer KEY"

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, FastAPI, Path, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import JSONResponse
 from fastapi.routing import APIRoute
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
@@ -14,8 +15,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from purerec import __version__
 from purerec.data.store import StoreError
+from purerec.data.woocommerce import is_ping
 from purerec.runtime.errors import InputError
-from purerec.serve.access import Guard, Keys
+from purerec.serve.access import WEBHOOK_PATH, Guard, Keys
 from purerec.serve.config import ListenConfig
 from purerec.serve.console import Pages, console_routes
 from purerec.serve.log import LogError
@@ -55,10 +57,19 @@ _MAX_DETAIL = 1000
 
 def make_app(service: Service, listen: ListenConfig, console: Pages | None, **options: Any) -> FastAPI:
     """Without a `console`, only the API is served. `options` go to FastAPI."""
-    app = FastAPI(title="purerec", version=__version__, redoc_url=None, max_body_size=MAX_BODY_BYTES, **options)
+    app = FastAPI(
+        title="purerec",
+        version=__version__,
+        docs_url=None,
+        redoc_url=None,
+        servers=[{"url": "."}],
+        max_body_size=MAX_BODY_BYTES,
+        **options,
+    )
     keys = Keys(listen.keys)
     _add_slate_routes(app.router, service)
     _add_store_routes(app.router, service)
+    _add_webhook_route(app.router, service)
     _add_status_routes(app.router, service, keys)
     routes = {route.path for route in app.routes if isinstance(route, APIRoute)}
     if console:
@@ -158,11 +169,29 @@ def _add_store_routes(router: APIRouter, service: Service) -> None:
         return await service.erase(user_id)
 
 
+def _add_webhook_route(router: APIRouter, service: Service) -> None:
+    @router.post(WEBHOOK_PATH, response_model=Receipt, responses={503: _REFUSALS[503]})
+    async def woocommerce(request: Request) -> Response | Receipt:
+        """Take a WooCommerce webhook about a product or an order. Its signature stands in for the key."""
+        if not service.webhooks:
+            return _refusal(404, "This server's purerec.toml names no WooCommerce shop.")
+        if not is_ping(body := await request.body()):
+            if refusal := service.webhooks.refusal(body, request.headers):
+                return _refusal(401, refusal)
+            await service.take_webhook(service.webhooks, body, request.headers)
+        return Receipt()
+
+
 def _add_status_routes(router: APIRouter, service: Service, keys: Keys) -> None:
     @router.get("/healthz")
     async def health(request: Request) -> Health:
         """200 for as long as a model is in service. It needs no key."""
         return service.health(with_causes=keys.admit(request.headers))
+
+    @router.get("/docs", include_in_schema=False)
+    async def docs() -> Response:
+        """FastAPI's own page would look for the document at the root, outside a proxy's prefix."""
+        return get_swagger_ui_html(openapi_url="openapi.json", title="purerec")
 
     @router.get("/metrics", response_class=Response)
     async def metrics() -> Response:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from purerec import defaults
+from purerec.data.woocommerce import ShopSource
 from purerec.recommender import MAX_SLOTS, PlanKeywords
 from purerec.runtime.errors import InputError
 
@@ -19,6 +20,7 @@ class ServeConfig:
     max_k: int = 100
     threads: int = 1  # More lose time to Python's lock, unless a request is mostly kernels.
     plan: PlanKeywords = field(default_factory=PlanKeywords)
+    shop: ShopSource | None = None  # Its webhooks are taken.
 
     def __post_init__(self) -> None:
         if not 1 <= self.max_k <= MAX_SLOTS:
@@ -35,3 +37,5 @@ class ListenConfig:
     port: int = 8000
     keys: tuple[str, ...] = field(default=(), repr=False)
     workers: int = 1
+    origins: tuple[str, ...] = ()  # The sites whose pages may call the browser's routes.
+    keep_alive: int = defaults.KEEP_ALIVE_SECONDS

@@ -60,8 +60,8 @@ class LogCopier:
     def __init__(self, folder: Path, store: Store) -> None:
         self._folder, self._store, self._next_look = folder, store, 0.0
 
-    def copy(self) -> None:
-        """Copy for a second at most. Call it at intervals."""
+    def copy(self, max_seconds: float = _TURN_SECONDS) -> None:
+        """Call it at intervals."""
         if (started := monotonic()) < self._next_look:
             return
         parts = unread_parts(self._folder, self._store)
@@ -69,7 +69,7 @@ class LogCopier:
         for path, lines, end in (block for part in parts for block in _blocks(part)):
             self._copy_lines(path, lines)
             self._store.set_log_progress(path.name, end)
-            if monotonic() > listed + _TURN_SECONDS:
+            if monotonic() > listed + max_seconds:
                 return
         self._next_look = listed + _REST * (listed - started)
 

@@ -11,6 +11,7 @@ from purerec.data import ITEM_NAMES, FeedbackEvent, ItemFields, Kind
 from purerec.data.logs import MAX_AMOUNT
 from purerec.data.parse.roles import header_key
 from purerec.recommender import MAX_CANDIDATES, PLACEMENTS, Event, PlacementName, Query, SlateRules, Where
+from purerec.upkeep import JobName
 
 MAX_BODY_BYTES = 2**20
 MAX_IN_A_BATCH = 1000
@@ -265,7 +266,7 @@ class ErasureReceipt(BaseModel):
     finished: bool = Field(description="False if logs or models are still being rewritten. That goes on by itself.")
 
 
-FaultyPart = Literal["reload", "log", "store", "erasure"]
+FaultyPart = Literal["reload", "log", "store", "erasure", "webhooks", JobName]
 
 
 class Health(BaseModel):

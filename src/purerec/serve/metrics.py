@@ -11,6 +11,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from purerec.serve.workers import Worker
 
+_Combined = Literal["livemax", "livemin", "livemostrecent"]
+
 _SECONDS = (0.001, 0.002, 0.003, 0.005, 0.0075, 0.01, 0.02, 0.05, 0.1, 0.25, 1, 5)
 
 
@@ -25,8 +27,8 @@ class Metrics:
             MultiProcessCollector(self.registry, worker.metrics_folder)
         ours: dict[str, Any] = {"namespace": "purerec", "registry": None if worker else self.registry}
 
-        def gauge(name: str, meaning: str, of_workers: Literal["livemax", "livemin", "livemostrecent"]) -> Gauge:
-            return Gauge(name, meaning, multiprocess_mode=of_workers, **ours)
+        def gauge(name: str, meaning: str, of_workers: _Combined, *labels: str) -> Gauge:
+            return Gauge(name, meaning, labels, multiprocess_mode=of_workers, **ours)
 
         self.requests = Counter("requests", "Requests answered.", ["route", "status"], **ours)
         self.seconds = Histogram("request_seconds", "Time taken to answer.", ["route"], buckets=_SECONDS, **ours)
@@ -44,6 +46,8 @@ class Metrics:
         self.reloads = Counter("reloads", "Attempts to reload: done or failed.", ["result"], **ours)
         self.reload_failing = gauge("reload_failing", "1 while a changed file is kept out of service.", "livemax")
         self.loaded = gauge("loaded_timestamp_seconds", "When the version in service was loaded.", "livemin")
+        self.job_failing = gauge("job_failing", "1 while a job's last run has failed.", "livemax", "task")
+        self.job_succeeded = gauge("job_succeeded_timestamp_seconds", "When a job last worked.", "livemax", "task")
         for result in ("done", "failed"):
             self.reloads.labels(result)
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from time import monotonic
 
+from purerec import defaults
 from purerec.data import replacing
 from purerec.data.ledger import CREDIT_DAYS, SHOWN_DAYS
 from purerec.data.logs import erase_from_log
@@ -16,7 +17,6 @@ from purerec.serve.live import Live
 
 _logger = logging.getLogger(__name__)
 
-_EVENT_DAYS = 400
 SLATE_DAYS = SHOWN_DAYS + CREDIT_DAYS
 _RETRY_SECONDS = 60
 # It holds the time of the last erasure that the log is clean of, which spares a pass over the log at each start.
@@ -56,7 +56,7 @@ class Retention:
         ends = [model.end for model in inputs.models.values()]
         slate_days = max(SLATE_DAYS, *(inputs.rules_of(arm).rules.days_remembered for arm in inputs.arms.arms))
         fitted_until = min(now(), *(microseconds(end) if end else 0 for end in ends))
-        self._live.store.expire(fitted_until - _EVENT_DAYS * DAY, now() - round(slate_days * DAY))
+        self._live.store.expire(fitted_until - defaults.RETENTION_DAYS * DAY, now() - round(slate_days * DAY))
 
     def _erase_from_log(self) -> None:
         until = 0

@@ -27,8 +27,6 @@ from purerec.serve.workers import Worker, run_workers
 
 _logger = logging.getLogger(__name__)
 
-# Longer than the minute for which load balancers keep an idle connection, so that they are the ones to close it.
-_KEEP_ALIVE_SECONDS = 75
 _SWITCH_SECONDS = 0.0005
 
 
@@ -71,7 +69,7 @@ def make_server(
         server_header=False,
         proxy_headers=False,
         ws="none",
-        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_keep_alive=listen.keep_alive,
         timeout_graceful_shutdown=20,
     )
     listener.listen(options.backlog)

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -52,7 +52,9 @@ from purerec.serve.metrics import Metrics
 from purerec.serve.queues import BatchQueue, BusyError, WorkQueue
 from purerec.serve.retention import Retention
 from purerec.serve.slates import Recalled, SlateDrawer, SlateRequest, is_anonymous
+from purerec.serve.webhooks import Webhooks
 from purerec.serve.workers import Progress, Worker
+from purerec.upkeep import read_status
 
 Result = TypeVar("Result")
 
@@ -85,6 +87,8 @@ class Service:
             self.metrics.event_age: lambda: _or_nan(self.ages().newest_event),
         }
         self._config, self._retention = config, Retention(self.reloader, self.live, log)
+        self.webhooks = Webhooks(self.live.store, config.shop) if config.shop else None
+        self._read_jobs()
         self._drawer = SlateDrawer(self.reloader, self.live, self.log, self.metrics)
         # Each kind of work has its own queue, so that a slow one holds up only the requests that need it.
         self._slates = BatchQueue(self._drawer.draw, config.threads)
@@ -99,7 +103,10 @@ class Service:
 
     def tasks(self) -> dict[Callable[[], None], float]:
         """Each needs a thread, and is repeated after so many seconds."""
-        return ({self._tell_workers: _POLL_SECONDS / 4} if self._worker else {}) | {
+        optional = {self._tell_workers: _POLL_SECONDS / 4} if self._worker else {}
+        optional |= {self.webhooks.reread: _POLL_SECONDS} if self.webhooks else {}
+        return optional | {
+            self._read_jobs: 1,
             self.reloader.check: 0.5,
             self.reloader.check_stock: 0.5,
             self.reloader.refresh: _POLL_SECONDS / 2,
@@ -215,6 +222,14 @@ class Service:
         await self._write(store)
         return ItemsReceipt(stored=1, in_service=await self._in_effect("read"))
 
+    async def take_webhook(self, webhooks: Webhooks, body: bytes, headers: Mapping[str, str]) -> None:
+        def store() -> None:
+            webhooks.take(body, headers)
+            self.live.catch_up()
+
+        await self._write(store)
+        await self._in_effect("read")
+
     async def merge(self, merge: Merge) -> MergeReceipt:
         visitor, account = users = self._ids("user", [merge.from_user_id, merge.into_user_id])
         if anonymous := self._anonymous_among(users):
@@ -256,7 +271,10 @@ class Service:
             "log": self.log.fault,
             "store": self.live.fault,
             "erasure": self._retention.fault,
+            "webhooks": self.webhooks.fault if self.webhooks else None,
         }
+        for job, status in self.jobs.items():
+            causes[job] = status.fault(job)
         faults = {part: cause if with_causes else "failing" for part, cause in causes.items() if cause}
         deployment = self.reloader.current
         return Health(
@@ -311,6 +329,13 @@ class Service:
     def _progress(self) -> Progress:
         planned, erased = map(self.live.covered_by, (self.reloader.current.live_state.until, self._retention.until))
         return Progress(self.live.until, planned, min(planned, erased))
+
+    def _read_jobs(self) -> None:
+        """`purerec up` may run them in another process, or on another replica."""
+        self.jobs = read_status(self._config.model, self.log.folder)
+        for job, status in self.jobs.items():
+            self.metrics.job_failing.labels(job).set(status.error is not None)
+            self.metrics.job_succeeded.labels(job).set(status.succeeded)
 
     def _tell_workers(self) -> None:
         if self._worker:

@@ -1,5 +1,6 @@
 """`purerec fit`."""
 
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -85,7 +86,9 @@ def fit(
 
     from purerec.data.ledger import gather
     from purerec.recommender import fitting, storage
+    from purerec.upkeep import note_success
 
+    started = time.time()
     fitting.check_model(model, user_embeddings, covariances)
     storage.check_destination(out)
     with show_progress():
@@ -115,6 +118,9 @@ def fit(
         )
         with step("Saving"):
             fitted.save(out)
+            note_success(out, "refit", started)
+            if items:
+                note_success(out, "sync", started)
         with step("Trying the slates"):
             most_shown = {name: fitted.plan(placement=name).most_shown(_NAMED_ITEMS) for name in fitted.placements}
     typer.echo(f"{fitted}\nSaved to {out}\n\n{_MOST_SHOWN_NOTE}")

@@ -1,7 +1,8 @@
 """What the service keeps: the slate log's schema and its readers."""
 
+from purerec.data.logs.compaction import Compacted, compact_log, expire_log
 from purerec.data.logs.erasure import erase_from_log, erased_among, user_digest
-from purerec.data.logs.folder import log_folders, parse_lines, without_retries
+from purerec.data.logs.folder import log_folders, parse_lines, rewriting, without_retries
 from purerec.data.logs.reader import SlateLog, read_log
 from purerec.data.logs.schema import (
     ASSIGNMENT_FIELDS,
@@ -32,17 +33,21 @@ __all__ = [
     "NO_FEEDBACK_ID",
     "RETRY_SECONDS",
     "TIME",
+    "Compacted",
     "FeedbackEvent",
     "SlateLog",
     "assignment_line",
+    "compact_log",
     "erase_from_log",
     "erased_among",
+    "expire_log",
     "feedback_line",
     "log_folders",
     "parse_lines",
     "read_log",
     "read_target",
     "record_line",
+    "rewriting",
     "user_digest",
     "without_retries",
 ]

@@ -11,8 +11,9 @@ from pathlib import Path
 
 import polars as pl
 
+from purerec.data.io.sources import damage_refused
 from purerec.data.io.write import unescape_formulas, write_table
-from purerec.data.logs.folder import is_log_folder
+from purerec.data.logs.folder import compacted_files, compacted_sources, is_log_folder, rewriting, write_compacted
 from purerec.data.logs.schema import ASSIGNMENT_FILES, ERASED, FEEDBACK_FILES
 from purerec.runtime.errors import InputError
 
@@ -42,7 +43,8 @@ def erase_from_log(log: Path, erasures: Mapping[str, int]) -> int:
     if not log.is_dir():
         return _erase_from_table(log, erasures)
     if is_log_folder(log):
-        return _erase_from_folder(log, erasures)
+        with rewriting(log, *(path.parent for path in log.rglob("assignments-*"))):
+            return _erase_from_folder(log, erasures)
     tables = sorted(path for path in log.rglob("[!.]*") if path.is_file() and _format(path) in _TABLE_FORMATS)
     return sum(_erase_from_table(path, erasures) for path in tables if not path.match(FEEDBACK_FILES))
 
@@ -65,6 +67,8 @@ def _erase_from_folder(folder: Path, erasures: Mapping[str, int]) -> int:
                     unit = found.string.rpartition(_UNIT_KEY)[2].removesuffix(b"}\n")
                     if is_erased(unit, found[3]):
                         units.append((path, file.tell() - len(unit) - 1, len(unit) - 2))
+    compacted = {path: _erased_rows(path, erasures) for path in compacted_files(folder, ASSIGNMENT_FILES)}
+    slates |= {slate.encode() for rows in compacted.values() for slate in rows.filter("is_theirs")["slate_id"]}
     # Whoever took their arm from the erased person's browser keeps their slates, under a unit that names nobody.
     for path, start, length in units:
         with path.open("r+b", buffering=0) as writable:
@@ -72,9 +76,35 @@ def _erase_from_folder(folder: Path, erasures: Mapping[str, int]) -> int:
             writable.write(b"-" * length)
             os.fsync(writable.fileno())
     # Feedback goes first, since only the assignments say whose it is.
+    is_gone = pl.col("slate_id").is_in([slate.decode() for slate in slates])
+    for path in compacted_files(folder, FEEDBACK_FILES) if slates else ():
+        if pl.scan_parquet(path, glob=False).select(is_gone.any()).collect().item():
+            write_compacted(pl.read_parquet(path, glob=False).filter(~is_gone), path, compacted_sources(path))
     for path in (*folder.rglob(FEEDBACK_FILES), *holding) if slates else ():
         _blank_lines(path, lambda line: bool((found := _SLATE.match(line)) and found[1] in slates))
+    for path, rows in compacted.items():
+        if len(rows):
+            is_heir, nobody = (
+                pl.col("slate_id").is_in(rows["slate_id"].implode()),
+                pl.col("unit_id").str.replace_all("(?s).", "-"),
+            )
+            kept = pl.read_parquet(path, glob=False).filter(~is_gone)
+            kept = kept.with_columns(unit_id=pl.when(is_heir).then(nobody).otherwise("unit_id"))
+            write_compacted(kept, path, compacted_sources(path))
     return len(slates)
+
+
+def _erased_rows(path: Path, erasures: Mapping[str, int]) -> pl.DataFrame:
+    """Each `slate_id` of a compacted file that names an erased user: it `is_theirs`, or else it has their arm."""
+    with damage_refused(str(path)):
+        rows = pl.read_parquet(path, columns=["slate_id", "user_id", "unit_id", "time"], glob=False)
+    ids = erased_among(pl.concat([rows["user_id"], rows["unit_id"]]).drop_nulls().unique(), erasures)
+    until = {user_id: erasures[user_digest(user_id)] for user_id in ids}
+    theirs, inherited = (
+        pl.col("time").dt.epoch("us") <= pl.col(name).replace_strict(until, default=None, return_dtype=pl.Int64)
+        for name in ("user_id", "unit_id")
+    )
+    return rows.filter(theirs | inherited).select("slate_id", is_theirs=theirs.fill_null(False))
 
 
 def _blank_lines(path: Path, unwanted: Callable[[bytes], bool]) -> None:

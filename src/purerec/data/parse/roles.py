@@ -188,6 +188,10 @@ class Roles:
             if any(found.get(other) is not None for other in replacements)
         } | found
 
+    def switched_off_by(self, role: str) -> set[str]:
+        """The roles that get no column once this one's is chosen."""
+        return {other for other, replacements in _REPLACED_BY.items() if role in replacements}
+
     def candidates(self, headers: Sequence[str]) -> dict[str, list[list[int]]]:
         """For each role, the columns whose headers fit it, rank by rank."""
         keys = [{header_key(header)} for header in headers]

@@ -4,8 +4,9 @@ import os
 import sqlite3
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -39,6 +40,7 @@ class Database(ABC):
     is_remote: bool  # a read can hang
     serial_key: str  # the type of a key that numbers rows as they come
     _marker: str
+    _begin_snapshot = "BEGIN"
     _errors: type[Exception]
     _turn: AbstractContextManager[object]
 
@@ -123,6 +125,32 @@ class Database(ABC):
             with suppress(self._errors):
                 connection.close()
 
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        """Inside it, every read sees the database as the first one did. Writers go on meanwhile."""
+        self.rows(self._begin_snapshot)
+        self._local.in_transaction = True
+        try:
+            yield
+        finally:
+            self._local.in_transaction = False
+            self.close()
+
+    def all_rows(self, table: str, columns: Sequence[str]) -> Iterator[list[Row]]:
+        """Inside a `snapshot`, a few thousand at a time."""
+        try:
+            with closing(self._streaming_cursor()) as cursor:
+                cursor.execute(f"SELECT {', '.join(columns)} FROM {table}")
+                while rows := cursor.fetchmany(CHUNK_ROWS):
+                    yield rows
+        except (self._errors, OSError) as error:
+            raise self._failure(error) from None
+
+    def load(self, table: str, columns: Sequence[str], chunks: Iterable[Sequence[Row]]) -> None:
+        """Inside a transaction. The rows keep their numbers, and later ones count on from there."""
+        for rows in chunks:
+            self.insert(table, columns, rows)
+
     @abstractmethod
     def has_table(self, name: str) -> bool: ...
 
@@ -138,6 +166,9 @@ class Database(ABC):
 
     def _is_stale(self) -> bool:
         return False
+
+    def _streaming_cursor(self) -> Any:
+        return self._local.connection.cursor()
 
     def _execute(self, sql: str, values: Row) -> Any:
         may_reconnect = hasattr(self._local, "connection") and not getattr(self._local, "in_transaction", False)
@@ -199,6 +230,7 @@ class _Sqlite(Database):
 
 class _Postgres(Database):
     is_remote, serial_key, _marker = True, "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY", "%s"
+    _begin_snapshot = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 
     def __init__(self, url: str) -> None:
         require_extra("postgres", "A PostgreSQL store")
@@ -218,6 +250,19 @@ class _Postgres(Database):
 
     def purge(self) -> None:
         """Its own vacuum does that."""
+
+    def load(self, table: str, columns: Sequence[str], chunks: Iterable[Sequence[Row]]) -> None:
+        try:
+            with self._local.connection.cursor().copy(f"COPY {table} ({', '.join(columns)}) FROM STDIN") as copy:
+                for row in chain.from_iterable(chunks):
+                    copy.write_row(row)
+        except self._errors as error:
+            raise self._failure(error) from None
+        if "id" in columns:
+            self.rows(f"SELECT setval(pg_get_serial_sequence('{table}', 'id'), MAX(id)) FROM {table}")
+
+    def _streaming_cursor(self) -> Any:
+        return self._local.connection.cursor("rows")  # One with a name stays on the server.
 
     def _connect(self) -> _Connection:
         import psycopg

@@ -118,6 +118,22 @@ class Store(SlateTables, ShopTables, SiteTables):
                 with self._db.transaction():
                     self._db.matching(f"DELETE FROM {table} WHERE {condition} AND {key}", keys, values=times)
 
+    def copy_to(self, other: "Store") -> None:
+        """Replace all that the other store holds by this one as it stands now. One of the two must be SQLite."""
+        sqlite = other._db if self.is_remote else self._db
+        names = sqlite.rows("SELECT name FROM sqlite_master WHERE type = 'table' AND name LIKE 'purerec%'")
+        tables = {name: [row[1] for row in sqlite.rows(f"PRAGMA table_info({name})")] for (name,) in names}
+        with self._db.snapshot(), other._db.transaction(alone=True):
+            for table, columns in tables.items():
+                other._db.rows(f"DELETE FROM {table}")
+                other._db.load(table, columns, self._db.all_rows(table, columns))
+        other._db.close()
+
+    def is_empty(self) -> bool:
+        """Whether no service has used it."""
+        tables = "events", "slates", "units", "items", "merges", "erasures"
+        return not any(self._db.rows(f"SELECT 1 FROM purerec_{table} LIMIT 1") for table in tables)
+
     def _next_change(self) -> int:
         """Later than every change so far, whatever the replicas' clocks say. Call it in a transaction run alone."""
         (latest,) = self._db.rows(

@@ -3,11 +3,13 @@
 from purerec.recommender.storage.files import (
     MANIFEST,
     check_destination,
+    copy,
     earlier_models,
     erase_users,
     read,
     roll_back,
     stored_bytes,
+    update,
     write,
 )
 from purerec.recommender.storage.migrations import FORMAT_VERSION
@@ -17,11 +19,13 @@ __all__ = [
     "FORMAT_VERSION",
     "MANIFEST",
     "check_destination",
+    "copy",
     "earlier_models",
     "erase_users",
     "fingerprint",
     "read",
     "roll_back",
     "stored_bytes",
+    "update",
     "write",
 ]

@@ -20,6 +20,7 @@ import numpy as np
 import polars as pl
 from filelock import FileLock
 
+from purerec import defaults
 from purerec.data import replacing, sync_to_disk
 from purerec.data.logs import erased_among
 from purerec.recommender.fitted import FittedModel
@@ -127,6 +128,33 @@ def write(model: FittedModel, path: str | os.PathLike[str]) -> None:
         _replace(folder / MANIFEST, new.text)
     if is_new:
         sync_to_disk(folder.parent)
+
+
+def update(path: str | os.PathLike[str], change: Callable[[FittedModel], FittedModel]) -> bool:
+    """Replace the model by `change` of it, which is no step for `roll_back`. Says if that was another model."""
+    folder = Path(path)
+    _Manifest.read(folder)
+    with _writing(folder):
+        old = _Manifest.read(folder).model()
+        if (new := change(old)) is not old:
+            _replace(folder / MANIFEST, _write_parts(new, folder).text)
+        return new is not old
+
+
+def copy(path: str | os.PathLike[str], to: Path) -> None:
+    """Copy the model, without the earlier ones, into a folder that holds none. A fit may replace it meanwhile."""
+
+    def copy_files(manifest: _Manifest) -> None:
+        with _writing(to):
+            (home := to / manifest.body["parts"]).mkdir(exist_ok=True)
+            for name in manifest.body["checksums"]:
+                sync_to_disk(Path(shutil.copyfile(manifest.checked_file(name), home / name)))
+            sync_to_disk(home)
+            _replace(to / MANIFEST, manifest.text)
+            _replace(to / _ERASED, "\n".join(sorted(_erased(manifest.folder))).encode())
+
+    to.mkdir(parents=True, exist_ok=True)
+    _reading(Path(path), copy_files)
 
 
 def read(path: str | os.PathLike[str]) -> FittedModel:
@@ -280,7 +308,10 @@ def _is_vacant(folder: Path) -> bool:
     """Whether it holds nothing, but for what an unfinished first save or a fresh volume has."""
     if not folder.is_dir():
         return not folder.exists()
-    return all(entry.name in (_LOCK, "lost+found") or _UNFINISHED.fullmatch(entry.name) for entry in folder.iterdir())
+    return all(
+        entry.name in (_LOCK, "lost+found", defaults.UPKEEP) or _UNFINISHED.fullmatch(entry.name)
+        for entry in folder.iterdir()
+    )
 
 
 def _damaged(folder: Path, cause: str) -> ModelError:

@@ -7,13 +7,17 @@ from purerec.serve.access import CONSOLE_PATH
 
 
 class PageRequest(NamedTuple):
-    """`faults` and `metrics` are the server's own, as /healthz and /metrics give them."""
+    """
+    faults, metrics: the server's own, as /healthz and /metrics give them.
+    root: the console's address relative to this page. Every link starts with it, since a proxy may add a prefix.
+    """
 
     page: str
     fields: dict[str, list[str]]
     faults: dict[str, str]
     metrics: str
     signed_in: bool
+    root: str = CONSOLE_PATH
 
     def text(self, name: str) -> str:
         return self.fields.get(name, [""])[-1].strip()
@@ -31,7 +35,7 @@ class PageRequest(NamedTuple):
     def link(self, **changes: object) -> str:
         """This page's address, with some fields changed. None or an empty text takes one out."""
         fields = {name: value for name, value in (self.fields | changes).items() if value not in (None, "", [""])}
-        return f"{CONSOLE_PATH}/{self.page}".rstrip("/") + f"?{urlencode(fields, doseq=True)}".rstrip("?")
+        return f"{self.root}/{self.page}".rstrip("/") + f"?{urlencode(fields, doseq=True)}".rstrip("?")
 
 
 class PageAnswer(NamedTuple):

@@ -12,9 +12,9 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route
 
-from purerec.serve.access import Keys
+from purerec.serve.access import CONSOLE_PATH, Keys
 from purerec.serve.console.request import PageRequest, Pages
-from purerec.serve.console.templating import PAGES, ROOT, load_templates
+from purerec.serve.console.templating import PAGES, load_templates
 from purerec.serve.service import Service
 
 _logger = logging.getLogger(__name__)
@@ -35,11 +35,11 @@ _HEADERS = {
 def console_routes(service: Service, keys: tuple[str, ...], pages: Pages) -> list[Route]:
     console = _Console(service, keys, pages)
     return [
-        *(Route(f"{ROOT}/{name}", _asset(name, kind)) for name, kind in _ASSETS.items()),
-        Route(f"{ROOT}/sign-in", console.sign_in, methods=["GET", "POST"]),
-        Route(f"{ROOT}/sign-out", console.sign_out, methods=["POST"]),
-        Route(ROOT, console.page),
-        Route(ROOT + "/{page:path}", console.page, methods=["GET", "POST"]),
+        *(Route(f"{CONSOLE_PATH}/{name}", _asset(name, kind)) for name, kind in _ASSETS.items()),
+        Route(f"{CONSOLE_PATH}/sign-in", console.sign_in, methods=["GET", "POST"]),
+        Route(f"{CONSOLE_PATH}/sign-out", console.sign_out, methods=["POST"]),
+        Route(CONSOLE_PATH, console.page),
+        Route(CONSOLE_PATH + "/{page:path}", console.page, methods=["GET", "POST"]),
     ]
 
 
@@ -53,52 +53,57 @@ class _Console:
 
     async def sign_in(self, request: Request) -> Response:
         fields = await _fields(request)
-        target = fields.get("next", [ROOT])[-1]
-        if not target.startswith((f"{ROOT}/", f"{ROOT}?")):
-            target = ROOT
+        target = fields.get("next", [CONSOLE_PATH])[-1]
+        if not target.startswith((f"{CONSOLE_PATH}/", f"{CONSOLE_PATH}?")):
+            target = CONSOLE_PATH
         if not self._signers:
-            return _redirect(target)
+            return _redirect(_relative(request, target))
         key, posted = fields.get("key", [""])[-1].strip(), request.method == "POST"
         if not (posted and self._keys.accept(key)):
-            return _html(403 if posted else 200, "sign-in.html", target=target, refused=posted)
-        response, session = _redirect(target), self._signers[key].sign("console").decode()
+            return _html(request, 403 if posted else 200, "sign-in.html", target=target, refused=posted)
+        response, session = _redirect(_relative(request, target)), self._signers[key].sign("console").decode()
         secure = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
-        response.set_cookie(_COOKIE, session, _SESSION_SECONDS, path=ROOT, secure=secure, httponly=True)
+        # With no path, a browser keeps the cookie for the console's folder, whatever a proxy has put before that.
+        response.set_cookie(_COOKIE, session, _SESSION_SECONDS, path=None, secure=secure, httponly=True)
         return response
 
     async def sign_out(self, request: Request) -> Response:
-        response = _redirect(f"{ROOT}/sign-in")
-        response.delete_cookie(_COOKIE, ROOT)
+        response = _redirect(_relative(request, f"{CONSOLE_PATH}/sign-in"))
+        response.set_cookie(_COOKIE, max_age=0, path=None)
         return response
 
     async def page(self, request: Request) -> Response:
-        page, posted = request.path_params.get("page", "").strip("/"), request.method == "POST"
+        page, posted = _page_of(request), request.method == "POST"
         if not (self._keys.admit(request.headers) or self._has_session(request)):
             target = f"{request.url.path}?{request.url.query}".removesuffix("?")
-            return _redirect(f"{ROOT}/sign-in" + ("" if target == ROOT else f"?{urlencode({'next': target})}"))
+            query = "" if target == CONSOLE_PATH else f"?{urlencode({'next': target})}"
+            return _redirect(_relative(request, f"{CONSOLE_PATH}/sign-in{query}"))
         if page not in PAGES:
-            return self._message(404, "", "There is no such page", "Choose one from the menu.")
+            return self._message(request, 404, "There is no such page", "Choose one from the menu.")
         if posted and request.headers.get("sec-fetch-site", "same-origin") != "same-origin":
-            return self._message(403, page, "That form came from another site", "Choose a page from the menu.")
+            return self._message(request, 403, "That form came from another site", "Choose a page from the menu.")
         fields = await _fields(request)
         if not self._threads.available_tokens:
-            return self._message(503, page, "The console is busy", "Try again in a moment.")
-        return await self._passed_on(page, fields)
+            return self._message(request, 503, "The console is busy", "Try again in a moment.")
+        return await self._passed_on(request, fields)
 
-    async def _passed_on(self, page: str, fields: dict[str, list[str]]) -> Response:
+    async def _passed_on(self, request: Request, fields: dict[str, list[str]]) -> Response:
+        page = _page_of(request)
         faults = {str(part): cause for part, cause in self._service.health(with_causes=True).faults.items()}
         metrics = "" if page else generate_latest(self._service.metrics.registry).decode()
-        request = PageRequest(page, fields, faults, metrics, bool(self._signers))
+        asked = PageRequest(page, fields, faults, metrics, bool(self._signers), _relative(request, CONSOLE_PATH))
         try:
             with anyio.fail_after(_MAX_PAGE_SECONDS):
                 answer = await anyio.to_thread.run_sync(
-                    self._pages.page, request, abandon_on_cancel=True, limiter=self._threads
+                    self._pages.page, asked, abandon_on_cancel=True, limiter=self._threads
                 )
         except OSError as error:
             _logger.error("The console did not answer: %r", error)
-            return self._message(503, page, "The console did not answer", "Try again. The API does not depend on it.")
+            return self._message(
+                request, 503, "The console did not answer", "Try again. The API does not depend on it."
+            )
         if answer is None:
-            return self._message(200, page, "Starting the console", "This takes a few seconds, once.", pending=True)
+            return self._message(request, 200, "Starting the console", "This takes a few seconds, once.", pending=True)
         if answer.status == 303:
             return _redirect(answer.content)
         return HTMLResponse(answer.content, answer.status, _HEADERS)
@@ -111,9 +116,19 @@ class _Console:
                 continue
         return False
 
-    def _message(self, status: int, page: str, heading: str, text: str, pending: bool = False) -> Response:
-        signed_in = bool(self._signers)
-        return _html(status, "message.html", page=page, signed_in=signed_in, heading=heading, text=text, busy=pending)
+    def _message(self, request: Request, status: int, heading: str, text: str, pending: bool = False) -> Response:
+        page = _page_of(request) if _page_of(request) in PAGES else ""
+        content = {"page": page, "signed_in": bool(self._signers), "heading": heading, "text": text, "busy": pending}
+        return _html(request, status, "message.html", **content)
+
+
+def _page_of(request: Request) -> str:
+    return request.path_params.get("page", "").strip("/")
+
+
+def _relative(request: Request, path: str) -> str:
+    """One of the server's paths as seen from this page, so that it holds under whatever prefix a proxy serves it."""
+    return "../" * (request.scope["raw_path"].count(b"/") - 1) + path.removeprefix("/")
 
 
 async def _fields(request: Request) -> dict[str, list[str]]:
@@ -128,8 +143,9 @@ def _asset(name: str, kind: str) -> Callable[[Request], Response]:
     return asset
 
 
-def _html(status: int, template: str, **content: object) -> Response:
-    return HTMLResponse(_TEMPLATES.get_template(template).render(content), status, _HEADERS)
+def _html(request: Request, status: int, template: str, **content: object) -> Response:
+    page = _TEMPLATES.get_template(template).render(content, root=_relative(request, CONSOLE_PATH))
+    return HTMLResponse(page, status, _HEADERS)
 
 
 def _redirect(target: str) -> Response:

@@ -64,6 +64,7 @@ class Site:
     def _render(self, status: int, template: str, request: PageRequest, **content: Any) -> PageAnswer:
         shared = {
             "page": request.page,
+            "root": request.root,
             "signed_in": request.signed_in,
             "faults": list(request.faults.values()),
             "simulated": (self._log / MARKER).exists(),

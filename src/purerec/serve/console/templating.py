@@ -5,9 +5,6 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from purerec.serve.access import CONSOLE_PATH
-
-ROOT = CONSOLE_PATH
 PAGES = {"": "Overview", "slate": "Try a slate", "items": "Items", "rules": "Rules", "experiments": "Experiments"}
 
 _HERE = Path(__file__).parent
@@ -17,6 +14,6 @@ def load_templates(**filters: Callable[..., str]) -> Environment:
     """All text is escaped. The report's are found by path, as importing it would load Matplotlib into the server."""
     loader = FileSystemLoader([_HERE / "templates", _HERE / "static", _HERE.parents[1] / "report" / "templates"])
     found = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    found.globals.update(root=ROOT, pages=PAGES)
+    found.globals.update(pages=PAGES)
     found.filters.update(filters)
     return found
