@@ -91,16 +91,20 @@ def test_a_fee_that_the_export_now_lists_on_every_order_is_refused(old):
         purerec.fit(events, ITEMS, previous=old)
 
 
-def test_slates_that_fill_up_with_items_that_sell_no_more_are_refused():
-    """Their prices rise by less than would suggest another unit."""
+def test_slates_may_fill_up_with_items_on_offer_but_not_with_dearer_ones_that_sell_no_more(monkeypatch):
     events, items, _ = make_shop(users=60, items=400, events_per_user=30, repeats=False)
+    events = events.join(items.select("item_id", "price"), on="item_id")
     old = purerec.fit(events, items)
-    seldom_shown = ~pl.col("item_id").is_in(old.plan().most_shown(40)["item_id"].implode())
-    dearer = items.with_columns(
-        pl.when(seldom_shown, NUMBER % 5 < 2).then(pl.col("price") * 20).otherwise("price").alias("price")
-    )
+    some = ~pl.col("item_id").is_in(old.plan().most_shown(40)["item_id"].implode()) & (NUMBER % 5 < 2)
+
+    def refit(factor, elasticity):
+        monkeypatch.setattr("purerec.response.prices._PRIOR_ELASTICITY", elasticity)
+        changed = items.with_columns(pl.when(some).then(pl.col("price") * factor).otherwise("price").alias("price"))
+        return purerec.fit(events, changed, previous=old)
+
+    assert refit(0.25, elasticity=3.0).recommend(seed=0).select(some.mean()).item() > 0.8
     with pytest.raises(purerec.InputError, match="hardly shown and sell no more"):
-        purerec.fit(events, dearer, previous=old)
+        refit(20, elasticity=0.0)  # This rise is less than would suggest another unit.
 
 
 def table_problems(old, items):

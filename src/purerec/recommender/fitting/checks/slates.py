@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from functools import cached_property
 
 import numpy as np
 
@@ -14,6 +15,7 @@ _MIN_RISE = 4  # An item was hardly shown if it now fills so many times more sla
 _MAX_VALUE_RISE, _MAX_OVER_DEAREST = 25, 3
 _MIN_PAST_EVENTS, _MAX_PAST_RISE = 20, 5
 _MIN_SALES_RISE, _MAX_UNEXPLAINED = 1.5, 0.5
+_OFFER = 0.9  # of an item's earlier value
 _MIN_HORIZON = timedelta(days=7)  # A shorter one means a log of a few weeks, whose slates change from day to day.
 _MAX_NAMED = 3
 
@@ -25,6 +27,13 @@ class _Change:
     rows: Ints  # the new model's row of each of the old one's items, or -1
     before: Floats  # for each of the new model's items, the share of slates that it filled
     after: Floats
+
+    @cached_property
+    def old_values(self) -> Floats:
+        """For each of the new model's items, its value in the old one, or 0."""
+        values = np.zeros(len(self.after))
+        values[self.rows[self.rows >= 0]] = self.old.snapshot.item_value[self.rows >= 0]
+        return values
 
 
 def slate_problems(old: Model, new: Model) -> list[str]:
@@ -39,14 +48,12 @@ def slate_problems(old: Model, new: Model) -> list[str]:
 
 def _odd_items(change: _Change) -> list[str]:
     """Items that have taken over with a value out of all proportion, or with a past that the old log did not have."""
-    old, new, rows = change.old, change.new, change.rows
-    old_values = np.zeros(len(change.after))
-    old_values[rows[rows >= 0]] = old.snapshot.item_value[rows >= 0]
+    old, new = change.old, change.new
     usual, dearest = np.quantile(old.snapshot.item_value, (0.5, 0.99))
     had, has = _past_events(change)
     problems = []
     for row in np.flatnonzero(change.after - change.before >= _MIN_GAIN).tolist():
-        value, was = new.snapshot.item_value[row], old_values[row]
+        value, was = new.snapshot.item_value[row], change.old_values[row]
         if was > 0 and value > _MAX_VALUE_RISE * was:
             cause = f"is worth {value:,.2f}, where it was {was:,.2f}"
         elif was <= 0 < usual and value > max(_MAX_VALUE_RISE * usual, _MAX_OVER_DEAREST * dearest):
@@ -64,8 +71,9 @@ def _unexplained_slots(change: _Change) -> list[str]:
     if old.responder.signal != new.responder.signal or (old.horizon or _MIN_HORIZON) < _MIN_HORIZON:
         return []
     sells_more = _recent_shares(new) > _MIN_SALES_RISE * _summed(_recent_shares(old), change.rows, new)
+    is_on_offer = new.snapshot.item_value < _OFFER * change.old_values
     has_risen = change.after > _MIN_RISE * change.before
-    unexplained, slots = change.after * (has_risen & ~sells_more), change.after.sum()
+    unexplained, slots = change.after * (has_risen & ~sells_more & ~is_on_offer), change.after.sum()
     # The slots of items that went off sale have to go to something.
     freed = max(slots - change.before[new.catalogue.items["hidden"].is_null().to_numpy()].sum(), 0)
     if unexplained.sum() - freed <= _MAX_UNEXPLAINED * slots:
