@@ -11,6 +11,7 @@ from purerec.data import (
     FieldChange,
     ItemTable,
     availability,
+    changed_product_table,
     in_categories,
     product_ids,
     product_table,
@@ -145,7 +146,11 @@ def test_items_that_are_regrouped_live_keep_a_row_that_the_model_has():
     table = with_item_changes(before, {item_id: {"item_group_id": group} for item_id, group in moves.items()})
     products = product_ids(table, earlier)
     assert dict(zip(table.ids, products, strict=True)) == dict(zip("abcdnxy", "aagdgkk", strict=True))
-    assert product_table(table, products)["item_id"].to_list() == [*"adgk"]
+    items = changed_product_table(
+        product_table(before, earlier["product"]), before, earlier["product"], table, products
+    )
+    assert items.filter(pl.col("hidden").is_null()).equals(product_table(table, products))
+    assert items.drop_nulls("hidden")["item_id"].to_list() == ["b"]
 
 
 @pytest.mark.parametrize(

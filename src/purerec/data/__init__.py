@@ -23,7 +23,7 @@ from purerec.data.items.changes import (
 from purerec.data.items.columns import cell_entries, typed_column
 from purerec.data.items.hidden import Hidden
 from purerec.data.items.options import variant_options
-from purerec.data.items.products import product_ids, product_table
+from purerec.data.items.products import changed_product_table, product_ids, product_table
 from purerec.data.items.spellings import NO_ALIASES
 from purerec.data.items.table import Export, Found, ItemTable
 from purerec.data.logs.candidates import pack_candidates, unpack_candidates
@@ -77,6 +77,7 @@ __all__ = [
     "availability",
     "category_names",
     "cell_entries",
+    "changed_product_table",
     "check_destination",
     "has_costs",
     "has_prices",

@@ -10,12 +10,11 @@ from purerec.data import (
     NO_ALIASES,
     Dataset,
     Export,
-    Hidden,
     ItemChanges,
     ItemTable,
     SortedIds,
+    changed_product_table,
     product_ids,
-    product_table,
     typed_column,
     variant_options,
     with_item_changes,
@@ -140,10 +139,7 @@ class Catalogue:
         )
         earlier = before.rows.select("item_id", "family", product=self.item_ids.gather(was.item))
         products = product_ids(table, earlier)
-        items = product_table(table, products)
-        emptied = self.items.join(items, on="item_id", how="anti")
-        emptied = emptied.with_columns(hidden=pl.lit(Hidden.UNLISTED.value), family=pl.lit(None, pl.String))
-        items = pl.concat([items, emptied], how="diagonal").sort("item_id").rechunk()
+        items = changed_product_table(self.items, before, earlier["product"], table, products)
         moved, sales = _rows_of(before.ids, table.rows), np.zeros(len(table.rows), np.int32)
         sales[moved] = was.sales
         chosen = was.chosen._replace(items=moved[was.chosen.items])

@@ -1,9 +1,11 @@
 """One row for each product, which is what a model learns and ranks."""
 
+import numpy as np
 import polars as pl
 
+from purerec.data.items.hidden import Hidden
 from purerec.data.items.listings import ITEM_COLUMNS
-from purerec.data.items.table import ItemTable
+from purerec.data.items.table import Found, ItemTable
 
 _SEPARATORS = " -–—,/:;|(["
 
@@ -61,6 +63,28 @@ def product_table(table: ItemTable, products: pl.Series) -> pl.DataFrame:
     merged = merged.update(own.drop("hidden", *amounts), on="item_id")
     merged = merged.update(fallback.update(merged.select(fallback.columns), on="item_id"), on="item_id")
     return pl.concat([rows.filter(~several), merged]).sort("item_id").rechunk()
+
+
+def changed_product_table(
+    items: pl.DataFrame, before: ItemTable, earlier: pl.Series, table: ItemTable, products: pl.Series
+) -> pl.DataFrame:
+    """
+    `product_table` for a table that has changed, from the `items` that `before` and its `earlier` products gave.
+
+    Only the products with a changed row are merged again. One that has no row left stays, as a hidden one.
+    """
+    key = "\0product"  # No column of a shop's has this name.
+    old, new = before.rows.with_columns(earlier.alias(key)), table.rows.with_columns(products.alias(key))
+    both = pl.concat([old, new], how="diagonal")
+    changed = products.is_in(both[key].filter(both.hash_rows().is_unique()).implode()).arg_true().to_numpy()
+    rows = table.named(Found(changed.astype(np.int64), np.ones(len(changed), np.bool_)))
+    merged = product_table(ItemTable(table.rows.filter(rows)), products.filter(rows))
+    has_rows = pl.col("item_id").is_in(products.implode())
+    others = items.join(merged, on="item_id", how="anti").with_columns(
+        hidden=pl.when(has_rows).then("hidden").otherwise(pl.lit(Hidden.UNLISTED.value)),
+        family=pl.when(has_rows).then("family"),
+    )
+    return pl.concat([merged, others], how="diagonal").sort("item_id").rechunk()
 
 
 def _common_names(variants: pl.DataFrame) -> pl.DataFrame:

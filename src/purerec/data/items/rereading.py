@@ -101,8 +101,8 @@ def _family_columns(before: pl.DataFrame, items: pl.DataFrame) -> list[str]:
 
 def _parents(items: pl.DataFrame) -> pl.Series:
     """The row that stands for each item's whole product, if there is one."""
-    rows = pl.int_range(len(items), dtype=pl.UInt32, eager=True)
-    return items["family"].replace_strict(items["item_id"], rows, default=None, return_dtype=pl.UInt32)
+    own = items.select("item_id", "family").with_row_index().filter(pl.col("item_id") == pl.col("family"))
+    return items["family"].replace_strict(own["item_id"], own["index"], default=None, return_dtype=pl.UInt32)
 
 
 def own_reasons(items: pl.DataFrame) -> pl.Series:
