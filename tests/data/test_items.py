@@ -252,6 +252,11 @@ def test_shopify_products_may_share_a_title_or_a_sku(items_of):
     assert found == [("'90s", 7, None), ("07", 8, OUT), ("Mug", 5, None)]
 
 
+def test_an_archived_copy_does_not_rename_or_reprice_an_item(items_of):
+    rows = "Handle,Title,Option1 Value,SKU,Price,Status\nc,Copy of Mug,S,a,1,draft\nm,Mug,S,a,5,active\n"
+    assert items_of(rows).select("name", "price", "family", "hidden").rows() == [("Mug", 5, "m", None)]
+
+
 def test_a_row_that_says_nothing_does_not_put_an_item_back_on_sale(items_of):
     assert by_id(items_of("sku,category,status\na,Tea,draft\na,Gifts,\nb,Tea,active\n"), "hidden") == {"a": GONE}
 

@@ -7,7 +7,7 @@ import polars as pl
 from purerec.data.currencies import in_one_currency
 from purerec.data.exports import ITEM_NAMES, LAYOUTS, MISSING, NEVER_IDS, USER_NAMES, says
 from purerec.data.items.families import names_families, with_families
-from purerec.data.items.hidden import SIGNALS, listed_reasons, with_inherited
+from purerec.data.items.hidden import SIGNALS, Hidden, listed_reasons, with_inherited
 from purerec.data.items.scopes import with_stock_as_tracked, without_store_views
 from purerec.data.items.spellings import find_aliases
 from purerec.data.items.statuses import with_known_statuses
@@ -186,9 +186,10 @@ def _with_repeats_merged(listing: Listing) -> Listing:
         has_signal = table.cells.with_columns(any=pl.any_horizontal(False, *signals))["any"]
         # A row that says nothing of being on sale, as for a further category, does not outvote one that does.
         is_on_sale = frame[key].is_in(frame[key].filter(has_signal & frame["hidden"].is_null()).implode())
-        frame = frame.with_columns(frame["hidden"].set(is_on_sale, None))
+        is_old_copy = is_on_sale & frame["hidden"].eq_missing(Hidden.ARCHIVED.value)
+        frame = frame.with_columns(frame["hidden"].set(is_on_sale, None)).filter(~is_old_copy)
         merged |= {"price": pl.col("price").min()} if "price" in merged else {}
         all_categories = pl.concat_list("categories", *{"category"} & {*frame.columns}).explode(empty_as_null=True)
         merged["categories"] = all_categories.drop_nulls().unique().sort().str.join("|").replace("", None)
     merged_frame = frame.sort(pl.all(), nulls_last=True).group_by(key).agg(**merged)
-    return Listing(role, table.skip(~frame[key].is_first_distinct(), f"a repeated {role}"), merged_frame)
+    return Listing(role, table.skip(~listing.frame[key].is_first_distinct(), f"a repeated {role}"), merged_frame)
