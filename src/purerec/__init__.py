@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from purerec.recommender import Experiment as Experiment
     from purerec.recommender import Exposure as Exposure
     from purerec.recommender import Model as Model
+    from purerec.recommender import Page as Page
     from purerec.recommender import Pin as Pin
     from purerec.recommender import Plan as Plan
     from purerec.recommender import Query as Query
@@ -55,6 +56,7 @@ _EXPORTS = {
         "Experiment",
         "Exposure",
         "Model",
+        "Page",
         "Pin",
         "Plan",
         "Query",

@@ -60,7 +60,11 @@ def test_every_rule_holds_in_a_placements_table():
         boost={"where": {"brand": "Private"}, "factor": 2},
         pin={"item": "17", "slot": 1},
     )
-    assert {key for key, value in vars(Rules()).items() if value == vars(every)[key]} == {"placement", "within"}
+    assert {key for key, value in vars(Rules()).items() if value == vars(every)[key]} == {
+        "placement",
+        "block",
+        "within",
+    }
     rules = Rules(placement={"basket": every})
     assert (rules.in_placement("basket"), rules.in_placement("home")) == (every, Rules())
     assert every.narrowed(Rules()) == every

@@ -20,6 +20,7 @@ from purerec.cli.commands.forget import forget
 from purerec.cli.commands.housekeeping import backup, compact, restore
 from purerec.cli.commands.init import init
 from purerec.cli.commands.inspect import inspect
+from purerec.cli.commands.pages import audience, sort
 from purerec.cli.commands.paper import paper
 from purerec.cli.commands.policy import policy
 from purerec.cli.commands.power import power
@@ -93,6 +94,8 @@ for _command in (
     fit,
     recommend,
     policy,
+    sort,
+    audience,
     rerank,
     explain,
     costs,

@@ -1,6 +1,7 @@
 """The options of every command that makes a plan from a saved model."""
 
 import inspect
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, is_dataclass
 from functools import wraps
@@ -43,13 +44,19 @@ Exclude = Annotated[
 Out = Annotated[
     Path | None, typer.Option(metavar="FILE", help="A .csv, .parquet or .jsonl file. By default a table is printed.")
 ]
+Segment = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME|COLUMN=VALUE", help="Keep to some users: lapsed, say, or country=UK, or 'orders>=3'."),
+]
 With = Annotated[str, typer.Option("--with", metavar="COLUMNS", help="Item columns to add, such as name,price.")]
 Wide = Annotated[Path | None, typer.Option(metavar="FILE", help="Write one row a user here, for a mail tool.")]
 
 
 @dataclass(frozen=True)
 class PlanOptions:
-    k: K = defaults.K
+    k: Annotated[
+        int | None, typer.Option("--k", help=f"Items in a slate. By default {defaults.K}, or a block's own.")
+    ] = None
     rules: RulesFile = None
     explore: Explore = defaults.EXPLORE
     influence: Influence = "auto"
@@ -57,6 +64,10 @@ class PlanOptions:
     eta: Eta = None
     placement: PlacementOption = "home"
     lift: UseLift = True
+
+    @property
+    def slots(self) -> int:
+        return defaults.K if self.k is None else self.k
 
     def keywords(self) -> "PlanKeywords":
         influence = parse_influence(self.influence)
@@ -73,7 +84,7 @@ class PlanOptions:
     def plan(self, model: Path) -> "Plan":
         from purerec.recommender import load
 
-        return load(model).plan(self.k, **self.keywords())
+        return load(model).plan(self.slots, **self.keywords())
 
 
 @dataclass(frozen=True)
@@ -115,6 +126,34 @@ def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
 
 def parse_names(text: str) -> list[str]:
     return [name for name in text.split(",") if name.strip()]
+
+
+def parse_conditions(texts: list[str], option: str) -> dict[str, Any]:
+    """From texts such as `brand=Acme` and `price<=20`. Several values for one column are alternatives."""
+    conditions: dict[str, Any] = {}
+    for text in texts:
+        if not (match := re.fullmatch(r"\s*(.+?)\s*([<>]?=)\s*(.+?)\s*", text)):
+            raise InputError(f"{option} is {text!r}. Give COLUMN=VALUE, COLUMN>=VALUE or COLUMN<=VALUE.")
+        column, sign, value = match.groups()
+        if not isinstance(
+            held := conditions.setdefault(column, [] if sign == "=" else {}), list if sign == "=" else dict
+        ):
+            raise InputError(f"{option} gives {column} both a value and a range. Give one of them.")
+        if isinstance(held, list):
+            held.append(value)
+        else:
+            held["min" if sign == ">=" else "max"] = float(value) if re.fullmatch(r"-?\d+(\.\d+)?", value) else value
+    return conditions
+
+
+def parse_segment(texts: list[str] | None) -> dict[str, Any] | None:
+    """Named segments and conditions, all of which must hold."""
+    from purerec.recommender import segment_named
+
+    if not texts:
+        return None
+    named = {column: wanted for text in texts if "=" not in text for column, wanted in segment_named(text).items()}
+    return named | parse_conditions([text for text in texts if "=" in text], "--segment")
 
 
 def parse_influence(text: str) -> float | Literal["auto"]:

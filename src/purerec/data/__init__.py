@@ -20,7 +20,7 @@ from purerec.data.items.changes import (
     still_available,
     with_item_changes,
 )
-from purerec.data.items.columns import cell_entries, typed_column
+from purerec.data.items.columns import cell_entries, created_times, typed_column
 from purerec.data.items.hidden import Hidden
 from purerec.data.items.options import variant_options
 from purerec.data.items.products import changed_product_table, product_ids, product_table
@@ -79,6 +79,7 @@ __all__ = [
     "cell_entries",
     "changed_product_table",
     "check_destination",
+    "created_times",
     "has_costs",
     "has_prices",
     "id_column",

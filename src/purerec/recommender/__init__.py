@@ -11,24 +11,47 @@ from purerec.recommender.experiments import (
     Assignment,
     ByModel,
     Experiment,
+    LogRows,
     SlateRecord,
+    joined_queries,
     read_arms,
 )
 from purerec.recommender.explain import Explanation
 from purerec.recommender.exposure import Steering
 from purerec.recommender.fitted import FittedModel, Id
 from purerec.recommender.fitting import check_model, fit, read_training_data
-from purerec.recommender.item_lists import Event, entries, names_a_file
+from purerec.recommender.item_lists import Event, entries, names_a_file, read_pairs
 from purerec.recommender.job import Job
 from purerec.recommender.layout import SlateLayout
 from purerec.recommender.memory import Remembered
 from purerec.recommender.model import Model, load
+from purerec.recommender.pages import (
+    FIRST_PAGE,
+    MAX_BLOCKS,
+    BlockQuery,
+    Page,
+    check_block_names,
+    draw_page,
+    listed_ids,
+    listing_placement,
+    sort_items,
+)
 from purerec.recommender.pipeline import PROBABILITY_RANGE, Pricing, Shortlist, Solved
 from purerec.recommender.placements import PLACEMENTS, Placement, PlacementName, served_placements
 from purerec.recommender.plan import Plan
-from purerec.recommender.queries import MAX_CANDIDATES, Batch, ItemFilter, Query, QueryKeywords, ResolvedQuery, Users
+from purerec.recommender.queries import (
+    MAX_CANDIDATES,
+    Batch,
+    ItemFilter,
+    Query,
+    QueryKeywords,
+    ResolvedQuery,
+    Users,
+    segment_named,
+)
 from purerec.recommender.rules import (
     HIDDEN,
+    Block,
     Boost,
     Exposure,
     Pin,
@@ -37,6 +60,8 @@ from purerec.recommender.rules import (
     RulesSource,
     SlateRules,
     Where,
+    block_named,
+    blocks_of,
     column_dates,
     describe_where,
     items_in_stock,
@@ -49,7 +74,9 @@ from purerec.recommender.updates import with_catalogue, with_items, with_trends,
 from purerec.recommender.validation import toml_file, with_plain_spaces
 
 __all__ = [
+    "FIRST_PAGE",
     "HIDDEN",
+    "MAX_BLOCKS",
     "MAX_CANDIDATES",
     "MAX_SLOTS",
     "ONE_ARM",
@@ -62,6 +89,8 @@ __all__ = [
     "Arms",
     "Assignment",
     "Batch",
+    "Block",
+    "BlockQuery",
     "Boost",
     "ByModel",
     "Catalogue",
@@ -73,7 +102,9 @@ __all__ = [
     "Id",
     "ItemFilter",
     "Job",
+    "LogRows",
     "Model",
+    "Page",
     "Pin",
     "Placement",
     "PlacementName",
@@ -96,23 +127,33 @@ __all__ = [
     "Steering",
     "Users",
     "Where",
+    "block_named",
+    "blocks_of",
+    "check_block_names",
     "check_model",
     "checked_seed",
     "column_dates",
     "describe_where",
+    "draw_page",
     "draw_seed",
     "entries",
     "fingerprint_of",
     "fit",
     "items_in_stock",
     "items_where",
+    "joined_queries",
+    "listed_ids",
+    "listing_placement",
     "load",
     "match_rules",
     "names_a_file",
     "read_arms",
+    "read_pairs",
     "read_stock",
     "read_training_data",
+    "segment_named",
     "served_placements",
+    "sort_items",
     "toml_file",
     "with_catalogue",
     "with_items",

@@ -14,6 +14,7 @@ from purerec.data import (
     ItemTable,
     SortedIds,
     changed_product_table,
+    created_times,
     product_ids,
     typed_column,
     variant_options,
@@ -174,6 +175,24 @@ class Catalogue:
         family = self.items["family"]
         codes = family.rank("dense").cast(pl.Int32).zip_with(family.is_duplicated(), pl.Series([-1], dtype=pl.Int32))
         return codes.fill_null(-1).to_numpy() if (codes >= 0).any() else None
+
+    def with_families(self, lists: ItemLists) -> ItemLists:
+        """With the other variants of each item, where those are items of their own."""
+        if self.item_family is None:
+            return lists
+        members = self._family_members.of_users(self.item_family[lists.items])
+        return lists.joined(ItemLists(members.offsets[lists.offsets], members.items))
+
+    @cached_property
+    def created(self) -> pl.Series | None:
+        """(items,) When each was first listed, where the table says."""
+        return created_times(self.items)
+
+    @cached_property
+    def _family_members(self) -> ItemLists:
+        assert self.item_family is not None
+        (items,) = (self.item_family >= 0).nonzero()
+        return ItemLists.from_pairs(self.item_family[items], items, self.item_family.max() + 1)
 
     @cached_property
     def user_ids(self) -> pl.Series:

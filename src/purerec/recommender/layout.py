@@ -48,7 +48,7 @@ class SlateLayout:
     def wide(self, slates: pl.DataFrame) -> pl.DataFrame:
         """A row for each slate that shows anything: its ids and arm, then `item_id_1`, `name_1`, `item_id_2`..."""
         shown = slates.drop_nulls("item_id")
-        keys = [name for name in ("user_id", "slate_id", "arm") if name in slates.columns]
+        keys = [name for name in ("user_id", "slate_id", "block", "arm") if name in slates.columns]
         heads = shown.select(keys).unique("slate_id", maintain_order=True)
         row = shown.join(heads.with_row_index("row"), "slate_id", maintain_order="left")["row"].to_numpy()
         items, rows = self.long(shown.select("item_id")), np.full((self.slots, len(heads)), -1)

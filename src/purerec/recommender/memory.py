@@ -50,7 +50,9 @@ class Memory(NamedTuple):
         """A slate with no time counts as just shown. The service's folder also tells of purchases."""
         log = read_log(source, ("user", "item"))
         time = pl.col("time").dt.epoch("us") if "time" in log else pl.lit(now, pl.Int64)
-        shown = log.rows.select("user_id", "item_id", kind=pl.lit(Kind.IMPRESSION.value, pl.UInt8), time=time)
+        shown = log.without_listings().rows.select(
+            "user_id", "item_id", kind=pl.lit(Kind.IMPRESSION.value, pl.UInt8), time=time
+        )
         parts = [shown]
         if folders := log_folders(source):
             ledger = read_ledger(find_stores(folders[0]), log=log, scope=Scope(Kind.PURCHASE, clicks=False))

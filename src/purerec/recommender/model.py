@@ -2,19 +2,21 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, Unpack
+from typing import Any, Unpack
 
 import polars as pl
 
 from purerec import defaults
 from purerec.recommender import storage
+from purerec.recommender.experiments import Arms
 from purerec.recommender.explain import Explanation
-from purerec.recommender.fitted import FittedModel, Id
+from purerec.recommender.fitted import Id
+from purerec.recommender.pages import FIRST_PAGE, Page, find_audience, sort_for_user
 from purerec.recommender.placements import Placement, placement_in, served_placements
 from purerec.recommender.plan import Plan
-from purerec.recommender.queries import Query, QueryKeywords, Users
-from purerec.recommender.rules import Rules, RulesSource, rules_now
-from purerec.recommender.settings import Influence, PlanKeywords, PlanSettings
+from purerec.recommender.planning import PlanMaker
+from purerec.recommender.queries import Query, QueryKeywords, Users, split_keywords
+from purerec.recommender.settings import PlanKeywords
 from purerec.recommender.summary import describe_model
 
 
@@ -22,7 +24,7 @@ class Keywords(PlanKeywords, QueryKeywords):
     """A model's shorthands make a plan and query it."""
 
 
-class Model(FittedModel):
+class Model(PlanMaker):
     """Made by `purerec.fit` or `purerec.load`. It never changes, and any number of threads may use it at once."""
 
     def __repr__(self) -> str:
@@ -30,55 +32,11 @@ class Model(FittedModel):
 
     @property
     def placements(self) -> tuple[str, ...]:
-        """Those that the log supported."""
-        return served_placements(self)
+        """The learnt ones that the log supported. The lists, such as best sellers, need no learning."""
+        return served_placements(self, with_lists=False)
 
     def placement(self, name: str) -> Placement:
         return placement_in(self, name)
-
-    def plan(
-        self,
-        k: int = defaults.K,
-        rules: RulesSource = None,
-        explore: float = defaults.EXPLORE,
-        influence: Influence = "auto",
-        floor: float = 0.0,
-        eta: float | None = None,
-        placement: str = "home",
-        *,
-        lift: bool = True,
-        half: Literal[1, 2] | None = None,
-        priced: bool = True,
-    ) -> Plan:
-        """Settle how slates are made. That reads the whole catalogue, so keep the plan to use it more than once.
-
-            plan = model.plan(k=6, rules={"max_per_category": 2})
-
-        k: items in a slate.
-        rules: a `Rules`, a dict of its keys, or the path of a rules file.
-        explore: the share of the top k's predicted utility to give up for variety. A raw `eta` takes its place.
-        influence: a number from 0 to 1 runs the paper's own objective, with that share of its display effect, in place
-            of the assumed lift (docs/method.md).
-        floor: the least propensity of every candidate.
-        placement: where the slate is shown. "home" is for the coming weeks. With a call's `context`, "next" is the
-            next item in a visit, "basket" completes an order, and "similar" gives alternatives (docs/placements.md).
-        lift: False maximises response × value, and not what showing an item adds, assumed or measured (docs/lift.md).
-        half: fill slates from one random half of the catalogue, as the arms of the within-slate experiment do.
-        priced: False skips the pass over users that exposure rules need, for a caller who sets their prices.
-        """
-        settings = PlanSettings(
-            k=k,
-            explore=explore,
-            influence=self.influences.get(placement, 0.0) if influence == "auto" else influence,
-            floor=floor,
-            eta=eta,
-            placement=placement,
-            lift=lift,
-            half=half,
-            may_assume=influence == "auto",
-        )
-        plan = Plan.unpriced(self, settings, rules_now(Rules.load(rules).in_placement(placement), self.catalogue.table))
-        return plan.priced() if priced else plan
 
     def recommend(
         self,
@@ -116,13 +74,68 @@ class Model(FittedModel):
         """`Plan.rerank`, with the keywords of `plan` too."""
         return self.recommend([user], k, items=items, probabilities=probabilities, **keywords)
 
+    def page(
+        self,
+        users: Users | Query,
+        blocks: str | Iterable[str],
+        k: int | None = None,
+        *,
+        seed: int | None = None,
+        arms: Arms | str | os.PathLike[str] | None = None,
+        **keywords: Unpack[Keywords],
+    ) -> pl.DataFrame:
+        """Fill several blocks, with no product twice.
+
+            model.page("u1", ["similar", "bought-together"], context=["p3"], k=4)
+
+        It makes a `Page` and calls its `recommend`. To show more of a block, pass the earlier slates as `exclude`.
+        """
+        settings, query = split_keywords(keywords)
+        return Page(self, blocks, arms, k, **settings).recommend(users, seed, **query)
+
+    def sort(
+        self,
+        user: Id,
+        items: Iterable[Id] | None = None,
+        *,
+        ranked: bool = False,
+        k: int = FIRST_PAGE,
+        seed: int = 0,
+        arms: Arms | str | os.PathLike[str] | None = None,
+        **keywords: Any,
+    ) -> pl.DataFrame:
+        """All of these items, in the order for this user: `model.sort("u1", ["p9", "p2", "p5"])`.
+
+        An unknown item keeps its place, and what is sold out goes last. `where` can pick the items in their stead.
+        ranked: they are the results of a search, the most relevant first.
+        k: the slots of the first page, which are drawn and have propensities.
+        seed: the same one gives the same order, so that pages neither repeat nor skip.
+        arms: as for `Experiment`. A holdout gets the order that was given.
+        keywords: those of `plan` and `recommend`. The `context` is the visit's views.
+
+        Returns `slate_id`, `user_id`, `slot`, `item_id`, `propensity`, `slot_propensity`, `response` and `on_sale`.
+        """
+        return sort_for_user(self, user, items, ranked=ranked, k=k, seed=seed, arms=arms, keywords=keywords)
+
+    def audience(
+        self, items: Id | Iterable[Id], n: int, *, holdout: float = 0.0, seed: int | None = None, **keywords: Any
+    ) -> pl.DataFrame:
+        """The `n` users to whom showing these products adds most value: `model.audience(["p7"], n=300)`.
+
+        holdout: also choose this share of users who are not told, so that `compare` can measure the mailing.
+        keywords: those of `plan` and `recommend`, such as `rules`, `log`, `segment` and `time`.
+
+        Returns a slate log, the best user first. It has a row for each user and product, and a row with no
+        item for each user who is held out.
+        """
+        return find_audience(self, items, n, holdout, seed, keywords)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as a folder. An earlier model there is replaced in one step, and anything else is refused."""
         storage.write(self, path)
 
     def _planned(self, k: int, keywords: Mapping[str, Any]) -> tuple[Plan, dict[str, Any]]:
-        settings: dict[str, Any] = dict(keywords)
-        query = {key: settings.pop(key) for key in QueryKeywords.__annotations__ if key in settings}
+        settings, query = split_keywords(keywords)
         return self.plan(k, **settings), query
 
 

@@ -32,6 +32,7 @@ class PlanKeywords(TypedDict, total=False):
     placement: str
     lift: bool
     half: Literal[1, 2] | None
+    block: str | None
     priced: bool
 
 
@@ -47,11 +48,12 @@ class PlanSettings(Checked):
     placement: PlacementName = "home"
     lift: StrictBool = Field(default=True, description="True or False")
     half: Literal[1, 2] | None = Field(default=None, description="1 or 2")
+    block: str | None = None  # whose rules the plan has
     may_assume: bool = True  # whether the assumed lift counts until one is measured. A number for influence replaces it
 
     def keywords(self) -> dict[str, Any]:
         """Those of `Model.plan` that give these settings."""
-        keywords = dict(vars(self))
+        keywords = {key: value for key, value in vars(self).items() if key != "block"}
         return keywords | {"influence": "auto"} if keywords.pop("may_assume") else keywords
 
     @property

@@ -7,7 +7,7 @@ from purerec.recommender.placements import PLACEMENTS
 
 
 def describe_model(model: FittedModel) -> str:
-    home, *others = placements = [kind(model) for kind in PLACEMENTS.values()]
+    home, *others = placements = [kind(model) for kind in PLACEMENTS.values() if not kind.is_factual]
     lines = [
         f"Model of {len(model.users):,} users and {len(model.catalogue.items):,} items",
         f"  objective: {model.objective}",

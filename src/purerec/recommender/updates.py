@@ -12,6 +12,7 @@ from purerec.data import ItemChanges
 from purerec.data.logs import erased_among
 from purerec.recommender.catalogue import Catalogue
 from purerec.recommender.fitted import FittedModel
+from purerec.recommender.placements import PLACEMENTS
 from purerec.recommender.settings import fingerprint_of
 from purerec.runtime.arrays import Floats, Ints
 
@@ -60,16 +61,26 @@ def without_users(model: AnyModel, digests: Collection[str]) -> AnyModel:
 
 
 def with_trends(model: AnyModel, events: pl.DataFrame) -> AnyModel:
-    """The model with its items' recent popularity moved by later events: `item_id`, `kind`, `time` in microseconds."""
+    """The model with its items' recent popularity moved by later events: `item_id`, `kind`, `time` in microseconds.
+
+    Where a column `is_first` marks each user's first event of a kind with an item, only those count as buyers.
+    """
     rows, times = model.catalogue.item_rows(events["item_id"]), model.clock(events["time"].to_numpy())
     kinds, fitted_kinds = events["kind"].to_numpy(), np.flatnonzero(np.bincount(model.snapshot.histories.kind))
     # Views would swamp the counts of a model that knows only purchases.
     later = (rows >= 0) & ((times > 0) | (model.end is None)) & (np.isin(kinds, fitted_kinds) | (not len(fitted_kinds)))
     if not later.any():
         return model
+    # As in the fit, a buyer counts once, and in a log with purchases nothing else does.
+    sold = later & (kinds == (fitted_kinds[-1] if len(fitted_kinds) else kinds.max()))
+    sold &= events["is_first"].to_numpy() if "is_first" in events.columns else True
+    buyers = np.bincount(rows[sold], minlength=len(model.catalogue.items))
+    arrays = {
+        name: PLACEMENTS[name](model).with_buyers(buyers) for name in model.placement_arrays if name in PLACEMENTS
+    }
     rows, times, kinds = rows[later], times[later], kinds[later]
     snapshot = response.with_trends(model.snapshot, rows, times, kinds)
-    return _changed(model, snapshot, [len(rows), int(rows.sum()), float(times.max())])
+    return _changed(model, snapshot, [len(rows), int(rows.sum()), float(times.max())], placement_arrays=arrays)
 
 
 def _changed(model: AnyModel, snapshot: response.Snapshot, change: object, **parts: Any) -> AnyModel:

@@ -10,6 +10,8 @@ from purerec.response.features.table import FEATURES, ITEM_FEATURES, ROW, USER_F
 from purerec.response.features.text import NameTerms, name_terms
 from purerec.response.heads.inference import Head
 from purerec.response.histories import Histories, ItemLists, Outcomes
+from purerec.response.item_trends import Buyers, launch_times, rises
+from purerec.response.launches import launch_appeal
 from purerec.response.long_shots import HeldOut, LongShots, choose_caution
 from purerec.response.prompted import without_prompted
 from purerec.response.responder import Heads, Responder, Signal, StageHead
@@ -39,6 +41,7 @@ __all__ = [
     "ROW",
     "USER_FEATURES",
     "Breadth",
+    "Buyers",
     "CandidatePool",
     "Candidates",
     "Clock",
@@ -84,8 +87,11 @@ __all__ = [
     "first_meetings",
     "fit_responder",
     "heaviest",
+    "launch_appeal",
+    "launch_times",
     "name_terms",
     "read_signal",
+    "rises",
     "standard_pools",
     "states_of",
     "take_snapshot",

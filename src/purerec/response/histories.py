@@ -73,6 +73,10 @@ class ItemLists(NamedTuple):
     def user(self) -> Ints:
         return np.arange(len(self.offsets) - 1).repeat(self.lengths)
 
+    def where(self, kept: Flags) -> "ItemLists":
+        (rows,) = kept.nonzero()
+        return ItemLists(rows.searchsorted(self.offsets), self.items[rows])
+
     def among(self, other: "ItemLists") -> Flags:
         """Whether each item is in the same user's list in `other` too."""
         return np.isin(self.user << 32 | self.items, other.user << 32 | other.items)

@@ -18,6 +18,18 @@ class Scores(NamedTuple):
     category_events: Floats32  # the user's events in the item's category, the context's included
     features: Floats32  # (the placement's features, at least as many columns as there are candidates)
     visits: Floats32 | None = None  # on which the user had the item, in a placement that counts them
+    priority: Floats | None = None  # what orders the candidates, where that is not what they earn
+
+    def where(self, kept: Flags) -> "Scores":
+        (rows,) = kept.nonzero()
+        if len(rows) == len(kept):
+            return self
+        visits = None if self.visits is None else self.visits[rows]
+        priority = None if self.priority is None else self.priority[rows]
+        stages, features = [stage[rows] for stage in self.stages], self.features.take(rows, axis=1)
+        return Scores(
+            self.lists.where(kept), stages, self.seen[rows], self.category_events[rows], features, visits, priority
+        )
 
     @property
     def times_had(self) -> Floats32:

@@ -1,5 +1,6 @@
 """The HTTP routes."""
 
+from collections.abc import Awaitable, Callable
 from typing import Annotated, Any
 
 from fastapi import APIRouter, FastAPI, Path, Request, Response
@@ -8,6 +9,7 @@ from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import JSONResponse
 from fastapi.routing import APIRoute
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from pydantic import BaseModel
 from pydantic_core import from_json
 from starlette.datastructures import Headers
 from starlette.middleware.trustedhost import TrustedHostMiddleware
@@ -27,16 +29,20 @@ from purerec.serve.messages import (
     EventBatch,
     EventsReceipt,
     Feedback,
+    FilledPage,
     Health,
     ItemBatch,
     ItemsReceipt,
     Merge,
     MergeReceipt,
+    PageRequest,
     Receipt,
     RecommendRequest,
     Refusal,
     RerankRequest,
     Slate,
+    SortedListing,
+    SortRequest,
     Text,
     described,
 )
@@ -90,17 +96,22 @@ def make_app(service: Service, listen: ListenConfig, console: Pages | None, **op
 
 
 class _SlateShortcut:
-    """Answers a sound POST /v1/recommend without FastAPI's routing, which would add a tenth to its cost.
+    """Answers a valid request for slates without FastAPI's routing, which would add a tenth to its cost.
 
     Any other goes on to the route, which says what is wrong with it.
     """
 
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self._app, self._service = app, service
+        self._routes: dict[str, tuple[type[BaseModel], Callable[[Any], Awaitable[bytes]]]] = {
+            "/v1/recommend": (RecommendRequest, service.slate),
+            "/v1/page": (PageRequest, service.page),
+            "/v1/sort": (SortRequest, service.sort),
+        }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        is_slate = scope.get("method") == "POST" and scope["path"] == "/v1/recommend"
-        if not (is_slate and 0 < int(Headers(scope=scope).get("content-length", 0)) <= MAX_BODY_BYTES):
+        route = self._routes.get(scope["path"]) if scope.get("method") == "POST" else None
+        if not (route and 0 < int(Headers(scope=scope).get("content-length", 0)) <= MAX_BODY_BYTES):
             return await self._app(scope, receive, send)
         unread = [await receive()]
 
@@ -109,16 +120,14 @@ class _SlateShortcut:
 
         try:
             request = (
-                None
-                if unread[0].get("more_body")
-                else RecommendRequest.model_validate(from_json(unread[0].get("body", b"")))
+                None if unread[0].get("more_body") else route[0].model_validate(from_json(unread[0].get("body", b"")))
             )
         except ValueError:
             request = None
         if request is None:
             return await self._app(scope, receive_again, send)
         try:
-            answer = Response(await self._service.slate(request), media_type="application/json")
+            answer = Response(await route[1](request), media_type="application/json")
         except _REFUSED as error:
             answer = _refusal_of(error, self._service)
         return await answer(scope, receive, send)
@@ -134,6 +143,16 @@ def _add_slate_routes(router: APIRouter, service: Service) -> None:
     async def rerank(request: RerankRequest) -> Response:
         """Draw a slate from candidates that another ranker scored, and log it."""
         return Response(await service.slate(request), media_type="application/json")
+
+    @router.post("/v1/page", response_model=FilledPage, responses=_REFUSALS)
+    async def page(request: PageRequest) -> Response:
+        """Fill several blocks for a user, with no product twice, and log them."""
+        return Response(await service.page(request), media_type="application/json")
+
+    @router.post("/v1/sort", response_model=SortedListing, responses=_REFUSALS)
+    async def sort(request: SortRequest) -> Response:
+        """Order a category page or a search's results for a user. The order holds through their visit."""
+        return Response(await service.sort(request), media_type="application/json")
 
     @router.post("/v1/feedback", responses=_REFUSALS)
     async def feedback(feedback: Feedback) -> Receipt:

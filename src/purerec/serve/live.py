@@ -58,7 +58,8 @@ def shown_slate(about: Mapping[str, Any], item_ids: list[str]) -> ShownSlate:
         about["user_id"],
         microseconds(about["time"]),
         item_ids,
-        placement=about["placement"] or "home",
+        placement=about.get("block") or about["placement"] or "home",
+        page_id=about.get("page_id"),
         holdout=bool(about["holdout"]),
         unit=unit,
     )
@@ -149,7 +150,8 @@ class Live:
         if abs(last - self._counted) >= enough and (self._counted < _BUSY_EVENTS or waited > _BUSY_SECONDS):
             events = without_echoes(self.store.events(_TREND_EVENTS))
             once_a_day = pl.struct("user_id", "item_id", "kind", pl.col("time") // DAY).is_first_distinct()  # for bots
-            self._update(events=events.filter(once_a_day).select("item_id", "kind", "time"))
+            is_first = pl.struct("user_id", "item_id", "kind").is_first_distinct()
+            self._update(events=events.filter(once_a_day).select("item_id", "kind", "time", is_first=is_first))
             self._counted, self._counted_at = last, monotonic()
 
     def remember(self, slate: ShownSlate) -> None:

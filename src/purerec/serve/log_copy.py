@@ -15,6 +15,7 @@ from purerec.data.logs import (
     FEEDBACK_FIELDS,
     FEEDBACK_FILES,
     MAX_AMOUNT,
+    PAGE_FIELDS,
     parse_lines,
 )
 from purerec.data.store import DAY, ShownSlate, Store, StoredFeedback, now
@@ -28,7 +29,9 @@ _BLOCK_BYTES = 2**20
 _MAX_TORN_BYTES = 2**16  # A line that a crash cut short is never copied.
 _TURN_SECONDS = 1
 _REST = 100  # times as long as it took to list the folder
-_SLATES = pl.Schema({**ASSIGNMENT_FIELDS, "unit_id": pl.String(), "items": pl.List(pl.Struct({"item_id": pl.String}))})
+_SLATES = pl.Schema(
+    {**ASSIGNMENT_FIELDS, **PAGE_FIELDS, "unit_id": pl.String(), "items": pl.List(pl.Struct({"item_id": pl.String}))}
+)
 
 
 class Unread(NamedTuple):

@@ -10,7 +10,17 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from purerec.data import ITEM_NAMES, FeedbackEvent, ItemFields, Kind
 from purerec.data.logs import MAX_AMOUNT
 from purerec.data.parse.roles import header_key
-from purerec.recommender import MAX_CANDIDATES, PLACEMENTS, Event, PlacementName, Query, SlateRules, Where
+from purerec.recommender import (
+    FIRST_PAGE,
+    MAX_BLOCKS,
+    MAX_CANDIDATES,
+    PLACEMENTS,
+    Event,
+    PlacementName,
+    Query,
+    SlateRules,
+    Where,
+)
 from purerec.upkeep import JobName
 
 MAX_BODY_BYTES = 2**20
@@ -36,6 +46,11 @@ def _without_nul(text: str) -> str:
     return text
 
 
+def _ids_as_text(given: object) -> object:
+    """One pass over a long list, where `Id` would call Python twice for each entry."""
+    return [str(one) if type(one) is int else one for one in given] if isinstance(given, list) else given
+
+
 def _filter(given: object) -> object:
     json.dumps(given, ensure_ascii=False).encode()  # It raises a ValueError for half a surrogate pair.
     return given or None
@@ -56,6 +71,7 @@ def _time(given: object) -> datetime:
 
 
 Text = Annotated[str, StringConstraints(min_length=1, max_length=256), AfterValidator(_without_nul)]
+ShortText = Annotated[str, StringConstraints(min_length=1, max_length=256, pattern=r"^[^\x00]*$")]
 LongText = Annotated[str, StringConstraints(max_length=2000), AfterValidator(_without_nul)]
 Time = Annotated[datetime, BeforeValidator(_time, json_schema_input_type=datetime | float)]
 Filter = Annotated[Where | None, BeforeValidator(_filter)]
@@ -94,45 +110,82 @@ class RequestRules(Body):
     relevance_floor: float | None = Field(None, ge=0, le=1)
 
 
-class RecommendRequest(Body):
-    model_config = ConfigDict(json_schema_extra={"examples": [{"user_id": "u1", "k": 10}]})
+class UserRequest(Body):
+    """What every request for a user's items may say."""
 
     user_id: Id = Field(description="For a visitor with no account, an id of their session.")
-    k: int | None = Field(None, ge=1, description="Items in the slate. By default the server's --k.")
-    placement: PlacementName = Field(
-        "home", description="Where the slate is shown.", json_schema_extra={"enum": [*PLACEMENTS]}
-    )
-    context: list[HistoryEntry] | None = Field(
-        None,
-        max_length=1000,
-        description="The visit's items, oldest first, or the cart's or the page's. For next, its views by default.",
-    )
-    request_id: Id | None = Field(None, description="Repeat it on a retry to get the same slate, which counts once.")
     history: list[HistoryEntry] | None = Field(
         None, max_length=1000, description="Events that the fit did not see. A bare item id is a purchase."
     )
-    exclude: list[Id] | None = Field(None, max_length=10_000, description="Items to keep out of this slate.")
-    rules: RequestRules | None = None
     where: Filter = Field(None, description="Show only items that match every one of these columns.")
     with_: list[Text] | None = Field(
         None, alias="with", max_length=_MAX_COLUMNS, description="Item columns to add to the answer."
     )
 
-    def query(self) -> Query:
+    def query(self, follows_visit: bool) -> Query:
         """What the request itself says. A `context` of None stands for the visit's views."""
-        follows_visit = self.context is None and PLACEMENTS[self.placement].follows_visit
-        return Query(
-            [self.user_id],
-            history=[Event(past.item_id, KINDS[past.event]) for past in self.history or ()],
-            context=None if follows_visit else [entry.item_id for entry in self.context or ()],
-            exclude=self.exclude or [],
-            where=self.where,
-            quiet=True,
-        )
+        history = [Event(past.item_id, KINDS[past.event]) for past in self.history or ()]
+        return Query([self.user_id], history, None if follows_visit else [], exclude=[], quiet=True)
+
+
+class SlatesRequest(UserRequest):
+    context: list[HistoryEntry] | None = Field(
+        None,
+        max_length=1000,
+        description="The visit's items, oldest first, or the cart's or the page's. For next, its views by default.",
+    )
+    request_id: Id | None = Field(None, description="Repeat it on a retry to get the same answer, which counts once.")
+    exclude: list[Id] | None = Field(None, max_length=10_000, description="Items to keep out of the answer.")
+    rules: RequestRules | None = None
+
+    def query(self, follows_visit: bool) -> Query:
+        query = super().query(follows_visit)
+        context = query.context if self.context is None else [entry.item_id for entry in self.context]
+        return query._replace(context=context, exclude=self.exclude or [], where=self.where)
 
     def own_rules(self) -> SlateRules | None:
         rules = self.rules and SlateRules(**self.rules.model_dump())
         return rules if rules and any(vars(rules).values()) else None
+
+
+class RecommendRequest(SlatesRequest):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"user_id": "u1", "k": 10}]})
+
+    k: int | None = Field(None, ge=1, description="Items in the slate. By default the server's --k.")
+    placement: PlacementName = Field(
+        "home", description="Where the slate is shown.", json_schema_extra={"enum": [*PLACEMENTS]}
+    )
+
+
+class PageRequest(SlatesRequest):
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"user_id": "u1", "blocks": ["similar", "bought-together"], "context": ["p1"]}]}
+    )
+
+    blocks: list[Text] = Field(min_length=1, max_length=MAX_BLOCKS, description="In the order in which they choose.")
+    k: int | None = Field(None, ge=1, description="Items in each block. By default its own k, or the server's --k.")
+    page_id: str | None = Field(
+        None, pattern=r"^p[0-9a-f]{24}$", description="Continue this page of the last day, without its products."
+    )
+
+
+class SortRequest(UserRequest):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"user_id": "u1", "items": ["p9", "p2", "p5"]}]})
+
+    items: Annotated[list[ShortText] | None, BeforeValidator(_ids_as_text, json_schema_input_type=list[str | int])] = (
+        Field(None, min_length=1, max_length=MAX_CANDIDATES, description="All of the listing, in the shop's own order.")
+    )
+    ranked: bool = Field(False, description="The order given is one of relevance, as a search's is.")
+    offset: int = Field(0, ge=0, le=MAX_CANDIDATES)
+    limit: int = Field(FIRST_PAGE, ge=1, le=MAX_IN_A_BATCH)
+
+    @model_validator(mode="after")
+    def _one_listing(self) -> Self:
+        if (self.items is None) == (self.where is None):
+            raise ValueError("give either the items to sort, or a where that picks them")
+        if self.ranked and self.items is None:
+            raise ValueError("ranked needs items, in their order of relevance")
+        return self
 
 
 class Offer(Body):
@@ -147,9 +200,9 @@ class RerankRequest(RecommendRequest):
 
     items: list[Offer] = Field(max_length=MAX_CANDIDATES)
 
-    def query(self) -> Query:
+    def query(self, follows_visit: bool) -> Query:
         items, probabilities = [offer.item_id for offer in self.items], [offer.probability for offer in self.items]
-        return super().query()._replace(items=items, probabilities=probabilities)
+        return super().query(follows_visit)._replace(items=items, probabilities=probabilities)
 
 
 class Feedback(Body):
@@ -241,6 +294,40 @@ class Slate(BaseModel):
     arm: str
     holdout: bool
     unknown_items: int = Field(description="Items of the context, or to rerank, that the model lacks.")
+
+
+class BlockSlate(BaseModel):
+    """As a `Slate`. A block that the model cannot fill has no items and no id, and `unavailable` says why."""
+
+    title: str
+    items: list[SlateItem]
+    slate_id: str | None
+    arm: str | None
+    holdout: bool
+    unknown_items: int
+    unavailable: str | None = None
+
+
+class FilledPage(BaseModel):
+    page_id: str | None = Field(description="Send it to continue the page. Null if no block could be filled.")
+    blocks: dict[str, BlockSlate]
+
+
+class SortedItem(BaseModel):
+    """With the columns that `with` names, too."""
+
+    item_id: str = Field(description="As it was given.")
+    slot: int = Field(description="From 1, in the whole listing.")
+    propensity: float | None = Field(description="On the first page, the chance that the item was on it.")
+    slot_propensity: float | None = Field(description="There, the chance that it was in this slot.")
+
+
+class SortedListing(BaseModel):
+    items: list[SortedItem]
+    total: int
+    slate_id: str = Field(description="Of the first page, for feedback.")
+    arm: str
+    holdout: bool = Field(description="The order is the shop's own.")
 
 
 class Receipt(BaseModel):

@@ -14,7 +14,7 @@ import polars as pl
 
 from purerec.data import DELETED, as_ids
 from purerec.data.ledger import NOBODY
-from purerec.data.logs import FEEDBACK_FILES, NO_FEEDBACK_ID, feedback_line
+from purerec.data.logs import FEEDBACK_FILES, LISTING, NO_FEEDBACK_ID, feedback_line
 from purerec.data.store import (
     SECOND,
     Reach,
@@ -27,10 +27,12 @@ from purerec.data.store import (
     now,
     store_location,
 )
+from purerec.recommender import MAX_SLOTS, check_block_names, listing_placement
 from purerec.runtime.errors import InputError
 from purerec.serve.activity import SiteActivity
 from purerec.serve.config import ServeConfig
-from purerec.serve.deploying import PlanKey, Reloader
+from purerec.serve.deploying import Deployment, PlanKey, Reloader
+from purerec.serve.listings import ListingSorter
 from purerec.serve.live import Live
 from purerec.serve.log import LogWriter
 from purerec.serve.log_copy import LogCopier
@@ -46,12 +48,16 @@ from purerec.serve.messages import (
     Merge,
     MergeReceipt,
     NewEvent,
+    PageRequest,
     RecommendRequest,
+    SortRequest,
+    UserRequest,
 )
 from purerec.serve.metrics import Metrics
 from purerec.serve.queues import BatchQueue, BusyError, WorkQueue
+from purerec.serve.requests import Recalled, SlateRequest, UnknownPageError, is_anonymous
 from purerec.serve.retention import Retention
-from purerec.serve.slates import Recalled, SlateDrawer, SlateRequest, is_anonymous
+from purerec.serve.slates import SlateDrawer, page_answer
 from purerec.serve.webhooks import Webhooks
 from purerec.serve.workers import Progress, Worker
 from purerec.upkeep import read_status
@@ -92,6 +98,9 @@ class Service:
         self._drawer = SlateDrawer(self.reloader, self.live, self.log, self.metrics)
         # Each kind of work has its own queue, so that a slow one holds up only the requests that need it.
         self._slates = BatchQueue(self._drawer.draw, config.threads)
+        self._listings = BatchQueue(
+            ListingSorter(self.reloader, self.live, self.log, self.metrics).sort, config.threads
+        )
         self._sizes, self._narrowings = WorkQueue(_PLANNERS), WorkQueue(_PLANNERS)
         self._readers, self._writers = WorkQueue(_CONNECTIONS), WorkQueue(_CONNECTIONS)
 
@@ -122,17 +131,25 @@ class Service:
 
     async def slate(self, body: RecommendRequest) -> bytes:
         """The answer, as JSON."""
-        key, deployment = PlanKey(body.k or self._config.k, body.placement, body.own_rules()), self.reloader.current
-        if key.k > self._config.max_k:
-            raise InputError(f"k: this server allows at most {self._config.max_k}. Its --max-k sets that.")
-        size = key._replace(rules=None)
-        plans = deployment.ready(size) or await self._sizes.run_once(deployment.plans, size)
-        if key.rules:
-            plans = deployment.ready(key) or await self._narrowings.run_once(deployment.plans, key)
-        request = SlateRequest(body, deployment, key, plans)
-        if self.live.store.is_remote:
-            request.recalled = await self._recall(request)
-        return await self._slates.run(request)
+        key = PlanKey(body.k or self._config.k, body.placement, body.own_rules())
+        return await self._slates.run(await self._request(body, self.reloader.current, [key]))
+
+    async def page(self, body: PageRequest) -> bytes:
+        deployment, rules = self.reloader.current, body.own_rules()
+        keys = [deployment.block_key(name, body.k, rules) for name in check_block_names(body.blocks)]
+        if not (keys := [key for key in keys if key.placement in deployment.placements]):
+            return page_answer(body, deployment, body.page_id, {})
+        try:
+            return await self._slates.run(await self._request(body, deployment, keys))
+        except UnknownPageError:
+            await asyncio.sleep(3 * _POLL_SECONDS)  # Another replica may be about to store that page.
+            return await self._slates.run(await self._request(body, deployment, keys))
+
+    async def sort(self, body: SortRequest) -> bytes:
+        deployment = self.reloader.current
+        placements = dict.fromkeys(listing_placement(deployment.model, has_visit) for has_visit in (False, True))
+        keys = [PlanKey(MAX_SLOTS, placement, block=LISTING) for placement in placements]
+        return await self._listings.run(await self._request(body, deployment, keys))
 
     async def feedback(self, feedback: Feedback, reach: Reach = Reach.EVERYTHING) -> None:
         item_ids, time = self._ids("item", [feedback.item_id]), datetime.now(UTC)
@@ -304,6 +321,21 @@ class Service:
             (prices[row], families[row] or table.ids[row]) if row >= 0 else (None, None)
             for row in table.find(item_ids).rows.tolist()
         ]
+
+    async def _request(self, body: UserRequest, deployment: Deployment, keys: list[PlanKey]) -> SlateRequest:
+        """With its plans, which may have to be made first, and with what a remote store knows."""
+        plans = {}
+        for key in keys:
+            if key.k > self._config.max_k and key.block != LISTING:
+                raise InputError(f"k: this server allows at most {self._config.max_k}. Its --max-k sets that.")
+            size = key._replace(rules=None)
+            plans[key] = deployment.ready(size) or await self._sizes.run_once(deployment.plans, size)
+            if key.rules:
+                plans[key] = deployment.ready(key) or await self._narrowings.run_once(deployment.plans, key)
+        request = SlateRequest(body, deployment, plans)
+        if self.live.store.is_remote:
+            request.recalled = await self._recall(request)
+        return request
 
     async def _recall(self, request: SlateRequest) -> Recalled:
         with suppress(StoreError):

@@ -12,9 +12,11 @@ from purerec.cli.plan_options import (
     Out,
     PlanOptions,
     QueryOptions,
+    Segment,
     Wide,
     With,
     parse_names,
+    parse_segment,
     reported_seed,
     with_option_groups,
 )
@@ -35,6 +37,10 @@ def recommend(
         list[str] | None, typer.Option(metavar="ID", help="A user. Repeat for more. By default all.")
     ] = None,
     for_users: Annotated[Path | None, typer.Option(metavar="FILE", help="A table or list of users.")] = None,
+    blocks: Annotated[
+        str, typer.Option(metavar="NAMES", help="Fill these blocks, such as for-you,new-in, with no product twice.")
+    ] = "",
+    segment: Segment = None,
     seed: DrawSeed = None,
     arms: Annotated[
         Path | None,
@@ -54,7 +60,7 @@ def recommend(
 ) -> None:
     """Choose each user's items, with their exact chances of being shown."""
     from purerec import batch
-    from purerec.recommender import RECOMMENDED, WITHIN_SLATE, Experiment, load
+    from purerec.recommender import RECOMMENDED, WITHIN_SLATE, Experiment, Page, Plan, load
 
     if at is not None and arms is None:
         raise InputError("--at dates an experiment's log. Give --arms too, or leave it out.")
@@ -65,17 +71,19 @@ def recommend(
     check_outputs(out, wide)
     users = _chosen_users(user, for_users)
     with show_progress(bool(out or wide)):
-        if arms is None:
-            plan = options.plan(model)
-            report_rules(plan)
-            layout = plan.layout(*parse_names(item_columns))
-            job = plan.job(users, reported_seed(seed), **query.keywords(plan.model))
+        source: Plan | Experiment | Page
+        if blocks:
+            source = Page(
+                load(model), [name.strip() for name in parse_names(blocks)], arms, options.k, **options.keywords()
+            )
+        elif arms is None:
+            report_rules(source := options.plan(model))
         else:
-            experiment = Experiment(load(model), arms, options.k, **options.keywords())
-            if experiment.arms in (RECOMMENDED, WITHIN_SLATE):
-                typer.echo(experiment.describe_cost(), err=True)
-            layout = experiment.layout(*parse_names(item_columns))
-            job = experiment.job(users, reported_seed(seed), **(query.keywords(experiment.model) | {"time": at}))
+            source = Experiment(load(model), arms, options.slots, **options.keywords())
+            if source.arms in (RECOMMENDED, WITHIN_SLATE):
+                typer.echo(source.describe_cost(), err=True)
+        layout, keywords = source.layout(*parse_names(item_columns)), query.keywords(source.model)
+        job = source.job(users, reported_seed(seed), **(keywords | {"time": at, "segment": parse_segment(segment)}))
         if engine == "local":
             write_slates(job.run(threads), layout, out, wide)
         else:

@@ -22,7 +22,8 @@ def feedback_lines(stored: Iterable[pl.DataFrame], log: SlateLog | None, people:
             log.rows.join(lines, on="slate_id", how="semi")
             .group_by("slate_id")
             .agg(
-                pl.col("^(placement|experiment|unit_id)$").first(),
+                pl.col("^(experiment|unit_id)$").first(),
+                placement=pl.coalesce("^block$", "^placement$", pl.lit(None, pl.String)).first(),
                 sent_as=pl.col("user_id").first(),
                 shown_at=pl.col("time").first().dt.epoch("us"),
                 items=pl.col("item_id").drop_nulls(),

@@ -22,12 +22,15 @@ from purerec.data.logs.schema import (
     ITEM_FIELDS,
     MAX_AMOUNT,
     NO_FEEDBACK_ID,
+    PAGE_FIELDS,
     RETRY_SECONDS,
 )
 from purerec.runtime.errors import InputError
 
 STORE_FILE = "store.sqlite"
-_SLATES = pl.Schema({**ASSIGNMENT_FIELDS, "items": pl.List(pl.Struct(ITEM_FIELDS)), "unit_id": pl.String()})
+_SLATES = pl.Schema(
+    {**ASSIGNMENT_FIELDS, **PAGE_FIELDS, "items": pl.List(pl.Struct(ITEM_FIELDS)), "unit_id": pl.String()}
+)
 SCHEMAS = {ASSIGNMENT_FILES: _SLATES, FEEDBACK_FILES: FEEDBACK_FIELDS}
 
 _BLOCK_BYTES = 16_000_000

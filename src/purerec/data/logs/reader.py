@@ -10,6 +10,7 @@ from purerec.data.exports import EVENT_NAMES
 from purerec.data.io.sources import Source
 from purerec.data.logs.candidates import unpack_candidates
 from purerec.data.logs.folder import log_folders, read_log_folder
+from purerec.data.logs.schema import LISTING, PAGE_FIELDS
 from purerec.data.parse.roles import Choices, Names, Roles
 from purerec.data.parse.times import names_zone
 from purerec.data.table import Table, read_table
@@ -35,7 +36,16 @@ LOG_NAMES: Names = {
     "arm": ("arm arm_name", "variant variation treatment bucket"),
     **{
         role: (role,)
-        for role in ("experiment", "holdout", "placement", "context", "candidates", *_CHANCES[1:], *_OWN_NUMBERS)
+        for role in (
+            "experiment",
+            "holdout",
+            "placement",
+            "context",
+            "candidates",
+            *PAGE_FIELDS,
+            *_CHANCES[1:],
+            *_OWN_NUMBERS,
+        )
     },
 }
 
@@ -64,6 +74,10 @@ class SlateLog:
 
     def __contains__(self, column: str) -> bool:
         return column in self.rows.columns
+
+    def without_listings(self) -> "SlateLog":
+        """A sorted listing shows its items to everyone, so it is no showing by us."""
+        return replace(self, rows=self.rows.filter(pl.col("block").ne_missing(LISTING))) if "block" in self else self
 
     def candidates(self) -> pl.DataFrame:
         """Each `slate_id` with the `CANDIDATE_FIELDS` of every item that it could have held. Version 1 logged none."""
@@ -158,7 +172,8 @@ def _columns(table: Table, time_format: str | None, with_chances: bool) -> Itera
     yield from (table.flags(role).fill_null(False) for role in ("holdout", "click") if role in table)
     yield from (table.numbers(role) for role in _OWN_NUMBERS if role in table)
     if "arm_share" in table:  # Others' logs use these words for other things.
-        yield from (table.texts(role) for role in ["placement", "candidates"] if role in table)
+        yield from (table.texts(role) for role in ["placement", "candidates", "block", "page_id"] if role in table)
+        yield from (table.numbers(role).cast(pl.Int32, strict=False) for role in ["page_position"] if role in table)
         yield from (_context(table.texts(role)) for role in ["context"] if role in table)
     if "reward" in table:
         yield table.numbers("reward").fill_null(0.0)

@@ -35,6 +35,10 @@ ASSIGNMENT_FIELDS = pl.Schema(
         "candidates": pl.String(),  # see `candidates.py`. A table has it in the slate's first row only
     }
 )
+# Only some slates have these. The propensities of a page's slate are given those of the page with a lower position.
+PAGE_FIELDS = pl.Schema({"block": pl.String(), "page_id": pl.String(), "page_position": pl.Int32()})
+LISTING = "listing"  # the block of a sorted listing, which shows its items in any case
+AUDIENCE = "audience"  # the block of a mailing about some products
 ITEM_FIELDS = pl.Schema(
     {
         "slot": pl.Int32(),

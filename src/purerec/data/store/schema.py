@@ -42,6 +42,7 @@ _MIGRATIONS = (
     ALTER TABLE purerec_events ADD COLUMN product_id TEXT;
     CREATE INDEX purerec_sales ON purerec_events (id) WHERE kind >= 3;
     ALTER TABLE purerec_slates ADD COLUMN placement TEXT;
+    ALTER TABLE purerec_slates ADD COLUMN page_id TEXT;
     ALTER TABLE purerec_slates ADD COLUMN holdout BOOLEAN;
     ALTER TABLE purerec_slates ADD COLUMN experiment TEXT;
     ALTER TABLE purerec_slates ADD COLUMN unit_id TEXT;

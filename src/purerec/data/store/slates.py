@@ -20,7 +20,7 @@ FEEDBACK_SCHEMA = pl.Schema(
     | {"user_id": pl.String(), "placement": pl.String(), "experiment": pl.String(), "unit_id": pl.String()}
     | {"items": pl.List(pl.String)}
 )
-_SLATE_COLUMNS = ("slate_id", "account", "time", "items", "placement", "holdout", "experiment", "unit_id")
+_SLATE_COLUMNS = ("slate_id", "account", "time", "items", "placement", "holdout", "page_id", "experiment", "unit_id")
 _SLATE_SCHEMA = pl.Schema({"placement": pl.String, "holdout": pl.Boolean, "items": pl.String})
 _UNIT_SCHEMA = pl.Schema(
     {"unit_id": pl.String, "arm": pl.String, "arm_share": pl.Float64, "holdout": pl.Boolean}
@@ -46,9 +46,10 @@ class ShownSlate(NamedTuple):
     items: list[str]
     request: str | None = None  # a digest, where a retry must get the same `answer`
     answer: str | None = None
-    placement: str = "home"
+    placement: str = "home"  # or the block, if it is one
     holdout: bool = False
     unit: UnitArm | None = None
+    page_id: str | None = None
 
 
 class StoredFeedback(NamedTuple):
@@ -66,7 +67,8 @@ class StoredFeedback(NamedTuple):
 
 def _slate_row(account: str, slate: ShownSlate) -> Row:
     unit = (slate.unit.experiment, slate.unit.unit_id) if slate.unit else (None, None)
-    return slate.slate_id, account, slate.time, json.dumps(slate.items), slate.placement, slate.holdout, *unit
+    where = slate.placement, slate.holdout, slate.page_id
+    return slate.slate_id, account, slate.time, json.dumps(slate.items), *where, *unit
 
 
 class SlateTables(EventTables):
@@ -107,11 +109,14 @@ class SlateTables(EventTables):
 
     def recent_slates(self, account: str, since: int, limit: int) -> list[ShownSlate]:
         rows = self._db.rows(
-            "SELECT slate_id, time, items FROM purerec_slates WHERE account = ? AND time > ? "
+            "SELECT slate_id, time, items, placement, page_id FROM purerec_slates WHERE account = ? AND time > ? "
             "ORDER BY time DESC LIMIT ?",
             *(account, since, limit),
         )
-        return [ShownSlate(slate_id, account, time, json.loads(items)) for slate_id, time, items in rows]
+        return [
+            ShownSlate(slate_id, account, time, json.loads(items), placement=placement or "home", page_id=page_id)
+            for slate_id, time, items, placement, page_id in rows
+        ]
 
     def slate_counts(self, since: int) -> dict[int, int]:
         """How many slates there are in each hour, by its start."""

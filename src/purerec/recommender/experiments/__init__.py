@@ -1,8 +1,8 @@
 """Experiments: arms, the split of users between them, and the slate log."""
 
 from purerec.recommender.experiments.arms import ONE_ARM, RECOMMENDED, WITHIN_SLATE, Arm, Arms, read_arms
-from purerec.recommender.experiments.assignment import ArmPolicy, Assignment, SlateRecord
-from purerec.recommender.experiments.experiment import ByModel, Experiment
+from purerec.recommender.experiments.assignment import ArmPolicy, Assignment, LogRows, SlateRecord
+from purerec.recommender.experiments.experiment import ByModel, Experiment, joined_queries
 
 __all__ = [
     "ONE_ARM",
@@ -14,6 +14,8 @@ __all__ = [
     "Assignment",
     "ByModel",
     "Experiment",
+    "LogRows",
     "SlateRecord",
+    "joined_queries",
     "read_arms",
 ]

@@ -10,8 +10,11 @@ import numpy as np
 import polars as pl
 
 from purerec.data import ASSIGNMENT_FIELDS, ITEM_FIELDS, listed_ids, pack_candidates
-from purerec.recommender.experiments.arms import Arms
+from purerec.data.logs import PAGE_FIELDS
+from purerec.recommender.catalogue import Catalogue
+from purerec.recommender.experiments.arms import Arm, Arms
 from purerec.recommender.pipeline import Solved
+from purerec.response import ItemLists
 from purerec.runtime.arrays import Floats, Ints
 from purerec.slates import Chances, Draw, draw_with_chances, slate_ids, user_uniforms
 
@@ -59,13 +62,20 @@ class Showable(NamedTuple):
     anywhere: Floats
 
     @classmethod
-    def of(cls, policies: list[ArmPolicy]) -> "Showable":
+    def of(cls, policies: list[ArmPolicy], arm: Ints | None = None) -> "Showable":
+        """Given each user's `arm`, which is their policy's place, only that policy counts."""
         rows = [policy.chances.propensity.nonzero()[0] for policy in policies]
+        if arm is not None:
+            users = (policy.solved.shortlist.lists.user for policy in policies)
+            rows = [
+                kept[arm[user[kept]] == number] for number, (kept, user) in enumerate(zip(rows, users, strict=True))
+            ]
         user, item_id, places = _union(policies, rows)
         everyone = sum(policy.share for policy in policies)
         in_slot = np.zeros((len(user), policies[0].chances.slot_propensity.shape[1]))
         for policy, kept, here in zip(policies, rows, places, strict=True):
-            in_slot[here] += policy.share / everyone * policy.chances.slot_propensity.take(kept, axis=0)
+            share = policy.share / everyone if arm is None else 1.0
+            in_slot[here] += share * policy.chances.slot_propensity.take(kept, axis=0)
         in_slot = np.minimum(in_slot, 1)
         return cls(user, item_id, rows, places, in_slot, np.minimum(in_slot.sum(axis=1), 1))
 
@@ -127,6 +137,8 @@ class Assignment:
     time: datetime
     placements: Mapping[str, str]  # by arm
     horizon_days: float | None
+    # A page's earlier blocks came from the user's own arm, so a later block's chances cannot be pooled over arms.
+    given_arm: bool = False
 
     def log_rows(
         self,
@@ -151,10 +163,21 @@ class Assignment:
             _of_members(policy.draw(uniforms), [own == number for own in drawn_from])
             for number, policy in enumerate(policies)
         ]
-        showable, treated = Showable.of(policies), [not arm.holdout for arm in arms]
+        showable, treated = (
+            Showable.of(policies, np.array(drawn_from) if self.given_arm else None),
+            [not arm.holdout for arm in arms],
+        )
         shown = [_of_members(drawn, treated) for drawn in draws]
         parts = [_shown_rows(number, policies, showable, own) for number, own in enumerate(shown) if len(own.user)]
-        of_users: dict[str, list[Any]] = {
+        fields = self.user_fields(slates, ids, arms, contexts or [None] * len(ids))
+        fields["candidates"] = showable.packed(policies, draws, np.array(drawn_from, np.int64))
+        return LogRows(fields, parts, [(policy.solved, drawn) for policy, drawn in zip(policies, draws, strict=True)])
+
+    def user_fields(
+        self, slates: list[str], ids: list[str], arms: list[Arm], contexts: list[str | None]
+    ) -> dict[str, list[Any]]:
+        """The log's fields for each user's slate, except the candidates."""
+        return {
             "slate_id": slates,
             "user_id": ids,
             "time": [self.time] * len(ids),
@@ -163,27 +186,35 @@ class Assignment:
             "arm_share": [arm.share for arm in arms],
             "holdout": [arm.holdout for arm in arms],
             "placement": [self.placements[arm.name] for arm in arms],
-            "context": contexts or [None] * len(ids),
+            "context": contexts,
             "horizon_days": [self.horizon_days] * len(ids),
-            "candidates": showable.packed(policies, draws, np.array(drawn_from, np.int64)),
         }
-        return LogRows(of_users, parts)
 
 
 @dataclass(frozen=True)
 class LogRows:
-    """of_users: the assignments' fields. parts: each arm's shown items, with `user` for the position in `of_users`."""
+    of_users: dict[str, list[Any]]  # the assignments' fields, and any of a page's
+    parts: list[dict[str, Any]]  # each arm's shown items, with `user` for the position in `of_users`
+    draws: list[tuple[Solved, Draw]]  # each arm's, with those that users who are held out would have had
 
-    of_users: dict[str, list[Any]]
-    parts: list[dict[str, Any]]
+    def drawn_items(self, catalogue: Catalogue) -> ItemLists:
+        """Each user's, as rows of this catalogue."""
+        users, items = [], []
+        for solved, drawn in self.draws:
+            rows = solved.shortlist.lists.items[drawn.row].astype(np.int64)
+            rows = rows if solved.catalogue is catalogue else catalogue.item_rows(solved.item_ids(drawn.row))
+            users.append(drawn.user[rows >= 0])
+            items.append(rows[rows >= 0])
+        return ItemLists.from_pairs(np.concatenate(users), np.concatenate(items), len(self.of_users["user_id"]))
 
     def frame(self) -> pl.DataFrame:
         none_shown = pl.DataFrame(schema={"user": pl.Int64, **ITEM_FIELDS})
         shown = pl.concat([none_shown, *map(pl.DataFrame, self.parts)], how="diagonal_relaxed")
-        users = pl.DataFrame(self.of_users, ASSIGNMENT_FIELDS).with_columns(user=pl.int_range(pl.len()))
+        of_page = {name: kind for name, kind in PAGE_FIELDS.items() if name in self.of_users}
+        users = pl.DataFrame(self.of_users, {**ASSIGNMENT_FIELDS, **of_page}).with_columns(user=pl.int_range(pl.len()))
         rows = users.join(shown, on="user", how="left", maintain_order="left_right")
         rows = rows.with_columns(pl.when(pl.col("user").is_first_distinct()).then("candidates"))
-        return rows.select(LOG_SCHEMA.names()).cast(LOG_SCHEMA)
+        return rows.select(*LOG_SCHEMA, *of_page).cast(LOG_SCHEMA)
 
     def records(self) -> list[SlateRecord]:
         slates = [SlateRecord(about, []) for about in _rows_of(self.of_users)]

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -11,14 +11,15 @@ from typing import Unpack
 import polars as pl
 
 from purerec import defaults
+from purerec.recommender import storage
 from purerec.recommender.experiments.arms import ONE_ARM, Arm, Arms, read_arms
 from purerec.recommender.experiments.assignment import ArmPolicy, Assignment, LogRows
 from purerec.recommender.fitted import FittedModel
 from purerec.recommender.job import Job
 from purerec.recommender.layout import SlateLayout
-from purerec.recommender.model import Model, load
 from purerec.recommender.plan import Plan, Recommender
-from purerec.recommender.queries import Query, QueryKeywords, ResolvedQuery, Users, moment_of
+from purerec.recommender.planning import PlanMaker
+from purerec.recommender.queries import Batch, Query, QueryKeywords, ResolvedQuery, Users, moment_of
 from purerec.recommender.rules import Rules, SlateRules
 from purerec.recommender.settings import PlanKeywords, draw_seed, fingerprint_of
 from purerec.runtime.errors import InputError
@@ -44,7 +45,7 @@ class Experiment(Recommender):
 
     def __init__(
         self,
-        model: Model,
+        model: PlanMaker,
         arms: Arms | str | os.PathLike[str] | None = None,
         k: int = defaults.K,
         **settings: Unpack[PlanKeywords],
@@ -53,8 +54,9 @@ class Experiment(Recommender):
         self.arms = ONE_ARM if arms is None else arms if isinstance(arms, Arms) else read_arms(arms)
         self._treated = [arm for arm in self.arms.arms if not arm.holdout]
         self.plans = {arm.name: _plan(model, arm, k, settings) for arm in self._treated}
-        placement = settings.get("placement", "home")
-        self._placements = {arm.name: arm.settings.get("placement", placement) for arm in self.arms.arms}
+        self._placements = {name: plan.settings.placement for name, plan in self.plans.items()}
+        usual = next(iter(self._placements.values())) if settings.get("block") else settings.get("placement", "home")
+        self._placements |= {arm.name: usual for arm in self.arms.arms if arm.holdout}
         # Arms with the same model, rules, placement and aim have the same candidates. The first finds those for all.
         sources = [
             (self.plans[arm.name].settings.ranking, *map(arm.settings.get, _SHAPE_CANDIDATES)) for arm in self._treated
@@ -79,15 +81,16 @@ class Experiment(Recommender):
         query = query._replace(seed=draw_seed(query.seed))
         own = ResolvedQuery.of(self.model, query)
         others = {plan.model for plan in self.plans.values()} - {self.model}
-        return {self.model: own} | {one: ResolvedQuery.of(one, query._replace(user=own.user_ids)) for one in others}
+        return {self.model: own} | {
+            one: ResolvedQuery.of(one, query._replace(user=own.user_ids, segment=None)) for one in others
+        }
 
     def assign(self, queries: Sequence[ByModel], time: Time = None, unit_ids: Sequence[str] | None = None) -> LogRows:
         """A slate for each of a server's queries, which does not depend on the others. See `ResolvedQuery.concat`.
 
         unit_ids: the id that chooses each one's arm, where that is not always the user's own.
         """
-        together = {model: ResolvedQuery.concat([query[model] for query in queries]) for model in queries[0]}
-        return self._log_rows(together, 0, len(queries), time, unit_ids)
+        return self._log_rows(joined_queries(queries), 0, len(queries), time, unit_ids)
 
     def costs(self) -> pl.DataFrame:
         """What the arms are predicted to earn, on a sample of users: `Experiment(model, "recommended").costs()`.
@@ -131,7 +134,7 @@ class Experiment(Recommender):
     def arm_policies(self, users: Users = None) -> list[ArmPolicy]:
         """Every arm's policies for `users`, held all at once."""
         resolved = self.resolve(Query(users, seed=0))
-        return self._solve(resolved, 0, len(resolved[self.model].user_ids))
+        return self.solve({model: one.batch(0, len(one.rows)) for model, one in resolved.items()})
 
     def assignment(self, seed: int | list[int], time: Time) -> Assignment:
         days = self.model.horizon / timedelta(days=1) if self.model.horizon else None
@@ -143,12 +146,14 @@ class Experiment(Recommender):
         own = resolved[self.model]
         assert own.seed is not None
         user_ids = own.user_ids if stop - start == len(own.rows) else own.user_ids[start:stop]
-        policies = self._solve(resolved, start, stop)
+        policies = self.solve(
+            {model: resolved[model].batch(start, stop) for model in {p.model for p in self.plans.values()}}
+        )
         return self.assignment(own.seed, time).log_rows(user_ids, policies, own.logged_contexts(start, stop), unit_ids)
 
-    def _solve(self, resolved: ByModel, start: int, stop: int) -> list[ArmPolicy]:
+    def solve(self, batches: Mapping[FittedModel, Batch]) -> list[ArmPolicy]:
+        """Every arm's policies for the same users, who come as a batch in each arm's model."""
         finders = {name: self.plans[name] for name in self._finders}
-        batches = {model: resolved[model].batch(start, stop) for model in {plan.model for plan in finders.values()}}
         found = {name: (batches[plan.model], plan.shortlist(batches[plan.model])) for name, plan in finders.items()}
         policies = []
         for arm, finder in zip(self._treated, self._finders, strict=True):
@@ -157,15 +162,23 @@ class Experiment(Recommender):
         return policies
 
 
-def _plan(model: Model, arm: Arm, k: int, shared: PlanKeywords) -> Plan:
+def joined_queries(queries: Sequence[ByModel]) -> ByModel:
+    return {model: ResolvedQuery.concat([query[model] for query in queries]) for model in queries[0]}
+
+
+def _plan(model: PlanMaker, arm: Arm, k: int, shared: PlanKeywords) -> Plan:
     settings = {**shared, **arm.settings}
     try:
-        # What is sold out is so in every arm, whatever rules it has of its own.
-        if "rules" in arm.settings and (rules := Rules.load(arm.settings["rules"])).stock is None:
-            settings["rules"] = replace(rules, stock=Rules.load(shared.get("rules")).stock)
+        if "rules" in arm.settings:
+            # The stock and the blocks are the same in every arm, unless its own rules have theirs.
+            rules, usual = Rules.load(arm.settings["rules"]), Rules.load(shared.get("rules"))
+            stock = usual.stock if rules.stock is None else rules.stock
+            settings["rules"] = replace(rules, stock=stock, block={**usual.block, **rules.block})
+        if shared.get("block"):
+            settings["placement"] = shared.get("placement", "home")
         if new_items := math.ceil(round(settings.pop("new_share", 0) * k, 6)):
             settings["rules"] = Rules.load(settings.get("rules")).narrowed(SlateRules(min_new_items=new_items))
         own = settings.pop("model", model)
-        return (own if isinstance(own, Model) else load(own)).plan(k, **settings)
+        return (own if isinstance(own, PlanMaker) else type(model)(**vars(storage.read(own)))).plan(k, **settings)
     except InputError as error:
         raise InputError(f"arm {arm.name!r}: {error}" if arm.settings else str(error)) from error

@@ -7,6 +7,7 @@ from typing import Self, TypeVar, Unpack
 
 import numpy as np
 
+from purerec.data import Found
 from purerec.data.store import now
 from purerec.policy import BatchLimits
 from purerec.policy.batch import ProblemBatch, Settings, solve_batch
@@ -85,16 +86,20 @@ class Planner:
     def shortlist(self, batch: Batch) -> Shortlist:
         """The batch's scored candidates. Plans with the same model, k and rules have the same ones."""
         scores = self.candidates(batch) if batch.given is None else self._score_given(batch, batch.given)
-        beside = batch.context if self.placement.beside_context else None
+        return self.shortlist_of(batch, scores)
+
+    def shortlist_of(self, batch: Batch, scores: Scores) -> Shortlist:
         config = self.scope.config
         if batch.given is not None and not np.isnan(batch.given.probabilities).all():
             # Another ranker's chances are those of an item that is shown, and our validation says nothing of them.
             config = replace(config, lift=None if self.assumes_lift else config.lift, caution=0.0)
-        return shortlist(scores, self.model.snapshot, config, batch.rows, beside)
+        return shortlist(scores, self.model.snapshot, config, batch, self.placement.beside_context)
 
     def candidates(self, batch: Batch, among: ItemLists | None = None) -> Scores:
         """All that the search finds, before they are cut down to a shortlist."""
         pins = ItemLists.for_all(self.scope.config.pins, len(batch.rows))
+        if pairings := self.scope.config.pairings:
+            pins = pins.joined(pairings.items(batch.context))
         caps = [(cap.group, cap.most) for cap in self.scope.config.caps]
         search = Search(self.scope.pools, int(self.repeat_filter), pins, self.excluded(batch), among=among, caps=caps)
         return self.scores(batch, search)
@@ -107,7 +112,7 @@ class Planner:
             return self.candidates(batch, given.lists)
         search = Search(self.model.no_pools, int(self.repeat_filter), given.lists, self.excluded(batch))
         scores = self.scores(batch, search)
-        return scores._replace(stages=[given.probabilities_of(scores.lists)])
+        return scores._replace(stages=[given.probabilities_of(scores.lists)], priority=None)
 
     def solve(self, batch: Batch, listed: Shortlist | None = None) -> Solved:
         listed = listed or self.shortlist(batch)
@@ -154,8 +159,8 @@ class Planner:
         config, items = self.scope.config, listed.lists.items
         if config.caps:
             limits = limits._replace(category=config.caps[0].group[items], max_per_category=config.caps[0].most)
-        if config.pinned is not None:
-            limits = limits._replace(pinned=config.pinned[items])
+        if listed.pinned is not None:
+            limits = limits._replace(pinned=listed.pinned)
         if rules.min_new_items:
             limits = limits._replace(new=~listed.seen, min_new=rules.min_new_items)
         if rules.relevance_floor:
@@ -173,9 +178,9 @@ class Planner:
         memory = batch.memory or Memory(now())
         return excluded.joined(memory.held_back(self.rules, self.model, batch.states))
 
-    def can_show(self, item_ids: list[str], filters: tuple[ItemFilter, ...] = ()) -> Flags:
+    def can_show(self, found: Found, filters: tuple[ItemFilter, ...] = ()) -> Flags:
         """Whether the rules and these filters leave each product, or each very variant, on sale."""
-        rows, whole = self.model.catalogue.table.find(item_ids)
+        rows, whole = found
         items = self.model.catalogue.items_of(rows)
         allowed = (rows >= 0) & self.scope.eligible[items]
         if self.scope.variants is None:

@@ -97,6 +97,8 @@ def by_product(matched: MatchedRules, rules: Rules, catalogue: Catalogue) -> tup
         preferred |= (matched.boost == boost[item]) & catalogue.items_with(allowed & (matched.boost != boost[item]))[
             item
         ]
+    paired = catalogue.table.find([pin.item for pin in rules.pin if pin.beside])
+    preferred[paired.rows[(paired.rows >= 0) & ~paired.whole]] = True
     pinned = None
     if matched.pinned is not None:
         pinned = _pinned_items(catalogue, matched.pinned * allowed, rules)
@@ -123,9 +125,10 @@ def _best_variants(catalogue: Catalogue, allowed: Flags, merit: Floats | None = 
 
 def _pinned_items(catalogue: Catalogue, slots: Ints32, rules: Rules) -> Ints32:
     pinned = np.zeros(len(catalogue.items), np.int32)
-    for pin in rules.pin:
+    plain = [pin for pin in rules.pin if pin.beside is None]
+    for pin in plain:
         for item in np.flatnonzero(catalogue.items_with(slots == pin.slot))[:1]:
-            if other := next((one for one in rules.pin if one.slot == pinned[item]), None):
+            if other := next((one for one in plain if one.slot == pinned[item]), None):
                 raise InputError(f"{other.label} and {pin.label} are one product, which takes one slot. Remove a pin.")
-            pinned[item] = pin.slot
+            pinned[item] = pin.slot or 0
     return pinned

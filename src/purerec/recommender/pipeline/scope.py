@@ -7,6 +7,7 @@ from functools import reduce
 import numpy as np
 
 from purerec.recommender.lift import LiftPredictor
+from purerec.recommender.pipeline.pairings import Pairings
 from purerec.recommender.pipeline.products import VariantScope, by_product
 from purerec.recommender.pipeline.shortlist import ShortlistConfig
 from purerec.recommender.placements import Placement
@@ -51,6 +52,9 @@ class Scope:
             _check_pins(rules, k, [*caps, *by_family], matched.pinned)
         classes = _favoured_classes(rules, matched.exposure_sets, eligible)
         pools = standard_pools(snapshot, eligible, least=k)
+        if (order := placement.item_order) is not None:
+            values, listed = order, eligible & (order > 0)
+            pools = [replace(pool, weights=value_weights(order, listed & (pool.weights > 0))) for pool in pools]
         pools += [CandidatePool(value_weights(values, members), max(k, _SET_QUOTA), cap) for members in classes]
         boost = matched.boost
         if settings.half:
@@ -85,9 +89,15 @@ class Scope:
             log_slot=float(np.log(np.arange(1, k + 1)).mean()),
             boost=boost,
             pinned=matched.pinned,
+            pairings=Pairings.of(rules.pin, model.catalogue, eligible),
         )
         return cls(
-            eligible, matched.barred_by, matched.exposure_sets, build_pools(snapshot, pools, breadth), config, variants
+            eligible,
+            matched.barred_by,
+            matched.exposure_sets,
+            build_pools(snapshot, pools, breadth, by_weight=order is not None),
+            config,
+            variants,
         )
 
 
@@ -97,7 +107,13 @@ def _near_copies(placement: Placement, rules: Rules, k: int) -> GroupCap | None:
         placement.model.placement_models.content,
         max(round(_COPIES_SHARE * k), _MIN_COPIES, rules.family_cap),
     )
-    if content is None or placement.context_items or placement.model.catalogue.item_family is not None or most >= k:
+    if (
+        content is None
+        or placement.context_items
+        or placement.beside_context
+        or placement.model.catalogue.item_family is not None
+        or most >= k
+    ):
         return None
     return GroupCap("near-copies", content.near_copies, most) if content.near_copies.max(initial=-1) >= 0 else None
 
@@ -137,13 +153,13 @@ def _check_slate_rules(rules: Rules, k: int, caps: list[GroupCap], eligible: Fla
 
 
 def _check_pins(rules: Rules, k: int, caps: list[GroupCap], pinned: Ints32) -> None:
-    if beyond := [pin for pin in rules.pin if pin.slot > k]:
+    if beyond := [pin for pin in rules.pin if (pin.slot or 0) > k]:
         raise InputError(f"{beyond[0].label} takes slot {beyond[0].slot}, but slates have {k}. Lower it, or raise k.")
     for cap in caps:
         rows = np.flatnonzero(pinned * (cap.group >= 0))
         if len(over := rows[_earlier_equals(cap.group[rows]) >= cap.most]):
             slots = pinned[rows[cap.group[rows] == cap.group[over[0]]]]
-            labels = " and ".join(pin.label for pin in rules.pin if pin.slot in slots)
+            labels = " and ".join(pin.label for pin in rules.pin if pin.slot in slots and pin.beside is None)
             raise InputError(f"{labels} break {cap.label} together. Remove a pin, or raise the cap.")
 
 

@@ -8,6 +8,8 @@ import numpy as np
 
 from purerec.policy import crowded_categories
 from purerec.recommender.lift import LiftPredictor, LiftPrior, PairTraits
+from purerec.recommender.pipeline.pairings import Pairings
+from purerec.recommender.queries import Batch
 from purerec.recommender.rules import GroupCap
 from purerec.response import ItemLists, LongShots, Scores, Snapshot
 from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
@@ -30,6 +32,7 @@ class Shortlist:
     gain: Floats  # what the plan counts, in units of `value`: the lift where it maximises added value, or the response
     boost: Floats | float = 0.0  # what boosts add to the utility, in choosing and ordering a slate
     long_shots: LongShots | None = None  # where the plan has any caution
+    pinned: Ints32 | None = None  # slots, or 0
 
     @property
     def seen(self) -> Flags:
@@ -74,10 +77,18 @@ class ShortlistConfig:
     log_slot: float  # the mean over a slate, at which lift is taken until the slots are drawn
     boost: Floats | None  # (items,) factors
     pinned: Ints32 | None  # (items,) slots, or 0
+    pairings: Pairings | None
 
     @cached_property
     def pins(self) -> Ints32:
         return np.flatnonzero([] if self.pinned is None else self.pinned).astype(np.int32)
+
+    def pinned_slots(self, candidates: ItemLists, context: ItemLists) -> Ints32 | None:
+        pinned = None if self.pinned is None else self.pinned[candidates.items]
+        if self.pairings is None or not len(context.items):
+            return pinned
+        pinned = np.zeros(len(candidates.items), np.int32) if pinned is None else pinned
+        return self.pairings.slots(candidates, context, pinned, self.k, self.caps)
 
     def gains(self, scores: Scores) -> Floats:
         """What showing each candidate adds, in purchases of it. Times the value, it is the added value."""
@@ -88,42 +99,42 @@ class ShortlistConfig:
 
 
 def shortlist(
-    scores: Scores, snapshot: Snapshot, config: ShortlistConfig, users: np.ndarray, beside: ItemLists | None
+    scores: Scores, snapshot: Snapshot, config: ShortlistConfig, batch: Batch, beside_context: bool
 ) -> Shortlist:
-    """`users` are rows of the snapshot, or -1.
-
-    `beside` are items that the slate will stand beside, whose other sizes and colours it leaves out.
-    """
+    """`beside_context`: the slate will stand beside the context's items, so it leaves out their other sizes."""
     (offsets, items), stages, seen = scores.lists, scores.stages, scores.seen
     gain = config.gains(scores)
-    value = counted = snapshot.values(users, scores.lists)
+    value = counted = snapshot.values(batch.rows, scores.lists)
     long_shots = None
-    if config.caution:
+    if scores.priority is not None:
+        counted = scores.priority / np.maximum(gain, 1e-12)
+    elif config.caution:
         long_shots = LongShots.of(scores.lists, gain, value, config.caution, config.k)
         counted = long_shots.counted(scores.lists, gain, value)
     worth, boost = gain * counted, None
     if config.boost is not None:
         boost = (config.boost[items] - 1) * np.abs(worth)
         worth = worth + boost
-    if config.pinned is not None:
-        worth = np.where(config.pinned[items], np.inf, worth)
+    if (pinned := config.pinned_slots(scores.lists, batch.context)) is not None:
+        worth = np.where(pinned, np.inf, worth)
     best_first = _falling(offsets, worth)
     allowed, spare, kept = np.ones(len(items), np.bool_), np.zeros(len(items), np.bool_), np.zeros(len(items), np.bool_)
     if config.family is not None:
         family = config.family.take(items)
         allowed = ~_beyond_cap(offsets, best_first, family, config.max_per_family, 0)
-        if beside:
+        if beside_context:
+            beside = batch.context
             taken = ItemLists(offsets, family + 1).among(ItemLists(beside.offsets, config.family[beside.items] + 1))
             allowed &= (family < 0) | ~taken
     if config.near_copies:
         copies = config.near_copies.group.take(items)
-        if config.pinned is not None:
-            copies[config.pinned[items] > 0] = -1
+        if pinned is not None:
+            copies[pinned > 0] = -1
         spare = _beyond_cap(offsets, best_first, copies, config.near_copies.most, config.reserve)
         if config.sets:
             best_first = best_first[_sorted(offsets, spare.take(best_first).astype(np.int32))]
-    if len(config.caps) > 1 or (config.caps and config.pinned is not None):
-        allowed = _within_caps(scores, config, best_first[allowed[best_first]])
+    if len(config.caps) > 1 or (config.caps and pinned is not None):
+        allowed = _within_caps(scores, config, pinned, best_first[allowed[best_first]])
     _keep_first(offsets, best_first, allowed & ~spare, items, (config.size, 0), kept)
     if config.sets:
         group, most = (config.caps[0].group, config.caps[0].most) if config.caps else (snapshot.item_category, 0)
@@ -151,6 +162,7 @@ def shortlist(
         gain=gain.take(columns),
         boost=0.0 if boost is None else boost[columns],
         long_shots=long_shots,
+        pinned=None if pinned is None else pinned.take(columns),
     )
 
 
@@ -173,7 +185,7 @@ def _beyond_cap(offsets: Ints, order: Ints, group: Ints32, most: int, others_nee
     return beyond
 
 
-def _within_caps(scores: Scores, config: ShortlistConfig, order: Ints) -> Flags:
+def _within_caps(scores: Scores, config: ShortlistConfig, pinned: Ints32 | None, order: Ints) -> Flags:
     """
     The first candidates in `order` that keep every cap but the solver's. Those that make one whole slate under all the
     caps, with its pins and new items, go first: each group's best might otherwise crowd into a few of the solver's.
@@ -193,12 +205,13 @@ def _within_caps(scores: Scores, config: ShortlistConfig, order: Ints) -> Flags:
     def admit(columns: Ints, for_a_user: int, for_the_solver: int) -> None:
         _admit(columns, codes, np.array([for_a_user, for_the_solver, *others]), counts, admitted)
 
-    if config.pinned is not None:
-        admit(order[config.pinned[items[order]] > 0], unlimited, solvers)
+    if pinned is not None:
+        admit(order[pinned[order] > 0], unlimited, solvers)
         # What pins leave no room for can never be shown, and would take the floor away from all the rest.
         order = order[(codes[1, order] < 0) | (counts[1, codes[1, order]] < solvers)]
     if config.min_new:
-        admit(order[~scores.seen[order]], config.min_new + len(config.pins), solvers)
+        pins = len(config.pins) + (config.k if config.pairings else 0)  # at most, for any user
+        admit(order[~scores.seen[order]], config.min_new + pins, solvers)
     admit(order, unlimited, solvers)
     admit(order, unlimited, unlimited)
     return admitted

@@ -9,7 +9,7 @@ import numpy as np
 
 from purerec.recommender.fitted import FittedModel
 from purerec.response import ItemLists, RepeatFilter, Scores, Search, Timeline, UserStates
-from purerec.runtime.arrays import Flags, Floats, Floats32
+from purerec.runtime.arrays import Flags, Floats, Floats32, Ints
 
 ItemArrays = dict[str, np.ndarray]  # each has a row for every item of the catalogue
 
@@ -45,6 +45,7 @@ class Placement(ABC):
     beside_context: ClassVar[bool] = False  # the context's products are on the page, so they are never shown
     predicts_purchases: ClassVar[bool] = True  # in a log of views and purchases, only a purchase is a response
     assumes_lift: ClassVar[bool] = False  # `response` is a chance without display, which the prior on lift can raise
+    is_factual: ClassVar[bool] = False  # its title states a fact, so the shop-wide rules that add items do not hold
 
     model: FittedModel
 
@@ -62,6 +63,15 @@ class Placement(ABC):
     def arrays(self) -> ItemArrays:
         """An item that was added after the fit has zeros."""
         return self.model.placement_arrays[self.name]
+
+    def with_buyers(self, buyers: Ints) -> ItemArrays:
+        """Its arrays, once each item has had so many more buyers since the fit."""
+        return self.arrays
+
+    @property
+    def item_order(self) -> Floats | None:
+        """(items,) Where it ranks items alike for everyone: higher is better, and 0 is not on the list."""
+        return None
 
     @property
     def unsupported(self) -> str | None:

@@ -28,7 +28,7 @@ class Home(Placement):
     assumes_lift = True
 
     @property
-    def unsupported(self) -> None:
+    def unsupported(self) -> str | None:
         return None
 
     @property

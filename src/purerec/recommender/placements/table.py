@@ -9,9 +9,12 @@ from purerec.recommender.fitted import FittedModel
 from purerec.recommender.placements.base import Placement
 from purerec.recommender.placements.contextual import Basket, Next, Similar
 from purerec.recommender.placements.home import Home
+from purerec.recommender.placements.lists import BestSellers, BuyAgain, NewIn, RecentlyViewed, Trending
 from purerec.runtime.errors import InputError
 
-PLACEMENTS: dict[str, type[Placement]] = {kind.name: kind for kind in (Home, Next, Basket, Similar)}
+PLACEMENTS: dict[str, type[Placement]] = {
+    kind.name: kind for kind in (Home, Next, Basket, Similar, BuyAgain, BestSellers, Trending, NewIn, RecentlyViewed)
+}
 
 
 def placement_names() -> str:
@@ -28,8 +31,10 @@ def _known(name: str) -> str:
 PlacementName = Annotated[str, AfterValidator(_known)]
 
 
-def served_placements(model: FittedModel) -> tuple[str, ...]:
-    return tuple(name for name, kind in PLACEMENTS.items() if not kind(model).unsupported)
+def served_placements(model: FittedModel, with_lists: bool = True) -> tuple[str, ...]:
+    """`with_lists` adds the factual ones, such as best sellers."""
+    kinds = (kind for kind in PLACEMENTS.values() if with_lists or not kind.is_factual)
+    return tuple(kind.name for kind in kinds if not kind(model).unsupported)
 
 
 def placement_in(model: FittedModel, name: str) -> Placement:
@@ -39,6 +44,6 @@ def placement_in(model: FittedModel, name: str) -> Placement:
     if placement.unsupported:
         raise InputError(
             f"The model cannot serve the placement {name!r}, as {placement.unsupported}. "
-            f"It can serve {', '.join(served_placements(model))}."
+            f"It can serve {', '.join(served_placements(model, with_lists=False))}."
         )
     return placement

@@ -3,8 +3,9 @@
 from purerec.recommender.queries.batch import Batch
 from purerec.recommender.queries.candidates import MAX_CANDIDATES, GivenCandidates
 from purerec.recommender.queries.filters import ItemFilter
-from purerec.recommender.queries.query import Query, QueryKeywords, Users, moment_of
+from purerec.recommender.queries.query import Query, QueryKeywords, Users, moment_of, split_keywords
 from purerec.recommender.queries.resolved import BATCH_USERS, VISITOR, ResolvedQuery
+from purerec.recommender.queries.segments import segment_named
 
 __all__ = [
     "BATCH_USERS",
@@ -18,4 +19,6 @@ __all__ = [
     "ResolvedQuery",
     "Users",
     "moment_of",
+    "segment_named",
+    "split_keywords",
 ]

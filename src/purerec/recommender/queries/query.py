@@ -1,6 +1,6 @@
 """One request for slates, in the same shape from Python, the command line and HTTP."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, TypedDict, Unpack
 
@@ -9,6 +9,7 @@ from purerec.recommender.fitted import FittedModel, Id
 from purerec.recommender.item_lists import ItemsByUser
 from purerec.recommender.memory import Remembered
 from purerec.recommender.queries.filters import ItemFilter
+from purerec.recommender.queries.segments import Segment
 from purerec.recommender.rules import Where
 
 Users = Id | Iterable[Id] | None
@@ -23,6 +24,7 @@ class QueryKeywords(TypedDict, total=False):
     probabilities: Iterable[float] | None
     exclude: ItemsByUser
     where: Where | None
+    segment: Segment | None
     log: Source | None
     time: datetime | str | None
 
@@ -41,6 +43,7 @@ class Query(NamedTuple):
         model's own. A frame of `items` gives them in a column called `probability`.
     exclude: items to keep out of these slates, in the same forms as `history`.
     where: show only items that match, such as `{"category": "TEA", "price": {"max": 5}}`.
+    segment: keep to the users of one, such as "lapsed", or to those who match conditions like those of `where`.
     seed: repeats a draw. Without one, a fresh seed is drawn and logged.
     log: slates shown earlier, for the rule `max_shows`: files, a frame or the service's folder.
     time: when the slates are shown. By default now.
@@ -56,6 +59,7 @@ class Query(NamedTuple):
     probabilities: Iterable[float] | None = None
     log: Source | None = None
     time: datetime | str | None = None
+    segment: Segment | None = None
     # The rest is for a server.
     remembered: Iterable[Remembered] | None = None  # one user's past, in place of `log`
     in_stock: Callable[[FittedModel], ItemFilter] | None = None  # for each arm's model
@@ -70,6 +74,12 @@ class Query(NamedTuple):
         # An experiment reads a query once for each of its models, which would exhaust an iterator.
         given: dict[str, Any] = {key: list(one) if isinstance(one, Iterator) else one for key, one in keywords.items()}
         return query._replace(seed=query.seed if seed is None else seed, **given)
+
+
+def split_keywords(keywords: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Those that are not a query's, and those that are."""
+    query = {key: value for key, value in keywords.items() if key in QueryKeywords.__annotations__}
+    return {key: value for key, value in keywords.items() if key not in query}, query
 
 
 def moment_of(time: datetime | str | None) -> datetime:

@@ -32,6 +32,7 @@ from purerec.recommender.queries.batch import Batch
 from purerec.recommender.queries.candidates import GivenCandidates, check_candidates, with_probabilities
 from purerec.recommender.queries.filters import ItemFilter, split_where
 from purerec.recommender.queries.query import Query, moment_of
+from purerec.recommender.queries.segments import in_segment
 from purerec.response import Histories, ItemLists, states_of, with_events
 from purerec.runtime.errors import InputError
 
@@ -68,6 +69,9 @@ class ResolvedQuery:
         )
         items = read_pairs(query.items, "candidates", scored=True) if is_table(model, query.items) else query.items
         user_ids, rows = _users(model, query, next((one for one in (context, history, items) if one is not None), None))
+        if query.segment is not None:
+            kept = np.append(in_segment(model, query.segment), False)[rows]
+            user_ids, rows = user_ids.filter(kept), rows[kept]
         lists = _Lists(model, user_ids, {})
         has_variants = model.catalogue.variants is not None
         ids, matching = (
@@ -243,7 +247,9 @@ class _Lists:
                 (excluded or ItemLists.empty(users)).joined(rejected),
             )
         self.named.append(listed)
-        order = np.lexsort((listed.kind, listed.item, listed.time, listed.user))
+        # Views at one time keep the order given. An order's lines have none, so it must not matter how they came.
+        place = np.where(listed.kind == Kind.PURCHASE, listed.item, np.arange(-len(listed.item), 0))
+        order = np.lexsort((place, listed.time, listed.user))
         offsets = np.searchsorted(listed.user[order], np.arange(users + 1))
         return Histories(offsets, listed.item[order].astype(np.int32), listed.time[order], listed.kind[order]), excluded
 

@@ -1,5 +1,6 @@
 """Business rules: what they say, and which items they name."""
 
+from purerec.recommender.rules.blocks import block_named, blocks_of, rules_in_block, rules_in_listing
 from purerec.recommender.rules.conditions import Where, checked_where, describe_where
 from purerec.recommender.rules.controls import Boost, Pin
 from purerec.recommender.rules.matching import (
@@ -9,12 +10,13 @@ from purerec.recommender.rules.matching import (
     match_rules,
     rules_now,
 )
-from purerec.recommender.rules.rules import Exposure, RuleId, Rules, RulesSource, SlateRules
+from purerec.recommender.rules.rules import Block, Exposure, RuleId, Rules, RulesSource, SlateRules
 from purerec.recommender.rules.selecting import column_dates, item_column, items_in_stock, items_where
 from purerec.recommender.rules.stock import read_stock
 
 __all__ = [
     "HIDDEN",
+    "Block",
     "Boost",
     "Exposure",
     "GroupCap",
@@ -25,6 +27,8 @@ __all__ = [
     "RulesSource",
     "SlateRules",
     "Where",
+    "block_named",
+    "blocks_of",
     "checked_where",
     "column_dates",
     "describe_where",
@@ -33,5 +37,7 @@ __all__ = [
     "items_where",
     "match_rules",
     "read_stock",
+    "rules_in_block",
+    "rules_in_listing",
     "rules_now",
 ]

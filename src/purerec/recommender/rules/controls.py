@@ -102,15 +102,24 @@ class Pin(Control):
 
         Pin("p7", slot=1, end="2026-12-24")
 
+    beside: it holds only where this item is in the context. Then it needs no `slot`, and takes the first free one.
     start, end: the first and last days on which it holds, or two times.
     """
 
     item: Text = Field(description="an item's id")
-    slot: Count = Field(description="a whole number from 1, without quotes")
+    slot: Count | None = Field(default=None, description="a whole number from 1, without quotes")
+    beside: Text | None = Field(default=None, description="an item's id")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.slot is None and self.beside is None:
+            raise InputError("slot is missing. Give a whole number from 1, without quotes.")
+        if self.beside == self.item:
+            raise InputError(f"{self.label} pairs an item with itself. Name another.")
 
     @property
     def label(self) -> str:
-        return f"pin ({self.item})"
+        return f"pin ({self.item} beside {self.beside})" if self.beside else f"pin ({self.item})"
 
 
 def caps_by_column(given: Mapping[object, object]) -> list[dict[str, object]]:

@@ -83,10 +83,10 @@ def _groups(items: pl.DataFrame, name: str, rule: str) -> Ints32:
 def _slots(rules: Rules, table: ItemTable, barred_by: dict[RuleId, Flags]) -> Ints32 | None:
     """Selling out is no mistake in the rules, so only it ends a pin without a warning."""
     slots = np.zeros(len(table.rows), np.int32)
-    for pin in rules.pin:
+    for pin in (pin for pin in rules.pin if pin.beside is None):
         rows = np.flatnonzero(Selector(table, pin.label).ids([pin.item]) & ~table.is_product_row)
         against = [[rule for rule, flags in barred_by.items() if flags[row]] for row in rows]
-        slots[rows[np.array([not own for own in against], np.bool_)]] = pin.slot
+        slots[rows[np.array([not own for own in against], np.bool_)]] = pin.slot or 0
         sold_out = table.hidden.gather(rows).eq_missing(Hidden.OUT_OF_STOCK.value).any()
         if against and all(against) and against[0][0].keys != ("stock",) and not sold_out:
             warnings.warn(f"{pin.label} does nothing: the item is barred by {against[0][0].label}.", stacklevel=2)

@@ -1,29 +1,35 @@
 """Business rules, from keywords, a mapping or rules.toml. `matching` finds the items that they name."""
 
 import os
+import re
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import fields, replace
 from datetime import UTC, datetime
 from itertools import combinations
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Field,
     PlainValidator,
     ValidationInfo,
     field_validator,
+    model_validator,
 )
-from pydantic.dataclasses import dataclass
+from pydantic.dataclasses import dataclass, rebuild_dataclass
 
-from purerec.recommender.placements import PlacementName, placement_names
+from purerec.data.logs import AUDIENCE, LISTING
+from purerec.recommender.placements import PLACEMENTS, PlacementName, placement_names
 from purerec.recommender.rules.conditions import SOME_ITEMS, Texts, Where, describe_where, texts
 from purerec.recommender.rules.controls import A_COUNT, Boost, Control, Count, MaxPer, Pin, caps_by_column
 from purerec.recommender.rules.stock import read_stock
 from purerec.recommender.validation import A_SHARE, STRICT_KEYS, Checked, Number, Share, toml_file
 from purerec.runtime.errors import InputError
+
+AnyControl = TypeVar("AnyControl", bound=Control)
 
 _Days = Annotated[float, Field(gt=0, le=3650), Number]
 _SOME_DAYS = "a number of days above 0 and up to 3650, without quotes"
@@ -119,6 +125,22 @@ class SlateRules(Checked):
         return value or None
 
 
+def _clashes(controls: Sequence[AnyControl], key: Callable[[AnyControl], Hashable]) -> Iterator[tuple[AnyControl, ...]]:
+    """The pairs that have the same key and hold at one time."""
+    groups: dict[Hashable, list[AnyControl]] = {}
+    for control in controls:
+        groups.setdefault(key(control), []).append(control)
+    return (pair for group in groups.values() for pair in combinations(group, 2) if pair[0].overlaps(pair[1]))
+
+
+def _block_name(name: str) -> str:
+    if not re.fullmatch(r"[\w-]{1,64}", name) or name in (AUDIENCE, LISTING):
+        raise InputError(
+            f"a block cannot be called {name!r}. Use letters, digits and hyphens, but not {AUDIENCE} or {LISTING}."
+        )
+    return name
+
+
 def _stock(given: object) -> tuple[str, ...]:
     if not isinstance(given, str | os.PathLike):
         return texts(given)
@@ -145,6 +167,7 @@ class Rules(SlateRules):
     max_per: the most slots for one value of any item column, such as `{"brand": 3}`.
     exposure, boost, pin: `Exposure`, `Boost` and `Pin` rules, or mappings of their keys.
     placement: further rules for single placements, such as `{"basket": {"max_per_category": 1}}`.
+    block: named lists for pages, such as `{"gifts": {"title": "Gift ideas", "allow_categories": ["GIFTS"]}}`.
     """
 
     allow_items: Texts | None = None
@@ -162,6 +185,9 @@ class Rules(SlateRules):
     pin: Sequence[Pin] = ()
     placement: Mapping[PlacementName, "Rules"] = Field(
         default_factory=dict, description=f"a table for {placement_names()}, headed like [placement.basket]"
+    )
+    block: Mapping[Annotated[str, AfterValidator(_block_name)], "Block"] = Field(
+        default_factory=dict, description="a table for each block, headed like [block.for-you]"
     )
     # Further allow lists, as (items, categories), which `narrowed` adds. An item must pass each pair.
     within: tuple[tuple[Texts | None, Texts | None], ...] = Field(default=(), exclude=True, repr=False)
@@ -189,16 +215,17 @@ class Rules(SlateRules):
             raise InputError(f"there are two rules for {twice[0]}. Merge them, or give each its own name.")
         for key in _CONTROL_KEYS:
             object.__setattr__(self, key, tuple(dict.fromkeys(getattr(self, key))))
-        for one, other in combinations(self.controls, 2):
-            if one.label == other.label and one.overlaps(other):
-                raise InputError(f"there are two rules for {one.label} at one time. Merge them, or end one first.")
-            if isinstance(one, Pin) and isinstance(other, Pin) and one.slot == other.slot and one.overlaps(other):
-                raise InputError(f"{one.label} and {other.label} both take slot {one.slot}. Move one, or end it first.")
+        for _, other in _clashes(self.controls, lambda rule: rule.label):
+            raise InputError(f"there are two rules for {other.label} at one time. Merge them, or end one first.")
+        for pin, rival in _clashes([pin for pin in self.pin if pin.slot], lambda pin: (pin.slot, pin.beside)):
+            raise InputError(f"{pin.label} and {rival.label} both take slot {pin.slot}. Move one, or end it first.")
+        if any(rules.block for rules in self.placement.values()):
+            raise InputError("a placement's rules cannot hold blocks. Head each table like [block.for-you].")
         if any(rules.placement for rules in self.placement.values()):
             raise InputError("a placement's rules cannot hold placements. Head each table like [placement.basket].")
 
     def __hash__(self) -> int:
-        return hash(tuple(value for key, value in vars(self).items() if key != "placement"))
+        return hash(tuple(value for key, value in vars(self).items() if key not in ("placement", "block")))
 
     @property
     def family_cap(self) -> int:
@@ -228,6 +255,7 @@ class Rules(SlateRules):
         values |= {key: [dict(vars(rule)) for rule in values[key]] or None for key in ("exposure", "max_shows")}
         values |= {key: [rule.to_dict() for rule in getattr(self, key)] or None for key in _CONTROL_KEYS}
         values["placement"] = {name: rules.to_dict() for name, rules in self.placement.items()} or None
+        values["block"] = {name: block.to_dict() for name, block in self.block.items()} or None
         return {key: value for key, value in values.items() if value is not None}
 
     @property
@@ -241,7 +269,12 @@ class Rules(SlateRules):
     def days_remembered(self) -> float:
         """How far back any rule looks, in any placement."""
         days = [self.not_bought_within_days or 0, *(limit.days for limit in self.max_shows)]
-        return max(days + [rules.days_remembered for rules in self.placement.values()])
+        return max(days + [rules.days_remembered for rules in self.inner])
+
+    @property
+    def inner(self) -> list["Rules"]:
+        """Those of its placements and its blocks."""
+        return [*self.placement.values(), *(block.rules for block in self.block.values())]
 
     @property
     def exposure_ids(self) -> list[RuleId]:
@@ -269,6 +302,7 @@ class Rules(SlateRules):
             for key in _CONTROL_KEYS
         }
         changes["placement"] = {name: rules.in_force(now) for name, rules in self.placement.items()}
+        changes["block"] = {name: replace(one, rules=one.rules.in_force(now)) for name, one in self.block.items()}
         return self if changes.items() <= vars(self).items() else replace(self, **changes)
 
     @property
@@ -277,7 +311,10 @@ class Rules(SlateRules):
 
     def in_placement(self, name: str) -> "Rules":
         """The rules that hold there."""
-        shared = replace(self, placement={}) if self.placement else self
+        shared = replace(self, placement={}, block={}) if self.placement or self.block else self
+        if name in PLACEMENTS and PLACEMENTS[name].is_factual:
+            bans = [rule for rule in shared.exposure if rule.max_share == 0]
+            shared = replace(shared, pin=(), boost=(), exposure=bans, min_new_items=None, relevance_floor=None)
         return shared.narrowed(self.placement[name]) if name in self.placement else shared
 
     def narrowed(self, more: SlateRules) -> "Rules":
@@ -305,5 +342,35 @@ class Rules(SlateRules):
             rest = {key: [x for at, x in enumerate(getattr(self, key)) if at != rule.position] for key in rule.keys}
         return replace(self, **rest)
 
+
+@dataclass(frozen=True, kw_only=True, config=STRICT_KEYS)
+class Block(Checked):
+    """A named list for pages. In a rules file, its own rules stand beside these keys. See `blocks.py` for defaults."""
+
+    placement: PlacementName | None = None
+    title: Annotated[str, Field(min_length=1, max_length=200)] | None = Field(
+        default=None, description="text, in quotes"
+    )
+    k: Count | None = Field(default=None, description=A_COUNT)
+    explore: Share | None = Field(default=None, description=A_SHARE)
+    rules: Rules = Field(default_factory=Rules)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_rules_apart(cls, given: object) -> object:
+        if not isinstance(given, Mapping):
+            return given
+        own = {key: given[key] for key in ("placement", "title", "k", "explore") if key in given}
+        rules = {key: value for key, value in given.items() if key not in own}
+        if misplaced := [key for key in ("stock", "block") if key in rules]:
+            raise InputError(f"a block cannot hold {misplaced[0]}. Move it above the first [block] table.")
+        return own | {"rules": Rules.load(rules)}
+
+    def to_dict(self) -> dict[str, Any]:
+        own = {key: value for key, value in vars(self).items() if value is not None and key != "rules"}
+        return own | self.rules.to_dict()
+
+
+rebuild_dataclass(Rules)  # type: ignore[arg-type]
 
 RulesSource = Rules | Mapping[str, Any] | str | os.PathLike[str] | None

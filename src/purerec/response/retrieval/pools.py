@@ -88,8 +88,13 @@ def standard_pools(snapshot: Snapshot, eligible: Flags, least: int = 0) -> list[
     ]
 
 
-def build_pools(snapshot: Snapshot, pools: Sequence[CandidatePool], breadth: Breadth | None = None) -> Pools:
-    """In a large catalogue, a pool's longest vectors are searched exactly, and an index holds the rest."""
+def build_pools(
+    snapshot: Snapshot, pools: Sequence[CandidatePool], breadth: Breadth | None = None, by_weight: bool = False
+) -> Pools:
+    """In a large catalogue, a pool's longest vectors are searched exactly, and an index holds the rest.
+
+    by_weight: the lists of popular items are in the order of the weights alone.
+    """
     vectors = snapshot.embeddings.items
     lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors)) if pools else np.empty(0, np.float32)
     blocks, overflows = [], []
@@ -104,7 +109,7 @@ def build_pools(snapshot: Snapshot, pools: Sequence[CandidatePool], breadth: Bre
     weights = np.array([pool.weights for pool in pools], np.float32).reshape(len(pools), len(vectors))
     block_pool = np.repeat(np.arange(len(pools)), [len(part) for part in blocks])
     block_weights = weights.take(block_pool[:, None] * len(vectors) + block_items) * (block_items >= 0)
-    lists, popular_quota = _popularity_lists(snapshot, pools, breadth) if pools else ([], [])
+    lists, popular_quota = _popularity_lists(snapshot, pools, breadth, by_weight) if pools else ([], [])
     room = aligned((len(block_items), vectors.shape[1], BLOCK), vectors.dtype)
     tables = PoolTables(
         weights=weights,
@@ -123,11 +128,12 @@ def build_pools(snapshot: Snapshot, pools: Sequence[CandidatePool], breadth: Bre
 
 
 def _popularity_lists(
-    snapshot: Snapshot, pools: Sequence[CandidatePool], breadth: Breadth | None
+    snapshot: Snapshot, pools: Sequence[CandidatePool], breadth: Breadth | None, by_weight: bool
 ) -> tuple[list[Ints32], list[int]]:
     columns = [ITEM_COLUMN.item_click_rate, ITEM_COLUMN.popularity_recent, ITEM_COLUMN.season]
     click_rate, recent, season = snapshot.item_features[:, columns].T
     popularity = np.exp(click_rate if click_rate[0] else recent + np.maximum(season, 0))
+    popularity = np.ones_like(popularity) if by_weight else popularity
     lists = [_in_rotation(_ranked(one.weights, popularity), snapshot.item_category, one.per_category) for one in pools]
     quota = [pool.quota for pool in pools]
     if breadth:

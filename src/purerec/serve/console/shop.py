@@ -14,7 +14,7 @@ from purerec.serve.deploying import Deployment, PlanKey, Reloader
 from purerec.serve.live import Live
 from purerec.serve.messages import RecommendRequest
 from purerec.serve.metrics import Metrics
-from purerec.serve.slates import SlateReader, SlateRequest
+from purerec.serve.requests import SlateReader, SlateRequest
 
 _MAX_ID_LENGTH = 256
 _POLL_SECONDS, _REST = 0.5, 5  # After a failed load, it rests so many times as long as that took.
@@ -61,11 +61,11 @@ class Served:
         )
         given = {"user_id": user_id[:_MAX_ID_LENGTH], "context": [item[:_MAX_ID_LENGTH] for item in context] or None}
         body = RecommendRequest.model_validate(given | {"placement": placement})
-        request = SlateRequest(body, deployment, key, deployment.plans(key))
+        request = SlateRequest(body, deployment, {key: deployment.plans(key)})
         recalled = self._reader.recall(request)
         arm = arm or arms.showing_arm_of(recalled.unit_id)
-        plan = request.plans.experiment.plans[arm.name]
-        query = self._reader.query(request, recalled, plan.model)
+        plan = request.plans[key].experiment.plans[arm.name]
+        query = self._reader.query(request, recalled, plan.model, key)
         return Visit(recalled.account, arm, arms.arm_of(recalled.unit_id).holdout, plan, query)
 
     def _key(self, placement: str) -> PlanKey:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -20,21 +20,24 @@ from purerec.recommender import (
     Query,
     Rules,
     SlateRules,
+    block_named,
+    blocks_of,
     fingerprint_of,
     match_rules,
+    served_placements,
     with_catalogue,
     with_items,
     with_trends,
     without_users,
 )
 from purerec.runtime.errors import InputError
-from purerec.serve.deploying.plans import PlanCache, PlanKey, Plans
+from purerec.serve.deploying.plans import PlanCache, PlanKey, Plans, in_stock
 from purerec.serve.deploying.sources import Inputs, Watched
 from purerec.serve.history import log_start, without_long_gap
 from purerec.serve.live import LiveState
 from purerec.serve.stock import StockList
 
-_SIZES_CARRIED_OVER = 8
+_SIZES_CARRIED_OVER, _STOCK_FILTERS = 24, 32
 _MAX_EVENTS_WARMED = 5_000_000  # A new item takes a pass over them, which would slow a large model's start.
 _WARMING_RULES = SlateRules(min_new_items=1, relevance_floor=0.9)
 
@@ -81,6 +84,8 @@ class Deployment:
         # Apart, so that requests' many rules cannot push out the sizes, whose exposure prices are slow to find.
         self._sizes: PlanCache = kept._sizes if kept else PlanCache()
         self._narrowings: PlanCache = kept._narrowings if kept else PlanCache()
+        self.in_stock = lru_cache(_STOCK_FILTERS)(in_stock)
+        self.blocks, self.placements = blocks_of(self.inputs.shared_rules.rules), served_placements(self.model)
         self.files_fingerprint = self._files_fingerprint()
 
     def ready(self, key: PlanKey) -> Plans | None:
@@ -90,6 +95,10 @@ class Deployment:
     def plans(self, key: PlanKey) -> Plans:
         """The plans for `key`. Making them reads the whole catalogue."""
         return self.ready(key) or self._cache(key).build(key, self._build)
+
+    def block_key(self, name: str, k: int | None = None, rules: SlateRules | None = None) -> PlanKey:
+        block = self.blocks.get(name) or block_named(self.inputs.shared_rules.rules, name)
+        return PlanKey(k or block.k or self.inputs.config.k, str(block.placement), rules, name)
 
     def stock_of(self, arm: Arm, key: PlanKey, files: Mapping[Watched, StockList]) -> tuple[StockList, ...]:
         """The stock lists that hold for an arm there, as `files` has them now."""
@@ -107,7 +116,7 @@ class Deployment:
         """Refuse changes under which a rule could no longer be read, as they would hold up all later ones."""
         for arm in self.inputs.arms.arms:
             rules = self.inputs.rules_of(arm).rules
-            if parts := [part for part in (rules, *rules.placement.values()) if part.active]:
+            if parts := [part for part in (rules, *rules.inner) if part.active]:
                 table = with_item_changes(self._model_of(arm).catalogue.table, changes)
                 try:
                     for part in parts:
@@ -127,12 +136,18 @@ class Deployment:
             log_start(stages.served)
             stages.served.catalogue.item_rows([visitor])  # An unknown id builds the index of other spellings.
         with_rules = {name for arm in self.inputs.arms.arms for name in self.inputs.rules_of(arm).rules.placement}
-        for placement in self.model.placements:
+        files_changed = not (previous and previous.inputs is self.inputs)
+        for name, block in self.inputs.shared_rules.rules.block.items() if files_changed else ():
+            if self.blocks[name].placement in self.placements:
+                self.plans(self.block_key(name, block.k)).experiment.recommend(plain, context=items)
+        for placement in self.placements:
+            if PLACEMENTS[placement].is_factual and placement not in with_rules:
+                continue  # Its kernels are those of home, and its plans are made when a page first needs them.
             try:
                 placed = self.plans(PlanKey(self.inputs.config.k, placement)).experiment
                 placed.recommend(plain, context=items)
             except InputError:
-                if placement in with_rules and not (previous and previous.inputs is self.inputs):
+                if placement in with_rules and files_changed:
                     raise
         for key in previous._sizes.keys()[-_SIZES_CARRIED_OVER:] if previous else ():
             with suppress(InputError):  # The new rules do not fit this k, and its requests will be told so.
@@ -193,8 +208,11 @@ class Deployment:
 
         arms = replace(self.inputs.arms, arms=tuple(map(with_files_read, self.inputs.arms.arms)))
         plain = [arm for arm in self.inputs.arms.arms if "rules" not in arm.settings and not arm.holdout]
-        settings: dict[str, Any] = {**self.inputs.config.plan, "rules": rules_of(plain[0]) if plain else None}
-        return Experiment(self.model, arms, key.k, **settings, placement=key.placement, priced=False)
+        settings: dict[str, Any] = {
+            **self.inputs.config.plan,
+            "rules": rules_of(plain[0]) if plain else Rules(block=self.inputs.shared_rules.rules.block),
+        }
+        return Experiment(self.model, arms, key.k, **settings, placement=key.placement, block=key.block, priced=False)
 
     def _files_fingerprint(self) -> str:
         """The same on every replica that has the same model, rules, arms and settings."""
@@ -205,8 +223,9 @@ class Deployment:
 
 
 def _placement_of(arm: Arm, key: PlanKey) -> str:
-    """An arm's own placement is for the pages that have a context."""
-    return arm.settings.get("placement", key.placement) if PLACEMENTS[key.placement].context_items else key.placement
+    """An arm's own placement is for the requests that have a context and name no block."""
+    may_differ = PLACEMENTS[key.placement].context_items and key.block is None
+    return arm.settings.get("placement", key.placement) if may_differ else key.placement
 
 
 def _staged(fitted: Model, live_state: LiveState, previous: Deployment | None) -> _Stages:

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, is_dataclass
-from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +22,7 @@ class PlanKey(NamedTuple):
     k: int
     placement: str = "home"
     rules: SlateRules | None = None
+    block: str | None = None
 
 
 @dataclass(eq=False)
@@ -33,8 +33,6 @@ class Plans:
     shortfall: str | None = None
 
     def __post_init__(self) -> None:
-        self.in_stock: Callable[..., ItemFilter]
-        self.in_stock = lru_cache(2 * len(self.experiment.plans) + 2)(partial(_in_stock, self.experiment))
         self.days_remembered = max(plan.rules.days_remembered for plan in self.experiment.plans.values())
 
 
@@ -70,9 +68,9 @@ class PlanCache:
             self._plans[key] = value
 
 
-def _in_stock(experiment: Experiment, model: FittedModel, lists: tuple[StockList, ...]) -> ItemFilter:
+def in_stock(kinds: tuple[Plans, ...], model: FittedModel, lists: tuple[StockList, ...]) -> ItemFilter:
     """It leaves out only the sold-out items that the plans could show, as each one costs every request."""
-    eligible = [plan.scope.eligible for plan in experiment.plans.values() if plan.model is model]
+    eligible = [plan.scope.eligible for one in kinds for plan in one.experiment.plans.values() if plan.model is model]
     in_stock = np.all([listed.flags(model) for listed in lists], axis=0)
     allowed = ~np.any(eligible, axis=0) | model.catalogue.items_with(in_stock)
     return ItemFilter(allowed, in_stock if model.catalogue.variants else allowed)

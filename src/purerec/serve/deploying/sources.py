@@ -106,12 +106,17 @@ class Inputs:
         return self._rules_by_arm[arm.name]
 
     @cached_property
-    def _rules_by_arm(self) -> dict[str, RulesFile]:
-        def read(path: Path | None) -> RulesFile:
-            return self.contents[Watched("rules", path)].value if path else RulesFile(Rules(), {})
+    def shared_rules(self) -> RulesFile:
+        """Those of the server's own file."""
+        return self._rules_in(self.config.rules)
 
-        shared = read(self.config.rules)
-        own = {arm.name: read(arm.settings.get("rules", self.config.rules)) for arm in self.arms.arms}
+    def _rules_in(self, path: Path | None) -> RulesFile:
+        return self.contents[Watched("rules", path)].value if path else RulesFile(Rules(), {})
+
+    @cached_property
+    def _rules_by_arm(self) -> dict[str, RulesFile]:
+        shared = self.shared_rules
+        own = {arm.name: self._rules_in(arm.settings.get("rules", self.config.rules)) for arm in self.arms.arms}
         return {name: file._replace(stocks={**shared.stocks, **file.stocks}) for name, file in own.items()}
 
 

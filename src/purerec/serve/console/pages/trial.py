@@ -4,11 +4,11 @@ import warnings
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import polars as pl
 
-from purerec.recommender import Arm, Arms, Experiment, Plan, Rules
+from purerec.recommender import Arm, Arms, Experiment, Model, Plan, Rules
 from purerec.serve.console.pages.catalogue import find_users, latest_items, name_of, with_cards
 from purerec.serve.console.pages.wording import rule_in_words, uncosted
 from purerec.serve.console.shop import Served
@@ -46,7 +46,9 @@ def try_rules(served: Served, arm: Arm, placement: str, rules: Rules, user_id: s
     alone, settings = Arms(arm.name, (Arm(arm.name, 1.0, settings=own),)), before.settings.keywords()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
-        changed = Experiment(before.model, alone, rules=replace(rules, stock=before.rules.stock), **settings)
+        changed = Experiment(
+            cast(Model, before.model), alone, rules=replace(rules, stock=before.rules.stock), **settings
+        )
     after = changed.plans[arm.name]
     old, new = (plan.slate_value(before.adds_value) for plan in (before, after))
     moves = _moves(before, after)
