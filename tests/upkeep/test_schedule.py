@@ -9,7 +9,7 @@ from functools import partial
 import pytest
 
 from purerec import InputError
-from purerec.upkeep import Job, daily_at, every, keep_running, note_success, read_status, schedule
+from purerec.upkeep import ScheduledJob, daily_at, every, keep_running, note_success, read_status, schedule
 from tests.serve.running import ThreadServer, wait_until
 
 
@@ -27,7 +27,7 @@ def test_two_replicas_run_a_job_once_and_show_its_failure_until_it_works(model, 
     monkeypatch.setattr(schedule, "_POLL_SECONDS", 0.05)
     monkeypatch.setattr(schedule, "_FIRST_RETRY_SECONDS", 1.5)
     model.save(folder := tmp_path / "model")
-    job = Job("refit", folder, partial(fail_twice, tmp_path / "calls"), every(3600), max_seconds=120)
+    job = ScheduledJob("refit", folder, partial(fail_twice, tmp_path / "calls"), every(3600), max_seconds=120)
     with ThreadServer(folder, tmp_path / "log") as server, keep_running([job]), keep_running([job]):
         wait_until(lambda: server.health()["faults"])
         fault = server.health()["faults"]["refit"]
@@ -43,7 +43,7 @@ def test_two_replicas_run_a_job_once_and_show_its_failure_until_it_works(model, 
 
 def test_a_job_that_hangs_is_ended_and_one_done_by_hand_ends_the_failure(tmp_path, monkeypatch):
     monkeypatch.setattr(schedule, "_POLL_SECONDS", 0.05)
-    with keep_running([Job("sync", tmp_path, partial(time.sleep, 600), every(3600), max_seconds=0.1)]):
+    with keep_running([ScheduledJob("sync", tmp_path, partial(time.sleep, 600), every(3600), max_seconds=0.1)]):
         wait_until(lambda: "sync" in read_status(tmp_path) and read_status(tmp_path)["sync"].error)
     status = read_status(tmp_path)["sync"]
     assert "was stopped" in status.error and status.retry_at == pytest.approx(status.finished + 300)

@@ -3,13 +3,13 @@
 from purerec.upkeep.backup import ServiceState, back_up, restore
 from purerec.upkeep.catalogue import refresh_catalogue
 from purerec.upkeep.compaction import compact
-from purerec.upkeep.schedule import Job, daily_at, every, keep_running, run_first
+from purerec.upkeep.schedule import ScheduledJob, daily_at, every, keep_running, run_first
 from purerec.upkeep.status import JobName, JobStatus, note_success, read_status
 
 __all__ = [
-    "Job",
     "JobName",
     "JobStatus",
+    "ScheduledJob",
     "ServiceState",
     "back_up",
     "compact",

@@ -32,7 +32,7 @@ Schedule = Callable[[float], float]
 """From when a job last ran to when it is due again, in seconds since 1970."""
 
 
-class Job(NamedTuple):
+class ScheduledJob(NamedTuple):
     """`folder` is the one that it changes. `run` must pickle, and a run that outlasts `max_seconds` is ended."""
 
     name: JobName
@@ -57,7 +57,7 @@ def daily_at(time_of_day: TimeOfDay) -> Schedule:
     return next_after
 
 
-def run_first(job: Job, is_needed: Callable[[], bool]) -> None:
+def run_first(job: ScheduledJob, is_needed: Callable[[], bool]) -> None:
     """Run a job now if it is needed, and raise its failure. A replica that starts meanwhile waits for it."""
     if not is_needed():
         return
@@ -67,17 +67,17 @@ def run_first(job: Job, is_needed: Callable[[], bool]) -> None:
 
 
 @contextmanager
-def keep_running(jobs: Sequence[Job]) -> Iterator[None]:
+def keep_running(jobs: Sequence[ScheduledJob]) -> Iterator[None]:
     """Inside it, a thread runs the jobs one at a time. A job that had failed before is tried again at once."""
     stopped, since = threading.Event(), time.time()
 
-    def is_due(job: Job) -> bool:
+    def is_due(job: ScheduledJob) -> bool:
         status = read_status(job.folder).get(job.name, JobStatus())
         if status.error:
             return status.finished < since or time.time() >= status.retry_at
         return not status.succeeded or time.time() >= job.schedule(status.succeeded)
 
-    def run_if_due(job: Job) -> None:
+    def run_if_due(job: ScheduledJob) -> None:
         # Another replica may hold the lock, or may have just done the job.
         with suppress(Timeout), _lock(job.folder).acquire(blocking=False):
             if is_due(job) and _run(job, in_background=True):
@@ -111,7 +111,7 @@ def _lock(folder: Path) -> FileLock:
     return FileLock(folder / defaults.UPKEEP / "lock")
 
 
-def _run(job: Job, in_background: bool) -> str | None:
+def _run(job: ScheduledJob, in_background: bool) -> str | None:
     """Returns why it failed, if it did. Call it with the folder's lock held."""
     before, started = read_status(job.folder).get(job.name, JobStatus()), time.time()
     write_status(job.folder, job.name, before._replace(started=started))
@@ -124,7 +124,7 @@ def _run(job: Job, in_background: bool) -> str | None:
     return error
 
 
-def _in_child(job: Job, in_background: bool) -> str | None:
+def _in_child(job: ScheduledJob, in_background: bool) -> str | None:
     """A process of its own gives all its memory back, and the service outlives whatever happens to it."""
     ours, theirs = _SPAWN.Pipe(duplex=False)
     child = _SPAWN.Process(target=_work, args=(job.run, in_background, theirs), name=job.name)

@@ -17,7 +17,7 @@ from purerec.config import ShopConfig, with_variables
 from purerec.runtime.errors import InputError
 
 if TYPE_CHECKING:
-    from purerec.upkeep import Job
+    from purerec.upkeep import ScheduledJob
 
 ModelFolder = Annotated[Path, typer.Argument(metavar="[MODEL]", help="The model's folder.", show_default=False)]
 
@@ -90,10 +90,10 @@ def _models_of_arms(arms: Path | None) -> list[Path]:
     return sorted({arm.settings["model"] for arm in read_arms(arms).arms if "model" in arm.settings}) if arms else []
 
 
-def _jobs(config: ShopConfig, model: Path, options: ServeOptions) -> list["Job"]:
+def _jobs(config: ShopConfig, model: Path, options: ServeOptions) -> list["ScheduledJob"]:
     """The refit comes first. Each run reads purerec.toml afresh, so a change to the sources needs no restart."""
     from purerec.data.store import store_location
-    from purerec.upkeep import Job, daily_at, every
+    from purerec.upkeep import ScheduledJob, daily_at, every
 
     store = str(store_location(options.log, options.store))
 
@@ -101,15 +101,15 @@ def _jobs(config: ShopConfig, model: Path, options: ServeOptions) -> list["Job"]
         return partial(_run_command, list(map(str, ["--config", config.path, *words, "--store", store])))
 
     refit = command("fit", "--out", model, "--log", options.log)
-    jobs = [Job("refit", model, refit, daily_at(config.refit_at), max_seconds=12 * _HOUR)]
+    jobs = [ScheduledJob("refit", model, refit, daily_at(config.refit_at), max_seconds=12 * _HOUR)]
     if config.items or shop_source(config):
         reread = command("sync", model, *(["--arms", options.arms] if options.arms else []))
-        jobs.append(Job("sync", model, reread, every(_HOUR), max_seconds=4 * _HOUR))
+        jobs.append(ScheduledJob("sync", model, reread, every(_HOUR), max_seconds=4 * _HOUR))
     if shop_source(config):
         read_changes = partial(_sync_changes, config, store)
-        jobs.append(Job("orders", model, read_changes, every(_ORDERS_SECONDS), max_seconds=4 * _HOUR))
+        jobs.append(ScheduledJob("orders", model, read_changes, every(_ORDERS_SECONDS), max_seconds=4 * _HOUR))
     compact = command("compact", model, "--log", options.log)
-    return [*jobs, Job("compact", options.log, compact, daily_at(config.refit_at), max_seconds=12 * _HOUR)]
+    return [*jobs, ScheduledJob("compact", options.log, compact, daily_at(config.refit_at), max_seconds=12 * _HOUR)]
 
 
 def _run_command(words: list[str]) -> None:

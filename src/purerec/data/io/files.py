@@ -92,7 +92,7 @@ def damage_refused(name: str) -> Iterator[None]:
         raise InputError(f"{name} cannot be read ({reason}). If it is damaged or cut short, export it again.") from None
 
 
-class Scratch:
+class ScratchFolder:
     """A private temporary folder, which is deleted when nothing refers to it any more."""
 
     def __init__(self) -> None:

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 import polars as pl
 
-from purerec.data.io.files import File, Scratch, disk_file
+from purerec.data.io.files import File, ScratchFolder, disk_file
 from purerec.data.io.urls import split_url, without_secrets
 from purerec.runtime.errors import InputError
 from purerec.runtime.extras import require_extra
@@ -53,7 +53,7 @@ def postgres_file(url: str) -> File:
     require_extra("postgres", "Reading from PostgreSQL")
     import psycopg
 
-    name, scratch = postgres_name(url), Scratch()
+    name, scratch = postgres_name(url), ScratchFolder()
     if (selection := _SELECTION.fullmatch(url)) is None:
         raise InputError(f"{name}: say what to read. End the URL with ?table=NAME or ?query=SELECT ….")
     server, more = selection["url"], selection["more"] or ""

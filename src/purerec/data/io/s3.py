@@ -11,7 +11,7 @@ from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, TypeVar
 
-from purerec.data.io.files import File, Scratch, disk_file, refuse_table_formats, visible_files
+from purerec.data.io.files import File, ScratchFolder, disk_file, refuse_table_formats, visible_files
 from purerec.data.io.urls import without_secrets
 from purerec.runtime.errors import InputError
 
@@ -40,7 +40,7 @@ def s3_files(place: str, is_part: bool) -> list[File]:
     bucket, _, key = place.partition("/")
     if not re.fullmatch(r"[\w.-]+", bucket):
         raise InputError(f"An S3 URL is s3://bucket/path, with no keys in it. {_SET_KEYS}")
-    store, scratch, path = _store(bucket, name), Scratch(), PurePosixPath(key)
+    store, scratch, path = _store(bucket, name), ScratchFolder(), PurePosixPath(key)
 
     def file(key: PurePosixPath, about: "ObjectMeta", number: int) -> File:
         name = f"s3://{bucket}/{key}"
@@ -100,7 +100,7 @@ def _markers_above(store: "S3Store", path: PurePosixPath, name: str) -> Iterator
                 yield from _answer(name, partial(_list, store, folder / marker))
 
 
-def _download(store: "S3Store", key: str, scratch: Scratch, number: int) -> Path:
+def _download(store: "S3Store", key: str, scratch: ScratchFolder, number: int) -> Path:
     path = scratch.path / str(number)
     with path.open("wb") as file:
         file.writelines(store.get(key))

@@ -7,7 +7,7 @@ from email.utils import parsedate_to_datetime
 from ipaddress import ip_address
 from typing import IO, TYPE_CHECKING, NamedTuple
 
-from purerec.data.io.files import File, Scratch, disk_file
+from purerec.data.io.files import File, ScratchFolder, disk_file
 from purerec.data.io.urls import without_secrets
 from purerec.runtime.errors import InputError
 
@@ -159,7 +159,7 @@ class Fetcher:
 
 def web_file(url: str) -> File:
     """Download a table to a temporary folder. A gzipped answer is unpacked later, as any gzipped file is."""
-    name, scratch = without_secrets(url), Scratch()
+    name, scratch = without_secrets(url), ScratchFolder()
     path = scratch.path / "download"
     with closing(Fetcher(TABLE_LIMITS)) as fetcher, path.open("wb") as body:
         reply = fetcher.get(url, body)

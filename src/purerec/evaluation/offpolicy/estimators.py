@@ -48,7 +48,7 @@ class Impressions:
 
 
 @dataclass(frozen=True)
-class Reach:
+class Coverage:
     """
     unreachable: the share of the target's impressions that the logging policy never shows.
     material: whether that share is surely large enough to bias an estimate.
@@ -62,7 +62,7 @@ class Reach:
     surplus: float
 
 
-def measure_reach(rows: Impressions) -> Reach:
+def measure_reach(rows: Impressions) -> Coverage:
     """Weights average 1 where the log reaches all of the target, so what they lack is the unreachable share.
 
     Heavy weights blur that average. The target's share on items never logged is a sharper sign, after taking off
@@ -74,7 +74,7 @@ def measure_reach(rows: Impressions) -> Reach:
     overall, of_items = (rows.ratio(missing, rows.slots) for missing in (lacking, unlogged))
     proofs = [rows.ratio(missing, rows.slots, _PROOF_LEVEL, (heaviest_possible, 0)) for missing in (lacking, unlogged)]
     limits = np.clip([max(pair) for pair in zip(vars(overall).values(), vars(of_items).values(), strict=True)], 0, 1)
-    return Reach(
+    return Coverage(
         unreachable=Interval(*limits.tolist()),
         material=max(proof.low for proof in proofs) > _MATERIAL_SHARE,
         shortfall=float(limits[1]),

@@ -17,7 +17,7 @@ _NUMBERS = "cost", "utility", "utility_without", "response", "response_without",
 _ADDED = "added", "added_without", "added_lost_low", "added_lost_high"
 
 
-class _Outcome(NamedTuple):
+class _SlateTotals(NamedTuple):
     """Of one slate, in expectation."""
 
     utility: float
@@ -52,7 +52,7 @@ def rule_costs(plan: Planner) -> pl.DataFrame:
     return pl.DataFrame(rows, schema={"rule": pl.String, **dict.fromkeys(numbers, pl.Float64)}, orient="row")
 
 
-def _outcome(plan: Planner, sets: Flags) -> _Outcome:
+def _outcome(plan: Planner, sets: Flags) -> _SlateTotals:
     def totals(solved: Solved) -> Floats:
         listed, propensity = solved.shortlist, solved.chances().propensity
         amounts = np.vstack(
@@ -64,4 +64,4 @@ def _outcome(plan: Planner, sets: Flags) -> _Outcome:
     (users, slots, utility, response), in_sets, added = np.split(
         np.sum(Sample.of(plan).solve(plan, totals), axis=0), [4, 4 + len(sets)]
     )
-    return _Outcome(utility / users, response / users, in_sets / max(slots, 1), added / users)
+    return _SlateTotals(utility / users, response / users, in_sets / max(slots, 1), added / users)

@@ -30,7 +30,7 @@ def explain_batch(plan: Planner, batch: Batch, asked: Id | Iterable[Id] | None) 
     """`batch` holds one user."""
     solved = plan.solve(batch, plan.shortlist(batch))
     without = {rule.label: _propensities(_solved_without(plan, rule, batch)) for rule in plan.rules.active}
-    case = _Case(plan, solved, _propensities(solved), without)
+    case = _Explained(plan, solved, _propensities(solved), without)
     named = as_ids([] if asked is None else asked, plan.model.catalogue.table.ids)
     return Explanation(
         user_id=batch.user_ids[0],
@@ -60,7 +60,7 @@ def _propensities(solved: Solved) -> dict[int, float]:
 
 
 @dataclass(frozen=True)
-class _Case:
+class _Explained:
     plan: Planner
     solved: Solved
     propensity: dict[int, float]
