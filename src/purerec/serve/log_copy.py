@@ -14,6 +14,7 @@ from purerec.data.logs import (
     ASSIGNMENT_FILES,
     FEEDBACK_FIELDS,
     FEEDBACK_FILES,
+    LINE_START,
     MAX_AMOUNT,
     PAGE_FIELDS,
     parse_lines,
@@ -78,6 +79,8 @@ class LogCopier:
 
     def _copy_lines(self, path: Path, lines: list[bytes]) -> None:
         is_feedback = path.match(FEEDBACK_FILES)
+        if not is_feedback and not (lines := self._of_missing_slates(lines)):
+            return
         records, damaged = parse_lines(lines, FEEDBACK_FIELDS if is_feedback else _SLATES)
         if damaged:
             _logger.warning("%s has %d damaged lines, which the console leaves out", path, len(damaged))
@@ -92,9 +95,15 @@ class LogCopier:
             )
             rows = records.with_columns(value, pl.col("time").dt.epoch("us")).iter_rows(named=True)
             self._store.copy_feedback([StoredFeedback(**row) for row in rows])
-        elif missing := self._store.missing_slates(records["slate_id"].to_list()):
-            wanted = pl.col("slate_id").is_in(list(missing)) & (is_kept | (pl.col("arm_share") < 1))
+        else:
+            wanted = is_kept | (pl.col("arm_share") < 1)
             self._store.add_slates(list(map(_as_slate, records.drop_nulls("user_id").filter(wanted).to_dicts())))
+
+    def _of_missing_slates(self, lines: list[bytes]) -> list[bytes]:
+        """While the service runs there are none, so nothing is parsed."""
+        ids = [found[1].decode(errors="replace") if (found := LINE_START.match(line)) else "" for line in lines]
+        missing = self._store.missing_slates(ids)
+        return [line for line, slate_id in zip(lines, ids, strict=True) if slate_id in missing]
 
 
 def _blocks(part: Unread) -> Iterator[tuple[Path, list[bytes], int]]:

@@ -14,13 +14,11 @@ import polars as pl
 from purerec.data.io.sources import damage_refused
 from purerec.data.io.write import unescape_formulas, write_table
 from purerec.data.logs.folder import compacted_files, compacted_sources, is_log_folder, rewriting, write_compacted
-from purerec.data.logs.schema import ASSIGNMENT_FILES, ERASED, FEEDBACK_FILES
+from purerec.data.logs.schema import ASSIGNMENT_FILES, ERASED, FEEDBACK_FILES, LINE_START
 from purerec.runtime.errors import InputError
 
 _TABLE_FORMATS = (".csv", ".tsv", ".parquet", ".jsonl", ".ndjson")
-# How `assignment_line` and `feedback_line` begin. Parsing whole lines would take ten times as long.
-_SLATE = re.compile(rb'\{"slate_id":"([^"]*)"')
-_ASSIGNMENT = re.compile(_SLATE.pattern + rb',"user_id":("(?:[^"\\]|\\.)*")(?:,"time":"([^"]*)")?')
+_ASSIGNMENT = re.compile(LINE_START.pattern + rb',"user_id":("(?:[^"\\]|\\.)*")(?:,"time":"([^"]*)")?')
 _UNIT_KEY = b',"unit_id":'
 
 
@@ -81,7 +79,7 @@ def _erase_from_folder(folder: Path, erasures: Mapping[str, int]) -> int:
         if pl.scan_parquet(path, glob=False).select(is_gone.any()).collect().item():
             write_compacted(pl.read_parquet(path, glob=False).filter(~is_gone), path, compacted_sources(path))
     for path in (*folder.rglob(FEEDBACK_FILES), *holding) if slates else ():
-        _blank_lines(path, lambda line: bool((found := _SLATE.match(line)) and found[1] in slates))
+        _blank_lines(path, lambda line: bool((found := LINE_START.match(line)) and found[1] in slates))
     for path, rows in compacted.items():
         if len(rows):
             is_heir, nobody = (

@@ -6,6 +6,7 @@ items nested, and one line for each piece of feedback. A line counts once its ne
 ends with `unit_id` where another id than the user's chose the arm.
 """
 
+import re
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from functools import partial
@@ -17,6 +18,8 @@ from pydantic_core import to_json
 ASSIGNMENT_FILES = "assignments-*.jsonl"
 FEEDBACK_FILES = "feedback-*.jsonl"
 ERASED = b" "  # A line that starts so is no record.
+# How `assignment_line` and `feedback_line` begin. Parsing whole lines would take ten times as long.
+LINE_START = re.compile(rb'\{"slate_id":"([^"]*)"')
 
 TIME = pl.Datetime("us", "UTC")
 
