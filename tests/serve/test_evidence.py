@@ -11,7 +11,8 @@ import pytest
 
 import purerec
 from purerec.data import Kind, net_events, read_dataset
-from purerec.data.ledger import gather
+from purerec.data.ledger import gather, read_ledger
+from purerec.data.store import find_stores
 from purerec.recommender import read_arms
 from tests.postgres import PASSWORD
 from tests.serve.console.consoles import ConsoleServer, html
@@ -216,3 +217,15 @@ def test_the_model_knows_how_far_it_read_so_a_cancelled_order_stays_out(shop, fo
         assert server.policy("u020", **some) == before
         buy(server, "u020")
         assert server.policy("u020", **some) != before
+
+
+def test_a_purchase_of_another_size_is_credited_at_the_catalogues_price(visits, tmp_path):
+    """The reader of the ledger has no catalogue, as with `compare purerec-log`."""
+    visits.save(tmp_path / "model")
+    with ThreadServer(tmp_path / "model", tmp_path / "log") as server:
+        server.send("items", {"item_id": "p000", "price": 5}, {"item_id": "p001", "price": 6})
+        slate = server.slate("ann", where={"item_id": ["p000"]})
+        server.post("feedback", slate_id=slate["slate_id"], item_id="p000").raise_for_status()
+        server.send("events", {"user_id": "ann", "item_id": "p001", "event": "purchase", "quantity": 2})
+    sales = read_ledger(find_stores(server.log)).sales()
+    assert sales.select("slate_id", "shown_item", "revenue").rows() == [(slate["slate_id"], "p000", 12)]
