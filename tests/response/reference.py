@@ -50,8 +50,9 @@ def taste_features(snapshot: Snapshot, user: int, item: int) -> dict[str, float]
     sources = np.unique(items)
     weights = np.sqrt([lasting[items == source].sum() + 1e-3 for source in sources])
     fading = 0.5 ** np.array([visits[-1] - visits[items == source][-1] for source in sources])
-    links = [slice(offsets[source], offsets[source + 1]) for source in sources]
-    near = np.array([similarities[rows][others[rows] == item].sum() for rows in links])
+    table = sparse.csr_matrix((similarities, others, offsets), (len(offsets) - 1,) * 2).toarray()
+    near, closest = table[sources, item], others[offsets[item] : offsets[item + 1]][:32]
+    hops = table[item, closest] @ np.average(table[sources], axis=0, weights=weights)[closest]
     category = snapshot.item_category[item]
     alike = snapshot.item_category[items] == category
     usual = snapshot.category_shares[:, category]
@@ -64,6 +65,7 @@ def taste_features(snapshot: Snapshot, user: int, item: int) -> dict[str, float]
         "content_match_latest": np.log(0.003 + np.average(own @ other * fading, weights=weights)),
         "content_cover": np.log(0.03 + own.max(axis=0) @ other),
         "near": np.log1p(3000 * np.average(near, weights=weights)),
+        "near_hops": np.log1p(3000 * hops) if np.diff(offsets).max() > 32 else 0,
         "near_latest": np.log1p(3000 * np.average(near * fading, weights=weights)),
         "category_events": np.log1p(alike.sum()),
         "category_lift": np.log(share / usual[-1]),

@@ -22,6 +22,23 @@ from tests.response import reference
 from tests.shop import make_shop
 
 
+def test_in_a_large_log_without_times_the_second_hop_follows_its_definition():
+    events, items, _ = make_shop(users=900, items=900, events_per_user=16)
+    log = read_dataset(events.drop("timestamp"), items.with_columns(name="category"))
+    histories, items = Timeline.of(log, 0).histories(Timeline.of(log, 0).dataset, 0), np.arange(0, len(log.items), 30)
+    snapshot = take_snapshot(log, histories, Als(0).fit(log, histories), np.ones(len(log.items)))
+    search = Search(
+        build_pools(snapshot, []),
+        int(RepeatFilter.NOTHING),
+        ItemLists.for_all(items.astype(np.int32), 1),
+        ItemLists.empty(1),
+    )
+    found = find_candidates(snapshot, states_of(snapshot, np.array([7])), search)
+    expected = [reference.taste_features(snapshot, 7, item)["near_hops"] for item in found.lists.items]
+    assert np.ptp(expected) > 1
+    assert found.feature(FEATURES.index("near_hops")) == pytest.approx(expected, abs=1e-3)
+
+
 def test_every_feature_follows_its_definition():
     events, items, users = make_shop(users=60, items=32, events_per_user=60)
     items = items.with_columns(name=pl.format("{} size {}", "brand", pl.row_index() % 5), maker=pl.row_index() // 2)
@@ -47,7 +64,7 @@ def test_every_feature_follows_its_definition():
         for item in wanted:
             of_item[item][name] = column[item]
 
-    assert (np.ptp(found.features[:, : len(found.lists.items)], axis=1) > 0).sum() >= len(FEATURES) - 3
+    assert (np.ptp(found.features[:, : len(found.lists.items)], axis=1) > 0).sum() >= len(FEATURES) - 4
     for column, (user, item) in enumerate(zip(rows[found.lists.user], found.lists.items, strict=True)):
         expected = reference.user_features(snapshot, user) | reference.taste_features(snapshot, user, item)
         expected |= reference.next_item_features(snapshot, user, item)

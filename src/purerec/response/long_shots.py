@@ -22,7 +22,7 @@ LIKELIEST = 10
 _LEVELS = (1.0, 0.5, 0.25, 0.0)
 _UNVALIDATED = 0.5
 _MIN_EARNING_USERS = 100  # With fewer, a difference in what they earn has no reliable standard error.
-_NEGLIGIBLE_LOSS = 0.005
+_NEGLIGIBLE_LOSS, _NEGLIGIBLE_MERIT = 0.005, 0.01
 
 
 class LongShots(NamedTuple):
@@ -77,7 +77,10 @@ class HeldOut(NamedTuple):
 
 
 def choose_caution(batches: list[HeldOut]) -> float:
-    """Of the levels that earn about as much as the best, within a standard error, that with most hits and variety."""
+    """Of the levels that earn about as much as the best, within a standard error, that with most hits and variety.
+
+    Where that too is about the same, the more cautious one.
+    """
     if not batches:
         return _UNVALIDATED
     earned, merit = {}, {}
@@ -92,7 +95,10 @@ def choose_caution(batches: list[HeldOut]) -> float:
         loss = best - earned[level]
         return bool(loss.sum() <= max(loss.std() * np.sqrt(len(loss)), _NEGLIGIBLE_LOSS * best.sum()))
 
-    return max(filter(earns_as_much, _LEVELS), key=merit.__getitem__)
+    levels = list(filter(earns_as_much, _LEVELS))
+    return max(
+        level for level in levels if merit[level] >= (1 - _NEGLIGIBLE_MERIT) * max(map(merit.__getitem__, levels))
+    )
 
 
 def _top_ten(batch: HeldOut, caution: float) -> tuple[Floats, Flags, Ints32]:

@@ -1,6 +1,7 @@
 """All that is known of users and items at one moment of a log."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -82,6 +83,7 @@ class ItemFacts(NamedTuple):
     neighbours: Neighbours
     content: ContentIndex
     next_items: NextItems
+    second_hop: bool  # whether to pay for `near_hops`. It helps where lists are long: in a large log without times
 
 
 @dataclass(frozen=True)
@@ -123,7 +125,8 @@ class Snapshot:
         usual, low, high = self.quantities.items.take(items, axis=0).T
         return np.exp(np.minimum(np.maximum(own - usual, low), high))
 
-    @property
+    @cached_property
     def item_facts(self) -> ItemFacts:
         arrays = self.item_category, self.embeddings.items, self.item_features, self.category_shares
-        return ItemFacts(*arrays, self.neighbours, self.content, self.next_items)
+        second_hop = bool(np.diff(self.neighbours.offsets).max(initial=0) > NEIGHBOURS)
+        return ItemFacts(*arrays, self.neighbours, self.content, self.next_items, second_hop)

@@ -28,7 +28,7 @@ from purerec.runtime.errors import InputError
 from purerec.runtime.progress import step
 
 _MIN_REPEAT_SHARE = 0.02
-_LARGE_LOG = 5_000_000
+_LARGE_LOG, _LARGE_UNTIMED_LOG = 5_000_000, 100_000
 _MAX_WINDOWS, _MIN_PAST = 6, 0.2
 _SLOPE_EXAMPLES = 100_000
 # What a log too small to say otherwise is assumed to show, in logits per standard deviation.
@@ -156,7 +156,8 @@ def fit_responder(timeline: Timeline, names: NameTerms, settings: FitSettings) -
 def _window_count(timeline: Timeline) -> int:
     """More windows teach what lasts from one horizon to the next. Each needs a fair part of the log before it."""
     clock = timeline.dataset.events["clock"]
-    most = _MAX_WINDOWS if len(clock) <= _LARGE_LOG else 2
+    # Without times nothing changes from one to the next, and an earlier window is only a thinner log.
+    most = _MAX_WINDOWS if len(clock) <= (_LARGE_LOG if timeline.clock else _LARGE_UNTIMED_LOG) else 2
     return max(sum((clock <= -ago).sum() >= _MIN_PAST * len(clock) for ago in range(1, most + 1)), 2)
 
 

@@ -41,6 +41,14 @@ def test_bought_together_has_nothing_that_goes_with_everything_or_with_nothing(s
     assert kinds(shop, "basket", ["teapot0", "cup1"])[0] == "bag"
 
 
+def test_value_chooses_only_among_the_likeliest_partners(shop):
+    candidates = shop.policy("visitor", placement="basket", context=["teapot0"], k=2)
+    every = shop.policy("visitor", placement="basket", context=["teapot0"], k=30)
+    assert len(every) > 8
+    assert len(candidates) == 4
+    assert candidates["response"].min() > every["response"].median()
+
+
 def test_a_product_with_no_orders_borrows_from_those_like_it(shop):
     borrowed = kinds(shop, "basket", ["spade7"])
     assert len(borrowed) == 4

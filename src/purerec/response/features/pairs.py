@@ -34,7 +34,7 @@ from purerec.response.features.table import (
     Log,
     feature_rows,
 )
-from purerec.response.snapshot import ItemFacts
+from purerec.response.snapshot import NEIGHBOURS, ItemFacts, Neighbours
 from purerec.response.user_states import UserStates
 from purerec.runtime.arrays import Floats32, Ints32
 from purerec.runtime.jit import formula, leaf
@@ -87,6 +87,8 @@ def write_taste_features(profile: Profile, facts: ItemFacts, group: int, row: in
     share = (profile.category_events[category, 1] + expected) / (profile.totals[LASTING] + _CATEGORY_PRIOR_EVENTS)
     out[ROW.near, column] = 1 + 3000 * profile.near[row, NEAR]
     out[ROW.near_latest, column] = 1 + 3000 * profile.near[row, NEAR_LATEST]
+    hops = _near_hops(profile, facts.neighbours, profile.item[row]) if facts.second_hop else np.float32(0)
+    out[ROW.near_hops, column] = 1 + 3000 * hops
     out[ROW.category_events, column] = 1 + profile.category_events[category, 0]
     out[ROW.category_lift, column] = share / facts.category_shares[-1, category]
     out[ROW.category_share, column] = share
@@ -100,6 +102,16 @@ def write_taste_features(profile: Profile, facts: ItemFacts, group: int, row: in
             cover += weight * profile.term_weights[term, LARGEST]
     out[ROW.content_match, column], out[ROW.content_match_latest, column] = _MIN_MATCH + match, _MIN_MATCH + latest
     out[ROW.content_cover, column] = 10 * _MIN_MATCH + cover
+
+
+@leaf
+def _near_hops(profile: Profile, neighbours: Neighbours, item: int) -> np.float32:
+    """How near the item's own neighbours are. Beside `near`, it tells a direct link from one of the same crowd."""
+    start, total = neighbours.offsets[item], np.float32(0)
+    for link in range(np.uint64(start), np.uint64(min(neighbours.offsets[item + 1], start + NEIGHBOURS))):
+        row = np.uint32(profile.row_of[np.uint32(neighbours.item[link])])
+        total += neighbours.similarity[link] * profile.near[row, NEAR]
+    return total
 
 
 @leaf

@@ -54,6 +54,7 @@ TABLE = (
     Feature("purchases", HISTORY, Log()),
     Feature("near", TASTE, Log()),
     Feature("near_latest", TASTE, Log()),
+    Feature("near_hops", TASTE, Log()),
     Feature("category_events", TASTE, Log()),
     Feature("category_lift", TASTE, Log()),
     Feature("category_share", TASTE, Log()),

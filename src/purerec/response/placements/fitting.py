@@ -19,11 +19,12 @@ from purerec.response.placements.content import Content
 from purerec.response.placements.features import CONTEXT_FEATURES, FEATURES
 from purerec.response.placements.model import ContextModel, ContextName, Finder, LearntPlacement, Placements
 from purerec.response.placements.sequences import Activity, Sequences
-from purerec.response.placements.similar import LIKENESS, SIMILAR_FEATURES, SlateShape
+from purerec.response.placements.similar import LIKENESS, SIMILAR_FEATURES
 from purerec.response.placements.spreading import Queries
 from purerec.response.placements.support import Task, find_tasks
 from purerec.response.placements.table import ITEM_FEATURES, PairTable, count_pairs
 from purerec.response.placements.together import MIN_AFFINITY
+from purerec.response.placements.trimming import SlateShape
 from purerec.response.retrieval.pools import value_weights
 from purerec.response.search import RepeatFilter
 from purerec.response.snapshot import Snapshot
@@ -40,7 +41,7 @@ _ANONYMOUS_SHARE = 0.4  # of cases, those whose user's history is hidden
 _BATCH, _QUOTA, _SLATE, _RANDOM_ITEMS = 256, 48, 10, 4
 _MIN_KEPT, _KEPT_PER_STRENGTH, _SMALL_ORDER = 0.03, 8.0, 8
 _CASES_PER_TREE, _MIN_TREES, _MAX_TREES = 100, 40, 350
-_BOOSTING = {"learning_rate": 0.25, "feature_fraction": 0.25}
+_LEARNING_RATE, _FEATURE_FRACTION = {"next": 0.25, "basket": 0.12}, 0.25
 _MIN_REPEAT_SHARE = 0.02
 # What a log too small to say otherwise is assumed to show, in logits per standard deviation.
 _PRIOR = {
@@ -140,7 +141,8 @@ class _Trainer:
             most_trees = min(cases // _CASES_PER_TREE, _MAX_TREES)
             trees = _evenly(Examples.joined(self._examples(name, held_out, rng))) if most_trees >= _MIN_TREES else 0
             prior = {feature: _PRIOR.get(feature, 0.0) for feature in FEATURES}
-            head, repeats = fit_head(_evenly(train), prior, trees, self.seed, _BOOSTING, most_trees), _repeats(train)
+            boosting = {"learning_rate": _LEARNING_RATE[name], "feature_fraction": _FEATURE_FRACTION}
+            head, repeats = fit_head(_evenly(train), prior, trees, self.seed, boosting, most_trees), _repeats(train)
             if name == "basket":
                 head = _recalibrated(head, train, CONTEXT_FEATURES, 0.1, self.seed)
         placement = ContextModel(

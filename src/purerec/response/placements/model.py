@@ -15,15 +15,14 @@ from purerec.response.placements.features import DRIVERS, FEATURES
 from purerec.response.placements.similar import (
     SIMILAR_DRIVERS,
     SIMILAR_FEATURES,
-    SlateShape,
     log_likeness,
-    most_alike,
     similar_features,
     without_variants,
 )
 from purerec.response.placements.spreading import Queries
 from purerec.response.placements.table import PairTable
 from purerec.response.placements.together import goes_with
+from purerec.response.placements.trimming import SlateShape, best_few
 from purerec.response.scores import Scores
 from purerec.response.search import Search
 from purerec.response.snapshot import Snapshot
@@ -74,11 +73,13 @@ class ContextModel:
         listed = queries if search.among is None else queries._replace(included=search.among)
         finder = Finder(self.name, self.table, self.content, snapshot.item_category, borrows=self.min_affinity > 0)
         found = finder.describe(sources if search.among is None else sources.emptied(), listed)
+        shape = SlateShape(k, search.caps)
         if self.name == "similar":
-            found = finder.most_alike(found, sources, queries, SlateShape(k, search.caps))
-        elif self.min_affinity and search.among is None:
-            found = _kept(found, goes_with(found.lists, found.features, self.min_affinity, k), queries)
-        return found._replace(stages=[self.head.probability(found.features, len(found.seen))])
+            found = finder.most_alike(found, sources, queries, shape)
+        found = found._replace(stages=[self.head.probability(found.features, len(found.seen))])
+        if self.min_affinity and search.among is None:
+            return _kept(found, goes_with(found, self.min_affinity, sources, shape), queries)
+        return found
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,7 @@ class Finder:
         known |= self.content.terms.offsets[items + 1] > self.content.terms.offsets[items]
         has_any = np.bincount(contexts.user[known], minlength=len(contexts.offsets)) > 0
         likeness = without_variants(found.lists, log_likeness(found.features), contexts, self.content.family)
-        kept = most_alike(found.lists, likeness, found.seen, sources, shape)
+        kept = best_few(found, likeness, sources, shape)
         return _kept(found, kept & has_any[found.lists.user], queries)
 
 
@@ -120,7 +121,10 @@ def _kept(found: Scores, kept: Flags, queries: Queries) -> Scores:
         return found
     columns = np.flatnonzero(kept)
     lists = ItemLists(np.searchsorted(columns, found.lists.offsets), found.lists.items[columns])
-    return Scores(lists, [], found.seen[columns], found.category_events[columns], found.features.take(columns, axis=1))
+    stages = [stage[columns] for stage in found.stages]
+    return Scores(
+        lists, stages, found.seen[columns], found.category_events[columns], found.features.take(columns, axis=1)
+    )
 
 
 @dataclass(frozen=True)

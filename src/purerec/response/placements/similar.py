@@ -1,16 +1,11 @@
-"""Alternatives to an item: how alike two items are, and the choice of the most alike."""
-
-from collections.abc import Sequence
-from typing import NamedTuple
+"""Alternatives to an item: how alike two items are."""
 
 import numpy as np
 
 from purerec.response.histories import ItemLists
-from purerec.response.placements.candidates import Sources
 from purerec.response.placements.features import FEATURES, FLOORS
 from purerec.response.placements.table import PairTable
-from purerec.runtime.arrays import Flags, Floats32, Ints, Ints32
-from purerec.runtime.jit import kernel
+from purerec.runtime.arrays import Flags, Floats32, Ints32
 
 # Log likeness is this weighted sum. It is fixed, since a log says what is chosen together and never what is alike.
 # Popularity has just enough weight to put what people choose first among items that are about equally alike.
@@ -44,12 +39,7 @@ _NAME, _COMPANY, _APPEAL, _DORMANT = map(SIMILAR_FEATURES.index, ("name_match", 
 _COSINE, _ITEM_EVENTS = FEATURES.index("context_cosine"), FEATURES.index("item_events")
 _NAME_FLOOR = FLOORS[FEATURES.index("name_match")]
 _USUAL_COMPANY, _TRUSTED_EVENTS, _MIN_APPEAL = 0.1, 3, 0.25
-_NEARLY, _BELOW_ALL = 0.1, 100.0  # of log likeness
-
-
-class SlateShape(NamedTuple):
-    k: int
-    caps: Sequence[tuple[Ints32, int]]  # as in `Search`
+_BELOW_ALL = 100.0  # of log likeness
 
 
 def similar_features(features: Floats32, table: PairTable, dormant: Flags) -> Floats32:
@@ -90,45 +80,3 @@ def without_variants(lists: ItemLists, likeness: Floats32, contexts: ItemLists, 
     lowered = likeness.copy()
     lowered[variants[~first[len(own) :]]] -= _BELOW_ALL
     return lowered
-
-
-def most_alike(lists: ItemLists, likeness: Floats32, seen: Flags, sources: Sources, shape: SlateShape) -> Flags:
-    """Flag as few candidates as the rules need. With more, an unrelated item could win a slot by its value."""
-    groups = np.array([group[lists.items] for group, _ in shape.caps], np.int32).reshape(len(shape.caps), len(seen))
-    limits = _Limits(shape.k, groups, np.array([most for _, most in shape.caps], np.int64))
-    order = np.lexsort((lists.items, -likeness, lists.user))
-    kept = np.zeros(len(order), np.bool_)
-    for weights, quota in zip(sources.weights, sources.quota, strict=True):
-        if quota >= shape.k:  # A smaller pool only adds variety, and no rule depends on it.
-            members = weights[lists.items] > 0
-            for pool in (members, members & ~seen):
-                _keep_first(lists.offsets, order, pool, likeness, limits, kept)
-    return kept
-
-
-class _Limits(NamedTuple):
-    k: int
-    groups: Ints32  # (caps, candidates)
-    most: Ints  # (caps,)
-
-
-@kernel
-def _keep_first(offsets: Ints, order: Ints, pool: Flags, likeness: Floats32, limits: _Limits, kept: Flags) -> None:
-    """Keep each user's first k of `pool` that fit under every cap, and up to k more that are nearly as alike."""
-    columns = np.empty(2 * limits.k, np.int64)
-    for user in range(len(offsets) - 1):
-        taken, least = 0, -np.inf
-        for column in order[offsets[user] : offsets[user + 1]]:
-            if taken == len(columns) or likeness[column] < least:
-                break
-            fits = pool[column]
-            for cap in range(len(limits.most)):
-                group, before = limits.groups[cap, column], 0
-                for earlier in columns[:taken]:
-                    before += limits.groups[cap, earlier] == group
-                fits &= group < 0 or before < limits.most[cap]
-            if fits:
-                kept[column], columns[taken] = True, column
-                taken += 1
-                if taken == limits.k:
-                    least = likeness[column] - _NEARLY

@@ -1,28 +1,40 @@
-"""Bought together: beside one item, only what really goes with it is offered."""
+"""Bought together: beside one item, only what really goes with it is offered.
+
+Another item's *affinity* is its share of this item's pairs, over its share of all other items' pairs.
+"""
 
 import numpy as np
 
-from purerec.response.histories import ItemLists
+from purerec.response.placements.candidates import Sources
 from purerec.response.placements.features import FEATURES, FLOORS
 from purerec.response.placements.spreading import BORROWING_EVENTS
-from purerec.runtime.arrays import Flags, Floats32
+from purerec.response.placements.trimming import SlateShape, best_few
+from purerec.response.scores import Scores
+from purerec.runtime.arrays import Flags
 
-# An item goes with another if its share of the other's pairs is this many times its share of all other items' pairs.
 MIN_AFFINITY = 1.25
+_CLEAR_AFFINITY, _FEW_SLOTS = 3.0, 4  # A longer slate cannot be as choosy.
 _ROWS = [FEATURES.index(name) for name in ("context_length", "lead_near", "borrowed", "lead_events")]
 _USUAL_SHARE = FEATURES.index("popularity_as_partner")
 _ROUNDING = 1e-7  # of a feature from which its floor has been taken
+_TIER = 50.0  # more than any difference of log responses
 
 
-def goes_with(lists: ItemLists, features: Floats32, min_affinity: float, k: int) -> Flags:
+def goes_with(found: Scores, min_affinity: float, sources: Sources, shape: SlateShape) -> Flags:
     """Flag the candidates that go with a context of one item, and all the candidates of any other context.
 
-    An item with fewer than k such partners also has those of the items like it.
+    Clear partners were bought with it, and have a high affinity even when its few orders are pooled with those of the
+    items like it. The likeliest of them stay, up to twice a slate's worth. Weaker partners fill what they leave of a
+    slate, and after those the partners of the like items.
     """
-    length, near, borrowed, events = np.exp(features[_ROWS]) - FLOORS[_ROWS]
-    usual, user = np.exp(features[_USUAL_SHARE]), lists.user
-    needed = min_affinity * usual / (1 - usual) + _ROUNDING
-    partners = near > needed
-    too_few = np.bincount(user[partners], minlength=len(lists.offsets)) < k
-    doubt = BORROWING_EVENTS / (BORROWING_EVENTS + events)
-    return (np.rint(length) != 1) | partners | (too_few[user] & (borrowed > doubt * needed))
+    length, near, borrowed, events = np.exp(found.features[_ROWS]) - FLOORS[_ROWS]
+    if (others := np.rint(length) != 1).all():
+        return others
+    share, doubt = np.exp(found.features[_USUAL_SHARE]), BORROWING_EVENTS / (BORROWING_EVENTS + events)
+    usual = share / (1 - share) + _ROUNDING
+    is_partner, is_borrowed = near > min_affinity * usual, borrowed > min_affinity * usual * doubt
+    clear_affinity = 1 + (_CLEAR_AFFINITY - 1) * min(_FEW_SLOTS / shape.k, 1)
+    is_clear = is_partner & ((1 - doubt) * near + borrowed > clear_affinity * usual)
+    tier = (is_partner | is_borrowed).astype(np.float32) + is_partner + is_clear
+    score = (_TIER * tier + np.log(found.response)).astype(np.float32)
+    return others | ((tier > 0) & best_few(found, score, sources, shape, good=is_clear))
