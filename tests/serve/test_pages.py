@@ -2,6 +2,7 @@
 
 import pytest
 
+import purerec
 from purerec.data import read_log
 from tests.serve.running import ThreadServer, wait_until
 
@@ -140,3 +141,15 @@ def test_a_holdout_gets_the_shops_own_order_and_no_blocks(folder):
     assert {answer["holdout"] for answer in answers} == {True, False}
     for answer, page in zip(answers, pages, strict=True):
         assert ([item["item_id"] for item in answer["items"]] == LISTED) == answer["holdout"] == (not shown(page))
+
+
+def test_estimate_judges_only_first_blocks_and_under_their_own_rules(folder):
+    with ThreadServer(folder / "model", folder / "log-3", rules=folder / "rules.toml") as server:
+        for user in range(30):
+            first = server.slate(f"u{user}", "page", blocks=["odd", "for-you"])["blocks"]["odd"]
+            server.post("feedback", slate_id=first["slate_id"], item_id=first["items"][0]["item_id"])
+            server.slate(f"u{user}", "sort", items=LISTED)
+    rules = {"block": {"odd": {"allow_categories": ["c5-1", "c6-1"]}}}
+    result = purerec.estimate(folder / "log-3", folder / "model", rules=rules)
+    assert result.ips.value == pytest.approx(result.logged.value) and result.logged.value > 0
+    assert "all but the first block of each page are left out" in " ".join(result.notes)

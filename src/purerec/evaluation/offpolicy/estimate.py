@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from purerec.data import Choices, Dataset, SlateLog, Source, read_log, read_target
+from purerec.data.logs import AUDIENCE, LISTING
 from purerec.evaluation.attribution import Attribution
 from purerec.evaluation.formatting import aligned, interval_text, jsonable
 from purerec.evaluation.offpolicy.estimators import (
@@ -138,7 +139,7 @@ def estimate(
         raise InputError(f"{slates.name} has no item that was shown. Serve some slates first.")
     placement = target.settings.placement if isinstance(target, Plan) else settings.pop("placement", None)
     policy = _policy(target, k, settings, choices_for("target", columns))
-    whole, slates = slates, _in_placement(slates, placement, policy)
+    whole, slates = slates, _in_placement(_first_on_page(slates), placement, policy)
     given = outcomes is not None or items is not None
     export = read_export(outcomes, items, columns, time_format) if given else None
     ledger, since = ledger_for(log, whole, export, store, metric or "clicks"), first_time(whole, whole.rows)
@@ -180,15 +181,30 @@ def _policy(
         target = load(target)
     if isinstance(target, Model):
         return ModelTarget(
-            target, lambda size, placement: target.plan(size if k is None else k, **settings | {"placement": placement})
+            target,
+            lambda size, placement, block: target.plan(
+                size if k is None else k, **settings | {"placement": placement, "block": block}
+            ),
         )
     if given := [*settings, *(["k"] if k is not None else [])]:
         raise InputError(f"{', '.join(given)} can only be set where the target is a model.")
     return (
-        ModelTarget(target.model, lambda size, placement: target)
+        ModelTarget(target.model, lambda size, placement, block: target)
         if isinstance(target, Plan)
         else read_target(target, columns)
     )
+
+
+def _first_on_page(log: SlateLog) -> SlateLog:
+    """Without the slates whose candidates the caller or an earlier block chose: a target's own would be others."""
+    if "block" not in log:
+        return log
+    later = pl.col("page_position") > 1 if "page_position" in log else pl.lit(False)
+    rows = log.rows.filter(~(later | pl.col("block").is_in([LISTING, AUDIENCE])).fill_null(False))
+    if rows["item_id"].is_null().all():
+        raise InputError(f"{log.name} has only listings, audiences or later blocks of pages, which no target answers.")
+    note = "Listings, audiences and all but the first block of each page are left out."
+    return replace(log, rows=rows, notes=(*log.notes, *[note] * (len(rows) < len(log.rows))))
 
 
 def _in_placement(log: SlateLog, wanted: str | None, policy: ModelTarget | pl.DataFrame) -> SlateLog:

@@ -17,10 +17,10 @@ _REQUESTS_AT_ONCE = 10_000
 
 @dataclass(frozen=True)
 class ModelTarget:
-    """A model as a target. `plan` takes the size of a logged slate, and its placement."""
+    """A model as a target. `plan` takes a logged slate's size, its placement and any block."""
 
     model: FittedModel
-    plan: Callable[[int, str], Plan]
+    plan: Callable[[int, str, str | None], Plan]
 
 
 @dataclass(frozen=True)
@@ -94,8 +94,9 @@ def _plan_parts(
     context = pl.col("context") if "context" in shown.columns else pl.lit(None, pl.List(pl.String))
     sized = shown.with_columns(context=context.fill_null([]), size=_slate_size(shown))
     query = pl.struct("user_id", pl.col("context").list.join("\0")).rank("dense").cast(pl.Int64) - 1
-    for (size, placement), rows in sized.group_by("size", "placement", maintain_order=True):
-        plan = target.plan(size, placement)
+    block = pl.col("block") if "block" in shown.columns else pl.lit(None, pl.String).alias("block")
+    for kind, rows in sized.group_by("size", "placement", block, maintain_order=True):
+        plan = target.plan(*kind)
         rows = rows.with_columns(query=pl.when(pl.col("user_id").is_not_null()).then(query))
         # A rule that looks back gives one request other slates on other days.
         timed = "time" in rows.columns and plan.rules.days_remembered > 0
