@@ -19,7 +19,8 @@ from service import Client, Files, latencies, running
 
 import purerec
 
-EVENTS = ("purchase", "view", "view", "view", "view")
+EVENTS = ("purchase", "view", "view", "view", "view") * 4
+BLOCKS = ["similar", "bought-together", "for-you"]
 # As in a test of the display effect. Every arm's policy is solved for each request.
 FOUR_ARMS = 'name = "four"\n' + "".join(
     f"[arms.a{number}]\nshare = 0.25\ninfluence = {influence}\n" for number, influence in enumerate((0, 0.25, 0.5, 1))
@@ -47,10 +48,10 @@ async def measure(servers: dict[str, Client], model: purerec.Model, options: arg
     rng, items = np.random.default_rng(0), model.items["item_id"].sample(1000, with_replacement=True, seed=0).to_list()
     users = model.users["user_id"].shuffle(0).head(2000).to_list()
     idle, active, usual = users[::2], users[1::2], servers["one arm"]
-    for start in range(0, len(active), 100):
+    for start in range(0, len(active), 50):
         events = [
             {"user_id": user, "item_id": items[rng.integers(len(items))], "event": event}
-            for user in active[start : start + 100]
+            for user in active[start : start + 50]
             for event in EVENTS
         ]
         await usual.ask("/v1/events", {"events": events})
@@ -59,10 +60,24 @@ async def measure(servers: dict[str, Client], model: purerec.Model, options: arg
     def slate_for(users: list[str]) -> Send:
         return lambda client: client.ask("/v1/recommend", {"user_id": users[rng.integers(len(users))]})
 
+    def page(client: Client) -> Awaitable[bytes]:
+        asked = {"blocks": BLOCKS, "context": [items[rng.integers(len(items))]], "k": 4}
+        return client.ask("/v1/page", {"user_id": active[rng.integers(len(active))], **asked})
+
+    def listing(client: Client) -> Awaitable[bytes]:
+        """Each is a new listing, so none comes from the cache."""
+        turn = rng.integers(len(listed))
+        return client.ask(
+            "/v1/sort", {"user_id": idle[rng.integers(len(idle))], "items": listed[turn:] + listed[:turn]}
+        )
+
+    listed = model.items["item_id"].shuffle(0).head(1000).to_list()
     rows: dict[str, tuple[Client, Send]] = {
         "/healthz": (usual, lambda client: client.ask("/healthz")),
         **{f"slate, {name}": (client, slate_for(idle)) for name, client in servers.items()},
         f"slate, {len(EVENTS)} stored events": (usual, slate_for(active)),
+        f"page of {len(BLOCKS)}, the same": (usual, page),
+        f"sort of {len(listed):,}": (usual, listing),
     }
     loads = {
         f"{options.rate} a second": (partial(evenly, rate=options.rate), 2 * options.rate),
