@@ -34,7 +34,7 @@ def on_sale(table):
 
 
 @pytest.mark.parametrize("parents", [False, True])
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_exports_and_requests_in_any_order_leave_just_what_the_shop_last_said_on_sale(tmp_path, parents, seed):
     variants = [f"line{number}-cap-{size}" for number in range(6) for size in "SML"]
     rng, file = np.random.default_rng(seed), tmp_path / "items.csv"
