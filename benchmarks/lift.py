@@ -1,7 +1,8 @@
 """What learning lift earns, in made-up shops whose true response to display is known.
 
 `loop` fits a model, runs the recommended experiment for one period, and fits again without and with its log. It gives
-the true revenue that each model's slates add, and how each rates the new items that users bought after seeing them.
+the true revenue that each model's slates add, what the second claims, and how each rates the new items that users
+bought after seeing them.
 `coverage` counts how often the interval for the mean lift holds the truth, under a miscalibrated model.
 """
 
@@ -41,9 +42,17 @@ class Shop:
         flags[tuple(rows.select(pl.col("user_id", "item_id").cast(int)).drop_nulls().to_numpy().T)] = True
         return flags
 
-    def added(self, slates: pl.DataFrame, factor: np.ndarray) -> float:
-        gain = (np.exp(-self.rate) - np.exp(-self.rate * factor)) * self.price
-        return float(gain[self.holds(slates)].sum() / len(gain))
+    def factor(self, world: str, had: np.ndarray, shown: np.ndarray) -> np.ndarray:
+        """On each rate. Within a closed group, users buy no more in all."""
+        factor = np.where(shown, WORLDS[world](self, had), 1.0)
+        groups = CLOSED[world](self) if world in CLOSED else np.empty(0)
+        for inside in (groups == group for group in np.unique(groups[groups >= 0])):
+            rate = self.rate[:, inside] + 1e-12
+            factor[:, inside] *= (rate.sum(axis=1) / (rate * factor[:, inside]).sum(axis=1))[:, None]
+        return factor
+
+    def added(self, factor: np.ndarray) -> float:
+        return float(((np.exp(-self.rate) - np.exp(-self.rate * factor)) * self.price).sum() / len(factor))
 
 
 # From the shop, and whether each user has had each item, to the factor on the rate.
@@ -53,6 +62,12 @@ WORLDS: dict[str, Callable[[Shop, np.ndarray], np.ndarray]] = {
     "cheap": lambda shop, had: np.where(shop.price < 5, 2.0, 1.05),
     "category": lambda shop, had: np.where(shop.category < 4, 2.0, 1.0),
     "deaf": lambda shop, had: np.ones(had.shape),
+    **dict.fromkeys(("substitutes", "budget"), lambda shop, had: np.where(had, 1.3, 2.5)),
+}
+# From the shop to each item's closed group, or -1.
+CLOSED: dict[str, Callable[[Shop], np.ndarray]] = {
+    "substitutes": lambda shop: np.where(shop.category % 2, -1, shop.category),
+    "budget": lambda shop: np.zeros(ITEMS),
 }
 
 
@@ -65,13 +80,15 @@ def loop(users: int, seeds: int, worlds: list[str]) -> None:
         log = experiment.recommend(seed=seed, time=START + PERIODS * PERIOD)
         had, shown = shop.holds(past), shop.holds(log)
         for name in worlds:
-            later = shop.purchases(PERIODS, np.where(shown, WORLDS[name](shop, had), 1))
+            later = shop.purchases(PERIODS, shop.factor(name, had, shown))
             events, tried = pl.concat([past, later]), shown & ~had & shop.holds(later)
             row = {"world": name, "true_chance": -np.expm1(-shop.rate[tried]).mean()}
             for label, given in ("without_log", None), ("with_log", log):
                 model = purerec.fit(events, shop.items, log=given)
-                row[label] = shop.added(model.recommend(seed=seed), WORLDS[name](shop, shop.holds(events)))
+                slates = model.recommend(seed=seed)
+                row[label] = shop.added(shop.factor(name, shop.holds(events), shop.holds(slates)))
                 row[f"chance_{label}"] = model.predict(*np.nonzero(tried))["response"].mean()
+            row["claimed"] = (slates["lift"] * slates["value"]).sum() / users
             rows.append(row | {"found": "home" in model.lift and model.lift["home"].found})
     print(experiment.describe_cost())
     table = pl.DataFrame(rows).group_by("world", maintain_order=True).mean()

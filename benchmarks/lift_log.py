@@ -17,7 +17,7 @@ from purerec.recommender.lift import (
     Measured,
     PairTraits,
     ResponseDefinition,
-    Shop,
+    ShopOutcomes,
     measure_lift,
 )
 
@@ -31,7 +31,6 @@ CATALOGUE = pl.DataFrame(
         "price": PRICES,
     }
 )
-TRAITS = ItemTraits.of(CATALOGUE, PRICES, np.ones(ITEMS, np.int64))
 PLACEMENTS = {
     "home": ResponseDefinition(lambda horizon: horizon, Kind.CLICK, LiftPrior()),
     "next": ResponseDefinition(lambda horizon: timedelta(hours=1), Kind.CLICK, None),
@@ -49,6 +48,7 @@ class World:
     shift: Callable[["World"], np.ndarray | float]  # from the world to the rise in each pair's logit
     users: int = 4000
     seed: int = 0
+    closed: np.ndarray | None = None  # (ITEMS,) groups within which users buy no more in all, or -1 for none
 
     def __post_init__(self) -> None:
         self.rng = rng = np.random.default_rng(self.seed)
@@ -96,14 +96,24 @@ class World:
 
     def events(self, start: datetime = AT) -> pl.DataFrame:
         """Users' own items once before AT, and a horizon of purchases from `start`."""
-        self.bought = self.rng.random(self.item.shape) < self.chance + self.lift * self.shown
-        parts = []
-        for flags, begins in (~self.new, AT - 2 * HORIZON), (self.bought, start):
-            user, place = np.nonzero(flags)
-            ids = CATALOGUE["item_id"].gather(self.item[user, place])
-            time = moments(begins, self.rng.uniform(0, 28, len(user)))
-            parts.append(pl.DataFrame({"user_id": "u" + pl.Series(user).cast(str), "item_id": ids, "time": time}))
-        return pl.concat(parts)
+        self.bought = self.rng.random(self.item.shape) < self.chance_after(self.shown)
+        return pl.concat([self.purchases(~self.new, AT - 2 * HORIZON), self.purchases(self.bought, start)])
+
+    def purchases(self, flags: np.ndarray, start: datetime) -> pl.DataFrame:
+        user, place = np.nonzero(flags)
+        ids, time = (
+            CATALOGUE["item_id"].gather(self.item[user, place]),
+            moments(start, self.rng.uniform(0, 28, len(user))),
+        )
+        return pl.DataFrame({"user_id": "u" + pl.Series(user).cast(str), "item_id": ids, "time": time})
+
+    def chance_after(self, shown: np.ndarray) -> np.ndarray:
+        chance = self.chance + self.lift * shown
+        for group in [] if self.closed is None else np.unique(self.closed[self.closed >= 0]):
+            inside = self.closed[self.item] == group
+            before, after = ((each * inside).sum(axis=1, keepdims=True) + 1e-12 for each in (self.chance, chance))
+            chance = np.where(inside, chance * before / after, chance)
+        return chance
 
     def true_mean(self, new: bool, in_value: bool = False, visits: int = 1) -> float:
         """Each pair counts by the covariance of its first draw with being shown at all."""
@@ -111,16 +121,20 @@ class World:
         weights = self.propensity * (1 - ever) * (self.new == new)
         return np.average(self.lift * (self.price if in_value else 1), weights=weights)
 
-    def predicted(self, lift: Lift) -> np.ndarray:
+    def predicted(self, lift: Lift, catalogue: pl.DataFrame = CATALOGUE) -> np.ndarray:
         columns = self.item, 1.0 * ~self.new, self.response, np.zeros_like(self.item), np.log(self.slot)
-        predictor = LiftPredictor(lift, TRAITS)
+        predictor = LiftPredictor(
+            lift, ItemTraits.of(catalogue, catalogue["price"].to_numpy(), np.ones(ITEMS, np.int64))
+        )
         return predictor.predict(PairTraits(*(column.ravel() for column in columns))).reshape(self.item.shape)
 
     def added(self, scores: np.ndarray, k: int = 4) -> float:
         return np.take_along_axis(self.lift * self.price, np.argsort(-scores * self.price)[:, :k], 1).sum()
 
 
-def measured(log: pl.DataFrame, events: pl.DataFrame, earlier: dict[str, Lift] | None = None) -> Measured:
-    dataset = read_dataset(events, CATALOGUE)
-    shop = Shop(dataset, dataset.events["time"].max(), HORIZON, PLACEMENTS, PRICES)
+def measured(
+    log: pl.DataFrame, events: pl.DataFrame, earlier: dict[str, Lift] | None = None, catalogue: pl.DataFrame = CATALOGUE
+) -> Measured:
+    dataset = read_dataset(events, catalogue)
+    shop = ShopOutcomes(dataset, dataset.events["time"].max(), HORIZON, PLACEMENTS, catalogue["price"].to_numpy())
     return measure_lift(read_log(log, ["user"]), shop, earlier or {}, 0)

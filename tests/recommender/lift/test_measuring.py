@@ -1,3 +1,4 @@
+from dataclasses import replace
 from datetime import timedelta
 
 import numpy as np
@@ -9,7 +10,7 @@ from purerec import InputError
 from purerec.data import Kind, assignment_line, read_dataset
 from purerec.data.ledger import gather
 from purerec.data.store import Store, StoredEvent
-from purerec.recommender.lift import ItemTraits, LiftPredictor, PairTraits, Shop, measure_lift
+from purerec.recommender.lift import ItemTraits, LiftPredictor, PairTraits, ShopOutcomes, measure_lift
 
 SHIFTS = {
     "discovery": lambda world: np.where(world.new, 1.2, 0.05),
@@ -46,9 +47,28 @@ def test_no_lift_is_found_where_there_is_none_though_shown_items_sell_far_better
     world = World(lambda world: 0)
     lift = measured(world.log(), world.events()).lift["home"]
     assert world.bought[world.shown].mean() > 1.5 * world.bought[~world.shown].mean()
-    assert not lift.found
+    assert lift.verdict == "none"
     assert "found no lift" in next(lift.summary())
     assert_right(lift, world)
+
+
+def test_a_small_log_moves_the_prior_and_a_large_one_overturns_it():
+    def new_over_own(world, lift):
+        ratio = world.predicted(lift) / (world.response * (1 - world.response))
+        return ratio[world.new].mean() / ratio[~world.new].mean()
+
+    small, large = (World(lambda world: np.where(world.new, 0.05, 0.4), users) for users in (60, 4000))
+    unsure, sure = (measured(world.log(), world.events()).lift["home"] for world in (small, large))
+    assert (unsure.verdict, sure.verdict) == ("unclear", "found")
+    assert "still rest on the assumed lift" in next(unsure.summary(has_prior=True))
+    assert new_over_own(small, replace(unsure, coefficients=unsure.basis.expected)) > new_over_own(small, unsure)
+    assert new_over_own(small, unsure) > 0.4 > new_over_own(large, sure)
+
+
+def test_a_large_lift_on_items_that_the_model_thought_hopeless_is_found():
+    world = World(lambda world: 3.0 * world.new, users=400)
+    world.response = np.where(world.new, 1e-5, world.response)
+    assert measured(world.log(), world.events()).lift["home"].found
 
 
 def test_several_slates_in_one_window_count_as_one_showing():
@@ -155,7 +175,7 @@ def test_a_services_feedback_is_not_lift_and_a_visitor_who_signs_in_keeps_their_
         store.merge(f"{user}v", user)
     data = gather(read_dataset(events, CATALOGUE), tmp_path, None)
     assert len(data.dataset.events) > len(events) + 0.9 * len(shown)
-    shop = Shop(data.without_feedback, AT + HORIZON, HORIZON, PLACEMENTS, PRICES, data.merges)
+    shop = ShopOutcomes(data.without_feedback, AT + HORIZON, HORIZON, PLACEMENTS, PRICES, data.merges)
     lift = measure_lift(data.log, shop, {}, 0).lift["home"]
     assert not lift.found
     assert lift.mean(new=False).value == pytest.approx(measured(log, events).lift["home"].mean(new=False).value)

@@ -26,7 +26,7 @@ from purerec.recommender.fitted import Objective
 from purerec.recommender.fitting.assembly import Assembly
 from purerec.recommender.fitting.checks import check_refit
 from purerec.recommender.fitting.own_model import read_content_vectors, read_own_model
-from purerec.recommender.lift import Lift, LiftPrior, Measured, ResponseDefinition, Shop, measure_lift
+from purerec.recommender.lift import Lift, LiftPrior, Measured, ResponseDefinition, ShopOutcomes, measure_lift
 from purerec.recommender.model import Model, load
 from purerec.recommender.placements import PLACEMENTS
 from purerec.recommender.settings import checked_seed
@@ -208,7 +208,7 @@ def _measured(
     with step("Measuring lift"):
         outcomes = data.without_feedback.by_product()
         counted, values = response_definitions(signal), item_values(outcomes, objective)
-        shop = Shop(outcomes, timeline.end, timeline.horizon, counted, values, data.merges)
+        shop = ShopOutcomes(outcomes, timeline.end, timeline.horizon, counted, values, data.merges)
         measured = measure_lift(log, shop, earlier, seed)
     for note in (*log.notes, *(f"Measuring lift from {log.name}: {problem}." for problem in measured.problems)):
         warnings.warn(note, stacklevel=3)

@@ -3,14 +3,15 @@
 from purerec.recommender.lift.basis import Basis
 from purerec.recommender.lift.evidence import Evidence
 from purerec.recommender.lift.losses import LossBasis, Losses, LossEvidence
-from purerec.recommender.lift.measuring import Measured, ResponseDefinition, Shop, measure_lift
+from purerec.recommender.lift.measuring import Measured, ResponseDefinition, ShopOutcomes, measure_lift
 from purerec.recommender.lift.model import Z_95, Lift, Measurement, around, interval_text
 from purerec.recommender.lift.predictor import LiftPredictor
 from purerec.recommender.lift.prior import LiftPrior
-from purerec.recommender.lift.substitutes import LIKE_ITEMS, Amounts, Neighbourhoods, Substitutes, foretold
+from purerec.recommender.lift.substitutes import HALF_LIVES, LIKE_ITEMS, Amounts, Neighbourhoods, Substitutes, foretold
 from purerec.recommender.lift.traits import ItemTraits, PairTraits
 
 __all__ = [
+    "HALF_LIVES",
     "LIKE_ITEMS",
     "Z_95",
     "Amounts",
@@ -28,7 +29,7 @@ __all__ = [
     "Neighbourhoods",
     "PairTraits",
     "ResponseDefinition",
-    "Shop",
+    "ShopOutcomes",
     "Substitutes",
     "around",
     "foretold",

@@ -126,5 +126,7 @@ def sparse_rows(columns: Ints, values: Floats, width: int) -> sparse.csr_array:
 
 
 def scaled_rows(matrix: sparse.csr_array, factors: Floats) -> sparse.csr_array:
-    entries = matrix.data * np.repeat(factors, np.diff(matrix.indptr))
-    return sparse.csr_array((entries, matrix.indices, matrix.indptr), shape=matrix.shape)
+    """A copy, since SciPy may sort a matrix's indices in place."""
+    scaled = matrix.astype(np.float64)
+    scaled.data *= np.repeat(factors, np.diff(matrix.indptr))
+    return scaled

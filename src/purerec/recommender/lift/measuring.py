@@ -58,7 +58,7 @@ class ResponseDefinition(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Shop:
+class ShopOutcomes:
     """What a fit knows before it has a model. `dataset` holds the shop's own events, and no feedback on slates."""
 
     dataset: Dataset
@@ -69,8 +69,10 @@ class Shop:
     merges: Mapping[str, str] = field(default_factory=dict)  # from a visitor's id to the one that has their events
 
 
-def measure_lift(log: SlateLog, shop: Shop, earlier: Mapping[str, Lift], seed: int) -> Measured:
+def measure_lift(log: SlateLog, shop: ShopOutcomes, earlier: Mapping[str, Lift], seed: int) -> Measured:
     """`earlier` measurements count too, but for those of the time that this log covers."""
+    if (log := log.without_listings()).rows.is_empty():
+        return Measured(dict(earlier), [f"the log has no slates but sorted listings, which show every item. {_REMEDY}"])
     if lacking := [name for name in _OWN_COLUMNS if name not in log or (name != "item_id" and _blank(log, name))]:
         problem = f"the log has no {lacking[0]!r}, so it is not one of purerec's experiments. {_REMEDY}"
         return Measured(dict(earlier), [problem])
@@ -114,7 +116,7 @@ def _blank(log: SlateLog, name: str) -> bool:
     return rows[name].has_nulls()
 
 
-def _traits(shop: Shop) -> ItemTraits:
+def _traits(shop: ShopOutcomes) -> ItemTraits:
     items, pairs = (
         shop.dataset.items,
         shop.dataset.events.filter(pl.col("kind") != Kind.IMPRESSION).unique(["user", "item"]),
@@ -160,8 +162,9 @@ def _substitutes(study: Study, traits: ItemTraits, tried: Ints) -> dict[str, Sub
     items, began = study.dataset.items, study.slates["time"].min()
     earlier = study.dataset.events.filter(pl.col("time") < began, pl.col("kind") != Kind.IMPRESSION)
     entries = Amounts(earlier["user"].to_numpy(), earlier["item"].to_numpy(), np.ones(len(earlier)))
+    sells = np.bincount(study.dataset.events["item"].to_numpy(), minlength=len(items)) > 0
     found = {
-        LIKE: Substitutes.by_likeness(items, tried, entries),
+        LIKE: Substitutes.by_likeness(items, tried, sells, entries),
         PRICE: Substitutes.by_price(traits.log_price),
         CATEGORY: Substitutes.by_category(items),
         SHOP: Substitutes.everything(len(items)),

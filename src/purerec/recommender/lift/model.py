@@ -18,6 +18,7 @@ from purerec.runtime.arrays import Floats
 
 Z_95 = 1.959964
 _MIN_ODDS = 20.0
+_MIN_KEPT = 0.1  # of what the shown items gain. Unless the shop surely keeps this much, sales count as only moved.
 _MAX_MEASUREMENTS = 12
 
 # What the evidence says of the shown items' own sales. "moved": they rise, but only at the cost of other sales.
@@ -72,7 +73,7 @@ class Lift:
         losses = Losses.of(evidence)
         lost, variance = losses.total(evidence.amounts)
         margin = Z_95 * math.sqrt(variance)
-        is_moved = lost > margin and lost + margin > evidence.gains.sum()
+        is_moved = lost > margin and lost + margin > (1 - _MIN_KEPT) * evidence.gains.sum()
         return replace(lift, losses=losses, verdict="moved" if is_moved else "found")
 
     @property
@@ -110,7 +111,8 @@ class Lift:
         unmeasured = "still rest on the assumed lift" if has_prior else "maximise response × value"
         yield {
             "found": f"found in {slates}, so plans maximise added value, lift × value",
-            "moved": f"found no lift in {slates}: shown items sell more, but only at the cost of other sales",
+            "moved": f"found no lift in {slates}: shown items sell more, but only at the cost of other sales. "
+            "Plans count only what is clearly worth more than the sale that it displaces",
             "none": f"found no lift in {slates}, which would have shown one, so plans maximise response × value",
             "unclear": f"found no lift in {slates} so far, but they are too few to rule one out, so plans {unmeasured}",
         }[self.verdict]

@@ -10,8 +10,10 @@ from scipy.special import logsumexp, softmax
 from purerec.runtime.arrays import Floats, Ints
 
 _KINDS = np.ones((2, 2)), np.diag([1.0, 0.0]), np.diag([0.0, 1.0])
-# All the sizes may be this many times those expected. Each multiple is as unlikely as it is large.
-_SCALES = np.array([1.0, 10.0, 100.0])
+# As likely as not, the coefficients are about as expected, and all the sizes are this share of the usual ones.
+_NARROW = 0.2
+# Otherwise the sizes may also be many times the usual ones. Each multiple is as unlikely as it is large.
+_SCALES = 10.0 ** np.arange(5)
 
 
 class Likelihood(NamedTuple):
@@ -90,8 +92,10 @@ def shrink(likelihood: Likelihood, expected: Floats, components: Sequence[Compon
     # Sizes that were fitted to the evidence would flatter it, so the odds are averaged over a few fixed ones.
     odds = [posterior(usual + np.log(scale))[0].log_odds + np.log(1 / scale / np.sum(1 / _SCALES)) for scale in _SCALES]
     start = usual + np.log(_SCALES[np.argmax(odds)])
-    best = minimize(loss, start, jac=True, bounds=[(-9, 6)] * len(usual), options={"ftol": 1e-6})
-    return posterior(best.x)[0]._replace(log_odds=float(logsumexp(odds)))
+    best = minimize(loss, start, jac=True, bounds=[(-9, 9)] * len(usual), options={"ftol": 1e-6})
+    fits = posterior(usual + np.log(_NARROW))[0], posterior(best.x)[0]._replace(log_odds=float(logsumexp(odds)))
+    both = np.array([fit.log_odds for fit in fits])
+    return Posterior(*_mixture(fits, softmax(both)), float(logsumexp(both) - np.log(2)))
 
 
 def average_over_subsets(likelihood: Likelihood, priors: Sequence[Gaussian], chance: float) -> Gaussian:
@@ -102,7 +106,11 @@ def average_over_subsets(likelihood: Likelihood, priors: Sequence[Gaussian], cha
     subsets = np.array(list(product((0.0, 1.0), repeat=len(priors))))
     parts = [np.array(column) for column in zip(*priors, strict=True)]
     fits = [_update(Gaussian(*(np.tensordot(subset, one, 1) for one in parts)), likelihood)[0] for subset in subsets]
-    weights = softmax([fit.log_odds for fit in fits] + subsets.sum(axis=1) * np.log(chance / (1 - chance)))
+    log_odds = [fit.log_odds for fit in fits] + subsets.sum(axis=1) * np.log(chance / (1 - chance))
+    return _mixture(fits, softmax(log_odds))
+
+
+def _mixture(fits: Sequence[Posterior], weights: Floats) -> Gaussian:
     means = np.array([fit.mean for fit in fits])
     mean = weights @ means
     within = sum(weight * fit.covariance for weight, fit in zip(weights, fits, strict=True))

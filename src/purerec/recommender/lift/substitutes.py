@@ -11,11 +11,13 @@ from purerec.recommender.lift.basis import sparse_rows
 from purerec.recommender.lift.traits import category_codes
 from purerec.response import heaviest, name_terms, unit_rows
 from purerec.response.placements import kind_vectors
-from purerec.runtime.arrays import Floats, Ints, Ints32
+from purerec.runtime.arrays import Flags, Floats, Ints, Ints32
 
-LIKE_ITEMS = 10
+LIKE_ITEMS = 20
+HALF_LIVES = 28, 224  # days, by which earlier spending fades when it foretells later spending
 _PRICE_BANDS = 12
-_ITEMS_PER_TERM, _ITEMS_AT_ONCE = 256, 2000  # These bound the work and the memory of the search for like items.
+# These bound the work and the memory of the search for like items.
+_ITEMS_PER_TERM, _ITEMS_AT_ONCE, _MAX_BUYERS = 256, 500, 20_000
 
 
 class Amounts(NamedTuple):
@@ -58,37 +60,48 @@ class Substitutes(NamedTuple):
         return cls(group, group[:, None]) if len(borders) > 1 else None
 
     @classmethod
-    def by_likeness(cls, items: pl.DataFrame, wanted: Ints, earlier: Amounts) -> "Substitutes | None":
-        """The items most like each of `wanted`, among those of its category that sold `earlier`.
+    def by_likeness(cls, items: pl.DataFrame, wanted: Ints, sells: Flags, earlier: Amounts) -> "Substitutes | None":
+        """The items most like each of `wanted`, among those of its category that the shop `sells`.
 
-        Likeness goes by names or, in a catalogue with neither names nor categories, by shared buyers. None where
-        there are categories and no names.
+        Likeness goes by the kind of thing that a name says, by its other words, and by shared buyers `earlier`.
+        None where there are categories and no names, since buyers alone would only guess at those categories.
         """
-        category, buyers = category_codes(items["category"]), _buyers(earlier, len(items))
-        sells = np.diff(buyers.indptr) > 0
-        used = np.union1d(np.flatnonzero(sells), wanted)
-        if len((names := name_terms(items["name"].gather(used))).terms):
+        category, used = category_codes(items["category"]), np.union1d(np.flatnonzero(sells), wanted)
+        parts, text = [unit_rows(_buyers(earlier, len(items))[used])], items["name"].gather(used)
+        if len((names := name_terms(text)).terms):
             prices = items["price"].gather(used).cast(pl.Float32).to_numpy()
             log_price = np.log(np.where(prices > 0, prices, np.nan))
-            vectors = kind_vectors(items["name"].gather(used), names, log_price, category[used].astype(np.int32))
-        elif (category < 0).all():
-            vectors = unit_rows(buyers[used])
-        else:
+            parts += [names.vectors, kind_vectors(text, names, log_price, category[used].astype(np.int32))]
+        elif (category >= 0).any():
             return None
+        vectors = sparse.hstack(parts, "csr")
         watched = np.full((len(items), 1 + LIKE_ITEMS), -1, np.int32)
         watched[:, 0] = np.arange(len(items))
         row, rank, nearest = _nearest(vectors, used.searchsorted(np.unique(wanted)), sells[used], category[used])
         watched[used[row], 1 + rank] = used[nearest]
         return cls(np.arange(len(items)), watched)
 
+    def shared_with(self, other: "Substitutes", weights: Floats) -> Floats:
+        """(items,) The sum of `weights` over the items that are each one's substitutes both here and in `other`."""
+        if self.watched.shape[1] < other.watched.shape[1]:
+            return other.shared_with(self, weights)
+        if self.watched.shape[1] == 1:
+            cell = np.unique_inverse(self.group << 32 | other.group).inverse_indices
+            return np.bincount(cell, weights)[cell] - weights
+        alike = self.watched[:, 1:]
+        inside = (alike >= 0) & ((other is self) | (other.group[alike] == other.group[:, None]))
+        return np.sum(weights[alike] * inside, axis=1)
+
 
 def _buyers(earlier: Amounts, count: int) -> sparse.csr_matrix:
-    """(items, rows) 1 where the row had the item."""
-    entries = np.ones(len(earlier.row), np.float32), (earlier.item, earlier.row)
-    return sparse.csr_matrix(entries, (count, earlier.row.max(initial=0) + 1)).sign()
+    """(items, rows) 1 where the row had the item, for a sample of the rows."""
+    rows = int(earlier.row.max(initial=0)) + 1
+    kept = earlier.row % (rows // _MAX_BUYERS + 1) == 0
+    entries = np.ones(kept.sum(), np.float32), (earlier.item[kept], earlier.row[kept])
+    return sparse.csr_matrix(entries, (count, rows)).sign()
 
 
-def _nearest(vectors: sparse.csr_matrix, wanted: Ints, sells: np.ndarray, category: Ints) -> tuple[Ints, Ints, Ints]:
+def _nearest(vectors: sparse.csr_matrix, wanted: Ints, sells: Flags, category: Ints) -> tuple[Ints, Ints, Ints]:
     """Each wanted row, a rank from 0, and the row of that rank among the others of its category that sell."""
     by_term = sparse.csr_matrix(vectors.T.multiply(sells), dtype=np.float32)
     by_term.eliminate_zeros()
@@ -134,17 +147,17 @@ class Neighbourhoods:
         """(pairs,), or (pairs, n) for `amount`s of n columns."""
         return self.watching @ (self.cells_of(entries.row, entries.item).T @ entries.amount)
 
-    def foretellers(self, earlier: Amounts, predicted: Amounts) -> Floats:
-        """(pairs, columns) For `foretold`: the user's own past there, what a model expects, and what others buy there.
+    def foretellers(self, earlier: Amounts, predicted: Amounts, later: Amounts) -> Floats:
+        """(pairs, columns) What foretells the sums of `later`, and owes nothing to the user's own draw.
 
-        `earlier` has columns that fade ever more slowly.
+        That is what a model expects, the user's past there (a column for each of the `HALF_LIVES`), and what the other
+        rows spend there, alone and times the user's whole past.
         """
-        by_group = np.bincount(
-            self.substitutes.group[earlier.item], earlier.amount[:, 0], len(self.substitutes.group) * 2
-        )
-        popularity = np.append(by_group, 0.0)[self.substitutes.watched[self.items]].sum(axis=1)
+        group, later = self.substitutes.group, later._replace(amount=later.amount.clip(0))
+        by_group = np.bincount(group[later.item], later.amount, group.max() + 2)  # The last is for the padding.
+        others = np.maximum(by_group[self.substitutes.watched[self.items]].sum(axis=1) - self.sums(later), 0)
         activity = np.bincount(earlier.row, earlier.amount[:, -1], self.rows.max() + 1)[self.rows]
-        return np.column_stack([self.sums(predicted), self.sums(earlier), popularity, popularity * activity])
+        return np.column_stack([self.sums(predicted), self.sums(earlier), others, others * activity])
 
 
 def foretold(spent: Floats, known: Floats) -> Floats:

@@ -16,6 +16,7 @@ class ItemTraits(NamedTuple):
     log_price: Floats
     category: pl.Series
     value: Floats
+    popularity: Floats  # above 0
     category_value: Floats  # of the usual purchase in the item's category, or 0 if it has none
     shop_value: float  # of the usual purchase in the whole shop
 
@@ -27,7 +28,7 @@ class ItemTraits(NamedTuple):
         log_price = np.log(np.where(prices > 0, prices, prices[prices > 0].min(initial=1.0)))
         codes, weights = category_codes(items["category"]) + 1, buyers + 1e-3
         means = np.bincount(codes, weights * values)[codes] / np.bincount(codes, weights)[codes]
-        return cls(log_price, items["category"], values, means * (codes > 0), weights @ values / weights.sum())
+        return cls(log_price, items["category"], values, weights, means * (codes > 0), weights @ values / weights.sum())
 
     def places_among(self, categories: list[str]) -> Ints:
         """(items,) The place of each item's category in the list, or −1."""

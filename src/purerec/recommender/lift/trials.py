@@ -13,7 +13,7 @@ from scipy.special import chdtrc
 from purerec.data import Dataset, Kind, SlateLog, net_events, unpack_candidates, window_opening
 from purerec.recommender.lift.evidence import PairTrials
 from purerec.recommender.lift.losses import LaterWindow, WindowTrials
-from purerec.recommender.lift.substitutes import Amounts
+from purerec.recommender.lift.substitutes import HALF_LIVES, Amounts
 from purerec.recommender.lift.traits import PairTraits
 from purerec.runtime.arrays import Flags, Ints
 
@@ -22,7 +22,6 @@ _DAY = timedelta(days=1) // MICROSECOND
 _MIN_OBSERVED = 0.24  # of a window: about a week of 28 days
 _SLATES_AT_ONCE = 20_000
 _MAX_EARLIER_RESPONSES = 300  # of a user, from which their spending is foretold
-_HALF_LIVES = np.array([28, 224]) * _DAY
 _SPLIT_P_VALUE = 0.001
 _ENOUGH_TO_TELL = 60  # responses that were predicted, or pairs that a user had met
 
@@ -222,7 +221,7 @@ class Study:
         row, responded = np.divmod(np.unique(row * len(self.dataset.items) + item[found]), len(self.dataset.items))
         count = np.minimum(by_user.find(user, stop=opens - 1)[1], _MAX_EARLIER_RESPONSES)
         earlier_row, earlier = by_user.rows(first - count, count)
-        fading = 0.5 ** ((opens[earlier_row] - time[earlier])[:, None] / _HALF_LIVES)
+        fading = 0.5 ** ((opens[earlier_row] - time[earlier])[:, None] / _DAY / HALF_LIVES)
         return WindowTrials(
             row=pairs["row"].to_numpy(),
             user=trials.user,
