@@ -4,6 +4,7 @@ from purerec.evaluation.experiments.analysis import compare, compare_arms
 from purerec.evaluation.experiments.power import Power, power
 from purerec.evaluation.experiments.result import ArmResult, Comparison
 from purerec.evaluation.experiments.simulator import Simulator
+from purerec.evaluation.experiments.within_slate import WithinSlate
 from purerec.evaluation.formatting import aligned
 from purerec.evaluation.offpolicy.estimate import Estimate, estimate
 from purerec.evaluation.outcomes import has_outcomes
@@ -22,6 +23,7 @@ __all__ = [
     "Power",
     "ScoreTable",
     "Simulator",
+    "WithinSlate",
     "aligned",
     "compare",
     "compare_arms",

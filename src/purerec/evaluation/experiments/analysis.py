@@ -7,12 +7,20 @@ import numpy as np
 import polars as pl
 from scipy.special import chdtrc
 
-from purerec.data import Choices, Dataset, SlateLog, Source, read_log
+from purerec.data import Choices, Dataset, ItemTable, SlateLog, Source, read_log
 from purerec.data.ledger import Ledger
 from purerec.evaluation.attribution import Attribution
-from purerec.evaluation.experiments.first_slates import first_slates
+from purerec.evaluation.experiments.first_slates import first_page_candidates, first_slates
 from purerec.evaluation.experiments.result import ArmResult, Comparison
 from purerec.evaluation.experiments.spending import MIN_FOLLOWED, adjusted, earlier_spending, follow_up
+from purerec.evaluation.experiments.within_slate import (
+    Draws,
+    Products,
+    Spending,
+    WithinSlate,
+    ages,
+    estimate_within_slate,
+)
 from purerec.evaluation.outcomes import (
     Metric,
     OutcomeEvents,
@@ -27,6 +35,7 @@ from purerec.evaluation.outcomes import (
     slate_responses,
 )
 from purerec.metrics import lift_intervals, ratio_interval
+from purerec.recommender import WITHIN_SLATE
 from purerec.runtime.arrays import Floats
 from purerec.runtime.errors import InputError
 
@@ -101,7 +110,7 @@ def compare_arms(
     if moved := rows.select("unit_id", "arm").n_unique() - len(users):
         notes.append(f"{moved:,} times a user appears in a second arm. Each counts in their first.")
     split_p_value, since = _split_p_value(users), first_time(log, users)
-    window_days, on_slates, responses_only = None, None, not has_outcomes(ledger, since)
+    window_days, on_slates, within_slate, responses_only = None, None, None, not has_outcomes(ledger, since)
     if responses_only:
         if earlier is not None:
             raise InputError("Earlier events foretell later ones, and not feedback. Give those with --outcomes too.")
@@ -125,6 +134,10 @@ def compare_arms(
             together = pl.when(pl.col("arm") == control).then("arm").otherwise(pl.lit("on the slates' own items"))
             own = own.with_columns(together).drop("arm_share", "count", "total", strict=False)
             on_slates = arm_results(own, control)[0][0]
+        has_halves = {arm.name for arm in WITHIN_SLATE.arms} <= set(users["arm"].unique())
+        if has_halves and (candidates := first_page_candidates(log, rows)) is not None:
+            tables = [ledger.items, *([earlier.item_table] if earlier else [])]
+            within_slate = _within_slate(candidates, users, later, past, window, tables)
         if "time" in log and not (past.events["time"] < past.rows["opens"].min()).any():
             notes.append("For narrower intervals, give the events from before the experiment with --earlier.")
     arms, overall = arm_results(users, control)
@@ -137,10 +150,11 @@ def compare_arms(
         arms=arms,
         overall=overall,
         on_slates=on_slates,
+        within_slate=within_slate,
         window_days=window_days,
         variance_removed=max(1 - left / spread, 0.0) if spread and not np.isclose(left, spread) else 0.0,
         split_p_value=split_p_value,
-        notes=(*log.notes, *on_outcomes, *notes),
+        notes=(*([within_slate.limits] if within_slate else []), *log.notes, *on_outcomes, *notes),
     )
 
 
@@ -176,11 +190,37 @@ def _spending(
     users: pl.DataFrame, later: Attribution, past: Attribution, window: timedelta | None, predicted: Floats | None
 ) -> tuple[pl.DataFrame, float]:
     """`users` with their `amount` and that amount `adjusted`, and the window's days."""
-    amount, followed, days = follow_up(later, window)
+    amount, followed, days, _ = follow_up(later, window)
     known = np.column_stack([earlier_spending(past.rows, past.events), *([] if predicted is None else [predicted])])
     # What counts for two users raises every arm's mean alike, so it is taken off them all.
     repeated = follow_up(replace(later, events=later.events.filter("repeat")), window).amount.mean()
     return users.with_columns(amount=amount, adjusted=adjusted(amount, known, followed) - repeated), days
+
+
+def _within_slate(
+    candidates: pl.DataFrame,
+    users: pl.DataFrame,
+    later: Attribution,
+    past: Attribution,
+    window: timedelta | None,
+    tables: list[ItemTable],
+) -> WithinSlate | None:
+    """Among the `users` who were shown a slate with `candidates`."""
+    is_shown = users["user_id"].is_in(candidates["user_id"].unique().implode())
+    is_shown &= ~users.get_column("holdout", default=pl.repeat(False, len(users), eager=True))
+    if (users := users.filter(is_shown)).is_empty():
+        return None
+    candidates = candidates.join(users.select("user_id").with_row_index("user"), on="user_id").sort("user", "item_id")
+    window_events = follow_up(replace(later, rows=later.rows.filter(is_shown)), window)
+    frames = candidates, window_events.events, ages(past.events, past.rows.filter(is_shown))
+    products = Products.of(tables, pl.concat(frame["item_id"].unique() for frame in frames))
+    candidates, spent, earlier = map(products.numbered, frames)
+    columns = candidates.select(pl.col("user", "item").cast(pl.Int64), "chance", "drawn", "response")
+    draws, block = Draws(*(column.to_numpy() for column in columns)), candidates["block"]
+    blocks = {name: block.eq_missing(name).to_numpy() for name in block.drop_nulls().unique().sort()}
+    spending = Spending.of(spent, earlier, window_events.followed, len(products.rows))
+    alike, mean = products.substitutes(draws.item, spending), float(users["adjusted"].to_numpy().mean())
+    return estimate_within_slate(draws, spending, alike, mean, blocks)
 
 
 def _is_holdout(users: pl.DataFrame, arm: str) -> bool:

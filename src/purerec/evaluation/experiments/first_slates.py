@@ -1,5 +1,6 @@
 """Each user's first slate, or the one that a holdout user would have had. Later ones may depend on the arm."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import polars as pl
 from purerec.data import SlateLog
 from purerec.runtime.arrays import Floats
 
-_SLATES_AT_ONCE = 20_000  # whose candidates are unpacked
+_SLATES_AT_ONCE = 5_000  # whose candidates are unpacked
 
 
 class FirstSlates(NamedTuple):
@@ -23,6 +24,30 @@ class FirstSlates(NamedTuple):
     on_candidates: Floats
 
 
+def first_page_candidates(log: SlateLog, rows: pl.DataFrame) -> pl.DataFrame | None:
+    """Those of each unit's first slate that logs any, or of all the blocks of its page. `rows` are in order of time.
+
+    Returns `user_id` (the unit), `item_id`, `block`, `chance`, `drawn` and `response`.
+    """
+    if "candidates" not in log or "slate_id" not in log:
+        return None
+    rows = replace(log, rows=rows).without_listings().rows.drop_nulls("candidates")
+    page = pl.coalesce("page_id", "slate_id") if "page_id" in log else pl.col("slate_id")
+    if (rows := rows.filter(page == page.first().over("unit_id")).unique("slate_id", maintain_order=True)).is_empty():
+        return None
+    slates = rows.select("slate_id", user_id="unit_id", block="block" if "block" in log else pl.lit(None, pl.String))
+    return pl.concat(
+        part.join(slates, on="slate_id", maintain_order="left").select(
+            "user_id", "item_id", "block", "response", chance="pooled_propensity", drawn=pl.col("slot") > 0
+        )
+        for part in _unpacked(log, rows)
+    )
+
+
+def _unpacked(log: SlateLog, rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    return (replace(log, rows=part).candidates() for part in rows.iter_slices(_SLATES_AT_ONCE))
+
+
 def first_slates(log: SlateLog, users: pl.DataFrame, events: pl.DataFrame) -> FirstSlates | None:
     """`users` has each one's first row of the log. None unless all their slates have their candidates logged."""
     if "candidates" not in log or "slate_id" not in log:
@@ -33,16 +58,14 @@ def first_slates(log: SlateLog, users: pl.DataFrame, events: pl.DataFrame) -> Fi
     prices = events.group_by("item_id").agg(price=pl.col("amount").median().clip(0))
     worth, drawn = pl.col("response") * pl.col("price").fill_null(prices["price"].median()), pl.col("slot") > 0
     slates = pl.concat(
-        replace(log, rows=part)
-        .candidates()
-        .join(prices, on="item_id", how="left", maintain_order="left")
+        part.join(prices, on="item_id", how="left", maintain_order="left")
         .group_by("slate_id")
         .agg(
             pl.col("item_id").filter(drawn),
             on_slate=worth.filter(drawn).sum(),
             on_candidates=worth.dot("pooled_propensity"),
         )
-        for part in rows.iter_slices(_SLATES_AT_ONCE)
+        for part in _unpacked(log, rows)
     )
     found = users.select("user_id", "slate_id").join(slates, on="slate_id", how="left", maintain_order="left")
     pairs = found.select("user_id", "item_id").explode("item_id", empty_as_null=True).drop_nulls()

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from statistics import NormalDist
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import polars as pl
@@ -12,8 +12,11 @@ import polars as pl
 from purerec import defaults
 from purerec.data import Choices, Dataset, Source, read_dataset
 from purerec.evaluation.experiments.spending import adjusted, earlier_spending
+from purerec.evaluation.experiments.within_slate import describe_cost
+from purerec.evaluation.experiments.within_slate_power import Rehearsal
 from purerec.evaluation.formatting import aligned, jsonable, paragraph
 from purerec.evaluation.outcomes import METRIC_NAMES, Metric, OutcomeEvents, checked_settings
+from purerec.recommender import RECOMMENDED, WITHIN_SLATE
 from purerec.runtime.errors import InputError
 
 _WEEKS = (1, 2, 4, 8, 13, 26)
@@ -41,6 +44,7 @@ class Power:
 
     population: "known" where the users are all who came before the experiment, and "active" where they are those
         who come during it.
+    durations: of the experiment with a holdout. within_slate: of the within-slate experiment, where that can be run.
     """
 
     metric: Metric
@@ -48,38 +52,73 @@ class Power:
     holdout: float
     population: str
     durations: tuple[Duration, ...]
+    within_slate: tuple[Duration, ...]
     notes: tuple[str, ...]
 
     @property
     def weeks_needed(self) -> int | None:
-        """The shortest of the durations for which the shop has enough users."""
-        return next((each.weeks for each in self.durations if each.users >= each.users_needed), None)
+        """The shortest of the durations for which the shop has enough users, with a holdout."""
+        return _weeks_needed(self.durations)
+
+    @property
+    def recommended(self) -> str:
+        """What to give `--arms`. A holdout sees all that slates do, so it comes first wherever it can answer."""
+        if self.weeks_needed or not self.within_slate:
+            return RECOMMENDED.name
+        is_finer = _best(self.within_slate).smallest_lift < self._with_even_holdout
+        return WITHIN_SLATE.name if is_finer else RECOMMENDED.name
 
     @property
     def conclusion(self) -> str:
         """The result in plain words."""
-        goal = (
-            f"a lift of {self.lift * 100:g}% in {METRIC_NAMES[self.metric]} with a holdout of {self.holdout * 100:g}%"
-        )
-        best = min(self.durations, key=lambda each: (each.weeks != self.weeks_needed, each.smallest_lift))
-        need = f"{best.users_needed:,} users for {best.weeks} week{'s' * (best.weeks > 1)}"
-        if self.weeks_needed:
-            return f"Showing {goal} takes {need}, and the shop has {best.users:,}."
-        text = f"Showing {goal} takes {need}, but the shop has {best.users:,}. They can show {best.smallest_lift:.1%}"
-        even = best.smallest_lift * 2 * math.sqrt(self.holdout * (1 - self.holdout))
-        return text + ("." if self.holdout == 0.5 else f", or {even:.1%} with a holdout of 50%.")
+        goal = f"a lift of {self.lift * 100:g}% in {METRIC_NAMES[self.metric]}"
+        text = f"Showing {goal} with a holdout of {self.holdout * 100:g}% {_takes(self.durations)}"
+        if self.weeks_needed or self.holdout == 0.5:
+            text += "."
+        else:
+            text += f", or {self._with_even_holdout:.1%} with a holdout of 50%."
+        if self.recommended == WITHIN_SLATE.name:
+            text += f" So run the within-slate experiment (--arms within-slate). It {_takes(self.within_slate)}."
+        return text
+
+    @property
+    def _with_even_holdout(self) -> float:
+        return _best(self.durations).smallest_lift * 2 * math.sqrt(self.holdout * (1 - self.holdout))
 
     def to_dict(self) -> dict[str, Any]:
         """Ready for JSON. docs/experiments.md lists the keys."""
-        return jsonable(vars(self) | {"weeks_needed": self.weeks_needed, "conclusion": self.conclusion})
+        derived = {name: getattr(self, name) for name in ("weeks_needed", "recommended", "conclusion")}
+        return jsonable(vars(self) | derived)
 
     def __str__(self) -> str:
+        tables = {f"With a holdout of {self.holdout * 100:g}%": self.durations, "Within slates": self.within_slate}
+        parts = [f"{title}\n{self._table(durations)}" for title, durations in tables.items() if durations]
+        return "\n\n".join([paragraph(self.conclusion), *parts, *map(paragraph, self.notes)])
+
+    def _table(self, durations: tuple[Duration, ...]) -> str:
         header = ("weeks", "users needed", f"{self.population} users", "smallest lift with them", "mean per user")
         rows = [
             (str(one.weeks), f"{one.users_needed:,}", f"{one.users:,}", f"{one.smallest_lift:.1%}", f"{one.mean:,.4g}")
-            for one in self.durations
+            for one in durations
         ]
-        return "\n\n".join([paragraph(self.conclusion), aligned([header, *rows]), *map(paragraph, self.notes)])
+        return aligned([header, *rows])
+
+
+def _weeks_needed(durations: tuple[Duration, ...]) -> int | None:
+    return next((each.weeks for each in durations if each.users >= each.users_needed), None)
+
+
+def _best(durations: tuple[Duration, ...]) -> Duration:
+    """The shortest that has enough users, or else the one that shows the smallest lift."""
+    return min(durations, key=lambda each: (each.weeks != _weeks_needed(durations), each.smallest_lift))
+
+
+def _takes(durations: tuple[Duration, ...]) -> str:
+    best = _best(durations)
+    need = f"takes {best.users_needed:,} users for {best.weeks} week{'s' * (best.weeks > 1)}"
+    if best.users >= best.users_needed:
+        return f"{need}, and the shop has {best.users:,}"
+    return f"{need}, but the shop has {best.users:,}. They can show {best.smallest_lift:.1%}"
 
 
 def power(
@@ -101,7 +140,8 @@ def power(
     holdout: the share of the users who are shown nothing.
     metric: as for `compare`.
 
-    Returns a `Power`: for each duration, the users needed and the smallest lift that the shop's own users can show.
+    Returns a `Power`: for each duration, the users needed and the smallest lift that the shop's own users can show,
+    with a holdout and within slates.
     """
     checked_settings(metric)
     for name, share, most in (("lift", lift, math.inf), ("holdout", holdout, 1)):
@@ -115,16 +155,18 @@ def power(
     # A mistyped year must not stretch the log.
     first, end = (cast(datetime, visits["time"].quantile(share, "nearest")) for share in (0.001, 0.999))
     known = _mostly_returning(visits, outcomes.events, end - timedelta(weeks=1))
-    scale, durations = _ERRORS**2 / (holdout * (1 - holdout)), []
+    rehearsal, durations, within_slate = Rehearsal.of(outcomes.events, dataset.item_table, end), [], []
     for weeks in _WEEKS:
         length = timedelta(weeks=weeks)
         # Each past period needs at least half of the log before it, to foretell its spending from.
         starts = [end - length * (n + 1) for n in range(min(_MAX_PERIODS, int((end - first) / length / 1.95)))]
         found = [each for start in starts if (each := _period(visits, outcomes.events, start, length, known))]
         if found:
-            users, mean, spread = found[0][0], found[0][1], float(np.mean([each[2] for each in found]))
-            needed = math.ceil(scale * spread / lift**2)
-            durations.append(Duration(weeks, users, mean, needed, math.sqrt(scale * spread / users)))
+            spreads = [one.spread / (holdout * (1 - holdout)) for one in found]
+            durations.append(_duration(weeks, found[0], spreads, lift))
+        if found and rehearsal:
+            spreads = [rehearsal.spread(one.users, one.start, length) for one in found]
+            within_slate.append(_duration(weeks, found[0], spreads, lift))
     if not durations:
         raise InputError(
             f"The log is too small to size an experiment from. It needs two weeks or more, with {_MIN_BUYERS} "
@@ -135,9 +177,36 @@ def power(
         f"An experiment of that size shows the lift four times in five. Its users are {who}. The figures come from "
         "the log's latest periods of each length, and hold if compare is given the earlier events too."
     )
-    return Power(
-        outcomes.metric, lift, holdout, "known" if known else "active", tuple(durations), (method, *outcomes.notes)
+    notes = [method, *([_within_slate_note(rehearsal)] if rehearsal else []), *outcomes.notes]
+    population = "known" if known else "active"
+    return Power(outcomes.metric, lift, holdout, population, tuple(durations), tuple(within_slate), tuple(notes))
+
+
+def _within_slate_note(rehearsal: Rehearsal) -> str:
+    unseen = (
+        f"allows for what an item takes from {rehearsal.words}, and cannot see sales that are taken from other items"
     )
+    return (
+        "Within slates, each user is shown the best items of a random half of the catalogue. That "
+        f"{unseen if rehearsal.words else 'cannot see sales that are taken from other items'}, sales that only come "
+        f"sooner, or more visits. {describe_cost(rehearsal.cost)} These figures take users' own and the best-selling "
+        "items for their slates."
+    )
+
+
+class _Period(NamedTuple):
+    """An experiment that could have run then."""
+
+    start: datetime
+    users: pl.DataFrame  # their `user_id`s
+    mean: float
+    spread: float  # the variance that is left of a user's amount, over the squared mean
+
+
+def _duration(weeks: int, latest: _Period, spreads: list[float], lift: float) -> Duration:
+    """Each of the `spreads` is one period's variance of the estimate, for one user, over the squared mean."""
+    users, needed_for_all = len(latest.users), _ERRORS**2 * float(np.mean(spreads))
+    return Duration(weeks, users, latest.mean, math.ceil(needed_for_all / lift**2), math.sqrt(needed_for_all / users))
 
 
 def _mostly_returning(visits: pl.DataFrame, events: pl.DataFrame, since: datetime) -> bool:
@@ -148,8 +217,7 @@ def _mostly_returning(visits: pl.DataFrame, events: pl.DataFrame, since: datetim
 
 def _period(
     visits: pl.DataFrame, events: pl.DataFrame, start: datetime, length: timedelta, known: bool
-) -> tuple[int, float, float] | None:
-    """An experiment that could have run then: its users, their mean, and the variance left over the squared mean."""
+) -> _Period | None:
     during = pl.col("time").is_between(start, start + length, closed="right")
     users = visits.filter(pl.col("time") <= start if known else during).select(pl.col("user_id").unique().sort())
     totals = events.filter(during).group_by("user_id").agg(pl.col("amount").sum())
@@ -157,4 +225,4 @@ def _period(
     if np.count_nonzero(amount) < _MIN_BUYERS or amount.mean() <= 0:
         return None
     left = adjusted(amount, earlier_spending(users.with_columns(opens=start + timedelta(microseconds=1)), events))
-    return len(users), float(amount.mean()), float(left.var(ddof=1) / amount.mean() ** 2)
+    return _Period(start, users, float(amount.mean()), float(left.var(ddof=1) / amount.mean() ** 2))

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from purerec.evaluation.experiments.within_slate import WithinSlate
 from purerec.evaluation.formatting import aligned, interval_text, jsonable, number_format, paragraph
 from purerec.evaluation.outcomes import METRIC_NAMES, Metric
 from purerec.metrics import Interval
@@ -36,6 +37,7 @@ class Comparison:
     overall: all the other arms together, where there are several and the control is a holdout.
     on_slates: the same, counting only the items of each user's first slate, or of the one that a holdout user would
         have had. None where the log lacks those.
+    within_slate: what the slates added, where the arms are the two halves of the within-slate experiment.
     window_days: how long each user's events count. None without timed outcomes.
     variance_removed: the share of the variance between users that their earlier spending and the log's own
         predictions explained.
@@ -49,6 +51,7 @@ class Comparison:
     arms: tuple[ArmResult, ...]
     overall: ArmResult | None
     on_slates: ArmResult | None
+    within_slate: WithinSlate | None
     window_days: float | None
     variance_removed: float
     split_p_value: float | None
@@ -80,7 +83,14 @@ class Comparison:
         return [self.overall, *self.arms] if self.overall else list(self.arms)
 
     @property
+    def compared(self) -> list[ArmResult]:
+        """The rows whose lift says something. One half of a within-slate experiment is no control for the other."""
+        return [] if self.within_slate and not self.overall else [arm for arm in self.rows if arm.lift]
+
+    @property
     def number_format(self) -> str:
+        if self.within_slate and math.isfinite(width := self.within_slate.lift.high - self.within_slate.lift.low):
+            return number_format(max(abs(self.within_slate.lift.value), width))
         return number_format(max(abs((arm.lift or arm.mean).value) for arm in self.arms[:-1] or self.arms))
 
     @property
@@ -90,14 +100,39 @@ class Comparison:
             return "No conclusion can be drawn, because the arms do not have their planned shares of the users."
         if len(self.arms) == 1:
             return f"The log has only the arm {self.control!r}, so there is nothing to compare it with."
+        if self.within_slate:
+            with_holdout = [self._sentence(self.overall)] if self.overall else []
+            return " ".join([self._within_slate_sentence(self.within_slate), *with_holdout])
         caveat = ["This does not show what the slates add to sales."] * self.responses_only
         return " ".join([*map(self._sentence, [self.overall] if self.overall else self.arms[:-1]), *caveat])
+
+    @property
+    def _period(self) -> str:
+        return f" in {self.window_days:g} day{'s' * (self.window_days != 1)}" if self.window_days else ""
+
+    def _within_slate_sentence(self, found: WithinSlate) -> str:
+        lift, share, spec = found.lift, found.relative_lift, self.number_format
+        net = "net of substitutes" if found.substitutes else "before what they took from other items"
+        if not math.isfinite(lift.high - lift.low):
+            return "There are too few users to tell what the slates added."
+        if lift.low <= 0 <= lift.high:
+            return (
+                f"The experiment cannot tell whether the slates add anything: with 95% confidence, their effect on "
+                f"{self.measure} per user{self._period}, {net}, lies between {lift.low:+{spec}} and "
+                f"{lift.high:+{spec}}."
+            )
+        size, (least, most) = abs(lift.value), sorted(map(abs, (lift.low, lift.high)))
+        percent = f", or {abs(share.value):.1%}" if math.isfinite(share.value) else ""
+        return (
+            f"The slates {'raised' if lift.value > 0 else 'lowered'} {self.measure} per user{self._period} by "
+            f"{size:{spec}}{percent}, {net}. {_in_all(found.users, size, least, most)}"
+        )
 
     def _sentence(self, arm: ArmResult) -> str:
         assert arm.lift and arm.relative_lift
         lift, share, spec = arm.lift, arm.relative_lift, self.number_format
         who, control = "the slates" if arm is self.overall else f"the arm {arm.name!r}", repr(self.control)
-        period = f" in {self.window_days:g} day{'s' * (self.window_days != 1)}" if self.window_days else ""
+        period = self._period
         if math.isinf(lift.high - lift.low):
             return f"There are too few users to set {who} against {control}."
         if lift.low <= 0 <= lift.high:
@@ -109,8 +144,7 @@ class Comparison:
         percent = f", or {abs(share.value):.1%}" if math.isfinite(share.value) else ""
         return (
             f"Against {control}, {who} {'raised' if lift.value > 0 else 'lowered'} {self.measure} per user{period} by "
-            f"{size:{spec}}{percent}. Over {arm.users:,} users that makes {size * arm.users:,.0f}, and with 95% "
-            f"confidence between {least * arm.users:,.0f} and {most * arm.users:,.0f}."
+            f"{size:{spec}}{percent}. {_in_all(arm.users, size, least, most)}"
         )
 
     @property
@@ -118,17 +152,19 @@ class Comparison:
         """What else was looked at, in words."""
         split = {None: "not checked, as the log gives no shares", True: "as planned", False: "NOT as planned"}
         chance = "" if self.split_p_value is None else f" (p = {self.split_p_value:.2g})"
+        blocks = self.within_slate.blocks.items() if self.within_slate else ()
+        on_items = self.within_slate.on_items if self.within_slate else self.on_slates and self.on_slates.lift
         return {
             "traffic split": split[self.split_ok] + chance,
-            **({"slates' own items": self._on_slates(self.on_slates)} if self.on_slates else {}),
+            **({"slates' own items": self._on_items(on_items)} if on_items else {}),
+            **{f"block {name}": f"{interval_text(lift, '+' + self.number_format)} per user" for name, lift in blocks},
             "variance": f"{self.variance_removed:.0%} was foretold by what was known of the users, and is taken out"
             if self.variance_removed
             else "not reduced, as too little was known of the users beforehand",
         }
 
-    def _on_slates(self, arm: ArmResult) -> str:
-        assert arm.lift
-        lift = interval_text(arm.lift, "+" + self.number_format)
+    def _on_items(self, on_items: Interval) -> str:
+        lift = interval_text(on_items, "+" + self.number_format)
         return f"{lift} per user, before any sales that they took from other items"
 
     def to_dict(self) -> dict[str, Any]:
@@ -149,6 +185,15 @@ class Comparison:
             )
             for arm in self.rows
         ]
-        table = f"{self.measure.capitalize()} per assigned user (95% intervals)\n{aligned([header, *rows])}"
+        lines = [line if self.compared else line[:1] + line[3:] for line in (header, *rows)]
+        title = f"{self.measure.capitalize()} per assigned user{' (95% intervals)' * bool(self.compared)}"
+        table = f"{title}\n{aligned(lines)}"
         notes = map(paragraph, (*self.warnings, *self.notes))
         return "\n\n".join([paragraph(self.conclusion), table, aligned(list(self.checks.items())), *notes])
+
+
+def _in_all(users: int, size: float, least: float, most: float) -> str:
+    return (
+        f"Over {users:,} users that makes {size * users:,.0f}, and with 95% confidence between {least * users:,.0f} "
+        f"and {most * users:,.0f}."
+    )

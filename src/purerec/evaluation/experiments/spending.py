@@ -22,11 +22,13 @@ class FollowUp(NamedTuple):
     amount: (users,) in the window, weighted so that the mean is that of users who are followed for all of it.
     followed: (users,) what the weights would make of one unit spent each day.
     days: the window's length.
+    events: the `user`'s row, the `item_id` and the weighted `amount` of each event that counts.
     """
 
     amount: Floats
     followed: Floats
     days: float
+    events: pl.DataFrame
 
 
 def follow_up(users: Attribution, window: timedelta | None) -> FollowUp:
@@ -40,17 +42,15 @@ def follow_up(users: Attribution, window: timedelta | None) -> FollowUp:
     weights = 1 / np.maximum(reached, MIN_FOLLOWED * reached[0])
     day = (pl.col("time").dt.date() - date).dt.total_days().clip(0)
     within = day < supported if window is None else pl.col("time") < pl.col("start") + window
-    user, on_day, amount = (
-        column.to_numpy()
-        for column in users.events.join(
-            rows.select("user_id", "user", "start", "opens"), on="user_id", maintain_order="left"
-        )
+    events = (
+        users.events.join(rows.select("user_id", "user", "start", "opens"), on="user_id", maintain_order="left")
         .filter(pl.col("time") >= pl.col("opens"), within)
-        .select("user", day, "amount")
+        .select("user", "item_id", pl.col("amount") * pl.lit(pl.Series(weights)).gather(day))
     )
     days = supported if window is None else window / timedelta(days=1)
     followed = np.append(0, weights.cumsum())[np.minimum(last_days + 1, int(np.ceil(days)))]
-    return FollowUp(np.bincount(user, amount * weights[on_day], len(rows)).astype(np.float64), followed, float(days))
+    amount = np.bincount(events["user"].to_numpy(), events["amount"].to_numpy(), len(rows)).astype(np.float64)
+    return FollowUp(amount, followed, float(days), events)
 
 
 def earlier_spending(users: pl.DataFrame, events: pl.DataFrame) -> Floats:

@@ -11,6 +11,7 @@ from typing import Unpack
 import polars as pl
 
 from purerec import defaults
+from purerec.data.logs import LISTING
 from purerec.recommender import storage
 from purerec.recommender.experiments.arms import ONE_ARM, Arm, Arms, read_arms
 from purerec.recommender.experiments.assignment import ArmPolicy, Assignment, LogRows
@@ -176,6 +177,8 @@ def _plan(model: PlanMaker, arm: Arm, k: int, shared: PlanKeywords) -> Plan:
             settings["rules"] = replace(rules, stock=stock, block={**usual.block, **rules.block})
         if shared.get("block"):
             settings["placement"] = shared.get("placement", "home")
+        if shared.get("block") == LISTING:  # It shows every item, so a half would only spoil its order.
+            settings.pop("half", None)
         if new_items := math.ceil(round(settings.pop("new_share", 0) * k, 6)):
             settings["rules"] = Rules.load(settings.get("rules")).narrowed(SlateRules(min_new_items=new_items))
         own = settings.pop("model", model)

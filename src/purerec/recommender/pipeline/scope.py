@@ -57,7 +57,7 @@ class Scope:
             pools = [replace(pool, weights=value_weights(order, listed & (pool.weights > 0))) for pool in pools]
         pools += [CandidatePool(value_weights(values, members), max(k, _SET_QUOTA), cap) for members in classes]
         boost = matched.boost
-        if settings.half:
+        if settings.half and not placement.is_factual:
             boost = np.where(model.catalogue.item_half == settings.half, 1.0 if boost is None else boost, _OTHER_HALF)
         if boost is not None:
             pools = [replace(pool, weights=_boosted(pool.weights, boost)) for pool in pools]

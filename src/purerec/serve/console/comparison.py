@@ -9,11 +9,12 @@ from purerec.data.ledger import People, Scope, read_ledger
 from purerec.data.logs import FEEDBACK_FIELDS, user_digest
 from purerec.data.store import DAY, SECOND, now
 from purerec.evaluation import Comparison, compare_arms, has_outcomes
+from purerec.recommender import WITHIN_SLATE
 from purerec.report import Chart, lifts
 from purerec.serve.console.shop import Served
 
 _MAX_USERS = 200_000
-_MAX_USERS_WITH_CANDIDATES = 50_000  # Those take some kilobytes each, and only narrow the intervals.
+_MAX_USERS_WITH_CANDIDATES = 50_000  # Those take some kilobytes each.
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,10 @@ class Analysis:
 def analyse(served: Served, label: str) -> Analysis:
     store = served.live.store
     count, first, last = store.experiments().get(label, (0, now(), now()))
-    share, people = _MAX_USERS / max(count, _MAX_USERS), People.of([store])
-    chunks = store.unit_chunks(label, with_candidates=count <= _MAX_USERS_WITH_CANDIDATES)
+    # The within-slate experiment says nothing without its candidates.
+    most = _MAX_USERS_WITH_CANDIDATES if label == WITHIN_SLATE.label else _MAX_USERS
+    share, people = most / max(count, most), People.of([store])
+    chunks = store.unit_chunks(label, with_candidates=min(count, most) <= _MAX_USERS_WITH_CANDIDATES)
     units = pl.concat(chunk.filter(_sampled(chunk["unit_id"], share)) for chunk in chunks)
     units = units.with_columns(
         pl.col("time").cast(pl.Datetime("us", "UTC")), user_id="unit_id", experiment=pl.lit(label)
@@ -54,7 +57,7 @@ def analyse(served: Served, label: str) -> Analysis:
         largest = units.filter(~pl.col("holdout")).sort("arm_share", "arm")["arm"].tail(1)
         metric = "value" if (ledger.feedback["event"] == "purchase").any() else "clicks"
         result = compare_arms(log, ledger, metric=metric, control=next(iter(largest), None))  # type: ignore[arg-type]
-    chart = lifts(result) if len(result.arms) > 1 and result.split_ok is not False else None
+    chart = lifts(result) if result.compared and result.split_ok is not False else None
     analysed = len(log.rows)
     return Analysis(result, chart, analysed if share == 1 else count, analysed, (last - first) / SECOND)
 

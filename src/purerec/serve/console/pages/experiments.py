@@ -7,7 +7,8 @@ from time import monotonic
 from typing import Any
 
 from purerec import defaults
-from purerec.evaluation import ArmResult
+from purerec.evaluation import ArmResult, WithinSlate
+from purerec.metrics import Interval
 from purerec.runtime.errors import InputError
 from purerec.serve.console.background import Background
 from purerec.serve.console.comparison import Analysis, analyse
@@ -41,7 +42,6 @@ class ExperimentsPage:
                 analysis = self._background.result(label, work, monotonic() // _FRESH_SECONDS)
             except InputError as error:
                 fault = str(error)
-        compared = [arm for arm in analysis.result.rows if arm.lift] if analysis else []
         return {
             "label": label,
             "pending": pending,
@@ -54,8 +54,29 @@ class ExperimentsPage:
             "analysis": analysis,
             "updating": self._background.is_working(label),
             "fault": fault,
-            "verdicts": [_verdict(analysis, arm) | _needs(analysis, arm, goal) for arm in compared if analysis],
+            "verdicts": _verdicts(analysis, goal) if analysis else [],
         }
+
+
+def _verdicts(analysis: Analysis, goal: int) -> list[dict[str, Any]]:
+    result, base = analysis.result, analysis.result.arms[-1].mean.value
+    verdicts = [_verdict(analysis, arm) | _needs(analysis, arm.lift, base, goal) for arm in result.compared if arm.lift]
+    if within := result.within_slate:
+        return [_within_slate(result.measure, within) | _needs(analysis, within.lift, base, goal), *verdicts]
+    return verdicts
+
+
+def _tone(lift: Interval) -> tuple[str, str]:
+    return ("good", "Ahead") if lift.low > 0 else ("bad", "Behind") if lift.high < 0 else ("", "No clear difference")
+
+
+def _within_slate(measure: str, found: WithinSlate) -> dict[str, Any]:
+    share, (tone, title) = found.relative_lift, _tone(found.lift)
+    words = "Users have brought too little so far to give what the slates add as a share."
+    if math.isfinite(share.high - share.low):
+        words = f"The slates very likely change {measure} by between {share.low:+.1%} and {share.high:+.1%}."
+    words = f"{words} {found.limits}"
+    return {"name": "What the slates add", "share": share.value, "tone": tone, "title": title, "words": words}
 
 
 def _verdict(analysis: Analysis, arm: ArmResult) -> dict[str, Any]:
@@ -63,9 +84,7 @@ def _verdict(analysis: Analysis, arm: ArmResult) -> dict[str, Any]:
     result, lift, share = analysis.result, arm.lift, arm.relative_lift
     who = "Users who are shown slates" if arm is result.overall else f"Users in “{arm.name}”"
     others = f"those in “{result.control}”"
-    tone, title = (
-        ("good", "Ahead") if lift.low > 0 else ("bad", "Behind") if lift.high < 0 else ("", "No clear difference")
-    )
+    tone, title = _tone(lift)
     if not math.isfinite(share.high - share.low):
         words = f"{who} and {others} have brought too little so far to give the difference as a share."
     elif tone:
@@ -83,10 +102,9 @@ def _verdict(analysis: Analysis, arm: ArmResult) -> dict[str, Any]:
     return {"name": name, "share": share.value, "tone": tone, "title": title, "words": words}
 
 
-def _needs(analysis: Analysis, arm: ArmResult, goal: int) -> dict[str, Any]:
+def _needs(analysis: Analysis, lift: Interval, base: float, goal: int) -> dict[str, Any]:
     """An interval narrows with the square root of the users, who are taken to go on coming at the pace so far."""
-    assert arm.lift
-    base, error = analysis.result.arms[-1].mean.value, (arm.lift.high - arm.lift.low) / (2 * _Z_95)
+    error = (lift.high - lift.low) / (2 * _Z_95)
     if not (base > 0 and math.isfinite(error)):
         return {"done": 0.0, "needs": "It is too early to say how much longer it needs."}
     times = ((_Z_95 + _Z_80) * error / (base * goal / 100)) ** 2 * analysis.analysed / analysis.users
