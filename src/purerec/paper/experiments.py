@@ -7,9 +7,11 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from purerec.data import Dataset
+from purerec.data.journey import StoreDisplays
 from purerec.paper.cases import Case, draw_panel
 from purerec.paper.curves import Curves, trace_curves
 from purerec.paper.dimensions import Sweeps, sweep_dimension
+from purerec.paper.display import DisplayStudy, fit_first_weeks, study_displays
 from purerec.paper.policies import PolicyComparison, compare_policies
 from purerec.recommender import checked_seed
 from purerec.response import Outcomes, Timeline, Towers, read_signal, take_snapshot
@@ -38,15 +40,19 @@ class Results:
     comparisons: dict[str, PolicyComparison]  # for each of CASE_NAMES
     curves: Curves
     sweeps: Sweeps
+    display_study: DisplayStudy | None
 
 
-def run_experiments(dataset: Dataset, seed: int = 0, cell_means: bool = False) -> Results:
+def run_experiments(
+    dataset: Dataset, seed: int = 0, cell_means: bool = False, displays: StoreDisplays | None = None
+) -> Results:
     """Train both towers on all but the log's last period, and run the paper's section 4 on them at influence 1.
 
         run_experiments(purerec.read_dataset("events.csv")).comparisons["linear"].objective.gain
 
     seed: fixes the models, the users, their candidates and every sample.
     cell_means: give each item the mean of its group and category, as the paper does.
+    displays: what the log's stores had on display, with which the paper's assumption itself is tested.
 
     Returns Table 1 as `comparisons`, Figures 1 and 2 and Table 2 as `curves`, and Figures 3 to 5 as `sweeps`.
     """
@@ -77,4 +83,6 @@ def run_experiments(dataset: Dataset, seed: int = 0, cell_means: bool = False) -
     with threadpool_limits(1, "blas"):  # Users are spread over the cores instead.
         comparisons = {key: compare_policies(case, CASE_NAMES[key]) for key, case in cases.items()}
         curves = trace_curves(cases["linear"], cases["nonlinear"], seed)
-        return Results(setup, comparisons, curves, sweep_dimension(cases["linear"], rng))
+        sweeps = sweep_dimension(cases["linear"], rng)
+        study = displays and study_displays(fit_first_weeks(dataset, displays, seed), displays)
+        return Results(setup, comparisons, curves, sweeps, study)

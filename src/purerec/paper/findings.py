@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from purerec.metrics import Interval
 from purerec.paper import published
 from purerec.paper.curves import Curves, error_slope
 from purerec.paper.dimensions import Sweep
+from purerec.paper.display import DisplayStudy
 from purerec.paper.experiments import CASE_NAMES, Results
 from purerec.paper.policies import POLICIES, PolicyMeans
 from purerec.report.page import number
@@ -45,6 +47,38 @@ def check_claims(results: Results) -> list[Finding]:
         _rise("uncertainty", uncertainty),
         _shift("Figure 4", "preference", preference),
         _shift("Figure 5", "uncertainty", uncertainty),
+        *(_assumption(results.display_study) if results.display_study else ()),
+    ]
+
+
+def _assumption(study: DisplayStudy) -> list[Finding]:
+    def text(interval: Interval) -> str:
+        return "{} ({} to {})".format(*(number(limit, ".2f") for limit in vars(interval).values()))
+
+    new, habit, slope = study.rows[0], study.rows[-1], study.by_formula.slope
+    placebos = [row.placebo for row in study.rows]
+    return [
+        Finding(
+            "Display study",
+            "Display raises purchases by more for a new product than for a habit",
+            "assumed",
+            f"× {text(new.measured)} against × {text(habit.measured)}",
+            study.new_over_habit.low > 1,
+        ),
+        Finding(
+            "Display study",
+            "A display that has not yet happened does nothing (each placebo's interval holds 1)",
+            "not tested",
+            ", ".join(f"× {number(one.value, '.2f')}" for one in placebos),
+            all(one.low <= 1 <= one.high for one in placebos),
+        ),
+        Finding(
+            "Display study",
+            "Among equally familiar products, those for which the formula predicts more show more",
+            "assumed: a slope of 1",
+            f"a slope of {text(slope)}",
+            slope.low > 0,
+        ),
     ]
 
 

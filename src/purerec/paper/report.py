@@ -9,9 +9,10 @@ from pydantic_core import to_json
 from purerec.paper import published
 from purerec.paper.curves import FIGURE1_SAMPLES, Curves
 from purerec.paper.dimensions import HELD_PREFERENCE, Sweep, Sweeps
+from purerec.paper.display import FITTED_WEEKS, PLACEBO_WEEKS, DisplayStudy
 from purerec.paper.experiments import CASE_NAMES, Results
 from purerec.paper.findings import check_claims
-from purerec.report.charts import COLOURS, GREY, chart, new_figure
+from purerec.report.charts import COLOURS, GREY, chart, error_bars, new_figure
 from purerec.report.page import render_page, write_page
 from purerec.runtime.errors import InputError
 
@@ -48,6 +49,8 @@ def write_results(results: Results, folder: Path, source: str, credit: str = "")
         figure4=_heat_map(results.sweeps.preference, _PREFERENCE),
         figure5=_heat_map(results.sweeps.uncertainty, _UNCERTAINTY),
         errors=_sampling_error(results.curves),
+        displays=results.display_study and _displays(results.display_study),
+        study_weeks={"fitted": FITTED_WEEKS, "placebo": PLACEBO_WEEKS},
     )
     content = {"source": source, "credit": credit, **_summary(results), **vars(results)}
     text = to_json(
@@ -142,4 +145,28 @@ def _sampling_error(curves: Curves) -> Figure:
     axes.plot(counts, curves.rmse[0] / np.sqrt(counts), color=GREY, linestyle="--", label="1/√m from our first point")
     axes.set(xscale="log", yscale="log", xlabel="samples an estimate, m", ylabel="RMSE")
     axes.legend()
+    return figure
+
+
+@chart
+def _displays(study: DisplayStudy) -> Figure:
+    figure, (between, within) = new_figure(columns=2, height=4.4)
+    places, names = np.arange(len(study.rows)), [row.familiarity for row in study.rows]
+    for shift, name, colour in (-0.08, "measured", COLOURS[0]), (0.08, "placebo", GREY):
+        values, *errors = error_bars([getattr(row, name) for row in study.rows])
+        between.errorbar(places + shift, values, errors, fmt="o", color=colour, label=name)
+    between.plot([row.formula for row in study.rows], color=COLOURS[1], label="the paper's formula")
+    between.plot([row.assumed for row in study.rows], color=COLOURS[2], linestyle="--", label="purerec's prior")
+    between.set_xticks(places, names, fontsize=9)
+    between.set(title="By familiarity", xlabel="bought before", ylabel="display multiplies purchases by")
+    for name, predicted, measured in zip(names, study.by_formula.means, study.by_formula.measured, strict=True):
+        values, *errors = error_bars(measured)
+        within.errorbar(predicted, values, errors, marker="o", linewidth=1.2, label=name)
+    within.axline((1, 1), slope=1, color=GREY, linestyle=":", label="if the formula held")
+    within.set(title="Within each, in thirds by the formula", xlabel="the formula's factor")
+    for axes in between, within:
+        axes.axhline(1, color=GREY, linewidth=0.8)
+        axes.legend(fontsize=8, ncols=2, loc="upper right")
+    within.sharey(between)
+    between.set_ylim(0.85, 0.3 + max(1.5, *(row.measured.high for row in study.rows if np.isfinite(row.measured.high))))
     return figure

@@ -30,7 +30,7 @@ def paper(
         raise InputError("--items, --users, --column and --time-format describe your own log. Give its EVENTS too.")
     require_extra("neural", "Reproducing the paper")
     from purerec.data import without_secrets
-    from purerec.data.journey import CREDIT, load_journey
+    from purerec.data.journey import CREDIT, load_journey, load_store_displays
     from purerec.paper.experiments import run_experiments
     from purerec.paper.findings import check_claims
     from purerec.paper.report import REPORT, RESULTS, prepare_folder, write_results
@@ -43,7 +43,9 @@ def paper(
     typer.echo(credit or dataset.account, err=True)
     prepare_folder(out)
     with show_progress():
-        results = run_experiments(dataset, seed, cell_means=means == "cell")
+        results = run_experiments(
+            dataset, seed, cell_means=means == "cell", displays=None if events else load_store_displays()
+        )
     write_results(results, out, source, credit)
     for finding in check_claims(results):
         verdict = "holds  " if finding.agrees else "DIFFERS"
