@@ -39,6 +39,8 @@ def test_bought_together_has_nothing_that_goes_with_everything_or_with_nothing(s
     assert set(kinds(shop, "basket", ["teapot0"], k=30)) == {"teapot", "cup"}
     assert len(kinds(shop, "basket", ["teapot0"])) == 4
     assert kinds(shop, "basket", ["teapot0", "cup1"])[0] == "bag"
+    absent = shop.explain("visitor", items=["bag"], placement="basket", context=["teapot0"]).absent
+    assert absent["reason"][0].startswith("not among the items that go most with")
 
 
 def test_value_chooses_only_among_the_likeliest_partners(shop):

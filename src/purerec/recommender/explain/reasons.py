@@ -165,7 +165,7 @@ class _Explained:
         worth = gain * value + (factor - 1) * abs(gain * value)
         competing = np.isin(listed, list(self.propensity)) & ~np.isin(listed, config.pins)
         weakest = min((self.solved.solution.prior + self.solved.shortlist.boost)[competing], default=-np.inf)
-        cause = "outscored" if worth <= weakest else "not found by the search for candidates"
+        cause = "outscored" if worth <= weakest else self.plan.placement.left_out_as
         if worth > weakest and (item in listed or len(config.caps) > 1):
             cause = "passed over for " + ("the rules together" if self.without else "items with more display effect")
         score = f"{counted} {gain:.3g} × value {value:.3g}{f' × boost {factor:g}' * bool(factor != 1)} = {worth:.3g}"

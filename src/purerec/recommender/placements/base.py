@@ -40,6 +40,7 @@ class Placement(ABC):
 
     name: ClassVar[str]
     title: ClassVar[str]  # in a merchandiser's words
+    left_out_as: ClassVar[str] = "not found by the search for candidates"  # for `explain`, of an item that scores well
     context_items: ClassVar[int] = 0  # how long a typical context is at most, or 0 if it needs none
     follows_visit: ClassVar[bool] = False  # with no context given, the service uses the visit's views
     beside_context: ClassVar[bool] = False  # the context's products are on the page, so they are never shown

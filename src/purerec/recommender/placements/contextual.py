@@ -62,12 +62,14 @@ class Next(Contextual):
 class Basket(Contextual):
     name = "basket"
     title = "Cart"
+    left_out_as = "not among the items that go most with the context"
     beside_context = True
 
 
 class Similar(Contextual):
     name = "similar"
     title = "Similar items"
+    left_out_as = "not among the most alike"
     context_items = 1
     beside_context = True
     predicts_purchases = False

@@ -65,9 +65,8 @@ def fit_softmax(choices: Choices, epochs: int, start: Floats32 | None, seed: int
     for _ in range(epochs):
         cases.dropped[:] = rng.random(len(cases.item)) < _DROPOUT
         batches = np.array_split(rng.permutation(len(cases.cuts)), len(cases.cuts) // _BATCH + 1)
-        for chosen, drawn in zip(
-            batches, rng.choice(choices.items, (len(batches), _NEGATIVES), p=sampling), strict=True
-        ):
+        negatives = rng.choice(choices.items, (len(batches), _NEGATIVES), p=sampling)
+        for chosen, drawn in zip(batches, negatives, strict=True):
             _train_batch(weights, cases, chosen, drawn, log_sampling[drawn] + np.float32(np.log(_NEGATIVES)))
     # Biases are relative to an item of average popularity, so that a longer log does not shift them.
     return weights.vectors * (counts > 0)[:, None], weights.bias + np.float32(np.log(np.count_nonzero(counts)))
