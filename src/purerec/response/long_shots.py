@@ -19,7 +19,7 @@ from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
 from purerec.runtime.jit import kernel
 
 LIKELIEST = 10
-_LEVELS = (1.0, 0.5, 0.25, 0.0)
+_LEVELS = (1.0, 0.5, 0.25, 0.1, 0.0)
 _UNVALIDATED = 0.5
 _MIN_EARNING_USERS = 100  # With fewer, a difference in what they earn has no reliable standard error.
 _NEGLIGIBLE_LOSS, _NEGLIGIBLE_MERIT = 0.005, 0.01
