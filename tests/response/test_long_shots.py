@@ -42,7 +42,10 @@ def test_dear_items_keep_their_value_only_where_validation_shows_that_they_sell(
     """Ten cheap items have a chance of a fifth, and five at 30 times the price are said to have 2%."""
     chance, value = np.tile([0.2] * 10 + [0.02] * 5, users), np.tile([1.0] * 10 + [30.0] * 5, users)
     hit = np.random.default_rng(0).random(len(chance)) < np.where(value > 1, true_chance, chance)
-    assert (choose_caution([HeldOut(lists_of(users, 15), chance, value, hit)]) > 0) == cautious
+    lists = lists_of(users, 15)
+    caution = choose_caution([HeldOut(lists, chance, value, hit)])
+    counted = LongShots.of(lists, chance, value, caution).counted(lists, chance, value)
+    assert (counted.max() < 10) if cautious else (counted.max() == pytest.approx(30))
 
 
 @pytest.fixture(scope="module")
