@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 import purerec.evaluation
 from purerec.cli.app import app
 from purerec.data.journey import load_journey
-from tests.browser import open_page
+from tests.browser import open_browser, open_page
 from tests.serve.running import PUREREC, environment, wait_until
 from tests.shop import make_shop
 
@@ -81,13 +81,34 @@ def test_a_report_path_is_checked_before_any_work(tmp_path, name):
         run("evaluate", tmp_path / "absent.csv", "--report", tmp_path / name)
 
 
+def check_the_demo_shop(address):
+    """A household signs in, follows a recommendation and orders it. The page's policy would log anything inline."""
+    with open_browser() as browser:
+        page, faults = browser.new_page(viewport={"width": 360, "height": 800}), []
+        page.set_default_timeout(120_000)
+        page.on("console", lambda line: line.type == "error" and faults.append(line.text))
+        page.goto(address)
+        page.get_by_role("button", name="Household").last.click()
+        habit = page.locator("[data-purerec=buy-again] a").first
+        wait_until(lambda: page.reload() and page.wait_for_selector("[data-state]", state="attached") and habit.count())
+        name, price = habit.inner_text().splitlines()
+        habit.click()
+        assert page.locator("article").inner_text().split("\n")[1:4:2] == [name, price]
+        page.get_by_role("button", name="Add to cart").click()
+        with page.expect_request(lambda request: '"event":"purchase"' in (request.post_data or "")):
+            page.get_by_role("button", name="Place the order").click()
+        page.get_by_role("navigation").get_by_role("link").nth(1).click()
+        page.wait_for_selector(".grid img")
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360 and not faults
+
+
 def check_the_demo_serves(out):
     """On the model that is there already, with a log that is marked, grows, and is gone afterwards."""
     (out / "temporary").mkdir()
     command = [*PUREREC, "demo", "--serve", "--port", "0", "--households", "20", "--out", out]
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment(TMPDIR=str(out / "temporary"))) as demo:
         try:
-            address = re.match(r"Open (\S+) to see", demo.stdout.readline().decode())[1]
+            shop, address = re.findall(r"http\S+", demo.stdout.readline().decode())
             wanted = {"Simulated traffic", "Slates shown", "Cart", "99 in 100 within"}
 
             def found_all():  # The page fills in as the log is read.
@@ -97,6 +118,7 @@ def check_the_demo_serves(out):
 
             wait_until(found_all)
             assert "0 refused" in httpx.get(address, trust_env=False, timeout=120).text
+            check_the_demo_shop(shop)
         finally:
             demo.terminate()
     assert demo.returncode == 0 and not list((out / "temporary").iterdir())

@@ -30,7 +30,7 @@ class SiteActivity:
     def __init__(self, store: Store) -> None:
         self._store, self._lock = store, threading.Lock()
         self._unsaved, self._seen = Counter[tuple[str, str]](), set[str]()
-        self._names = TTLCache[str, set[str]](len(get_args(ActivityKind)), _NAME_SECONDS)
+        self._names: TTLCache[str, set[str]] = TTLCache(len(get_args(ActivityKind)), _NAME_SECONDS)
 
     def count(self, kind: ActivityKind, name: str) -> None:
         name, names = name[:_MAX_NAME_LENGTH].replace("\0", ""), self._names.setdefault(kind, set())

@@ -20,6 +20,7 @@ from purerec.data.store import StoreError
 from purerec.data.woocommerce import is_ping
 from purerec.runtime.errors import InputError
 from purerec.serve.access import WEBHOOK_PATH, Guard, Keys
+from purerec.serve.browser import BROWSER_PATHS, BrowserRoutes
 from purerec.serve.config import ListenConfig
 from purerec.serve.console import Pages, console_routes
 from purerec.serve.log import LogError
@@ -91,7 +92,8 @@ def make_app(service: Service, listen: ListenConfig, console: Pages | None, **op
         # A site that points its own name at this machine would otherwise pass for the same origin in a browser.
         names = ["localhost", "127.0.0.1", "[::1]", listen.host]
         app.add_middleware(TrustedHostMiddleware, allowed_hosts=names, www_redirect=False)
-    app.add_middleware(Timing, metrics=service.metrics, routes=routes)
+    app.add_middleware(BrowserRoutes(service, listen).before)
+    app.add_middleware(Timing, metrics=service.metrics, routes={*routes, *BROWSER_PATHS})
     return app
 
 

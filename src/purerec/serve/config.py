@@ -7,6 +7,7 @@ from purerec import defaults
 from purerec.data.woocommerce import ShopSource
 from purerec.recommender import MAX_SLOTS, PlanKeywords
 from purerec.runtime.errors import InputError
+from purerec.serve.cards import check_public_columns
 
 
 @dataclass(frozen=True)
@@ -38,4 +39,8 @@ class ListenConfig:
     keys: tuple[str, ...] = field(default=(), repr=False)
     workers: int = 1
     origins: tuple[str, ...] = ()  # The sites whose pages may call the browser's routes.
+    public_columns: tuple[str, ...] = ()  # The item columns that browsers get beside a card's own.
     keep_alive: int = defaults.KEEP_ALIVE_SECONDS
+
+    def __post_init__(self) -> None:
+        check_public_columns(self.public_columns)

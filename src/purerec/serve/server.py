@@ -19,6 +19,7 @@ from purerec.recommender import RECOMMENDED, WITHIN_SLATE
 from purerec.runtime.errors import InputError
 from purerec.serve.access import CONSOLE_PATH, KEY_VARIABLE, MAKE_A_KEY
 from purerec.serve.app import make_app
+from purerec.serve.browser import SHOP_PATH
 from purerec.serve.config import ListenConfig, ServeConfig
 from purerec.serve.console import ConsoleProcess, Pages
 from purerec.serve.log import LogWriter
@@ -50,7 +51,7 @@ def run_server(
         _log_to_stderr()
         LogWriter(log)
         Store(store_location(log, store))  # SQLite can refuse processes that make the same file at once.
-        return run_workers(listen.workers, partial(serve, console.shared()), partial(_say_ready, listener))
+        return run_workers(listen.workers, partial(serve, console.shared()), partial(_say_ready, listen, listener))
 
 
 def make_server(
@@ -60,7 +61,7 @@ def make_server(
     console: Pages | None = None,
     on_ready: Callable[[], None] | None = None,
 ) -> uvicorn.Server:
-    on_ready = on_ready or partial(_say_ready, listener)
+    on_ready = on_ready or partial(_say_ready, listen, listener)
     app = make_app(service, listen, console, lifespan=lambda app: _background_tasks(service, on_ready))
     options = uvicorn.Config(
         app,
@@ -120,9 +121,11 @@ def _log_to_stderr() -> None:
     logging.getLogger("purerec.serve").setLevel(logging.INFO)
 
 
-def _say_ready(listener: socket.socket) -> None:
+def _say_ready(listen: ListenConfig, listener: socket.socket) -> None:
     host, port = listener.getsockname()[:2]
     address = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    if listen.origins and ip_address(host).is_loopback:
+        _logger.info("A sample shop with your products is at %s%s", address, SHOP_PATH)
     _logger.info("The console is at %s%s", address, CONSOLE_PATH)
     _logger.info("Ready at %s", address)
 

@@ -3,11 +3,12 @@
 import hashlib
 import json
 import os
-import shutil
+import secrets
 import signal
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,6 +17,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from purerec import __version__
 from purerec.runtime.errors import InputError
 from purerec.runtime.extras import require_extra
 from purerec.runtime.progress import show_progress, step
@@ -40,7 +42,6 @@ _PAGES: list[tuple[str, str, list[str]]] = [
 _MAX_VISITS_A_DAY = 600
 _RULES = """\
 exclude_categories = ["CIGARETTES", "LIQUOR"]
-max_per_category = 2
 
 [[boost]]
 name = "own brand"
@@ -49,6 +50,18 @@ factor = 1.2
 
 [placement.home]
 min_new_items = 3
+
+[placement.basket]
+max_per_category = 1
+
+[block.for-you]
+max_per_category = 1
+
+[block.best-sellers]
+max_per_category = 1
+
+[block.in-this-aisle]
+title = "For you in this aisle"
 """
 _KEY = "response: the chance of a purchase in the next four weeks. propensity: the chance of being on the slate."
 
@@ -56,7 +69,7 @@ _KEY = "response: the chance of a purchase in the next four weeks. propensity: t
 def demo(
     out: Annotated[Path, typer.Option(metavar="DIR", help="For the model, slates and report.")] = Path("purerec-demo"),
     households: Annotated[int | None, typer.Option(min=20, help="Use only so many, for a quicker look.")] = None,
-    serve: Annotated[bool, typer.Option("--serve", help="Then open the console, with simulated traffic.")] = False,
+    serve: Annotated[bool, typer.Option("--serve", help="Then open a demo shop, and its console.")] = False,
     port: Annotated[
         int, typer.Option(min=0, max=65535, metavar="N", help="For --serve. 0 takes any free port.")
     ] = 8000,
@@ -87,7 +100,7 @@ def _evaluate(folder: "_DemoFolder", households: int | None) -> None:
         result = evaluate(dataset, seed=_SEED)
         with step("Writing the model, slates and report"):
             slates = result.plan.recommend(seed=_SEED)
-            folder.write(MODEL, result.model.save, households=households)
+            folder.write(MODEL, result.model.save, households=households, release=__version__)
             folder.write(SLATES, lambda path: write_table(slates, path))
             folder.write(REPORT, lambda path: write_report(result, path, CREDIT))
     shown = [*_households(result, slates), *_pages(result.model)]
@@ -98,12 +111,14 @@ def _serve(model_path: Path, port: int) -> None:
     """The model's copy, the rules and the log last as long as the server, so no made-up traffic can reach a fit."""
     from purerec.recommender import RECOMMENDED, load
     from purerec.serve import ListenConfig, ServeConfig, run_server
+    from purerec.serve.browser import CUSTOMER_SECRET_VARIABLE
     from purerec.serve.console.simulation import keep_visiting, simulate_history
 
-    model = load(model_path)
+    model = _with_shelf_labels(load(model_path))
+    os.environ[CUSTOMER_SECRET_VARIABLE] = secrets.token_hex(24)  # The demo shop signs its own customers in.
 
     def visit(port: int) -> None:
-        keep_visiting(model, port, on_ready=partial(_open_console, f"http://127.0.0.1:{port}/console"))
+        keep_visiting(model, port, on_ready=partial(_open_shop, f"http://127.0.0.1:{port}"))
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the folder is deleted then too.
     with TemporaryDirectory(prefix="purerec-demo-", ignore_cleanup_errors=True) as name, suppress(KeyboardInterrupt):
@@ -111,20 +126,38 @@ def _serve(model_path: Path, port: int) -> None:
         rules.write_text(_RULES, encoding="utf-8")
         with show_progress():
             simulate_history(model, rules, RECOMMENDED.name, log, min(len(model.users) // 3, _MAX_VISITS_A_DAY))
-        config = ServeConfig(shutil.copytree(model_path, Path(name) / MODEL), rules, Path(RECOMMENDED.name))
+        model.save(Path(name) / MODEL)
+        config = ServeConfig(Path(name) / MODEL, rules, Path(RECOMMENDED.name))
         typer.echo("Starting the server.", err=True)
         run_server(
             config,
-            ListenConfig(port=port),
+            ListenConfig(port=port, origins=(f"http://127.0.0.1:{port}",)),
             log,
             on_bound=lambda port: Thread(target=visit, args=(port,), daemon=True).start(),
         )
 
 
-def _open_console(address: str) -> None:
-    typer.echo(f"Open {address} to see the demo shop, with simulated traffic. Stop it with Ctrl-C.")
+def _with_shelf_labels(model: "Model") -> "Model":
+    """The data's catalogue has no prices, so the shop asks what was paid. Its meats are named "Lean" and the like."""
+    import polars as pl
+
+    from purerec.recommender import with_catalogue
+
+    snapshot, name = model.snapshot, pl.col("name")
+    paid = pl.Series(snapshot.prices.current if snapshot.prices else snapshot.item_value).fill_nan(None)
+    is_terse = pl.col("department").str.starts_with("MEAT") & ~name.str.contains(" ")
+    items = model.catalogue.items.with_columns(
+        price=paid.fill_null(pl.Series(snapshot.item_value)).round(2),
+        name=pl.coalesce(pl.when(is_terse).then(name + " " + pl.col("category").str.to_titlecase()), name),
+    )
+    return with_catalogue(model, replace(model.catalogue, items=items))
+
+
+def _open_shop(address: str) -> None:
+    typer.echo(f"Open {address}/shop to see the demo shop, and {address}/console for its console.")
+    typer.echo("The other visitors are simulated. Stop it with Ctrl-C.")
     if sys.stdout.isatty() and (sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()):
-        typer.launch(address)
+        typer.launch(f"{address}/shop")
 
 
 class _DemoFolder:
@@ -142,8 +175,9 @@ class _DemoFolder:
             self._check(name)
 
     def has_model(self, households: int | None) -> bool:
-        """Whether an earlier demo fitted one on as many households."""
-        return (self.path / MODEL).exists() and self._digests.get("households", 0) == households
+        """Whether an earlier demo of this release fitted one on as many households."""
+        made = self._digests.get("households", 0), self._digests.get("release")
+        return (self.path / MODEL).exists() and made == (households, __version__)
 
     def write(self, name: str, writer: Callable[[Path], object], **facts: object) -> None:
         self._check(name)

@@ -215,4 +215,6 @@ def _next_steps(config: ShopConfig, variables: list[str], has_shop: bool) -> str
             "For sell-outs and orders at once, add webhooks for products and orders that deliver to this service's "
             f"/v1/hooks/woocommerce, and put their secret in {WEBHOOK_VARIABLE}."
         )
+    if not config.origins:
+        lines.append("To show recommendations on a site, add it to origins there, or give init --origin.")
     return "\n".join([*lines, "Next: purerec up"])

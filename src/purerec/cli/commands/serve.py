@@ -43,6 +43,9 @@ class ServeOptions:
     origin: Annotated[
         list[str] | None, typer.Option(metavar="URL", help="A site whose pages may show slates. Repeat for more.")
     ] = None
+    public_column: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A further item column for those pages. Repeat for more.")
+    ] = None
     rules: RulesFile = None
     arms: Annotated[
         Path | None,
@@ -83,7 +86,15 @@ class ServeOptions:
         )
         origins = tuple(map(parse_origin, self.origin or ()))
         keys = self._keys(origins, takes_webhooks=config.shop is not None)
-        listen = ListenConfig(self.host, self.port, keys, self.workers, origins=origins, keep_alive=self.keep_alive)
+        listen = ListenConfig(
+            self.host,
+            self.port,
+            keys,
+            self.workers,
+            origins=origins,
+            public_columns=tuple(self.public_column or ()),
+            keep_alive=self.keep_alive,
+        )
         run_server(config, listen, self.log, self.store, on_bound)
 
     def _keys(self, origins: tuple[str, ...], takes_webhooks: bool) -> tuple[str, ...]:

@@ -1,0 +1,74 @@
+"""How much one network address may do. Visitors' ids cost nothing, so no limit can rest on them."""
+
+import math
+import os
+import time
+from ipaddress import IPv6Address, IPv6Network, ip_address, ip_network
+
+from cachetools import TTLCache
+from limits import parse
+from limits.storage import MemoryStorage
+from limits.strategies import FixedWindowRateLimiter
+
+from purerec.runtime.errors import InputError, PurerecError
+
+RATE_VARIABLE, PROXIES_VARIABLE = "PUREREC_BROWSER_RATE", "PUREREC_PROXIES"
+
+_DEFAULT_RATE = "600/minute"  # blocks and events
+_ORDERS = parse("30/hour")
+_VISITORS_IN_FITS, _DAY_SECONDS, _MAX_ADDRESSES = 3, 86_400, 200_000
+_OWN_NETWORKS = ["127.0.0.0/8", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "::1/128", "fc00::/7"]
+
+
+class RateLimitError(PurerecError):
+    def __init__(self, seconds: int) -> None:
+        super().__init__("There are too many requests from this address.")
+        self.seconds = seconds
+
+
+class Throttle:
+    """Each process counts for itself, in memory, so that no address is ever stored."""
+
+    def __init__(self) -> None:
+        try:
+            self._rate = parse(os.environ.get(RATE_VARIABLE) or _DEFAULT_RATE)
+        except ValueError:
+            raise InputError(f"{RATE_VARIABLE} must be a rate such as {_DEFAULT_RATE}.") from None
+        self._limiter = FixedWindowRateLimiter(MemoryStorage())
+        self._visitors: TTLCache[str, set[str]] = TTLCache(_MAX_ADDRESSES, _DAY_SECONDS)
+
+    def charge(self, address: str, cost: int) -> None:
+        if cost > 0 and not self._limiter.hit(self._rate, address, cost=cost):
+            reset = self._limiter.get_window_stats(self._rate, address).reset_time
+            raise RateLimitError(max(math.ceil(reset - time.time()), 1))
+
+    def admits_order(self, address: str) -> bool:
+        """Each report is a guess at an order's number and contents, so guesses are kept few."""
+        return self._limiter.hit(_ORDERS, "orders", address)
+
+    def counts_in_fits(self, address: str, user_id: str) -> bool:
+        """Only an address's first few visitors of the day do. That depends on nothing they do, so it biases no fit."""
+        visitors = self._visitors.setdefault(address, set())
+        if len(visitors) < _VISITORS_IN_FITS:
+            visitors.add(user_id)
+        return user_id in visitors
+
+
+def trusted_proxies() -> list[str]:
+    """The networks whose X-Forwarded-For is believed."""
+    listed = os.environ.get(PROXIES_VARIABLE, "").replace(",", " ").split()
+    try:
+        return [*_OWN_NETWORKS, *(str(ip_network(network, strict=False)) for network in listed)]
+    except ValueError as error:
+        raise InputError(f"{PROXIES_VARIABLE} must list networks such as 203.0.113.0/24: {error}.") from None
+
+
+def address_key(host: str) -> str:
+    """One IPv6 subscriber has a whole /64."""
+    try:
+        address = ip_address(host)
+    except ValueError:
+        return "unknown"
+    if isinstance(address, IPv6Address):
+        return str(address.ipv4_mapped or IPv6Network((int(address), 64), strict=False))
+    return str(address)
