@@ -1,7 +1,7 @@
 """The columns that no header gave a role, and what their headers and values suggest. No list of headers is complete."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NoReturn
@@ -163,6 +163,15 @@ def unused_columns(table: Table) -> list[Column]:
         if keys
         else []
     )
+
+
+def after_steps(table: Table, steps: Iterable[Callable[[Table, list[Column]], Table]]) -> Table:
+    """Give each step the table and its unused columns. They keep what they have counted until a step gives a role."""
+    columns = unused_columns(table)
+    for step in steps:
+        if (changed := step(table, columns)) is not table:
+            table, columns = changed, unused_columns(changed)
+    return table
 
 
 def is_open(table: Table, *roles: str) -> bool:

@@ -15,6 +15,7 @@ from purerec.data.unused import (
     PRICE_ROLES,
     Column,
     Header,
+    after_steps,
     columns_of,
     has_values,
     is_open,
@@ -63,11 +64,7 @@ def with_inferred_event_roles(table: Table) -> Table:
         _with_price,
         _with_discounts,
     )
-    for step in steps:
-        if not (columns := unused_columns(table)) and "order_total" not in table:
-            break
-        table = step(table, columns)
-    return table
+    return after_steps(table, steps) if unused_columns(table) or "order_total" in table else table
 
 
 def with_inferred_user(table: Table) -> Table:

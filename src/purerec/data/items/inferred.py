@@ -8,6 +8,7 @@ from purerec.data.parse.cells import to_text
 from purerec.data.table import Table
 from purerec.data.unused import (
     Column,
+    after_steps,
     columns_of,
     has_values,
     is_open,
@@ -26,13 +27,9 @@ def with_inferred_item_roles(table: Table) -> Table:
     Give a role to each unused column whose values leave no doubt about it. Stop at one that could change what is on
     sale, and whose meaning is in doubt.
     """
-    table = _with_ordering_codes(table)
     steps = _with_woocommerce_columns, _with_parents, _with_availability_words, _with_stock, _with_flags, _with_price
-    for step in steps:
-        if not (columns := unused_columns(table)):
-            break
-        table = step(table, columns)
-    return table
+    table = _with_ordering_codes(table)
+    return after_steps(table, steps) if unused_columns(table) else table
 
 
 def _with_ordering_codes(table: Table) -> Table:
