@@ -1,5 +1,4 @@
 # docs/deploying.md describes this image.
-ARG TARGETARCH=amd64
 
 # Kernels are cached by processor. Naming one lets those compiled here serve on other machines.
 FROM debian:bookworm-slim AS for-amd64
@@ -8,7 +7,8 @@ ENV NUMBA_CPU_NAME=x86-64-v3 NUMBA_CPU_FEATURES=""
 FROM debian:bookworm-slim AS for-arm64
 ENV NUMBA_CPU_NAME=generic NUMBA_CPU_FEATURES=""
 
-FROM for-${TARGETARCH}
+# BuildKit sets TARGETARCH. A default in an ARG line would replace its value, so the one for older builders is here.
+FROM for-${TARGETARCH:-amd64}
 ARG EXTRAS=serve,postgres
 ENV PATH=/opt/purerec/bin:$PATH NUMBA_CACHE_DIR=/var/cache/purerec
 
@@ -30,7 +30,7 @@ WORKDIR /srv/purerec
 RUN python /opt/purerec/deploy/compile_kernels.py
 
 EXPOSE 8000
-HEALTHCHECK --start-period=5m \
+HEALTHCHECK --start-period=2h \
     CMD ["python", "-c", "import http.client as h; c = h.HTTPConnection('127.0.0.1', 8000); c.request('GET', '/healthz'); assert c.getresponse().status == 200"]
 ENTRYPOINT ["purerec"]
 CMD ["serve", "shop.purerec", "--host", "0.0.0.0"]

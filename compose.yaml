@@ -1,14 +1,18 @@
-# The service, its PostgreSQL store and a nightly fit. docs/deploying.md has the steps.
+# The service and its PostgreSQL store. docs/deploying.md has the steps.
 name: purerec
 
 x-purerec: &purerec
   build: .
   init: true
-  restart: unless-stopped
   cap_drop: [ALL]
-  volumes:
-    - state:/srv/purerec # the model and the slate log
-    - ./data:/data:ro
+  env_file: .env # the API key, and any secrets of the sources
+  depends_on:
+    store: { condition: service_healthy }
+
+x-environment: &environment
+  PUREREC_CONFIG: /data/purerec.toml
+  PUREREC_STORE: postgresql://purerec@store/purerec
+  PGPASSWORD: &password "${POSTGRES_PASSWORD:?Put it in .env. Make one with openssl rand -hex 24}"
 
 services:
   store:
@@ -16,7 +20,7 @@ services:
     restart: unless-stopped
     environment:
       POSTGRES_USER: purerec
-      POSTGRES_PASSWORD: &password "${POSTGRES_PASSWORD:?Put it in .env. Make one with openssl rand -hex 24}"
+      POSTGRES_PASSWORD: *password
     volumes:
       - store:/var/lib/postgresql/data
     healthcheck:
@@ -24,33 +28,30 @@ services:
       interval: 5s
       start_period: 1m
 
-  fit:
+  # It runs only when it is named, and writes data/purerec.toml.
+  init:
     <<: *purerec
-    entrypoint: [sh, /opt/purerec/deploy/nightly-fit.sh]
-    command: ${FIT_INPUT:-/data/orders.csv --items /data/products.csv}
-    environment:
-      FIT_AT: ${FIT_AT:-03:00}
-      STORE: postgresql://purerec@store/purerec
-      PGPASSWORD: *password
-    healthcheck:
-      test: [CMD, test, -f, shop.purerec/manifest.json]
-      interval: 5s
-      start_period: 2h
+    profiles: [init]
+    entrypoint: [purerec, init]
+    working_dir: /data
+    environment: *environment
+    volumes:
+      - ./data:/data
 
   serve:
     <<: *purerec
-    command: >-
-      serve shop.purerec --host 0.0.0.0 --store postgresql://purerec@store/purerec
-      --workers ${WORKERS:-1} ${SERVE_OPTIONS:-}
+    command: [up, --host, 0.0.0.0]
+    restart: unless-stopped
     environment:
+      <<: *environment
+      PUREREC_STATE: /srv/purerec
       PUREREC_API_KEY: "${PUREREC_API_KEY:?Put it in .env. Make one with openssl rand -hex 24}"
-      PGPASSWORD: *password
+    volumes:
+      - state:/srv/purerec # the model and the slate log
+      - ./data:/data:ro
     ports:
       - ${LISTEN:-127.0.0.1:8000}:8000
     stop_grace_period: 30s
-    depends_on:
-      store: { condition: service_healthy }
-      fit: { condition: service_healthy }
 
 volumes:
   state:
