@@ -92,7 +92,8 @@ def test_a_compacted_log_is_small_reads_the_same_and_can_be_erased_from(home):
 
     def assert_same():
         ours, theirs = (read_log(folder, ()) for folder in (log, plain))
-        assert ours.rows.equals(theirs.rows) and ours.feedback.equals(theirs.feedback)
+        assert ours.rows.drop("candidates").equals(theirs.rows.drop("candidates"))
+        assert ours.candidates().equals(theirs.candidates()) and ours.feedback.equals(theirs.feedback)
         return ours
 
     assert_same()

@@ -4,6 +4,7 @@ It is one cell of its slate, so a log's rows stay the slates to send, and it sur
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 import polars as pl
 from pydantic_core import to_json
@@ -23,12 +24,34 @@ CANDIDATE_FIELDS = pl.Schema(
     }
 )
 _PACKED = pl.Struct({name: pl.List(kind) for name, kind in CANDIDATE_FIELDS.items()})
+# The decimals to which they are logged. Parquet holds such numbers as integers, in less room than their text.
+_DECIMALS = {"propensity": 6, "pooled_propensity": 6, "log_slot": 3, "response": 7}
+_COMPACT = pl.Struct(
+    {
+        name: pl.List(pl.Decimal(9, _DECIMALS[name]) if name in _DECIMALS else kind)
+        for name, kind in CANDIDATE_FIELDS.items()
+    }
+)
 
 
 def pack_candidates(columns: Mapping[str, Sequence[object]], offsets: Sequence[int]) -> list[str]:
     """Slate s has rows `offsets[s]:offsets[s + 1]` of each of the `CANDIDATE_FIELDS`."""
     spans = map(slice, offsets, offsets[1:])
     return [to_json({name: columns[name][span] for name in CANDIDATE_FIELDS}).decode() for span in spans]
+
+
+def compacted_candidates(packed: pl.Series) -> pl.Series:
+    """As a record of lists, or as they are if that would change any number."""
+    with suppress(pl.exceptions.PolarsError):
+        lists = packed.str.json_decode(_PACKED)
+        if (compact := lists.cast(_COMPACT)).cast(_PACKED).equals(lists):
+            return compact
+    return packed
+
+
+def repacked_candidates(cells: pl.Series) -> pl.Series:
+    """Undo `compacted_candidates`."""
+    return cells if cells.dtype == pl.String else cells.cast(_PACKED).struct.json_encode().set(cells.is_null(), None)
 
 
 def unpack_candidates(slates: pl.DataFrame, log_name: str) -> pl.DataFrame:

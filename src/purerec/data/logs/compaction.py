@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import polars as pl
 
+from purerec.data.logs.candidates import compacted_candidates
 from purerec.data.logs.folder import SCHEMAS, compacted_files, read_files, rewriting, uncompacted_files, write_compacted
 from purerec.data.logs.schema import ASSIGNMENT_FILES, FEEDBACK_FILES
 from purerec.runtime.errors import InputError
@@ -114,6 +115,7 @@ def _merge(folder: Path, pattern: str, paths: list[Path]) -> Compacted:
         if len(sizes) < len(paths):
             return Compacted()
         records, _ = read_files(paths, SCHEMAS[pattern])
+        records = records.with_columns(map(compacted_candidates, records.select("^candidates$")))
         target = (
             folder / pattern.replace("*", f"{'T'.join(_HOUR.findall(paths[0].name)[0])}-{secrets.token_hex(4)}")
         ).with_suffix(".parquet")

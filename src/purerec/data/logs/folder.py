@@ -13,6 +13,7 @@ from filelock import FileLock
 
 from purerec.data.io.sources import Source, damage_refused
 from purerec.data.io.write import replacing
+from purerec.data.logs.candidates import repacked_candidates
 from purerec.data.logs.schema import (
     ASSIGNMENT_FIELDS,
     ASSIGNMENT_FILES,
@@ -174,5 +175,6 @@ def read_files(paths: list[Path], schema: pl.Schema) -> tuple[pl.DataFrame, int]
 
 def _as_schema(records: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
     """An earlier release may have compacted the file, with other fields."""
+    records = records.with_columns(map(repacked_candidates, records.select("^candidates$")))
     fields: dict[str, Any] = {"missing_struct_fields": "insert", "extra_struct_fields": "ignore"}
     return records.match_to_schema(schema, missing_columns="insert", extra_columns="ignore", **fields)
