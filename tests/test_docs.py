@@ -18,10 +18,11 @@ PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 
 
 def run_command(words, namespace, servers):
-    if words[0] == "serve":
+    if words[0] in ("serve", "up"):
         # The same server, on a free port.
-        options = [word for word in words[2:] if word not in ("--port", "8000")]
-        server = servers.enter_context(Server(words[1], Path("purerec-log"), *options))
+        model, *options = ["shop.purerec"] * (words[0] == "up") + words[1:]
+        options = [word for word in options if word not in ("--port", "8000")]
+        server = servers.enter_context(Server(model, Path("purerec-log"), *options, verb=words[0]))
         namespace["address"] = str(server.client.base_url).rstrip("/")
         return
     done = subprocess.run([*PUREREC, *words], capture_output=True, text=True, check=False)

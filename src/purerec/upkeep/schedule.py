@@ -61,9 +61,17 @@ def run_first(job: ScheduledJob, is_needed: Callable[[], bool]) -> None:
     """Run a job now if it is needed, and raise its failure. A replica that starts meanwhile waits for it."""
     if not is_needed():
         return
-    with _lock(job.folder):
+    lock = _lock(job.folder)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        _logger.warning("Waiting for another replica, which is at work in %s", job.folder)
+        lock.acquire()
+    try:
         if is_needed() and (error := _run(job, in_background=False)):
             raise PurerecError(error)
+    finally:
+        lock.release()
 
 
 @contextmanager
