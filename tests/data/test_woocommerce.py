@@ -13,6 +13,7 @@ import pytest
 
 from purerec import InputError
 from purerec.data import Kind, net_events, read_dataset
+from purerec.data.catalogue import read_catalogue
 from purerec.data.items.changes import with_item_changes
 from purerec.data.ledger import read_ledger
 from purerec.data.store import Store
@@ -142,6 +143,16 @@ def test_a_later_sync_fetches_only_what_changed(synced, shop):
     orders = [asked.query for asked in shop.asked if asked.path.endswith("/orders") and asked.query["_fields"] != "id"]
     assert all("modified_after" in query for query in orders)
     assert [asked.path.split("/")[-2] for asked in shop.asked if asked.path.endswith("variations")] == ["17"]
+
+
+def test_the_hourly_catalogue_equals_the_truth_too(synced, shop):
+    shop.rewind()
+    before = synced.read().item_table
+    shop.finish()
+    with kept_in(synced.location, synced.copy.shop):
+        after = read_catalogue(shop.source, before, {})
+    assert shown(after) == truly_shown() and after.ids.equals(before.ids)
+    assert after.own_ids(pl.Series(["CLO-B"])).item() == "19"
 
 
 def test_no_order_is_lost_to_the_shops_time_zone(synced, shop):

@@ -71,7 +71,7 @@ class ServeOptions:
     def serve(self, ctx: typer.Context, model: Path, on_bound: Callable[[int], None] | None = None) -> None:
         require_extra("serve", f"purerec {ctx.info_name}")
         from purerec.recommender import PlanKeywords
-        from purerec.serve import ListenConfig, ServeConfig, run_server
+        from purerec.serve import ListenConfig, ServeConfig, own_key_file, read_keys, run_server
 
         influence, file = parse_influence(self.influence), config_of(ctx)
         config = ServeConfig(
@@ -85,7 +85,17 @@ class ServeOptions:
             shop=shop_source(file) if file else None,
         )
         origins = tuple(map(parse_origin, self.origin or ()))
-        keys = self._keys(origins, takes_webhooks=config.shop is not None)
+        keys, own_key = read_keys(self.api_key_file), None
+        # A proxy that lets browsers or webhooks in lets everyone in, though the server listens only on loopback.
+        if not keys and (config.shop or any(urlsplit(origin).hostname not in _THIS_MACHINE for origin in origins)):
+            keys = read_keys(own_key := own_key_file(self.log))
+
+        def before_serving(port: int) -> None:
+            if on_bound:
+                on_bound(port)
+            if own_key:
+                typer.echo(f"The key for the console and the API is in {own_key}", err=True)
+
         listen = ListenConfig(
             self.host,
             self.port,
@@ -95,18 +105,7 @@ class ServeOptions:
             public_columns=tuple(self.public_column or ()),
             keep_alive=self.keep_alive,
         )
-        run_server(config, listen, self.log, self.store, on_bound)
-
-    def _keys(self, origins: tuple[str, ...], takes_webhooks: bool) -> tuple[str, ...]:
-        """A proxy that lets browsers or webhooks in lets everyone in, though the server listens only on loopback."""
-        from purerec.serve import own_key_file, read_keys
-
-        is_public = takes_webhooks or any(urlsplit(origin).hostname not in _THIS_MACHINE for origin in origins)
-        if (keys := read_keys(self.api_key_file)) or not is_public:
-            return keys
-        file = own_key_file(self.log)
-        typer.echo(f"The key for the console and the API is in {file}", err=True)
-        return read_keys(file)
+        run_server(config, listen, self.log, self.store, before_serving)
 
 
 @with_option_groups

@@ -241,7 +241,7 @@ class Rules(SlateRules):
         if not isinstance(rules, str | os.PathLike):
             raise InputError(f"rules must be Rules, a dict or the path of a TOML file, not {type(rules).__name__}.")
         with toml_file(rules) as document:
-            if not document:
+            if not document and b"#" not in Path(rules).read_bytes():  # A comment shows that it is meant.
                 warnings.warn(f"{rules} holds no rules.", stacklevel=2)
             by_placement = document["placement"].values() if isinstance(document.get("placement"), dict) else ()
             for table in (document, *by_placement):
