@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 from purerec import InputError, PurerecError, read_dataset
 from purerec.cli.app import app
+from purerec.metrics import Interval
 from purerec.paper import curves, experiments
 from purerec.paper.cases import draw_panel
 from purerec.paper.curves import error_slope
@@ -129,3 +130,14 @@ def test_a_databases_password_stays_out_of_the_report(monkeypatch, tmp_path):
     arguments = ["paper", "postgresql://reader@db/shop?password=secret&table=orders", "--out", str(tmp_path)]
     CliRunner().invoke(app, arguments, catch_exceptions=False)
     assert sources == ["shop"]
+
+
+def test_the_display_study_is_reported_whichever_way_it_falls(run, study, tmp_path):
+    for slope, agrees in (Interval(0.0, -0.1, 0.1), False), (Interval(0.9, 0.6, 1.2), True):
+        results = replace(run[2], display_study=replace(study, by_formula=replace(study.by_formula, slope=slope)))
+        assert [one.agrees for one in check_claims(results) if one.place == "Display study"] == [True, True, agrees]
+    write_results(results, tmp_path, "shop")
+    with open_page(tmp_path / "paper.html") as page:
+        assert page.locator("figure svg").count() == 7
+        assert f"{study.rows[0].measured.value:.2f}" in page.inner_text("#displays")
+    assert len(json.loads((tmp_path / "results.json").read_text())["display_study"]["rows"]) == 4

@@ -95,3 +95,18 @@ def test_the_arms_are_compared_as_compare_does(browser, server, monkeypatch):
 
     monkeypatch.setattr("purerec.serve.console.comparison._MAX_USERS", 2000)
     wait_until(lambda: says_later("These figures are from a random"))
+
+
+def test_the_within_slate_experiment_gives_what_the_slates_add_as_compare_does(model_path, tmp_path):
+    with ConsoleServer(model_path, tmp_path, arms=Path("within-slate")) as server:
+        firsts = {f"u{user:03}": server.slate(f"u{user:03}", k=2)["items"][0]["item_id"] for user in range(60)}
+        bought = {"event": "purchase", "price": 5.0}
+        server.send("events", *({"user_id": user, "item_id": item, **bought} for user, item in firsts.items()))
+        other = {"item_id": "p001", "event": "purchase", "price": 20.0}
+        server.send("events", *({"user_id": user, **other} for user in firsts))
+        wait_until(lambda: not unread_parts(server.log, server.service.live.store))
+        page = html(server, "/experiments")
+        found = purerec.compare(server.log, items=purerec.load(model_path).items.select("item_id", "category"))
+    assert "What the slates add" in page and "cannot see" in page and "Lift per user" not in page
+    assert f"{found.within_slate.relative_lift.value:+.1%}" in page
+    assert found.within_slate.on_items.low < 5 < found.within_slate.on_items.high

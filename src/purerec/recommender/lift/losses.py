@@ -13,20 +13,19 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from purerec.recommender.lift.basis import scaled_rows, sparse_rows
+from purerec.recommender.lift.basis import sparse_rows
 from purerec.recommender.lift.shrinkage import Gaussian, Likelihood, average_over_subsets, shared_columns
-from purerec.recommender.lift.substitutes import Amounts, Neighbourhoods, Substitutes, foretold
 from purerec.recommender.lift.traits import ItemTraits, PairTraits
 from purerec.runtime.arrays import Flags, Floats, Ints, Ints32
 
 # Where a sale may come from. Two sources are wide: they hold narrower ones, and items of any price.
 SOURCES = LIKE, PRICE, CATEGORY, SHOP, LATER = "like items", "price band", "category", "shop", "later"
-_HOLDS = {CATEGORY: [LIKE], SHOP: [LIKE, PRICE, CATEGORY]}
-# Each term has this chance of mattering at all. If it does, these are its means and its standard deviations.
-_CHANCE_OF_A_TERM, _USUAL_SHARE, _USUAL_BY_PRICE = 0.25, 0.5, 0.7
-_SHARE, _BY_CATEGORY, _BY_KIND, _WORTH, _PRICE, _PLAY = 0.5, 0.5, 0.3, 0.15, 0.3, 0.3
-# Later showings have an effect of their own, which is known only to within this share.
-_DOUBT_OF_LATER_SHOWINGS = 0.5
+HOLDS = {CATEGORY: [LIKE], SHOP: [LIKE, PRICE, CATEGORY]}
+_CHANCE_OF_A_TERM = 0.25  # of mattering at all
+# If a term matters, these are its mean and its standard deviation.
+_SHARE_MEAN, _SHARE_SPREAD = 0.5, 0.5
+_PRICE_MEAN, _PRICE_SPREAD = 0.7, 0.3
+_WORTH_SPREAD, _CATEGORY_SPREAD, _KIND_SPREAD, _NARROWER_SPREAD = 0.15, 0.5, 0.3, 0.3
 
 
 @dataclass(frozen=True)
@@ -40,11 +39,11 @@ class LossBasis:
     def names(self) -> list[tuple[str, str, str]]:
         """A source, a term and any category.
 
-        Besides a wide source's `share`, `worth` says how much more than usual the
-        displaced sales were worth, and `price` how far that follows the value of the shown item.
+        Besides a wide source's `share`, `worth` says how much more than usual the displaced sales were worth, and
+        `price` how far that follows the value of the shown item.
         """
         shares = [(source, "share", "") for source in self.sources]
-        wide = [(source, term, "") for source in self.sources if source in _HOLDS for term in ("worth", "price")]
+        wide = [(source, term, "") for source in self.sources if source in HOLDS for term in ("worth", "price")]
         return [*shares, *wide, *((CATEGORY, "category", name) for name in self.categories)]
 
     @cached_property
@@ -55,17 +54,17 @@ class LossBasis:
     def priors(self) -> list[Gaussian]:
         """Of each source's share, of each wide one's worth, of the categories' own shares, and of the kinds' own."""
         sources, terms, _ = np.array(self.names).T
-        is_share, of_value = terms == "share", _WORTH * (terms == "worth") + _PRICE * (terms == "price")
+        is_share, of_value = terms == "share", _WORTH_SPREAD * (terms == "worth") + _PRICE_SPREAD * (terms == "price")
         parts = []
         for number, own in enumerate(np.eye(len(terms))[is_share]):
-            # How a wide source's loss falls on the narrower ones is only roughly known, so their shares get some play.
-            narrower = is_share * np.isin(sources, _HOLDS.get(self.sources[number], []))
-            parts.append((_USUAL_SHARE * own, _SHARE * own + _PLAY * narrower))
-        for own in (sources == source for source in self.sources if source in _HOLDS):
-            parts.append((_USUAL_BY_PRICE * (terms == "price") * own, of_value * own))
-        parts += [(0 * of_value, _BY_CATEGORY * (terms == "category"))] if self.categories else []
+            # How a wide source's loss falls on the narrower ones is only roughly known, so their shares may vary too.
+            narrower = is_share * np.isin(sources, HOLDS.get(self.sources[number], []))
+            parts.append((_SHARE_MEAN * own, _SHARE_SPREAD * own + _NARROWER_SPREAD * narrower))
+        for own in (sources == source for source in self.sources if source in HOLDS):
+            parts.append((_PRICE_MEAN * (terms == "price") * own, of_value * own))
+        parts += [(0 * of_value, _CATEGORY_SPREAD * (terms == "category"))] if self.categories else []
         shared = [Gaussian(np.tile(mean, 2), np.kron(np.ones((2, 2)), np.diag(spread**2))) for mean, spread in parts]
-        return [*shared, Gaussian(np.zeros(2 * len(terms)), np.diag(np.tile(_BY_KIND**2 * is_share, 2)))]
+        return [*shared, Gaussian(np.zeros(2 * len(terms)), np.diag(np.tile(_KIND_SPREAD**2 * is_share, 2)))]
 
     def terms(self, items: Ints | Ints32, new: Flags, traits: ItemTraits) -> tuple[Ints, Floats]:
         """(pairs, terms) The coefficients that bear on each pair, and the amounts that they multiply."""
@@ -131,161 +130,14 @@ class Losses:
         """The loss on these `amounts` of each term, and its variance."""
         return float(amounts @ self.coefficients), max(float(amounts @ self.covariance @ amounts), 0.0)
 
-    def per_sale(self, new: bool, traits: ItemTraits) -> tuple[Floats, Floats]:
-        """(items,) The value lost for each sale that is added, and its standard deviation."""
-        count = len(traits.value)
-        columns, amounts = self.basis.terms(np.arange(count), np.full(count, new), traits)
-        variance = np.zeros(count)
+    def per_sale(self, items: Ints | Ints32, new: Flags, traits: ItemTraits) -> Floats:
+        """(pairs,) The value lost for each sale that is added."""
+        columns, amounts = self.basis.terms(items, new, traits)
+        return np.sum(self.coefficients[columns] * amounts, axis=1)
+
+    def errors(self, items: Ints | Ints32, new: Flags, traits: ItemTraits) -> Floats:
+        """(pairs,) The standard deviation of `per_sale`."""
+        (columns, amounts), variance = self.basis.terms(items, new, traits), np.zeros(len(items))
         for column, amount in zip(columns.T, amounts.T, strict=True):
             variance += amount * np.sum(self.covariance[column[:, None], columns] * amounts, axis=1)
-        return np.sum(self.coefficients[columns] * amounts, axis=1), np.sqrt(np.maximum(variance, 0))
-
-
-class LaterWindow(NamedTuple):
-    """(pairs,) The horizon after a slate's own window."""
-
-    observed: Floats  # the share of it that the events cover, or 0 if that is too little
-    responded: Flags
-    shown: Flags
-
-
-class WindowTrials(NamedTuple):
-    """The candidates of each user's first slate in a window, and all that the user responded to."""
-
-    row: Ints  # (pairs,) the slate
-    user: Ints
-    pairs: PairTraits
-    chance: Floats
-    drawn: Flags
-    exposure: Floats
-    observed: Floats
-    later: LaterWindow
-    responses: Amounts  # in the window, each once
-    earlier: Amounts  # before it, with columns of weights that fade with age
-
-
-class _Outcome(NamedTuple):
-    """(pairs,) A user's responses in one source, less what the shown items' own lift explains."""
-
-    amount: Floats
-    expected: Floats
-    observed: Floats  # the share of the window
-    doubtful: Floats  # a part of what was taken off `amount` that may be wrong for all pairs alike
-
-
-class _Path(NamedTuple):
-    """How one source's losses reach an outcome: each pair's outcome loses a `share` of what is `taken` `near` it."""
-
-    near: Neighbourhoods
-    share: Floats
-    taken: sparse.csr_array  # (pairs, terms)
-
-
-def weigh_losses(
-    trials: WindowTrials, lifts: Floats, traits: ItemTraits, substitutes: dict[str, Substitutes], categories: list[str]
-) -> LossEvidence:
-    """Set each draw against the user's responses to the item and its `substitutes`, which are by source.
-
-    The items' own `lifts` should raise those responses. What is missing from them is what was taken.
-    """
-    sources = [*substitutes, *([LATER] if trials.later.observed.any() else [])]
-    basis, pairs = LossBasis(sources, categories if CATEGORY in sources else []), trials.pairs
-    design, ones = basis.design(pairs, traits), np.ones(len(traits.value))
-    sales = sparse.csr_array((design != 0) * basis.is_share)
-    in_value, in_sales = scaled_rows(design, lifts), scaled_rows(sales, lifts)
-    # The lifts were fitted to these same responses, so as weights they would favour the pairs that were lucky.
-    kinds = np.column_stack([~pairs.new, pairs.new])
-    weights = pairs.room * (kinds @ (np.abs(lifts) @ kinds / np.maximum(pairs.room @ kinds, 1e-12)))
-    equations = _Equations(trials, weights, design.shape[1])
-    near = {source: Neighbourhoods.of(own, trials.row, pairs.item) for source, own in substitutes.items()}
-    counted = {source: _in_window(trials, lifts, near[source], ones) for source in near}
-    # What an item loses to other shown items is already in its own lift, so only its substitutes' sales are at stake.
-    alone = Neighbourhoods.of(Substitutes.none(len(ones)), trials.row, pairs.item)
-    of_item = _in_window(trials, lifts, alone, ones).expected
-    of_others = {source: np.maximum(outcome.expected - of_item, 1e-9) for source, outcome in counted.items()}
-    taken_sales, taken_value = (
-        {source: equations.taken(amounts * basis.of_sources([source])) for source in sources}
-        for amounts in (in_sales, in_value)
-    )
-    for source in near:
-        # The sources overlap, so part of what is taken from another one is missed in this one.
-        paths = {
-            other: (near[other], np.minimum(of_others[source] / of_others[other], 1))
-            if source in _HOLDS.get(other, ())
-            else (near[source], _overlap(substitutes[source], substitutes[other], traits)[pairs.item])
-            for other in near
-        }
-        terms = basis.of_sources([source])
-        equations.add(counted[source], sales * terms, [_Path(*paths[one], taken_sales[one]) for one in near])
-        if source in _HOLDS:
-            priced, tested = _in_window(trials, lifts, near[source], traits.value), design * (terms * ~basis.is_share)
-            equations.add(priced, tested, [_Path(*paths[one], taken_value[one]) for one in near])
-    if LATER in sources:
-        path = _Path(alone, trials.later.observed / trials.observed, taken_sales[LATER])
-        equations.add(_later(trials, lifts), sales * basis.of_sources([LATER]), [path])
-    spread = trials.chance * (1 - trials.chance)
-    gains = (spread * lifts * traits.value[pairs.item]) @ kinds
-    return LossEvidence(basis, *equations.likelihood(), in_value.T @ spread, gains, showings=spread @ kinds)
-
-
-def _overlap(watched: Substitutes, source: Substitutes, traits: ItemTraits) -> Floats:
-    """(items,) The share of the sales of each item's `source` that lie among its `watched` substitutes."""
-    shared, whole = (source.shared_with(other, traits.popularity) for other in (watched, source))
-    return np.divide(shared, whole, out=np.full(len(whole), float(watched is source)), where=whole > 1e-9)
-
-
-class _Equations:
-    """One for each coefficient: the surprise of a draw is uncorrelated with what the model leaves unexplained."""
-
-    def __init__(self, trials: WindowTrials, weights: Floats, width: int) -> None:
-        self._trials, self._surprise = trials, weights * (trials.drawn - trials.chance)
-        self._users = sparse_rows(trials.user[:, None], np.ones((len(trials.user), 1)), trials.user.max() + 1)
-        self._by_user = sparse.csr_array((self._users.shape[1], width))
-        self._slopes, self._doubt = np.zeros((2, width, width))
-        self._least_variance = np.zeros(width)
-
-    def taken(self, amounts: sparse.csr_array) -> sparse.csr_array:
-        """From what a showing takes to what the draws took, beyond the expected."""
-        return scaled_rows(_compact(amounts), (self._trials.exposure - self._trials.chance) * self._trials.observed)
-
-    def add(self, outcome: _Outcome, tested: sparse.csr_array, paths: list[_Path]) -> None:
-        """`tested` (pairs, terms) picks the equations, and weighs the pairs in each."""
-        amount, expected, observed, doubtful = outcome
-        instruments = scaled_rows(_compact(tested), self._surprise * observed / expected)
-        for near, share, taken in paths:
-            by_cell = near.cells_of(near.rows, near.items).T @ taken
-            self._slopes += ((near.watching.T @ scaled_rows(instruments, share)).T @ by_cell).toarray()
-        self._by_user += self._users.T @ scaled_rows(instruments, expected - amount)
-        self._doubt += np.outer(instruments.T @ doubtful, instruments.T @ doubtful)
-        dispersion = np.sum(((amount - expected) ** 2 / expected)[observed > 0]) / np.count_nonzero(observed)
-        self._least_variance += instruments.power(2).T @ (dispersion * expected)
-
-    def likelihood(self) -> Likelihood:
-        # Users are the units. Their spread alone would make a few quiet users of a small category look like proof.
-        covariance = (self._by_user.T @ self._by_user).toarray()
-        covariance += np.diag(np.maximum(self._least_variance - np.diag(covariance), 0)) + self._doubt
-        return Likelihood.of_moments(self._slopes, self._by_user.sum(axis=0), covariance)
-
-
-def _compact(matrix: sparse.sparray) -> sparse.csr_array:
-    compact = sparse.csr_array(matrix, copy=True)
-    compact.eliminate_zeros()
-    return compact
-
-
-def _in_window(trials: WindowTrials, lifts: Floats, near: Neighbourhoods, values: Floats) -> _Outcome:
-    """Each response counts with its item's entry of `values`."""
-    items, observed = trials.pairs.item, trials.observed
-    own = Amounts(trials.row, items, lifts * (trials.exposure - trials.chance) * observed)
-    amount = np.subtract(near.sums(trials.responses.times(values)), near.sums(own.times(values)))
-    predicted = Amounts(trials.row, items, trials.pairs.response).times(np.abs(values))
-    known = near.foretellers(trials.earlier.times(np.abs(values)), predicted, trials.responses.times(values))
-    return _Outcome(amount, foretold(amount, known * observed[:, None]), observed, np.zeros(len(items)))
-
-
-def _later(trials: WindowTrials, lifts: Floats) -> _Outcome:
-    """Responses to the item itself in the next horizon."""
-    observed, reshown = trials.later.observed, lifts * trials.later.shown * trials.later.observed
-    amount = trials.later.responded * (observed > 0) - reshown
-    expected = foretold(amount, trials.pairs.response[:, None] ** np.array([0.5, 1.0, 2.0]) * observed[:, None])
-    return _Outcome(amount, expected, observed, _DOUBT_OF_LATER_SHOWINGS * reshown)
+        return np.sqrt(np.maximum(variance, 0))

@@ -10,7 +10,8 @@ import polars as pl
 
 from purerec.data import Dataset, Kind, SlateLog
 from purerec.recommender.lift.evidence import Evidence, weigh
-from purerec.recommender.lift.losses import CATEGORY, LIKE, PRICE, SHOP, LossEvidence, weigh_losses
+from purerec.recommender.lift.loss_trials import weigh_losses
+from purerec.recommender.lift.losses import CATEGORY, LIKE, PRICE, SHOP, LossEvidence
 from purerec.recommender.lift.model import Lift, Measurement
 from purerec.recommender.lift.predictor import LiftPredictor
 from purerec.recommender.lift.prior import LiftPrior

@@ -24,7 +24,7 @@ class LiftPredictor:
     def predict(self, pairs: PairTraits) -> Floats:
         """The net lift, in purchases of the item: times its value, it is what a showing adds to the shop."""
         own = self.own(pairs)
-        return own if self.lift.losses is None else own * self._kept[0, pairs.new.astype(np.int64), pairs.item]
+        return own if self.lift.losses is None else own * self._kept[pairs.new.astype(np.int64), pairs.item]
 
     def own(self, pairs: PairTraits) -> Floats:
         """The rise in the item's own chance, whatever that takes from other sales."""
@@ -42,12 +42,14 @@ class LiftPredictor:
         """The posterior standard deviation of each pair's net lift."""
         design = self.lift.basis.design(pairs, self.traits).toarray()
         error = np.sqrt(np.maximum(np.sum(design @ self.lift.covariance * design, axis=1), 0)) * pairs.room
-        kept, doubt = self._kept[:, pairs.new.astype(np.int64), pairs.item]
-        return np.hypot(kept * error, doubt * self.own(pairs))
+        if (losses := self.lift.losses) is None:
+            return error
+        doubt = losses.errors(pairs.item, pairs.new, self.traits) * self._inverse_values[pairs.item]
+        return np.hypot(self._kept[pairs.new.astype(np.int64), pairs.item] * error, doubt * self.own(pairs))
 
     def slopes(self, pairs: PairTraits, weights: Floats) -> Floats:
         """Of Σ weights × net lift, in all the coefficients. Slopes add up and subtract, for `error_of`."""
-        kept, losses = self._kept[0, pairs.new.astype(np.int64), pairs.item], self.lift.losses
+        kept, losses = self._kept[pairs.new.astype(np.int64), pairs.item], self.lift.losses
         slopes = (weights * kept * pairs.room) @ self.lift.basis.design(pairs, self.traits)
         if losses is None:
             return slopes
@@ -69,14 +71,17 @@ class LiftPredictor:
 
     @cached_property
     def _kept(self) -> Floats:
-        """(2, own and new, items) The share of an added sale that the shop keeps, and its standard deviation."""
-        if (losses := self.lift.losses) is None:
-            return np.broadcast_to(np.array([1.0, 0.0])[:, None, None], (2, 2, len(self.traits.value)))
-        lost, doubt = np.stack([losses.per_sale(new, self.traits) for new in (False, True)], 1) * self._inverse_values
-        kept = 1 - lost
-        if self.lift.verdict == "moved":  # On the whole nothing is added, so only a clear exception counts.
-            kept = np.where(np.abs(kept) > _CLEAR_GAIN * doubt, kept, 0.0)
-        return np.array([kept, doubt])
+        """(own and new, items) The share of an added sale that the shop keeps."""
+        losses, count = self.lift.losses, len(self.traits.value)
+        kept = np.ones((2, count))
+        if losses is None:
+            return kept
+        for new, shares in enumerate(kept):
+            pairs = np.arange(count), np.full(count, bool(new)), self.traits
+            shares -= losses.per_sale(*pairs) * self._inverse_values
+            if self.lift.verdict == "moved":  # On the whole nothing is added, so only a clear exception counts.
+                shares *= np.abs(shares) > _CLEAR_GAIN * losses.errors(*pairs) * self._inverse_values
+        return kept
 
     @cached_property
     def _inverse_values(self) -> Floats:

@@ -12,7 +12,7 @@ from scipy.special import chdtrc
 
 from purerec.data import Dataset, Kind, SlateLog, net_events, unpack_candidates, window_opening
 from purerec.recommender.lift.evidence import PairTrials
-from purerec.recommender.lift.losses import LaterWindow, WindowTrials
+from purerec.recommender.lift.loss_trials import LaterWindow, WindowTrials
 from purerec.recommender.lift.substitutes import HALF_LIVES, Amounts
 from purerec.recommender.lift.traits import PairTraits
 from purerec.runtime.arrays import Flags, Ints
