@@ -19,6 +19,7 @@ from tests.serve.console.consoles import ConsoleServer, cells, html, settled, vi
 from tests.serve.running import wait_until
 
 USERS, START = 3000, datetime.now(UTC).replace(hour=6) - timedelta(days=10)
+BOUGHT = {"event": "purchase"}
 SPENT = {"holdout": 10, "usual": 14, "exploring": 10}
 
 
@@ -99,14 +100,15 @@ def test_the_arms_are_compared_as_compare_does(browser, server, monkeypatch):
 
 def test_the_within_slate_experiment_gives_what_the_slates_add_as_compare_does(model_path, tmp_path):
     with ConsoleServer(model_path, tmp_path, arms=Path("within-slate")) as server:
-        firsts = {f"u{user:03}": server.slate(f"u{user:03}", k=2)["items"][0]["item_id"] for user in range(60)}
-        bought = {"event": "purchase", "price": 5.0}
-        server.send("events", *({"user_id": user, "item_id": item, **bought} for user, item in firsts.items()))
-        other = {"item_id": "p001", "event": "purchase", "price": 20.0}
-        server.send("events", *({"user_id": user, **other} for user in firsts))
+        for user in (f"u{number:03}" for number in range(60)):
+            shown = [item["item_id"] for item in server.slate(user, k=6)["items"]]
+            paid = [*((item, 5.0) for item in shown), ("p159", 90.0)]
+            server.send(
+                "events", *({"user_id": user, "item_id": item, "price": price, **BOUGHT} for item, price in paid)
+            )
         wait_until(lambda: not unread_parts(server.log, server.service.live.store))
         page = html(server, "/experiments")
         found = purerec.compare(server.log, items=purerec.load(model_path).items.select("item_id", "category"))
     assert "What the slates add" in page and "cannot see" in page and "Lift per user" not in page
     assert f"{found.within_slate.relative_lift.value:+.1%}" in page
-    assert found.within_slate.on_items.low < 5 < found.within_slate.on_items.high
+    assert found.within_slate.lift.low < 30 < found.within_slate.lift.high

@@ -20,6 +20,7 @@ from purerec.runtime.arrays import Flags, Floats, Ints
 
 _MAX_CHANCE = 0.75  # An item that is shown more surely, such as a pin, is too seldom left out to be tested.
 _MIN_CATEGORIES = 15  # of equal sales. Fewer are too wide to stand for an item's substitutes.
+_MIN_CONTRAST = 0.33
 _USERS_AT_ONCE = 50_000
 
 
@@ -76,7 +77,7 @@ class Products:
     @classmethod
     def of(cls, tables: Sequence[ItemTable], ids: pl.Series) -> "Products":
         """The first table that knows an id describes it."""
-        left, rows, numbers = ids.unique().sort().alias("item_id"), [], []
+        left, rows, numbers = ids.unique().sort().alias("item_id"), list[pl.DataFrame](), []
         for table in tables:
             found, start = table.find(left).rows, sum(map(len, rows))
             numbers.append(
@@ -181,13 +182,24 @@ def _added(draws: Draws, spending: Spending, substitutes: Substitutes) -> Interv
         part = draws.take(slice(*draws.user.searchsorted([first, first + _USERS_AT_ONCE])))
         if len(part.user):
             near, surprise = Neighbourhoods.of(substitutes, part.user, part.item), part.drawn - part.chance
-            weights = surprise / (1 - part.chance)
+            weights = surprise / (1 - part.chance) / _contrast(part, near)
             gains += np.bincount(part.user, weights * unforetold(part, spending, near), users)
             showings += np.bincount(part.user, weights * near.sums(Amounts(part.user, part.item, surprise)), users)
     # With hardly any sales of the tested items, one more could fall on either side.
     one_sale = float(np.median(spending.usual[draws.item]))
     each, slots = ratio_interval(gains, showings, unseen=(one_sale, one_sale)), float(draws.chance.sum() / users)
     return Interval(each.value * slots, each.low * slots, each.high * slots)
+
+
+def _contrast(draws: Draws, near: Neighbourhoods) -> Floats:
+    """(pairs,) How much of a draw is felt among the item's substitutes.
+
+    A slate has a fixed size, so an item that is left out makes way for another, which may be its substitute. Without
+    allowing for that, the items of a user's favourite kinds would count for too little.
+    """
+    rivals = near.sums(Amounts(draws.user, draws.item, np.ones(len(draws.user)))) - 1
+    others = np.bincount(draws.user)[draws.user] - 1
+    return np.maximum(1 - rivals / np.maximum(others, 1), _MIN_CONTRAST)
 
 
 def unforetold(draws: Draws, spending: Spending, near: Neighbourhoods) -> Floats:

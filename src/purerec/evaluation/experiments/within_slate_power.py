@@ -75,4 +75,6 @@ def _likely_slates(spending: Spending) -> Draws:
     order = np.lexsort((-worth, user))
     kept = order[np.arange(len(order)) - user[order].searchsorted(user[order]) < _TESTED]
     response = worth[kept] / np.maximum(spending.usual[item[kept]], 1e-12)
-    return Draws(user[kept], item[kept], np.full(len(kept), 0.5), np.zeros(len(kept), np.bool_), response)
+    return Draws(
+        user[kept], item[kept].astype(np.int64), np.full(len(kept), 0.5), np.zeros(len(kept), np.bool_), response
+    )

@@ -49,11 +49,10 @@ class _Outcome(NamedTuple):
 
 
 class _Path(NamedTuple):
-    """How one source's losses reach an outcome: each pair's outcome loses a `share` of what is `taken` `near` it."""
+    """How one source's losses reach an outcome: each pair's outcome loses a `share` of what is taken `near` it."""
 
     near: Neighbourhoods
     share: Floats
-    taken: sparse.csr_array  # (pairs, terms)
 
 
 def weigh_losses(
@@ -84,20 +83,22 @@ def weigh_losses(
     )
     for source in near:
         # The sources overlap, so part of what is taken from another one is missed in this one.
-        paths = {
-            other: (near[other], np.minimum(of_others[source] / of_others[other], 1))
-            if source in HOLDS.get(other, ())
-            else (near[source], _overlap(substitutes[source], substitutes[other], traits)[pairs.item])
-            for other in near
-        }
+        paths = {}
+        for other in near:
+            if source in HOLDS.get(other, ()):
+                paths[other] = _Path(near[other], np.minimum(of_others[source] / of_others[other], 1))
+            else:
+                paths[other] = _Path(
+                    near[source], _overlap(substitutes[source], substitutes[other], traits)[pairs.item]
+                )
         terms = basis.of_sources([source])
-        equations.add(counted[source], sales * terms, [_Path(*paths[one], taken_sales[one]) for one in near])
+        equations.add(counted[source], sales * terms, paths, taken_sales)
         if source in HOLDS:
             priced, tested = _in_window(trials, lifts, near[source], traits.value), design * (terms * ~basis.is_share)
-            equations.add(priced, tested, [_Path(*paths[one], taken_value[one]) for one in near])
+            equations.add(priced, tested, paths, taken_value)
     if LATER in sources:
-        path = _Path(alone, trials.later.observed / trials.observed, taken_sales[LATER])
-        equations.add(_later(trials, lifts), sales * basis.of_sources([LATER]), [path])
+        path = _Path(alone, trials.later.observed / trials.observed)
+        equations.add(_later(trials, lifts), sales * basis.of_sources([LATER]), {LATER: path}, taken_sales)
     spread = trials.chance * (1 - trials.chance)
     gains = (spread * lifts * traits.value[pairs.item]) @ kinds
     return LossEvidence(basis, *equations.likelihood(), in_value.T @ spread, gains, showings=spread @ kinds)
@@ -123,12 +124,14 @@ class _Equations:
         """From what a showing takes to what the draws took, beyond the expected."""
         return scaled_rows(_compact(amounts), (self._trials.exposure - self._trials.chance) * self._trials.observed)
 
-    def add(self, outcome: _Outcome, tested: sparse.csr_array, paths: list[_Path]) -> None:
-        """`tested` (pairs, terms) picks the equations, and weighs the pairs in each."""
+    def add(
+        self, outcome: _Outcome, tested: sparse.csr_array, paths: dict[str, _Path], taken: dict[str, sparse.csr_array]
+    ) -> None:
+        """`tested` (pairs, terms) picks the equations, and weighs the pairs in each. The others are by source."""
         amount, expected, observed, doubtful = outcome
         instruments = scaled_rows(_compact(tested), self._surprise * observed / expected)
-        for near, share, taken in paths:
-            by_cell = near.cells_of(near.rows, near.items).T @ taken
+        for source, (near, share) in paths.items():
+            by_cell = near.cells_of(near.rows, near.items).T @ taken[source]
             self._slopes += ((near.watching.T @ scaled_rows(instruments, share)).T @ by_cell).toarray()
         self._by_user += self._users.T @ scaled_rows(instruments, expected - amount)
         self._doubt += np.outer(instruments.T @ doubtful, instruments.T @ doubtful)

@@ -26,7 +26,7 @@ class ItemTraits(NamedTuple):
         listed = items["price"].to_numpy()
         prices = np.where(listed > 0, listed, values)
         log_price = np.log(np.where(prices > 0, prices, prices[prices > 0].min(initial=1.0)))
-        codes, weights = category_codes(items["category"]) + 1, buyers + 1e-3
+        codes, weights = category_codes(items["category"]) + 1, buyers.astype(np.float64) + 1e-3
         means = np.bincount(codes, weights * values)[codes] / np.bincount(codes, weights)[codes]
         return cls(log_price, items["category"], values, weights, means * (codes > 0), weights @ values / weights.sum())
 

@@ -21,6 +21,9 @@ _SHORTLIST = 100
 _SET_QUOTA, _LIFT_QUOTA, _RELEVANCE_QUOTA = 12, 24, 48
 _NOTABLE_SPREAD = 0.3  # of items' lifts, as a share of the largest
 _MAX_CLASSES = 32
+# The caution about long shots was chosen on predicted responses. A log has measured lift by chance and by price, so
+# only what lies far below the user's best items is still in doubt.
+_MAX_CAUTION_IF_MEASURED = 0.25
 _ROUND_POWER = 4.0
 _OTHER_HALF = 1e-9  # The boost of the items outside a plan's half. They fill only the slots that would else be empty.
 _COPIES_SHARE, _MIN_COPIES = 0.3, 2  # of a slate
@@ -56,6 +59,9 @@ class Scope:
             values, listed = order, eligible & (order > 0)
             pools = [replace(pool, weights=value_weights(order, listed & (pool.weights > 0))) for pool in pools]
         pools += [CandidatePool(value_weights(values, members), max(k, _SET_QUOTA), cap) for members in classes]
+        caution = model.cautions.get(settings.placement, 0.0)
+        if lift and model.measured_lift(settings.placement):
+            caution = min(caution, _MAX_CAUTION_IF_MEASURED)
         boost = matched.boost
         if settings.half and not placement.is_factual:
             boost = np.where(model.catalogue.item_half == settings.half, 1.0 if boost is None else boost, _OTHER_HALF)
@@ -85,7 +91,7 @@ class Scope:
             max_per_family=rules.family_cap,
             near_copies=_near_copies(placement, rules, k),
             lift=lift,
-            caution=model.cautions.get(settings.placement, 0.0),
+            caution=caution,
             log_slot=float(np.log(np.arange(1, k + 1)).mean()),
             boost=boost,
             pinned=matched.pinned,
