@@ -1,10 +1,12 @@
 """What a shop's visitors may see of an item, found among the catalogue's own columns."""
 
 import re
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import polars as pl
+from cachetools import LRUCache
 
 from purerec.data.parse.roles import header_key
 from purerec.recommender import Catalogue
@@ -28,6 +30,7 @@ _PRIVATE = re.compile("cost|margin|profit|cogs|^(value|response|lift|utility|hid
 _NEXT_ADDRESS = re.compile(r"\s*(?:[|\r\n]|[,;]\s*(?=https?://|/)|\s(?=https?://)|,\s)", re.IGNORECASE)
 _ADDRESS = re.compile(r"(?:https?://|/).+|[^:]+\.(?:jpe?g|png|gif|webp|avif|svg|html?)", re.IGNORECASE)
 _SHOPIFY_HANDLE = "Handle"
+_MAX_CACHED = 20_000
 
 
 def check_public_columns(names: Iterable[str]) -> None:
@@ -51,9 +54,19 @@ class Cards:
         self._extra = {name: [header for header in headers if keys[header] == header_key(name)] for name in extra}
         shown = [name for names in (self._columns["brand"], *self._extra.values()) for name in names]
         self.filter_columns = {"item_id", "categories", *_OWN_COLUMNS, *shown}
+        self._made: LRUCache[str, Card] = LRUCache(_MAX_CACHED)
+        self._lock = threading.Lock()
 
     def of(self, item_ids: Sequence[str]) -> list[Card]:
         """A field that an item lacks is left out. Addresses are http, https, or relative to the shop's site."""
+        with self._lock:
+            cards = {item_id: self._made.get(item_id) for item_id in item_ids}
+            if missing := [item_id for item_id, card in cards.items() if card is None]:
+                self._made.update(made := dict(zip(missing, self._make(missing), strict=True)))
+                cards |= made
+        return [dict(cards[item_id] or {}) for item_id in item_ids]
+
+    def _make(self, item_ids: list[str]) -> list[Card]:
         ids, table = pl.Series(item_ids, dtype=pl.String), self._table
         cards = self._catalogue.cells(ids, _OWN_COLUMNS).with_columns(item_id=ids).to_dicts()
         for card, row in zip(cards, table.find(ids).rows.tolist(), strict=True):

@@ -29,7 +29,8 @@
 
   // Elements have classes and no list tags, so that a theme's rules for lists and links leave them alone.
   const STYLES = `
-.purerec{position:relative;margin-block:var(--purerec-margin,2rem);contain:inline-size;width:100%;text-align:start}
+:where([data-purerec]:has(>.purerec)){flex-grow:1;place-self:stretch;min-width:min(100%,20rem)}
+.purerec{margin:var(--purerec-margin,2rem) 0;padding:0;contain:inline-size;text-align:start}
 .purerec .purerec-title{margin:0 0 .75em}
 .purerec-list{--width:var(--purerec-width,min(11.5rem,42%));--gap:var(--purerec-gap,clamp(.75rem,2vw,1.25rem));
 display:grid;grid-auto-flow:column;grid-auto-columns:var(--width);gap:1.5rem var(--gap);margin:-4px;padding:4px;
@@ -39,11 +40,13 @@ overflow-x:auto;scroll-snap-type:x proximity;scroll-padding:4px;scrollbar-width:
 .purerec .purerec-card{display:flex;flex-direction:column;min-width:0;gap:.2em;
 color:inherit;text-decoration:none;line-height:1.35;font-size:var(--purerec-font-size,.9375rem);
 border-radius:var(--purerec-radius,.5rem)}
+.purerec-card:not(:has(.purerec-picture)){gap:.6em;padding:1em;background:#8881}
+.purerec-card span{line-height:inherit}
 .purerec :is(a,button):focus-visible{outline:2px solid;outline-offset:2px}
 .purerec-picture{position:relative;display:grid;place-items:center;aspect-ratio:var(--purerec-ratio,1);overflow:hidden;
 margin-bottom:.45em;border-radius:inherit;background:#8881}
 .purerec-picture:empty::after{content:attr(data-letter)/"";font-size:2.5em;opacity:.25}
-.purerec .purerec-picture img{position:absolute;inset:0;width:100%;height:100%;max-width:none;margin:0;
+.purerec .purerec-picture img{position:absolute;inset:0;width:100%;height:100%;max-width:none;margin:0;border:0;
 object-fit:var(--purerec-fit,contain)}
 .purerec-name{display:-webkit-box;-webkit-box-orient:vertical;-webkit-line-clamp:2;overflow:hidden;
 overflow-wrap:anywhere}
