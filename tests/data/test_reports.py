@@ -61,6 +61,7 @@ def test_a_report_is_no_sale_but_tells_whose_an_order_was(tmp_path, case):
 
 def test_a_fit_reads_only_confirmed_orders_and_the_views_that_reach_it(tmp_path):
     views = [sent(-60, user=reach.name, kind=Kind.CLICK)._replace(reach=reach) for reach in Reach]
+    views.append(sent(DAY, user="after the export", kind=Kind.CLICK)._replace(reach=Reach.FITS))
     orders = [filed(), filed(order="2", user=None, item="b")]
     ledger = ledger_of(tmp_path, [views, reported(), reported(order="2", items="b"), reported(order="3"), *orders])
     assert ledger.reports.select("order_id", "confirmed").rows() == [("1", True), ("2", True), ("3", False)]

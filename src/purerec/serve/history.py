@@ -67,7 +67,7 @@ class FittedUser(NamedTuple):
         read = {
             at
             for at, event in enumerate(events)
-            if event.reach <= Reach.FITS and position.covers(event.number, event.received)
+            if event.reach == Reach.EVERYTHING and position.covers(event.number, event.received)
         }
         # The export may have had an order before the service did.
         end = microseconds(self.model.end) if self.model.end else 0

@@ -210,9 +210,12 @@ def test_false_events_move_only_their_own_slates(listed, site, tmp_path, kind, r
         assert ledger.sales().select("user_id", "revenue", "slate_id").rows() == [("ann", 3, None)]
         assert ledger.reports["confirmed"].to_list() == [False] * 25
 
+        for _ in range(3):
+            bots[0].report("view", *(f"p{number:03}" for number in range(20, 120)))
+        server.send("events", {"user_id": "ann", "item_id": "p002", "event": "view"})
         fitted = gather(read_dataset(*make_visits()), tmp_path, url).dataset
         theirs = fitted.with_ids(fitted.events).filter(pl.col("user_id").str.starts_with("visitor-"))
-        assert theirs["user_id"].n_unique() == 3 and Kind.PURCHASE not in theirs["kind"]
+        assert theirs["user_id"].n_unique() == 3 and Kind.PURCHASE not in theirs["kind"] and 90 < len(theirs) < 110
 
         server.client.delete(f"/v1/users/{bots[0].user_id}").raise_for_status()
         assert bots[0].items("recently-viewed") == [] and len(read_ledger([store]).reports) == 24

@@ -16,7 +16,7 @@ from purerec.data.ledger.events import EVENTS, IS_PURCHASE, IS_RETURN, Products,
 from purerec.data.ledger.export import Exported, RecentOrders, reconcile
 from purerec.data.ledger.feedback import feedback_lines, with_shown_items
 from purerec.data.ledger.people import People
-from purerec.data.ledger.reports import reported_lines, with_reporters
+from purerec.data.ledger.reports import reported_lines, with_reporters, within_shops_span
 from purerec.data.ledger.sales import credit, with_tied_returns
 from purerec.data.ledger.service import service_events
 from purerec.data.logs import SlateLog
@@ -110,7 +110,7 @@ def read_ledger(
     scope, real_users = scope or Scope(), export.users["user_id"] if export else None
     people = People.of(stores, real_users)
     reported = reported_lines(scope.of(chunk) for store in stores for chunk in store.reported_purchases(scope.since))
-    stored = _stored_events(stores, people, scope, reported["order_id"])
+    stored = within_shops_span(_stored_events(stores, people, scope, reported["order_id"]), export)
     chunks = (chunk for store in stores for chunk in store.feedback_chunks(scope.since, not scope.clicks))
     lines = feedback_lines(map(scope.of, chunks), log, people)
     if export and log and (export.events["kind"] == Kind.IMPRESSION).any() and scope.min_kind == Kind.IMPRESSION:

@@ -7,9 +7,10 @@ from collections.abc import Iterable
 
 import polars as pl
 
+from purerec.data.dataset import Dataset
 from purerec.data.ledger.events import IS_PURCHASE, IS_RETURN, Products, order_keys
 from purerec.data.ledger.people import is_nobody
-from purerec.data.store import DAY, EVENT_SCHEMA, HOUR
+from purerec.data.store import DAY, EVENT_SCHEMA, HOUR, Reach
 
 _MAX_REPORT_DELAY = HOUR  # A buyer may come back late from a payment provider.
 _MAX_ORDER_DELAY = DAY  # A shop may send an order some time after it was placed.
@@ -22,6 +23,17 @@ def reported_lines(chunks: Iterable[pl.DataFrame]) -> pl.DataFrame:
     """`chunks` are `Store.reported_purchases`. Only a line that names its order can ever be confirmed."""
     lines = pl.concat([EVENT_SCHEMA.to_frame(), *chunks])
     return lines.with_columns(order_keys(lines["order_id"])).drop_nulls("order_id")
+
+
+def within_shops_span(stored: pl.DataFrame, export: Dataset | None) -> pl.DataFrame:
+    """Without the browsers' events that came after the last of the shop's own.
+
+    Where an export is late, they would add days on which nobody seems to buy, and so move the end of the log.
+    """
+    of_shop = pl.col("reach") == Reach.EVERYTHING.value
+    parts = (export.events, export.guests) if export and "time" in export.events.columns else ()
+    times = pl.concat([stored.filter(of_shop)["time"], *(part["time"].dt.epoch("us").top_k(1) for part in parts)])
+    return stored if (end := times.max()) is None else stored.filter(of_shop | (pl.col("time") <= end))
 
 
 def with_reporters(

@@ -28,6 +28,7 @@ EVENT_SCHEMA = pl.Schema(
         "list_price": pl.Float64(),
         "product_id": pl.String(),
         "received": pl.Int64(),
+        "reach": pl.UInt8(),
     }
 )
 

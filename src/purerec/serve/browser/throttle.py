@@ -3,6 +3,7 @@
 import math
 import os
 import time
+from collections import Counter
 from ipaddress import IPv6Address, IPv6Network, ip_address, ip_network
 
 from cachetools import TTLCache
@@ -16,7 +17,8 @@ RATE_VARIABLE, PROXIES_VARIABLE = "PUREREC_BROWSER_RATE", "PUREREC_PROXIES"
 
 _DEFAULT_RATE = "600/minute"  # blocks and events
 _ORDERS = parse("30/hour")
-_VISITORS_IN_FITS, _DAY_SECONDS, _MAX_ADDRESSES = 3, 86_400, 200_000
+_VISITORS_IN_FITS, _EVENTS_IN_FITS = 3, 200  # of one address in a day
+_DAY_SECONDS, _MAX_ADDRESSES = 86_400, 200_000
 _OWN_NETWORKS = ["127.0.0.0/8", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "::1/128", "fc00::/7"]
 
 
@@ -35,7 +37,7 @@ class Throttle:
         except ValueError:
             raise InputError(f"{RATE_VARIABLE} must be a rate such as {_DEFAULT_RATE}.") from None
         self._limiter = FixedWindowRateLimiter(MemoryStorage())
-        self._visitors: TTLCache[str, set[str]] = TTLCache(_MAX_ADDRESSES, _DAY_SECONDS)
+        self._visitors: TTLCache[str, Counter[str]] = TTLCache(_MAX_ADDRESSES, _DAY_SECONDS)
 
     def charge(self, address: str, cost: int) -> None:
         if cost > 0 and not self._limiter.hit(self._rate, address, cost=cost):
@@ -46,12 +48,13 @@ class Throttle:
         """Each report is a guess at an order's number and contents, so guesses are kept few."""
         return self._limiter.hit(_ORDERS, "orders", address)
 
-    def counts_in_fits(self, address: str, user_id: str) -> bool:
-        """Only an address's first few visitors of the day do. That depends on nothing they do, so it biases no fit."""
-        visitors = self._visitors.setdefault(address, set())
-        if len(visitors) < _VISITORS_IN_FITS:
-            visitors.add(user_id)
-        return user_id in visitors
+    def counts_in_fits(self, address: str, user_id: str, events: int) -> bool:
+        """Only an address's first few visitors of the day do. To pick those who buy would bias the fit."""
+        counts = self._visitors.setdefault(address, Counter())
+        if user_id not in counts and len(counts) >= _VISITORS_IN_FITS:
+            return False
+        counts[user_id] += events
+        return counts.total() <= _EVENTS_IN_FITS
 
 
 def trusted_proxies() -> list[str]:

@@ -42,7 +42,7 @@ class Visit:
         self._site, self._cards, self._address = site, cards, address
         self._service, self._signatures, self._activity = site.service, site.signatures, site.service.activity
         self._model = site.service.reloader.current.model
-        self._user_id, self._is_customer, self._problems = "", False, list[str]()
+        self._user_id, self._problems = "", list[str]()
 
     async def answer(self, request: BrowserEvents) -> Json:
         answer: Json = {"visitor": await self._identify(request)}
@@ -65,7 +65,6 @@ class Visit:
         visitor = self._signatures.visitor_id(request.visitor)
         if visitor and visitor.startswith(NOBODY) and (request.consent or customer):
             visitor = None
-        self._is_customer = customer is not None
         self._activity.count("request", "customer" if customer else "visitor" if request.consent else "no consent")
         try:
             if visitor and (given := visitor) != await service.read(lambda: service.live.store.account_of(given)):
@@ -92,9 +91,9 @@ class Visit:
     async def _record(self, request: BrowserEvents) -> None:
         if not request.events:
             return
-        is_counted = self._is_customer or (
-            not self._user_id.startswith(NOBODY) and self._site.throttle.counts_in_fits(self._address, self._user_id)
-        )
+        count = sum(len(event.items) for event in request.events if isinstance(event, ItemEvent))
+        is_lasting = not self._user_id.startswith(NOBODY)
+        is_counted = is_lasting and self._site.throttle.counts_in_fits(self._address, self._user_id, count)
         reach, view_id = Reach.FITS if is_counted else Reach.OWN_SLATES, request.view_id or secrets.token_hex(8)
         lines = list[NewEvent]()
         for event in request.events:
