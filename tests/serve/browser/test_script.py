@@ -151,10 +151,10 @@ def test_nothing_is_stored_without_consent(browser, site, server):
         assert page.evaluate(STORED) == 0 and not page.context.cookies()
         assert shown(page, path="/plain") == []
 
-        gtag(page, "consent", "update", {"analytics_storage": "granted"})
-        wait_until(lambda: page.evaluate(STORED) == 1)
         with answered(page):
             push(page, ecommerce("view_item", "p053"))
+        gtag(page, "consent", "update", {"analytics_storage": "granted"})
+        wait_until(lambda: page.evaluate(STORED) == 1)
         page.goto("/plain")
         gtag(page, "consent", "default", {"analytics_storage": "denied"})
         assert shown(page) == ["p053"]
@@ -223,6 +223,10 @@ def test_text_stays_text_in_plain_cards_and_in_a_template(browser, site, server)
             assert addresses == [f"{site.origin}/product/p008", f"{site.origin}/p008.svg"]
         expect(page.locator("ul > li[data-item-id=p008]")).to_have_text("Thing 8 of theme 0red")
         expect(page.get_by_role("heading")).to_have_text(server.service.reloader.current.blocks["best-sellers"].title)
+        with answered(page):  # as a router does that keeps copies of pages
+            page.evaluate("document.body.replaceWith(document.body.cloneNode(true))")
+        page.wait_for_timeout(100)
+        assert sorted(shown(page)) == ["p007", "p008"]
         shown(page, path="/links")
         assert not page.locator("[href]").count() and page.locator("img[src*='/i/%3Cimg%20src']").count() == 1
 

@@ -91,6 +91,7 @@ def test_a_page_has_only_public_columns_and_no_product_twice(server):
         {"price": {"min": 0}, "supplier": SUPPLIER},
         {"price": {"cost": {"max": 1}}},
         {"suplier": "x"},
+        {"price": {"min": 10**400}},
         {"name": "Thing 1 of theme"},
     ],
 )
@@ -120,6 +121,7 @@ def test_public_columns_can_be_filtered_on_and_a_cost_cannot_be_made_public(serv
         {**PAGE, "events": [{"event": "purchase", "items": [["p002"]], "price": 1e6}]},
         {**PAGE, "events": [{"event": "view", "items": [["p002"]] * 100}] * 3},
         {**PAGE, "events": [{"event": "view", "items": [["p\0"]]}]},
+        {**PAGE, "events": [{"event": "purchase", "items": [[" "]], "order_id": "1"}]},
         [],
     ],
 )

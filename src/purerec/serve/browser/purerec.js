@@ -173,7 +173,7 @@ border:1px solid;border-radius:var(--purerec-radius,.5rem);cursor:pointer}
 
   /** @type {object[]} */
   const events = [];
-  /** @type {Spellings[] | null} What the data layer has said of the page since it was last looked at. */
+  /** @type {{event: string, items: Spellings[]} | null} What the data layer has said of the page since it was last looked at. */
   let heard = null;
   const readEntries = new WeakSet();
   const hookedLayers = new WeakSet();
@@ -183,6 +183,7 @@ border:1px solid;border-radius:var(--purerec-radius,.5rem);cursor:pointer}
     const name = settings.layer || "dataLayer";
     globals[name] ||= [];
     const layer = globals[name];
+    if (!Array.isArray(layer)) return;
     if (!hookedLayers.has(layer)) {
       hookedLayers.add(layer);
       const push = layer.push;
@@ -220,7 +221,7 @@ border:1px solid;border-radius:var(--purerec-radius,.5rem);cursor:pointer}
       .slice(0, MAX_ITEMS);
     if (!items.length) return;
     currency ||= details.currency;
-    if (["view_item", "view_cart", "begin_checkout", "purchase"].includes(name)) heard = items;
+    if (["view_item", "view_cart", "begin_checkout", "purchase"].includes(name)) heard = { event: name, items };
     if (name === "view_item") events.push({ event: "view", items });
     if (name === "add_to_cart") events.push({ event: "cart", items });
     if (name === "purchase") events.push({ event: name, items, order_id: spellings([details.transaction_id])[0] });
@@ -231,7 +232,7 @@ border:1px solid;border-radius:var(--purerec-radius,.5rem);cursor:pointer}
     path,
     identity,
     id: Math.random().toString(36).slice(2),
-    items: /** @type {Spellings[]} */ ([]), // from the data layer
+    heard: /** @type {typeof heard} */ (null),
     reported: "",
     page: /** @type {string | null} */ (null),
   });
@@ -240,14 +241,18 @@ border:1px solid;border-radius:var(--purerec-radius,.5rem);cursor:pointer}
   /** The items that blocks go with, unless they name their own. */
   function pageContext() {
     if (view.path !== currentPath()) view = newView(currentPath());
-    if (view.identity !== identity) view = { ...newView(view.path), items: view.items };
-    const product = linkedProduct();
-    view.items = heard ?? view.items;
+    if (view.identity !== identity) {
+      // Someone who consents on a product's page has viewed that product.
+      if (view.heard?.event === "view_item") events.push({ event: "view", items: view.heard.items });
+      view = { ...newView(view.path), heard: view.heard };
+    }
+    view.heard = heard ?? view.heard;
     heard = null;
-    if (!product.length) return view.items;
+    const [product, items] = [linkedProduct(), view.heard?.items ?? []];
+    if (!product.length) return items;
     if (view.reported !== product.join()) events.push({ event: "view", items: [product] });
     view.reported = product.join();
-    return [spellings([...product.slice(0, MAX_SPELLINGS - 2), ...(view.items[0] ?? [])])];
+    return [spellings([...product.slice(0, MAX_SPELLINGS - 2), ...(items[0] ?? [])])];
   }
 
   // Talking to the service.
@@ -535,6 +540,10 @@ border:1px solid;border-radius:var(--purerec-radius,.5rem);cursor:pointer}
     due.forEach(({ block, asked, state }, at) => {
       const { items, slate } = answers[at];
       states.get(block)?.undo?.();
+      if (block.dataset.state && !states.has(block)) {
+        // A router has restored a copy of the page, with the cards that it had then.
+        for (const part of block.querySelectorAll("[data-item-id], .purerec, .purerec-more")) part.remove();
+      }
       states.set(block, { ...state, slate, undo: items.length ? draw(block, answers[at], asked) : undefined });
       block.dataset.state = items.length ? "filled" : "empty";
       clearTimeout(seenTimers.get(block));

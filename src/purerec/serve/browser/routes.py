@@ -16,6 +16,7 @@ from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 
 from purerec.data.store import StoreError
 from purerec.recommender import Catalogue
+from purerec.runtime.errors import InputError
 from purerec.serve.browser.identity import Signatures, read_customer_secrets
 from purerec.serve.browser.messages import MAX_BODY_BYTES, BrowserEvents, BrowserPage
 from purerec.serve.browser.shop import SHOP_PATH, SampleShop, is_local
@@ -80,6 +81,8 @@ class BrowserRoutes:
             return JSONResponse(await Visit(self._site, self._current_cards(), address).answer(body), headers=_HEADERS)
         except ValidationError as error:
             return _refusal(422, "; ".join(described(one["loc"], one["msg"]) for one in error.errors()[:3]))
+        except InputError:  # Its message may quote the catalogue.
+            return _refusal(422, "An id cannot be used.")
         except RateLimitError as error:
             self._service.activity.count("refused", "rate limit")
             return _refusal(429, str(error), error.seconds)
