@@ -225,13 +225,15 @@ def test_live_changes_give_what_a_new_reading_gives(synced, shop):
         shop.change(shop.products[13], price="27.00", name="Apron"),
         shop.change(shop.products[21], stock_status="instock"),
         shop.change(shop.products[25], status="publish"),
+        shop.change(shop.products[31], status="draft"),
+        shop.change(shop.products[17], status="private"),
         shop.change(shop.products[12], catalog_visibility="hidden"),
         shop.change(shop.products[11], post_password="open sesame", brands=[]),
         shop.change(shop.products[32], price="45.00", on_sale=False),
     ]
     synced.deliver(*(delivery("product.updated", one) for one in changed), delivery("product.deleted", {"id": 20}))
     live, fresh = synced.live_table(before), read_dataset(shop.source).item_table
-    assert shown(live) == shown(fresh) == truly_shown() - {"11", "12", "20"} | {"61", "16", "22", "25"}
+    assert shown(live) == shown(fresh) == truly_shown() - {"11", "12", "19", "20", "31"} | {"61", "16", "22", "25"}
     columns = "item_id", "name", "price", "family", "category", "on_sale"
     ours, theirs = (table.rows.filter(pl.col("item_id").is_in(shown(fresh))).select(columns) for table in (live, fresh))
     assert ours.rows() == theirs.rows()

@@ -77,7 +77,8 @@ def _shared_defaults(command: str, config: ShopConfig) -> dict[str, Any]:
     values: dict[str, Any] = {"events": list(config.events)}
     if command in ("fit", "forget"):
         values |= {"out": config.model, "models": [config.model] * config.model.is_dir()}
-        values |= {"log": [str(config.log)] * config.log.is_dir()}
+        # Until the service has run, the folder has neither its store nor the note of where that is.
+        values |= {"log": [str(config.log)] * any(config.log.glob("store*"))}
     elif command in ("compare", "estimate"):
         values |= {"log": str(config.log), "target": config.model}
     else:

@@ -24,7 +24,7 @@ def refresh_catalogue(
     table = read(fitted.catalogue.table)
     changes = [store.changes().items for store in stores]
     old, new = (reduce(with_item_changes, changes, one) for one in (fitted.catalogue.table, table))
-    if new.rows.equals(old.rows):
+    if new.rows.equals(old.rows) and new.aliases.sort("alias").equals(old.aliases.sort("alias")):
         return False
     if not force and (problems := catalogue_problems(old, new)):
         raise InputError(f"{' '.join(problems)} If the catalogue is right, run: purerec sync --force")

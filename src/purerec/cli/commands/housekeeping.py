@@ -46,7 +46,7 @@ def compact(model: ModelFolder = _DEFAULT_MODEL, log: LogFolder = DEFAULT_LOG, s
 def backup(
     ctx: typer.Context,
     folder: Annotated[
-        Path | None, typer.Argument(metavar="[FOLDER]", help="A new folder. Default: purerec-backup- and the time.")
+        Path | None, typer.Argument(metavar="FOLDER", help="A new folder. Default: purerec-backup- and the time.")
     ] = None,
     model: ModelOption = _DEFAULT_MODEL,
     log: LogFolder = DEFAULT_LOG,

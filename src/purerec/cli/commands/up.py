@@ -19,7 +19,7 @@ from purerec.runtime.errors import InputError
 if TYPE_CHECKING:
     from purerec.upkeep import ScheduledJob
 
-ModelFolder = Annotated[Path, typer.Argument(metavar="[MODEL]", help="The model's folder.", show_default=False)]
+ModelFolder = Annotated[Path, typer.Argument(metavar="MODEL", help="The model's folder.", show_default=False)]
 
 _HOUR, _ORDERS_SECONDS = 3600, 300
 

@@ -168,15 +168,18 @@ def _names(order: Order) -> list[str]:
 def _item_changes(before: Mapping[str, ItemRow], after: Mapping[str, ItemRow]) -> list[tuple[str, ItemFields]]:
     """A change to a product also reaches its variants, so each of those then restates its own value."""
     changes: list[tuple[str, ItemFields]] = [(gone, {DELETED: True}) for gone in before if gone not in after]
-    of_product: set[str] = set()
-    for number, (item, row) in enumerate(after.items()):
-        old = before.get(item, {})
+    restated: set[str] = set()
+    for item, row in after.items():
+        old, fields = before.get(item, {}), ItemFields()
         differing = {name for name in {*row, *old} if row.get(name) != old.get(name)}
-        of_product = of_product if number else differing - {"sku"}
-        # No change can empty a number, but the next reading of the whole catalogue does.
-        cells = {name: "" if row.get(name) is None else row[name] for name in sorted(differing | of_product)}
-        fields = {name: cell for name, cell in cells.items() if cell or cell == 0 or isinstance(old.get(name), str)}
-        changes += [(item, fields)] if fields else []  # type: ignore[list-item]
+        for name in sorted(differing | restated):
+            if (cell := row.get(name)) is not None:
+                fields[name] = cell
+            elif isinstance(old.get(name), str):  # A change can empty a text, but not a number.
+                fields[name] = ""
+        if row["family"] is None:
+            restated = differing - {"sku"}
+        changes += [(item, fields)] if fields else []
     return changes
 
 

@@ -183,7 +183,7 @@ def _store_orders(api: ShopApi, copy: ShopCopy, page: ApiPage) -> None:
 def _refunds(api: ShopApi, orders: Sequence[Json]) -> dict[int, Json]:
     """By id. Before version 9.0, WooCommerce lists refunds only by order."""
     wanted, found = [refund["id"] for order in orders for refund in order["refunds"]], dict[int, Json]()
-    with suppress(NotFoundError):
+    with suppress(InputError):
         for _, page in api.by_id("refunds", wanted, _fields=REFUND_FIELDS):
             found |= {refund["id"]: refund for refund in page.records}
     for order in orders:
