@@ -39,7 +39,7 @@ def diginetica(folder: Path) -> Replay:
     recent = pl.col("timestamp") > train["timestamp"].max() - 28 * 86_400
     sales = train.group_by("item_id").agg(count=pl.col("user_id").filter(recent).n_unique()).sort("item_id")
     codes = train.select(pl.col("item_id", "user_id").rank("dense") - 1)
-    visits = normalize(sparse.csr_matrix((np.ones(len(codes)), (codes["item_id"], codes["user_id"]))))
+    visits = normalize(sparse.csr_matrix((np.ones(len(codes)), tuple(codes.to_numpy().T))))
     vectors = np.random.default_rng(0).normal(size=(len(sales), 64))
     for _ in range(6):  # Items that share visits drift together.
         vectors = normalize(visits @ (visits.T @ vectors))
