@@ -86,6 +86,12 @@ def test_a_later_blocks_logged_chances_are_those_of_the_users_own_arm(model):
     assert dict(differ.rows())["for-you"] < 1e-9 < 0.1 < dict(differ.rows())["buy-again"]
 
 
+def test_nothing_is_bought_together_with_an_unknown_product_or_an_empty_cart(visits):
+    with pytest.warns(UserWarning, match="context: skipped"):
+        slates = visits.page(["a", "b", "c"], "bought-together", context={"a": ["absent"], "b": ["p013"]})
+    assert set(slates["user_id"]) == {"b"}
+
+
 def test_a_block_is_continued_by_excluding_its_slates(model):
     first = model.page(["u001", "u002"], ["for-you"], seed=0)
     more = model.page(["u001", "u002"], ["for-you"], seed=0, exclude=first)

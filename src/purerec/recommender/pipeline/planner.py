@@ -86,6 +86,9 @@ class Planner:
     def shortlist(self, batch: Batch) -> Shortlist:
         """The batch's scored candidates. Plans with the same model, k and rules have the same ones."""
         scores = self.candidates(batch) if batch.given is None else self._score_given(batch, batch.given)
+        if self.settings.block and self.placement.beside_context and self.placement.context_items:
+            # A title such as "Often bought together" would be false beside nothing, or beside an unknown product.
+            scores = scores.where((batch.context.lengths > 0)[scores.lists.user])
         return self.shortlist_of(batch, scores)
 
     def shortlist_of(self, batch: Batch, scores: Scores) -> Shortlist:
