@@ -153,3 +153,21 @@ def test_estimate_judges_only_first_blocks_and_under_their_own_rules(folder):
     result = purerec.estimate(folder / "log-3", folder / "model", rules=rules)
     assert result.ips.value == pytest.approx(result.logged.value) and result.logged.value > 0
     assert "all but the first block of each page are left out" in " ".join(result.notes)
+
+
+def test_compare_reports_by_block(folder):
+    with ThreadServer(folder / "model", folder / "log-4", arms=folder / "arms.toml") as server:
+        pages = {f"u{user}": server.slate(f"u{user}", "page", blocks=["for-you", "best-sellers"]) for user in range(20)}
+        slates = {user: page["blocks"]["best-sellers"] for user, page in pages.items() if shown(page)}
+        for number, (user, slate) in enumerate(slates.items()):
+            item = slate["items"][0]["item_id"]
+            server.post("feedback", slate_id=slate["slate_id"], item_id=item).raise_for_status()
+            if number < 3:
+                server.send("events", {"user_id": user, "item_id": item, "event": "purchase", "price": 2.5})
+    result, count = purerec.compare(folder / "log-4"), len(slates)
+    assert [tuple(block.values()) for block in result.to_dict()["blocks"]] == [
+        ("best-sellers", count, count, 3, 7.5),
+        ("for-you", count, 0, 0, 0),
+    ]
+    purerec.write_report(result, folder / "report.html")
+    assert all("credited revenue" in text for text in (str(result), (folder / "report.html").read_text()))

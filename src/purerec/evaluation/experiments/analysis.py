@@ -10,6 +10,7 @@ from scipy.special import chdtrc
 from purerec.data import Choices, Dataset, ItemTable, SlateLog, Source, read_log
 from purerec.data.ledger import Ledger
 from purerec.evaluation.attribution import Attribution
+from purerec.evaluation.experiments.blocks import block_results
 from purerec.evaluation.experiments.first_slates import first_page_candidates, first_slates
 from purerec.evaluation.experiments.result import ArmResult, Comparison
 from purerec.evaluation.experiments.spending import MIN_FOLLOWED, adjusted, earlier_spending, follow_up
@@ -78,7 +79,7 @@ def compare(
     ledger = ledger_for(log, slates, export, store, metric)
     if slates.feedback is not None:
         slates = ledger.people.known_in(slates, export.users["user_id"] if export else None)
-    return compare_arms(
+    result = compare_arms(
         slates,
         ledger,
         earlier=None if earlier is None else read_export(earlier, items, columns, time_format),
@@ -88,6 +89,7 @@ def compare(
         experiment=experiment,
         time_zone=time_zone,
     )
+    return replace(result, blocks=block_results(_one_experiment(slates, experiment)[0], ledger))
 
 
 def compare_arms(

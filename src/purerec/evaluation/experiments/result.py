@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from purerec.evaluation.experiments.blocks import BlockResult
 from purerec.evaluation.experiments.within_slate import WithinSlate
 from purerec.evaluation.formatting import aligned, interval_text, jsonable, number_format, paragraph
 from purerec.evaluation.outcomes import METRIC_NAMES, Metric
@@ -38,11 +39,14 @@ class Comparison:
     on_slates: the same, counting only the items of each user's first slate, or of the one that a holdout user would
         have had. None where the log lacks those.
     within_slate: what the slates added, where the arms are the two halves of the within-slate experiment.
+    blocks: what followed each block's slates, where the service's log has blocks and feedback.
     window_days: how long each user's events count. None without timed outcomes.
     variance_removed: the share of the variance between users that their earlier spending and the log's own
         predictions explained.
     split_p_value: the chance of a split this far from the planned shares, or None where the log does not give them.
     """
+
+    BLOCKS_TITLE = "What followed each block, which is not what it added"
 
     experiment: str | None
     metric: Metric
@@ -56,6 +60,7 @@ class Comparison:
     variance_removed: float
     split_p_value: float | None
     notes: tuple[str, ...]
+    blocks: tuple[BlockResult, ...] = ()
 
     @property
     def split_ok(self) -> bool | None:
@@ -148,6 +153,15 @@ class Comparison:
         )
 
     @property
+    def block_table(self) -> list[tuple[str, ...]]:
+        """As text, with a header."""
+        rows = [
+            (one.name, f"{one.slates:,}", f"{one.clicks:,}", f"{one.purchases:,}", f"{one.credited:,.2f}")
+            for one in self.blocks
+        ]
+        return [("block", "slates", "clicks", "purchases", "credited revenue"), *rows]
+
+    @property
     def checks(self) -> dict[str, str]:
         """What else was looked at, in words."""
         split = {None: "not checked, as the log gives no shares", True: "as planned", False: "NOT as planned"}
@@ -188,8 +202,9 @@ class Comparison:
         lines = [line if self.compared else line[:1] + line[3:] for line in (header, *rows)]
         title = f"{self.measure.capitalize()} per assigned user{' (95% intervals)' * bool(self.compared)}"
         table = f"{title}\n{aligned(lines)}"
+        blocks = [f"{self.BLOCKS_TITLE}\n{aligned(self.block_table)}"] if self.blocks else []
         notes = map(paragraph, (*self.warnings, *self.notes))
-        return "\n\n".join([paragraph(self.conclusion), table, aligned(list(self.checks.items())), *notes])
+        return "\n\n".join([paragraph(self.conclusion), table, *blocks, aligned(list(self.checks.items())), *notes])
 
 
 def _in_all(users: int, size: float, least: float, most: float) -> str:

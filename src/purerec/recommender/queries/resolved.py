@@ -177,7 +177,18 @@ class ResolvedQuery:
                 if given is None and len(one.left_out):
                     barred = barred.joined(ItemLists.for_all(one.left_out, len(rows)))
         filters = self.filters if self.model.catalogue.variants else ()
-        return Batch(user_ids, rows, states, context, barred, given, memory, digests, filters, variants)
+        return Batch(
+            user_ids,
+            rows,
+            states,
+            context,
+            excluded=barred,
+            given=given,
+            memory=memory,
+            request_digests=digests,
+            filters=filters,
+            variants=variants,
+        )
 
     def logged_contexts(self, start: int, stop: int) -> list[str | None]:
         """Each user's context as a JSON array, or None."""
