@@ -15,7 +15,7 @@ import polars as pl
 import purerec
 from purerec.data import read_log
 from purerec.evaluation import Comparison, WithinSlate
-from purerec.evaluation.experiments.within_slate import Draws, Products, Spending, ages, estimate_within_slate
+from purerec.evaluation.experiments.within_slate import Draws, ProductNumbers, Spending, ages, estimate_within_slate
 from purerec.evaluation.outcomes import OutcomeEvents
 from purerec.recommender.lift import Amounts, Neighbourhoods, Substitutes
 
@@ -41,7 +41,7 @@ class Trial:
             self.log.select("slate_id", "user_id", "arm").unique().sort("user_id").with_columns(opens=self.start)
         )
         numbers = self.users.with_row_index("user")
-        self.products = Products.of([self.dataset.item_table], self.dataset.items["item_id"])
+        self.products = ProductNumbers.of([self.dataset.item_table], self.dataset.items["item_id"])
         self.pairs = self.products.numbered(read_log(self.log, ()).candidates().join(numbers, on="slate_id")).sort(
             "user", "item"
         )

@@ -16,7 +16,7 @@ from purerec.evaluation.experiments.result import ArmResult, Comparison
 from purerec.evaluation.experiments.spending import MIN_FOLLOWED, adjusted, earlier_spending, follow_up
 from purerec.evaluation.experiments.within_slate import (
     Draws,
-    Products,
+    ProductNumbers,
     Spending,
     WithinSlate,
     ages,
@@ -215,7 +215,7 @@ def _within_slate(
     candidates = candidates.join(users.select("user_id").with_row_index("user"), on="user_id").sort("user", "item_id")
     window_events = follow_up(replace(later, rows=later.rows.filter(is_shown)), window)
     frames = candidates, window_events.events, ages(past.events, past.rows.filter(is_shown))
-    products = Products.of(tables, pl.concat(frame["item_id"].unique() for frame in frames))
+    products = ProductNumbers.of(tables, pl.concat(frame["item_id"].unique() for frame in frames))
     candidates, spent, earlier = map(products.numbered, frames)
     columns = candidates.select(pl.col("user", "item").cast(pl.Int64), "chance", "drawn", "response")
     draws, block = Draws(*(column.to_numpy() for column in columns)), candidates["block"]

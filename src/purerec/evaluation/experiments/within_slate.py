@@ -68,14 +68,14 @@ class Alike(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Products:
+class ProductNumbers:
     """A number for the product of every item id. `rows` has the `name`, `category` and `price` of each number."""
 
     rows: pl.DataFrame
     numbers: pl.DataFrame  # `item_id` and `item`
 
     @classmethod
-    def of(cls, tables: Sequence[ItemTable], ids: pl.Series) -> "Products":
+    def of(cls, tables: Sequence[ItemTable], ids: pl.Series) -> "ProductNumbers":
         """The first table that knows an id describes it."""
         left, rows, numbers = ids.unique().sort().alias("item_id"), list[pl.DataFrame](), []
         for table in tables:

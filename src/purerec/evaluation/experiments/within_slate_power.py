@@ -8,7 +8,7 @@ import polars as pl
 
 from purerec import defaults
 from purerec.data import ItemTable
-from purerec.evaluation.experiments.within_slate import Draws, Products, Spending, ages, cost_of, unforetold
+from purerec.evaluation.experiments.within_slate import Draws, ProductNumbers, Spending, ages, cost_of, unforetold
 from purerec.recommender.lift import Neighbourhoods, Substitutes
 
 _TESTED = 2 * defaults.K  # items of each user
@@ -29,7 +29,7 @@ class Rehearsal:
     @classmethod
     def of(cls, events: pl.DataFrame, table: ItemTable, end: datetime) -> "Rehearsal | None":
         """None for a shop with too few products to fill two slates."""
-        products = Products.of([table], events["item_id"])
+        products = ProductNumbers.of([table], events["item_id"])
         events = products.numbered(events.select("user_id", "item_id", "time", "amount")).drop("item_id")
         if len(sold := events["item"].unique().sort()) < _TESTED:
             return None

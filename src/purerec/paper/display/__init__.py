@@ -4,9 +4,9 @@ from purerec.paper.display.study import (
     FITTED_WEEKS,
     PLACEBO_WEEKS,
     DisplayStudy,
-    Split,
+    Thirds,
     fit_first_weeks,
     study_displays,
 )
 
-__all__ = ["FITTED_WEEKS", "PLACEBO_WEEKS", "DisplayStudy", "Split", "fit_first_weeks", "study_displays"]
+__all__ = ["FITTED_WEEKS", "PLACEBO_WEEKS", "DisplayStudy", "Thirds", "fit_first_weeks", "study_displays"]

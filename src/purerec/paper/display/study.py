@@ -34,7 +34,7 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Split:
+class Thirds:
     """Each degree of familiarity in thirds, by some quantity. The lists run by familiarity, and then by third."""
 
     means: list[list[float]]  # of the quantity
@@ -46,8 +46,8 @@ class Split:
 class DisplayStudy:
     rows: list[Row]
     new_over_habit: Interval  # the first row's factor over the last one's
-    by_formula: Split  # its slope is 1 if the formula is right, and 0 if it says nothing
-    by_rate: Split  # by the predicted rate of purchase, which shows whether the study can see any slope
+    by_formula: Thirds  # its slope is 1 if the formula is right, and 0 if it says nothing
+    by_rate: Thirds  # by the predicted rate of purchase, which shows whether the study can see any slope
     households: int
     products: int
     weeks: int
@@ -80,8 +80,8 @@ def study_displays(model: Model, displays: StoreDisplays) -> DisplayStudy:
     return DisplayStudy(
         rows,
         _factor(LogFactor(measured[0].value - measured[-1].value, measured[0].errors - measured[-1].errors)),
-        _split(shop, by_formula),
-        _split(shop, by_rate),
+        _thirds(shop, by_formula),
+        _thirds(shop, by_rate),
         households=len(model.users),
         products=len(shop.products),
         weeks=len(weeks),
@@ -174,11 +174,11 @@ class _Shop:
         return log_factor(cells, self.category.max() + 1)
 
 
-def _split(shop: _Shop, tally: pl.DataFrame) -> Split:
+def _thirds(shop: _Shop, tally: pl.DataFrame) -> Thirds:
     parts = [tally.filter(kind=kind) for kind in range(len(FAMILIARITY) * _THIRDS)]
     factors, means = [shop.log_factor(part) for part in parts], np.array([_mean(part, "quantity") for part in parts])
     rows = [slice(start, start + _THIRDS) for start in range(0, len(parts), _THIRDS)]
-    return Split(
+    return Thirds(
         [means[row].tolist() for row in rows],
         [list(map(_factor, factors[row])) for row in rows],
         _slope(np.log(means), factors),

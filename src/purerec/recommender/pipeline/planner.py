@@ -14,7 +14,7 @@ from purerec.policy.batch import ProblemBatch, Settings, solve_batch
 from purerec.recommender.fitted import FittedModel
 from purerec.recommender.lift import LiftPredictor
 from purerec.recommender.memory import Memory
-from purerec.recommender.pipeline.scope import Scope
+from purerec.recommender.pipeline.scope import PlanScope
 from purerec.recommender.pipeline.shortlist import Shortlist, shortlist
 from purerec.recommender.pipeline.solved import Solved
 from purerec.recommender.placements import Placement, placement_in
@@ -50,21 +50,21 @@ class Planner:
     model: FittedModel
     settings: PlanSettings
     rules: Rules
-    scope: Scope = field(repr=False)
+    scope: PlanScope = field(repr=False)
     pricing: Pricing = field(repr=False)
     fingerprint: str  # equal for plans that give the same slates
     placement: Placement = field(repr=False)
     sample_time: datetime | None = field(default=None, repr=False)  # when its `Sample` is shown slates; None for now
 
     @classmethod
-    def unpriced(cls, model: FittedModel, settings: PlanSettings, rules: Rules, scope: Scope | None = None) -> Self:
+    def unpriced(cls, model: FittedModel, settings: PlanSettings, rules: Rules, scope: PlanScope | None = None) -> Self:
         """Its exposure rules have no effect yet. Plans can share a `scope` if they have the same candidates."""
         placement = placement_in(model, settings.placement)
-        scope = scope or Scope.of(placement, rules, settings)
+        scope = scope or PlanScope.of(placement, rules, settings)
         fingerprint = fingerprint_of(model.fingerprint, asdict(settings), rules.to_dict())
         return cls(model, settings, rules, scope, Pricing(np.zeros(len(rules.exposure))), fingerprint, placement)
 
-    def with_rules(self, rules: Rules, pricing: Pricing | None = None, scope: Scope | None = None) -> Self:
+    def with_rules(self, rules: Rules, pricing: Pricing | None = None, scope: PlanScope | None = None) -> Self:
         """Under other rules. Without a `pricing`, its exposure rules have no effect yet."""
         plan = self.unpriced(self.model, self.settings, rules, scope)
         return replace(plan, pricing=pricing or plan.pricing, sample_time=self.sample_time)

@@ -30,7 +30,7 @@ _COPIES_SHARE, _MIN_COPIES = 0.3, 2  # of a slate
 
 
 @dataclass(frozen=True)
-class Scope:
+class PlanScope:
     eligible: Flags  # (items,)
     barred_by: dict[RuleId, Flags]  # the items that each rule keeps out
     exposure_sets: Flags  # (exposure rules, items)
@@ -39,7 +39,7 @@ class Scope:
     variants: VariantScope | None
 
     @classmethod
-    def of(cls, placement: Placement, rules: Rules, settings: PlanSettings) -> "Scope":
+    def of(cls, placement: Placement, rules: Rules, settings: PlanSettings) -> "PlanScope":
         model = placement.model
         snapshot, family, k = model.snapshot, model.catalogue.item_family, settings.k
         lift = model.lift_to_maximise(settings.placement, settings.may_assume) if settings.lift else None
