@@ -46,6 +46,9 @@ services:
       <<: *environment
       PUREREC_STATE: /srv/purerec
       PUREREC_API_KEY: "${PUREREC_API_KEY:?Put it in .env. Make one with openssl rand -hex 24}"
+      PUREREC_CUSTOMER_SECRET: ${PUREREC_CUSTOMER_SECRET:-} # These three are for purerec.js.
+      PUREREC_PROXIES: ${PUREREC_PROXIES:-}
+      PUREREC_BROWSER_RATE: ${PUREREC_BROWSER_RATE:-}
     volumes:
       - state:/srv/purerec # the model and the slate log
       - ./data:/data:ro

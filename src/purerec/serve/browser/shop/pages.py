@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qsl, urlencode
+from urllib.parse import parse_qsl, quote, unquote, urlencode
 
 from jinja2 import Environment, FileSystemLoader
 from starlette.applications import Starlette
@@ -25,7 +25,7 @@ from purerec.serve.service import Service
 
 SHOP_PATH = "/shop"
 
-_CART, _CUSTOMER = "purerec-shop-cart", "purerec-shop-customer"  # cookies
+_CART, _CUSTOMER, _VIEWED = (f"purerec-shop-{name}" for name in ("cart", "customer", "viewed"))  # cookies
 _PAGE_SIZE, _MAX_CART, _MAX_FORM_BYTES, _TOKEN_SECONDS = 20, 40, 4096, 3600
 _POLICY = (
     "default-src 'none'; script-src 'self' 'nonce-{nonce}'; style-src 'nonce-{nonce}'; img-src http: https: data:; "
@@ -65,7 +65,7 @@ class SampleShop:
         return visitor_id if not self._is_demo or self._is_shown(visitor_id) else self.new_visitor_id(has_consent)
 
     def home(self, request: Request) -> Response:
-        return self._page(request, "home")
+        return self._page(request, "home", viewed=self._on_sale([unquote(request.cookies.get(_VIEWED, ""))]))
 
     def listing(self, request: Request) -> Response:
         category, words, number = (request.query_params.get(name) for name in ("category", "q", "page"))
@@ -80,7 +80,7 @@ class SampleShop:
     def product(self, request: Request) -> Response:
         if not (cards := self._on_sale([request.query_params.get("id", "")])):
             return self._page(request, "listing", status=404, words=request.query_params.get("id"), cards=[], total=0)
-        return self._page(request, "product", card=cards[0])
+        return _with_cookie(self._page(request, "product", card=cards[0]), _VIEWED, quote(cards[0]["item_id"]))
 
     def cart(self, request: Request) -> Response:
         lines = self._lines(request)

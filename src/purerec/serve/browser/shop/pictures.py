@@ -55,11 +55,13 @@ _SYMBOLS = {
         "☕": "coffee|teas?\\b",
         "🍺": "beer",
         "🍷": "wine",
-        "🧂": "spice|salt|season",
+        "🧂": "spice|salt|seasoning",
         "🍼": "baby|infant|diaper",
         "🧻": "tissue|paper|towel|wraps",
         "🧼": "soap|clean|detergent|laundry",
         "🧴": "hair|hygiene|deodorant|shav|lotion",
+        "🎉": "party|firework|seasonal",
+        "💊": "vitamin|analgesic|cold and flu",
         "💐": "floral|flower|greeting",
     }.items()
 }
