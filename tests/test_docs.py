@@ -3,7 +3,7 @@
 import re
 import shlex
 import subprocess
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import polars as pl
@@ -11,7 +11,9 @@ import pytest
 
 import purerec
 from purerec.cli.app import app
-from tests.serve.running import PUREREC, Server
+from tests.browser import open_browser
+from tests.serve.browser.sites import ShopSite
+from tests.serve.running import PUREREC, Server, wait_until
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
@@ -30,33 +32,62 @@ def run_command(words, namespace, servers):
     assert done.stdout or Path(words[words.index("--out") + 1]).exists()
 
 
+def cards_of(site, markup, service):
+    """The text of each card, on the shop's own page and in the service's sample shop."""
+    site.pages["/"] = {"Content-Type": "text/html"}, markup.replace("https://recs.shop.example", service).encode()
+    with open_browser() as browser:
+        page = browser.new_page()
+
+        def cards(address):
+            page.goto(address)
+            page.wait_for_selector("[data-state]", state="attached")
+            return page.locator("[data-purerec=for-you] a").all_inner_texts()
+
+        wait_until(lambda: cards(f"{service}/shop"))  # On a busy machine, the script may give up on the first page.
+        return cards(f"{service}/shop"), cards(site.origin)
+
+
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
 
 
-def run_page(page):
-    namespace = {"address": ""}
-    blocks = re.findall(r"```(sh|python|toml)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+def run_page(page, site=None):
+    """With a `site`, that is the shop, and the page's markup is opened there."""
+    namespace, text = {"address": ""}, (ROOT / page).read_text()
+    text = text.replace("https://shop.example", site.origin) if site else text
+    blocks = re.findall(r"```(sh|python|toml|html)\n(.*?)```", text, re.DOTALL)
     assert blocks
     with ExitStack() as servers:
         for language, code in blocks:
             if language == "toml":
                 Path(code.split()[1]).write_text(code)
+            elif language == "html":
+                namespace["cards"] = cards_of(site, code, namespace["address"])
             elif language == "python":
                 exec(code.replace("http://127.0.0.1:8000", namespace["address"]), namespace)
             else:
-                for command in re.findall(r"^purerec (.*)", code, re.MULTILINE):
+                for command in re.findall(r"^purerec (?!demo)(.*)", code, re.MULTILINE):
                     run_command(shlex.split(command, comments=True), namespace, servers)
     return namespace
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/recommending.md", "docs/own-model.md"])
+@pytest.mark.parametrize("page", ["docs/tutorial.md", "docs/recommending.md", "docs/own-model.md"])
 def test_examples_run(page, shop, folder):
     for name, table in shop._asdict().items():
         table.write_csv(f"{name}.csv")
     run_page(page)
+
+
+def test_the_readme_leads_from_two_exports_to_a_page(shop, folder):
+    shop.events.write_csv("orders.csv")
+    shop.items.with_columns(name=pl.format("Thing {}", "item_id"), url=pl.format("/{}", "item_id")).write_csv(
+        "products.csv"
+    )
+    with closing(ShopSite()) as site:
+        for cards in run_page("README.md", site)["cards"]:
+            assert len(cards) == 10 and all(re.fullmatch(r"Thing p\d+\s+\d+\.\d\d", card) for card in cards)
 
 
 def test_the_recipes_do_what_they_say(shop, folder):
