@@ -73,7 +73,7 @@ def run_page(page, site=None):
     return namespace
 
 
-@pytest.mark.parametrize("page", ["docs/tutorial.md", "docs/recommending.md", "docs/own-model.md"])
+@pytest.mark.parametrize("page", ["docs/tutorial.md", "docs/recommending.md", "docs/own-model.md", "docs/pages.md"])
 def test_examples_run(page, shop, folder):
     for name, table in shop._asdict().items():
         table.write_csv(f"{name}.csv")
@@ -101,6 +101,13 @@ def test_the_recipes_do_what_they_say(shop, folder):
     assert week["user_id"].value_counts()["count"].to_list() == [6] * (len(shop.users) - 1)
     assert week.group_by("user_id", "category").len()["len"].max() == 2
     assert [item["name"][-2:] for item in made["alike"]["items"]] == ["c1"] * 4
+    on_page = [item["item_id"] for block in made["page"]["blocks"].values() for item in block["items"]]
+    assert len({*on_page, *(item["item_id"] for item in made["more"])}) == len(on_page) + 10
+    listed = [item["item_id"] for part in made["listing"] for item in part["items"]]
+    assert sorted(listed) == shop.items.filter(category="c2")["item_id"].to_list()
+    assert [item["item_id"] for item in made["results"]] == ["p031", "p002", "p044"]
+    assert pl.read_csv("launch.csv")["item_id_1"].to_list() == ["p040"] * 30
+    assert 0 < pl.read_csv("win-back.csv")["user_id"].n_unique() < len(shop.users) / 2
     extras = shop.items.filter(pl.col("item_id").is_in([item["item_id"] for item in made["extras"]]))
     assert len(extras) == 3 and extras["price"].max() <= 10
     assert 0.8 < len(pl.read_csv("mail.csv")) / len(shop.users) < 0.97
