@@ -9,6 +9,7 @@ import asyncio
 import gc
 import json
 import os
+import re
 import tempfile
 from collections import defaultdict
 from datetime import UTC, datetime, timedelta
@@ -89,9 +90,17 @@ class Visitor:
         self.seconds[name].append(perf_counter() - started)
         return "data-waiting" not in page.text
 
+    def draft(self, toml: str) -> str | None:
+        """The address of the trial of these rules, once the console is ready to take them."""
+        page, base = (self.client.get(f"/console/{name}") for name in ("rules", "rules.toml"))
+        if not (token := re.search(r'name="token" value="(\w+)"', page.text)):
+            return None
+        form = {"action": "try", "token": token[1], "base": base.text, "toml": toml}
+        return str(self.client.post("/console/rules", data=form).next_request.url)
+
     def pages(self) -> dict[str, str]:
         toml = rules(self.model, 1.2 + next(self.drafts) / 100)
-        draft = self.client.post("/console/rules", data={"action": "edit", "toml": toml}).headers.get("location")
+        draft = self.draft(toml)
         user, item = next(self.users), next(self.items)
         return {
             "overview": "/console?period=30d",
@@ -101,6 +110,7 @@ class Visitor:
             "items never shown": f"/console/items?period=30d&view=never&q={item[:2]}",
             "rules": "/console/rules",
             "rules, a change": draft or "/console/rules",
+            "blocks": "/console/blocks",
             "experiments": "/console/experiments",
         }
 

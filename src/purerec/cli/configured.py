@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 from typer.core import TyperCommand
 
+from purerec.cli.applied_rules import rules_in_force
 from purerec.config import CONFIG_FILE, ShopConfig, read_config, refuse_unknown, with_variables
 from purerec.runtime.errors import InputError
 
@@ -33,6 +34,8 @@ class ConfiguredCommand(TyperCommand):
         has_own_tables = "items" in ctx.params and _add_sources(ctx, config)
         if "store" in ctx.params and config.store and not ctx.params["store"] and _uses_own_log(ctx, config):
             ctx.params["store"] = with_variables(config.store)
+        if _uses_own_rules(ctx, config):
+            ctx.params["rules"] = ctx.with_resource(rules_in_force(config))
         if has_own_tables:
             ctx.with_resource(keeping_shop_copy(config, ctx.params.get("store")))
         return rest
@@ -105,6 +108,14 @@ def _own_defaults(ctx: typer.Context, config: ShopConfig) -> dict[str, Any]:
         except InputError as error:
             raise InputError(f"{config.path}: {error}") from None
     return own
+
+
+def _uses_own_rules(ctx: typer.Context, config: ShopConfig) -> bool:
+    """The service follows the console by itself, and `estimate` takes no rules from the file."""
+    source = ctx.get_parameter_source("rules")
+    if not source or source.name == "COMMANDLINE" or ctx.info_name in (*_SERVING, "estimate"):
+        return False
+    return (ctx.default_map or {}).get("rules") == config.rules
 
 
 def _uses_own_log(ctx: typer.Context, config: ShopConfig) -> bool:

@@ -16,7 +16,7 @@ from purerec.recommender.experiments import (
     joined_queries,
     read_arms,
 )
-from purerec.recommender.explain import Explanation
+from purerec.recommender.explain import Explanation, slate_totals
 from purerec.recommender.exposure import Steering
 from purerec.recommender.fitted import FittedModel, Id
 from purerec.recommender.fitting import check_model, fit, read_training_data
@@ -50,13 +50,19 @@ from purerec.recommender.queries import (
     segment_named,
 )
 from purerec.recommender.rules import (
+    BLOCK_KEYS,
+    BUILT_IN_BLOCKS,
     HIDDEN,
+    LIST_KEYS,
     Block,
     Boost,
     Exposure,
     Pin,
+    RuleChange,
+    RuleEntry,
     RuleId,
     Rules,
+    RuleScope,
     RulesSource,
     SlateRules,
     Where,
@@ -67,15 +73,23 @@ from purerec.recommender.rules import (
     items_in_stock,
     items_where,
     match_rules,
+    parse_rules,
     read_stock,
+    rewritten,
+    rule_entries,
+    rules_now,
+    with_file_edit,
 )
 from purerec.recommender.settings import MAX_SLOTS, PlanKeywords, PlanSettings, checked_seed, draw_seed, fingerprint_of
 from purerec.recommender.updates import with_catalogue, with_items, with_trends, without_users
 from purerec.recommender.validation import toml_file, with_plain_spaces
 
 __all__ = [
+    "BLOCK_KEYS",
+    "BUILT_IN_BLOCKS",
     "FIRST_PAGE",
     "HIDDEN",
+    "LIST_KEYS",
     "MAX_BLOCKS",
     "MAX_CANDIDATES",
     "MAX_SLOTS",
@@ -116,7 +130,10 @@ __all__ = [
     "QueryKeywords",
     "Remembered",
     "ResolvedQuery",
+    "RuleChange",
+    "RuleEntry",
     "RuleId",
+    "RuleScope",
     "Rules",
     "RulesSource",
     "Shortlist",
@@ -147,15 +164,21 @@ __all__ = [
     "load",
     "match_rules",
     "names_a_file",
+    "parse_rules",
     "read_arms",
     "read_pairs",
     "read_stock",
     "read_training_data",
+    "rewritten",
+    "rule_entries",
+    "rules_now",
     "segment_named",
     "served_placements",
+    "slate_totals",
     "sort_items",
     "toml_file",
     "with_catalogue",
+    "with_file_edit",
     "with_items",
     "with_plain_spaces",
     "with_trends",

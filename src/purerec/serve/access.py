@@ -3,6 +3,7 @@
 import hashlib
 import hmac
 import os
+import re
 import secrets
 from collections.abc import Collection
 from pathlib import Path
@@ -18,6 +19,7 @@ from purerec.runtime.errors import InputError
 CONSOLE_PATH = "/console"
 WEBHOOK_PATH = "/v1/hooks/woocommerce"
 KEY_VARIABLE = "PUREREC_API_KEY"
+CONSOLE_KEYS_VARIABLE = "PUREREC_CONSOLE_KEYS"
 MAKE_A_KEY = "Make one with: openssl rand -hex 24"
 
 _MIN_KEY_LENGTH = 16
@@ -36,6 +38,24 @@ def read_keys(file: Path | None) -> tuple[str, ...]:
             f"{file or KEY_VARIABLE}: an API key needs {_MIN_KEY_LENGTH} ASCII characters or more. {MAKE_A_KEY}"
         )
     return keys
+
+
+def read_console_keys(api_keys: Collection[str]) -> dict[str, str]:
+    """The holder of each key that opens only the console. The environment lists them like `Ana Lopez:KEY, ben:KEY`."""
+    holders, text = {}, os.environ.get(CONSOLE_KEYS_VARIABLE, "")
+    for number, pair in enumerate(re.findall(r"[^\s,:][^:,\n]*:[^\s,]*|[^\s,]+", text), 1):
+        name, _, key = pair.partition(":")
+        # A key that lacks its name would pass for the start of the next name, and be shown. No message quotes one.
+        is_name = 0 < max(map(len, name.split()), default=0) < _MIN_KEY_LENGTH or name.split() == [name]
+        if not (is_name and len(key) >= _MIN_KEY_LENGTH and key.isascii()):
+            raise InputError(
+                f"{CONSOLE_KEYS_VARIABLE}: entry {number} is not name:key, with a key of {_MIN_KEY_LENGTH} ASCII "
+                f"characters or more. {MAKE_A_KEY}"
+            )
+        if key in holders or key in api_keys:
+            raise InputError(f"{CONSOLE_KEYS_VARIABLE}: the key of entry {number} is already in use. {MAKE_A_KEY}")
+        holders[key] = name.strip()
+    return holders
 
 
 def own_key_file(log: Path) -> Path:

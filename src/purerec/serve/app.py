@@ -80,7 +80,7 @@ def make_app(service: Service, listen: ListenConfig, console: Pages | None, **op
     _add_status_routes(app.router, service, keys)
     routes = {route.path for route in app.routes if isinstance(route, APIRoute)}
     if console:
-        app.router.routes += console_routes(service, listen.keys, console)
+        app.router.routes += console_routes(service, listen, console)
     _add_refusals(app, service)
     app.add_middleware(_SlateShortcut, service=service)
     app.add_middleware(Guard, keys=keys)

@@ -1,5 +1,6 @@
 """What a server is started with."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,6 +22,7 @@ class ServeConfig:
     max_k: int = 100
     threads: int = 1  # More lose time to Python's lock, unless a request is mostly kernels.
     plan: PlanKeywords = field(default_factory=PlanKeywords)
+    currency: str | None = None  # For the console, where the catalogue names none.
     shop: ShopSource | None = None  # Its webhooks are taken.
 
     def __post_init__(self) -> None:
@@ -38,6 +40,7 @@ class ListenConfig:
     port: int = 8000
     keys: tuple[str, ...] = field(default=(), repr=False)
     workers: int = 1
+    console_keys: Mapping[str, str] = field(default_factory=dict, repr=False)  # Each key's holder.
     origins: tuple[str, ...] = ()  # The sites whose pages may call the browser's routes.
     public_columns: tuple[str, ...] = ()  # The item columns that browsers get beside a card's own.
     keep_alive: int = defaults.KEEP_ALIVE_SECONDS

@@ -1,5 +1,6 @@
 """A real server with its console, and a browser's way through it."""
 
+import re
 from contextlib import contextmanager
 
 from playwright.sync_api import expect
@@ -9,10 +10,12 @@ from purerec.serve.console.site import Site
 from tests.serve.running import ThreadServer, wait_until
 
 KEY = "a-key-of-sixteen-or-more"
-PAGES = ["", "/slate", "/items", "/rules", "/experiments"]
+PAGES = ["", "/slate", "/items", "/blocks", "/rules", "/history", "/experiments", "/setup"]
+PLAIN = {"k": 6, "plan": {"explore": 0.0, "influence": 0.0}}  # Its slates have no chance in them.
 PICTURES = "https://pictures.test"
 HOSTILE = '<img src=x onerror=alert(1)> "&amp;" {{ 7 * 7 }}'
 _PICTURE = '<svg xmlns="http://www.w3.org/2000/svg" width="9" height="9"/>'
+_REFUSED = re.compile("status of (403|422)")  # A wrong key, or a mistake in a form.
 
 expect.set_options(timeout=120_000)
 
@@ -20,8 +23,8 @@ expect.set_options(timeout=120_000)
 class ConsoleServer(ThreadServer):
     """The pages come from threads and not from a process, which spares the imports."""
 
-    def __init__(self, model, log, keys=(), store=None, **config):
-        super().__init__(model, log, store, listen=ListenConfig(keys=keys), console=self, **config)
+    def __init__(self, model, log, keys=(), store=None, listen=None, **config):
+        super().__init__(model, log, store, listen=ListenConfig(keys=keys, **(listen or {})), console=self, **config)
         self.client.headers.update({"X-API-Key": keys[0]} if keys else {})
         self.site = Site(ServeConfig(model, **config), log, store)
 
@@ -53,7 +56,9 @@ def visiting(browser, server, width=1280, **options):
         context.set_default_timeout(120_000)
         context.route(lambda url: not url.startswith(address), elsewhere)
         page = context.new_page()
-        page.on("console", lambda line: line.type == "error" and "403" not in line.text and faults.append(line.text))
+        page.on(
+            "console", lambda line: line.type == "error" and not _REFUSED.search(line.text) and faults.append(line.text)
+        )
         page.on("pageerror", lambda error: faults.append(str(error)))
         page.on("dialog", lambda dialog: faults.append("a script ran"))
         page.on("request", lambda request: KEY in request.url and faults.append("the key is in an address"))
@@ -82,3 +87,29 @@ def cells(page, selector):
         "rows => rows.map(r => [...r.cells].map(c => c.innerText))"
     )
     return {row[0].strip(): [cell.strip() for cell in row[1:]] for row in rows}
+
+
+def pick(page, label, typed, item_id):
+    """Choose an item from the list under a field."""
+    page.get_by_label(label, exact=True).fill(typed)
+    page.locator(f'.offers [data-pick="{item_id}"]').click()
+    expect(page.get_by_label(label, exact=True)).to_have_value(item_id)
+
+
+def add(page, tab=None, **fields):
+    """Fill in one of the Rules page's forms, by its labels, and send it."""
+    if tab:
+        page.get_by_role("button", name=tab, exact=True).click()
+        expect(page.locator(".tabs [aria-current]")).to_have_text(tab)
+    for label, value in fields.items():
+        page.get_by_label(label, exact=True).fill(value)
+    with page.expect_navigation():
+        page.get_by_role("button", name="Try it").click()
+
+
+def apply(page, *servers):
+    """Apply the draft, and wait until it is in service."""
+    page.get_by_role("button", name="Apply").click()
+    expect(page.locator("#notices")).to_contain_text("Applied.")
+    for service in (server.service for server in servers):
+        wait_until(lambda s=service: s.reloader.current.inputs.revision == s.live.store.latest_rule_revision())

@@ -1,18 +1,25 @@
 """Who gets into the console, and its process."""
 
+import re
+
 import httpx
 import psutil
 import pytest
 
+from purerec import InputError
+from purerec.serve import read_console_keys
 from tests.serve.console.consoles import KEY, PAGES, ConsoleServer, html
 from tests.serve.running import Server, wait_until
 
 OTHER_KEY = "another-key-of-sixteen"
+ANA = "the-key-that-ana-holds"
 
 
 @pytest.fixture(scope="module")
 def server(model_path, tmp_path_factory):
-    with ConsoleServer(model_path, tmp_path_factory.mktemp("log"), keys=(KEY, OTHER_KEY)) as server:
+    with ConsoleServer(
+        model_path, tmp_path_factory.mktemp("log"), keys=(KEY, OTHER_KEY), listen={"console_keys": {ANA: "Ana"}}
+    ) as server:
         yield server
 
 
@@ -51,6 +58,40 @@ def test_a_session_opens_the_console_alone_and_ends_with_its_key(model_path, str
         assert replica.client.get("/console", headers=kept).status_code == 200
         monkeypatch.setattr("itsdangerous.TimestampSigner.get_timestamp", lambda self: 2**40)
         assert replica.client.get("/console", headers=kept).status_code == 303
+
+
+def test_a_console_key_names_its_holder_and_its_session_ends_when_they_sign_out(server, stranger):
+    for header in ({"X-API-Key": ANA}, {"Authorization": f"Bearer {ANA}"}):
+        assert stranger.post("/v1/recommend", json={"user_id": "u"}, headers=header).status_code == 401
+    stranger.post("/console/sign-in", data={"key": ANA})
+    html(server, "/rules")
+    page, session = (
+        stranger.get("/console/rules").text,
+        {"Cookie": f"purerec-console={stranger.cookies['purerec-console']}"},
+    )
+    assert "<small>Ana</small>" in page
+    token, others = (re.search(r'name="token" value="(\w+)"', text)[1] for text in (page, html(server, "/rules")))
+    for path in ("rules", "blocks", "history", "sign-out"):
+        for wrong in ({}, {"token": others}, {"token": "é"}):
+            assert stranger.post(f"/console/{path}", data={"action": "try", **wrong}).status_code == 403
+    assert (
+        stranger.post("/console/rules", data={"action": "try", "token": token}).next_request.url.path
+        == "/console/rules"
+    )
+    stranger.post("/console/sign-out", data={"token": token})
+    for path in ("", "/rules.toml", "/find?q=p"):
+        assert stranger.get(f"/console{path}", headers=session).next_request.url.path == "/console/sign-in"
+    assert stranger.get("/console/faults", headers=session).status_code == 204
+
+
+def test_console_keys_are_read_with_their_names(monkeypatch):
+    monkeypatch.setenv("PUREREC_CONSOLE_KEYS", f" Ana López:{ANA}, ben:{OTHER_KEY}\ncy:{KEY}:x ben:{KEY}\n")
+    assert read_console_keys(()) == {ANA: "Ana López", OTHER_KEY: "ben", f"{KEY}:x": "cy", KEY: "ben"}
+    for wrong in (ANA, f":{ANA}", "ana:short", f"ana:{KEY}", f"ana:{ANA},ben:{ANA}", f"{OTHER_KEY} ana:{ANA}"):
+        monkeypatch.setenv("PUREREC_CONSOLE_KEYS", wrong)
+        with pytest.raises(InputError, match="entry") as refusal:
+            read_console_keys((KEY,))
+        assert not any(key in str(refusal.value) for key in (ANA, KEY, OTHER_KEY))
 
 
 def test_other_sites_are_turned_away(server):

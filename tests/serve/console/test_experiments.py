@@ -84,7 +84,9 @@ def test_the_arms_are_compared_as_compare_does(browser, server, monkeypatch):
         )
         (lift,) = (arm.relative_lift.value for arm in expected.arms if arm.name == "usual")
         expect(usual).to_contain_text(f"bring {lift:.1%} more in revenue")
+        expect(usual).to_contain_text("The question is answered")
         expect(exploring).to_contain_text("No clear difference")
+        expect(page.locator("#purposes")).to_contain_text("They are shown nothing")
 
         # The textbook size, for exponential amounts of mean 10 in arms of 10% and 20%.
         needed = 2.8**2 * (1 / 0.1 + 1 / 0.2) / 0.05**2

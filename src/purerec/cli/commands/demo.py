@@ -127,7 +127,7 @@ def _serve(model_path: Path, port: int) -> None:
         with show_progress():
             simulate_history(model, rules, RECOMMENDED.name, log, min(len(model.users) // 3, _MAX_VISITS_A_DAY))
         model.save(Path(name) / MODEL)
-        config = ServeConfig(Path(name) / MODEL, rules, Path(RECOMMENDED.name))
+        config = ServeConfig(Path(name) / MODEL, rules, Path(RECOMMENDED.name), currency="USD")
         typer.echo("Starting the server.", err=True)
         run_server(
             config,

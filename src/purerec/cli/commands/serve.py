@@ -64,6 +64,9 @@ class ServeOptions:
     keep_alive: Annotated[
         int, typer.Option(min=1, metavar="SECONDS", help="For idle connections. Keep it above a load balancer's.")
     ] = defaults.KEEP_ALIVE_SECONDS
+    currency: Annotated[
+        str | None, typer.Option(metavar="CODE", help="For the console's amounts, if the catalogue names none.")
+    ] = None
     api_key_file: Annotated[
         Path | None, typer.Option(metavar="FILE", help="API keys, one a line. By default PUREREC_API_KEY is read.")
     ] = None
@@ -71,7 +74,7 @@ class ServeOptions:
     def serve(self, ctx: typer.Context, model: Path, on_bound: Callable[[int], None] | None = None) -> None:
         require_extra("serve", f"purerec {ctx.info_name}")
         from purerec.recommender import PlanKeywords
-        from purerec.serve import ListenConfig, ServeConfig, own_key_file, read_keys, run_server
+        from purerec.serve import ListenConfig, ServeConfig, own_key_file, read_console_keys, read_keys, run_server
 
         influence, file = parse_influence(self.influence), config_of(ctx)
         config = ServeConfig(
@@ -82,6 +85,7 @@ class ServeOptions:
             max_k=self.max_k,
             threads=self.threads,
             plan=PlanKeywords(explore=self.explore, influence=influence, floor=self.floor, lift=self.lift),
+            currency=self.currency,
             shop=shop_source(file) if file else None,
         )
         origins = tuple(map(parse_origin, self.origin or ()))
@@ -101,6 +105,7 @@ class ServeOptions:
             self.port,
             keys,
             self.workers,
+            console_keys=read_console_keys(keys),
             origins=origins,
             public_columns=tuple(self.public_column or ()),
             keep_alive=self.keep_alive,

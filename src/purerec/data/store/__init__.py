@@ -1,6 +1,7 @@
 """The live store: what the service is told between fits, in SQLite or PostgreSQL."""
 
 from purerec.data.logs.folder import STORE_FILE
+from purerec.data.store.console import RuleDraft, RuleRevision
 from purerec.data.store.database import StoreError
 from purerec.data.store.events import EVENT_SCHEMA, Reach, RecentEvents, StoredEvent, StorePosition, UserEvent
 from purerec.data.store.location import find_stores, note_store, store_location
@@ -22,6 +23,8 @@ __all__ = [
     "Changes",
     "Reach",
     "RecentEvents",
+    "RuleDraft",
+    "RuleRevision",
     "ShopRecord",
     "ShownSlate",
     "Store",

@@ -80,6 +80,15 @@ _MIGRATIONS = (
         PRIMARY KEY (day, kind, name)
     );
 
+    CREATE TABLE purerec_rule_revisions (
+        number BIGINT PRIMARY KEY, time BIGINT NOT NULL, author TEXT, earlier_text TEXT NOT NULL, text TEXT NOT NULL,
+        file_text TEXT NOT NULL, undoes BIGINT
+    );
+    CREATE TABLE purerec_rule_drafts (
+        digest TEXT PRIMARY KEY, time BIGINT NOT NULL, base TEXT NOT NULL, text TEXT NOT NULL
+    );
+    CREATE TABLE purerec_ended_sessions (session_id TEXT PRIMARY KEY, expires BIGINT NOT NULL);
+
     ALTER TABLE purerec_merges ADD COLUMN time BIGINT NOT NULL DEFAULT 0;
     ALTER TABLE purerec_merges ADD COLUMN is_first BOOLEAN NOT NULL DEFAULT TRUE;
     CREATE TABLE purerec_past_merges (

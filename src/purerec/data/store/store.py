@@ -8,6 +8,7 @@ from typing import NamedTuple
 from purerec.data.events.kinds import Kind
 from purerec.data.items.changes import FieldChange, ItemFields
 from purerec.data.logs import user_digest
+from purerec.data.store.console import ConsoleTables
 from purerec.data.store.database import CHUNK_ROWS, open_database
 from purerec.data.store.events import Reach
 from purerec.data.store.schema import upgrade
@@ -31,7 +32,7 @@ class Changes(NamedTuple):
     until: int
 
 
-class Store(SlateTables, ShopTables, SiteTables):
+class Store(SlateTables, ShopTables, SiteTables, ConsoleTables):
     """Any number of threads and processes may use one store at once. A write that has returned is on disk.
 
         store = Store("purerec-log/store.sqlite")

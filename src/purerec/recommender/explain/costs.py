@@ -17,7 +17,7 @@ _NUMBERS = "cost", "utility", "utility_without", "response", "response_without",
 _ADDED = "added", "added_without", "added_lost_low", "added_lost_high"
 
 
-class _SlateTotals(NamedTuple):
+class SlateTotals(NamedTuple):
     """Of one slate, in expectation."""
 
     utility: float
@@ -34,9 +34,9 @@ def rule_costs(plan: Planner) -> pl.DataFrame:
         variants[_ALL_RULES] = Rules(include_items=plan.rules.include_items, max_per_family=plan.rules.max_per_family)
     rows = []
     with step("Costing the rules", len(variants)) as advance:
-        ruled = _outcome(plan, plan.scope.exposure_sets)
+        ruled = slate_totals(plan, plan.scope.exposure_sets)
         for rule, rules in variants.items():
-            free = _outcome(priced(plan.with_rules(rules)), plan.scope.exposure_sets)
+            free = slate_totals(priced(plan.with_rules(rules)), plan.scope.exposure_sets)
             cost = (free.utility - ruled.utility) / (abs(free.utility) or 1.0)
             index = rule.position if rule in plan.rules.exposure_ids else None
             quota = (
@@ -52,7 +52,9 @@ def rule_costs(plan: Planner) -> pl.DataFrame:
     return pl.DataFrame(rows, schema={"rule": pl.String, **dict.fromkeys(numbers, pl.Float64)}, orient="row")
 
 
-def _outcome(plan: Planner, sets: Flags) -> _SlateTotals:
+def slate_totals(plan: Planner, sets: Flags) -> SlateTotals:
+    """On a sample of users. `sets` (sets, items) are those whose shares are wanted."""
+
     def totals(solved: Solved) -> Floats:
         listed, propensity = solved.shortlist, solved.chances().propensity
         amounts = np.vstack(
@@ -64,4 +66,4 @@ def _outcome(plan: Planner, sets: Flags) -> _SlateTotals:
     (users, slots, utility, response), in_sets, added = np.split(
         np.sum(Sample.of(plan).solve(plan, totals), axis=0), [4, 4 + len(sets)]
     )
-    return _SlateTotals(utility / users, response / users, in_sets / max(slots, 1), added / users)
+    return SlateTotals(utility / users, response / users, in_sets / max(slots, 1), added / users)

@@ -58,6 +58,8 @@ class Totals(NamedTuple):
     sales: pl.DataFrame = _ROWS.to_frame()
     earliest: float = math.inf
     unmatched_feedback: int = 0
+    reported_orders: int = 0  # by browsers
+    confirmed_orders: int = 0  # of those, by the shop
     pending: str | None = None
 
 
@@ -116,8 +118,18 @@ class Figures:
             sales=_summed([sales.drop("placement", "item_id")]),
             earliest=min(counts, default=math.inf),
             unmatched_feedback=len(ledger.feedback.filter(~pl.col("shown"))),
+            reported_orders=len(ledger.reports),
+            confirmed_orders=int(ledger.reports["confirmed"].sum()),
             pending=pending,
         )
+
+
+def placement_titles(shop: Shop, totals: Totals) -> dict[str, str]:
+    """Of each block or placement that has had slates, the busiest first."""
+    slates = (
+        totals.traffic.group_by("placement").agg(pl.sum("shown")).sort("shown", "placement", descending=[True, False])
+    )
+    return {name: shop.title_of(name) for name in slates["placement"]}
 
 
 def _shown(store: Store, start: int, stop: int) -> pl.DataFrame:

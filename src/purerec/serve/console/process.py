@@ -15,7 +15,7 @@ from prometheus_client import values
 from threadpoolctl import threadpool_limits
 
 from purerec.serve.config import ServeConfig
-from purerec.serve.console.request import PageAnswer, PageRequest, Pages
+from purerec.serve.console.request import ConsoleAnswer, ConsoleRequest, Pages
 from purerec.serve.workers import stop_with_parent
 
 _LOOPBACK = "127.0.0.1", 0  # A manager answers only processes that have inherited the server's random key.
@@ -30,7 +30,7 @@ class ConsoleProcess:
         self._arguments, self._lock = (config, log, store), threading.Lock()
         self._site: Future[Pages] | None = None
 
-    def page(self, request: PageRequest) -> PageAnswer | None:
+    def page(self, request: ConsoleRequest) -> ConsoleAnswer | None:
         with self._lock:
             site = self._site = self._site or ThreadPoolExecutor(1).submit(self._start)
         try:

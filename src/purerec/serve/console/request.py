@@ -6,9 +6,11 @@ from urllib.parse import urlencode
 from purerec.serve.access import CONSOLE_PATH
 
 
-class PageRequest(NamedTuple):
+class ConsoleRequest(NamedTuple):
     """
     faults, metrics: the server's own, as /healthz and /metrics give them.
+    holder, token: who has signed in, and what their forms must carry.
+    origins: the sites that may use the browser's script.
     root: the console's address relative to this page. Every link starts with it, since a proxy may add a prefix.
     """
 
@@ -18,6 +20,10 @@ class PageRequest(NamedTuple):
     metrics: str
     signed_in: bool
     root: str = CONSOLE_PATH
+    is_posted: bool = False
+    holder: str = ""
+    token: str = ""
+    origins: tuple[str, ...] = ()
 
     def text(self, name: str) -> str:
         return self.fields.get(name, [""])[-1].strip()
@@ -38,13 +44,13 @@ class PageRequest(NamedTuple):
         return f"{self.root}/{self.page}".rstrip("/") + f"?{urlencode(fields, doseq=True)}".rstrip("?")
 
 
-class PageAnswer(NamedTuple):
-    """`content` is HTML, or with status 303 the address to go to."""
+class ConsoleAnswer(NamedTuple):
+    """`content` is HTML, the rules' TOML, or with status 303 the address to go to."""
 
     status: int
     content: str
 
 
 class Pages(Protocol):
-    def page(self, request: PageRequest) -> PageAnswer | None:
+    def page(self, request: ConsoleRequest) -> ConsoleAnswer | None:
         """None while the console is starting."""

@@ -2,24 +2,29 @@
 
 import logging
 from collections.abc import Callable
-from hashlib import sha256
+from typing import TypeVar
 from urllib.parse import parse_qs, urlencode
 
 import anyio
-from itsdangerous import BadSignature, TimestampSigner
 from prometheus_client import generate_latest
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route
 
+from purerec.data.store import StoreError
 from purerec.serve.access import CONSOLE_PATH, Keys
-from purerec.serve.console.request import PageRequest, Pages
-from purerec.serve.console.templating import PAGES, load_templates
+from purerec.serve.config import ListenConfig
+from purerec.serve.console.faults import explained
+from purerec.serve.console.request import ConsoleRequest, Pages
+from purerec.serve.console.sessions import API_KEY_HOLDER, SESSION_SECONDS, Session, Sessions
+from purerec.serve.console.templating import FIND, PAGES, RULES_FILE, load_templates
 from purerec.serve.service import Service
 
 _logger = logging.getLogger(__name__)
 
-_COOKIE, _SESSION_SECONDS = "purerec-console", 12 * 3600
+Result = TypeVar("Result")
+
+_COOKIE, _RETRY_SECONDS = "purerec-console", 0.2
 _MAX_FIELDS, _MAX_WAITING, _MAX_PAGE_SECONDS = 200, 32, 60
 _TEMPLATES = load_templates()
 _ASSETS = {"console.css": "text/css", "console.js": "text/javascript"}
@@ -32,23 +37,24 @@ _HEADERS = {
 }
 
 
-def console_routes(service: Service, keys: tuple[str, ...], pages: Pages) -> list[Route]:
-    console = _Console(service, keys, pages)
+def console_routes(service: Service, listen: ListenConfig, pages: Pages) -> list[Route]:
+    console = _Console(service, listen, pages)
     return [
         *(Route(f"{CONSOLE_PATH}/{name}", _asset(name, kind)) for name, kind in _ASSETS.items()),
         Route(f"{CONSOLE_PATH}/sign-in", console.sign_in, methods=["GET", "POST"]),
         Route(f"{CONSOLE_PATH}/sign-out", console.sign_out, methods=["POST"]),
+        Route(f"{CONSOLE_PATH}/faults", console.faults),
         Route(CONSOLE_PATH, console.page),
         Route(CONSOLE_PATH + "/{page:path}", console.page, methods=["GET", "POST"]),
     ]
 
 
 class _Console:
-    """A session is a cookie signed with a key. So every worker accepts it, and taking the key away ends it."""
-
-    def __init__(self, service: Service, keys: tuple[str, ...], pages: Pages) -> None:
-        self._service, self._pages, self._keys = service, pages, Keys(keys)
-        self._signers = {key: TimestampSigner(key, salt=_COOKIE, digest_method=sha256) for key in keys}
+    def __init__(self, service: Service, listen: ListenConfig, pages: Pages) -> None:
+        self._service, self._pages, self._origins = service, pages, listen.origins
+        self._api_keys = Keys(listen.keys) if listen.keys else None
+        holders = {**dict.fromkeys(listen.keys, API_KEY_HOLDER), **listen.console_keys}
+        self._sessions = Sessions(service.live.store, holders)
         self._threads = anyio.CapacityLimiter(_MAX_WAITING)  # Waiting pages must not use up the API's threads.
 
     async def sign_in(self, request: Request) -> Response:
@@ -56,47 +62,74 @@ class _Console:
         target = fields.get("next", [CONSOLE_PATH])[-1]
         if not target.startswith((f"{CONSOLE_PATH}/", f"{CONSOLE_PATH}?")):
             target = CONSOLE_PATH
-        if not self._signers:
+        if not self._sessions.are_needed:
             return _redirect(_relative(request, target))
         key, posted = fields.get("key", [""])[-1].strip(), request.method == "POST"
-        if not (posted and self._keys.accept(key)):
+        if not (posted and _is_from_here(request) and (cookie := self._sessions.start(key))):
             return _html(request, 403 if posted else 200, "sign-in.html", target=target, refused=posted)
-        response, session = _redirect(_relative(request, target)), self._signers[key].sign("console").decode()
+        response = _redirect(_relative(request, target))
         secure = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
         # With no path, a browser keeps the cookie for the console's folder, whatever a proxy has put before that.
-        response.set_cookie(_COOKIE, session, _SESSION_SECONDS, path=None, secure=secure, httponly=True)
+        response.set_cookie(_COOKIE, cookie, SESSION_SECONDS, path=None, secure=secure, httponly=True)
         return response
 
     async def sign_out(self, request: Request) -> Response:
+        try:
+            if (session := await self._session(request)) and session.id:
+                if not await self._is_own_form(request, session, await _fields(request)):
+                    return self._foreign_form(request)
+                await self._in_thread(self._sessions.end, session)
+        except StoreError:
+            return self._store_is_down(request)
         response = _redirect(_relative(request, f"{CONSOLE_PATH}/sign-in"))
         response.set_cookie(_COOKIE, max_age=0, path=None)
         return response
 
+    async def faults(self, request: Request) -> Response:
+        """The banner, which an open page asks for now and then."""
+        try:
+            if not await self._session(request):
+                return Response(status_code=204, headers=_HEADERS)
+        except StoreError:
+            return _html(request, 200, "faults.html", faults=explained({"store": ""}))
+        return _html(request, 200, "faults.html", faults=explained(self._faults()))
+
     async def page(self, request: Request) -> Response:
-        page, posted = _page_of(request), request.method == "POST"
-        if not (self._keys.admit(request.headers) or self._has_session(request)):
-            target = f"{request.url.path}?{request.url.query}".removesuffix("?")
-            query = "" if target == CONSOLE_PATH else f"?{urlencode({'next': target})}"
-            return _redirect(_relative(request, f"{CONSOLE_PATH}/sign-in{query}"))
-        if page not in PAGES:
-            return self._message(request, 404, "There is no such page", "Choose one from the menu.")
-        if posted and request.headers.get("sec-fetch-site", "same-origin") != "same-origin":
-            return self._message(request, 403, "That form came from another site", "Choose a page from the menu.")
-        fields = await _fields(request)
         if not self._threads.available_tokens:
             return self._message(request, 503, "The console is busy", "Try again in a moment.")
-        return await self._passed_on(request, fields)
+        try:
+            if not (session := await self._session(request)):
+                target = f"{request.url.path}?{request.url.query}".removesuffix("?")
+                query = "" if target == CONSOLE_PATH else f"?{urlencode({'next': target})}"
+                return _redirect(_relative(request, f"{CONSOLE_PATH}/sign-in{query}"))
+            if _page_of(request) not in (*PAGES, FIND, RULES_FILE):
+                return self._message(request, 404, "There is no such page", "Choose one from the menu.")
+            fields = await _fields(request)
+            if request.method == "POST" and not await self._is_own_form(request, session, fields):
+                return self._foreign_form(request)
+            token = await self._in_thread(self._sessions.form_token, session)
+        except StoreError:
+            return self._store_is_down(request)
+        asked = ConsoleRequest(
+            _page_of(request),
+            fields,
+            faults=self._faults(),
+            metrics="" if _page_of(request) else generate_latest(self._service.metrics.registry).decode(),
+            signed_in=self._sessions.are_needed,
+            root=_relative(request, CONSOLE_PATH),
+            is_posted=request.method == "POST",
+            holder=session.holder,
+            token=token,
+            origins=self._origins,
+        )
+        return await self._passed_on(request, asked)
 
-    async def _passed_on(self, request: Request, fields: dict[str, list[str]]) -> Response:
-        page = _page_of(request)
-        faults = {str(part): cause for part, cause in self._service.health(with_causes=True).faults.items()}
-        metrics = "" if page else generate_latest(self._service.metrics.registry).decode()
-        asked = PageRequest(page, fields, faults, metrics, bool(self._signers), _relative(request, CONSOLE_PATH))
+    async def _passed_on(self, request: Request, asked: ConsoleRequest) -> Response:
         try:
             with anyio.fail_after(_MAX_PAGE_SECONDS):
-                answer = await anyio.to_thread.run_sync(
-                    self._pages.page, asked, abandon_on_cancel=True, limiter=self._threads
-                )
+                # A form waits for the process to start, since the page that says "starting" would lose it.
+                while (answer := await self._in_thread(self._pages.page, asked)) is None and asked.is_posted:
+                    await anyio.sleep(_RETRY_SECONDS)
         except OSError as error:
             _logger.error("The console did not answer: %r", error)
             return self._message(
@@ -106,20 +139,47 @@ class _Console:
             return self._message(request, 200, "Starting the console", "This takes a few seconds, once.", pending=True)
         if answer.status == 303:
             return _redirect(answer.content)
+        if asked.page == RULES_FILE and answer.status == 200:
+            saved = {"Content-Disposition": f'attachment; filename="{RULES_FILE}"'}
+            return Response(answer.content, headers=_HEADERS | saved, media_type="text/plain")
         return HTMLResponse(answer.content, answer.status, _HEADERS)
 
-    def _has_session(self, request: Request) -> bool:
-        for signer in self._signers.values():
-            try:
-                return bool(signer.unsign(request.cookies.get(_COOKIE, ""), _SESSION_SECONDS))
-            except BadSignature:
-                continue
-        return False
+    async def _in_thread(self, work: Callable[..., Result], *arguments: object) -> Result:
+        return await anyio.to_thread.run_sync(work, *arguments, abandon_on_cancel=True, limiter=self._threads)
+
+    async def _session(self, request: Request) -> Session | None:
+        if self._has_api_key(request):
+            return Session("", API_KEY_HOLDER)
+        return await self._in_thread(self._sessions.find, request.cookies.get(_COOKIE, ""))
+
+    def _has_api_key(self, request: Request) -> bool:
+        return bool(self._api_keys and self._api_keys.admit(request.headers))
+
+    async def _is_own_form(self, request: Request, session: Session, fields: dict[str, list[str]]) -> bool:
+        """No other site can add a key to a request's headers, so such a request needs no token."""
+        token = fields.get("token", [""])[-1]
+        is_known = self._has_api_key(request) or await self._in_thread(self._sessions.is_own_form, session, token)
+        return is_known and _is_from_here(request)
+
+    def _faults(self) -> dict[str, str]:
+        return {str(part): cause for part, cause in self._service.health(with_causes=True).faults.items()}
+
+    def _foreign_form(self, request: Request) -> Response:
+        text = "It came from another site, or from before you last signed in. Nothing was changed."
+        return self._message(request, 403, "That form cannot be used", text)
+
+    def _store_is_down(self, request: Request) -> Response:
+        """Without the store, a session cannot be told from one that was signed out."""
+        return self._message(request, 503, "The console cannot be used for now", explained({"store": ""})[0][0])
 
     def _message(self, request: Request, status: int, heading: str, text: str, pending: bool = False) -> Response:
         page = _page_of(request) if _page_of(request) in PAGES else ""
-        content = {"page": page, "signed_in": bool(self._signers), "heading": heading, "text": text, "busy": pending}
+        content = {"page": page, "signed_in": False, "heading": heading, "text": text, "busy": pending}
         return _html(request, status, "message.html", **content)
+
+
+def _is_from_here(request: Request) -> bool:
+    return request.headers.get("sec-fetch-site", "same-origin") == "same-origin"
 
 
 def _page_of(request: Request) -> str:

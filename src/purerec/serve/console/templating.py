@@ -5,7 +5,18 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-PAGES = {"": "Overview", "slate": "Try a slate", "items": "Items", "rules": "Rules", "experiments": "Experiments"}
+PAGES = {
+    "": "Overview",
+    "slate": "Try a slate",
+    "items": "Items",
+    "blocks": "Blocks",
+    "rules": "Rules",
+    "history": "History",
+    "experiments": "Experiments",
+    "setup": "Set-up",
+}
+# These are no pages of the menu: the item picker's list, and the rules in force as a file.
+FIND, RULES_FILE = "find", "rules.toml"
 
 _HERE = Path(__file__).parent
 

@@ -69,7 +69,7 @@ class Deployment:
         self.inputs, self.live_state, self.in_force = inputs, live_state, inputs.in_force()
         self.stock = {file: stock[file] for file in inputs.stock_files}
         self._stages = {model: _staged(model, live_state, previous) for model in inputs.models.values()}
-        self.model = self._model_of(None)
+        self.model = self.model_of(None)
         # Exposure prices take a pass over users, and a few changed items hardly move them. Steering does the rest.
         same_files = (
             previous
@@ -110,14 +110,14 @@ class Deployment:
         for arm in self.inputs.arms.arms:
             for stock in self.inputs.rules_of(arm).stocks.values():
                 if listed := files.get(stock) if isinstance(stock, Watched) else stock:
-                    listed.flags(self._model_of(arm))
+                    listed.flags(self.model_of(arm))
 
     def check_items(self, changes: Mapping[str, ItemFields]) -> None:
         """Refuse changes under which a rule could no longer be read, as they would hold up all later ones."""
         for arm in self.inputs.arms.arms:
             rules = self.inputs.rules_of(arm).rules
             if parts := [part for part in (rules, *rules.inner) if part.active]:
-                table = with_item_changes(self._model_of(arm).catalogue.table, changes)
+                table = with_item_changes(self.model_of(arm).catalogue.table, changes)
                 try:
                     for part in parts:
                         match_rules(part, table)
@@ -169,7 +169,7 @@ class Deployment:
             items = items.filter(plan.model.catalogue.item_rows(items) >= 0)
         return items.head(3).to_list()
 
-    def _model_of(self, arm: Arm | None) -> Model:
+    def model_of(self, arm: Arm | None) -> Model:
         path = self.inputs.config.model
         return self._stages[self.inputs.models[arm.settings.get("model", path) if arm else path]].served
 
@@ -203,7 +203,7 @@ class Deployment:
             return reduce(lambda rules, listed: listed.added_to(rules), lists, self.inputs.rules_of(arm).rules)
 
         def with_files_read(arm: Arm) -> Arm:
-            read = {"rules": rules_of(arm), "model": self._model_of(arm), "placement": _placement_of(arm, key)}
+            read = {"rules": rules_of(arm), "model": self.model_of(arm), "placement": _placement_of(arm, key)}
             return replace(arm, settings={name: read.get(name, value) for name, value in arm.settings.items()})
 
         arms = replace(self.inputs.arms, arms=tuple(map(with_files_read, self.inputs.arms.arms)))

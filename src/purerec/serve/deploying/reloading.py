@@ -8,9 +8,10 @@ from dataclasses import replace
 from time import monotonic, sleep
 
 from purerec.recommender import Rules
-from purerec.runtime.errors import PurerecError
+from purerec.runtime.errors import InputError, PurerecError
 from purerec.serve.config import ServeConfig
 from purerec.serve.deploying.deployment import Deployment
+from purerec.serve.deploying.rule_history import RuleHistory
 from purerec.serve.deploying.sources import Inputs, Stamp, Watched
 from purerec.serve.live import Live
 from purerec.serve.metrics import Metrics
@@ -29,7 +30,7 @@ class Reloader:
     as they were last read, which may be newer than the plans.
     """
 
-    def __init__(self, config: ServeConfig, live: Live, metrics: Metrics) -> None:
+    def __init__(self, config: ServeConfig, live: Live, metrics: Metrics, records_rules: bool = True) -> None:
         self._config, self._live, self._metrics = config, live, metrics
         self.stock: Mapping[Watched, StockList] = {}
         self._faults: dict[object, str] = {}
@@ -41,7 +42,9 @@ class Reloader:
         self._seen: dict[Watched, Stamp] = {}
         self._stock_stamps: dict[Watched, Stamp] = {}
         self._building, self._restocking = threading.Lock(), threading.Lock()
-        self._deploy(Inputs.read(config, {}), None)
+        self._history = RuleHistory(live, records_rules)
+        self._tried_revision = self._history.latest
+        self._start(Inputs.read(config, {}))
         self.current.warm_once()
         self._tried = {file: contents.stamp for file, contents in self.current.inputs.contents.items()}
         self._patience, self._retry_at = _FIRST_RETRY_SECONDS, 0.0
@@ -52,15 +55,18 @@ class Reloader:
 
     def check(self) -> None:
         """Take up the model, rules and arms, once they have stood still from one call to the next."""
+        self._history.poll()
+        self._history.record(self.current.inputs)
         contents, self._in_force = self.current.inputs.contents, self.current.inputs.in_force()
         stamps = {file: file.stamp() for file in contents}
         if len(self._settled(stamps)) < len(stamps):
             return
-        if stamps != self._tried:
-            self._tried, self._patience = stamps, _FIRST_RETRY_SECONDS
+        if (stamps, self._history.latest) != (self._tried, self._tried_revision):
+            self._tried, self._tried_revision, self._patience = stamps, self._history.latest, _FIRST_RETRY_SECONDS
         elif "files" not in self._faults or monotonic() < self._retry_at:
             return
-        if changed := [file for file, stamp in stamps.items() if contents[file].stamp != stamp]:
+        changed = [file for file, stamp in stamps.items() if contents[file].stamp != stamp]
+        if changed or self.current.inputs.revision != self._history.latest:
             self._reload(changed)
         else:
             self._note("files", None)
@@ -98,6 +104,16 @@ class Reloader:
                 self._note("live", error)
         sleep(monotonic() - started)
 
+    def _start(self, inputs: Inputs) -> None:
+        """Only the console can mend its own rules, so the server starts even if they no longer fit the model."""
+        try:
+            self._deploy(self._history.with_revision(inputs), None)
+        except PurerecError as error:
+            if not self._history.latest:
+                raise
+            self._deploy(inputs, None)
+            self._note("files", InputError(f"The console's changes to the rules are not in force. {error}"))
+
     def _settled(self, stamps: Mapping[Watched, Stamp]) -> dict[Watched, Stamp]:
         settled = {file: stamp for file, stamp in stamps.items() if self._seen.get(file, ()) == stamp}
         self._seen.update(stamps)
@@ -112,22 +128,25 @@ class Reloader:
             self._note("files", None)
             return
         # Broken rules must not hold back a new model, nor a broken model new rules.
-        for file in changed if len(changed) > 1 else ():
+        is_revised = self.current.inputs.revision != self._history.latest
+        parts: list[list[Watched]] = [[]] * is_revised + [[file] for file in changed]
+        for files in parts if len(parts) > 1 else ():
             with suppress(Exception):
-                self._take_up([file])
+                self._take_up(files, keeps_revision=any(file.kind != "rules" for file in files))
         # The cause may pass unseen, as when a model's parts are still being copied.
         self._retry_at = monotonic() + self._patience
         self._patience = min(2 * self._patience, _LAST_RETRY_SECONDS)
 
-    def _take_up(self, changed: Collection[Watched]) -> None:
+    def _take_up(self, changed: Collection[Watched], keeps_revision: bool = False) -> None:
         for file in changed:
             file.refuse_if_emptied()
         kept = {file: contents for file, contents in self.current.inputs.contents.items() if file not in changed}
-        inputs = Inputs.read(self._config, kept)
+        inputs, revision = Inputs.read(self._config, kept), self.current.inputs.revision
+        inputs = replace(inputs, revision=revision) if keeps_revision else self._history.with_revision(inputs)
         with self._building:
             self._deploy(inputs, self.current)
         self._metrics.reloads.labels("done").inc()
-        _logger.info("Reloaded %s", ", ".join(str(file.path) for file in changed))
+        _logger.info("Reloaded %s", ", ".join(str(file.path) for file in changed) or "the rules from the console")
 
     def _deploy(self, inputs: Inputs, previous: Deployment | None) -> None:
         read = {file: file.read() for file in inputs.stock_files - (previous.stock.keys() if previous else set())}

@@ -1,13 +1,26 @@
 """The files behind a deployment: reading them, and telling when they have changed."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from purerec.recommender import ONE_ARM, Arm, Arms, Model, Rules, load, read_arms, read_stock, toml_file
+from purerec.data.store import RuleRevision
+from purerec.recommender import (
+    ONE_ARM,
+    Arm,
+    Arms,
+    Model,
+    Rules,
+    load,
+    parse_rules,
+    read_arms,
+    read_stock,
+    toml_file,
+    with_plain_spaces,
+)
 from purerec.recommender.rules.conditions import texts
 from purerec.recommender.storage import MANIFEST, stored_bytes
 from purerec.runtime.errors import InputError
@@ -57,14 +70,26 @@ class RulesFile(NamedTuple):
 
     rules: Rules
     stocks: Mapping[str | None, Watched | StockList]  # by placement, and under None for all
+    text: str = ""
+
+    @classmethod
+    def parse(cls, text: str, path: Path | None) -> "RulesFile":
+        """It opens no file. Stock files are named relative to `path`, the server's rules file."""
+        document, folder = parse_rules(text), path.parent if path else Path()
+        stocks = dict(_take_stocks(document, folder))
+        return cls(Rules.load(document), stocks, text)
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """What the files said, but for stock files. Making a plan from it never opens one."""
+    """What the files said, but for stock files. Making a plan from it never opens one.
+
+    revision: the rules as the console has changed them, which then stand in for those of the server's file.
+    """
 
     config: ServeConfig
     contents: Mapping[Watched, Contents]
+    revision: RuleRevision | None = None
 
     @classmethod
     def read(cls, config: ServeConfig, kept: Mapping[Watched, Contents]) -> "Inputs":
@@ -107,8 +132,16 @@ class Inputs:
 
     @cached_property
     def shared_rules(self) -> RulesFile:
-        """Those of the server's own file."""
+        """Those of every arm that has none of its own."""
+        return RulesFile.parse(self.revision.text, self.config.rules) if self.revision else self.file_rules
+
+    @property
+    def file_rules(self) -> RulesFile:
         return self._rules_in(self.config.rules)
+
+    def has_own_rules(self, arm: Arm) -> bool:
+        own, shared = arm.settings.get("rules"), self.config.rules
+        return own is not None and not (shared and own.resolve() == shared.resolve())
 
     def _rules_in(self, path: Path | None) -> RulesFile:
         return self.contents[Watched("rules", path)].value if path else RulesFile(Rules(), {})
@@ -116,19 +149,27 @@ class Inputs:
     @cached_property
     def _rules_by_arm(self) -> dict[str, RulesFile]:
         shared = self.shared_rules
-        own = {arm.name: self._rules_in(arm.settings.get("rules", self.config.rules)) for arm in self.arms.arms}
+        own = {
+            arm.name: self._rules_in(arm.settings["rules"]) if self.has_own_rules(arm) else shared
+            for arm in self.arms.arms
+        }
         return {name: file._replace(stocks={**shared.stocks, **file.stocks}) for name, file in own.items()}
 
 
 def _read_rules(path: Path) -> RulesFile:
-    with toml_file(path) as document:
-        by_placement = document["placement"] if isinstance(document.get("placement"), dict) else {}
-        stocks: dict[str | None, Watched | StockList] = {}
-        for placement, table in {None: document, **by_placement}.items():
-            if isinstance(table, dict) and (given := table.pop("stock", None)) is not None:
-                is_file = isinstance(given, str)
-                stocks[placement] = Watched("stock", path.parent / given) if is_file else StockList(texts(given))
-        return RulesFile(Rules.load(document), stocks)
+    with toml_file(path):  # Its errors name the file.
+        return RulesFile.parse(with_plain_spaces(path.read_text("utf-8-sig")), path)
+
+
+def _take_stocks(
+    table: dict[str, Any], folder: Path, name: str | None = None
+) -> Iterator[tuple[str | None, Watched | StockList]]:
+    """Remove each `stock` from the table and its placements, and yield it with the placement's name."""
+    if (given := table.pop("stock", None)) is not None:
+        yield name, Watched("stock", folder / given) if isinstance(given, str) else StockList(texts(given))
+    for placement, inner in table["placement"].items() if isinstance(table.get("placement"), dict) else ():
+        if isinstance(inner, dict):
+            yield from _take_stocks(inner, folder, placement)
 
 
 def _read_stock(path: Path) -> StockList:

@@ -9,25 +9,37 @@ from typing import Any
 from purerec import defaults
 from purerec.evaluation import ArmResult, WithinSlate
 from purerec.metrics import Interval
+from purerec.recommender import Arm
 from purerec.runtime.errors import InputError
 from purerec.serve.console.background import Background
 from purerec.serve.console.comparison import Analysis, analyse
 from purerec.serve.console.figures import Figures
-from purerec.serve.console.pages.wording import counted, duration
-from purerec.serve.console.request import PageRequest
+from purerec.serve.console.request import ConsoleRequest
 from purerec.serve.console.shop import Shop
+from purerec.serve.console.wording import counted, duration
 
 _GOALS = sorted({2, round(100 * defaults.LIFT), 10, 20})  # percent
 _FRESH_SECONDS = 10
 _Z_95, _Z_80 = NormalDist().inv_cdf(0.975), NormalDist().inv_cdf(0.8)
+_Z_EARLY = 3.29  # The Haybittle-Peto bound, p < 0.001, which allows for looking before the planned end.
 _YEAR = 365 * 86_400
+_SETTINGS = {
+    "model": "from another model",
+    "rules": "under rules of their own",
+    "placement": "chosen as for “{}”",
+    "explore": "that give up {:.0%} of their value to try less certain items",
+    "new_share": "with at least {:.0%} of the items new to them",
+    "floor": "in which every candidate has some chance",
+    "influence": "that count on display to change tastes (influence {})",
+    "lift": "with ranking by added sales set to {}",
+}
 
 
 class ExperimentsPage:
     def __init__(self, shop: Shop, figures: Figures) -> None:
         self._shop, self._figures, self._background = shop, figures, Background()
 
-    def content(self, request: PageRequest) -> dict[str, Any]:
+    def content(self, request: ConsoleRequest) -> dict[str, Any]:
         served, pending = self._shop.served, self._figures.backlog()
         logged = {label: last for label, (*_, last) in self._shop.store.experiments().items()}
         arms = served.deployment.inputs.arms
@@ -48,7 +60,7 @@ class ExperimentsPage:
             "labels": labels,
             "running": label in running,
             "logged": label in logged,
-            "arms": arms.arms if label in running else (),
+            "arms": [(arm, _purpose(arm)) for arm in arms.arms] if label in running else [],
             "goal": goal,
             "goals": _GOALS,
             "analysis": analysis,
@@ -77,6 +89,16 @@ def _within_slate(measure: str, found: WithinSlate) -> dict[str, Any]:
         words = f"The slates very likely change {measure} by between {share.low:+.1%} and {share.high:+.1%}."
     words = f"{words} {found.limits}"
     return {"name": "What the slates add", "share": share.value, "tone": tone, "title": title, "words": words}
+
+
+def _purpose(arm: Arm) -> str:
+    """What its users get."""
+    if arm.holdout:
+        return "They are shown nothing, so they tell what the shop sells without recommendations."
+    if "half" in arm.settings:
+        return "They are shown items from one half of the catalogue, so the other half tells what sells unshown."
+    own = [words.format(arm.settings[key]) for key, words in _SETTINGS.items() if key in arm.settings]
+    return f"They get slates {', '.join(own)}." if own else "They get the usual slates."
 
 
 def _verdict(analysis: Analysis, arm: ArmResult) -> dict[str, Any]:
@@ -108,8 +130,15 @@ def _needs(analysis: Analysis, lift: Interval, base: float, goal: int) -> dict[s
     if not (base > 0 and math.isfinite(error)):
         return {"done": 0.0, "needs": "It is too early to say how much longer it needs."}
     times = ((_Z_95 + _Z_80) * error / (base * goal / 100)) ** 2 * analysis.analysed / analysis.users
+    side = "ahead" if lift.value > 0 else "behind"
     if times <= 1:
-        return {"done": 1.0, "needs": f"It has enough users to find a lift as small as {goal}%."}
+        found = f"it is {side}" if lift.low * lift.high > 0 else f"a lift of {goal}% would most likely have shown"
+        return {"done": 1.0, "needs": f"The question is answered. It has enough users, and {found}."}
+    if abs(lift.value) > _Z_EARLY * error:
+        return {
+            "done": 1.0,
+            "needs": f"The question is answered. It is {side} by too much for chance, even this early.",
+        }
     more, longer = (
         counted(float(f"{analysis.users * (times - 1):.2g}") or 1, "more user"),
         analysis.seconds * (times - 1),

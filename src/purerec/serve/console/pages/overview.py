@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import cycle
 from time import time
 from typing import Any
 
@@ -13,15 +14,16 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from purerec.data.ledger import CREDIT_DAYS
 from purerec.data.store import DAY, SECOND, now
-from purerec.recommender import PLACEMENTS
 from purerec.recommender.storage import MANIFEST
+from purerec.report import COLOURS, GREY
 from purerec.runtime.errors import PurerecError
-from purerec.serve.console.figures import COUNTS, PERIODS, Figures, Period, Totals
-from purerec.serve.console.request import PageRequest
+from purerec.serve.console.figures import COUNTS, PERIODS, Figures, Period, Totals, placement_titles
+from purerec.serve.console.request import ConsoleRequest
 from purerec.serve.console.shop import Shop
 
 _CHARTS = {"shown": "Slates shown", "click": "Clicks", "revenue": "Revenue credited"}
-_SLATE_ROUTES = ("/v1/recommend", "/v1/rerank")
+_SLATE_ROUTES = ("/v1/recommend", "/v1/rerank", "/v1/page", "/v1/sort", "/v1/browser/page")
+_COLOURS = (*COLOURS, "#7a5195", "#8c6d31", "#2f4b7c", "#a0b43c", "#b03060", GREY)
 _UNKNOWN_SHOWN = 5
 
 
@@ -29,14 +31,18 @@ class OverviewPage:
     def __init__(self, shop: Shop, figures: Figures) -> None:
         self._shop, self._figures = shop, figures
 
-    def content(self, request: PageRequest) -> dict[str, Any]:
+    def content(self, request: ConsoleRequest) -> dict[str, Any]:
         chosen = request.choice("period", list(PERIODS))
-        period, order = PERIODS[chosen], {name: at for at, name in enumerate(PLACEMENTS)}
-        figures = self._figures.totals()
+        period, figures = PERIODS[chosen], self._figures.totals()
+        titles = placement_titles(self._shop, figures)
+        only = request.choice("placement", ["", *titles])
+        colours = dict(zip(titles, cycle(_COLOURS)))
+        if only:
+            figures = figures._replace(traffic=figures.traffic.filter(placement=only))
         steps = period.of(figures.traffic).group_by("start", "placement").sum()
         totals = steps.select(COUNTS).sum().row(0, named=True)
         placements = steps.drop("start").group_by("placement").sum().to_dicts()
-        placements.sort(key=lambda row: order.get(row["placement"], len(order)))
+        placements.sort(key=lambda row: list(titles).index(row["placement"]))
         names = [row["placement"] for row in placements]
         charts = _CHARTS if totals["revenue"] else {"shown": "Slates shown", "click": "Clicks", "purchase": "Purchases"}
         fitted = None
@@ -45,6 +51,9 @@ class OverviewPage:
         return {
             "period": chosen,
             "periods": PERIODS,
+            "placement": only,
+            "titles": titles,
+            "colours": colours,
             "totals": totals,
             "changes": _changes(figures, period, totals),
             "sales": period.of(figures.sales).select(COUNTS).sum().row(0, named=True),
@@ -91,7 +100,7 @@ def _chart(title: str, steps: pl.DataFrame, count: str, period: Period, placemen
     highest = max(2.0, *(bar["total"] for bar in bars))
     unit = 10 ** math.floor(math.log10(highest))
     top = next(size * unit for size in (1, 1.2, 1.6, 2, 3, 4, 6, 8, 10) if size * unit >= highest)
-    return {"title": title, "bars": bars, "top": top}
+    return {"title": title, "is_money": count == "revenue", "bars": bars, "top": top}
 
 
 def _server_figures(metrics: str) -> dict[str, Any]:

@@ -1,148 +1,84 @@
-"""Rules: those in force, what each costs, and a changed set to try."""
+"""Rules: those in force, what each costs, and the forms that change them."""
 
-import threading
+from datetime import UTC, datetime
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-import numpy as np
-import polars as pl
-from cachetools import LRUCache
-
-from purerec.recommender import Arm, Plan, Rules, fingerprint_of, with_plain_spaces
+from purerec.recommender import LIST_KEYS, RuleEntry, rule_entries
 from purerec.runtime.errors import InputError
 from purerec.serve.console.background import Background
-from purerec.serve.console.pages.catalogue import PICTURE_COLUMN, find_items, name_of
-from purerec.serve.console.pages.drafts import CHANGES, read_draft, with_rule, without_rule
-from purerec.serve.console.pages.trial import try_rules
-from purerec.serve.console.pages.wording import rule_in_words, uncosted
-from purerec.serve.console.request import PageRequest
-from purerec.serve.console.shop import Shop
+from purerec.serve.console.catalogue import best_selling_values, name_of
+from purerec.serve.console.editing import RULE_FORMS, Editor, Previews, rule_columns
+from purerec.serve.console.request import ConsoleRequest
+from purerec.serve.console.shop import Place, Shop
+from purerec.serve.console.wording import group_in_words, grouped, scope_in_words
 
-_MAX_DRAFTS, _SUGGESTIONS, _SUGGESTED_COLUMNS = 64, 400, 4
-_KEPT_FIELDS = ("arm", "placement", "user", "change", "draft")
-_NOT_FOR_RULES = ("item_id", "name", "price", "cost", "hidden", "categories")
+_MAX_LISTED, _SUGGESTED_COLUMNS = 30, 4
+# These look back at what a user was shown, or loosen a default, so a sample of users gives them no cost.
+_UNCOSTED = ("max_shows", "include_items", "max_per_family")
 
 
 class RulesPage:
-    """A draft can be too long for an address, so the address holds its digest."""
+    def __init__(self, shop: Shop, editor: Editor) -> None:
+        self._shop, self._editor, self._costs = shop, editor, Background()
+        self.take_form = editor.take_form
 
-    def __init__(self, shop: Shop) -> None:
-        self._shop, self._costs, self._trials = shop, Background(), Background()
-        self._drafts, self._lock = LRUCache[str, tuple[str, str | None]](_MAX_DRAFTS), threading.Lock()
-
-    def take_form(self, request: PageRequest) -> str | None:
-        """Keep the draft that a form makes, and return its address. None if no form came."""
-        if not (action := request.text("action")):
-            return None
-        arm, placement = self._chosen(request)
-        text, fault = self._draft(request) or (self._file_text(arm), None)
+    def content(self, request: ConsoleRequest, errors: dict[str, str]) -> dict[str, Any]:
+        served, content = self._shop.served, self._editor.content(request, errors)
+        deployment, latest, arm = served.deployment, content["latest"], served.arm_sharing_rules(request.text("arm"))
+        places = served.places(latest.text)
+        place = places.get(content["place"].name, places["home"])
+        groups = grouped(entry for entry in rule_entries(latest.text) if not entry.is_block_setting)
+        rows = [self._row(name, group, latest.text) for name, group in groups.items()]
+        costed: dict[str, tuple[Place, list[RuleEntry]]] = {
+            row["id"]: (served.place_of(groups[row["id"]][0], latest.text) or place, groups[row["id"]])
+            for row in rows
+            if not row["state"]
+        }
+        here = [group for own, group in costed.values() if own == place]
+        costed |= {"all": (place, [entry for group in here for entry in group])} if len(here) > 1 else {}
+        work, fault = partial(Previews(served, arm).costs, latest.text, costed), None
+        key = (deployment.files_fingerprint, latest.text, arm.name, place.name, *costed)
         try:
-            if action == "edit":
-                text = with_plain_spaces(request.fields.get("toml", [""])[-1].replace("\r\n", "\n"))
-            elif action == "remove":
-                text = without_rule(text, request.text("rule"), placement)
-            else:
-                field = partial(_field, self._shop.served.plan(arm, placement), request)
-                text = with_rule(text, request.choice("change", list(CHANGES)), field, field("only") and placement)
-            fault = None
+            costs = self._costs.result(key, work, deployment.usual.experiment.fingerprint) if costed else {}
         except InputError as error:
-            fault = str(error)
-        with self._lock:
-            self._drafts[digest := fingerprint_of(text, fault)[:16]] = text, fault
-        kept = {name: values for name, values in request.fields.items() if name in _KEPT_FIELDS}
-        return request._replace(fields=kept).link(draft=digest) + "#trial"
-
-    def content(self, request: PageRequest) -> dict[str, Any]:
-        served, (arm, placement) = self._shop.served, self._chosen(request)
-        plan, files = served.plan(arm, placement), served.deployment.files_fingerprint
-        written = served.deployment.inputs.rules_of(arm).rules.in_placement(plan.settings.placement)
-        draft, user, trial, costs = self._draft(request), request.text("user"), None, None
-        text, fault = draft or (self._file_text(arm), None)
-        if draft and not fault:
-            try:
-                work = partial(try_rules, served, arm, placement, read_draft(text), user)
-                trial = self._trials.result((files, arm.name, placement, text, user), work)
-            except InputError as error:
-                fault = str(error)
-        if plan.rules.active:
-            costs = self._costs.result((files, arm.name, placement, *plan.rules.names), plan.costs, plan.fingerprint)
-        items = plan.model.catalogue.table.rows.drop(_NOT_FOR_RULES)
-        columns = [name for name in items.columns if items[name].count() and not PICTURE_COLUMN.search(name)]
-        return {
+            costs, fault = {}, str(error)
+        columns = rule_columns(deployment.model)
+        forms = [name for name in RULE_FORMS if name != "exclude" or "category" in columns]
+        tab = request.text("action").removeprefix("tab:")
+        return content | {
             "arm": arm.name,
-            "arms": [one.name for one in served.arms],
-            "placement": placement,
-            "placements": served.deployment.model.placements,
-            "file": self._file(arm),
-            "rules": _listed(plan, written),
-            "costs": None if costs is None else {row["rule"]: row for row in costs.to_dicts()},
-            "change": request.choice("change", list(CHANGES)),
-            "changes": CHANGES,
+            "arms": [one.name for one in served.arms_sharing_rules],
+            "file": self._shop.config.rules,
+            "file_differs": set(rule_entries(latest.text)) != set(rule_entries(deployment.inputs.file_rules.text)),
+            "rules": rows,
+            "costs": costs,
+            "cost_place": place,
+            "cost_fault": fault,
+            "change": tab if tab in forms else request.choice("change", forms),
+            "changes": {name: RULE_FORMS[name] for name in forms if columns or name != "cap"},
             "columns": columns,
-            "suggestions": _suggestions(plan, columns),
-            "slots": plan.settings.k,
-            "draft": request.text("draft") if draft else "",
-            "expired": bool(request.text("draft")) and not draft,
-            "toml": text,
-            "fault": fault,
-            "trial": trial,
+            "suggestions": {name: best_selling_values(deployment.model, name) for name in columns[:_SUGGESTED_COLUMNS]},
         }
 
-    def _chosen(self, request: PageRequest) -> tuple[Arm, str]:
-        served = self._shop.served
-        arms = {arm.name: arm for arm in served.arms}
-        placement = request.choice("placement", list(served.deployment.model.placements))
-        return arms[request.choice("arm", list(arms))], placement
-
-    def _draft(self, request: PageRequest) -> tuple[str, str | None] | None:
-        """Its text, and what was wrong with the form that made it."""
-        with self._lock:
-            return self._drafts.get(request.text("draft"))
-
-    def _file(self, arm: Arm) -> Path | None:
-        return arm.settings.get("rules", self._shop.config.rules)
-
-    def _file_text(self, arm: Arm) -> str:
-        try:
-            return with_plain_spaces(path.read_text("utf-8-sig", "replace")) if (path := self._file(arm)) else ""
-        except OSError as error:
-            raise InputError(f"{error.filename}: {error.strerror}.") from error
+    def _row(self, name: str, group: list[RuleEntry], text: str) -> dict[str, Any]:
+        deployment, entry = self._shop.served.deployment, group[0]
+        label = partial(name_of, deployment.model) if entry.key.endswith("_items") else str
+        parts = group[:_MAX_LISTED] if entry.key in LIST_KEYS and len(group) > 1 else []
+        return {
+            "id": name,
+            "words": group_in_words(deployment, group),
+            "where": scope_in_words(entry.scope, text),
+            "parts": [(one.id, label(one.value)) for one in parts],
+            "state": _state(entry),
+        }
 
 
-def _field(plan: Plan, request: PageRequest, name: str) -> str:
-    """An item may be given by its name."""
-    given = request.text(name)
-    if name != "value" or not given or request.text("column") != "item_id":
-        return given
-    if not (found := find_items(plan.model, given, 1)):
-        raise InputError(f"No item has the id or name {given!r}.")
-    return found[0]["item_id"]
-
-
-def _listed(plan: Plan, written: Rules) -> list[dict[str, Any]]:
-    """The rules that have a cost, then the others in force, then those that start later or have ended."""
-    rules, words = plan.rules, partial(rule_in_words, name_of=partial(name_of, plan.model))
-    others = uncosted(rules, plan.model)
-    dormant = [
-        rule
-        for rule in written.active
-        if rule.keys[0] in ("max_per", "boost", "pin")
-        and getattr(written, rule.keys[0])[rule.position] not in rules.controls
-    ]
-    return [
-        {"label": rule.label, "words": words(own, rule), "state": state, "removable": rule.label in written.names}
-        for own, listed, state in ((rules, rules.active, "costed"), (rules, others, "on"), (written, dormant, "off"))
-        for rule in listed
-    ]
-
-
-def _suggestions(plan: Plan, columns: list[str]) -> list[tuple[str, str]]:
-    """The values of the first few columns that sell most, each with its column."""
-    catalogue, found = plan.model.catalogue, []
-    items = catalogue.table.rows
-    buyers = plan.model.snapshot.item_buyers[catalogue.items_of(np.arange(len(items)))]
-    for column in columns[:_SUGGESTED_COLUMNS]:
-        sales = pl.DataFrame({"value": items[column].cast(pl.String), "buyers": buyers}).drop_nulls().group_by("value")
-        found += [(value, column) for value in sales.sum().top_k(_SUGGESTIONS, by="buyers")["value"].sort()]
-    return found
+def _state(entry: RuleEntry) -> str:
+    """What stands in place of its cost, if it has none."""
+    now = datetime.now(UTC)
+    if entry.key in ("max_per", "boost", "pin"):
+        start, end = entry.alone().controls[0].period
+        if not start <= now < end:
+            return "not yet" if now < start else "ended"
+    return "not costed" if entry.key in _UNCOSTED or (entry.key == "pin" and "beside" in entry.value) else ""
