@@ -109,8 +109,7 @@ class Finder:
         known |= self.content.terms.offsets[items + 1] > self.content.terms.offsets[items]
         has_any = np.bincount(contexts.user[known], minlength=len(contexts.offsets)) > 0
         likeness = without_variants(found.lists, log_likeness(found.features), contexts, self.content.family)
-        kept = best_few(found, likeness, sources, shape)
-        return _kept(found, kept & has_any[found.lists.user], queries)
+        return _kept(found, best_few(found, likeness, sources, shape, among=has_any[found.lists.user]), queries)
 
 
 def _kept(found: Scores, kept: Flags, queries: Queries) -> Scores:

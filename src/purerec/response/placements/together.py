@@ -33,8 +33,8 @@ def goes_with(found: Scores, min_affinity: float, sources: Sources, shape: Slate
     share, doubt = np.exp(found.features[_USUAL_SHARE]), BORROWING_EVENTS / (BORROWING_EVENTS + events)
     usual = share / (1 - share) + _ROUNDING
     is_partner, is_borrowed = near > min_affinity * usual, borrowed > min_affinity * usual * doubt
-    clear_affinity = 1 + (_CLEAR_AFFINITY - 1) * min(_FEW_SLOTS / shape.k, 1)
+    clear_affinity = 1 + (_CLEAR_AFFINITY - 1) * min(_FEW_SLOTS / shape.k, 1) ** 2
     is_clear = is_partner & ((1 - doubt) * near + borrowed > clear_affinity * usual)
     tier = (is_partner | is_borrowed).astype(np.float32) + is_partner + is_clear
     score = (_TIER * tier + np.log(found.response)).astype(np.float32)
-    return others | ((tier > 0) & best_few(found, score, sources, shape, good=is_clear))
+    return others | best_few(found, score, sources, shape, among=(tier > 0) & ~others, good=is_clear)

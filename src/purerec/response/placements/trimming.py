@@ -18,8 +18,10 @@ class SlateShape(NamedTuple):
     caps: Sequence[tuple[Ints32, int]]  # as in `Search`
 
 
-def best_few(found: Scores, score: Floats32, sources: Sources, shape: SlateShape, good: Flags | None = None) -> Flags:
-    """Flag as few candidates as the rules need, the best first. With more, a poor one could win by its value.
+def best_few(
+    found: Scores, score: Floats32, sources: Sources, shape: SlateShape, *, among: Flags, good: Flags | None = None
+) -> Flags:
+    """Flag as few of those `among` as the rules need, the best first. With more, a poor one could win by value.
 
     Up to k more stay if they are nearly as good as the kth, or are flagged `good`. Those must score above the rest.
     """
@@ -27,13 +29,14 @@ def best_few(found: Scores, score: Floats32, sources: Sources, shape: SlateShape
     good = np.zeros(len(seen), np.bool_) if good is None else good
     groups = np.array([group[lists.items] for group, _ in shape.caps], np.int32).reshape(len(shape.caps), len(seen))
     limits = _Limits(shape.k, groups, np.array([most for _, most in shape.caps], np.int64), good)
-    order = np.lexsort((lists.items, -score, lists.user))
-    kept = np.zeros(len(order), np.bool_)
+    columns, kept = np.flatnonzero(among), np.zeros(len(seen), np.bool_)
+    order = columns[np.lexsort((lists.items[columns], -score[columns], lists.user[columns]))]
+    offsets = np.searchsorted(columns, lists.offsets)
     for weights, quota in zip(sources.weights, sources.quota, strict=True):
         if quota >= shape.k:  # A smaller pool only adds variety, and no rule depends on it.
             members = weights[lists.items] > 0
             for pool in (members, members & ~seen):
-                _keep_first(lists.offsets, order, pool, score, limits, kept)
+                _keep_first(offsets, order, pool, score, limits, kept)
     return kept
 
 
