@@ -14,7 +14,7 @@ from journey import PAIR, Journey
 import purerec
 from purerec.data.journey import CREDIT
 
-FACTORS = 1.48, 1.35, 1.21, 1.11  # for a product that was bought in no week, in one, in 2 to 4, and in more
+FACTORS = 1.43, 1.34, 1.19, 1.11  # for a product that was bought in no week, in one, in 2 to 4, and in more
 ALIKE = 1.2
 
 

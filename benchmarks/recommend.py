@@ -51,6 +51,7 @@ def main() -> None:
             "implicit, one thread": bare_als(model),
             "influence 1, one thread": lambda: model.recommend(influence=1, seed=0, threads=1),
             "influence 1, two threads": lambda: model.recommend(influence=1, seed=0, threads=2),
+            "default, one thread": lambda: model.recommend(seed=0, threads=1),
             "influence 0, one thread": lambda: model.recommend(influence=0, seed=0, threads=1),
         }
         seconds = best_seconds(contenders, rounds=7)

@@ -13,8 +13,8 @@ class LiftPrior:
     """Being shown multiplies a user's rate of response by exp(for_all + if_unsure × their uncertainty of the item).
 
     In the paper, display moves a belief in proportion to its variance, and each experience of the item narrows that.
-    The study in `purerec paper` bears this out, with a rise of 0.4 in the log rate for a new item. The defaults go only
-    halfway from a rise of 0.2 for every item to that finding, as it comes from one grocer's shelves.
+    The study in `purerec paper` bears this out, with a rise of nearly 0.4 in the log rate for a new item. The defaults
+    go only halfway from a rise of 0.2 for every item to that finding, as it comes from one grocer's shelves.
     """
 
     for_all: float = 0.1
