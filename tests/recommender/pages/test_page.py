@@ -225,3 +225,40 @@ def test_pairings_keep_to_the_caps_and_name_an_unknown_item(visits):
     with pytest.warns(UserWarning, match=r"pin \(absent beside p013\) does nothing"):
         slate = visits.page("a", "similar", k=3, context=["p013"], rules={"pin": pins, "max_per_category": 1})
     assert slate["item_id"][0] == "p102" and "p104" not in slate["item_id"]
+
+
+@pytest.mark.filterwarnings("ignore:.*(cannot be filled|does nothing|leaves room)")
+@pytest.mark.parametrize("seed", range(16))
+def test_every_block_keeps_the_shops_rules_and_its_own(season, seed):
+    rng, model = np.random.default_rng(seed), season[1]
+    items = model.items["item_id"].to_numpy()
+
+    def some_rules():
+        options = {
+            "exclude_items": rng.choice(items, 30).tolist(),
+            "exclude_categories": [f"c{rng.integers(8)}"],
+            "max_per_category": int(rng.integers(1, 4)),
+            "max_per": {"brand": int(rng.integers(2, 5))},
+            "min_new_items": int(rng.integers(1, 8)),
+            "relevance_floor": 0.8,
+            "boost": {"where": {"brand": "Private"}, "factor": 2.0, "name": f"b{rng.integers(1e9)}"},
+            "pin": [{"item": item, "beside": "p003"} for item in rng.choice(items[10:], 2, replace=False)],
+        }
+        return {key: value for key, value in options.items() if rng.random() < 0.4}
+
+    names, k = rng.permutation(NINE)[:5].tolist(), int(rng.integers(2, 7))
+    shared, own = some_rules(), {name: some_rules() for name in names}
+    for rules in own.values():
+        rules.pop("max_per" if "max_per" in shared else "", None)
+    views = [Event(item, Kind.CLICK) for item in rng.choice(items, 12)]
+    asked = {"context": ["p003", "p011"], "history": views, "explore": 0.1, "seed": seed}
+    slates = model.page(["u000", "u001", "u002", "new"], names, k, rules=shared | {"block": own}, **asked)
+    slates = slates.join(model.items, on="item_id")
+    assert len(slates) and not slates.select("user_id", "item_id").is_duplicated().any()
+    for (name, _), slate in slates.group_by("block", "user_id"):
+        assert sorted(slate["slot"]) == list(range(1, len(slate) + 1)) and len(slate) <= k
+        for rules in (shared, own[name]):
+            assert not set(slate["item_id"]) & {"p003", "p011", *rules.get("exclude_items", ())}
+            assert not set(slate["category"]) & set(rules.get("exclude_categories", ()))
+            assert slate["category"].value_counts()["count"].max() <= rules.get("max_per_category", k)
+            assert slate["brand"].value_counts()["count"].max() <= rules.get("max_per", {}).get("brand", k)
