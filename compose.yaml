@@ -45,6 +45,7 @@ services:
     environment:
       <<: *environment
       PUREREC_STATE: /srv/purerec
+      PUREREC_CONSOLE_KEYS: "${PUREREC_CONSOLE_KEYS:-}"
       PUREREC_API_KEY: "${PUREREC_API_KEY:?Put it in .env. Make one with openssl rand -hex 24}"
       PUREREC_CUSTOMER_SECRET: ${PUREREC_CUSTOMER_SECRET:-} # These three are for purerec.js.
       PUREREC_PROXIES: ${PUREREC_PROXIES:-}

@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 from purerec import InputError
 from purerec.cli.app import app
 from purerec.config import read_config
+from purerec.data.store import RuleRevision, Store
 
 FILE = """
 events = "bestellungen.csv"
@@ -89,3 +90,19 @@ def test_a_mistake_is_named(folder, text, words):
     Path("purerec.toml").write_text(text)
     with pytest.raises(InputError, match=words):
         run("inspect")
+
+
+def test_a_mailing_keeps_the_consoles_changes_and_a_later_edit_of_the_file(folder, model, model_path):
+    def slate(*options):
+        run("recommend", "--user", "u001", "--explore", "0", "--seed", "1", "--out", "slates.csv", *options)
+        return pl.read_csv("slates.csv")["item_id"].to_list()
+
+    Path("purerec.toml").write_text(f"model = {json.dumps(str(model_path))}\nrules = 'rules.toml'\n{FILE}")
+    Path("rules.toml").write_text(file := "stock = 'stock.csv'\n")
+    Path("stock.csv").write_text("\n".join(["item_id", *model.items["item_id"]]))
+    first, second, third, *_ = slate()
+    applied = RuleRevision(1, 0, "Ana", file, f"{file}exclude_items = ['{first}']", file)
+    Store("purerec-log/store.sqlite").add_rule_revision(applied)
+    Path("rules.toml").write_text(f"{file}exclude_items = ['{second}']")
+    assert {first, second, third} & set(slate()) == {third}
+    assert {first, second, third} & set(slate("--rules", "rules.toml")) == {first, third}

@@ -13,10 +13,13 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import purerec
+from purerec.data.store import RuleRevision, Store
 from purerec.recommender import with_items
 from purerec.serve.config import ServeConfig
-from purerec.serve.deploying import PlanKey
+from purerec.serve.deploying import PlanKey, Reloader
+from purerec.serve.live import Live
 from purerec.serve.messages import RecommendRequest
+from purerec.serve.metrics import Metrics
 from purerec.serve.service import Service
 from tests.serve.running import ThreadServer, wait_until
 
@@ -262,3 +265,30 @@ def test_exposure_shares_hold_on_traffic_unlike_the_sample(files):
     served = asyncio.run(shares())
     assert sum(served[:50]) / 50 < 0.25
     assert sum(served[800:]) / 400 == pytest.approx(0.3, abs=0.02)
+
+
+def test_replicas_with_different_files_agree_and_rules_that_no_longer_fit_do_not_stop_a_start(model_path, tmp_path):
+    def replica(name, text):
+        (tmp_path / name).write_text(text)
+        return Reloader(ServeConfig(model_path, tmp_path / name), Live(store), Metrics())
+
+    def excluded(*replicas):
+        for one in replicas * 3:
+            one.check()
+        return {one.current.inputs.shared_rules.rules.exclude_items for one in replicas}
+
+    store, old = Store(tmp_path / "store.sqlite"), "exclude_items = ['p001']"
+    first = replica("first.toml", old)
+    store.add_rule_revision(RuleRevision(1, 0, "Ana", old, "exclude_items = ['p001', 'p002']", old))
+    assert excluded(first) == {("p001", "p002")}
+    second = replica("second.toml", "exclude_items = ['p003']")
+    assert excluded(second, first) == {("p002", "p003")}
+    latest = store.latest_rule_revision()
+    assert (latest.number, latest.author) == (2, None)
+
+    store.add_rule_revision(latest._replace(number=3, text="exclude_categories = ['gone']"))
+    assert excluded(second) == {("p002", "p003")} and "gone" in second.fault
+    third = replica("third.toml", latest.file_text)
+    assert excluded(third) == {("p003",)} and "gone" in third.fault
+    store.add_rule_revision(latest._replace(number=4))
+    assert excluded(second, third) == {("p002", "p003")} and not (second.fault or third.fault)

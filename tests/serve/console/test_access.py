@@ -117,7 +117,7 @@ def test_one_process_starts_with_the_first_page_or_after_a_crash_and_ends_with_t
         assert server.items() and not console_of(server)
         assert "Starting the console" in server.client.get("/console").text
         wait_until(lambda: "Slates shown" in html(server))
-        assert "Home page for user u001" in html(server, "/slate?user=u001")
+        assert "Home page, for user u001" in html(server, "/slate?user=u001")
         assert server.client.get("/console", headers={"Host": "elsewhere.test"}).status_code == 400
         (process,) = console_of(server)
         process.kill()

@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 import purerec
+from purerec.upkeep.status import JobStatus, write_status
 from tests.serve.console.consoles import PLAIN, ConsoleServer, add, apply, cells, pick, settled, shown, visiting
 from tests.serve.running import wait_until
 
@@ -177,6 +178,29 @@ def test_dated_rules_are_each_tried_and_change_over_at_midnight(page, shared, mo
     wait_until(lambda: shared.items("v1")[0] == "p114")
     assert "p113" not in shared.items("v1")
     assert next(iter(cells(settled(page, "/rules"), "#in-force").values()))[1] == "ended"
+
+
+def test_a_long_name_fits_a_phone_and_a_failed_job_shows(page, shared):
+    shared.send("items", {"item_id": "p118", "name": "Käse " * 150 + "x" * 200})
+    (shared.log / "upkeep").mkdir()
+    write_status(shared.log, "orders", JobStatus(started=1, finished=2, succeeded=1, error="the shop is down"))
+    wait_until(lambda: "p118" in shared.client.get("/console/find?q=kase").text)
+    page.set_viewport_size({"width": 360, "height": 640})
+    pick(page, "Item", "KASE", "p118")
+    add(page)
+    apply(page, shared)
+    for path in (
+        "/items?view=all&q=kase",
+        "/rules",
+        "/history",
+        "/blocks",
+        "/slate?why=p118&item=p118&placement=basket",
+    ):
+        rows = settled(page, path).locator("main :is(tr, li, p, h2)").filter(has_text="Käse")
+        assert 0 < max(rows.evaluate_all("rows => rows.map(row => row.offsetHeight)")) < 400, path
+    expect(settled(page, "/setup").locator("#jobs")).to_contain_text("Failed")
+    expect(page.get_by_role("alert")).to_contain_text("latest orders and stock could not be read")
+    write_status(shared.log, "orders", JobStatus())
 
 
 def test_the_file_and_the_console_both_count_and_a_restart_keeps_them(browser, named, tmp_path):

@@ -1,18 +1,22 @@
 """A rules file as a set of single rules, so that two versions can be compared and merged. Comments are kept."""
 
 import json
+import re
 import tomllib
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import sha256
+from itertools import compress
 from typing import Any, NamedTuple
 
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
-from tomlkit.items import AoT, InlineTable
+from tomlkit.items import AoT, Array, InlineTable
 
+from purerec.recommender.rules.blocks import BUILT_IN_BLOCKS
 from purerec.recommender.rules.conditions import as_text
 from purerec.recommender.rules.controls import caps_by_column
 from purerec.recommender.rules.rules import Rules
@@ -21,8 +25,10 @@ from purerec.runtime.errors import InputError
 RuleScope = tuple[str, ...]  # () for the whole shop, or such as ("placement", "basket") or ("block", "gifts")
 
 LIST_KEYS = ("allow_items", "allow_categories", "exclude_items", "exclude_categories", "include_items")
-BLOCK_KEYS = ("", "title", "placement", "k", "explore")  # The empty key stands for the block's own table.
+BLOCK_KEYS = ("", "title", "placement", "k", "explore")  # The empty key says that the block exists.
 _TABLE_KEYS = ("max_per", "max_shows", "boost", "pin", "exposure")
+_MAX_EDITED_IN_PLACE = 200  # That keeps a list's inner comments, but each edit takes a pass over it.
+_UNSPACED_HEADER = re.compile(r"(?m)(^[\w-]+ = .*\n)(?=\[)")
 
 _Table = MutableMapping[str, Any]
 
@@ -104,7 +110,7 @@ def with_file_edit(text: str, old_file: str, new_file: str) -> str:
 
 def rewritten(text: str, wanted: Sequence[RuleEntry]) -> str:
     """`text` with just the `wanted` rules."""
-    wanted = list(dict.fromkeys([*wanted, *(RuleEntry(e.scope, "") for e in wanted if e.scope[:1] == ("block",))]))
+    wanted = list(dict.fromkeys([*wanted, *(RuleEntry(e.scope, "") for e in wanted if _is_own_block(e.scope))]))
     if set(wanted) == set(rule_entries(text)):
         return text
     with suppress(TOMLKitError, InputError, ValueError):
@@ -114,8 +120,12 @@ def rewritten(text: str, wanted: Sequence[RuleEntry]) -> str:
     return _edited("", wanted)
 
 
+def _is_own_block(scope: RuleScope) -> bool:
+    return scope[:1] == ("block",) and scope[1] not in BUILT_IN_BLOCKS
+
+
 def _entries_in(scope: RuleScope, table: Mapping[str, Any]) -> Iterator[RuleEntry]:
-    if scope[:1] == ("block",):
+    if _is_own_block(scope):
         yield RuleEntry(scope, "")
     for key, value in table.items():
         if not scope and key in ("placement", "block"):
@@ -136,13 +146,17 @@ def _edited(text: str, wanted: Sequence[RuleEntry]) -> str:
     document, present, kept = tomlkit.parse(text.rstrip() + "\n"), dict.fromkeys(rule_entries(text)), set(wanted)
     for scope, key in dict.fromkeys((entry.scope, entry.key) for entry in present if entry not in kept and entry.key):
         _drop(_table_of(document, scope), scope, key, kept)
+    added = defaultdict(list)
     for entry in (entry for entry in wanted if entry not in present):
-        _add(_table_of(document, entry.scope), entry)
+        added[entry.scope, entry.key].append(entry.value)
+    for (scope, key), values in added.items():
+        _add(_table_of(document, scope), key, values)
     for kind, name in {entry.scope for entry in present if entry.scope} - {entry.scope for entry in kept}:
         del document[kind][name]
         if not document[kind]:
             del document[kind]
-    return (tomlkit.dumps(document).strip("\n") + "\n").lstrip("\n")
+    spaced = _UNSPACED_HEADER.sub(r"\1\n", tomlkit.dumps(document))
+    return (spaced.strip("\n") + "\n").lstrip("\n")
 
 
 def _table_of(document: _Table, scope: RuleScope) -> _Table:
@@ -157,26 +171,29 @@ def _drop(table: _Table, scope: RuleScope, key: str, kept: Collection[RuleEntry]
     if not any(is_kept):
         del table[key]
         return
+    if isinstance(value, Array) and len(value) > _MAX_EDITED_IN_PLACE:
+        table[key] = list(compress(value.unwrap(), is_kept))
+        return
     places: list[Any] = list(value) if isinstance(value, Mapping) else list(range(len(value)))
     for place, stays in zip(places[::-1], is_kept[::-1], strict=True):
         if not stays:
             del value[place]
 
 
-def _add(table: _Table, entry: RuleEntry) -> None:
-    key, value = entry.key, entry.value
+def _add(table: _Table, key: str, values: list[Any]) -> None:
     if key in LIST_KEYS:
-        if not isinstance(table.get(key), list):
-            table[key] = [table[key]] if key in table else []
-        table[key].append(value)
+        earlier = _single_values(key, tomlkit.item(table[key]).unwrap()) if key in table else []
+        if isinstance(table.get(key), Array) and len(earlier) + len(values) <= _MAX_EDITED_IN_PLACE:
+            table[key].extend(values)
+        else:
+            table[key] = [*earlier, *values]
     elif key in _TABLE_KEYS:
         if not isinstance(table.get(key), list):
-            earlier = _single_values(key, table.pop(key).unwrap()) if key in table else []
+            values = [*(_single_values(key, table.pop(key).unwrap()) if key in table else []), *values]
             table[key] = tomlkit.aot()
-            table[key].extend(map(_headed, earlier))
-        table[key].append(_headed(value) if isinstance(table[key], AoT) else _inline(value))
+        table[key].extend(map(_headed if isinstance(table[key], AoT) else _inline, values))
     elif key:
-        table[key] = value
+        table[key] = values[-1]
 
 
 def _headed(rule: Mapping[str, Any]) -> tomlkit.items.Table:

@@ -14,7 +14,7 @@ import polars as pl
 from purerec.recommender import FittedModel
 from purerec.serve.cards import Cards
 
-_MAX_WORDS, _MAX_LETTERS, _SUGGESTIONS = 8, 64, 400
+_MAX_WORDS, _MAX_LETTERS, _SUGGESTIONS, _MAX_NAME_LENGTH = 8, 64, 400, 80
 
 
 def cards(model: FittedModel, item_ids: Iterable[str]) -> list[dict[str, Any]]:
@@ -41,7 +41,10 @@ def with_cards(model: FittedModel, rows: pl.DataFrame) -> list[dict[str, Any]]:
 
 
 def name_of(model: FittedModel, item_id: str) -> str:
-    return cards(model, [item_id])[0]["name"]
+    """For a sentence. It has the id too, if the name is cut short or is another product's as well."""
+    name = cards(model, [item_id])[0]["name"]
+    short = name if len(name) <= _MAX_NAME_LENGTH else name[:_MAX_NAME_LENGTH] + "…"
+    return f"{short} ({item_id})" if short != name or (model.catalogue.items["name"] == name).sum() > 1 else name
 
 
 def by_sales(model: FittedModel) -> pl.DataFrame:

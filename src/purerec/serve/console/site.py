@@ -115,6 +115,7 @@ class Site:
             "signed_in": request.signed_in,
             "faults": explained(request.faults),
             "simulated": (self._log / MARKER).exists(),
+            "currency": self._shop.currency,
             "money": partial(money, currency=self._shop.currency),
         }
         return ConsoleAnswer(status, self._templates.get_template(template).render(shared | content))

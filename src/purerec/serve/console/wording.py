@@ -9,7 +9,6 @@ from typing import Any
 
 from purerec.data.store import SECOND
 from purerec.recommender import (
-    BUILT_IN_BLOCKS,
     LIST_KEYS,
     PLACEMENTS,
     RuleChange,
@@ -113,10 +112,15 @@ def change_in_words(deployment: Deployment, change: RuleChange, *rules_texts: st
     def words(group: list[RuleEntry]) -> str:
         scope, title = group[0].scope, scope_in_words(group[0].scope, *rules_texts)
         if not group[0].key:
-            return f"Own settings for the block “{title}”" if scope[1] in BUILT_IN_BLOCKS else f"The block “{title}”"
+            return f"The block “{title}”"
         return group_in_words(deployment, group) + f", in “{title}”" * bool(scope)
 
-    return [*map(words, grouped(change.added).values())], [*map(words, grouped(change.dropped).values())]
+    def listed(entries: list[RuleEntry]) -> list[str]:
+        whole_blocks = {entry.scope for entry in entries if not entry.key}  # Their titles have been said.
+        rest = (entry for entry in entries if entry.key != "title" or entry.scope not in whole_blocks)
+        return [words(group) for group in grouped(rest).values()]
+
+    return listed(change.added), listed(change.dropped)
 
 
 def rule_in_words(rules: Rules, rule: RuleId, name_of: Callable[[str], str]) -> str:

@@ -66,7 +66,7 @@ class Reloader:
         elif "files" not in self._faults or monotonic() < self._retry_at:
             return
         changed = [file for file, stamp in stamps.items() if contents[file].stamp != stamp]
-        if changed or self.current.inputs.revision != self._history.latest:
+        if changed or self._history.is_ahead_of(self.current.inputs):
             self._reload(changed)
         else:
             self._note("files", None)
@@ -111,8 +111,13 @@ class Reloader:
         except PurerecError as error:
             if not self._history.latest:
                 raise
-            self._deploy(inputs, None)
-            self._note("files", InputError(f"The console's changes to the rules are not in force. {error}"))
+            try:
+                self._deploy(replace(inputs, revision=self._history.latest), None)
+                left_out = "The last edit of the rules file is"
+            except PurerecError:
+                self._deploy(inputs, None)
+                left_out = "The console's changes to the rules are"
+            self._note("files", InputError(f"{left_out} not in force. {error}"))
 
     def _settled(self, stamps: Mapping[Watched, Stamp]) -> dict[Watched, Stamp]:
         settled = {file: stamp for file, stamp in stamps.items() if self._seen.get(file, ()) == stamp}
@@ -128,7 +133,7 @@ class Reloader:
             self._note("files", None)
             return
         # Broken rules must not hold back a new model, nor a broken model new rules.
-        is_revised = self.current.inputs.revision != self._history.latest
+        is_revised = self._history.is_ahead_of(self.current.inputs)
         parts: list[list[Watched]] = [[]] * is_revised + [[file] for file in changed]
         for files in parts if len(parts) > 1 else ():
             with suppress(Exception):

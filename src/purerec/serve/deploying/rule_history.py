@@ -27,9 +27,13 @@ class RuleHistory:
             with suppress(StoreError):
                 self.latest = self._live.store.latest_rule_revision()
 
+    def is_ahead_of(self, inputs: Inputs) -> bool:
+        """Whether there is a later revision than theirs, or an edit of the file that none has."""
+        return inputs.revision != self.latest or self._has_edit(inputs)
+
     def with_revision(self, inputs: Inputs) -> Inputs:
         latest, file_text = self.latest, inputs.file_rules.text
-        if not (latest and self._records) or file_text in (latest.file_text, self._recorded_file):
+        if not (latest and self._has_edit(inputs)):
             return replace(inputs, revision=latest)
         text = with_file_edit(latest.text, latest.file_text, file_text)
         return replace(inputs, revision=RuleRevision(latest.number + 1, now(), None, latest.text, text, file_text))
@@ -42,3 +46,8 @@ class RuleHistory:
         with suppress(StoreError):
             if revision == self.latest or (not self._live.read_fault and self._live.store.add_rule_revision(revision)):
                 self.latest, self._recorded_file = revision, file_text
+
+    def _has_edit(self, inputs: Inputs) -> bool:
+        if not (self.latest and self._records):
+            return False
+        return inputs.file_rules.text not in (self.latest.file_text, self._recorded_file)

@@ -1,6 +1,7 @@
 """From a posted form to a draft, and from a draft to what its page shows."""
 
 from functools import partial
+from itertools import filterfalse
 from typing import Any
 
 from purerec.data.store import RuleDraft, RuleRevision
@@ -99,6 +100,7 @@ class Editor:
             if applied
             else None,
             "is_served": (inputs.revision.number if inputs.revision else 0) >= min(applied, latest.number),
+            "holds_elsewhere": any(not entry.scope for entry in (*change.added, *change.dropped)),
             "reload_fault": "reload" in request.faults,
             "own_arms": [arm.name for arm in served.arms if inputs.has_own_rules(arm)],
         }
@@ -145,7 +147,7 @@ class Editor:
         entries = rule_entries(draft.text)
         if not (gone := [one for one in entries if wanted in (one.id, group_id(one), ".".join(one.scope) or None)]):
             raise InputError("That rule has already been changed or removed.")
-        text = rewritten(draft.text, [entry for entry in entries if entry not in set(gone)])
+        text = rewritten(draft.text, list(filterfalse(set(gone).__contains__, entries)))
         return RuleDraft(draft.base, text), self._where_to_look(gone, text)
 
     def _where_to_look(self, entries: list[RuleEntry], text: str) -> dict[str, object]:

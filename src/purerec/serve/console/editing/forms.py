@@ -78,8 +78,8 @@ class Form:
         return change
 
     def _pin(self, scope: RuleScope) -> list[RuleEntry]:
-        slot = self._count("slot", self._slots(scope))
-        return [RuleEntry(scope, "pin", {"item": self._item("item"), "slot": slot, **self._dates()})]
+        item, slot = self._item("item"), self._count("slot", self._slots(scope))
+        return [RuleEntry(scope, "pin", {"item": item, "slot": slot, **self._dates()})]
 
     def _pair(self, scope: RuleScope) -> list[RuleEntry]:
         beside, item = self._item("beside"), self._item("item")
@@ -91,10 +91,10 @@ class Form:
         return [RuleEntry(scope, "exclude_categories", self._value("value", "category"))]
 
     def _boost(self, scope: RuleScope) -> list[RuleEntry]:
-        factor = self._number("factor", 0.01, _MAX_FACTOR)
+        where, factor = self._where(), self._number("factor", 0.01, _MAX_FACTOR)
         if factor == 1:
             self._errors["factor"] = "A factor of 1 changes nothing. Give more to boost, or less to bury."
-        return [RuleEntry(scope, "boost", {"where": self._where(), "factor": factor, **self._dates()})]
+        return [RuleEntry(scope, "boost", {"where": where, "factor": factor, **self._dates()})]
 
     def _cap(self, scope: RuleScope) -> list[RuleEntry]:
         column, items = self._column(), self._count("items", self._slots(scope))

@@ -99,6 +99,10 @@ class Previews:
             notes += [message for message in messages if "does nothing" not in message]  # `_idle_pins` says it plainly.
             notes += self._idle_pins(new, change.added)
             outcomes.append(replace(self._outcome(old, new, user_id, beside), starts=moment if moment > now else None))
+        if beside:
+            notes.append(
+                "A pairing holds only beside its own product, so it hardly moves the value of the average slate."
+            )
         if before.stocks.keys() - after.stocks.keys():
             notes.append("Without the stock list, items that it has as sold out can be shown.")
         return RuleTrial(outcomes, len(moments[_MAX_MOMENTS:]), list(dict.fromkeys(notes)))

@@ -48,7 +48,7 @@ class BlocksPage:
                     "rules": [group_in_words(deployment, group) for group in rules.values()],
                     "removal": "Remove" if name not in BUILT_IN_BLOCKS else "Reset" if own else None,
                     "needs_context": PLACEMENTS[str(block.placement)].context_items,
-                    "is_served": block.placement in deployment.placements,
+                    "unsupported": PLACEMENTS[str(block.placement)](model).unsupported,
                 }
             )
         pairings = [
@@ -70,7 +70,7 @@ class BlocksPage:
         beside = [place for place in content["places"].values() if PLACEMENTS[place.key.placement].beside_context]
         beside.sort(key=lambda place: (not place.key.block, place.key.placement != "basket"))
         return content | {
-            "blocks": blocks,
+            "blocks": sorted(blocks, key=lambda block: bool(block["unsupported"])),
             "previews": self._previews.result(deployment.files_fingerprint, partial(_previews, served), version),
             "pairings": pairings,
             "pairing_places": [(place.name, place.title) for place in beside],

@@ -27,11 +27,10 @@ _SETTINGS = {
     "model": "from another model",
     "rules": "under rules of their own",
     "placement": "chosen as for “{}”",
-    "explore": "that give up {:.0%} of their value to try less certain items",
+    "explore": "that try less certain items too (explore = {:g})",
     "new_share": "with at least {:.0%} of the items new to them",
     "floor": "in which every candidate has some chance",
     "influence": "that count on display to change tastes (influence {})",
-    "lift": "with ranking by added sales set to {}",
 }
 
 
@@ -98,6 +97,8 @@ def _purpose(arm: Arm) -> str:
     if "half" in arm.settings:
         return "They are shown items from one half of the catalogue, so the other half tells what sells unshown."
     own = [words.format(arm.settings[key]) for key, words in _SETTINGS.items() if key in arm.settings]
+    if "lift" in arm.settings:
+        own.append("ranked by the sales that they add" if arm.settings["lift"] else "ranked by the chance of a sale")
     return f"They get slates {', '.join(own)}." if own else "They get the usual slates."
 
 

@@ -70,7 +70,7 @@ class RulesPage:
             "words": group_in_words(deployment, group),
             "where": scope_in_words(entry.scope, text),
             "parts": [(one.id, label(one.value)) for one in parts],
-            "state": _state(entry),
+            "state": "not shown" if entry.scope and not self._shop.served.place_of(entry, text) else _state(entry),
         }
 
 

@@ -38,7 +38,9 @@ async function showFaults() {
     if (fresh instanceof Element) fresh.innerHTML = await answer.text();
   } catch {
     const words = "The server does not answer. If it is down, the shop is getting no recommendations.";
-    fresh.appendChild(Object.assign(document.createElement("p"), { className: "fault", role: "alert", textContent: words }));
+    fresh.appendChild(
+      Object.assign(document.createElement("p"), { className: "fault", role: "alert", textContent: words }),
+    );
   }
   if (fresh.textContent?.trim() !== banner.textContent?.trim()) banner.replaceWith(fresh);
 }
