@@ -1,4 +1,4 @@
-"""The default policy against the best tuned baseline, on several splits of a log, and its calibration by item value.
+"""Plain top-k against the best tuned baseline, on several splits of a log, and its calibration by item value.
 
 Each split holds out the four weeks that follow a date. Without EVENTS the log is Complete Journey.
 """
@@ -19,10 +19,11 @@ HELD_OUT = timedelta(days=28)
 
 def report_baselines(result: Evaluation) -> None:
     for users, table in zip(("known", "cold"), result.tables, strict=False):
-        ours, best = (table.policies[name] for name in ("default", table.best_baseline))
-        lead = best.lifts[table.headline]
+        ours, best = (table.policies[name] for name in ("top-k", table.best_baseline))
+        assert table.baseline_versus_top_k
+        lead = table.baseline_versus_top_k.lifts[table.headline]
         print(
-            f"  {table.users:,} {users} users: default {ours.means[table.headline].value:.2f}, {table.best_baseline} "
+            f"  {table.users:,} {users} users: top-k {ours.means[table.headline].value:.2f}, {table.best_baseline} "
             f"{best.means[table.headline].value:.2f}, which is {lead.value:+.1%} ({lead.low:+.1%} to {lead.high:+.1%})"
         )
 
