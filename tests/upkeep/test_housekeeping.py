@@ -13,7 +13,7 @@ import purerec
 from purerec.cli.app import app
 from purerec.data import assignment_line, read_log
 from purerec.data.logs import compact_log, expire_log, feedback_line
-from purerec.data.store import Store
+from purerec.data.store import RuleRevision, Store
 from purerec.recommender import storage
 from tests.serve.running import ThreadServer, wait_until
 from tests.web import Answer, WebServer
@@ -138,6 +138,8 @@ def test_a_backup_taken_under_load_restores_all_that_was_acknowledged(home, post
         server.send("items", {"item_id": gone, "in_stock": False})
         server.post("users/merge", from_user_id="visitor", into_user_id="u002")
         server.client.delete("/v1/users/u009")
+        applied = RuleRevision(1, 0, "Ana", "", "exclude_items = ['p003']", "")
+        Store(old or "purerec-log/store.sqlite").add_rule_revision(applied)
 
         def load():
             while not stopped.is_set():
@@ -169,7 +171,7 @@ def test_a_backup_taken_under_load_restores_all_that_was_acknowledged(home, post
         store = Store(new or "purerec-log/store.sqlite")
         assert {user for user, _ in before} <= set(store.events()["user_id"])
         assert store.merges().select("user_id", "account", "is_first").rows() == [("visitor", "u002", True)]
-        assert gone not in server.items(k=100)
+        assert gone not in server.items(k=100) and store.latest_rule_revision() == applied
         assert server.send("events", {"user_id": "later", "item_id": "p001", "event": "view"})["stored"] == 1
         assert store.events()["user_id"][-1] == "later"
         assert server.post("feedback", slate_id=before[0][1], item_id="p001").status_code == 200

@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from purerec import InputError
+from purerec.data.store import StoreError
 from purerec.serve import read_console_keys
 from tests.serve.console.consoles import KEY, PAGES, ConsoleServer, html
 from tests.serve.running import Server, wait_until
@@ -84,6 +85,16 @@ def test_a_console_key_names_its_holder_and_its_session_ends_when_they_sign_out(
     assert stranger.get("/console/faults", headers=session).status_code == 204
 
 
+def test_without_the_store_no_session_is_trusted(server, stranger, monkeypatch):
+    def fail(session_id):
+        raise StoreError("it is down")
+
+    stranger.post("/console/sign-in", data={"key": ANA})
+    monkeypatch.setattr(server.service.live.store, "session_has_ended", fail)
+    assert stranger.get("/console/rules").status_code == 503
+    assert "The store cannot be used" in stranger.get("/console/faults").text
+
+
 def test_console_keys_are_read_with_their_names(monkeypatch):
     monkeypatch.setenv("PUREREC_CONSOLE_KEYS", f" Ana López:{ANA}, ben:{OTHER_KEY}\ncy:{KEY}:x ben:{KEY}\n")
     assert read_console_keys(()) == {ANA: "Ana López", OTHER_KEY: "ben", f"{KEY}:x": "cy", KEY: "ben"}
@@ -118,6 +129,12 @@ def test_one_process_starts_with_the_first_page_or_after_a_crash_and_ends_with_t
         assert "Starting the console" in server.client.get("/console").text
         wait_until(lambda: "Slates shown" in html(server))
         assert "Home page, for user u001" in html(server, "/slate?user=u001")
+        token = re.search(r'name="token" value="(\w+)"', html(server, "/rules"))[1]
+        form = {"token": token, "base": "", "toml": "pin = { item = 'p007', slot = 1 }"}
+        assert server.client.post("/console/rules", data=form | {"token": ""}).status_code == 403
+        draft = server.client.post("/console/rules", data=form).next_request.url.params["draft"]
+        server.client.post("/console/rules", data=form | {"action": "apply", "draft": draft})
+        wait_until(lambda: all(server.items(f"new{number}")[0] == "p007" for number in range(20)))
         assert server.client.get("/console", headers={"Host": "elsewhere.test"}).status_code == 400
         (process,) = console_of(server)
         process.kill()

@@ -1,6 +1,7 @@
 """The rules in force, and the only code that changes them."""
 
 import warnings
+from collections import deque
 from dataclasses import replace
 
 from purerec.data.store import RuleDraft, RuleRevision, now
@@ -10,7 +11,7 @@ from purerec.serve.console.shop import Shop
 from purerec.serve.console.wording import change_in_words
 from purerec.serve.deploying import Deployment, RulesFile, Watched
 
-_RECENT_REVISIONS = 20
+_RECENT_REVISIONS, _REMEMBERED_CHECKS = 20, 16
 
 
 class StaleDraftError(InputError):
@@ -22,6 +23,7 @@ class Rulebook:
 
     def __init__(self, shop: Shop) -> None:
         self._shop = shop
+        self._passed = deque[tuple[str, str]](maxlen=_REMEMBERED_CHECKS)
 
     def latest(self) -> RuleRevision:
         """Before the first change, the rules file stands in as number 0."""
@@ -64,6 +66,9 @@ class Rulebook:
         self.match(text)
         served, rules = self._shop.served, self.read(text)
         current = served.deployment
+        # It makes every plan, so Apply does not repeat what the trial has just done.
+        if (checked := (current.files_fingerprint, text)) in list(self._passed):
+            return
         inputs = replace(current.inputs, revision=RuleRevision(0, 0, None, "", text, ""))
         tried = Deployment(inputs, served.stock_lists(rules), current.live_state, current)
         tried.warm(current)
@@ -71,6 +76,7 @@ class Rulebook:
             error = _refusal(tried, name) if block.placement in tried.placements else None
             if error and not (name in current.blocks and _refusal(current, name)):
                 raise InputError(f"The block “{block.title}” could not be shown. {error}")
+        self._passed.append(checked)
 
     def apply(self, draft: RuleDraft, author: str, undoes: int | None = None) -> None:
         latest = self.latest()

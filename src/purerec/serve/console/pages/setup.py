@@ -28,8 +28,8 @@ _PROBLEMS = {
     "refused": "Requests were turned away. If one names your site, add it to the origins",
 }
 _EVENTS = (
-    ("Page loads with consent", "request", "request", "visitor"),
-    ("By signed-in customers", "request", "request", "customer"),
+    ("From visitors who consented", "request", "request", "visitor"),
+    ("From signed-in customers", "request", "request", "customer"),
     ("Without consent", "request", "request", "no consent"),
     ("Product views", "view", "event", "view"),
     ("Added to the cart", "item", "event", "cart"),
