@@ -221,7 +221,7 @@ def test_an_impression_log_is_calibrated_per_impression(small):
         ({"split_at": "2030-01-01"}, "no event after it"),
         ({"split_at": "03/04/2024"}, "reads one way only"),
         ({"k": 0}, "k is 0"),
-        ({"placement": "cart"}, "home, next, basket or similar"),
+        ({"placement": "cart"}, "Give home, next, basket, similar, "),
         ({"placement": "next"}, "cannot serve the placement 'next'"),
         ({"placement": "basket", "baseline": "slates.csv"}, "--placement home"),
         ({"rules": {"exclude": []}}, "exclude"),

@@ -25,7 +25,7 @@ def uncertain():
 
 
 def test_the_truth_is_the_papers_utility(uncertain):
-    plan = uncertain.plan(k=5, influence=0.5)
+    plan = replace(uncertain, cautions={}).plan(k=5, influence=0.5)  # The paper counts every value in full.
     policies = plan.policies()
     for influence, utility in ((0, "prior_utility"), (0.5, "utility")):
         expected = np.average(policies[utility], weights=policies["propensity"])

@@ -123,7 +123,9 @@ def test_a_missing_extra_names_the_install_command(monkeypatch, tmp_path, module
 
 def test_a_databases_password_stays_out_of_the_report(monkeypatch, tmp_path):
     sources = []
-    monkeypatch.setattr("purerec.cli.commands.paper.read_data", lambda *_: read_dataset({"user": [1], "item": [1]}))
+    monkeypatch.setattr(
+        "purerec.cli.commands.paper.read_data", lambda *_, **__: read_dataset({"user": [1], "item": [1]})
+    )
     monkeypatch.setattr(experiments, "run_experiments", lambda *_, **__: None)
     monkeypatch.setattr("purerec.paper.findings.check_claims", lambda _: [])
     monkeypatch.setattr("purerec.paper.report.write_results", lambda results, out, source, _: sources.append(source))

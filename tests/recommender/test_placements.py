@@ -106,7 +106,7 @@ def test_a_saved_model_serves_its_placements(visits, tmp_path):
 def test_a_placement_that_a_model_lacks_is_refused_with_the_reason(visits):
     with pytest.raises(InputError, match=r"cannot serve the placement 'next', as .*fit.* It can serve home\."):
         purerec.load(Path(__file__).parents[1] / "stored/v1/model").plan(placement="next")
-    with pytest.raises(InputError, match=r"placement is 'cart'\. Give home, next, basket or similar"):
+    with pytest.raises(InputError, match=r"placement is 'cart'\. Give home, next, basket, similar, "):
         visits.plan(placement="cart")
     with pytest.raises(InputError, match="placement is 'cart'"):
         visits.plan(rules={"placement": {"cart": {"max_per_category": 1}}})

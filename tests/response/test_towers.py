@@ -129,7 +129,7 @@ def test_the_mlp_head_is_solved_by_sampling_and_keeps_the_calibrated_response(ml
     (solved,) = plan.map_solved(lambda solved: solved, plan.resolve(["u003"]))
     problem = user_problem(solved.problems, 0)
     assert isinstance(problem.utility, Sampled)
-    assert np.allclose(problem.prior_utility(), solved.shortlist.response * solved.shortlist.value)
+    assert np.allclose(problem.prior_utility(), solved.shortlist.response * solved.shortlist.counted_value)
     assert not np.allclose(solved.solution.utility, solved.solution.prior, rtol=1e-3)
 
 
