@@ -104,7 +104,8 @@ def coverage(users: int, seeds: int) -> None:
             log = pl.concat(world.log(lift_log.AT + timedelta(minutes=visit)) for visit in range(visits))
             lift = lift_log.measured(log, world.events()).lift["home"]
             cases = [(new, in_value) for new in (False, True) for in_value in (False, True)]
-            held += [lift.mean(*case).low <= world.true_mean(*case, visits) <= lift.mean(*case).high for case in cases]
+            means = {case: lift.mean(*case, net=False) for case in cases}
+            held += [mean.low <= world.true_mean(*case, visits) <= mean.high for case, mean in means.items()]
             found.append(lift.found)
         print(
             f"{visits} visits, shift {shift}: {np.mean(held):.1%} covered, lift found in {np.mean(found):.1%} of runs"

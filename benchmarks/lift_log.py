@@ -126,7 +126,7 @@ class World:
         predictor = LiftPredictor(
             lift, ItemTraits.of(catalogue, catalogue["price"].to_numpy(), np.ones(ITEMS, np.int64))
         )
-        return predictor.predict(PairTraits(*(column.ravel() for column in columns))).reshape(self.item.shape)
+        return predictor.claimed(PairTraits(*(column.ravel() for column in columns))).reshape(self.item.shape)
 
     def added(self, scores: np.ndarray, k: int = 4) -> float:
         return np.take_along_axis(self.lift * self.price, np.argsort(-scores * self.price)[:, :k], 1).sum()

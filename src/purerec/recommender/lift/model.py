@@ -18,7 +18,8 @@ from purerec.runtime.arrays import Floats
 
 Z_95 = 1.959964
 _MIN_ODDS = 20.0
-_MIN_KEPT = 0.1  # of what the shown items gain. Unless the shop surely keeps this much, sales count as only moved.
+# Sales count as only moved if most of what shown items gain seems lost, and the shop may keep next to none of it.
+_MIN_LOST, _MIN_KEPT = 0.7, 0.1
 _MAX_MEASUREMENTS = 12
 
 # What the evidence says of the shown items' own sales. "moved": they rise, but only at the cost of other sales.
@@ -72,8 +73,8 @@ class Lift:
             return lift
         losses = Losses.of(evidence)
         lost, variance = losses.total(evidence.amounts)
-        margin = Z_95 * math.sqrt(variance)
-        is_moved = lost > margin and lost + margin > (1 - _MIN_KEPT) * evidence.gains.sum()
+        margin, gained = Z_95 * math.sqrt(variance), evidence.gains.sum()
+        is_moved = lost > max(margin, _MIN_LOST * gained) and lost + margin > (1 - _MIN_KEPT) * gained
         return replace(lift, losses=losses, verdict="moved" if is_moved else "found")
 
     @property
@@ -112,7 +113,7 @@ class Lift:
         yield {
             "found": f"found in {slates}, so plans maximise added value, lift × value",
             "moved": f"found no lift in {slates}: shown items sell more, but only at the cost of other sales. "
-            "Plans count only what is clearly worth more than the sale that it displaces",
+            "Plans favour what is likeliest to be worth more than the sale that it displaces",
             "none": f"found no lift in {slates}, which would have shown one, so plans maximise response × value",
             "unclear": f"found no lift in {slates} so far, but they are too few to rule one out, so plans {unmeasured}",
         }[self.verdict]

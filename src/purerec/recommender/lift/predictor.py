@@ -26,6 +26,14 @@ class LiftPredictor:
         own = self.own(pairs)
         return own if self.lift.losses is None else own * self._kept[pairs.new.astype(np.int64), pairs.item]
 
+    def claimed(self, pairs: PairTraits) -> Floats:
+        """`predict`, as it is reported. Where on the whole sales only move, only a clear exception is not 0."""
+        net, losses = self.predict(pairs), self.lift.losses
+        if losses is None or self.lift.verdict != "moved":
+            return net
+        doubt = losses.errors(pairs.item, pairs.new, self.traits) * self._inverse_values[pairs.item]
+        return np.where(np.abs(self._kept[pairs.new.astype(np.int64), pairs.item]) > _CLEAR_GAIN * doubt, net, 0.0)
+
     def own(self, pairs: PairTraits) -> Floats:
         """The rise in the item's own chance, whatever that takes from other sales."""
         basis, new = self.lift.basis, pairs.new
@@ -73,15 +81,10 @@ class LiftPredictor:
     def _kept(self) -> Floats:
         """(own and new, items) The share of an added sale that the shop keeps."""
         losses, count = self.lift.losses, len(self.traits.value)
-        kept = np.ones((2, count))
         if losses is None:
-            return kept
-        for new, shares in enumerate(kept):
-            pairs = np.arange(count), np.full(count, bool(new)), self.traits
-            shares -= losses.per_sale(*pairs) * self._inverse_values
-            if self.lift.verdict == "moved":  # On the whole nothing is added, so only a clear exception counts.
-                shares *= np.abs(shares) > _CLEAR_GAIN * losses.errors(*pairs) * self._inverse_values
-        return kept
+            return np.ones((2, count))
+        lost = [losses.per_sale(np.arange(count), np.full(count, new), self.traits) for new in (False, True)]
+        return 1 - np.array(lost) * self._inverse_values
 
     @cached_property
     def _inverse_values(self) -> Floats:

@@ -103,7 +103,7 @@ class Solved:
         """Blank until measured."""
         if self.lift is None:
             return _BLANK.new_from_index(0, len(rows))
-        return self.lift.predict(pairs_of(self.shortlist, log_slot, rows))
+        return self.lift.claimed(pairs_of(self.shortlist, log_slot, rows))
 
     def added(self) -> tuple[float, Floats]:
         """The value that all these users' slates are expected to add, and its slopes for `LiftPredictor.error_of`."""
@@ -114,7 +114,7 @@ class Solved:
             pairs_of(self.shortlist, np.log(slots + 1), rows),
             table[rows, slots] * self.shortlist.value[rows],
         )
-        return float(weights @ self.lift.predict(pairs)), self.lift.slopes(pairs, weights)
+        return float(weights @ self.lift.claimed(pairs)), self.lift.slopes(pairs, weights)
 
     def table_rows(self, rows: Ints) -> np.ndarray:
         """For some candidates, the row of the catalogue's table that each one's user would be shown."""
