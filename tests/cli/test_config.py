@@ -62,6 +62,14 @@ def test_the_model_the_rules_and_a_commands_own_options_come_from_the_file(folde
     assert len(pl.read_csv("slates.csv")) == 2
 
 
+def test_sort_takes_its_model_from_the_file_and_its_items_by_id_or_file(folder, model, model_path):
+    Path("purerec.toml").write_text(f"model = '{model_path}'")
+    Path("more.txt").write_text("p002\np005\n")
+    run("sort", "--user", "u001", "--item", "p009", "--item", "more.txt", "--out", "order.csv")
+    expected = model.sort("u001", ["p009", "p002", "p005"])
+    assert pl.read_csv("order.csv")["item_id"].to_list() == expected["item_id"].to_list()
+
+
 def test_origins_are_spelt_as_browsers_send_them(folder):
     origins = '["HTTPS://Shop.Example:443/", "http://localhost:3000", "https://bücher.example"]'
     Path("purerec.toml").write_text(f"origins = {origins}\nrefit_at = '4:30'", "utf-8-sig")

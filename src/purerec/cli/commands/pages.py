@@ -32,7 +32,7 @@ def sort(
     query: QueryOptions,
     listed: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[ITEM|FILE]...", help="The items in the shop's order, or a file of them."),
+        typer.Option("--item", metavar="ID|FILE", help="An item, in the shop's order, or a file of them. Repeat it."),
     ] = None,
     where: Annotated[
         list[str] | None, typer.Option(metavar="COLUMN=VALUE", help="Sort the items that match, such as category=Tea.")
@@ -51,7 +51,7 @@ def sort(
     check_outputs(out, None)
     fitted, items = load(model), list[str]()
     for text in listed or ():
-        items += read_pairs(text, "items to sort")["item_id"] if names_a_file(fitted, text) else [text]
+        items.extend(read_pairs(text, "items to sort")["item_id"] if names_a_file(fitted, text) else [text])
     keywords = query.keywords(fitted) | {"where": parse_conditions(where or [], "--where") or None}
     order = fitted.sort(user, items if listed else None, ranked=ranked, seed=seed, rules=rules, **keywords)
     write_or_print([SlateLayout.of([fitted.catalogue], parse_names(item_columns), 0).long(order)], out)
