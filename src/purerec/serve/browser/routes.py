@@ -21,7 +21,7 @@ from purerec.serve.browser.identity import Signatures, read_customer_secrets
 from purerec.serve.browser.messages import MAX_BODY_BYTES, BrowserEvents, BrowserPage
 from purerec.serve.browser.shop import SHOP_PATH, SampleShop, is_local
 from purerec.serve.browser.throttle import RateLimitError, Throttle, address_key, trusted_proxies
-from purerec.serve.browser.visit import Site, Visit
+from purerec.serve.browser.visit import BrowserVisit, SharedState
 from purerec.serve.cards import Cards
 from purerec.serve.config import ListenConfig
 from purerec.serve.log import LogError
@@ -50,7 +50,8 @@ class BrowserRoutes:
             return
         signatures = Signatures(service.live.store.signing_secret())
         shop = SampleShop(service, self._current_cards, secrets := read_customer_secrets())
-        self._site, self._shop = Site(service, signatures, Throttle(), secrets, shop.new_visitor_id), shop.app
+        self._shared = SharedState(service, signatures, Throttle(), secrets, shop.new_visitor_id)
+        self._shop = shop.app
         routes = [Route(SCRIPT_PATH, _Script().answer), *(Route(at, self._post, methods=["POST"]) for at in _BODIES)]
         app = Starlette(routes=routes, max_body_size=MAX_BODY_BYTES)
         cors = CORSMiddleware(app, listen.origins, ["POST"], expose_headers=["Retry-After"], max_age=_PREFLIGHT_SECONDS)
@@ -69,7 +70,7 @@ class BrowserRoutes:
 
     async def _post(self, request: Request) -> Response:
         """The body is JSON whatever its type says. The script sends it as text, which spares a preflight."""
-        address, throttle = address_key(request.client.host if request.client else ""), self._site.throttle
+        address, throttle = address_key(request.client.host if request.client else ""), self._shared.throttle
         origin = request.headers.get("origin", "")
         try:
             throttle.charge(address, 1)
@@ -78,7 +79,9 @@ class BrowserRoutes:
                 return _refusal(403, "This site is not among the service's origins.")
             body = _BODIES[request.scope["path"]].model_validate_json(await request.body())
             throttle.charge(address, body.lines() + len(getattr(body, "blocks", ())) - 1)
-            return JSONResponse(await Visit(self._site, self._current_cards(), address).answer(body), headers=_HEADERS)
+            return JSONResponse(
+                await BrowserVisit(self._shared, self._current_cards(), address).answer(body), headers=_HEADERS
+            )
         except ValidationError as error:
             return _refusal(422, "; ".join(described(one["loc"], one["msg"]) for one in error.errors()[:3]))
         except InputError:  # Its message may quote the catalogue.

@@ -25,7 +25,7 @@ Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Site:
+class SharedState:
     """What all of a process's visits share."""
 
     service: Service
@@ -35,13 +35,13 @@ class Site:
     new_visitor_id: Callable[[bool], str]
 
 
-class Visit:
+class BrowserVisit:
     """`problems` are for the page's developer. They never quote the service's own errors, which may name any column."""
 
-    def __init__(self, site: Site, cards: Cards, address: str) -> None:
-        self._site, self._cards, self._address = site, cards, address
-        self._service, self._signatures, self._activity = site.service, site.signatures, site.service.activity
-        self._model = site.service.reloader.current.model
+    def __init__(self, shared: SharedState, cards: Cards, address: str) -> None:
+        self._shared, self._cards, self._address = shared, cards, address
+        self._service, self._signatures, self._activity = shared.service, shared.signatures, shared.service.activity
+        self._model = shared.service.reloader.current.model
         self._user_id, self._problems = "", list[str]()
 
     async def answer(self, request: BrowserEvents) -> Json:
@@ -74,14 +74,14 @@ class Visit:
         except (StoreError, BusyError):  # The id may be spent, so it is not used until the store can tell.
             self._user_id = customer or new_visitor_id(has_consent=False)
             return request.visitor
-        self._user_id = customer or visitor or self._site.new_visitor_id(request.consent)
+        self._user_id = customer or visitor or self._shared.new_visitor_id(request.consent)
         return None if customer else self._signatures.sign_visitor(self._user_id)
 
     def _customer(self, token: str | None) -> str | None:
         if not token:
             return None
         try:
-            user_id = customer_id(token, self._site.customer_secrets)
+            user_id = customer_id(token, self._shared.customer_secrets)
         except InputError as error:
             self._activity.count("refused", "customer token")
             self._problems.append(f"The customer's token is not used, as {error}.")
@@ -93,13 +93,13 @@ class Visit:
             return
         count = sum(len(event.items) for event in request.events if isinstance(event, ItemEvent))
         is_lasting = not self._user_id.startswith(NOBODY)
-        is_counted = is_lasting and self._site.throttle.counts_in_fits(self._address, self._user_id, count)
+        is_counted = is_lasting and self._shared.throttle.counts_in_fits(self._address, self._user_id, count)
         reach, view_id = Reach.FITS if is_counted else Reach.OWN_SLATES, request.view_id or secrets.token_hex(8)
         lines = list[NewEvent]()
         for event in request.events:
             if isinstance(event, SlateEvent):
                 await self._record_on_slate(event, reach)
-            elif event.event != "purchase" or self._site.throttle.admits_order(self._address):
+            elif event.event != "purchase" or self._shared.throttle.admits_order(self._address):
                 lines += self._lines(event, view_id)
             else:
                 self._activity.count("refused", "rate limit")
