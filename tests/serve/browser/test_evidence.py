@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import polars as pl
 
 import purerec
-from purerec.data import read_dataset
+from purerec.data import Kind, read_dataset
 from purerec.data.ledger import gather, read_ledger
 from purerec.data.store import Store
 from tests.serve.browser.sites import BrowserServer, Visitor
@@ -37,3 +37,14 @@ def test_the_export_confirms_orders_for_their_visitors_arms(listed, site, tmp_pa
     kept, table = gather(read_dataset(export), tmp_path / "log").orders, purerec.load(listed).catalogue.table
     sales = read_ledger([Store(tmp_path / "log/store.sqlite")], items=table, orders=kept).sales()
     assert (sales["revenue"].sum(), sales.drop_nulls("slate_id")["revenue"].sum()) == (400, revenue[True])
+
+
+def test_a_browsers_impressions_are_fitted_only_where_its_clicks_would_be(listed, site, tmp_path):
+    with BrowserServer(listed, tmp_path, site.origin) as server:
+        for visitor in [Visitor(server, "198.51.100.7") for _ in range(10)]:
+            block = visitor.block(k=4)
+            visitor.click(block, block["items"][0]["item_id"])
+    rows = {"user_id": ["ann", "bob"], "item_id": "p001", "event": ["impression", "click"], "time": datetime.now(UTC)}
+    fitted = gather(read_dataset(pl.DataFrame(rows)), tmp_path).dataset
+    theirs = fitted.with_ids(fitted.events).filter(pl.col("user_id").str.starts_with("visitor-"))
+    assert dict(theirs["kind"].value_counts().rows()) == {Kind.CLICK: 3, Kind.IMPRESSION: 9}

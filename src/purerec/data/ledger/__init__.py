@@ -5,12 +5,13 @@ from purerec.data.ledger.export import RecentOrders
 from purerec.data.ledger.gathering import Gathered, gather
 from purerec.data.ledger.ledger import Ledger, Scope, read_ledger
 from purerec.data.ledger.matching import SAME_EVENT, find_originals
-from purerec.data.ledger.people import NOBODY, People, is_nobody, is_placeholder
+from purerec.data.ledger.people import BROWSER_VISITOR, NOBODY, People, is_nobody, is_placeholder
 from purerec.data.ledger.sales import CREDIT_DAYS, SHOWN_DAYS
 from purerec.data.ledger.service import without_echoes
 from purerec.data.ledger.units import by_unit
 
 __all__ = [
+    "BROWSER_VISITOR",
     "CREDIT_DAYS",
     "NOBODY",
     "SAME_EVENT",

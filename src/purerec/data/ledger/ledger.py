@@ -15,12 +15,14 @@ from purerec.data.items.table import ItemTable
 from purerec.data.ledger.events import EVENTS, IS_PURCHASE, IS_RETURN, Products, order_keys
 from purerec.data.ledger.export import Exported, RecentOrders, reconcile
 from purerec.data.ledger.feedback import feedback_lines, with_shown_items
-from purerec.data.ledger.people import People
+from purerec.data.ledger.people import BROWSER_VISITOR, People
 from purerec.data.ledger.reports import reported_lines, with_reporters, within_shops_span
 from purerec.data.ledger.sales import credit, with_tied_returns
 from purerec.data.ledger.service import service_events
 from purerec.data.logs import SlateLog
-from purerec.data.store import EVENT_SCHEMA, Store, StorePosition
+from purerec.data.store import EVENT_SCHEMA, SECOND, Store, StorePosition
+
+_SLATE_DELAY = 60 * SECOND  # A page's view is stored just before its slates are drawn.
 
 
 class Scope(NamedTuple):
@@ -114,7 +116,7 @@ def read_ledger(
     chunks = (chunk for store in stores for chunk in store.feedback_chunks(scope.since, not scope.clicks))
     lines = feedback_lines(map(scope.of, chunks), log, people)
     if export and log and (export.events["kind"] == Kind.IMPRESSION).any() and scope.min_kind == Kind.IMPRESSION:
-        stored = pl.concat([stored, _unclicked(log, people)], how="diagonal_relaxed")
+        stored = pl.concat([stored, _unclicked(log, people, stored)], how="diagonal_relaxed")
 
     table, changed = export.item_table if export else items or ItemTable(ITEM_COLUMNS.to_frame()), list[str]()
     for changes in (store.changes().items for store in stores if export):
@@ -164,11 +166,18 @@ def _stored_events(stores: Sequence[Store], people: People, scope: Scope, report
     return events
 
 
-def _unclicked(log: SlateLog, people: People) -> pl.DataFrame:
-    """A click teaches nothing without the impressions that got none."""
+def _unclicked(log: SlateLog, people: People, stored: pl.DataFrame) -> pl.DataFrame:
+    """A click teaches nothing without the impressions that got none.
+
+    Fits read only some browsers' clicks, so a browser's impressions count only for as long as its `stored` events do.
+    """
     if log.feedback is None:
         return EVENT_SCHEMA.to_frame()
     shown = log.rows.drop_nulls("item_id").join(log.feedback, on=["slate_id", "item_id"], how="anti")
     shown = shown.select("item_id", pl.col("time").dt.epoch("us"), sent_as="user_id", is_feedback=False)
+    last_events = stored.group_by("sent_as").agg(last_event=pl.max("time"))
+    is_browser = pl.col("sent_as").str.starts_with(BROWSER_VISITOR)
+    shown = shown.join(last_events, on="sent_as", how="left", maintain_order="left")
+    shown = shown.filter(~is_browser | (pl.col("time") <= pl.col("last_event") + _SLATE_DELAY)).drop("last_event")
     kind = pl.lit(Kind.IMPRESSION.value, pl.UInt8)
     return shown.with_columns(people.accounts(shown["sent_as"], shown["time"]), kind=kind).drop_nulls("user_id")

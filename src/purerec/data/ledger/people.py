@@ -13,6 +13,7 @@ from purerec.data.store import MERGE_SCHEMA, Store
 
 # An event or a slate that has no user gets an id of its own that starts with this.
 NOBODY = "(nobody) "
+BROWSER_VISITOR = "visitor-"  # starts the ids that the service gives to browsers
 _PLACEHOLDER = re.compile(pattern("placeholders.guests", "placeholders.missing") + "|object_object|[0_]*")
 _PUNCTUATION = re.compile(r"[\W_]+")
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from itsdangerous import BadData, Signer, URLSafeTimedSerializer
 
-from purerec.data.ledger import CREDIT_DAYS, NOBODY
+from purerec.data.ledger import BROWSER_VISITOR, CREDIT_DAYS, NOBODY
 from purerec.runtime.errors import InputError
 from purerec.serve.access import MAKE_A_KEY
 
@@ -68,7 +68,7 @@ class Signatures:
 
 def new_visitor_id(has_consent: bool) -> str:
     """Without consent an id lasts for one page. It is then nobody's, so that no experiment or fit counts it."""
-    return f"{'' if has_consent else NOBODY}visitor-{secrets.token_hex(12)}"
+    return f"{'' if has_consent else NOBODY}{BROWSER_VISITOR}{secrets.token_hex(12)}"
 
 
 def read_customer_secrets() -> tuple[str, ...]:
