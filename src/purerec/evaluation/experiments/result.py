@@ -126,12 +126,7 @@ class Comparison:
                 f"{self.measure} per user{self._period}, {net}, lies between {lift.low:+{spec}} and "
                 f"{lift.high:+{spec}}."
             )
-        size, (least, most) = abs(lift.value), sorted(map(abs, (lift.low, lift.high)))
-        percent = f", or {abs(share.value):.1%}" if math.isfinite(share.value) else ""
-        return (
-            f"The slates {'raised' if lift.value > 0 else 'lowered'} {self.measure} per user{self._period} by "
-            f"{size:{spec}}{percent}, {net}. {_in_all(found.users, size, least, most)}"
-        )
+        return f"The slates {self._change(lift, share)}, {net}. {_in_all(found.users, lift)}"
 
     def _sentence(self, arm: ArmResult) -> str:
         assert arm.lift and arm.relative_lift
@@ -145,12 +140,12 @@ class Comparison:
                 f"The experiment cannot tell {who} from {control}: with 95% confidence, the difference in "
                 f"{self.measure} per user{period} lies between {lift.low:+{spec}} and {lift.high:+{spec}}."
             )
-        size, (least, most) = abs(lift.value), sorted(map(abs, (lift.low, lift.high)))
+        return f"Against {control}, {who} {self._change(lift, share)}. {_in_all(arm.users, lift)}"
+
+    def _change(self, lift: Interval, share: Interval) -> str:
+        verb = "raised" if lift.value > 0 else "lowered"
         percent = f", or {abs(share.value):.1%}" if math.isfinite(share.value) else ""
-        return (
-            f"Against {control}, {who} {'raised' if lift.value > 0 else 'lowered'} {self.measure} per user{period} by "
-            f"{size:{spec}}{percent}. {_in_all(arm.users, size, least, most)}"
-        )
+        return f"{verb} {self.measure} per user{self._period} by {abs(lift.value):{self.number_format}}{percent}"
 
     @property
     def block_table(self) -> list[tuple[str, ...]]:
@@ -207,7 +202,8 @@ class Comparison:
         return "\n\n".join([paragraph(self.conclusion), table, *blocks, aligned(list(self.checks.items())), *notes])
 
 
-def _in_all(users: int, size: float, least: float, most: float) -> str:
+def _in_all(users: int, lift: Interval) -> str:
+    size, (least, most) = abs(lift.value), sorted(map(abs, (lift.low, lift.high)))
     return (
         f"Over {users:,} users that makes {size * users:,.0f}, and with 95% confidence between {least * users:,.0f} "
         f"and {most * users:,.0f}."
