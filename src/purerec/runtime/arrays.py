@@ -1,4 +1,4 @@
-"""Names for the array types that cross package borders."""
+"""Names for the array types that cross package borders, and a lookup that NumPy lacks."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,3 +8,9 @@ Floats32 = NDArray[np.float32]
 Ints = NDArray[np.int64]
 Ints32 = NDArray[np.int32]
 Flags = NDArray[np.bool_]
+
+
+def positions_in(distinct: np.ndarray, wanted: np.ndarray) -> Ints:
+    """Where each of `wanted` stands in `distinct`, which has them all, in any order."""
+    order = distinct.argsort()
+    return order[distinct.searchsorted(wanted, sorter=order)]

@@ -17,7 +17,7 @@ from purerec.recommender.queries import Batch, Query, ResolvedQuery, split_keywo
 from purerec.recommender.rules import Rules, rules_in_listing
 from purerec.recommender.settings import MAX_SLOTS, draw_seed, fingerprint_of
 from purerec.response import launch_appeal
-from purerec.runtime.arrays import Floats, Ints
+from purerec.runtime.arrays import Floats, Ints, positions_in
 from purerec.runtime.errors import InputError
 
 MAX_ITEMS = 20
@@ -79,7 +79,7 @@ def _scores(plan: Plan, users: Ints, item_ids: list[str], n: int, query: Query) 
         return batch.rows[listed.lists.user], listed.lists.items, listed.response, listed.gain * listed.value
 
     user, item, response, added = map(np.concatenate, zip(*resolved.job(scored).run(), strict=True))
-    place, factor = items.argsort()[np.sort(items).searchsorted(item)], np.ones(len(item))
+    place, factor = positions_in(items, item), np.ones(len(item))
     for number, row in enumerate(items.tolist()):
         if (own := place == number).any():
             # The model knows little of an item with few sales, so the users' taste for launches counts for up to half.

@@ -20,7 +20,7 @@ from purerec.recommender.queries import MAX_CANDIDATES, Batch, ItemFilter, Query
 from purerec.recommender.rules import HIDDEN, Where, items_where
 from purerec.recommender.settings import MAX_SLOTS, fingerprint_of
 from purerec.response import ItemLists, Scores, Search
-from purerec.runtime.arrays import Flags, Floats, Ints
+from purerec.runtime.arrays import Flags, Floats, Ints, positions_in
 from purerec.runtime.errors import InputError
 from purerec.slates import slate_ids, user_uniforms
 
@@ -131,9 +131,7 @@ class _Listing:
         competing = ~placed[self._places]
         if k := min(int(free.searchsorted(first_page)), int(competing.sum())):
             drawn = self._drawn(self._scores._replace(priority=self._priority).where(competing), k, uniform)
-            places = self._places[
-                self._scores.lists.items.argsort()[np.sort(self._scores.lists.items).searchsorted(drawn[0])]
-            ]
+            places = self._places[positions_in(self._scores.lists.items, drawn[0])]
             order[free[:k]], chances[free[:k]], placed[places] = places, drawn[1], True
         rest = (~placed).nonzero()[0]
         order[free[k:]] = rest[np.lexsort((-self._worth[rest], ~self._live[rest]))]
