@@ -141,5 +141,8 @@ def test_near_copies_by_name_take_three_slots_unless_little_else_is_left():
 
     assert bottles_shown() == bottles_shown(rules={"min_new_items": 2, "max_per": {"price": 9}}) == 3
     assert bottles_shown(rules={"max_per_family": 5}) == 5
+    for pins, expected in ((1, 3), (4, 4)):
+        pinned = [{"item": item, "slot": slot} for slot, item in enumerate(bottles[:pins], 1)]
+        assert bottles_shown(rules={"pin": pinned}) == expected
     assert bottles_shown(where={"item_id": bottles}) == 10
     assert model.explain("3", bottles).absent["reason"].str.contains("near-copies").sum() == 9

@@ -128,9 +128,9 @@ def shortlist(
             allowed &= (family < 0) | ~taken
     if config.near_copies:
         copies = config.near_copies.group.take(items)
-        if pinned is not None:
-            copies[pinned > 0] = -1
         spare = _beyond_cap(offsets, best_first, copies, config.near_copies.most, config.reserve)
+        if pinned is not None:  # Pins come first, so they count towards the cap, but it never drops one.
+            spare &= pinned == 0
         if config.sets:
             best_first = best_first[_sorted(offsets, spare.take(best_first).astype(np.int32))]
     if len(config.caps) > 1 or (config.caps and pinned is not None):
