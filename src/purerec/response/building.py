@@ -11,6 +11,7 @@ from purerec.response.embeddings.base import Embeddings
 from purerec.response.features.items import category_shares, first_meetings, item_features
 from purerec.response.features.text import index_content, item_terms, name_terms
 from purerec.response.histories import Histories, ItemLists
+from purerec.response.item_counts import ItemCounts
 from purerec.response.labels import label_codes, means_by_code
 from purerec.response.retrieval.index import fit_clusters
 from purerec.response.retrieval.neighbours import fit_neighbours
@@ -29,15 +30,21 @@ def take_snapshot(
     terms: sparse.csr_matrix | None = None,
     year: float = np.inf,
     guests: Histories | None = None,
+    unsampled: ItemCounts | None = None,
 ) -> Snapshot:
-    """`terms` are the `item_terms` of `past.items`, if they are at hand. `year` is its length in horizons."""
+    """`terms` are the `item_terms` of `past.items`, if they are at hand. `year` is its length in horizons.
+
+    unsampled: the counts of the log's other users, where `past` is a sample.
+    """
     item_count = len(past.items)
     groups = label_codes(past.users["group"], _MAX_GROUPS)
     categories = label_codes(past.items["category"], item_count)
     first = first_meetings(histories, item_count)
-    everyone = histories.followed_by(guests)
-    buyers = np.bincount(everyone.item[first_meetings(everyone, item_count) if guests else first], minlength=item_count)
     unclicked = past.events.lazy().filter(pl.col("kind") == Kind.IMPRESSION).select("user", "item").collect()
+    counts = unsampled.copy() if unsampled else ItemCounts.empty(item_count)
+    counts.add(histories, guests, np.bincount(unclicked["item"].to_numpy(), minlength=item_count), year)
+    features, buyers = item_features(counts, histories, values, categories, year), counts.buyers.copy()
+    del counts
     rejected = rejected_pairs(past.events).sort("user", "item")
     has_vector = np.asarray(embeddings.items.any(axis=1))
     content = index_content(
@@ -55,14 +62,12 @@ def take_snapshot(
         group_vectors=means_by_code(embeddings.users, groups),
         category_shares=category_shares(histories, groups, categories),
         item_category=categories,
-        item_features=item_features(
-            histories, guests, np.bincount(unclicked["item"].to_numpy(), minlength=item_count), values, categories, year
-        ),
-        item_buyers=buyers.astype(np.int32),
+        item_features=features,
+        item_buyers=buyers,
         guests=guests,
         item_has_vector=has_vector,
         item_value=values,
-        item_known=past.known_items(),
+        item_known=past.known_items() | (buyers > 0),
         item_clusters=fit_clusters(embeddings.items),
     )
 

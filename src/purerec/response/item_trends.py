@@ -28,12 +28,13 @@ class Buyers(NamedTuple):
     @classmethod
     def of(cls, timeline: Timeline) -> "Buyers":
         sales, clock = _sales(timeline), pl.col("clock") if timeline.horizon else pl.lit(0.0)
-        pairs = sales.group_by("user", "item").agg(
+        pairs = sales.group_by("user", "item", maintain_order=True).agg(  # The sums must not vary in their last bit.
             latest=clock.max(), before=clock.is_between(-_RECENT - 1, -_RECENT).any()
         )
         item, latest, before = (pairs[name].to_numpy() for name in ("item", "latest", "before"))
         weights = np.exp2(latest / _HALF_LIFE), latest > -_RECENT, before
-        return cls(*(np.bincount(item, weight, len(timeline.dataset.items)).astype(np.float64) for weight in weights))
+        counts = np.array([np.bincount(item, weight, len(timeline.dataset.items)) for weight in weights], np.float64)
+        return cls(*(counts + timeline.unsampled.buyers if timeline.unsampled else counts))
 
 
 def rises(recent: Floats, before: Floats) -> Floats:
@@ -65,6 +66,10 @@ def launch_times(timeline: Timeline) -> Floats:
         return launched
     items = events.group_by("item").agg(first=pl.col("clock").min(), users=pl.col("user").n_unique())
     item, first, users = (items[name].to_numpy() for name in ("item", "first", "users"))
+    if timeline.unsampled:
+        others = timeline.unsampled.items[0]
+        users = users + others.buyers[item]
+        first = np.minimum(first, others.earliest[item])
     sample = np.sort(events["clock"].gather_every(len(events) // 1_000_000 + 1).to_numpy())
     later_share = 1 - sample.searchsorted(first) / len(sample)
     is_launch = (later_share**users < _LAUNCH_LEVEL) & (users > 1)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -9,12 +10,20 @@ import polars as pl
 from purerec.data import Dataset, Kind, net_events
 from purerec.response.clock import Clock
 from purerec.response.histories import Histories
-from purerec.runtime.arrays import Flags, Ints32
+from purerec.response.item_counts import ItemCounts
+from purerec.runtime.arrays import Flags, Floats, Ints32
 
 _MIN_BOT_DAY = 500  # events
 _FEW_STRAYS = 0.02  # of the events
 _SAMPLED_EVENTS = 1_000_000
 _RANDOM_FOLDS = 8
+
+
+class UnsampledCounts(NamedTuple):
+    """What the users outside a sample add to each item's counts."""
+
+    items: dict[int, ItemCounts]  # by how many horizons ago they stood so
+    buyers: Floats  # (3, items) as in `Buyers`
 
 
 @dataclass(frozen=True)
@@ -24,16 +33,20 @@ class Timeline:
     dataset: Dataset
     clock: Clock | None
     bots: Ints32  # rows of the users table
+    unsampled: UnsampledCounts | None = None
 
     @classmethod
-    def of(cls, dataset: Dataset, seed: int) -> "Timeline":
-        """A bot keeps only its last event of each kind with each item, so that it counts as any one user does."""
+    def of(cls, dataset: Dataset, seed: int, like: "Timeline | None" = None) -> "Timeline":
+        """A bot keeps only its last event of each kind with each item, so that it counts as any one user does.
+
+        like: that of other users of the same log, whose clock this one takes.
+        """
         events, of_users = dataset.with_guests(), len(dataset.events)
         is_bot = np.pad(_bots(dataset.events), (0, len(dataset.guests)))
         clock = None
         if "time" in events.columns:
             times = events["time"].dt.epoch("us").to_numpy()
-            clock = Clock.of(times[~is_bot][:: -(len(times) // _SAMPLED_EVENTS + 1)])
+            clock = like.clock if like else Clock.of(times[~is_bot][:: -(len(times) // _SAMPLED_EVENTS + 1)])
         if clock is None:
             readings: np.ndarray = -_RANDOM_FOLDS * np.random.default_rng(seed).random(len(events))
         else:
@@ -55,6 +68,11 @@ class Timeline:
     @property
     def horizon(self) -> timedelta | None:
         return self.clock.horizon if self.clock else None
+
+    @property
+    def year(self) -> float:
+        """In horizons."""
+        return timedelta(days=364) / self.horizon if self.horizon else np.inf
 
     def past(self, horizons_ago: int) -> Dataset:
         """The log up to that moment, with no knowledge of later returns."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from datetime import timedelta
 
 import numpy as np
 import polars as pl
@@ -114,7 +113,7 @@ def fit_responder(timeline: Timeline, names: NameTerms, settings: FitSettings) -
         )
         timeline = replace(timeline, dataset=replace(timeline.dataset, items=items))
     anchors = None if settings.content_vectors is None else nearest_anchors(settings.content_vectors)
-    terms, windows = item_terms(timeline.dataset.items, names, anchors), _window_count(timeline)
+    terms, windows = item_terms(timeline.dataset.items, names, anchors), window_count(timeline)
     embeddings, next_items = None, NextItemLearner.of(timeline, settings.seed)
     with step("Learning from earlier periods", windows) as advance:
         for horizons_ago in range(windows, 0, -1):
@@ -153,7 +152,7 @@ def fit_responder(timeline: Timeline, names: NameTerms, settings: FitSettings) -
     )
 
 
-def _window_count(timeline: Timeline) -> int:
+def window_count(timeline: Timeline) -> int:
     """More windows teach what lasts from one horizon to the next. Each needs a fair part of the log before it."""
     clock = timeline.dataset.events["clock"]
     # Without times nothing changes from one to the next, and an earlier window is only a thinner log.
@@ -170,9 +169,11 @@ def _snapshot(
         values = item_values(past, settings.objective)
     except InputError:  # This part of the log has no prices yet.
         values = np.ones(len(past.items))
-    year = timedelta(days=364) / timeline.horizon if timeline.horizon else np.inf
+    unsampled = timeline.unsampled.items[horizons_ago] if timeline.unsampled else None
     embeddings, guests = settings.embedding.fit(past, histories, earlier), timeline.guest_histories(past, horizons_ago)
-    snapshot = take_snapshot(past, histories, embeddings, values, terms=terms, year=year, guests=guests)
+    snapshot = take_snapshot(
+        past, histories, embeddings, values, terms=terms, year=timeline.year, guests=guests, unsampled=unsampled
+    )
     # Only the last two snapshots make slates: one for validation, and one for use.
     if settings.objective == "engagement" or horizons_ago > 1:
         return snapshot

@@ -8,10 +8,11 @@ import polars as pl
 from purerec.data import Kind
 from purerec.data.windows import VISIT_GAP
 from purerec.response.building import fill_vectors
-from purerec.response.features.items import FADING, item_features
+from purerec.response.features.items import item_features
 from purerec.response.features.table import ITEM_COLUMN
 from purerec.response.features.text import NameTerms, index_content, item_terms
 from purerec.response.histories import Histories, ItemLists, rows_of
+from purerec.response.item_counts import FADING, ItemCounts
 from purerec.response.labels import label_codes
 from purerec.response.next_items import next_items_of
 from purerec.response.prices import demand
@@ -72,8 +73,8 @@ def without_users(snapshot: Snapshot, kept: Flags) -> Snapshot:
     )
 
 
-def with_trends(snapshot: Snapshot, items: Ints, times: Floats32, kinds: np.ndarray) -> Snapshot:
-    """Popularity that takes in all the events since the fit.
+def with_trends(snapshot: Snapshot, items: Ints, times: Floats32, kinds: np.ndarray, share: float = 1.0) -> Snapshot:
+    """Popularity that takes in all the events since the fit. `share` is that of the users whom the snapshot holds.
 
     The fitted counts fade by those events' number and not by their times, as they may be only some of the shop's.
     """
@@ -82,9 +83,9 @@ def with_trends(snapshot: Snapshot, items: Ints, times: Floats32, kinds: np.ndar
     if not len(items):
         return snapshot
     fitted, features = snapshot.histories.followed_by(snapshot.guests).time, snapshot.item_features.copy()
-    ages = np.arange(len(items), 0, -1) / max(int(np.sum(fitted > -1)), len(items) / 4)
+    ages = np.arange(len(items), 0, -1) / max(int(np.sum(fitted > -1) / share), len(items) / 4)
     for name, rate in FADING.items():
-        column, total = getattr(ITEM_COLUMN, name), np.exp2(rate * fitted).sum()
+        column, total = getattr(ITEM_COLUMN, name), np.exp2(rate * fitted).sum() / share
         counts = np.maximum(np.exp(features[:, column]) * (total + 1) - 0.1, 0) * np.exp2(-rate * ages[0])
         counts += np.bincount(items, np.exp2(-rate * ages), len(features))
         features[:, column] = np.log((counts + 0.1) / (counts.sum() + 1))
@@ -108,7 +109,9 @@ def _with_rows(snapshot: Snapshot, old_rows: Ints) -> Snapshot:
     new_row = _new_rows(old_rows)
     histories = snapshot.histories._replace(item=new_row[snapshot.histories.item])
     guests = snapshot.guests and snapshot.guests._replace(item=new_row[snapshot.guests.item])
-    blank = item_features(histories, guests, np.zeros(count, np.int64), snapshot.item_value, category, np.inf)
+    counts = ItemCounts.empty(count)
+    counts.add(histories, guests, np.zeros(count, np.int64), np.inf)
+    blank = item_features(counts, histories, snapshot.item_value, category, np.inf)
     blank[:, ITEM_COLUMN.item_click_rate] = np.median(snapshot.item_features[:, ITEM_COLUMN.item_click_rate])
     has_vector = _moved(snapshot.item_has_vector, old_rows, False)
     vectors = _moved(snapshot.embeddings.items, old_rows, 0)

@@ -2,20 +2,29 @@
 
 import numpy as np
 
-from purerec.data import Kind
 from purerec.data.windows import VISIT_GAP
 from purerec.response.features.repeats import repeat_features
 from purerec.response.features.table import ITEM_FEATURES
 from purerec.response.histories import Histories
-from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
+from purerec.response.item_counts import (
+    AFTER_A_YEAR_AGO,
+    ALL_EVENTS,
+    BEFORE_A_YEAR_AGO,
+    BUYERS,
+    EVENTS,
+    FADING,
+    PERIODS,
+    PURCHASES,
+    REPEATS,
+    UNCLICKED,
+    ItemCounts,
+)
+from purerec.runtime.arrays import Flags, Floats, Floats32, Ints32
 from purerec.runtime.jit import kernel
 
 _PRIOR_TRIALS, _PRIOR_EVENTS = 20.0, 5.0
 # Ages stop here. Beyond it they would only say how long the log is, which differs between training and use.
 OLD = 2.0
-# How many times an event's weight halves in a horizon.
-FADING = {"popularity_now": 4, "popularity_recent": 1, "popularity_lasting": 1 / 3}
-_MAX_PERIODS = 12  # of half a horizon each
 
 
 @kernel
@@ -30,19 +39,11 @@ def first_meetings(histories: Histories, item_count: int) -> Flags:
     return first
 
 
-def item_features(
-    users: Histories, guests: Histories | None, unclicked: Ints, values: Floats, categories: Ints32, year: float
-) -> Floats32:
-    """(items, ITEM_FEATURES), all on a log scale. `unclicked` counts each item's impressions without a click.
+def item_features(counts: ItemCounts, users: Histories, values: Floats, categories: Ints32, year: float) -> Floats32:
+    """(items, ITEM_FEATURES), all on a log scale. `counts` are of the `users` and of anyone else.
 
     Guests count in an item's popularity and age. They say nothing of repeats, since none can be seen to come back.
     """
-    histories = users.followed_by(guests)
-    item, time, first = histories.item, histories.time, first_meetings(histories, len(values))
-    of_users = np.arange(len(item)) < len(users.item)
-
-    def total(weights: np.ndarray | None) -> np.ndarray:
-        return np.bincount(item, weights, minlength=len(values)).astype(np.float32)
 
     def log_share(counts: np.ndarray) -> np.ndarray:
         return np.log((counts + 0.1) / (counts.sum() + 1))
@@ -51,55 +52,44 @@ def item_features(
         usual = (successes.sum() + 1) / (trials.sum() + 2)
         return np.log((successes + _PRIOR_TRIALS * usual) / (trials + _PRIOR_TRIALS))
 
-    events, buyers = total(of_users), total(first)
-    latest, earliest = np.full(len(values), time.min(initial=0)), np.zeros(len(values), np.float32)
-    np.maximum.at(latest, item, time)
-    np.minimum.at(earliest, item, time)
-    fading = {name: log_share(total(np.exp2(rate * time))) for name, rate in FADING.items()}
+    totals, start = counts.totals.T, counts.earliest.min(initial=0)
+    events, buyers, repeats, purchases = totals[[EVENTS, BUYERS, REPEATS, PURCHASES]].astype(np.float32, order="C")
+    *faded, first_time = counts.faded.T.astype(np.float32, order="C")
+    fading = dict(zip(FADING, map(log_share, faded), strict=True))
     typical_value = np.median(np.abs(values)) or 1.0
-    median, steady = _usual_popularity(histories, len(values))
-    purchases = (histories.kind == Kind.PURCHASE) & of_users
+    median, steady = _usual_popularity(counts, periods=int(-2 * start) + 1)
     columns = fading | {
         "popularity_median": median,
         "popularity_steady": steady,
-        "popularity_first_time": log_share(total(first * np.exp2(2 * time))),
+        "popularity_first_time": log_share(first_time),
         "popularity_ever": log_share(buyers),
         "trend": fading["popularity_now"] - fading["popularity_lasting"],
-        "item_repeat_rate": log_rate(total(of_users & ~first), events),
+        "item_repeat_rate": log_rate(repeats, events),
         **repeat_features(users, categories),
         "item_new": buyers == 0,
         "item_novelty": 1 / (1 + buyers),
-        "season": _season(histories, categories, year),
-        "item_idle": np.log(VISIT_GAP - latest),
-        "item_age": np.log(VISIT_GAP + np.minimum(-earliest, OLD)),
-        "item_click_rate": log_rate(events, events + unclicked) * unclicked.any(),
-        "item_conversion_rate": log_rate(total(purchases), events) * (purchases.sum() < len(users.item)),
+        "season": np.zeros(len(values)) if start + year > -0.5 else _season(counts, categories),
+        "item_idle": np.log(VISIT_GAP - np.maximum(counts.latest, start)),
+        "item_age": np.log(VISIT_GAP + np.minimum(-counts.earliest, OLD)),
+        "item_click_rate": log_rate(events, events + totals[UNCLICKED]) * totals[UNCLICKED].any(),
+        "item_conversion_rate": log_rate(purchases, events) * (totals[PURCHASES].sum() < totals[EVENTS].sum()),
         # Rounded, so that a change of currency unit leaves every tree the same.
         "item_value": np.round(np.log(np.maximum(values / typical_value, 0.01)), 3),
     }
     return np.stack([columns[name] for name in ITEM_FEATURES], axis=1, dtype=np.float32)
 
 
-def _usual_popularity(histories: Histories, item_count: int) -> tuple[np.ndarray, np.ndarray]:
+def _usual_popularity(counts: ItemCounts, periods: int) -> tuple[np.ndarray, np.ndarray]:
     """The median and the squared mean root of an item's shares of recent periods. A promotion moves neither much."""
-    period = (-2 * histories.time).astype(np.int32)
-    shares = np.zeros((item_count, min(period.max(initial=0) + 1, _MAX_PERIODS)), np.float32)
-    for column in range(shares.shape[1]):
-        items = histories.item[period == column]
-        shares[:, column] = np.bincount(items, minlength=item_count) / max(len(items), 1)
-    least = 4 / (len(period) + 1)
+    by_period = counts.totals[:, PERIODS : PERIODS + periods]
+    shares = (by_period / np.maximum(by_period.sum(axis=0), 1)).astype(np.float32)
+    least = 4 / (int(counts.totals[:, ALL_EVENTS].sum()) + 1)
     return np.log(np.median(shares, axis=1) + least), np.log(np.sqrt(shares).mean(axis=1) ** 2 + least)
 
 
-def _season(histories: Histories, categories: Ints32, year: float) -> np.ndarray:
+def _season(counts: ItemCounts, categories: Ints32) -> np.ndarray:
     """By how much each item's share rose a year ago, from the horizon before that moment to the one after it."""
-    since = histories.time + year
-    if since.min(initial=0) > -0.5:
-        return np.zeros(len(categories))
-    before, after = (
-        np.bincount(histories.item[(start < since) & (since <= start + 1)], minlength=len(categories))
-        for start in (-1, 0)
-    )
+    before, after = counts.totals.T[[BEFORE_A_YEAR_AGO, AFTER_A_YEAR_AGO]]
     expected, code = before * (after.sum() + 1) / (before.sum() + 1), categories + 1
     in_category = (np.bincount(code, after) + _PRIOR_TRIALS) / (np.bincount(code, expected) + _PRIOR_TRIALS)
     return np.log((after + _PRIOR_EVENTS * in_category[code]) / (expected + _PRIOR_EVENTS))
