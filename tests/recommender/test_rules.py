@@ -204,6 +204,11 @@ def test_each_rule_can_be_left_out():
         "id,availability\n007,In stock\n17,out_of_stock\nb2,TRUE\n",
         "item_id,on_hand,sold_out\n007,3,no\n17,2,yes\na1,0,no\nb2,1,no\n",
         "item_id,name\n007,Tea\nb2,Milk\n",
+        "item_id,colour\n007,none\nb2,red\n",
+        "item_id,Bestand\n007,3 Stk.\n17,0\na1,-2\nb2,>10\n",
+        "item_id,availability\n007,auf Lager\n17,ausverkauft\na1,discontinued\nb2,https://schema.org/InStock\n",
+        "item_id,sold_out\n007,N\nb2,N\n",
+        "item_id,sold_out\n007,no\n17,sold out\nb2,no\n",
     ],
 )
 def test_stock_files(tmp_path, text):
@@ -214,7 +219,7 @@ def test_stock_files(tmp_path, text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("item_id,Bestand\n007,3\n17,0\n", "'Bestand' may mark items as sold out: row 3"),
+        ("item_id,Lager\n007,3\n17,0\n", "'Lager' may mark items as sold out: row 3"),
         ("item_id,stock\n007,3\n17,\n", "'stock' has blanks: row 3"),
         ("item_id,stock\n007,3\n17,soon\n", "row 3 .'soon'"),
         ("item_id,stock\n007,0\n", "no item in stock"),

@@ -1,4 +1,4 @@
-"""What the cells of an items table's statuses and stock levels say, in words, flags or numbers."""
+"""Reading statuses and stock levels, whether they are words, flags or numbers."""
 
 from functools import partial
 
@@ -29,7 +29,7 @@ def is_no(cells: pl.Series) -> pl.Series:
 def state_parser(table: Table, key: str) -> Parser:
     """The parser of a column of the role status, in_stock or stock. It gives LIVE, ARCHIVED, SOLD_OUT, or null."""
     if not key.startswith("status"):
-        return _stock_states
+        return stock_states
     # WooCommerce writes -1 for a draft, and 2 for a product that awaits review.
     return partial(_status_states, columns_of(table, [key])[0].header.has("hints.published"))
 
@@ -45,7 +45,8 @@ def _with_plain_numbers(cells: pl.Series) -> pl.Series:
     return to_text(text.cast(pl.Float64, strict=False).fill_nan(None)).fill_null(text)
 
 
-def _stock_states(cells: pl.Series) -> pl.Series:
+def stock_states(cells: pl.Series) -> pl.Series:
+    """Read counts, flags and words about stock as LIVE, SOLD_OUT or ARCHIVED. An unknown word gives null."""
     text = _with_plain_numbers(cells)
     states = text.clear(len(text)).set(text.str.contains(_COUNT), LIVE).set(text.str.contains(_NONE_LEFT), SOLD_OUT)
     if states.has_nulls():
@@ -54,7 +55,7 @@ def _stock_states(cells: pl.Series) -> pl.Series:
 
 
 def _states(text: pl.Series, if_no: str) -> pl.Series:
-    """`if_no` is what a plain no means in this column, and so what "not available" does."""
+    """`if_no` is the state that "no" or "not available" means in this column."""
     is_live, is_archived = mentions(text, "items.live", "items.in_stock"), mentions(text, "items.archived")
     is_negated = mentions(text, "items.negations")
     cases = (
@@ -78,7 +79,7 @@ def with_known_statuses(table: Table) -> Table:
             cells, header = table.cells[key], table.headers[key]
             unknown = ~table.convert(key, partial(_is_known, state_parser(table, key))).fill_null(True)
             is_region = header_key(header) in REGION_HEADERS and unknown.sum() == cells.count()
-            # If every row has the same one, it is what the shop calls live.
+            # A word that every row has must be the shop's word for live.
             if not unknown.any() or is_region or is_uniform(cells):
                 continue
             if unknown.sum() > MAX_UNKNOWN_SHARE * len(table):
@@ -90,5 +91,5 @@ def with_known_statuses(table: Table) -> Table:
 
 
 def _is_known(parse: Parser, cells: pl.Series) -> pl.Series:
-    """A dash or "n/a" is known to say nothing."""
+    """A dash or "n/a" counts as known, although it gives no state."""
     return parse(cells).is_not_null() | says(cells, "placeholders.missing") | (plain_words(cells) == "")
