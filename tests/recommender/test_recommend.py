@@ -1,5 +1,7 @@
 import json
 import sys
+import weakref
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +11,7 @@ from polars.testing import assert_frame_equal
 
 import purerec
 from purerec.policy import batch_kernels
+from purerec.recommender.planning import PlanMaker
 from purerec.slates import warm_up_solver
 
 CASES = Path(__file__).parents[1] / "cases" / "input"
@@ -217,3 +220,20 @@ def test_the_warm_up_compiles_the_very_kernels_that_a_slate_needs(model):
     warm_up_solver(1)
     assert all(compiled)
     assert [kernel.signatures for kernel in kernels] == compiled
+
+
+def test_shorthands_plan_once_and_follow_the_rules_file(model, tmp_path, monkeypatch):
+    model, user, rules = replace(model), model.users["user_id"][0], tmp_path / "rules.toml"
+    planned, plan = [], PlanMaker.plan
+    monkeypatch.setattr(PlanMaker, "plan", lambda *given, **named: planned.append(1) or plan(*given, **named))
+    rules.write_text("max_per_category = 4")
+    first = model.recommend(user, seed=1, explore=0, rules=rules)
+    assert model.recommend(user, seed=1, explore=0, rules=rules).equals(first)
+    assert len(planned) == 1
+    rules.write_text(f"exclude_items = {first['item_id'].to_list()}")
+    assert not {*model.recommend(user, seed=1, explore=0, rules=rules)["item_id"]} & {*first["item_id"]}
+    assert len(model.recommend(user, 3, seed=1, explore=0, rules=rules)) == 3
+    # No cycle holds the model, so it is freed at once.
+    reference = weakref.ref(model)
+    del model
+    assert reference() is None

@@ -145,13 +145,14 @@ class FittedModel:
             raise InputError(f"There are {len(users)} users and {len(items)} items. Give one of each for every pair.")
         item_rows = self.catalogue.item_rows(items)
         known = item_rows >= 0
-        keys = self.catalogue.user_rows(users) * len(self.catalogue.items) + item_rows
+        user_rows = self.catalogue.user_rows(users)
+        keys = user_rows * len(self.catalogue.items) + item_rows
         distinct, position = np.unique(keys[known], return_inverse=True)
         tasks = np.split(distinct, range(_PAIRS_PER_TASK, len(distinct), _PAIRS_PER_TASK))
         response = np.full(len(users), np.nan)
         response[known] = np.concatenate(list(map_in_order(self._responses, tasks)))[position]
         pairs = ItemLists(np.arange(len(users) + 1), np.maximum(item_rows, 0))
-        value = np.where(known, self.snapshot.values(self.catalogue.user_rows(users), pairs), np.nan)
+        value = np.where(known, self.snapshot.values(user_rows, pairs), np.nan)
         return pl.DataFrame(
             {"user_id": users, "item_id": items, "response": response, "value": value}, nan_to_null=True
         )

@@ -14,6 +14,7 @@ from purerec.recommender.fitted import Id
 from purerec.recommender.pages import FIRST_PAGE, Page, find_audience, sort_for_user
 from purerec.recommender.placements import Placement, placement_in, served_placements
 from purerec.recommender.plan import Plan
+from purerec.recommender.plan_cache import cached_plan
 from purerec.recommender.planning import PlanMaker
 from purerec.recommender.queries import Query, QueryKeywords, Users, split_keywords
 from purerec.recommender.settings import PlanKeywords
@@ -91,7 +92,8 @@ class Model(PlanMaker):
         It makes a `Page` and calls its `recommend`. To show more of a block, pass the earlier slates as `exclude`.
         """
         settings, query = split_keywords(keywords)
-        return Page(self, blocks, arms, k, **settings).recommend(users, seed, **query)
+        names = [blocks] if isinstance(blocks, str) else list(blocks)
+        return cached_plan(Page, self, blocks=names, arms=arms, k=k, **settings).recommend(users, seed, **query)
 
     def sort(
         self,
@@ -136,7 +138,7 @@ class Model(PlanMaker):
 
     def _planned(self, k: int, keywords: Mapping[str, Any]) -> tuple[Plan, dict[str, Any]]:
         settings, query = split_keywords(keywords)
-        return self.plan(k, **settings), query
+        return cached_plan(type(self).plan, self, k=k, **settings), query
 
 
 def load(path: str | os.PathLike[str]) -> Model:

@@ -26,7 +26,7 @@ class PlanMaker(FittedModel):
         block: str | None = None,
         priced: bool = True,
     ) -> Plan:
-        """Settle how slates are made. That reads the whole catalogue, so keep the plan to use it more than once.
+        """Decide how slates are made. This reads the whole catalogue, so keep the plan to use it more than once.
 
             plan = model.plan(k=6, rules={"max_per_category": 2})
 

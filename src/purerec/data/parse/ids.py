@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from typing import Any
 from unicodedata import normalize
 
 import numpy as np
@@ -12,6 +13,7 @@ from purerec.runtime.errors import InputError
 
 EMAIL = r"^[^@\s]+@[^@\s]+\.[^@\s.]+$"
 _FLOATED = r"^-?\d+\.0$"
+_NEEDS_CLEANING = re.compile(r"[^!-?A-~]|\.0")  # A space, an @, a float's ending, or a character outside ASCII.
 _AS_TEXT = "Export the ids as text."
 
 
@@ -52,13 +54,19 @@ def id_column(ids: list[str]) -> pl.Series:
 
 
 def as_listed_ids(values: Iterable[object] | str | int | float, known: pl.Series | None = None) -> list[str]:
-    """`as_ids` as a list, which is far cheaper for a few."""
-    listed = [values] if isinstance(values, str | bytes) or not isinstance(values, Iterable) else values
+    """Return `as_ids` as a list, which is far cheaper for a few ids."""
+    if isinstance(values, pl.Series):
+        values = values.to_list()
+    listed: list[Any] = [values] if isinstance(values, str | bytes) or not isinstance(values, Iterable) else [*values]
+    if {*map(type, listed)} <= {str, int}:
+        ids = [*map(str, listed)]
+        if all(ids) and not _NEEDS_CLEANING.search("|".join(ids)):
+            return ids
     plain = [value.item() if isinstance(value, np.generic) else value for value in listed]
     for value in plain:
         if isinstance(value, bool | list | tuple | dict | set) or (isinstance(value, float) and abs(value) >= 2.0**53):
             raise InputError(f"{value!r} is not an id. Give ids as text or whole numbers.")
-    # In Python, since each Polars call would cost one request more than this whole loop.
+    # For one request, a single Polars call would cost more than this whole loop.
     ids = [normalize("NFC", (as_text(value) or "").strip(PADDING).replace("\xa0", " ")) for value in plain]
     if "" in ids:
         raise InputError(f"Id number {ids.index('') + 1} is blank. Leave it out.")

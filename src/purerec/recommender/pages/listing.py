@@ -15,6 +15,7 @@ from purerec.recommender.experiments import ArmPolicy, Arms, ByModel, Experiment
 from purerec.recommender.fitted import FittedModel, Id
 from purerec.recommender.placements import PLACEMENTS
 from purerec.recommender.plan import Plan
+from purerec.recommender.plan_cache import cached_plan
 from purerec.recommender.planning import PlanMaker
 from purerec.recommender.queries import MAX_CANDIDATES, Batch, ItemFilter, Query, moment_of, split_keywords
 from purerec.recommender.rules import HIDDEN, Where, items_where
@@ -182,7 +183,7 @@ def sort_for_user(
     if not isinstance(k, int) or k < 1:
         raise InputError(f"k is {k!r}. Give the slots of the first page, at least 1.")
     placement = listing_placement(model, asked.get("context") is not None)
-    experiment = Experiment(model, arms, MAX_SLOTS, placement=placement, block=LISTING, **keywords)
+    experiment = cached_plan(Experiment, model, arms=arms, k=MAX_SLOTS, placement=placement, block=LISTING, **keywords)
     if items is None:
         item_ids = listed_ids(next(iter(experiment.plans.values())), asked.pop("where"))
     elif not 1 <= len(item_ids := as_listed_ids(items, model.catalogue.item_ids)) <= MAX_CANDIDATES:
