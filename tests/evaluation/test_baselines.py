@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -58,6 +60,29 @@ def test_each_baseline_ranks_as_it_says():
     assert (slates["ALS"][:-1] % 2 == np.arange(USERS)[:, None] % 2).mean() > 0.95
     assert values[slates["ALS × value"]].mean() > values[slates["ALS"]].mean()
     assert (slates["ALS"][-1] == popular).all() and (slates["buy-again"][-1] == popular).all()
+
+
+def test_baselines_rank_by_the_value_that_hits_are_scored_by_which_has_the_users_own_quantities():
+    log, values = make_log(False, RepeatFilter.NOTHING), np.geomspace(1, 9, ITEMS)
+    factors = np.random.default_rng(1).uniform(0.6, 1.6, (USERS + 1, ITEMS))
+    settings, slates = slates_of(log, np.ones(ITEMS, bool), values, None, 1, lambda users, items: factors[users, items])
+    for name in ("popularity", "buy-again"):
+        counts = np.zeros((USERS + 1, ITEMS))
+        np.add.at(counts, (log.user, log.item), 0.5 ** (-log.time / settings[name]["half_life"]))
+        scores = np.minimum(counts, 1).sum(axis=0) if name == "popularity" else counts
+        best = np.argsort(-(scores ** settings[name]["power"]) * values * factors)[:, :K]
+        assert (slates[f"{name} × value"] == best)[: None if name == "popularity" else -1].all()
+
+
+@pytest.mark.parametrize("are_like_users", [True, False])
+def test_guests_count_in_popularity_if_they_foretell_what_users_choose(are_like_users):
+    log, guest = make_log(False, RepeatFilter.NOTHING), np.arange(500)
+    log = replace(log, item=np.where(log.time > -1, log.item % K, np.where(are_like_users, log.item, log.item % 20)))
+    item, time = guest % K + (0 if are_like_users else 50), np.full(500, -1.1, np.float32)
+    guests = replace(log, user=guest, item=item, time=time, purchase=guest >= 0, shape=(501, ITEMS))
+    settings, slates = slates_of(replace(log, guests=guests), np.ones(ITEMS, bool), None)
+    assert settings["popularity"]["guests"] == are_like_users
+    assert set(slates["popularity"][-1]) == set(range(K))
 
 
 @pytest.mark.parametrize("funnel", [False, True])

@@ -54,11 +54,12 @@ class Factors:
         worth = (np.maximum(weights, 0) * queries.limits.eligible)[self.pool].astype(np.float32)
         if not self.fitted or not len(queries.rows):
             return ItemScores.none()
+        depth = queries.limits.depth if queries.limits.family is None else queries.limits.k * _FAMILY_DEPTH
         with threadpool_limits(1, "blas"):
             places, scores = topk(
                 self.items * worth[:, None],
                 self.users[queries.rows],
-                min(queries.limits.k * (1 if queries.limits.family is None else _FAMILY_DEPTH), len(self.pool)),
+                min(depth, len(self.pool)),
                 filter_query_items=csr_matrix(queries.barred[:, self.pool]) if queries.barred.nnz else None,
                 num_threads=available_threads(),
             )

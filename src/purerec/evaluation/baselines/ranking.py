@@ -1,5 +1,6 @@
 """The training log as the baselines read it, and the slates that they are asked for."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -10,12 +11,13 @@ from scipy.sparse import csr_array
 from purerec.data import Kind
 from purerec.metrics import ShownItems, entries, slot_discounts
 from purerec.recommender import FittedModel, Plan
-from purerec.response import ItemLists, RepeatFilter
+from purerec.response import Histories, ItemLists, RepeatFilter
 from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
 
 # Without times a model predicts a further seventh of its log, which is an eighth of the whole.
 RANDOM_SHARE = 1 / 8
 _VIEW_WEIGHT = 0.2  # against a purchase's 1, where only purchases count
+_QUANTITY_DEPTH = 5  # slates' worth of items to rank, where a user's own quantities may change their order
 
 
 class ItemScores(NamedTuple):
@@ -42,22 +44,26 @@ class Interactions:
     funnel: bool  # only purchases count as hits
     repeat_filter: RepeatFilter
     rejected: csr_array  # the pairs that were sent back or disliked
+    guests: "Interactions | None" = None  # orders with no user, which can only say what is popular
 
     @classmethod
     def of(cls, model: FittedModel) -> "Interactions":
-        past, rejected = model.snapshot.histories, model.snapshot.rejected
-        shape = len(past.offsets), len(model.catalogue.items)
-        refusals = pairs_matrix(rejected.user, rejected.items, shape)
-        return cls(
-            past.user,
-            past.item,
-            past.time,
-            past.kind == Kind.PURCHASE,
-            shape,
-            model.funnel,
-            model.repeat_filter,
-            refusals,
-        )
+        def of(past: Histories, rejected: ItemLists) -> Interactions:
+            shape = len(past.offsets), len(model.catalogue.items)
+            return cls(
+                user=past.user,
+                item=past.item,
+                time=past.time,
+                purchase=past.kind == Kind.PURCHASE,
+                shape=shape,
+                funnel=model.funnel,
+                repeat_filter=model.repeat_filter,
+                rejected=pairs_matrix(rejected.user, rejected.items, shape),
+            )
+
+        snapshot = model.snapshot
+        guests = snapshot.guests and of(snapshot.guests, ItemLists.empty(0))
+        return replace(of(snapshot.histories, snapshot.rejected), guests=guests)
 
     def where(self, kept: Flags, later_by: float = 0.0) -> "Interactions":
         time = self.time[kept] + np.float32(later_by)
@@ -98,12 +104,21 @@ class SlateLimits:
     eligible: Flags
     family: Ints32 | None = None  # (items,) -1 for none
     max_per_family: int = 1
+    # For pairs of user and item, the units that the user takes over the item's usual number. Hits are valued by it.
+    quantity_factors: Callable[[np.ndarray, np.ndarray], Floats] | None = None
 
     @classmethod
     def of(cls, plan: Plan) -> "SlateLimits":
+        snapshot, family, most = plan.model.snapshot, plan.model.catalogue.item_family, plan.rules.family_cap
         if copies := plan.scope.config.near_copies:
-            return cls(plan.settings.k, plan.scope.eligible, copies.group, copies.most)
-        return cls(plan.settings.k, plan.scope.eligible, plan.model.catalogue.item_family, plan.rules.family_cap)
+            family, most = copies.group, copies.most
+        factors = snapshot.quantity_factors if snapshot.quantities else None
+        return cls(plan.settings.k, plan.scope.eligible, family, most, factors)
+
+    @property
+    def depth(self) -> int:
+        """How many items of a list that is the same for all users may reach a slate."""
+        return self.k * (_QUANTITY_DEPTH if self.quantity_factors else 1)
 
     def relatives(self, lists: ItemLists) -> csr_array:
         """(lists, items) Each list's items, and the others of their families."""
@@ -134,23 +149,27 @@ class SlateQueries:
     limits: SlateLimits
     contexts: ItemLists | None = None  # oldest first
 
-    def slates(self, own: ItemScores, fallback: Floats, blend: float = 0.0) -> ShownItems:
+    def quantities(self, query: np.ndarray, item: np.ndarray) -> Floats:
+        factors = self.limits.quantity_factors
+        return factors(self.rows[query], item) if factors else np.ones(len(item))
+
+    def slates(self, own: ItemScores, fallback: Floats, blend: float = 0.0, quantity_power: float = 0.0) -> ShownItems:
         """Each query's best items of positive score, topped up with the items of highest `fallback` (items,).
 
-        With a `blend`, all items are ranked by their own score plus that much of the fallback.
+        With a `blend`, all items are ranked by their own score plus that much of the fallback. Both are
+        multiplied by the user's `quantities` to the power `quantity_power`.
         """
         order = np.flatnonzero(self.limits.eligible)
         order = order[np.argsort(-fallback[order], kind="stable")]
         order = self.limits.within_families(pl.DataFrame({"item": order}))["item"].to_numpy()
-        depths = np.minimum(self.limits.k + np.diff(self.barred.indptr), len(order))
+        depth = self.limits.depth if quantity_power else self.limits.k
+        depths = np.minimum(depth + np.diff(self.barred.indptr), len(order))
         places = np.arange(depths.sum()) - np.repeat(depths.cumsum() - depths, depths)
         user, item, score = (column[own.score > 0] for column in own)
         user, item = np.append(user, np.repeat(np.arange(len(depths)), depths)), np.append(item, order[places])
-        if blend:
-            score = np.append(score, np.zeros(len(places))) + blend * fallback[item]
-        else:
-            score = np.append(score, -1.0 - places)
-        return self.best(ItemScores(user, item, score), fallback[item])
+        factors = self.quantities(user, item) ** quantity_power if quantity_power else 1.0
+        score = np.append(score, np.zeros(len(places))) + blend * fallback[item]
+        return self.best(ItemScores(user, item, score * factors), fallback[item] * factors)
 
     def best(self, scored: ItemScores, ties: np.ndarray) -> ShownItems:
         """Each query's allowed items of highest score, and among equal ones those highest in `ties`."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 from typing import Protocol
 
 import numpy as np
@@ -48,7 +49,7 @@ class Ranker:
     def slates(self, queries: SlateQueries, values: Floats | None = None, power: float = 1.0) -> ShownItems:
         weights = np.ones(len(self.popularity)) if values is None else np.sign(values) * np.abs(values) ** (1 / power)
         own = self.scorer.scores(queries, weights) if self.scorer else ItemScores.none()
-        return queries.slates(own, self.popularity * weights, self.blend)
+        return queries.slates(own, self.popularity * weights, self.blend, 0.0 if values is None else 1 / power)
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,8 @@ class Tuner:
         if self.values is None:
             return 0.0
         shown = ranker.slates(self.queries, self.values, power)
-        return float(self.values[shown.item] @ entries(self.hits, shown.user, shown.item))
+        values = self.values[shown.item] * self.queries.quantities(shown.user, shown.item)
+        return float(values @ entries(self.hits, shown.user, shown.item))
 
 
 @dataclass(frozen=True)
@@ -98,10 +100,14 @@ def home_baselines(log: Interactions, limits: SlateLimits, values: Floats | None
     rows = np.sort(random.permutation(np.unique(later.user))[:TUNING_QUERIES])
     tuner = Tuner(SlateQueries(rows, past.barred(rows), limits), later.pairs(only_purchases=log.funnel)[rows], values)
 
-    rankers = [Ranker(None, _popularity(past, half_life)) for half_life in _POPULARITY_HALF_LIVES]
+    # Guests may be most of a shop's buyers, or quite unlike its users, so tuning decides whether they count.
+    earlier_guests = log.guests and log.guests.where(log.guests.time <= -float(timed), later_by=float(timed))
+    options = list(product((True, False) if log.guests else (False,), _POPULARITY_HALF_LIVES))
+    rankers = [Ranker(None, _popularity(past, life, earlier_guests if counted else None)) for counted, life in options]
     chosen, power = tuner.best(rankers)
-    settings[POPULARITY] = {"half_life": _POPULARITY_HALF_LIVES[chosen], "power": power}
-    then, now = rankers[chosen].popularity, _popularity(log, _POPULARITY_HALF_LIVES[chosen])
+    with_guests, half_life = options[chosen]
+    settings[POPULARITY] = {"half_life": half_life, "power": power} | ({"guests": with_guests} if log.guests else {})
+    then, now = rankers[chosen].popularity, _popularity(log, half_life, log.guests if with_guests else None)
 
     chosen, power = tuner.best([Ranker(_BuyAgain(past, life), then) for life in _BUY_AGAIN_HALF_LIVES])
     half_life = _BUY_AGAIN_HALF_LIVES[chosen]
@@ -126,8 +132,9 @@ def home_baselines(log: Interactions, limits: SlateLimits, values: Floats | None
     return Baselines(tuned, settings, values)
 
 
-def _popularity(log: Interactions, half_life: float) -> Floats:
+def _popularity(log: Interactions, half_life: float, guests: Interactions | None) -> Floats:
     """(items,) Recent users, of whom none counts for more than one, as a share of the most popular item's."""
-    counts = log.counts(half_life)
-    users = np.bincount(counts.indices, np.minimum(counts.data, 1), minlength=log.shape[1])
+    users = np.zeros(log.shape[1])
+    for counts in (part.counts(half_life) for part in (log, guests) if part):
+        users += np.bincount(counts.indices, np.minimum(counts.data, 1), minlength=len(users))
     return users / (users.max() or 1.0)
