@@ -79,6 +79,32 @@ def test_another_code_page_is_refused_or_else_the_guess_is_told(saved, name, enc
     assert "--encoding" in said
 
 
+def wide_export(names, encoding):
+    row = "2024-01-02 10:00:00,paid,fulfilled,12.50,1,Standard Shipping,manual,web,jan@example.com,p{},{}\r\n"
+    header = "created,state,fulfilment,price,quantity,shipping,payment,source,email,item,name\r\n"
+    return (header + "".join(row.format(*pair) for pair in enumerate(names * 20))).encode(encoding)
+
+
+@pytest.mark.parametrize(
+    ("names", "encoding"),
+    [
+        (["Чай зелёный", "Кружка белая", "Свеча Lipton"], "cp1251"),
+        (["Καφές φίλτρου", "Κούπα λευκή"], "cp1253"),
+        (["Łóżko dziecięce", "Mąka pszenna", "Kubek biały", "Świeca zapachowa"], "cp1250"),
+        (["녹차 티백", "머그컵 흰색"], "cp949"),
+        (["绿茶袋泡茶", "白色马克杯"], "gbk"),
+    ],
+)
+def test_a_wide_export_in_another_code_page_is_refused_and_not_garbled(saved, names, encoding):
+    with pytest.raises(InputError, match=r"'name' is not UTF-8.*--encoding"):
+        names_in(saved(wide_export(names, encoding)))
+
+
+@pytest.mark.parametrize("names", [WESTERN, ["£"], ["€", "–"], ["£5", "£1.50", "€ 7"], ["Öl"], ["½", "®", "°"]])
+def test_a_wide_export_in_windows_1252_is_read(saved, names):
+    assert names_in(saved(wide_export(names, "cp1252"))) == names * 20
+
+
 def test_the_commands_take_an_encoding(saved):
     arguments = ["inspect", str(saved("会员ID,商品编码\n1,茶\n".encode("gbk"))), "--encoding"]
     assert "user=会员ID" in CliRunner().invoke(app, [*arguments, "GBK"]).stdout

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -20,8 +21,9 @@ _BLOCK = 4_000_000  # bytes
 _UNICODE = ("utf_32", "utf_16", "utf_8")
 # Most text fits a dozen code pages and a guess among them often changes characters, so any other must be named.
 _USUAL_CODE_PAGE = "cp1252"
-_MAX_MESS = 1.0  # by charset-normalizer's measure. Its default refuses Finnish and Portuguese
+_MAX_MESS = 0.8  # by charset-normalizer's measure. Its default refuses Finnish and Portuguese
 _SAMPLE_LINES = 300
+_CELL_WIDTH = 10  # A shorter cell is padded, since a lone £ would count as a mess.
 _UNREADABLE = "\uffff"  # a noncharacter, as files may hold the usual replacement character in their own right
 
 codecs.register_error("purerec", lambda error: (_UNREADABLE, error.end))
@@ -57,7 +59,10 @@ def _encoding(block: bytes, given: str | None) -> str:
     if block.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):
         sample = block[:4]
     else:
-        sample = b"\n".join(islice((line for line in block.splitlines() if not line.isascii()), _SAMPLE_LINES))
+        # The ids, dates and amounts of a wide row would hide that its names are garbled.
+        lines = islice((line for line in block.splitlines() if not line.isascii()), _SAMPLE_LINES)
+        cells = dict.fromkeys(cell for line in lines for cell in re.split(rb'[,;\t"]', line) if not cell.isascii())
+        sample = b"\n".join(cell.ljust(_CELL_WIDTH) for cell in cells)
     wanted = [*_UNICODE] if given else [*_UNICODE, _USUAL_CODE_PAGE]
     matches = from_bytes(sample, threshold=float("inf"), cp_isolation=wanted, preemptive_behaviour=False)
     fitting = (match.encoding for match in matches if match.encoding in _UNICODE or match.chaos < _MAX_MESS)
