@@ -92,7 +92,7 @@ def parse_origin(text: str) -> str:
     return f"{url.scheme}://{host}" + (f":{port}" if port not in (None, _DEFAULT_PORTS[url.scheme]) else "")
 
 
-def refuse_unknown(key: str, known: list[str], where: str = "") -> InputError:
+def unknown_setting_error(key: str, known: list[str], where: str = "") -> InputError:
     close = get_close_matches(key, known, 1)
     remedy = f"Did you mean {close[0]!r}?" if close else f"The settings are {', '.join(known)}."
     return InputError(f"{key!r} is not a setting{where}. {remedy}")
@@ -104,26 +104,26 @@ def _parsed(path: Path, document: dict[str, Any]) -> ShopConfig:
     refit_at = _time_of_day(document.pop("refit_at", ShopConfig.refit_at))
     for key, value in document.items():
         if key not in (*_TEXTS, *_LISTS):
-            raise refuse_unknown(key, sorted((*_TEXTS, *_LISTS, "refit_at", "columns")))
+            raise unknown_setting_error(key, sorted((*_TEXTS, *_LISTS, "refit_at", "columns")))
         values = value if key in _LISTS and isinstance(value, list) else [value]
         if not all(isinstance(one, str) and one for one in values):
             raise InputError(f"{key} must be text in quotes{', or a list of such' if key in _LISTS else ''}.")
         document[key] = values if key in _LISTS else value
 
-    def placed(location: str) -> str:
+    def anchored(location: str) -> str:
         is_anchored = is_address(location) or location.startswith("${")
         return location if is_anchored else str(path.parent / Path(location).expanduser())
 
     def file(key: str) -> Path | None:
-        return Path(with_variables(placed(document[key]))) if key in document else None
+        return Path(with_variables(anchored(document[key]))) if key in document else None
 
     state = Path(os.environ.get(STATE_VARIABLE) or path.parent)
-    tables = {key: placed(document[key]) for key in ("items", "users", "store") if key in document}
+    tables = {key: anchored(document[key]) for key in ("items", "users", "store") if key in document}
     return ShopConfig(
         path=path,
         model=file("model") or state / defaults.MODEL,
         log=file("log") or state / defaults.LOG,
-        events=tuple(map(placed, document.get("events", ()))),
+        events=tuple(map(anchored, document.get("events", ()))),
         items=tables.get("items"),
         users=tables.get("users"),
         time_format=document.get("time_format"),

@@ -2,7 +2,7 @@
 
 K = 10
 EXPLORE = 0.02
-LIFT, HOLDOUT = 0.05, 0.1  # that `power` sizes an experiment for
+LIFT, HOLDOUT = 0.05, 0.1  # `power` sizes an experiment for these by default.
 MODEL, LOG = "shop.purerec", "purerec-log"  # the folders of the model and of the service's log
 UPKEEP = "upkeep"  # in each of those, the subfolder for the status of scheduled jobs
 # A load balancer must be the one to close an idle connection, or it may send a request into a closing one. Of the usual

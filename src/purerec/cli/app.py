@@ -34,7 +34,7 @@ from purerec.runtime.errors import PurerecError
 
 
 def _without_typed_secrets(message: str) -> str:
-    """A URL given in the wrong place is quoted by whatever refuses it, password and all."""
+    """Remove passwords from an error message that quotes a URL from the command line."""
     for argument in sys.argv[1:]:
         value = argument.partition("=")[2] if argument.startswith("--") else argument
         if ":/" in value:

@@ -1,4 +1,4 @@
-"""Giving every command its defaults from `purerec.toml`. What is typed always comes first."""
+"""Give every command its defaults from `purerec.toml`. Options on the command line take precedence."""
 
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
@@ -8,7 +8,7 @@ import typer
 from typer.core import TyperCommand
 
 from purerec.cli.applied_rules import rules_in_force
-from purerec.config import CONFIG_FILE, ShopConfig, read_config, refuse_unknown, with_variables
+from purerec.config import CONFIG_FILE, ShopConfig, read_config, unknown_setting_error, with_variables
 from purerec.runtime.errors import InputError
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ CONFIG_PATH, _CONFIG = "purerec.config_path", "purerec.config"  # keys of `Conte
 
 _WITHOUT_DEFAULTS = ("demo", "init", "paper")
 _SERVING = ("serve", "up")
-# The parameter that takes the shop's events, and what its roles start with in --column.
+# For commands that do not call it `events`: the parameter for the shop's events, and its prefix in --column.
 _EVENTS = {"compare": ("outcomes", "outcomes."), "estimate": ("outcomes", "outcomes.")}
 _OTHER_TABLES = ("items", "users")
 
@@ -66,17 +66,17 @@ def keeping_shop_copy(config: ShopConfig, store: str | None) -> AbstractContextM
 def shop_source(config: ShopConfig) -> "ShopSource | None":
     from purerec.data.woocommerce import ShopSource
 
-    events, items = [_if_shop(one) for one in config.events], config.items and _if_shop(config.items)
+    events, items = [_expanded_if_shop(one) for one in config.events], config.items and _expanded_if_shop(config.items)
     return ShopSource.of(events, items)
 
 
-def _if_shop(location: str) -> str:
-    """Only a shop's address is filled in, so that serving needs none of the other tables' secrets."""
+def _expanded_if_shop(location: str) -> str:
+    """Expand variables only in a shop's address, so that serving needs none of the other tables' secrets."""
     return with_variables(location) if location.lower().startswith("woocommerce+") else location
 
 
 def _shared_defaults(command: str, config: ShopConfig) -> dict[str, Any]:
-    """By parameter. A name that the command lacks does no harm."""
+    """Return defaults by parameter name. A name that the command lacks is ignored."""
     values: dict[str, Any] = {"events": list(config.events)}
     if command in ("fit", "forget"):
         values |= {"out": config.model, "models": [config.model] * config.model.is_dir()}
@@ -98,11 +98,11 @@ def _own_defaults(ctx: typer.Context, config: ShopConfig) -> dict[str, Any]:
     for table, options in config.options.items():
         try:
             if table not in commands:
-                raise refuse_unknown(table, sorted([*commands, "columns"]))
+                raise unknown_setting_error(table, sorted([*commands, "columns"]))
             names = {flag[2:]: one for one in commands[table].params for flag in one.opts if flag.startswith("--")}
             for key, value in options.items():
                 if (parameter := names.get(key.replace("_", "-"))) is None:
-                    raise refuse_unknown(key, sorted(names), f" of [{table}]")
+                    raise unknown_setting_error(key, sorted(names), f" of [{table}]")
                 if table == ctx.info_name or {table, ctx.info_name} <= set(_SERVING):
                     own[parameter.name] = [value] if parameter.multiple and not isinstance(value, list) else value
         except InputError as error:
@@ -111,7 +111,7 @@ def _own_defaults(ctx: typer.Context, config: ShopConfig) -> dict[str, Any]:
 
 
 def _uses_own_rules(ctx: typer.Context, config: ShopConfig) -> bool:
-    """The service follows the console by itself, and `estimate` takes no rules from the file."""
+    """Whether the rules come from the file. The service follows the console by itself, and `estimate` takes none."""
     source = ctx.get_parameter_source("rules")
     if not source or source.name == "COMMANDLINE" or ctx.info_name in (*_SERVING, "estimate"):
         return False
@@ -119,39 +119,38 @@ def _uses_own_rules(ctx: typer.Context, config: ShopConfig) -> bool:
 
 
 def _uses_own_log(ctx: typer.Context, config: ShopConfig) -> bool:
-    """Another service's log leads to its own store. Before this one has first run, there is neither."""
+    """Whether the log is the configured one. Another service's log names its own store."""
     given = ctx.params.get("log", config.log) or ()
     logs = given if isinstance(given, list | tuple) else [given]
     return ctx.info_name in _SERVING or config.log.resolve() in [Path(log).resolve() for log in logs]
 
 
 def _add_sources(ctx: typer.Context, config: ShopConfig) -> bool:
-    """
-    The file says how its own tables are read, so a table that is typed in place of one takes none of that.
+    """Fill in the file's tables and how they are read. A table on the command line gets none of those settings.
 
-    Returns whether the events and the items are both the file's.
+    Returns whether both the events and the items come from the file.
     """
     params = ctx.params
     events, prefix = _EVENTS.get(str(ctx.info_name), ("events", ""))
     sources = {events: config.events, "items": (config.items,), "users": (config.users,)}
-    ours = set()
+    from_config = set()
     for name, locations in sources.items():
         if name not in params or not (locations and locations[0]):
             continue
         if not (typed := params[name]) and name == events and ctx.info_name == "estimate":
-            return False  # It judges clicks unless it is given outcomes.
+            return False  # `estimate` judges clicks unless it is given outcomes.
         if not typed or list(locations) == (list(typed) if name == events else [typed]):
             filled = [with_variables(str(location)) for location in locations]
             params[name] = filled if name == events else filled[0]
-            ours.add(name)
+            from_config.add(name)
     typed_roles = {choice.partition("=")[0].strip().lower() for choice in params["column"] or ()}
     for role, header in config.columns.items():
         table = role.partition(".")[0] if role.startswith(tuple(f"{name}." for name in _OTHER_TABLES)) else events
         bare = prefix + role.removeprefix("events.")
         role = bare if prefix and table == events else role
-        if table in ours and not {role, bare} & typed_roles:
+        if table in from_config and not {role, bare} & typed_roles:
             params["column"] = [*(params["column"] or ()), f"{role}={header}"]
-    if events in ours or (not config.events and "items" in ours):
+    if events in from_config or (not config.events and "items" in from_config):
         params["time_format"] = params["time_format"] or config.time_format
         params["encoding"] = params["encoding"] or config.encoding
-    return all(name in ours or not params[name] for name in (events, "items"))
+    return all(name in from_config or not params[name] for name in (events, "items"))

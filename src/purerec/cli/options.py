@@ -1,5 +1,6 @@
-"""The DATA OPTIONS that every command reading a log shares."""
+"""The options that several commands share for reading data and reporting results."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -11,7 +12,7 @@ if TYPE_CHECKING:
 
 _FORMATS = "CSV, TSV, Parquet, JSON Lines or xlsx, also gzipped or zipped"
 
-# Text, not paths, which would mangle a URL.
+# Sources are text, since a Path would mangle a URL.
 EVENTS = typer.Argument(
     metavar="EVENTS...",
     help=f"The log, one row an event: {_FORMATS}. Also several files, a pattern, a folder, https://..., s3://... or "
@@ -48,6 +49,18 @@ Encoding = Annotated[
     ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Log = Annotated[str, typer.Argument(metavar="LOG", help="A log of what was shown: a file, or the service's folder.")]
+Outcomes = Annotated[
+    list[str] | None,
+    typer.Option("--outcomes", metavar="EVENTS", help="The shop's events, to join to the log. Repeat it for parts."),
+]
+TimeZone = Annotated[
+    str | None, typer.Option("--time-zone", metavar="ZONE", help="For times that have no zone, such as Europe/Paris.")
+]
+MetricName = Annotated[
+    str | None, typer.Option(help="value (the default where there are prices), margin, or clicks for any event.")
+]
+Report = Annotated[Path | None, typer.Option("--report", metavar="FILE", help="Write an HTML report, with plots.")]
 
 
 def parse_columns(choices: list[str] | None) -> dict[str, str]:

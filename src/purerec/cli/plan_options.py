@@ -136,13 +136,15 @@ def parse_conditions(texts: list[str], option: str) -> dict[str, Any]:
             raise InputError(f"{option} is {text!r}. Give COLUMN=VALUE, COLUMN>=VALUE or COLUMN<=VALUE.")
         column, sign, value = match.groups()
         if not isinstance(
-            held := conditions.setdefault(column, [] if sign == "=" else {}), list if sign == "=" else dict
+            condition := conditions.setdefault(column, [] if sign == "=" else {}), list if sign == "=" else dict
         ):
             raise InputError(f"{option} gives {column} both a value and a range. Give one of them.")
-        if isinstance(held, list):
-            held.append(value)
+        if isinstance(condition, list):
+            condition.append(value)
         else:
-            held["min" if sign == ">=" else "max"] = float(value) if re.fullmatch(r"-?\d+(\.\d+)?", value) else value
+            condition["min" if sign == ">=" else "max"] = (
+                float(value) if re.fullmatch(r"-?\d+(\.\d+)?", value) else value
+            )
     return conditions
 
 

@@ -1,9 +1,10 @@
-"""Printing tables for people, and writing slates."""
+"""Printing tables and results for people, and writing slates."""
 
+import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Protocol
 
 import typer
 
@@ -13,6 +14,14 @@ if TYPE_CHECKING:
     import polars as pl
 
     from purerec.recommender import SlateLayout
+
+
+class _Result(Protocol):
+    def to_dict(self) -> dict[str, Any]: ...
+
+
+def print_result(result: _Result, as_json: bool) -> None:
+    typer.echo(json.dumps(result.to_dict(), indent=2, allow_nan=False) if as_json else str(result))
 
 
 def print_table(frame: "pl.DataFrame") -> None:
@@ -45,7 +54,7 @@ def write_or_print(frames: Iterable["pl.DataFrame"], out: Path | None) -> None:
         write_table(frames, out)
     else:
         for frame in frames:
-            print_table(frame.drop("candidates", strict=False))  # which is for programs
+            print_table(frame.drop("candidates", strict=False))  # That column is only for programs.
 
 
 def check_outputs(out: Path | None, wide: Path | None) -> None:
@@ -58,7 +67,7 @@ def check_outputs(out: Path | None, wide: Path | None) -> None:
 
 
 def write_slates(slates: Iterable["pl.DataFrame"], layout: "SlateLayout", out: Path | None, wide: Path | None) -> None:
-    """With both files, the wide one comes last: nothing is sent that was not logged."""
+    """Write the wide file last, so that nothing can be mailed that was not logged."""
     import polars as pl
 
     if not (out and wide):

@@ -1,4 +1,4 @@
-"""The users and products that a model knows, and the way from any of their ids to their rows."""
+"""The users and products that a model knows, and the lookup from any of their ids to their rows."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -87,7 +87,7 @@ class Catalogue:
         return self.item_index.ids(rows)
 
     def showable(self, allowed: Flags) -> Flags:
-        """Of the `allowed` rows of `table`, those whose id a slate may have. A product needs an allowed variant."""
+        """Flag the `allowed` rows of `table` whose id a slate may show. A product needs an allowed variant."""
         table = self.table
         if not self._orders_name_products:
             return allowed & ~table.is_product_row if self.variants else allowed
@@ -115,36 +115,35 @@ class Catalogue:
         columns = [self.column(name).gather(own) for name in names]
         if merged.any():
             products = self.items[pl.Series(self.items_of(rows)).replace(-1, None)]
-            columns = [_like(products[one.name], one).zip_with(merged, one) for one in columns]
+            columns = [_cast_like(products[one.name], one).zip_with(merged, one) for one in columns]
         return pl.DataFrame(columns)
 
     def with_changes(self, changes: ItemChanges) -> "Catalogue":
         return self.with_table(with_item_changes(self.table, changes))
 
     def with_table(self, table: ItemTable) -> "Catalogue":
-        """
-        With a later table, which has all the ids of this one.
+        """Return the catalogue with a later table, which has all the ids of this one.
 
-        No item goes, since the model has learnt it: one that has no variant left is hidden.
+        No item is removed, since the model has learnt it. One that has no variant left is hidden.
         """
-        before, later = self.table, partial(replace, self, aliases=table.aliases, export=table.export)
+        before, updated = self.table, partial(replace, self, aliases=table.aliases, export=table.export)
         if table is before:
             return self
         if not self.variants and not table.has_siblings.any():
-            return later(items=table.rows)
-        was = self.variants or Variants(
+            return updated(items=table.rows)
+        old_variants = self.variants or Variants(
             before.rows,
             np.arange(len(self.items), dtype=np.int32),
             np.zeros(len(self.items), np.int32),
             ItemLists.empty(len(self.users)),
         )
-        earlier = before.rows.select("item_id", "family", product=self.item_ids.gather(was.item))
+        earlier = before.rows.select("item_id", "family", product=self.item_ids.gather(old_variants.item))
         products = product_ids(table, earlier)
         items = changed_product_table(self.items, before, earlier["product"], table, products)
         moved, sales = _rows_of(before.ids, table.rows), np.zeros(len(table.rows), np.int32)
-        sales[moved] = was.sales
-        chosen = was.chosen._replace(items=moved[was.chosen.items])
-        return later(items=items, variants=Variants(table.rows, _rows_of(products, items), sales, chosen))
+        sales[moved] = old_variants.sales
+        chosen = old_variants.chosen._replace(items=moved[old_variants.chosen.items])
+        return updated(items=items, variants=Variants(table.rows, _rows_of(products, items), sales, chosen))
 
     def with_users(self, kept: Flags) -> "Catalogue":
         """With only these users."""
@@ -161,7 +160,8 @@ class Catalogue:
             of_item=ItemLists.from_pairs(item[order], order, len(self.items)),
             options=ItemLists.from_pairs(options["row"].to_numpy(), codes, count),
             option_count=int(codes.max(initial=-1)) + 1,
-            # Copies, since a stored array is read-only, and the kernel would be compiled for each kind.
+            # These are copied because a stored array is read-only, and Numba would compile the kernel again for that
+            # type.
             chosen=ItemLists(*map(np.array, self.variants.chosen)),
         )
 
@@ -177,7 +177,7 @@ class Catalogue:
         return codes.fill_null(-1).to_numpy() if (codes >= 0).any() else None
 
     def with_families(self, lists: ItemLists) -> ItemLists:
-        """With the other variants of each item, where those are items of their own."""
+        """Add the other variants of each item, where those are items of their own."""
         if self.item_family is None:
             return lists
         members = self._family_members.of_users(self.item_family[lists.items])
@@ -185,7 +185,7 @@ class Catalogue:
 
     @cached_property
     def created(self) -> pl.Series | None:
-        """(items,) When each was first listed, where the table says."""
+        """(items,) When each old_variants first listed, where the table says."""
         return created_times(self.items)
 
     @cached_property
@@ -204,7 +204,7 @@ class Catalogue:
 
     @cached_property
     def item_index(self) -> SortedIds:
-        """Of the ids in `items`, exactly as they are spelt."""
+        """An index of the ids in `items`, exactly as they are spelt."""
         return SortedIds(self.item_ids) if self.variants else self.table.index
 
     @cached_property
@@ -213,7 +213,7 @@ class Catalogue:
 
     @cached_property
     def _orders_name_products(self) -> bool:
-        """Whether the log knows products by their own ids rather than their variants'. Then so do slates."""
+        """Whether the log names products by their own ids rather than their variants'. If so, slates do too."""
         if not self.variants:
             return False
         table, sales = self.table, self.variants.sales
@@ -224,10 +224,10 @@ class Catalogue:
         return {}
 
 
-def _like(cells: pl.Series, typed: pl.Series) -> pl.Series:
+def _cast_like(cells: pl.Series, typed: pl.Series) -> pl.Series:
     return cells.str.to_lowercase() == "true" if typed.dtype == pl.Boolean else cells.cast(typed.dtype)
 
 
 def _rows_of(ids: pl.Series, table: pl.DataFrame) -> Ints32:
-    """The rows of ids that the table has."""
+    """Return the row of each id. The table must have them all."""
     return table["item_id"].search_sorted(ids).cast(pl.Int32).to_numpy(writable=True)

@@ -45,18 +45,19 @@ class FittedModel:
     objective: Objective
     end: datetime | None  # of the log
     horizon: timedelta | None  # within which `response` predicts an event; None for a log without usable times
-    closures: Floats  # those of the `Clock`
+    closures: Floats  # the periods in which the shop was closed, as `Clock` takes them
     catalogue: Catalogue
     responder: Responder
     gaussians: Gaussians
     display: Display
     placement_models: Placements  # of the placements that have a context
     placement_arrays: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)  # from each `Placement.fit`
-    cautions: dict[str, float] = field(default_factory=dict)  # about long shots, by placement
+    # by placement, how much the value of unlikely items is discounted
+    cautions: dict[str, float] = field(default_factory=dict)
     lift_priors: dict[str, LiftPrior] = field(default_factory=dict)  # by placement, where a lift is assumed
     influences: dict[str, float] = field(default_factory=dict)  # by placement. Only fits before version 3 chose any
     lift: dict[str, Lift] = field(default_factory=dict)  # by placement, where a slate log has measured it
-    log_problems: list[str] = field(default_factory=list)  # what this fit's slate log could not teach, and why
+    log_problems: list[str] = field(default_factory=list)  # why the slate log could not be used to measure lift
     store_positions: list[StorePosition] = field(default_factory=list)  # how far the fit read the service's stores
     recent_orders: RecentOrders | None = None
     fingerprint: str = ""  # of all that was fitted
@@ -102,7 +103,7 @@ class FittedModel:
 
     @cached_property
     def no_pools(self) -> Pools:
-        """For scoring given items, with no search for others."""
+        """Empty candidate pools, for scoring given items without a search."""
         return build_pools(self.snapshot, [])
 
     @cached_property
@@ -113,7 +114,7 @@ class FittedModel:
         return {name: LiftPredictor(lift, traits) for name, lift in self.lift.items()}
 
     def measured_lift(self, placement: str) -> LiftPredictor | None:
-        """Where the logs have settled whether there is any."""
+        """The measured lift, if the logs have settled whether there is any."""
         predictor = self.lift_predictors.get(placement)
         return predictor if predictor and predictor.lift.verdict != "unclear" else None
 
@@ -158,7 +159,7 @@ class FittedModel:
         )
 
     def _responses(self, keys: Ints) -> Floats:
-        """`keys` are ascending, and each is user row × items + item row."""
+        """Predict the pairs in `keys`, which ascend. Each key is user row × number of items + item row."""
         pair_users, pair_items = np.divmod(keys, len(self.catalogue.items))
         users, position = np.unique(pair_users, return_inverse=True)
         states = without_prompted(self.snapshot, states_of(self.snapshot, users), users)[0]

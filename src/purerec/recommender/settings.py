@@ -48,11 +48,11 @@ class PlanSettings(Checked):
     placement: PlacementName = "home"
     lift: StrictBool = Field(default=True, description="True or False")
     half: Literal[1, 2] | None = Field(default=None, description="1 or 2")
-    block: str | None = None  # whose rules the plan has
+    block: str | None = None  # the block whose rules the plan has
     may_assume: bool = True  # whether the assumed lift counts until one is measured. A number for influence replaces it
 
     def keywords(self) -> dict[str, Any]:
-        """Those of `Model.plan` that give these settings."""
+        """Return the keywords of `Model.plan` that give these settings."""
         keywords = {key: value for key, value in vars(self).items() if key != "block"}
         return keywords | {"influence": "auto"} if keywords.pop("may_assume") else keywords
 
@@ -77,5 +77,5 @@ def draw_seed(seed: int | None = None) -> int:
 
 
 def fingerprint_of(*parts: object) -> str:
-    """Of anything that JSON can hold."""
+    """Return a digest of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]

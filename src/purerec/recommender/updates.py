@@ -28,7 +28,7 @@ def with_items(model: AnyModel, changes: ItemChanges) -> AnyModel:
 
 
 def with_catalogue(model: AnyModel, catalogue: Catalogue) -> AnyModel:
-    """`catalogue` is the model's own after some changes."""
+    """Return the model with a changed version of its own catalogue."""
     if catalogue is model.catalogue:
         return model
     items, old_items = catalogue.items, model.catalogue.items
@@ -89,7 +89,7 @@ def _changed(model: AnyModel, snapshot: response.Snapshot, change: object, **par
 
 
 def _values(model: FittedModel, items: pl.DataFrame, old_rows: Ints) -> Floats:
-    """An item keeps its typical quantity, and its margin rate if it has no cost. A new one takes the usual ones."""
+    """Revalue the items. Each keeps its typical quantity, and its margin rate if it has no cost."""
     if model.objective == "engagement":
         return np.ones(len(items))
     quantity = model.snapshot.prices.quantity if model.snapshot.prices else None

@@ -55,33 +55,33 @@ class Checked(metaclass=_RaisesInputError):
 
     @model_validator(mode="wrap")
     @classmethod
-    def _in_plain_words(cls, given: object, validate: Callable[[object], Self]) -> Self:
+    def _with_plain_errors(cls, given: object, validate: Callable[[object], Self]) -> Self:
         try:
             return validate(given)
         except ValidationError as error:
             fields = getattr(cls, "__pydantic_fields__", {})
-            wanted = {name: field.description for name, field in fields.items() if not field.exclude}
-            raise InputError(_plain_words(error, wanted)) from None
+            descriptions = {name: field.description for name, field in fields.items() if not field.exclude}
+            raise InputError(_plain_message(error, descriptions)) from None
 
 
-def _plain_words(error: ValidationError, wanted: dict[str, str | None]) -> str:
-    # A misspelt key is also a missing one, and the spelling is the cause.
-    fault = min(error.errors(), key=lambda fault: fault["type"] != "unexpected_keyword_argument")
-    key, *inner = fault["loc"] or ("",)
-    if fault["type"] == "value_error":
+def _plain_message(error: ValidationError, descriptions: dict[str, str | None]) -> str:
+    # A misspelt key also makes one missing. The spelling is the cause, so report that.
+    problem = min(error.errors(), key=lambda problem: problem["type"] != "unexpected_keyword_argument")
+    key, *inner = problem["loc"] or ("",)
+    if problem["type"] == "value_error":
         place = " ".join([str(key), *(str(part + 1) if isinstance(part, int) else repr(part) for part in inner)])
-        return f"{place}: {fault['ctx']['error']}" if place else str(fault["ctx"]["error"])
+        return f"{place}: {problem['ctx']['error']}" if place else str(problem["ctx"]["error"])
     if not key and key != 0:
-        return f"{fault['input']!r} is not a table. Give one with the keys {', '.join(wanted)}."
-    if fault["type"] == "unexpected_keyword_argument":
-        return f"unknown key {key!r}.{suggestion(str(key), wanted)} The keys are {', '.join(wanted)}."
-    key = list(wanted)[min(key, len(wanted) - 1)] if isinstance(key, int) else key
-    remedy = f"Give {wanted[key]}" if wanted[key] else fault["msg"]
-    return f"{key} is {'missing' if fault['type'] == 'missing' else repr(fault['input'])}. {remedy}."
+        return f"{problem['input']!r} is not a table. Give one with the keys {', '.join(descriptions)}."
+    if problem["type"] == "unexpected_keyword_argument":
+        return f"unknown key {key!r}.{suggestion(str(key), descriptions)} The keys are {', '.join(descriptions)}."
+    key = list(descriptions)[min(key, len(descriptions) - 1)] if isinstance(key, int) else key
+    remedy = f"Give {descriptions[key]}" if descriptions[key] else problem["msg"]
+    return f"{key} is {'missing' if problem['type'] == 'missing' else repr(problem['input'])}. {remedy}."
 
 
 def suggestion(wrong: str, known: Iterable[str]) -> str:
-    """A question that offers the nearest known spelling, with a space before it, or nothing."""
+    """Return " Did you mean ...?" with the nearest known spelling, or nothing."""
     spellings = {name.casefold(): name for name in known}
     nearest = get_close_matches(wrong.casefold(), spellings, n=1)
     return f" Did you mean {spellings[nearest[0]]!r}?" if nearest else ""

@@ -1,4 +1,4 @@
-"""A model ranks products. This is what it keeps of their variants, and how it picks the one to show a user."""
+"""A model ranks products. This module keeps their variants, and picks the one to show each user."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from purerec.runtime.arrays import Flags, Floats, Ints, Ints32
 from purerec.runtime.jit import kernel
 
 _VIEW_WEIGHT = 0.01  # A product's page opens on any size, so a view says little beside a purchase.
-_MISMATCH = 1e-4  # It puts Large before X-Large for someone who buys Large.
+_MISMATCH = 1e-4  # This penalty ranks Large before X-Large for someone who buys Large.
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +31,7 @@ class Variants:
 
     @classmethod
     def of(cls, dataset: Dataset, item: Ints32) -> "Variants":
-        """To choose is to buy and keep, or in a log with no purchases to respond at all."""
+        """A user has chosen a variant if they bought and kept it, or responded to it in a log with no purchases."""
         events = net_events(dataset.with_guests())
         weakest = Kind.PURCHASE if (events["kind"] == Kind.PURCHASE).any() else Kind.CLICK
         events = events.filter(
@@ -49,9 +49,9 @@ class VariantIndex(NamedTuple):
     """What `pick_variants` reads of a catalogue."""
 
     of_item: ItemLists  # each item's rows, the best-selling first
-    options: ItemLists  # each row's
+    options: ItemLists  # the option codes of each row
     option_count: int
-    chosen: ItemLists
+    chosen: ItemLists  # as in `Variants`
 
 
 class VariantRules(NamedTuple):
@@ -117,7 +117,7 @@ def _options(index: VariantIndex, row: int | np.integer) -> Ints32:
 
 @kernel
 def _choices(index: VariantIndex, user: int, fresh: Histories, place: int) -> tuple[Ints32, Floats]:
-    """A user's rows, and what each counts: from 1 for their first purchase to 2 for their latest."""
+    """Return the rows that a user chose and their weights, from 1 for the first purchase to 2 for the latest."""
     start, stop = (index.chosen.offsets[user], index.chosen.offsets[user + 1]) if user >= 0 else (0, 0)
     first, last = fresh.offsets[place], fresh.offsets[place + 1]
     rows = np.concatenate((index.chosen.items[start:stop], fresh.item[first:last]))

@@ -1,1 +1,1 @@
-"""What every package leans on: errors, optional extras, compilation, threads and progress."""
+"""Shared plumbing: errors, optional extras, compilation, threads and progress."""

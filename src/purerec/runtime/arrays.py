@@ -11,6 +11,6 @@ Flags = NDArray[np.bool_]
 
 
 def positions_in(distinct: np.ndarray, wanted: np.ndarray) -> Ints:
-    """Where each of `wanted` stands in `distinct`, which has them all, in any order."""
+    """Return the index in `distinct`, which need not be sorted, of each of `wanted`. All must be present."""
     order = distinct.argsort()
     return order[distinct.searchsorted(wanted, sorter=order)]

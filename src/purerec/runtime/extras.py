@@ -12,7 +12,7 @@ _MODULES = {
     "neural": ("jax", "optax", "equinox"),
     "postgres": ("psycopg",),
     "scale": ("ray", "faiss"),
-    "serve": ("fastapi", "uvicorn", "prometheus_client", "itsdangerous", "tomlkit"),
+    "serve": ("fastapi", "uvicorn", "prometheus_client", "itsdangerous"),
 }
 
 
@@ -28,7 +28,7 @@ def require_extra(extra: str, feature: str) -> None:
 
 @contextmanager
 def needs_openmp(library: str) -> Iterator[None]:
-    """Import inside it a library whose wheel leaves OpenMP to the system, so that the user gets the install command."""
+    """Wrap the import of a library that needs the system's OpenMP, so that the user gets the install command."""
     try:
         yield
     except (ImportError, OSError) as error:

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 _bars: ContextVar["Progress | None"] = ContextVar("bars", default=None)
-_said: set[str] = set()
+_printed: set[str] = set()
 
 
 @contextmanager
@@ -34,9 +34,9 @@ def show_progress(enabled: bool = True) -> Iterator[None]:
 
 
 def say_once(line: str) -> None:
-    """For a long wait that would otherwise go unexplained where there are no bars, as in a log."""
-    if (bars := _bars.get()) and line not in _said:
-        _said.add(line)
+    """Print a line once per process, to explain a long wait where there are no bars, as in a log file."""
+    if (bars := _bars.get()) and line not in _printed:
+        _printed.add(line)
         bars.console.print(line, style="dim")
 
 

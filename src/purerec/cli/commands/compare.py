@@ -4,14 +4,22 @@ from typing import Annotated, Any
 
 import typer
 
-from purerec.cli.commands.estimate import Log, Outcomes, Report, TimeZone, print_result
 from purerec.cli.commands.serve import FoundStore
-from purerec.cli.options import AsJson, Columns, Encoding, Items, TimeFormat, parse_columns
+from purerec.cli.options import (
+    AsJson,
+    Columns,
+    Encoding,
+    Items,
+    Log,
+    MetricName,
+    Outcomes,
+    Report,
+    TimeFormat,
+    TimeZone,
+    parse_columns,
+)
+from purerec.cli.tables import print_result
 from purerec.runtime.progress import show_progress
-
-MetricName = Annotated[
-    str | None, typer.Option(help="value (the default where there are prices), margin, or clicks for any event.")
-]
 
 
 def compare(

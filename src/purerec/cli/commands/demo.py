@@ -29,7 +29,8 @@ if TYPE_CHECKING:
     from purerec.recommender import Model
 
 MODEL, SLATES, REPORT = "model.purerec", "slates.csv", "report.html"
-_RECORD = ".purerec-demo.json"  # a digest of each thing written, by which a later run knows its own
+# It holds a digest of each output, so that a later run can tell which files it may replace.
+_MANIFEST = ".purerec-demo.json"
 _SEED = 0
 _HOUSEHOLDS_SHOWN = 3
 _POLICIES = ("default", "top-k", "influence 1", "popularity", "popularity × value", "buy-again", "buy-again × value")
@@ -63,7 +64,7 @@ max_per_category = 1
 [block.in-this-aisle]
 title = "For you in this aisle"
 """
-_KEY = "response: the chance of a purchase in the next four weeks. propensity: the chance of being on the slate."
+_LEGEND = "response: the chance of a purchase in the next four weeks. propensity: the chance of being on the slate."
 
 
 def demo(
@@ -103,12 +104,12 @@ def _evaluate(folder: "_DemoFolder", households: int | None) -> None:
             folder.write(MODEL, result.model.save, households=households, release=__version__)
             folder.write(SLATES, lambda path: write_table(slates, path))
             folder.write(REPORT, lambda path: write_report(result, path, CREDIT))
-    shown = [*_households(result, slates), *_pages(result.model)]
+    shown = [*_household_examples(result, slates), *_page_examples(result.model)]
     typer.echo("\n\n".join([*shown, result.summary(_POLICIES), CREDIT, _next_steps(folder.path, slates)]))
 
 
 def _serve(model_path: Path, port: int) -> None:
-    """The model's copy, the rules and the log last as long as the server, so no made-up traffic can reach a fit."""
+    """Serve from a temporary folder, so that no simulated traffic can reach a later fit."""
     from purerec.recommender import RECOMMENDED, load
     from purerec.serve import ListenConfig, ServeConfig, run_server
     from purerec.serve.browser import CUSTOMER_SECRET_VARIABLE
@@ -120,7 +121,7 @@ def _serve(model_path: Path, port: int) -> None:
     def visit(port: int) -> None:
         keep_visiting(model, port, on_ready=partial(_open_shop, f"http://127.0.0.1:{port}"))
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the folder is deleted then too.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # The folder is then deleted on SIGTERM too.
     with TemporaryDirectory(prefix="purerec-demo-", ignore_cleanup_errors=True) as name, suppress(KeyboardInterrupt):
         rules, log = Path(name) / "rules.toml", Path(name) / "log"
         rules.write_text(_RULES, encoding="utf-8")
@@ -138,7 +139,7 @@ def _serve(model_path: Path, port: int) -> None:
 
 
 def _with_shelf_labels(model: "Model") -> "Model":
-    """The data's catalogue has no prices, so the shop asks what was paid. Its meats are named "Lean" and the like."""
+    """Add the prices that were paid, since the data lists none, and complete terse meat names such as "Lean"."""
     import polars as pl
 
     from purerec.recommender import with_catalogue
@@ -164,7 +165,7 @@ class _DemoFolder:
     """Replaces only what an earlier demo wrote and nobody has changed since."""
 
     def __init__(self, path: Path) -> None:
-        self.path, record = path, path / _RECORD
+        self.path, record = path, path / _MANIFEST
         if path.exists() and not path.is_dir():
             raise InputError(f"{path} is a file. Give --out a folder.")
         try:
@@ -183,7 +184,7 @@ class _DemoFolder:
         self._check(name)
         writer(self.path / name)
         self._digests |= {name: self._digest(name), **facts}
-        (self.path / _RECORD).write_text(json.dumps(self._digests), encoding="utf-8")
+        (self.path / _MANIFEST).write_text(json.dumps(self._digests), encoding="utf-8")
 
     def _check(self, name: str) -> None:
         if (self.path / name).exists() and self._digest(name) != self._digests.get(name):
@@ -198,8 +199,8 @@ class _DemoFolder:
         return hashlib.sha256(file.read_bytes()).hexdigest() if file.is_file() else "not a file"
 
 
-def _households(result: "Evaluation", slates: "pl.DataFrame") -> list[str]:
-    """A light, a middling and a heavy shopper."""
+def _household_examples(result: "Evaluation", slates: "pl.DataFrame") -> list[str]:
+    """Show the slates of a light, a medium and a heavy shopper."""
     import numpy as np
     import polars as pl
 
@@ -219,10 +220,10 @@ def _households(result: "Evaluation", slates: "pl.DataFrame") -> list[str]:
             numbers = f"{entry['response']:.1%}", f"${entry['value']:.2f}", f"{entry['propensity']:.2f}"
             rows.append([str(entry["slot"]), *names, f"{np.count_nonzero(bought == item)}×", *numbers])
         blocks.append(f"Household {user_id}, with {purchases[user]:,} earlier purchases\n{aligned(rows)}")
-    return [*blocks, _KEY]
+    return [*blocks, _LEGEND]
 
 
-def _pages(model: "Model") -> list[str]:
+def _page_examples(model: "Model") -> list[str]:
     """What a visitor whom the shop does not know sees in a cart and on a product page."""
     from purerec.evaluation import aligned
 

@@ -1,32 +1,14 @@
 """`purerec estimate`."""
 
-import json
 from pathlib import Path
-from typing import Annotated, Any, Protocol
+from typing import Annotated, Any
 
 import typer
 
 from purerec.cli.commands.serve import FoundStore
-from purerec.cli.options import AsJson, Columns, Encoding, Items, TimeFormat, parse_columns
+from purerec.cli.options import AsJson, Columns, Encoding, Items, Log, Outcomes, TimeFormat, TimeZone, parse_columns
+from purerec.cli.tables import print_result
 from purerec.runtime.progress import show_progress
-
-Log = Annotated[str, typer.Argument(metavar="LOG", help="A log of what was shown: a file, or the service's folder.")]
-Outcomes = Annotated[
-    list[str] | None,
-    typer.Option("--outcomes", metavar="EVENTS", help="The shop's events, to join to the log. Repeat it for parts."),
-]
-TimeZone = Annotated[
-    str | None, typer.Option("--time-zone", metavar="ZONE", help="For times that have no zone, such as Europe/Paris.")
-]
-Report = Annotated[Path | None, typer.Option("--report", metavar="FILE", help="Write an HTML report, with plots.")]
-
-
-class _Result(Protocol):
-    def to_dict(self) -> dict[str, Any]: ...
-
-
-def print_result(result: _Result, as_json: bool) -> None:
-    typer.echo(json.dumps(result.to_dict(), indent=2, allow_nan=False) if as_json else str(result))
 
 
 def estimate(
@@ -69,9 +51,18 @@ def estimate(
         "metric": metric,
         "window": window,
         "clip": clip,
+        "time_format": time_format,
+        "time_zone": time_zone,
+        "store": store,
     }
-    options |= {"k": k, "rules": rules, "explore": explore, "influence": influence, "time_format": time_format}
-    options |= {"lift": lift, "placement": placement, "time_zone": time_zone, "store": store}
+    options |= {
+        "k": k,
+        "rules": rules,
+        "explore": explore,
+        "influence": influence,
+        "lift": lift,
+        "placement": placement,
+    }
     given = {name: value for name, value in options.items() if value is not None}
     with show_progress(not as_json):
         result = estimate(log, target, columns=parse_columns(column), **given)

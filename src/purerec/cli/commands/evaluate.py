@@ -5,10 +5,21 @@ from typing import Annotated
 import typer
 
 from purerec import defaults
-from purerec.cli.commands.estimate import Report, print_result
 from purerec.cli.commands.fit import FitSeed, LongShots, Means, ModelName, Objective, Repeats, Uncertainty
-from purerec.cli.options import AsJson, Columns, Encoding, Events, Items, TimeFormat, Users, parse_columns, read_data
+from purerec.cli.options import (
+    AsJson,
+    Columns,
+    Encoding,
+    Events,
+    Items,
+    Report,
+    TimeFormat,
+    Users,
+    parse_columns,
+    read_data,
+)
 from purerec.cli.plan_options import K, RulesFile
+from purerec.cli.tables import print_result
 from purerec.runtime.progress import show_progress, step
 
 
@@ -58,10 +69,10 @@ def evaluate(
         from purerec.report import check_page_path, write_report
 
         check_page_path(report)
-    of_baseline = [choice for choice in column or () if choice.strip().lower().startswith("baseline.")]
+    baseline_columns = [choice for choice in column or () if choice.strip().lower().startswith("baseline.")]
     with show_progress():
-        of_log = [choice for choice in column or () if choice not in of_baseline]
-        dataset = read_data(events, items, users, of_log, time_format, encoding=encoding)
+        log_columns = [choice for choice in column or () if choice not in baseline_columns]
+        dataset = read_data(events, items, users, log_columns, time_format, encoding=encoding)
     typer.echo(dataset.account, err=True)
     result = evaluate(
         dataset,
@@ -70,7 +81,7 @@ def evaluate(
         rules=rules,
         placement=[name.strip().lower() for names in placement or () for name in names.split(",")],
         baseline=baseline,
-        columns=parse_columns(of_baseline),
+        columns=parse_columns(baseline_columns),
         seed=seed,
         progress=True,
         objective=objective,

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 def report_rules(plan: "Plan") -> None:
-    """What making the plan found out already. Costs take a further plan for each rule."""
+    """Print the exposure prices that planning found. The costs are left out, since they need a plan for each rule."""
     for rule, share, price in zip(plan.rules.exposure, plan.pricing.shares, plan.pricing.prices, strict=True):
         typer.echo(
             f"Exposure {rule.name!r}: {share:.1%} of slots expected, with a bonus of {price:.3g} a slot", err=True

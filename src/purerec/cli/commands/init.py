@@ -33,15 +33,15 @@ _NEW_RULES = (
 )
 _TABLES = ("events", "items", "users")
 _OPTIONS = ("--column", "--time-format", "--encoding")
-# An option that a message offers, as it is typed. One with a placeholder in capitals is no answer yet.
-_OFFER = re.compile(rf"""(?:{"|".join(_OPTIONS)}) (?:'[^']*'|"[^"]*"|[\w.:=-]*[\w=])""")
+# This matches an option that an error message suggests. One that ends in a placeholder cannot be used as it is.
+_SUGGESTED_OPTION = re.compile(rf"""(?:{"|".join(_OPTIONS)}) (?:'[^']*'|"[^"]*"|[\w.:=-]*[\w=])""")
 _PLACEHOLDER = re.compile(r"\b(NAME|NUMBER|ROLE|FORMAT)$")
 _SECRET_NAME = re.compile(r"(?i)key|token|secret|sig|pass|pwd|auth|credential")
 _PLAIN_PARAMETERS = ("table", "query")
 
 
 @dataclass(frozen=True)
-class _Answers:
+class _ReadOptions:
     columns: dict[str, str]
     time_format: str | None
     encoding: str | None
@@ -73,29 +73,29 @@ def init(
     if not (events or items):
         raise InputError("Say where the orders and the products are: purerec init EVENTS --items ITEMS")
     path = config_path(ctx)
-    document, shop = _document(path), ShopSource.of(events, items)
+    document, shop = _read_document(path), ShopSource.of(events, items)
     if origin or (shop and not document.get("origins")):
         sites = origin or ["{}://{}".format(*urlsplit(shop.url if shop else ""))]
         document["origins"] = list(dict.fromkeys(map(parse_origin, sites)))
     variables: list[str] = []
     for key, given in zip(_TABLES, (events or [], [items or ""], [users or ""]), strict=True):
-        noted = [_as_noted(location, key, path, variables) for location in given if location]
-        _set(document, key, noted[0] if len(noted) == 1 else noted)
+        locations = [_location_for_config(location, key, path, variables) for location in given if location]
+        _set(document, key, locations[0] if len(locations) == 1 else locations)
 
     with keeping_shop_copy(parse_config(path, document.unwrap()), None):
         sources = [
             events and list(map(with_variables, events)),
             *(one and with_variables(one) for one in (items, users)),
         ]
-        answers = _settled(sources, _Answers(parse_columns(column), time_format, encoding))
-    _set(document, "time_format", answers.time_format)
-    _set(document, "encoding", answers.encoding)
+        options = _working_options(sources, _ReadOptions(parse_columns(column), time_format, encoding))
+    _set(document, "time_format", options.time_format)
+    _set(document, "encoding", options.encoding)
     document.pop("columns", None)
-    if answers.columns:
+    if options.columns:
         document["columns"] = tomlkit.table().add(
             tomlkit.comment("How the files were read, so that tomorrow's are too.")
         )
-        document["columns"].update(answers.columns)
+        document["columns"].update(options.columns)
     config = parse_config(path, document.unwrap())
     if config.rules and not config.rules.exists():
         config.rules.write_text(_NEW_RULES, "utf-8")
@@ -104,7 +104,7 @@ def init(
     typer.echo(_next_steps(config, variables, has_shop=shop is not None))
 
 
-def _document(path: Path) -> "TOMLDocument":
+def _read_document(path: Path) -> "TOMLDocument":
     import tomlkit
     from tomlkit.exceptions import TOMLKitError
 
@@ -121,13 +121,13 @@ def _set(document: "TOMLDocument", key: str, value: object) -> None:
         document.pop(key, None)
 
 
-def _as_noted(location: str, table: str, file: Path, variables: list[str]) -> str:
-    """As the file holds it: a path from its folder, or an address with variables, which are added to the list."""
+def _location_for_config(location: str, table: str, file: Path, variables: list[str]) -> str:
+    """Make a path relative to the file, or replace an address's secrets by variables and list them in `variables`."""
     if not is_address(location):
         is_anchored = Path(location).is_absolute() or location.startswith(("~", "${"))
         return location if is_anchored else Path(os.path.relpath(location, file.parent)).as_posix()
 
-    def hidden(kept: str, secret: str = "", *, what: str) -> str:
+    def with_variable(kept: str, secret: str = "", *, what: str) -> str:
         if not secret or re.fullmatch(r"\$\{\w+\}", secret):
             return kept + secret
         name = re.sub(r"[^A-Z0-9]+", "_", f"PUREREC_{table}_{what}".upper())
@@ -137,17 +137,19 @@ def _as_noted(location: str, table: str, file: Path, variables: list[str]) -> st
     def parameter(found: re.Match[str]) -> str:
         name, value = found[2], found[3]
         is_secret = name not in _PLAIN_PARAMETERS and (_SECRET_NAME.search(name) or re.search(r"\w{20}", value))
-        return hidden(found[1], value, what=name) if is_secret else found[0]
+        return with_variable(found[1], value, what=name) if is_secret else found[0]
 
     # A query takes the rest of the address. A login with no password is a token on the web, and a name elsewhere.
     address, query = re.split(r"(?=[?&]query=)|\Z", location, maxsplit=1)
     login = r"(://[^:@/]*:)([^/]*)(?=@)" + (r"|(://)([^:/]+)(?=@)" if address.lower().startswith("http") else "")
-    address = re.sub(login, lambda found: hidden(*filter(None, found.groups()), what="password"), address, count=1)
+    address = re.sub(
+        login, lambda found: with_variable(*filter(None, found.groups()), what="password"), address, count=1
+    )
     return re.sub(r"([?&]([^=&]+)=)([^&]*)", parameter, address) + query
 
 
-def _settled(sources: list, answers: _Answers) -> _Answers:
-    """The answers with which the sources can be read, and with the columns that were found written out."""
+def _working_options(sources: list, options: _ReadOptions) -> _ReadOptions:
+    """Ask until the sources can be read, and return the options with the detected columns added."""
     from purerec.data import read_dataset, with_encoding
     from purerec.data.io.sources import fetch
     from purerec.data.settled import settled_columns
@@ -155,49 +157,55 @@ def _settled(sources: list, answers: _Answers) -> _Answers:
 
     fetched: dict[str | None, list[Source | None]] = {}
 
-    def read(answers: _Answers) -> "Dataset":
-        if answers.encoding not in fetched:
+    def read(options: _ReadOptions) -> "Dataset":
+        if options.encoding not in fetched:
             named = zip(_TABLES, sources, strict=True)
-            fetched[answers.encoding] = [
-                one or None if not one or shop_url(one) else fetch(with_encoding(one, answers.encoding), what)
+            fetched[options.encoding] = [
+                one or None if not one or shop_url(one) else fetch(with_encoding(one, options.encoding), what)
                 for what, one in named
             ]
-        events, items, users = fetched[answers.encoding]
-        return read_dataset(events, items, users, columns=answers.columns, time_format=answers.time_format)
+        events, items, users = fetched[options.encoding]
+        return read_dataset(events, items, users, columns=options.columns, time_format=options.time_format)
 
     while True:
         try:
             with show_progress():
-                dataset = read(answers)
+                dataset = read(options)
             break
         except InputError as error:
             if not (_can_ask() and any(option in str(error) for option in _OPTIONS)):
                 raise
-            answers = _asked(str(error), answers)
+            options = _ask_for_options(str(error), options)
     typer.echo(dataset.account, err=True)
 
     files = [table for table, source in zip(_TABLES, sources, strict=True) if source and not shop_url(source)]
-    columns = settled_columns(dataset, answers.columns, files, lambda more: read(replace(answers, columns=more)))
-    return replace(answers, columns=columns)
+    columns = settled_columns(dataset, options.columns, files, lambda more: read(replace(options, columns=more)))
+    return replace(options, columns=columns)
 
 
 def _can_ask() -> bool:
     return sys.stdin.isatty()
 
 
-def _asked(problem: str, answers: _Answers) -> _Answers:
-    offers = [offer for offer in dict.fromkeys(_OFFER.findall(problem)) if not _PLACEHOLDER.search(offer)]
-    typer.echo("\n".join([f"\n{problem}", *(f"  {n}  {offer}" for n, offer in enumerate(offers, 1))]), err=True)
+def _ask_for_options(problem: str, options: _ReadOptions) -> _ReadOptions:
+    suggestions = [
+        suggestion
+        for suggestion in dict.fromkeys(_SUGGESTED_OPTION.findall(problem))
+        if not _PLACEHOLDER.search(suggestion)
+    ]
+    typer.echo(
+        "\n".join([f"\n{problem}", *(f"  {n}  {suggestion}" for n, suggestion in enumerate(suggestions, 1))]), err=True
+    )
     while True:
-        typed = typer.prompt("A number, or options" if offers else "Options", err=True).strip()
+        typed = typer.prompt("A number, or options" if suggestions else "Options", err=True).strip()
         try:
-            words = shlex.split(offers[int(typed) - 1] if typed.isdecimal() and int(typed) else typed)
+            words = shlex.split(suggestions[int(typed) - 1] if typed.isdecimal() and int(typed) else typed)
             given = list(zip(words[::2], words[1::2], strict=True))
             if given and all(option in _OPTIONS for option, _ in given):
                 columns = parse_columns([value for option, value in given if option == "--column"])
                 time_format, encoding = (dict(given).get(option) for option in _OPTIONS[1:])
-                return _Answers(
-                    answers.columns | columns, time_format or answers.time_format, encoding or answers.encoding
+                return _ReadOptions(
+                    options.columns | columns, time_format or options.time_format, encoding or options.encoding
                 )
         except (ValueError, IndexError):
             pass

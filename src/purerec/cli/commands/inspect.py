@@ -1,10 +1,7 @@
 """`purerec inspect`."""
 
-import json
-
-import typer
-
 from purerec.cli.options import AsJson, Columns, Encoding, Events, Items, TimeFormat, Users, read_data
+from purerec.cli.tables import print_result
 from purerec.runtime.progress import show_progress
 
 
@@ -23,4 +20,4 @@ def inspect(
     """
     with show_progress(not as_json):
         account = read_data(events, items, users, column, time_format, encoding=encoding).account
-    typer.echo(json.dumps(account.to_dict(), indent=2) if as_json else str(account))
+    print_result(account, as_json)

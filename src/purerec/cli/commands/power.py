@@ -5,9 +5,8 @@ from typing import Annotated, Any
 import typer
 
 from purerec import defaults
-from purerec.cli.commands.compare import MetricName
-from purerec.cli.commands.estimate import print_result
-from purerec.cli.options import AsJson, Columns, Encoding, Events, Items, TimeFormat, parse_columns
+from purerec.cli.options import AsJson, Columns, Encoding, Events, Items, MetricName, TimeFormat, parse_columns
+from purerec.cli.tables import print_result
 from purerec.runtime.errors import InputError
 from purerec.runtime.progress import show_progress
 
@@ -35,7 +34,7 @@ def power(
 
 
 def _share(option: str, text: str) -> float:
-    """A bare 5 could be meant either way."""
+    """Read 5% or 0.05. A bare 5 is refused, since it could mean 5% or 500%."""
     try:
         number = float(text.strip().removesuffix("%").replace(",", "."))
     except ValueError:

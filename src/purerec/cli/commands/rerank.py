@@ -42,13 +42,13 @@ def rerank(
 
     check_outputs(out, wide)
     plan, chosen_seed = options.plan(model), reported_seed(seed)
-    offers = _read_scores(scores, parse_columns(column))
-    if len(unknown := offers["item_id"].filter(plan.model.catalogue.item_rows(offers["item_id"]) < 0)):
-        count = f"{len(unknown):,} of {len(offers):,}"
+    candidates = _read_scores(scores, parse_columns(column))
+    if len(unknown := candidates["item_id"].filter(plan.model.catalogue.item_rows(candidates["item_id"]) < 0)):
+        count = f"{len(unknown):,} of {len(candidates):,}"
         typer.echo(f"Skipped the rows with an item that the model lacks, such as {unknown[0]!r}: {count}.", err=True)
     users, known = (
-        offers["user_id"].unique(maintain_order=True),
-        offers.filter(~offers["item_id"].is_in(unknown.implode())),
+        candidates["user_id"].unique(maintain_order=True),
+        candidates.filter(~candidates["item_id"].is_in(unknown.implode())),
     )
     slates = plan.stream(Query(users, items=known), chosen_seed, **query.keywords(plan.model))
     write_slates(slates, plan.layout(*parse_names(item_columns)), out, wide)

@@ -18,11 +18,11 @@ _ADDED = "added", "added_without", "added_lost_low", "added_lost_high"
 
 
 class SlateTotals(NamedTuple):
-    """Of one slate, in expectation."""
+    """The expected totals of one slate."""
 
     utility: float
     response: float
-    shares: Floats  # each set's, of all slots
+    shares: Floats  # each set's share of all slots
     added: Floats  # the value added, then its slopes. Empty until lift is measured
 
 
@@ -34,26 +34,38 @@ def rule_costs(plan: Planner) -> pl.DataFrame:
         variants[_ALL_RULES] = Rules(include_items=plan.rules.include_items, max_per_family=plan.rules.max_per_family)
     rows = []
     with step("Costing the rules", len(variants)) as advance:
-        ruled = slate_totals(plan, plan.scope.exposure_sets)
+        with_rule = slate_totals(plan, plan.scope.exposure_sets)
         for rule, rules in variants.items():
-            free = slate_totals(priced(plan.with_rules(rules)), plan.scope.exposure_sets)
-            cost = (free.utility - ruled.utility) / (abs(free.utility) or 1.0)
+            without_rule = slate_totals(priced(plan.with_rules(rules)), plan.scope.exposure_sets)
+            cost = (without_rule.utility - with_rule.utility) / (abs(without_rule.utility) or 1.0)
             index = rule.position if rule in plan.rules.exposure_ids else None
             quota = (
-                [None] * 3 if index is None else [ruled.shares[index], free.shares[index], plan.pricing.prices[index]]
+                [None] * 3
+                if index is None
+                else [with_rule.shares[index], without_rule.shares[index], plan.pricing.prices[index]]
             )
-            rows.append([rule.label, cost, ruled.utility, free.utility, ruled.response, free.response, *quota])
+            rows.append(
+                [
+                    rule.label,
+                    cost,
+                    with_rule.utility,
+                    without_rule.utility,
+                    with_rule.response,
+                    without_rule.response,
+                    *quota,
+                ]
+            )
             if plan.lift:
-                lost = free.added - ruled.added
+                lost = without_rule.added - with_rule.added
                 interval = around(lost[0], plan.lift.error_of(lost[1:]))
-                rows[-1] += ruled.added[0], free.added[0], interval.low, interval.high
+                rows[-1] += with_rule.added[0], without_rule.added[0], interval.low, interval.high
             advance(1)
     numbers = _NUMBERS + _ADDED if plan.lift else _NUMBERS
     return pl.DataFrame(rows, schema={"rule": pl.String, **dict.fromkeys(numbers, pl.Float64)}, orient="row")
 
 
 def slate_totals(plan: Planner, sets: Flags) -> SlateTotals:
-    """On a sample of users. `sets` (sets, items) are those whose shares are wanted."""
+    """Average over a sample of users. `sets` (sets, items) flags the item sets whose shares are wanted."""
 
     def totals(solved: Solved) -> Floats:
         listed, propensity = solved.shortlist, solved.chances().propensity

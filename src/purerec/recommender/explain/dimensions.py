@@ -17,10 +17,10 @@ def belief_shifts(problems: ProblemBatch, policy: Floats) -> Floats:
     a, b = problems.display.a, problems.display.b
     shown = policy @ problems.means
     cells, cell = np.unique_inverse(problems.cells)
-    pulls = (problems.covariances[cells] @ shown)[cell] * problems.spread[:, None]
-    s = np.sqrt(1 + a**2 * np.maximum(pulls @ shown, 0))
+    covariance_shown = (problems.covariances[cells] @ shown)[cell] * problems.spread[:, None]
+    s = np.sqrt(1 + a**2 * np.maximum(covariance_shown @ shown, 0))
     z = (a * problems.means @ shown + b) / s
-    return pulls * (a * hazard(z) / s)[:, None]
+    return covariance_shown * (a * hazard(z) / s)[:, None]
 
 
 def dimension_earnings(model: FittedModel, problems: ProblemBatch, policy: Floats, propensity: Floats) -> pl.DataFrame:

@@ -19,18 +19,18 @@ from purerec.recommender.rules import HIDDEN, RuleId, Rules
 from purerec.response import ItemLists, RepeatFilter, Scores, Search
 from purerec.runtime.arrays import Floats, Ints
 
-_NOTABLE_MOVE = 0.05  # of propensity
+_MIN_NOTABLE_CHANGE = 0.05  # of propensity
 _IN_CONTEXT, _SIBLING_IN_CONTEXT = "it is in the context", "another size or colour of it is in the context"
-_STANDS_IN = "stands for its family of sizes or colours"
+_REPRESENTS_FAMILY = "stands for its family of sizes or colours"
 _TYPICAL_ITEMS = 200
-_PUSHED_OUT = 0.5  # an item this likely without some rule is explained unasked
+_MIN_DISPLACED_PROPENSITY = 0.5  # An item that would be this likely without a rule is always explained.
 
 
 def explain_batch(plan: Planner, batch: Batch, asked: Id | Iterable[Id] | None) -> Explanation:
     """`batch` holds one user."""
     solved = plan.solve(batch, plan.shortlist(batch))
     without = {rule.label: _propensities(_solved_without(plan, rule, batch)) for rule in plan.rules.active}
-    case = _Explained(plan, solved, _propensities(solved), without)
+    explainer = _Explainer(plan, solved, _propensities(solved), without)
     named = as_ids([] if asked is None else asked, plan.model.catalogue.table.ids)
     return Explanation(
         user_id=batch.user_ids[0],
@@ -39,14 +39,14 @@ def explain_batch(plan: Planner, batch: Batch, asked: Id | Iterable[Id] | None) 
         adds_value=plan.adds_value,
         assumes_lift=plan.assumes_lift,
         drivers=tuple(plan.placement.drivers),
-        items=case.shown(),
-        absent=case.absent(named),
+        items=explainer.shown(),
+        absent=explainer.absent(named),
         dimensions=dimension_earnings(plan.model, solved.problems, solved.solution.policy, solved.chances().propensity),
     )
 
 
 def _solved_without(plan: Planner, rule: RuleId, batch: Batch) -> Solved:
-    """The other rules keep their prices, so that a change is this rule's doing alone."""
+    """Solve without one rule. The others keep their prices, so that any change is due to that rule alone."""
     kept = np.array([other != rule for other in plan.rules.exposure_ids], np.bool_)
     pricing = replace(plan.pricing, prices=plan.pricing.prices[kept])
     variant = plan.with_rules(plan.rules.without(rule), pricing)
@@ -54,13 +54,13 @@ def _solved_without(plan: Planner, rule: RuleId, batch: Batch) -> Solved:
 
 
 def _propensities(solved: Solved) -> dict[int, float]:
-    """By catalogue row, for the items that can be shown."""
+    """Return the propensity of each item that can be shown, by catalogue row."""
     pairs = zip(solved.shortlist.lists.items.tolist(), solved.chances().propensity.tolist(), strict=True)
     return {item: propensity for item, propensity in pairs if propensity > 0}
 
 
 @dataclass(frozen=True)
-class _Explained:
+class _Explainer:
     plan: Planner
     solved: Solved
     propensity: dict[int, float]
@@ -98,7 +98,12 @@ class _Explained:
     def absent(self, named: pl.Series) -> pl.DataFrame:
         """The named items that cannot be shown, then those that a rule pushed out."""
         catalogue = self.plan.model.catalogue
-        pushed = [item for others in self.without.values() for item, chance in others.items() if chance >= _PUSHED_OUT]
+        pushed = [
+            item
+            for others in self.without.values()
+            for item, chance in others.items()
+            if chance >= _MIN_DISPLACED_PROPENSITY
+        ]
         ids = pl.concat([named.alias("item_id"), catalogue.items["item_id"].gather(pushed)]).unique(maintain_order=True)
         reasons = pl.Series("reason", map(self._absence, *catalogue.table.find(ids)), pl.String)
         return self._labels(ids).with_columns(reasons).drop_nulls("reason")
@@ -115,7 +120,7 @@ class _Explained:
         if whole or shown == row or not variants:
             return None
         hidden = None if variants.allowed[row] else catalogue.table.hidden[int(row)]
-        return f"{f'hidden as {hidden}; ' if hidden else ''}{catalogue.table.ids[int(shown)]} {_STANDS_IN}"
+        return f"{f'hidden as {hidden}; ' if hidden else ''}{catalogue.table.ids[int(shown)]} {_REPRESENTS_FAMILY}"
 
     def _reason(self, item: int) -> str:
         model, batch = self.plan.model, self.solved.batch
@@ -146,12 +151,12 @@ class _Explained:
             return "the user has had it, and repeats are excluded"
         relatives = listed[family[listed] == family[item]] if family is not None and family[item] >= 0 else listed[:0]
         if len(relatives) and item not in relatives:
-            return f"{model.catalogue.items['item_id'][int(relatives[0])]} {_STANDS_IN}"
+            return f"{model.catalogue.items['item_id'][int(relatives[0])]} {_REPRESENTS_FAMILY}"
         if (copies := self.plan.scope.config.near_copies) and copies.group[item] >= 0 and item not in listed:
             alike = model.catalogue.items["item_id"][listed[copies.group[listed] == copies.group[item]]]
             if len(alike) >= copies.most:
                 return f"its near-copies {', '.join(alike)} score higher; raise max_per_family to show more of them"
-        if blocking := [name for name, others in self.without.items() if others.get(item, 0) >= _NOTABLE_MOVE]:
+        if blocking := [name for name, others in self.without.items() if others.get(item, 0) >= _MIN_NOTABLE_CHANGE]:
             return "; ".join(
                 f"kept out by {name}, else its propensity is {self.without[name][item]:.2f}" for name in blocking
             )
@@ -174,10 +179,10 @@ class _Explained:
 
     def _moves(self, item: int) -> dict[str, float]:
         moves = {name: self.propensity[item] - others.get(item, 0.0) for name, others in self.without.items()}
-        return {name: move for name, move in moves.items() if abs(move) >= _NOTABLE_MOVE}
+        return {name: move for name, move in moves.items() if abs(move) >= _MIN_NOTABLE_CHANGE}
 
     def _drivers(self, items: Ints) -> dict[str, Floats]:
-        """Every rule leaves the comparison alone: it is with the candidates of a plan that has none."""
+        """Compare each item with the candidates of a plan without rules, so that no rule changes the factors."""
         if self.plan.placement.context_items:  # Its candidates all suit the context, so best sellers stand in.
             sellers = np.argsort(-self.plan.model.snapshot.item_buyers, kind="stable")[:_TYPICAL_ITEMS]
             typical = self._scored(sellers, RepeatFilter.NOTHING)

@@ -1,4 +1,4 @@
-"""How the shares of exposure sets answer to prices while utilities stay fixed: one projection a user."""
+"""How the shares of exposure sets respond to prices while utilities stay fixed. It takes one projection per user."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -68,16 +68,16 @@ class DualProblem:
         return float(np.median(np.concatenate([chunk.eta for chunk in self.chunks])))
 
     @property
-    def overwhelming_price(self) -> float:
-        """Far more than any user's utility and taste for variety can resist."""
-        pulls = (np.abs(chunk.utility).max(initial=0) + 2 * chunk.eta.max(initial=0) for chunk in self.chunks)
-        return 1e3 * max(*pulls, self.typical_utility)
+    def max_price(self) -> float:
+        """An upper bound for prices, far above any user's utility and smoothing."""
+        scales = (np.abs(chunk.utility).max(initial=0) + 2 * chunk.eta.max(initial=0) for chunk in self.chunks)
+        return 1e3 * max(*scales, self.typical_utility)
 
-    def at_prices(self, prices: Floats, least_eta: float) -> tuple[float, Floats]:
+    def at_prices(self, prices: Floats, min_eta: float) -> tuple[float, Floats]:
         """The users' best objective a slot, bonus included, and its gradient in the prices, which is the shares."""
 
         def totals(chunk: SolvedChunk) -> Floats:
-            bonus, eta = bonus_of(prices, chunk.members), np.maximum(chunk.eta, least_eta)
+            bonus, eta = bonus_of(prices, chunk.members), np.maximum(chunk.eta, min_eta)
             policy = chunk.best_policy(bonus, chunk.utility, eta)
             propensity = policy * chunk.slate_size
             objective = propensity * (chunk.utility + bonus - np.repeat(eta, np.diff(chunk.offsets)) * policy)
@@ -86,7 +86,7 @@ class DualProblem:
         means = self._per_slot(totals)
         return means[-1], means[:-1]
 
-    def furthest(self, weights: Floats) -> float:
+    def max_weighted_share(self, weights: Floats) -> float:
         """The largest weights·shares that the other rules allow."""
 
         def total(chunk: SolvedChunk) -> Floats:

@@ -23,7 +23,7 @@ BUILT_IN_BLOCKS = {
 
 
 def blocks_of(rules: Rules) -> dict[str, Block]:
-    """The built-in blocks and those of the rules. One with a built-in name keeps whatever it does not set."""
+    """Return the built-in blocks and those of the rules. One with a built-in name inherits what it does not set."""
     blocks = dict(BUILT_IN_BLOCKS)
     for name, own in rules.block.items():
         base = blocks.get(name) or Block(placement="home", title=name.replace("-", " ").replace("_", " ").capitalize())
@@ -43,10 +43,10 @@ def block_named(rules: Rules, name: str) -> Block:
 def rules_in_block(rules: Rules, block: Block, k: int) -> Rules:
     """The rules of the shop, of the block's placement and of the block itself."""
     assert block.placement in PLACEMENTS
-    held = rules.in_placement(block.placement).narrowed(block.rules)
+    combined = rules.in_placement(block.placement).narrowed(block.rules)
     # A page may ask for fewer slots than the rules were written for.
-    pins = [pin for pin in held.pin if (pin.slot or 0) <= k]
-    return replace(held, min_new_items=min(held.min_new_items or 0, k), pin=pins)
+    pins = [pin for pin in combined.pin if (pin.slot or 0) <= k]
+    return replace(combined, min_new_items=min(combined.min_new_items or 0, k), pin=pins)
 
 
 def rules_in_listing(rules: Rules, k: int) -> Rules:

@@ -56,10 +56,16 @@ def _limit(given: Any) -> float | str | None:
     """One end of a range: a number, or a date or time as ISO 8601 text. None if it is neither."""
     if is_number(given):
         return float(given)
+    moment = as_date(given)
+    return None if moment is None else moment.isoformat()
+
+
+def as_date(given: object) -> date | None:
+    """Read a date or a time, which may be ISO 8601 text. Returns None for anything else."""
     for kind in (date, datetime):
         with suppress(ValueError):
             given = kind.fromisoformat(given.strip()) if isinstance(given, str) else given
-    return given.isoformat() if isinstance(given, date) else None
+    return given if isinstance(given, date) else None
 
 
 def checked_where(given: object) -> dict[str, Condition]:

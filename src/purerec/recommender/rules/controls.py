@@ -1,7 +1,6 @@
 """A merchandiser's controls: caps on any column, boosts and pins, each for all time or between two dates."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from functools import partial
 from typing import Annotated
@@ -9,7 +8,7 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field, PlainValidator
 from pydantic.dataclasses import dataclass
 
-from purerec.recommender.rules.conditions import SOME_ITEMS, Where, as_text, describe_where
+from purerec.recommender.rules.conditions import SOME_ITEMS, Where, as_date, as_text, describe_where
 from purerec.recommender.validation import STRICT_KEYS, Checked, Number
 from purerec.runtime.errors import InputError
 
@@ -20,19 +19,17 @@ _EARLIEST, _LATEST = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzin
 
 
 def _moment(given: object, into_day: timedelta) -> datetime:
-    for kind in (date, datetime):
-        with suppress(ValueError):
-            given = kind.fromisoformat(given.strip()) if isinstance(given, str) else given
-    if isinstance(given, datetime):
-        return given if given.tzinfo else given.replace(tzinfo=UTC)
-    if isinstance(given, date):
-        return datetime.combine(given, time(), UTC) + (into_day if given < date.max else timedelta(0))
+    moment = as_date(given)
+    if isinstance(moment, datetime):
+        return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    if moment is not None:
+        return datetime.combine(moment, time(), UTC) + (into_day if moment < date.max else timedelta(0))
     raise InputError(f"{given!r} is not a date. Give one like 2026-12-24, or a time like 2026-12-24T18:00:00+01:00.")
 
 
 @dataclass(frozen=True, kw_only=True, config=STRICT_KEYS)
 class Control(Checked):
-    """A date is a whole day in UTC, and both days count. A time with no zone is in UTC."""
+    """A rule with an optional start and end. Dates are whole days in UTC, inclusive. Times with no zone are UTC."""
 
     start: Annotated[date | str, PlainValidator(partial(_moment, into_day=timedelta(0)))] | None = None
     end: Annotated[date | str, PlainValidator(partial(_moment, into_day=timedelta(1)))] | None = None
@@ -123,7 +120,7 @@ class Pin(Control):
 
 
 def caps_by_column(given: Mapping[object, object]) -> list[dict[str, object]]:
-    """From `{"brand": 3}`, or with dates `{"brand": {"items": 3, "end": ...}}`."""
+    """Expand `{"brand": 3}`, or with dates `{"brand": {"items": 3, "end": ...}}`, into the keys of `MaxPer`."""
     return [
         {"column": column, **(cap if isinstance(cap, Mapping) else {"items": cap})} for column, cap in given.items()
     ]

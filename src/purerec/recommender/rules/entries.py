@@ -27,7 +27,7 @@ RuleScope = tuple[str, ...]  # () for the whole shop, or such as ("placement", "
 LIST_KEYS = ("allow_items", "allow_categories", "exclude_items", "exclude_categories", "include_items")
 BLOCK_KEYS = ("", "title", "placement", "k", "explore")  # The empty key says that the block exists.
 _TABLE_KEYS = ("max_per", "max_shows", "boost", "pin", "exposure")
-_MAX_EDITED_IN_PLACE = 200  # That keeps a list's inner comments, but each edit takes a pass over it.
+_MAX_EDITED_IN_PLACE = 200  # Editing in place keeps a list's comments, but takes a pass for each edit.
 _UNSPACED_HEADER = re.compile(r"(?m)(^[\w-]+ = .*\n)(?=\[)")
 
 _Table = MutableMapping[str, Any]
@@ -47,7 +47,7 @@ class RuleEntry:
 
     @cached_property
     def id(self) -> str:
-        """It does not depend on the rule's position in the file, nor on the other rules."""
+        """A stable id, which depends neither on the rule's position in the file nor on the other rules."""
         return sha256(json.dumps([self.scope, self.key, self._canonical]).encode()).hexdigest()[:16]
 
     @property
@@ -55,7 +55,7 @@ class RuleEntry:
         return self.scope[:1] == ("block",) and self.key in BLOCK_KEYS
 
     def alone(self) -> Rules:
-        """Not for a block's setting, nor for the stock."""
+        """Return this rule as `Rules`. A block's setting and the stock have no such form."""
         return Rules.load({self.key: [self.value] if self.key in _TABLE_KEYS else self.value})
 
     def clashes_with(self, other: "RuleEntry") -> bool:
@@ -99,7 +99,7 @@ def parse_rules(text: str) -> dict[str, Any]:
 
 
 def rule_entries(text: str) -> list[RuleEntry]:
-    """Those of a valid rules file."""
+    """List the single rules of a valid rules file."""
     return list(dict.fromkeys(_entries_in((), parse_rules(text))))
 
 
@@ -109,7 +109,7 @@ def with_file_edit(text: str, old_file: str, new_file: str) -> str:
 
 
 def rewritten(text: str, wanted: Sequence[RuleEntry]) -> str:
-    """`text` with just the `wanted` rules."""
+    """Edit `text` so that it holds exactly the `wanted` rules."""
     wanted = list(dict.fromkeys([*wanted, *(RuleEntry(e.scope, "") for e in wanted if _is_own_block(e.scope))]))
     if set(wanted) == set(rule_entries(text)):
         return text
@@ -191,18 +191,20 @@ def _add(table: _Table, key: str, values: list[Any]) -> None:
         if not isinstance(table.get(key), list):
             values = [*(_single_values(key, table.pop(key).unwrap()) if key in table else []), *values]
             table[key] = tomlkit.aot()
-        table[key].extend(map(_headed if isinstance(table[key], AoT) else _inline, values))
+        table[key].extend(map(_as_toml_table if isinstance(table[key], AoT) else _as_inline_table, values))
     elif key:
         table[key] = values[-1]
 
 
-def _headed(rule: Mapping[str, Any]) -> tomlkit.items.Table:
+def _as_toml_table(rule: Mapping[str, Any]) -> tomlkit.items.Table:
     table = tomlkit.table()
-    table.update(_inline(rule))
+    table.update(_as_inline_table(rule))
     return table.add(tomlkit.nl())
 
 
-def _inline(values: Mapping[str, Any]) -> InlineTable:
+def _as_inline_table(values: Mapping[str, Any]) -> InlineTable:
     table = tomlkit.inline_table()
-    table.update({key: _inline(value) if isinstance(value, Mapping) else value for key, value in values.items()})
+    table.update(
+        {key: _as_inline_table(value) if isinstance(value, Mapping) else value for key, value in values.items()}
+    )
     return table

@@ -38,7 +38,7 @@ class MatchedRules:
 
 
 def match_rules(rules: Rules, table: ItemTable) -> MatchedRules:
-    """The result's items are the table's rows."""
+    """Apply the rules to the table. Each "item" of the result is one of its rows."""
     items = table.rows
     if rules.max_per_category and items["category"].is_null().all():
         raise InputError("max_per_category needs categories, and no item has one. Fit with a category column.")
@@ -56,7 +56,7 @@ def match_rules(rules: Rules, table: ItemTable) -> MatchedRules:
         exposure_sets=np.array(sets, np.bool_).reshape(len(sets), len(items)),
         caps=[GroupCap(rule.label, _groups(items, rule.column, rule.label), rule.items) for rule in rules.max_per],
         boost=np.prod(factors, axis=0) if factors else None,
-        pinned=_slots(rules, table, barred_by),
+        pinned=_pinned_slots(rules, table, barred_by),
     )
     if barred_by and not (matched.eligible & ~table.is_product_row).any():
         labels = " with ".join(rule.label for rule in barred_by)
@@ -65,7 +65,7 @@ def match_rules(rules: Rules, table: ItemTable) -> MatchedRules:
 
 
 def rules_now(rules: Rules, table: ItemTable) -> Rules:
-    """Those in force. Controls that start later are checked today, so that a misspelling does not wait for its date."""
+    """Return the rules in force. Those that start later are checked now, so that a misspelling is reported early."""
     now = datetime.now(UTC)
     for start in {rule.period[0] for rule in rules.controls if rule.period[0] > now}:
         match_rules(rules.in_force(start), table)
@@ -80,16 +80,16 @@ def _groups(items: pl.DataFrame, name: str, rule: str) -> Ints32:
     return values.rank("dense").cast(pl.Int32).fill_null(0).to_numpy() - np.int32(1)
 
 
-def _slots(rules: Rules, table: ItemTable, barred_by: dict[RuleId, Flags]) -> Ints32 | None:
-    """Selling out is no mistake in the rules, so only it ends a pin without a warning."""
+def _pinned_slots(rules: Rules, table: ItemTable, barred_by: dict[RuleId, Flags]) -> Ints32 | None:
+    """Return each row's pinned slot. A barred pin gets a warning, unless its item has merely sold out."""
     slots = np.zeros(len(table.rows), np.int32)
     for pin in (pin for pin in rules.pin if pin.beside is None):
         rows = np.flatnonzero(Selector(table, pin.label).ids([pin.item]) & ~table.is_product_row)
-        against = [[rule for rule, flags in barred_by.items() if flags[row]] for row in rows]
-        slots[rows[np.array([not own for own in against], np.bool_)]] = pin.slot or 0
+        barring = [[rule for rule, flags in barred_by.items() if flags[row]] for row in rows]
+        slots[rows[np.array([not own for own in barring], np.bool_)]] = pin.slot or 0
         sold_out = table.hidden.gather(rows).eq_missing(Hidden.OUT_OF_STOCK.value).any()
-        if against and all(against) and against[0][0].keys != ("stock",) and not sold_out:
-            warnings.warn(f"{pin.label} does nothing: the item is barred by {against[0][0].label}.", stacklevel=2)
+        if barring and all(barring) and barring[0][0].keys != ("stock",) and not sold_out:
+            warnings.warn(f"{pin.label} does nothing: the item is barred by {barring[0][0].label}.", stacklevel=2)
     return slots if slots.any() else None
 
 
@@ -109,14 +109,14 @@ def _barred(rules: Rules, rule: RuleId, table: ItemTable) -> Flags:
 
 
 def _hidden(rules: Rules, table: ItemTable) -> Flags:
-    """A stock list is newer than the items table. An allow list means a fee that it names, but not a sold-out item."""
+    """Flag the hidden rows. A stock list overrides the table's sell-outs, and an allow list brings back a named fee."""
     hidden = table.hidden.is_not_null().to_numpy(writable=True)
     if rules.stock is not None and (sold_out := table.hidden.eq_missing(Hidden.OUT_OF_STOCK.value).to_numpy()).any():
         # A product's id brings back the product, but not a variant that has sold out on its own.
         rows, whole = found = table.find(list(texts(rules.stock)))
-        back = table.named(found) & table.rows["hidden"].is_null().to_numpy()
-        back[rows[(rows >= 0) & ~whole]] = True
-        hidden &= ~(sold_out & back)
+        restocked = table.named(found) & table.rows["hidden"].is_null().to_numpy()
+        restocked[rows[(rows >= 0) & ~whole]] = True
+        hidden &= ~(sold_out & restocked)
     if rules.allow_items is not None and (fees := table.hidden.eq_missing(Hidden.NOT_A_PRODUCT.value).to_numpy()).any():
         hidden &= ~(fees & table.named(table.find(list(rules.allow_items))))
     return hidden & ~Selector(table, "include_items").ids(rules.include_items) if rules.include_items else hidden

@@ -85,14 +85,14 @@ class Exposure(Checked):
         return f"exposure ({self.name})"
 
 
-def _merged(rules: list[Exposure]) -> list[Exposure]:
+def _merged_exposure(rules: list[Exposure]) -> list[Exposure]:
     """Rules with the same name and items become one, with the stricter bounds."""
     merged: dict[tuple[str, str], Exposure] = {}
     for rule in rules:
         key = rule.name, str(sorted(rule.where.items()))
         if earlier := merged.get(key):
-            least, most = max(earlier.min_share, rule.min_share), min(earlier.max_share, rule.max_share)
-            rule = replace(rule, min_share=least, max_share=most)
+            min_share, max_share = max(earlier.min_share, rule.min_share), min(earlier.max_share, rule.max_share)
+            rule = replace(rule, min_share=min_share, max_share=max_share)
         merged[key] = rule
     return list(merged.values())
 
@@ -241,7 +241,8 @@ class Rules(SlateRules):
         if not isinstance(rules, str | os.PathLike):
             raise InputError(f"rules must be Rules, a dict or the path of a TOML file, not {type(rules).__name__}.")
         with toml_file(rules) as document:
-            if not document and b"#" not in Path(rules).read_bytes():  # A comment shows that it is meant.
+            # A comment shows that the file is meant to be empty.
+            if not document and b"#" not in Path(rules).read_bytes():
                 warnings.warn(f"{rules} holds no rules.", stacklevel=2)
             by_placement = document["placement"].values() if isinstance(document.get("placement"), dict) else ()
             for table in (document, *by_placement):
@@ -273,7 +274,7 @@ class Rules(SlateRules):
 
     @property
     def inner(self) -> list["Rules"]:
-        """Those of its placements and its blocks."""
+        """The rules of its placements and its blocks."""
         return [*self.placement.values(), *(block.rules for block in self.block.values())]
 
     @property
@@ -310,7 +311,7 @@ class Rules(SlateRules):
         return [rule.label for rule in self.active]
 
     def in_placement(self, name: str) -> "Rules":
-        """The rules that hold there."""
+        """Return the rules that hold in a placement."""
         shared = replace(self, placement={}, block={}) if self.placement or self.block else self
         if name in PLACEMENTS and PLACEMENTS[name].is_factual:
             bans = [rule for rule in shared.exposure if rule.max_share == 0]
@@ -318,7 +319,7 @@ class Rules(SlateRules):
         return shared.narrowed(self.placement[name]) if name in self.placement else shared
 
     def narrowed(self, more: SlateRules) -> "Rules":
-        """These rules and `more`, all of which hold."""
+        """Combine these rules with `more`, so that all of them hold."""
         other = more if isinstance(more, Rules) else Rules(**vars(more))
         changes: dict[str, Any] = {
             key: stricter(filter(None, (getattr(self, key), getattr(other, key))), default=None)
@@ -326,7 +327,7 @@ class Rules(SlateRules):
         }
         for key in ("exclude_items", "exclude_categories", "include_items", "max_shows", "within", *_CONTROL_KEYS):
             changes[key] = (*(getattr(self, key) or ()), *(getattr(other, key) or ()))
-        changes["exposure"] = _merged([*self.exposure, *other.exposure])
+        changes["exposure"] = _merged_exposure([*self.exposure, *other.exposure])
         stocks = [set(texts(rules.stock)) for rules in (self, other) if rules.stock is not None]
         changes["stock"] = set.intersection(*stocks) if stocks else None
         if (other.allow_items, other.allow_categories) != (None, None):

@@ -25,10 +25,10 @@ def items_where(table: ItemTable | pl.DataFrame, where: Where, rule: str = "wher
 
 
 def items_in_stock(table: ItemTable, item_ids: Collection[str]) -> Flags:
-    """
-    (rows,) What a stock list has. A product's id stands for its variants only if the list names none of them.
+    """(rows,) Flag the rows that a stock list names.
 
-    It refuses a list that names no item, which must be another shop's or a wrong export.
+    A product's id stands for its variants only if the list names none of them. A list that matches no item is refused,
+    since it must be the wrong export.
     """
     rows, whole = found = table.find(ids := list(item_ids))
     if len(ids) and (rows < 0).all():
