@@ -127,6 +127,33 @@ def test_only_what_no_experiment_needs_expires(tmp_path):
     assert expire_log(tmp_path, now - timedelta(days=1)) == 3
 
 
+@pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+def test_a_restore_leaves_out_those_who_were_erased_since_the_backup(home, postgres, kind, monkeypatch):
+    users = {"u001", "u002", "u003", "u004", "visitor"}
+    with serving() as server:
+        for user in users - {"u003"}:  # Only the model knows that one.
+            server.send("events", {"user_id": user, "item_id": "p001", "event": "purchase"})
+            server.slate(user)
+        server.post("users/merge", from_user_id="visitor", into_user_id="u001")
+        run("backup", "backups/first")
+        assert server.client.delete("/v1/users/u001").json()["finished"]
+    run("forget", "--user", "u003")
+    # The backup is out of reach during one erasure, and the next backup makes up for that.
+    Path("backups").rename("unmounted")
+    run("forget", "--user", "u002")
+    Path("unmounted").rename("backups")
+    run("backup", "backups/second")
+    shutil.rmtree("purerec-log")
+
+    (home / "elsewhere").mkdir()
+    monkeypatch.chdir(home / "elsewhere")
+    location = postgres.new_database() if kind == "postgres" else "store.sqlite"
+    assert "without the 4 ids" in run("restore", home / "backups/first", "--store", location)
+    assert set(Store(location).events()["user_id"]) == {"u004"} and Store(location).merges().is_empty()
+    assert set(read_log("purerec-log", ()).rows["user_id"]) == {"u004"}
+    assert users & set(purerec.load("shop.purerec").users["user_id"]) == {"u004"}
+
+
 @pytest.mark.parametrize("kinds", [("sqlite", "postgres"), ("postgres", "sqlite")], ids="-to-".join)
 def test_a_backup_taken_under_load_restores_all_that_was_acknowledged(home, postgres, kinds, monkeypatch):
     old, new = (postgres.new_database() if kind == "postgres" else None for kind in kinds)

@@ -10,6 +10,7 @@ from purerec.data import replacing
 from purerec.data.ledger import CREDIT_DAYS, SHOWN_DAYS
 from purerec.data.logs import erase_from_log
 from purerec.data.store import DAY, microseconds, now
+from purerec.data.store.backups import tell_backups
 from purerec.recommender import storage
 from purerec.runtime.errors import PurerecError
 from purerec.serve.deploying import Reloader
@@ -64,5 +65,7 @@ class Retention:
             until = int((self._log / _PROGRESS_FILE).read_text())
         if new := {digest: moment for digest, moment in self._live.state.erasures.items() if moment > until}:
             erase_from_log(self._log, new)
+            for copy in tell_backups(self._log, new):
+                _logger.warning("%s cannot be written, so it learns of an erasure only at the next backup", copy)
             with replacing(self._log / _PROGRESS_FILE) as draft:
                 draft.write_text(str(max(new.values())))

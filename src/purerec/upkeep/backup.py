@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 from purerec import defaults
 from purerec.data import sync_to_disk
-from purerec.data.logs import rewriting
+from purerec.data.logs import erase_from_log, rewriting
 from purerec.data.store import STORE_FILE, Store, find_stores, note_store, store_location
+from purerec.data.store.backups import BACKUP_LIST, erasures_told, note_backup, tell_backups
 from purerec.recommender import storage
 from purerec.runtime.errors import InputError
 
-_LOG_FILES = ("assignments-*", "feedback-*", "api-key")
+_LOG_FILES = ("assignments-*", "feedback-*", "api-key", BACKUP_LIST)
 
 
 class ServiceState(NamedTuple):
@@ -43,6 +44,7 @@ def back_up(state: ServiceState, settings: Sequence[Path], to: Path) -> None:
     to.parent.mkdir(parents=True, exist_ok=True)
     draft = Path(mkdtemp(prefix=f".{to.name[:100]}.", dir=to.parent))  # Only its owner may read it.
     try:
+        note_backup(state.log, to / defaults.LOG)
         storage.copy(state.model, draft / defaults.MODEL)
         stores[0].copy_to(Store(draft / defaults.LOG / STORE_FILE))
         with rewriting(state.log):
@@ -56,10 +58,16 @@ def back_up(state: ServiceState, settings: Sequence[Path], to: Path) -> None:
         shutil.rmtree(draft, ignore_errors=True)
         raise
     sync_to_disk(to.parent)
+    # This covers erasures that came meanwhile, and earlier backups that the service may not write to.
+    tell_backups(state.log, stores[0].changes().erasures)
 
 
-def restore(backup: Path, state: ServiceState) -> None:
-    """Into places that hold nothing, so that it never destroys data. Settings that are there already stay."""
+def restore(backup: Path, state: ServiceState) -> int:
+    """
+    Into places that hold nothing, so that it never destroys data. Settings that are there already stay.
+
+    Returns the number of ids that were erased since the backup, and so are left out.
+    """
     model, log = backup / defaults.MODEL, backup / defaults.LOG
     if not (log / STORE_FILE).is_file():
         raise InputError(f"{backup} is not a folder that `purerec backup` wrote.")
@@ -74,6 +82,7 @@ def restore(backup: Path, state: ServiceState) -> None:
     if not (store := Store(store_location(state.log, state.store))).is_empty():
         raise InputError(f"The store at {store.name} is not empty. Restore into a new one.")
     Store(log / STORE_FILE, create=False).copy_to(store)
+    erased_since = store.repeat_erasures(erasures_told(log))
     state.log.mkdir(parents=True, exist_ok=True)
     note_store(state.log, state.store)
     for file in backup.rglob("*"):
@@ -81,7 +90,12 @@ def restore(backup: Path, state: ServiceState) -> None:
         if is_setting and not (target := state.home / file.relative_to(backup)).exists():
             _copy(file, target)
     _copy_log(log, state.log)
+    note_backup(state.log, log)
     storage.copy(model, state.model)
+    if erased_since:
+        erase_from_log(state.log, erased_since)
+        storage.erase_users(state.model, erased_since)
+    return len(erased_since)
 
 
 def _log_files(log: Path) -> list[Path]:

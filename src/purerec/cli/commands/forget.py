@@ -30,6 +30,7 @@ def forget(
     from purerec.data import as_ids
     from purerec.data.logs import erase_from_log, user_digest
     from purerec.data.store import STORE_FILE, Store, find_stores, now
+    from purerec.data.store.backups import tell_backups
     from purerec.recommender import storage
 
     logs = log or [DEFAULT_LOG] * DEFAULT_LOG.is_dir()
@@ -48,5 +49,7 @@ def forget(
         typer.echo(f"{opened.name}: erased")
     for path in logs:
         typer.echo(f"{path}: {erase_from_log(path, erasures):,} slates erased")
+        for copy in tell_backups(path, erasures):
+            typer.echo(f"{copy}: this backup cannot be written, so a restore of it would bring them back", err=True)
     for path in models or ():
         typer.echo(f"{path}: {'erased' if storage.erase_users(path, erasures) else 'not found'}")

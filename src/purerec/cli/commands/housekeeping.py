@@ -74,5 +74,5 @@ def restore(
     """
     from purerec import upkeep
 
-    upkeep.restore(folder, upkeep.ServiceState(model, log, store, config_path(ctx).parent))
-    typer.echo(f"Restored {model} and {log}. Erase again anyone who was erased since the backup.")
+    erased = upkeep.restore(folder, upkeep.ServiceState(model, log, store, config_path(ctx).parent))
+    typer.echo(f"Restored {model} and {log}, without the {erased:,} ids that the backup knows to be erased since.")

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from purerec.data.events.kinds import Kind
@@ -22,6 +22,16 @@ _ITEMS = (
     "SELECT i.item_id, fields, times, i.time FROM purerec_items i "
     "LEFT JOIN purerec_item_times t ON t.item_id = i.item_id AND t.time = i.time"
 )
+# Every column that may name a user who has no row under another of them.
+_USER_COLUMNS = {
+    "events": ("account",),
+    "slates": ("account",),
+    "feedback": ("account",),
+    "answers": ("account",),
+    "all_merges": ("account", "user_id"),
+    "units": ("unit_id",),
+    "shop_records": ("user_id", "email"),
+}
 
 
 class Changes(NamedTuple):
@@ -73,12 +83,23 @@ class Store(SlateTables, ShopTables, SiteTables, ConsoleTables):
     def erase(self, user_id: str) -> dict[str, int]:
         """Delete a user and every visitor who was merged into them. Returns the erasures, as `Changes` has them."""
         with self._db.transaction(alone=True):
-            ids = [one for name in self._erase_customer(user_id) for one in self._delete_person(name)]
-            erasures = dict.fromkeys(map(user_digest, ids), self._next_change())
-            update = "(digest) DO UPDATE SET time = excluded.time"
-            self._db.insert("purerec_erasures", ("digest", "time"), list(erasures.items()), update)
+            erasures = self._erase(user_id, self._next_change())
         self._db.purge()
         return erasures
+
+    def repeat_erasures(self, erasures: Mapping[str, int]) -> dict[str, int]:
+        """Carry out those erasures of a later state of this store that it lacks, and return them."""
+        known = self.changes().erasures
+        if not (later := {digest: time for digest, time in erasures.items() if time > known.get(digest, 0)}):
+            return {}
+        with self._db.transaction(alone=True):
+            named = (f"SELECT {name} FROM purerec_{table}" for table, names in _USER_COLUMNS.items() for name in names)
+            for (user_id,) in self._db.rows(" UNION ".join(named)):
+                if user_id and (time := later.get(user_digest(user_id))):
+                    later |= self._erase(user_id, time)
+            self._put_erasures(later)
+        self._db.purge()
+        return later
 
     def changes(self, since: int = 0) -> Changes:
         """What changed after `since`. Pass the result's `until` to the next call."""
@@ -134,6 +155,15 @@ class Store(SlateTables, ShopTables, SiteTables, ConsoleTables):
         """Whether no service has used it."""
         tables = "events", "slates", "units", "items", "merges", "erasures"
         return not any(self._db.rows(f"SELECT 1 FROM purerec_{table} LIMIT 1") for table in tables)
+
+    def _erase(self, user_id: str, time: int) -> dict[str, int]:
+        ids = [one for name in self._erase_customer(user_id) for one in self._delete_person(name)]
+        self._put_erasures(erasures := dict.fromkeys(map(user_digest, ids), time))
+        return erasures
+
+    def _put_erasures(self, erasures: Mapping[str, int]) -> None:
+        update = "(digest) DO UPDATE SET time = excluded.time"
+        self._db.insert("purerec_erasures", ("digest", "time"), list(erasures.items()), update)
 
     def _next_change(self) -> int:
         """Later than every change so far, whatever the replicas' clocks say. Call it in a transaction run alone."""
