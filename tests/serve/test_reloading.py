@@ -286,9 +286,11 @@ def test_replicas_with_different_files_agree_and_rules_that_no_longer_fit_do_not
     latest = store.latest_rule_revision()
     assert (latest.number, latest.author) == (2, None)
 
-    store.add_rule_revision(latest._replace(number=3, text="exclude_categories = ['gone']"))
+    outdated = "exclude_categories = ['gone']\nexclude_items = ['p003', 'p004']\nmax_per_category = 3"
+    store.add_rule_revision(latest._replace(number=3, text=outdated))
     assert excluded(second) == {("p002", "p003")} and "gone" in second.fault
     third = replica("third.toml", latest.file_text)
-    assert excluded(third) == {("p003",)} and "gone" in third.fault
+    assert excluded(third) == {("p003", "p004")} and "gone" in third.fault
+    assert third.current.inputs.shared_rules.rules.max_per_category == 3
     store.add_rule_revision(latest._replace(number=4))
     assert excluded(second, third) == {("p002", "p003")} and not (second.fault or third.fault)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from time import monotonic, sleep
 
-from purerec.recommender import Rules
+from purerec.recommender import RuleChange, RuleEntry, Rules
 from purerec.runtime.errors import InputError, PurerecError
 from purerec.serve.config import ServeConfig
 from purerec.serve.deploying.deployment import Deployment
@@ -115,9 +115,26 @@ class Reloader:
                 self._deploy(replace(inputs, revision=self._history.latest), None)
                 left_out = "The last edit of the rules file is"
             except PurerecError:
-                self._deploy(inputs, None)
-                left_out = "The console's changes to the rules are"
+                self._start_with_what_fits(inputs)
+                left_out = "Those of the console's rules that no longer fit are"
             self._note("files", InputError(f"{left_out} not in force. {error}"))
+
+    def _start_with_what_fits(self, inputs: Inputs) -> None:
+        """One outdated rule must not take the others with it, such as one that keeps out a recalled product."""
+
+        def deploy(text: str) -> None:
+            self._deploy(replace(inputs, revision=self._history.latest, fitting_rules=text), None)
+
+        def adding(text: str, entries: list[RuleEntry]) -> str:
+            with suppress(PurerecError):
+                deploy(changed := RuleChange(entries, []).made_to(text))
+                return changed
+            half = len(entries) // 2
+            return adding(adding(text, entries[:half]), entries[half:]) if half else text
+
+        change = RuleChange.between(inputs.file_rules.text, self._history.with_revision(inputs).shared_rules.text)
+        deploy(kept := change._replace(added=[]).made_to(inputs.file_rules.text))
+        adding(kept, change.added)
 
     def _settled(self, stamps: Mapping[Watched, Stamp]) -> dict[Watched, Stamp]:
         settled = {file: stamp for file, stamp in stamps.items() if self._seen.get(file, ()) == stamp}
@@ -146,8 +163,11 @@ class Reloader:
         for file in changed:
             file.refuse_if_emptied()
         kept = {file: contents for file, contents in self.current.inputs.contents.items() if file not in changed}
-        inputs, revision = Inputs.read(self._config, kept), self.current.inputs.revision
-        inputs = replace(inputs, revision=revision) if keeps_revision else self._history.with_revision(inputs)
+        inputs = Inputs.read(self._config, kept)
+        if keeps_revision:
+            inputs = replace(self.current.inputs, contents=inputs.contents)
+        else:
+            inputs = self._history.with_revision(inputs)
         with self._building:
             self._deploy(inputs, self.current)
         self._metrics.reloads.labels("done").inc()

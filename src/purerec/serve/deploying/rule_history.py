@@ -28,8 +28,8 @@ class RuleHistory:
                 self.latest = self._live.store.latest_rule_revision()
 
     def is_ahead_of(self, inputs: Inputs) -> bool:
-        """Whether there is a later revision than theirs, or an edit of the file that none has."""
-        return inputs.revision != self.latest or self._has_edit(inputs)
+        """Whether there is a later revision than theirs, a rule that they leave out, or an edit of the file."""
+        return inputs.revision != self.latest or inputs.fitting_rules is not None or self._has_edit(inputs)
 
     def with_revision(self, inputs: Inputs) -> Inputs:
         latest, file_text = self.latest, inputs.file_rules.text

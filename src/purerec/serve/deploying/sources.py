@@ -85,11 +85,13 @@ class Inputs:
     """What the files said, but for stock files. Making a plan from it never opens one.
 
     revision: the rules as the console has changed them, which then stand in for those of the server's file.
+    fitting_rules: those of them that are in force, where the others do not fit the model.
     """
 
     config: ServeConfig
     contents: Mapping[Watched, Contents]
     revision: RuleRevision | None = None
+    fitting_rules: str | None = None
 
     @classmethod
     def read(cls, config: ServeConfig, kept: Mapping[Watched, Contents]) -> "Inputs":
@@ -133,7 +135,10 @@ class Inputs:
     @cached_property
     def shared_rules(self) -> RulesFile:
         """Those of every arm that has none of its own."""
-        return RulesFile.parse(self.revision.text, self.config.rules) if self.revision else self.file_rules
+        if not self.revision:
+            return self.file_rules
+        text = self.revision.text if self.fitting_rules is None else self.fitting_rules
+        return RulesFile.parse(text, self.config.rules)
 
     @property
     def file_rules(self) -> RulesFile:
