@@ -50,6 +50,20 @@ def test_a_column_of_event_words_is_the_event(header, view, purchase):
     assert account.kinds == {"click": (~IS_ODD).sum(), "purchase": IS_ODD.sum()}
 
 
+def test_a_column_of_dates_is_the_time_unless_it_is_of_something_else():
+    pairs, days = {"user": VISITS["user"], "item": ITEM}, VISITS["date"]
+    others = {
+        "urodziny": [f"1980-01-{1 + user:02}" for user in VISITS["user"]],
+        "premiera": [f"2020-01-{1 + item:02}" for item in ITEM],
+        "wysylka": [day if is_odd else None for day, is_odd in zip(days, IS_ODD, strict=True)],
+    }
+    assert read(pairs | others | {"kiedy": days}).events.equals(read(VISITS).events)
+    assert "time" not in read(pairs | others).events.columns
+    assert "time" not in read(pairs | {"kiedy": days}, time="").events.columns
+    with pytest.raises(InputError, match="which column is the time, 'kiedy' or 'potem'"):
+        read(pairs | {"kiedy": days, "potem": [day.replace("-01-", "-02-") for day in days]})
+
+
 def test_a_flag_for_each_kind_of_event_says_which_rows_are_sales():
     log = VISITS | {"viewed": [1] * 120, "added_to_cart": QUANTITY % 2}
     assert len(sold(read(log | {"ordered": either(0, 1)}))) == IS_ODD.sum()

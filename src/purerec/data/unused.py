@@ -22,6 +22,7 @@ _SAMPLE_ROWS = 50_000
 _MIN_EVIDENCE = 5  # values that would have differed by chance
 _MIN_NUMERIC_SHARE = 0.75
 _MAX_RATING = 10
+_DATE = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d\d?.*|\d\d?[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d{2,4}\b.*")
 
 
 @dataclass(frozen=True)
@@ -205,6 +206,10 @@ def only_one(columns: Sequence[Column], role: str) -> Column:
             f"{first.table.name}: which column is the {role}, {' or '.join(names)}? Say with {' or '.join(options)}."
         )
     return first
+
+
+def holds_dates(sample: Sequence[str]) -> bool:
+    return sum(bool(_DATE.fullmatch(value[:_MAX_CHARACTERS])) for value in sample) > len(sample) / 2
 
 
 def may_be_sale_amount(header: Header) -> bool:

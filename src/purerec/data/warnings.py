@@ -7,11 +7,10 @@ from purerec.data.currencies import OTHER_CURRENCY
 from purerec.data.events.rows import UNKNOWN_TYPE
 from purerec.data.parse.roles import column_option
 from purerec.data.table import Table, header_of
+from purerec.data.unused import holds_dates
 
 _TIME_HEADER = r"time|date|datum|fecha|zeit|\b(day|when|at|on|ts|epoch|week)\b|时间|日期|日時"
-_TIME_VALUE = (
-    r"\d{4}[-/.]\d\d?[-/.]\d\d?.*|\d\d?[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d{2,4}\b.*|1[0-9]{9}(\d{3}){0,3}(\.\d+)?"
-)
+_EPOCH = r"1[0-9]{9}(\d{3}){0,3}(\.\d+)?"
 # Parts of a time, durations and ids.
 _NO_TIME_HEADER = (
     r"\b(hours?|dow|weekday|days|since|of day|of week|frame|zone|spent on|duration|dwell|id|count)\b|timeframe"
@@ -38,7 +37,7 @@ def table_warnings(table: Table) -> list[str]:
 def _holds_times(header: str, sample: Sequence[str]) -> bool:
     words = re.sub(r"[\W_]+", " ", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", header_of(header))).lower()
     has_digits = _mostly(r"[^\[{].*\d.*|\d.*", sample) and not re.search(_NO_TIME_HEADER, words)
-    return has_digits and (bool(re.search(_TIME_HEADER, words)) or _mostly(_TIME_VALUE, sample))
+    return has_digits and (bool(re.search(_TIME_HEADER, words)) or holds_dates(sample) or _mostly(_EPOCH, sample))
 
 
 def _time_warning(header: str) -> str:

@@ -18,6 +18,7 @@ from purerec.data.unused import (
     after_steps,
     columns_of,
     has_values,
+    holds_dates,
     is_open,
     likeliest_price,
     may_be_sale_amount,
@@ -32,6 +33,7 @@ _HINTS = ("event", "status", "sale_flags", "quantity", "price", "total", "discou
 _FLAG_WORDS = ("orders.undone", "events.purchase_flags", "events.browsing_flags")
 _NUMBER = re.compile(r"\D{0,4}\d[\d.,' ]*\D{0,4}")
 _MIN_CUSTOMERS = 5
+_MAX_BLANK_TIMES = 0.01  # of the rows. A column with more is about shipping or returning, say.
 _MAX_CODES = 12
 _CENT = 0.011
 
@@ -40,7 +42,11 @@ def columns_to_examine(headers: Sequence[str], samples: Sequence[Sequence[str]],
     """Which columns without a role are worth loading, by their first values. `roles` are those that headers fit."""
     lacks_amounts = not {*PRICE_ROLES} & {*roles} or ("order" in roles and "quantity" not in roles)
 
+    lacks_times = not {"time", "date"} & {*roles}
+
     def is_wanted(header: Header, sample: Sequence[str]) -> bool:
+        if lacks_times and holds_dates(sample):
+            return True
         if "user" not in roles or header.has(*(f"hints.{hint}" for hint in _HINTS), *_FLAG_WORDS):
             return True
         if sample and all(map(_NUMBER.fullmatch, sample)):
@@ -56,6 +62,7 @@ def with_inferred_event_roles(table: Table) -> Table:
     are sales, or their amounts, and whose meaning is in doubt.
     """
     steps = (
+        _with_time,
         _with_event,
         _with_event_flags,
         _with_statuses,
@@ -87,6 +94,21 @@ def with_inferred_user(table: Table) -> Table:
         if not is_money and (column.header.has("hints.customer") or (recurs and not column.belongs_to("item"))):
             column.refuse("whose orders these are", "user")
     return table
+
+
+def _with_time(table: Table, columns: list[Column]) -> Table:
+    """A column of dates on every row is the time, unless each user or item has just one, such as a birthday."""
+    if not is_open(table, "time", "date"):
+        return table
+
+    def fits(column: Column) -> bool:
+        if not holds_dates(table.unused[column.key]) or column.cells.null_count() > _MAX_BLANK_TIMES * len(table):
+            return False
+        beside = (column.beside(role) for role in ("user", "item") if role in table)
+        return all(rows.n_unique() > rows["key"].n_unique() for rows in beside)
+
+    dated = list(filter(fits, columns))
+    return with_column_as(table, only_one(dated, "time"), "time") if dated else table
 
 
 def _with_event(table: Table, columns: list[Column]) -> Table:
