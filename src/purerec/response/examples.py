@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from purerec.response.features.table import FEATURES, ROW
-from purerec.response.heads.fitting import Examples
+from purerec.response.heads.examples import Examples
 from purerec.response.histories import Histories, ItemLists, Outcomes
 from purerec.response.responder import Signal
 from purerec.response.retrieval.pools import CandidatePool, build_pools, standard_pools

@@ -15,6 +15,7 @@ import numpy as np
 
 from purerec.response.histories import ItemLists
 from purerec.response.selection import select_best
+from purerec.response.sorting import sort_order
 from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
 from purerec.runtime.jit import kernel
 
@@ -106,6 +107,6 @@ def _top_ten(batch: HeldOut, caution: float) -> tuple[Floats, Flags, Ints32]:
     lists, chance, value, hit = batch
     worth = chance * LongShots.of(lists, chance, value, caution).counted(lists, chance, value)
     user = lists.user
-    shown = np.lexsort((-worth, user))[np.arange(len(user)) - lists.offsets[user] < LIKELIEST]
+    shown = sort_order(user, -worth.astype(np.float32))[np.arange(len(user)) - lists.offsets[user] < LIKELIEST]
     earned = np.bincount(user[shown], (value * hit)[shown], len(lists.offsets) - 1).astype(np.float64)
     return earned, hit[shown], lists.items[shown]

@@ -9,7 +9,8 @@ from purerec.response.building import fill_vectors
 from purerec.response.embeddings.softmax import Choices, fit_softmax
 from purerec.response.features.items import first_meetings
 from purerec.response.features.table import FEATURES, NEXT_ITEM_FEATURES
-from purerec.response.heads.fitting import Examples, linear_loss
+from purerec.response.heads.examples import Examples
+from purerec.response.heads.fitting import linear_loss
 from purerec.response.histories import Histories
 from purerec.response.retrieval.successors import fit_successors
 from purerec.response.snapshot import NO_NEXT_ITEMS, Neighbours, NextItems, Snapshot

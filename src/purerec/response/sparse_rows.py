@@ -6,15 +6,14 @@ import numpy as np
 from scipy import sparse
 
 from purerec.response.snapshot import Sparse
+from purerec.response.sorting import sort_order
 
 
 def heaviest(matrix: sparse.csr_matrix, most: int) -> Sparse:
-    """Each row's `most` largest entries, which must be positive and float32."""
+    """Each row's `most` largest entries, the largest first. They must be float32."""
     lengths = np.diff(matrix.indptr)
-    row = np.repeat(np.arange(len(lengths), dtype=np.int64), lengths)
-    # The bits of a positive float rise with it.
-    order = np.argsort((row << 32) - matrix.data.view(np.int32), kind="stable")
-    kept = order[np.arange(len(row)) - matrix.indptr[row] < most]
+    row = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
+    kept = sort_order(row, -matrix.data)[np.arange(len(row)) - matrix.indptr[row] < most]
     offsets = np.concatenate(([0], np.cumsum(np.minimum(lengths, most), dtype=np.int64)))
     return Sparse(offsets, matrix.indices[kept].astype(np.int32), matrix.data[kept])
 

@@ -11,6 +11,7 @@ from purerec.data import Dataset, Kind, net_events
 from purerec.response.clock import Clock
 from purerec.response.histories import Histories
 from purerec.response.item_counts import ItemCounts
+from purerec.response.sorting import sort_order
 from purerec.runtime.arrays import Flags, Floats, Ints32
 
 _MIN_BOT_DAY = 500  # events
@@ -95,17 +96,11 @@ class Timeline:
         return self.in_order(net_events(past.guests), horizons_ago) if len(past.guests) else None
 
     def in_order(self, netted: pl.DataFrame, horizons_ago: int) -> Histories:
-        time = pl.col("clock") + horizons_ago if self.horizon else pl.lit(0.0)
-        responses = (
-            netted.lazy()
-            .filter(pl.col("kind") != Kind.IMPRESSION)
-            .select("user", "item", "kind", "clock", time=time.cast(pl.Float32))
-            .sort("user", "clock", maintain_order=True)
-            .collect()
-        )
-        counts = np.bincount(responses["user"].to_numpy(), minlength=len(self.dataset.users))
-        columns = (responses[name].to_numpy(writable=True) for name in ("item", "time", "kind"))
-        return Histories(np.concatenate(([0], np.cumsum(counts))), *columns)
+        responses = netted.select("user", "item", "kind", "clock").filter(pl.col("kind") != Kind.IMPRESSION)
+        user, item, kind, clock = (column.to_numpy() for column in responses)
+        order, counts = sort_order(user, clock), np.bincount(user, minlength=len(self.dataset.users))
+        time = clock[order] + np.float32(horizons_ago) if self.horizon else np.zeros(len(order), np.float32)
+        return Histories(np.concatenate(([0], np.cumsum(counts))), item[order], time, kind[order])
 
 
 def _bots(events: pl.DataFrame) -> Flags:

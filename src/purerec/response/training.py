@@ -13,7 +13,9 @@ from purerec.response.embeddings.base import EmbeddingModel, Embeddings
 from purerec.response.examples import Window
 from purerec.response.features.table import FEATURES, ROW, USER, USER_FEATURES, feature_rows
 from purerec.response.features.text import NameTerms, item_terms, nearest_anchors
-from purerec.response.heads.fitting import Examples, fit_head
+from purerec.response.heads.boosting import Boosting
+from purerec.response.heads.examples import Examples
+from purerec.response.heads.fitting import fit_head
 from purerec.response.heads.inference import Head
 from purerec.response.histories import Outcomes
 from purerec.response.next_items import NextItemLearner
@@ -72,8 +74,8 @@ class TrainingSet:
     def fit(self, seed: int) -> tuple[Head, Head]:
         """A head that has not learnt from the latest window, which chooses the number of trees; and one that has."""
         *earlier, latest = self.parts
-        held_out = fit_head(Examples.joined(earlier), self.prior, latest, seed)
-        return held_out, fit_head(Examples.joined(self.parts), self.prior, len(held_out.leaves), seed)
+        held_out = fit_head(earlier, self.prior, seed, Boosting(), validation=[latest])
+        return held_out, fit_head(self.parts, self.prior, seed, Boosting(trees=len(held_out.leaves)))
 
     def fit_stages(self, seed: int) -> tuple[StageHead, StageHead]:
         held_out, final = self.fit(seed)

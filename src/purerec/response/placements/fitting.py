@@ -10,7 +10,9 @@ from scipy.optimize import brentq
 from scipy.special import expit
 
 from purerec.response.features.text import NameTerms
-from purerec.response.heads.fitting import Examples, fit_head
+from purerec.response.heads.boosting import Boosting
+from purerec.response.heads.examples import Examples
+from purerec.response.heads.fitting import fit_head
 from purerec.response.heads.inference import Head
 from purerec.response.histories import ItemLists
 from purerec.response.placements.candidates import Sources
@@ -52,7 +54,8 @@ _PRIOR = {
     "category_match": 0.1,
     "borrowed": 0.1,
 }
-_NEAR, _LEAD, _HAD, _IN_CONTEXT = map(FEATURES.index, ("context_near", "lead_near", "had_share", "context_count"))
+_NEAR, _LEAD, _IN_CONTEXT = map(FEATURES.index, ("context_near", "lead_near", "context_count"))
+_HAD, _HAD_SHARE = map(FEATURES.index, ("had", "had_share"))
 
 Verdict = TypeVar("Verdict")
 
@@ -129,22 +132,23 @@ class _Trainer:
         rng = np.random.default_rng(self.seed)
         windows = self._windows(name, task, earlier, rng)
         held_out = next(windows)
-        parts, cases = [], 0
+        train, cases = [], 0
         for window in windows:
-            parts += self._examples(name, window, rng)
+            train += self._examples(name, window, rng)
             cases += len(window.users)
-        train = Examples.joined(parts)
-        del parts
         if name == "similar":
             head, repeats = _similar_head(train, self.seed), True
         else:
-            most_trees = min(cases // _CASES_PER_TREE, _MAX_TREES)
-            trees = _evenly(Examples.joined(self._examples(name, held_out, rng))) if most_trees >= _MIN_TREES else 0
+            boosting = Boosting(min(cases // _CASES_PER_TREE, _MAX_TREES), _LEARNING_RATE[name], _FEATURE_FRACTION)
             prior = {feature: _PRIOR.get(feature, 0.0) for feature in FEATURES}
-            boosting = {"learning_rate": _LEARNING_RATE[name], "feature_fraction": _FEATURE_FRACTION}
-            head, repeats = fit_head(_evenly(train), prior, trees, self.seed, boosting, most_trees), _repeats(train)
+            if boosting.trees < _MIN_TREES:
+                head = fit_head(_evenly(train), prior, self.seed)
+            else:
+                validation = _evenly(self._examples(name, held_out, rng))
+                head = fit_head(_evenly(train), prior, self.seed, boosting, validation)
             if name == "basket":
-                head = _recalibrated(head, train, CONTEXT_FEATURES, 0.1, self.seed)
+                head = _recalibrated(head, train, CONTEXT_FEATURES, min_slope=0.1, seed=self.seed)
+            repeats = _repeats(train)
         placement = ContextModel(
             name, task.meaning, repeats, head, held_out.table, self.content, MIN_AFFINITY * (name == "basket")
         )
@@ -216,29 +220,35 @@ def _thinned(examples: Examples, user: Ints, cases: Cases, rng: np.random.Genera
     """Keep few of the unlikely candidates that were not chosen, and few lines of a large order: they teach little."""
     features, targets = examples.features, np.diff(cases.targets.offsets)
     kept_targets = np.minimum(1.0, _SMALL_ORDER / (targets + 2))
-    strength = np.exp(features[_NEAR]) + np.exp(features[_LEAD]) / 2 + np.exp(features[_HAD]) / 2
+    strength = np.exp(features[_NEAR]) + np.exp(features[_LEAD]) / 2 + np.exp(features[_HAD_SHARE]) / 2
     wanted = np.maximum(_KEPT_PER_STRENGTH * strength + (features[_IN_CONTEXT] > 0), _MIN_KEPT)
     kept = np.minimum(wanted * max(targets @ kept_targets / max(len(targets), 1), 1) ** 0.5, 1.0, dtype=np.float64)
     return examples.thinned(np.where(examples.label, kept_targets[user], kept), rng)
 
 
-def _evenly(examples: Examples) -> Examples:
-    """Without making up for the lines thinned out. Else wholesale orders would decide every cart's ranking."""
-    return replace(examples, weight=np.where(examples.label, 1.0, examples.weight))
+def _evenly(parts: Sequence[Examples]) -> list[Examples]:
+    """Give every positive a weight of 1, however large its order. Else wholesale orders would decide every ranking."""
+    return [replace(part, weight=np.where(part.label, 1.0, part.weight)) for part in parts]
 
 
-def _recalibrated(head: Head, examples: Examples, of_context: Sequence[str], least_slope: float, seed: int) -> Head:
+def _recalibrated(
+    head: Head, parts: Sequence[Examples], of_context: Sequence[str], *, min_slope: float, seed: int
+) -> Head:
     """A head that ranks each context's candidates as `head` does, with the odds that the examples show."""
-    rows = [head.features.index(name) for name in of_context]
-    logits = head.logit(examples.features, len(examples.label))
-    reduced = replace(examples, features=np.vstack((logits, examples.features[rows])))
+
+    def logits_of(head: Head) -> Floats32:
+        return np.concatenate([head.logit(part.features, len(part.label)) for part in parts])
+
+    rows, logits = [head.features.index(name) for name in of_context], logits_of(head)
+    examples = Examples.joined([replace(part, features=part.features[rows]) for part in parts])
+    examples = replace(examples, features=np.vstack((logits, examples.features)))
     prior = {"logit": float(logits.std()) if len(logits) else 1.0} | dict.fromkeys(of_context, 0.0)
-    fitted = fit_head(reduced, prior, 0, seed)
-    slope = max(fitted.weights[0], np.float32(least_slope))
+    fitted = fit_head([examples], prior, seed)
+    slope = max(fitted.weights[0], np.float32(min_slope))
     weights = slope * head.weights
     weights[rows] += fitted.weights[1:]
     head = replace(head, intercept=0.0, weights=weights, leaves=slope * head.leaves)
-    logits, hits = head.logit(examples.features, len(logits)), examples.weight @ examples.label + 0.5
+    logits, hits = logits_of(head), examples.weight @ examples.label + 0.5
 
     def surplus(intercept: float) -> float:
         return float(examples.weight @ expit(logits + intercept) + 5 * expit(intercept) - hits)
@@ -246,13 +256,14 @@ def _recalibrated(head: Head, examples: Examples, of_context: Sequence[str], lea
     return replace(head, intercept=brentq(surplus, -1000, 1000))
 
 
-def _repeats(examples: Examples) -> bool:
-    own = (examples.features[FEATURES.index("had")] > 0) | (examples.features[_IN_CONTEXT] > 0)
-    return bool((own & examples.label).sum() >= _MIN_REPEAT_SHARE * examples.label.sum())
+def _repeats(parts: Sequence[Examples]) -> bool:
+    """Whether enough of the chosen items were the user's own, or in the context already."""
+    own = np.concatenate([part.features[[_HAD, _IN_CONTEXT]].max(axis=0)[part.label] > 0 for part in parts])
+    return bool(own.sum() >= _MIN_REPEAT_SHARE * len(own))
 
 
-def _similar_head(examples: Examples, seed: int) -> Head:
+def _similar_head(parts: Sequence[Examples], seed: int) -> Head:
     """The log sets only how steeply the chance rises with likeness, and it always rises."""
-    bounded = fit_head(examples, dict.fromkeys(SIMILAR_FEATURES, 0.0), 0, seed)
+    bounded = fit_head(parts, dict.fromkeys(SIMILAR_FEATURES, 0.0), seed)
     likeness = replace(bounded, weights=np.array([LIKENESS.get(name, 0) for name in SIMILAR_FEATURES], np.float32))
-    return _recalibrated(likeness, examples, SIMILAR_FEATURES[len(LIKENESS) :], 1.0, seed)
+    return _recalibrated(likeness, parts, SIMILAR_FEATURES[len(LIKENESS) :], min_slope=1.0, seed=seed)

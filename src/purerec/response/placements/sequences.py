@@ -9,6 +9,7 @@ import polars as pl
 
 from purerec.data import Kind, net_events
 from purerec.data.windows import SESSION_TIMEOUT
+from purerec.response.sorting import sort_order
 from purerec.response.timeline import Timeline
 from purerec.runtime.arrays import Flags, Floats32, Ints, Ints32
 
@@ -111,7 +112,7 @@ class Activity:
 
     def visits(self) -> Sequences:
         """Each visit's steps. Carting or buying the item just seen is no step, and nor are the lines of an order."""
-        rows = np.argsort(self.visit, kind="stable")
+        rows = sort_order(self.visit)
         visit, kind = self.visit[rows], self.kind[rows]
         same_visit = ~_changes(visit)
         idle = same_visit & ~_changes(self.item[rows]) & (kind > np.roll(kind, 1))
@@ -149,7 +150,7 @@ class Activity:
     def _distinct(self, rows: np.ndarray, keys: Ints32) -> Sequences:
         pairs = pl.Series(keys[rows].astype(np.int64) << 32 | self.item[rows])
         rows = rows[pairs.is_first_distinct().to_numpy()]
-        rows = rows[np.argsort(keys[rows], kind="stable")]
+        rows = rows[sort_order(keys[rows])]
         return Sequences.of(rows, keys[rows], ordered=False)
 
 

@@ -6,11 +6,13 @@ import numpy as np
 from scipy import sparse
 
 from purerec.response.placements.sequences import Activity, Sequences
-from purerec.response.selection import heap_push
+from purerec.response.selection import select_best
 from purerec.response.snapshot import Sparse
+from purerec.response.sorting import sort_order
 from purerec.response.sparse_rows import heaviest, joined_parts
 from purerec.runtime.arrays import Floats32, Ints, Ints32
 from purerec.runtime.jit import formula, kernel, leaf
+from purerec.runtime.jit.simd import Lanes, filler, loader, prefetch, store
 from purerec.runtime.threads import map_in_order
 
 # The first six are shares of an item's pairs, under the weights of `_count`. The others rescale `near` by both items.
@@ -40,6 +42,9 @@ _MAX_PAIRS = 300_000_000
 _HALF_LIVES = np.array([0.15, 0.03, 0.006], np.float32)  # as shares of the log
 _SHRINKAGE = 1.0
 _ITEMS_PER_TASK = 4096
+_LANES = len(MEASURES)
+_load, _fill = loader(_LANES), filler(_LANES)
+_ONE_MEASURE = np.eye(_LANES, dtype=np.float32)
 
 
 class PairTable(NamedTuple):
@@ -89,7 +94,7 @@ def count_pairs(activity: Activity, sequences: Sequences, items: int, until: flo
         item=item,
         freshness=np.exp2(-age[:, None] / _HALF_LIVES[:2]),
         item_offsets=np.concatenate(([0], np.cumsum(counts))),
-        by_item=np.argsort(item, kind="stable").astype(np.int32),
+        by_item=sort_order(item),
         reach=reach,
         users=users,
         tastes=tastes,
@@ -157,80 +162,111 @@ def _item_features(events: _Events, age: Floats32, company: Ints, until: float) 
     return np.stack((*columns, log_mean(again), log_mean(company), np.log1p(counts / until)), axis=1, dtype=np.float32)
 
 
+class _Tally(NamedTuple):
+    """One item's pairs, with a place for each item that it has met. Place 0 holds the totals."""
+
+    place_of: Ints32  # (items,) or 0
+    item: Ints32  # by place, as are the sums
+    sums: Floats32  # (places, MEASURES), of which those before COSINE are used
+
+
 @kernel
 def _rows(events: _Events, start: int, widths: Ints) -> tuple[Ints, Floats32, Ints32, np.ndarray]:
     """For the items from `start`: each one's number of entries and total of `near`, and the entries."""
     items = len(events.item_offsets) - 1
-    place_of, touched = np.zeros(items, np.int32), np.empty(items + 1, np.int32)
-    sums = np.empty((items + 1, COSINE), np.float32)
+    sums = np.empty((items + 2, _LANES), np.float32)
+    tally, totals = _Tally(np.zeros(items, np.int32), np.empty(items + 2, np.int32), sums), sums[0]
     lengths, near_totals = np.zeros(len(widths), np.int64), np.zeros(len(widths), np.float32)
     room = 0
     for width in widths:
         room += width
     other, strengths = np.empty(room, np.int32), np.zeros((room, len(MEASURES)), np.uint16)
-    scores, places = np.empty(WIDEST, np.float32), np.empty(WIDEST, np.int32)
-    filled = 0
+    scores, places, keys = np.empty(items + 1, np.float32), np.empty(WIDEST + 1, np.int32), np.empty(WIDEST, np.int64)
+    score_bits, filled = scores.view(np.int32), 0
     for row in range(len(widths)):
-        met = _count(events, start + row, place_of, touched, sums)
-        kept, width = 0, widths[row]
+        met = _count(events, start + row, tally)
+        near, recent, same_user = 1 / totals[NEAR], 1 / totals[RECENT], 1 / totals[SAME_USER]
+        scores[0] = 0
         for place in range(1, met + 1):
-            place_of[touched[place]] = 0
-            score = sums[place, NEAR] / sums[0, NEAR] + sums[place, RECENT] / sums[0, RECENT]
-            score += sums[place, SAME_USER] / sums[0, SAME_USER]
-            if kept < width or score > scores[0]:
-                kept = heap_push(scores[:width], places, kept, score, place)
-        lengths[row], near_totals[row] = kept, sums[0, NEAR]
-        for rank in range(kept - 1, -1, -1):  # The heap gives up its weakest first.
-            other[filled + rank] = touched[places[0]]
+            tally.place_of[np.uint32(tally.item[place])] = 0
+            scores[place] = near * sums[place, NEAR] + recent * sums[place, RECENT] + same_user * sums[place, SAME_USER]
+        kept = select_best(score_bits[: met + 1], widths[row], places)
+        for best in range(kept):
+            keys[best] = np.int64(score_bits[places[best]]) << 32 | places[best]
+        for best in range(kept):
+            entry = filled + _count_above(keys[:kept], keys[best])
+            other[entry] = tally.item[places[best]]
             for measure in range(COSINE):
-                strengths[filled + rank, measure] = STEPS * np.sqrt(sums[places[0], measure] / sums[0, measure])
-            heap_push(scores[:kept], places, kept, np.inf, 0)
+                strengths[entry, measure] = STEPS * np.sqrt(sums[places[best], measure] / totals[measure])
+        lengths[row], near_totals[row] = kept, totals[NEAR]
         filled += kept
     return lengths, near_totals, other[:filled], strengths[:filled]
 
 
+@formula
+def _count_above(keys: Ints, key: int) -> int:
+    """The key's rank. For so few keys, counting in SIMD is faster than sorting them."""
+    above = 0
+    for place in range(len(keys)):
+        above += keys[place] > key
+    return above
+
+
 @leaf
-def _count(events: _Events, item: int, place_of: Ints32, touched: Ints32, sums: Floats32) -> int:
-    """Sum the weights of the item's pairs with each other item in rows 1 and up of `sums`, and of all in row 0."""
-    met = 0
-    for measure in range(COSINE):
-        sums[0, measure] = _SHRINKAGE
-    for event in events.by_item[events.item_offsets[item] : events.item_offsets[item + 1]]:
-        low = max(events.offsets[events.sequence[event]], event - events.reach)
-        high = min(events.offsets[events.sequence[event] + 1], event + events.reach + 1)
-        others = events.offsets[events.sequence[event] + 1] - events.offsets[events.sequence[event]] - 1
+def _count(events: _Events, item: int, tally: _Tally) -> int:
+    """Sum the weights of the item's pairs, with each other item and in all. Return how many items it met."""
+    met, sums, by_item = 0, tally.sums, events.by_item
+    store(sums, (0, 0), _LANES, _fill(np.float32(_SHRINKAGE)))
+    store(sums, (1, 0), _LANES, _fill(np.float32(0)))
+    for link in range(events.item_offsets[item], events.item_offsets[item + 1]):
+        event, coming = by_item[link], by_item[min(link + 4, len(by_item) - 1)]
+        prefetch(events.sequence, coming)
+        prefetch(events.freshness, (coming, 0))
+        for place in range(coming - 16, coming + 32, 16):
+            prefetch(events.item, place)
+        first, stop = events.offsets[events.sequence[event]], events.offsets[events.sequence[event] + 1]
+        recent, now = events.freshness[event, 0], events.freshness[event, 1]
+        by_nearness = _only(NEAR) + recent * _only(RECENT) + now * _only(NOW)
         # A pair from a small order says more than a pair from a large one.
-        near, adjacent = 1 / np.sqrt(others), 1 / others
-        after = 4 * adjacent * np.sqrt(events.freshness[event, 0])
-        for nearby in range(low, high):
+        others = stop - first - 1
+        weights = by_nearness / np.sqrt(others) + (4 * np.sqrt(recent) * _only(AFTER) + _only(ADJACENT)) / others
+        total = _fill(np.float32(0))
+        for nearby in range(max(first, event - events.reach), min(stop, event + events.reach + 1)):
             if nearby == event:
                 continue
             if events.ordered:
-                near = 1 / abs(nearby - event)
-                after, adjacent = near * (nearby > event), 1.0 * (nearby == event + 1)
-            met = _meet(events.item[nearby], met, place_of, touched, sums)
-            weights = near, after, adjacent, near * events.freshness[event, 0], near * events.freshness[event, 1]
-            for measure in range(SAME_USER):
-                sums[place_of[events.item[nearby]], measure] += weights[measure]
-                sums[0, measure] += weights[measure]
+                weights = (by_nearness + np.float32(nearby > event) * _only(AFTER)) / abs(nearby - event)
+                weights += np.float32(nearby == event + 1) * _only(ADJACENT)
+            row, met = _meet(events.item[nearby], met, tally)
+            store(sums, (row, 0), _LANES, _load(sums, (row, 0), _LANES) + weights)
+            total += weights
+        store(sums, (0, 0), _LANES, _load(sums, (0, 0), _LANES) + total)
     users, tastes = events.users, events.tastes
     for link in range(users.offsets[item], users.offsets[item + 1]):
-        sums[0, SAME_USER] += users.weight[link]
-        for entry in range(tastes.offsets[users.column[link]], tastes.offsets[users.column[link] + 1]):
+        user, weight = users.column[link], users.weight[link]
+        sums[0, SAME_USER] += weight
+        for entry in range(np.uint64(tastes.offsets[user]), np.uint64(tastes.offsets[user + 1])):
             if tastes.column[entry] != item:
-                met = _meet(tastes.column[entry], met, place_of, touched, sums)
-                sums[place_of[tastes.column[entry]], SAME_USER] += users.weight[link] * tastes.weight[entry]
+                row, met = _meet(tastes.column[entry], met, tally)
+                sums[row, SAME_USER] += weight * tastes.weight[entry]
     return met
 
 
 @formula
-def _meet(other: int, met: int, place_of: Ints32, touched: Ints32, sums: Floats32) -> int:
-    if place_of[other] == 0:
-        met += 1
-        place_of[other], touched[met] = met, other
-        for measure in range(COSINE):
-            sums[met, measure] = 0
-    return met
+def _only(measure: int) -> Lanes:
+    """1 in this measure's lane, and 0 in the others."""
+    return _load(_ONE_MEASURE, (measure, 0), _LANES)
+
+
+@formula
+def _meet(other: int, met: int, tally: _Tally) -> tuple[np.uint32, int]:
+    """The item's place, and the new count of items met. Clearing the next place each time spares a branch."""
+    known = tally.place_of[np.uint32(other)]
+    met += known == 0
+    place = np.uint32(known + met * (known == 0))
+    tally.place_of[np.uint32(other)], tally.item[place] = place, other
+    store(tally.sums, (met + 1, 0), _LANES, _fill(np.float32(0)))
+    return place, met
 
 
 @kernel

@@ -7,6 +7,7 @@ import numpy as np
 
 from purerec.response.placements.candidates import Sources
 from purerec.response.scores import Scores
+from purerec.response.sorting import sort_order
 from purerec.runtime.arrays import Flags, Floats32, Ints, Ints32
 from purerec.runtime.jit import kernel
 
@@ -30,7 +31,7 @@ def best_few(
     groups = np.array([group[lists.items] for group, _ in shape.caps], np.int32).reshape(len(shape.caps), len(seen))
     limits = _Limits(shape.k, groups, np.array([most for _, most in shape.caps], np.int64), good)
     columns, kept = np.flatnonzero(among), np.zeros(len(seen), np.bool_)
-    order = columns[np.lexsort((lists.items[columns], -score[columns], lists.user[columns]))]
+    order = columns[sort_order(lists.user[columns], -score[columns], lists.items[columns])]
     offsets = np.searchsorted(columns, lists.offsets)
     for weights, quota in zip(sources.weights, sources.quota, strict=True):
         if quota >= shape.k:  # A smaller pool only adds variety, and no rule depends on it.

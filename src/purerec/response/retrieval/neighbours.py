@@ -13,11 +13,13 @@ from scipy import sparse
 from purerec.policy import row_dot
 from purerec.response.histories import Histories
 from purerec.response.retrieval.graph_filter import filter_vectors
-from purerec.response.selection import heap_push
+from purerec.response.selection import select_best
 from purerec.response.snapshot import NEIGHBOURS, Neighbours
+from purerec.response.sorting import sort_order
 from purerec.response.sparse_rows import heaviest, joined_parts
 from purerec.runtime.arrays import Floats32, Ints, Ints32
-from purerec.runtime.jit import kernel
+from purerec.runtime.jit import kernel, leaf
+from purerec.runtime.jit.simd import prefetch
 from purerec.runtime.threads import map_in_order
 
 # Counting only this many places either way in a history keeps the work linear in the events.
@@ -52,7 +54,7 @@ def fit_neighbours(histories: Histories, first: np.ndarray, item_count: int) -> 
         item,
         histories.time[first],
         np.concatenate(([0], np.cumsum(buyers))),
-        np.argsort(item, kind="stable").astype(np.int32),
+        sort_order(item),
         np.sqrt(buyers + _SHRINKAGE).astype(np.float32),
     )
     vectors = None
@@ -99,37 +101,47 @@ def _products(vectors: Floats32, items: Ints32, others: Ints32) -> Floats32:
 
 @kernel
 def _nearest(choices: _ChoiceGraph, most: int, start: int, stop: int) -> _Lists:
-    together = np.zeros(len(choices.damping), np.float32)
-    touched = np.empty(len(choices.damping) + 1, np.int32)
-    counts = np.zeros(stop - start, np.int64)
-    items = np.empty((stop - start) * most, np.int32)
-    similarities = np.empty(len(items), np.float32)
+    catalogue, damping = len(choices.damping), choices.damping
+    together, touched = np.zeros(catalogue, np.float32), np.empty(catalogue + 1, np.int32)
+    scores, places = np.empty(catalogue, np.float32), np.empty(most + 1, np.int32)
+    weights, counts = np.empty(2 * _REACH + 1, np.float32), np.zeros(stop - start, np.int64)
+    items, similarities = np.empty((stop - start) * most, np.int32), np.empty((stop - start) * most, np.float32)
     filled = 0
     for item in range(start, stop):
-        best_items, best = items[filled : filled + most], similarities[filled : filled + most]
-        kept = 0
-        for other in touched[: _count_together(choices, item, together, touched)]:
-            similarity = together[other] / (choices.damping[item] * choices.damping[other])
-            together[other] = 0
-            if other != item and (kept < most or similarity > best[0]):
-                kept = heap_push(best, best_items, kept, similarity, other)
-        counts[item - start] = kept
-        filled += kept
+        met = _count_together(choices, item, together, touched, weights)
+        together[item] = 0
+        for place in range(met):
+            other = np.uint32(touched[place])
+            scores[place], together[other] = together[other] / (damping[item] * damping[other]), 0
+        counts[item - start] = select_best(scores[:met].view(np.int32), most, places)
+        for place in places[: counts[item - start]]:
+            items[filled], similarities[filled] = touched[place], scores[place]
+            filled += 1
     return counts, items[:filled], similarities[:filled]
 
 
-@kernel
-def _count_together(choices: _ChoiceGraph, item: int, together: Floats32, touched: Ints32) -> int:
-    count = 0
-    for row in choices.rows_by_item[choices.item_offsets[item] : choices.item_offsets[item + 1]]:
+@leaf
+def _count_together(choices: _ChoiceGraph, item: int, together: Floats32, touched: Ints32, weights: Floats32) -> int:
+    """Add the weights of the item's pairs to `together`. List the other items in `touched`, and return their number."""
+    count, rows = np.uint64(0), choices.rows_by_item
+    for link in range(choices.item_offsets[item], choices.item_offsets[item + 1]):
+        coming = rows[min(link + 1, len(rows) - 1)]
+        prefetch(choices.user, coming)
+        for place in range(coming - _REACH, coming + _REACH + 16, 16):
+            prefetch(choices.item, place)
+            prefetch(choices.time, place)
+        row = rows[link]
         user = choices.user[row]
         low = max(choices.user_offsets[user], row - _REACH)
         high = min(choices.user_offsets[user + 1], row + _REACH + 1)
+        others, times, time = choices.item[low:high], choices.time[low:high], choices.time[row]
         # A pair from a short history, or from one visit, says more than a pair from a long history.
         weight = np.float32(1 / np.sqrt(high - low))
-        for nearby in range(low, high):
-            other = choices.item[nearby]
-            touched[count] = other
-            count += together[other] == 0
-            together[other] += weight + weight / (1 + 8 * abs(choices.time[nearby] - choices.time[row]))
-    return count
+        for place in range(len(others)):  # This loop is apart from the next so that it runs in SIMD.
+            weights[place] = weight + weight / (np.float32(1) + np.float32(8) * abs(times[place] - time))
+        for place in range(len(others)):
+            other = np.uint32(others[place])
+            before = together[other]
+            together[other], touched[count] = before + weights[place], other
+            count += np.uint64(before == 0)
+    return int(count)
