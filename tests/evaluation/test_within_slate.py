@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import purerec
-from purerec.evaluation.experiments.within_slate import Alike, Draws, Spending, estimate_within_slate
+from purerec.evaluation.experiments.within_slate import DescribedSubstitutes, Draws, Spending, estimate_within_slate
 from purerec.recommender.lift import Amounts, Substitutes
 from tests.shop import START
 
@@ -58,7 +58,7 @@ def test_intervals_hold_the_truth_where_shown_items_are_each_others_substitutes(
     rng, users, items = np.random.default_rng(0), 300, 60
     user, item = np.arange(users).repeat(8), np.argsort(rng.random((users, items)))[:, :8].ravel()
     size, group = rng.lognormal(0, 0.7, users), np.arange(items) % 6
-    alike, nothing = Alike(Substitutes(group, group[:, None]), "its group"), np.empty(0, np.int64)
+    alike, nothing = DescribedSubstitutes(Substitutes(group, group[:, None]), "its group"), np.empty(0, np.int64)
     held = []
     for _ in range(100):
         drawn = (np.arange(len(user)) + rng.integers(2, size=users)[user]) % 2 == 0

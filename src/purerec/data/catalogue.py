@@ -15,10 +15,9 @@ _ALSO_FROM_EVENTS = ("category", "name")
 
 
 def read_catalogue(source: Source, known: ItemTable, columns: Choices, encoding: str | None = None) -> ItemTable:
-    """
-    The table that takes the place of `known`. It still has every row of that, off sale if the catalogue now lacks it.
+    """Read the table that replaces `known`. Rows that the catalogue now lacks stay, but are off sale.
 
-    columns: as for `read_dataset`. Those that are about the events do nothing.
+    columns: as for `read_dataset`. Choices for the events are ignored.
     """
     own = {role: name for role, name in columns.items() if role.startswith(_ROLES.prefix)}
     if not shop_url(source):
@@ -45,7 +44,7 @@ def _shared_choices(source: Source, columns: Choices) -> dict[str, str | int]:
 
 
 def _with_known_cells(listed: pl.DataFrame, known: pl.DataFrame) -> pl.DataFrame:
-    """What the log or live changes gave stays: a name or a category, and any column that the table does not fill."""
+    """Keep what the log or live changes gave: names, categories, and any column that the table leaves empty."""
     before = listed.select("item_id").join(known, on="item_id", how="left", maintain_order="left").drop("hidden")
     unfilled = [name for name in before.columns if name not in listed.columns or listed[name].is_null().all()]
     listed = listed.with_columns(before.select(unfilled))

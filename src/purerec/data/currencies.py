@@ -6,13 +6,13 @@ from purerec.data.parse.cells import to_text
 from purerec.data.table import Table
 
 OTHER_CURRENCY = "rows in another currency than"
-# Each has a twin, such as "base_price", in the shop's own currency.
+# Each of these roles has a counterpart in the shop's own currency, such as "base_price".
 LOCAL = ("price", "line_price", "line_gross", "discount", "order_discount", "refund")
 _RATE_JUMP = 1.04  # No exchange rate moves so far between two sales.
 
 
 def in_one_currency(table: Table) -> Table:
-    """Where currencies are mixed, take the amounts in the shop's own. Failing those, only the commonest is known."""
+    """Where currencies are mixed, use the amounts in the shop's own. If there are none, keep only the commonest."""
     local, base = ([role for role in LOCAL if prefix + role in table] for prefix in ("", "base_"))
     currencies = table.convert("currency", _currency_codes) if "currency" in table else pl.Series(dtype=pl.String)
     if currencies.drop_nulls().n_unique() > 1:

@@ -15,7 +15,7 @@ from purerec.data.table import Table
 from purerec.runtime.arrays import Flags
 
 _LISTED = "\0listed"  # No column of a user's has this name.
-_FACTS = {"item": ("category", "name", "family", "categories"), "user": ("group", "gender", "age")}
+_ATTRIBUTES = {"item": ("category", "name", "family", "categories"), "user": ("group", "gender", "age")}
 _COLUMNS = {"item": ITEM_COLUMNS, "user": pl.Schema({"user_id": pl.String, "group": pl.String})}
 
 
@@ -55,8 +55,8 @@ class Entities:
 def gather_entities(role: str, events: Table, listing: Listing | None) -> Entities:
     table, numbers, aliases = _numbered(role, events, listing)
     listed = table.drop_in_place(_LISTED).fill_null(False).alias("listed")
-    facts, since = {name: table[name] for name in _FACTS[role] if name in table.columns}, []
-    for name, (key, parse) in _logged_facts(role, events).items():
+    facts, since = {name: table[name] for name in _ATTRIBUTES[role] if name in table.columns}, []
+    for name, (key, parse) in _logged_attributes(role, events).items():
         fact = facts.get(name, pl.Series(name, dtype=pl.String).clear(len(table)))
         first = _first_given(events, key, parse, numbers, len(table))
         facts[name] = fact.fill_null(first["label"])
@@ -68,7 +68,7 @@ def gather_entities(role: str, events: Table, listing: Listing | None) -> Entiti
         listed |= is_product & table["item_id"].is_in(family.filter(listed).implode())
         facts["family"] = table["item_id"].zip_with(is_product, family).alias("family")
     origins = Origins(listed, tuple(facts.values()), tuple(since))
-    completed = _with_facts(
+    completed = _with_attributes(
         pl.concat([_COLUMNS[role].to_frame(), table.drop(*facts, strict=False)], how="diagonal"), origins.facts
     )
     return Entities(with_non_products(completed) if role == "item" else completed, numbers, origins, aliases)
@@ -82,9 +82,11 @@ def upgrade_items(items: pl.DataFrame) -> pl.DataFrame:
     return pl.concat([ITEM_COLUMNS.to_frame(), items.rename(own)], how="diagonal")
 
 
-def _logged_facts(role: str, events: Table) -> dict[str, tuple[str, Parser]]:
+def _logged_attributes(role: str, events: Table) -> dict[str, tuple[str, Parser]]:
     """The facts that the events give, each with its column and its parser."""
-    facts = {name: (name, PARSERS[name]) for name in _FACTS[role] if name in events and not name.startswith("categor")}
+    facts = {
+        name: (name, PARSERS[name]) for name in _ATTRIBUTES[role] if name in events and not name.startswith("categor")
+    }
     if role == "item":
         if "category" in events:
             facts["category"] = "category", main_category(events.headers["category"])
@@ -138,7 +140,7 @@ def _as_sorted_enum(labels: pl.Series) -> pl.Series:
     return labels.cast(pl.Enum(labels.drop_nulls().unique().sort()))
 
 
-def _with_facts(table: pl.DataFrame, facts: tuple[pl.Series, ...]) -> pl.DataFrame:
+def _with_attributes(table: pl.DataFrame, facts: tuple[pl.Series, ...]) -> pl.DataFrame:
     """Set the table's attributes. A user's group is the one given, or else their gender and age band."""
     named = {fact.name: fact for fact in facts}
     if "item_id" in table.columns:
@@ -162,4 +164,4 @@ def known_before(table: pl.DataFrame, origins: Origins, moment: datetime | None)
         return column.clear(len(column)).zip_with(later[column.name], column) if column.name in later else column
 
     facts = tuple(map(forget, origins.facts))
-    return _with_facts(table, facts), Origins(origins.listed, facts, tuple(map(forget, origins.since)))
+    return _with_attributes(table, facts), Origins(origins.listed, facts, tuple(map(forget, origins.since)))

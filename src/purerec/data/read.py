@@ -9,7 +9,7 @@ import polars as pl
 from purerec.data.account import Reading
 from purerec.data.dataset import Dataset, in_canonical_order
 from purerec.data.entities import gather_entities
-from purerec.data.events.guests import GUESTS, as_till, number_guests
+from purerec.data.events.guests import GUESTS, number_guests, with_only_guests
 from purerec.data.events.inferred import with_inferred_event_roles, with_inferred_user
 from purerec.data.events.order_lines import OrderLines
 from purerec.data.events.rows import EVENT_ROLES, parse_events, with_visit_codes
@@ -73,7 +73,7 @@ def read_dataset(
     with step("Reading the data"):
         items = None if items is None else fetch(items, "items")
         table, listings = _tables(events, {"item": items, "user": users}, choices)
-        table, rows = parse_events(table if "user" in table else as_till(table), time_format)
+        table, rows = parse_events(table if "user" in table else with_only_guests(table), time_format)
         if table.skipped or not may_be_empty or items is None:
             _require_events(table)
         entities = {role: gather_entities(role, table, listings.get(role)) for role in ("user", "item")}

@@ -1,4 +1,4 @@
-"""Writing out how a shop's files were read, so that later ones are read alike, or else refused."""
+"""Recording how a shop's files were read, so that later ones are read the same way or refused."""
 
 import re
 from collections.abc import Callable, Collection
@@ -28,33 +28,34 @@ def settled_columns(
     found = {}
     for table in (name for name in dataset.readings if name in tables):
         elsewhere = {role for name in dataset.readings if name != table for role in _ROLES[name].names}
-        for role, header in _nameable(dataset.readings[table], _ROLES[table]).items():
+        for role, header in _roles_safe_to_record(dataset.readings[table], _ROLES[table]).items():
             is_plain = table == "events" and (role in ("user", "item") or role not in elsewhere)
             if (key := role if is_plain else f"{table}.{role}").removeprefix("events.") not in taken:
                 found[key] = header
 
-    def adding(kept: Columns, more: list[tuple[str, str]]) -> Columns:
+    def add_harmless(kept: Columns, more: list[tuple[str, str]]) -> Columns:
         with suppress(InputError):
             if not more or _are_alike(dataset, read(kept | dict(more))):
                 return kept | dict(more)
         half = len(more) // 2
-        return adding(adding(kept, more[:half]), more[half:]) if half else kept
+        return add_harmless(add_harmless(kept, more[:half]), more[half:]) if half else kept
 
-    return adding(chosen, list(found.items()))
+    return add_harmless(chosen, list(found.items()))
 
 
-def _nameable(reading: Reading, roles: Roles) -> Columns:
+def _roles_safe_to_record(reading: Reading, roles: Roles) -> Columns:
+    """Return the roles whose columns can be recorded.
+
+    Naming a column turns off its alternatives, such as a second status, or an e-mail address beside the user. Those may
+    be empty today and needed tomorrow, so such a role is detected afresh each time.
     """
-    Naming a column switches off others that could say the same, such as a second status, or an e-mail address beside
-    the user. Those may be empty today and needed tomorrow, so such a role is left to be found each time.
-    """
-    waiting = {role for role, ranks in roles.candidates(reading.unused_columns).items() if ranks}
+    spare = {role for role, ranks in roles.candidates(reading.unused_columns).items() if ranks}
     return {
         role: header
         for role, header in reading.roles.items()
         if role in roles.names
         and role not in roles.several
-        and not waiting & roles.switched_off_by(role)
+        and not spare & roles.switched_off_by(role)
         and not re.fullmatch(r"(column )?-?\d+", header)
     }
 

@@ -1,4 +1,4 @@
-"""Telling a catalogue from a table of some items' attributes, and taking off sale what a catalogue lacks."""
+"""Deciding whether an items table is the whole catalogue, and if so hiding the items that it lacks."""
 
 from dataclasses import replace
 
@@ -27,7 +27,7 @@ def with_export(dataset: Dataset, time: int) -> Dataset:
     items, listed = dataset.items, dataset.origins["item"].listed
     headers = [(role.partition(" ")[0], header) for role, header in dataset.readings["items"].roles.items()]
     roles = {role for role, _ in headers}
-    has_stock = any(role in _STOCK_ROLES and _is_kept_up(items, role, header) for role, header in headers)
+    has_stock = any(role in _STOCK_ROLES and _is_maintained(items, role, header) for role, header in headers)
     has_stock |= bool(items["hidden"].eq(Hidden.OUT_OF_STOCK.value).any())
     needed = _MIN_COVERED if {"name", "price"} & roles else _MIN_COVERED_BY_BARE_TABLE
     is_catalogue = has_stock or bool(_STATUS_ROLES & roles) or _recently_covered(dataset, listed.to_numpy()) >= needed
@@ -36,14 +36,14 @@ def with_export(dataset: Dataset, time: int) -> Dataset:
     return replace(dataset, items=items, export=Export(time, is_catalogue, has_stock))
 
 
-def _is_kept_up(items: pl.DataFrame, role: str, header: str) -> bool:
-    """A shop that keeps no count has blanks or zeros throughout, which must not undo a live sell-out."""
+def _is_maintained(items: pl.DataFrame, role: str, header: str) -> bool:
+    """Whether a stock column is in use. One of blanks or zeros throughout must not undo a live sell-out."""
     cells = items.get_column(header, default=pl.Series(["1"])).drop_nulls()
     return not (cells.str.contains(r"^0*([.,]0*)?$").all() if role == "stock" else cells.is_empty())
 
 
 def _recently_covered(dataset: Dataset, listed: Flags) -> float:
-    """The share of the latest events, or of their items if that is higher. Old ranges are in no catalogue."""
+    """The listed share of the latest events, or of their items if that is higher. Old products are often unlisted."""
     if listed.all():
         return 1.0
     events = dataset.with_guests()

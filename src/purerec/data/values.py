@@ -12,8 +12,8 @@ from purerec.runtime.arrays import Floats
 from purerec.runtime.errors import InputError
 
 OBJECTIVES = ("engagement", "revenue", "margin")
-_FEW_PURCHASES = 3  # With fewer, a median cannot outvote a freak order.
-_USUAL_QUANTITIES = 0.95
+_MIN_PURCHASES_FOR_MEDIAN = 3  # With fewer purchases, one outlier can decide the median.
+_QUANTITY_CAP_QUANTILE = 0.95
 
 
 def has_prices(dataset: Dataset) -> bool:
@@ -85,7 +85,7 @@ def _known_values(dataset: Dataset, objective: str) -> pl.DataFrame:
         bought = netted["kind"] == Kind.PURCHASE
         if "quantity" not in netted.columns:  # Then purchases add nothing to a listed amount.
             bought &= listed.is_null().gather(netted["item"])
-        purchases = _without_freak_quantities(_unit_amounts(netted.filter(bought), items))
+        purchases = _with_capped_quantities(_unit_amounts(netted.filter(bought), items))
         known = _typical(purchases, unit_amount * pl.col("quantity"), items).fill_null(listed)
         if known.has_nulls():  # Views and returned orders still tell the price of one unit.
             others = events.filter(known.is_null().gather(events["item"]))
@@ -94,10 +94,10 @@ def _known_values(dataset: Dataset, objective: str) -> pl.DataFrame:
     return items
 
 
-def _without_freak_quantities(purchases: pl.LazyFrame) -> pl.LazyFrame:
+def _with_capped_quantities(purchases: pl.LazyFrame) -> pl.LazyFrame:
     quantity = pl.col("quantity")
-    usual = pl.min_horizontal(quantity, quantity.quantile(_USUAL_QUANTITIES, "lower"))
-    few = pl.len().over("item") < _FEW_PURCHASES
+    usual = pl.min_horizontal(quantity, quantity.quantile(_QUANTITY_CAP_QUANTILE, "lower"))
+    few = pl.len().over("item") < _MIN_PURCHASES_FOR_MEDIAN
     return purchases.with_columns(quantity=pl.when(few).then(usual).otherwise(quantity))
 
 
@@ -112,9 +112,9 @@ def _unit_amounts(events: pl.DataFrame, items: pl.DataFrame) -> pl.LazyFrame:
 
 
 def _typical(rows: pl.LazyFrame, amount: pl.Expr, items: pl.DataFrame) -> pl.Series:
-    """
-    Each item's median, without the rows given away unless all were. Between two middle rows it stays within twice
-    the smaller, so that it is never half a freak order.
+    """Each item's median amount, leaving out free rows unless all are free.
+
+    Between two middle rows it is capped at twice the smaller, so that it is never half of an outlier.
     """
     priced = rows.select("item", amount=amount, paid=pl.col("price") > 0).drop_nulls("amount")
     bound = 2 * pl.col("smaller")

@@ -1,4 +1,4 @@
-"""Which of a shop's events follow which slates, although the two files' clocks may differ."""
+"""Matching a shop's events to the slates that they follow, although the two files' clocks may differ."""
 
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
@@ -60,7 +60,7 @@ class Attribution:
         return cls(rows.with_columns(start=start, opens=opens), events, cast(datetime, events["time"].max()), notes)
 
     def by_account(self, people: People) -> "Attribution":
-        """With each visitor's rows under their account, so that an event can follow a slate of either."""
+        """Move each visitor's rows to their account, so that an event can follow a slate of either id."""
         times = self.rows.get_column("time", default=self.rows["start"]).dt.epoch("us")
         rows = self.rows.with_columns(people.accounts(self.rows["user_id"], times))
         # The export may know a buyer under an id that the site never used.
@@ -69,7 +69,7 @@ class Attribution:
         return replace(self, rows=rows, events=self.events.with_columns(user_id=user_id))
 
     def by_assignment(self) -> "Attribution":
-        """For one row a user. An event that the service got before that row's time is earlier, on any clock."""
+        """Date events before the assignment if the service received them earlier. `rows` must have one row per user."""
         if "service_time" not in self.events.columns or "time" not in self.rows.columns:
             return self
         assigned = self.rows.select("user_id", "opens", assigned="time")
@@ -79,13 +79,15 @@ class Attribution:
         return replace(self, events=events.with_columns(time=time).select(self.events.columns))
 
     def totals(self) -> pl.DataFrame:
-        """For one row a user, the plain `count` and `total` of their events since then, each counted once."""
+        """Return each user's unweighted `count` and `total` of events since assignment. `rows` must have one row per
+        user.
+        """
         events = self.events.filter(~pl.col("repeat")).join(self.rows.select("user_id", "opens"), on="user_id")
         later = events.filter(pl.col("time") >= pl.col("opens"))
         return later.group_by("user_id").agg(count=pl.len(), total=pl.sum("amount"))
 
     def on_items(self, pairs: pl.DataFrame) -> "Attribution":
-        """With only the events of these pairs of user and item."""
+        """Keep only the events of these pairs of user and item."""
         return replace(self, events=self.events.join(pairs, on=_PAIR, how="semi", maintain_order="left"))
 
     def checked(self, log_name: str) -> "Attribution":
@@ -103,18 +105,21 @@ class Attribution:
         return self
 
     def credited(self, window: timedelta) -> pl.DataFrame:
-        """For each row, the `reward` of the events for which it is the item's latest impression within the window,
-        and the part of that which came before the user's next slate, `direct`. Impressions of one time share alike."""
+        """Credit each event to the latest impression of its item within the window.
+
+        Returns each row's `reward`, and as `direct` the part that came before the user's next slate. Simultaneous
+        impressions share an event equally.
+        """
         start = pl.col("start")
-        place = ["user_id", *(["placement"] if "placement" in self.rows.columns else [])]
-        slates = self.rows.select(*place, "start").unique().sort("start")
-        slates = slates.with_columns(next_slate=start.shift(-1).over(place))
+        keys = ["user_id", *(["placement"] if "placement" in self.rows.columns else [])]
+        slates = self.rows.select(*keys, "start").unique().sort("start")
+        slates = slates.with_columns(next_slate=start.shift(-1).over(keys))
         impressions = (
-            self.rows.join(slates, on=[*place, "start"], nulls_equal=True)
+            self.rows.join(slates, on=[*keys, "start"], nulls_equal=True)
             .group_by(*_PAIR, "start")
             .agg(pl.col("opens", "next_slate").min(), count=pl.len())
             .sort("start")
-            # A doubtful clock gives an impression no event that an earlier one can take.
+            # The allowance for time zones must not take an event away from an earlier impression.
             .with_columns(
                 opens=pl.max_horizontal("opens", (start.shift().over(_PAIR) + window).clip(upper_bound=start))
             )
@@ -131,7 +136,7 @@ class Attribution:
         return joined.select("reward", "direct").fill_null(0.0)
 
     def notes_on_open_windows(self, window: timedelta, allowed: float = 0.01) -> list[str]:
-        """`allowed` is the share of the rows whose windows may outlast the events."""
+        """Warn if more than the `allowed` share of the rows have windows that outlast the events."""
         share = (self.rows["start"] + 0.95 * window > self.end).sum() / len(self.rows)
         if share <= allowed or self.end == _NO_TIME:
             return []

@@ -31,7 +31,7 @@ def paragraph(text: str) -> str:
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:
-    """Columns of text. Control characters, which a log's names could hold, are written as escapes."""
+    """Align rows of text in columns. Control characters, which a log's names could hold, are escaped."""
     safe = [[cell if cell.isprintable() else repr(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*safe, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in safe)

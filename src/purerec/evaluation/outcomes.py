@@ -43,13 +43,14 @@ class OutcomeEvents:
     def in_ledger(
         cls, ledger: Ledger, metric: Metric | None, since: int = 0, units: pl.DataFrame | None = None, prefix: str = ""
     ) -> "OutcomeEvents":
-        """Net of returns. The metric is by default their value, where they have prices.
+        """Take the ledger's events, net of returns. The default metric is their value, if they have prices.
 
-        since: the time of the first slate. units: those of an experiment, for which the events then count.
-        prefix: that of the events' roles in `--column`.
+        since: the time of the first slate.
+        units: an experiment's units, to which the events are then assigned.
+        prefix: what comes before the events' roles in `--column`.
         """
         export = ledger.export
-        if export and export.events.is_empty() and len(export.guests) and not ledger.hears_purchases(since):
+        if export and export.events.is_empty() and len(export.guests) and not ledger.receives_purchases(since):
             raise InputError(f"The events name no users. Say which column holds them with --column {prefix}user=NAME.")
         events = ledger.netted(ledger.outcomes(since).filter(~is_nobody()))
         bought = events.filter(kind=Kind.PURCHASE.value)
@@ -93,7 +94,7 @@ def choices_for(prefix: str, columns: Choices | None) -> dict[str, str | int]:
 def checked_settings(
     metric: Metric | None, window: timedelta | float | None = None, time_zone: str | None = None
 ) -> timedelta | None:
-    """The window as a duration."""
+    """Check the settings that the analyses share, and return the window as a duration."""
     if metric not in (None, *get_args(Metric)):
         raise InputError(f"metric must be one of {', '.join(get_args(Metric))}, not {metric!r}.")
     if time_zone is not None and time_zone not in {"UTC", *available_timezones()}:
@@ -107,7 +108,7 @@ def checked_settings(
 def read_export(
     events: Source | Dataset | None, items: Source | None, columns: Choices | None, time_format: str | None
 ) -> Dataset:
-    """`columns` has the choices for every file, under their prefixes."""
+    """Read the outcomes and the items. `columns` has the choices for every file, under their prefixes."""
     of_items = {f"items.{role}": name for role, name in choices_for("items", columns).items()}
     time_format = None if isinstance(events, Dataset) else time_format
     return read_dataset(
@@ -122,7 +123,8 @@ def ledger_for(
     folder = next(iter(log_folders(source)), None)
     stores, served = find_stores(folder, store), log if folder else None
     if export is None or not len(export.events) + len(export.guests):
-        # Views are no default here: a shop that sends them and no purchases would take their lift for that of sales.
+        # Views do not count by default, or a shop that sends no purchases would mistake a lift in views for one in
+        # sales.
         scope = Scope(Kind.CLICK if metric == "clicks" else Kind.PURCHASE)
         return read_ledger(stores, None, served, items=export.item_table if export else None, scope=scope)
     is_priced = has_prices(export) and (export.events["kind"] == Kind.PURCHASE).any()
@@ -137,7 +139,7 @@ def has_outcomes(ledger: Ledger, since: int) -> bool:
 
 
 def first_time(log: SlateLog, rows: pl.DataFrame) -> int:
-    """That of some of the log's rows, in microseconds."""
+    """Return the earliest time among some of the log's rows, in microseconds."""
     return rows.select(pl.col("time").min().dt.epoch("us")).item() if "time" in log else 0
 
 

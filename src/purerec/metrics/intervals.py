@@ -16,7 +16,7 @@ from purerec.runtime.arrays import Floats, Ints
 
 _RESAMPLES = 20_000
 # The units that sway a resample most are drawn one by one. The sum of the others is as good as normal.
-_DRAWN_UNITS = 48
+_MAX_EXACT_UNITS = 48
 _NOTABLE_SHARE, _UNITS_PER_EXTREME = 0.05, 25
 
 
@@ -29,9 +29,9 @@ class Interval:
     high: float
 
 
-def within(interval: Interval, least: float, most: float) -> Interval:
+def within(interval: Interval, low: float, high: float) -> Interval:
     """The interval, cut to the values that are possible."""
-    return Interval(interval.value, max(interval.low, least), min(interval.high, most))
+    return Interval(interval.value, max(interval.low, low), min(interval.high, high))
 
 
 def mean_interval(values: ArrayLike, level: float = 0.95) -> Interval:
@@ -80,11 +80,11 @@ def lift_intervals(
 
 
 def _extreme_units(residuals: Floats) -> Ints:
-    """The largest few, down to the last whose square is a notable part of those from it on."""
+    """Find the outliers: the largest units, down to the last whose square is a notable share of the remaining sum."""
     order = np.argsort(-np.abs(residuals), kind="stable")
     squares = residuals[order] ** 2
     notable = squares > _NOTABLE_SHARE * squares[::-1].cumsum()[::-1]
-    most = min(_DRAWN_UNITS, len(residuals) // _UNITS_PER_EXTREME)
+    most = min(_MAX_EXACT_UNITS, len(residuals) // _UNITS_PER_EXTREME)
     return order[: np.flatnonzero(notable[:most]).max(initial=-1) + 1]
 
 
@@ -117,8 +117,8 @@ def _resampled_sums(units: Floats, stream: int) -> Floats:
     """Column sums of `units` (units, 2) under exponential weights: (resamples, 2)."""
     exponentials, normals, _ = _noise(stream)
     sway = units[:, 0] ** 2
-    order = np.argpartition(-sway, min(_DRAWN_UNITS, len(units) - 1))
-    drawn, others = units[order[:_DRAWN_UNITS]], units[order[_DRAWN_UNITS:]]
+    order = np.argpartition(-sway, min(_MAX_EXACT_UNITS, len(units) - 1))
+    drawn, others = units[order[:_MAX_EXACT_UNITS]], units[order[_MAX_EXACT_UNITS:]]
     drawn = drawn[np.lexsort(drawn.T[::-1])]
     sums = exponentials[:, : len(drawn)] @ drawn + others.sum(axis=0)
     (first, cross), (_, second) = others.T @ others
@@ -148,7 +148,7 @@ def _noise(stream: int) -> tuple[Floats, Floats, Floats]:
     """Weights for the drawn units, for the sum of the others, and for the two imagined halves."""
     random = np.random.default_rng(stream)
     return (
-        random.standard_exponential((_RESAMPLES, _DRAWN_UNITS)),
+        random.standard_exponential((_RESAMPLES, _MAX_EXACT_UNITS)),
         random.standard_normal((_RESAMPLES, 2)),
         random.standard_gamma(0.5, (_RESAMPLES, 2)),
     )

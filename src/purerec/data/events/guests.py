@@ -15,8 +15,8 @@ def guest_rows(table: Table) -> pl.Series:
     return table.blank("user") if "user" in table else pl.repeat(False, len(table), eager=True)
 
 
-def as_till(table: Table) -> Table:
-    """A table with no column for the user, as one in which every row is a guest's."""
+def with_only_guests(table: Table) -> Table:
+    """Mark every row of a table that has no user column as a guest's."""
     return table.with_columns(user=pl.lit(None, pl.String))
 
 

@@ -1,4 +1,4 @@
-"""Applying live changes to the items table. For each field the latest word wins, be it a change or the export."""
+"""Applying live changes to the items table. For each field the latest value wins, from a change or the export."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from purerec.data.items.hidden import Hidden
-from purerec.data.items.rereading import own_reasons, signal_columns, with_changed_families, with_changed_reasons
+from purerec.data.items.rereading import availability_columns, own_reasons, with_changed_families, with_changed_reasons
 from purerec.data.items.spellings import folded_id
 from purerec.data.items.table import Found, ItemTable
 from purerec.data.parse.cells import as_text
@@ -21,7 +21,7 @@ ItemFields = dict[str, Cell]
 
 DELETED = "hidden"
 """The field that takes an item off sale. No column of a shop's can have this name."""
-_NOW = 2**62
+_LATEST_TIME = 2**62
 
 
 class FieldChange(NamedTuple):
@@ -30,7 +30,7 @@ class FieldChange(NamedTuple):
 
 
 ItemChanges = Mapping[str, Mapping[str, FieldChange | Cell]]
-"""By the id as it was sent, and by field. A bare value is the latest word. "item_id" dates the first change."""
+"""By the id as it was sent, and by field. A bare value counts as the latest. "item_id" dates the first change."""
 
 _AVAILABILITY = pl.Schema({"item_id": pl.String, "field": pl.String, "value": pl.Boolean, "time": pl.Int64})
 _Cells = dict[str, dict[str, FieldChange]]  # by column, and then by the table's own id
@@ -43,17 +43,17 @@ def with_item_changes(table: ItemTable, changes: ItemChanges) -> ItemTable:
     dated = {item_id: _dated(fields) for item_id, fields in changes.items()}
     own_ids = _own_ids(table, dated)
     cells = _cells_in_force(table, dated, own_ids)
-    words = _latest(table, availability(dated).with_columns(pl.col("item_id").replace(own_ids)))
-    new = _new_rows(table, dated, own_ids, {*words["item_id"], *(one for ids in cells.values() for one in ids)})
+    updates = _latest(table, availability(dated).with_columns(pl.col("item_id").replace(own_ids)))
+    new = _new_rows(table, dated, own_ids, {*updates["item_id"], *(one for ids in cells.values() for one in ids)})
     before = items = pl.concat([table.rows, new], how="diagonal").sort("item_id")
     for name, changed in cells.items():
         items = _with_cells(items, name, changed)
     touched = {**cells, "item_id": new["item_id"].to_list()}
     items = with_changed_families(before, items, touched)
-    for name, changed in _reaching_variants(ItemTable(items), before, cells).items():
+    for name, changed in _changes_to_variants(ItemTable(items), before, cells).items():
         items, touched[name] = _with_cells(items, name, changed), [*touched[name], *changed]
     # Stock comes last, since a change that has a stock column has `in_stock` too.
-    items = _with_availability(with_changed_reasons(before, items, touched), words).rechunk()
+    items = _with_availability(with_changed_reasons(before, items, touched), updates).rechunk()
     return table if items.equals(table.rows) else replace(table, rows=items)
 
 
@@ -69,7 +69,7 @@ def with_unlisted_items(table: ItemTable, item_ids: pl.Series) -> ItemTable:
 
 
 def availability(changes: ItemChanges) -> pl.DataFrame:
-    """What changes say of being on sale: each `item_id`, `field` ("in_stock" or "listed"), `value` and `time`."""
+    """List the changes to being on sale, as `item_id`, `field` ("in_stock" or "listed"), `value` and `time`."""
     rows = []
     for item_id, given in changes.items():
         fields = _dated(given)
@@ -82,14 +82,16 @@ def availability(changes: ItemChanges) -> pl.DataFrame:
     return pl.DataFrame(rows, _AVAILABILITY, orient="row")
 
 
-def still_available(table: ItemTable, words: pl.DataFrame) -> Flags:
+def still_available(table: ItemTable, updates: pl.DataFrame) -> Flags:
     """(rows,) False for what `availability` has sold out or deleted. Unlike a changed table, it needs no new plan."""
-    gone = _latest(table, words.with_columns(table.own_ids(words["item_id"]))).filter(~pl.col("value"))
+    gone = _latest(table, updates.with_columns(table.own_ids(updates["item_id"]))).filter(~pl.col("value"))
     return ~table.named(table.find(gone["item_id"]))
 
 
 def _dated(fields: Mapping[str, FieldChange | Cell]) -> dict[str, FieldChange]:
-    return {name: one if isinstance(one, FieldChange) else FieldChange(one, _NOW) for name, one in fields.items()}
+    return {
+        name: one if isinstance(one, FieldChange) else FieldChange(one, _LATEST_TIME) for name, one in fields.items()
+    }
 
 
 def _time_listed(fields: Mapping[str, FieldChange]) -> int | None:
@@ -113,7 +115,7 @@ def _own_ids(table: ItemTable, changes: Mapping[str, Mapping[str, FieldChange]])
 
 
 def _first_time(changes: Iterable[FieldChange]) -> int:
-    return min((change.time for change in changes), default=_NOW)
+    return min((change.time for change in changes), default=_LATEST_TIME)
 
 
 def _cells_in_force(
@@ -145,14 +147,14 @@ def _any_of(table: ItemTable, found: Found, flags: Flags) -> Flags:
     return own | (whole & of_product)
 
 
-def _latest(table: ItemTable, words: pl.DataFrame) -> pl.DataFrame:
-    """The last of `availability` for each item and field, unless a later export has its own word on that."""
+def _latest(table: ItemTable, updates: pl.DataFrame) -> pl.DataFrame:
+    """Keep the last `availability` row of each item and field, unless a later export overrides it."""
     export = table.export
-    words = words.sort("time", ~pl.col("value")).unique(["item_id", "field"], keep="last", maintain_order=True)
+    updates = updates.sort("time", ~pl.col("value")).unique(["item_id", "field"], keep="last", maintain_order=True)
     has_row = table.rows["hidden"].ne_missing(Hidden.UNLISTED.value).to_numpy()
-    exported = pl.lit(pl.Series(_any_of(table, table.find(words["item_id"]), has_row)))
+    exported = pl.lit(pl.Series(_any_of(table, table.find(updates["item_id"]), has_row)))
     overruled = pl.when(field="listed").then(export.is_catalogue).otherwise(exported & export.has_stock)
-    return words.filter((pl.col("time") >= (export.time or 0)) | ~overruled)
+    return updates.filter((pl.col("time") >= (export.time or 0)) | ~overruled)
 
 
 def _new_rows(
@@ -164,7 +166,7 @@ def _new_rows(
     """
     first: dict[str, int] = {}
     for item_id, fields in changes.items():
-        first[own_ids[item_id]] = min(first.get(own_ids[item_id], _NOW), _first_time(fields.values()))
+        first[own_ids[item_id]] = min(first.get(own_ids[item_id], _LATEST_TIME), _first_time(fields.values()))
     ids = pl.Series(list(first), dtype=pl.String)
     ids = ids.filter(table.index.rows(ids) < 0)
     deadline = (table.export.time or 0) if table.export.is_catalogue else 0
@@ -177,8 +179,8 @@ def _new_rows(
     return pl.DataFrame(rows, dict.fromkeys(("item_id", "family", "hidden"), pl.String), orient="row")
 
 
-def _reaching_variants(table: ItemTable, before: pl.DataFrame, cells: _Cells) -> _Cells:
-    """What changes to products set in their variants' rows. A variant's own later change stands."""
+def _changes_to_variants(table: ItemTable, before: pl.DataFrame, cells: _Cells) -> _Cells:
+    """Pass changes to products on to their variants. A variant's own later change wins."""
     reached = _Cells()
     for name in cells.keys() - {"name", "family"}:
         changed = cells[name]
@@ -200,7 +202,7 @@ def _follows_product(table: ItemTable, name: str, old: pl.Series, is_changed: Fl
     if name == "category":
         return np.ones(len(old), np.bool_)
     of_product = old.gather(table.product_row)
-    if name not in signal_columns(table.rows):
+    if name not in availability_columns(table.rows):
         return (old.is_null() | of_product.is_null() | old.eq_missing(of_product)).to_numpy()
     # What hides a product hides its variants anyway. But an export with no row for a product writes the product's
     # status in all its variants' rows, and making the product live has to undo that.
@@ -210,20 +212,20 @@ def _follows_product(table: ItemTable, name: str, old: pl.Series, is_changed: Fl
     return (is_shared & of_product.is_null() & is_live).to_numpy() & ~is_changed
 
 
-def _with_availability(items: pl.DataFrame, words: pl.DataFrame) -> pl.DataFrame:
-    def said(field: str, value: bool) -> pl.Expr:
-        return pl.col("item_id").is_in(words.filter(field=field, value=value)["item_id"].implode())
+def _with_availability(items: pl.DataFrame, updates: pl.DataFrame) -> pl.DataFrame:
+    def is_set_to(field: str, value: bool) -> pl.Expr:
+        return pl.col("item_id").is_in(updates.filter(field=field, value=value)["item_id"].implode())
 
     hidden, unlisted, sold_out = pl.col("hidden"), Hidden.UNLISTED.value, Hidden.OUT_OF_STOCK.value
-    back = items.select(said("listed", True) & hidden.eq_missing(unlisted)).to_series()
-    if back.any():
-        items = items.with_columns(hidden=own_reasons(items).zip_with(back, items["hidden"]))
+    relisted = items.select(is_set_to("listed", True) & hidden.eq_missing(unlisted)).to_series()
+    if relisted.any():
+        items = items.with_columns(hidden=own_reasons(items).zip_with(relisted, items["hidden"]))
     return items.with_columns(
-        hidden=pl.when(said("listed", False))
+        hidden=pl.when(is_set_to("listed", False))
         .then(pl.lit(unlisted))
-        .when(said("in_stock", False))
+        .when(is_set_to("in_stock", False))
         .then(hidden.fill_null(sold_out))
-        .when(said("in_stock", True))
+        .when(is_set_to("in_stock", True))
         .then(hidden.replace(sold_out, None))
         .otherwise(hidden)
     )

@@ -10,10 +10,10 @@ from purerec.data.parse.cells import to_text
 from purerec.data.table import Table
 
 # The roles whose blanks are never filled from another row, and those that any sibling may fill.
-_OWN = ("item", "variant", "key", "family", "variants", "option", "row_type", "stock")
-_SHARED = ("category", "categories", "name", "status", "archived", "gift_card")
+_NEVER_INHERITED = ("item", "variant", "key", "family", "variants", "option", "row_type", "stock")
+_SHARED_BY_SIBLINGS = ("category", "categories", "name", "status", "archived", "gift_card")
 # What hides a parent hides its variants anyway. A copy in their cells would outlast a live change to the parent.
-_HIDING = ("status", "archived", "in_stock", "out_of_stock")
+_AVAILABILITY_ROLES = ("status", "archived", "in_stock", "out_of_stock")
 _NO_FAMILY = ["0", "#N/A", "nan", "-"]
 _USUAL_SIZE, _MAX_SIZE = 12, 100
 
@@ -39,18 +39,18 @@ def with_families(table: Table) -> Table:
         table = table.skip(~says(table.cells["row_type"], "items.product_rows", "items.variant_rows"), "no item")
     if not {"family", "variants", "row_type"} & set(table.cells.columns):
         return table
-    rows = _without_false_parents(table, _linked(table))
+    rows = _without_false_parents(table, _families_and_parents(table))
     first = pl.when(pl.col("family").is_not_null()).then(pl.col("index").first().over("family"))
     parent, head = rows.with_row_index().select("parent", head=pl.coalesce("parent", first))
     later = head.is_not_null() & (head != pl.int_range(len(head), eager=True))
     cells = table.cells.with_columns(rows["family"])
     for key in table.cells.columns:
         role = None if key in table.unused else key.partition(" ")[0]
-        if role not in _OWN:
+        if role not in _NEVER_INHERITED:
             # A size or a colour that one variant lacks is not its sibling's.
-            of_product = role in _SHARED or table.cells[key].filter(later).is_null().all()
+            of_product = role in _SHARED_BY_SIBLINGS or table.cells[key].filter(later).is_null().all()
             source = head if of_product else parent
-            if role in _HIDING:
+            if role in _AVAILABILITY_ROLES:
                 source = source.set(parent.is_not_null(), None)
             cells = cells.with_columns(cells[key].fill_null(cells[key].gather(source)))
     return replace(table, cells=_without_stock_of_products(cells, table.keys("stock"), parent).with_columns(parent))
@@ -88,10 +88,14 @@ def _without_false_parents(table: Table, rows: pl.DataFrame) -> pl.DataFrame:
     lacks = (~pl.col(name) & in_all_variants(pl.col(name)) for name in filled.columns)
     starts_ids = in_all_variants(pl.col("item").str.starts_with(pl.col("family")))
     is_variant = pl.col("is_parent") & pl.col("named").is_not_null() & ~starts_ids & ~pl.any_horizontal(*lacks)
-    false = facts.hstack(filled).select(is_variant.fill_null(False)).to_series().gather(rows["parent"]).fill_null(False)
+    is_false_parent = (
+        facts.hstack(filled).select(is_variant.fill_null(False)).to_series().gather(rows["parent"]).fill_null(False)
+    )
     label = named.gather(rows["parent"])
     label = (label + " (product)").zip_with(label.is_in(facts["item"].implode()), label)
-    return pl.DataFrame({"family": label.zip_with(false, rows["family"]), "parent": rows["parent"].set(false, None)})
+    return pl.DataFrame(
+        {"family": label.zip_with(is_false_parent, rows["family"]), "parent": rows["parent"].set(is_false_parent, None)}
+    )
 
 
 def _with_parents_by_id(table: Table, parents: pl.Series) -> pl.Series:
@@ -105,7 +109,7 @@ def _with_parents_by_id(table: Table, parents: pl.Series) -> pl.Series:
     return parents.replace(tops["variant"], tops["key"])
 
 
-def _linked(table: Table) -> pl.DataFrame:
+def _families_and_parents(table: Table) -> pl.DataFrame:
     """Each row's `family`, and its `parent`: the row that stands for its whole product, if there is one."""
     blank = pl.Series(dtype=pl.String).clear(len(table))
     item, key, named = (to_text(table.cells[role]) if role in table else blank for role in ("item", "key", "family"))

@@ -9,7 +9,7 @@ from purerec.data.exports import is_set, matches, pattern, says
 from purerec.data.items.statuses import ARCHIVED, LIVE, SOLD_OUT, is_no, state_parser
 from purerec.data.table import Table
 
-SIGNALS = ("status", "archived", "in_stock", "out_of_stock", "stock", "backorder", "tracked", "gift_card")
+AVAILABILITY_ROLES = ("status", "archived", "in_stock", "out_of_stock", "stock", "backorder", "tracked", "gift_card")
 """The roles of an items table that say whether an item can be sold."""
 
 _MAX_CHARGE_CATEGORY_SIZE = 5

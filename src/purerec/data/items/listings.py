@@ -7,7 +7,7 @@ import polars as pl
 from purerec.data.currencies import in_one_currency
 from purerec.data.exports import ITEM_NAMES, LAYOUTS, MISSING, NEVER_IDS, USER_NAMES, says
 from purerec.data.items.families import names_families, with_families
-from purerec.data.items.hidden import SIGNALS, Hidden, listed_reasons, with_inherited
+from purerec.data.items.hidden import AVAILABILITY_ROLES, Hidden, listed_reasons, with_inherited
 from purerec.data.items.scopes import with_stock_as_tracked, without_store_views
 from purerec.data.items.spellings import find_aliases
 from purerec.data.items.statuses import with_known_statuses
@@ -39,7 +39,7 @@ LISTING_ROLES = {
         ("item",),
         prefix="items.",
         layouts=LAYOUTS["items"],
-        several=("categories", "option", *SIGNALS),
+        several=("categories", "option", *AVAILABILITY_ROLES),
         sharing=("name", "key"),
         unasked=("category", "name", "family", "variant", "key", "currency"),
         checks={"family": names_families, "category": names_categories, "categories": names_categories},
@@ -162,9 +162,7 @@ def _columns_for_rules(table: Table) -> list[pl.Series]:
 
 
 def _with_repeats_merged(listing: Listing) -> Listing:
-    """
-    Merge the rows of one id, such as one for each category, variant or warehouse. Refuse rows that contradict each
-    other.
+    """Merge the rows of one id, such as one per category, variant or warehouse. Refuse rows that contradict.
 
     The item is hidden only if all its rows are.
     """
@@ -182,10 +180,14 @@ def _with_repeats_merged(listing: Listing) -> Listing:
         table.require(role, differs, problem, f"Keep one row for each {role}.")
     merged = {name: pl.nth(index).drop_nulls().first() for index, name in enumerate(frame.columns) if name != key}
     if role == "item":
-        signals = [pl.col(name).is_not_null() for signal in SIGNALS for name in table.keys(signal)]
-        has_signal = table.cells.with_columns(any=pl.any_horizontal(False, *signals))["any"]
-        # A row that says nothing of being on sale, as for a further category, does not outvote one that does.
-        is_on_sale = frame[key].is_in(frame[key].filter(has_signal & frame["hidden"].is_null()).implode())
+        filled = [
+            pl.col(name).is_not_null()
+            for availability_role in AVAILABILITY_ROLES
+            for name in table.keys(availability_role)
+        ]
+        states_availability = table.cells.with_columns(any=pl.any_horizontal(False, *filled))["any"]
+        # A row with no availability, such as one for a further category, does not override a row that has it.
+        is_on_sale = frame[key].is_in(frame[key].filter(states_availability & frame["hidden"].is_null()).implode())
         is_old_copy = is_on_sale & frame["hidden"].eq_missing(Hidden.ARCHIVED.value)
         frame = frame.with_columns(frame["hidden"].set(is_on_sale, None)).filter(~is_old_copy)
         merged |= {"price": pl.col("price").min()} if "price" in merged else {}

@@ -3,7 +3,7 @@
 import polars as pl
 
 from purerec.data.items.listings import ITEM_COLUMNS
-from purerec.data.items.rereading import signal_columns
+from purerec.data.items.rereading import availability_columns
 from purerec.data.items.table import ItemTable
 
 _WORD = r"[^\W_]+(?:[.,]\d+)?"
@@ -24,11 +24,11 @@ def variant_options(table: ItemTable) -> pl.DataFrame:
     ids = rows["item_id"].str.replace(r"^([^\W_]*\d)([^\W\d_]+)$", "$1 $2")
     words = (ids + " " + rows["name"].fill_null("")).str.to_lowercase().str.extract_all(_WORD).list.unique()
     parts = [keys.with_columns(text=words).explode("text", empty_as_null=True)]
-    for name in sorted({*rows.columns} - {*ITEM_COLUMNS, *signal_columns(rows)}):
+    for name in sorted({*rows.columns} - {*ITEM_COLUMNS, *availability_columns(rows)}):
         if 1 < rows[name].n_unique() <= _MAX_VALUES:
             parts.append(keys.with_columns(text=f"{name}=" + rows[name].str.to_lowercase()))
-    telling = pl.concat(
+    distinguishing = pl.concat(
         part.drop_nulls().filter(pl.len().over("product", "text") < pl.col("variants")) for part in parts
     )
-    shared = telling.filter(pl.col("product").min().over("text") != pl.col("product").max().over("text"))
+    shared = distinguishing.filter(pl.col("product").min().over("text") != pl.col("product").max().over("text"))
     return shared.select("row", option=(pl.col("text").rank("dense") - 1).cast(pl.Int32)).sort("row", "option")

@@ -6,7 +6,7 @@ from dataclasses import replace
 import polars as pl
 
 from purerec.data.items.families import family_labels, names_families
-from purerec.data.items.hidden import SIGNALS, Hidden, listed_reasons, with_non_products
+from purerec.data.items.hidden import AVAILABILITY_ROLES, Hidden, listed_reasons, with_non_products
 from purerec.data.items.listings import ITEM_COLUMNS, LISTING_ROLES
 from purerec.data.table import header_of, read_table
 
@@ -15,7 +15,9 @@ Touched = Mapping[str, Collection[str]]
 
 _LABELS = ("category", "categories", "name")
 _ROLES = LISTING_ROLES["item"]
-_SIGNAL_ROLES = replace(_ROLES, names={role: _ROLES.names[role] for role in ("item", *SIGNALS)}, layouts=())
+_AVAILABILITY_READER = replace(
+    _ROLES, names={role: _ROLES.names[role] for role in ("item", *AVAILABILITY_ROLES)}, layouts=()
+)
 
 
 def with_changed_families(before: pl.DataFrame, items: pl.DataFrame, touched: Touched) -> pl.DataFrame:
@@ -51,7 +53,7 @@ def _with_blanks_filled(items: pl.DataFrame, rows: pl.Series) -> pl.DataFrame:
         for own in (pl.col("price"), pl.col("cost"))
     ]
     rows &= items["family"].is_not_null()
-    skipped = {*ITEM_COLUMNS, *signal_columns(items)}
+    skipped = {*ITEM_COLUMNS, *availability_columns(items)}
     others = [pl.col(name).fill_null(pl.col(name).gather(parent)) for name in items.columns if name not in skipped]
     filled = items.select(*labels, *amounts, *others)
     return items.with_columns(column.zip_with(rows, items[column.name]) for column in filled)
@@ -59,19 +61,19 @@ def _with_blanks_filled(items: pl.DataFrame, rows: pl.Series) -> pl.DataFrame:
 
 def with_changed_reasons(before: pl.DataFrame, items: pl.DataFrame, touched: Touched) -> pl.DataFrame:
     """Update `hidden` only where a change alters the row's reason, since the reader saw columns that are gone."""
-    rows = _rows(items, touched, ["item_id", "name", "category", *signal_columns(items)])
+    rows = _rows(items, touched, ["item_id", "name", "category", *availability_columns(items)])
     if not rows.any():
         return items
-    was = own_reasons(before).set(_rows(items, touched, ["item_id"]), None)
-    now, hidden = own_reasons(items), items["hidden"]
-    weaker = now.is_null() | now.eq_missing(Hidden.OUT_OF_STOCK.value) | hidden.eq_missing(Hidden.UNLISTED.value)
-    stands = weaker & hidden.is_not_null() & hidden.ne_missing(was)
-    return items.with_columns(hidden=now.zip_with(rows & now.ne_missing(was) & ~stands, hidden))
+    old = own_reasons(before).set(_rows(items, touched, ["item_id"]), None)
+    new, hidden = own_reasons(items), items["hidden"]
+    weaker = new.is_null() | new.eq_missing(Hidden.OUT_OF_STOCK.value) | hidden.eq_missing(Hidden.UNLISTED.value)
+    keeps_old = weaker & hidden.is_not_null() & hidden.ne_missing(old)
+    return items.with_columns(hidden=new.zip_with(rows & new.ne_missing(old) & ~keeps_old, hidden))
 
 
-def signal_columns(items: pl.DataFrame) -> list[str]:
+def availability_columns(items: pl.DataFrame) -> list[str]:
     """The shop's own columns that say whether an item can be sold."""
-    return _columns(items, *SIGNALS)
+    return _columns(items, *AVAILABILITY_ROLES)
 
 
 def _rows(items: pl.DataFrame, touched: Touched, columns: Collection[str]) -> pl.Series:
@@ -108,7 +110,7 @@ def _parents(items: pl.DataFrame) -> pl.Series:
 def own_reasons(items: pl.DataFrame) -> pl.Series:
     """Why each row's own cells would hide it."""
     reasons = items["hidden"].clear(len(items))
-    if signals := signal_columns(items):
+    if signals := availability_columns(items):
         # Row numbers stand in for the ids, so that the reader skips no row.
-        reasons = listed_reasons(read_table(items.select(signals).with_row_index("item_id"), _SIGNAL_ROLES))
+        reasons = listed_reasons(read_table(items.select(signals).with_row_index("item_id"), _AVAILABILITY_READER))
     return with_non_products(items.with_columns(hidden=reasons))["hidden"]

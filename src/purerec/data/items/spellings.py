@@ -29,13 +29,13 @@ def find_aliases(listed: pl.DataFrame, key: str, logged: pl.Series) -> pl.DataFr
     """
     ids = listed[key]
     families = listed.get_column("family", default=ids.clear()).drop_nulls().unique().alias(key)
-    strays = logged.filter(~logged.is_in(pl.concat([ids, families]).implode())).unique().sort()
-    if strays.is_empty():
+    unmatched = logged.filter(~logged.is_in(pl.concat([ids, families]).implode())).unique().sort()
+    if unmatched.is_empty():
         return NO_ALIASES.rename({"item_id": key})
     own = [(ids, ids), *([(listed["name"], ids)] if "name" in listed.columns else [])]
     rows = pl.concat(pl.DataFrame({"folded": folded_ids(text), key: meant}) for text, meant in own).unique()
     # A row comes before a family, which is often named after its only row.
     by_family = pl.DataFrame({"folded": folded_ids(families), key: families}).join(rows, on="folded", how="anti")
     known = pl.concat([rows, by_family]).unique("folded", keep="none")
-    pairs = pl.DataFrame({"alias": strays, "folded": folded_ids(strays)})
+    pairs = pl.DataFrame({"alias": unmatched, "folded": folded_ids(unmatched)})
     return pairs.join(known, on="folded", maintain_order="left").drop("folded")

@@ -142,7 +142,7 @@ class ItemTable:
 
     @cached_property
     def _other_spellings(self) -> tuple["_Spellings", "_Spellings"]:
-        """Those that must match exactly, and the folded ones. A folded id that fits two products names neither."""
+        """Index the exact and the case-folded spellings. A folded id that fits two products names neither."""
         rows = pl.DataFrame(
             {"text": self.ids, "row": np.arange(len(self.rows)), "whole": self.is_product_row, "product": self.product}
         )
@@ -156,7 +156,7 @@ class ItemTable:
         folded = pl.concat([own, aliases])
         folded = folded.with_columns(text=folded_ids(folded["text"]))
         clashes = folded.filter(pl.col("text").is_duplicated())
-        # Two variants that differ by case alone are no more one thing than two products are.
+        # Two variants whose ids differ only in case are as ambiguous as two such products.
         unclear = (pl.col("product").n_unique() > 1) | (pl.col("row").filter(~pl.col("whole")).n_unique() > 1)
         folded = folded.join(clashes.filter(unclear.over("text")), on="text", how="anti", maintain_order="left")
         return _Spellings(pl.concat([aliases, families])), _Spellings(folded)

@@ -1,4 +1,4 @@
-"""The one account of who did what: people, and each event and sale once, from the export, the store and the log."""
+"""The single record of people, events and sales, deduplicated across the export, the store and the log."""
 
 from purerec.data.ledger.datasets import as_dataset
 from purerec.data.ledger.export import RecentOrders

@@ -1,4 +1,4 @@
-"""The form that an event has in the ledger, whichever way it came."""
+"""The columns that every event has in the ledger, whatever its source."""
 
 import polars as pl
 
@@ -32,14 +32,14 @@ IS_PURCHASE, IS_RETURN = pl.col("kind") == Kind.PURCHASE.value, pl.col("kind") =
 
 
 def as_events(rows: pl.DataFrame, source: str, first_row: int = 0) -> pl.DataFrame:
-    """With the columns of `EVENTS`, which are null where `rows` lacks them."""
+    """Give `rows` the columns of `EVENTS`, null where it lacks them."""
     rows = rows.with_columns(source=pl.lit(source), row=pl.int_range(pl.len()) + first_row)
     columns = {name: pl.col(name) if name in rows.columns else pl.lit(None) for name in EVENTS}
     return rows.select(**columns).cast(EVENTS)
 
 
 def order_keys(order_ids: pl.Series) -> pl.Series:
-    """One spelling for "#1001", "1001" and "1001.0". A placeholder such as 0 or "undefined" is no order's id."""
+    """Normalise order ids, so that "#1001", "1001" and "1001.0" agree. Placeholders such as 0 become null."""
     keys = order_ids.str.strip_chars().str.strip_prefix("#").str.strip_suffix(".0").str.to_lowercase()
     suspects = keys.filter(~keys.str.contains("[1-9]")).unique()
     placeholders = suspects.filter(says(suspects, "placeholders.missing") | suspects.str.contains("^[-0]*$"))
@@ -47,7 +47,7 @@ def order_keys(order_ids: pl.Series) -> pl.Series:
 
 
 class Products:
-    """Which product each item is. The catalogue decides, and else what the service knew when it got an event."""
+    """Maps items to products, by the catalogue or else by what the service recorded with an event."""
 
     def __init__(self, items: ItemTable, *recorded: pl.DataFrame) -> None:
         self._items = items

@@ -1,4 +1,4 @@
-"""Setting the service's events beside the shop's export. Where both have an order, the export's word stands."""
+"""Reconciling the service's events with the shop's export. Where both have an order, the export wins."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -11,12 +11,12 @@ from purerec.data.events.rows import VISITS
 from purerec.data.ledger.events import EVENTS, IS_PURCHASE, IS_RETURN, Products, as_events, order_keys
 from purerec.data.ledger.matching import (
     ANY_TIME,
-    CLOSE,
+    CLOSE_WINDOWS,
+    EVENT_KEY,
     MAX_ZONE_OFFSET,
-    WHAT,
     Window,
     pair_by_time,
-    pair_off,
+    pair_duplicates,
     without_rows,
     zone_windows,
 )
@@ -25,7 +25,7 @@ from purerec.data.logs import erased_among
 from purerec.data.store import DAY
 
 GUEST = f"{NOBODY}in the export "
-# An export may give a return the time of its order, while the service hears of it when the parcel is back.
+# An export may date a return by its order, while the service receives it when the parcel is back.
 _RETURN_DELAY: Window = (-DAY - MAX_ZONE_OFFSET, 120 * DAY)
 _GUEST_CODES = 2**30  # Guests' orders are numbered from 0 like the others, and must stay apart from them.
 _MAX_RECENT_LINES = 1_000_000  # Each process that loads the model holds them, at about 100 bytes a line.
@@ -58,7 +58,9 @@ class Exported(NamedTuple):
 
     @classmethod
     def of(cls, export: Dataset, products: Products, with_orders: bool) -> "Exported":
-        """Parsing the orders' ids takes time, and only the service's events need them."""
+        """Convert an export. Order ids are parsed only `with_orders`, since only matching the service's events needs
+        them.
+        """
         guests = export.guests.select(
             pl.exclude("user", "item", *VISITS),
             pl.col("^(order|session)$") + _GUEST_CODES,
@@ -99,11 +101,11 @@ class Exported(NamedTuple):
 
     @property
     def slack(self) -> int:
-        """By how much an event may have come later than its time says."""
+        """How much later than its recorded time an event may have happened, given bare dates or an unknown zone."""
         return (DAY - 1) * self.has_dates + MAX_ZONE_OFFSET * (not self.zoned)
 
     def by_account(self, people: People, first_row: int) -> "Exported":
-        """Without what erased people did, and with rows numbered from `first_row`."""
+        """Assign the rows to accounts, drop those of erased people, and number the rest from `first_row`."""
         parts = []
         for rows in (self.events, self.undone):
             accounts = people.accounts(rows["sent_as"], rows["time"], MAX_ZONE_OFFSET * (not self.zoned))
@@ -113,7 +115,7 @@ class Exported(NamedTuple):
 
 
 def _with_order_ids(events: pl.DataFrame, lines: pl.DataFrame) -> pl.DataFrame:
-    """Lines that agree in all else take their orders' ids in turn. A hash stands for them, as they are many."""
+    """Give each event the id of its order line, matched by a hash. Identical lines take their ids in order."""
     buyer = pl.when(is_nobody("sent_as")).then(pl.lit(GUEST)).otherwise("sent_as")
     key = pl.struct(buyer, "item_id", "kind", "time", pl.col("quantity").cast(pl.Float32)).hash()
 
@@ -143,83 +145,95 @@ def reconcile(live: pl.DataFrame, exported: Exported) -> tuple[pl.DataFrame, pl.
         live.select(_PAIR).to_series().implode()
     )
     near, apart = exported.events.filter(is_near), exported.events.filter(~is_near)
-    filed, undone = (_with_buyers(rows, orders) for rows in (near, exported.undone))
+    in_export, undone = (_with_buyers(rows, orders) for rows in (near, exported.undone))
 
     # An order that both have is the export's, whole.
     bought = live.filter("is_shared", IS_PURCHASE)
-    by_id = pair_off(bought, filed, ["order_id", *WHAT], ANY_TIME)
+    by_id = pair_duplicates(bought, in_export, ["order_id", *EVENT_KEY], ANY_TIME)
     others = live.filter(~(pl.col("is_shared") & IS_PURCHASE), ~IS_RETURN)
-    unclaimed, cancelled = (rows.filter(~pl.col("is_shared"), ~IS_RETURN) for rows in (filed, undone))
+    unclaimed, cancelled = (rows.filter(~pl.col("is_shared"), ~IS_RETURN) for rows in (in_export, undone))
     by_time = _pair_with_export(others, unclaimed, exported, len(orders) > 0)
     others = without_rows(others, by_time["row"])
     # A failed payment is often followed by one that works, so cancelled lines are tried last.
     voided = _pair_with_export(others, cancelled.filter(IS_PURCHASE), exported, len(orders) > 0)
 
-    returns = _unsettled(live.filter(IS_RETURN), bought, filed, undone)
-    credit_notes = filed.filter(IS_RETURN, ~pl.col("is_shared"))
+    returns = _returns_not_exported(live.filter(IS_RETURN), bought, in_export, undone)
+    credit_notes = in_export.filter(IS_RETURN, ~pl.col("is_shared"))
     voids = cancelled.filter(pl.col("row").is_in(voided["original"].implode()))
     refunds = undone.filter(IS_RETURN, ~pl.col("is_shared"))
     known = pl.concat([credit_notes, voids, refunds])
-    windows = [*CLOSE, _RETURN_DELAY] if not known["time"].has_nulls() else ANY_TIME
-    repeated = pair_off(returns, known, ["user_id", "product_id"], windows)
+    windows = [*CLOSE_WINDOWS, _RETURN_DELAY] if not known["time"].has_nulls() else ANY_TIME
+    repeated = pair_duplicates(returns, known, ["user_id", "product_id"], windows)
 
     new = pl.concat([without_rows(others, voided["row"]), without_rows(returns, repeated["row"])])
-    return pl.concat([apart, _with_live_facts(filed, live, pl.concat([by_id, by_time]))]), new.select(EVENTS.names())
+    return pl.concat([apart, _with_live_facts(in_export, live, pl.concat([by_id, by_time]))]), new.select(
+        EVENTS.names()
+    )
 
 
-def _shared_orders(live: pl.DataFrame, filed: pl.DataFrame) -> pl.DataFrame:
+def _shared_orders(live: pl.DataFrame, in_export: pl.DataFrame) -> pl.DataFrame:
     """The service's orders that the export has, each with its `buyer` there, and when and as whom it was `placed`.
 
     Some shops number each customer's orders from 1, and the site may have other numbers than the export. So the buyer
     must agree too, or else a product in an order whose id only one buyer has.
     """
     trades = live.filter(IS_PURCHASE | IS_RETURN).drop_nulls("order_id")
-    filed = filed.join(trades, on="order_id", how="semi").select("order_id", "product_id", filed_as="user_id")
-    filed = filed.with_columns(customers=pl.col("filed_as").filter(~is_nobody("filed_as")).n_unique().over("order_id"))
-    by_buyer = trades.select(*_ORDER, filed_as="user_id").join(filed, on=["order_id", "filed_as"], how="semi")
-    by_product = trades.join(filed.filter(pl.col("customers") <= 1), on=["order_id", "product_id"])
+    in_export = in_export.join(trades, on="order_id", how="semi").select(
+        "order_id", "product_id", exported_as="user_id"
+    )
+    in_export = in_export.with_columns(
+        customers=pl.col("exported_as").filter(~is_nobody("exported_as")).n_unique().over("order_id")
+    )
+    by_buyer = trades.select(*_ORDER, exported_as="user_id").join(in_export, on=["order_id", "exported_as"], how="semi")
+    by_product = trades.join(in_export.filter(pl.col("customers") <= 1), on=["order_id", "product_id"])
     by_product = by_product.select(by_buyer.columns).join(by_buyer, on="order_id", how="anti")
     orders = pl.concat([by_buyer, by_product]).unique(_ORDER, keep="first", maintain_order=True)
     placed = trades.filter(IS_PURCHASE).sort("time").unique(_ORDER, keep="first")
     orders = orders.join(placed.select(*_ORDER, placed="time", placed_as="sent_as"), on=_ORDER, how="left")
-    return orders.with_columns(buyer=pl.when(is_nobody("filed_as")).then("user_id").otherwise("filed_as"))
+    return orders.with_columns(buyer=pl.when(is_nobody("exported_as")).then("user_id").otherwise("exported_as"))
 
 
-def _with_buyers(filed: pl.DataFrame, orders: pl.DataFrame) -> pl.DataFrame:
+def _with_buyers(in_export: pl.DataFrame, orders: pl.DataFrame) -> pl.DataFrame:
     """A guest's order goes to the visitor who placed it. Each line of such an order `is_shared`."""
-    rows = filed.select("row", *_ORDER, "time").join(orders.drop("user_id"), on="order_id")
-    rows = rows.filter((pl.col("user_id") == pl.col("filed_as")) | (is_nobody() & is_nobody("filed_as")))
+    rows = in_export.select("row", *_ORDER, "time").join(orders.drop("user_id"), on="order_id")
+    rows = rows.filter((pl.col("user_id") == pl.col("exported_as")) | (is_nobody() & is_nobody("exported_as")))
     facts = rows.select("row", user_id="buyer", sent_as="placed_as", service_time="placed", is_shared=True)
-    return filed.with_columns(is_shared=False).update(facts.unique("row"), on="row")
+    return in_export.with_columns(is_shared=False).update(facts.unique("row"), on="row")
 
 
-def _pair_with_export(live: pl.DataFrame, filed: pl.DataFrame, exported: Exported, ids_differ: bool) -> pl.DataFrame:
-    filed = filed.join(live, on=WHAT, how="semi")
-    if filed["time"].has_nulls():
+def _pair_with_export(
+    live: pl.DataFrame, in_export: pl.DataFrame, exported: Exported, ids_differ: bool
+) -> pl.DataFrame:
+    in_export = in_export.join(live, on=EVENT_KEY, how="semi")
+    if in_export["time"].has_nulls():
         windows = ANY_TIME
     elif exported.has_dates:
         live = live.filter(pl.col("time") < exported.events.select(pl.max("time")).item() + DAY)
         windows = [(0, DAY), (-MAX_ZONE_OFFSET, DAY + MAX_ZONE_OFFSET)]
     else:
-        windows = CLOSE if exported.zoned else CLOSE + zone_windows(live, filed)
-    return pair_by_time(live, filed, windows, ids_differ)
+        windows = CLOSE_WINDOWS if exported.zoned else CLOSE_WINDOWS + zone_windows(live, in_export)
+    return pair_by_time(live, in_export, windows, ids_differ)
 
 
-def _unsettled(returns: pl.DataFrame, bought: pl.DataFrame, filed: pl.DataFrame, undone: pl.DataFrame) -> pl.DataFrame:
-    """Without the returns of lines that the export has as cancelled, refunded or smaller than they were ordered."""
+def _returns_not_exported(
+    returns: pl.DataFrame, bought: pl.DataFrame, in_export: pl.DataFrame, undone: pl.DataFrame
+) -> pl.DataFrame:
+    """Drop the returns of lines that the export already has as cancelled, refunded or reduced."""
     line, units = [*_ORDER, "product_id"], pl.col("quantity").fill_null(1).sum()
-    standing = filed.filter(IS_PURCHASE).drop_nulls("quantity").join(returns, on=line, how="semi")
+    standing = in_export.filter(IS_PURCHASE).drop_nulls("quantity").join(returns, on=line, how="semi")
     sizes = bought.group_by(line).agg(ordered=units).join(standing.group_by(line).agg(left=units), on=line)
-    settled = [undone, filed.filter(IS_RETURN), sizes.filter(pl.col("left") < pl.col("ordered") - 1e-4)]
+    settled = [undone, in_export.filter(IS_RETURN), sizes.filter(pl.col("left") < pl.col("ordered") - 1e-4)]
     return returns.join(pl.concat(rows.select(line) for rows in settled), on=line, how="anti", maintain_order="left")
 
 
-def _with_live_facts(filed: pl.DataFrame, live: pl.DataFrame, pairs: pl.DataFrame) -> pl.DataFrame:
-    """Feedback gives only its slate, since the holdout's purchases could not have the rest."""
-    twins = pairs.join(live, on="row").drop("row").rename({"original": "row"})
-    filed = filed.update(twins.select("row", "slate_id"), on="row")
-    twins = twins.filter(source="event").join(filed.select("row", filed="revenue", id="order_id"), on="row")
-    unpriced = pl.col("filed").is_null() & pl.col("revenue").is_not_null()
+def _with_live_facts(in_export: pl.DataFrame, live: pl.DataFrame, pairs: pl.DataFrame) -> pl.DataFrame:
+    """Add what the service knew to the export's rows. Feedback adds only its slate, since a holdout sends none."""
+    duplicates = pairs.join(live, on="row").drop("row").rename({"original": "row"})
+    in_export = in_export.update(duplicates.select("row", "slate_id"), on="row")
+    duplicates = duplicates.filter(source="event").join(
+        in_export.select("row", exported_revenue="revenue", id="order_id"), on="row"
+    )
+    unpriced = pl.col("exported_revenue").is_null() & pl.col("revenue").is_not_null()
     amounts = (pl.when(unpriced).then(name) for name in ("quantity", "revenue"))
     facts = "row", "sent_as", "service_time", "list_price", pl.coalesce("id", "order_id").alias("order_id")
-    return filed.update(twins.select(*facts, *amounts), on="row").select(EVENTS.names())
+    return in_export.update(duplicates.select(*facts, *amounts), on="row").select(EVENTS.names())

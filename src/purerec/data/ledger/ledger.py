@@ -16,7 +16,7 @@ from purerec.data.ledger.events import EVENTS, IS_PURCHASE, IS_RETURN, Products,
 from purerec.data.ledger.export import Exported, RecentOrders, reconcile
 from purerec.data.ledger.feedback import feedback_lines, with_shown_items
 from purerec.data.ledger.people import BROWSER_VISITOR, People
-from purerec.data.ledger.reports import reported_lines, with_reporters, within_shops_span
+from purerec.data.ledger.reports import reported_lines, with_reporters, without_late_browser_events
 from purerec.data.ledger.sales import credit, with_tied_returns
 from purerec.data.ledger.service import service_events
 from purerec.data.logs import SlateLog
@@ -62,7 +62,7 @@ class Ledger:
     repeated: int
     reports: pl.DataFrame
 
-    def hears_purchases(self, since: int) -> bool:
+    def receives_purchases(self, since: int) -> bool:
         """Whether the shop sends the service purchases that a holdout could have too."""
         return self.last_purchase_sent is not None and self.last_purchase_sent >= since
 
@@ -72,11 +72,13 @@ class Ledger:
         Only an item that was shown can have feedback, so that alone would pass for lift. But where the shop sends its
         other purchases as events, those that it sends as feedback complete them.
         """
-        completes = (IS_PURCHASE | IS_RETURN) & self.hears_purchases(since)
+        completes = (IS_PURCHASE | IS_RETURN) & self.receives_purchases(since)
         return self.events.filter((pl.col("source") != "feedback") | completes)
 
     def netted(self, events: pl.DataFrame) -> pl.DataFrame:
-        """Some of `events`, net of returns. A missing quantity is 1, and a missing price or cost the catalogue's."""
+        """
+        Subtract returns from some of `events`. A missing quantity is 1, and a missing price or cost the catalogue's.
+        """
         listed = self.items.rows.select("item_id", listed_price="price", listed_cost="cost")
         quantity = pl.col("quantity").fill_null(1)
         priced = events.join(listed, on="item_id", how="left", maintain_order="left").with_columns(
@@ -112,11 +114,11 @@ def read_ledger(
     scope, real_users = scope or Scope(), export.users["user_id"] if export else None
     people = People.of(stores, real_users)
     reported = reported_lines(scope.of(chunk) for store in stores for chunk in store.reported_purchases(scope.since))
-    stored = within_shops_span(_stored_events(stores, people, scope, reported["order_id"]), export)
+    stored = without_late_browser_events(_stored_events(stores, people, scope, reported["order_id"]), export)
     chunks = (chunk for store in stores for chunk in store.feedback_chunks(scope.since, not scope.clicks))
     lines = feedback_lines(map(scope.of, chunks), log, people)
     if export and log and (export.events["kind"] == Kind.IMPRESSION).any() and scope.min_kind == Kind.IMPRESSION:
-        stored = pl.concat([stored, _unclicked(log, people, stored)], how="diagonal_relaxed")
+        stored = pl.concat([stored, _unclicked_impressions(log, people, stored)], how="diagonal_relaxed")
 
     table, changed = export.item_table if export else items or ItemTable(ITEM_COLUMNS.to_frame()), list[str]()
     for changes in (store.changes().items for store in stores if export):
@@ -130,8 +132,8 @@ def read_ledger(
     elif orders:
         exported = Exported.of_recent(orders, products)
     exported = exported.by_account(people, len(stored) + len(lines))
-    filed, new = reconcile(live, exported)
-    events, reports = with_reporters(pl.concat([filed, new]), reported, products, exported.slack)
+    from_export, new = reconcile(live, exported)
+    events, reports = with_reporters(pl.concat([from_export, new]), reported, products, exported.slack)
     return Ledger(
         people=people,
         export=export,
@@ -147,7 +149,7 @@ def read_ledger(
 
 
 def _stored_events(stores: Sequence[Store], people: People, scope: Scope, reported: pl.Series) -> pl.DataFrame:
-    """An order that a browser `reported` is in the scope with its visitor, whoever the shop says bought it."""
+    """Read the stores' events in scope, and those of any order that a browser `reported`, whoever its buyer is."""
 
     def kept(rows: pl.DataFrame) -> pl.DataFrame:
         if scope.keep is None:
@@ -166,8 +168,8 @@ def _stored_events(stores: Sequence[Store], people: People, scope: Scope, report
     return events
 
 
-def _unclicked(log: SlateLog, people: People, stored: pl.DataFrame) -> pl.DataFrame:
-    """A click teaches nothing without the impressions that got none.
+def _unclicked_impressions(log: SlateLog, people: People, stored: pl.DataFrame) -> pl.DataFrame:
+    """List the logged impressions that got no click, which a click model needs as negatives.
 
     Fits read only some browsers' clicks, so a browser's impressions count only for as long as its `stored` events do.
     """

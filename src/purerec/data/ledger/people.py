@@ -24,7 +24,7 @@ def is_placeholder(user_id: str) -> bool:
 
 
 def placeholders_among(user_ids: pl.Series, real: pl.Series | None = None) -> pl.Series:
-    """`real` are the users of the shop's own files, among whom someone may well be called Nan or 0."""
+    """Find the placeholder ids, except `real` ones: a user in the shop's own files may well be called Nan or 0."""
     distinct = user_ids.drop_nulls().unique()
     suspects = distinct.filter(~distinct.str.contains("[1-9]") | (distinct == "-1"))
     found = pl.Series([user_id for user_id in suspects if is_placeholder(user_id)], dtype=pl.String)
@@ -32,7 +32,7 @@ def placeholders_among(user_ids: pl.Series, real: pl.Series | None = None) -> pl
 
 
 def is_nobody(user_id: str = "user_id") -> pl.Expr:
-    """For a column of ids in which placeholders have been replaced."""
+    """Flag anonymous users, in a column whose placeholders have been replaced by `NOBODY` ids."""
     return pl.col(user_id).str.starts_with(NOBODY)
 
 
@@ -65,7 +65,7 @@ class People:
         return {user_id: time for user_id in distinct if (time := self.erasures.get(user_digest(user_id)))}
 
     def known_in(self, log: SlateLog, real: pl.Series | None = None) -> SlateLog:
-        """The service's log without the slates of nobody, which no purchase can follow, or of erased people."""
+        """Drop the slates of erased people, and of anonymous ones, to whom no purchase can be linked."""
         rows = log.rows
         placeholders = placeholders_among(pl.concat([rows["user_id"], rows["unit_id"]]), real).implode()
         unknown = is_nobody() | pl.col("user_id").is_in(placeholders) | pl.col("unit_id").is_in(placeholders)
@@ -75,7 +75,7 @@ class People:
         return replace(log, rows=rows.filter(~unknown))
 
     def accounts(self, user_ids: pl.Series, times: pl.Series, slack: int = 0) -> pl.Series:
-        """Whose each id was at each time, in microseconds. It is null where that person has been erased.
+        """Find the account that each id belonged to at each time, in microseconds. It is null for an erased person.
 
         A time that is null counts as the earliest. `slack` is by how much the times may run ahead of UTC.
         """

@@ -25,8 +25,8 @@ def reported_lines(chunks: Iterable[pl.DataFrame]) -> pl.DataFrame:
     return lines.with_columns(order_keys(lines["order_id"])).drop_nulls("order_id")
 
 
-def within_shops_span(stored: pl.DataFrame, export: Dataset | None) -> pl.DataFrame:
-    """Without the browsers' events that came after the last of the shop's own.
+def without_late_browser_events(stored: pl.DataFrame, export: Dataset | None) -> pl.DataFrame:
+    """Drop the browsers' events that came after the last of the shop's own.
 
     Where an export is late, they would add days on which nobody seems to buy, and so move the end of the log.
     """
@@ -66,7 +66,7 @@ def with_reporters(
 
 
 def under_reporters(events: pl.DataFrame, reports: pl.DataFrame, shown_to: pl.Series) -> pl.DataFrame:
-    """For measuring lift: a customer whose slates were all `shown_to` a visitor's id buys under that id too."""
+    """Move a customer's orders to their visitor id if only that id was shown slates, so that lift can be measured."""
     moved = reports.filter("confirmed", ~is_nobody("reporter"), ~pl.col("buyer").is_in(shown_to.implode()))
     if moved.is_empty():
         return events

@@ -17,13 +17,13 @@ _IDS = ("user_id", "sent_as")
 
 
 def by_unit(events: pl.DataFrame, units: pl.DataFrame, people: People, slack: int) -> pl.DataFrame:
-    """The ledger's `events` with the id of their unit as `user_id`. `units` has each `unit_id` and the `time` it came.
+    """Replace each event's `user_id` by its experiment unit. `units` has each `unit_id` and its assignment `time`.
 
-    An event counts for its account, if that is a unit, and else for the visitor who signed in to the account last. In
-    the visit in which a visitor signs in to a unit, both arms had their say. An event then counts for both, and the
+    An event counts for its account if that is a unit, and otherwise for the visitor who last signed in to the account.
+    The visit in which a visitor signs in to a unit is affected by both arms, so its events count for both, and the
     visitor's row is marked as a `repeat`.
-
-    Any other event keeps the id that it was sent under. As a unit's earlier spending it would betray who signed in.
+    Any other event keeps the id that it was sent under. Counting it as a unit's earlier spending would leak who signed
+    in.
     """
     events = events.with_columns(repeat=False)
     assigned = units.select("unit_id", assigned=pl.col("time").fill_null(0))

@@ -14,7 +14,7 @@ _SPACED = r"\d{1,3}(?:[ '’]\d{3})+"
 _EXPONENT = r"(?:[eE][-+]?\d+)?"
 _WITH_POINT = rf"^(?:\d*|[1-9]\d{{0,2}}(?:,\d{{2,3}})*,\d{{3}}|{_SPACED})(?:\.\d*)?{_EXPONENT}$"
 _WITH_COMMA = rf"^(?:\d*|[1-9]\d{{0,2}}(?:\.\d{{3}})+|{_SPACED})(?:,\d+)?{_EXPONENT}$"
-_EITHER = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
+_AMBIGUOUS_MARK = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 NOT_A_NUMBER = "holds values that are not numbers", "Write a number, or leave the cell empty if it is unknown."
 
 _TRUE = ["true", "t", "yes", "y", "click", "clicked"]
@@ -36,7 +36,7 @@ def parse_numbers(values: pl.Series, separator: str | None = None) -> pl.Series:
 
 def _point_may_group(text: pl.Series, separator: str | None) -> bool:
     """Whether 1.250 could be 1250: semicolons hint at such a locale, and so does that needless 0 beside a bare 2."""
-    either = text.filter(text.str.contains(_EITHER))
+    either = text.filter(text.str.contains(_AMBIGUOUS_MARK))
     padded = either.str.ends_with("0").any() and text.str.contains(r"^-?\d+$").any()
     return len(either) > 0 and (separator == ";" or padded)
 
@@ -57,9 +57,9 @@ def _parse_written(text: pl.Series, separator: str | None) -> pl.Series:
     )
     if not uses_point and not uses_comma:
         # Money seldom has three decimals, so €1.299 is in doubt as well.
-        in_doubt = (digits.str.contains(",", literal=True) | currency.is_not_null()).any()
+        is_ambiguous = (digits.str.contains(",", literal=True) | currency.is_not_null()).any()
         uses_point = currency.is_in(["$", "£", "¥", "₹", "円"]).any() or not (
-            in_doubt or _point_may_group(digits, separator)
+            is_ambiguous or _point_may_group(digits, separator)
         )
     if uses_point == uses_comma:
         require(

@@ -170,7 +170,7 @@ class Roles:
         return roles, {index: values[key] for index, key in enumerate(keys) if key in values}
 
     def choices(self, headers: Sequence[str], source: str) -> dict[str, int | None]:
-        """The column of each role that the user has spoken for, or None for no column."""
+        """The column that the user chose for each role, or None where they turned the role off."""
         offered = {
             role: name
             for role, name in self.offered.items()

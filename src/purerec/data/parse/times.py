@@ -50,7 +50,7 @@ _ZONES = {
     for name in names.split()
 }  # fmt: skip
 _ZONE = rf"\b({'|'.join(_ZONES)}|IST|AST)(?:\s|$)"
-_SLICE = 1_000_000  # rows whose parts are held at once
+_SLICE = 1_000_000  # Parsing this many rows at a time bounds the memory.
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _WEEKDAY = r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+"
 _GAP = r"[-/.,\s年月]+"
@@ -234,7 +234,7 @@ def _day_and_clock(text: pl.Series, read_days: Callable[[pl.Series], pl.Series])
 
 
 def _parse_days(text: pl.Series, order: str | None) -> pl.Series:
-    """Dates, null where a value is none. `order` is "day-first", "month-first", or None to let the column decide."""
+    """Parse dates, giving null for other values. `order` is "day-first", "month-first", or None to detect it."""
     plain = text.str.normalize("NFKC").str.to_lowercase().str.replace(_WEEKDAY, "")
     plain = plain.str.replace(r"(\d)(?:st|nd|rd|th)\b", "$1").str.replace(r"^(\d{4})(\d\d)(\d\d)$", "$1-$2-$3")
     parts = plain.str.extract_groups(_PARTS).struct.unnest()
@@ -244,7 +244,7 @@ def _parse_days(text: pl.Series, order: str | None) -> pl.Series:
         _date(third, first, second),
         _date(first, second, third),
     )
-    plainly = (
+    unambiguous = (
         pl.when(first.str.contains(r"^\d{4}$"))
         .then(year_first)
         .when(first.str.contains("[a-z]"))
@@ -253,9 +253,9 @@ def _parse_days(text: pl.Series, order: str | None) -> pl.Series:
         .then(day_first)
     )
     readings = parts.select(
-        plainly.fill_null(day_first).alias("day-first"),
-        plainly.fill_null(month_first).alias("month-first"),
-        plainly.fill_null(year_first).alias("year-first"),
+        unambiguous.fill_null(day_first).alias("day-first"),
+        unambiguous.fill_null(month_first).alias("month-first"),
+        unambiguous.fill_null(year_first).alias("year-first"),
     )
     return (readings[order] if order in readings.columns else _only_reading(*readings)).cast(TIME)
 

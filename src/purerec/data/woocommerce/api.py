@@ -22,7 +22,7 @@ Json = dict[str, Any]
 
 _LIMITS = FetchLimits(max_bytes=10**8, max_seconds=900)
 _ADDRESS = re.compile(r"(?is)woocommerce\+(https?)://?(.*?)(/wp-json(/wc/v3)?)?/*")
-_MAKE_A_KEY = (
+_KEY_ADVICE = (
     f"Make one with read access under WooCommerce > Settings > Advanced > REST API, and set {KEY_VARIABLE} and "
     f"{SECRET_VARIABLE}."
 )
@@ -59,7 +59,7 @@ def shop_url(source: object) -> str | None:
     if len(locations) > 1:
         raise InputError(f"{without_secrets(url)} is a whole shop, and cannot be one part of a table. Give it alone.")
     if set("@?#") & set(url):
-        raise InputError(f"Give the shop as woocommerce+https://shop.example, with no key in it. {_MAKE_A_KEY}")
+        raise InputError(f"Give the shop as woocommerce+https://shop.example, with no key in it. {_KEY_ADVICE}")
     return url
 
 
@@ -69,7 +69,7 @@ class ShopApi:
     def __init__(self, url: str) -> None:
         key, secret = (os.environ.get(name, "").strip() for name in (KEY_VARIABLE, SECRET_VARIABLE))
         if not (key and secret):
-            raise InputError(f"{url} cannot be read without a key. {_MAKE_A_KEY}")
+            raise InputError(f"{url} cannot be read without a key. {_KEY_ADVICE}")
         self.url, self._fetcher = url, Fetcher(_LIMITS, (key, secret))
 
     def close(self) -> None:
@@ -132,8 +132,10 @@ class ShopApi:
             yield chunk, pages[0]._replace(records=[record for page in pages for record in page.records])
 
     def _refusal(self, address: str, reply: Reply, answer: object) -> InputError:
-        said = answer.get("message") if isinstance(answer, dict) else None
-        problem = f"{address} cannot be read: the shop answers {reply.reason}" + (f" ({said!s:.200})" if said else "")
+        message = answer.get("message") if isinstance(answer, dict) else None
+        problem = f"{address} cannot be read: the shop answers {reply.reason}" + (
+            f" ({message!s:.200})" if message else ""
+        )
         asked, reached = urlsplit(self.url), urlsplit(reply.url)
         if reply.status == 404:
             remedy = "Check the address, that WooCommerce is active, and that permalinks are not set to Plain."

@@ -14,8 +14,8 @@ from purerec.data.woocommerce.products import ItemRow, Product, RowSettings, ite
 
 Resource = Literal["product", "order"]
 
-# For so long a webhook's version stands against an older one from the API, which a cache or a replica may have given.
-_PUSH_STANDS = HOUR
+# For this long, a webhook's version wins over an older one from the API, which may have come from a cache.
+_WEBHOOK_PRECEDENCE = HOUR
 _STATE = "state"
 
 
@@ -36,7 +36,7 @@ class ShopSource(NamedTuple):
 
 
 class RecordVersion(NamedTuple):
-    """One word on a record. `body` is None if it is deleted. The rest is as in `ShopRecord`."""
+    """One version of a record. `body` is None if it is deleted. The other fields are as in `ShopRecord`."""
 
     id: int
     body: Any
@@ -45,7 +45,9 @@ class RecordVersion(NamedTuple):
     is_pushed: bool = False
 
     def replaces(self, stored: ShopRecord | None) -> bool:
-        """Webhooks come twice and out of order, so one counts only if it is newer. The API has the last word."""
+        """
+        Whether this version wins. Webhooks come twice and out of order, so they must be newer. The API is trusted.
+        """
         if stored is None:
             return True
         if self.is_pushed:
@@ -53,7 +55,7 @@ class RecordVersion(NamedTuple):
         if self.heard < stored.heard:
             return self.body is not None and self.modified > stored.modified
         is_behind = stored.is_pushed and stored.is_listed and self.modified < stored.modified
-        return not (is_behind and self.heard < stored.heard + _PUSH_STANDS)
+        return not (is_behind and self.heard < stored.heard + _WEBHOOK_PRECEDENCE)
 
 
 class ShopCopy:
@@ -64,14 +66,14 @@ class ShopCopy:
         with store.editing_shop():
             if self.state().get("url") != shop.url:  # Another shop has other records under the same ids.
                 store.clear_shop_records()
-                self.note(url=shop.url)
+                self.update_state(url=shop.url)
 
     def state(self) -> dict[str, Any]:
-        """All that `note` was given."""
+        """Return everything that `update_state` has stored."""
         stored = self.store.shop_records(_STATE, [0]).get(0)
         return json.loads(stored.body) if stored and stored.body else {}
 
-    def note(self, **facts: object) -> None:
+    def update_state(self, **facts: object) -> None:
         with self.store.editing_shop():
             self.store.put_shop_records([ShopRecord(_STATE, 0, body=json.dumps(self.state() | facts))])
 
@@ -93,7 +95,7 @@ class ShopCopy:
                 # That table may list fewer products than the shop has, so only it may put one on sale.
                 gone = [one for one, fields in changes if fields.get("in_stock") is False or DELETED in fields]
                 changes = [(one, {"in_stock": False}) for one in gone if state.get("items_have_stock")]
-            # The first reading is all in the fit that follows it.
+            # The first sync needs no live changes, since the fit that follows it reads everything.
             if changes and state.get("products_until"):
                 self.store.change_items(changes)
 
@@ -115,7 +117,7 @@ class ShopCopy:
                 self._revise_events(changed, state.get("by_sku", False))
 
     def mark_stale(self, resource: Resource, record_id: int) -> None:
-        """It is to be read from the API again."""
+        """Mark a record to be read from the API again."""
         self.store.put_shop_records([ShopRecord(f"stale {resource}", record_id, heard=now())])
 
     def stale(self, resource: Resource) -> list[int]:
@@ -140,7 +142,7 @@ class ShopCopy:
         return changed
 
     def _revise_events(self, changed: Sequence[tuple[Order | None, Order | None]], by_sku: bool) -> None:
-        """An order's events are kept as the order stands. A step of its fulfilment changes none."""
+        """Keep each order's events in line with its current state. Fulfilment steps change none."""
         accounts = self.store.accounts_by_email({new["email"] for _, new in changed if new and new["email"]})
         dropped, events = list[str](), list[StoredEvent]()
         for old, new in changed:
@@ -184,7 +186,7 @@ def _item_changes(before: Mapping[str, ItemRow], after: Mapping[str, ItemRow]) -
 
 
 def _events(order: Order | None, accounts: Mapping[str, str], by_sku: bool) -> dict[str, StoredEvent]:
-    """By `event_id`."""
+    """Return an order's purchases and returns, by `event_id`."""
     if not order or not order["is_sale"]:
         return {}
     email, events = order["email"] or "", {}

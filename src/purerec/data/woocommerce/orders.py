@@ -60,7 +60,7 @@ ORDER = pl.Struct(
 
 
 def order_of(sent: Json, refunds: Sequence[Json]) -> Order:
-    """`refunds` are the order's own, whole. The order itself gives only their totals."""
+    """Convert an order. `refunds` are its full refund records, since the order itself gives only their totals."""
     email = plain_text((sent.get("billing") or {}).get("email")).lower()
     outcome = _outcome(sent["status"], bool(sent.get("date_paid_gmt")) or sent.get("payment_method") == "cod")
     unassigned = _unassigned_share(sent, refunds)

@@ -17,7 +17,8 @@ PRODUCT_FIELDS = (
     "date_created_gmt,date_modified_gmt"
 )
 
-_SOLD_ELSEWHERE = ("grouped", "external")  # The one is a page of links to its parts, and the other a link.
+# A grouped product is a page of links to its parts, and an external one is a link.
+_SOLD_ELSEWHERE = ("grouped", "external")
 _ENTITY = re.compile(r"&#?\w+;")
 
 ItemRow = dict[str, Cell | None]
@@ -53,7 +54,7 @@ def plain_text(text: object) -> str:
 
 
 def product_of(sent: Json) -> Product:
-    """Without its variations, which the shop sends apart."""
+    """Convert a product. Its variations are left empty, since the shop sends them separately."""
     variation_ids = sorted(map(int, sent.get("variations") or ()))
     cells = _shared_cells(sent, next(iter(sent.get("images") or ()), None))
     is_empty = sent["type"].startswith("variable") and not variation_ids
@@ -89,10 +90,10 @@ def category_paths(categories: Sequence[Json]) -> dict[str, str]:
     """Such as "Kitchen > Tea & Coffee", by id."""
     by_id, paths = {category["id"]: category for category in categories}, {}
     for category in categories:
-        line = [category]
-        while (parent := by_id.get(line[0]["parent"])) and parent not in line:
-            line.insert(0, parent)
-        paths[str(category["id"])] = " > ".join(_label(one["name"]) for one in line)
+        path = [category]
+        while (parent := by_id.get(path[0]["parent"])) and parent not in path:
+            path.insert(0, parent)
+        paths[str(category["id"])] = " > ".join(_label(one["name"]) for one in path)
     return paths
 
 

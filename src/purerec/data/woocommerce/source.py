@@ -47,16 +47,18 @@ def read_shop(shop: ShopSource, events: Source | None, items: Source | None, rea
         with step(f"Reading {shop.url}"):
             sync(api, copy)
         if shop.gives_orders and shop.gives_items:
-            copy.note(by_sku=False)
+            copy.update_state(by_sku=False)
         elif shop.gives_orders and items is not None:
             items, (ids, skus) = fetch(items, "items"), _ids_and_skus(copy)
             other = read(pl.DataFrame({"user": "u", "item": [*ids, *skus]}), items, {})
             listed = ItemTable(other.items.filter(other.origins["item"].listed))
-            copy.note(by_sku=_count(listed, skus) > _count(listed, ids), items_have_stock=other.export.has_stock)
+            copy.update_state(
+                by_sku=_count(listed, skus) > _count(listed, ids), items_have_stock=other.export.has_stock
+            )
         elif events is not None:
             events, (ids, skus) = fetch(events, "events"), _ids_and_skus(copy)
             logged = read(events, None, {}).item_table
-            copy.note(by_sku=_count(logged, skus) > _count(logged, ids))
+            copy.update_state(by_sku=_count(logged, skus) > _count(logged, ids))
         if shop.gives_orders:
             events = Fetched(f"the orders of {shop.url}", _orders_frame(copy), now())
         if not shop.gives_items:
@@ -68,7 +70,7 @@ def read_shop(shop: ShopSource, events: Source | None, items: Source | None, rea
 
 @contextmanager
 def _copy_of(shop: ShopSource) -> Iterator[ShopCopy]:
-    """The one that is kept, or else a temporary one."""
+    """Open the shop's stored copy, or else a temporary one."""
     if (kept := _kept.get()) and kept[0] == shop.url:
         yield ShopCopy(Store(kept[1]), shop)
         return

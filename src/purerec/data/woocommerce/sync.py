@@ -1,4 +1,4 @@
-"""Bringing the copy up to date through the API. Each page is stored as it comes, so a sync that is cut off goes on."""
+"""Updating the copy through the API. Each page is stored as it comes, so an interrupted sync can resume."""
 
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -24,7 +24,7 @@ from purerec.runtime.errors import InputError
 # A record gets its time before it is saved, so one may appear that is older than the last sync.
 _OVERLAP = 300 * SECOND
 # A plugin may change a variation without touching its product.
-_VARIATIONS_KEPT = 20 * HOUR
+_MAX_VARIATIONS_AGE = 20 * HOUR
 _CONNECTIONS = 4
 MALFORMED = KeyError, TypeError, ValueError, AttributeError
 
@@ -82,14 +82,14 @@ def _sync_products(api: ShopApi, copy: ShopCopy, thorough: bool) -> None:
         _store_trash(api, copy, "product", until)
     else:
         _reread(api, copy, "product", set(copy.store.shop_versions("product")["id"]) - listed)
-        copy.note(site=site)
-    copy.note(products_until=started)
+        copy.update_state(site=site)
+    copy.update_state(products_until=started)
 
 
 def _sync_settings(api: ShopApi, copy: ShopCopy) -> None:
-    copy.note(category_paths=category_paths(api.records("products/categories", _fields="id,name,parent")))
+    copy.update_state(category_paths=category_paths(api.records("products/categories", _fields="id,name,parent")))
     with suppress(InputError):  # Only the cards on a page show the currency, and a key's user may not read settings.
-        copy.note(currency=api.get("settings/general/woocommerce_currency", _fields="id,value")[0]["value"])
+        copy.update_state(currency=api.get("settings/general/woocommerce_currency", _fields="id,value")[0]["value"])
 
 
 def _sync_orders(api: ShopApi, copy: ShopCopy) -> None:
@@ -99,9 +99,9 @@ def _sync_orders(api: ShopApi, copy: ShopCopy) -> None:
     for page in api.pages("orders", query, ListPosition(*position)):
         _store_orders(api, copy, page)
         started = started or page.shop_time
-        copy.note(orders_unfinished=[started, *page.position])
+        copy.update_state(orders_unfinished=[started, *page.position])
     _store_trash(api, copy, "order", until)
-    copy.note(orders_until=started, orders_unfinished=None)
+    copy.update_state(orders_until=started, orders_unfinished=None)
 
 
 def _reconcile_orders(api: ShopApi, copy: ShopCopy) -> None:
@@ -114,11 +114,11 @@ def _reconcile_orders(api: ShopApi, copy: ShopCopy) -> None:
     theirs = {record["id"]: shop_time(record["date_modified_gmt"]) for record in listed}
     _reread(api, copy, "order", {number for number, _ in ours.items() ^ theirs.items()})
     # The total may count orders that the key's user is not shown.
-    copy.note(orders_unseen=max((total or 0) - len(theirs), 0))
+    copy.update_state(orders_unseen=max((total or 0) - len(theirs), 0))
 
 
 def _store_trash(api: ShopApi, copy: ShopCopy, resource: Resource, until: int | None) -> None:
-    """No other list has what is in the trash."""
+    """Record deletions from the trash, which no other list includes."""
     for page in api.pages(f"{resource}s", {"_fields": "id", "status": "trash", **_changed_since(until)}):
         _store_deleted(copy, resource, [record["id"] for record in page.records], page)
 
@@ -152,7 +152,7 @@ def _store_products(api: ShopApi, copy: ShopCopy, page: ApiPage, with_all_variat
             if (
                 old
                 and is_same
-                and old["variations_heard"] > page.asked_at - _VARIATIONS_KEPT
+                and old["variations_heard"] > page.asked_at - _MAX_VARIATIONS_AGE
                 and not with_all_variations
             ):
                 product = old
@@ -181,7 +181,7 @@ def _store_orders(api: ShopApi, copy: ShopCopy, page: ApiPage) -> None:
 
 
 def _refunds(api: ShopApi, orders: Sequence[Json]) -> dict[int, Json]:
-    """By id. Before version 9.0, WooCommerce lists refunds only by order."""
+    """Fetch the orders' refunds, by id. Before version 9.0, WooCommerce lists refunds only by order."""
     wanted, found = [refund["id"] for order in orders for refund in order["refunds"]], dict[int, Json]()
     with suppress(InputError):
         for _, page in api.by_id("refunds", wanted, _fields=REFUND_FIELDS):

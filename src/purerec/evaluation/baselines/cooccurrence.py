@@ -60,16 +60,24 @@ def context_baselines(
     rankers = [Ranker(None, _popularity(activity, past, items, half_life)) for half_life in _HALF_LIVES]
     best, power = tuner.best(rankers)
     settings = {POPULARITY: {"half_life": _HALF_LIVES[best], "power": power}}
-    then, now = rankers[best].popularity, _popularity(activity, task.counted, items, _HALF_LIVES[best])
+    past_popularity, popularity = (
+        rankers[best].popularity,
+        _popularity(activity, task.counted, items, _HALF_LIVES[best]),
+    )
 
     counted, tuned = _count(activity, past, cases.contexts, items), dict[str, float]()
     for name, options in _SETTINGS.items():
         if name == "damping" or (task.counted.ordered if name == "decay" else shows_context):
-            hits = [tuner.total_hits(Ranker(replace(counted, settings=tuned | {name: one}), then)) for one in options]
+            hits = [
+                tuner.total_hits(Ranker(replace(counted, settings=tuned | {name: one}), past_popularity))
+                for one in options
+            ]
             tuned[name] = options[np.argmax(hits)]
-    settings[COOCCURRENCE] = tuned | {"power": tuner.best([Ranker(replace(counted, settings=tuned), then)])[1]}
+    settings[COOCCURRENCE] = tuned | {
+        "power": tuner.best([Ranker(replace(counted, settings=tuned), past_popularity)])[1]
+    }
     final = replace(_count(activity, task.counted, queries.contexts, items), settings=tuned)
-    return Baselines({POPULARITY: Ranker(None, now), COOCCURRENCE: Ranker(final, now)}, settings, values)
+    return Baselines({POPULARITY: Ranker(None, popularity), COOCCURRENCE: Ranker(final, popularity)}, settings, values)
 
 
 def with_contexts(cases: Cases) -> Cases:
@@ -93,16 +101,18 @@ def _count(activity: Activity, sequences: Sequences, contexts: ItemLists, items:
     """Only the rows of the contexts' items are counted, a few at a time, and each keeps its largest entries."""
     item, sequence = activity.item[sequences.rows], np.repeat(np.arange(len(sequences.sizes)), sequences.sizes)
     if sequences.ordered:
-        holding = csr_array((np.ones(len(item), np.float32), (item, np.arange(len(item)))), (items, len(item)))
+        occurrences = csr_array((np.ones(len(item), np.float32), (item, np.arange(len(item)))), (items, len(item)))
     else:
         # A large order says less about any two of its items.
         weights = sequences.sizes[sequence].astype(np.float32) ** -0.25
-        holding = csr_array((weights, (item, sequence)), (items, len(sequences.sizes)))
-        members = holding.T.tocsr()
+        occurrences = csr_array((weights, (item, sequence)), (items, len(sequences.sizes)))
+        members = occurrences.T.tocsr()
     wanted, parts = np.unique(contexts.items), [(np.zeros(0), np.zeros(0, np.int32), np.zeros(0, np.int32))]
     for start in range(0, len(wanted), _ITEMS_AT_ONCE):
         block = wanted[start : start + _ITEMS_AT_ONCE]
-        pairs = _nearby(holding[block], item, sequence, items) if sequences.ordered else holding[block] @ members
+        pairs = (
+            _nearby(occurrences[block], item, sequence, items) if sequences.ordered else occurrences[block] @ members
+        )
         for own, first, last in zip(block, pairs.indptr, pairs.indptr[1:], strict=False):
             others, counts = pairs.indices[first:last], pairs.data[first:last]
             counts = counts if sequences.ordered else counts * (others != own)

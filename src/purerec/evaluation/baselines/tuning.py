@@ -107,27 +107,30 @@ def home_baselines(log: Interactions, limits: SlateLimits, values: Floats | None
     chosen, power = tuner.best(rankers)
     with_guests, half_life = options[chosen]
     settings[POPULARITY] = {"half_life": half_life, "power": power} | ({"guests": with_guests} if log.guests else {})
-    then, now = rankers[chosen].popularity, _popularity(log, half_life, log.guests if with_guests else None)
+    past_popularity, popularity = (
+        rankers[chosen].popularity,
+        _popularity(log, half_life, log.guests if with_guests else None),
+    )
 
-    chosen, power = tuner.best([Ranker(_BuyAgain(past, life), then) for life in _BUY_AGAIN_HALF_LIVES])
+    chosen, power = tuner.best([Ranker(_BuyAgain(past, life), past_popularity) for life in _BUY_AGAIN_HALF_LIVES])
     half_life = _BUY_AGAIN_HALF_LIVES[chosen]
     settings[BUY_AGAIN] = {"half_life": half_life, "power": power}
 
-    chosen, power = tuner.best([Ranker(_BuyAgain(past, half_life), then, blend) for blend in _BLENDS])
+    chosen, power = tuner.best([Ranker(_BuyAgain(past, half_life), past_popularity, blend) for blend in _BLENDS])
     blend = _BLENDS[chosen]
     settings[BLEND] = {"blend": blend, "power": power}
 
     fits = [Factors.start(log, seed)]
     for setting in ALS_SETTINGS:
         fits.append(fit_factors(past, setting, fits[-1]))
-    chosen, power = tuner.best([Ranker(factors, then) for factors in fits[1:]])
+    chosen, power = tuner.best([Ranker(factors, past_popularity) for factors in fits[1:]])
     settings[ALS] = {**ALS_SETTINGS[chosen]._asdict(), "power": power}
 
     tuned = {
-        POPULARITY: Ranker(None, now),
-        BUY_AGAIN: Ranker(_BuyAgain(log, half_life), now),
-        BLEND: Ranker(_BuyAgain(log, half_life), now, blend),
-        ALS: Ranker(fit_factors(log, ALS_SETTINGS[chosen], fits[1 + chosen]), now),
+        POPULARITY: Ranker(None, popularity),
+        BUY_AGAIN: Ranker(_BuyAgain(log, half_life), popularity),
+        BLEND: Ranker(_BuyAgain(log, half_life), popularity, blend),
+        ALS: Ranker(fit_factors(log, ALS_SETTINGS[chosen], fits[1 + chosen]), popularity),
     }
     return Baselines(tuned, settings, values)
 

@@ -1,1 +1,1 @@
-"""What the arms of an experiment earned, and users on whom to try one."""
+"""Analysing, sizing and simulating experiments."""

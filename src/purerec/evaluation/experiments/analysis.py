@@ -103,7 +103,7 @@ def compare_arms(
     experiment: str | None = None,
     time_zone: str | None = None,
 ) -> Comparison:
-    """`compare`, once all has been read. Of the log it needs each unit's first slate."""
+    """Run `compare` on a log and a ledger that have been read. The log needs each unit's first slate."""
     if log.rows.is_empty():
         raise InputError(f"{log.name} has only slates for placeholders such as 'guest'. Send an id for each visitor.")
     rows, label, notes = _one_experiment(log, experiment)
@@ -115,8 +115,12 @@ def compare_arms(
     window_days, on_slates, within_slate, responses_only = None, None, None, not has_outcomes(ledger, since)
     if responses_only:
         if earlier is not None:
-            raise InputError("Earlier events foretell later ones, and not feedback. Give those with --outcomes too.")
-        users, metric, on_outcomes = _responses(log, rows, users, ledger, metric, is_asked_for=bool(metric or control))
+            raise InputError(
+                "Earlier events predict later purchases, not feedback. Give the purchases with --outcomes too."
+            )
+        users, metric, outcome_notes = _responses(
+            log, rows, users, ledger, metric, is_requested=bool(metric or control)
+        )
         control = _control(users, control, log.name)
     else:
         control = _control(users, control, log.name)
@@ -125,8 +129,8 @@ def compare_arms(
         later = past = Attribution.of(log, users, events, time_zone).by_assignment().checked(log.name)
         if earlier is not None:
             past = _history(log, users, OutcomeEvents.of(earlier, events.metric, "outcomes."), events, time_zone)
-        metric, on_outcomes = events.metric, [*events.notes, *later.notes]
-        on_outcomes += later.notes_on_open_windows(window, 1 - MIN_FOLLOWED) if window else []
+        metric, outcome_notes = events.metric, [*events.notes, *later.notes]
+        outcome_notes += later.notes_on_open_windows(window, 1 - MIN_FOLLOWED) if window else []
         first = first_slates(log, users, events.events)
         users, days = _spending(users, later, past, window, first and first.on_candidates)
         users = users.join(later.totals(), on="user_id", how="left", maintain_order="left")
@@ -143,7 +147,7 @@ def compare_arms(
         if "time" in log and not (past.events["time"] < past.rows["opens"].min()).any():
             notes.append("For narrower intervals, give the events from before the experiment with --earlier.")
     arms, overall = arm_results(users, control)
-    spread, left = users.select(pl.col("amount", "adjusted").var()).row(0)
+    raw_variance, adjusted_variance = users.select(pl.col("amount", "adjusted").var()).row(0)
     return Comparison(
         experiment=label,
         metric=metric,
@@ -154,22 +158,24 @@ def compare_arms(
         on_slates=on_slates,
         within_slate=within_slate,
         window_days=window_days,
-        variance_removed=max(1 - left / spread, 0.0) if spread and not np.isclose(left, spread) else 0.0,
+        variance_removed=max(1 - adjusted_variance / raw_variance, 0.0)
+        if raw_variance and not np.isclose(adjusted_variance, raw_variance)
+        else 0.0,
         split_p_value=split_p_value,
-        notes=(*([within_slate.limits] if within_slate else []), *log.notes, *on_outcomes, *notes),
+        notes=(*([within_slate.limits] if within_slate else []), *log.notes, *outcome_notes, *notes),
     )
 
 
 def _responses(
-    log: SlateLog, rows: pl.DataFrame, users: pl.DataFrame, ledger: Ledger, metric: Metric | None, is_asked_for: bool
+    log: SlateLog, rows: pl.DataFrame, users: pl.DataFrame, ledger: Ledger, metric: Metric | None, is_requested: bool
 ) -> tuple[pl.DataFrame, Metric, list[str]]:
-    """The `users` who were shown slates, with the `amount` of their responses to them; the metric; and notes."""
+    """Return the users who were shown slates, with the `amount` of their responses, then the metric and notes."""
     shown = users.filter(~pl.col("holdout").fill_null(False)) if "holdout" in log else users
     has_holdout = len(shown) < len(users)
     if log.feedback is None:
         reward, metric = logged_rewards(log, metric)
         responses, notes = rows.select("unit_id", reward), []
-    elif has_holdout and not (is_asked_for and shown["arm"].n_unique() > 1):
+    elif has_holdout and not (is_requested and shown["arm"].n_unique() > 1):
         raise InputError(
             f"What the slates added cannot be told from {log.name} alone: it has no purchases since they began, but "
             "for feedback, which a holdout cannot give. Give the shop's orders with --outcomes FILE, or send them to "
@@ -191,12 +197,14 @@ def _responses(
 def _spending(
     users: pl.DataFrame, later: Attribution, past: Attribution, window: timedelta | None, predicted: Floats | None
 ) -> tuple[pl.DataFrame, float]:
-    """`users` with their `amount` and that amount `adjusted`, and the window's days."""
+    """Return `users` with their `amount` and its variance-reduced form `adjusted`, and the window's days."""
     amount, followed, days, _ = follow_up(later, window)
-    known = np.column_stack([earlier_spending(past.rows, past.events), *([] if predicted is None else [predicted])])
-    # What counts for two users raises every arm's mean alike, so it is taken off them all.
+    covariates = np.column_stack(
+        [earlier_spending(past.rows, past.events), *([] if predicted is None else [predicted])]
+    )
+    # An event that counts for two users raises every arm's mean alike, so it is subtracted from them all.
     repeated = follow_up(replace(later, events=later.events.filter("repeat")), window).amount.mean()
-    return users.with_columns(amount=amount, adjusted=adjusted(amount, known, followed) - repeated), days
+    return users.with_columns(amount=amount, adjusted=adjusted(amount, covariates, followed) - repeated), days
 
 
 def _within_slate(
@@ -207,7 +215,7 @@ def _within_slate(
     window: timedelta | None,
     tables: list[ItemTable],
 ) -> WithinSlate | None:
-    """Among the `users` who were shown a slate with `candidates`."""
+    """Estimate the within-slate lift among the users whose slate has logged `candidates`."""
     is_shown = users["user_id"].is_in(candidates["user_id"].unique().implode())
     is_shown &= ~users.get_column("holdout", default=pl.repeat(False, len(users), eager=True))
     if (users := users.filter(is_shown)).is_empty():
@@ -221,8 +229,8 @@ def _within_slate(
     draws, block = Draws(*(column.to_numpy() for column in columns)), candidates["block"]
     blocks = {name: block.eq_missing(name).to_numpy() for name in block.drop_nulls().unique().sort()}
     spending = Spending.of(spent, earlier, window_events.followed, len(products.rows))
-    alike, mean = products.substitutes(draws.item, spending), float(users["adjusted"].to_numpy().mean())
-    return estimate_within_slate(draws, spending, alike, mean, blocks)
+    substitutes, mean = products.substitutes(draws.item, spending), float(users["adjusted"].to_numpy().mean())
+    return estimate_within_slate(draws, spending, substitutes, mean, blocks)
 
 
 def _is_holdout(users: pl.DataFrame, arm: str) -> bool:
@@ -232,7 +240,7 @@ def _is_holdout(users: pl.DataFrame, arm: str) -> bool:
 def _history(
     log: SlateLog, users: pl.DataFrame, earlier: OutcomeEvents, outcomes: OutcomeEvents, time_zone: str | None
 ) -> Attribution:
-    """No event of the experiment may count as earlier, or the lift would be taken out with the variance."""
+    """Align the earlier events. None from the experiment may count as earlier, or adjusting would remove the lift."""
     if "time" not in earlier.events.columns:
         raise InputError(
             "The earlier events have no times, so they could hold the experiment's own. Name their column with "
@@ -302,12 +310,14 @@ def arm_results(users: pl.DataFrame, control: str) -> tuple[tuple[ArmResult, ...
 
 
 def _typical_amount(amounts: Floats) -> float:
-    """What one more buyer would add, which an arm with few or no buyers cannot tell by itself."""
+    """Estimate what one more buyer would add, which an arm with few or no buyers cannot tell by itself."""
     return float(amounts[amounts > 0].mean() - amounts.mean()) if (amounts > 0).any() else 1.0
 
 
 def _split_p_value(users: pl.DataFrame) -> float | None:
-    """Pearson's test. Shares that no logged arm accounts for belong to arms with no users at all."""
+    """
+    Test for a sample ratio mismatch by chi-square. Any share that no logged arm has belongs to arms with no users.
+    """
     if "arm_share" not in users.columns or users["arm_share"].has_nulls():
         return None
     counts, shares = users.group_by("arm").agg(pl.len(), pl.col("arm_share").first()).drop("arm").to_numpy().T

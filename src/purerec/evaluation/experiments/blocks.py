@@ -1,4 +1,4 @@
-"""What followed each block's slates. That is credit, and says nothing of what the block added."""
+"""The clicks and sales that followed each block's slates. This is attribution, not incremental lift."""
 
 from dataclasses import dataclass
 

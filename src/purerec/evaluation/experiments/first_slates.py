@@ -9,7 +9,7 @@ import polars as pl
 from purerec.data import SlateLog
 from purerec.runtime.arrays import Floats
 
-_SLATES_AT_ONCE = 5_000  # whose candidates are unpacked
+_SLATES_AT_ONCE = 5_000  # Unpacking the candidates of this many at a time bounds the memory.
 
 
 class FirstSlates(NamedTuple):
@@ -25,7 +25,7 @@ class FirstSlates(NamedTuple):
 
 
 def first_page_candidates(log: SlateLog, rows: pl.DataFrame) -> pl.DataFrame | None:
-    """Those of each unit's first slate that logs any, or of all the blocks of its page. `rows` are in order of time.
+    """List the candidates of each unit's first slate that logs any, or of its whole page. `rows` are in time order.
 
     Returns `user_id` (the unit), `item_id`, `block`, `chance`, `drawn` and `response`.
     """
@@ -56,14 +56,14 @@ def first_slates(log: SlateLog, users: pl.DataFrame, events: pl.DataFrame) -> Fi
     if len(rows) < len(users):
         return None
     prices = events.group_by("item_id").agg(price=pl.col("amount").median().clip(0))
-    worth, drawn = pl.col("response") * pl.col("price").fill_null(prices["price"].median()), pl.col("slot") > 0
+    expected_value, drawn = pl.col("response") * pl.col("price").fill_null(prices["price"].median()), pl.col("slot") > 0
     slates = pl.concat(
         part.join(prices, on="item_id", how="left", maintain_order="left")
         .group_by("slate_id")
         .agg(
             pl.col("item_id").filter(drawn),
-            on_slate=worth.filter(drawn).sum(),
-            on_candidates=worth.dot("pooled_propensity"),
+            on_slate=expected_value.filter(drawn).sum(),
+            on_candidates=expected_value.dot("pooled_propensity"),
         )
         for part in _unpacked(log, rows)
     )

@@ -13,7 +13,7 @@ from purerec import defaults
 from purerec.data import Choices, Dataset, Source, read_dataset
 from purerec.evaluation.experiments.spending import adjusted, earlier_spending
 from purerec.evaluation.experiments.within_slate import describe_cost
-from purerec.evaluation.experiments.within_slate_power import Rehearsal
+from purerec.evaluation.experiments.within_slate_power import WithinSlateBacktest
 from purerec.evaluation.formatting import aligned, jsonable, paragraph
 from purerec.evaluation.outcomes import METRIC_NAMES, Metric, OutcomeEvents, checked_settings
 from purerec.recommender import RECOMMENDED, WITHIN_SLATE
@@ -22,9 +22,10 @@ from purerec.runtime.errors import InputError
 _WEEKS = (1, 2, 4, 8, 13, 26)
 _MAX_PERIODS = 4
 _MIN_BUYERS = 10
-_MIN_RETURNING = 0.2  # of the latest week's total. Below it, the shop lives on visitors who do not come back.
+# This is a share of the latest week's total. Below it, most sales are to visitors who do not come back.
+_MIN_RETURNING = 0.2
 # A lift of this many standard errors is found four times in five by a 95% interval.
-_ERRORS = NormalDist().inv_cdf(0.975) + NormalDist().inv_cdf(0.8)
+_DETECTABLE_Z = NormalDist().inv_cdf(0.975) + NormalDist().inv_cdf(0.8)
 
 
 @dataclass(frozen=True)
@@ -65,24 +66,26 @@ class Power:
         """What to give `--arms`. A holdout sees all that slates do, so it comes first wherever it can answer."""
         if self.weeks_needed or not self.within_slate:
             return RECOMMENDED.name
-        is_finer = _best(self.within_slate).smallest_lift < self._with_even_holdout
+        is_finer = _best(self.within_slate).smallest_lift < self._smallest_lift_at_even_split
         return WITHIN_SLATE.name if is_finer else RECOMMENDED.name
 
     @property
     def conclusion(self) -> str:
         """The result in plain words."""
         goal = f"a lift of {self.lift * 100:g}% in {METRIC_NAMES[self.metric]}"
-        text = f"Showing {goal} with a holdout of {self.holdout * 100:g}% {_takes(self.durations)}"
+        text = f"Showing {goal} with a holdout of {self.holdout * 100:g}% {_describe_need(self.durations)}"
         if self.weeks_needed or self.holdout == 0.5:
             text += "."
         else:
-            text += f", or {self._with_even_holdout:.1%} with a holdout of 50%."
+            text += f", or {self._smallest_lift_at_even_split:.1%} with a holdout of 50%."
         if self.recommended == WITHIN_SLATE.name:
-            text += f" So run the within-slate experiment (--arms within-slate). It {_takes(self.within_slate)}."
+            text += (
+                f" So run the within-slate experiment (--arms within-slate). It {_describe_need(self.within_slate)}."
+            )
         return text
 
     @property
-    def _with_even_holdout(self) -> float:
+    def _smallest_lift_at_even_split(self) -> float:
         return _best(self.durations).smallest_lift * 2 * math.sqrt(self.holdout * (1 - self.holdout))
 
     def to_dict(self) -> dict[str, Any]:
@@ -113,7 +116,7 @@ def _best(durations: tuple[Duration, ...]) -> Duration:
     return min(durations, key=lambda each: (each.weeks != _weeks_needed(durations), each.smallest_lift))
 
 
-def _takes(durations: tuple[Duration, ...]) -> str:
+def _describe_need(durations: tuple[Duration, ...]) -> str:
     best = _best(durations)
     need = f"takes {best.users_needed:,} users for {best.weeks} week{'s' * (best.weeks > 1)}"
     if best.users >= best.users_needed:
@@ -155,18 +158,18 @@ def power(
     # A mistyped year must not stretch the log.
     first, end = (cast(datetime, visits["time"].quantile(share, "nearest")) for share in (0.001, 0.999))
     known = _mostly_returning(visits, outcomes.events, end - timedelta(weeks=1))
-    rehearsal, durations, within_slate = Rehearsal.of(outcomes.events, dataset.item_table, end), [], []
+    backtest, durations, within_slate = WithinSlateBacktest.of(outcomes.events, dataset.item_table, end), [], []
     for weeks in _WEEKS:
         length = timedelta(weeks=weeks)
-        # Each past period needs at least half of the log before it, to foretell its spending from.
+        # Each past period needs at least half of the log before it, from which its spending is predicted.
         starts = [end - length * (n + 1) for n in range(min(_MAX_PERIODS, int((end - first) / length / 1.95)))]
         found = [each for start in starts if (each := _period(visits, outcomes.events, start, length, known))]
         if found:
-            spreads = [one.spread / (holdout * (1 - holdout)) for one in found]
-            durations.append(_duration(weeks, found[0], spreads, lift))
-        if found and rehearsal:
-            spreads = [rehearsal.spread(one.users, one.start, length) for one in found]
-            within_slate.append(_duration(weeks, found[0], spreads, lift))
+            variances = [one.relative_variance / (holdout * (1 - holdout)) for one in found]
+            durations.append(_duration(weeks, found[0], variances, lift))
+        if found and backtest:
+            variances = [backtest.relative_variance(one.users, one.start, length) for one in found]
+            within_slate.append(_duration(weeks, found[0], variances, lift))
     if not durations:
         raise InputError(
             f"The log is too small to size an experiment from. It needs two weeks or more, with {_MIN_BUYERS} "
@@ -177,35 +180,32 @@ def power(
         f"An experiment of that size shows the lift four times in five. Its users are {who}. The figures come from "
         "the log's latest periods of each length, and hold if compare is given the earlier events too."
     )
-    notes = [method, *([_within_slate_note(rehearsal)] if rehearsal else []), *outcomes.notes]
+    notes = [method, *([_within_slate_note(backtest)] if backtest else []), *outcomes.notes]
     population = "known" if known else "active"
     return Power(outcomes.metric, lift, holdout, population, tuple(durations), tuple(within_slate), tuple(notes))
 
 
-def _within_slate_note(rehearsal: Rehearsal) -> str:
-    unseen = (
-        f"allows for what an item takes from {rehearsal.words}, and cannot see sales that are taken from other items"
-    )
+def _within_slate_note(backtest: WithinSlateBacktest) -> str:
+    allows = f"allows for what an item takes from {backtest.description}, and " if backtest.description else ""
     return (
         "Within slates, each user is shown the best items of a random half of the catalogue. That "
-        f"{unseen if rehearsal.words else 'cannot see sales that are taken from other items'}, sales that only come "
-        f"sooner, or more visits. {describe_cost(rehearsal.cost)} These figures take users' own and the best-selling "
-        "items for their slates."
+        f"{allows}cannot see sales that are taken from other items, sales that only come sooner, or more visits. "
+        f"{describe_cost(backtest.cost)} These figures take users' own and the best-selling items for their slates."
     )
 
 
 class _Period(NamedTuple):
-    """An experiment that could have run then."""
+    """A past period in which an experiment could have run."""
 
     start: datetime
     users: pl.DataFrame  # their `user_id`s
     mean: float
-    spread: float  # the variance that is left of a user's amount, over the squared mean
+    relative_variance: float  # the residual variance of a user's amount, over the squared mean
 
 
-def _duration(weeks: int, latest: _Period, spreads: list[float], lift: float) -> Duration:
-    """Each of the `spreads` is one period's variance of the estimate, for one user, over the squared mean."""
-    users, needed_for_all = len(latest.users), _ERRORS**2 * float(np.mean(spreads))
+def _duration(weeks: int, latest: _Period, variances: list[float], lift: float) -> Duration:
+    """`variances` has the estimate's variance for one user in each period, relative to the squared mean."""
+    users, needed_for_all = len(latest.users), _DETECTABLE_Z**2 * float(np.mean(variances))
     return Duration(weeks, users, latest.mean, math.ceil(needed_for_all / lift**2), math.sqrt(needed_for_all / users))
 
 
@@ -224,5 +224,5 @@ def _period(
     amount = users.join(totals, on="user_id", how="left", maintain_order="left")["amount"].fill_null(0.0).to_numpy()
     if np.count_nonzero(amount) < _MIN_BUYERS or amount.mean() <= 0:
         return None
-    left = adjusted(amount, earlier_spending(users.with_columns(opens=start + timedelta(microseconds=1)), events))
-    return _Period(start, users, float(amount.mean()), float(left.var(ddof=1) / amount.mean() ** 2))
+    residual = adjusted(amount, earlier_spending(users.with_columns(opens=start + timedelta(microseconds=1)), events))
+    return _Period(start, users, float(amount.mean()), float(residual.var(ddof=1) / amount.mean() ** 2))

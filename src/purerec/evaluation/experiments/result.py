@@ -10,7 +10,7 @@ from purerec.evaluation.formatting import aligned, interval_text, jsonable, numb
 from purerec.evaluation.outcomes import METRIC_NAMES, Metric
 from purerec.metrics import Interval
 
-_SPLIT_ALARM = 0.001
+_MIN_SPLIT_P_VALUE = 0.001
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Comparison:
 
     @property
     def split_ok(self) -> bool | None:
-        return None if self.split_p_value is None else self.split_p_value >= _SPLIT_ALARM
+        return None if self.split_p_value is None else self.split_p_value >= _MIN_SPLIT_P_VALUE
 
     @property
     def warnings(self) -> list[str]:
@@ -126,7 +126,7 @@ class Comparison:
                 f"{self.measure} per user{self._period}, {net}, lies between {lift.low:+{spec}} and "
                 f"{lift.high:+{spec}}."
             )
-        return f"The slates {self._change(lift, share)}, {net}. {_in_all(found.users, lift)}"
+        return f"The slates {self._change(lift, share)}, {net}. {_total_sentence(found.users, lift)}"
 
     def _sentence(self, arm: ArmResult) -> str:
         assert arm.lift and arm.relative_lift
@@ -140,7 +140,7 @@ class Comparison:
                 f"The experiment cannot tell {who} from {control}: with 95% confidence, the difference in "
                 f"{self.measure} per user{period} lies between {lift.low:+{spec}} and {lift.high:+{spec}}."
             )
-        return f"Against {control}, {who} {self._change(lift, share)}. {_in_all(arm.users, lift)}"
+        return f"Against {control}, {who} {self._change(lift, share)}. {_total_sentence(arm.users, lift)}"
 
     def _change(self, lift: Interval, share: Interval) -> str:
         verb = "raised" if lift.value > 0 else "lowered"
@@ -149,7 +149,7 @@ class Comparison:
 
     @property
     def block_table(self) -> list[tuple[str, ...]]:
-        """As text, with a header."""
+        """The blocks' figures as rows of text, after a header."""
         rows = [
             (one.name, f"{one.slates:,}", f"{one.clicks:,}", f"{one.purchases:,}", f"{one.credited:,.2f}")
             for one in self.blocks
@@ -158,7 +158,7 @@ class Comparison:
 
     @property
     def checks(self) -> dict[str, str]:
-        """What else was looked at, in words."""
+        """The further checks and estimates, in words."""
         split = {None: "not checked, as the log gives no shares", True: "as planned", False: "NOT as planned"}
         chance = "" if self.split_p_value is None else f" (p = {self.split_p_value:.2g})"
         blocks = self.within_slate.blocks.items() if self.within_slate else ()
@@ -167,7 +167,7 @@ class Comparison:
             "traffic split": split[self.split_ok] + chance,
             **({"slates' own items": self._on_items(on_items)} if on_items else {}),
             **{f"block {name}": f"{interval_text(lift, '+' + self.number_format)} per user" for name, lift in blocks},
-            "variance": f"{self.variance_removed:.0%} was foretold by what was known of the users, and is taken out"
+            "variance": f"{self.variance_removed:.0%} was explained by what was known of the users, and is taken out"
             if self.variance_removed
             else "not reduced, as too little was known of the users beforehand",
         }
@@ -202,9 +202,9 @@ class Comparison:
         return "\n\n".join([paragraph(self.conclusion), table, *blocks, aligned(list(self.checks.items())), *notes])
 
 
-def _in_all(users: int, lift: Interval) -> str:
-    size, (least, most) = abs(lift.value), sorted(map(abs, (lift.low, lift.high)))
+def _total_sentence(users: int, lift: Interval) -> str:
+    size, (low, high) = abs(lift.value), sorted(map(abs, (lift.low, lift.high)))
     return (
-        f"Over {users:,} users that makes {size * users:,.0f}, and with 95% confidence between {least * users:,.0f} "
-        f"and {most * users:,.0f}."
+        f"Over {users:,} users that makes {size * users:,.0f}, and with 95% confidence between {low * users:,.0f} "
+        f"and {high * users:,.0f}."
     )

@@ -25,7 +25,7 @@ from purerec.runtime.arrays import Floats
 from purerec.runtime.errors import InputError
 
 _PAIR = ["user_id", "item_id"]
-_ADDED = (pl.col("propensity") * (pl.col("shown_chance") - pl.col("unshown_chance")) * pl.col("value")).sum()
+_ADDED_VALUE = (pl.col("propensity") * (pl.col("shown_chance") - pl.col("unshown_chance")) * pl.col("value")).sum()
 # What being shown multiplies the odds by: for an item that is new to the user, and for one of their own.
 _ODDS_RATIOS = {"discovery": (3.0, 1.0), "reminder": (1.2, 2.0), "none": (1.0, 1.0)}
 
@@ -48,7 +48,7 @@ class Simulated(NamedTuple):
 
 @dataclass(frozen=True)
 class Simulator:
-    """The users of `model`, whose Gaussians and display model are the truth about their beliefs.
+    """Simulate the users of `model`, taking its Gaussians and display model as the truth about their beliefs.
 
         log, outcomes = Simulator(model).trial(purerec.Experiment(model, "arms.toml")).run(seed=0)
 
@@ -85,7 +85,7 @@ class Simulator:
 
     def added(self, plan: Plan, users: Users = None) -> float:
         """The value per user that `plan` truly adds to showing nothing, which is what `compare` estimates."""
-        return float(self._truth_of(plan, users).select(_ADDED / pl.col("user_id").n_unique()).item())
+        return float(self._truth_of(plan, users).select(_ADDED_VALUE / pl.col("user_id").n_unique()).item())
 
     def _truth_of(self, plan: Plan, users: Users) -> pl.DataFrame:
         self.require_known(plan)
@@ -157,7 +157,7 @@ class Trial:
     @cached_property
     def true_lifts(self) -> dict[str, float]:
         """Each arm's true lift over a holdout in value per user, which is what `compare` estimates."""
-        totals = self._truth.group_by("arm").agg(_ADDED)
+        totals = self._truth.group_by("arm").agg(_ADDED_VALUE)
         return {arm: total / len(self._user_ids) for arm, total in totals.iter_rows()}
 
     @property

@@ -1,4 +1,4 @@
-"""What each user spent after their assignment, less the part that their earlier spending foretold."""
+"""Each user's spending after assignment, adjusted by regression on their earlier spending (CUPED)."""
 
 from datetime import timedelta
 from typing import NamedTuple
@@ -13,8 +13,8 @@ from purerec.runtime.arrays import Floats
 # A day after assignment counts only as far as this share of the users have reached it.
 MIN_FOLLOWED = 0.25
 _HALF_LIVES = (14, 56, 224)  # days
-_MIN_GAIN = 0.02  # of the variance: for less, plain averages are easier to check
-_MIN_BUYERS = 50  # who bought both before and after: with fewer, the fit would follow the noise
+_MIN_GAIN = 0.02  # This is a share of the variance. For a smaller gain, plain averages are easier to check.
+_MIN_BUYERS = 50  # These bought both before and after assignment. With fewer, the regression would fit noise.
 
 
 class FollowUp(NamedTuple):
@@ -32,8 +32,10 @@ class FollowUp(NamedTuple):
 
 
 def follow_up(users: Attribution, window: timedelta | None) -> FollowUp:
-    """Users who were assigned late have not had all their days yet. So an event on a user's nth day is weighted by
-    the inverse of the share of users who have had an nth day. `users` has one row for each."""
+    """Total each user's spending, allowing for those who were assigned late. `users` has one row per user.
+
+    An event on a user's nth day is weighted by the inverse of the share of users who have had an nth day.
+    """
     rows, date = users.rows.with_row_index("user"), pl.col("start").dt.date()
     last_days = rows.select((pl.lit(users.end.date()) - date).dt.total_days()).to_series().to_numpy()
     last_days = np.maximum(last_days, -1 + (rows["opens"] <= users.end).to_numpy())
@@ -72,19 +74,19 @@ def earlier_spending(users: pl.DataFrame, events: pl.DataFrame) -> Floats:
 
 
 def adjusted(amount: Floats, earlier: Floats, followed: Floats | float = 1.0) -> Floats:
-    """`amount` less each user's foretold departure from the mean. One fit serves all the arms and knows none of them,
-    so differences between arms keep their expected size and lose variance.
+    """Subtract each user's predicted departure from the mean.
 
-    earlier: `earlier_spending`, and any further columns, never negative, that the arm cannot have changed.
+    One regression serves all the arms and ignores them, so differences between arms stay unbiased and lose variance.
+    earlier: `earlier_spending`, and any further non-negative columns that the arm cannot have changed.
     """
-    known = earlier.any(axis=1)
-    if np.count_nonzero(known & (amount > 0)) < _MIN_BUYERS or amount.mean() <= 0:
+    has_history = earlier.any(axis=1)
+    if np.count_nonzero(has_history & (amount > 0)) < _MIN_BUYERS or amount.mean() <= 0:
         return amount
-    features = np.column_stack([earlier, known, ~known]) * np.reshape(followed, (-1, 1))
-    foretold = earlier[:, 1] + earlier[:, 1].mean() + 1e-9
+    features = np.column_stack([earlier, has_history, ~has_history]) * np.reshape(followed, (-1, 1))
+    predicted = earlier[:, 1] + earlier[:, 1].mean() + 1e-9
     # Spending varies more where it is larger. Without weights, the fit would swallow the largest buyers' own lifts.
     for _ in range(2):
-        weight = foretold**-0.5
-        foretold = np.maximum(features @ nnls(features * weight[:, None], amount * weight)[0], 0.05 * amount.mean())
-    left = amount - foretold + foretold.mean()
-    return left if left.var() < (1 - _MIN_GAIN) * amount.var() else amount
+        weight = predicted**-0.5
+        predicted = np.maximum(features @ nnls(features * weight[:, None], amount * weight)[0], 0.05 * amount.mean())
+    residual = amount - predicted + predicted.mean()
+    return residual if residual.var() < (1 - _MIN_GAIN) * amount.var() else amount

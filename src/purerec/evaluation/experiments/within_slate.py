@@ -15,12 +15,13 @@ import polars as pl
 
 from purerec.data import ItemTable
 from purerec.metrics import Interval, ratio_interval
-from purerec.recommender.lift import HALF_LIVES, LIKE_ITEMS, Amounts, Neighbourhoods, Substitutes, foretold
+from purerec.recommender.lift import HALF_LIVES, LIKE_ITEMS, Amounts, Neighbourhoods, Substitutes, regression_fit
 from purerec.runtime.arrays import Flags, Floats, Ints
 
 _MAX_CHANCE = 0.75  # An item that is shown more surely, such as a pin, is too seldom left out to be tested.
-_MIN_CATEGORIES = 15  # of equal sales. Fewer are too wide to stand for an item's substitutes.
-_MIN_CONTRAST = 0.33
+# This is an effective count, by sales. Fewer categories are too wide to stand for an item's substitutes.
+_MIN_CATEGORIES = 15
+_MIN_NET_EXPOSURE = 0.33
 _USERS_AT_ONCE = 50_000
 
 
@@ -41,7 +42,7 @@ class Spending(NamedTuple):
     """What the users spent on each product."""
 
     later: Amounts  # in the experiment
-    earlier: Amounts  # before it, faded by each of the `HALF_LIVES`
+    earlier: Amounts  # before it, decayed by each of the `HALF_LIVES`
     followed: Floats  # (users,) in proportion to how long each was followed
     usual: Floats  # (products,) the amount of one purchase
 
@@ -62,9 +63,9 @@ def _amounts(rows: pl.DataFrame, amounts: pl.Series | pl.DataFrame) -> Amounts:
     return Amounts(user, item, amounts.to_numpy().astype(np.float64))
 
 
-class Alike(NamedTuple):
+class DescribedSubstitutes(NamedTuple):
     substitutes: Substitutes
-    words: str | None  # what an item's substitutes are, or None if it has none
+    description: str | None  # what an item's substitutes are, or None if it has none
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ class ProductNumbers:
     def numbered(self, rows: pl.DataFrame) -> pl.DataFrame:
         return rows.join(self.numbers, on="item_id", maintain_order="left")
 
-    def substitutes(self, wanted: Ints, spending: Spending) -> Alike:
+    def substitutes(self, wanted: Ints, spending: Spending) -> DescribedSubstitutes:
         """An item's category where that is narrow, or else the items most like it."""
         categories, later = Substitutes.by_category(self.rows), spending.later
         sells = np.bincount(np.append(later.item, spending.earlier.item), minlength=len(self.rows)) > 0
@@ -99,10 +100,10 @@ class ProductNumbers:
         if categories is None or _effective_count(categories.group[later.item]) < _MIN_CATEGORIES:
             alike = Substitutes.by_likeness(self.rows, wanted, sells, spending.earlier)
         if alike is not None and (alike.watched[:, 1:] >= 0).any():
-            return Alike(alike, f"the {LIKE_ITEMS} items most like it")
+            return DescribedSubstitutes(alike, f"the {LIKE_ITEMS} items most like it")
         if categories is None:
-            return Alike(Substitutes.none(len(self.rows)), None)
-        return Alike(categories, "the rest of its category")
+            return DescribedSubstitutes(Substitutes.none(len(self.rows)), None)
+        return DescribedSubstitutes(categories, "the rest of its category")
 
 
 def _effective_count(groups: Ints) -> float:
@@ -152,75 +153,83 @@ def describe_cost(cost: float) -> str:
 
 
 def estimate_within_slate(
-    draws: Draws, spending: Spending, alike: Alike, mean: float, blocks: Mapping[str, Flags] | None = None
+    draws: Draws,
+    spending: Spending,
+    alike: DescribedSubstitutes,
+    mean: float,
+    blocks: Mapping[str, Flags] | None = None,
 ) -> WithinSlate | None:
     """`mean` is what a user brought in all, and `blocks` flag the draws of each. None if no item was tested."""
     is_tested = draws.chance <= _MAX_CHANCE
     tested, by_block = draws.take(is_tested), {name: own & is_tested for name, own in (blocks or {}).items()}
     if not len(tested.user):
         return None
-    substitutes, words = alike
-    lift = _added(tested, spending, substitutes)
+    substitutes, description = alike
+    lift = _lift_per_user(tested, spending, substitutes)
     shares = (added / (mean - added) if added < mean else math.inf for added in (lift.value, lift.low, lift.high))
     return WithinSlate(
         users=len(spending.followed),
         lift=lift,
         relative_lift=Interval(*shares) if mean > 0 and math.isfinite(lift.low) else Interval(math.nan, -1, math.inf),
-        on_items=_added(tested, spending, Substitutes.none(len(spending.usual))),
-        blocks={name: _added(draws.take(own), spending, substitutes) for name, own in by_block.items() if own.any()},
-        substitutes=words,
+        on_items=_lift_per_user(tested, spending, Substitutes.none(len(spending.usual))),
+        blocks={
+            name: _lift_per_user(draws.take(own), spending, substitutes) for name, own in by_block.items() if own.any()
+        },
+        substitutes=description,
         untested=float(1 - tested.chance.sum() / draws.chance.sum()),
         cost=cost_of(draws, spending),
     )
 
 
-def _added(draws: Draws, spending: Spending, substitutes: Substitutes) -> Interval:
-    """Per user. The draw is the instrument for being shown, so an item that is another's substitute counts once."""
+def _lift_per_user(draws: Draws, spending: Spending, substitutes: Substitutes) -> Interval:
+    """
+    Estimate the lift with the draw as an instrument for being shown. An item that substitutes another counts once.
+    """
     users = len(spending.followed)
     gains, showings = np.zeros((2, users))
     for first in range(0, users, _USERS_AT_ONCE):
         part = draws.take(slice(*draws.user.searchsorted([first, first + _USERS_AT_ONCE])))
         if len(part.user):
-            near, surprise = Neighbourhoods.of(substitutes, part.user, part.item), part.drawn - part.chance
-            weights = surprise / (1 - part.chance) / _contrast(part, near)
-            gains += np.bincount(part.user, weights * unforetold(part, spending, near), users)
-            showings += np.bincount(part.user, weights * near.sums(Amounts(part.user, part.item, surprise)), users)
+            near, centred_draw = Neighbourhoods.of(substitutes, part.user, part.item), part.drawn - part.chance
+            weights = centred_draw / (1 - part.chance) / _net_exposure_share(part, near)
+            gains += np.bincount(part.user, weights * residual_spending(part, spending, near), users)
+            showings += np.bincount(part.user, weights * near.sums(Amounts(part.user, part.item, centred_draw)), users)
     # With hardly any sales of the tested items, one more could fall on either side.
     one_sale = float(np.median(spending.usual[draws.item]))
     each, slots = ratio_interval(gains, showings, unseen=(one_sale, one_sale)), float(draws.chance.sum() / users)
     return Interval(each.value * slots, each.low * slots, each.high * slots)
 
 
-def _contrast(draws: Draws, near: Neighbourhoods) -> Floats:
-    """(pairs,) How much of a draw is felt among the item's substitutes.
+def _net_exposure_share(draws: Draws, near: Neighbourhoods) -> Floats:
+    """(pairs,) The share of a draw that changes the exposure of the item and its substitutes together.
 
     A slate has a fixed size, so an item that is left out makes way for another, which may be its substitute. Without
     allowing for that, the items of a user's favourite kinds would count for too little.
     """
-    rivals = near.sums(Amounts(draws.user, draws.item, np.ones(len(draws.user)))) - 1
+    competing = near.sums(Amounts(draws.user, draws.item, np.ones(len(draws.user)))) - 1
     others = np.bincount(draws.user)[draws.user] - 1
-    return np.maximum(1 - rivals / np.maximum(others, 1), _MIN_CONTRAST)
+    return np.maximum(1 - competing / np.maximum(others, 1), _MIN_NET_EXPOSURE)
 
 
-def unforetold(draws: Draws, spending: Spending, near: Neighbourhoods) -> Floats:
-    """(pairs,) The spending on each item and its substitutes, less what could be foretold without knowing the draw."""
+def residual_spending(draws: Draws, spending: Spending, near: Neighbourhoods) -> Floats:
+    """(pairs,) The spending on each item and its substitutes, less what can be predicted without knowing the draw."""
     later, predicted = spending.later, Amounts(draws.user, draws.item, draws.response).times(spending.usual)
-    known, spent = near.foretellers(spending.earlier, predicted, later), near.sums(later)
-    expected = foretold(spent, known * spending.followed[draws.user, None])
+    covariates, spent = near.covariates(spending.earlier, predicted, later), near.sums(later)
+    expected = regression_fit(spent, covariates * spending.followed[draws.user, None])
     # A user who buys more of everything else buys more of these too, whichever of them are shown.
     users, is_outside = len(spending.followed), near.cells_of(later.row, later.item).sum(axis=1) == 0
     elsewhere = np.bincount(later.row, later.amount.clip(0) * is_outside, users)[draws.user]
     share = expected / np.bincount(draws.user, expected, users)[draws.user]
-    return spent - foretold(spent, np.column_stack([expected, expected * (elsewhere > 0), share * elsewhere]))
+    return spent - regression_fit(spent, np.column_stack([expected, expected * (elsewhere > 0), share * elsewhere]))
 
 
 def cost_of(draws: Draws, spending: Spending) -> float:
-    """By response × value: how far the slates fall short of each user's best items, as many as a slate holds."""
-    worth = draws.response * spending.usual[draws.item]
-    order = np.lexsort((-worth, draws.user))
+    """The share of response × value by which the slates fall short of each user's top-k items."""
+    expected_value = draws.response * spending.usual[draws.item]
+    order = np.lexsort((-expected_value, draws.user))
     rank = np.arange(len(order)) - draws.user.searchsorted(draws.user)
-    best = worth[order] @ (rank < np.bincount(draws.user, draws.chance)[draws.user] - 0.5)
-    return max(float(1 - draws.chance @ worth / best), 0.0) if best > 0 else 0.0
+    best = expected_value[order] @ (rank < np.bincount(draws.user, draws.chance)[draws.user] - 0.5)
+    return max(float(1 - draws.chance @ expected_value / best), 0.0) if best > 0 else 0.0
 
 
 def ages(events: pl.DataFrame, users: pl.DataFrame) -> pl.DataFrame:

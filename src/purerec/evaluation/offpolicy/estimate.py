@@ -18,7 +18,7 @@ from purerec.evaluation.offpolicy.estimators import (
     bound_reward,
     effective_sample_size,
     estimate_rewards,
-    measure_reach,
+    measure_coverage,
     widened_for_delays,
 )
 from purerec.evaluation.offpolicy.targets import Matched, ModelTarget, match_target
@@ -41,7 +41,7 @@ from purerec.recommender.storage import MANIFEST
 from purerec.runtime.errors import InputError
 
 _DEFAULT_WINDOW = timedelta(days=7)
-_SUSPECT_SURPLUS, _NOTABLY_WIDER = 0.05, 1.25
+_MAX_WEIGHT_SURPLUS, _MIN_NOTABLE_WIDENING = 0.05, 1.25
 _TITLES = {"ips": "IPS", "snips": "self-normalised IPS", "dr": "doubly robust"}
 
 
@@ -139,17 +139,17 @@ def estimate(
         raise InputError(f"{slates.name} has no item that was shown. Serve some slates first.")
     placement = target.settings.placement if isinstance(target, Plan) else settings.pop("placement", None)
     policy = _policy(target, k, settings, choices_for("target", columns))
-    whole, slates = slates, _in_placement(_first_on_page(slates), placement, policy)
+    full_log, slates = slates, _in_placement(_first_on_page(slates), placement, policy)
     given = outcomes is not None or items is not None
     export = read_export(outcomes, items, columns, time_format) if given else None
-    ledger, since = ledger_for(log, whole, export, store, metric or "clicks"), first_time(whole, whole.rows)
+    ledger, since = ledger_for(log, full_log, export, store, metric or "clicks"), first_time(full_log, full_log.rows)
     # Feedback says best which slate a click was on.
     by_feedback = outcomes is None and metric in (None, "clicks") and len(ledger.feedback) > 0
     # A product is one thing in all its variants, so buying another size than was shown counts.
-    known = policy.model.catalogue if isinstance(policy, ModelTarget) else ledger.items
+    catalogue = policy.model.catalogue if isinstance(policy, ModelTarget) else ledger.items
 
     def by_product(rows: pl.DataFrame) -> pl.DataFrame:
-        return rows.with_columns(known.product_ids(rows["item_id"]))
+        return rows.with_columns(catalogue.product_ids(rows["item_id"]))
 
     products = replace(slates, rows=by_product(slates.rows))
     if has_outcomes(ledger, since) and not by_feedback:
@@ -161,11 +161,11 @@ def estimate(
         )
         metric, notes = events.metric, [*events.notes, *timed.notes, *timed.notes_on_open_windows(window)]
         rewards = timed.credited(window).select(pl.all().clip(upper_bound=1) if metric == "clicks" else pl.all())
-    elif whole.feedback is None:
-        reward, metric = logged_rewards(whole, metric)
+    elif full_log.feedback is None:
+        reward, metric = logged_rewards(full_log, metric)
         rewards, notes = slates.rows.select(reward), []
     else:
-        metric, notes = metric or "clicks", feedback_notes(ledger, whole)
+        metric, notes = metric or "clicks", feedback_notes(ledger, full_log)
         responses = slate_responses(ledger, metric).select("slate_id", "item_id", "reward")
         rewards = slates.rows.join(responses, on=["slate_id", "item_id"], how="left", maintain_order="left")
         rewards = rewards.select(pl.col("reward").fill_null(0.0))
@@ -196,7 +196,7 @@ def _policy(
 
 
 def _first_on_page(log: SlateLog) -> SlateLog:
-    """Without the slates whose candidates the caller or an earlier block chose: a target's own would be others."""
+    """Drop the slates whose candidates the caller or an earlier block restricted, since the target's would differ."""
     if "block" not in log:
         return log
     later = pl.col("page_position") > 1 if "page_position" in log else pl.lit(False)
@@ -214,7 +214,7 @@ def _in_placement(log: SlateLog, wanted: str | None, policy: ModelTarget | pl.Da
         return replace(log, rows=rows.with_columns(placement=pl.lit(wanted or "home")))
     logged = rows.drop_nulls("item_id")["placement"].unique().sort().to_list()
     arms = rows.drop_nulls("item_id").select("^(experiment|arm)$", "placement").unique()
-    # Arms that each answer every request in a placement of their own all stand for the same requests.
+    # If each arm has its own placement, all arms answered the same kind of request, so all rows count.
     if len(logged) > 1 and "arm" in log and len(arms) == arms["arm"].n_unique():
         if wanted is None and model is not None:
             raise InputError(f"The arms of {log.name} differ in placement. Give the target's with --placement.")
@@ -241,28 +241,28 @@ def _notes_on_leaks(log: SlateLog, policy: ModelTarget | pl.DataFrame) -> list[s
 
 
 def summarise(matched: Matched, metric: Metric, clip: float | None, notes: list[str]) -> Estimate:
-    """The estimates for rows that have their rewards and weights. It adds to `notes`."""
+    """Compute the estimates for rows that have their rewards and weights. It appends to `notes`."""
     rows = matched.impressions
-    reach = measure_reach(rows)
+    coverage = measure_coverage(rows)
     # Money has no ceiling. Bounds need one, and take the largest reward in the log.
-    least, largest = min(float(rows.reward.min()), 0.0), float(rows.reward.max())
-    possible = (0.0, 1.0) if metric == "clicks" else (-math.inf if least < 0 else 0.0, math.inf)
-    reached = estimate_rewards(rows, possible, 0.0 if reach.material else reach.shortfall, clip)
+    lowest, highest = min(float(rows.reward.min()), 0.0), float(rows.reward.max())
+    possible = (0.0, 1.0) if metric == "clicks" else (-math.inf if lowest < 0 else 0.0, math.inf)
+    reached = estimate_rewards(rows, possible, 0.0 if coverage.material else coverage.shortfall, clip)
     narrow, reached = reached["snips"], widened_for_delays(rows, reached, possible, clip)
-    if reached["snips"].high - reached["snips"].low > _NOTABLY_WIDER * (narrow.high - narrow.low):
+    if reached["snips"].high - reached["snips"].low > _MIN_NOTABLE_WIDENING * (narrow.high - narrow.low):
         notes.append(
             "Many outcomes came after a later slate that lacked their item. The values credit the slate that had it. "
             "The intervals also allow that users would have chosen it anyway, and are wider for that."
         )
-    answers = reached
-    if reach.material:
-        answers = dict.fromkeys(reached, bound_reward(rows, (least, largest if largest > 0 else possible[1])))
+    estimates = reached
+    if coverage.material:
+        estimates = dict.fromkeys(reached, bound_reward(rows, (lowest, highest if highest > 0 else possible[1])))
         hint = "or drop the target's positions, " if matched.by_slot else ""
         notes.append(
-            f"The log cannot reach about {reach.unreachable.value:.0%} of the target, so any single number would be "
+            f"The log cannot reach about {coverage.unreachable.value:.0%} of the target, so any single number would be "
             f"biased. Log a coverage arm with a floor, {hint}and estimate again."
         )
-    if reach.surplus > _SUSPECT_SURPLUS:
+    if coverage.surplus > _MAX_WEIGHT_SURPLUS:
         notes.append(
             f"The weights average {rows.weight.mean():.2f}, where right propensities give at most 1. Check that they "
             f"are the chance of the item {'in its slot' if matched.by_slot else 'anywhere in the slate'}."
@@ -271,13 +271,13 @@ def summarise(matched: Matched, metric: Metric, clip: float | None, notes: list[
         notes.append(f"{np.count_nonzero(rows.weight > clip):,} weights were clipped to {clip:g}, which adds bias.")
     return Estimate(
         metric=metric,
-        ips=answers["ips"],
-        snips=answers["snips"],
-        dr=answers.get("dr"),
-        bounded=reach.material,
+        ips=estimates["ips"],
+        snips=estimates["snips"],
+        dr=estimates.get("dr"),
+        bounded=coverage.material,
         reached=reached,
         logged=rows.ratio(rows.reward, np.ones(len(rows.reward))),
-        unreachable_share=reach.unreachable,
+        unreachable_share=coverage.unreachable,
         effective_sample_size=effective_sample_size(rows.weight),
         max_weight=float(rows.weight.max()),
         impressions=len(rows.unit),

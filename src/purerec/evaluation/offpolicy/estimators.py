@@ -10,7 +10,7 @@ from purerec.runtime.arrays import Flags, Floats, Ints
 
 # A share of the target that the log cannot reach is material once it exceeds this, with this confidence.
 _MATERIAL_SHARE = 0.02
-_PROOF_LEVEL = 0.999
+_MATERIAL_CONFIDENCE = 0.999
 
 
 @dataclass(frozen=True)
@@ -42,9 +42,9 @@ class Impressions:
         return self.target / self.propensity
 
     def ratio(
-        self, tops: Floats, bottoms: Floats, level: float = 0.95, unseen: tuple[float, float] = (0.0, 0.0)
+        self, numerators: Floats, denominators: Floats, level: float = 0.95, unseen: tuple[float, float] = (0.0, 0.0)
     ) -> Interval:
-        return ratio_interval(np.bincount(self.unit, tops), np.bincount(self.unit, bottoms), level, unseen)
+        return ratio_interval(np.bincount(self.unit, numerators), np.bincount(self.unit, denominators), level, unseen)
 
 
 @dataclass(frozen=True)
@@ -62,23 +62,26 @@ class Coverage:
     surplus: float
 
 
-def measure_reach(rows: Impressions) -> Coverage:
+def measure_coverage(rows: Impressions) -> Coverage:
     """Weights average 1 where the log reaches all of the target, so what they lack is the unreachable share.
 
     Heavy weights blur that average. The target's share on items never logged is a sharper sign, after taking off
     what chance alone leaves unlogged: by Good and Turing's argument, the weight of the items logged once.
     """
     weight = rows.weight
-    lacking, unlogged = rows.slots - weight, rows.absent - weight * rows.lone
+    missing_weight, unlogged = rows.slots - weight, rows.absent - weight * rows.lone
     heaviest_possible = float(rows.target.max() / rows.propensity.min())
-    overall, of_items = (rows.ratio(missing, rows.slots) for missing in (lacking, unlogged))
-    proofs = [rows.ratio(missing, rows.slots, _PROOF_LEVEL, (heaviest_possible, 0)) for missing in (lacking, unlogged)]
+    overall, of_items = (rows.ratio(missing, rows.slots) for missing in (missing_weight, unlogged))
+    strict = [
+        rows.ratio(missing, rows.slots, _MATERIAL_CONFIDENCE, (heaviest_possible, 0))
+        for missing in (missing_weight, unlogged)
+    ]
     limits = np.clip([max(pair) for pair in zip(vars(overall).values(), vars(of_items).values(), strict=True)], 0, 1)
     return Coverage(
         unreachable=Interval(*limits.tolist()),
-        material=max(proof.low for proof in proofs) > _MATERIAL_SHARE,
+        material=max(interval.low for interval in strict) > _MATERIAL_SHARE,
         shortfall=float(limits[1]),
-        surplus=max(-proofs[0].high, 0.0),
+        surplus=max(-strict[0].high, 0.0),
     )
 
 
@@ -95,8 +98,8 @@ def estimate_rewards(
     }
     if rows.predicted is not None and rows.expected is not None:
         # The model may predict on another scale than the log's, such as purchases in a month for clicks.
-        foreseen = rows.predicted[rows.target > 0].sum()
-        scale = rows.reward[rows.target > 0].sum() / foreseen if foreseen else 0.0
+        total_predicted = rows.predicted[rows.target > 0].sum()
+        scale = rows.reward[rows.target > 0].sum() / total_predicted if total_predicted else 0.0
         corrected = scale * rows.expected + weight * (rows.reward - scale * rows.predicted)
         estimates["dr"] = rows.ratio(corrected, rows.slots, unseen=unseen)
     return {name: _within(interval, reward_range) for name, interval in estimates.items()}
@@ -121,9 +124,9 @@ def widened_for_delays(
 
 def bound_reward(rows: Impressions, reward_range: tuple[float, float]) -> Interval:
     """Limits, with no value, that hold whatever the unreachable items would have earned within `reward_range`."""
-    least, most = reward_range
-    high = most - _surely_earned(rows, most - rows.reward) if math.isfinite(most) else most
-    return Interval(math.nan, least + _surely_earned(rows, rows.reward - least), high)
+    lowest, highest = reward_range
+    high = highest - _lower_bound(rows, highest - rows.reward) if math.isfinite(highest) else highest
+    return Interval(math.nan, lowest + _lower_bound(rows, rows.reward - lowest), high)
 
 
 def effective_sample_size(weight: Floats) -> float:
@@ -131,11 +134,11 @@ def effective_sample_size(weight: Floats) -> float:
     return float(weight.sum() ** 2 / (weight @ weight)) if weight.any() else 0.0
 
 
-def _surely_earned(rows: Impressions, reward: Floats) -> float:
+def _lower_bound(rows: Impressions, reward: Floats) -> float:
     return max(rows.ratio(rows.weight * reward, rows.slots).low, 0.0)
 
 
-def _unseen_moves(weight: Floats, reward: Floats, most: float) -> tuple[float, float]:
+def _unseen_moves(weight: Floats, reward: Floats, highest: float) -> tuple[float, float]:
     """The largest fall and rise that one row is likely to cause in a log like this.
 
     With few clicks the heavy rows usually hold none, so the sample's own spread hides them. The next click is taken
@@ -144,13 +147,13 @@ def _unseen_moves(weight: Floats, reward: Floats, most: float) -> tuple[float, f
     counted = weight > 0
     heaviest = np.sort(weight[counted])[::-1]
     if not counted.any():
-        return 0.0, most
+        return 0.0, highest
 
     def weight_of_next(seen: int) -> float:
         return float(heaviest[: math.ceil(len(heaviest) / (seen + 0.5))].mean())
 
     gains = np.maximum(reward, 0)
-    typical_gain = gains @ gains / gains.sum() if gains.any() else most
+    typical_gain = gains @ gains / gains.sum() if gains.any() else highest
     rise = max(typical_gain - gains.mean(), 0.0)
     rewarded = int(np.count_nonzero(gains[counted]))
     return weight_of_next(len(heaviest) - rewarded) * gains.mean(), weight_of_next(rewarded) * rise

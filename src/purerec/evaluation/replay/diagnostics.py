@@ -1,4 +1,4 @@
-"""Checks of a replay beside its scores: whether `response` comes true, and who gets the slots."""
+"""A replay's diagnostics: the calibration of `response`, and which items get the slots."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ def calibrate(plan: Plan, held_out: pl.DataFrame, seed: int) -> Calibration | No
 
 
 def calibrate_cases(plan: Plan, test: TestSet) -> Calibration | None:
-    """For a placement with a context."""
+    """Check the calibration of a placement that has a context."""
 
     def candidates(solved: Solved) -> tuple[np.ndarray, ...]:
         lists = solved.shortlist.lists
@@ -49,7 +49,7 @@ def calibrate_cases(plan: Plan, test: TestSet) -> Calibration | None:
 
 
 def _trials(user: np.ndarray, predicted: Floats, propensity: Floats, success: np.ndarray) -> tuple[Trials, Trials]:
-    """Of the slots, and of all the candidates."""
+    """Return the trials of the slots, and those of all the candidates."""
     shown = Trials(user, predicted, propensity, propensity * success)
     return shown, Trials(user, predicted, np.ones(len(user)), 1.0 * success)
 
@@ -61,7 +61,7 @@ def _calibration(shown: Trials, everything: Trials) -> Calibration | None:
 
 
 def _candidates(plan: Plan, held_out: pl.DataFrame, seed: int) -> tuple[Trials, Trials]:
-    """`response` allows for users who stay away, so they count too."""
+    """Include the users who did not come back, since `response` allows for them."""
     model = plan.model
     with_history = model.users["user_id"].filter(np.diff(model.snapshot.histories.offsets) > 0)
     if model.end and model.horizon:

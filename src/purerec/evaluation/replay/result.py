@@ -15,7 +15,7 @@ from purerec.response import RepeatFilter
 from purerec.response.placements import ContextName
 
 _MIN_COLD_USERS, _FEW_HITS = 5, 100
-_NOBODY = ScoreTable(0, 0, {}, {}, 0, "", None)
+_EMPTY_TABLE = ScoreTable(0, 0, {}, {}, 0, "", None)
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,10 +30,10 @@ class Evaluation:
     test_events: int
     money: str | None  # "revenue" or "margin"; None without prices
     placements: dict[ContextName, PlacementTable]
-    remarks: list[str]  # on what was asked for
+    remarks: list[str]  # notes on the options that were given
     # The rest are of home, and empty where it was not asked for.
-    warm: ScoreTable = _NOBODY
-    cold: ScoreTable = _NOBODY
+    warm: ScoreTable = _EMPTY_TABLE
+    cold: ScoreTable = _EMPTY_TABLE
     sweeps: dict[str, dict[float, Score]] = field(default_factory=dict)  # over `main`, against each one's first
     added: dict[str, float] = field(default_factory=dict)  # by the default and by top-k, if a lift is maximised
     exposure: ExposureShares | None = None  # over `main`

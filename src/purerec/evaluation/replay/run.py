@@ -55,26 +55,28 @@ def evaluate(
 
     Returns an `Evaluation`: each policy's and baseline's scores, with 95% intervals, and the `model` that was fitted.
     """
-    asked = list(dict.fromkeys([placement] if isinstance(placement, str) else placement or ()))
-    for name in asked or ["home"]:
+    requested = list(dict.fromkeys([placement] if isinstance(placement, str) else placement or ()))
+    for name in requested or ["home"]:
         PlanSettings(k, placement=name)  # A bad setting should not cost a fit.
         if name not in _REPLAYABLE:
             raise InputError(f"{name} cannot be replayed. Give one of {', '.join(_REPLAYABLE)}.")
-    if baseline is not None and asked and "home" not in asked:
+    if baseline is not None and requested and "home" not in requested:
         raise InputError("The baseline's slates are set beside those of home. Add --placement home, or leave one out.")
     rules, seed = Rules.load(rules), checked_seed(seed)
     with show_progress(progress):
         chosen = {key.strip().lower(): name for key, name in (columns or {}).items()}
-        of_log = {key: name for key, name in chosen.items() if not key.startswith("baseline.")}
-        of_baseline = {key.removeprefix("baseline."): name for key, name in chosen.items() if key not in of_log}
-        data = gather(read_training_data(events, items, users, of_log, time_format), log, store)
-        current = None if baseline is None else CurrentSlates.read(baseline, of_baseline, data.dataset)
+        log_columns = {key: name for key, name in chosen.items() if not key.startswith("baseline.")}
+        baseline_columns = {
+            key.removeprefix("baseline."): name for key, name in chosen.items() if key not in log_columns
+        }
+        data = gather(read_training_data(events, items, users, log_columns, time_format), log, store)
+        current = None if baseline is None else CurrentSlates.read(baseline, baseline_columns, data.dataset)
         with step("Splitting the log"):
-            split = Split.of(data.dataset, split_at, time_format, seed, for_placements=bool({*asked} - {"home"}))
+            split = Split.of(data.dataset, split_at, time_format, seed, for_placements=bool({*requested} - {"home"}))
             for_lift = data.without_feedback.split(split.at)[0] if data.log and split.at else split.train
             data = data._replace(dataset=split.train, without_feedback=for_lift)
         model = fit(data, seed=seed, **fitting)
-        names = asked or (_replayable(model) if split.keeps_orders else ["home"])
+        names = requested or (_replayable(model) if split.keeps_orders else ["home"])
         if data.dataset.is_till and not (names := [name for name in names if name != "home"]):
             raise InputError(
                 "The log names no users, so home cannot be replayed. It needs orders of several items, for basket."

@@ -24,7 +24,7 @@ Sweeps = Mapping[str, Mapping[float, Plan]]
 
 
 class Money(NamedTuple):
-    """What money is counted, if any, and each item's."""
+    """The money measure, if there is one, and each item's value in it."""
 
     name: str | None
     values: Floats
@@ -45,7 +45,7 @@ class Money(NamedTuple):
         return self.values if self.name else None
 
     def measures(self, objective: str, **counts: str) -> dict[str, str]:
-        """Those of a `ScoreTable`."""
+        """Return the `measures` of a `ScoreTable`, with the objective's first."""
         value = {"value": f"matched {self.name}"} if self.name else {}
         return (counts | value if objective == "engagement" else value | counts) | {"ndcg": "NDCG"}
 
@@ -82,7 +82,7 @@ def sweeps_of(default: Plan) -> Sweeps:
 
 
 def _frontier(top_k: Plan, floors: Collection[float]) -> dict[float, Plan]:
-    """Empty where all items are worth the same."""
+    """Return a plan for each relevance floor, or none if all items are worth the same."""
     plans, scope = {}, None  # Every floor above 0 has the same scope.
     for floor in floors if np.ptp(top_k.model.snapshot.item_value) else ():
         with suppress(InputError):  # The exposure rules may leave no room for so high a floor.
@@ -120,7 +120,7 @@ def score(
 
 
 def _tally_plans(plans: Collection[Plan], test: TestSet) -> dict[str, Tally]:
-    """By fingerprint. Plans of one scope share their candidates, which cost more than solving."""
+    """Tally each plan, by fingerprint. Plans with one scope share their candidates, which cost more than solving."""
     distinct = {plan.fingerprint: plan for plan in plans}
     scopes = {id(plan.scope): plan for plan in distinct.values()}
 

@@ -37,7 +37,7 @@ class Split:
     ) -> "Split":
         """`for_placements`: a log with no times and no orders is split by user, and each user is one order."""
         if dataset.is_till:
-            return _of_till(cls.of(_guests_as_users(dataset), at, time_format, seed, for_placements))
+            return _users_as_guests(cls.of(_guests_as_users(dataset), at, time_format, seed, for_placements))
         if at is not None:
             moment = parse_time(at, time_format)
         elif (found := _default_moment(timeline := Timeline.of(dataset, seed))) is not None:
@@ -50,26 +50,26 @@ class Split:
         return cls(train, test, moment, replace(dataset, events=recent))
 
     def by_product(self, catalogue: Catalogue) -> "Split":
-        """With each product as one item, as the model has it. Any size of a product that was shown is then a hit."""
+        """Merge each product's variants, as the model does. Any size of a product that was shown is then a hit."""
         test = self.test.with_columns(catalogue.product_ids(self.test["item_id"]))
         return replace(self, train=self.train.by_product(), test=test, cases=self.cases.by_product())
 
     def is_held_out(self, activity: Activity, rows: np.ndarray) -> Flags:
-        """For some rows of the activity of `cases`."""
+        """Flag the held-out ones among some rows of the activity of `cases`."""
         if self.at is None or activity.time is None:
             return np.ones(len(rows), np.bool_)
         return activity.time[rows] >= pl.Series([self.at]).dt.epoch("us").item()
 
 
 def _guests_as_users(till: Dataset) -> Dataset:
-    """The model will not know these users, so each held-out order is a newcomer's."""
+    """Treat each order of a log without users as a user. The model will not know them, so they count as cold."""
     ids = "guest " + pl.int_range(till.guests["user"].n_unique(), eager=True).cast(pl.String).str.zfill(10)
     users = till.users.clear(len(ids)).with_columns(user_id=ids)
     origins = {role: origin for role, origin in till.origins.items() if role != "user"}
     return replace(till, events=till.guests, guests=till.guests.clear(), users=users, origins=origins)
 
 
-def _of_till(split: Split) -> Split:
+def _users_as_guests(split: Split) -> Split:
     train = split.train
     origins = {role: origin for role, origin in train.origins.items() if role != "user"}
     till = replace(train, events=train.events.clear(), guests=train.events, users=train.users.clear(), origins=origins)
@@ -137,7 +137,7 @@ class TestSet:
 def warm_and_cold_users(
     plan: Plan, log: Interactions, held_out: pl.DataFrame, values: Floats, seed: int
 ) -> tuple[TestSet, TestSet]:
-    """Those with a history, and the cold ones. `held_out` is netted, with text ids, and `values` is (items,)."""
+    """Return the test sets of warm and of cold users. `held_out` is netted, with text ids. `values` is (items,)."""
     purchase = pl.col("kind") == Kind.PURCHASE
     pairs = (
         held_out.filter(pl.col("kind") != Kind.IMPRESSION)
@@ -155,8 +155,8 @@ def warm_and_cold_users(
     return warm, cold
 
 
-def sample(user_ids: pl.Series, most: int, seed: int) -> pl.Series:
-    return user_ids.gather(np.sort(np.random.default_rng(seed).permutation(len(user_ids))[:most]))
+def sample(user_ids: pl.Series, max_users: int, seed: int) -> pl.Series:
+    return user_ids.gather(np.sort(np.random.default_rng(seed).permutation(len(user_ids))[:max_users]))
 
 
 def _test_users(plan: Plan, log: Interactions, pairs: pl.DataFrame, values: Floats, seed: int) -> TestSet:
@@ -173,7 +173,9 @@ def _test_users(plan: Plan, log: Interactions, pairs: pl.DataFrame, values: Floa
 
 
 def ground_truth(queries: SlateQueries, case: Ints, item: Ints, earned: Floats, seen: csr_array) -> GroundTruth:
-    """From what each case went on to choose. Item -1 is one that the model lacks, and so a miss for every policy."""
+    """
+    Build the truth from what each case chose next. Item -1 is unknown to the model, and so a miss for every policy.
+    """
     possible = (item < 0) | ~entries(queries.barred, case, np.maximum(item, 0))
     kept = possible & (item >= 0)
     hits, money = (csr_array((each[kept], (case[kept], item[kept])), seen.shape) for each in (possible, earned))

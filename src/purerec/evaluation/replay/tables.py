@@ -39,12 +39,12 @@ class ScoreTable:
         return score.distinct_items / max(self.eligible, 1)
 
     def number_format(self, measure: str) -> str:
-        """One that suits the best policy."""
+        """Return a number format that suits the best policy's mean."""
         best = max(abs(score.means[measure].value) for score in self.policies.values())
         return number_format(best if best > 0 else 1.0)
 
     def fields(self) -> dict[str, object]:
-        """For JSON."""
+        """Return the table's figures, for JSON."""
         policies = {name: self.score_fields(score, "versus_default") for name, score in self.policies.items()}
         gap = self.baseline_versus_top_k and self.score_fields(self.baseline_versus_top_k, "versus_top_k")
         best = gap and {"name": self.best_baseline, "versus_top_k": gap["versus_top_k"]}

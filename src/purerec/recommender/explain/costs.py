@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from purerec.recommender.exposure import priced
-from purerec.recommender.lift import around
+from purerec.recommender.lift import normal_interval
 from purerec.recommender.pipeline import Planner, Sample, Solved
 from purerec.recommender.rules import RuleId, Rules
 from purerec.runtime.arrays import Flags, Floats
@@ -57,7 +57,7 @@ def rule_costs(plan: Planner) -> pl.DataFrame:
             )
             if plan.lift:
                 lost = without_rule.added - with_rule.added
-                interval = around(lost[0], plan.lift.error_of(lost[1:]))
+                interval = normal_interval(lost[0], plan.lift.error_of(lost[1:]))
                 rows[-1] += with_rule.added[0], without_rule.added[0], interval.low, interval.high
             advance(1)
     numbers = _NUMBERS + _ADDED if plan.lift else _NUMBERS

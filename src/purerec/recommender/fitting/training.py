@@ -177,7 +177,7 @@ def response_definitions(signal: Signal) -> dict[str, ResponseDefinition]:
     return {
         name: ResponseDefinition(
             window=kind.outcome_window,
-            least_kind=Kind.PURCHASE if signal.funnel and kind.predicts_purchases else Kind.CLICK,
+            min_kind=Kind.PURCHASE if signal.funnel and kind.predicts_purchases else Kind.CLICK,
             prior=LiftPrior() if kind.assumes_lift and not signal.per_impression else None,
         )
         for name, kind in PLACEMENTS.items()

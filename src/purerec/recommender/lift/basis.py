@@ -1,8 +1,8 @@
 """The terms of an item's own lift ("The model" in docs/lift.md).
 
 It is a multiple of the assumed lift, plus p (1 − p) θ for the chance p without display. θ is a sum of terms: a level, a
-broken line in each of four quantities, and an effect of the category. Items that are new to the user have one set of
-coefficients, and the user's own items another.
+piecewise-linear function of each of four quantities, and an effect of the category. Items that are new to the user
+have one set of coefficients, and the user's own items another.
 """
 
 from collections.abc import Iterable
@@ -22,14 +22,14 @@ from purerec.runtime.arrays import Floats, Ints
 # The distance between knots. They lie on a fixed grid, so that logs of different periods can be added up.
 SPACING = {"chance": 1.0, "price": 0.35, "familiarity": 1.5, "slot": 0.8}
 _MAX_CATEGORIES = 60
-_LEFT_OUT = 0.005  # of the evidence, at each end of a line. Beyond the last knot it is flat.
-# What is expected of each term's standard deviation before any evidence.
+_TAIL_SHARE = 0.005  # The knots leave out this share of the evidence at each end. Beyond the last knot a term is flat.
+# These are the prior standard deviations of the terms.
 _SHARED_LEVEL, _OWN_LEVEL, _TERM, _RARITY, _ASSUMED = 0.6, 0.25, 0.06, 0.03, 0.7
-_REACH = {"chance": 4.0, "price": 1.5, "familiarity": 4.0, "slot": 3.0}  # over which a line forgets its value
+_LENGTH_SCALES = {"chance": 4.0, "price": 1.5, "familiarity": 4.0, "slot": 3.0}  # of each term's exponential kernel
 
 
-def places_on_lines(pairs: PairTraits, traits: ItemTraits) -> dict[str, Floats]:
-    """Where each pair lies on each line, in knots."""
+def knot_positions(pairs: PairTraits, traits: ItemTraits) -> dict[str, Floats]:
+    """Return each pair's position along each piecewise-linear term, in knots."""
     quantities = {
         "chance": logit(pairs.chance),
         "price": traits.log_price[pairs.item],
@@ -49,10 +49,10 @@ class Basis:
 
     @classmethod
     def of(cls, pairs: PairTraits, traits: ItemTraits, weights: Floats, prior: LiftPrior | None) -> "Basis":
-        """It spans the bulk of the `weights`."""
+        """Choose knots and categories that cover the bulk of the `weights`."""
         knots, sample = {}, slice(None, None, len(weights) // 200_000 + 1)
-        for term, places in places_on_lines(pairs.take(sample), traits).items():
-            ends = np.quantile(places, [_LEFT_OUT, 1 - _LEFT_OUT], weights=weights[sample], method="inverted_cdf")
+        for term, places in knot_positions(pairs.take(sample), traits).items():
+            ends = np.quantile(places, [_TAIL_SHARE, 1 - _TAIL_SHARE], weights=weights[sample], method="inverted_cdf")
             knots[term] = list(range(round(ends[0]), round(ends[1]) + 1))
         by_item = pl.DataFrame({"name": traits.category, "weight": np.bincount(pairs.item, weights, len(traits.value))})
         totals = by_item.drop_nulls().group_by("name").sum().filter(pl.col("weight") > 0)
@@ -60,7 +60,9 @@ class Basis:
 
     @classmethod
     def union(cls, bases: Iterable["Basis"]) -> "Basis":
-        """It has a prior only if all have the same one: evidence says nothing of a term that it lacks."""
+        """Merge bases. The result has a prior only if all share one, since evidence says nothing of a term that it
+        lacks.
+        """
         bases = list(bases)
         knots = {term: sorted({knot for basis in bases for knot in basis.knots[term]}) for term in SPACING}
         priors = {basis.prior for basis in bases}
@@ -89,9 +91,9 @@ class Basis:
         parts = [Component(columns["level"], np.ones((1, 1)), _SHARED_LEVEL, _OWN_LEVEL)]
         parts += [Component(columns["assumed"], np.ones((1, 1)), _ASSUMED, _ASSUMED)] if self.prior else []
         parts += [Component(columns["category"], np.eye(len(self.categories)), _TERM, _TERM)]
-        for term, reach in _REACH.items():
+        for term, length_scale in _LENGTH_SCALES.items():
             places = np.array(self.knots[term]) * SPACING[term]
-            kernel = np.exp(-np.abs(places[:, None] - places) / reach)
+            kernel = np.exp(-np.abs(places[:, None] - places) / length_scale)
             parts.append(Component(columns[term], kernel, _TERM, _TERM))
             if term == "chance":  # Where display adds a fixed amount, θ grows without limit as the chance falls.
                 growth = np.minimum(0.05 / expit(places), 300)
@@ -107,7 +109,7 @@ class Basis:
         if self.prior:
             columns.append(self.columns["assumed"].repeat(count))
             values.append(self.prior.predict(pairs) / pairs.room)
-        for term, places in places_on_lines(pairs, traits).items():
+        for term, places in knot_positions(pairs, traits).items():
             position = np.interp(places, self.knots[term], self.columns[term])
             below = np.floor(position).astype(np.int64)
             columns += [below, np.ceil(position).astype(np.int64)]
@@ -120,13 +122,13 @@ class Basis:
 
 
 def sparse_rows(columns: Ints, values: Floats, width: int) -> sparse.csr_array:
-    """From (rows, entries) arrays of each row's columns and values."""
+    """Build a sparse matrix from (rows, entries) arrays of each row's columns and values."""
     rows, entries = columns.shape
     return sparse.csr_array((values.ravel(), columns.ravel(), np.arange(rows + 1) * entries), shape=(rows, width))
 
 
 def scaled_rows(matrix: sparse.csr_array, factors: Floats) -> sparse.csr_array:
-    """A copy, since SciPy may sort a matrix's indices in place."""
+    """Scale each row. The result is a copy, since SciPy may sort a matrix's indices in place."""
     scaled = matrix.astype(np.float64)
     scaled.data *= np.repeat(factors, np.diff(matrix.indptr))
     return scaled

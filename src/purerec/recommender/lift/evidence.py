@@ -14,7 +14,7 @@ from purerec.recommender.lift.shrinkage import Likelihood
 from purerec.recommender.lift.traits import ItemTraits, PairTraits
 from purerec.runtime.arrays import Flags, Floats, Ints
 
-_PRIOR_RESPONSES = 5.0  # a cell with this many leans halfway to the model's own chances
+_PRIOR_RESPONSES = 5.0  # A cell with this many responses is shrunk halfway to the model's own chances.
 _MIN_VARIANCE = 1e-4  # of a draw that counts as random
 
 
@@ -75,49 +75,49 @@ class Evidence(NamedTuple):
         return cls(basis, *Likelihood.total(named, basis.names), totals, sum(part.responses for part in parts))
 
 
-def weigh(trials: PairTrials, traits: ItemTraits, prior: LiftPrior | None) -> Evidence:
-    """`trials` are all random. Whatever is known before a draw is uncorrelated with its surprise, drawn − chance."""
+def evidence_from(trials: PairTrials, traits: ItemTraits, prior: LiftPrior | None) -> Evidence:
+    """Estimate from random trials. Anything known before a draw is uncorrelated with drawn − chance."""
     pairs, chance = trials.pairs, trials.chance
-    surprise, room = (trials.drawn_slot > 0) - chance, pairs.room * trials.observed
+    centred_draw, room = (trials.drawn_slot > 0) - chance, pairs.room * trials.observed
     basis = Basis.of(pairs, traits, room * chance * (1 - chance), prior)
     expected, fitted = trials.calibrated(np.digitize(chance, [0.1, 0.4, 0.7])), trials.expected_given_display
     weight = room / (expected * (1 - expected) + 0.05 * expected.mean())
     residual, noise = trials.responded - expected, trials.responded - fitted
     # The model's variance alone would make one sale of an unlikely item look like proof.
     variance = (fitted * (1 - fitted) + noise**2) / 2
-    activity = _variance_of_activity(trials.user, noise, fitted)
+    activity = _user_effect_variance(trials.user, noise, fitted)
     usual = basis.design(pairs, traits)
     moved = scaled_rows(basis.design(trials.as_shown, traits), room * trials.exposure) - scaled_rows(
         usual, room * chance
     )
-    instruments = scaled_rows(sparse.hstack([scaled_rows(usual, surprise), _slot_surprises(trials)], "csr"), weight)
+    instruments = scaled_rows(sparse.hstack([scaled_rows(usual, centred_draw), _centred_slots(trials)], "csr"), weight)
     by_user = sparse.csr_array((fitted, (trials.user, np.arange(len(fitted))))) @ instruments
     covariance = instruments.T @ scaled_rows(instruments, variance) + activity * (by_user.T @ by_user)
     likelihood = Likelihood.of_moments(
         (instruments.T @ moved).toarray(), instruments.T @ residual, covariance.toarray()
     )
-    effort = (trials.exposure - chance) * trials.observed
+    excess_exposure = (trials.exposure - chance) * trials.observed
     totals = []
     for kind in ~pairs.new, pairs.new:
-        amounts = effort, residual, residual * traits.value[pairs.item]
-        efforts, *gains = (np.bincount(trials.user, surprise * kind * amount) for amount in amounts)
-        totals.append([_ratio_totals(gain, efforts) for gain in gains])
+        amounts = excess_exposure, residual, residual * traits.value[pairs.item]
+        exposures, *gains = (np.bincount(trials.user, centred_draw * kind * amount) for amount in amounts)
+        totals.append([_ratio_totals(gain, exposures) for gain in gains])
     return Evidence(basis, *likelihood, np.array(totals), int(trials.responded.sum()))
 
 
-def _ratio_totals(gains: np.ndarray, efforts: np.ndarray) -> tuple[float, float, float]:
+def _ratio_totals(gains: np.ndarray, exposures: np.ndarray) -> tuple[float, float, float]:
     """An entry of `Evidence.totals`, from each user's part in the two sums."""
-    effect = gains.sum() / efforts.sum() if efforts.sum() else 0.0
-    return gains.sum(), efforts.sum(), np.sum((gains - effect * efforts) ** 2)
+    effect = gains.sum() / exposures.sum() if exposures.sum() else 0.0
+    return gains.sum(), exposures.sum(), np.sum((gains - effect * exposures) ** 2)
 
 
-def _variance_of_activity(user: Ints, noise: Floats, expected: Floats) -> float:
-    """A user who shops more than predicted does so for all their items, and one draw holds all of them out."""
+def _user_effect_variance(user: Ints, noise: Floats, expected: Floats) -> float:
+    """Estimate the variance of a random effect per user: one who shops more than predicted does so for all items."""
     together, possible = (np.sum(np.bincount(user, part) ** 2) - part @ part for part in (noise, expected))
     return max(float(together / possible), 0.0) if possible > 1e-9 else 0.0
 
 
-def _slot_surprises(trials: PairTrials) -> sparse.csr_array:
+def _centred_slots(trials: PairTrials) -> sparse.csr_array:
     """(pairs, 2) How far from its usual slot an item was drawn, for the user's own items and for new ones."""
     move = np.log(np.maximum(trials.drawn_slot, 1)) - trials.pairs.log_slot
     move = np.where((trials.drawn_slot > 0) & trials.slot_is_random & (np.abs(move) > 0.01), move, 0)

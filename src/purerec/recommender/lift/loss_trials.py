@@ -6,14 +6,14 @@ import numpy as np
 from scipy import sparse
 
 from purerec.recommender.lift.basis import scaled_rows, sparse_rows
-from purerec.recommender.lift.losses import CATEGORY, HOLDS, LATER, LossBasis, LossEvidence
+from purerec.recommender.lift.losses import CATEGORY, LATER, NESTED_SOURCES, LossBasis, LossEvidence
 from purerec.recommender.lift.shrinkage import Likelihood
-from purerec.recommender.lift.substitutes import Amounts, Neighbourhoods, Substitutes, foretold
+from purerec.recommender.lift.substitutes import Amounts, Neighbourhoods, Substitutes, regression_fit
 from purerec.recommender.lift.traits import ItemTraits, PairTraits
 from purerec.runtime.arrays import Flags, Floats, Ints
 
 # Later showings have an effect of their own, which is known only to within this share.
-_DOUBT_OF_LATER_SHOWINGS = 0.5
+_LATER_SHOWING_ERROR = 0.5
 
 
 class LaterWindow(NamedTuple):
@@ -45,7 +45,7 @@ class _Outcome(NamedTuple):
     amount: Floats
     expected: Floats
     observed: Floats  # the share of the window
-    doubtful: Floats  # a part of what was taken off `amount` that may be wrong for all pairs alike
+    systematic_error: Floats  # a part of what was taken off `amount` that may be wrong for all pairs alike
 
 
 class _Path(NamedTuple):
@@ -55,7 +55,7 @@ class _Path(NamedTuple):
     share: Floats
 
 
-def weigh_losses(
+def loss_evidence_from(
     trials: WindowTrials, lifts: Floats, traits: ItemTraits, substitutes: dict[str, Substitutes], categories: list[str]
 ) -> LossEvidence:
     """Set each draw against the user's responses to the item and its `substitutes`, which are by source.
@@ -85,7 +85,7 @@ def weigh_losses(
         # The sources overlap, so part of what is taken from another one is missed in this one.
         paths = {}
         for other in near:
-            if source in HOLDS.get(other, ()):
+            if source in NESTED_SOURCES.get(other, ()):
                 paths[other] = _Path(near[other], np.minimum(of_others[source] / of_others[other], 1))
             else:
                 paths[other] = _Path(
@@ -93,7 +93,7 @@ def weigh_losses(
                 )
         terms = basis.of_sources([source])
         equations.add(counted[source], sales * terms, paths, taken_sales)
-        if source in HOLDS:
+        if source in NESTED_SOURCES:
             priced, tested = _in_window(trials, lifts, near[source], traits.value), design * (terms * ~basis.is_share)
             equations.add(priced, tested, paths, taken_value)
     if LATER in sources:
@@ -111,37 +111,37 @@ def _overlap(watched: Substitutes, source: Substitutes, traits: ItemTraits) -> F
 
 
 class _Equations:
-    """One for each coefficient: the surprise of a draw is uncorrelated with what the model leaves unexplained."""
+    """The moment equations, one per coefficient: the centred draw is uncorrelated with the model's residual."""
 
     def __init__(self, trials: WindowTrials, weights: Floats, width: int) -> None:
-        self._trials, self._surprise = trials, weights * (trials.drawn - trials.chance)
+        self._trials, self._centred_draw = trials, weights * (trials.drawn - trials.chance)
         self._users = sparse_rows(trials.user[:, None], np.ones((len(trials.user), 1)), trials.user.max() + 1)
         self._by_user = sparse.csr_array((self._users.shape[1], width))
-        self._slopes, self._doubt = np.zeros((2, width, width))
-        self._least_variance = np.zeros(width)
+        self._slopes, self._systematic_covariance = np.zeros((2, width, width))
+        self._min_variance = np.zeros(width)
 
     def taken(self, amounts: sparse.csr_array) -> sparse.csr_array:
-        """From what a showing takes to what the draws took, beyond the expected."""
+        """Turn the loss per showing into the loss that the draws caused beyond its expectation."""
         return scaled_rows(_compact(amounts), (self._trials.exposure - self._trials.chance) * self._trials.observed)
 
     def add(
         self, outcome: _Outcome, tested: sparse.csr_array, paths: dict[str, _Path], taken: dict[str, sparse.csr_array]
     ) -> None:
         """`tested` (pairs, terms) picks the equations, and weighs the pairs in each. The others are by source."""
-        amount, expected, observed, doubtful = outcome
-        instruments = scaled_rows(_compact(tested), self._surprise * observed / expected)
+        amount, expected, observed, systematic_error = outcome
+        instruments = scaled_rows(_compact(tested), self._centred_draw * observed / expected)
         for source, (near, share) in paths.items():
             by_cell = near.cells_of(near.rows, near.items).T @ taken[source]
             self._slopes += ((near.watching.T @ scaled_rows(instruments, share)).T @ by_cell).toarray()
         self._by_user += self._users.T @ scaled_rows(instruments, expected - amount)
-        self._doubt += np.outer(instruments.T @ doubtful, instruments.T @ doubtful)
+        self._systematic_covariance += np.outer(instruments.T @ systematic_error, instruments.T @ systematic_error)
         dispersion = np.sum(((amount - expected) ** 2 / expected)[observed > 0]) / np.count_nonzero(observed)
-        self._least_variance += instruments.power(2).T @ (dispersion * expected)
+        self._min_variance += instruments.power(2).T @ (dispersion * expected)
 
     def likelihood(self) -> Likelihood:
-        # Users are the units. Their spread alone would make a few quiet users of a small category look like proof.
+        # Errors are clustered by user, with a floor, or a few quiet users of a small category would look like proof.
         covariance = (self._by_user.T @ self._by_user).toarray()
-        covariance += np.diag(np.maximum(self._least_variance - np.diag(covariance), 0)) + self._doubt
+        covariance += np.diag(np.maximum(self._min_variance - np.diag(covariance), 0)) + self._systematic_covariance
         return Likelihood.of_moments(self._slopes, self._by_user.sum(axis=0), covariance)
 
 
@@ -157,13 +157,13 @@ def _in_window(trials: WindowTrials, lifts: Floats, near: Neighbourhoods, values
     own = Amounts(trials.row, items, lifts * (trials.exposure - trials.chance) * observed)
     amount = np.subtract(near.sums(trials.responses.times(values)), near.sums(own.times(values)))
     predicted = Amounts(trials.row, items, trials.pairs.response).times(np.abs(values))
-    known = near.foretellers(trials.earlier.times(np.abs(values)), predicted, trials.responses.times(values))
-    return _Outcome(amount, foretold(amount, known * observed[:, None]), observed, np.zeros(len(items)))
+    covariates = near.covariates(trials.earlier.times(np.abs(values)), predicted, trials.responses.times(values))
+    return _Outcome(amount, regression_fit(amount, covariates * observed[:, None]), observed, np.zeros(len(items)))
 
 
 def _later(trials: WindowTrials, lifts: Floats) -> _Outcome:
     """Responses to the item itself in the next horizon."""
     observed, reshown = trials.later.observed, lifts * trials.later.shown * trials.later.observed
     amount = trials.later.responded * (observed > 0) - reshown
-    expected = foretold(amount, trials.pairs.response[:, None] ** np.array([0.5, 1.0, 2.0]) * observed[:, None])
-    return _Outcome(amount, expected, observed, _DOUBT_OF_LATER_SHOWINGS * reshown)
+    expected = regression_fit(amount, trials.pairs.response[:, None] ** np.array([0.5, 1.0, 2.0]) * observed[:, None])
+    return _Outcome(amount, expected, observed, _LATER_SHOWING_ERROR * reshown)

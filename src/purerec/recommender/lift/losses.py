@@ -20,8 +20,8 @@ from purerec.runtime.arrays import Flags, Floats, Ints, Ints32
 
 # Where a sale may come from. Two sources are wide: they hold narrower ones, and items of any price.
 SOURCES = LIKE, PRICE, CATEGORY, SHOP, LATER = "like items", "price band", "category", "shop", "later"
-HOLDS = {CATEGORY: [LIKE], SHOP: [LIKE, PRICE, CATEGORY]}
-_CHANCE_OF_A_TERM = 0.25  # of mattering at all
+NESTED_SOURCES = {CATEGORY: [LIKE], SHOP: [LIKE, PRICE, CATEGORY]}
+_INCLUSION_PRIOR = 0.25  # the prior chance that a term is not 0
 # If a term matters, these are its mean and its standard deviation.
 _SHARE_MEAN, _SHARE_SPREAD = 0.5, 0.5
 _PRICE_MEAN, _PRICE_SPREAD = 0.7, 0.3
@@ -43,7 +43,9 @@ class LossBasis:
         `price` how far that follows the value of the shown item.
         """
         shares = [(source, "share", "") for source in self.sources]
-        wide = [(source, term, "") for source in self.sources if source in HOLDS for term in ("worth", "price")]
+        wide = [
+            (source, term, "") for source in self.sources if source in NESTED_SOURCES for term in ("worth", "price")
+        ]
         return [*shares, *wide, *((CATEGORY, "category", name) for name in self.categories)]
 
     @cached_property
@@ -52,15 +54,17 @@ class LossBasis:
         return np.tile([term in ("share", "category") for _, term, _ in self.names], 2)
 
     def priors(self) -> list[Gaussian]:
-        """Of each source's share, of each wide one's worth, of the categories' own shares, and of the kinds' own."""
+        """
+        Return the priors of each source's share, each wide source's worth, and the offsets by category and by kind.
+        """
         sources, terms, _ = np.array(self.names).T
         is_share, of_value = terms == "share", _WORTH_SPREAD * (terms == "worth") + _PRICE_SPREAD * (terms == "price")
         parts = []
         for number, own in enumerate(np.eye(len(terms))[is_share]):
             # How a wide source's loss falls on the narrower ones is only roughly known, so their shares may vary too.
-            narrower = is_share * np.isin(sources, HOLDS.get(self.sources[number], []))
+            narrower = is_share * np.isin(sources, NESTED_SOURCES.get(self.sources[number], []))
             parts.append((_SHARE_MEAN * own, _SHARE_SPREAD * own + _NARROWER_SPREAD * narrower))
-        for own in (sources == source for source in self.sources if source in HOLDS):
+        for own in (sources == source for source in self.sources if source in NESTED_SOURCES):
             parts.append((_PRICE_MEAN * (terms == "price") * own, of_value * own))
         parts += [(0 * of_value, _CATEGORY_SPREAD * (terms == "category"))] if self.categories else []
         shared = [Gaussian(np.tile(mean, 2), np.kron(np.ones((2, 2)), np.diag(spread**2))) for mean, spread in parts]
@@ -109,7 +113,7 @@ class LossEvidence(NamedTuple):
         return cls(basis, *Likelihood.total(named, basis.names), amounts, gains, showings)
 
     def without_values(self) -> "LossEvidence":
-        """For another objective, under which the shares stand and the sums do not."""
+        """Clear the sums in money, for a change of objective. The shares stay valid."""
         return self._replace(amounts=0 * self.amounts, gains=0 * self.gains, showings=0 * self.showings)
 
 
@@ -124,7 +128,7 @@ class Losses:
     @classmethod
     def of(cls, evidence: LossEvidence) -> "Losses":
         likelihood, basis = Likelihood(evidence.information, evidence.score), evidence.basis
-        return cls(basis, *average_over_subsets(likelihood, basis.priors(), _CHANCE_OF_A_TERM))
+        return cls(basis, *average_over_subsets(likelihood, basis.priors(), _INCLUSION_PRIOR))
 
     def total(self, amounts: Floats) -> tuple[float, float]:
         """The loss on these `amounts` of each term, and its variance."""

@@ -28,7 +28,7 @@ Verdict = Literal["found", "moved", "none", "unclear"]
 
 @dataclass(frozen=True)
 class Measurement:
-    """Of one log. It has no `losses` unless the items' own lift was found, as there was nothing to lose."""
+    """The evidence of one log. It has no `losses` unless the items' own lift was found."""
 
     first: datetime  # slate
     last: datetime
@@ -67,7 +67,7 @@ class Lift:
         return cls(measurements, basis, mean, covariance, verdict)
 
     def net(self, latest: Measurement) -> "Lift":
-        """With the losses of all the logs. `latest` is one of the measurements, which now has its own."""
+        """Subtract the losses of all the logs. `latest` replaces one of the measurements, and now has its losses."""
         lift = replace(self, measurements=[latest if one.first == latest.first else one for one in self.measurements])
         if (evidence := lift._loss_evidence) is None:
             return lift
@@ -83,7 +83,9 @@ class Lift:
         return self.verdict == "found"
 
     def revalued(self, values_are_one: bool) -> "Lift":
-        """For another objective. The lift in chance and the shares that are lost stand. The sums in old values go."""
+        """
+        Convert to another objective. The lift in chance and the lost shares stay, and the sums in money are cleared.
+        """
         measurements = []
         for one in self.measurements:
             totals = one.evidence.totals.copy()
@@ -100,11 +102,11 @@ class Lift:
         net: whether that value is less what the showing takes from other items and from later weeks.
         """
         totals = np.sum([one.evidence.totals for one in self.measurements], axis=0)
-        gain, effort, variance = totals[int(new), int(in_value)]
-        if effort <= 1e-6 or variance <= 0:
+        gain, exposure, variance = totals[int(new), int(in_value)]
+        if exposure <= 1e-6 or variance <= 0:
             return Interval(math.nan, -math.inf, math.inf)
-        lost, doubt = self._mean_loss(new) if in_value and net else (0.0, 0.0)
-        return around(gain / effort - lost, math.sqrt(variance / effort**2 + doubt))
+        lost, loss_variance = self._mean_loss(new) if in_value and net else (0.0, 0.0)
+        return normal_interval(gain / exposure - lost, math.sqrt(variance / exposure**2 + loss_variance))
 
     def summary(self, has_prior: bool = False) -> Iterator[str]:
         """`has_prior`: whether plans assume a lift while the evidence is unclear."""
@@ -135,13 +137,13 @@ class Lift:
         for sources, words in (SOURCES[:-1], "is taken from other items"), ((LATER,), "only comes sooner"):
             if any(source in losses.basis.sources for source in sources):
                 lost, variance = losses.total(evidence.amounts * losses.basis.of_sources(sources) / gains)
-                share = around(lost, math.sqrt(variance))
+                share = normal_interval(lost, math.sqrt(variance))
                 texts.append(f"{share.value:z.0%} ({share.low:z.0%} to {share.high:z.0%}) {words}")
         unseen = "" if LATER in losses.basis.sources else ". The events end too soon to see what only came sooner"
         yield f"of the value that shown items gain, {', and '.join(texts)}{unseen}"
 
     def _mean_loss(self, new: bool) -> tuple[float, float]:
-        """Of one showing, with its variance."""
+        """Return the mean loss of one showing, and its variance."""
         evidence = self._loss_evidence
         if self.losses is None or evidence is None or evidence.showings[int(new)] <= 0:
             return 0.0, 0.0
@@ -154,11 +156,11 @@ class Lift:
         return LossEvidence.total(parts) if parts else None
 
 
-def around(value: float, error: float) -> Interval:
+def normal_interval(value: float, error: float) -> Interval:
     return Interval(float(value), float(value - Z_95 * error), float(value + Z_95 * error))
 
 
-def interval_text(interval: Interval, lead: str = "") -> str:
-    """To the second digit of its width."""
+def interval_text(interval: Interval, label: str = "") -> str:
+    """Format an interval to two significant digits of its width."""
     digits = int(np.clip(1 - math.floor(math.log10(max(interval.high - interval.low, 1e-9))), 0, 9))
-    return f"{interval.value:,.{digits}f} ({lead}{interval.low:,.{digits}f} to {interval.high:,.{digits}f})"
+    return f"{interval.value:,.{digits}f} ({label}{interval.low:,.{digits}f} to {interval.high:,.{digits}f})"

@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from purerec.recommender.lift.basis import SPACING, places_on_lines
+from purerec.recommender.lift.basis import SPACING, knot_positions
 from purerec.recommender.lift.model import Lift
 from purerec.recommender.lift.traits import ItemTraits, PairTraits
 from purerec.runtime.arrays import Floats, Ints
 
-_CLEAR_GAIN = 3.0  # standard deviations
+_MIN_CLEAR_Z = 3.0  # standard deviations
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,18 +27,20 @@ class LiftPredictor:
         return own if self.lift.losses is None else own * self._kept[pairs.new.astype(np.int64), pairs.item]
 
     def claimed(self, pairs: PairTraits) -> Floats:
-        """`predict`, as it is reported. Where on the whole sales only move, only a clear exception is not 0."""
+        """Return `predict` as it is reported. If sales only move on the whole, all but clear exceptions are 0."""
         net, losses = self.predict(pairs), self.lift.losses
         if losses is None or self.lift.verdict != "moved":
             return net
-        doubt = losses.errors(pairs.item, pairs.new, self.traits) * self._inverse_values[pairs.item]
-        return np.where(np.abs(self._kept[pairs.new.astype(np.int64), pairs.item]) > _CLEAR_GAIN * doubt, net, 0.0)
+        loss_error = losses.errors(pairs.item, pairs.new, self.traits) * self._inverse_values[pairs.item]
+        return np.where(
+            np.abs(self._kept[pairs.new.astype(np.int64), pairs.item]) > _MIN_CLEAR_Z * loss_error, net, 0.0
+        )
 
     def own(self, pairs: PairTraits) -> Floats:
         """The rise in the item's own chance, whatever that takes from other sales."""
         basis, new = self.lift.basis, pairs.new
         theta = self._levels[new.astype(np.int64), self._codes[pairs.item]]
-        for term, places in places_on_lines(pairs, self.traits).items():
+        for term, places in knot_positions(pairs, self.traits).items():
             if_own, if_new = (np.interp(places, basis.knots[term], line) for line in self._lines[term])
             theta += np.where(new, if_new, if_own)
         lift = theta * pairs.room
@@ -52,11 +54,13 @@ class LiftPredictor:
         error = np.sqrt(np.maximum(np.sum(design @ self.lift.covariance * design, axis=1), 0)) * pairs.room
         if (losses := self.lift.losses) is None:
             return error
-        doubt = losses.errors(pairs.item, pairs.new, self.traits) * self._inverse_values[pairs.item]
-        return np.hypot(self._kept[pairs.new.astype(np.int64), pairs.item] * error, doubt * self.own(pairs))
+        loss_error = losses.errors(pairs.item, pairs.new, self.traits) * self._inverse_values[pairs.item]
+        return np.hypot(self._kept[pairs.new.astype(np.int64), pairs.item] * error, loss_error * self.own(pairs))
 
     def slopes(self, pairs: PairTraits, weights: Floats) -> Floats:
-        """Of Σ weights × net lift, in all the coefficients. Slopes add up and subtract, for `error_of`."""
+        """The gradient of Σ weights × net lift in all the coefficients. Gradients can be added, and passed to
+        `error_of`.
+        """
         kept, losses = self._kept[pairs.new.astype(np.int64), pairs.item], self.lift.losses
         slopes = (weights * kept * pairs.room) @ self.lift.basis.design(pairs, self.traits)
         if losses is None:

@@ -31,7 +31,7 @@ class Likelihood(NamedTuple):
 
     @classmethod
     def total(cls, parts: Iterable[tuple[Sequence[object], "Likelihood"]], names: Sequence[object]) -> "Likelihood":
-        """Of independent parts, each with the names of its coefficients. Those not in `names` are taken to be 0."""
+        """Add up independent parts, each with the names of its coefficients. Those not in `names` are taken to be 0."""
         information, score = np.zeros((2 * len(names),) * 2), np.zeros(2 * len(names))
         for own, part in parts:
             source, target = shared_columns(own, names)
@@ -80,7 +80,7 @@ def shrink(likelihood: Likelihood, expected: Floats, components: Sequence[Compon
     usual = np.log([size for one in components for size in (one.shared_size, one.separate_size, one.separate_size)])
 
     def posterior(log_sizes: Floats) -> tuple[Posterior, Floats]:
-        """With the slope of its log odds in `log_sizes`."""
+        """Return the posterior, and the gradient of its log odds in `log_sizes`."""
         variances = np.exp(2 * log_sizes)
         fitted, by_prior = _update(Gaussian(expected, np.tensordot(variances, kernels, 1)), likelihood)
         return fitted, variances * np.tensordot(kernels, by_prior, 2)
@@ -89,7 +89,7 @@ def shrink(likelihood: Likelihood, expected: Floats, components: Sequence[Compon
         fitted, slope = posterior(log_sizes)
         return np.log(np.cosh(log_sizes - usual)).sum() - fitted.log_odds, np.tanh(log_sizes - usual) - slope
 
-    # Sizes that were fitted to the evidence would flatter it, so the odds are averaged over a few fixed ones.
+    # Fitted sizes would overstate the evidence, so the odds are averaged over a few fixed ones.
     odds = [posterior(usual + np.log(scale))[0].log_odds + np.log(1 / scale / np.sum(1 / _SCALES)) for scale in _SCALES]
     start = usual + np.log(_SCALES[np.argmax(odds)])
     best = minimize(loss, start, jac=True, bounds=[(-9, 9)] * len(usual), options={"ftol": 1e-6})
@@ -118,14 +118,18 @@ def _mixture(fits: Sequence[Posterior], weights: Floats) -> Gaussian:
 
 
 def _update(prior: Gaussian, likelihood: Likelihood) -> tuple[Posterior, Floats]:
-    """With twice the slope of the log odds in the prior's covariance, which is singular, so no formula inverts it."""
+    """Return the posterior, and twice the gradient of the log odds in the prior's covariance, which may be singular."""
     (mean, covariance), information = prior, likelihood.information
     score, system = likelihood.score - information @ mean, np.eye(len(mean)) + information @ covariance
     solved = np.linalg.solve(system, np.column_stack([score, information]))
-    pull, precision = solved[:, 0], solved[:, 1:]
-    log_odds = ((likelihood.score + score) @ mean + score @ covariance @ pull - np.linalg.slogdet(system)[1]) / 2
-    posterior = Posterior(mean + covariance @ pull, covariance - covariance @ precision @ covariance, float(log_odds))
-    return posterior, np.outer(pull, pull) - precision
+    weighted_score, precision = solved[:, 0], solved[:, 1:]
+    log_odds = (
+        (likelihood.score + score) @ mean + score @ covariance @ weighted_score - np.linalg.slogdet(system)[1]
+    ) / 2
+    posterior = Posterior(
+        mean + covariance @ weighted_score, covariance - covariance @ precision @ covariance, float(log_odds)
+    )
+    return posterior, np.outer(weighted_score, weighted_score) - precision
 
 
 def _kernels(components: Sequence[Component], width: int) -> Floats:

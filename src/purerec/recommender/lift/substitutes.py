@@ -14,7 +14,7 @@ from purerec.response.placements import kind_vectors
 from purerec.runtime.arrays import Flags, Floats, Ints, Ints32
 
 LIKE_ITEMS = 20
-HALF_LIVES = 28, 224  # days, by which earlier spending fades when it foretells later spending
+HALF_LIVES = 28, 224  # In days. Earlier spending decays by these when it predicts later spending.
 _PRICE_BANDS = 12
 # These bound the work and the memory of the search for like items.
 _ITEMS_PER_TERM, _ITEMS_AT_ONCE, _MAX_BUYERS = 256, 500, 20_000
@@ -147,8 +147,8 @@ class Neighbourhoods:
         """(pairs,), or (pairs, n) for `amount`s of n columns."""
         return self.watching @ (self.cells_of(entries.row, entries.item).T @ entries.amount)
 
-    def foretellers(self, earlier: Amounts, predicted: Amounts, later: Amounts) -> Floats:
-        """(pairs, columns) What foretells the sums of `later`, and owes nothing to the user's own draw.
+    def covariates(self, earlier: Amounts, predicted: Amounts, later: Amounts) -> Floats:
+        """(pairs, columns) Predictors of the sums of `later` that are independent of the user's own draw.
 
         That is what a model expects, the user's past there (a column for each of the `HALF_LIVES`), and what the other
         rows spend there, alone and times the user's whole past.
@@ -160,20 +160,20 @@ class Neighbourhoods:
         return np.column_stack([self.sums(predicted), self.sums(earlier), others, others * activity])
 
 
-def foretold(spent: Floats, known: Floats) -> Floats:
-    """A fit of `spent` (pairs,) to columns that are never negative and owe nothing to the draw. It only removes noise.
+def regression_fit(spent: Floats, covariates: Floats) -> Floats:
+    """Regress `spent` (pairs,) on non-negative covariates that are independent of the draw, to remove noise.
 
     Spending varies more where it is larger. Without weights, the fit would follow the few largest buyers.
     """
     from scipy.optimize import nnls
 
-    known = known / np.maximum(known.mean(axis=0), 1e-12)
-    least = max(0.05 * np.abs(spent).mean(), 1e-12)
-    fitted = known.mean(axis=1) + 0.05
+    covariates = covariates / np.maximum(covariates.mean(axis=0), 1e-12)
+    floor = max(0.05 * np.abs(spent).mean(), 1e-12)
+    fitted = covariates.mean(axis=1) + 0.05
     for _ in range(2):
-        weighted = known / fitted[:, None]
+        weighted = covariates / fitted[:, None]
         # The normal equations, through a square root of their matrix, spare `nnls` the millions of rows.
-        gram = weighted.T @ known
+        gram = weighted.T @ covariates
         root = np.linalg.cholesky(gram + (1e-9 * np.trace(gram) + 1e-12) * np.eye(len(gram)))
-        fitted = np.maximum(known @ nnls(root.T, np.linalg.solve(root, weighted.T @ spent))[0], least)
+        fitted = np.maximum(covariates @ nnls(root.T, np.linalg.solve(root, weighted.T @ spent))[0], floor)
     return fitted

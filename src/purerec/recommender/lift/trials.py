@@ -21,23 +21,23 @@ MICROSECOND = timedelta(microseconds=1)
 _DAY = timedelta(days=1) // MICROSECOND
 _MIN_OBSERVED = 0.24  # of a window: about a week of 28 days
 _SLATES_AT_ONCE = 20_000
-_MAX_EARLIER_RESPONSES = 300  # of a user, from which their spending is foretold
+_MAX_EARLIER_RESPONSES = 300  # per user, from which their spending is predicted
 _SPLIT_P_VALUE = 0.001
-_ENOUGH_TO_TELL = 60  # responses that were predicted, or pairs that a user had met
+_MIN_COUNT_TO_CHECK = 60  # predicted responses, or pairs that a user already knew
 
 
 class NothingToLearnError(Exception):
-    """Its text is the reason, as a clause."""
+    """The log cannot measure lift. The message is a clause that gives the reason."""
 
 
-class Timetable(NamedTuple):
-    """Moments at which something happened to a key, for looking up many keys at once."""
+class TimeIndex(NamedTuple):
+    """The times of events by key, for range lookups of many keys at once."""
 
     entries: np.ndarray  # key + time × i, ascending, since complex numbers sort by one part and then the other
     order: Ints  # each entry's row as given
 
     @classmethod
-    def of(cls, keys: Ints, times: Ints) -> "Timetable":
+    def of(cls, keys: Ints, times: Ints) -> "TimeIndex":
         order = np.lexsort((times, keys))
         return cls((keys + 1j * times)[order], order)
 
@@ -53,7 +53,7 @@ class Timetable(NamedTuple):
 
 
 def pair_keys(users: np.ndarray | pl.Series, items: np.ndarray | pl.Series) -> Ints:
-    """Exact as floats for up to 2²⁷ users and 2²⁶ items."""
+    """Pack each pair into one integer, which is exact as a float for up to 2²⁷ users and 2²⁶ items."""
     return np.asarray(users, np.int64) << 26 | np.asarray(items, np.int64)
 
 
@@ -79,11 +79,11 @@ def slates_of(log: SlateLog, dataset: Dataset, merges: Mapping[str, str], runnin
         & ~pl.col("experiment").is_in(list(running)),
     )
     arms = slates.group_by("experiment", "arm").agg(pl.col("arm_share", "holdout").first(), n=pl.n_unique("unit_id"))
-    due = pl.col("arm_share") * pl.col("n").sum()
+    expected = pl.col("arm_share") * pl.col("n").sum()
     splits = arms.group_by("experiment").agg(
         reach=1 - pl.col("arm_share").filter("holdout").sum(),
         whole=pl.col("arm_share").sum() > 1 - 1e-6,
-        misfit=((pl.col("n") - due) ** 2 / due).sum(),
+        misfit=((pl.col("n") - expected) ** 2 / expected).sum(),
         freedom=(pl.len() - 1).clip(1),
     )
     fits = pl.Series(chdtrc(splits["freedom"].to_numpy(), splits["misfit"].to_numpy()) > _SPLIT_P_VALUE)
@@ -101,7 +101,7 @@ class Study:
     end: datetime  # of the events
     window: timedelta
     horizon: timedelta  # after the window, in which a sale that was brought forward is missed
-    least_kind: Kind  # that counts as a response
+    min_kind: Kind  # that counts as a response
 
     def parts(self) -> Iterator["Study"]:
         """Some of the users at a time, which bounds the memory."""
@@ -115,15 +115,15 @@ class Study:
     def events(self) -> pl.DataFrame:
         counted = pl.col("kind").is_between(int(Kind.CLICK), int(Kind.PURCHASE))
         events = net_events(self.dataset.events).filter(counted)
-        return events.select("user", "item", pl.col("time").dt.epoch("us"), response=pl.col("kind") >= self.least_kind)
+        return events.select("user", "item", pl.col("time").dt.epoch("us"), response=pl.col("kind") >= self.min_kind)
 
     @cached_property
-    def meetings(self) -> Timetable:
-        return _timetable(self.events)
+    def interactions(self) -> TimeIndex:
+        return _time_index(self.events)
 
     @cached_property
-    def responses(self) -> Timetable:
-        return self.meetings if self.events["response"].all() else _timetable(self.events.filter("response"))
+    def responses(self) -> TimeIndex:
+        return self.interactions if self.events["response"].all() else _time_index(self.events.filter("response"))
 
     @cached_property
     def windows(self) -> pl.DataFrame:
@@ -154,8 +154,8 @@ class Study:
         return self._with_items(rows.join(slates, on="slate_id", maintain_order="left"))
 
     @cached_property
-    def showings(self) -> Timetable:
-        return _timetable(self.shown)
+    def showings(self) -> TimeIndex:
+        return _time_index(self.shown)
 
     @cached_property
     def pairs(self) -> pl.DataFrame:
@@ -190,7 +190,7 @@ class Study:
         exposure, shown_slot = np.zeros(len(keys)), np.zeros(len(keys), np.int64)
         exposure[count > 0] = 1 - (showing["time"].to_numpy() - time[count > 0]) / span[count > 0]
         shown_slot[count > 0] = showing["slot"].to_numpy()
-        days = _timetable(self.events.unique(["user", "item", pl.col("time") // _DAY], maintain_order=True))
+        days = _time_index(self.events.unique(["user", "item", pl.col("time") // _DAY], maintain_order=True))
         rows["times_had"] = np.maximum(days.find(keys, stop=rows["opens"] - 1)[1], 1.0) * ~rows["new"]
         return PairTrials(
             user=rows["user"],
@@ -214,7 +214,7 @@ class Study:
         user, opens, closes = pairs.unique("row", maintain_order=True).select("user", "opens", "closes").to_numpy().T
         events = self.events.filter("response")
         item, time = events["item"].to_numpy().astype(np.int64), events["time"].to_numpy()
-        by_user = Timetable.of(events["user"].to_numpy(), time)
+        by_user = TimeIndex.of(events["user"].to_numpy(), time)
 
         first, count = by_user.find(user, opens, closes)
         row, found = by_user.rows(first, count)
@@ -253,10 +253,10 @@ class Study:
             raise _mismatch(f"they lack {len(items) - found:,} of its {len(items):,} items. Check the item ids")
         trials = self.trials.take(self.trials.user < users)
         own = trials.take(~trials.pairs.new)
-        if len(own.user) >= _ENOUGH_TO_TELL:
-            # The events may start later than those behind the log, so the yardstick is other users' events.
+        if len(own.user) >= _MIN_COUNT_TO_CHECK:
+            # The events may start later than those behind the log, so compare with other users' events.
             met, by_chance = (
-                np.mean(self.meetings.find(pair_keys(who, own.pairs.item))[1] > 0)
+                np.mean(self.interactions.find(pair_keys(who, own.pairs.item))[1] > 0)
                 for who in (own.user, np.roll(own.user, len(own.user) // 2))
             )
             if met - by_chance < 0.1 * (1 - by_chance) and met < 0.9:
@@ -264,7 +264,7 @@ class Study:
         for kind, name in (~trials.pairs.new, "users' own"), (trials.pairs.new, "new"):
             shown: Flags = kind & (trials.exposure > 0)
             predicted, met = np.sum((trials.pairs.response * trials.observed)[shown]), trials.responded[shown].sum()
-            if predicted >= _ENOUGH_TO_TELL and met < 0.05 * predicted:
+            if predicted >= _MIN_COUNT_TO_CHECK and met < 0.05 * predicted:
                 raise _mismatch(
                     f"they hold {met:,} responses to its {name} items, where about {predicted:,.0f} were predicted. "
                     "Check that the events cover the time after the slates, and that the log has their true time"
@@ -276,8 +276,8 @@ class Study:
         return rows.join(items, on="item_id", maintain_order="left").drop("item_id")
 
 
-def _timetable(rows: pl.DataFrame) -> Timetable:
-    return Timetable.of(pair_keys(rows["user"], rows["item"]), rows["time"].to_numpy())
+def _time_index(rows: pl.DataFrame) -> TimeIndex:
+    return TimeIndex.of(pair_keys(rows["user"], rows["item"]), rows["time"].to_numpy())
 
 
 def _mismatch(reason: str) -> NothingToLearnError:
