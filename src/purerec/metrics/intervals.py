@@ -109,15 +109,15 @@ def _resample(
     residuals = tops - ratio * bottoms
     moved, total = _resampled_sums(np.stack([residuals, bottoms], axis=1), stream).T
     below, above = np.maximum(_tail_sizes(residuals), unseen)
-    moved = moved * _few_units_stretch(len(tops), level) + _noise(stream)[2] @ (-below, above)
+    moved = moved * _student_factor(len(tops), level) + _noise(stream)[2] @ (-below, above)
     return ratio, ratio + moved / np.where(total > 0, total, np.nan)
 
 
 def _resampled_sums(units: Floats, stream: int) -> Floats:
     """Column sums of `units` (units, 2) under exponential weights: (resamples, 2)."""
     exponentials, normals, _ = _noise(stream)
-    sway = units[:, 0] ** 2
-    order = np.argpartition(-sway, min(_MAX_EXACT_UNITS, len(units) - 1))
+    influence = units[:, 0] ** 2
+    order = np.argpartition(-influence, min(_MAX_EXACT_UNITS, len(units) - 1))
     drawn, others = units[order[:_MAX_EXACT_UNITS]], units[order[_MAX_EXACT_UNITS:]]
     drawn = drawn[np.lexsort(drawn.T[::-1])]
     sums = exponentials[:, : len(drawn)] @ drawn + others.sum(axis=0)
@@ -135,7 +135,7 @@ def _tail_sizes(residuals: Floats) -> tuple[float, float]:
     return squares @ np.maximum(-residuals, 0) / spread, squares @ np.maximum(residuals, 0) / spread
 
 
-def _few_units_stretch(units: int, level: float) -> float:
+def _student_factor(units: int, level: float) -> float:
     """Student's allowance for a spread that is itself estimated."""
     from scipy.special import ndtri, stdtrit
 

@@ -90,9 +90,9 @@ class Tally:
             "ndcg": self._by_unit(self._dcg / np.where(reachable, self._ideal, 1), reachable),
         }
 
-    def _by_unit(self, tops: np.ndarray, bottoms: np.ndarray) -> tuple[Floats, Floats]:
+    def _by_unit(self, numerators: np.ndarray, denominators: np.ndarray) -> tuple[Floats, Floats]:
         units = self._truth.units
-        return np.bincount(units, tops).astype(np.float64), np.bincount(units, bottoms).astype(np.float64)
+        return np.bincount(units, numerators).astype(np.float64), np.bincount(units, denominators).astype(np.float64)
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,7 @@ class Score:
 
 
 def _contrast(amounts: Floats, base: Floats, denominators: Floats) -> Interval:
-    """Resampling a handful of matches, or none on one side, would claim a certainty that is not there."""
+    """The paired difference. With only a few matches, or none on one side, a plain bootstrap would be overconfident."""
     matched = (amounts != 0) | (base != 0)
     if np.count_nonzero(matched) < _MIN_MATCHED_USERS:
         return Interval(ratio_interval(amounts - base, denominators).value, -np.inf, np.inf)

@@ -29,7 +29,7 @@ class Panel:
 
 
 def draw_panel(histories: Histories, later: Outcomes, repeats: bool, rng: np.random.Generator) -> Panel:
-    """Candidates are the items of randomly drawn events. Drawn evenly from a catalogue, hardly any would be bought."""
+    """Sample users, and candidates by popularity. Of candidates drawn uniformly, hardly any would be bought."""
     users, lists = [], []
     for user in rng.permutation(np.flatnonzero(np.diff(histories.offsets)))[:TABLE1_USERS]:
         drawn = rng.choice(histories.item, _DRAWS)
@@ -58,7 +58,7 @@ class UserProblem:
     base: float = 0.0
 
     def sampled(self, samples: int, seed: int) -> "UserProblem":
-        """With the paper's plain estimator (equation 13) for the same utility."""
+        """Return the same problem with the paper's plain Monte Carlo estimator (equation 13)."""
         utility = self.problem.utility
         assert isinstance(utility, Linear | Sampled)
         function = partial(np.inner, utility.w) if isinstance(utility, Linear) else utility.function
@@ -68,7 +68,7 @@ class UserProblem:
 
 @dataclass(frozen=True)
 class Case:
-    """Members are numbered by their place in the panel."""
+    """One of the paper's two cases. A `member` is a user's position in the panel."""
 
     panel: Panel
     towers: FittedTowers
@@ -81,9 +81,9 @@ class Case:
         gaussians = replace(fit_gaussians(snapshot), cell_means=cell_means)
         no_narrowing = np.zeros(len(panel.chosen), np.float32)
         beliefs = gaussians.beliefs(snapshot, snapshot.user_group[panel.users], panel.candidates, no_narrowing)
-        blind = cls(panel, towers, beliefs, gaussians.covariances, Display(0.0, 0.0))
-        similarities = [blind._similarities(member) for member in range(len(panel.users))[:_DISPLAY_USERS]]
-        return replace(blind, display=Display.from_similarities(np.concatenate(similarities)))
+        without_display = cls(panel, towers, beliefs, gaussians.covariances, Display(0.0, 0.0))
+        similarities = [without_display._similarities(member) for member in range(len(panel.users))[:_DISPLAY_USERS]]
+        return replace(without_display, display=Display.from_similarities(np.concatenate(similarities)))
 
     def user_problem(self, member: int) -> UserProblem:
         """Both utilities are in units of probability, as the paper's click rates are, so that its η means the same."""

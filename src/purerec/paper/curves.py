@@ -57,7 +57,7 @@ def trace_curves(linear: Case, nonlinear: Case, seed: int) -> Curves:
 
 
 def error_slope(rmse: tuple[float, ...]) -> float:
-    """Of log RMSE against log m, over SAMPLE_COUNTS: -1/2 if the error falls as 1/√m."""
+    """The slope of log RMSE against log m, over SAMPLE_COUNTS. It is -1/2 if the error falls as 1/√m."""
     return float(np.polyfit(np.log(SAMPLE_COUNTS), np.log(rmse), 1)[0]) if min(rmse) > 0 else np.nan
 
 

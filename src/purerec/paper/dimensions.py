@@ -1,4 +1,4 @@
-"""Figures 3 to 5: how the policy answers a user's preference for one dimension, and their uncertainty of it."""
+"""Figures 3 to 5: how the policy responds to a user's preference for one dimension, and to their uncertainty of it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -38,7 +38,7 @@ class Sweep:
 
     @property
     def shift_correlation(self) -> float:
-        """Between an item's dimension 0 and the probability that it gains over the sweep."""
+        """The correlation between an item's dimension 0 and the probability that it gains over the sweep."""
         return _correlation(self.item_means, self.probabilities[-1] - self.probabilities[0])
 
 

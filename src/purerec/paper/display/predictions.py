@@ -22,7 +22,7 @@ class Predictions(NamedTuple):
 
 
 def predict_pairs(model: Model, products: Ints, history: pl.DataFrame | None) -> Predictions:
-    """For all the model's users, who have had the `history` since its fit. `products` are rows of its catalogue."""
+    """Predict for all the model's users, given their `history` since its fit. `products` are rows of its catalogue."""
     plan = model.plan(influence=0)
     query = plan.resolve(model.users["user_id"], history=history)
     batches = (query.batch(start, start + _USERS_AT_ONCE) for start in range(0, len(model.users), _USERS_AT_ONCE))

@@ -18,7 +18,7 @@ class Cells(NamedTuple):
     displayed: Flags
     product_week: Ints
     product_store: Ints
-    cluster: Ints  # cells of one cluster may err together
+    cluster: Ints  # errors may be correlated within a cluster
 
 
 class LogFactor(NamedTuple):

@@ -13,7 +13,7 @@ from purerec.metrics import Interval
 from purerec.paper.display.predictions import Predictions, predict_pairs
 from purerec.paper.display.regression import Cells, LogFactor, log_factor
 from purerec.recommender import Model, fit
-from purerec.recommender.lift import LiftPrior, around
+from purerec.recommender.lift import LiftPrior, normal_interval
 from purerec.runtime.arrays import Flags, Floats, Floats32, Ints
 from purerec.runtime.progress import step
 
@@ -60,30 +60,30 @@ def fit_first_weeks(dataset: Dataset, displays: StoreDisplays, seed: int) -> Mod
 
 def study_displays(model: Model, displays: StoreDisplays) -> DisplayStudy:
     """`model` has seen only the first weeks of the sales. Each later period, it is given the purchases since."""
-    shop = _Shop.of(model, displays)
-    weeks = range(shop.first_week, shop.displayed.shape[2] - PLACEBO_WEEKS)
+    data = _StudyData.of(model, displays)
+    weeks = range(data.first_week, data.displayed.shape[2] - PLACEBO_WEEKS)
     tallies: dict[str, list[pl.DataFrame]] = defaultdict(list)
     with step("Studying the displays", len(weeks[::_PERIOD_WEEKS])) as advance:
         for start in weeks[::_PERIOD_WEEKS]:
-            history = shop.sales.filter(pl.col("week") < start).select("user_id", "item_id", "time")
-            predicted = predict_pairs(model, shop.products, history if len(history) else None)
+            history = data.sales.filter(pl.col("week") < start).select("user_id", "item_id", "time")
+            predicted = predict_pairs(model, data.products, history if len(history) else None)
             for name, (classes, quantities) in _classes(predicted).items():
                 for week in range(start, min(start + _PERIOD_WEEKS, weeks.stop)):
-                    tallies[name].append(shop.tally(week, classes, predicted.rate, quantities))
+                    tallies[name].append(data.tally(week, classes, predicted.rate, quantities))
             advance(1)
     by_row, by_formula, by_rate = (pl.concat(tallies[name]) for name in ("familiarity", "formula", "rate"))
     parts = [by_row.filter(kind=row) for row in range(len(FAMILIARITY))]
-    measured, rows = [shop.log_factor(part) for part in parts], []
+    measured, rows = [data.log_factor(part) for part in parts], []
     for name, part, own in zip(FAMILIARITY, parts, measured, strict=True):
-        placebo = shop.log_factor(part, placebo=True)
+        placebo = data.log_factor(part, placebo=True)
         rows.append(Row(name, _factor(own), _factor(placebo), _mean(part, "formula"), _mean(part, "assumed")))
     return DisplayStudy(
         rows,
         _factor(LogFactor(measured[0].value - measured[-1].value, measured[0].errors - measured[-1].errors)),
-        _thirds(shop, by_formula),
-        _thirds(shop, by_rate),
+        _thirds(data, by_formula),
+        _thirds(data, by_rate),
         households=len(model.users),
-        products=len(shop.products),
+        products=len(data.products),
         weeks=len(weeks),
     )
 
@@ -104,7 +104,7 @@ def _classes(predicted: Predictions) -> dict[str, tuple[Ints, dict[str, Floats32
 
 
 @dataclass(frozen=True)
-class _Shop:
+class _StudyData:
     """The data of the study, with numbers in place of ids."""
 
     sales: pl.DataFrame  # since the model's fit, with `user`, `store` and `product`, which is null outside the study
@@ -115,7 +115,7 @@ class _Shop:
     mailed: Flags
 
     @classmethod
-    def of(cls, model: Model, displays: StoreDisplays) -> "_Shop":
+    def of(cls, model: Model, displays: StoreDisplays) -> "_StudyData":
         """The products are the best sellers, before the study, among those that are ever on display."""
         items = model.items.select("item_id", "category", buyers=model.snapshot.item_buyers).with_row_index("row")
         items = items.join(displays.promotions.filter("displayed"), on="item_id", how="semi")
@@ -174,9 +174,9 @@ class _Shop:
         return log_factor(cells, self.category.max() + 1)
 
 
-def _thirds(shop: _Shop, tally: pl.DataFrame) -> Thirds:
+def _thirds(data: _StudyData, tally: pl.DataFrame) -> Thirds:
     parts = [tally.filter(kind=kind) for kind in range(len(FAMILIARITY) * _THIRDS)]
-    factors, means = [shop.log_factor(part) for part in parts], np.array([_mean(part, "quantity") for part in parts])
+    factors, means = [data.log_factor(part) for part in parts], np.array([_mean(part, "quantity") for part in parts])
     rows = [slice(start, start + _THIRDS) for start in range(0, len(parts), _THIRDS)]
     return Thirds(
         [means[row].tolist() for row in rows],
@@ -192,7 +192,7 @@ def _slope(places: Floats, factors: list[LogFactor]) -> Interval:
     row, weights = (np.arange(len(factors)) // _THIRDS)[known], np.linalg.norm(errors[known], axis=1) ** -2
     centred = places[known] - np.bincount(row, weights * places[known])[row] / np.bincount(row, weights)[row]
     shares = weights * centred / (weights @ centred**2)
-    return around(shares @ values[known], float(np.linalg.norm(shares @ errors[known])))
+    return normal_interval(shares @ values[known], float(np.linalg.norm(shares @ errors[known])))
 
 
 def _mean(tally: pl.DataFrame, column: str) -> float:
@@ -201,5 +201,5 @@ def _mean(tally: pl.DataFrame, column: str) -> float:
 
 
 def _factor(logarithm: LogFactor) -> Interval:
-    limits = around(logarithm.value, float(np.linalg.norm(logarithm.errors)))
+    limits = normal_interval(logarithm.value, float(np.linalg.norm(logarithm.errors)))
     return Interval(math.exp(limits.value), math.exp(limits.low), math.exp(limits.high))
