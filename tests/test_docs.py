@@ -54,7 +54,10 @@ def folder(tmp_path, monkeypatch):
 
 
 def run_page(page, site=None):
-    """With a `site`, that is the shop, and the page's markup is opened there."""
+    """
+    With a `site`, that is the shop, and the page's markup is opened there. An example that needs a cluster or an
+    extra is fenced as `console` or `py`, and is not run.
+    """
     namespace, text = {"address": ""}, (ROOT / page).read_text()
     text = text.replace("https://shop.example", site.origin) if site else text
     blocks = re.findall(r"```(sh|python|toml|html)\n(.*?)```", text, re.DOTALL)
@@ -73,9 +76,15 @@ def run_page(page, site=None):
     return namespace
 
 
-@pytest.mark.parametrize("page", ["docs/tutorial.md", "docs/recommending.md", "docs/own-model.md", "docs/pages.md"])
+def as_orders(events):
+    """The events, with each user's gathered into one order every two weeks."""
+    orders = events.with_columns(pl.col("timestamp").dt.truncate("2w").dt.offset_by("9h"))
+    return orders.with_columns(order_id=pl.format("{}-{}", "user_id", "timestamp"))
+
+
+@pytest.mark.parametrize("page", ["docs/tutorial.md", "docs/recommending.md", "docs/pages.md", "docs/models.md"])
 def test_examples_run(page, shop, folder):
-    for name, table in shop._asdict().items():
+    for name, table in shop._replace(events=as_orders(shop.events))._asdict().items():
         table.write_csv(f"{name}.csv")
     run_page(page)
 
@@ -91,8 +100,7 @@ def test_the_readme_leads_from_two_exports_to_a_page(shop, folder):
 
 
 def test_the_recipes_do_what_they_say(shop, folder):
-    orders = shop.events.with_columns(pl.col("timestamp").dt.truncate("2w").dt.offset_by("9h"))
-    orders.with_columns(order_id=pl.format("{}-{}", "user_id", "timestamp")).write_csv("orders.csv")
+    as_orders(shop.events).write_csv("orders.csv")
     names = {"name": pl.format("Thing {} of {}", "item_id", "category"), "image_url": pl.format("/{}.jpg", "item_id")}
     shop.items.with_columns(**names).write_csv("products.csv")
     made = run_page("docs/recipes.md")
@@ -116,14 +124,44 @@ def test_the_recipes_do_what_they_say(shop, folder):
     assert "u001" not in pl.read_parquet("june.parquet")["user_id"]
 
 
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+
+
+def headings(page):
+    return re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+
+
+def anchors(page):
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings(page)]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose(page)):
         target = page.parent / file if file else page
         assert target.exists(), file
         if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings], anchor
+            assert anchors(target).count(anchor) == 1, f"{file}#{anchor}"
+
+
+def test_the_code_cites_pages_and_sections_that_exist():
+    """A citation is a page's path, with or without an anchor, or a heading in double quotes, "in", and the path."""
+    files = [ROOT / "Dockerfile", ROOT / "compose.yaml", *ROOT.glob("deploy/*")]
+    for folder in ("src", "tests", "benchmarks"):
+        files += [file for file in (ROOT / folder).rglob("*") if file.suffix in (".py", ".js", ".html")]
+    citation = re.compile(r'(?:"([^"\n]+)"\s+in\s+)?\b(docs/[\w-]+\.md)(?:#([\w-]+))?')
+    cited = [(file, *found) for file in files for found in citation.findall(file.read_text(errors="replace"))]
+    assert cited
+    for file, heading, page, anchor in cited:
+        assert (ROOT / page).exists(), f"{file} cites {page}"
+        assert not heading or heading in headings(ROOT / page), f"{file} cites {heading}"
+        assert not anchor or anchor in anchors(ROOT / page), f"{file} cites {anchor}"
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"^\| \[.*?\]\((docs/.*?)\)", (ROOT / "README.md").read_text(), re.MULTILINE)
+    assert sorted(listed) == sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))
 
 
 def test_the_api_page_lists_every_public_name_and_command():

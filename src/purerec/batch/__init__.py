@@ -1,4 +1,4 @@
-"""Batch recommendation on Ray Data (docs/ray.md)."""
+"""Batch recommendation on Ray Data (docs/recommending.md)."""
 
 from purerec.batch.connection import cluster
 from purerec.batch.engine import dataset, stream

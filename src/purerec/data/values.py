@@ -26,7 +26,7 @@ def has_costs(dataset: Dataset) -> bool:
 
 def item_values(dataset: Dataset, objective: str) -> Floats:
     """
-    (items,) The typical revenue or margin of one purchase, quantity included, or 1 for engagement. See docs/input.md.
+    (items,) The typical revenue or margin of one purchase, quantity included, or 1 for engagement. See docs/method.md.
 
     An unknown revenue is the median of the item's category, or of all items. An unknown margin is the revenue times
     the median rate of margin there. If the events were cut short before their first price, all items are worth 1.

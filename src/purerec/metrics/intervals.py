@@ -2,7 +2,7 @@
 
 All of them resample the units by the Bayesian bootstrap, with half an imagined unit added in each tail. The added
 halves make the limits right to second order for skewed data (for a count they give the Jeffreys interval), which
-matters for revenue and for importance weights. See "Intervals" in docs/estimate.md.
+matters for revenue and for importance weights. See "Intervals" in docs/method.md.
 """
 
 import math

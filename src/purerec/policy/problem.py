@@ -1,4 +1,4 @@
-"""One user's display problem ("The problem" in docs/method.md)."""
+"""One user's display problem ("The paper's problem" in docs/method.md)."""
 
 from dataclasses import dataclass, field
 

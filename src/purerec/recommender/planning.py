@@ -37,8 +37,8 @@ class PlanMaker(FittedModel):
             of the assumed lift (docs/method.md).
         floor: the least propensity of every candidate.
         placement: where the slate is shown. "home" is for the coming weeks. With a call's `context`, "next" is the
-            next item in a visit, "basket" completes an order, and "similar" gives alternatives (docs/placements.md).
-        lift: False maximises response × value, and not what showing an item adds, assumed or measured (docs/lift.md).
+            next item in a visit, "basket" completes an order, and "similar" gives alternatives (docs/pages.md).
+        lift: False maximises response × value, and not what showing an item adds (docs/experiments.md).
         half: fill slates from one random half of the catalogue, as the arms of the within-slate experiment do.
         block: the name of a block, which then decides the placement and adds its rules (docs/pages.md).
         priced: False skips the pass over users that exposure rules need, for a caller who sets their prices.

@@ -1,4 +1,4 @@
-"""What sells best, what is rising and what is new, for everyone alike ("Lists" in docs/pages.md)."""
+"""What sells best, what is rising and what is new, for everyone alike ("Lists" in docs/method.md)."""
 
 from typing import NamedTuple
 

@@ -114,6 +114,6 @@ class Visitor:
 
 
 def token_of(user_id, secret=SECRET, seconds=3600):
-    """Written out as docs/script.md states it, and not with the service's own function."""
+    """Written out as docs/deploying.md states it, and not with the service's own function."""
     message = f"{user_id}.{int(time.time()) + seconds}"
     return f"{message}.{hmac.new(secret.encode(), message.encode(), 'sha256').hexdigest()}"

@@ -1,4 +1,4 @@
-"""Which unit of an experiment each event counts for, where visitors sign in. docs/experiments.md gives the reasons.
+"""Which unit of an experiment each event counts for, where visitors sign in. docs/method.md gives the reasons.
 
 A unit is an id whose hash chose an arm. It stays a unit whatever it is merged into, since the arm can change who signs
 in.

@@ -1,4 +1,4 @@
-"""What a policy would have earned, from a log of another policy's slates. docs/estimate.md is the manual."""
+"""What a policy would have earned, from a log of another policy's slates. See docs/experiments.md."""
 
 import math
 import os

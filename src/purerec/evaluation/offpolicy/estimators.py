@@ -1,4 +1,4 @@
-"""Off-policy estimators on arrays: IPS, self-normalised IPS and doubly robust. The formulas are in docs/estimate.md."""
+"""Off-policy estimators on arrays: IPS, self-normalised IPS and doubly robust. The formulas are in docs/method.md."""
 
 import math
 from dataclasses import dataclass, replace

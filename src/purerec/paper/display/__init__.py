@@ -1,4 +1,4 @@
-"""The test that the paper leaves out: what real displays did to purchases ("The display study" in docs/paper.md)."""
+"""The test that the paper leaves out: what real displays did to purchases ("The display study" in docs/method.md)."""
 
 from purerec.paper.display.study import (
     FITTED_WEEKS,

@@ -1,4 +1,4 @@
-"""The offset that makes each sigmoid's prior expectation a given probability ("Response" in docs/method.md)."""
+"""The offset that makes each sigmoid's prior expectation a given probability ("Influence" in docs/method.md)."""
 
 from collections.abc import Callable, Sequence
 

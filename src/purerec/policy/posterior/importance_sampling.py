@@ -1,5 +1,5 @@
 """
-Estimating posterior utilities by importance sampling ("Sampled utilities" in docs/solver.md).
+Estimating posterior utilities by importance sampling ("Sampled utilities" in docs/method.md).
 
 A sample is x = μ + Rε, where RRᵀ = Σ, and its weight is Φ(a v·x + b). Only the weights depend on the policy.
 """

@@ -1,5 +1,5 @@
 """
-The default solver: spectral projected gradient on a working set ("How it works" in docs/solver.md).
+The default solver: spectral projected gradient on a working set ("Solving" in docs/method.md).
 
 It runs compiled for the built-in utilities, and as plain Python for a sampled one.
 """
@@ -72,7 +72,7 @@ def _residual_and_rise(
     policy: Floats, gradient: Floats, target: Floats, step: float, value: ObjectiveValue
 ) -> tuple[float, float]:
     """
-    For the projection of a gradient step: the residual ("Optimality" in docs/solver.md), which any step but
+    For the projection of a gradient step: the residual ("Optimality" in docs/method.md), which any step but
     `value.step` overstates, and the rise to first order.
     """
     squares, rise = 0.0, 0.0
@@ -223,7 +223,7 @@ def maximise(posterior: Posterior, eta: float, limits: Limits, policy: Floats) -
 
     The display effect λ(z) is nearly linear below z = 0 and flat above it. So a policy whose items the user expects to
     be shown has given that effect up, and no gradient leads from it to a more varied policy that would earn it. There
-    a second start is tried ("Two optima" in docs/solver.md).
+    a second start is tried ("Optimality" in docs/method.md).
     """
     rows, gradient = all_rows(policy.size), np.empty(policy.size)
     everything = WorkingSet(rows, limits, policy, gradient)

@@ -36,7 +36,7 @@ class Experiment(Recommender):
 
         log = Experiment(model, "arms.toml", k=6).recommend(seed=1)
 
-    arms: an `Arms`, the path of arms.toml, "recommended" (docs/lift.md) or "within-slate" (docs/experiments.md).
+    arms: an `Arms`, the path of arms.toml, "recommended" or "within-slate" (docs/experiments.md).
         Without it, everyone is in one arm.
     k, settings: as for `Model.plan`. An arm's own settings replace them.
 

@@ -81,8 +81,8 @@ def fit(
 
     events, items, users: paths, or pandas, Polars or Arrow frames (docs/input.md). Only `events` is needed, or
         only `items` for a shop with no history.
-    log: the service's folder, or batch logs, from which it learns what being shown adds (docs/lift.md). The events
-        that a service collected are added, from its `store` if it has one (docs/live.md).
+    log: the service's folder, or batch logs, from which it learns what being shown adds (docs/experiments.md).
+        The events that a service collected are added, from its `store` if it has one (docs/serving.md).
     objective: "engagement", "revenue" or "margin". By default revenue where prices are known.
     seed: the same data and seed give the same model.
     previous: the model that this one replaces, or its folder. The lift that was measured for it is kept,
@@ -98,7 +98,7 @@ def fit(
     means: "cell" gives every item its group's and category's mean, as the paper does.
     uncertainty: "user" narrows a category's covariance with the user's history there. So does "auto". Your own
         `covariances` are never narrowed.
-    user_embeddings, item_embeddings, covariances: your own model's, in place of ALS (docs/own-model.md).
+    user_embeddings, item_embeddings, covariances: your own model's, in place of ALS (docs/models.md).
         `item_embeddings` alone are taken for text or image vectors, and join the items' names.
     progress: show each step on standard error.
 

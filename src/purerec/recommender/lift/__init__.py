@@ -1,4 +1,4 @@
-"""Lift: what being shown adds, as assumed at first and then as purerec's own log measures it (docs/lift.md)."""
+"""Lift: what being shown adds, as assumed at first and then as purerec's own log measures it (docs/method.md)."""
 
 from purerec.recommender.lift.basis import Basis
 from purerec.recommender.lift.evidence import Evidence

@@ -1,4 +1,4 @@
-"""The terms of an item's own lift ("The model" in docs/lift.md).
+"""The terms of an item's own lift ("The lift model" in docs/method.md).
 
 It is a multiple of the assumed lift, plus p (1 − p) θ for the chance p without display. θ is a sum of terms: a level, a
 piecewise-linear function of each of four quantities, and an effect of the category. Items that are new to the user

@@ -1,4 +1,4 @@
-"""What one log says of items' own lift: the R-learner with known propensities ("The estimator" in docs/lift.md)."""
+"""What one log says of items' own lift: the R-learner with known propensities ("The estimator" in docs/method.md)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

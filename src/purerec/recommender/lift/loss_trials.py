@@ -1,4 +1,4 @@
-"""What one log says of the sales that shown items take from others ("Net lift" in docs/lift.md)."""
+"""What one log says of the sales that shown items take from others ("Net lift" in docs/method.md)."""
 
 from typing import NamedTuple
 

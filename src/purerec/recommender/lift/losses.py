@@ -1,4 +1,4 @@
-"""What a shown item takes from other items and from later weeks ("Net lift" in docs/lift.md).
+"""What a shown item takes from other items and from later weeks ("Net lift" in docs/method.md).
 
 Of the sales that a showing adds to an item, some share comes from each of a few sources. The shares are measured by
 counting responses, which is far less noisy than adding up money. A displaced sale is taken to be worth as much as the

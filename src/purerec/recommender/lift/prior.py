@@ -1,4 +1,4 @@
-"""The lift that is assumed until a log measures it ("Before it is measured" in docs/lift.md)."""
+"""The lift that is assumed until a log measures it ("The assumed lift" in docs/method.md)."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""From noisy evidence on many coefficients to their posterior ("Shrinkage" in docs/lift.md)."""
+"""From noisy evidence on many coefficients to their posterior ("Shrinkage" in docs/method.md)."""
 
 from collections.abc import Iterable, Sequence
 from itertools import product

@@ -1,4 +1,4 @@
-"""The items that a shown one may take sales from, and a user's spending on them ("Net lift" in docs/lift.md)."""
+"""The items that a shown one may take sales from, and a user's spending on them ("Net lift" in docs/method.md)."""
 
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""The users to tell about some products ("Audiences" in docs/pages.md)."""
+"""The users to tell about some products ("Audiences" in docs/method.md)."""
 
 from collections.abc import Iterable
 from dataclasses import replace

@@ -1,4 +1,4 @@
-// purerec.js fills each <div data-purerec="BLOCK"> with product cards. docs/script.md is its manual.
+// purerec.js fills each <div data-purerec="BLOCK"> with product cards. docs/deploying.md is its manual.
 (() => {
   "use strict";
 
