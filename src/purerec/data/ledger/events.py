@@ -57,9 +57,11 @@ class Products:
     def added_to(self, rows: pl.DataFrame) -> pl.DataFrame:
         """`rows` with a `product_id`, and each `item_id` in the catalogue's spelling."""
         given = rows["item_id"].unique().drop_nulls()
-        names = pl.DataFrame({"item_id": given, "own": self._items.own_ids(given)})
-        families = self._items.rows.select(own="item_id", product_id=pl.coalesce("family", "item_id"))
-        names = names.join(families, on="own", how="left")
+        own = self._items.own_ids(given)
+        listed = self._items.rows.select("family", "item_id")[pl.Series(self._items.index.rows(own)).replace(-1, None)]
+        names = pl.DataFrame(
+            {"item_id": given, "own": own, "product_id": listed["family"].fill_null(listed["item_id"])}
+        )
         names = names.join(self._recorded.unique("item_id", keep="last"), on="item_id", how="left", suffix="_then")
         names = names.select("item_id", "own", product_id=pl.coalesce("product_id", "product_id_then", "own"))
         found = rows.select("item_id").join(names, on="item_id", how="left", maintain_order="left")

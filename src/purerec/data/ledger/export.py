@@ -7,7 +7,6 @@ import polars as pl
 
 from purerec.data.dataset import Dataset
 from purerec.data.events.kinds import Kind
-from purerec.data.events.rows import VISITS
 from purerec.data.ledger.events import EVENTS, IS_PURCHASE, IS_RETURN, Products, as_events, order_keys
 from purerec.data.ledger.matching import (
     ANY_TIME,
@@ -61,15 +60,14 @@ class Exported(NamedTuple):
         """Convert an export. Order ids are parsed only `with_orders`, since only matching the service's events needs
         them.
         """
-        guests = export.guests.select(
-            pl.exclude("user", "item", *VISITS),
-            pl.col("^(order|session)$") + _GUEST_CODES,
-            user_id=GUEST + pl.col("user").cast(pl.String),
-            item_id=export.items["item_id"].gather(export.guests["item"]),
+        guests = export.guests.with_columns(
+            pl.col("^(order|session)$") + _GUEST_CODES, user_id=GUEST + pl.col("user").cast(pl.String)
         )
-        events = pl.concat([export.with_ids(export.events), guests], how="diagonal_relaxed")
+        events = export.events.with_columns(export.users["user_id"].gather(export.events["user"]))
+        events = pl.concat([events, guests], how="diagonal_relaxed")
+        events = events.hstack(products.added_to(export.items.select("item_id"))[events["item"]])
         events = events.with_columns(pl.col("^time$").dt.epoch("us"), sent_as="user_id")
-        events = as_events(products.added_to(events), "export")
+        events = as_events(events, "export")
         if not with_orders:
             return cls(events, events.clear(), export.zoned_times)
         lines = products.added_to(export.order_lines.frame())
@@ -119,16 +117,17 @@ def _with_order_ids(events: pl.DataFrame, lines: pl.DataFrame) -> pl.DataFrame:
     buyer = pl.when(is_nobody("sent_as")).then(pl.lit(GUEST)).otherwise("sent_as")
     key = pl.struct(buyer, "item_id", "kind", "time", pl.col("quantity").cast(pl.Float32)).hash()
 
-    def in_turn(rows: pl.DataFrame, kept: pl.Expr, order: pl.Expr) -> pl.DataFrame:
-        keys = rows.select(key=key, place=pl.int_range(pl.len(), dtype=pl.UInt32), order=order, kept=kept)
-        keys, number = keys.filter("kept").sort("key", "order"), pl.int_range(pl.len(), dtype=pl.UInt64)
+    def distinct_keys(rows: pl.DataFrame, kept: pl.Expr, order: str, *sort_first: pl.Expr) -> pl.DataFrame:
+        keys = rows.select(order, key=key, place=pl.int_range(pl.len(), dtype=pl.UInt32), kept=kept).filter("kept")
+        is_repeated, number = keys["key"].is_duplicated(), pl.int_range(pl.len(), dtype=pl.UInt64)
         turn = number - pl.when(pl.col("key").diff().ne_missing(0)).then(number).forward_fill()
-        return keys.select("place", key=pl.col("key") + turn)
+        repeated = keys.filter(is_repeated).sort("key", *sort_first, order).with_columns(key=pl.col("key") + turn)
+        return pl.concat([keys.filter(~is_repeated), repeated]).select("place", "key")
 
     # The export's codes ascend with the ids, shorter ones first.
-    by_id = pl.arg_sort_by(pl.col("order_id").str.len_bytes(), "order_id").arg_sort()
-    coded = in_turn(events, (IS_PURCHASE | IS_RETURN) & pl.col("order").is_not_null(), pl.col("order"))
-    found = coded.join(in_turn(lines, ~pl.col("cancelled"), by_id), on="key").sort("place")
+    coded = distinct_keys(events, (IS_PURCHASE | IS_RETURN) & pl.col("order").is_not_null(), "order")
+    named = distinct_keys(lines, ~pl.col("cancelled"), "order_id", pl.col("order_id").str.len_bytes())
+    found = coded.join(named, on="key").sort("place")
     places = found["place"].clear(len(events)).scatter(found["place"], found["place_right"])
     return events.with_columns(lines["order_id"].gather(places))
 

@@ -50,7 +50,8 @@ def with_reporters(
     reports = lines.group_by(_REPORT).agg(
         reported=pl.min("time"), reported_as=pl.first("sent_as"), named=pl.col("product_id").unique()
     )
-    trades = events.join(reports, on="order_id", how="semi").filter(IS_PURCHASE | IS_RETURN).with_columns(buyer=_BUYER)
+    is_reported = pl.col("order_id").is_in(reports["order_id"].implode())
+    trades = events.filter(is_reported, IS_PURCHASE | IS_RETURN).with_columns(buyer=_BUYER)
     best = _best_reports(trades, reports, slack)
     rows = trades.join(best, on=_ORDER)
     is_guest, knows_visitor = pl.col("buyer") == "", pl.col("sent_as") != pl.col("user_id")
