@@ -1,6 +1,7 @@
 """Give every command its defaults from `purerec.toml`. Options on the command line take precedence."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -37,7 +38,7 @@ class ConfiguredCommand(TyperCommand):
         if _uses_own_rules(ctx, config):
             ctx.params["rules"] = ctx.with_resource(rules_in_force(config))
         if has_own_tables:
-            ctx.with_resource(keeping_shop_copy(config, ctx.params.get("store")))
+            ctx.with_resource(remembering_sources(config, ctx.params.get("store")))
         return rest
 
 
@@ -53,14 +54,18 @@ def required_config(ctx: typer.Context) -> ShopConfig:
     return config_of(ctx) or read_config(config_path(ctx))
 
 
-def keeping_shop_copy(config: ShopConfig, store: str | None) -> AbstractContextManager[None]:
-    """Inside it, a WooCommerce shop that the file names is read through its copy in the service's store."""
+@contextmanager
+def remembering_sources(config: ShopConfig, store: str | None) -> Iterator[None]:
+    """Inside it, the log folder notes downloads, and a WooCommerce shop is read through its copy in the store."""
+    from purerec.data.io.web import noting_downloads
     from purerec.data.store import store_location
     from purerec.data.woocommerce import kept_in
 
-    if (shop := shop_source(config)) is None:
-        return nullcontext()
-    return kept_in(store_location(config.log, store or (config.store and with_variables(config.store))), shop)
+    with noting_downloads(config.log), ExitStack() as stack:
+        if shop := shop_source(config):
+            location = store_location(config.log, store or (config.store and with_variables(config.store)))
+            stack.enter_context(kept_in(location, shop))
+        yield
 
 
 def shop_source(config: ShopConfig) -> "ShopSource | None":

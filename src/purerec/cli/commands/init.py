@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 import typer
 
-from purerec.cli.configured import config_path, keeping_shop_copy
+from purerec.cli.configured import config_path, remembering_sources
 from purerec.cli.options import EVENTS, Columns, Encoding, Items, TimeFormat, Users, parse_columns
 from purerec.config import ShopConfig, is_address, parse_config, parse_origin, with_variables
 from purerec.runtime.errors import InputError
@@ -82,7 +82,7 @@ def init(
         locations = [_location_for_config(location, key, path, variables) for location in given if location]
         _set(document, key, locations[0] if len(locations) == 1 else locations)
 
-    with keeping_shop_copy(parse_config(path, document.unwrap()), None):
+    with remembering_sources(parse_config(path, document.unwrap()), None):
         sources = [
             events and list(map(with_variables, events)),
             *(one and with_variables(one) for one in (items, users)),

@@ -11,7 +11,7 @@ import typer
 
 from purerec import defaults
 from purerec.cli.commands.serve import ServeOptions, StoreUrl
-from purerec.cli.configured import keeping_shop_copy, required_config, shop_source
+from purerec.cli.configured import remembering_sources, required_config, shop_source
 from purerec.cli.plan_options import with_option_groups
 from purerec.config import ShopConfig, with_variables
 from purerec.runtime.errors import InputError
@@ -77,7 +77,7 @@ def sync(
         raise InputError(f"{config.path} names no items, so there is no catalogue to read.")
     stores = find_stores(config.log, store) if store or config.log.is_dir() else []
     read = partial(read_catalogue, with_variables(items), columns=config.columns, encoding=config.encoding)
-    with keeping_shop_copy(config, store):
+    with remembering_sources(config, store):
         for path in [model, *_models_of_arms(arms)]:
             has_changed = refresh_catalogue(path, read, stores, force)
             typer.echo(f"{path}: the catalogue {'is updated' if has_changed else 'has not changed'}.", err=True)

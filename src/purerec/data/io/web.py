@@ -1,14 +1,18 @@
 """Fetching over HTTPS, with limits on time and size, and with retries."""
 
+import hashlib
 import time
-from collections.abc import Mapping
-from contextlib import closing, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from contextvars import ContextVar
 from email.utils import parsedate_to_datetime
 from ipaddress import ip_address
+from pathlib import Path
 from typing import IO, TYPE_CHECKING, NamedTuple
 
 from purerec.data.io.files import File, ScratchFolder, disk_file
 from purerec.data.io.urls import without_secrets
+from purerec.data.io.write import replacing
 from purerec.runtime.errors import InputError
 
 if TYPE_CHECKING:
@@ -22,6 +26,7 @@ _MAX_REDIRECTS, _MAX_TRIES = 5, 5
 _FIRST_WAIT_SECONDS, _MAX_WAIT_SECONDS = 1.0, 300
 # The last five are Cloudflare's, for a shop behind it that is down or slow.
 _PASSING_STATUSES = {408, 425, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524}
+_notes_folder: ContextVar[Path | None] = ContextVar("notes_folder", default=None)
 
 
 class FetchLimits(NamedTuple):
@@ -168,8 +173,35 @@ def web_file(url: str) -> File:
         if reply.status in (401, 403):
             remedy = "Check its token, or give a login as https://USER:PASSWORD@HOST/PATH."
         raise InputError(f"{name} cannot be read: the server answers {reply.reason}. {remedy}")
+    written = reply.written_at if reply.header_time("last-modified") else _first_seen(url, path, reply.written_at)
     # The function keeps the folder for as long as the file is in use.
-    return disk_file(name, lambda: scratch.path / path.name, path.stat().st_size, reply.written_at)
+    return disk_file(name, lambda: scratch.path / path.name, path.stat().st_size, written)
+
+
+@contextmanager
+def noting_downloads(folder: Path) -> Iterator[None]:
+    """Inside it, a table that its server does not date is as old as the first download that had the same bytes."""
+    token = _notes_folder.set(folder if folder.is_dir() else None)
+    try:
+        yield
+    finally:
+        _notes_folder.reset(token)
+
+
+def _first_seen(url: str, download: Path, seen: float) -> float:
+    """A cached feed would otherwise be new each hour, and put back on sale what has sold out since it was made."""
+    if not (folder := _notes_folder.get()):
+        return seen
+    note = folder / f".download-{hashlib.sha256(url.encode()).hexdigest()[:16]}"
+    with download.open("rb") as content:
+        digest = hashlib.file_digest(content, "sha256").hexdigest()
+    with suppress(OSError, ValueError):
+        noted_digest, noted_time = note.read_text().split()
+        if noted_digest == digest:
+            return float(noted_time)
+    with suppress(OSError, InputError), replacing(note) as draft:  # A command may run as a user who can only read.
+        draft.write_text(f"{digest} {seen}")
+    return seen
 
 
 def _is_local(url: "httpx.URL") -> bool:
