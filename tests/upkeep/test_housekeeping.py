@@ -4,17 +4,20 @@ import shutil
 import threading
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
 import polars as pl
 import pytest
 from typer.testing import CliRunner
 
 import purerec
+from purerec import defaults
 from purerec.cli.app import app
 from purerec.data import assignment_line, read_log
 from purerec.data.logs import compact_log, expire_log, feedback_line
 from purerec.data.store import RuleRevision, Store
 from purerec.recommender import storage
+from purerec.upkeep import read_status
 from tests.serve.running import ThreadServer, wait_until
 from tests.web import Answer, WebServer
 
@@ -64,6 +67,38 @@ def test_a_newer_catalogue_reaches_the_service_and_a_bad_one_does_not(home, shop
         assert purerec.load("shop.purerec").items.filter(item_id=dearer)["price"].item() == 99
         run("sync", "--force")
         assert purerec.load("shop.purerec").items.filter(item_id=dearer)["price"].item() == 9900
+
+
+def test_a_cached_feed_with_no_date_does_not_undo_a_sell_out(home, shop, trusted):
+    feed = [shop.items.with_columns(in_stock=True)]
+    with WebServer(lambda asked: Answer(feed[0].write_csv().encode())) as web, serving() as server:
+        Path("purerec.toml").write_text(f"items = '{web.url}'")
+        run("sync")
+        sold_out = server.items()[0]
+        server.send("items", {"item_id": sold_out, "in_stock": False})
+        assert "has not changed" in run("sync")
+        assert sold_out not in server.items(k=100)
+        feed[0] = feed[0].with_columns(pl.col("price") + 1)
+        assert "is updated" in run("sync")
+        wait_until(lambda: sold_out in server.items(k=100))
+
+
+def test_refits_from_an_export_that_has_stopped_growing_are_a_fault(home, shop, model, monkeypatch):
+    def refit(events, day):
+        events.write_csv("orders.csv")
+        monkeypatch.setattr("purerec.cli.commands.fit.time", SimpleNamespace(time=lambda: 1e9 + day * 86400))
+        run("fit", "orders.csv", "--out", "shop.purerec")
+        return read_status(Path("shop.purerec"))["refit"].fault("refit")
+
+    monkeypatch.setattr("purerec.recommender.fitting.fit", lambda *data, **settings: model)  # Any model will do.
+    Path("shop.purerec", defaults.UPKEEP).mkdir()
+    earlier = shop.events.filter(pl.col("timestamp") < pl.col("timestamp").max())
+    assert [refit(earlier, day) for day in (0, 7)] == [None, None]
+    assert "Check that its export still runs" in refit(earlier, 9)
+    with serving() as server:
+        wait_until(lambda: "no new sales" in server.health()["faults"].get("refit", ""))
+        assert server.metric("purerec_job_failing", task="refit") == 1
+    assert refit(shop.events, 10) is None
 
 
 def finish_hours(log):

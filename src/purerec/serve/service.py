@@ -366,7 +366,7 @@ class Service:
         """`purerec up` may run them in another process, or on another replica."""
         self.jobs = read_status(self._config.model, self.log.folder)
         for job, status in self.jobs.items():
-            self.metrics.job_failing.labels(job).set(status.error is not None)
+            self.metrics.job_failing.labels(job).set(status.fault(job) is not None)
             self.metrics.job_succeeded.labels(job).set(status.succeeded)
 
     def _tell_workers(self) -> None:

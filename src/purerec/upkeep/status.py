@@ -18,6 +18,7 @@ _FAILURES: dict[JobName, str] = {
     "orders": "The shop's latest orders and stock could not be read {when}.",
     "compact": "The log could not be compacted {when}. Nothing is lost.",
 }
+_MAX_SECONDS_WITHOUT_GROWTH = 8 * 86400  # A shop may export its orders only once a week.
 
 
 class JobStatus(NamedTuple):
@@ -28,6 +29,7 @@ class JobStatus(NamedTuple):
     succeeded: when the last run that worked was started.
     error: why the last run failed, if it did, and `failures` how many have in a row.
     retry_at: when a failed job is tried again.
+    log_end, log_grew: for a refit, the time of the latest sale that it has read, and when that last changed.
     """
 
     started: float = 0
@@ -36,11 +38,18 @@ class JobStatus(NamedTuple):
     error: str | None = None
     failures: int = 0
     retry_at: float = 0
+    log_end: float = 0
+    log_grew: float = 0
 
     def fault(self, job: JobName) -> str | None:
         """What a failure means for the shop, and its cause."""
         if self.error is None:
-            return None
+            if not self.log_grew or self.succeeded - self.log_grew < _MAX_SECONDS_WITHOUT_GROWTH:
+                return None
+            return (
+                "The refits find no new sales, so slates are going out of date. The cause: the log has ended at "
+                f"{_clock(self.log_end)} ever since {_clock(self.log_grew)}. Check that its export still runs."
+            )
         failure = _FAILURES[job].format(when=f"at {_clock(self.finished)}")
         return f"{failure} It is tried again at {_clock(self.retry_at)}. The cause: {self.error}"
 
@@ -60,10 +69,15 @@ def write_status(folder: Path, job: JobName, status: JobStatus) -> None:
         draft.write_text(json.dumps(status._asdict(), indent=1))
 
 
-def note_success(folder: Path, job: JobName, started: float) -> None:
+def note_success(folder: Path, job: JobName, started: float, log_end: datetime | None = None) -> None:
     """A job that was done by hand counts too, and ends a failure. Nothing is noted where no job was ever scheduled."""
     if (folder / defaults.UPKEEP).is_dir():
-        write_status(folder, job, JobStatus(started=started, finished=time.time(), succeeded=started))
+        before = read_status(folder).get(job, JobStatus())
+        end, grew = before.log_end, before.log_grew
+        if log_end and log_end.timestamp() != end:
+            end, grew = log_end.timestamp(), started
+        status = JobStatus(started=started, finished=time.time(), succeeded=started, log_end=end, log_grew=grew)
+        write_status(folder, job, status)
 
 
 def _file(folder: Path, job: JobName) -> Path:

@@ -1,6 +1,7 @@
 """`purerec fit`."""
 
 import time
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -13,6 +14,7 @@ from purerec.runtime.errors import ModelError
 from purerec.runtime.progress import show_progress, step
 
 if TYPE_CHECKING:
+    from purerec.data import Dataset
     from purerec.recommender import Model
 
 _NAMED_ITEMS = 5  # for each placement
@@ -118,7 +120,7 @@ def fit(
         )
         with step("Saving"):
             fitted.save(out)
-            note_success(out, "refit", started)
+            note_success(out, "refit", started, log_end=_latest_sale(data.dataset))
             if items:
                 note_success(out, "sync", started)
         with step("Trying the slates"):
@@ -126,6 +128,17 @@ def fit(
     typer.echo(f"{fitted}\nSaved to {out}\n\n{_MOST_SHOWN_NOTE}")
     named = pl.concat(items.select(pl.lit(name).alias("placement"), pl.all()) for name, items in most_shown.items())
     print_table(named.with_columns(share=named["share"].map_elements("{:.0%}".format, pl.String)))
+
+
+def _latest_sale(dataset: "Dataset") -> datetime | None:
+    """Views may keep coming to the service after the orders' export has stopped. They count in a log with no sales."""
+    import polars as pl
+
+    from purerec.data import Kind
+
+    logs = [log.select("kind", "time") for log in (dataset.events, dataset.guests) if "time" in log.columns]
+    sold = pl.col("time").filter(pl.col("kind") == Kind.PURCHASE)
+    return pl.concat(logs).select(pl.coalesce(sold.max(), pl.max("time"))).item() if logs else None
 
 
 def _model_in(out: Path) -> "Model | None":
