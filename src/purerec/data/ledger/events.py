@@ -58,7 +58,8 @@ class Products:
         """`rows` with a `product_id`, and each `item_id` in the catalogue's spelling."""
         given = rows["item_id"].unique().drop_nulls()
         own = self._items.own_ids(given)
-        listed = self._items.rows.select("family", "item_id")[pl.Series(self._items.index.rows(own)).replace(-1, None)]
+        found_at = pl.Series(self._items.index.rows(own)).replace(-1, None)
+        listed = self._items.rows.select(pl.col("family", "item_id").gather(found_at))
         names = pl.DataFrame(
             {"item_id": given, "own": own, "product_id": listed["family"].fill_null(listed["item_id"])}
         )

@@ -65,7 +65,9 @@ class Exported(NamedTuple):
         )
         events = export.events.with_columns(export.users["user_id"].gather(export.events["user"]))
         events = pl.concat([events, guests], how="diagonal_relaxed")
-        events = events.hstack(products.added_to(export.items.select("item_id"))[events["item"]])
+        events = events.hstack(
+            products.added_to(export.items.select("item_id")).select(pl.all().gather(events["item"]))
+        )
         events = events.with_columns(pl.col("^time$").dt.epoch("us"), sent_as="user_id")
         events = as_events(events, "export")
         if not with_orders:
