@@ -194,7 +194,7 @@ ROWS = b"user,item\n" + b"1,1\n" * 500_000
     ids=["gzip", "zip", "xlsx", "nested"],
 )
 def test_a_bomb_is_refused(saved, monkeypatch, bomb):
-    monkeypatch.setattr(files, "_SMALL_ENOUGH", 1_000_000)
+    monkeypatch.setattr(files, "_MIN_ROOM", 1_000_000)
     with pytest.raises(InputError, match="unpacks to more than the limit"):
         read_dataset(saved(bomb))
 

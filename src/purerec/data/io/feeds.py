@@ -20,9 +20,7 @@ def read_feed(file: File) -> pl.DataFrame:
     """A row for each product, numbered by its line, and a column for each of its attributes."""
     records, table = _records(file), pl.DataFrame()
     while batch := list(islice(records, _BATCH_RECORDS)):
-        names = list(dict.fromkeys(chain(table.columns, *batch)))
-        check_width(len(names), file.name)
-        rows = pl.DataFrame(batch, dict.fromkeys(names, pl.String))
+        rows = pl.DataFrame(batch, dict.fromkeys(chain(table.columns, *batch), pl.String))
         table = pl.concat([table, rows], how="diagonal")
     if table.is_empty():
         raise InputError(f"{file.name} is a feed with no products. Export it again.")
@@ -31,20 +29,31 @@ def read_feed(file: File) -> pl.DataFrame:
 
 def _records(file: File) -> Iterator[dict[str, str]]:
     parser = etree.XMLPullParser(tag=_RECORDS, resolve_entities=False, remove_comments=True, remove_pis=True)
+    names = set[str]()
     try:
         with file.open() as stream:
             block = stream.read(_BLOCK_BYTES).lstrip()  # Shops' scripts often print a blank line first.
+            _check_root(block, file)
             while block:
                 parser.feed(block)
                 for _, element in parser.read_events():
                     if isinstance(element, etree._Element) and not _is_within_record(element):
-                        yield _attributes(element, file.name)
+                        names.update(record := _attributes(element, file.name))
+                        check_width(len(names), file.name)
+                        yield record
                         element.clear()
                 block = stream.read(_BLOCK_BYTES)
-        root = etree.QName(parser.close()).localname
+        parser.close()
     except etree.XMLSyntaxError as error:
         raise InputError(f"{file.name} is not a feed in valid XML ({error.msg}). Export it again.") from None
-    if root not in _FEEDS:
+
+
+def _check_root(start: bytes, file: File) -> None:
+    """Any other XML would be held whole, as it has no records to let go of."""
+    parser = etree.XMLPullParser(events=["start"], resolve_entities=False)
+    parser.feed(start)
+    _, root = next(parser.read_events(), (None, None))
+    if not isinstance(root, etree._Element) or etree.QName(root).localname not in _FEEDS:
         if not file.named:
             raise EmptyError(file.name)  # It is some program's file, beside the tables.
         raise InputError(f"{file.name} is XML, but no RSS or Atom feed. Give a product feed, or a table such as CSV.")

@@ -1,8 +1,6 @@
-"""The files that a path, a pattern, a folder or an archive stands for."""
+"""The files that a path, a pattern or a folder stands for."""
 
-import bz2
 import glob
-import gzip
 import io
 import lzma
 import os
@@ -17,9 +15,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
-from pathlib import Path, PurePath, PurePosixPath
-from tempfile import TemporaryFile, mkdtemp
-from typing import IO, TypeVar, cast
+from pathlib import Path, PurePath
+from tempfile import mkdtemp
+from typing import IO, TypeVar
 
 import polars as pl
 
@@ -27,9 +25,7 @@ from purerec.data.io.urls import without_secrets
 from purerec.runtime.errors import InputError
 
 # An archive may unpack to the larger of these. Logs shrink 5 to 50 times, and a bomb 1,000 times or more.
-_MAX_GROWTH, _SMALL_ENOUGH = 300, 100_000_000
-_Decompress = Callable[[IO[bytes]], io.BufferedIOBase]
-_DECOMPRESSORS: dict[bytes, _Decompress] = {rb"\x1f\x8b": gzip.open, rb"BZh\d1AY": bz2.open, rb"\xfd7zXZ": lzma.open}
+MAX_GROWTH, _MIN_ROOM = 300, 100_000_000
 _HIDDEN = re.compile(r"\.|~\$|_[^.=]*$")
 _ABOUT = re.compile(r"(?i)_.*|read.?me.*|licen[cs]e|notice|changelog|(md5|sha\d+)sums|checksums?")
 _TABLE_SUFFIX = re.compile(
@@ -40,7 +36,6 @@ _TABLE_SUFFIX = re.compile(
 _TABLE_FORMATS = {"_delta_log": "a Delta", "metadata/*.metadata.json*": "an Iceberg", ".hoodie": "a Hudi"}
 
 _Path = TypeVar("_Path", bound=PurePath)
-_Archive = TypeVar("_Archive")
 
 
 @dataclass(frozen=True)
@@ -101,14 +96,14 @@ class ScratchFolder:
 
 
 def disk_file(name: str, on_disk: Callable[[], Path], size: int, modified: float | None = None) -> File:
-    return File(name, lambda: on_disk().open("rb"), _room(size), on_disk, modified=modified)
+    return File(name, lambda: on_disk().open("rb"), room_for(size), on_disk, modified=modified)
 
 
 def _local_file(name: str, path: Path) -> File:
     if path.is_file():
         return disk_file(name, lambda: path, path.stat().st_size, path.stat().st_mtime)
     content = path.read_bytes()  # A pipe can be read only once.
-    return File(name, partial(io.BytesIO, content), _room(len(content)))
+    return File(name, partial(io.BytesIO, content), room_for(len(content)))
 
 
 def local_files(name: str, is_part: bool) -> list[File]:
@@ -168,102 +163,14 @@ def _below(folder: Path) -> Iterator[Path]:
         yield from (file for name in files if (file := Path(parent, name)).is_file() or not file.exists())
 
 
-def unpacked(file: File, first_bytes: bytes) -> list[File] | None:
-    """What a compressed file or an archive holds. None for any other file."""
-    for magic, decompress in _DECOMPRESSORS.items():
-        if re.match(magic, first_bytes):
-            return [replace(file, open=partial(_decompressed, file, decompress), on_disk=None)]
-    if first_bytes[257:262] == b"ustar":
-        return _tar_members(file)
-    return _zip_members(file) if first_bytes.startswith((b"PK\x03\x04", b"PK\x05\x06")) else None
+def room_for(size: int) -> int:
+    """The most bytes that so many may unpack to."""
+    return max(MAX_GROWTH * size, _MIN_ROOM)
 
 
-def _zip_members(file: File) -> list[File] | None:
-    archive = _opened(file, zipfile.ZipFile)
-    members = [member for member in archive.infolist() if not member.is_dir()]
-    # zipfile reads no further than the size that a member declares.
-    _check_room(file, sum(member.file_size for member in members))
-    if any(member.filename in ("[Content_Types].xml", "mimetype") for member in members):  # a workbook
-        return None
-    if any(member.flag_bits & 1 for member in members):
-        raise InputError(f"{file.name} has a password. Unpack it, and give what is inside.")
-    return _members(file, {one.filename: (partial(archive.open, one), one.compress_size) for one in members})
-
-
-def _tar_members(file: File) -> list[File]:
-    archive = _opened(file, lambda stream: tarfile.TarFile(fileobj=stream))
-    members = [member for member in archive if member.isfile()]
-    _check_room(file, sum(member.size for member in members))
-    extract = cast(Callable[[tarfile.TarInfo], IO[bytes]], archive.extractfile)
-    return _members(file, {member.name: (partial(extract, member), member.size) for member in members})
-
-
-def _members(archive: File, members: dict[str, tuple[Callable[[], IO[bytes]], int]]) -> list[File]:
-    """Members share their archive's room by size, so that archives within it cannot multiply it."""
-    by_path = {PurePosixPath(name): member for name, member in members.items()}
-    refuse_table_formats(by_path, archive.name)
-    paths, total = visible_files(by_path, archive.name), max(1, sum(size for _, size in members.values()))
-    return [
-        File(
-            name=f"{archive.name}/{path}",
-            open=by_path[path][0],
-            room=archive.room * by_path[path][1] / total,
-            folders=archive.folders + path.parts[:-1],
-            named=archive.named and len(paths) == 1,
-            encoding=archive.encoding,
-        )
-        for path in paths
-    ]
-
-
-def _opened(file: File, open_archive: Callable[[IO[bytes]], _Archive]) -> _Archive:
-    """An archive that stays open while its members are in use. They are read in any order, so it must be on disk."""
-    stream = file.open() if file.on_disk else TemporaryFile()  # noqa: SIM115
-    try:
-        if not file.on_disk:
-            with file.open() as content:
-                shutil.copyfileobj(content, stream)
-            stream.seek(0)
-        archive = open_archive(stream)
-    except BaseException:
-        stream.close()
-        raise
-    weakref.finalize(archive, stream.close)
-    return archive
-
-
-class _Decompressed(io.RawIOBase):
-    """A stream that stops at its file's room, and closes the file too, which the decompressors do not."""
-
-    def __init__(self, file: File, decompress: _Decompress) -> None:
-        self._file, self._source = file, file.open()
-        self._content = decompress(self._source)
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
-        count = self._content.readinto(buffer)
-        _check_room(self._file, self._content.tell())
-        return count
-
-    def close(self) -> None:
-        self._content.close()
-        self._source.close()
-        super().close()
-
-
-def _decompressed(file: File, decompress: _Decompress) -> IO[bytes]:
-    return io.BufferedReader(_Decompressed(file, decompress))
-
-
-def _room(size: int) -> int:
-    return max(_MAX_GROWTH * size, _SMALL_ENOUGH)
-
-
-def _check_room(file: File, size: int) -> None:
-    if size > file.room:
+def check_room(file: File, size: float, room: float | None = None) -> None:
+    if size > min(file.room, room or file.room):
         raise InputError(
-            f"{file.name} unpacks to more than the limit of {_MAX_GROWTH} times its size. If you trust it, unpack it "
+            f"{file.name} unpacks to more than the limit of {MAX_GROWTH} times its size. If you trust it, unpack it "
             "and give what is inside."
         )

@@ -22,6 +22,8 @@ from purerec.data.parse.roles import Roles
 from purerec.runtime.errors import InputError
 
 _MAX_ORDERED_FIELDS = 32
+_MAX_CELLS_PARSED = 2_000_000  # at a time. Each line of JSON gets a cell for every key that any line has.
+_JSON_KEY = r'"(?:[^"\\]|\\.)*"\s*:'
 
 
 class ArrowTable(Protocol):
@@ -136,18 +138,28 @@ def open_json(file: File, roles: Roles) -> Raw:
     """JSON Lines, or one document. The values of a line are read as text, so that 7 and "007" stay apart."""
     first = next(text_blocks(file)).lstrip().partition("\n")[0].rstrip()
     if not (first.startswith("{") and first.endswith("}") and len(first) <= MAX_LINE):
-        document = _parse_document("".join(text_blocks(file)), file, roles).lazy().with_row_index(NUMBERED, offset=1)
+        document = _parse_document(file, roles).lazy().with_row_index(NUMBERED, offset=1)
         records = _in_fixed_order(_prepared(document, file.name, roles))
         return _open_chunks(lambda: iter([records]), are_small=False)
-    shapes = [_parse_json(lines, file.name, None).clear() for lines in _json_blocks(file)]
+    keys, shapes = set[str](), list[pl.DataFrame]()
+    for block in _json_blocks(file):
+        _add_keys(keys, block["text"], file.name)
+        step = _MAX_CELLS_PARSED // max(len(keys), 1)
+        shapes += (_parse_json(lines, file.name, None).clear() for lines in block.iter_slices(step))
     found = pl.concat(shapes, how="diagonal_relaxed").drop(NUMBERED).schema
     schema = pl.Schema({key: dtype if dtype.is_nested() else pl.String() for key, dtype in found.items()})
 
     def chunks() -> Iterator[pl.LazyFrame]:
-        for lines in _json_blocks(file):
+        for lines in chain.from_iterable(block.iter_slices(step) for block in _json_blocks(file)):
             yield _in_fixed_order(_prepared(_parse_json(lines, file.name, schema).lazy(), file.name, roles))
 
     return _open_chunks(chunks, are_small=True)
+
+
+def _add_keys(keys: set[str], texts: pl.Series, name: str) -> None:
+    """Too many are refused before they are parsed, since that takes time and memory for every pair of row and key."""
+    keys.update(texts.str.extract_all(_JSON_KEY).explode(empty_as_null=False).unique())
+    check_width(len(keys), name)
 
 
 def _in_fixed_order(frame: pl.LazyFrame) -> pl.LazyFrame:
@@ -160,7 +172,13 @@ def _in_fixed_order(frame: pl.LazyFrame) -> pl.LazyFrame:
     )
 
 
-def _parse_document(text: str, file: File, roles: Roles) -> pl.DataFrame:
+def _parse_document(file: File, roles: Roles) -> pl.DataFrame:
+    keys, blocks = set[str](), list[str]()
+    for block in text_blocks(file):
+        _add_keys(keys, pl.Series([block]), file.name)
+        blocks.append(block)
+    text = "".join(blocks)
+    blocks.clear()
     check_json_depth(content := text.encode(), file.name, by_line=False)
     try:
         return pl.read_json(content, infer_schema_length=None)

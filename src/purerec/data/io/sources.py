@@ -11,8 +11,9 @@ from typing import TypeVar, cast
 import polars as pl
 
 from purerec.data.io import postgres, s3, web
+from purerec.data.io.archives import unpacked
 from purerec.data.io.delimited import open_delimited
-from purerec.data.io.files import File, damage_refused, local_files, unpacked
+from purerec.data.io.files import File, damage_refused, local_files
 from purerec.data.io.frames import Frame, allow_offset_zones, open_feed, open_frame, open_json, to_polars
 from purerec.data.io.parts import Part, joined
 from purerec.data.io.raw import EmptyError, Raw

@@ -1,14 +1,36 @@
 """The sheets of an Excel or OpenDocument workbook."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, partial, reduce
+from typing import cast
 
 import polars as pl
 
 from purerec.data.io.header import find_start
 from purerec.data.io.raw import HEAD_ROWS, LINE, Raw, sample_columns
 from purerec.data.parse.roles import Roles
+from purerec.runtime.errors import InputError
+
+_FILLED_CELL = r'[<:]c r="[A-Z]{1,3}\d{1,10}"[^>/]*>'
+_SMALL_SHEET = 2_000_000  # cells
+
+
+def check_sheet_area(xml: Iterable[bytes], name: str, max_cells: int) -> None:
+    """Refuse a sheet that is nearly all empty, since the reader takes memory for every cell up to the farthest."""
+    rows, letters = 0, "A"
+    for block in xml:
+        cells = pl.Series([block.decode("latin-1")]).str.extract_all(_FILLED_CELL).explode(empty_as_null=False)
+        if len(cells):
+            columns = cells.str.extract("([A-Z]+)").unique()
+            letters = max([letters, *columns], key=lambda column: (len(column), column))
+            rows = max(rows, cast(int, cells.str.extract(r"(\d+)").cast(pl.Int64).max()))
+    width = reduce(lambda number, letter: 26 * number + ord(letter) - ord("@"), letters, 0)
+    if rows * width > max(max_cells, _SMALL_SHEET):
+        raise InputError(
+            f"{name} has a sheet that reaches column {letters} and row {rows:,}, but is nearly all empty. Clear the "
+            "stray cells beyond its table, or save the table as CSV."
+        )
 
 
 def open_sheets(content: bytes, roles: Roles) -> dict[str, Raw]:

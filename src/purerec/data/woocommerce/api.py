@@ -155,7 +155,7 @@ def _parsed(body: bytes) -> Any:
     """None if it is not JSON."""
     try:
         if body.startswith(b"\x1f\x8b"):
-            body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(_LIMITS.max_bytes)
-        return json.loads(body)
+            body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(_LIMITS.max_bytes + 1)
+        return json.loads(body) if len(body) <= _LIMITS.max_bytes else None
     except (ValueError, OSError, EOFError, RecursionError, zlib.error):
         return None
