@@ -31,8 +31,8 @@ TIMEOUT_SECONDS = 10
 class Client:
     """Bare HTTP/1.1 over kept connections, since a full client would cost as much CPU as the server."""
 
-    def __init__(self, port: int) -> None:
-        self.port = port
+    def __init__(self, port: int, headers: str = "") -> None:
+        self.port, self.headers = port, headers
         self.idle: list[tuple[asyncio.StreamReader, asyncio.StreamWriter]] = []
 
     async def ask(self, path: str, body: object = None) -> bytes:
@@ -41,7 +41,7 @@ class Client:
         head = (
             f"{'POST' if content else 'GET'} {path} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
         )
-        writer.write(f"{head}Content-Length: {len(content)}\r\n\r\n".encode() + content)
+        writer.write(f"{head}{self.headers}Content-Length: {len(content)}\r\n\r\n".encode() + content)
         headers = await reader.readuntil(b"\r\n\r\n")
         answer = await reader.readexactly(int(headers.partition(b"content-length: ")[2].split()[0]))
         self.idle.append((reader, writer))

@@ -49,7 +49,8 @@ def test_the_index_is_skipped_just_where_enough_long_vectors_beat_all_that_it_ho
     embeddings = indexed.snapshot.embeddings
     items = (rng.normal(size=embeddings.items.shape) * rng.lognormal(0, 5, (2000, 1))).astype(np.float32)
     snapshot = replace(indexed.snapshot, embeddings=replace(embeddings, items=items))
-    tables, [(pool, longest, _)] = pools.build_pools(snapshot, [pools.CandidatePool(np.ones(2000, np.float32), 5)])
+    laid = pools.build_pools(snapshot, [pools.CandidatePool(np.ones(2000, np.float32), 5)])
+    tables, [(pool, longest, _)] = laid.tables, laid.overflows
     users, passed_over = rng.normal(size=(200, items.shape[1])).astype(np.float32), rng.integers(0, 15, 200)
 
     assert longest == pytest.approx(np.sort(np.linalg.norm(items, axis=1))[-65])

@@ -105,7 +105,7 @@ def find_candidates(snapshot: Snapshot, states: UserStates, search: Search) -> C
 
 def _with_indexed(search: Search, states: UserStates) -> ItemLists:
     """An index is asked only for the users whose best items may lie beyond the blocks."""
-    included, (tables, overflows) = search.included, search.pools
+    included, (tables, overflows, _) = search.included, search.pools
     if not overflows:
         return included
     passed_over = states.stops - states.starts + search.excluded.lengths

@@ -24,6 +24,7 @@ class ServeConfig:
     plan: PlanKeywords = field(default_factory=PlanKeywords)
     currency: str | None = None  # For the console, where the catalogue names none.
     shop: ShopSource | None = None  # Its webhooks are taken.
+    prepares_blocks: bool = False  # The built-in blocks' plans are made ahead, since the script waits only seconds.
 
     def __post_init__(self) -> None:
         if not 1 <= self.max_k <= MAX_SLOTS:

@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from ipaddress import ip_address
 from pathlib import Path
@@ -18,6 +19,7 @@ from purerec.data.store import Store, StoreError, store_location
 from purerec.recommender import RECOMMENDED, WITHIN_SLATE
 from purerec.runtime.errors import InputError
 from purerec.serve.access import CONSOLE_PATH, KEY_VARIABLE, MAKE_A_KEY
+from purerec.serve.allocator import RELEASE_SECONDS, map_large_arrays, release_free_pages
 from purerec.serve.app import make_app
 from purerec.serve.browser import SHOP_PATH
 from purerec.serve.config import ListenConfig, ServeConfig
@@ -108,7 +110,8 @@ def _serve(
     worker: Worker | None,
 ) -> None:
     _log_to_stderr()
-    service = Service(config, log, store, worker)
+    map_large_arrays()
+    service = Service(replace(config, prepares_blocks=bool(listen.origins)), log, store, worker)
     if service.reloader.current.inputs.arms in (RECOMMENDED, WITHIN_SLATE) and not (worker and worker.number):
         _logger.info("%s", service.reloader.current.usual.experiment.describe_cost())
     server = make_server(service, listen, listener, console, worker.say_ready if worker else None)
@@ -151,7 +154,7 @@ async def _background_tasks(service: Service, on_ready: Callable[[], None]) -> A
                 _logger.exception("%s failed, and will be tried again", task.__qualname__)
 
     service.catch_up()
-    for task in service.tasks().items():
+    for task in (service.tasks() | {release_free_pages: RELEASE_SECONDS}).items():
         threading.Thread(target=repeat, args=task, daemon=True).start()
     on_ready()
     yield

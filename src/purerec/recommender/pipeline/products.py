@@ -2,6 +2,8 @@
 
 import threading
 from dataclasses import dataclass, replace
+from functools import cached_property
+from hashlib import sha256
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -16,7 +18,7 @@ from purerec.response import Histories, ItemLists
 from purerec.runtime.arrays import Flags, Floats, Ints, Ints32
 from purerec.runtime.errors import InputError
 
-_CACHE_BYTES, _MAX_CACHED = 32 * 2**20, 256
+_CACHE_BYTES, _MIN_CACHED, _MAX_CACHED = 32 * 2**20, 8, 1024  # for all the plans of a catalogue
 _BYTES_PER_ROW = 8  # of an entry and of the filters that it keeps alive
 _NO_OFFERS = Offers(np.zeros(1, np.int64), np.empty(0, np.int32), np.empty(0), np.empty(0, np.int32))
 
@@ -40,9 +42,10 @@ class VariantScope:
     def on_sale(self, filters: tuple[ItemFilter, ...]) -> OnSale:
         """It reads the whole catalogue once for each new set of filters."""
         with _lock:
-            if self not in _on_sale:
-                _on_sale[self] = LRUCache(min(_CACHE_BYTES // (_BYTES_PER_ROW * len(self.allowed)) + 2, _MAX_CACHED))
-            found = _on_sale[self].get(filters)
+            if (cache := _on_sale.get(self.catalogue)) is None:
+                fitting = _CACHE_BYTES // (_BYTES_PER_ROW * len(self.allowed))
+                cache = _on_sale[self.catalogue] = LRUCache(min(max(fitting, _MIN_CACHED), _MAX_CACHED))
+            found = cache.get((self._digest, filters))
         if found is None:
             allowed = np.all([self.allowed, *(one.variants for one in filters)], axis=0)
             items = self.catalogue.items_with(allowed)
@@ -50,8 +53,12 @@ class VariantScope:
             rules = VariantRules(allowed, self.catalogue.showable(allowed), self.preferred)
             found = OnSale(rules, items, np.flatnonzero(each & ~items).astype(np.int32))
             with _lock:
-                _on_sale[self][filters] = found
+                cache[self._digest, filters] = found
         return found
+
+    @cached_property
+    def _digest(self) -> bytes:
+        return sha256(np.packbits([self.allowed, self.preferred]).data).digest()
 
     def among(self, given: GivenCandidates, filters: tuple[ItemFilter, ...]) -> GivenCandidates:
         """A caller's candidates that are on sale, with each product once."""
@@ -69,7 +76,7 @@ class VariantScope:
         return pick_variants(index, rules, batch.rows, fresh, offers, user, items)
 
 
-_on_sale = WeakKeyDictionary[VariantScope, LRUCache[tuple[ItemFilter, ...], OnSale]]()
+_on_sale = WeakKeyDictionary[Catalogue, LRUCache[tuple[bytes, tuple[ItemFilter, ...]], OnSale]]()
 _lock = threading.Lock()
 
 

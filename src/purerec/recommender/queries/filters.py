@@ -43,7 +43,7 @@ class ItemFilter:
         return hashlib.sha256(rows.data).hexdigest() if len(rows) else ""
 
 
-_filters = WeakKeyDictionary[FittedModel, LRUCache[str, ItemFilter]]()
+_filters = WeakKeyDictionary[Catalogue, LRUCache[bytes, ItemFilter]]()
 _lock = threading.Lock()
 
 
@@ -54,17 +54,18 @@ def split_where(model: FittedModel, where: Where, as_candidates: bool) -> tuple[
     if as_candidates and isinstance(listed := conditions.get("item_id"), tuple) and len(listed) <= limit:
         ids = list(listed)
         del conditions["item_id"]
-    return ids, _cached_filter(model, conditions) if conditions else None
+    return ids, _cached_filter(model.catalogue, conditions) if conditions else None
 
 
-def _cached_filter(model: FittedModel, where: Where) -> ItemFilter:
-    key, table = json.dumps(where, sort_keys=True), model.catalogue.table
+def _cached_filter(catalogue: Catalogue, where: Where) -> ItemFilter:
+    """The key is a digest, since a filter's own text can be far larger than its flags."""
+    key, table = hashlib.sha256(json.dumps(where, sort_keys=True).encode()).digest(), catalogue.table
     with _lock:
-        if model not in _filters:
-            _filters[model] = LRUCache(min(_CACHE_BYTES // (_BYTES_PER_ITEM * len(table.rows)) + 1, _MAX_CACHED))
-        found = _filters[model].get(key)
+        if catalogue not in _filters:
+            _filters[catalogue] = LRUCache(min(_CACHE_BYTES // (_BYTES_PER_ITEM * len(table.rows)) + 1, _MAX_CACHED))
+        found = _filters[catalogue].get(key)
     if found is None:
-        found = ItemFilter.of(model.catalogue, items_where(table, where))
+        found = ItemFilter.of(catalogue, items_where(table, where))
         with _lock:
-            _filters[model][key] = found
+            _filters[catalogue][key] = found
     return found

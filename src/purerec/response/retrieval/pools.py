@@ -4,15 +4,17 @@ The first pool weighs eligible items by their value. Further pools make sure tha
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from hashlib import sha256
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from purerec.policy import aligned
 from purerec.response.features.table import ITEM_COLUMN
 from purerec.response.retrieval.index import Index
-from purerec.response.snapshot import Snapshot
+from purerec.response.snapshot import Clusters, Snapshot
 from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
 
 BLOCK = 64
@@ -69,9 +71,51 @@ class Overflow(NamedTuple):
     approximate: Index
 
 
+@dataclass(frozen=True, eq=False)
+class WeightedVectors:
+    """The part of `PoolTables` that is as large as the embeddings. All pools with the same weights share one."""
+
+    source: tuple[Floats32, Clusters | None]  # Kept, so that no other object can take their ids.
+    weights: Floats32
+    block_offsets: Ints
+    blocks: Floats32
+    block_items: Ints32
+    block_lengths: Floats32
+    overflows: list[Overflow]
+
+    @classmethod
+    def of(cls, vectors: Floats32, clusters: Clusters | None, weights: Floats32) -> "WeightedVectors":
+        lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors)) if len(weights) else np.empty(0, np.float32)
+        blocks, overflows = [], []
+        for number, of_pool in enumerate(weights):
+            ranked = _ranked(of_pool, lengths)
+            if clusters and len(ranked) > 2 * _EXACT_ITEMS:
+                ranked, rest = np.split(ranked, [_EXACT_ITEMS])
+                index = Index.of(clusters, vectors, rest, of_pool, quota=0)
+                overflows.append(Overflow(number, float(lengths[rest[0]] * of_pool[rest[0]]), index))
+            blocks.append(_pad(ranked))
+        block_items = np.concatenate([np.empty((0, BLOCK), np.int32), *blocks])
+        block_pool = np.repeat(np.arange(len(weights)), [len(part) for part in blocks])
+        block_weights = weights.take(block_pool[:, None] * len(vectors) + block_items) * (block_items >= 0)
+        room = aligned((len(block_items), vectors.shape[1], BLOCK), vectors.dtype)
+        return cls(
+            source=(vectors, clusters),
+            weights=weights,
+            block_offsets=_offsets(blocks),
+            blocks=np.multiply(vectors.take(block_items, axis=0).transpose(0, 2, 1), block_weights[:, None], out=room),
+            block_items=block_items,
+            block_lengths=lengths[block_items[:, 0]] * block_weights[:, 0],
+            overflows=overflows,
+        )
+
+
 class Pools(NamedTuple):
     tables: PoolTables
     overflows: list[Overflow]
+    weighted: WeightedVectors  # Other plans can share it for as long as this holds it.
+
+
+_in_use = WeakValueDictionary[tuple[int, int, bytes], WeightedVectors]()
 
 
 def value_weights(values: Floats, eligible: Flags) -> Floats32:
@@ -95,36 +139,29 @@ def build_pools(
 
     by_weight: the lists of popular items are in the order of the weights alone.
     """
-    vectors = snapshot.embeddings.items
-    lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors)) if pools else np.empty(0, np.float32)
-    blocks, overflows = [], []
-    for number, pool in enumerate(pools):
-        ranked = _ranked(pool.weights, lengths)
-        if snapshot.item_clusters and len(ranked) > 2 * _EXACT_ITEMS:
-            ranked, rest = np.split(ranked, [_EXACT_ITEMS])
-            index = Index.of(snapshot.item_clusters, vectors, rest, pool.weights, (pool.quota + 1) // 2)
-            overflows.append(Overflow(number, float(lengths[rest[0]] * pool.weights[rest[0]]), index))
-        blocks.append(_pad(ranked))
-    block_items = np.concatenate([np.empty((0, BLOCK), np.int32), *blocks])
+    vectors, clusters = snapshot.embeddings.items, snapshot.item_clusters
     weights = np.array([pool.weights for pool in pools], np.float32).reshape(len(pools), len(vectors))
-    block_pool = np.repeat(np.arange(len(pools)), [len(part) for part in blocks])
-    block_weights = weights.take(block_pool[:, None] * len(vectors) + block_items) * (block_items >= 0)
+    key = id(vectors), id(clusters), sha256(weights.data).digest()
+    weighted = _in_use.get(key) or _in_use.setdefault(key, WeightedVectors.of(vectors, clusters, weights))
     lists, popular_quota = _popularity_lists(snapshot, pools, breadth, by_weight) if pools else ([], [])
-    room = aligned((len(block_items), vectors.shape[1], BLOCK), vectors.dtype)
     tables = PoolTables(
-        weights=weights,
+        weights=weighted.weights,
         quota=np.array([pool.quota for pool in pools], np.int64),
         has_events=np.array([np.logical_and(pool.weights, snapshot.item_buyers).any() for pool in pools], np.bool_),
-        block_offsets=_offsets(blocks),
-        blocks=np.multiply(vectors.take(block_items, axis=0).transpose(0, 2, 1), block_weights[:, None], out=room),
-        block_items=block_items,
-        block_lengths=lengths[block_items[:, 0]] * block_weights[:, 0],
+        block_offsets=weighted.block_offsets,
+        blocks=weighted.blocks,
+        block_items=weighted.block_items,
+        block_lengths=weighted.block_lengths,
         popular_offsets=_offsets(lists),
         popular_items=np.concatenate([np.empty(0, np.int32), *lists]),
         popular_quota=np.array(popular_quota, np.int64),
         category_lists_needed=min(breadth.categories, len(lists) - len(pools)) if breadth else 0,
     )
-    return Pools(tables, overflows)
+    overflows = [
+        one._replace(approximate=replace(one.approximate, quota=(pools[one.pool].quota + 1) // 2))
+        for one in weighted.overflows
+    ]
+    return Pools(tables, overflows, weighted)
 
 
 def _popularity_lists(

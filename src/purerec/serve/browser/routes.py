@@ -78,7 +78,7 @@ class BrowserRoutes:
                 self._service.activity.count("refused", origin or "no origin")
                 return _refusal(403, "This site is not among the service's origins.")
             body = _BODIES[request.scope["path"]].model_validate_json(await request.body())
-            throttle.charge(address, body.lines() + len(getattr(body, "blocks", ())) - 1)
+            throttle.charge(address, max(body.lines() + len(getattr(body, "blocks", ())) - 1, 0))
             return JSONResponse(
                 await BrowserVisit(self._shared, self._current_cards(), address).answer(body), headers=_HEADERS
             )

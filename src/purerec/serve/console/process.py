@@ -14,6 +14,7 @@ from typing import Any
 from prometheus_client import values
 from threadpoolctl import threadpool_limits
 
+from purerec.serve.allocator import map_large_arrays
 from purerec.serve.config import ServeConfig
 from purerec.serve.console.request import ConsoleAnswer, ConsoleRequest, Pages
 from purerec.serve.workers import stop_with_parent
@@ -62,6 +63,7 @@ def _open_site(config: ServeConfig, log: Path, store: str | None) -> Pages:
     from purerec.serve.console.site import Site  # The server has no use for its imports.
 
     threadpool_limits(1)
+    map_large_arrays()
     return Site(config, log, store)
 
 

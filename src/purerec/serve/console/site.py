@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from purerec.data.store import StoreError
 from purerec.runtime.errors import PurerecError
+from purerec.serve.allocator import RELEASE_SECONDS, release_free_pages
 from purerec.serve.config import ServeConfig
 from purerec.serve.console.catalogue import find_items
 from purerec.serve.console.editing import Editor, FormError
@@ -32,7 +33,8 @@ from purerec.serve.console.wording import FILTERS, money
 
 _logger = logging.getLogger(__name__)
 
-_RETRY_SECONDS, _FOUND = 5, 8
+_RETRY_SECONDS = 5
+_MAX_FOUND = 8
 
 
 class _FormPage(Protocol):
@@ -64,7 +66,7 @@ class Site:
         }
         self._templates = load_templates(**FILTERS)
         self._closed = threading.Event()
-        for task in (shop.keep_up, shop.listen):
+        for task in (shop.keep_up, shop.listen, _release_memory):
             threading.Thread(target=self._repeat, args=(task,), daemon=True).start()
 
     def close(self) -> None:
@@ -97,7 +99,7 @@ class Site:
         return self._render(422 if errors else 200, f"{request.page}.html", request, page.content(request, errors))
 
     def _found(self, request: ConsoleRequest) -> dict[str, Any]:
-        return {"items": find_items(self._shop.served.deployment.model, request.text("q"), _FOUND)}
+        return {"items": find_items(self._shop.served.deployment.model, request.text("q"), _MAX_FOUND)}
 
     def _message(
         self, status: int, request: ConsoleRequest, heading: str, text: str, busy: bool = False
@@ -131,3 +133,8 @@ class Site:
             except Exception:
                 _logger.exception("%s failed, and will be tried again", task.__qualname__)
                 pause = _RETRY_SECONDS
+
+
+def _release_memory() -> float:
+    release_free_pages()
+    return RELEASE_SECONDS

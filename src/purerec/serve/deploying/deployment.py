@@ -82,8 +82,8 @@ class Deployment:
         kept = previous if previous and same_files and previous._stages == self._stages else None
         self.usual: Plans = kept.usual if kept else self._build(PlanKey(inputs.config.k))
         # Apart, so that requests' many rules cannot push out the sizes, whose exposure prices are slow to find.
-        self._sizes: PlanCache = kept._sizes if kept else PlanCache()
-        self._narrowings: PlanCache = kept._narrowings if kept else PlanCache()
+        self._sizes: PlanCache = kept._sizes if kept else PlanCache(self.usual)
+        self._narrowings: PlanCache = kept._narrowings if kept else PlanCache(self.usual)
         self.in_stock = lru_cache(_STOCK_FILTERS)(in_stock)
         self.blocks, self.placements = blocks_of(self.inputs.shared_rules.rules), served_placements(self.model)
         self.files_fingerprint = self._files_fingerprint()
@@ -137,12 +137,17 @@ class Deployment:
             stages.served.catalogue.item_rows([visitor])  # An unknown id builds the index of other spellings.
         with_rules = {name for arm in self.inputs.arms.arms for name in self.inputs.rules_of(arm).rules.placement}
         files_changed = not (previous and previous.inputs is self.inputs)
-        for name, block in self.inputs.shared_rules.rules.block.items() if files_changed else ():
-            if self.blocks[name].placement in self.placements:
-                self.plans(self.block_key(name, block.k)).experiment.recommend(plain, context=items)
+        for name, block in self.blocks.items():
+            if block.placement not in self.placements:
+                continue
+            if files_changed and name in self.inputs.shared_rules.rules.block:
+                self.plans(self.block_key(name)).experiment.recommend(plain, context=items)
+            elif self.inputs.config.prepares_blocks:
+                with suppress(InputError):  # The rules do not fit this block, and its requests will be told so.
+                    self.plans(self.block_key(name))
         for placement in self.placements:
             if PLACEMENTS[placement].is_factual and placement not in with_rules:
-                continue  # Its kernels are those of home, and its plans are made when a page first needs them.
+                continue  # Its kernels are those of home, and its plans are made when they are first needed.
             try:
                 placed = self.plans(PlanKey(self.inputs.config.k, placement)).experiment
                 placed.recommend(plain, context=items)

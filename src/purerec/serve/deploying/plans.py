@@ -1,19 +1,23 @@
 """The plans that one kind of request needs, and the cache of those used last."""
 
 import threading
-from collections.abc import Callable
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, is_dataclass
 from typing import NamedTuple
 
 import numpy as np
-from cachetools import LRUCache
 
-from purerec.recommender import Experiment, FittedModel, ItemFilter, SlateRules
+from purerec.recommender import Catalogue, Experiment, FittedModel, ItemFilter, SlateRules
 from purerec.response import Index
 from purerec.runtime.errors import InputError
 from purerec.serve.stock import StockList
 
-_CACHE_BYTES, _MIN_CACHED, _MAX_CACHED = 256 * 2**20, 2, 256
+# A cache grows with the model, so that the blocks of one page do not push each other out.
+_MIN_CACHE_BYTES, _CACHED_PER_USUAL, _MAX_CACHED = 64 * 2**20, 2, 256
+_PLAN_BYTES = 50_000  # beside its arrays
+
+_ArraySizes = dict[int, int]  # the bytes of each array, by its id
 
 
 class PlanKey(NamedTuple):
@@ -37,15 +41,23 @@ class Plans:
 
 
 class PlanCache:
-    """The plans that were used last, within a budget of memory. A refusal is kept too, as it can be as slow to find."""
+    """The plans that were used last, within a budget of memory. A refusal is kept too, as it can be as slow to find.
 
-    def __init__(self) -> None:
-        self._plans = LRUCache[PlanKey, Plans | str](_CACHE_BYTES, getsizeof=_counted_bytes)
+    Plans share their largest arrays, so each array counts once, and those of the `usual` plans not at all.
+    """
+
+    def __init__(self, usual: Plans) -> None:
+        self._entries = OrderedDict[PlanKey, tuple[Plans | str, _ArraySizes]]()
+        self._free = dict(_array_sizes(usual))
+        self._budget = max(_MIN_CACHE_BYTES, _CACHED_PER_USUAL * sum(self._free.values()))
         self._lock = threading.Lock()
 
     def get(self, key: PlanKey) -> Plans | None:
         with self._lock:
-            found = self._plans.get(key)
+            if key not in self._entries:
+                return None
+            self._entries.move_to_end(key)
+            found = self._entries[key][0]
         if isinstance(found, str):
             raise InputError(found)
         return found
@@ -60,12 +72,22 @@ class PlanCache:
         return plans
 
     def keys(self) -> list[PlanKey]:
+        """The one that was used last comes last."""
         with self._lock:
-            return list(self._plans)
+            return list(self._entries)
 
     def _put(self, key: PlanKey, value: Plans | str) -> None:
+        sizes = {number: size for number, size in _array_sizes(value) if number not in self._free}
+        sizes[id(value)] = _PLAN_BYTES + len(repr(key.rules))
         with self._lock:
-            self._plans[key] = value
+            self._entries[key] = value, sizes
+            self._entries.move_to_end(key)
+            counted, total = set[int](), 0
+            for age, (one, (_, own)) in enumerate(list(reversed(self._entries.items()))):
+                total += sum(size for number, size in own.items() if number not in counted)
+                counted.update(own)
+                if age >= _MAX_CACHED or (age and total > self._budget):
+                    del self._entries[one]
 
 
 def in_stock(kinds: tuple[Plans, ...], model: FittedModel, lists: tuple[StockList, ...]) -> ItemFilter:
@@ -76,18 +98,16 @@ def in_stock(kinds: tuple[Plans, ...], model: FittedModel, lists: tuple[StockLis
     return ItemFilter(allowed, in_stock if model.catalogue.variants else allowed)
 
 
-def _counted_bytes(plans: Plans | str) -> int:
-    size = 0 if isinstance(plans, str) else _array_bytes([plan.scope for plan in plans.experiment.plans.values()])
-    return min(max(size, _CACHE_BYTES // _MAX_CACHED), _CACHE_BYTES // _MIN_CACHED)
-
-
-def _array_bytes(value: object) -> int:
+def _array_sizes(value: object) -> Iterator[tuple[int, int]]:
+    """The id and the bytes of each array that plans hold for their search."""
     if isinstance(value, np.ndarray):
-        return value.nbytes
-    if isinstance(value, Index):
-        return int(value.inverted_file.ntotal * value.inverted_file.code_size)
-    if is_dataclass(value):
-        value = vars(value)
-    if isinstance(value, dict):
-        value = list(value.values())
-    return sum(map(_array_bytes, value)) if isinstance(value, list | tuple) else 0
+        yield id(value), value.nbytes
+    elif isinstance(value, Index):
+        yield id(value.inverted_file), int(value.inverted_file.ntotal * value.inverted_file.code_size)
+    elif isinstance(value, Plans):
+        yield from _array_sizes([plan.scope for plan in value.experiment.plans.values()])
+    elif isinstance(value, list | tuple):
+        for part in value:
+            yield from _array_sizes(part)
+    elif isinstance(value, dict) or (is_dataclass(value) and not isinstance(value, Catalogue)):
+        yield from _array_sizes([*(value if isinstance(value, dict) else vars(value)).values()])

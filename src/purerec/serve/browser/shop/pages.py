@@ -39,16 +39,15 @@ _TEMPLATES.filters["label"] = lambda text: text.capitalize() if text.isupper() e
 
 def is_local(request: Request) -> bool:
     """Whether it comes straight from a browser on this machine."""
-    is_direct = request.client is not None and "x-forwarded-for" not in request.headers
-    is_named = request.url.hostname in ("localhost", "127.0.0.1", "::1")
-    return is_direct and is_named and request.client is not None and ip_address(request.client.host).is_loopback
+    if request.client is None or "x-forwarded-for" in request.headers:
+        return False
+    return request.url.hostname in ("localhost", "127.0.0.1", "::1") and ip_address(request.client.host).is_loopback
 
 
 class SampleShop:
     def __init__(self, service: Service, cards: Callable[[], Cards], customer_secrets: Sequence[str]) -> None:
         self._service, self._cards, self._secrets = service, cards, customer_secrets
         self._is_demo = (service.log.folder / MARKER).exists()
-        self._latest_shelves = Shelves(service.reloader.current.model)
         self._customers = self._shelves.customers(self._is_shown) if self._is_demo and customer_secrets else []
         pages = {"": self.home, "/products": self.listing, "/product": self.product, "/cart": self.cart}
         forms = {"/cart": self.change_cart}
@@ -123,9 +122,8 @@ class SampleShop:
 
     @property
     def _shelves(self) -> Shelves:
-        if (model := self._service.reloader.current.model).catalogue is not self._latest_shelves.model.catalogue:
-            self._latest_shelves = Shelves(model)
-        return self._latest_shelves
+        """Made anew each time, since kept ones would hold an old model in memory until the next visit."""
+        return Shelves(self._service.reloader.current.model)
 
     def _on_sale(self, item_ids: list[str]) -> list[Card]:
         return self._cards().of(self._shelves.on_sale(item_ids))

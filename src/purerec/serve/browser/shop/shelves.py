@@ -1,21 +1,22 @@
 """The sample shop's own listings, which a real shop would take from its database."""
 
 from collections.abc import Callable
-from functools import cached_property
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import polars as pl
 
-from purerec.recommender import FittedModel
+from purerec.recommender import Catalogue, FittedModel
 
 _MENU_SIZE = 9
+_on_sale = WeakKeyDictionary[Catalogue, pl.DataFrame]()
 
 
-class Shelves:
-    def __init__(self, model: FittedModel) -> None:
-        self.model = model
+class Shelves(NamedTuple):
+    model: FittedModel
 
-    @cached_property
+    @property
     def menu(self) -> list[str]:
         """The categories with the most buyers."""
         totals = self._products.drop_nulls("category").group_by("category").agg(pl.sum("buyers"))
@@ -39,8 +40,10 @@ class Shelves:
         wanted = list(filter(is_wanted, self.model.catalogue.user_ids.gather(ranked)))
         return [wanted[len(wanted) * quarter // 4] for quarter in (1, 2, 3)]
 
-    @cached_property
+    @property
     def _products(self) -> pl.DataFrame:
-        items = self.model.catalogue.items.with_columns(buyers=self.model.snapshot.item_buyers)
-        items = items.filter(pl.col("hidden").is_null()).select("item_id", "name", "category", "buyers")
-        return items.sort("buyers", descending=True, maintain_order=True)
+        if (catalogue := self.model.catalogue) not in _on_sale:
+            items = catalogue.items.with_columns(buyers=self.model.snapshot.item_buyers)
+            items = items.filter(pl.col("hidden").is_null()).select("item_id", "name", "category", "buyers")
+            _on_sale[catalogue] = items.sort("buyers", descending=True, maintain_order=True)
+        return _on_sale[catalogue]
