@@ -57,14 +57,6 @@ def test_folding_a_history_in_gives_the_fitted_vector(model):
         assert np.linalg.norm(error) < 0.15 * np.linalg.norm(embeddings.users[user])
 
 
-def test_the_change_of_a_fold_in_is_the_difference_of_two(model):
-    embeddings = model.snapshot.embeddings
-    for user in USERS:
-        items, time = history(model.snapshot, user)
-        difference = embeddings.fold_in(items, time) - embeddings.fold_in(items[:-5], time[:-5])
-        np.testing.assert_allclose(embeddings.fold_in_change(items, time, len(items) - 5), difference, atol=1e-6)
-
-
 @pytest.mark.parametrize("seed", range(20))
 def test_select_best_keeps_the_highest_positive_scores(seed):
     rng = np.random.default_rng(seed)

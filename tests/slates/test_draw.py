@@ -9,7 +9,7 @@ from purerec.policy.constraints.user_limits import user_limits
 from purerec.runtime.errors import InputError
 from purerec.slates.draw import chances, draw, slate_distribution
 from purerec.slates.fixed_point import UNIT
-from purerec.slates.keys import slate_ids, user_uniforms
+from purerec.slates.keys import slate_id, user_uniforms
 from tests.random_rules import random_batch_limits
 from tests.slates.reference import slot_propensities, systematic_slate
 
@@ -143,15 +143,10 @@ def test_a_wrong_policy_is_refused(policy, limits, message):
 def test_keys_depend_on_all_their_parts_and_on_no_other_user():
     assert user_uniforms(1, ["a", "b"])[1] == user_uniforms(1, ["b"])[0] != user_uniforms(2, ["b"])[0]
     assert user_uniforms(1, ["12"]) != user_uniforms(11, ["2"])
-    assert slate_ids(1, "plan", ["a", "b"])[1:] == slate_ids(np.int64(1), "plan", ["b"])
-    parts = [
-        (1, "p", ["ab"], ""),
-        (2, "p", ["ab"], ""),
-        (1, "pa", ["b"], ""),
-        (1, "p", ["b"], "a"),
-        (1, "p", ["b"], ""),
-    ]
-    assert len({slate_ids(*arguments)[0] for arguments in parts}) == len(parts)
+    assert list(user_uniforms([2, 1], ["b", "b"])) == [user_uniforms(seed, ["b"])[0] for seed in (2, 1)]
+    assert slate_id(1, "plan", "b") == slate_id(np.int64(1), "plan", "b")
+    parts = [(1, "p", "ab", ""), (2, "p", "ab", ""), (1, "pa", "b", ""), (1, "p", "b", "a"), (1, "p", "b", "")]
+    assert len({slate_id(*arguments) for arguments in parts}) == len(parts)
 
 
 def test_rounding_never_asks_a_certain_item_to_give_way():

@@ -32,7 +32,7 @@ from purerec.data.logs.schema import ASSIGNMENT_FIELDS, ITEM_FIELDS, FeedbackEve
 from purerec.data.logs.target import read_target
 from purerec.data.logs.timing import are_dates, window_opening
 from purerec.data.parse.cells import to_text
-from purerec.data.parse.ids import as_ids, as_listed_ids, id_column
+from purerec.data.parse.ids import Ids, as_ids, as_listed_ids, id_column
 from purerec.data.parse.numbers import parse_numbers
 from purerec.data.parse.roles import Choices, Roles
 from purerec.data.parse.times import parse_time, parse_times
@@ -59,6 +59,7 @@ __all__ = [
     "FieldChange",
     "Found",
     "Hidden",
+    "Ids",
     "ItemChanges",
     "ItemFields",
     "ItemTable",

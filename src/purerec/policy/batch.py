@@ -1,9 +1,10 @@
 """Many users' problems at once, under business rules. No Python runs for each user."""
 
-from collections.abc import Sized
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -30,13 +31,17 @@ from purerec.runtime.jit.simd import BLOCK
 __all__ = [
     "BatchSolution",
     "HiddenLayer",
+    "PriorBatch",
     "ProblemBatch",
     "Settings",
     "Stage",
     "posterior_batch",
     "solve_batch",
+    "solve_priors",
     "user_problem",
 ]
+
+_UNEVEN_ROWS = "A batch's offsets must rise from 0 to the number of rows in each of its arrays."
 
 
 @dataclass(frozen=True)
@@ -65,6 +70,16 @@ class ProblemBatch:
     roots: Floats32 | None = None  # `covariance_roots(covariances)`, which sampling otherwise finds for each batch
 
 
+class PriorBatch(NamedTuple):
+    """The part of a `ProblemBatch` that holds without the display effect."""
+
+    offsets: Ints
+    value: Floats
+    probabilities: Sequence[Floats]  # each stage's
+    bonus: Floats
+    limits: BatchLimits
+
+
 @dataclass(frozen=True)
 class Settings:
     influence: float  # from 0 to 1
@@ -85,20 +100,25 @@ def solve_batch(batch: ProblemBatch, settings: Settings) -> BatchSolution:
 
         policy = solve_batch(batch, Settings(influence=1.0, explore=0.02)).policy  # (total,)
     """
-    offsets, bonus, prior = _checked_rows(batch)
-    count = offsets.size - 1
-    eta = settings.eta
-    if eta is None:
-        eta = 0.0 if settings.explore == settings.influence == 0.0 else np.nan
-    solution = BatchSolution(np.empty(prior.size), prior.copy(), prior, np.full(count, eta), np.ones(count, np.bool_))
-    batch_kernels.solve_priors(offsets, bonus, batch.limits, settings.explore, solution)
+    solution = solve_priors(_priors(batch), settings)
     if settings.influence > 0.0:
         _require_cells(batch)
-        users = _kernel_arrays(batch, settings.influence, prior)
+        users = _kernel_arrays(batch, settings.influence, solution.prior)
         if _is_sampled(batch):
             batch_kernels.solve_sampled(users, _network(batch), batch.limits, solution)
         else:
             batch_kernels.solve_posteriors(users, batch.limits, solution)
+    return solution
+
+
+def solve_priors(batch: PriorBatch, settings: Settings) -> BatchSolution:
+    """`solve_batch` at influence 0. At any other, this is where the solver starts."""
+    offsets, bonus, prior = _checked_rows(batch)
+    count, eta = offsets.size - 1, settings.eta
+    if eta is None:
+        eta = 0.0 if settings.explore == settings.influence == 0.0 else np.nan
+    solution = BatchSolution(np.empty(prior.size), prior.copy(), prior, np.full(count, eta), np.ones(count, np.bool_))
+    batch_kernels.solve_priors(offsets, bonus, batch.limits, settings.explore, solution)
     return solution
 
 
@@ -107,7 +127,7 @@ def posterior_batch(batch: ProblemBatch, policy: ArrayLike) -> Floats:
     policy = as_policy(policy, batch.value.size).copy()
     out = np.empty((1 + len(batch.stages), policy.size))
     _require_cells(batch)
-    users = _kernel_arrays(batch, 1.0, _checked_rows(batch)[2])
+    users = _kernel_arrays(batch, 1.0, _checked_rows(_priors(batch))[2])
     if _is_sampled(batch):
         batch_kernels.assess_sampled(users, _network(batch), policy, out[0])
     else:
@@ -174,15 +194,20 @@ def _normals(size: int) -> Normals:
     return Normals(by_pair, by_axis)
 
 
-def _checked_rows(batch: ProblemBatch) -> tuple[Ints, Floats, Floats]:
+def _priors(batch: ProblemBatch) -> PriorBatch:
+    if not len(batch.means) == len(batch.cells) == len(batch.spread) == len(batch.value):
+        raise InputError(_UNEVEN_ROWS)
+    probabilities = [stage.probability for stage in batch.stages]
+    return PriorBatch(batch.offsets, batch.value, probabilities, batch.bonus, batch.limits)
+
+
+def _checked_rows(batch: PriorBatch) -> tuple[Ints, Floats, Floats]:
     """The offsets, the bonus and the prior utilities."""
     offsets, bonus = as_array("offsets", batch.offsets, np.int64), as_array("bonus", batch.bonus)
-    columns: list[Sized] = [batch.means, batch.cells, batch.spread, batch.value, bonus]
-    columns += [stage.probability for stage in batch.stages]
-    listed = offsets.tolist()
-    if listed[0] != 0 or listed != sorted(listed) or set(map(len, columns)) != {listed[-1]}:
-        raise InputError("A batch's offsets must rise from 0 to the number of rows in each of its arrays.")
-    prior = prod((stage.probability for stage in batch.stages), start=np.asarray(batch.value, float))
+    listed, lengths = offsets.tolist(), set(map(len, (batch.value, bonus, *batch.probabilities)))
+    if listed[0] != 0 or listed != sorted(listed) or lengths != {listed[-1]}:
+        raise InputError(_UNEVEN_ROWS)
+    prior = prod(batch.probabilities, start=np.asarray(batch.value, float))
     require_finite("value × probability", prior)
     require_finite("bonus", bonus)
     return offsets, bonus, prior

@@ -20,7 +20,7 @@ from purerec.recommender.explain import Explanation, slate_totals
 from purerec.recommender.exposure import Steering
 from purerec.recommender.fitted import FittedModel, Id
 from purerec.recommender.fitting import check_model, fit, read_training_data
-from purerec.recommender.item_lists import Event, entries, names_a_file, read_pairs
+from purerec.recommender.item_lists import Event, EventColumns, entries, names_a_file, read_pairs
 from purerec.recommender.job import Job
 from purerec.recommender.layout import SlateLayout
 from purerec.recommender.memory import Remembered
@@ -109,6 +109,7 @@ __all__ = [
     "ByModel",
     "Catalogue",
     "Event",
+    "EventColumns",
     "Experiment",
     "Explanation",
     "Exposure",

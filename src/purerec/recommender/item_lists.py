@@ -1,7 +1,7 @@
 """Reading the forms in which a call lists items for its users: a history, a context or exclusions."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from itertools import chain
 from typing import Any, NamedTuple
@@ -12,10 +12,13 @@ import polars as pl
 from purerec.data import (
     EVENT_NAMES,
     ITEM_NAMES,
+    Ids,
     Kind,
     Roles,
     Source,
     as_ids,
+    as_listed_ids,
+    id_column,
     ids_at,
     net_events,
     read_events,
@@ -23,9 +26,10 @@ from purerec.data import (
     rejected_pairs,
 )
 from purerec.recommender.fitted import FittedModel, Id
-from purerec.runtime.arrays import Floats, Floats32, Ints
+from purerec.runtime.arrays import Flags, Floats, Floats32, Ints
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".json", ".jsonl", ".xlsx", ".gz", ".zip")
+_PURCHASE = int(Kind.PURCHASE)
 _PAIR_NAMES = {"user": EVENT_NAMES["user"], "item": (*EVENT_NAMES["item"], *ITEM_NAMES["item"])}
 
 
@@ -37,15 +41,42 @@ class Event(NamedTuple):
     time: datetime | None = None
 
 
+class EventColumns(NamedTuple):
+    """A list of events by column, which is quicker to read. Times are in microseconds since 1970."""
+
+    item_ids: list[Any]
+    kinds: list[int]
+    times: list[int | None]
+
+    @classmethod
+    def of(cls, given: object) -> "EventColumns":
+        if isinstance(given, EventColumns):
+            return given
+        listed = entries(given)
+        if Event not in set(map(type, listed)):
+            return cls(listed, [_PURCHASE] * len(listed), [None] * len(listed))
+        events = [entry if isinstance(entry, Event) else Event(entry, Kind.PURCHASE) for entry in listed]
+        times = [_microseconds(event.time) if event.time else None for event in events]
+        return cls([event.item_id for event in events], [event.kind for event in events], times)
+
+    @classmethod
+    def chained(cls, parts: Sequence["EventColumns"]) -> "EventColumns":
+        if len(parts) == 1:
+            return parts[0]
+        return cls._make([*chain.from_iterable(part[column] for part in parts)] for column in range(3))
+
+
 # Items for every user asked for; items by user; or a file or frame of events.
-ItemsByUser = Iterable[Id | Event | os.PathLike[str]] | Mapping[Any, Iterable[Id | Event]] | Source | None
+ItemsByUser = (
+    Iterable[Id | Event | os.PathLike[str]] | EventColumns | Mapping[Any, Iterable[Id | Event]] | Source | None
+)
 
 
 class Listed(NamedTuple):
     """A row for each item listed for a user, in the order given."""
 
     user: Ints  # the position among those asked for
-    item_id: pl.Series
+    item_id: Ids
     item: Ints  # the row in the catalogue's items, or -1
     variant: Ints  # the row in its table, or -1 for a whole product too
     time: Floats32  # on the model's clock
@@ -55,7 +86,12 @@ class Listed(NamedTuple):
     def take(self, rows: np.ndarray) -> "Listed":
         numbers = self.item[rows], self.variant[rows], self.time[rows], self.kind[rows]
         probability = None if self.probability is None else self.probability[rows]
-        return Listed(self.user[rows], ids_at(self.item_id, rows), *numbers, probability)
+        ids = self.item_id
+        taken = list(map(ids.__getitem__, rows.tolist())) if isinstance(ids, list) else ids_at(ids, rows)
+        return Listed(self.user[rows], taken, *numbers, probability)
+
+    def distinct_ids(self, flags: Flags) -> list[str]:
+        return list(dict.fromkeys(self.take(flags.nonzero()[0]).item_id))
 
 
 def names_a_file(model: FittedModel, text: str) -> bool:
@@ -95,14 +131,15 @@ def read_pairs(source: Any, what: str, scored: bool = False) -> pl.DataFrame:
     return pairs.with_columns(probability=table.numbers("probability")) if "probability" in table else pairs
 
 
-def listed_for(model: FittedModel, given: ItemsByUser, user_ids: pl.Series) -> Listed:
+def listed_for(model: FittedModel, given: ItemsByUser, user_ids: Ids) -> Listed:
     """`given` is a list, a mapping, or a frame that one of the readers made. Other users' rows go."""
     if isinstance(given, pl.DataFrame):
-        return _listed_in_table(model, given, user_ids)
+        return _listed_in_table(model, given, id_column(user_ids))
     if not isinstance(given, Mapping):
         once = listed_in_rows(model, [given])
         if len(user_ids) == 1:
             return once
+        once = once._replace(item_id=id_column(once.item_id))
         rows = np.tile(np.arange(len(once.item)), len(user_ids))
         return once.take(rows)._replace(user=np.arange(len(user_ids)).repeat(len(once.item)))
     listed = listed_in_rows(model, given.values())
@@ -115,22 +152,26 @@ def listed_for(model: FittedModel, given: ItemsByUser, user_ids: pl.Series) -> L
 
 def listed_in_rows(model: FittedModel, lists: Iterable[object]) -> Listed:
     """One list for each user, in their order."""
-    rows = [entries(given) for given in lists]
-    events = [entry if isinstance(entry, Event) else Event(entry, Kind.PURCHASE) for entry in chain(*rows)]
-    ids = as_ids([event.item_id for event in events], model.catalogue.table.ids)
-    time = np.zeros(len(events), np.float32)
-    if timed := {at: _microseconds(event.time) for at, event in enumerate(events) if event.time}:
-        time[list(timed)] = model.clock(np.array(list(timed.values())))
-    user = np.arange(len(rows)).repeat([len(row) for row in rows])
-    return Listed(user, ids, *_rows(model, ids), time, np.array([event.kind for event in events], np.uint8))
+    rows = [EventColumns.of(given) for given in lists]
+    item_ids, kinds, times = EventColumns.chained(rows)
+    ids, time = as_listed_ids(item_ids, model.catalogue.table.ids), np.zeros(len(times), np.float32)
+    if not (untimed := times.count(None)):
+        time = model.clock(np.array(times, np.int64))
+    elif untimed < len(times):
+        timed = [at for at, moment in enumerate(times) if moment is not None]
+        time[timed] = model.clock(np.array([times[at] for at in timed]))
+    user = np.arange(len(rows)).repeat([len(row.kinds) for row in rows])
+    return Listed(user, ids, *_rows(model, ids), time, np.array(kinds, np.uint8))
 
 
 def entries(given: Any) -> list[Any]:
+    if type(given) is list:
+        return given
     alone = isinstance(given, str | bytes | Event) or not isinstance(given, Iterable)
     return [given] if alone else list(given)
 
 
-def _rows(model: FittedModel, ids: pl.Series) -> tuple[Ints, Ints]:
+def _rows(model: FittedModel, ids: Ids) -> tuple[Ints, Ints]:
     """The `item` and `variant` of a `Listed`."""
     rows, whole = model.catalogue.table.find(ids)
     return model.catalogue.items_of(rows), np.where(whole, -1, rows) if model.catalogue.variants else rows

@@ -43,8 +43,10 @@ class ItemLists(NamedTuple):
 
     @classmethod
     def from_pairs(cls, user: np.ndarray, item: np.ndarray, users: int) -> "ItemLists":
-        order = np.argsort(user, kind="stable")
-        return cls(np.searchsorted(user[order], np.arange(users + 1)), item[order].astype(np.int32))
+        if users == 1:
+            return cls(np.array([0, len(item)]), item.astype(np.int32))
+        order = user.argsort(kind="stable")
+        return cls(user[order].searchsorted(np.arange(users + 1)), item[order].astype(np.int32))
 
     @classmethod
     def for_all(cls, items: Ints32, users: int) -> "ItemLists":
@@ -55,10 +57,10 @@ class ItemLists(NamedTuple):
         """Each user's items from both."""
         if not len(self.items) or not len(other.items):
             return self if len(self.items) else other
+        items = np.concatenate((self.items, other.items))
         if len(self.offsets) == 2:
-            return ItemLists(self.offsets + other.offsets, np.append(self.items, other.items))
-        users, items = np.append(self.user, other.user), np.append(self.items, other.items)
-        return ItemLists.from_pairs(users, items, len(self.offsets) - 1)
+            return ItemLists(self.offsets + other.offsets, items)
+        return ItemLists.from_pairs(np.concatenate((self.user, other.user)), items, len(self.offsets) - 1)
 
     def of_users(self, users: np.ndarray) -> "ItemLists":
         """The lists of these users, where -1 has none."""

@@ -4,9 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from purerec.response.embeddings.fold_in import ItemSpace, add_fold_in
 from purerec.response.histories import Histories
 from purerec.response.snapshot import Snapshot
 from purerec.runtime.arrays import Flags, Floats32, Ints, Ints32
+from purerec.runtime.jit import formula, kernel
 
 
 class UserStates(NamedTuple):
@@ -33,39 +35,64 @@ def states_of(snapshot: Snapshot, users: np.ndarray) -> UserStates:
 
     def of_known(by_user: np.ndarray, otherwise: int) -> np.ndarray:
         if all_known:
-            return by_user[users]
+            return by_user.take(users, axis=0)
         values, known = np.full((len(users), *by_user.shape[1:]), otherwise, by_user.dtype), users >= 0
         values[known] = by_user[users[known]]
         return values
 
     starts, stops = of_known(histories.offsets[:-1], 0), of_known(histories.offsets[1:], 0)
     group, unclicked = of_known(snapshot.user_group, -1), of_known(snapshot.user_unclicked, 0)
-    own = of_known(snapshot.embeddings.users, 0)
-    vectors = np.where(own.any(axis=1, keepdims=True), own, snapshot.group_vectors.take(group, axis=0))
+    vectors = of_known(snapshot.embeddings.users, 0)
+    if not vectors.all():
+        vectors = np.where(vectors.any(axis=1, keepdims=True), vectors, snapshot.group_vectors.take(group, axis=0))
     return UserStates(starts, stops, *histories[1:], vectors, group, unclicked, anonymous=starts == stops)
 
 
 def with_events(snapshot: Snapshot, states: UserStates, fresh: Histories) -> UserStates:
     """Add each user's `fresh` events to their history, and move their vector by what those events say."""
-    embeddings, vectors, merged = snapshot.embeddings, states.vectors.copy(), []
-    for user, (start, stop) in enumerate(zip(states.starts.tolist(), states.stops.tolist(), strict=True)):
-        old: list[np.ndarray] = [column[start:stop] for column in (states.item, states.time, states.kind)]
-        new: list[np.ndarray] = [column[fresh.offsets[user] : fresh.offsets[user + 1]] for column in fresh[1:]]
-        if not len(new[0]):
-            merged.append(old)
-            continue
-        if stop > start and new[1].min() <= old[1][-1] and new[1].any():
-            # A caller's export may overlap the fitted log. An event with no time of its own is always fresh.
-            is_fresh = (new[1] == 0) | ~np.isin(new[0] + 1j * new[1], old[0] + 1j * old[1])
-            new = [column[is_fresh] for column in new]
-        item, time, kind = (np.concatenate(both) for both in zip(old, new, strict=True))
-        order = time.argsort(kind="stable")
-        merged.append([item[order], time[order], kind[order]])
-        if stop == start:
-            vectors[user] = embeddings.fold_in(item, time)
-        elif len(new[0]):
-            vectors[user] += embeddings.fold_in_change(item, time, stop - start)
-    stops = np.cumsum([len(item) for item, _, _ in merged])
-    item, time, kind = (np.concatenate(column) for column in zip(*merged, strict=True))
-    starts = np.concatenate(([0], stops[:-1]))
-    return states._replace(starts=starts, stops=stops, item=item, time=time, kind=kind, vectors=vectors)
+    users, room = len(states.starts), sum((states.stops - states.starts).tolist()) + len(fresh.item)
+    events = np.empty(room, np.int32), np.empty(room, np.float32), np.empty(room, np.uint8)
+    spans = np.empty(users, np.int64), np.empty(users, np.int64)
+    merged = UserStates(*spans, *events, states.vectors.copy(), states.group, states.unclicked, states.anonymous)
+    if (count := _merge(snapshot.embeddings.space, states, fresh, merged)) == room:
+        return merged
+    return merged._replace(item=merged.item[:count], time=merged.time[:count], kind=merged.kind[:count])
+
+
+@kernel
+def _merge(space: ItemSpace, states: UserStates, fresh: Histories, merged: UserStates) -> int:
+    """Fill `merged`, and return its number of events. A fresh event goes after the earlier ones of the same time."""
+    is_fresh, at = np.zeros(len(merged.item), np.bool_), 0
+    for user in range(len(states.starts)):
+        start, stop, added = states.starts[user], states.stops[user], 0
+        merged.starts[user], old = at, start
+        for new in range(fresh.offsets[user], fresh.offsets[user + 1] + 1):
+            is_last = new == fresh.offsets[user + 1]
+            while old < stop and (is_last or states.time[old] <= fresh.time[new]):
+                _put(merged, at, states.item[old], states.time[old], states.kind[old])
+                at, old = at + 1, old + 1
+            if not (is_last or _is_among(states, start, old, fresh.item[new], fresh.time[new])):
+                _put(merged, at, fresh.item[new], fresh.time[new], fresh.kind[new])
+                is_fresh[at], at, added = True, at + 1, added + 1
+        merged.stops[user], own = at, slice(merged.starts[user], at)
+        if added:
+            if start == stop:
+                merged.vectors[user] = 0  # It was their group's.
+            add_fold_in(space, merged.item[own], merged.time[own], is_fresh[own], merged.vectors[user])
+    return at
+
+
+@formula
+def _put(states: UserStates, row: int, item: int, time: float, kind: int) -> None:
+    at = np.uint64(row)
+    states.item[at], states.time[at], states.kind[at] = item, time, kind
+
+
+@formula
+def _is_among(states: UserStates, start: int, stop: int, item: int, time: float) -> bool:
+    """A caller's export may overlap the fitted log. An event with no time of its own is always fresh."""
+    while time != 0 and stop > start and states.time[stop - 1] == time:
+        stop -= 1
+        if states.item[stop] == item:
+            return True
+    return False

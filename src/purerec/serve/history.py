@@ -1,7 +1,7 @@
 """A user's stored events, as the model should be given them."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -11,10 +11,12 @@ from purerec.data import Kind
 from purerec.data.ledger import SAME_EVENT, find_originals
 from purerec.data.store import DAY, HOUR, SECOND, Reach, UserEvent, microseconds
 from purerec.data.windows import SESSION_TIMEOUT
-from purerec.recommender import Event, FittedModel
+from purerec.recommender import EventColumns, FittedModel
 from purerec.runtime.arrays import Ints
 
-_EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
+_MICROSECOND = timedelta(microseconds=1)
+# Plain numbers, as looking up an enum's member for each event would take most of a loop's time.
+_CLICK, _PURCHASE, _RETURN, _OF_SHOP = int(Kind.CLICK), int(Kind.PURCHASE), int(Kind.RETURN), int(Reach.EVERYTHING)
 _JUST_BOUGHT = HOUR  # Even a model that allows repeats predicts them over days.
 _MIN_OUTLIER_GAP = 0.25  # horizons after the end of a log
 _MAX_INHERITED_EVENTS = 1000  # of each visitor, the latest
@@ -33,13 +35,13 @@ class FittedUser(NamedTuple):
         rows = model.catalogue.user_rows([account, *visitors]).tolist()
         return cls(model, [row for row in rows if row >= 0], [row for row in rows[1:] if row >= 0])
 
-    def inherited(self) -> list[Event]:
+    def inherited(self) -> list[EventColumns]:
         """The visitors' fitted histories."""
-        histories, events = self.model.snapshot.histories, list[Event]()
+        histories, events = self.model.snapshot.histories, []
         for row in self.visitor_rows:
             own = np.arange(*histories.offsets[row : row + 2])[-_MAX_INHERITED_EVENTS:]
             item_ids, kinds = self.model.catalogue.listed_item_ids(histories.item[own]), histories.kind[own].tolist()
-            events += map(Event, item_ids, map(Kind, kinds), _datetimes(self.model, histories.time[own]))
+            events.append(EventColumns(item_ids, kinds, _times(self.model, histories.time[own])))
         return events
 
     def inherited_returns(self) -> list[str]:
@@ -48,16 +50,15 @@ class FittedUser(NamedTuple):
         own = (items[offsets[row] : offsets[row + 1]] for row in self.visitor_rows)
         return [item_id for rows in own for item_id in self.model.catalogue.listed_item_ids(rows)]
 
-    def unfitted(self, stored: list[UserEvent], store_id: str) -> list[Event]:
+    def unfitted(self, stored: list[UserEvent], store_id: str) -> list[EventColumns]:
         """The stored events that the model lacks, so that none counts twice after a refit."""
-        events = [event for event in stored if event.kind != Kind.RETURN]
-        if events and self.rows:
-            fitted = self._fitted_among(events, store_id)
+        events = [event for event in stored if event.kind != _RETURN]
+        if events and self.rows and (fitted := self._fitted_among(events, store_id)):
             events = [event for at, event in enumerate(events) if at not in fitted]
         if not events:
             return []
-        times = without_long_gap(self.model, np.array([event.time for event in events], np.int64)).tolist()
-        return [Event(e.item_id, Kind(e.kind), _EPOCH + t * _MICROSECOND) for e, t in zip(events, times, strict=True)]
+        item_ids, kinds, times, *_ = map(list, zip(*events, strict=True))
+        return [EventColumns(item_ids, kinds, without_long_gap(self.model, np.array(times, np.int64)).tolist())]
 
     def _fitted_among(self, events: list[UserEvent], store_id: str) -> set[int]:
         """A fit that read the store says how far. Only what it did not read is looked for in the export's events."""
@@ -67,7 +68,7 @@ class FittedUser(NamedTuple):
         read = {
             at
             for at, event in enumerate(events)
-            if event.reach == Reach.EVERYTHING and position.covers(event.number, event.received)
+            if event.reach == _OF_SHOP and position.covers(event.number, event.received)
         }
         # The export may have had an order before the service did.
         end = microseconds(self.model.end) if self.model.end else 0
@@ -76,23 +77,22 @@ class FittedUser(NamedTuple):
 
     def _in_history(self, events: list[UserEvent]) -> set[int]:
         """The positions of the events that match a fitted one in item, kind and time."""
-        model = self.model
+        model, histories, start = self.model, self.model.snapshot.histories, log_start(self.model)
         times = model.clock(np.array([event.time for event in events])).tolist()
         minutes, day = (span * _MICROSECOND / (model.horizon or timedelta.max) for span in (SAME_EVENT, DAY))
         # A log of dates alone ends at midnight, but holds that whole day.
         end = minutes if model.end is None or microseconds(model.end) % DAY else day
-        covered = [(at, time) for at, time in enumerate(times) if time <= end]
-        # A fit takes a few events from long after the rest for outliers, and moves them to the log's end or its start.
-        outliers = [
-            (at, to) for at, time in enumerate(times) if time > _MIN_OUTLIER_GAP for to in (0.0, log_start(model))
-        ]
-        if not (covered or outliers):
+        near, earliest = list[int](), min(0.0, min(times) - 2 * day) if min(times) <= end else 0.0
+        for row in self.rows:
+            first, stop = histories.offsets[row : row + 2].tolist()
+            at_start = histories.time[first:stop].searchsorted(np.float32(start), "right") + first
+            recent = histories.time[first:stop].searchsorted(np.float32(earliest)) + first
+            near += [*range(first, min(at_start, recent)), *range(recent, stop)]
+        if not near:
             return set()
-        histories, found = model.snapshot.histories, set[int]()
-        own = np.concatenate([np.arange(*histories.offsets[row : row + 2]) for row in self.rows])
-        earliest = min([0.0, *(time - 2 * day for _, time in covered)])
-        if not len(near := own[(histories.time[own] >= earliest) | (histories.time[own] == log_start(model))]):
-            return found
+        covered, found = [(at, time) for at, time in enumerate(times) if time <= end], set[int]()
+        # A fit takes a few events from long after the rest for outliers, and moves them to the log's end or its start.
+        outliers = [(at, to) for at, time in enumerate(times) if time > _MIN_OUTLIER_GAP for to in (0.0, start)]
         items = model.catalogue.item_rows([event.item_id for event in events]).tolist()
         columns, wanted = (histories.item, histories.kind, histories.time), set(items)
         fitted = zip(*(column[near].tolist() for column in columns), strict=True)
@@ -107,7 +107,7 @@ class FittedUser(NamedTuple):
 
 def distinct(stored: list[UserEvent]) -> list[UserEvent]:
     """Without the feedback, and the purchases that a browser reported, where they were sent as events too."""
-    echoes = [(event[:2], event.time) for event in stored if _may_be_echo(event)]
+    echoes = [(event[:2], event.time) for event in filter(_may_be_echo, stored)]
     if not 0 < len(echoes) < len(stored):
         return stored
     sent = [(event[:2], event.time) for event in stored if not _may_be_echo(event)]
@@ -116,16 +116,16 @@ def distinct(stored: list[UserEvent]) -> list[UserEvent]:
 
 
 def _may_be_echo(event: UserEvent) -> bool:
-    return event.is_feedback or (event.reach != Reach.EVERYTHING and event.kind == Kind.PURCHASE)
+    return event.is_feedback or (event.reach != _OF_SHOP and event.kind == _PURCHASE)
 
 
 def unwanted(model: FittedModel, stored: list[UserEvent], now: int) -> list[str]:
     """The products that were sent back and not bought again in any variant, and those that were only just bought."""
-    if not (trades := [event for event in stored if event.kind in (Kind.PURCHASE, Kind.RETURN)]):
-        return []
-    items = model.catalogue.item_rows([event.item_id for event in trades]).tolist()
-    last = {item if item >= 0 else event.item_id: event for item, event in zip(items, trades, strict=True)}
-    return [event.item_id for event in last.values() if event.kind == Kind.RETURN or now - event.time <= _JUST_BOUGHT]
+    trades = [event for event in stored if event.kind in (_PURCHASE, _RETURN)]
+    if any(event.kind == _RETURN for event in trades):
+        items = model.catalogue.item_rows([event.item_id for event in trades]).tolist()
+        trades = [*{item if item >= 0 else one.item_id: one for item, one in zip(items, trades, strict=True)}.values()]
+    return [event.item_id for event in trades if event.kind == _RETURN or now - event.time <= _JUST_BOUGHT]
 
 
 def take_context(stored: list[UserEvent], given: list[str] | None, now: int) -> tuple[list[UserEvent], list[str]]:
@@ -133,12 +133,14 @@ def take_context(stored: list[UserEvent], given: list[str] | None, now: int) -> 
 
     The model counts a context as views, so the visit's views of those items must not count again.
     """
-    start = len(stored)
-    while start and now - stored[start - 1].time <= SESSION_TIMEOUT // _MICROSECOND:
+    if given == []:
+        return stored, given
+    start, timeout = len(stored), SESSION_TIMEOUT // _MICROSECOND
+    while start and now - stored[start - 1].time <= timeout:
         start -= 1
         now = stored[start].time
-    context = [event.item_id for event in stored[start:] if event.kind == Kind.CLICK] if given is None else given
-    others = [event for event in stored[start:] if event.kind != Kind.CLICK or event.item_id not in context]
+    context = [event.item_id for event in stored[start:] if event.kind == _CLICK] if given is None else given
+    others = [event for event in stored[start:] if event.kind != _CLICK or event.item_id not in context]
     return stored[:start] + others, context
 
 
@@ -158,9 +160,9 @@ def log_start(model: FittedModel) -> float:
     return _LOG_STARTS[model]
 
 
-def _datetimes(model: FittedModel, readings: np.ndarray) -> Sequence[datetime | None]:
+def _times(model: FittedModel, readings: np.ndarray) -> list[int | None]:
     """The inverse of the model's clock, which runs evenly between the shop's closures."""
     if model.end is None:
         return [None] * len(readings)
     knots = np.array([0, *model.closures[:, :2].ravel(), microseconds(model.end)], np.int64)
-    return [_EPOCH + time * _MICROSECOND for time in np.interp(readings, model.clock(knots), knots).tolist()]
+    return np.rint(np.interp(readings, model.clock(knots), knots)).astype(np.int64).tolist()

@@ -16,7 +16,7 @@ from purerec.data.logs import LISTING
 from purerec.data.store import DAY, RecentEvents, ShownSlate, StoreError, UserEvent, now
 from purerec.recommender import (
     PLACEMENTS,
-    Event,
+    EventColumns,
     FittedModel,
     Query,
     Remembered,
@@ -125,10 +125,11 @@ class SlateReader:
         earlier = [item for slate in self.earlier_slates(request, recalled) for item in slate.items]
         fitted = history.FittedUser.of(model, account, recalled.visitors)
         added = [*fitted.inherited(), *fitted.unfitted(events, self._live.store_id)]
+        added += [EventColumns.of(query.history)] if query.history else []
         unwanted = [*fitted.inherited_returns(), *history.unwanted(model, events, now())]
         return query._replace(
             user=[account],
-            history=[*added, *cast(list[Event], query.history)] or None,
+            history=EventColumns.chained(added) if added else None,
             exclude=[*cast(list[str], query.exclude), *unwanted, *earlier] or None,
             context=context or None,
             remembered=self._remembered(recalled) if request.days_remembered else None,

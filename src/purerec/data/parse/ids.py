@@ -11,6 +11,8 @@ import polars as pl
 from purerec.data.parse.cells import PADDING, as_text, decoded, require, to_text
 from purerec.runtime.errors import InputError
 
+Ids = pl.Series | list[str]  # A column takes longer to make than a request's few ids take to look up.
+
 EMAIL = r"^[^@\s]+@[^@\s]+\.[^@\s.]+$"
 _FLOATED = r"^-?\d+\.0$"
 _NEEDS_CLEANING = re.compile(r"[^!-?A-~]|\.0")  # A space, an @, a float's ending, or a character outside ASCII.
@@ -49,7 +51,9 @@ def as_ids(values: Iterable[object] | str | int | float, known: pl.Series | None
     return id_column(as_listed_ids(values, known))
 
 
-def id_column(ids: list[str]) -> pl.Series:
+def id_column(ids: Ids) -> pl.Series:
+    if isinstance(ids, pl.Series):
+        return ids
     return pl.Series("id", ids, None if ids else pl.String)  # Naming the type takes Polars longer than finding it.
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from enum import IntEnum
+from operator import itemgetter
 from typing import NamedTuple
 
 import polars as pl
@@ -108,7 +109,7 @@ class EventTables(PeopleTables):
     def recent_events(self, user_id: str, limit: int) -> RecentEvents:
         """A return that no purchase has followed is among them however old it is. A slate waits for this one query."""
         account = "COALESCE((SELECT account FROM purerec_merges WHERE user_id = ?), ?)"
-        columns = "time, id, item_id, kind, is_feedback, received, reach"
+        columns = "item_id, kind, time, is_feedback, id, received, reach"
         rows = self._db.rows(
             f"SELECT * FROM (SELECT {columns} FROM purerec_events "
             f"WHERE account = {account} ORDER BY time DESC, id DESC LIMIT ?) latest "
@@ -116,20 +117,16 @@ class EventTables(PeopleTables):
             f"WHERE account = {account} AND kind = {Kind.RETURN:d} AND NOT EXISTS (SELECT 1 FROM purerec_events p "
             f"WHERE p.kind = {Kind.PURCHASE:d} AND p.account = r.account AND p.item_id = r.item_id "
             "AND p.time > r.time) "
-            "UNION ALL SELECT NULL, NULL, account, NULL, NULL, NULL, NULL FROM purerec_merges WHERE user_id = ? "
-            "UNION ALL SELECT NULL, NULL, ?, NULL, NULL, NULL, NULL "
+            "UNION ALL SELECT account, NULL, NULL, NULL, NULL, NULL, NULL FROM purerec_merges WHERE user_id = ? "
+            "UNION ALL SELECT ?, NULL, NULL, NULL, NULL, NULL, NULL "
             "WHERE EXISTS (SELECT 1 FROM purerec_merges WHERE account = ?) "
             "OR EXISTS (SELECT 1 FROM purerec_past_merges WHERE account = ?)",
             *(user_id, user_id, limit, *[user_id] * 6),
         )
         # Sorted here, as SQLite takes longer to set up a sort than to find the rows.
-        events = [
-            UserEvent(item_id, kind, time, is_feedback, number, received, reach)
-            for time, number, item_id, kind, is_feedback, received, reach in sorted(
-                {row for row in rows if row[0] is not None}
-            )
-        ]
-        if (merged := next((row[2] for row in rows if row[0] is None), None)) is None:
+        by_time = sorted({row[4]: row for row in rows if row[4] is not None}.values(), key=itemgetter(2, 4))
+        events = list(map(UserEvent._make, by_time))
+        if (merged := next((row[0] for row in rows if row[4] is None), None)) is None:
             return RecentEvents(user_id, events)
         sql = "SELECT user_id, is_first FROM purerec_all_merges WHERE account = ? ORDER BY time DESC LIMIT ?"
         visitors = self._db.rows(sql, merged, _MAX_VISITORS)

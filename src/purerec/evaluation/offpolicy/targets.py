@@ -83,7 +83,7 @@ def _plan_parts(
     def policy(solved: Solved) -> tuple[pl.DataFrame, int]:
         # A user may have several requests, so each goes by its place in the batch.
         places = pl.int_range(len(solved.batch.user_ids), eager=True)
-        solved = replace(solved, batch=solved.batch._replace(user_ids=places))
+        solved = replace(solved, batch=solved.batch._replace(ids=places))
         table = solved.policies().select("user_id", "item_id", probability="propensity", predicted=predicted)
         if by_slot:
             slots = solved.slot_probabilities().rename({"slot_propensity": "probability"})

@@ -3,20 +3,22 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cache, cached_property, partial
+from functools import cached_property, reduce
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from purerec.data import ASSIGNMENT_FIELDS, ITEM_FIELDS, listed_ids, pack_candidates
+from purerec.data import ASSIGNMENT_FIELDS, ITEM_FIELDS
 from purerec.data.logs import PAGE_FIELDS
 from purerec.recommender.catalogue import Catalogue
 from purerec.recommender.experiments.arms import Arm, Arms
+from purerec.recommender.experiments.showable import ArmDraw, Showable
 from purerec.recommender.pipeline import Solved
 from purerec.response import ItemLists
-from purerec.runtime.arrays import Floats, Ints
-from purerec.slates import Chances, Draw, draw_with_chances, slate_ids, user_uniforms
+from purerec.runtime.arrays import Ints
+from purerec.slates import Chances, Draw, slate_id, user_uniforms
 
 _FIELDS = {**ITEM_FIELDS, **ASSIGNMENT_FIELDS}
 _FIRST, _LAST = ("slate_id", "user_id"), ("lift", "candidates")
@@ -42,90 +44,6 @@ class ArmPolicy:
     def chances(self) -> Chances:
         return self.solved.chances()
 
-    def draw(self, uniforms: Floats) -> Draw:
-        """It finds the `chances` on the way."""
-        solved, problems = self.solved, self.solved.problems
-        drawn, vars(self)["chances"] = draw_with_chances(
-            problems.offsets, solved.solution.policy, solved.worth, problems.limits, uniforms
-        )
-        return drawn
-
-
-class Showable(NamedTuple):
-    """(pairs,) Each user and item that some arm could show, by user and then item id."""
-
-    user: Ints
-    item_id: list[str]
-    rows: list[Ints]  # each arm's candidates that it can show, rising
-    places: list[Ints]  # and theirs here
-    in_slot: Floats  # (pairs, k) the chances before the user's arm is drawn, the holdout aside
-    anywhere: Floats
-
-    @classmethod
-    def of(cls, policies: list[ArmPolicy], arm: Ints | None = None) -> "Showable":
-        """Given each user's `arm`, which is their policy's place, only that policy counts."""
-        rows = [policy.chances.propensity.nonzero()[0] for policy in policies]
-        if arm is not None:
-            users = (policy.solved.shortlist.lists.user for policy in policies)
-            rows = [
-                kept[arm[user[kept]] == number] for number, (kept, user) in enumerate(zip(rows, users, strict=True))
-            ]
-        user, item_id, places = _union(policies, rows)
-        everyone = sum(policy.share for policy in policies)
-        in_slot = np.zeros((len(user), policies[0].chances.slot_propensity.shape[1]))
-        for policy, kept, here in zip(policies, rows, places, strict=True):
-            share = policy.share / everyone if arm is None else 1.0
-            in_slot[here] += share * policy.chances.slot_propensity.take(kept, axis=0)
-        in_slot = np.minimum(in_slot, 1)
-        return cls(user, item_id, rows, places, in_slot, np.minimum(in_slot.sum(axis=1), 1))
-
-    def places_of(self, arm: int, drawn: Draw) -> Ints:
-        return self.places[arm][self.rows[arm].searchsorted(drawn.row)]
-
-    def packed(self, policies: list[ArmPolicy], draws: list[Draw], arm: Ints) -> list[str]:
-        """Each user's `candidates` field. `arm` (users,) is the policy that their slate is, or would be, drawn from."""
-        count, arm_here = len(self.user), arm[self.user]
-        slot, events, new = np.zeros(count, np.int64), np.empty(count, np.int64), np.empty(count, np.bool_)
-        propensity, response = np.zeros(count), np.empty(count)
-        # What describes a pair must not depend on the user's arm, so the first arm that could show it decides.
-        for number in reversed(range(len(policies))):
-            listed, rows, here = policies[number].solved.shortlist, self.rows[number], self.places[number]
-            response[here], new[here] = listed.response[rows], ~listed.seen[rows]
-            events[here] = listed.category_events[rows]
-            if len(draws[number].row):
-                propensity[here] += policies[number].chances.propensity[rows] * (arm_here[here] == number)
-                slot[self.places_of(number, draws[number])] = draws[number].slot
-        columns = {
-            "slot": slot,
-            "propensity": propensity.round(6),
-            "pooled_propensity": self.anywhere.round(6),
-            "log_slot": ((self.in_slot * _log_slots(self.in_slot.shape[1])).sum(axis=1) / self.anywhere).round(3),
-            "response": response.round(7),
-            "new": new,
-            "category_events": events,
-        }
-        lists = {name: column.tolist() for name, column in columns.items()}
-        offsets = self.user.searchsorted(np.arange(len(arm) + 1))
-        return pack_candidates(lists | {"item_id": self.item_id}, offsets.tolist())
-
-
-def _union(policies: list[ArmPolicy], rows: list[Ints]) -> tuple[Ints, list[str], list[Ints]]:
-    """The distinct users and item ids among these rows of each arm, and the rows' places in them."""
-    lists, catalogue = [policy.solved.shortlist.lists for policy in policies], policies[0].solved.catalogue
-    items, named = [own.items[kept] for own, kept in zip(lists, rows, strict=True)], catalogue.listed_item_ids
-    if any(policy.solved.catalogue is not catalogue for policy in policies):
-        ids = [policy.solved.catalogue.item_ids.gather(own) for policy, own in zip(policies, items, strict=True)]
-        distinct = pl.concat(ids).unique().sort()
-        items, named = [distinct.search_sorted(own).to_numpy() for own in ids], partial(listed_ids, distinct)
-    keys = [own.user[kept] << 32 | item for own, kept, item in zip(lists, rows, items, strict=True)]
-    pairs = np.unique(np.concatenate(keys))
-    return pairs >> 32, named(pairs & 0xFFFFFFFF), [pairs.searchsorted(own) for own in keys]
-
-
-@cache
-def _log_slots(k: int) -> Floats:
-    return np.log(np.arange(1, k + 1))
-
 
 @dataclass(frozen=True)
 class Assignment:
@@ -148,30 +66,34 @@ class Assignment:
         unit_ids: Sequence[str] | None = None,
     ) -> "LogRows":
         """Each user's slate from their arm, in order, or one row with no item. `unit_ids` choose the arms."""
-        ids = list(user_ids)
+        ids = user_ids if isinstance(user_ids, list) else user_ids.to_list()
         arms = [self.arms.arm_of(unit_id) for unit_id in unit_ids or ids]
         seeds = self.seed if isinstance(self.seed, list) else [self.seed] * len(ids)
         numbers = {policy.arm: number for number, policy in enumerate(policies)}
-        drawn_from = [numbers[self.arms.showing_arm_of(unit_id).name] for unit_id in unit_ids or ids]
-        uniforms, slates = np.empty(len(ids)), []
+        drawn_from = [
+            numbers[(self.arms.showing_arm_of(unit_id) if arm.holdout else arm).name]
+            for unit_id, arm in zip(unit_ids or ids, arms, strict=True)
+        ]
+        slates = []
         for user, (user_id, seed, arm) in enumerate(zip(ids, seeds, arms, strict=True)):
             # A holdout's slate has no contents, so its id owes nothing to the request.
             digests = None if arm.holdout else policies[numbers[arm.name]].solved.batch.request_digests
-            slates += slate_ids(seed, self.fingerprint, [user_id], digests[user] if digests else "")
-            uniforms[user] = user_uniforms(seed, [user_id])[0]
-        draws = [
-            _of_members(policy.draw(uniforms), [own == number for own in drawn_from])
-            for number, policy in enumerate(policies)
+            slates.append(slate_id(seed, self.fingerprint, user_id, digests[user] if digests else ""))
+        uniforms, draws = user_uniforms(self.seed, ids), []
+        for number, policy in enumerate(policies):
+            drawn, chances = policy.solved.draw_with_chances(uniforms)
+            drawn = _of_members(drawn, [own == number for own in drawn_from])
+            draws.append(ArmDraw(policy.share, policy.solved, chances, drawn))
+        showable, treated = Showable.of(draws, np.array(drawn_from), self.given_arm), [not arm.holdout for arm in arms]
+        shown = [_of_members(own.drawn, treated) for own in draws]
+        parts = [
+            _shown_rows(draws[number].solved, drawn, showable, showable.places[number][drawn.row])
+            for number, drawn in enumerate(shown)
+            if len(drawn.user)
         ]
-        showable, treated = (
-            Showable.of(policies, np.array(drawn_from) if self.given_arm else None),
-            [not arm.holdout for arm in arms],
-        )
-        shown = [_of_members(drawn, treated) for drawn in draws]
-        parts = [_shown_rows(number, policies, showable, own) for number, own in enumerate(shown) if len(own.user)]
         fields = self.user_fields(slates, ids, arms, contexts or [None] * len(ids))
-        fields["candidates"] = showable.packed(policies, draws, np.array(drawn_from, np.int64))
-        return LogRows(fields, parts, [(policy.solved, drawn) for policy, drawn in zip(policies, draws, strict=True)])
+        fields["candidates"] = showable.packed(len(ids))
+        return LogRows(fields, parts, draws)
 
     def user_fields(
         self, slates: list[str], ids: list[str], arms: list[Arm], contexts: list[str | None]
@@ -195,17 +117,18 @@ class Assignment:
 class LogRows:
     of_users: dict[str, list[Any]]  # the assignments' fields, and any of a page's
     parts: list[dict[str, Any]]  # each arm's shown items, with `user` for the position in `of_users`
-    draws: list[tuple[Solved, Draw]]  # each arm's, with those that users who are held out would have had
+    draws: list[ArmDraw]
 
     def drawn_items(self, catalogue: Catalogue) -> ItemLists:
         """Each user's, as rows of this catalogue."""
-        users, items = [], []
-        for solved, drawn in self.draws:
-            rows = solved.shortlist.lists.items[drawn.row].astype(np.int64)
-            rows = rows if solved.catalogue is catalogue else catalogue.item_rows(solved.item_ids(drawn.row))
-            users.append(drawn.user[rows >= 0])
-            items.append(rows[rows >= 0])
-        return ItemLists.from_pairs(np.concatenate(users), np.concatenate(items), len(self.of_users["user_id"]))
+        users, lists = len(self.of_users["user_id"]), []
+        for _, solved, _, drawn in self.draws:
+            if solved.catalogue is catalogue:
+                lists.append(ItemLists.from_pairs(drawn.user, solved.shortlist.lists.items[drawn.row], users))
+            else:
+                rows = catalogue.item_rows(solved.item_ids(drawn.row))
+                lists.append(ItemLists.from_pairs(drawn.user[rows >= 0], rows[rows >= 0], users))
+        return reduce(ItemLists.joined, lists)
 
     def frame(self) -> pl.DataFrame:
         none_shown = pl.DataFrame(schema={"user": pl.Int64, **ITEM_FIELDS})
@@ -226,7 +149,7 @@ class LogRows:
 
 
 def _rows_of(columns: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
-    return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
+    return list(map(dict, map(zip, repeat(columns), zip(*columns.values(), strict=True))))
 
 
 def _as_list(column: np.ndarray | list[Any]) -> list[Any]:
@@ -240,14 +163,13 @@ def _of_members(drawn: Draw, members: list[bool]) -> Draw:
     return Draw._make(column[kept] for column in drawn)
 
 
-def _shown_rows(arm: int, policies: list[ArmPolicy], showable: Showable, drawn: Draw) -> dict[str, Any]:
-    own, pairs = policies[arm], showable.places_of(arm, drawn)
+def _shown_rows(solved: Solved, drawn: Draw, showable: Showable, pairs: Ints) -> dict[str, Any]:
     pooled = {
         "pooled_propensity": showable.anywhere[pairs],
         "pooled_slot_propensity": showable.in_slot[pairs, drawn.slot - 1],
     }
-    shown = own.solved.shown(drawn, as_list=True)
-    if own.solved.variants:  # The log's candidates name products, except that a shown one has the id that was shown.
+    shown = solved.shown(drawn, as_list=True)
+    if solved.variants:  # The log's candidates name products, except that a shown one has the id that was shown.
         for pair, item_id in zip(pairs.tolist(), shown["item_id"], strict=True):
             showable.item_id[pair] = item_id
     return {"user": drawn.user, **shown, **pooled}

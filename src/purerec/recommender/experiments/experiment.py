@@ -70,7 +70,7 @@ class Experiment(Recommender):
     ) -> Job[pl.DataFrame]:
         asked = Query.of(users, seed, **query)
         resolved, time = self.resolve(asked), moment_of(asked.time)
-        count, size = len(resolved[self.model].user_ids), min(one.batch_users for one in resolved.values())
+        count, size = len(resolved[self.model].rows), min(one.batch_users for one in resolved.values())
         return Job(lambda start: self._log_rows(resolved, start, start + size, time).frame(), count, size)
 
     def layout(self, *columns: str) -> SlateLayout:
@@ -83,7 +83,7 @@ class Experiment(Recommender):
         own = ResolvedQuery.of(self.model, query)
         others = {plan.model for plan in self.plans.values()} - {self.model}
         return {self.model: own} | {
-            one: ResolvedQuery.of(one, query._replace(user=own.user_ids, segment=None)) for one in others
+            one: ResolvedQuery.of(one, query._replace(user=own.ids, segment=None)) for one in others
         }
 
     def assign(self, queries: Sequence[ByModel], time: Time = None, unit_ids: Sequence[str] | None = None) -> LogRows:
@@ -137,16 +137,16 @@ class Experiment(Recommender):
         resolved = self.resolve(Query(users, seed=0))
         return self.solve({model: one.batch(0, len(one.rows)) for model, one in resolved.items()})
 
-    def assignment(self, seed: int | list[int], time: Time) -> Assignment:
+    def assignment(self, seed: int | list[int], time: Time, given_arm: bool = False) -> Assignment:
         days = self.model.horizon / timedelta(days=1) if self.model.horizon else None
-        return Assignment(self.arms, self.fingerprint, seed, moment_of(time), self._placements, days)
+        return Assignment(self.arms, self.fingerprint, seed, moment_of(time), self._placements, days, given_arm)
 
     def _log_rows(
         self, resolved: ByModel, start: int, stop: int, time: Time, unit_ids: Sequence[str] | None = None
     ) -> LogRows:
         own = resolved[self.model]
         assert own.seed is not None
-        user_ids = own.user_ids if stop - start == len(own.rows) else own.user_ids[start:stop]
+        user_ids = own.ids[start:stop]
         policies = self.solve(
             {model: resolved[model].batch(start, stop) for model in {p.model for p in self.plans.values()}}
         )
@@ -158,7 +158,7 @@ class Experiment(Recommender):
         found = {name: (batches[plan.model], plan.shortlist(batches[plan.model])) for name, plan in finders.items()}
         policies = []
         for arm, finder in zip(self._treated, self._finders, strict=True):
-            solved = replace(self.plans[arm.name].solve(*found[finder]), fingerprint=self.fingerprint)
+            solved = self.plans[arm.name].solve(*found[finder], self.fingerprint)
             policies.append(ArmPolicy(arm.name, arm.share, solved))
         return policies
 

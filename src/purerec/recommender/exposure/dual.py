@@ -33,7 +33,7 @@ class SolvedChunk(NamedTuple):
 
     @classmethod
     def of(cls, solved: Solved, sets: Flags) -> "SolvedChunk":
-        offsets, limits, solution = solved.problems.offsets, solved.problems.limits, solved.solution
+        offsets, limits, solution = solved.offsets, solved.limits, solved.solution
         sizes = np.empty(offsets.size - 1)
         _slate_sizes(offsets, limits, sizes)
         sizes, members = np.repeat(sizes, np.diff(offsets)), sets[:, solved.shortlist.lists.items]

@@ -11,7 +11,7 @@ import polars as pl
 
 from purerec.data import Hidden, as_listed_ids
 from purerec.data.logs import LISTING
-from purerec.recommender.experiments import ArmPolicy, Arms, ByModel, Experiment, LogRows
+from purerec.recommender.experiments import Arms, ByModel, Experiment, LogRows
 from purerec.recommender.fitted import FittedModel, Id
 from purerec.recommender.placements import PLACEMENTS
 from purerec.recommender.plan import Plan
@@ -23,7 +23,7 @@ from purerec.recommender.settings import MAX_SLOTS, fingerprint_of
 from purerec.response import ItemLists, Scores, Search
 from purerec.runtime.arrays import Flags, Floats, Ints, positions_in
 from purerec.runtime.errors import InputError
-from purerec.slates import slate_ids, user_uniforms
+from purerec.slates import slate_id, user_uniforms
 
 FIRST_PAGE = 24  # slots, where the caller does not say
 # In a ranked list, an item is worth 1 / its rank, times up to this much for being the user's likeliest.
@@ -69,7 +69,7 @@ def sort_items(
 ) -> Sorted:
     """`experiment` has the block `LISTING`, and `query` is of one user. `ranked`: the ids are in order of relevance."""
     own = query[experiment.model]
-    user_id, seed = own.user_ids[0], own.seed
+    user_id, seed = own.ids[0], own.seed
     assert isinstance(seed, int)
     arm = experiment.arms.arm_of(unit_id or user_id)
     plan = experiment.plans[experiment.arms.showing_arm_of(unit_id or user_id).name]
@@ -77,7 +77,7 @@ def sort_items(
     items = plan.model.catalogue.items_of(found.rows)
     on_sale = plan.can_show(found, query[plan.model].filters) | (items < 0)
     request = fingerprint_of(batch.request_digests, "\0".join(item_ids), ranked, first_page)
-    ids = slate_ids(seed, experiment.fingerprint, [user_id], request)
+    ids = [slate_id(seed, experiment.fingerprint, user_id, request)]
     fields = experiment.assignment(seed, time).user_fields(ids, [user_id], [arm], own.logged_contexts(0, 1))
     fields |= {"candidates": [None], "block": [LISTING]}
     if arm.holdout:
@@ -145,7 +145,7 @@ class _Listing:
         )
         plan = replace(plan, settings=replace(plan.settings, k=k), scope=replace(plan.scope, config=config))
         solved = plan.solve(self._batch, plan.shortlist_of(self._batch, scores))
-        drawn = ArmPolicy("", 1.0, solved).draw(uniform)
+        drawn = solved.draw_with_chances(uniform)[0]
         return solved.shortlist.lists.items[drawn.row], np.column_stack([drawn.propensity, drawn.slot_propensity])
 
     def _fixed_slots(self, ranked: bool) -> dict[int, int]:

@@ -129,23 +129,26 @@ def draw_page(
     continued: for pages that go on, each one's `page_id` and how many slates it has. The queries exclude their items.
     """
     batches: dict[int, dict[FittedModel, Batch]] = {}
+    contexts: dict[int, list[str | None]] = {}
     drawn: list[LogRows] = []
     taken: dict[FittedModel, ItemLists] = {}
     for name, experiment, query in blocks:
+        first = query[experiment.model]
         if id(query) not in batches:
+            contexts[id(query)] = first.logged_contexts(start, stop)
             batches[id(query)] = {model: one.batch(start, stop) for model, one in query.items()}
-        own, first = batches[id(query)], query[experiment.model]
+        own = batches[id(query)]
         for model, batch in own.items():
             earlier = drawn[-1].drawn_items(model.catalogue) if drawn else ItemLists.empty(len(batch.rows))
             taken[model] = taken[model].joined(earlier) if model in taken else earlier
-        user_ids, before = own[experiment.model].user_ids, [block.name for block in blocks[: len(drawn)]]
+        user_ids, before = own[experiment.model].ids, [block.name for block in blocks[: len(drawn)]]
         positions = [len(drawn) + 1 + count for count in (continued[1] if continued else [0] * len(user_ids))]
         seeds = first.seed if isinstance(first.seed, list) else [draw_seed(first.seed)] * len(user_ids)
         # With one seed for all, a block's draw would depend on those before it, and its propensities would be wrong.
         seeds = [_block_seed(seed, name, before, position) for seed, position in zip(seeds, positions, strict=True)]
-        assignment = replace(experiment.assignment(seeds, time), given_arm=bool(drawn or continued))
+        assignment = experiment.assignment(seeds, time, given_arm=bool(drawn or continued))
         policies = experiment.solve({model: _without(batch, taken[model], model) for model, batch in own.items()})
-        rows = assignment.log_rows(user_ids, policies, first.logged_contexts(start, stop), unit_ids)
+        rows = assignment.log_rows(user_ids, policies, contexts[id(query)], unit_ids)
         page_ids = continued[0] if continued else [f"p{one[1:]}" for one in [*drawn, rows][0].of_users["slate_id"]]
         rows.of_users.update(block=[name] * len(user_ids), page_id=page_ids, page_position=positions)
         drawn.append(rows)

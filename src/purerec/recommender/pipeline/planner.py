@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
+from functools import cached_property, partial
 from typing import Self, TypeVar, Unpack
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from purerec.data import Found
 from purerec.data.store import now
 from purerec.policy import BatchLimits
-from purerec.policy.batch import ProblemBatch, Settings, solve_batch
+from purerec.policy.batch import PriorBatch, ProblemBatch, Settings, solve_batch, solve_priors
 from purerec.recommender.fitted import FittedModel
 from purerec.recommender.lift import LiftPredictor
 from purerec.recommender.memory import Memory
@@ -117,45 +118,59 @@ class Planner:
         scores = self.scores(batch, search)
         return scores._replace(stages=[given.probabilities_of(scores.lists)], priority=None)
 
-    def solve(self, batch: Batch, listed: Shortlist | None = None) -> Solved:
+    def solve(self, batch: Batch, listed: Shortlist | None = None, fingerprint: str | None = None) -> Solved:
+        """`fingerprint` goes into the slates' ids, in place of the plan's own."""
         listed = listed or self.shortlist(batch)
-        problems = self.problems(batch, listed)
-        eta = self.pricing.tie_eta or self.settings.eta
-        solution = solve_batch(problems, Settings(self.settings.influence, self.settings.explore, eta))
+        priors = self._priors(listed)
+        problems = partial(self.problems, batch, listed, priors)
+        settings = self._solver_settings
         return Solved(
             batch,
             listed,
-            problems,
-            solution,
+            limits=priors.limits,
+            make_problems=problems,
+            solution=solve_batch(problems(), settings) if settings.influence else solve_priors(priors, settings),
             catalogue=self.model.catalogue,
-            fingerprint=self.fingerprint,
+            fingerprint=fingerprint or self.fingerprint,
             lift=self.lift,
             log_slot=self.scope.config.log_slot,
             variants=self.scope.variants,
         )
 
-    def problems(self, batch: Batch, listed: Shortlist) -> ProblemBatch:
-        model, vectors, value = self.model, self.placement.vectors(batch), listed.counted_value
+    def problems(self, batch: Batch, listed: Shortlist, priors: PriorBatch | None = None) -> ProblemBatch:
+        model, vectors, priors = self.model, self.placement.vectors(batch), priors or self._priors(listed)
         beliefs = model.gaussians.beliefs(model.snapshot, batch.states.group, listed.lists, listed.category_events)
         stages = tuple(
-            model.responder.utility_stage(head, vectors, _in_range(probability))
-            for head, probability in zip(model.responder.heads.stages, listed.stages, strict=False)
+            model.responder.utility_stage(head, vectors, probability)
+            for head, probability in zip(model.responder.heads.stages, priors.probabilities, strict=False)
         )
         return ProblemBatch(
-            offsets=listed.lists.offsets,
+            offsets=priors.offsets,
             means=beliefs.means,
             covariances=model.gaussians.covariances,
             cells=beliefs.cells,
             spread=beliefs.spread,
-            # The display effect then raises an item's lift by the share by which it raises its response.
-            value=value * listed.gain / _in_range(listed.response) if self.adds_value else value,
-            bonus=bonus_of(self.pricing.prices, self.scope.exposure_sets.take(listed.lists.items, axis=1))
-            + listed.boost,
+            value=priors.value,
+            bonus=priors.bonus,
             stages=stages,
             display=model.display,
-            limits=self._limits(listed),
+            limits=priors.limits,
             roots=model.gaussians.roots if stages[0].layer else None,
         )
+
+    def _priors(self, listed: Shortlist) -> PriorBatch:
+        value, stages, items = listed.counted_value, list(map(_in_range, listed.stages)), listed.lists.items
+        if self.adds_value:
+            # The display effect then raises an item's lift by the share by which it raises its response.
+            value = value * listed.gain / (stages[0] if len(stages) == 1 else _in_range(listed.response))
+        prices, bonus = self.pricing.prices, np.zeros(len(items))
+        if len(prices):
+            bonus = bonus_of(prices, self.scope.exposure_sets.take(items, axis=1))
+        return PriorBatch(listed.lists.offsets, value, stages, bonus + listed.boost, self._limits(listed))
+
+    @cached_property
+    def _solver_settings(self) -> Settings:
+        return Settings(self.settings.influence, self.settings.explore, self.pricing.tie_eta or self.settings.eta)
 
     def _limits(self, listed: Shortlist) -> BatchLimits:
         limits, rules = BatchLimits(self.settings.k, self.settings.floor), self.rules

@@ -52,7 +52,7 @@ def pairs_of(candidates: Scores | Shortlist, log_slot: Floats | float, rows: Int
         candidates.times_had[rows],
         response,
         candidates.category_events[rows],
-        np.broadcast_to(log_slot, len(items)),
+        log_slot if isinstance(log_slot, np.ndarray) else np.full(len(items), log_slot),
     )
 
 

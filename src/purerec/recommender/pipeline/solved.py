@@ -1,11 +1,14 @@
 """A batch of users' optimal policies, and the tables that are read off them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
 from purerec.data import ids_at
+from purerec.policy import BatchLimits
 from purerec.policy.batch import BatchSolution, ProblemBatch
 from purerec.recommender.catalogue import Catalogue
 from purerec.recommender.lift import LiftPredictor
@@ -13,7 +16,7 @@ from purerec.recommender.pipeline.products import VariantScope
 from purerec.recommender.pipeline.shortlist import Shortlist, pairs_of
 from purerec.recommender.queries import Batch
 from purerec.runtime.arrays import Floats, Ints
-from purerec.slates import Chances, Draw, chances, draw, slate_ids, user_uniforms
+from purerec.slates import Chances, Draw, chances, draw, draw_with_chances, slate_id, user_uniforms
 
 _BLANK = pl.Series([None], dtype=pl.Float64)
 
@@ -22,7 +25,8 @@ _BLANK = pl.Series([None], dtype=pl.Float64)
 class Solved:
     batch: Batch
     shortlist: Shortlist
-    problems: ProblemBatch
+    limits: BatchLimits
+    make_problems: Callable[[], ProblemBatch]
     solution: BatchSolution
     catalogue: Catalogue
     fingerprint: str  # the plan's
@@ -30,24 +34,34 @@ class Solved:
     log_slot: float  # the mean over a slate
     variants: VariantScope | None = None
 
+    @cached_property
+    def problems(self) -> ProblemBatch:
+        """At influence 0 the solver does without the users' beliefs, so they are found only on demand."""
+        return self.make_problems()
+
+    @property
+    def offsets(self) -> Ints:
+        return self.shortlist.lists.offsets
+
     @property
     def worth(self) -> Floats:
         """The utilities with their boosts, by which a slate is ordered."""
         return self.solution.utility + self.shortlist.boost
 
     def chances(self) -> Chances:
-        return chances(self.problems.offsets, self.solution.policy, self.worth, self.problems.limits)
+        return chances(self.offsets, self.solution.policy, self.worth, self.limits)
 
     def draw(self, seed: int) -> Draw:
         uniforms = user_uniforms(seed, self.batch.user_ids.to_list())
-        return draw(self.problems.offsets, self.solution.policy, self.worth, self.problems.limits, uniforms)
+        return draw(self.offsets, self.solution.policy, self.worth, self.limits, uniforms)
+
+    def draw_with_chances(self, uniforms: Floats) -> tuple[Draw, Chances]:
+        return draw_with_chances(self.offsets, self.solution.policy, self.worth, self.limits, uniforms)
 
     def slate_ids(self, seed: int) -> list[str]:
         user_ids = self.batch.user_ids.to_list()
-        if self.batch.request_digests is None:
-            return slate_ids(seed, self.fingerprint, user_ids)
-        pairs = zip(user_ids, self.batch.request_digests, strict=True)
-        return [slate_ids(seed, self.fingerprint, [user_id], digest)[0] for user_id, digest in pairs]
+        pairs = zip(user_ids, self.batch.request_digests or [""] * len(user_ids), strict=True)
+        return [slate_id(seed, self.fingerprint, user_id, digest) for user_id, digest in pairs]
 
     def slates(self, seed: int) -> pl.DataFrame:
         drawn = self.draw(seed)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from purerec.data import Ids, id_column
 from purerec.recommender.memory import Memory
 from purerec.recommender.queries.candidates import GivenCandidates
 from purerec.recommender.queries.filters import ItemFilter
@@ -13,7 +14,7 @@ from purerec.runtime.arrays import Flags
 
 
 class Batch(NamedTuple):
-    user_ids: pl.Series
+    ids: Ids  # the users'
     rows: np.ndarray  # in the model, or -1
     states: UserStates  # without the context
     context: ItemLists  # oldest first
@@ -24,6 +25,10 @@ class Batch(NamedTuple):
     # These two are empty unless the catalogue has variants.
     filters: tuple[ItemFilter, ...] = ()  # `excluded` has the items that each of them leaves out
     variants: Histories | None = None  # the rows of its table that the history and the context name
+
+    @property
+    def user_ids(self) -> pl.Series:
+        return id_column(self.ids)
 
     @property
     def cold(self) -> Flags:

@@ -74,7 +74,7 @@ def check_candidates(listed: Listed) -> None:
     }
     for fault, flags in faults.items():
         if flags.any():
-            named = listed.item_id.filter(flags).unique(maintain_order=True)
+            named = listed.distinct_ids(flags)
             raise InputError(f"{len(named)} of the items ({', '.join(map(repr, named[:5]))}) {fault}.")
 
 

@@ -12,7 +12,7 @@ from typing import TypeVar
 import numpy as np
 import polars as pl
 
-from purerec.data import Kind, as_ids, as_listed_ids, id_column
+from purerec.data import Ids, Kind, as_ids, as_listed_ids, id_column
 from purerec.data.store import microseconds
 from purerec.recommender.fitted import FittedModel, Id
 from purerec.recommender.item_lists import (
@@ -42,14 +42,16 @@ Lists = TypeVar("Lists", ItemLists, Histories, GivenCandidates)
 BATCH_USERS = 384  # Each batch starts with cold caches, and a larger one's features would be paged in anew.
 # A batch has fewer users where it would otherwise hold more than so many given candidates, or filtered items.
 _MAX_BATCH_CANDIDATES, _MAX_BATCH_FILTERED = 400_000, 20_000_000
+_PURCHASE = int(Kind.PURCHASE)  # NumPy takes ten times as long to compare with an enum's member.
 _MAX_CONTEXT_ITEMS = 200  # the latest are kept
+_compact_json = json.JSONEncoder(separators=(",", ":")).encode
 VISITOR = "visitor"  # whom a bare list of items describes when no user is named
 
 
 @dataclass(frozen=True)
 class ResolvedQuery:
     model: FittedModel
-    user_ids: pl.Series
+    ids: Ids  # the users'
     rows: np.ndarray
     memory: Memory
     history: Histories | None = None
@@ -60,7 +62,7 @@ class ResolvedQuery:
     excluded: ItemLists | None = None
     filters: tuple[ItemFilter, ...] = ()  # for every user
     seed: int | list[int] | None = None  # or one for each user
-    unknown: Mapping[str, pl.Series] = field(default_factory=dict)  # the ids that the model lacks, by keyword
+    unknown: Mapping[str, list[str]] = field(default_factory=dict)  # the ids that the model lacks, by keyword
 
     @classmethod
     def of(cls, model: FittedModel, query: Query) -> "ResolvedQuery":
@@ -71,7 +73,7 @@ class ResolvedQuery:
         user_ids, rows = _users(model, query, next((one for one in (context, history, items) if one is not None), None))
         if query.segment is not None:
             kept = np.append(in_segment(model, query.segment), False)[rows]
-            user_ids, rows = user_ids.filter(kept), rows[kept]
+            user_ids, rows = id_column(user_ids).filter(kept), rows[kept]
         lists = _Lists(model, user_ids, {})
         has_variants = model.catalogue.variants is not None
         ids, matching = (
@@ -126,7 +128,7 @@ class ResolvedQuery:
             raise ValueError("These queries cannot share a batch.")
         return replace(
             first,
-            user_ids=pl.Series([query.user_ids[0] for query in queries]),
+            ids=[query.ids[0] for query in queries],
             rows=np.concatenate([query.rows for query in queries]),
             memory=first.memory._replace(events=_stacked([query.memory.events for query in queries])),
             history=_stacked([query.history for query in queries]),
@@ -137,6 +139,10 @@ class ResolvedQuery:
             excluded=_stacked([query.excluded for query in queries]),
             seed=[query.seed for query in queries if isinstance(query.seed, int)],
         )
+
+    @property
+    def user_ids(self) -> pl.Series:
+        return id_column(self.ids)
 
     @property
     def batch_key(self) -> tuple[object, ...]:
@@ -151,24 +157,22 @@ class ResolvedQuery:
 
     def job(self, work: Callable[[Batch], Result]) -> Job[Result]:
         size = self.batch_users
-        return Job(lambda start: work(self.batch(start, start + size)), len(self.user_ids), size)
+        return Job(lambda start: work(self.batch(start, start + size)), len(self.rows), size)
 
     def batch(self, start: int = 0, stop: int = 1) -> Batch:
         snapshot, is_whole = self.model.snapshot, start == 0 and stop >= len(self.rows)
-        user_ids, rows = self.user_ids if is_whole else self.user_ids[start:stop], self.rows[start:stop]
+        user_ids, rows = self.ids if is_whole else self.ids[start:stop], self.rows[start:stop]
         history, excluded = _part(self.history, start, stop), _part(self.excluded, start, stop)
+        asked_context, variants = _part(self.context, start, stop), _part(self.variants, start, stop)
         given = self.given and self.given.of_users(start, len(rows))
         states, nothing = states_of(snapshot, rows), ItemLists.empty(len(rows))
         if history is not None and len(history.item):
             states = with_events(snapshot, states, history)
-        context = nothing
-        if self.context is not None:
-            offsets, items = sliced(self.context, start, stop)
-            context = ItemLists(np.append(0, np.cumsum(items >= 0))[offsets], items[items >= 0])
+        context = nothing if asked_context is None else asked_context.where(asked_context.items >= 0)
         memory = self.memory.of_users(start, stop)
         past = ItemLists(*memory.events[:2]) if memory.events and not memory.is_whole else None
         barred = snapshot.rejected.of_users(rows) if len(snapshot.rejected.items) else nothing
-        digests, variants = None, _part(self.variants, start, stop)
+        digests = None
         if self.filters or any(part is not None for part in (history, self.context, given, excluded, past)):
             digests = _digests(history, context, excluded or nothing, past, given, variants)
             barred = (excluded or nothing).joined(barred)
@@ -196,15 +200,15 @@ class ResolvedQuery:
             return [None] * len(self.rows[start:stop])
         offsets = self.context.offsets[start : stop + 1].tolist()
         contexts = (self.context_ids[first:last] for first, last in pairwise(offsets))
-        return [json.dumps(ids, separators=(",", ":")) if ids else None for ids in contexts]
+        return [_compact_json(ids) if ids else None for ids in contexts]
 
 
-def _users(model: FittedModel, query: Query, described: ItemsByUser) -> tuple[pl.Series, np.ndarray]:
+def _users(model: FittedModel, query: Query, described: ItemsByUser) -> tuple[Ids, np.ndarray]:
     """Their ids and rows. A query that names nobody is for those whom its lists describe, or else for everyone."""
     known = model.catalogue.user_ids
     if query.user is not None:
         ids = list(dict.fromkeys(as_listed_ids(query.user, known)))
-        return id_column(ids), model.catalogue.user_rows(ids)
+        return ids, model.catalogue.user_rows(ids)
     if described is None:
         return known, np.arange(len(known))
     if isinstance(described, Mapping):
@@ -216,11 +220,11 @@ def _users(model: FittedModel, query: Query, described: ItemsByUser) -> tuple[pl
     return user_ids, model.catalogue.user_rows(user_ids)
 
 
-def _memory(model: FittedModel, query: Query, user_ids: pl.Series) -> Memory:
+def _memory(model: FittedModel, query: Query, user_ids: Ids) -> Memory:
     moment = microseconds(moment_of(query.time))
     if query.remembered is not None:
         return Memory.of_one_user(model, moment, query.remembered)
-    return Memory(moment) if query.log is None else Memory.from_log(model, moment, user_ids, query.log)
+    return Memory(moment) if query.log is None else Memory.from_log(model, moment, id_column(user_ids), query.log)
 
 
 @dataclass(frozen=True)
@@ -228,8 +232,8 @@ class _Lists:
     """Reads a query's lists of items, and notes in `unknown` those that the model lacks."""
 
     model: FittedModel
-    user_ids: pl.Series
-    unknown: dict[str, pl.Series]
+    user_ids: Ids
+    unknown: dict[str, list[str]]
     named: list[Listed] = field(default_factory=list)  # the history and the context, once they are read
 
     def variants(self) -> Histories | None:
@@ -243,15 +247,15 @@ class _Lists:
         return Histories(offsets, variant[order].astype(np.int32), time[order], kind[order])
 
     def known(self, listed: Listed, keyword: str) -> Listed:
-        if (listed.item >= 0).all():
+        if listed.item.min(initial=0) >= 0:
             return listed
-        self.unknown[keyword] = listed.item_id.filter(listed.item < 0).unique(maintain_order=True)
+        self.unknown[keyword] = listed.distinct_ids(listed.item < 0)
         return listed.take(np.flatnonzero(listed.item >= 0))
 
     def history(self, given: ItemsByUser, excluded: ItemLists | None) -> tuple[Histories, ItemLists | None]:
         """The responses, and `excluded` with what the users sent back."""
         listed, users = self.known(listed_for(self.model, given, self.user_ids), "history"), len(self.user_ids)
-        if (sent_back := listed.kind > Kind.PURCHASE).any():
+        if (sent_back := listed.kind > _PURCHASE).any():
             rejected = ItemLists.from_pairs(listed.user[sent_back], listed.item[sent_back], users)
             listed, excluded = (
                 listed.take(np.flatnonzero(~sent_back)),
@@ -259,21 +263,23 @@ class _Lists:
             )
         self.named.append(listed)
         # Views at one time keep the order given. An order's lines have none, so it must not matter how they came.
-        place = np.where(listed.kind == Kind.PURCHASE, listed.item, np.arange(-len(listed.item), 0))
+        place = np.where(listed.kind == _PURCHASE, listed.item, np.arange(-len(listed.item), 0))
         order = np.lexsort((place, listed.time, listed.user))
-        offsets = np.searchsorted(listed.user[order], np.arange(users + 1))
-        return Histories(offsets, listed.item[order].astype(np.int32), listed.time[order], listed.kind[order]), excluded
+        events = ItemLists.from_pairs(listed.user[order], listed.item[order], users)
+        return Histories(*events, listed.time[order], listed.kind[order]), excluded
 
     def context(self, listed: Listed) -> tuple[ItemLists, list[str]]:
         """Unknown items stay in it, since the log keeps the context as it was given."""
         self.known(listed, "context")
-        if len(self.user_ids) > 1 or len(listed.user) > _MAX_CONTEXT_ITEMS or (listed.kind > Kind.PURCHASE).any():
-            order = np.flatnonzero(listed.kind <= Kind.PURCHASE)  # not what was sent back
+        if len(self.user_ids) > 1 or len(listed.user) > _MAX_CONTEXT_ITEMS or (listed.kind > _PURCHASE).any():
+            order = np.flatnonzero(listed.kind <= _PURCHASE)  # not what was sent back
             order = order[np.argsort(listed.user[order], kind="stable")]
             later = np.searchsorted(listed.user[order], listed.user[order], "right") - np.arange(len(order))
             listed = listed.take(order[later <= _MAX_CONTEXT_ITEMS])
-        self.named.append(listed._replace(time=np.zeros_like(listed.time), kind=np.full_like(listed.kind, Kind.CLICK)))
-        return ItemLists.from_pairs(listed.user, listed.item, len(self.user_ids)), listed.item_id.to_list()
+        if self.model.catalogue.variants:
+            views = np.full_like(listed.kind, Kind.CLICK)
+            self.named.append(listed._replace(time=np.zeros_like(listed.time), kind=views))
+        return ItemLists.from_pairs(listed.user, listed.item, len(self.user_ids)), list(listed.item_id)
 
     def candidates(
         self, items: ItemsByUser, probabilities: Iterable[float] | None, where_ids: list[str] | None
@@ -303,12 +309,14 @@ class _Lists:
             sources.append([entry for entry in mixed if not isinstance(entry, os.PathLike)])
         parts = [self.known(listed_for(self.model, source, self.user_ids), "exclude") for source in sources]
         user, item = np.concatenate([part.user for part in parts]), np.concatenate([part.item for part in parts])
-        order = np.argsort(item)
+        order = item.argsort()
         return ItemLists.from_pairs(user[order], item[order], len(self.user_ids))
 
 
 def _part(lists: Lists | None, start: int, stop: int) -> Lists | None:
-    return None if lists is None else type(lists)(*sliced(lists, start, stop))
+    if lists is None or (start == 0 and stop >= len(lists.offsets) - 1):
+        return lists
+    return type(lists)(*sliced(lists, start, stop))
 
 
 def _stacked(of_each_user: Sequence[Lists | None]) -> Lists | None:
@@ -322,17 +330,14 @@ def _stacked(of_each_user: Sequence[Lists | None]) -> Lists | None:
 def _digests(history: Histories | None, *lists: ItemLists | Histories | GivenCandidates | None) -> list[str]:
     """Each user's entries as text, which does not depend on the other users of the batch."""
     parts = [
-        (isinstance(part, Histories), [column.tolist() for column in part])
-        for part in (history, *lists)
-        if part is not None
+        (isinstance(part, Histories), part.offsets.tolist(), part[1:]) for part in (history, *lists) if part is not None
     ]
     texts = []
-    for user in range(len(parts[0][1][0]) - 1):
+    for user in range(len(parts[0][1]) - 1):
         own = [
-            column[offsets[user] : offsets[user + 1]]
-            for is_optional, (offsets, *columns) in parts
+            b"".join([column[offsets[user] : offsets[user + 1]].tobytes() for column in columns]).hex()
+            for is_optional, offsets, columns in parts
             if offsets[user + 1] > offsets[user] or not is_optional
-            for column in columns
         ]
-        texts.append(json.dumps(own) if any(own) else "")
+        texts.append(",".join(own) if any(own) else "")
     return texts

@@ -7,7 +7,8 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from purerec.data import Dataset
-from purerec.response.embeddings.base import RIDGE, Embeddings, confidence, event_weights
+from purerec.response.embeddings.base import RIDGE, Embeddings
+from purerec.response.embeddings.fold_in import confidence, event_weights
 from purerec.response.histories import Histories
 from purerec.runtime.extras import needs_openmp
 from purerec.runtime.threads import available_threads

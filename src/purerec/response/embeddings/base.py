@@ -8,24 +8,13 @@ from typing import Protocol
 import numpy as np
 
 from purerec.data import Dataset
+from purerec.response.embeddings.fold_in import ItemSpace, add_fold_in, confidence
 from purerec.response.histories import Histories, ItemLists
 from purerec.runtime.arrays import Floats, Floats32, Ints, Ints32
 
-# The weighted least squares of implicit-feedback ALS, shared by the fit and by `fold_in`.
-CONFIDENCE = 4.0
 RIDGE = 40.0
-_HALF_LIFE = 4.0  # horizons
 _PROJECTED_USERS = 5_000
 _RIDGE_SHARE = 0.1
-
-
-def event_weights(time: Floats32) -> Floats32:
-    """An old event still counts for a quarter of a fresh one."""
-    return (0.25 + 0.75 * np.exp2(np.minimum(time, 0) / _HALF_LIFE)).astype(np.float32)
-
-
-def confidence(weight: np.ndarray) -> np.ndarray:
-    return 1 + CONFIDENCE * np.log1p(weight)
 
 
 @dataclass(frozen=True)
@@ -62,25 +51,16 @@ class Embeddings:
     projection: Floats  # (d, d): from the least-squares vector of a history to the space of `users`
     head: MlpHead | None = None  # gives the affinity, of which the inner product is then a part
 
+    @cached_property
+    def space(self) -> ItemSpace:
+        items = np.ascontiguousarray(self.items, np.float32)
+        return ItemSpace(items, *(np.ascontiguousarray(part, np.float64) for part in (self.gram, self.projection)))
+
     def fold_in(self, items: Ints32, time: Floats32) -> Floats32:
         """The vector of a user with these events."""
-        distinct, position = np.unique(items, return_inverse=True)
-        weights = confidence(np.bincount(position, event_weights(time), minlength=len(distinct)))
-        vectors = self.items[distinct].astype(np.float64)
-        solved = np.linalg.solve(self.gram + (vectors.T * (weights - 1)) @ vectors, weights @ vectors)
-        return (solved @ self.projection).astype(np.float32)
-
-    def fold_in_change(self, items: Ints32, time: Floats32, earlier: int) -> Floats32:
-        """`fold_in` of all these events less that of the first `earlier`. The two share most of their work."""
-        distinct, position = np.unique(items, return_inverse=True)
-        each, vectors = event_weights(time), self.items[distinct].astype(np.float64)
-        totals = np.array([np.bincount(position[:stop], each[:stop], len(distinct)) for stop in (earlier, None)])
-        weights = confidence(totals)
-        system, rise = self.gram + (vectors.T * (weights[0] - 1)) @ vectors, weights[1] - weights[0]
-        changed = vectors[rows := rise.nonzero()[0]]
-        systems = np.array([system, system + (changed.T * rise[rows]) @ changed])
-        before, after = np.linalg.solve(systems, ((weights * (totals > 0)) @ vectors)[:, :, None])[:, :, 0]
-        return ((after - before) @ self.projection).astype(np.float32)
+        vector = np.zeros(len(self.gram), np.float32)
+        add_fold_in(self.space, items, time, np.ones(len(items), np.bool_), vector)
+        return vector
 
     def quick_fold_in(self, lists: ItemLists) -> Floats32:
         """About `fold_in` of each user's fresh items, with no system to solve, and exact for one item.

@@ -36,6 +36,7 @@ from purerec.response.placements.scratch import (
 from purerec.response.placements.spreading import (
     Queries,
     closest_entries,
+    prefetch_closest,
     read_context,
     read_history,
     spread_borrowed,
@@ -49,9 +50,10 @@ from purerec.response.search import RepeatFilter
 from purerec.response.selection import select_best
 from purerec.runtime.arrays import Floats32, Ints, Ints32
 from purerec.runtime.jit import formula, kernel, leaf
-from purerec.runtime.jit.simd import loader, store
+from purerec.runtime.jit.simd import loader, prefetch, store
 
 _USUAL_GAP = 1.5  # the ratio of two prices, one of which is unknown
+_AHEAD = 4  # how many candidates ahead their rows of the table are asked for
 _load_row = loader(COLUMNS)
 _BEHAVIOUR, _OWN, _CONTENT = range(3)
 
@@ -90,14 +92,14 @@ def find_candidates(
     users, items = len(queries.starts), len(category)
     if not items == len(table.offsets) - 1 == len(content.log_price) == sources.weights.shape[1]:
         raise ValueError("The placement's tables are for another catalogue.")
-    listed = queries.stops - queries.starts + np.diff(queries.contexts.offsets + queries.included.offsets)
-    lists = sources.category_lists_needed * sources.popular_quota[len(sources.quota) :].max(initial=0)
-    most = listed + int((5 + options.content_share) * sources.quota.sum() + lists)
-    room = int(np.minimum(most, items).sum())
+    listed = (queries.stops - queries.starts + queries.contexts.lengths + queries.included.lengths).tolist()
+    lists = sources.category_lists_needed * max(sources.popular_quota.tolist()[len(sources.quota) :], default=0)
+    found = int((5 + options.content_share) * sum(sources.quota.tolist()) + lists)
+    room = sum(min(own + found, items) for own in listed)
     offsets, chosen = np.zeros(users + 1, np.int64), np.empty(room, np.int32)
     pairs = np.empty((room, len(PAIR_FEATURES)), np.float32)
     wholes = np.zeros((users, len(CONTEXT_FEATURES)), np.float32)
-    scratch = make_scratch(items, len(content.named.offsets), int(most.max(initial=0)))
+    scratch = make_scratch(items, len(content.named.offsets), max(listed, default=0) + found)
     if queries.repeat_filter == RepeatFilter.SEEN:
         options = options._replace(bar_context=True)
     _search(table, content, category, sources, queries, options, scratch, (offsets, chosen, pairs, wholes))
@@ -213,11 +215,22 @@ def _describe(
 ) -> int:
     """Write the chosen items and their PAIR_FEATURES, and return their number."""
     context_price, context_norm = _price_and_norm(content, distinct, scratch)
-    terms, count = content.terms, 0
+    terms, chosen = content.terms, 0
     for row in range(1, scratch.rows[0] + 1):
-        if scratch.state[row] != CHOSEN:
-            continue
-        item = items[count] = scratch.item[row]
+        scratch.places[np.uint32(chosen)] = row
+        chosen += scratch.state[row] == CHOSEN
+    for place in range(chosen):
+        item = items[place] = scratch.item[scratch.places[place]]
+        prefetch(table.offsets, item)
+        prefetch(terms.offsets, item)
+        prefetch(content.log_price, item)
+        prefetch(category, item)
+        prefetch(table.item_features, (item, 0))
+    for count in range(chosen):
+        row, item, later = scratch.places[count], items[count], items[min(count + _AHEAD, chosen - 1)]
+        prefetch_closest(table, later)
+        prefetch(terms.column, terms.offsets[later])
+        prefetch(terms.weight, terms.offsets[later])
         store(out, (count, 0), ALIKE, _load_row(scratch.sums, (row, 0), COLUMNS))
         shared = square = lead = back = third = name = np.float32(0)
         for entry in closest_entries(table, item):
@@ -239,5 +252,4 @@ def _describe(
         gap = content.log_price[item] - context_price
         ratio = 1.0 if np.isnan(gap) else np.exp(gap)
         out[count, PRICE_RATIO], out[count, PRICE_GAP] = ratio, _USUAL_GAP if np.isnan(gap) else max(ratio, 1 / ratio)
-        count += 1
-    return count
+    return chosen

@@ -4,6 +4,7 @@ import numpy as np
 
 from purerec.response.placements.table import ITEM_FEATURES, MEASURES, PairTable
 from purerec.runtime.arrays import Floats32, Ints, Ints32
+from purerec.runtime.jit import kernel
 
 # Each feature with what is added to it before the logarithm.
 _TABLE = {
@@ -45,17 +46,31 @@ DRIVERS = {
     "their_history": tuple(_PERSONAL),
     "popular": ITEM_FEATURES,
 }
-_BLOCK = 1024
 FLOORS = np.array([*(_TABLE | _REVISIT | _CONTENT | _PERSONAL | _WHOLE).values()], np.float32)[:, None]
 
 
 def finish_features(pairs: Floats32, contexts: Floats32, offsets: Ints, items: Ints32, table: PairTable) -> Floats32:
     """(FEATURES, candidates), from (candidates, PAIR_FEATURES) and (users, CONTEXT_FEATURES)."""
     features = np.empty((len(FEATURES), len(items)), np.float32)
-    own, shared = len(PAIR_FEATURES), len(FLOORS)
-    for start in range(0, len(items), _BLOCK):  # A block at a time, so that the transposition stays in the cache.
-        block = slice(start, start + _BLOCK)
-        features[:own, block] = np.log(pairs[block] + FLOORS[:own, 0]).T
-        features[shared:, block] = table.item_features.take(items[block], axis=0).T
-    features[own:shared] = np.repeat(np.log(contexts.T + FLOORS[own:]), np.diff(offsets), axis=1)
+    _transpose((pairs, contexts, table.item_features), FLOORS, offsets, items, features)
+    np.log(features[: len(FLOORS)], features[: len(FLOORS)])
     return features
+
+
+@kernel
+def _transpose(
+    parts: tuple[Floats32, Floats32, Floats32], floors: Floats32, offsets: Ints, items: Ints32, features: Floats32
+) -> None:
+    pairs, contexts, of_items = parts
+    own, shared = pairs.shape[1], len(floors)
+    for user in range(len(offsets) - 1):  # One user's candidates stay in the cache.
+        columns = range(np.uint64(offsets[user]), np.uint64(offsets[user + 1]))
+        for row in range(own):
+            for column in columns:
+                features[row, column] = pairs[column, row] + floors[row, 0]
+        for row in range(own, shared):
+            for column in columns:
+                features[row, column] = contexts[user, row - own] + floors[row, 0]
+        for row in range(of_items.shape[1]):
+            for column in columns:
+                features[shared + row, column] = of_items[np.uint32(items[column]), row]

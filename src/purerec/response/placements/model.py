@@ -65,7 +65,7 @@ class ContextModel:
         """Candidates for slates of `k`, and their probabilities. Each user's context lists item rows, oldest first."""
         if len(contexts.offsets) != len(states.starts) + 1:
             raise ValueError("Each user needs one context.")
-        if len(contexts.items) and not 0 <= contexts.items.min() <= contexts.items.max() < len(snapshot.item_category):
+        if (rows := contexts.items.tolist()) and not 0 <= min(rows) <= max(rows) < len(snapshot.item_category):
             raise ValueError("A context holds a row that is no item's.")
         sources = Sources(*(getattr(search.pools.tables, name) for name in Sources._fields))
         history = states.starts, states.stops, states.item, states.time, states.kind
@@ -107,23 +107,16 @@ class Finder:
         contexts, items = queries.contexts, queries.contexts.items
         known = (self.category[items] >= 0) | (self.table.offsets[items + 1] > self.table.offsets[items])
         known |= self.content.terms.offsets[items + 1] > self.content.terms.offsets[items]
-        has_any = np.bincount(contexts.user[known], minlength=len(contexts.offsets)) > 0
+        has_any = (contexts.where(known).lengths > 0).repeat(found.lists.lengths)
         likeness = without_variants(found.lists, log_likeness(found.features), contexts, self.content.family)
-        return _kept(found, best_few(found, likeness, sources, shape, among=has_any[found.lists.user]), queries)
+        return _kept(found, best_few(found, likeness, sources, shape, among=has_any), queries)
 
 
 def _kept(found: Scores, kept: Flags, queries: Queries) -> Scores:
     """The flagged candidates, and those that the queries include by name."""
     if len(queries.included.items):
         kept = kept | found.lists.among(queries.included)
-    if kept.all():
-        return found
-    columns = np.flatnonzero(kept)
-    lists = ItemLists(np.searchsorted(columns, found.lists.offsets), found.lists.items[columns])
-    stages = [stage[columns] for stage in found.stages]
-    return Scores(
-        lists, stages, found.seen[columns], found.category_events[columns], found.features.take(columns, axis=1)
-    )
+    return found.where(kept)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The working memory of a search for candidates: a row of sums for each item that it meets."""
 
 import threading
+from operator import gt
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,9 @@ from purerec.runtime.jit.simd import filler, store
 # How much of a context and a history lends its neighbours, and how many of theirs count.
 CONTEXT_ITEMS, HISTORY_EVENTS, HOP_ITEMS, CLOSEST = 20, 16, 24, 32
 PRICE_NEIGHBOURS, LENDERS = 48, 8
+# The most items that one search meets through the table, by name, and by category and price.
+_MAX_MET = CONTEXT_ITEMS * WIDEST + (HISTORY_EVENTS + HOP_ITEMS + LENDERS) * CLOSEST
+_MAX_MET += MAX_TERMS * MAX_ITEMS_PER_TERM + 2 * PRICE_NEIGHBOURS + BEST_SELLERS + 1
 
 
 def _columns(first: str, count: int) -> range:
@@ -55,19 +59,29 @@ class Scratch(NamedTuple):
 
 
 def make_scratch(items: int, terms: int, listed: int) -> Scratch:
-    # Kept, because zeroing a large catalogue's worth for each request would cost more than the request.
-    kept = getattr(_per_thread, "zeros", None)
-    if kept is None or len(kept[0]) < items or len(kept[1]) < terms:
-        kept = np.zeros(items, np.int32), np.zeros(terms, np.float32), np.zeros((items + 1, 2), np.float32)
-        _per_thread.zeros = kept
-    met = CONTEXT_ITEMS * WIDEST + (HISTORY_EVENTS + HOP_ITEMS + LENDERS) * CLOSEST + MAX_TERMS * MAX_ITEMS_PER_TERM
-    rows = min(listed + met + 2 * PRICE_NEIGHBOURS + BEST_SELLERS + 1, items) + 2
-    scores, sums = np.empty(rows, np.float32), np.empty((rows, COLUMNS), np.float32)
-    item, state = np.zeros(rows, np.int32), np.zeros(rows, np.uint8)
-    sums[0], sums[-1], state[-1] = 0, 0, BARRED
-    room = scores, scores.view(np.int32), item.copy(), np.empty(WIDEST * LEAD, np.float32)
-    row_of, term_weights, category_sums = kept
-    return Scratch(row_of, term_weights, category_sums, np.zeros(1, np.int32), item, state, sums, *room)
+    """Each thread keeps its own, because zeroing a large catalogue's worth would cost more than a request."""
+    needed = items, terms, min(listed + _MAX_MET, items) + 2
+    kept = getattr(_per_thread, "sizes", (0, 0, 0))
+    if any(map(gt, needed, kept)):
+        items, terms, rows = sizes = tuple(map(max, needed, kept))
+        scores, sums = np.empty(rows, np.float32), np.empty((rows, COLUMNS), np.float32)
+        state = np.zeros(rows, np.uint8)
+        sums[0], sums[-1], state[-1] = 0, 0, BARRED
+        _per_thread.scratch = Scratch(
+            row_of=np.zeros(items, np.int32),
+            term_weights=np.zeros(terms, np.float32),
+            category_sums=np.zeros((items + 1, 2), np.float32),
+            rows=np.zeros(1, np.int32),
+            item=np.zeros(rows, np.int32),
+            state=state,
+            sums=sums,
+            scores=scores,
+            score_bits=scores.view(np.int32),
+            places=np.zeros(rows, np.int32),
+            strengths=np.empty(WIDEST * LEAD, np.float32),
+        )
+        _per_thread.sizes = sizes
+    return _per_thread.scratch
 
 
 @formula

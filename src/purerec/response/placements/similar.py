@@ -34,7 +34,8 @@ _SOURCES = (
     "trend",
     *SIMILAR_FEATURES[-2:],
 )
-_ROWS = [FEATURES.index(name) for name in _SOURCES]
+_ROWS = np.array([FEATURES.index(name) for name in _SOURCES])
+_WEIGHTS = np.array([*LIKENESS.values()], np.float32)[:, None]
 _NAME, _COMPANY, _APPEAL, _DORMANT = map(SIMILAR_FEATURES.index, ("name_match", "same_company", "appeal", "dormant"))
 _COSINE, _ITEM_EVENTS = FEATURES.index("context_cosine"), FEATURES.index("item_events")
 _NAME_FLOOR = FLOORS[FEATURES.index("name_match")]
@@ -48,7 +49,7 @@ def similar_features(features: Floats32, table: PairTable, dormant: Flags) -> Fl
     Alternatives keep the same company: two phones are bought with the same covers. Being viewed together counts too.
     Being bought together, which complements also are, only adds to a likeness of names.
     """
-    chosen, together = features[_ROWS], np.exp(features[_COSINE] / 2)
+    chosen, together = features.take(_ROWS, axis=0), np.exp(features[_COSINE] / 2)
     name = np.maximum(np.exp(chosen[_NAME]) - _NAME_FLOOR, 0)
     chosen[_NAME] = np.log(_NAME_FLOOR + name * (1 + 2 * together))
     # An item with few events is presumed fairly alike, so that it can be shown.
@@ -61,15 +62,12 @@ def similar_features(features: Floats32, table: PairTable, dormant: Flags) -> Fl
 
 def log_likeness(features: Floats32) -> Floats32:
     """`features` are SIMILAR_FEATURES."""
-    total = np.zeros(features.shape[1], np.float32)
-    for row, weight in zip(features, LIKENESS.values(), strict=False):
-        total += np.float32(weight) * row
-    return total
+    return (_WEIGHTS * features[: len(_WEIGHTS)]).sum(axis=0)
 
 
 def without_variants(lists: ItemLists, likeness: Floats32, contexts: ItemLists, family: Ints32) -> Floats32:
     """`likeness`, but last of all for another size or colour of a context's item, or of a more alike candidate."""
-    variants = np.flatnonzero(family[lists.items] >= 0)
+    (variants,) = (family.take(lists.items) >= 0).nonzero()
     if not len(variants):
         return likeness
     variants = variants[np.lexsort((lists.items[variants], -likeness[variants]))]

@@ -40,7 +40,7 @@ from purerec.response.search import RepeatFilter
 from purerec.response.selection import select_best
 from purerec.runtime.arrays import Floats32, Ints, Ints32
 from purerec.runtime.jit import formula, leaf
-from purerec.runtime.jit.simd import loader, store
+from purerec.runtime.jit.simd import loader, prefetch, store
 
 DECAY = 0.7  # the weight of each step of a visit against the step after it
 BORROWING_EVENTS = 10.0  # With this many events of its own, an item borrows half of what one with none does.
@@ -76,6 +76,16 @@ def strength_of(table: PairTable, entry: int, measure: int) -> np.float32:
 @formula
 def closest_entries(table: PairTable, item: int) -> range:
     return range(table.offsets[item], min(table.offsets[item + 1], table.offsets[item] + CLOSEST))
+
+
+@formula
+def prefetch_closest(table: PairTable, item: int) -> None:
+    """A large table is not in the processor's caches. Rows that are asked for early arrive together."""
+    first = table.offsets[item]
+    for step in range(0, CLOSEST + 1, 16):
+        prefetch(table.item, first + step)
+    for step in range(0, CLOSEST * LEAD + 1, 32):
+        prefetch(table.strengths, first * LEAD + step)
 
 
 @leaf
@@ -118,6 +128,10 @@ def read_history(
     A live history may already hold the context, which no history in training did. So its items are passed over.
     """
     sums, events, now, total = scratch.sums, 0, np.float32(0), 0.0
+    faded, faded_at = np.float32(0), np.nan
+    for item in queries.item[queries.starts[user] : queries.stops[user]]:
+        prefetch(category, item)
+        prefetch(scratch.row_of, item)
     for event in range(queries.stops[user] - 1, queries.starts[user] - 1, -1):
         item = queries.item[event]
         row = row_for(scratch, item)
@@ -131,7 +145,9 @@ def read_history(
             now = queries.time[event]
         events += 1
         sums[row, HAD] += 1
-        sums[row, HAD_LATELY] += np.exp2(queries.time[event] - now)
+        if queries.time[event] != faded_at:  # An order's lines share their time.
+            faded, faded_at = np.exp2(queries.time[event] - now), queries.time[event]
+        sums[row, HAD_LATELY] += faded
         sums[row, HAD_SHARE] += 1 / (10 + events)
         total += 1 / (10 + events)
         scratch.category_sums[category[item] + 1, 1] += 1
@@ -172,7 +188,10 @@ def spread_context(table: PairTable, distinct: int, scratch: Scratch, whole: Flo
             whole[_COHESION] += sums[row, NEAR]
             whole[_FAMILIAR] += sums[row, HISTORY_NEAR]
     others = scratch.score_bits[distinct + 1 : scratch.rows[0] + 1]
-    for place in scratch.places[: select_best(others, HOP_ITEMS, scratch.places)]:
+    hops = scratch.places[: select_best(others, HOP_ITEMS, scratch.places)]
+    for place in hops:
+        prefetch_closest(table, scratch.item[distinct + 1 + place])
+    for place in hops:
         source = distinct + 1 + place
         for entry in closest_entries(table, scratch.item[source]):
             row = row_for(scratch, table.item[entry])
@@ -183,6 +202,8 @@ def spread_context(table: PairTable, distinct: int, scratch: Scratch, whole: Flo
 @leaf
 def spread_history(table: PairTable, history: Ints32, distinct: int, scratch: Scratch) -> None:
     taken = 0
+    for item in history[-HISTORY_EVENTS:]:
+        prefetch_closest(table, item)
     for event in range(len(history) - 1, -1, -1):
         if scratch.row_of[history[event]] > distinct:
             for entry in closest_entries(table, history[event]):
@@ -233,6 +254,7 @@ def spread_borrowed(table: PairTable, scratch: Scratch) -> None:
     )
     for row in lenders:
         total += scratch.scores[row]
+        prefetch_closest(table, scratch.item[row])
     for row in lenders:
         weight = scratch.scores[row] / total * BORROWING_EVENTS / (BORROWING_EVENTS + events)
         for entry in closest_entries(table, scratch.item[row]):

@@ -14,7 +14,8 @@ from purerec.runtime.arrays import Flags
 
 MIN_AFFINITY = 1.25
 _CLEAR_AFFINITY, _FEW_SLOTS = 3.0, 4  # A longer slate cannot be as choosy.
-_ROWS = [FEATURES.index(name) for name in ("context_length", "lead_near", "borrowed", "lead_events")]
+_ROWS = np.array([FEATURES.index(name) for name in ("context_length", "lead_near", "borrowed", "lead_events")])
+_FLOORS = FLOORS[_ROWS]
 _USUAL_SHARE = FEATURES.index("popularity_as_partner")
 _ROUNDING = 1e-7  # of a feature from which its floor has been taken
 _TIER = 50.0  # more than any difference of log responses
@@ -27,7 +28,7 @@ def goes_with(found: Scores, min_affinity: float, sources: Sources, shape: Slate
     items like it. The likeliest of them stay, up to twice a slate's worth. Weaker partners fill what they leave of a
     slate, and after those the partners of the like items.
     """
-    length, near, borrowed, events = np.exp(found.features[_ROWS]) - FLOORS[_ROWS]
+    length, near, borrowed, events = np.exp(found.features.take(_ROWS, axis=0)) - _FLOORS
     if (others := np.rint(length) != 1).all():
         return others
     share, doubt = np.exp(found.features[_USUAL_SHARE]), BORROWING_EVENTS / (BORROWING_EVENTS + events)

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from purerec.recommender import Explanation, Plan, entries
+from purerec.recommender import EventColumns, Explanation, Plan, entries
 from purerec.serve.console.background import Background
 from purerec.serve.console.catalogue import cards, find_items, find_users, latest_items, name_of, with_cards
 from purerec.serve.console.reasons import kept_out
@@ -64,7 +64,7 @@ class SlatePage:
         for item in slate:
             item["reasons"] = _reasons(visit, explanation, explained.get(item["item_id"]))
         barred = kept_out(served, plan)
-        fresh = [event.item_id for event in reversed(entries(query.history or []))]
+        fresh = EventColumns.of(query.history or []).item_ids[::-1]
         history = list(dict.fromkeys([*fresh, *latest_items(model, visit.account, _FOUND)]))[:_FOUND]
         return {
             "user": user,
