@@ -23,8 +23,11 @@ def shop():
         chosen = {f"{KINDS[2 * pair + side]}{rng.integers(designs)}" for side in (0, 1, rng.integers(2))}
         time = START + timedelta(hours=4 * order)
         lines += [(f"u{order}", item, time) for item in sorted(chosen) + ["bag"] * (rng.random() < 0.5)]
+    curios = {f"curio{number}": 3**number for number in range(5)}  # how often each sells alone
+    lines += [(f"{item}-{buyer}", item, time) for item, sales in curios.items() for buyer in range(sales)]
+    lines += [("collector", item, START) for item in ("rarity", *curios)]
     names = {f"{kind}{design}": f"design{kind[0]}{design} {kind}" for kind in KINDS for design in range(DESIGNS)}
-    names |= {"bag": "carrier", "cabinet": "kitchen cabinet", "nameless": None}
+    names |= {"bag": "carrier", "cabinet": "kitchen cabinet", "nameless": None} | dict.fromkeys(("rarity", *curios))
     items = pl.DataFrame({"item_id": list(names), "name": list(names.values())})
     items = items.with_columns(price=pl.when(pl.col("item_id") == "cabinet").then(500.0).otherwise(3.0))
     return purerec.fit(pl.DataFrame(lines, ["user_id", "item_id", "timestamp"], orient="row"), items)
@@ -49,6 +52,15 @@ def test_value_chooses_only_among_the_likeliest_partners(shop):
     assert len(every) > 8
     assert len(candidates) == 4
     assert candidates["response"].min() > every["response"].median()
+
+
+def test_value_does_not_choose_among_the_chance_partners_of_a_product_with_one_order(shop):
+    def policy(k):
+        return shop.policy("visitor", placement="basket", context=["rarity"], k=k).sort("response", descending=True)
+
+    response = policy(2)["response"]
+    assert len(policy(30)) >= 5
+    assert response.min() >= 0.9 * response[1]
 
 
 def test_a_product_with_no_orders_borrows_from_those_like_it(shop):
