@@ -4,7 +4,7 @@ import pytest
 
 import purerec
 from tests.postgres import postgres  # noqa: F401
-from tests.shop import make_clothes, make_shop, make_visits
+from tests.shop import budget_for, by_date, make_clothes, make_shop, make_visits
 from tests.web import trusted  # noqa: F401
 
 
@@ -39,3 +39,10 @@ def model_path(model, tmp_path_factory):
 @pytest.fixture(scope="session")
 def clothes_model():
     return purerec.fit(*make_clothes(parents=True), repeats="exclude")
+
+
+@pytest.fixture(scope="session")
+def sampled_model(shop):
+    """Of half the shop's users. Its log has dates alone, so that any sample of it ends when the whole does."""
+    with pytest.warns(UserWarning, match="The fit learns from 50% of the log's 300 users"):
+        return purerec.fit(by_date(shop.events), shop.items, shop.users, memory=budget_for(0.51, len(shop.events)))

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from purerec.data.streaming.budget import Budget, Costs
+
 START = datetime(2024, 1, 1, tzinfo=UTC)
 THEMES, PER_THEME = 12, 10
 
@@ -98,3 +100,13 @@ def size_of(user_id):
 
 def product_of(item_id):
     return "-".join(item_id.split("-")[:2])
+
+
+def budget_for(share, rows):
+    """One that has room for that share of a log, and cuts it into parts of an eighth."""
+    costs = Costs(0, 1000, 1000, 0, 0, part_row=1, worker=1, text_copies=0, min_events=1, max_part_rows=int(rows) // 8)
+    return Budget(round(share * rows * costs.event), costs=costs)
+
+
+def by_date(events):
+    return events.with_columns(pl.col("timestamp").dt.date())

@@ -12,9 +12,11 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from purerec import InputError, PurerecError, batch
+from purerec import InputError, PurerecError, Query, batch
+from purerec.batch.engine import _Driver
 from purerec.recommender import Arm, Arms, Experiment
 from tests.serve.running import PUREREC
+from tests.shop import budget_for, by_date
 
 USERS = [f"u{user:03}" for user in reversed(range(300))] + [f"stranger{user}" for user in range(1200)]
 RULES = {"max_per_category": 3, "exposure": [{"where": {"brand": "Private"}, "min_share": 0.5}]}
@@ -76,6 +78,15 @@ class TestOnOneCluster:
         context = {f"visitor{user}": [f"p{user % 120:03}", f"p{user % 7:03}"] for user in range(600)}
         job = Experiment(visits, placement=placement).job(None, 7, context=context)
         assert_same(pl.concat(batch.stream(job)), job)
+
+    def test_a_partitioned_log_gives_the_same_rows_and_can_be_fetched_by_other_nodes(self, ray, sampled_model, shop):
+        budget, query = budget_for(9000, 2 * len(shop.events)), Query(seed=7)
+        job = batch.log_job(sampled_model.plan(), by_date(shop.events), query=query, memory=budget)
+        rows = pl.concat(batch.stream(job))
+        assert_same(rows, job)
+        assert rows["user_id"].n_unique() == 300
+        driver = _Driver("", ray.get_runtime_context().get_node_id(), job.load)
+        assert driver.fetch(job.starts[1]).content == job.load(job.starts[1]).content
 
     def test_no_users_still_give_the_columns(self, ray, model):
         job = model.plan().job([], 7)

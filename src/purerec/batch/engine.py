@@ -4,12 +4,12 @@ A batch's rows depend on nothing but the job and the batch's start, so a task th
 """
 
 import pickle
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from importlib.metadata import version
 from math import ceil
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 import polars as pl
@@ -44,6 +44,33 @@ class SharedJob(NamedTuple):
         return pickle.loads(self.outline, buffers=map(_marked_writable, self.arrays))
 
 
+class _Driver(NamedTuple):
+    """The process that made a job. A dataset holds `load`, so the files that it reads stay while the dataset does."""
+
+    release: str
+    node: str
+    load: Callable[[int], Any] | None
+
+    def task(self, start: int) -> Any:
+        """What the job's `work` takes. Other nodes get it through the object store, and need no shared disk."""
+        import ray
+
+        if self.load is None:
+            return start
+        return self.load(start) if ray.get_runtime_context().get_node_id() == self.node else self.fetch(start)
+
+    def fetch(self, start: int) -> Any:
+        import ray
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        there = NodeAffinitySchedulingStrategy(self.node, soft=False)
+        return ray.get(ray.remote(_call).options(num_cpus=0, scheduling_strategy=there).remote(self.load, start))
+
+
+def _call(load: Callable[[int], Any], start: int) -> Any:
+    return load(start)
+
+
 def _marked_writable(array: np.ndarray) -> np.ndarray:
     """The same memory. Nothing writes to it, but Numba takes a read-only array for another type and compiles again."""
     interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
@@ -62,8 +89,8 @@ def dataset(job: Job[pl.DataFrame]) -> "ray.data.Dataset":
     numbers = ray.data.range(batches, override_num_blocks=tasks)
     numbers.context.execution_options.preserve_order = True
     numbers.context.raise_original_map_exception = True
-    shared = ray.put(SharedJob.of(job))
-    return numbers.map_batches(partial(_rows, shared, version("purerec")), batch_size=None, num_cpus=1)
+    driver = _Driver(version("purerec"), ray.get_runtime_context().get_node_id(), job.load)
+    return numbers.map_batches(partial(_rows, ray.put(SharedJob.of(job)), driver), batch_size=None, num_cpus=1)
 
 
 def stream(job: Job[pl.DataFrame]) -> Iterator[pl.DataFrame]:
@@ -80,17 +107,19 @@ def stream(job: Job[pl.DataFrame]) -> Iterator[pl.DataFrame]:
                     yield rows
         except RayError as error:
             cause = getattr(error, "cause", error)
+            if isinstance(cause, InputError):  # A part of a log is parsed by the worker.
+                raise cause from None
             remedy = f"Check that every node has purerec {version('purerec')}, with this one's extras."
             raise PurerecError(f"A Ray worker failed with {cause!r}. {remedy}") from error
     if not any_rows:  # Ray drops empty tables, and their columns with them.
-        yield job.work(0)
+        yield job.result(0)
 
 
-def _rows(shared: "ray.ObjectRef", release: str, numbers: dict[str, np.ndarray]) -> "pyarrow.Table":
-    if version("purerec") != release:
+def _rows(shared: "ray.ObjectRef", driver: _Driver, numbers: dict[str, np.ndarray]) -> "pyarrow.Table":
+    if version("purerec") != driver.release:
         raise PurerecError(f"this node has purerec {version('purerec')}")
     job = _opened(shared)
-    return pl.concat(job.work(job.starts[number]) for number in numbers["id"]).rechunk().to_arrow()
+    return pl.concat(job.work(driver.task(job.starts[number])) for number in numbers["id"]).rechunk().to_arrow()
 
 
 @lru_cache(1)

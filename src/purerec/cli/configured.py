@@ -32,7 +32,8 @@ class ConfiguredCommand(TyperCommand):
         config = ctx.meta[_CONFIG] = read_config(path or CONFIG_FILE)
         ctx.default_map = _shared_defaults(str(ctx.info_name), config) | _own_defaults(ctx, config)
         rest = super().parse_args(ctx, args)
-        has_own_tables = "items" in ctx.params and _add_sources(ctx, config)
+        # `recommend` needs the sources, and their secrets, only for a sampled model. It then adds them itself.
+        has_own_tables = "items" in ctx.params and ctx.info_name != "recommend" and add_sources(ctx, config)
         if "store" in ctx.params and config.store and not ctx.params["store"] and _uses_own_log(ctx, config):
             ctx.params["store"] = with_variables(config.store)
         if _uses_own_rules(ctx, config):
@@ -82,7 +83,7 @@ def _expanded_if_shop(location: str) -> str:
 
 def _shared_defaults(command: str, config: ShopConfig) -> dict[str, Any]:
     """Return defaults by parameter name. A name that the command lacks is ignored."""
-    values: dict[str, Any] = {"events": list(config.events)}
+    values: dict[str, Any] = {} if command == "recommend" else {"events": list(config.events)}
     if command in ("fit", "forget"):
         values |= {"out": config.model, "models": [config.model] * config.model.is_dir()}
         # Until the service has run, the folder has neither its store nor the note of where that is.
@@ -130,7 +131,7 @@ def _uses_own_log(ctx: typer.Context, config: ShopConfig) -> bool:
     return ctx.info_name in _SERVING or config.log.resolve() in [Path(log).resolve() for log in logs]
 
 
-def _add_sources(ctx: typer.Context, config: ShopConfig) -> bool:
+def add_sources(ctx: typer.Context, config: ShopConfig) -> bool:
     """Fill in the file's tables and how they are read. A table on the command line gets none of those settings.
 
     Returns whether both the events and the items come from the file.

@@ -8,7 +8,7 @@ import typer
 from purerec.runtime.errors import InputError
 
 if TYPE_CHECKING:
-    from purerec.data import Dataset
+    from purerec.data import Budget, Dataset
 
 _FORMATS = "CSV, TSV, Parquet, JSON Lines or xlsx, also gzipped or zipped"
 
@@ -48,6 +48,10 @@ Encoding = Annotated[
         help="Of the text files that are not Unicode, such as cp1250, shift_jis or gbk. Default: Windows-1252.",
     ),
 ]
+Memory = Annotated[
+    str | None,
+    typer.Option(metavar="8GB", help="The most memory to use. By default 80% of the machine's or the container's."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Log = Annotated[str, typer.Argument(metavar="LOG", help="A log of what was shown: a file, or the service's folder.")]
 Outcomes = Annotated[
@@ -84,6 +88,7 @@ def read_data(
     *,
     encoding: Encoding = None,
     may_be_empty: bool = False,
+    budget: "Budget | None" = None,
 ) -> "Dataset":
     from purerec.data import read_dataset
 
@@ -95,4 +100,5 @@ def read_data(
         time_format=time_format,
         encoding=encoding,
         may_be_empty=may_be_empty,
+        budget=budget,
     )

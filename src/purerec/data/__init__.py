@@ -1,7 +1,7 @@
 """Files and frames in, a checked dataset out."""
 
 from purerec.data.account import Account
-from purerec.data.dataset import Dataset
+from purerec.data.dataset import Dataset, in_canonical_order
 from purerec.data.entities import upgrade_items
 from purerec.data.events.kinds import Kind
 from purerec.data.events.returns import net_events, rejected_pairs
@@ -37,7 +37,9 @@ from purerec.data.parse.numbers import parse_numbers
 from purerec.data.parse.roles import Choices, Roles
 from purerec.data.parse.times import parse_time, parse_times
 from purerec.data.read import read_dataset
+from purerec.data.sample import UnsampledPart, UserSample, in_sample
 from purerec.data.sorted_ids import SortedIds, ids_at, listed_ids
+from purerec.data.streaming.budget import Budget
 from purerec.data.table import Table, read_table
 from purerec.data.values import OBJECTIVES, has_costs, has_prices, item_values, priced_events
 from purerec.data.vectors import Vectors, VectorSource, read_vectors
@@ -52,6 +54,7 @@ __all__ = [
     "OBJECTIVES",
     "USER_NAMES",
     "Account",
+    "Budget",
     "Choices",
     "Dataset",
     "Export",
@@ -69,6 +72,8 @@ __all__ = [
     "SortedIds",
     "Source",
     "Table",
+    "UnsampledPart",
+    "UserSample",
     "VectorSource",
     "Vectors",
     "are_dates",
@@ -85,7 +90,9 @@ __all__ = [
     "has_prices",
     "id_column",
     "ids_at",
+    "in_canonical_order",
     "in_categories",
+    "in_sample",
     "item_values",
     "listed_ids",
     "net_events",

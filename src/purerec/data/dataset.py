@@ -15,6 +15,7 @@ from purerec.data.items.products import product_ids, product_table
 from purerec.data.items.spellings import NO_ALIASES
 from purerec.data.items.table import Export, ItemTable
 from purerec.data.parse.times import parse_time
+from purerec.data.sample import Unsampled
 from purerec.runtime.arrays import Flags
 from purerec.runtime.errors import InputError
 
@@ -42,6 +43,8 @@ class Dataset:
     aliases: each `alias` by which the log knew an `item_id`. The events point to that item.
     export: what is known of the items table's file.
     order_lines: the log's orders as they were read, with their own ids, and cancelled ones too.
+    unsampled: the rest of a log that was too large for memory. The other fields then hold a sample of its users and
+        guests, but all its items.
     """
 
     events: pl.DataFrame
@@ -54,6 +57,7 @@ class Dataset:
     aliases: pl.DataFrame = field(default_factory=lambda: NO_ALIASES, repr=False)
     export: Export = field(default_factory=Export, repr=False)
     order_lines: OrderLines = field(default_factory=OrderLines, repr=False)
+    unsampled: Unsampled | None = field(default=None, repr=False)
 
     @cached_property
     def item_table(self) -> ItemTable:

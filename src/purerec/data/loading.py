@@ -34,14 +34,8 @@ def load_columns(raw: Raw, wanted: Mapping[int, Wanted]) -> tuple[dict[int, pl.S
     codings: dict[int, pl.Categorical | None] = {}
 
     def column(batch: pl.DataFrame, index: int, how: Wanted) -> pl.Series:
-        cells = batch[str(index)]
-        if how.twin is not None:
-            cells = trimmed(to_text(_blanks_as_null(cells))).fill_null(to_text(_blanks_as_null(batch[str(how.twin)])))
-        if how.translation:
-            cells = how.translation(cells)
-        if not is_text(cells) and cells.dtype != pl.Null:
-            return _blanks_as_null(cells)
-        cells = cells.cast(pl.String)
+        if (cells := _cells(batch, index, how)).dtype != pl.String:
+            return cells
         if index not in codings:
             repeats = how.coded is None and cells.head(_PROBE).n_unique() < min(len(cells), _PROBE) / 10
             codings[index] = pl.Categorical(pl.Categories.random()) if how.coded or repeats else None
@@ -57,6 +51,22 @@ def load_columns(raw: Raw, wanted: Mapping[int, Wanted]) -> tuple[dict[int, pl.S
     for index in (index for index, coding in codings.items() if coding):
         loaded[index] = _cleaned_codes(loaded[index], wanted[index].markers, delimited)
     return loaded, pl.concat(lines)
+
+
+def load_batch(batch: pl.DataFrame, index: int, how: Wanted, delimited: bool) -> pl.Series:
+    """One column of one batch, with its text not coded."""
+    cells = _cells(batch, index, how)
+    return _cleaned(cells, how.markers, delimited) if cells.dtype == pl.String else cells
+
+
+def _cells(batch: pl.DataFrame, index: int, how: Wanted) -> pl.Series:
+    """Text is not cleaned yet."""
+    cells = batch[str(index)]
+    if how.twin is not None:
+        cells = trimmed(to_text(_blanks_as_null(cells))).fill_null(to_text(_blanks_as_null(batch[str(how.twin)])))
+    if how.translation:
+        cells = how.translation(cells)
+    return cells.cast(pl.String) if is_text(cells) or cells.dtype == pl.Null else _blanks_as_null(cells)
 
 
 def _blanks_as_null(cells: pl.Series) -> pl.Series:

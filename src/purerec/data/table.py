@@ -11,7 +11,7 @@ from typing import NoReturn
 import polars as pl
 
 from purerec.data.io.raw import Offsets, Raw, row_name
-from purerec.data.io.sources import Source, damage_refused, open_source, source_name
+from purerec.data.io.sources import Opened, Source, damage_refused, open_source, source_name
 from purerec.data.io.text import GUESSED_ENCODING
 from purerec.data.loading import Wanted, load_columns
 from purerec.data.parse.cells import NOT_UTF8, CellError, by_distinct, decoded, is_text, to_text
@@ -174,7 +174,7 @@ class Columns:
     The columns of a source that may play a role, before it is settled which does.
 
     choices: the user's, and `candidates` the columns that fit the other roles, rank by rank.
-    cells: by index in `headers`.
+    cells: by index in `headers`, and `wanted` how they were loaded.
     """
 
     name: str
@@ -184,6 +184,7 @@ class Columns:
     choices: Mapping[str, int | None]
     candidates: Mapping[str, Sequence[Sequence[int]]]
     cells: Mapping[int, pl.Series]
+    wanted: Mapping[int, Wanted]
     lines: pl.Series
     skipped: Mapping[str, int]
     keep_others: bool
@@ -278,11 +279,12 @@ def read_table(source: Source, roles: Roles, *, what: str = "table", keep_others
     return read_columns(source, roles, what=what, keep_others=keep_others).table()
 
 
-def read_columns(source: Source, roles: Roles, *, what: str, keep_others: bool = False) -> Columns:
+def read_columns(source: Source | Opened, roles: Roles, *, what: str, keep_others: bool = False) -> Columns:
     """The first half of `read_table`, for a caller that knows better which of two columns plays a role."""
-    name, (roles, meanings) = source_name(source, what), roles.without_meanings()
+    name = source.name if isinstance(source, Opened) else source_name(source, what)
+    roles, meanings = roles.without_meanings()
     with damage_refused(name):
-        raw = open_source(source, name, roles)
+        raw = source.raw if isinstance(source, Opened) else open_source(source, name, roles)
         headers = [header if raw.has_header and header else f"column {n}" for n, header in enumerate(raw.headers, 1)]
         roles, translations = roles.in_layout(headers)
         twins = roles.twins(headers)
@@ -322,6 +324,7 @@ def read_columns(source: Source, roles: Roles, *, what: str, keep_others: bool =
         choices=choices,
         candidates=candidates,
         cells=cells,
+        wanted=wanted,
         lines=lines,
         skipped=skipped,
         keep_others=keep_others,

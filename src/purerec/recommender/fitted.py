@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from purerec.data import as_ids
+from purerec.data import UserSample, as_ids
 from purerec.data.ledger import RecentOrders
 from purerec.data.store import StorePosition
 from purerec.policy import Display
@@ -60,6 +60,8 @@ class FittedModel:
     log_problems: list[str] = field(default_factory=list)  # why the slate log could not be used to measure lift
     store_positions: list[StorePosition] = field(default_factory=list)  # how far the fit read the service's stores
     recent_orders: RecentOrders | None = None
+    sample: UserSample | None = None  # where the log was too large for memory
+    erased: frozenset[str] = frozenset()  # the digests of the users whom its folder lists as erased. It is not stored
     fingerprint: str = ""  # of all that was fitted
 
     @property
@@ -129,9 +131,11 @@ class FittedModel:
 
     def clock(self, microseconds: Ints) -> Floats32:
         """Times since 1970 as the model counts them: in horizons after the end of its log, or 0 if it has no times."""
-        if self.end is None or self.horizon is None:
-            return np.zeros(len(microseconds), np.float32)
-        return Clock(self.end, self.horizon, self.closures)(microseconds)
+        return clock(microseconds) if (clock := self.timeline_clock) else np.zeros(len(microseconds), np.float32)
+
+    @property
+    def timeline_clock(self) -> Clock | None:
+        return None if self.end is None or self.horizon is None else Clock(self.end, self.horizon, self.closures)
 
     def predict(self, user_ids: Iterable[Id], item_ids: Iterable[Id]) -> pl.DataFrame:
         """Predict any pairs of user and item, whether or not a plan would consider them.

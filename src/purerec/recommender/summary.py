@@ -10,6 +10,7 @@ def describe_model(model: FittedModel) -> str:
     home, *others = placements = [kind(model) for kind in PLACEMENTS.values() if not kind.is_factual]
     lines = [
         f"Model of {len(model.users):,} users and {len(model.catalogue.items):,} items",
+        *([f"  sample:    {model.sample}"] if model.sample else []),
         f"  objective: {model.objective}",
         f"  response:  {home.meaning}",
         f"  repeats:   {'allowed' if model.repeats else 'excluded'}",

@@ -79,7 +79,7 @@ def with_trends(model: AnyModel, events: pl.DataFrame) -> AnyModel:
         name: PLACEMENTS[name](model).with_buyers(buyers) for name in model.placement_arrays if name in PLACEMENTS
     }
     rows, times, kinds = rows[later], times[later], kinds[later]
-    snapshot = response.with_trends(model.snapshot, rows, times, kinds)
+    snapshot = response.with_trends(model.snapshot, rows, times, kinds, model.sample.share if model.sample else 1.0)
     return _changed(model, snapshot, [len(rows), int(rows.sum()), float(times.max())], placement_arrays=arrays)
 
 

@@ -9,7 +9,7 @@ from purerec.response.features.items import first_meetings
 from purerec.response.features.table import FEATURES, ITEM_FEATURES, ROW, USER_FEATURES, FeatureGroup, feature_rows
 from purerec.response.features.text import NameTerms, name_terms
 from purerec.response.heads.inference import Head
-from purerec.response.histories import Histories, ItemLists, Outcomes
+from purerec.response.histories import Histories, ItemLists, Outcomes, rows_of
 from purerec.response.item_trends import Buyers, launch_times, rises
 from purerec.response.launches import launch_appeal
 from purerec.response.long_shots import HeldOut, LongShots, choose_caution
@@ -32,6 +32,7 @@ from purerec.response.snapshot import (
 from purerec.response.sparse_rows import heaviest, unit_rows
 from purerec.response.timeline import Timeline
 from purerec.response.training import FitSettings, FittedResponse, fit_responder, read_signal
+from purerec.response.unsampled import with_unsampled
 from purerec.response.updates import with_items, with_trends, without_users
 from purerec.response.user_states import UserStates, states_of, with_events
 
@@ -92,6 +93,7 @@ __all__ = [
     "name_terms",
     "read_signal",
     "rises",
+    "rows_of",
     "standard_pools",
     "states_of",
     "take_snapshot",
@@ -100,6 +102,7 @@ __all__ = [
     "with_events",
     "with_items",
     "with_trends",
+    "with_unsampled",
     "without_prompted",
     "without_users",
 ]

@@ -24,6 +24,11 @@ class Histories(NamedTuple):
     def user(self) -> Ints32:
         return np.repeat(np.arange(len(self.offsets) - 1, dtype=np.int32), np.diff(self.offsets))
 
+    def of_users(self, users: np.ndarray) -> "Histories":
+        """The histories of these users, where -1 has none."""
+        offsets, rows = rows_of(self.offsets, users)
+        return Histories(offsets, self.item[rows], self.time[rows], self.kind[rows])
+
     def followed_by(self, others: "Histories | None") -> "Histories":
         if others is None:
             return self

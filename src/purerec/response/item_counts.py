@@ -34,11 +34,11 @@ class ItemCounts(NamedTuple):
         return self.totals[:, BUYERS]
 
     def copy(self) -> "ItemCounts":
-        return ItemCounts(*map(np.copy, self))
+        return ItemCounts(self.totals.copy(), self.faded.copy(), self.earliest.copy(), self.latest.copy())
 
     def add(self, users: Histories, guests: Histories | None, unclicked: Ints, year: float) -> None:
         """Count these users too. `unclicked` is each item's impressions without a click, and `year` is in horizons."""
-        histories = Histories(*(np.require(column, requirements="CW") for column in users.followed_by(guests)))
+        histories = users.followed_by(guests)
         weights = np.empty((self.faded.shape[1], len(histories.time)), np.float32)
         for row, rate in zip(weights, (*FADING.values(), _FIRST_TIME_FADING), strict=True):
             np.exp2(rate * histories.time, out=row)

@@ -11,7 +11,7 @@ from purerec.response.building import fill_vectors
 from purerec.response.features.items import item_features
 from purerec.response.features.table import ITEM_COLUMN
 from purerec.response.features.text import NameTerms, index_content, item_terms
-from purerec.response.histories import Histories, ItemLists, rows_of
+from purerec.response.histories import ItemLists, rows_of
 from purerec.response.item_counts import FADING, ItemCounts
 from purerec.response.labels import label_codes
 from purerec.response.next_items import next_items_of
@@ -56,15 +56,10 @@ def with_items(
 def without_users(snapshot: Snapshot, kept: Flags) -> Snapshot:
     """The other users' rows close up. What the erased ones added to counts and vectors of items stays until a fit."""
     users = np.flatnonzero(kept)
-
-    def of_kept(histories: Histories) -> Histories:
-        offsets, rows = rows_of(histories.offsets, users)
-        return Histories(offsets, histories.item[rows], histories.time[rows], histories.kind[rows])
-
     return replace(
         snapshot,
-        histories=of_kept(snapshot.histories),
-        prompted=snapshot.prompted and of_kept(snapshot.prompted),
+        histories=snapshot.histories.of_users(users),
+        prompted=snapshot.prompted and snapshot.prompted.of_users(users),
         embeddings=replace(snapshot.embeddings, users=snapshot.embeddings.users[users]),
         rejected=snapshot.rejected.of_users(users),
         quantities=snapshot.quantities and snapshot.quantities._replace(users=snapshot.quantities.users[users]),

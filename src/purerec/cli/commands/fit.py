@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from purerec.cli.commands.serve import FoundStore
-from purerec.cli.options import EVENTS, Columns, Encoding, Items, TimeFormat, Users, read_data
+from purerec.cli.options import EVENTS, Columns, Encoding, Items, Memory, TimeFormat, Users, read_data
 from purerec.cli.tables import print_table
 from purerec.runtime.errors import ModelError
 from purerec.runtime.progress import show_progress, step
@@ -20,6 +20,12 @@ if TYPE_CHECKING:
 _NAMED_ITEMS = 5  # for each placement
 _MOST_SHOWN_NOTE = (
     "These items fill the most slates. To keep one out, use the rule exclude_items or exclude_categories."
+)
+_SAMPLE_NOTE = (
+    "The log is too large for memory, so the events, users and guests above are those of a sample.\n"
+    "The fit learns from {}.\n"
+    "For everyone's slates, run `purerec recommend --events LOG`. The service knows the other users only by the events "
+    "that it has collected, and by a request's history."
 )
 
 Objective = Annotated[
@@ -78,26 +84,32 @@ def fit(
     user_embeddings: Annotated[Path | None, _own("user vectors")] = None,
     item_embeddings: Annotated[Path | None, _own("item vectors")] = None,
     covariances: Annotated[Path | None, _own("covariances, by item or category")] = None,
+    memory: Memory = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the model even if the new data looks wrong.")] = False,
 ) -> None:
     """Fit a model to a log, and save it.
 
-    A shop with no history can give --items alone.
+    A shop with no history can give --items alone. Of a log that is too large for memory, it learns from a sample of
+    the users, and counts items over everyone.
     """
     import polars as pl
 
-    from purerec.data.ledger import gather
+    from purerec.data import Budget
+    from purerec.data.ledger import gather, with_stores
     from purerec.recommender import fitting, storage
     from purerec.upkeep import note_success
 
     started = time.time()
     fitting.check_model(model, user_embeddings, covariances)
     storage.check_destination(out)
+    budget = with_stores(Budget.of(memory), log or None, store)
     with show_progress():
         dataset = read_data(
-            events, items, users, column, time_format, encoding=encoding, may_be_empty=bool(log or store)
+            events, items, users, column, time_format, encoding=encoding, may_be_empty=bool(log or store), budget=budget
         )
     typer.echo(dataset.account, err=True)
+    if dataset.unsampled:
+        typer.echo(_SAMPLE_NOTE.format(dataset.unsampled.sample), err=True)
     with show_progress():
         data = gather(dataset, log or None, store)
     if data.summary:

@@ -1,11 +1,13 @@
 """`purerec recommend`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from purerec.cli.commands.explain import report_rules
+from purerec.cli.configured import add_sources, config_of
+from purerec.cli.options import Columns, Encoding, Items, Memory, TimeFormat, Users, parse_columns
 from purerec.cli.plan_options import (
     DrawSeed,
     ModelPath,
@@ -24,9 +26,15 @@ from purerec.cli.tables import check_outputs, write_slates
 from purerec.runtime.errors import InputError
 from purerec.runtime.progress import show_progress
 
+if TYPE_CHECKING:
+    import polars as pl
+
+    from purerec.recommender import Experiment, FittedModel, Job, Page, Plan, Query
+
 
 @with_option_groups
 def recommend(
+    ctx: typer.Context,
     model: ModelPath,
     options: PlanOptions,
     query: QueryOptions,
@@ -52,6 +60,21 @@ def recommend(
     at: Annotated[
         str | None, typer.Option(metavar="TIME", help="With --arms: when the slates go out. Default: now.")
     ] = None,
+    events: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--events",
+            metavar="LOG",
+            help="Give every user of this log a slate, also those whom the fit did not sample. Repeat it for parts. "
+            "--items, --users, --column, --time-format and --encoding are then as for fit.",
+        ),
+    ] = None,
+    items: Items = None,
+    users: Users = None,
+    column: Columns = None,
+    time_format: TimeFormat = None,
+    encoding: Encoding = None,
+    memory: Memory = None,
     threads: Annotated[int | None, typer.Option(help="By default, every core that this process may use.")] = None,
     engine: Annotated[Literal["local", "ray"], typer.Option(help="Where to run. The rows are the same.")] = "local",
     ray_address: Annotated[
@@ -60,7 +83,7 @@ def recommend(
 ) -> None:
     """Choose each user's items, with their exact chances of being shown."""
     from purerec import batch
-    from purerec.recommender import RECOMMENDED, WITHIN_SLATE, Experiment, Page, Plan, load
+    from purerec.recommender import RECOMMENDED, WITHIN_SLATE, Experiment, Page, Plan, Query, load
 
     if at is not None and arms is None:
         raise InputError("--at dates an experiment's log. Give --arms too, or leave it out.")
@@ -69,7 +92,7 @@ def recommend(
     if arms and wide and not out:
         raise InputError("--wide has no propensities, so the experiment's log would be lost. Give --out FILE too.")
     check_outputs(out, wide)
-    users = _chosen_users(user, for_users)
+    chosen = _chosen_users(user, for_users)
     with show_progress(bool(out or wide)):
         source: Plan | Experiment | Page
         if blocks:
@@ -83,12 +106,46 @@ def recommend(
             if source.arms in (RECOMMENDED, WITHIN_SLATE):
                 typer.echo(source.describe_cost(), err=True)
         layout, keywords = source.layout(*parse_names(item_columns)), query.keywords(source.model)
-        job = source.job(users, reported_seed(seed), **(keywords | {"time": at, "segment": parse_segment(segment)}))
+        asked = Query.of(chosen, reported_seed(seed), **(keywords | {"time": at, "segment": parse_segment(segment)}))
+        if events or _lacks_users(source.model, asked):
+            job = _log_job(ctx, source, asked, memory)
+        elif items or users or column or time_format or encoding:
+            raise InputError("--items, --users, --column, --time-format and --encoding go with --events LOG.")
+        else:
+            job = source.job(asked)
         if engine == "local":
             write_slates(job.run(threads), layout, out, wide)
         else:
-            with batch.cluster(ray_address, cpus=threads):
+            with batch.cluster(ray_address, cpus=job.workers(threads)):
                 write_slates(batch.stream(job), layout, out, wide)
+
+
+def _lacks_users(model: "FittedModel", query: "Query") -> bool:
+    """Whether the query is for users whom the fit did not sample, and says nothing of them itself."""
+    from purerec.data import as_ids
+
+    if model.sample is None or query.history is not None or query.context is not None:
+        return False
+    return query.user is None or not model.sample.holds(as_ids(query.user)).all()
+
+
+def _log_job(
+    ctx: typer.Context, source: "Plan | Experiment | Page", query: "Query", memory: str | None
+) -> "Job[pl.DataFrame]":
+    from purerec import batch
+
+    if config := config_of(ctx):
+        add_sources(ctx, config)
+    events, items, users, column = (ctx.params[name] for name in ("events", "items", "users", "column"))
+    if not events:
+        raise InputError(
+            f"The model learnt from {source.model.sample}. The other users' slates need their histories: give the log "
+            "with --events LOG."
+        )
+    reading = {name: ctx.params[name] for name in ("time_format", "encoding")}
+    return batch.log_job(
+        source, list(events), items, users, query=query, columns=parse_columns(column), memory=memory, **reading
+    )
 
 
 def _chosen_users(named: list[str] | None, file: Path | None) -> list[str] | None:

@@ -10,6 +10,7 @@ from purerec.data.parse.cells import is_text, to_text
 from purerec.data.parse.ids import EMAIL
 from purerec.data.table import Table
 
+VISITOR_PREFIX = "visitor "
 _NUMBER = r"^\d+(\.\d+)?$"
 _MACHINE_ID = rf"{_NUMBER}|{EMAIL}|^[\da-fA-F-]{{16,}}$"
 _POSSIBLE_PLACEHOLDER = r"^[-0.]+$|^-1(\.0)?$|^[^\d@]{1,24}$|(?i)^(guest|no.?e?mail|none)@"
@@ -32,14 +33,14 @@ def with_users(table: Table) -> Table:
 
     A row goes to the one user who has the same address or visitor id on other rows, or else to a new user.
     """
-    table = _without_placeholders(table, "user")
+    table = without_placeholders(table, "user")
     for role in ("email", "visitor"):
         if role not in table:
             continue
         if table.headers[role] == table.headers["user"] or not table.blank("user").any():
             table = table.without(role)
             continue
-        table = _without_placeholders(table, role)
+        table = without_placeholders(table, role)
         if role == "visitor":  # An id that several customers share belongs to a till or a shared computer.
             shared = table.cells.select("user", role).drop_nulls().unique().filter(pl.col(role).is_duplicated())[role]
             table = table.with_columns(pl.when(~pl.col(role).is_in(shared.implode())).then(pl.col(role)))
@@ -49,7 +50,7 @@ def with_users(table: Table) -> Table:
 
 def with_items(table: Table) -> Table:
     """Fill missing item ids from names: with the one id that the name has on other rows, or else with the name."""
-    table = _with_codes_apart(_without_placeholders(table, "item"))
+    table = _with_codes_apart(without_placeholders(table, "item"))
     if "name" in table and table.headers["name"].lower() == "name" and not _holds_item_names(table):
         table = table.without("name")
     if "name" in table and table.blank("item").any():
@@ -88,12 +89,12 @@ def _with_fallback_ids(table: Table, role: str, fallback: pl.Series, note: str) 
     own = fallback.filter(missing)
     if role == "user":  # Visitor 17 is not customer 17.
         clashes = own.is_in(ids.unique().implode()) & own.str.contains(r"^\d+$")
-        own = ("visitor " + own).zip_with(clashes, own)
+        own = (VISITOR_PREFIX + own).zip_with(clashes, own)
     matched = fallback.filter(missing).replace_strict(pairs["spare"], pairs["id"], default=None).fill_null(own)
     return table.with_columns(ids.scatter(missing.arg_true(), matched)).note(note, int(missing.sum()))
 
 
-def _without_placeholders(table: Table, role: str) -> Table:
+def without_placeholders(table: Table, role: str) -> Table:
     """Blank the ids that stand for no one, such as "guest". A "0" or "NA" goes only if it differs from the real ids."""
     cells = table.cells[role]
     if not is_text(cells) and not (cells.dtype.is_numeric() and (cells <= 0).any()):
@@ -123,8 +124,12 @@ def _without_placeholders(table: Table, role: str) -> Table:
     if not matched:
         return table
     marked = cells.is_in(distinct.filter(ids.is_in(matched)).implode())
-    note = f"rows whose {table.headers[role]} is {' or '.join(map(repr, sorted(matched)[:5]))}, which is no id"
+    note = placeholder_note(table, role, matched)
     return table.with_columns(pl.when(~marked).then(pl.col(role))).note(note, int(marked.sum()))
+
+
+def placeholder_note(table: Table, role: str, ids: list[str]) -> str:
+    return f"rows whose {table.headers[role]} is {' or '.join(map(repr, sorted(ids)[:5]))}, which is no id"
 
 
 def _has_fallback_id(table: Table) -> bool:

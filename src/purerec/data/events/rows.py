@@ -150,10 +150,15 @@ def parse_events(table: Table, time_format: str | None) -> tuple[Table, pl.DataF
     table = _with_returns(after_refunds(with_statuses(table)))
     if "rating" in table:
         table = _with_dislikes(table)
+    return table, event_columns(table)
+
+
+def event_columns(table: Table) -> pl.DataFrame:
+    """Of a table that `parse_events` returned."""
     columns = {"time": "time", "kind": "kind", "quantity": "quantity", "revenue": "revenue", "total_cost": "cost"}
     events = table.cells.select(pl.col(key).alias(name) for key, name in columns.items() if key in table)
     events = events.cast({"quantity": pl.Float32}) if "quantity" in table else events
-    return table, events.with_columns(table.convert(name, _ranked_ids) for name in VISITS if name in table)
+    return events.with_columns(table.convert(name, _ranked_ids) for name in VISITS if name in table)
 
 
 def _without_empty_columns(table: Table) -> Table:

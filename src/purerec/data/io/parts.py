@@ -225,7 +225,7 @@ def _united(parts: Sequence[Part], notes: Counter[str]) -> Raw:
     separators = [part.raw.separator for part in parts if part.raw.separator]
     return Raw(
         headers=list(headers.values()),
-        batches=lambda indices: _gathered(aligned(indices)),
+        batches=lambda indices: gathered(aligned(indices), BATCH_ROWS // 5),
         sample=LazySample(sample),
         has_header=bool(headed),
         separator=";" if ";" in separators else next(iter(separators), None),  # which makes 1.250 doubtful
@@ -235,12 +235,12 @@ def _united(parts: Sequence[Part], notes: Counter[str]) -> Raw:
     )
 
 
-def _gathered(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+def gathered(batches: Iterator[pl.DataFrame], min_rows: int) -> Iterator[pl.DataFrame]:
     """Small batches joined, as each costs its reader some milliseconds."""
     waiting, rows = [], 0
     for batch in batches:
         waiting.append(batch)
-        if (rows := rows + len(batch)) >= BATCH_ROWS / 5:
+        if (rows := rows + len(batch)) >= min_rows:
             yield pl.concat(waiting, rechunk=len(waiting) > 1)
             waiting, rows = [], 0
     if waiting:

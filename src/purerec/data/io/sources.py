@@ -25,6 +25,7 @@ from purerec.runtime.errors import InputError
 
 __all__ = [
     "Fetched",
+    "Opened",
     "Source",
     "damage_refused",
     "fetch",
@@ -55,6 +56,14 @@ class Fetched:
     name: str
     content: _Files | Frame
     time: int
+
+
+@dataclass(frozen=True)
+class Opened:
+    """A source whose headers have been read."""
+
+    name: str
+    raw: Raw
 
 
 Source = Location | Sequence[Location] | EncodedFiles | Fetched | Frame

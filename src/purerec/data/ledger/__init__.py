@@ -2,7 +2,7 @@
 
 from purerec.data.ledger.datasets import as_dataset
 from purerec.data.ledger.export import RecentOrders
-from purerec.data.ledger.gathering import Gathered, gather
+from purerec.data.ledger.gathering import Gathered, gather, with_stores
 from purerec.data.ledger.ledger import Ledger, Scope, read_ledger
 from purerec.data.ledger.matching import SAME_EVENT, find_originals
 from purerec.data.ledger.people import BROWSER_VISITOR, NOBODY, People, is_nobody, is_placeholder
@@ -28,5 +28,6 @@ __all__ = [
     "is_nobody",
     "is_placeholder",
     "read_ledger",
+    "with_stores",
     "without_echoes",
 ]

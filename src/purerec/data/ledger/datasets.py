@@ -48,6 +48,8 @@ def _users(ledger: Ledger, export: Dataset) -> pl.DataFrame:
     reporters = ledger.reports.filter("confirmed").select(user_id="reporter")
     active = pl.concat([ledger.events.select(user_id.unique()), reporters]).filter(~is_nobody())
     users = pl.concat([listed.filter(~merged), heirs, active], how="diagonal").unique("user_id", keep="first")
+    if export.unsampled:  # An account outside the sample has only some of its events here, through a merged visitor.
+        users = users.filter(export.unsampled.sample.holds(users["user_id"]))
     return users.filter(~user_id.is_in(list(people.erased_among(users["user_id"])))).sort("user_id")
 
 

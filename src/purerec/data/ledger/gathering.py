@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import reduce
 from pathlib import Path
 from typing import NamedTuple
@@ -16,10 +17,13 @@ from purerec.data.ledger.export import RecentOrders
 from purerec.data.ledger.ledger import Scope, read_ledger
 from purerec.data.ledger.reports import under_reporters
 from purerec.data.ledger.sales import SHOWN_DAYS
+from purerec.data.ledger.unsampled import with_stored_events
 from purerec.data.logs import SlateLog, read_log
 from purerec.data.logs.folder import log_folders
 from purerec.data.logs.reader import EmptyLogError, joined_logs
+from purerec.data.sample import UserSample
 from purerec.data.store import DAY, StorePosition, find_stores, now
+from purerec.data.streaming.budget import Budget
 from purerec.runtime.errors import InputError
 from purerec.runtime.progress import step
 
@@ -47,14 +51,18 @@ def gather(export: Dataset, log: Source | None, store: str | os.PathLike[str] | 
     folder, batches = _folder_and_others(log)
     stores = find_stores(folder, store)
     served = _read_slates(folder) if log_folders(folder) or not stores else None
-    batch = _read_slates(batches)
+    batch, sample = _read_slates(batches), export.unsampled.sample if export.unsampled else None
     if not stores:
-        return Gathered(export, _joined(served, batch), export, {}, "")
+        return Gathered(export, _of_sample(_joined(served, batch), sample, {}), export, {}, "")
     with step("Reading what the service collected"):
         positions = tuple(store.position() for store in stores)
-        ledger = read_ledger(stores, export, served, scope=Scope(until=positions))
+        export = with_stored_events(export, stores, positions)
+        ledger = read_ledger(
+            stores, export, served, scope=Scope(keep=sample.holds if sample else None, until=positions)
+        )
         dataset = outcomes = as_dataset(ledger, ledger.events)
-        if slates := _joined(served and ledger.people.known_in(served, export.users["user_id"]), batch):
+        slates = _joined(served and ledger.people.known_in(served, export.users["user_id"]), batch)
+        if slates := _of_sample(slates, sample, ledger.people.first_accounts):
             start = slates.rows.select(pl.col("^time$").min().dt.epoch("us"))
             events = ledger.outcomes(start.item() if start.width else 0)
             outcomes = as_dataset(ledger, under_reporters(events, ledger.reports, slates.rows["user_id"].unique()))
@@ -64,8 +72,24 @@ def gather(export: Dataset, log: Source | None, store: str | os.PathLike[str] | 
         f"{ledger.repeated:,} more of its events were in the files already."
     )
     starts = [first for store in stores for _, first, _ in store.experiments().values()]
-    orders = ledger.exported.recent(min([now() - SHOWN_DAYS * DAY, *starts]) // DAY * DAY - DAY)
+    # The console would take a sample's orders for all of them.
+    orders = None if sample else ledger.exported.recent(min([now() - SHOWN_DAYS * DAY, *starts]) // DAY * DAY - DAY)
     return Gathered(dataset, slates, outcomes, ledger.people.first_accounts, summary, positions, orders)
+
+
+def with_stores(budget: Budget, log: Source | None, store: str | os.PathLike[str] | None = None) -> Budget:
+    """The budget of a fit that will `gather` from these."""
+    if not (stores := find_stores(_folder_and_others(log)[0], store)):
+        return budget
+    erased = {digest for one in stores for digest in one.changes().erasures}
+    return replace(budget, stored_events=sum(one.last_event() for one in stores), erased=erased)
+
+
+def _of_sample(log: SlateLog | None, sample: UserSample | None, merges: Mapping[str, str]) -> SlateLog | None:
+    """Any other user's slates would seem to have had no response."""
+    if log is None or sample is None:
+        return log
+    return _joined(replace(log, rows=log.rows.filter(sample.holds(log.rows["user_id"].replace(merges)))))
 
 
 def _read_slates(source: Source | None) -> SlateLog | None:

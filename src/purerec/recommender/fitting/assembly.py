@@ -57,6 +57,7 @@ class Assembly:
                 log_problems=self.measured.problems,
                 store_positions=self.store_positions,
                 recent_orders=self.recent_orders,
+                sample=unsampled.sample if (unsampled := self.timeline.dataset.unsampled) else None,
             )
             return replace(model, fingerprint=fingerprint(model))
 

@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from purerec.data import (
     OBJECTIVES,
+    Budget,
     Choices,
     Dataset,
     Kind,
@@ -20,7 +21,7 @@ from purerec.data import (
     read_dataset,
     with_encoding,
 )
-from purerec.data.ledger import Gathered, gather
+from purerec.data.ledger import Gathered, gather, with_stores
 from purerec.recommender.catalogue import Catalogue
 from purerec.recommender.fitted import Objective
 from purerec.recommender.fitting.assembly import Assembly
@@ -40,6 +41,7 @@ from purerec.response import (
     fit_responder,
     name_terms,
     read_signal,
+    with_unsampled,
 )
 from purerec.runtime.arrays import Flags
 from purerec.runtime.errors import InputError
@@ -73,6 +75,7 @@ def fit(
     user_embeddings: VectorSource | None = None,
     item_embeddings: VectorSource | None = None,
     covariances: VectorSource | None = None,
+    memory: str | int | None = None,
     progress: bool = False,
 ) -> Model:
     """Fit a model to a log.
@@ -100,6 +103,8 @@ def fit(
         `covariances` are never narrowed.
     user_embeddings, item_embeddings, covariances: your own model's, in place of ALS (docs/models.md).
         `item_embeddings` alone are taken for text or image vectors, and join the items' names.
+    memory: the most to use, such as "8GB". By default 80% of the machine's or the container's. Of a log that needs
+        more, it learns from a sample of the users, counts items over everyone, and warns (docs/scale.md).
     progress: show each step on standard error.
 
     Returns a `Model`. Printing it says what it predicts.
@@ -118,8 +123,10 @@ def fit(
             with_encoding(users, encoding),
         )
         if not isinstance(data, Gathered):
+            budget = with_stores(Budget.of(memory), log, store)
+            may_be_empty = log is not None or bool(store)
             data = gather(
-                read_training_data(data, items, users, columns, time_format, log is not None or bool(store)), log, store
+                read_training_data(data, items, users, columns, time_format, may_be_empty, budget), log, store
             )
         dataset, earlier = _with_responses(data.dataset).by_product(), _of_same_shop(previous, data.dataset)
         objective = objective or ("revenue" if has_prices(dataset) else "engagement")
@@ -133,6 +140,7 @@ def fit(
         whole, prompted = timeline, caused.caused_among(timeline.dataset)
         if prompted.any():
             timeline = replace(whole, dataset=replace(whole.dataset, events=whole.dataset.events.filter(~prompted)))
+        timeline = with_unsampled(timeline, seed)
         embedding = embedding_model((own.users, own.items) if own else model, timeline, signal.per_impression, seed)
         own_covariances = own.covariances if own else None
         assembly = Assembly(
@@ -247,11 +255,16 @@ def read_training_data(
     columns: Choices | None,
     time_format: str | None,
     may_be_empty: bool = False,
+    budget: Budget | None = None,
 ) -> Dataset:
-    dataset = read_dataset(events, items, users, columns=columns, time_format=time_format, may_be_empty=may_be_empty)
+    dataset = read_dataset(
+        events, items, users, columns=columns, time_format=time_format, may_be_empty=may_be_empty, budget=budget
+    )
     if dataset is not events:  # Whoever read the data has its account.
         for warning in dataset.account.warnings:
             warnings.warn(warning, stacklevel=3)
+        if dataset.unsampled:
+            warnings.warn(f"The fit learns from {dataset.unsampled.sample}.", stacklevel=3)
     return dataset if may_be_empty else _with_responses(dataset)
 
 

@@ -13,7 +13,7 @@ from purerec.recommender.storage.files import (
     write,
 )
 from purerec.recommender.storage.migrations import FORMAT_VERSION
-from purerec.recommender.storage.records import fingerprint
+from purerec.recommender.storage.records import fingerprint, take_apart
 
 __all__ = [
     "FORMAT_VERSION",
@@ -26,6 +26,7 @@ __all__ = [
     "read",
     "roll_back",
     "stored_bytes",
+    "take_apart",
     "update",
     "write",
 ]

@@ -12,7 +12,7 @@ import uuid
 import zlib
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -89,7 +89,8 @@ class _Manifest:
         return np.asarray(np.load(file, mmap_mode="c", allow_pickle=False))
 
     def model(self) -> FittedModel:
-        return put_together(self.body["model"], self.version, self.part)
+        model = put_together(self.body["model"], self.version, self.part)
+        return replace(model, erased=frozenset(_erased(self.folder)))
 
     def check_parts(self) -> None:
         for part in self.body["checksums"]:

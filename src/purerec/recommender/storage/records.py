@@ -7,6 +7,7 @@ one, so a stored model cannot run code. To add, drop or change a key, see `migra
 import hashlib
 import json
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ import numpy as np
 import polars as pl
 
 from purerec import response
-from purerec.data import Export
+from purerec.data import Export, UserSample
 from purerec.data.ledger import RecentOrders
 from purerec.data.store import StorePosition
 from purerec.policy import Display
@@ -162,6 +163,7 @@ CATALOGUE = record(
     variants=record(Variants, "rows", "item", "sales", chosen=record(response.ItemLists, "offsets", "items")),
     export=record(Export, "time", "is_catalogue", "has_stock"),
 )
+SAMPLE = record(UserSample, "share", "users", "events", "memory")
 MODEL = record(
     FittedModel,
     *("objective", "closures", "placement_arrays", "influences", "cautions", "log_problems", "fingerprint"),
@@ -190,7 +192,9 @@ def take_apart(model: FittedModel) -> tuple[Record, dict[str, Part]]:
             return {"file": name}
         return {key: outline(entry, (*path, key)) for key, entry in value.items()} if isinstance(value, dict) else value
 
-    return outline(MODEL.write(model), ()), parts
+    # Only a sampled model has this key, and a release that does not know it can still serve the model.
+    sample = {"sample": SAMPLE.write(model.sample)} if model.sample else {}
+    return outline(MODEL.write(model) | sample, ()), parts
 
 
 def put_together(outline: Record, version: int, read_part: Callable[[str], Part]) -> FittedModel:
@@ -199,7 +203,8 @@ def put_together(outline: Record, version: int, read_part: Callable[[str], Part]
             return value
         return read_part(value["file"]) if value.keys() == {"file"} else {key: filled(value[key]) for key in value}
 
-    return MODEL.read(migrate(filled(outline), version))
+    model = MODEL.read(migrate(filled(outline), version))
+    return replace(model, sample=SAMPLE.read(outline["sample"])) if "sample" in outline else model
 
 
 def fingerprint(model: FittedModel) -> str:

@@ -1,13 +1,13 @@
 """Whether a new log still holds what the old one did. What came after the old one's end is not judged."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
-from purerec.data import Kind
+from purerec.data import Kind, in_sample
 from purerec.recommender.fitted import FittedModel
-from purerec.response import Histories
+from purerec.response import Histories, without_users
 from purerec.runtime.arrays import Flags, Ints
 
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
@@ -52,7 +52,22 @@ def all_events(model: FittedModel) -> Histories:
     return model.snapshot.histories.followed_by(model.snapshot.guests)
 
 
+def _in_share(model: FittedModel, share: float) -> FittedModel:
+    """With the events that a sample of that share would have had."""
+    if (own := model.sample.share if model.sample else 1.0) == share:
+        return model
+    kept, guests = in_sample(model.catalogue.user_ids, share), model.snapshot.guests
+    if guests:
+        guests = guests.of_users(np.arange(0, len(guests.offsets) - 1, own / share).astype(np.int64))
+    snapshot = replace(without_users(model.snapshot, kept), guests=guests)
+    return replace(
+        model, catalogue=model.catalogue.with_users(kept), responder=replace(model.responder, snapshot=snapshot)
+    )
+
+
 def log_problems(old: FittedModel, new: FittedModel) -> list[str]:
+    share = min(model.sample.share if model.sample else 1.0 for model in (old, new))
+    old, new = _in_share(old, share), _in_share(new, share)
     before, after = all_events(old), all_events(new)
     if len(before.item) < _MIN_COUNT:
         return []
@@ -138,7 +153,7 @@ def _lost_ids(old: FittedModel, new: FittedModel, shared: Flags) -> list[str]:
     items = np.flatnonzero(np.bincount(before.item[shared]))
     has_events = (
         np.diff(new.snapshot.histories.offsets),
-        np.bincount(all_events(new).item, minlength=len(new.catalogue.items)),
+        np.bincount(all_events(new).item, minlength=len(new.catalogue.items)) + new.snapshot.item_buyers,
     )
     found = (
         new.catalogue.user_rows(old.users["user_id"][users]),

@@ -1,0 +1,106 @@
+"""What a log needs of memory, and so how much of it fits in a budget.
+
+The costs are upper bounds on measured peaks, a refit's old model included. `benchmarks/scale.py` checks them.
+"""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from purerec.runtime.errors import InputError
+from purerec.runtime.memory import in_gigabytes, machine_memory, parse_memory
+
+_SHARE_OF_MACHINE = 0.8
+_SHARE_STEPS = 4  # in each halving. A log that grows a little keeps its sample.
+
+
+class Costs(NamedTuple):
+    """In bytes, but for the last three."""
+
+    base: int = 1_300_000_000  # the libraries, the compiler and the training examples
+    event: int = 170
+    stored_event: int = 900  # one that the service collected, or of an export that is matched with those
+    user: int = 700
+    item: int = 2_400
+    part_row: int = 350  # while its part is parsed and counted
+    worker: int = 500_000_000  # a process that makes slates, without its part
+    text_copies: float = 2  # of the cells as they were read
+    min_events: int = 500_000  # A smaller sample would not be worth a fit.
+    max_part_rows: int = 2_000_000
+
+
+class LogSize(NamedTuple):
+    """`cell_bytes` is the size of the log's cells as they were read, and `listed_bytes` that of its tables'."""
+
+    rows: int = 0
+    cell_bytes: int = 0
+    users: int = 0
+    items: int = 0
+    listed_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Budget:
+    """
+    is_given: by the user. Otherwise it is most of the machine's memory.
+    stored_events: how many the service has collected, which the fit adds to the log. None if it has no store.
+    erased: the digests of its erased users. The ledger removes them from a sample, but never sees the rest of the log.
+    """
+
+    size: int
+    is_given: bool = True
+    stored_events: int | None = None
+    erased: Collection[str] = ()
+    costs: Costs = field(default_factory=Costs)
+
+    @classmethod
+    def of(cls, memory: "str | int | Budget | None") -> "Budget":
+        if isinstance(memory, Budget):
+            return memory
+        if memory is None:
+            return cls(round(_SHARE_OF_MACHINE * machine_memory()), is_given=False)
+        return cls(parse_memory(memory))
+
+    def fits(self, log: LogSize) -> bool:
+        """A small log is always tried, unless the user set the budget."""
+        is_small = log.rows + (self.stored_events or 0) <= self.costs.min_events
+        return self._fixed(log) + self._by_users(log) <= self.size or (is_small and not self.is_given)
+
+    def share(self, log: LogSize) -> float:
+        """Of the users, for a log that does not fit."""
+        least = min(self.costs.min_events / max(log.rows + (self.stored_events or 0), 1), 1)
+        self.require(self._fixed(log) + least * self._by_users(log), f"A fit of {log.items:,} items")
+        halvings = math.log2(self._by_users(log) / (self.size - self._fixed(log)))
+        return 2 ** (-max(math.ceil(halvings * _SHARE_STEPS), 1) / _SHARE_STEPS)
+
+    def require_items(self, log: LogSize) -> None:
+        """Refuse, before the log is read, where no sample of it could fit."""
+        if self.is_given:
+            self.require(self._fixed(log), f"A fit of {log.items:,} items" if log.items else "A fit")
+
+    def part_rows(self, log: LogSize) -> int:
+        """The most that a part should have. It takes a quarter of the room, as a sample grows beside it."""
+        fitting = (self.size - self.costs.base) / 4 / self.part_row_bytes(log)
+        return int(min(max(fitting, self.costs.min_events / 5), self.costs.max_part_rows))
+
+    def part_row_bytes(self, log: LogSize) -> float:
+        return self.costs.part_row + 2 * self.costs.text_copies * log.cell_bytes / max(log.rows, 1)
+
+    def require(self, needed: float, what: str) -> None:
+        if needed > self.size:
+            enough = math.ceil(needed / 1e8) * 1e8
+            limit = "--memory allows" if self.is_given else "this machine can spare"
+            remedy = "Give it more" if self.is_given else "Use a larger one, or to try all the same give more --memory"
+            raise InputError(
+                f"{what} needs about {in_gigabytes(enough)}, and {limit} {in_gigabytes(self.size)}. {remedy}."
+            )
+
+    def _fixed(self, log: LogSize) -> float:
+        return self.costs.base + self.costs.item * log.items + 2 * self.costs.text_copies * log.listed_bytes
+
+    def _by_users(self, log: LogSize) -> float:
+        costs = self.costs
+        each = costs.event if self.stored_events is None else costs.stored_event
+        events = log.rows + (self.stored_events or 0)
+        return each * events + costs.user * log.users + costs.text_copies * log.cell_bytes
