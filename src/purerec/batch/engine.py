@@ -67,7 +67,7 @@ class _Driver(NamedTuple):
         return ray.get(ray.remote(_call).options(num_cpus=0, scheduling_strategy=there).remote(self.load, start))
 
 
-def _call(load: Callable[[int], Any], start: int) -> Any:
+def _call(load: Any, start: int) -> Any:
     return load(start)
 
 
