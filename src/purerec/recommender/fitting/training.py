@@ -104,7 +104,7 @@ def fit(
     user_embeddings, item_embeddings, covariances: your own model's, in place of ALS (docs/models.md).
         `item_embeddings` alone are taken for text or image vectors, and join the items' names.
     memory: the most to use, such as "8GB". By default 80% of the machine's or the container's. Of a log that needs
-        more, it learns from a sample of the users, counts items over everyone, and warns (docs/scale.md).
+        more, it learns from a sample of the users, counts items over everyone, and warns (docs/recommending.md).
     progress: show each step on standard error.
 
     Returns a `Model`. Printing it says what it predicts.
