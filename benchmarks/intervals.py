@@ -18,7 +18,7 @@ from journey import Journey
 import purerec
 from purerec.data.logs.reader import SlateLog
 from purerec.evaluation.attribution import Attribution
-from purerec.evaluation.experiments.analysis import arm_results
+from purerec.evaluation.experiments.arms import arm_results
 from purerec.evaluation.experiments.spending import follow_up
 from purerec.evaluation.offpolicy.estimate import Estimate, summarise
 from purerec.evaluation.offpolicy.estimators import Impressions

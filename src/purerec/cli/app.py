@@ -1,5 +1,6 @@
 """The `purerec` command."""
 
+import gc
 import io
 import sys
 import warnings
@@ -129,3 +130,7 @@ def main() -> None:
     except (PurerecError, OSError) as error:
         print(f"error: {_without_typed_secrets(str(error))}", file=sys.stderr)
         sys.exit(2)
+    finally:
+        # On its way out, Python would search all of Numba for garbage several times. Once is enough.
+        gc.collect()
+        gc.freeze()

@@ -46,7 +46,7 @@ Out = Annotated[
 ]
 Segment = Annotated[
     list[str] | None,
-    typer.Option(metavar="NAME|COLUMN=VALUE", help="Keep to some users: lapsed, say, or country=UK, or 'orders>=3'."),
+    typer.Option(metavar="NAME|COLUMN=VALUE", help="Keep to some users: lapsed, say, or group=VIP, or 'orders>=3'."),
 ]
 With = Annotated[str, typer.Option("--with", metavar="COLUMNS", help="Item columns to add, such as name,price.")]
 Wide = Annotated[Path | None, typer.Option(metavar="FILE", help="Write one row a user here, for a mail tool.")]

@@ -1,4 +1,4 @@
-"""The columns that no header gave a role, and what their headers and values suggest. No list of headers is complete."""
+"""Guessing the roles of columns from their headers and values, since no list of known headers is complete."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -19,7 +19,7 @@ MAX_WORDS = 40  # A column with more distinct values holds names or ids, and not
 PRICE_ROLES = ("price", "line_price", "line_gross", "base_price", "base_line_price", "packed")
 _MAX_CHARACTERS = 60
 _SAMPLE_ROWS = 50_000
-_MIN_EVIDENCE = 5  # values that would have differed by chance
+_MIN_EVIDENCE = 5  # the expected number of values that would have differed by chance
 _MIN_NUMERIC_SHARE = 0.75
 _MAX_RATING = 10
 _DATE = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d\d?.*|\d\d?[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d{2,4}\b.*")
@@ -133,7 +133,7 @@ class Column:
 
 
 def _rough_numbers(values: pl.Series, separator: str | None) -> pl.Series:
-    """Cells that cannot be read do not hide what a column is. They are refused once it has its role."""
+    """Parse numbers leniently, so that bad cells do not hide a column's role. They are refused once it has one."""
     text = to_text(values)
     text = text.set(~text.str.replace_all(CURRENCY, "").str.contains(r"^[\W\d]*\d[\W\d]*$|^[\d.]+[eE][-+]?\d+$"), None)
     while text.count():
@@ -156,7 +156,7 @@ def columns_of(table: Table, keys: Sequence[str]) -> list[Column]:
 
 
 def unused_columns(table: Table) -> list[Column]:
-    """Those that were loaded and hold plain values."""
+    """Return the columns without a role that were loaded and hold plain values."""
     cells = table.cells
     keys = [key for key in table.unused if key in table and key not in table.declined]
     return (
@@ -166,8 +166,8 @@ def unused_columns(table: Table) -> list[Column]:
     )
 
 
-def after_steps(table: Table, steps: Iterable[Callable[[Table, list[Column]], Table]]) -> Table:
-    """Give each step the table and its unused columns. They keep what they have counted until a step gives a role."""
+def apply_steps(table: Table, steps: Iterable[Callable[[Table, list[Column]], Table]]) -> Table:
+    """Apply each step to the table and its unused columns, whose cached counts last until a step assigns a role."""
     columns = unused_columns(table)
     for step in steps:
         if (changed := step(table, columns)) is not table:
@@ -175,7 +175,7 @@ def after_steps(table: Table, steps: Iterable[Callable[[Table, list[Column]], Ta
     return table
 
 
-def is_open(table: Table, *roles: str) -> bool:
+def is_unassigned(table: Table, *roles: str) -> bool:
     """Whether none of these roles has a column with values, or has been settled by the user or a layout."""
     return not any(role in table.settled or has_values(table, role) for role in roles)
 
@@ -238,7 +238,7 @@ def likeliest_price(columns: Sequence[Column], *hints: str) -> Column | None:
 
 def refuse_unused_prices(table: Table) -> None:
     """Where no table has prices, stop at a column that has the look of them under an unknown header."""
-    if not is_open(table, *PRICE_ROLES):
+    if not is_unassigned(table, *PRICE_ROLES):
         return
     is_log = "user" in table.headers or "order" in table.headers
     for column in unused_columns(table):

@@ -34,9 +34,9 @@ def within(interval: Interval, low: float, high: float) -> Interval:
     return Interval(interval.value, max(interval.low, low), min(interval.high, high))
 
 
-def mean_interval(values: ArrayLike, level: float = 0.95) -> Interval:
+def mean_interval(values: ArrayLike) -> Interval:
     """The mean of `values` (units,). Time and memory are linear in the units, and the result is repeatable."""
-    return ratio_interval(values, np.ones(np.shape(values)), level)
+    return ratio_interval(values, np.ones(np.shape(values)))
 
 
 def ratio_interval(

@@ -60,10 +60,10 @@ class Chart:
         return self.svg
 
 
-def new_figure(columns: int = 1, rows: int = 1, height: float = 3.6) -> tuple[Figure, list[Axes]]:
-    """A figure as wide as the page, `height` inches a row, and its axes by rows. Call it inside a `chart` function."""
-    figure = Figure(figsize=(9.0, height * rows), layout="constrained")
-    return figure, list(figure.subplots(rows, columns, squeeze=False).flat)
+def new_figure(columns: int = 1, height: float = 3.6) -> tuple[Figure, list[Axes]]:
+    """Return a figure as wide as the page and `height` inches high, and its axes. Call it inside a `chart` function."""
+    figure = Figure(figsize=(9.0, height), layout="constrained")
+    return figure, list(figure.subplots(1, columns, squeeze=False).flat)
 
 
 def chart(draw: Callable[Inputs, Figure]) -> Callable[Inputs, Chart]:

@@ -15,11 +15,11 @@ from purerec.data.unused import (
     PRICE_ROLES,
     Column,
     Header,
-    after_steps,
+    apply_steps,
     columns_of,
     has_values,
     holds_dates,
-    is_open,
+    is_unassigned,
     likeliest_price,
     may_be_sale_amount,
     only_one,
@@ -71,7 +71,7 @@ def with_inferred_event_roles(table: Table) -> Table:
         _with_price,
         _with_discounts,
     )
-    return after_steps(table, steps) if unused_columns(table) or "order_total" in table else table
+    return apply_steps(table, steps) if unused_columns(table) or "order_total" in table else table
 
 
 def with_inferred_user(table: Table) -> Table:
@@ -98,7 +98,7 @@ def with_inferred_user(table: Table) -> Table:
 
 def _with_time(table: Table, columns: list[Column]) -> Table:
     """A column of dates on every row is the time, unless each user or item has just one, such as a birthday."""
-    if not is_open(table, "time", "date"):
+    if not is_unassigned(table, "time", "date"):
         return table
 
     def fits(column: Column) -> bool:
@@ -129,13 +129,13 @@ def _with_event(table: Table, columns: list[Column]) -> Table:
 
 def _with_event_flags(table: Table, columns: list[Column]) -> Table:
     """A column for each kind of event, such as "viewed", "added_to_cart" and "ordered"."""
-    if not is_open(table, "event", "purchase") or _is_all_orders(table):
+    if not is_unassigned(table, "event", "purchase") or _is_all_orders(table):
         return table
     flags = [column for column in columns if column.is_flag or (column.numbers is not None and "0" in column.counts)]
     flags = [column for column in flags if not column.belongs_to("item") and not column.belongs_to("user")]
     if bought := [column for column in flags if column.header.only_has("events.purchase_flags")]:
         return with_column_as(table, only_one(bought, "purchase"), "purchase")
-    for column in flags if is_open(table, "click", "rating") else ():
+    for column in flags if is_unassigned(table, "click", "rating") else ():
         if column.header.only_has("events.browsing_flags"):
             column.refuse("which rows are sales", "click", "purchase")
     return table
@@ -202,7 +202,7 @@ def _with_undone_flags(table: Table, columns: list[Column]) -> Table:
         is_dates = column.numbers is None and is_set(column.distinct.head(100)).all()
         if (column.is_flag or is_dates) and header.only_has("orders.undone", "orders.when"):
             table = with_column_as(table, column, role)
-        elif column.numbers is not None and header.has("hints.quantity") and is_open(table, f"{role}_quantity"):
+        elif column.numbers is not None and header.has("hints.quantity") and is_unassigned(table, f"{role}_quantity"):
             table = with_column_as(table, column, f"{role}_quantity")
         elif not knows_returns and column.share("answers.no", beside=["answers.no"]) < 1 and not _has_negatives(table):
             column.refuse("which rows are sales", role, *["refund"] * (column.numbers is not None))
@@ -216,7 +216,7 @@ def _has_negatives(table: Table) -> bool:
 
 
 def _with_quantity(table: Table, columns: list[Column]) -> Table:
-    if not is_open(table, "quantity", "packed"):
+    if not is_unassigned(table, "quantity", "packed"):
         return table
     others = ("hints.stock", "hints.price", "hints.discount", "orders.undone")
     numeric = [column for column in columns if column.numbers is not None and not column.header.has(*others)]
@@ -257,7 +257,7 @@ def _counts_units(column: Column) -> bool:
 
 
 def _with_price(table: Table, columns: list[Column]) -> Table:
-    if not is_open(table, *PRICE_ROLES):
+    if not is_unassigned(table, *PRICE_ROLES):
         return table
     if "order_total" in table:
         columns = [*columns, *columns_of(table, ["order_total"])]
@@ -280,7 +280,7 @@ def _with_discounts(table: Table, columns: list[Column]) -> Table:
     if (
         prices is None
         or has_values(table, "line_price")
-        or not is_open(table, "discount", "discount_rate", "order_discount")
+        or not is_unassigned(table, "discount", "discount_rate", "order_discount")
     ):
         return table
     gross = (prices * (1 if quantities is None else quantities)).abs()

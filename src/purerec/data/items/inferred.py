@@ -8,10 +8,10 @@ from purerec.data.parse.cells import to_text
 from purerec.data.table import Table
 from purerec.data.unused import (
     Column,
-    after_steps,
+    apply_steps,
     columns_of,
     has_values,
-    is_open,
+    is_unassigned,
     likeliest_price,
     unused_columns,
     with_column_as,
@@ -29,12 +29,12 @@ def with_inferred_item_roles(table: Table) -> Table:
     """
     steps = _with_woocommerce_columns, _with_parents, _with_availability_words, _with_stock, _with_flags, _with_price
     table = _with_ordering_codes(table)
-    return after_steps(table, steps) if unused_columns(table) else table
+    return apply_steps(table, steps) if unused_columns(table) else table
 
 
 def _with_ordering_codes(table: Table) -> Table:
     """An "out of stock" that holds a 2 is no flag but PrestaShop's setting, in which 1 allows orders without stock."""
-    if "out_of_stock" not in table or not is_open(table, "backorder") or "backorder" in table:
+    if "out_of_stock" not in table or not is_unassigned(table, "backorder") or "backorder" in table:
         return table
     if not {"2"} <= columns_of(table, ["out_of_stock"])[0].counts.keys() <= {"0", "1", "2"}:
         return table
@@ -81,14 +81,14 @@ def _with_woocommerce_columns(table: Table, _: list[Column]) -> Table:
         if is_price and here.numbers is None and 4 * here.cells.count() > len(table):
             found |= {"price": n - 1, "category": n}
     for role, place in found.items():
-        if place is not None and role not in table.settled and (role == "status" or is_open(table, role)):
+        if place is not None and role not in table.settled and (role == "status" or is_unassigned(table, role)):
             table = with_column_as(table, columns[place], role)
     return table
 
 
 def _with_parents(table: Table, columns: list[Column]) -> Table:
     """A column in which variants name other rows of the table, which name none themselves."""
-    if not is_open(table, "family", "variants", "row_type"):
+    if not is_unassigned(table, "family", "variants", "row_type"):
         return table
     types = next((column for column in columns if column.share("items.kinds") == 1), None)
     is_variant = (
@@ -136,20 +136,23 @@ def _role_of_words(column: Column) -> str | None:
         return "status"
     if header.only_has("hints.status") or (known and header.has("hints.status", "hints.live_flags")):
         return "status"
-    if known > 0.9 and share("items.out_of_stock") and is_open(column.table, "stock", "in_stock", "out_of_stock"):
+    if known > 0.9 and share("items.out_of_stock") and is_unassigned(column.table, "stock", "in_stock", "out_of_stock"):
         column.refuse("what is on sale", "in_stock")
     return None
 
 
 def _with_stock(table: Table, columns: list[Column]) -> Table:
     """Counts of stock, with a column for each warehouse if there are several, and flags for being in stock."""
-    needs_count, needs_flag = is_open(table, "stock"), is_open(table, "in_stock", "out_of_stock")
+    needs_count, needs_flag = is_unassigned(table, "stock"), is_unassigned(table, "in_stock", "out_of_stock")
     for column in columns:
         header = column.header
-        if header.has("hints.backorders") and column.counts and is_open(table, "backorder"):
+        if header.has("hints.backorders") and column.counts and is_unassigned(table, "backorder"):
             table = with_column_as(table, column, "backorder")
         elif (
-            header.has("hints.tracking") and header.has("hints.stock") and column.is_flag and is_open(table, "tracked")
+            header.has("hints.tracking")
+            and header.has("hints.stock")
+            and column.is_flag
+            and is_unassigned(table, "tracked")
         ):
             table = with_column_as(table, column, "tracked")
         elif header.has("hints.other_stock", "hints.other_subjects", "hints.price"):
@@ -190,5 +193,5 @@ def _with_flags(table: Table, columns: list[Column]) -> Table:
 
 
 def _with_price(table: Table, columns: list[Column]) -> Table:
-    column = likeliest_price(columns, "hints.price", "hints.total") if is_open(table, "price") else None
+    column = likeliest_price(columns, "hints.price", "hints.total") if is_unassigned(table, "price") else None
     return table if column is None else with_column_as(table, column, "price")

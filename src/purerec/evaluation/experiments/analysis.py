@@ -5,14 +5,14 @@ from datetime import timedelta
 
 import numpy as np
 import polars as pl
-from scipy.special import chdtrc
 
 from purerec.data import Choices, Dataset, ItemTable, SlateLog, Source, read_log
 from purerec.data.ledger import Ledger
 from purerec.evaluation.attribution import Attribution
+from purerec.evaluation.experiments.arms import arm_results, control_arm, is_holdout_arm, traffic_split_p_value
 from purerec.evaluation.experiments.blocks import block_results
 from purerec.evaluation.experiments.first_slates import first_page_candidates, first_slates
-from purerec.evaluation.experiments.result import ArmResult, Comparison
+from purerec.evaluation.experiments.result import Comparison
 from purerec.evaluation.experiments.spending import MIN_FOLLOWED, adjusted, earlier_spending, follow_up
 from purerec.evaluation.experiments.within_slate import (
     Draws,
@@ -35,7 +35,6 @@ from purerec.evaluation.outcomes import (
     read_export,
     slate_responses,
 )
-from purerec.metrics import lift_intervals, ratio_interval
 from purerec.recommender import WITHIN_SLATE
 from purerec.runtime.arrays import Floats
 from purerec.runtime.errors import InputError
@@ -111,7 +110,7 @@ def compare_arms(
     users = rows.unique("unit_id", keep="first", maintain_order=True).with_columns(user_id="unit_id")
     if moved := rows.select("unit_id", "arm").n_unique() - len(users):
         notes.append(f"{moved:,} times a user appears in a second arm. Each counts in their first.")
-    split_p_value, since = _split_p_value(users), first_time(log, users)
+    split_p_value, since = traffic_split_p_value(users), first_time(log, users)
     window_days, on_slates, within_slate, responses_only = None, None, None, not has_outcomes(ledger, since)
     if responses_only:
         if earlier is not None:
@@ -121,9 +120,9 @@ def compare_arms(
         users, metric, outcome_notes = _responses(
             log, rows, users, ledger, metric, is_requested=bool(metric or control)
         )
-        control = _control(users, control, log.name)
+        control = control_arm(users, control, log.name)
     else:
-        control = _control(users, control, log.name)
+        control = control_arm(users, control, log.name)
         units = users.select("unit_id", time=pl.col("time").dt.epoch("us") if "time" in log else 0)
         events = OutcomeEvents.in_ledger(ledger, metric, since, units, prefix="outcomes.")
         later = past = Attribution.of(log, users, events, time_zone).by_assignment().checked(log.name)
@@ -135,7 +134,7 @@ def compare_arms(
         users, days = _spending(users, later, past, window, first and first.on_candidates)
         users = users.join(later.totals(), on="user_id", how="left", maintain_order="left")
         window_days = days if "time" in log and "time" in events.events.columns else None
-        if first and _is_holdout(users, control) and users["arm"].n_unique() > 1:
+        if first and is_holdout_arm(users, control) and users["arm"].n_unique() > 1:
             own, _ = _spending(users, later.on_items(first.pairs), past.on_items(first.pairs), window, first.on_slate)
             together = pl.when(pl.col("arm") == control).then("arm").otherwise(pl.lit("on the slates' own items"))
             own = own.with_columns(together).drop("arm_share", "count", "total", strict=False)
@@ -233,10 +232,6 @@ def _within_slate(
     return estimate_within_slate(draws, spending, substitutes, mean, blocks)
 
 
-def _is_holdout(users: pl.DataFrame, arm: str) -> bool:
-    return users.filter(arm=arm)["holdout"].all() if "holdout" in users.columns else arm.lower() == "holdout"
-
-
 def _history(
     log: SlateLog, users: pl.DataFrame, earlier: OutcomeEvents, outcomes: OutcomeEvents, time_zone: str | None
 ) -> Attribution:
@@ -271,57 +266,3 @@ def _one_experiment(log: SlateLog, wanted: str | None) -> tuple[pl.DataFrame, st
     others = ", ".join(repr(label) for label in labels if label != matching[-1])
     notes = [f"This is experiment {matching[-1]!r}. For {others}, use --experiment."] if others else []
     return log.rows.filter(pl.col("experiment") == matching[-1]), matching[-1], notes
-
-
-def _control(users: pl.DataFrame, wanted: str | None, log_name: str) -> str:
-    names = users["arm"].unique().sort().to_list()
-    if not names:
-        raise InputError(f"{log_name} holds only holdout users. Serve more, and compare again.")
-    if wanted is not None and wanted not in names:
-        raise InputError(f"{log_name} has no arm {wanted!r} to compare with. It has {', '.join(map(repr, names))}.")
-    holdouts = users.filter("holdout")["arm"].unique().sort().to_list() if "holdout" in users.columns else []
-    by_name = [name for usual in ("holdout", "control", "default") for name in names if name.lower() == usual]
-    return wanted or [*holdouts, *by_name, *names][0]
-
-
-def arm_results(users: pl.DataFrame, control: str) -> tuple[tuple[ArmResult, ...], ArmResult | None]:
-    """Each arm's result, with the control's last, and that of the others together where the control is a holdout.
-
-    `users` has a row for each: `user_id`, `arm`, `amount`, that amount `adjusted`, and perhaps `arm_share`, and
-    the `count` and `total` of their events.
-    """
-    arms = {name: arm for (name,), arm in users.sort("arm", "user_id").group_by("arm", maintain_order=True)}
-    baseline = arms.pop(control)
-    unseen = 0.0, _typical_amount(users["amount"].to_numpy())
-
-    def result(name: str, arm: pl.DataFrame) -> ArmResult:
-        mean = ratio_interval(arm["adjusted"], np.ones(len(arm)), unseen=unseen)
-        lifts = (
-            (None, None) if arm is baseline else lift_intervals(arm["adjusted"], baseline["adjusted"], unseen=unseen)
-        )
-        shares = arm.unique("arm").get_column("arm_share", default=pl.Series([None]))
-        count, total = (arm.get_column(name, default=pl.Series([0])).sum() for name in ("count", "total"))
-        share = None if shares.has_nulls() else float(shares.sum())
-        return ArmResult(name, len(arm), share, mean, lifts[0], lifts[1], count=int(count), total=float(total))
-
-    several = len(arms) > 1 and _is_holdout(users, control)
-    overall = result("all but the holdout", pl.concat(arms.values())) if several else None
-    return tuple(result(name, arm) for name, arm in (arms | {control: baseline}).items()), overall
-
-
-def _typical_amount(amounts: Floats) -> float:
-    """Estimate what one more buyer would add, which an arm with few or no buyers cannot tell by itself."""
-    return float(amounts[amounts > 0].mean() - amounts.mean()) if (amounts > 0).any() else 1.0
-
-
-def _split_p_value(users: pl.DataFrame) -> float | None:
-    """
-    Test for a sample ratio mismatch by chi-square. Any share that no logged arm has belongs to arms with no users.
-    """
-    if "arm_share" not in users.columns or users["arm_share"].has_nulls():
-        return None
-    counts, shares = users.group_by("arm").agg(pl.len(), pl.col("arm_share").first()).drop("arm").to_numpy().T
-    if (unlogged := 1 - shares.sum()) > 1e-3:
-        counts, shares = np.append(counts, 0), np.append(shares, unlogged)
-    expected = len(users) * shares / shares.sum()
-    return float(chdtrc(len(counts) - 1, ((counts - expected) ** 2 / expected).sum())) if len(counts) > 1 else 1.0

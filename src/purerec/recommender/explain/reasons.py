@@ -122,9 +122,9 @@ class _Explainer:
         hidden = None if variants.allowed[row] else catalogue.table.hidden[int(row)]
         return f"{f'hidden as {hidden}; ' if hidden else ''}{catalogue.table.ids[int(shown)]} {_REPRESENTS_FAMILY}"
 
-    def _reason(self, item: int) -> str:
-        model, batch = self.plan.model, self.solved.batch
-        family, listed = model.catalogue.item_family, self.solved.shortlist.lists.items
+    def _ineligibility(self, item: int) -> str | None:
+        """Say why the item may not be shown to this user at all, or return None if it may."""
+        model, batch, family = self.plan.model, self.solved.batch, self.plan.model.catalogue.item_family
         if item < 0 or not model.snapshot.item_known[item]:
             return "the model has no such item"
         if barred := [rule for rule, flags in self.plan.scope.barred_by.items() if flags[item]]:
@@ -146,6 +146,13 @@ class _Explainer:
                 return _IN_CONTEXT
             if family is not None and family[item] >= 0 and family[item] in family[batch.context.items]:
                 return _SIBLING_IN_CONTEXT
+        return None
+
+    def _reason(self, item: int) -> str:
+        if reason := self._ineligibility(item):
+            return reason
+        model, listed = self.plan.model, self.solved.shortlist.lists.items
+        family = model.catalogue.item_family
         scored = self._scored(np.array([item]), self.plan.repeat_filter)
         if not len(scored.lists.items):
             return "the user has had it, and repeats are excluded"
@@ -160,6 +167,11 @@ class _Explainer:
             return "; ".join(
                 f"kept out by {name}, else its propensity is {self.without[name][item]:.2f}" for name in blocking
             )
+        return self._comparison(item, scored)
+
+    def _comparison(self, item: int, scored: Scores) -> str:
+        """Set an eligible item's utility against that of the weakest item shown."""
+        model, batch, listed = self.plan.model, self.solved.batch, self.solved.shortlist.lists.items
         gain, counted = self.plan.scope.config.gains(scored)[0], "lift" if self.plan.adds_value else "response"
         counted = "assumed lift" if self.plan.assumes_lift else counted
         values, config = model.snapshot.values(batch.rows, scored.lists), self.plan.scope.config

@@ -14,6 +14,7 @@ from purerec.recommender.rules.entries import (
     rule_entries,
     with_file_edit,
 )
+from purerec.recommender.rules.exposure import Exposure
 from purerec.recommender.rules.matching import (
     HIDDEN,
     GroupCap,
@@ -21,8 +22,8 @@ from purerec.recommender.rules.matching import (
     match_rules,
     rules_now,
 )
-from purerec.recommender.rules.rules import Block, Exposure, RuleId, Rules, RulesSource, SlateRules
-from purerec.recommender.rules.selecting import column_dates, item_column, items_in_stock, items_where
+from purerec.recommender.rules.rules import Block, RuleId, Rules, RulesSource, SlateRules
+from purerec.recommender.rules.selecting import item_column, items_in_stock, items_where
 from purerec.recommender.rules.stock import read_stock
 
 __all__ = [
@@ -47,7 +48,6 @@ __all__ = [
     "block_named",
     "blocks_of",
     "checked_where",
-    "column_dates",
     "describe_where",
     "item_column",
     "items_in_stock",

@@ -12,7 +12,6 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 
 from pydantic import (
     AfterValidator,
-    BeforeValidator,
     Field,
     PlainValidator,
     ValidationInfo,
@@ -23,8 +22,9 @@ from pydantic.dataclasses import dataclass, rebuild_dataclass
 
 from purerec.data.logs import AUDIENCE, LISTING
 from purerec.recommender.placements import PLACEMENTS, PlacementName, placement_names
-from purerec.recommender.rules.conditions import SOME_ITEMS, Texts, Where, describe_where, texts
+from purerec.recommender.rules.conditions import Texts, texts
 from purerec.recommender.rules.controls import A_COUNT, Boost, Control, Count, MaxPer, Pin, caps_by_column
+from purerec.recommender.rules.exposure import Exposure, merged_exposure
 from purerec.recommender.rules.stock import read_stock
 from purerec.recommender.validation import A_SHARE, STRICT_KEYS, Checked, Number, Share, toml_file
 from purerec.runtime.errors import InputError
@@ -52,49 +52,6 @@ class RuleId(NamedTuple):
     label: str
     keys: tuple[str, ...]
     position: int | None = None
-
-
-@dataclass(frozen=True, config=STRICT_KEYS)
-class Exposure(Checked):
-    """Bounds on the share of all slots, across all users, that go to a set of items.
-
-        Exposure({"brand": "Private"}, min_share=0.4)
-
-    where: item columns, all of which must match: `{"brand": "Private", "category": ["TEA", "COFFEE"]}`, or for
-        numbers a range such as `{"price": {"min": 5, "max": 20}}`.
-    name: what messages and costs call the rule; by default its `where`.
-    """
-
-    where: Where = Field(description=SOME_ITEMS)
-    min_share: Share = Field(default=0.0, description=A_SHARE)
-    max_share: Share = Field(default=1.0, description=A_SHARE)
-    name: Annotated[str, BeforeValidator(str)] = ""
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "name", self.name or describe_where(self.where))
-        if self.min_share > self.max_share:
-            raise InputError(f"{self.label} has a min_share above its max_share. Lower the one or raise the other.")
-        if (self.min_share, self.max_share) == (0, 1):
-            raise InputError(f"{self.label} bounds nothing. Give it a min_share above 0 or a max_share below 1.")
-
-    def __hash__(self) -> int:
-        return hash((self.name, self.min_share, self.max_share))
-
-    @property
-    def label(self) -> str:
-        return f"exposure ({self.name})"
-
-
-def _merged_exposure(rules: list[Exposure]) -> list[Exposure]:
-    """Rules with the same name and items become one, with the stricter bounds."""
-    merged: dict[tuple[str, str], Exposure] = {}
-    for rule in rules:
-        key = rule.name, str(sorted(rule.where.items()))
-        if earlier := merged.get(key):
-            min_share, max_share = max(earlier.min_share, rule.min_share), min(earlier.max_share, rule.max_share)
-            rule = replace(rule, min_share=min_share, max_share=max_share)
-        merged[key] = rule
-    return list(merged.values())
 
 
 @dataclass(frozen=True, config=STRICT_KEYS)
@@ -327,7 +284,7 @@ class Rules(SlateRules):
         }
         for key in ("exclude_items", "exclude_categories", "include_items", "max_shows", "within", *_CONTROL_KEYS):
             changes[key] = (*(getattr(self, key) or ()), *(getattr(other, key) or ()))
-        changes["exposure"] = _merged_exposure([*self.exposure, *other.exposure])
+        changes["exposure"] = merged_exposure([*self.exposure, *other.exposure])
         stocks = [set(texts(rules.stock)) for rules in (self, other) if rules.stock is not None]
         changes["stock"] = set.intersection(*stocks) if stocks else None
         if (other.allow_items, other.allow_categories) != (None, None):

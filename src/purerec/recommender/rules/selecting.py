@@ -47,7 +47,7 @@ def item_column(items: pl.DataFrame, name: str, rule: str, noun: str = "item") -
     return column
 
 
-def column_dates(cells: pl.Series, rule: str) -> pl.Series:
+def _column_dates(cells: pl.Series, rule: str) -> pl.Series:
     """A column's times in UTC, read as a log's are."""
     try:
         return parse_times(cells)
@@ -99,7 +99,7 @@ class Selector:
 
     def _in_range(self, cells: pl.Series, ends: Mapping[str, Any]) -> pl.Series:
         if any(isinstance(limit, str) for limit in ends.values()):
-            times = column_dates(cells, self.rule)
+            times = _column_dates(cells, self.rule)
             inside = times.is_not_null() if "min" not in ends else times >= parse_time(ends["min"])
             if "max" in ends:  # A date stands for the whole of that day.
                 last = times.dt.truncate("1d") if len(ends["max"]) == _DATE_LENGTH else times
