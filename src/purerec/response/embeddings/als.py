@@ -14,7 +14,8 @@ from purerec.runtime.extras import needs_openmp
 from purerec.runtime.threads import available_threads
 
 DIMENSIONS = 32
-_COLD_SWEEPS, _WARM_SWEEPS = 10, 4
+_COLD_SWEEPS, _WARM_SWEEPS, _MIN_SWEEPS = 10, 4, 2
+_SMALL_CHANGE = 0.25  # as a share of the events
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Als:
             als = AlternatingLeastSquares(
                 factors=self.size,
                 regularization=ridge,
-                iterations=_WARM_SWEEPS if earlier else _COLD_SWEEPS,
+                iterations=_warm_sweeps(histories) if earlier else _COLD_SWEEPS,
                 num_threads=available_threads(),
                 random_state=self.seed,
             )
@@ -47,6 +48,11 @@ class Als:
             als.fit(matrix, show_progress=False)
             gram = als.item_factors.T @ als.item_factors + ridge * np.eye(self.size)
         return Embeddings(als.user_factors, als.item_factors, gram, projection=np.eye(self.size))
+
+
+def _warm_sweeps(histories: Histories) -> int:
+    """Where the last horizon adds little to the log, the earlier embeddings are nearly right already."""
+    return _MIN_SWEEPS if np.count_nonzero(histories.time > -1) < _SMALL_CHANGE * len(histories.time) else _WARM_SWEEPS
 
 
 def _ridge(matrix: sparse.csr_matrix) -> float:

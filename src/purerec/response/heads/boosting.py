@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
+from purerec.policy import aligned
 from purerec.response.heads.examples import Examples
 from purerec.response.heads.inference import DEPTH, NODES, Head
 from purerec.runtime.arrays import Floats, Floats32, Ints
@@ -197,7 +198,7 @@ def _descend(rows: _Rows, splits: _Splits, level: int) -> None:
 def _sum_gradients(rows: _Rows, features: Ints, limits: Ints) -> Floats:
     """(2, nodes, features + 1): each node's gradient and Hessian, above each feature's limit and then in all."""
     sums, zero = np.zeros((2, len(limits), len(features) + 1)), np.float32(0)
-    own_gradient, own_hessian = np.empty(_BLOCK, np.float32), np.empty(_BLOCK, np.float32)
+    own_gradient, own_hessian = aligned((_BLOCK,), rows.odds.dtype), aligned((_BLOCK,), rows.odds.dtype)
     for start in range(0, len(rows.node), _BLOCK):
         node, gradient, hessian = rows.node[start : start + _BLOCK], rows.gradient[start:], rows.hessian[start:]
         for place in range(len(limits)):
