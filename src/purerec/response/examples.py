@@ -41,16 +41,16 @@ class Window:
         features = self._describe(states_of(self.snapshot, users), ItemLists.empty(len(users))).user_features
         return Examples(features, np.isin(users, self.outcomes.user), np.ones(len(users)))
 
-    def engagement_examples(self) -> Examples:
+    def engagement_examples(self) -> list[Examples]:
         if self.signal.per_impression:
             return self._logged_examples(self.outcomes, self.outcomes.clicks, self.outcomes.unclicked)
         return self._candidate_examples()
 
-    def conversion_examples(self) -> Examples:
+    def conversion_examples(self) -> list[Examples]:
         engaged = self.outcomes.where(self.outcomes.clicks > 0)
         return self._logged_examples(engaged, engaged.purchased, ~engaged.purchased)
 
-    def _candidate_examples(self) -> Examples:
+    def _candidate_examples(self) -> list[Examples]:
         """Candidates as a plan finds them, and some others, since rules and callers may ask about any item."""
         snapshot, history_items = self.snapshot, self.snapshot.histories.item
         known = snapshot.item_known
@@ -68,9 +68,10 @@ class Window:
             parts.append(self._balanced(Examples(candidates.features[:, : len(label)], label, np.ones(len(label)))))
             if sum(part.label.sum() for part in parts) >= _ENOUGH_POSITIVES:
                 break
-        return Examples.joined(parts)
+        return parts
 
-    def _logged_examples(self, outcomes: Outcomes, successes: np.ndarray, failures: np.ndarray) -> Examples:
+    def _logged_examples(self, outcomes: Outcomes, successes: np.ndarray, failures: np.ndarray) -> list[Examples]:
+        """Each pair that the log holds gives a positive and a negative example, weighted by how often each occurred."""
         parts = [Examples.empty(len(FEATURES))]
         for users, states, _ in self._user_batches(outcomes):
             candidates = self._describe(states, outcomes.lists(users, self.rng))
@@ -81,7 +82,7 @@ class Window:
             parts.append(self._balanced(Examples(features, kept < len(rows), weight[kept])))
             if sum(part.label.sum() for part in parts) >= _ENOUGH_POSITIVES:
                 break
-        return Examples.joined(parts)
+        return parts
 
     def _describe(self, states: UserStates, lists: ItemLists) -> Candidates:
         search = Search(
@@ -109,9 +110,9 @@ class Window:
             anonymised = users[: int(np.ceil(len(users) * _ANONYMISED_SHARE))]
             yield anonymised, self._anonymous(self._few_events(anonymised)), outcomes
             if with_newcomers:
-                yield from self._midway(np.sort(users[states.cold]))
+                yield from self._newcomers_midway(np.sort(users[states.cold]))
 
-    def _midway(self, newcomers: Ints) -> Iterator[tuple[Ints, UserStates, Outcomes]]:
+    def _newcomers_midway(self, newcomers: Ints) -> Iterator[tuple[Ints, UserStates, Outcomes]]:
         """Users with no past, after their first few events. Where visitors never return, only these have a history."""
         later = self.later
         users = newcomers[np.diff(later.offsets)[newcomers] > 1]
@@ -119,9 +120,9 @@ class Window:
             return
         starts, stops = later.offsets[users], later.offsets[users + 1]
         cuts = self.rng.integers(starts + 1, np.minimum(stops, starts + 1 + max(_ANONYMISED_EVENTS)))
-        told, rest = (np.concatenate(list(map(np.arange, *ends))) for ends in ((starts, cuts), (cuts, stops)))
+        given, rest = (np.concatenate(list(map(np.arange, *ends))) for ends in ((starts, cuts), (cuts, stops)))
         offsets = np.append(0, np.cumsum(cuts - starts))
-        fresh = Histories(offsets, later.item[told], np.zeros(len(told), np.float32), later.kind[told])
+        fresh = Histories(offsets, later.item[given], np.zeros(len(given), np.float32), later.kind[given])
         events = pl.DataFrame({"user": users.repeat(stops - cuts), "item": later.item[rest], "kind": later.kind[rest]})
         yield users, self._anonymous(fresh), Outcomes.of(events)
 
@@ -129,6 +130,7 @@ class Window:
         return with_events(self.snapshot, states_of(self.snapshot, np.full(len(fresh.offsets) - 1, -1)), fresh)
 
     def _few_events(self, users: Ints) -> Histories:
+        """A few of each user's latest events, drawn at random."""
         histories = self.snapshot.histories
         picks = []
         for user in users:

@@ -20,6 +20,7 @@ from purerec.runtime.arrays import Floats32
 # Outside these sizes it has too little to learn from, or would take much of the fit's time and memory.
 _MIN_EVENTS, _MAX_EVENTS, _MAX_ITEMS = 10_000, 2_000_000, 200_000
 _MAX_MEAN_HISTORY = 64  # in events. Longer histories say enough without it.
+_COMPARED_EXAMPLES = 50_000
 _MIN_GAIN = 0.01  # as a share of the log loss
 _MIN_EPOCHS, _MAX_EPOCHS, _EPOCHS_PER_NEW_SHARE = 3, 8, 16
 _MIN_LENGTH = 0.1  # A shorter mean of directions says little, and is not stretched to a whole one.
@@ -56,8 +57,9 @@ class NextItemLearner:
         self.earlier = learnt.vectors * learnt.inverse_length[:, None]
         return replace(snapshot, next_items=learnt)
 
-    def validate(self, examples: Examples) -> bool:
+    def validate(self, parts: list[Examples]) -> bool:
         """Stop, unless its features help to predict what followed a snapshot. Return whether it goes on."""
+        examples = Examples.sampled(parts, _COMPARED_EXAMPLES, np.random.default_rng(0))
         others = [row for row, name in enumerate(FEATURES) if name not in NEXT_ITEM_FEATURES]
         without = linear_loss(replace(examples, features=examples.features[others]))
         self.active = linear_loss(examples) < (1 - _MIN_GAIN) * without

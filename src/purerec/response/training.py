@@ -66,20 +66,51 @@ class FittedResponse:
 
 @dataclass
 class TrainingSet:
-    """One head's examples, a part for each window, the latest last."""
+    """One head's examples: the parts of each window, the latest window last."""
 
     prior: Mapping[str, float]
-    parts: list[Examples] = field(default_factory=list)
+    windows: list[list[Examples]] = field(default_factory=list)
 
     def fit(self, seed: int) -> tuple[Head, Head]:
         """A head that has not learnt from the latest window, which chooses the number of trees; and one that has."""
-        *earlier, latest = self.parts
-        held_out = fit_head(earlier, self.prior, seed, Boosting(), validation=[latest])
-        return held_out, fit_head(self.parts, self.prior, seed, Boosting(trees=len(held_out.leaves)))
+        earlier, latest = [part for parts in self.windows[:-1] for part in parts], self.windows[-1]
+        held_out = fit_head(earlier, self.prior, seed, Boosting(), validation=latest)
+        return held_out, fit_head(earlier + latest, self.prior, seed, Boosting(trees=len(held_out.leaves)))
 
     def fit_stages(self, seed: int) -> tuple[StageHead, StageHead]:
         held_out, final = self.fit(seed)
-        return _with_slope(held_out, self.parts[-2]), _with_slope(final, self.parts[-1])
+        return _with_slope(held_out, self.windows[-2]), _with_slope(final, self.windows[-1])
+
+
+class _HeadTrainer:
+    """Collects each window's examples for the heads that the log's signal calls for, and fits them."""
+
+    def __init__(self, signal: Signal) -> None:
+        no_prior = dict.fromkeys(FEATURES, 0.0)
+        self.signal = signal
+        self.activity = TrainingSet(dict.fromkeys(USER_FEATURES, 0.0) | _ACTIVITY_PRIOR)
+        self.engagement = TrainingSet(no_prior | (_CLICK_PRIOR if signal.per_impression else _ENGAGEMENT_PRIOR))
+        self.conversion = TrainingSet(no_prior | _CONVERSION_PRIOR)
+
+    def add(self, window: Window, next_items: NextItemLearner) -> Window:
+        """The first window also tests the next-item features. It is returned without them if they do not help."""
+        examples = window.engagement_examples()
+        if next_items.active and not self.engagement.windows and not next_items.validate(examples):
+            window = replace(window, snapshot=next_items.added_to(window.snapshot))
+            examples = window.engagement_examples()
+        self.engagement.windows.append(examples)
+        if self.signal.funnel:
+            self.conversion.windows.append(window.conversion_examples())
+        if not self.signal.per_impression:
+            self.activity.windows.append([window.activity_examples()])
+        return window
+
+    def fit(self, seed: int) -> tuple[Heads, Heads]:
+        """Those that have not learnt from the latest window, and those that have."""
+        activity = self.activity.fit(seed) if self.activity.windows else (None, None)
+        conversion = self.conversion.fit_stages(seed) if self.conversion.windows else (None, None)
+        held_out, final = map(Heads, activity, self.engagement.fit_stages(seed), conversion)
+        return held_out, final
 
 
 def read_signal(timeline: Timeline, earns_money: bool, repeats: bool | None) -> Signal:
@@ -103,10 +134,6 @@ def _repeat_share(timeline: Timeline, events: pl.DataFrame) -> float:
 
 def fit_responder(timeline: Timeline, names: NameTerms, settings: FitSettings) -> FittedResponse:
     signal, rng = settings.signal, np.random.default_rng(settings.seed)
-    no_prior = dict.fromkeys(FEATURES, 0.0)
-    activity = TrainingSet(dict.fromkeys(USER_FEATURES, 0.0) | _ACTIVITY_PRIOR)
-    engagement = TrainingSet(no_prior | (_CLICK_PRIOR if signal.per_impression else _ENGAGEMENT_PRIOR))
-    conversion = TrainingSet(no_prior | _CONVERSION_PRIOR)
     values, prices = item_values(timeline.dataset, settings.objective), None
     if settings.objective != "engagement":
         prices, usual = fit_prices(timeline.dataset, timed=bool(timeline.clock))
@@ -116,7 +143,7 @@ def fit_responder(timeline: Timeline, names: NameTerms, settings: FitSettings) -
         timeline = replace(timeline, dataset=replace(timeline.dataset, items=items))
     anchors = None if settings.content_vectors is None else nearest_anchors(settings.content_vectors)
     terms, windows = item_terms(timeline.dataset.items, names, anchors), window_count(timeline)
-    embeddings, next_items = None, NextItemLearner.of(timeline, settings.seed)
+    embeddings, trainer, next_items = None, _HeadTrainer(signal), NextItemLearner.of(timeline, settings.seed)
     with step("Learning from earlier periods", windows) as advance:
         for horizons_ago in range(windows, 0, -1):
             window = None  # Free the last snapshot before the next is built.
@@ -125,27 +152,12 @@ def fit_responder(timeline: Timeline, names: NameTerms, settings: FitSettings) -
             window = Window(snapshot, Outcomes.of(later), timeline.in_order(later, horizons_ago), signal, rng)
             embeddings = snapshot.embeddings
             del snapshot
-            examples = window.engagement_examples()
-            if next_items.active and horizons_ago == windows and not next_items.validate(examples):
-                window = replace(window, snapshot=next_items.added_to(window.snapshot))
-                examples = window.engagement_examples()
-            engagement.parts.append(examples)
-            if signal.funnel:
-                conversion.parts.append(window.conversion_examples())
-            if not signal.per_impression:
-                activity.parts.append(window.activity_examples())
+            window = trainer.add(window, next_items)
             advance(1)
     assert window
     with step("Calibrating the response"):
-        held_out, final = (
-            Heads(*heads)
-            for heads in zip(
-                activity.fit(settings.seed) if activity.parts else (None, None),
-                engagement.fit_stages(settings.seed),
-                conversion.fit_stages(settings.seed) if conversion.parts else (None, None),
-                strict=True,
-            )
-        )
+        held_out, final = trainer.fit(settings.seed)
+    del trainer, later  # Free the examples before the largest snapshot is built.
     with step("Embedding users and items"):
         snapshot = next_items.added_to(_snapshot(timeline, 0, settings, terms, embeddings))
         snapshot = replace(snapshot, item_value=values, prices=prices, item_anchors=anchors)
@@ -158,8 +170,8 @@ def window_count(timeline: Timeline) -> int:
     """More windows teach what lasts from one horizon to the next. Each needs a fair part of the log before it."""
     clock = timeline.dataset.events["clock"]
     # Without times nothing changes from one to the next, and an earlier window is only a thinner log.
-    most = _MAX_WINDOWS if len(clock) <= (_LARGE_LOG if timeline.clock else _LARGE_UNTIMED_LOG) else 2
-    return max(sum((clock <= -ago).sum() >= _MIN_PAST * len(clock) for ago in range(1, most + 1)), 2)
+    limit = _MAX_WINDOWS if len(clock) <= (_LARGE_LOG if timeline.clock else _LARGE_UNTIMED_LOG) else 2
+    return max(sum((clock <= -ago).sum() >= _MIN_PAST * len(clock) for ago in range(1, limit + 1)), 2)
 
 
 def _snapshot(
@@ -182,13 +194,13 @@ def _snapshot(
     return replace(snapshot, quantities=fit_quantities(past))
 
 
-def _with_slope(head: Head, examples: Examples) -> StageHead:
+def _with_slope(head: Head, parts: list[Examples]) -> StageHead:
     """The embedding's part of the logit: its least-squares slope on affinity, among like users.
 
     The head's own weight would understate it, since neighbours and categories say much of what affinity says.
     """
-    sample = slice(None, None, len(examples.label) // _SLOPE_EXAMPLES + 1)
-    features, root_weight = np.ascontiguousarray(examples.features[:, sample]), np.sqrt(examples.weight[sample])
+    examples = Examples.sampled(parts, _SLOPE_EXAMPLES, np.random.default_rng(0))
+    features, root_weight = examples.features, np.sqrt(examples.weight)
     if not len(root_weight):
         return StageHead(head, 0.0)
     design = np.vstack((features[[ROW.affinity, ROW.seen, *feature_rows(USER)]], np.ones(len(root_weight))))

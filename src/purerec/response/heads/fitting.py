@@ -11,7 +11,7 @@ from purerec.response.heads.inference import NODES, Head
 from purerec.runtime.arrays import Floats, Floats32
 
 _PRIOR_STRENGTH = 30.0
-_LINEAR_EXAMPLES, _COMPARED_EXAMPLES = 200_000, 50_000
+_LINEAR_EXAMPLES = 200_000
 _MIN_POSITIVES_FOR_TREES = 300
 _MAX_OUTLIERS = 20
 _MAX_NEWTON_STEPS = 40
@@ -37,8 +37,7 @@ def fit_head(
 
 
 def linear_loss(examples: Examples) -> float:
-    """The log loss that a logistic regression reaches on these examples, or on a sample of them."""
-    examples = Examples.sampled([examples], _COMPARED_EXAMPLES, np.random.default_rng(0))
+    """The log loss that a logistic regression reaches on these examples."""
     head = _fit_linear(examples, dict.fromkeys(map(str, range(len(examples.features))), 0.0))
     logits = head.logit(examples.features, len(examples.label))
     return float(examples.weight @ np.logaddexp(0, np.where(examples.label, -logits, logits)))

@@ -32,22 +32,22 @@ class Cases(NamedTuple):
 CaseMaker = Callable[[Activity, Sequences, Ints, int, np.random.Generator], Cases]
 
 
-def next_cases(activity: Activity, visits: Sequences, chosen: Ints, most: int, rng: np.random.Generator) -> Cases:
+def next_cases(activity: Activity, visits: Sequences, chosen: Ints, max_cases: int, rng: np.random.Generator) -> Cases:
     """The start of a visit, and the one step that followed it."""
     sequence, at = _entries(visits, chosen)
-    kept = _sample((at > visits.offsets[sequence]) | (rng.random(len(at)) < _EMPTY_SHARE), most, rng)
+    kept = _sample((at > visits.offsets[sequence]) | (rng.random(len(at)) < _EMPTY_SHARE), max_cases, rng)
     sequence, at, items = sequence[kept], at[kept], activity.item[visits.rows]
     start = np.maximum(visits.offsets[sequence], at - _MAX_CONTEXT)
     return Cases(sequence, _cut(items, start, at), _cut(items, at, at + 1))
 
 
-def cart_cases(activity: Activity, orders: Sequences, chosen: Ints, most: int, rng: np.random.Generator) -> Cases:
+def cart_cases(activity: Activity, orders: Sequences, chosen: Ints, max_cases: int, rng: np.random.Generator) -> Cases:
     """Some of an order's items, drawn at random, and the others."""
     sequence, size = np.repeat(chosen, len(_CART_SIZES)), np.tile(_CART_SIZES, len(chosen))
     lengths = np.minimum(orders.sizes, _MAX_TARGETS)[sequence]
     # A small order has few ways to be cut, and the same case again would teach nothing.
     share = np.where(size == 0, _EMPTY_SHARE, np.where(size == 1, 2 / 3, 1))
-    kept = _sample((size < lengths) & (rng.random(len(size)) < share), most, rng)
+    kept = _sample((size < lengths) & (rng.random(len(size)) < share), max_cases, rng)
     sequence, size, start = sequence[kept], size[kept], orders.offsets[sequence[kept]]
     whole = _cut(activity.item[orders.rows], start, start + lengths[kept])
     shuffled = whole.items[np.argsort(whole.user + rng.random(len(whole.items)))]
@@ -55,18 +55,22 @@ def cart_cases(activity: Activity, orders: Sequences, chosen: Ints, most: int, r
     return Cases(sequence, _cut(shuffled, starts, starts + size), _cut(shuffled, starts + size, stops))
 
 
-def later_cases(activity: Activity, sequences: Sequences, chosen: Ints, most: int, rng: np.random.Generator) -> Cases:
+def later_cases(
+    activity: Activity, sequences: Sequences, chosen: Ints, max_cases: int, rng: np.random.Generator
+) -> Cases:
     """One item, and what came later in its sequence, or all of it if it has no order."""
     sequence, at = _entries(sequences, chosen)
     start, stop = sequences.offsets[sequence], sequences.offsets[sequence + 1]
-    kept = _sample(at + 1 < stop if sequences.ordered else start + 1 < stop, most, rng)
+    kept = _sample(at + 1 < stop if sequences.ordered else start + 1 < stop, max_cases, rng)
     at, items = at[kept], activity.item[sequences.rows]
     start = at + 1 if sequences.ordered else start[kept]
     targets = _cut(items, start, np.minimum(stop[kept], start + _MAX_TARGETS))
     return Cases(sequence[kept], _cut(items, at, at + 1), targets)
 
 
-def return_cases(activity: Activity, occasions: Sequences, chosen: Ints, most: int, rng: np.random.Generator) -> Cases:
+def return_cases(
+    activity: Activity, occasions: Sequences, chosen: Ints, max_cases: int, rng: np.random.Generator
+) -> Cases:
     """One item of a user's visit, and all of their next visit."""
     rows = occasions.first_rows
     by_time = np.argsort(rows)
@@ -75,15 +79,15 @@ def return_cases(activity: Activity, occasions: Sequences, chosen: Ints, most: i
     user = activity.user[rows]
     chosen = chosen[(user[before[chosen]] == user[chosen]) & (rows[before[chosen]] < rows[chosen])]
     _, at = _entries(occasions, before[chosen])
-    kept = _sample(np.ones(len(at), np.bool_), most, rng)
+    kept = _sample(np.ones(len(at), np.bool_), max_cases, rng)
     sequence, at = np.repeat(chosen, occasions.sizes[before[chosen]])[kept], at[kept]
     start, items = occasions.offsets[sequence], activity.item[occasions.rows]
     targets = _cut(items, start, np.minimum(occasions.offsets[sequence + 1], start + _MAX_TARGETS))
     return Cases(sequence, _cut(items, at, at + 1), targets)
 
 
-def _sample(allowed: Flags, most: int, rng: np.random.Generator) -> Ints:
-    return rng.permutation(np.flatnonzero(allowed))[:most]
+def _sample(allowed: Flags, max_cases: int, rng: np.random.Generator) -> Ints:
+    return rng.permutation(np.flatnonzero(allowed))[:max_cases]
 
 
 def _entries(sequences: Sequences, chosen: Ints) -> tuple[Ints, Ints]:

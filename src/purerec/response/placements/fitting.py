@@ -95,10 +95,10 @@ def fit_placements(
             earlier = trainer.table_until(1 - _WINDOW)
             for name in (name for name, task in tasks.items() if task.table == table):
                 held_out = trainer.fit(name, tasks[name], earlier)
-                one = held_out.placement
-                learnt[name] = LearntPlacement(one.meaning, one.repeats, one.head, table, one.min_affinity)
+                model = held_out.placement
+                learnt[name] = LearntPlacement(model.meaning, model.repeats, model.head, table, model.min_affinity)
                 verdicts[name] = validate(held_out)
-            del earlier, held_out, one  # Free one table before the next is counted.
+            del earlier, held_out, model  # Free one table before the next is counted.
             tables[table] = trainer.table_until(1.0)
         return Placements({name: learnt[name] for name in tasks}, reasons, tables, content), verdicts
 
@@ -115,7 +115,7 @@ class _Window:
 
 @dataclass(frozen=True)
 class _Trainer:
-    """Of the placements that share a table."""
+    """Fits the placements that share a pair table."""
 
     activity: Activity
     counted: Sequences
@@ -142,10 +142,10 @@ class _Trainer:
             boosting = Boosting(min(cases // _CASES_PER_TREE, _MAX_TREES), _LEARNING_RATE[name], _FEATURE_FRACTION)
             prior = {feature: _PRIOR.get(feature, 0.0) for feature in FEATURES}
             if boosting.trees < _MIN_TREES:
-                head = fit_head(_evenly(train), prior, self.seed)
+                head = fit_head(_with_equal_positives(train), prior, self.seed)
             else:
-                validation = _evenly(self._examples(name, held_out, rng))
-                head = fit_head(_evenly(train), prior, self.seed, boosting, validation)
+                validation = _with_equal_positives(self._examples(name, held_out, rng))
+                head = fit_head(_with_equal_positives(train), prior, self.seed, boosting, validation)
             if name == "basket":
                 head = _recalibrated(head, train, CONTEXT_FEATURES, min_slope=0.1, seed=self.seed)
             repeats = _repeats(train)
@@ -173,9 +173,9 @@ class _Trainer:
             if wanted < _MAX_CASES[name] / 4:
                 return
 
-    def _window(self, task: Task, table: PairTable, chosen: Ints, most: int, rng: np.random.Generator) -> _Window:
+    def _window(self, task: Task, table: PairTable, chosen: Ints, max_cases: int, rng: np.random.Generator) -> _Window:
         activity = self.activity
-        cases = task.cases(activity, task.cut, chosen, most, rng)
+        cases = task.cases(activity, task.cut, chosen, max_cases, rng)
         rows = task.cut.first_rows[cases.sequence]
         starts, stops = activity.earlier_rows(rows)
         known = (stops > starts) & (rng.random(len(rows)) >= _ANONYMOUS_SHARE)
@@ -209,15 +209,15 @@ class _Trainer:
             if name == "similar":
                 found = finder.most_alike(found, sources, queries, SlateShape(_SLATE, ()))
             label = cases.hits(found.lists)
-            every = Examples(found.features, label, np.ones(len(label)))
-            return every if name == "similar" else _thinned(every, found.lists.user, cases, rng)
+            whole = Examples(found.features, label, np.ones(len(label)))
+            return whole if name == "similar" else _thinned(whole, found.lists.user, cases, rng)
 
         starts = range(0, max(len(window.users), 1), _BATCH)
         return list(map_in_order(examples, zip(starts, rng.spawn(len(starts)), strict=True)))
 
 
 def _thinned(examples: Examples, user: Ints, cases: Cases, rng: np.random.Generator) -> Examples:
-    """Keep few of the unlikely candidates that were not chosen, and few lines of a large order: they teach little."""
+    """Drop most unlikely candidates that were not chosen, and most lines of a large order. They teach little."""
     features, targets = examples.features, np.diff(cases.targets.offsets)
     kept_targets = np.minimum(1.0, _SMALL_ORDER / (targets + 2))
     strength = np.exp(features[_NEAR]) + np.exp(features[_LEAD]) / 2 + np.exp(features[_HAD_SHARE]) / 2
@@ -226,7 +226,7 @@ def _thinned(examples: Examples, user: Ints, cases: Cases, rng: np.random.Genera
     return examples.thinned(np.where(examples.label, kept_targets[user], kept), rng)
 
 
-def _evenly(parts: Sequence[Examples]) -> list[Examples]:
+def _with_equal_positives(parts: Sequence[Examples]) -> list[Examples]:
     """Give every positive a weight of 1, however large its order. Else wholesale orders would decide every ranking."""
     return [replace(part, weight=np.where(part.label, 1.0, part.weight)) for part in parts]
 
