@@ -6,7 +6,6 @@ from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
-from scipy.optimize import brentq
 from scipy.special import expit
 
 from purerec.response.features.text import NameTerms
@@ -235,6 +234,7 @@ def _recalibrated(
     head: Head, parts: Sequence[Examples], of_context: Sequence[str], *, min_slope: float, seed: int
 ) -> Head:
     """A head that ranks each context's candidates as `head` does, with the odds that the examples show."""
+    from scipy.optimize import brentq  # It is slow to import, and only a fit needs it.
 
     def logits_of(head: Head) -> Floats32:
         return np.concatenate([head.logit(part.features, len(part.label)) for part in parts])
