@@ -1,6 +1,7 @@
 """A model learns and ranks products, and shows each user their own variant."""
 
 import pickle
+from dataclasses import replace
 from datetime import timedelta
 
 import numpy as np
@@ -57,6 +58,21 @@ def test_each_user_is_shown_their_own_size_also_of_products_that_are_new_to_them
             > 0.93
         )
         assert not slates.select(pl.struct("user_id", PRODUCT).is_duplicated().any()).item()
+
+
+@pytest.mark.parametrize("objective", ["revenue", "margin"])
+def test_value_is_that_of_the_variant_shown_where_prices_differ(clothes_model, objective):
+    prices = dict(zip(SIZES, (5.0, 10.0, 50.0, 100.0, 900.0), strict=True))
+    changes = {f"elm-coat-{size}": {"price": price, "cost": 4.0} for size, price in prices.items()}
+    model = with_items(replace(clothes_model, objective=objective), changes)
+    slates = model.recommend(USERS, items=["elm-coat"], seed=0).with_columns(size=SIZE)
+    paid = slates["size"].replace_strict(prices) - 4 * (objective == "margin")
+    assert slates["size"].n_unique() == 5
+    assert slates["value"].to_list() == pytest.approx(paid.to_list())
+    # Its dear sizes must not win it a slot where only a cheap one can be shown.
+    others = [f"{design}-cap" for design in ("elm", "dune")]
+    assert shown(model, k=1, items=[*others, "elm-coat-XL"], explore=0) == ["elm-coat-XL"]
+    assert products(model, k=1, items=[*others, "elm-coat-XS"], explore=0) != ["elm-coat"]
 
 
 def test_a_visitors_size_follows_their_cart_and_more_so_their_purchases(clothes_model):

@@ -20,7 +20,7 @@ from purerec.data import (
     variant_options,
     with_item_changes,
 )
-from purerec.recommender.variants import VariantIndex, Variants
+from purerec.recommender.variants import VariantIndex, Variants, VariantValues
 from purerec.response import ItemLists
 from purerec.runtime.arrays import Flags, Ints, Ints32
 from purerec.slates import user_uniforms
@@ -62,6 +62,20 @@ class Catalogue:
         """(items,) 1 or 2, by a hash that no refit changes. A product's sizes and colours stay together."""
         names = self.items["family"].fill_null(self.item_ids)
         return (1 + 2 * user_uniforms(0, names.to_list())).astype(np.uint8)
+
+    @cached_property
+    def variant_revenues(self) -> VariantValues | None:
+        return self._variant_values(by_margin=False)
+
+    @cached_property
+    def variant_margins(self) -> VariantValues | None:
+        return self._variant_values(by_margin=True)
+
+    def _variant_values(self, by_margin: bool) -> VariantValues | None:
+        """Where orders name products, so do slates, and no variant is shown."""
+        if self.variants is None or self._orders_name_products:
+            return None
+        return VariantValues.of(self.variants, self.items, by_margin)
 
     def user_rows(self, ids: pl.Series | list[str]) -> Ints:
         """Each id's row, or -1."""

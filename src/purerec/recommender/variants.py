@@ -13,6 +13,7 @@ from purerec.runtime.jit import kernel
 
 _VIEW_WEIGHT = 0.01  # A product's page opens on any size, so a view says little beside a purchase.
 _MISMATCH = 1e-4  # This penalty ranks Large before X-Large for someone who buys Large.
+_MIN_VALUE_RATIO = 1.1  # Variants that are all nearer their product's value than this count as worth the same.
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +44,24 @@ class Variants:
         own = pairs.filter(pl.col("user") < len(dataset.users))
         chosen = ItemLists.from_pairs(own["user"].to_numpy(), own["item"].to_numpy(), len(dataset.users))
         return cls(dataset.items, item, sales, chosen)
+
+
+class VariantValues(NamedTuple):
+    """For products whose variants differ in worth, as a sachet and a sack do."""
+
+    differ: Flags  # (items,)
+    ratios: Floats  # (rows,) a variant's value over its product's
+
+    @classmethod
+    def of(cls, variants: Variants, items: pl.DataFrame, by_margin: bool) -> "VariantValues | None":
+        """`items` has the products' prices and costs. Where a margin is unknown or is none, the prices decide."""
+        own, usual = variants.rows.select("price", "cost"), items.select("price", "cost")[variants.item]
+        ratios = np.ones(len(own))
+        for amount in (pl.col("price"), *[pl.col("price") - pl.col("cost")] * by_margin):
+            ours, theirs = (table.select(amount).to_series().to_numpy() for table in (own, usual))
+            np.divide(ours, theirs, out=ratios, where=(own["price"].to_numpy() > 0) & ~np.isnan(ours) & (theirs > 0))
+        is_far = (ratios > _MIN_VALUE_RATIO) | (ratios < 1 / _MIN_VALUE_RATIO)
+        return cls(np.bincount(variants.item, is_far, len(items)) > 0, ratios) if is_far.any() else None
 
 
 class VariantIndex(NamedTuple):

@@ -97,7 +97,20 @@ class Planner:
         if batch.given is not None and not np.isnan(batch.given.probabilities).all():
             # Another ranker's chances are those of an item that is shown, and our validation says nothing of them.
             config = replace(config, lift=None if self.assumes_lift else config.lift, caution=0.0)
-        return shortlist(scores, self.model.snapshot, config, batch, self.placement.beside_context)
+        values, category = self.values(batch, scores.lists), self.model.snapshot.item_category
+        return shortlist(
+            scores, config, batch, value=values, item_category=category, beside_context=self.placement.beside_context
+        )
+
+    def values(self, batch: Batch, lists: ItemLists) -> Floats:
+        """What one purchase of each listed product brings from its user, in the variant that they would be shown."""
+        values, catalogue = self.model.snapshot.values(batch.rows, lists), self.model.catalogue
+        if not self.scope.variants or self.model.objective == "engagement":
+            return values
+        if own := catalogue.variant_margins if self.model.objective == "margin" else catalogue.variant_revenues:
+            (pairs,) = own.differ.take(lists.items).nonzero()
+            values[pairs] *= own.ratios[self.scope.variants.pick(batch, lists.user[pairs], lists.items[pairs])]
+        return values
 
     def candidates(self, batch: Batch, among: ItemLists | None = None) -> Scores:
         """All that the search finds, before they are cut down to a shortlist."""

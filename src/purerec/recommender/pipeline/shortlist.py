@@ -11,7 +11,7 @@ from purerec.recommender.lift import LiftPredictor, LiftPrior, PairTraits
 from purerec.recommender.pipeline.pairings import Pairings
 from purerec.recommender.queries import Batch
 from purerec.recommender.rules import GroupCap
-from purerec.response import ItemLists, LongShots, Scores, Snapshot
+from purerec.response import ItemLists, LongShots, Scores
 from purerec.runtime.arrays import Flags, Floats, Floats32, Ints, Ints32
 from purerec.runtime.jit import kernel
 
@@ -99,13 +99,12 @@ class ShortlistConfig:
 
 
 def shortlist(
-    scores: Scores, snapshot: Snapshot, config: ShortlistConfig, batch: Batch, beside_context: bool
+    scores: Scores, config: ShortlistConfig, batch: Batch, *, value: Floats, item_category: Ints32, beside_context: bool
 ) -> Shortlist:
     """`beside_context`: the slate will stand beside the context's items, so it leaves out their other sizes."""
     (offsets, items), stages, seen = scores.lists, scores.stages, scores.seen
     gain = config.gains(scores)
-    value = counted = snapshot.values(batch.rows, scores.lists)
-    long_shots = None
+    counted, long_shots = value, None
     if scores.priority is not None:
         counted = scores.priority / np.maximum(gain, 1e-12)
     elif config.caution:
@@ -137,7 +136,7 @@ def shortlist(
         allowed = _within_caps(scores, config, pinned, best_first[allowed[best_first]])
     _keep_first(offsets, best_first, allowed & ~spare, items, (config.size, 0), kept)
     if config.sets:
-        group, most = (config.caps[0].group, config.caps[0].most) if config.caps else (snapshot.item_category, 0)
+        group, most = (config.caps[0].group, config.caps[0].most) if config.caps else (item_category, 0)
         category = group[items]
         pools = [members[items] & allowed for members in config.sets]
         if config.caps or config.min_new or config.by_response:
