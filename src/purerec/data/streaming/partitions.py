@@ -33,6 +33,7 @@ from purerec.runtime.progress import step
 _MAX_ROWS = 4_000_000_000  # Lines are numbered in 32 bits.
 _MAX_PART_USERS = 50_000  # Their slates are held at once.
 _PROBE_ROWS, _PROBE_RUN = 500_000, 2_000
+_CHUNKS_AT_ONCE = 4  # Each write to a part has a fixed cost.
 _SKETCH_SIZE = 16_384
 _LINK_BYTES = 100  # for each row, while the links between ids are found
 
@@ -175,20 +176,23 @@ class _Spool:
 
     def distribute(self, router: Router, files: PartFiles, advance: Callable[[int], None]) -> np.ndarray:
         """Move the rows to their parts, in which they keep their order. Returns the parts' sizes."""
+
+        def routed() -> Iterator[pl.DataFrame]:
+            for number in range(self.chunks):
+                chunk, keys = (self._read(f"{kind}-{number}", remove=True) for kind in ("cells", "keys"))
+                part = (router.owners(chunk, keys) % files.count).cast(pl.UInt32)
+                yield router.blanked(chunk, keys).with_columns(part=part)
+                advance(1)
+
         sizes = np.zeros(files.count, np.int64)
-        for number in range(self.chunks):
-            chunk, keys = (self._read(f"{kind}-{number}", remove=True) for kind in ("cells", "keys"))
-            part = (router.owners(chunk, keys) % files.count).cast(pl.UInt32).alias("part")
-            pieces = (
-                router.blanked(chunk, keys).with_columns(part).partition_by("part", as_dict=True, include_key=False)
-            )
-            if number == 0:  # Even a part with no rows has the columns.
-                pieces = {(at,): chunk.clear() for at in range(files.count)} | pieces
+        for rows in gathered(routed(), _CHUNKS_AT_ONCE * self.chunk_rows):
+            pieces = rows.partition_by("part", as_dict=True, include_key=False)
+            if not sizes.any():  # Even a part with no rows has the columns.
+                pieces = {(at,): rows.clear().drop("part") for at in range(files.count)} | pieces
             for (at,), piece in pieces.items():
                 with scratch_space(self.folder), files.path(at).open("ab") as file:
                     pickle.dump(_packed(piece), file)
                 sizes[at] += len(piece)
-            advance(1)
         return sizes
 
     def _counted(self, batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
