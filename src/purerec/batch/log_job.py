@@ -15,7 +15,7 @@ from purerec.data.streaming.partitions import PartFiles, PartReader, parts_of
 from purerec.recommender import Experiment, FittedModel, Job, Page, Plan, Query, draw_seed
 from purerec.recommender.log_users import with_log_users
 from purerec.recommender.queries import ResolvedQuery, moment_of
-from purerec.recommender.storage import take_apart
+from purerec.recommender.storage import to_record
 
 Slates = TypeVar("Slates", Plan, Experiment, Page)
 
@@ -46,7 +46,7 @@ def log_job(
     """
     query, budget, model = query or Query(), Budget.of(memory), plan.model
     model_bytes = sum(
-        p.estimated_size() if isinstance(p, pl.DataFrame) else p.nbytes for p in take_apart(model)[1].values()
+        p.estimated_size() if isinstance(p, pl.DataFrame) else p.nbytes for p in to_record(model)[1].values()
     )
     fixed, worker = budget.costs.base + _DRIVER_COPIES * model_bytes, budget.costs.worker + _WORKER_COPIES * model_bytes
     if budget.is_given:

@@ -1,6 +1,7 @@
 """Files and frames in, a checked dataset out."""
 
 from purerec.data.account import Account
+from purerec.data.columns import read_table
 from purerec.data.dataset import Dataset, in_canonical_order
 from purerec.data.entities import upgrade_items
 from purerec.data.events.kinds import Kind
@@ -40,7 +41,7 @@ from purerec.data.read import read_dataset
 from purerec.data.sample import UnsampledPart, UserSample, in_sample
 from purerec.data.sorted_ids import SortedIds, ids_at, listed_ids
 from purerec.data.streaming.budget import Budget
-from purerec.data.table import Table, read_table
+from purerec.data.table import Table
 from purerec.data.values import OBJECTIVES, has_costs, has_prices, item_values, priced_events
 from purerec.data.vectors import Vectors, VectorSource, read_vectors
 

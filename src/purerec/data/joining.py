@@ -8,6 +8,7 @@ from typing import NamedTuple
 import polars as pl
 
 from purerec.data.account import Reading
+from purerec.data.columns import CandidateColumns, read_columns
 from purerec.data.dataset import Dataset, in_canonical_order
 from purerec.data.entities import Entities, gather_entities
 from purerec.data.events.guests import GUESTS, number_guests, with_only_guests
@@ -19,7 +20,7 @@ from purerec.data.items.inferred import with_inferred_item_roles
 from purerec.data.items.listings import LISTING_ROLES, Listing, listing_of
 from purerec.data.parse.cells import to_text
 from purerec.data.parse.roles import Choices, Roles, find_header, header_key, position_of
-from purerec.data.table import Columns, Table, read_columns
+from purerec.data.table import Table
 from purerec.data.unlisted import with_export
 from purerec.data.unused import PRICE_ROLES, has_values, refuse_unused_prices
 from purerec.data.warnings import table_warnings
@@ -37,7 +38,7 @@ class Joins(NamedTuple):
 class LogReader:
     """`listed` holds the tables under "item" and "user", and `roles` what to look for in the log."""
 
-    listed: dict[str, Columns]
+    listed: dict[str, CandidateColumns]
     roles: Roles
     time_format: str | None
     items_time: int | None
@@ -71,7 +72,7 @@ class LogReader:
         del table  # Its text is most of the memory, and sorting needs the room.
         return self.with_export(_dataset(parts, rows, listings, reading))
 
-    def joins(self, logged: Columns) -> Joins:
+    def joins(self, logged: CandidateColumns) -> Joins:
         pairs = {role: _joining_columns(role, logged, columns) for role, columns in self.listed.items()}
         ours = {role: index for own, _ in pairs.values() for role, index in own.items()}
         return Joins(ours, {role: theirs for role, (_, theirs) in pairs.items()})
@@ -91,7 +92,7 @@ class LogReader:
         return dataset if self.items_time is None else with_export(dataset, self.items_time)
 
 
-def event_table(logged: Columns, settled: Mapping[str, int]) -> Table:
+def event_table(logged: CandidateColumns, settled: Mapping[str, int]) -> Table:
     return with_inferred_event_roles(with_inferred_user(logged.table(settled)))
 
 
@@ -151,7 +152,7 @@ def _listing_roles(role: str, choices: Choices) -> Roles:
     return replace(roles, chosen=own, offered=shared)
 
 
-def _event_roles(choices: Choices, listed: dict[str, Columns]) -> Roles:
+def _event_roles(choices: Choices, listed: dict[str, CandidateColumns]) -> Roles:
     """A header that a table has taken need not be in the events as well."""
     chosen, offered = {}, {}
     for key, name in choices.items():
@@ -165,7 +166,9 @@ def _event_roles(choices: Choices, listed: dict[str, Columns]) -> Roles:
     return replace(EVENT_ROLES, chosen=chosen, offered=offered)
 
 
-def _joining_columns(role: str, logged: Columns, listed: Columns) -> tuple[dict[str, int], dict[str, int]]:
+def _joining_columns(
+    role: str, logged: CandidateColumns, listed: CandidateColumns
+) -> tuple[dict[str, int], dict[str, int]]:
     """
     Where several columns could hold the ids, the pair that joins the tables, and of two such the one with more ids.
     Two kinds of small numbers overlap by chance, so a less usual header wins only by matching far more.
@@ -191,7 +194,7 @@ def _joining_columns(role: str, logged: Columns, listed: Columns) -> tuple[dict[
     return ({role: best[0]}, {role: best[1]}) if best else ({}, {})
 
 
-def _column_with_ids(logged: dict[int, pl.Series], listed: Columns) -> tuple[int, int] | None:
+def _column_with_ids(logged: dict[int, pl.Series], listed: CandidateColumns) -> tuple[int, int] | None:
     """A column of the log, and the one column of the table that holds most of its ids, under whatever header."""
     taken = {index for role in listed.candidates if role not in ("variant", "key") for index in listed.options(role)}
     free = {index: cells for index, cells in listed.cells.items() if index not in taken and not cells.dtype.is_nested()}

@@ -13,12 +13,12 @@ from purerec.runtime.errors import InputError
 
 _ROLES = {"events": EVENT_ROLES, "items": LISTING_ROLES["item"], "users": LISTING_ROLES["user"]}
 
-Columns = dict[str, str]
+ColumnChoices = dict[str, str]
 
 
 def settled_columns(
-    dataset: Dataset, chosen: Columns, tables: Collection[str], read: Callable[[Columns], Dataset]
-) -> Columns:
+    dataset: Dataset, chosen: ColumnChoices, tables: Collection[str], read: Callable[[ColumnChoices], Dataset]
+) -> ColumnChoices:
     """
     The `chosen` columns, and those that were found in `tables` wherever naming them changes nothing.
 
@@ -33,7 +33,7 @@ def settled_columns(
             if (key := role if is_plain else f"{table}.{role}").removeprefix("events.") not in taken:
                 found[key] = header
 
-    def add_harmless(kept: Columns, more: list[tuple[str, str]]) -> Columns:
+    def add_harmless(kept: ColumnChoices, more: list[tuple[str, str]]) -> ColumnChoices:
         with suppress(InputError):
             if not more or _are_alike(dataset, read(kept | dict(more))):
                 return kept | dict(more)
@@ -43,7 +43,7 @@ def settled_columns(
     return add_harmless(chosen, list(found.items()))
 
 
-def _roles_safe_to_record(reading: Reading, roles: Roles) -> Columns:
+def _roles_safe_to_record(reading: Reading, roles: Roles) -> ColumnChoices:
     """Return the roles whose columns can be recorded.
 
     Naming a column turns off its alternatives, such as a second status, or an e-mail address beside the user. Those may

@@ -11,11 +11,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
+from purerec.data.columns import read_table
 from purerec.data.io.sources import Source, damage_refused
 from purerec.data.parse.cells import to_text
 from purerec.data.parse.ids import as_ids
 from purerec.data.parse.roles import Roles
-from purerec.data.table import Table, read_table
+from purerec.data.table import Table
 from purerec.runtime.arrays import Floats32
 from purerec.runtime.errors import InputError
 

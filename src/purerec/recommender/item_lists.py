@@ -1,8 +1,8 @@
-"""Reading the forms in which a call lists items for its users: a history, a context or exclusions."""
+"""Reading the item lists of a call (a history, a context or exclusions) from lists, mappings or tables."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -25,6 +25,7 @@ from purerec.data import (
     read_table,
     rejected_pairs,
 )
+from purerec.data.store import microseconds
 from purerec.recommender.fitted import FittedModel, Id
 from purerec.runtime.arrays import Flags, Floats, Floats32, Ints
 
@@ -56,7 +57,10 @@ class EventColumns(NamedTuple):
         if Event not in set(map(type, listed)):
             return cls(listed, [_PURCHASE] * len(listed), [None] * len(listed))
         events = [entry if isinstance(entry, Event) else Event(entry, Kind.PURCHASE) for entry in listed]
-        times = [_microseconds(event.time) if event.time else None for event in events]
+        times = [
+            microseconds(event.time.replace(tzinfo=event.time.tzinfo or UTC)) if event.time else None
+            for event in events
+        ]
         return cls([event.item_id for event in events], [event.kind for event in events], times)
 
     @classmethod
@@ -72,7 +76,7 @@ ItemsByUser = (
 )
 
 
-class Listed(NamedTuple):
+class ListedItems(NamedTuple):
     """A row for each item listed for a user, in the order given."""
 
     user: Ints  # the position among those asked for
@@ -83,19 +87,19 @@ class Listed(NamedTuple):
     kind: np.ndarray
     probability: Floats | None = None  # another ranker's
 
-    def take(self, rows: np.ndarray) -> "Listed":
+    def take(self, rows: np.ndarray) -> "ListedItems":
         numbers = self.item[rows], self.variant[rows], self.time[rows], self.kind[rows]
         probability = None if self.probability is None else self.probability[rows]
         ids = self.item_id
         taken = list(map(ids.__getitem__, rows.tolist())) if isinstance(ids, list) else ids_at(ids, rows)
-        return Listed(self.user[rows], taken, *numbers, probability)
+        return ListedItems(self.user[rows], taken, *numbers, probability)
 
     def distinct_ids(self, flags: Flags) -> list[str]:
         return list(dict.fromkeys(self.take(flags.nonzero()[0]).item_id))
 
 
 def names_a_file(model: FittedModel, text: str) -> bool:
-    """Text is an item's id if the model has that item. A missing file must not pass for an unknown item."""
+    """Whether text is a file's name and not an item's id. A missing file must not pass for an unknown item."""
     looks_like_one = text.lower().endswith(_TABLE_SUFFIXES) or os.path.isfile(text)  # noqa: PTH113 (never raises)
     return looks_like_one and model.catalogue.item_rows(pl.Series([text]))[0] < 0
 
@@ -131,8 +135,8 @@ def read_pairs(source: Any, what: str, scored: bool = False) -> pl.DataFrame:
     return pairs.with_columns(probability=table.numbers("probability")) if "probability" in table else pairs
 
 
-def listed_for(model: FittedModel, given: ItemsByUser, user_ids: Ids) -> Listed:
-    """`given` is a list, a mapping, or a frame that one of the readers made. Other users' rows go."""
+def listed_for(model: FittedModel, given: ItemsByUser, user_ids: Ids) -> ListedItems:
+    """Resolve a list, a mapping or a frame from the readers above. Rows of other users are dropped."""
     if isinstance(given, pl.DataFrame):
         return _listed_in_table(model, given, id_column(user_ids))
     if not isinstance(given, Mapping):
@@ -150,8 +154,8 @@ def listed_for(model: FittedModel, given: ItemsByUser, user_ids: Ids) -> Listed:
     return listed._replace(user=owners[listed.user]).take(np.flatnonzero(owners[listed.user] >= 0))
 
 
-def listed_in_rows(model: FittedModel, lists: Iterable[object]) -> Listed:
-    """One list for each user, in their order."""
+def listed_in_rows(model: FittedModel, lists: Iterable[object]) -> ListedItems:
+    """Resolve one list for each user, in the users' order."""
     rows = [EventColumns.of(given) for given in lists]
     item_ids, kinds, times = EventColumns.chained(rows)
     ids, time = as_listed_ids(item_ids, model.catalogue.table.ids), np.zeros(len(times), np.float32)
@@ -161,7 +165,7 @@ def listed_in_rows(model: FittedModel, lists: Iterable[object]) -> Listed:
         timed = [at for at, moment in enumerate(times) if moment is not None]
         time[timed] = model.clock(np.array([times[at] for at in timed]))
     user = np.arange(len(rows)).repeat([len(row.kinds) for row in rows])
-    return Listed(user, ids, *_rows(model, ids), time, np.array(kinds, np.uint8))
+    return ListedItems(user, ids, *_rows(model, ids), time, np.array(kinds, np.uint8))
 
 
 def entries(given: Any) -> list[Any]:
@@ -172,16 +176,12 @@ def entries(given: Any) -> list[Any]:
 
 
 def _rows(model: FittedModel, ids: Ids) -> tuple[Ints, Ints]:
-    """The `item` and `variant` of a `Listed`."""
+    """The `item` and `variant` of a `ListedItems`."""
     rows, whole = model.catalogue.table.find(ids)
     return model.catalogue.items_of(rows), np.where(whole, -1, rows) if model.catalogue.variants else rows
 
 
-def _microseconds(time: datetime) -> int:
-    return (time.replace(tzinfo=time.tzinfo or UTC) - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1)
-
-
-def _listed_in_table(model: FittedModel, table: pl.DataFrame, user_ids: pl.Series) -> Listed:
+def _listed_in_table(model: FittedModel, table: pl.DataFrame, user_ids: pl.Series) -> ListedItems:
     positions = pl.DataFrame({"user_id": user_ids, "user": np.arange(len(user_ids))})
     owner = table.get_column("user_id", default=pl.repeat(None, len(table), dtype=pl.String, eager=True))
     own = table.with_columns(user_id=owner).join(positions, on="user_id", maintain_order="left")
@@ -196,10 +196,12 @@ def _listed_in_table(model: FittedModel, table: pl.DataFrame, user_ids: pl.Serie
         else np.zeros(len(rows), np.float32)
     )
     probability = rows["probability"].to_numpy() if "probability" in rows.columns else None
-    return Listed(rows["user"].to_numpy(), rows["item_id"], *_rows(model, rows["item_id"]), time, kind, probability)
+    return ListedItems(
+        rows["user"].to_numpy(), rows["item_id"], *_rows(model, rows["item_id"]), time, kind, probability
+    )
 
 
 def sliced(lists: tuple[np.ndarray, ...], start: int, stop: int) -> list[np.ndarray]:
-    """Some users' part of lists such as `ItemLists`, whose first array holds the offsets."""
+    """Slice ragged lists such as `ItemLists`, whose first array holds the offsets, to some users."""
     offsets = lists[0][start : stop + 1]
     return [offsets - offsets[0], *(column[offsets[0] : offsets[-1]] for column in lists[1:])]

@@ -13,7 +13,7 @@ from pydantic.dataclasses import dataclass
 from purerec import defaults
 from purerec.recommender.placements import PlacementName
 from purerec.recommender.rules import RulesSource
-from purerec.recommender.validation import A_SHARE, STRICT_KEYS, Checked, Number, Share
+from purerec.recommender.validation import A_SHARE, STRICT_KEYS, Number, Share, Validated
 from purerec.runtime.errors import InputError
 
 MAX_SLOTS = 200
@@ -37,7 +37,7 @@ class PlanKeywords(TypedDict, total=False):
 
 
 @dataclass(frozen=True, config=STRICT_KEYS)
-class PlanSettings(Checked):
+class PlanSettings(Validated):
     k: Annotated[int, Field(ge=1, le=MAX_SLOTS), Number] = Field(
         default=defaults.K, description=f"a whole number from 1 to {MAX_SLOTS}"
     )

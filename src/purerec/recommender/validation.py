@@ -50,7 +50,7 @@ class _RaisesInputError(type):
             raise error.errors()[0]["ctx"]["error"] from None
 
 
-class Checked(metaclass=_RaisesInputError):
+class Validated(metaclass=_RaisesInputError):
     """For a pydantic dataclass. A field's `description` finishes the sentence "Give ..." of its error."""
 
     @model_validator(mode="wrap")

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import polars as pl
 
+from purerec.data.columns import read_table
 from purerec.data.currencies import LOCAL, in_one_currency
 from purerec.data.events.amounts import after_refunds, holds_amounts, with_amounts
 from purerec.data.events.guests import GUESTS, with_distinct_receipts, without_stock_entries
@@ -29,7 +30,7 @@ from purerec.data.meanings import listed_values, refuse_unknown, with_meanings
 from purerec.data.parse.cells import to_text
 from purerec.data.parse.roles import Choices, Roles, column_option, header_key
 from purerec.data.parse.times import CLOCK, names_zone
-from purerec.data.table import Table, read_table
+from purerec.data.table import Table
 from purerec.runtime.errors import InputError
 
 UNKNOWN_TYPE = "an unknown event type"

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import polars as pl
 
+from purerec.data.columns import read_table
 from purerec.data.items.families import family_labels, names_families
 from purerec.data.items.hidden import AVAILABILITY_ROLES, Hidden, listed_reasons, with_non_products
 from purerec.data.items.listings import ITEM_COLUMNS, LISTING_ROLES
-from purerec.data.table import header_of, read_table
+from purerec.data.table import header_of
 
 Touched = Mapping[str, Collection[str]]
 """For each column, the ids of the items whose cell was set. New items are listed under "item_id"."""

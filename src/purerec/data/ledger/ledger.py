@@ -1,4 +1,4 @@
-"""The one account of who did what. docs/serving.md states its rules."""
+"""The single record of who did what, which every analysis reads. docs/serving.md states its rules."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
+from purerec.data.columns import read_table
 from purerec.data.exports import EVENT_NAMES
 from purerec.data.io.sources import Source
 from purerec.data.logs.candidates import unpack_candidates
@@ -13,7 +14,7 @@ from purerec.data.logs.folder import log_folders, read_log_folder
 from purerec.data.logs.schema import LISTING, PAGE_FIELDS
 from purerec.data.parse.roles import Choices, Names, Roles
 from purerec.data.parse.times import names_zone
-from purerec.data.table import Table, read_table
+from purerec.data.table import Table
 from purerec.runtime.errors import InputError
 
 _CHANCES = ("propensity", "slot_propensity", "pooled_propensity", "pooled_slot_propensity")

@@ -2,11 +2,12 @@
 
 import polars as pl
 
+from purerec.data.columns import read_table
 from purerec.data.exports import ITEM_NAMES
 from purerec.data.io.sources import Source
 from purerec.data.logs.reader import LOG_NAMES, read_slots
 from purerec.data.parse.roles import Choices, Names, Roles, header_key, list_columns
-from purerec.data.table import Table, read_table
+from purerec.data.table import Table
 from purerec.runtime.errors import InputError
 
 _NAMES: Names = {

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from purerec.data.columns import read_columns
 from purerec.data.dataset import Dataset
 from purerec.data.events.ids import placeholder_note
 from purerec.data.events.inferred import with_inferred_user
@@ -26,7 +27,7 @@ from purerec.data.parse.cells import is_text, to_text
 from purerec.data.parse.roles import Roles
 from purerec.data.streaming.budget import Budget, LogSize
 from purerec.data.streaming.routing import Router, id_hashes
-from purerec.data.table import Table, read_columns
+from purerec.data.table import Table
 from purerec.runtime.errors import InputError, PurerecError
 from purerec.runtime.progress import step
 

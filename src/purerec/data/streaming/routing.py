@@ -9,12 +9,13 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
+from purerec.data.columns import CandidateColumns
 from purerec.data.events.ids import VISITOR_PREFIX, without_placeholders
 from purerec.data.io.raw import LINE
 from purerec.data.items.spellings import folded_ids
 from purerec.data.loading import Wanted, load_batch
 from purerec.data.parse.cells import to_text
-from purerec.data.table import Columns, Table
+from purerec.data.table import Table
 
 _PEOPLE = ("user", "email", "visitor")
 _LINKS = ("email", "visitor", "order")
@@ -50,7 +51,7 @@ class Router:
     links: dict[str, pl.DataFrame] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, logged: Columns, table: Table) -> "Router":
+    def of(cls, logged: CandidateColumns, table: Table) -> "Router":
         """From some rows of all stretches of the log."""
         places = {role: table.places[role] - 1 for role in ("item", *_PEOPLE, *_LAST_RESORTS) if role in table}
         places = {role: at for role, at in places.items() if role == "user" or at != places.get("user")}

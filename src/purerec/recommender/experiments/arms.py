@@ -14,7 +14,7 @@ from pydantic import Field, StrictBool
 from pydantic.dataclasses import dataclass
 
 from purerec.recommender.placements import PlacementName
-from purerec.recommender.validation import A_SHARE, STRICT_KEYS, Checked, Number, Share, toml_file
+from purerec.recommender.validation import A_SHARE, STRICT_KEYS, Number, Share, Validated, toml_file
 from purerec.runtime.errors import InputError
 
 _SHARES_ROUNDING = 0.011
@@ -22,7 +22,7 @@ _ArmShare = Annotated[float, Field(gt=0, le=1, description="a fraction, without 
 
 
 @dataclass(frozen=True, config=STRICT_KEYS)
-class Arm(Checked):
+class Arm(Validated):
     """One way to treat some of an experiment's users.
 
         Arm("bold", 0.45, settings={"explore": 0.1})
@@ -44,7 +44,7 @@ class Arm(Checked):
 
 
 @dataclass(frozen=True, config=STRICT_KEYS)
-class Arms(Checked):
+class Arms(Validated):
     """Arms whose shares add up to 1. `name` salts the hash, so a new name splits the users afresh.
 
     Arms("spring", (Arm("slates", 0.9), Arm("holdout", 0.1, holdout=True)))
@@ -105,7 +105,7 @@ _BUILT_IN = {arms.name: arms for arms in (RECOMMENDED, WITHIN_SLATE)}
 
 
 @dataclass(frozen=True, kw_only=True, config=STRICT_KEYS)
-class _ArmTable(Checked):
+class _ArmTable(Validated):
     share: _ArmShare
     holdout: StrictBool | None = Field(default=None, description="true or false, without quotes")
     explore: Share | None = Field(default=None, description=A_SHARE)
@@ -125,7 +125,7 @@ class _ArmTable(Checked):
 
 
 @dataclass(frozen=True, kw_only=True, config=STRICT_KEYS)
-class _ArmsFile(Checked):
+class _ArmsFile(Validated):
     name: str = Field(description='the experiment a name, with a line such as name = "spring" at the top')
     arms: dict[str, _ArmTable] = Field(description="each arm a table of its own, headed like [arms.holdout]")
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from purerec.recommender.item_lists import Listed, sliced
+from purerec.recommender.item_lists import ListedItems, sliced
 from purerec.response import ItemLists
 from purerec.runtime.arrays import Flags, Floats, Ints, Ints32
 from purerec.runtime.errors import InputError
@@ -22,7 +22,7 @@ class GivenCandidates(NamedTuple):
     variants: Ints32  # rows of the catalogue's table, or -1 for a whole product
 
     @classmethod
-    def of(cls, listed: Listed, users: int) -> "GivenCandidates":
+    def of(cls, listed: ListedItems, users: int) -> "GivenCandidates":
         """Unknown items are left out, and an item that is listed twice counts once."""
         known = np.flatnonzero(listed.item >= 0)
         rows = known[np.unique(_pairs(listed)[known], return_index=True)[1]]
@@ -52,7 +52,7 @@ class GivenCandidates(NamedTuple):
         return self.probabilities[pairs.searchsorted(found.user << 32 | found.items)]
 
 
-def with_probabilities(listed: Listed, probabilities: Iterable[float]) -> Listed:
+def with_probabilities(listed: ListedItems, probabilities: Iterable[float]) -> ListedItems:
     try:
         chances = np.fromiter(probabilities, np.float64)
     except (TypeError, ValueError) as error:
@@ -62,7 +62,7 @@ def with_probabilities(listed: Listed, probabilities: Iterable[float]) -> Listed
     return listed._replace(probability=chances)
 
 
-def check_candidates(listed: Listed) -> None:
+def check_candidates(listed: ListedItems) -> None:
     if (longest := np.bincount(listed.user).max(initial=0)) > MAX_CANDIDATES:
         raise InputError(f"Give at most {MAX_CANDIDATES:,} items for a user, not {longest:,}. Pass the best ones.")
     if (chances := listed.probability) is None:
@@ -78,6 +78,6 @@ def check_candidates(listed: Listed) -> None:
             raise InputError(f"{len(named)} of the items ({', '.join(map(repr, named[:5]))}) {fault}.")
 
 
-def _pairs(listed: Listed) -> Ints:
+def _pairs(listed: ListedItems) -> Ints:
     """A number for each user and each variant or whole product."""
     return listed.user.astype(np.int64) << 32 | np.where(listed.variant < 0, ~listed.item, listed.variant) & 0xFFFFFFFF

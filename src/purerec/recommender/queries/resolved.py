@@ -17,7 +17,7 @@ from purerec.data.store import microseconds
 from purerec.recommender.fitted import FittedModel, Id
 from purerec.recommender.item_lists import (
     ItemsByUser,
-    Listed,
+    ListedItems,
     entries,
     is_table,
     listed_for,
@@ -234,7 +234,7 @@ class _Lists:
     model: FittedModel
     user_ids: Ids
     unknown: dict[str, list[str]]
-    named: list[Listed] = field(default_factory=list)  # the history and the context, once they are read
+    named: list[ListedItems] = field(default_factory=list)  # the history and the context, once they are read
 
     def variants(self) -> Histories | None:
         if not self.named:
@@ -246,7 +246,7 @@ class _Lists:
         offsets = user[order].searchsorted(np.arange(len(self.user_ids) + 1))
         return Histories(offsets, variant[order].astype(np.int32), time[order], kind[order])
 
-    def known(self, listed: Listed, keyword: str) -> Listed:
+    def known(self, listed: ListedItems, keyword: str) -> ListedItems:
         if listed.item.min(initial=0) >= 0:
             return listed
         self.unknown[keyword] = listed.distinct_ids(listed.item < 0)
@@ -268,7 +268,7 @@ class _Lists:
         events = ItemLists.from_pairs(listed.user[order], listed.item[order], users)
         return Histories(*events, listed.time[order], listed.kind[order]), excluded
 
-    def context(self, listed: Listed) -> tuple[ItemLists, list[str]]:
+    def context(self, listed: ListedItems) -> tuple[ItemLists, list[str]]:
         """Unknown items stay in it, since the log keeps the context as it was given."""
         self.known(listed, "context")
         if len(self.user_ids) > 1 or len(listed.user) > _MAX_CONTEXT_ITEMS or (listed.kind > _PURCHASE).any():

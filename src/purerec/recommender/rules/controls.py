@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, PlainValidator
 from pydantic.dataclasses import dataclass
 
 from purerec.recommender.rules.conditions import SOME_ITEMS, Where, as_date, as_text, describe_where
-from purerec.recommender.validation import STRICT_KEYS, Checked, Number
+from purerec.recommender.validation import STRICT_KEYS, Number, Validated
 from purerec.runtime.errors import InputError
 
 A_COUNT = "a whole number of items, at least 1, without quotes"
@@ -28,7 +28,7 @@ def _moment(given: object, into_day: timedelta) -> datetime:
 
 
 @dataclass(frozen=True, kw_only=True, config=STRICT_KEYS)
-class Control(Checked):
+class Control(Validated):
     """A rule with an optional start and end. Dates are whole days in UTC, inclusive. Times with no zone are UTC."""
 
     start: Annotated[date | str, PlainValidator(partial(_moment, into_day=timedelta(0)))] | None = None

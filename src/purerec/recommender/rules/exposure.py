@@ -10,12 +10,12 @@ from pydantic import (
 from pydantic.dataclasses import dataclass
 
 from purerec.recommender.rules.conditions import SOME_ITEMS, Where, describe_where
-from purerec.recommender.validation import A_SHARE, STRICT_KEYS, Checked, Share
+from purerec.recommender.validation import A_SHARE, STRICT_KEYS, Share, Validated
 from purerec.runtime.errors import InputError
 
 
 @dataclass(frozen=True, config=STRICT_KEYS)
-class Exposure(Checked):
+class Exposure(Validated):
     """Bounds on the share of all slots, across all users, that go to a set of items.
 
         Exposure({"brand": "Private"}, min_share=0.4)

@@ -26,7 +26,7 @@ from purerec.recommender.rules.conditions import Texts, texts
 from purerec.recommender.rules.controls import A_COUNT, Boost, Control, Count, MaxPer, Pin, caps_by_column
 from purerec.recommender.rules.exposure import Exposure, merged_exposure
 from purerec.recommender.rules.stock import read_stock
-from purerec.recommender.validation import A_SHARE, STRICT_KEYS, Checked, Number, Share, toml_file
+from purerec.recommender.validation import A_SHARE, STRICT_KEYS, Number, Share, Validated, toml_file
 from purerec.runtime.errors import InputError
 
 AnyControl = TypeVar("AnyControl", bound=Control)
@@ -55,7 +55,7 @@ class RuleId(NamedTuple):
 
 
 @dataclass(frozen=True, config=STRICT_KEYS)
-class ShowLimit(Checked):
+class ShowLimit(Validated):
     """A user is shown one item at most so many `times` within any `days`."""
 
     times: Count = Field(description="a whole number, at least 1, without quotes")
@@ -63,7 +63,7 @@ class ShowLimit(Checked):
 
 
 @dataclass(frozen=True, kw_only=True, config=STRICT_KEYS)
-class SlateRules(Checked):
+class SlateRules(Validated):
     """The rules that one request may add, since they need no pass over users."""
 
     allow_categories: Texts | None = None
@@ -302,7 +302,7 @@ class Rules(SlateRules):
 
 
 @dataclass(frozen=True, kw_only=True, config=STRICT_KEYS)
-class Block(Checked):
+class Block(Validated):
     """A named list for pages. In a rules file, its own rules stand beside these keys. See `blocks.py` for defaults."""
 
     placement: PlacementName | None = None

@@ -1,7 +1,6 @@
 """A model on disk."""
 
 from purerec.recommender.storage.files import (
-    MANIFEST,
     check_destination,
     copy,
     earlier_models,
@@ -12,8 +11,9 @@ from purerec.recommender.storage.files import (
     update,
     write,
 )
+from purerec.recommender.storage.manifest import MANIFEST
 from purerec.recommender.storage.migrations import FORMAT_VERSION
-from purerec.recommender.storage.records import fingerprint, take_apart
+from purerec.recommender.storage.records import fingerprint, to_record
 
 __all__ = [
     "FORMAT_VERSION",
@@ -26,7 +26,7 @@ __all__ = [
     "read",
     "roll_back",
     "stored_bytes",
-    "take_apart",
+    "to_record",
     "update",
     "write",
 ]

@@ -181,7 +181,7 @@ MODEL = record(
 )
 
 
-def take_apart(model: FittedModel) -> tuple[Record, dict[str, Part]]:
+def to_record(model: FittedModel) -> tuple[Record, dict[str, Part]]:
     """The model's record with a file name in place of each array and table, and those parts by name."""
     parts: dict[str, Part] = {}
 
@@ -197,7 +197,7 @@ def take_apart(model: FittedModel) -> tuple[Record, dict[str, Part]]:
     return outline(MODEL.write(model) | sample, ()), parts
 
 
-def put_together(outline: Record, version: int, read_part: Callable[[str], Part]) -> FittedModel:
+def from_record(outline: Record, version: int, read_part: Callable[[str], Part]) -> FittedModel:
     def filled(value: Any) -> Any:
         if not isinstance(value, dict):
             return value
@@ -209,7 +209,7 @@ def put_together(outline: Record, version: int, read_part: Callable[[str], Part]
 
 def fingerprint(model: FittedModel) -> str:
     """A digest of all that is stored, but for the model's present fingerprint and the time of its items table."""
-    outline, parts = take_apart(model)
+    outline, parts = to_record(model)
     outline["catalogue"]["export"]["time"] = None
     digest = hashlib.sha256(json.dumps(outline | {"fingerprint": ""}, sort_keys=True).encode())
     for _, part in sorted(parts.items()):
