@@ -197,14 +197,14 @@ def _descend(rows: _Rows, splits: _Splits, level: int) -> None:
 @vector_kernel
 def _sum_gradients(rows: _Rows, features: Ints, limits: Ints) -> Floats:
     """(2, nodes, features + 1): each node's gradient and Hessian, above each feature's limit and then in all."""
-    sums, zero = np.zeros((2, len(limits), len(features) + 1)), np.float32(0)
+    sums, zero, one = np.zeros((2, len(limits), len(features) + 1)), np.float32(0), np.float32(1)
     own_gradient, own_hessian = aligned((_BLOCK,), rows.odds.dtype), aligned((_BLOCK,), rows.odds.dtype)
     for start in range(0, len(rows.node), _BLOCK):
         node, gradient, hessian = rows.node[start : start + _BLOCK], rows.gradient[start:], rows.hessian[start:]
         for place in range(len(limits)):
             own, gradients, hessians = np.uint8(place), zero, zero
             for row in range(len(node)):
-                inside = np.float32(node[row] == own)
+                inside = one if node[row] == own else zero
                 own_gradient[row], own_hessian[row] = inside * gradient[row], inside * hessian[row]
                 gradients, hessians = gradients + inside * gradient[row], hessians + inside * hessian[row]
             sums[0, place, -1] += gradients
@@ -213,8 +213,8 @@ def _sum_gradients(rows: _Rows, features: Ints, limits: Ints) -> Floats:
                 bins, limit = rows.bins[features[column], start:], np.uint8(limits[place, column])
                 gradients, hessians = zero, zero
                 for row in range(len(node)):
-                    if bins[row] > limit:
-                        gradients, hessians = gradients + own_gradient[row], hessians + own_hessian[row]
+                    above = one if bins[row] > limit else zero  # A product runs in SIMD even without masked loads.
+                    gradients, hessians = gradients + above * own_gradient[row], hessians + above * own_hessian[row]
                 sums[0, place, column] += gradients
                 sums[1, place, column] += hessians
     return sums
