@@ -171,10 +171,10 @@ class _Explainer:
 
     def _comparison(self, item: int, scored: Scores) -> str:
         """Set an eligible item's utility against that of the weakest item shown."""
-        model, batch, listed = self.plan.model, self.solved.batch, self.solved.shortlist.lists.items
+        batch, listed = self.solved.batch, self.solved.shortlist.lists.items
         gain, counted = self.plan.scope.config.gains(scored)[0], "lift" if self.plan.adds_value else "response"
         counted = "assumed lift" if self.plan.assumes_lift else counted
-        values, config = model.snapshot.values(batch.rows, scored.lists), self.plan.scope.config
+        values, config = self.plan.values(batch, scored.lists), self.plan.scope.config
         value, long_shots = values[0], self.solved.shortlist.long_shots
         if long_shots:
             value = long_shots.counted(scored.lists, config.gains(scored), values)[0]
