@@ -89,6 +89,23 @@ def test_margin_may_take_prices_from_events_and_costs_from_the_table():
     assert item_values(shop([("a", 3, 5)] * 3, {"item": ["a"], "cost": [4]}), "margin").tolist() == [3]
 
 
+@pytest.mark.parametrize(
+    ("factors", "net"),
+    [
+        ([1.2] * 10, [10] * 10),
+        ([1.19] * 6 + [1.07] * 4, [10] * 10),
+        ([1.2] * 9 + [1.8], [10] * 9 + [15]),  # One price has risen since it was paid.
+        ([1] * 6 + [1.2] * 4, [10] * 6 + [12] * 4),  # That is no tax, but a range that got dearer.
+        ([2] * 10, [20] * 10),
+    ],
+)
+def test_a_margin_is_without_the_tax_that_listed_prices_include(factors, net):
+    ids = [f"p{number}" for number in range(10)]
+    items = {"item": [*ids, "unsold"], "price": [10.0 * factor for factor in (*factors, factors[0])], "cost": [6] * 11}
+    margins = item_values(shop([(item, 1, 10) for item in ids], items), "margin")
+    assert margins.tolist() == pytest.approx([price - 6 for price in (*net, net[0])])
+
+
 def test_before_the_first_price_all_items_are_worth_the_same():
     dataset = shop([("a", 1, 5), ("b", 1, 7)])
     assert item_values(replace(dataset, events=dataset.events.clear()), "revenue").tolist() == [1, 1]

@@ -12,10 +12,13 @@ from purerec.recommender import with_items
 from tests.shop import make_shop
 
 
-@pytest.mark.parametrize(("objective", "listed"), [("revenue", True), ("revenue", False), ("margin", True)])
-def test_values_follow_prices_and_costs(objective, listed):
+@pytest.mark.parametrize(
+    ("objective", "listed", "tax"),
+    [("revenue", True, 1), ("revenue", False, 1), ("margin", True, 1), ("margin", True, 1.25)],
+)
+def test_values_follow_prices_and_costs(objective, listed, tax):
     events, items, _ = make_shop(users=40, items=24, events_per_user=20)
-    events = events.join(items["item_id", "price"], on="item_id")
+    events = events.join(items.select("item_id", pl.col("price") / tax), on="item_id")
     events = events.with_columns(quantity=pl.col("item_id").str.slice(1).cast(int) % 4 + 1)
     dataset = read_dataset(events, items if listed else items["item_id", "category"])
     model = purerec.fit(dataset, objective=objective)
@@ -24,7 +27,7 @@ def test_values_follow_prices_and_costs(objective, listed):
     values = dict(changed.items.select("item_id", "value").rows())
     expected = item_values(replace(dataset, items=with_item_changes(dataset.item_table, changes).rows), objective)
     assert [values[item] for item in dataset.items["item_id"]] == pytest.approx(expected)
-    assert values["new"] == (8 if objective == "revenue" else 5)
+    assert values["new"] == pytest.approx(8 if objective == "revenue" else 8 / tax - 3)
     assert values["bare"] == np.median([values[item] for item in ("p001", "p009", "p017")])
     assert with_items(model, {"p003": {"in_stock": True}}) is model
 

@@ -14,6 +14,8 @@ from purerec.runtime.errors import InputError
 OBJECTIVES = ("engagement", "revenue", "margin")
 _MIN_PURCHASES_FOR_MEDIAN = 3  # With fewer purchases, one outlier can decide the median.
 _QUANTITY_CAP_QUANTILE = 0.95
+TAX_FACTORS = 1.015, 1.285  # the lowest and the highest by which a tax raises a price
+_MIN_ITEMS_AT_RATE, _MIN_SHARE_AT_RATE = 3, 0.05  # Fewer items may share a ratio by chance.
 
 
 def has_prices(dataset: Dataset) -> bool:
@@ -76,10 +78,11 @@ def _known_values(dataset: Dataset, objective: str) -> pl.DataFrame:
     _require_columns(dataset, objective)
     items = dataset.items.select("category", "price", "cost", item=pl.int_range(pl.len(), dtype=pl.Int32))
     amounts = {"revenue": pl.col("price")}
-    if objective == "margin":
-        amounts["margin"] = pl.col("price") - pl.col("cost")
     events = priced_events(dataset)
     netted = net_events(events)
+    if objective == "margin":
+        amounts["margin"] = pl.col("price") - pl.col("cost")
+        items = items.with_columns(price=pl.col("price") / _tax_factors(netted, items))
     for name, unit_amount in amounts.items():
         listed = items.select(unit_amount).to_series()
         bought = netted["kind"] == Kind.PURCHASE
@@ -92,6 +95,31 @@ def _known_values(dataset: Dataset, objective: str) -> pl.DataFrame:
             known = known.fill_null(_typical(_unit_amounts(others, items), unit_amount, items))
         items = items.with_columns(known.alias(name))
     return items
+
+
+def _tax_factors(events: pl.DataFrame, items: pl.DataFrame) -> pl.Series:
+    """
+    For each item, its listed price over that price without tax. A table's prices often include a tax that the orders
+    and the costs do not. That shows as a few ratios of listed to last paid price, which most items share.
+    """
+    untaxed = pl.repeat(1.0, len(items), eager=True)
+    if "revenue" not in events.columns:
+        return untaxed
+    sold = events.filter(pl.col("kind") == Kind.PURCHASE, pl.col("revenue") > 0)
+    paid = pl.col("revenue").cast(pl.Float64) / (pl.col("quantity") if "quantity" in sold.columns else 1)
+    latest = paid.get(pl.col("time").arg_max()) if "time" in sold.columns else paid.median()
+    ratio, is_rate = pl.col("ratio"), pl.col("is_rate")
+    ratios = (
+        items.join(sold.group_by("item").agg(paid=latest), on="item", how="left", maintain_order="left")
+        .with_columns(ratio=(pl.col("price") / pl.col("paid")).round(2))
+        .with_columns(
+            is_rate=ratio.is_between(1, TAX_FACTORS[1])
+            & (pl.len().over(ratio) >= pl.max_horizontal(_MIN_ITEMS_AT_RATE, _MIN_SHARE_AT_RATE * ratio.count()))
+        )
+    )
+    if (ratios.select((is_rate & (ratio >= TAX_FACTORS[0])).mean()).item() or 0) <= 0.5:
+        return untaxed
+    return ratios.select(_filled(pl.when(is_rate).then(ratio))).to_series()
 
 
 def _with_capped_quantities(purchases: pl.LazyFrame) -> pl.LazyFrame:

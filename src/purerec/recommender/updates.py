@@ -10,6 +10,7 @@ import polars as pl
 from purerec import response
 from purerec.data import ItemChanges
 from purerec.data.logs import erased_among
+from purerec.data.values import TAX_FACTORS
 from purerec.recommender.catalogue import Catalogue
 from purerec.recommender.fitted import FittedModel
 from purerec.recommender.placements import PLACEMENTS
@@ -104,6 +105,11 @@ def _values(model: FittedModel, items: pl.DataFrame, old_rows: Ints) -> Floats:
     if model.objective == "revenue":
         priced = pl.coalesce(scaled, units * price)
     else:
+        # The fit took off any tax that the listed prices include, and an item's value still says how much that was.
+        factor = (old_price / (value / units + old_cost)).fill_nan(None)
+        factor = pl.when(factor.is_between(*TAX_FACTORS)).then(factor).when(factor.is_not_null()).then(1.0)
+        factor = pl.coalesce(factor, factor.median(), 1.0)
+        price, old_price = price / factor, old_price / factor
         usual_rate = pl.when(price > 0).then(1 - cost / price).median().fill_null(1)
         old_margin = old_price - old_cost
         units = pl.when(old_margin != 0).then(value / old_margin).otherwise(units)
