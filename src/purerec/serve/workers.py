@@ -5,7 +5,6 @@ import multiprocessing
 import os
 import signal
 import sys
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from typing import Any, NamedTuple
 
 from prometheus_client.multiprocess import mark_process_dead
 
+from purerec.runtime.children import stop_with_parent
 from purerec.runtime.errors import PurerecError
 
 _logger = logging.getLogger(__name__)
@@ -118,14 +118,3 @@ def _work(serve: Callable[[Worker], None], worker: Worker) -> None:
             serve(worker)
     except (PurerecError, OSError) as error:
         worker.parent.send(PurerecError(str(error)))
-
-
-def stop_with_parent() -> None:
-    """Call in a child process, which would otherwise outlive a server that was killed."""
-
-    def watch() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os.kill(os.getpid(), signal.SIGTERM)
-
-    threading.Thread(target=watch, daemon=True).start()

@@ -2,7 +2,6 @@
 
 import logging
 import multiprocessing
-import os
 import signal
 import threading
 import time
@@ -18,6 +17,7 @@ from typing import NamedTuple
 from filelock import FileLock, Timeout
 
 from purerec import defaults
+from purerec.runtime.children import lower_priority, stop_with_parent
 from purerec.runtime.errors import PurerecError
 from purerec.upkeep.status import JobName, JobStatus, note_success, read_status, write_status
 
@@ -155,9 +155,11 @@ def _in_child(job: ScheduledJob, in_background: bool) -> str | None:
 
 def _work(run: Callable[[], None], in_background: bool, parent: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl+C reaches the parent too, which ends this process.
-    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    stop_with_parent()  # The parent holds the lock, so without it this run could overlap with another replica's.
     if in_background:
-        _yield_to_service()
+        lower_priority()
+        with suppress(OSError):  # If memory runs out, Linux then ends this process and not the service.
+            Path("/proc/self/oom_score_adj").write_text("1000")
     try:
         run()
     except (PurerecError, OSError) as error:
@@ -167,18 +169,3 @@ def _work(run: Callable[[], None], in_background: bool, parent: Connection) -> N
         parent.send(f"{error!r:.200}. The server's standard error has the details.")
     else:
         parent.send(None)
-
-
-def _yield_to_service() -> None:
-    """Requests get the cores first, and if memory runs out, Linux ends this process and not the service."""
-    with suppress(AttributeError, OSError):
-        os.nice(10)
-    with suppress(OSError):
-        Path("/proc/self/oom_score_adj").write_text("1000")
-
-
-def _stop_with_parent() -> None:
-    """The parent holds the lock, so without it this run could overlap with another replica's."""
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)

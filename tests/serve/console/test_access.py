@@ -5,11 +5,12 @@ import re
 import httpx
 import psutil
 import pytest
+from playwright.sync_api import expect
 
 from purerec import InputError
 from purerec.data.store import StoreError
 from purerec.serve import read_console_keys
-from tests.serve.console.consoles import KEY, PAGES, ConsoleServer, html
+from tests.serve.console.consoles import KEY, PAGES, ConsoleServer, html, settled, visiting
 from tests.serve.running import Server, wait_until
 
 OTHER_KEY = "another-key-of-sixteen"
@@ -144,3 +145,25 @@ def test_one_process_starts_with_the_first_page_or_after_a_crash_and_ends_with_t
         wait_until(lambda: "Slates shown" in html(server))
         (process,) = [child for child in console_of(server) if not has_ended(child)]
     wait_until(lambda: has_ended(process))
+
+
+def test_a_form_that_outlives_its_sign_in_keeps_what_was_typed_and_applies_nothing(server, browser):
+    typed = "# <b>\"mine\" & 'yours'</b>\nmax_per_category = 3\n"
+
+    def sign_in(key):
+        page.get_by_label("Your key").fill(key)
+        page.get_by_role("button", name="Sign in").click()
+
+    with visiting(browser, server) as page:
+        page.goto("/console/rules")
+        sign_in(ANA)
+        settled(page).get_by_label("as text").fill(typed)
+        for button in ("Try this text", "Apply"):
+            page.context.clear_cookies()
+            page.get_by_role("button", name=button).click()
+            sign_in("a wrong key")
+            expect(page.get_by_role("alert")).to_contain_text("not one of this server's")
+            sign_in(ANA)
+            expect(page.get_by_label("as text")).to_have_value(typed)
+            assert ANA not in settled(page).content() + page.url
+    assert server.service.live.store.latest_rule_revision() is None

@@ -82,12 +82,10 @@ def _erase_from_folder(folder: Path, erasures: Mapping[str, int]) -> int:
         _blank_lines(path, lambda line: bool((found := LINE_START.match(line)) and found[1] in slates))
     for path, rows in compacted.items():
         if len(rows):
-            is_heir, nobody = (
-                pl.col("slate_id").is_in(rows["slate_id"].implode()),
-                pl.col("unit_id").str.replace_all("(?s).", "-"),
-            )
+            has_their_arm = pl.col("slate_id").is_in(rows["slate_id"].implode())
+            nobody = pl.col("unit_id").str.replace_all("(?s).", "-")
             kept = pl.read_parquet(path, glob=False).filter(~is_gone)
-            kept = kept.with_columns(unit_id=pl.when(is_heir).then(nobody).otherwise("unit_id"))
+            kept = kept.with_columns(unit_id=pl.when(has_their_arm).then(nobody).otherwise("unit_id"))
             write_compacted(kept, path, compacted_sources(path))
     return len(slates)
 

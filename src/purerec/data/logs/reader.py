@@ -120,10 +120,8 @@ def _read_folder(folder: Path, unwanted: list[str]) -> SlateLog:
     rows, feedback, notes = read_log_folder(folder)
     if "context" in rows.columns:
         rows = rows.with_columns(_context(rows["context"]))
-    rows = rows.drop(
-        "value", "cold", *(set(unwanted) & {"time", "experiment", "placement", "context"}), "lift", strict=False
-    )
-    return _slate_log(str(folder), rows, feedback, notes)
+    dropped = {"value", "cold", "lift"} | set(unwanted) & {"time", "experiment", "placement", "context"}
+    return _slate_log(str(folder), rows.drop(dropped, strict=False), feedback, notes)
 
 
 def _slate_log(name: str, rows: pl.DataFrame, feedback: pl.DataFrame | None, notes: list[str]) -> SlateLog:

@@ -58,7 +58,7 @@ class PeopleTables:
         sql = "SELECT user_id, time, is_first, account FROM purerec_all_merges WHERE user_id"
         for user_id, time, is_first, account in sorted(self._db.matching(sql, users), reverse=True):
             merges[user_id].append((0 if is_first else time, account))
-        erased = self._erasure_times(users)
+        erased = self.erasure_times(users)
         return [
             next((account for since, account in merges[user_id] if since <= time), user_id)
             if user_id not in erased or time > erased[user_id]
@@ -66,7 +66,7 @@ class PeopleTables:
             for user_id, time in moments
         ]
 
-    def _erasure_times(self, users: Iterable[str]) -> dict[str, int]:
+    def erasure_times(self, users: Iterable[str]) -> dict[str, int]:
         named = {user_digest(user): user for user in users}
         erased = self._db.matching("SELECT digest, time FROM purerec_erasures WHERE digest", named)
         return {named[digest]: time for digest, time in erased}

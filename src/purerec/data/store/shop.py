@@ -73,9 +73,6 @@ class ShopTables(EventTables):
         sql = f"SELECT email, MIN(user_id) FROM {_TABLE} WHERE email"
         return dict(self._db.matching(sql, emails, "GROUP BY email HAVING COUNT(DISTINCT user_id) = 1"))
 
-    def erasure_times(self, users: Collection[str]) -> dict[str, int]:
-        return self._erasure_times(users)
-
     def revise_events(self, dropped: Collection[str], events: Sequence[StoredEvent]) -> None:
         """By `event_id`. An event that is there already keeps its number, so it does not pass for a new one."""
         with self._db.transaction():

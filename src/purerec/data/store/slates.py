@@ -207,7 +207,7 @@ class SlateTables(EventTables):
         }
         unit_ids = {unit_id for unit_id, _ in firsts}
         sql = "SELECT unit_id, experiment, time FROM purerec_units WHERE unit_id"
-        stored, erased = {row[:2]: row[2] for row in self._db.matching(sql, unit_ids)}, self._erasure_times(unit_ids)
+        stored, erased = {row[:2]: row[2] for row in self._db.matching(sql, unit_ids)}, self.erasure_times(unit_ids)
         rows = [
             (*unit, slate.holdout, slate.slate_id, slate.time)
             for key, (unit, slate) in sorted(firsts.items())

@@ -11,8 +11,9 @@ from cachetools import LRUCache
 
 Result = TypeVar("Result")
 
-_KEPT, _WAIT_SECONDS = 8, 0.2
-_REST = 10  # times as long as the work took, so that a page left open does not keep a core busy
+_MAX_RESULTS, _WAIT_SECONDS = 8, 0.2
+# Work is not repeated for so many times as long as it took, so that a page left open does not keep a core busy.
+_PAUSE_FACTOR = 10
 
 
 @dataclass
@@ -28,7 +29,7 @@ class Background:
 
     def __init__(self) -> None:
         self._pool, self._lock = ThreadPoolExecutor(1), threading.Lock()
-        self._entries = LRUCache[Hashable, _Entry[Any]](_KEPT)
+        self._entries = LRUCache[Hashable, _Entry[Any]](_MAX_RESULTS)
 
     def result(self, key: Hashable, work: Callable[[], Result], version: Hashable = None) -> Result | None:
         """What `work` returns or raises, or None if that is not known yet.
@@ -53,9 +54,9 @@ class Background:
             try:
                 return work()
             finally:
-                entry.again_at = monotonic() + _REST * (monotonic() - started)
+                entry.again_at = monotonic() + _PAUSE_FACTOR * (monotonic() - started)
 
-        if key not in self._entries and len(self._entries) == _KEPT:
+        if key not in self._entries and len(self._entries) == _MAX_RESULTS:
             self._entries.popitem()[1].latest.cancel()
         entry.latest, self._entries[key] = self._pool.submit(run), entry
         return entry

@@ -98,28 +98,28 @@ def items_named(model: FittedModel, text: str) -> list[str]:
     return catalogue.items.filter(pl.col("name").str.to_lowercase() == text.lower())["item_id"].to_list()
 
 
-def find_items(model: FittedModel, query: str, most: int) -> list[dict[str, Any]]:
+def find_items(model: FittedModel, query: str, limit: int) -> list[dict[str, Any]]:
     """Any item with just that id or name, and then the best sellers."""
     found = matching_items(model, by_sales(model), query, ["item_id", "name", "category"])
     named = pl.col("name").str.to_lowercase().eq_missing(query.lower())
-    return cards(model, found.sort(pl.col("item_id") == query, named, "buyers", descending=True)["item_id"].head(most))
+    return cards(model, found.sort(pl.col("item_id") == query, named, "buyers", descending=True)["item_id"].head(limit))
 
 
-def find_users(model: FittedModel, query: str, most: int) -> list[dict[str, Any]]:
+def find_users(model: FittedModel, query: str, limit: int) -> list[dict[str, Any]]:
     """By id or group, the most active first. With no query, some from light to heavy."""
     users = model.users.select("user_id", "group", events=np.diff(model.snapshot.histories.offsets))
     if query:
-        found = matching(users, query, ["user_id", "group"]).top_k(most, by=["events", "user_id"])
+        found = matching(users, query, ["user_id", "group"]).top_k(limit, by=["events", "user_id"])
         return found.sort("events", "user_id", descending=True).to_dicts()
     some = users.gather_every(max(len(users) // 10_000, 1)).filter(pl.col("events") > 0).sort("events", "user_id")
-    return some[np.unique(len(some) * np.arange(1, most + 1) // (most + 1))].to_dicts() if len(some) else []
+    return some[np.unique(len(some) * np.arange(1, limit + 1) // (limit + 1))].to_dicts() if len(some) else []
 
 
-def latest_items(model: FittedModel, user_id: str, most: int) -> list[str]:
+def latest_items(model: FittedModel, user_id: str, limit: int) -> list[str]:
     """Of the user's events in the fitted log, the latest first."""
     row, histories = model.catalogue.user_rows(pl.Series([user_id]))[0], model.snapshot.histories
     own = histories.item[histories.offsets[row] : histories.offsets[row + 1]] if row >= 0 else histories.item[:0]
-    return model.catalogue.items["item_id"].gather(list(dict.fromkeys(own[::-1].tolist()))[:most]).to_list()
+    return model.catalogue.items["item_id"].gather(list(dict.fromkeys(own[::-1].tolist()))[:limit]).to_list()
 
 
 def best_selling_values(model: FittedModel, column: str) -> list[str]:

@@ -11,7 +11,7 @@ from purerec.data.store import DAY, SECOND, now
 from purerec.evaluation import Comparison, compare_arms, has_outcomes
 from purerec.recommender import WITHIN_SLATE
 from purerec.report import Chart, lifts
-from purerec.serve.console.shop import Served
+from purerec.serve.console.mirror import Served
 
 _MAX_USERS = 200_000
 _MAX_USERS_WITH_CANDIDATES = 50_000  # Those take some kilobytes each.
@@ -35,9 +35,9 @@ def analyse(served: Served, label: str) -> Analysis:
     store = served.live.store
     count, first, last = store.experiments().get(label, (0, now(), now()))
     # The within-slate experiment says nothing without its candidates.
-    most = _MAX_USERS_WITH_CANDIDATES if label == WITHIN_SLATE.label else _MAX_USERS
-    share, people = most / max(count, most), People.of([store])
-    chunks = store.unit_chunks(label, with_candidates=min(count, most) <= _MAX_USERS_WITH_CANDIDATES)
+    limit = _MAX_USERS_WITH_CANDIDATES if label == WITHIN_SLATE.label else _MAX_USERS
+    share, people = limit / max(count, limit), People.of([store])
+    chunks = store.unit_chunks(label, with_candidates=min(count, limit) <= _MAX_USERS_WITH_CANDIDATES)
     units = pl.concat(chunk.filter(_sampled(chunk["unit_id"], share)) for chunk in chunks)
     units = units.with_columns(
         pl.col("time").cast(pl.Datetime("us", "UTC")), user_id="unit_id", experiment=pl.lit(label)

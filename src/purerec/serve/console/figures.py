@@ -11,7 +11,7 @@ from purerec.data import Kind
 from purerec.data.ledger import CREDIT_DAYS, SHOWN_DAYS, Scope, read_ledger
 from purerec.data.store import DAY, HOUR, Store, StoreError, now
 from purerec.serve.console.background import Background
-from purerec.serve.console.shop import Shop
+from purerec.serve.console.mirror import Mirror
 from purerec.serve.log_copy import backlog
 
 COUNTS = ("shown", "empty", "click", "cart", "purchase", "revenue")
@@ -66,8 +66,8 @@ class Totals(NamedTuple):
 class Figures:
     """They are counted when a page asks, so a console that nobody looks at does no work."""
 
-    def __init__(self, shop: Shop, log: Path) -> None:
-        self._shop, self._log, self._background = shop, log, Background()
+    def __init__(self, mirror: Mirror, log: Path) -> None:
+        self._mirror, self._log, self._background = mirror, log, Background()
         self._slates: dict[tuple[int, int, int], pl.DataFrame] = {}  # by a span's start, stop and number of slates
 
     def totals(self) -> Totals:
@@ -81,13 +81,13 @@ class Figures:
 
     def backlog(self) -> str | None:
         """After an upgrade, the service takes a while to copy the earlier log to the store."""
-        if unread := backlog(self._log, self._shop.store):
+        if unread := backlog(self._log, self._mirror.store):
             return f"Reading the log: {math.ceil(unread / 2**20):,} MB to go. Until then the figures are too low."
         return None
 
     def count(self) -> Totals:
         """Slates are read again only for the hours or days in which their number has changed."""
-        store, tomorrow, pending = self._shop.store, (now() // DAY + 1) * DAY, self.backlog()
+        store, tomorrow, pending = self._mirror.store, (now() // DAY + 1) * DAY, self.backlog()
         since, hourly = tomorrow - SHOWN_DAYS * DAY, tomorrow - _DAYS_BY_HOUR * DAY
         counts = store.slate_counts(since)
         spans: dict[tuple[int, int], int] = {}
@@ -98,9 +98,9 @@ class Figures:
         self._slates = {key: self._slates[key] if key in self._slates else _shown(store, *key[:2]) for key in keys}
 
         scope = Scope(Kind.PURCHASE, since - CREDIT_DAYS * DAY)
-        if self._shop.is_loading:
+        if self._mirror.is_loading:
             pending = "Loading the model, which has the sales of the last export."
-        model = self._shop.model
+        model = self._mirror.model
         items, orders = (model.catalogue.table, model.recent_orders) if model else (None, None)
         ledger = read_ledger([store], items=items, orders=orders, scope=scope)
         time = pl.col("time")
@@ -124,12 +124,12 @@ class Figures:
         )
 
 
-def placement_titles(shop: Shop, totals: Totals) -> dict[str, str]:
+def placement_titles(mirror: Mirror, totals: Totals) -> dict[str, str]:
     """Of each block or placement that has had slates, the busiest first."""
     slates = (
         totals.traffic.group_by("placement").agg(pl.sum("shown")).sort("shown", "placement", descending=[True, False])
     )
-    return {name: shop.title_of(name) for name in slates["placement"]}
+    return {name: mirror.title_of(name) for name in slates["placement"]}
 
 
 def _shown(store: Store, start: int, stop: int) -> pl.DataFrame:

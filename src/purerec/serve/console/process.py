@@ -6,7 +6,6 @@ import os
 import signal
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from multiprocessing.managers import BaseManager
 from pathlib import Path
 from typing import Any
@@ -14,13 +13,12 @@ from typing import Any
 from prometheus_client import values
 from threadpoolctl import threadpool_limits
 
+from purerec.runtime.children import lower_priority, stop_with_parent
 from purerec.serve.allocator import map_large_arrays
 from purerec.serve.config import ServeConfig
 from purerec.serve.console.request import ConsoleAnswer, ConsoleRequest, Pages
-from purerec.serve.workers import stop_with_parent
 
 _LOOPBACK = "127.0.0.1", 0  # A manager answers only processes that have inherited the server's random key.
-_NICENESS = 10
 _START_WAIT_SECONDS = 0.7
 
 
@@ -55,7 +53,7 @@ class ConsoleProcess:
 
     def _start(self) -> Pages:
         manager: Any = _SiteManager(_LOOPBACK, ctx=multiprocessing.get_context("spawn"))
-        manager.start(_give_way)
+        manager.start(_prepare_process)
         return manager.site(*self._arguments)
 
 
@@ -67,10 +65,9 @@ def _open_site(config: ServeConfig, log: Path, store: str | None) -> Pages:
     return Site(config, log, store)
 
 
-def _give_way() -> None:
+def _prepare_process() -> None:
     """Leave the cores, the signals, the metrics and the reporting of faults to the server."""
-    with suppress(AttributeError):  # Windows has no such call.
-        os.nice(_NICENESS)
+    lower_priority()
     os.environ.update(POLARS_MAX_THREADS="1", LOKY_MAX_CPU_COUNT="1")
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     stop_with_parent()

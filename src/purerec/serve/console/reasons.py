@@ -4,7 +4,7 @@ import polars as pl
 
 from purerec.data import Hidden, in_categories
 from purerec.recommender import HIDDEN, Plan, RuleId
-from purerec.serve.console.shop import Served
+from purerec.serve.console.mirror import Served
 from purerec.serve.console.wording import rule_in_words
 
 SOLD_OUT = "Sold out"

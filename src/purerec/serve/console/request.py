@@ -28,9 +28,9 @@ class ConsoleRequest(NamedTuple):
     def text(self, name: str) -> str:
         return self.fields.get(name, [""])[-1].strip()
 
-    def number(self, name: str, default: int, least: int, most: int) -> int:
+    def number(self, name: str, default: int, low: int, high: int) -> int:
         try:
-            return min(max(int(self.text(name)), least), most)
+            return min(max(int(self.text(name)), low), high)
         except ValueError:
             return default
 

@@ -23,9 +23,11 @@ from purerec.serve.service import Service
 _logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
+_Fields = dict[str, list[str]]
 
 _COOKIE, _RETRY_SECONDS = "purerec-console", 0.2
 _MAX_FIELDS, _MAX_WAITING, _MAX_PAGE_SECONDS = 200, 32, 60
+_EDITING_PAGES = ("rules", "blocks")
 _TEMPLATES = load_templates()
 _ASSETS = {"console.css": "text/css", "console.js": "text/javascript"}
 _HEADERS = {
@@ -64,14 +66,11 @@ class _Console:
             target = CONSOLE_PATH
         if not self._sessions.are_needed:
             return _redirect(_relative(request, target))
-        key, posted = fields.get("key", [""])[-1].strip(), request.method == "POST"
-        if not (posted and _is_from_here(request) and (cookie := self._sessions.start(key))):
-            return _html(request, 403 if posted else 200, "sign-in.html", target=target, refused=posted)
-        response = _redirect(_relative(request, target))
-        secure = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
-        # With no path, a browser keeps the cookie for the console's folder, whatever a proxy has put before that.
-        response.set_cookie(_COOKIE, cookie, SESSION_SECONDS, path=None, secure=secure, httponly=True)
-        return response
+        posted = request.method == "POST"
+        if posted and (cookie := self._new_cookie(request, fields)):
+            return _with_cookie(_redirect(_relative(request, target)), request, cookie)
+        form = {"page": "sign-in", "fields": {"next": [target]}, "refused": posted}
+        return _html(request, 403 if posted else 200, "sign-in.html", **form)
 
     async def sign_out(self, request: Request) -> Response:
         try:
@@ -98,19 +97,41 @@ class _Console:
         if not self._threads.available_tokens:
             return self._message(request, 503, "The console is busy", "Try again in a moment.")
         try:
-            if not (session := await self._session(request)):
+            session, fields = await self._session(request), await _fields(request)
+            if request.method == "POST" and not (session and await self._is_own_form(request, session, fields)):
+                if self._sessions.are_needed and _is_draft(request, fields):
+                    return await self._resume_draft(request, fields)
+                if session:
+                    return self._foreign_form(request)
+            if not session:
                 target = f"{request.url.path}?{request.url.query}".removesuffix("?")
                 query = "" if target == CONSOLE_PATH else f"?{urlencode({'next': target})}"
                 return _redirect(_relative(request, f"{CONSOLE_PATH}/sign-in{query}"))
             if _page_of(request) not in (*PAGES, FIND, RULES_FILE):
                 return self._message(request, 404, "There is no such page", "Choose one from the menu.")
-            fields = await _fields(request)
-            if request.method == "POST" and not await self._is_own_form(request, session, fields):
-                return self._foreign_form(request)
-            token = await self._in_thread(self._sessions.form_token, session)
+            return await self._passed_on(request, await self._console_request(request, session, fields))
         except StoreError:
             return self._store_is_down(request)
-        asked = ConsoleRequest(
+
+    async def _resume_draft(self, request: Request, fields: _Fields) -> Response:
+        """Ask for the key in a form that holds all that was typed, and then go on with that.
+
+        Nothing is applied in this step, since another site could have written the form.
+        """
+        typed = {name: values for name, values in fields.items() if name not in ("key", "token")}
+        if typed.get("action", [""])[-1].strip().startswith("apply"):
+            typed["action"] = ["try"]
+        cookie = self._new_cookie(request, fields)
+        if not (cookie and (session := await self._in_thread(self._sessions.find, cookie))):
+            return _html(request, 403, "sign-in.html", page=_page_of(request), fields=typed, refused="key" in fields)
+        answer = await self._passed_on(request, await self._console_request(request, session, typed))
+        return _with_cookie(answer, request, cookie)
+
+    def _new_cookie(self, request: Request, fields: _Fields) -> str | None:
+        return self._sessions.start(fields.get("key", [""])[-1].strip()) if _is_from_here(request) else None
+
+    async def _console_request(self, request: Request, session: Session, fields: _Fields) -> ConsoleRequest:
+        return ConsoleRequest(
             _page_of(request),
             fields,
             faults=self._faults(),
@@ -119,10 +140,9 @@ class _Console:
             root=_relative(request, CONSOLE_PATH),
             is_posted=request.method == "POST",
             holder=session.holder,
-            token=token,
+            token=await self._in_thread(self._sessions.form_token, session),
             origins=self._origins,
         )
-        return await self._passed_on(request, asked)
 
     async def _passed_on(self, request: Request, asked: ConsoleRequest) -> Response:
         try:
@@ -155,7 +175,7 @@ class _Console:
     def _has_api_key(self, request: Request) -> bool:
         return bool(self._api_keys and self._api_keys.admit(request.headers))
 
-    async def _is_own_form(self, request: Request, session: Session, fields: dict[str, list[str]]) -> bool:
+    async def _is_own_form(self, request: Request, session: Session, fields: _Fields) -> bool:
         """No other site can add a key to a request's headers, so such a request needs no token."""
         token = fields.get("token", [""])[-1]
         is_known = self._has_api_key(request) or await self._in_thread(self._sessions.is_own_form, session, token)
@@ -182,6 +202,17 @@ def _is_from_here(request: Request) -> bool:
     return request.headers.get("sec-fetch-site", "same-origin") == "same-origin"
 
 
+def _is_draft(request: Request, fields: _Fields) -> bool:
+    return _page_of(request) in _EDITING_PAGES and "toml" in fields and _is_from_here(request)
+
+
+def _with_cookie(response: Response, request: Request, cookie: str) -> Response:
+    secure = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
+    # With no path, a browser keeps the cookie for the console's folder, whatever a proxy has put before that.
+    response.set_cookie(_COOKIE, cookie, SESSION_SECONDS, path=None, secure=secure, httponly=True)
+    return response
+
+
 def _page_of(request: Request) -> str:
     return request.path_params.get("page", "").strip("/")
 
@@ -191,7 +222,7 @@ def _relative(request: Request, path: str) -> str:
     return "../" * (request.scope["raw_path"].count(b"/") - 1) + path.removeprefix("/")
 
 
-async def _fields(request: Request) -> dict[str, list[str]]:
+async def _fields(request: Request) -> _Fields:
     text = (await request.body()).decode(errors="replace") if request.method == "POST" else request.url.query
     return parse_qs("&".join(text.split("&", _MAX_FIELDS)[:_MAX_FIELDS]).replace("%00", "").replace("\0", ""), True)
 

@@ -15,6 +15,7 @@ from purerec.serve.console.catalogue import find_items
 from purerec.serve.console.editing import Editor, FormError
 from purerec.serve.console.faults import explained
 from purerec.serve.console.figures import Figures
+from purerec.serve.console.mirror import Mirror, NotReadyError
 from purerec.serve.console.pages import (
     BlocksPage,
     ExperimentsPage,
@@ -26,7 +27,6 @@ from purerec.serve.console.pages import (
     SlatePage,
 )
 from purerec.serve.console.request import ConsoleAnswer, ConsoleRequest
-from purerec.serve.console.shop import NotReadyError, Shop
 from purerec.serve.console.simulation import MARKER
 from purerec.serve.console.templating import FIND, PAGES, RULES_FILE, load_templates
 from purerec.serve.console.wording import FILTERS, money
@@ -45,28 +45,28 @@ class _FormPage(Protocol):
 
 
 class Site:
-    """It follows the shop from threads of its own, until `close`."""
+    """It follows the server from threads of its own, until `close`."""
 
     def __init__(self, config: ServeConfig, log: Path, store: str | None) -> None:
-        shop, self._log = Shop(config, log, store), log
-        figures = Figures(shop, log)
-        self._shop, self._editor = shop, Editor(shop)
+        mirror, self._log = Mirror(config, log, store), log
+        figures = Figures(mirror, log)
+        self._mirror, self._editor = mirror, Editor(mirror)
         self._forms: dict[str, _FormPage] = {
-            "rules": RulesPage(shop, self._editor),
-            "blocks": BlocksPage(shop, self._editor),
-            "history": HistoryPage(shop, self._editor),
+            "rules": RulesPage(mirror, self._editor),
+            "blocks": BlocksPage(mirror, self._editor),
+            "history": HistoryPage(mirror, self._editor),
         }
         self._pages: dict[str, Callable[[ConsoleRequest], dict[str, Any]]] = {
-            "": OverviewPage(shop, figures).content,
-            "slate": SlatePage(shop).content,
-            "items": ItemsPage(shop, figures).content,
-            "experiments": ExperimentsPage(shop, figures).content,
-            "setup": SetupPage(shop, figures, log).content,
+            "": OverviewPage(mirror, figures).content,
+            "slate": SlatePage(mirror).content,
+            "items": ItemsPage(mirror, figures).content,
+            "experiments": ExperimentsPage(mirror, figures).content,
+            "setup": SetupPage(mirror, figures, log).content,
             FIND: self._found,
         }
         self._templates = load_templates(**FILTERS)
         self._closed = threading.Event()
-        for task in (shop.keep_up, shop.listen, _release_memory):
+        for task in (mirror.keep_up, mirror.listen, _release_memory):
             threading.Thread(target=self._repeat, args=(task,), daemon=True).start()
 
     def close(self) -> None:
@@ -99,7 +99,7 @@ class Site:
         return self._render(422 if errors else 200, f"{request.page}.html", request, page.content(request, errors))
 
     def _found(self, request: ConsoleRequest) -> dict[str, Any]:
-        return {"items": find_items(self._shop.served.deployment.model, request.text("q"), _MAX_FOUND)}
+        return {"items": find_items(self._mirror.served.deployment.model, request.text("q"), _MAX_FOUND)}
 
     def _message(
         self, status: int, request: ConsoleRequest, heading: str, text: str, busy: bool = False
@@ -117,8 +117,8 @@ class Site:
             "signed_in": request.signed_in,
             "faults": explained(request.faults),
             "simulated": (self._log / MARKER).exists(),
-            "currency": self._shop.currency,
-            "money": partial(money, currency=self._shop.currency),
+            "currency": self._mirror.currency,
+            "money": partial(money, currency=self._mirror.currency),
         }
         return ConsoleAnswer(status, self._templates.get_template(template).render(shared | content))
 

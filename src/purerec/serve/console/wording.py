@@ -21,7 +21,7 @@ from purerec.recommender import (
 )
 from purerec.report import number
 from purerec.serve.console.catalogue import name_of
-from purerec.serve.console.shop import blocks_in
+from purerec.serve.console.mirror import blocks_in
 from purerec.serve.deploying import Deployment
 
 _UNITS = (("year", 365 * 86_400), ("month", 30 * 86_400), ("day", 86_400), ("hour", 3600), ("minute", 60))

@@ -81,7 +81,7 @@ class Deployment:
         # A restock, or a change that an export has overruled, often leaves the models as they were.
         kept = previous if previous and same_files and previous._stages == self._stages else None
         self.usual: Plans = kept.usual if kept else self._build(PlanKey(inputs.config.k))
-        # Apart, so that requests' many rules cannot push out the sizes, whose exposure prices are slow to find.
+        # With two caches, requests' many rules cannot push out the plans whose exposure prices are slow to find.
         self._sizes: PlanCache = kept._sizes if kept else PlanCache(self.usual)
         self._narrowings: PlanCache = kept._narrowings if kept else PlanCache(self.usual)
         self.in_stock = lru_cache(_STOCK_FILTERS)(in_stock)
@@ -102,8 +102,7 @@ class Deployment:
 
     def stock_of(self, arm: Arm, key: PlanKey, files: Mapping[Watched, StockList]) -> tuple[StockList, ...]:
         """The stock lists that hold for an arm there, as `files` has them now."""
-        stocks = map(self.inputs.rules_of(arm).stocks.get, (None, _placement_of(arm, key)))
-        return tuple(files[stock] if isinstance(stock, Watched) else stock for stock in stocks if stock)
+        return self.inputs.rules_of(arm).stock_lists(_placement_of(arm, key), files)
 
     def check_stock(self, files: Mapping[Watched, StockList]) -> None:
         """Refuse a list that names none of the items, which must be another shop's or a wrong export."""

@@ -79,6 +79,11 @@ class RulesFile(NamedTuple):
         stocks = dict(_take_stocks(document, folder))
         return cls(Rules.load(document), stocks, text)
 
+    def stock_lists(self, placement: str, files: Mapping[Watched, StockList]) -> tuple[StockList, ...]:
+        """Those that hold in a placement, as `files` has them now."""
+        stocks = map(self.stocks.get, (None, placement))
+        return tuple(files[stock] if isinstance(stock, Watched) else stock for stock in stocks if stock)
+
 
 @dataclass(frozen=True)
 class Inputs:

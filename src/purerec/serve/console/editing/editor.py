@@ -12,8 +12,8 @@ from purerec.serve.console.catalogue import cards, find_items, items_named
 from purerec.serve.console.editing.forms import RULE_FORMS, Form, FormError
 from purerec.serve.console.editing.rulebook import Rulebook, StaleDraftError
 from purerec.serve.console.editing.trial import Previews, RuleTrial
+from purerec.serve.console.mirror import Mirror, Place
 from purerec.serve.console.request import ConsoleRequest
-from purerec.serve.console.shop import Place, Shop
 from purerec.serve.console.wording import change_in_words, group_id
 
 _KEPT_FIELDS = ("arm", "placement", "user", "change", "edit")
@@ -26,8 +26,8 @@ class Editor:
     So whatever was typed survives any button, and any replica can take the next step.
     """
 
-    def __init__(self, shop: Shop) -> None:
-        self._shop, self.rulebook, self._trials = shop, Rulebook(shop), Background()
+    def __init__(self, mirror: Mirror) -> None:
+        self._mirror, self.rulebook, self._trials = mirror, Rulebook(mirror), Background()
 
     def take_form(self, request: ConsoleRequest) -> str:
         """Returns the address to go to, or raises `FormError`. Then the draft is as it was."""
@@ -42,7 +42,7 @@ class Editor:
             draft = RuleDraft(latest, latest)
         changes: dict[str, object] = {}
         try:
-            if action == "apply" and draft == self._shop.store.rule_draft(request.text("draft")):
+            if action == "apply" and draft == self._mirror.store.rule_draft(request.text("draft")):
                 self.rulebook.apply(draft, request.holder)
                 return kept.link(applied=self.rulebook.latest().number, edit=None, user=None)
             if action == "rebase":
@@ -63,8 +63,8 @@ class Editor:
         return kept.link(draft=digest, **changes) + ("#trial" if digest else "")
 
     def content(self, request: ConsoleRequest, errors: dict[str, str]) -> dict[str, Any]:
-        served, latest = self._shop.served, self.rulebook.latest()
-        stored = self._shop.store.rule_draft(request.text("draft")) if request.text("draft") else None
+        served, latest = self._mirror.served, self.rulebook.latest()
+        stored = self._mirror.store.rule_draft(request.text("draft")) if request.text("draft") else None
         draft = stored or RuleDraft(latest.text, latest.text)
         places = served.places(draft.text)
         place = places[request.choice("placement", list(places))]
@@ -96,7 +96,7 @@ class Editor:
             "since": [self.described(one) for one in self.rulebook.since(draft.base)] if is_stale else [],
             "trial": trial,
             "fault": fault,
-            "applied": next(map(self.described, self._shop.store.rule_revisions(1, applied)), None)
+            "applied": next(map(self.described, self._mirror.store.rule_revisions(1, applied)), None)
             if applied
             else None,
             "is_served": (inputs.revision.number if inputs.revision else 0) >= min(applied, latest.number),
@@ -107,11 +107,11 @@ class Editor:
 
     def described(self, revision: RuleRevision) -> dict[str, Any]:
         texts = revision.earlier_text, revision.text
-        words = change_in_words(self._shop.served.deployment, RuleChange.between(*texts), *texts)
+        words = change_in_words(self._mirror.served.deployment, RuleChange.between(*texts), *texts)
         return revision._asdict() | {"words": words, "author": revision.author or "An edit of the rules file"}
 
     def _tried(self, draft: RuleDraft, place: Place, request: ConsoleRequest) -> RuleTrial:
-        served = self._shop.served
+        served = self._mirror.served
         self.rulebook.check(draft.text)
         previews = Previews(served, served.arm_sharing_rules(request.text("arm")))
         before, after = map(self.rulebook.read, draft)
@@ -125,7 +125,7 @@ class Editor:
     def _with_form(self, request: ConsoleRequest, draft: RuleDraft, kind: str) -> tuple[RuleDraft, dict[str, object]]:
         if kind not in (*RULE_FORMS, "pair", "block"):
             raise InputError("There is no such form.")
-        form = Form(request, self._shop.served, draft.text)
+        form = Form(request, self._mirror.served, draft.text)
         change = form.change(kind)
         if kind != "block" and set(change.added) <= set(rule_entries(draft.text)):
             raise FormError({form.main_field: "The rules already say this."})
@@ -152,12 +152,12 @@ class Editor:
 
     def _where_to_look(self, entries: list[RuleEntry], text: str) -> dict[str, object]:
         """A change is tried where it holds."""
-        place = self._shop.served.place_of(entries[0], text)
+        place = self._mirror.served.place_of(entries[0], text)
         return {"placement": place.name} if place else {}
 
     def _offers(self, request: ConsoleRequest, errors: dict[str, str]) -> dict[str, list[dict[str, Any]]]:
         """For each field that takes an item: the one that it names, or those that it might mean."""
-        model, offers = self._shop.served.deployment.model, {}
+        model, offers = self._mirror.served.deployment.model, {}
         for field in _ITEM_FIELDS if errors else ():
             if (given := request.text(field)) and (field != "value" or request.text("column") == "item_id"):
                 named = items_named(model, given)[:_OFFERED]

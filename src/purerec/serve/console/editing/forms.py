@@ -20,8 +20,8 @@ from purerec.recommender import (
 from purerec.runtime.errors import InputError
 from purerec.serve.cards import PICTURE_COLUMN
 from purerec.serve.console.catalogue import items_named, without_accents
+from purerec.serve.console.mirror import Served
 from purerec.serve.console.request import ConsoleRequest
-from purerec.serve.console.shop import Served
 
 RULE_FORMS = {
     "pin": "Pin an item",
@@ -105,11 +105,11 @@ class Form:
     def _exposure(self, scope: RuleScope) -> list[RuleEntry]:
         given = [name for name in ("min_share", "max_share") if self._request.text(name)]
         shares = {name: round(self._number(name, 0, 100) / 100, 6) for name in given}
-        least, most = shares.get("min_share", 0), shares.get("max_share", 1)
+        low, high = shares.get("min_share", 0), shares.get("max_share", 1)
         if not self._errors.keys() & given:
-            if (least, most) == (0, 1):
+            if (low, high) == (0, 1):
                 self._errors["min_share"] = "Give a share above 0 here, or one below 100 in “At most”."
-            elif least > most:
+            elif low > high:
                 self._errors["max_share"] = "This is below “At least”. Raise it, or leave it empty."
         return [RuleEntry(scope, "exposure", {"where": self._where(), **shares})]
 
@@ -135,12 +135,9 @@ class Form:
         added = [RuleEntry(scope, key, value) for key, value in settings.items()]
         return RuleChange(added, [entry for entry in old if entry.key in replaced and entry not in added])
 
-    def block_name(self) -> str:
-        words = re.findall(r"[^\W_]+", without_accents(self._request.text("title")).lower())
-        return self._request.text("edit") or self._request.text("name") or "-".join(words)[:64]
-
     def _new_name(self, title: str) -> str:
-        name = self.block_name()
+        words = re.findall(r"[^\W_]+", without_accents(title).lower())
+        name = self._request.text("edit") or self._request.text("name") or "-".join(words)[:64]
         if f"block.{name}" in self._places or name in (AUDIENCE, LISTING, *BUILT_IN_BLOCKS, *self._model.placements):
             self._errors["name"] = f"The name “{name}” is taken. Give another."
         elif (title or name) and not re.fullmatch(r"[\w-]{1,64}", name):
@@ -192,22 +189,22 @@ class Form:
             self._errors[field] = f"No item has the {column} “{value}”.{hint[0] if hint else ''}"
         return value
 
-    def _number(self, field: str, least: float, most: float) -> float:
+    def _number(self, field: str, low: float, high: float) -> float:
         """A decimal comma is taken, unless it might stand between thousands."""
         text = re.sub(r",(?=\d{1,2}$)", ".", self._request.text(field).removesuffix("%").strip())
         try:
             number = float(text)
         except ValueError:
             number = math.nan
-        if not least <= number <= most:
-            self._errors[field] = f"Give a number from {least:g} to {most:g}."
-            return least
+        if not low <= number <= high:
+            self._errors[field] = f"Give a number from {low:g} to {high:g}."
+            return low
         return int(number) if number.is_integer() else number
 
-    def _count(self, field: str, most: int) -> int:
+    def _count(self, field: str, high: int) -> int:
         self.main_field = field if self.main_field == "toml" else self.main_field
-        if (number := self._number(field, 1, most)) % 1 or field in self._errors:
-            self._errors[field] = f"Give a whole number from 1 to {most}."
+        if (number := self._number(field, 1, high)) % 1 or field in self._errors:
+            self._errors[field] = f"Give a whole number from 1 to {high}."
         return int(number)
 
     def _dates(self) -> dict[str, date]:

@@ -23,9 +23,9 @@ from purerec.recommender import (
     slate_totals,
 )
 from purerec.serve.console.catalogue import cards, find_users, latest_items, name_of, with_cards
+from purerec.serve.console.mirror import Place, Served
 from purerec.serve.console.reasons import kept_out
-from purerec.serve.console.shop import Place, Served
-from purerec.serve.deploying import RulesFile, Watched
+from purerec.serve.deploying import RulesFile
 
 _USERS_TRIED, _USERS_SHOWN, _MOVERS, _MAX_MOMENTS = 24, 2, 5, 8
 _NOTABLE_MOVE = 0.005  # of all slates
@@ -109,9 +109,7 @@ class Previews:
 
     def plan(self, file: RulesFile, place: Place, moment: datetime) -> Plan:
         served, config, key = self._served, self._deployment.inputs.config, place.key
-        model, files = self._deployment.model_of(self._arm), served.stock_lists(file)
-        stocks = [stock for stock in map(file.stocks.get, (None, key.placement)) if stock]
-        lists = [files[stock] if isinstance(stock, Watched) else stock for stock in stocks]
+        model, lists = self._deployment.model_of(self._arm), file.stock_lists(key.placement, served.stock_files(file))
         rules = reduce(lambda rules, listed: listed.added_to(rules), lists, _as_on(file.rules, moment))
         if rules.stock is not None:  # A stock list brings back what the catalogue hides, but not a live sell-out.
             table = model.catalogue.table
@@ -126,9 +124,8 @@ class Previews:
         """Exploring would make two slates differ by chance as well as by the rules."""
         query = self._served.visit(user_id, self._served.places()["home"], context, self._arm).query
         steady = replace(plan.settings, explore=0.0, floor=0.0, eta=None)
-        return replace(plan, settings=steady).recommend(
-            query._replace(in_stock=None), 0, threads=1
-        )  # The plan has the stock.
+        # The plan's rules hold the stock already.
+        return replace(plan, settings=steady).recommend(query._replace(in_stock=None), 0, threads=1)
 
     def _outcome(self, old: Plan | None, new: Plan, user_id: str, beside: list[str]) -> Outcome:
         model = new.model

@@ -8,8 +8,8 @@ from purerec.runtime.errors import InputError
 from purerec.serve.console.background import Background
 from purerec.serve.console.catalogue import best_selling_values, by_sales, cards, find_users, latest_items, with_cards
 from purerec.serve.console.editing import Editor, rule_columns
+from purerec.serve.console.mirror import Mirror, Served, blocks_in
 from purerec.serve.console.request import ConsoleRequest
-from purerec.serve.console.shop import Served, Shop, blocks_in
 from purerec.serve.console.wording import group_in_words, grouped, scope_in_words
 
 _PREVIEWED = 4
@@ -27,12 +27,12 @@ _SOURCES = {
 
 
 class BlocksPage:
-    def __init__(self, shop: Shop, editor: Editor) -> None:
-        self._shop, self._editor, self._previews = shop, editor, Background()
+    def __init__(self, mirror: Mirror, editor: Editor) -> None:
+        self._mirror, self._editor, self._previews = mirror, editor, Background()
         self.take_form = editor.take_form
 
     def content(self, request: ConsoleRequest, errors: dict[str, str]) -> dict[str, Any]:
-        served, content = self._shop.served, self._editor.content(request, errors)
+        served, content = self._mirror.served, self._editor.content(request, errors)
         deployment, text = served.deployment, content["latest"].text
         entries, model = rule_entries(text), deployment.model
         blocks = []

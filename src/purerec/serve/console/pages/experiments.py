@@ -14,8 +14,8 @@ from purerec.runtime.errors import InputError
 from purerec.serve.console.background import Background
 from purerec.serve.console.comparison import Analysis, analyse
 from purerec.serve.console.figures import Figures
+from purerec.serve.console.mirror import Mirror
 from purerec.serve.console.request import ConsoleRequest
-from purerec.serve.console.shop import Shop
 from purerec.serve.console.wording import counted, duration
 
 _GOALS = sorted({2, round(100 * defaults.LIFT), 10, 20})  # percent
@@ -35,12 +35,12 @@ _SETTINGS = {
 
 
 class ExperimentsPage:
-    def __init__(self, shop: Shop, figures: Figures) -> None:
-        self._shop, self._figures, self._background = shop, figures, Background()
+    def __init__(self, mirror: Mirror, figures: Figures) -> None:
+        self._mirror, self._figures, self._background = mirror, figures, Background()
 
     def content(self, request: ConsoleRequest) -> dict[str, Any]:
-        served, pending = self._shop.served, self._figures.backlog()
-        logged = {label: last for label, (*_, last) in self._shop.store.experiments().items()}
+        served, pending = self._mirror.served, self._figures.backlog()
+        logged = {label: last for label, (*_, last) in self._mirror.store.experiments().items()}
         arms = served.deployment.inputs.arms
         running = [arms.label] if len(arms.arms) > 1 else []
         labels = list(dict.fromkeys([*running, *sorted(logged, key=logged.__getitem__, reverse=True)]))

@@ -4,15 +4,15 @@ from typing import Any
 
 from purerec.runtime.errors import InputError
 from purerec.serve.console.editing import Editor, FormError
+from purerec.serve.console.mirror import Mirror
 from purerec.serve.console.request import ConsoleRequest
-from purerec.serve.console.shop import Shop
 
 _ROWS, _MAX_NUMBER = 25, 2**60
 
 
 class HistoryPage:
-    def __init__(self, shop: Shop, editor: Editor) -> None:
-        self._shop, self._editor = shop, editor
+    def __init__(self, mirror: Mirror, editor: Editor) -> None:
+        self._mirror, self._editor = mirror, editor
 
     def take_form(self, request: ConsoleRequest) -> str:
         number = request.number("undo", 0, 0, _MAX_NUMBER)
@@ -24,7 +24,7 @@ class HistoryPage:
 
     def content(self, request: ConsoleRequest, errors: dict[str, str]) -> dict[str, Any]:
         last = request.number("last", _MAX_NUMBER, 1, _MAX_NUMBER)
-        revisions = self._shop.store.rule_revisions(_ROWS, last)
+        revisions = self._mirror.store.rule_revisions(_ROWS, last)
         undone: set[int | None] = set()
         for revision in revisions:  # An undo that was itself undone no longer counts.
             if revision.number not in undone:

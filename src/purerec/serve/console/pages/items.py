@@ -7,9 +7,9 @@ import polars as pl
 
 from purerec.serve.console.catalogue import by_sales, matching_items, with_cards
 from purerec.serve.console.figures import COUNTS, PERIODS, Figures, placement_titles
+from purerec.serve.console.mirror import Mirror
 from purerec.serve.console.reasons import kept_out
 from purerec.serve.console.request import ConsoleRequest
-from purerec.serve.console.shop import Shop
 
 _VIEWS = {"shown": "Shown most", "never": "Never shown", "out": "Kept out", "all": "All"}
 _ORDERS = ["shown", "click", "purchase", "revenue"]
@@ -17,14 +17,14 @@ _ROWS = 25
 
 
 class ItemsPage:
-    def __init__(self, shop: Shop, figures: Figures) -> None:
-        self._shop, self._figures = shop, figures
+    def __init__(self, mirror: Mirror, figures: Figures) -> None:
+        self._mirror, self._figures = mirror, figures
 
     def content(self, request: ConsoleRequest) -> dict[str, Any]:
-        served = self._shop.served
+        served = self._mirror.served
         view, period = request.choice("view", list(_VIEWS)), request.choice("period", list(PERIODS))
         figures, places = self._figures.totals(), served.places()
-        titles = placement_titles(self._shop, figures)
+        titles = placement_titles(self._mirror, figures)
         placement, order = request.choice("placement", ["", *titles]), request.choice("order", _ORDERS)
         place = places.get(f"block.{placement}") or places.get(placement, places["home"])
         plan = served.plan(served.arms[0], place)

@@ -2,10 +2,8 @@
 
 import math
 from collections import defaultdict
-from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import cycle
-from time import time
 from typing import Any
 
 import numpy as np
@@ -14,12 +12,11 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from purerec.data.ledger import CREDIT_DAYS
 from purerec.data.store import DAY, SECOND, now
-from purerec.recommender.storage import MANIFEST
 from purerec.report import COLOURS, GREY
 from purerec.runtime.errors import PurerecError
 from purerec.serve.console.figures import COUNTS, PERIODS, Figures, Period, Totals, placement_titles
+from purerec.serve.console.mirror import Mirror
 from purerec.serve.console.request import ConsoleRequest
-from purerec.serve.console.shop import Shop
 
 _CHARTS = {"shown": "Slates shown", "click": "Clicks", "revenue": "Revenue credited"}
 _SLATE_ROUTES = ("/v1/recommend", "/v1/rerank", "/v1/page", "/v1/sort", "/v1/browser/page")
@@ -28,13 +25,13 @@ _UNKNOWN_SHOWN = 5
 
 
 class OverviewPage:
-    def __init__(self, shop: Shop, figures: Figures) -> None:
-        self._shop, self._figures = shop, figures
+    def __init__(self, mirror: Mirror, figures: Figures) -> None:
+        self._mirror, self._figures = mirror, figures
 
     def content(self, request: ConsoleRequest) -> dict[str, Any]:
         chosen = request.choice("period", list(PERIODS))
         period, figures = PERIODS[chosen], self._figures.totals()
-        titles = placement_titles(self._shop, figures)
+        titles = placement_titles(self._mirror, figures)
         only = request.choice("placement", ["", *titles])
         colours = dict(zip(titles, cycle(_COLOURS)))
         if only:
@@ -45,9 +42,6 @@ class OverviewPage:
         placements.sort(key=lambda row: list(titles).index(row["placement"]))
         names = [row["placement"] for row in placements]
         charts = _CHARTS if totals["revenue"] else {"shown": "Slates shown", "click": "Clicks", "purchase": "Purchases"}
-        fitted = None
-        with suppress(OSError):
-            fitted = time() - (self._shop.config.model / MANIFEST).stat().st_mtime
         return {
             "period": chosen,
             "periods": PERIODS,
@@ -62,7 +56,7 @@ class OverviewPage:
             "placements": placements,
             "charts": [_chart(title, steps, count, period, names) for count, title in charts.items()],
             "server": _server_figures(request.metrics),
-            "fitted": fitted,
+            "fitted": self._mirror.seconds_since_saved,
             "unknown_items": self._unknown_items(),
             "unmatched_feedback": figures.unmatched_feedback,
         }
@@ -70,7 +64,7 @@ class OverviewPage:
     def _unknown_items(self) -> list[str]:
         """Those that the latest events name most."""
         try:
-            served = self._shop.served
+            served = self._mirror.served
         except PurerecError:
             return []
         if (events := served.live.state.events) is None:

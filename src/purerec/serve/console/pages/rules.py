@@ -9,8 +9,8 @@ from purerec.runtime.errors import InputError
 from purerec.serve.console.background import Background
 from purerec.serve.console.catalogue import best_selling_values, name_of
 from purerec.serve.console.editing import RULE_FORMS, Editor, Previews, rule_columns
+from purerec.serve.console.mirror import Mirror, Place
 from purerec.serve.console.request import ConsoleRequest
-from purerec.serve.console.shop import Place, Shop
 from purerec.serve.console.wording import group_in_words, grouped, scope_in_words
 
 _MAX_LISTED, _SUGGESTED_COLUMNS = 30, 4
@@ -19,12 +19,12 @@ _UNCOSTED = ("max_shows", "include_items", "max_per_family")
 
 
 class RulesPage:
-    def __init__(self, shop: Shop, editor: Editor) -> None:
-        self._shop, self._editor, self._costs = shop, editor, Background()
+    def __init__(self, mirror: Mirror, editor: Editor) -> None:
+        self._mirror, self._editor, self._costs = mirror, editor, Background()
         self.take_form = editor.take_form
 
     def content(self, request: ConsoleRequest, errors: dict[str, str]) -> dict[str, Any]:
-        served, content = self._shop.served, self._editor.content(request, errors)
+        served, content = self._mirror.served, self._editor.content(request, errors)
         deployment, latest, arm = served.deployment, content["latest"], served.arm_sharing_rules(request.text("arm"))
         places = served.places(latest.text)
         place = places.get(content["place"].name, places["home"])
@@ -49,7 +49,7 @@ class RulesPage:
         return content | {
             "arm": arm.name,
             "arms": [one.name for one in served.arms_sharing_rules],
-            "file": self._shop.config.rules,
+            "file": self._mirror.config.rules,
             "file_differs": set(rule_entries(latest.text)) != set(rule_entries(deployment.inputs.file_rules.text)),
             "rules": rows,
             "costs": costs,
@@ -62,7 +62,7 @@ class RulesPage:
         }
 
     def _row(self, name: str, group: list[RuleEntry], text: str) -> dict[str, Any]:
-        deployment, entry = self._shop.served.deployment, group[0]
+        deployment, entry = self._mirror.served.deployment, group[0]
         label = partial(name_of, deployment.model) if entry.key.endswith("_items") else str
         parts = group[:_MAX_LISTED] if entry.key in LIST_KEYS and len(group) > 1 else []
         return {
@@ -70,7 +70,7 @@ class RulesPage:
             "words": group_in_words(deployment, group),
             "where": scope_in_words(entry.scope, text),
             "parts": [(one.id, label(one.value)) for one in parts],
-            "state": "not shown" if entry.scope and not self._shop.served.place_of(entry, text) else _state(entry),
+            "state": "not shown" if entry.scope and not self._mirror.served.place_of(entry, text) else _state(entry),
         }
 
 

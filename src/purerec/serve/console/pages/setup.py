@@ -1,6 +1,5 @@
 """Set-up: what has arrived from the shop's site, how the scheduled jobs went, and what to do next."""
 
-from contextlib import suppress
 from pathlib import Path
 from time import time
 from typing import Any, NamedTuple
@@ -8,10 +7,9 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from purerec.data.store import SECOND
-from purerec.recommender.storage import MANIFEST
 from purerec.serve.console.figures import PERIODS, Figures
+from purerec.serve.console.mirror import Mirror
 from purerec.serve.console.request import ConsoleRequest
-from purerec.serve.console.shop import Shop
 from purerec.serve.console.wording import ago, counted
 from purerec.upkeep import read_status
 
@@ -46,18 +44,18 @@ class Step(NamedTuple):
 
 
 class SetupPage:
-    def __init__(self, shop: Shop, figures: Figures, log: Path) -> None:
-        self._shop, self._figures, self._log = shop, figures, log
+    def __init__(self, mirror: Mirror, figures: Figures, log: Path) -> None:
+        self._mirror, self._figures, self._log = mirror, figures, log
 
     def content(self, request: ConsoleRequest) -> dict[str, Any]:
-        shop, totals = self._shop, self._figures.totals()
-        counts = shop.store.site_counts(_PERIOD.starts().start)
+        mirror, totals = self._mirror, self._figures.totals()
+        counts = mirror.store.site_counts(_PERIOD.starts().start)
         counts = (
             counts.group_by("kind", "name")
             .agg(pl.sum("count"), pl.max("latest"))
             .sort("count", "name", descending=[True, False])
         )
-        jobs = read_status(shop.config.model, self._log)
+        jobs = read_status(mirror.config.model, self._log)
         traffic = _PERIOD.of(totals.traffic).select("shown", "click").sum().row(0, named=True)
         sales = float(_PERIOD.of(totals.sales)["purchase"].sum())
         reported, confirmed = totals.reported_orders, totals.confirmed_orders
@@ -113,13 +111,10 @@ class SetupPage:
             ),
             Step(
                 "Measure what it adds",
-                "An experiment is running" * (len(shop.served.deployment.inputs.arms.arms) > 1),
+                "An experiment is running" * (len(mirror.served.deployment.inputs.arms.arms) > 1),
                 "Start the server with “--arms recommended”, which shows a tenth of the shoppers nothing.",
             ),
         ]
-        saved = None
-        with suppress(OSError):
-            saved = time() - (shop.config.model / MANIFEST).stat().st_mtime
         by_block = counts.filter(pl.col("kind").is_in(["block", "shown", "seen", "click"]))
         tallies = {(kind, name): count for kind, name, count, _ in by_block.rows()}
         return {
@@ -134,10 +129,10 @@ class SetupPage:
             "events": [(title, arrived(noun, *what) or "None yet") for title, noun, *what in _EVENTS],
             "orders": (reported, confirmed),
             "blocks": [
-                (shop.title_of(name), [tallies.get((kind, name), 0) for kind in ("block", "shown", "seen", "click")])
+                (mirror.title_of(name), [tallies.get((kind, name), 0) for kind in ("block", "shown", "seen", "click")])
                 for name in by_block["name"].unique(maintain_order=True)
             ],
             "jobs": [(_JOBS[name], status) for name, status in jobs.items()],
             "now": time(),
-            "saved": saved,
+            "saved": mirror.seconds_since_saved,
         }

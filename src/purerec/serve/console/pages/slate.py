@@ -10,9 +10,9 @@ import polars as pl
 from purerec.recommender import EventColumns, Explanation, Plan, entries
 from purerec.serve.console.background import Background
 from purerec.serve.console.catalogue import cards, find_items, find_users, latest_items, name_of, with_cards
+from purerec.serve.console.mirror import Mirror, Visit
 from purerec.serve.console.reasons import kept_out
 from purerec.serve.console.request import ConsoleRequest
-from purerec.serve.console.shop import Shop, Visit
 from purerec.serve.console.wording import chance, rule_in_words
 
 _FOUND, _ITEMS_FOUND, _MAX_CONTEXT = 6, 10, 50
@@ -41,11 +41,11 @@ _ABSENCES = {
 
 
 class SlatePage:
-    def __init__(self, shop: Shop) -> None:
-        self._shop, self._background = shop, Background()
+    def __init__(self, mirror: Mirror) -> None:
+        self._mirror, self._background = mirror, Background()
 
     def content(self, request: ConsoleRequest) -> dict[str, Any]:
-        served = self._shop.served
+        served = self._mirror.served
         places = served.places()
         place = places[request.choice("placement", list(places))]
         context = [item for item in dict.fromkeys(map(str.strip, request.fields.get("item", []))) if item][

@@ -1,9 +1,10 @@
 """The console's own copy of what is in service. It follows the server's files and store."""
 
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from itertools import chain, count
 from pathlib import Path
-from time import monotonic
+from time import monotonic, time
 from typing import NamedTuple
 
 from purerec.data.logs import AUDIENCE, LISTING
@@ -20,6 +21,7 @@ from purerec.recommender import (
     RuleScope,
     blocks_of,
 )
+from purerec.recommender.storage import MANIFEST
 from purerec.runtime.errors import PurerecError
 from purerec.serve.config import ServeConfig
 from purerec.serve.deploying import Deployment, PlanKey, Reloader, RulesFile, Watched
@@ -30,7 +32,8 @@ from purerec.serve.requests import SlateReader, SlateRequest
 from purerec.serve.stock import StockList
 
 _MAX_ID_LENGTH, _CURRENCY_ROWS = 256, 1000
-_POLL_SECONDS, _REST = 0.5, 5  # After a failed load, it rests so many times as long as that took.
+_POLL_SECONDS = 0.5
+_PAUSE_FACTOR = 5  # After a failed load, it pauses so many times as long as that took.
 
 
 class NotReadyError(PurerecError):
@@ -57,6 +60,8 @@ class Place(NamedTuple):
 
 
 class Served:
+    """The loaded model and rules, and the plans and requests that pages make of them."""
+
     def __init__(self, config: ServeConfig, store: Store) -> None:
         self.live = Live(store)
         self.reloader = Reloader(config, self.live, Metrics(), records_rules=False)
@@ -100,7 +105,7 @@ class Served:
         within = (place for place in places if ("placement", place.key.placement) == entry.scope)
         return next(chain(own, within), None)
 
-    def stock_lists(self, rules: RulesFile) -> dict[Watched, StockList]:
+    def stock_files(self, rules: RulesFile) -> dict[Watched, StockList]:
         """The stock files in service, and any other that these rules name."""
         read = self.reloader.stock
         named = [stock for stock in rules.stocks.values() if isinstance(stock, Watched)]
@@ -132,7 +137,7 @@ def blocks_in(rules_text: str) -> dict[str, Block]:
     return blocks_of(RulesFile.parse(rules_text, None).rules)
 
 
-class Shop:
+class Mirror:
     """Call `keep_up` and `listen` at intervals. The Overview works before the model has loaded, and if it cannot."""
 
     def __init__(self, config: ServeConfig, log: Path, store: str | None) -> None:
@@ -164,6 +169,13 @@ class Shop:
         return str(block.title) if block else titles.get(name, name)
 
     @property
+    def seconds_since_saved(self) -> float | None:
+        """Of the model, or None if its folder cannot be read."""
+        with suppress(OSError):
+            return time() - (self.config.model / MANIFEST).stat().st_mtime
+        return None
+
+    @property
     def is_loading(self) -> bool:
         return not (self._served or self._fault)
 
@@ -183,7 +195,7 @@ class Shop:
                 self._served = Served(self.config, self.store)
             except Exception as error:  # Whatever a bad file sets off, the pages must say so.
                 self._fault = str(error) if isinstance(error, PurerecError | OSError) else repr(error)
-                return _POLL_SECONDS + _REST * (monotonic() - started)
+                return _POLL_SECONDS + _PAUSE_FACTOR * (monotonic() - started)
             return _POLL_SECONDS
         served.reloader.check()
         served.reloader.refresh()
