@@ -1,6 +1,6 @@
 """The CPU time and peak memory that refusing a file past a limit takes, beside those of reading a tiny file.
 
-Each file is read in a process of its own, which is stopped at 3 GB. It needs Linux.
+Each file is read in a process of its own, which is stopped at 3 GB or 10 CPU seconds. It needs Linux.
 """
 
 import argparse
@@ -22,7 +22,7 @@ import polars as pl
 import psutil
 import xlsxwriter
 
-MAX_BYTES = 3e9
+MAX_BYTES, MAX_SECONDS = 3e9, 10
 HEADER, ROWS = b"user,item\n", b"1,1\n" * 2_500_000
 READ = """
 import re, sys, time
@@ -112,16 +112,16 @@ FILES: dict[str, Callable[[], bytes]] = {
 }
 
 
-def measure(path: Path) -> tuple[float, float, str]:
+def measure(python: str, path: Path) -> tuple[float, float, str]:
     """CPU seconds, peak MB, and what came of it."""
-    with psutil.Popen([sys.executable, "-c", READ, path], stdout=subprocess.PIPE, text=True) as reader:
+    with psutil.Popen([python, "-c", READ, path], stdout=subprocess.PIPE, text=True) as reader:
         with suppress(psutil.NoSuchProcess):
             while reader.poll() is None:
-                if reader.memory_info().rss > MAX_BYTES:
-                    seconds = sum(reader.cpu_times()[:2])
+                seconds, resident = sum(reader.cpu_times()[:2]), reader.memory_info().rss
+                if resident > MAX_BYTES or seconds > MAX_SECONDS:
                     reader.kill()
-                    return seconds, MAX_BYTES / 1e6, "stopped"
-                time.sleep(0.02)
+                    return seconds, resident / 1e6, "stopped"
+                time.sleep(0.05)
         seconds, kilobytes, said = (reader.stdout.read() or "nan nan crashed").split(maxsplit=2)
     return float(seconds), float(kilobytes) / 1e3, said.strip()
 
@@ -129,15 +129,17 @@ def measure(path: Path) -> tuple[float, float, str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="the files whose names hold this")
-    only, tiny = parser.parse_args().only, 0.0
+    parser.add_argument("--python", nargs="+", default=[sys.executable], help="one for each release to compare")
+    options, tiny = parser.parse_args(), dict[str, float]()
     print(f"{'':26}{'file MB':>8}{'CPU s':>7}{'peak MB':>9}{'/ tiny':>8}")
     with tempfile.TemporaryDirectory() as folder:
         for name, make in FILES.items():
-            if only in name or not tiny:
+            if options.only in name or not tiny:
                 size = (path := Path(folder, "events")).write_bytes(make())
-                seconds, peak, said = measure(path)
-                tiny = tiny or peak
-                print(f"{name:26}{size / 1e6:8.2f}{seconds:7.2f}{peak:9.0f}{peak / tiny:8.1f}  {said:.70}", flush=True)
+                for python in options.python:
+                    seconds, peak, said = measure(python, path)
+                    figures = f"{size / 1e6:8.2f}{seconds:7.2f}{peak:9.0f}{peak / tiny.setdefault(python, peak):8.1f}"
+                    print(f"{name:26}{figures}  {said:.70}", flush=True)
 
 
 if __name__ == "__main__":

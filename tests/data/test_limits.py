@@ -14,7 +14,7 @@ import xlsxwriter
 from purerec.data import read_dataset
 from purerec.data.io import archives, files, frames
 from purerec.runtime.errors import InputError
-from tests.data.saving import workbook
+from tests.data.saving import workbook, written
 
 HEADER, ROWS = b"user,item\n", b"1,1\n" * 500_000
 HONEST = b"".join(b"%d,%d\n" % (number, number % 97) for number in range(20_000))
@@ -58,6 +58,14 @@ def test_a_true_start_hides_a_bomb_for_at_most_two_blocks(saved, monkeypatch):
     with pytest.raises(InputError, match="unpacks to more than the limit"):
         read_dataset(saved(gzip.compress(HEADER + HONEST) + gzip.compress(ROWS) * 100))
     assert len(parsed) <= 2
+
+
+def test_parquet_is_refused_by_its_number_of_rows(saved, no_parsing):
+    same = pl.select(user=pl.repeat(1, 1_000_000), item=1)
+    with pytest.raises(InputError, match="unpacks to more than the limit"):
+        read_dataset(saved(written(lambda file: same.write_parquet(file, row_group_size=len(same)))))
+    varied = same.head(300_000).with_columns(user=pl.int_range(pl.len()) // 10)
+    assert read_dataset(saved(written(varied.write_parquet))).account.events == len(varied)
 
 
 def test_only_a_file_that_grows_unusually_is_unpacked_twice(saved, monkeypatch):

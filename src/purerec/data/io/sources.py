@@ -13,7 +13,7 @@ import polars as pl
 from purerec.data.io import postgres, s3, web
 from purerec.data.io.archives import unpacked
 from purerec.data.io.delimited import open_delimited
-from purerec.data.io.files import File, damage_refused, local_files
+from purerec.data.io.files import File, check_room, damage_refused, local_files
 from purerec.data.io.frames import Frame, allow_offset_zones, open_feed, open_frame, open_json, to_polars
 from purerec.data.io.parts import Part, joined
 from purerec.data.io.raw import EmptyError, Raw
@@ -71,6 +71,7 @@ Source = Location | Sequence[Location] | EncodedFiles | Fetched | Frame
 
 _MAX_LAYERS = 4
 _Given = TypeVar("_Given")
+_MIN_ROW_BYTES = len("1,1\n")  # A columnar file says how many rows it unpacks to.
 _SMALL_FILE = 2_000_000  # bytes
 _JSON = re.compile(rb'(?m)^\s*(\[\s*)?\{\s*"[^"]+"\s*:')
 _XML = re.compile(rb"(?i)\s*<(\?xml|!doctype|!--|(rss|feed|rdf:RDF)[\s>])")
@@ -190,7 +191,9 @@ def _table(file: File, first_bytes: bytes, roles: Roles) -> Raw:
             allow_offset_zones()
             content = file.on_disk() if file.on_disk else file.content()
             size = len(content) if isinstance(content, bytes) else content.stat().st_size
-            return open_frame(scan(content), file.name, roles, is_small=size < _SMALL_FILE)
+            frame = scan(content)
+            check_room(file, _MIN_ROW_BYTES * frame.select(pl.len()).collect().item())
+            return open_frame(frame, file.name, roles, is_small=size < _SMALL_FILE)
     for magic, kind in _UNSUPPORTED.items():
         if first_bytes.startswith(magic):
             raise InputError(f"{file.name} is {kind}, which cannot be read. Give its table as CSV or Parquet.")
