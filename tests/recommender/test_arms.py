@@ -13,7 +13,7 @@ from scipy import stats
 import purerec
 from purerec import Arm, Arms, Experiment, InputError
 from purerec.data.logs import assignment_line, record_line
-from purerec.recommender import Query, read_arms
+from purerec.recommender import Query, joined_queries, read_arms
 
 ARMS = Path(__file__).parents[2] / "docs" / "arms.toml"
 AT = "2025-01-01"
@@ -102,9 +102,8 @@ def test_a_servers_calls_give_together_what_each_gives_alone(experiment, log):
     users = [*log.unique("arm", maintain_order=True)["user_id"], "stranger"]
     said = [{}, {"history": ["p002"]}, {"context": ["p003", "p011"], "exclude": ["p005"]}]
     asked = [(user, seed, call) for seed, (user, call) in enumerate(product(users, said))]
-    rows = experiment.assign(
-        [experiment.resolve(Query(user, seed=seed, **call)) for user, seed, call in asked], time=AT
-    )
+    queries = joined_queries([experiment.prepare(Query(user, seed=seed, **call)) for user, seed, call in asked])
+    rows = experiment.assign(queries, time=AT)
     alone = [experiment.recommend(user, seed, time=AT, **call) for user, seed, call in asked]
     assert_frame_equal(rows.frame(), pl.concat(alone), check_exact=True)
     for record, frame in zip(rows.records(), alone, strict=True):

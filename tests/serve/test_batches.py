@@ -16,6 +16,8 @@ BODIES = [
     {"k": 3},
     {"history": ["p002"], "exclude": ["p009"]},
     {"placement": "similar", "context": ["p003", "absent"]},
+    {"placement": "similar", "context": ["p005"], "history": ["absent", "p003"]},
+    {"placement": "similar", "context": ["absent", "p007", "gone", "absent"]},
     {"where": {"category": "c1"}, "with": ["price"]},
     {"with": ["colour"]},
     {"items": [{"item_id": "p004", "probability": 0.1}, {"item_id": "absent", "probability": 0.1}]},
@@ -37,7 +39,9 @@ def sizes(monkeypatch):
     sizes, assign = [], Experiment.assign
     monkeypatch.setattr("purerec.serve.queues._BATCH_SECONDS", 60)
     monkeypatch.setattr(
-        Experiment, "assign", lambda self, queries, *rest: sizes.append(len(queries)) or assign(self, queries, *rest)
+        Experiment,
+        "assign",
+        lambda self, query, time=None, ids=(): sizes.append(len(ids)) or assign(self, query, time, ids),
     )
     return sizes
 
@@ -58,6 +62,7 @@ def test_each_gets_the_answer_or_the_refusal_that_it_gets_alone(model_path, tmp_
     assert list(map(str, at_once)) == list(map(str, alone))
     assert {type(answer) for answer in alone} == {bytes, InputError}
     assert max(sizes) > 2
+    assert {json.loads(answer)["unknown_items"] for answer in at_once if isinstance(answer, bytes)} == {0, 1, 2}
 
 
 def test_a_users_requests_in_one_batch_know_of_each_other(model_path, tmp_path, sizes):

@@ -27,7 +27,7 @@ from purerec.data import (
 )
 from purerec.data.store import microseconds
 from purerec.recommender.fitted import FittedModel, Id
-from purerec.runtime.arrays import Flags, Floats, Floats32, Ints
+from purerec.runtime.arrays import Floats, Floats32, Ints
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".json", ".jsonl", ".xlsx", ".gz", ".zip")
 _PURCHASE = int(Kind.PURCHASE)
@@ -93,9 +93,6 @@ class ListedItems(NamedTuple):
         ids = self.item_id
         taken = list(map(ids.__getitem__, rows.tolist())) if isinstance(ids, list) else ids_at(ids, rows)
         return ListedItems(self.user[rows], taken, *numbers, probability)
-
-    def distinct_ids(self, flags: Flags) -> list[str]:
-        return list(dict.fromkeys(self.take(flags.nonzero()[0]).item_id))
 
 
 def names_a_file(model: FittedModel, text: str) -> bool:

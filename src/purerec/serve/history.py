@@ -1,5 +1,6 @@
 """A user's stored events, as the model should be given them."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import NamedTuple
@@ -78,18 +79,12 @@ class FittedUser(NamedTuple):
     def _in_history(self, events: list[UserEvent]) -> set[int]:
         """The positions of the events that match a fitted one in item, kind and time."""
         model, histories, start = self.model, self.model.snapshot.histories, log_start(self.model)
+        if not (near := self._rows_near(events[0].time)):
+            return set()
         times = model.clock(np.array([event.time for event in events])).tolist()
         minutes, day = (span * _MICROSECOND / (model.horizon or timedelta.max) for span in (SAME_EVENT, DAY))
         # A log of dates alone ends at midnight, but holds that whole day.
         end = minutes if model.end is None or microseconds(model.end) % DAY else day
-        near, earliest = list[int](), min(0.0, min(times) - 2 * day) if min(times) <= end else 0.0
-        for row in self.rows:
-            first, stop = histories.offsets[row : row + 2].tolist()
-            at_start = histories.time[first:stop].searchsorted(np.float32(start), "right") + first
-            recent = histories.time[first:stop].searchsorted(np.float32(earliest)) + first
-            near += [*range(first, min(at_start, recent)), *range(recent, stop)]
-        if not near:
-            return set()
         covered, found = [(at, time) for at, time in enumerate(times) if time <= end], set[int]()
         # A fit takes a few events from long after the rest for outliers, and moves them to the log's end or its start.
         outliers = [(at, to) for at, time in enumerate(times) if time > _MIN_OUTLIER_GAP for to in (0.0, start)]
@@ -103,6 +98,19 @@ class FittedUser(NamedTuple):
             originals = find_originals(reports, known, [(-reach, reach) for reach in reaches]) if placed else []
             found.update(at for (at, _), original in zip(placed, originals, strict=True) if original is not None)
         return found
+
+    def _rows_near(self, since: int) -> list[int]:
+        """The user's fitted events that could be stored ones from `since` on, or outliers at either end of the log."""
+        model, histories, near, earliest = self.model, self.model.snapshot.histories, list[int](), 0.0
+        if model.end and model.horizon and since <= microseconds(model.end) + DAY:
+            earliest = min(0.0, float(model.clock(np.array([since]))[0]) - timedelta(days=2) / model.horizon)
+        times = histories.time.data  # Its entries are Python's floats, which compare far faster than NumPy's.
+        for row in self.rows:
+            first, stop = histories.offsets[row : row + 2].tolist()
+            recent = bisect_left(times, earliest, first, stop)
+            near += range(first, bisect_right(times, log_start(model), first, recent))
+            near += range(recent, stop)
+        return near
 
 
 def distinct(stored: list[UserEvent]) -> list[UserEvent]:

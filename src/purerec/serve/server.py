@@ -31,6 +31,7 @@ from purerec.serve.workers import Worker, run_workers
 _logger = logging.getLogger(__name__)
 
 _SWITCH_SECONDS = 0.0005
+_COLLECTION_THRESHOLD = 20_000  # More objects than a batch of requests holds, so that few collections find it at work.
 
 
 def run_server(
@@ -136,6 +137,7 @@ def _say_ready(listen: ListenConfig, listener: socket.socket) -> None:
 def _tune_for_latency() -> None:
     threadpool_limits(1)  # Requests run side by side already, and idle BLAS threads spin.
     sys.setswitchinterval(_SWITCH_SECONDS)  # A reload would otherwise hold a request up for 5 ms at a time.
+    gc.set_threshold(_COLLECTION_THRESHOLD)
     gc.collect()
     gc.freeze()  # A full collection would otherwise walk all of Numba, and stop every request meanwhile.
 

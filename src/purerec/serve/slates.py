@@ -20,8 +20,9 @@ from purerec.recommender import (
     FittedModel,
     LogRows,
     Plan,
-    Query,
     ResolvedQuery,
+    SingleQuery,
+    Singles,
     SlateRecord,
     Steering,
     draw_page,
@@ -42,7 +43,7 @@ _ITEM_COLUMNS = [name for name in _SLATE_COLUMNS if name in ITEM_FIELDS]
 class _Prepared(NamedTuple):
     request: SlateRequest
     recalled: Recalled
-    queries: list[ByModel]  # for each slate. Slates with the same query share one object
+    queries: list[Singles]  # for each slate. Slates with the same query share one object
     model: FittedModel  # that of the user's arm
     columns: dict[str, pl.Series]  # of the items, to add to the answer
     earlier_slates: int  # of the page that it continues
@@ -113,13 +114,13 @@ class SlateDrawer(SlateWriter):
         arm = request.deployment.inputs.arms.arm_of(recalled.unit_id)
         plans = [one.experiment.plans.get(arm.name) for one in request.plans.values()]
         model = plans[0].model if plans[0] else request.deployment.model
-        columns, shared, queries = columns_asked(model, request.body.with_), dict[Hashable, tuple[Query, ByModel]](), []
+        columns, shared, queries = columns_asked(model, request.body.with_), dict[Hashable, Singles](), []
         for key, of_key in request.plans.items():
             if (
                 kind := (PLACEMENTS[key.placement].follows_visit, self.stock_lists(request, recalled, key))
             ) not in shared:
                 query = self.query(request, recalled, model, key)._replace(seed=request.seed, time=time)
-                shared[kind] = query, of_key.experiment.resolve(query)
+                shared[kind] = of_key.experiment.prepare(query)
             queries.append(shared[kind])
         if earlier := request.answer_key and (
             self.unsaved_answer(recalled.account, request.answer_key) or recalled.answer
@@ -127,42 +128,40 @@ class SlateDrawer(SlateWriter):
             answer = json.loads(earlier)
             slates = [answer["blocks"][key.block] if key.block else answer for key in request.plans]
             checks = zip(slates, plans, queries, strict=True)
-            if all(not plan or _still_on_sale(slate, plan, query, one[model]) for slate, plan, (query, one) in checks):
+            if all(not plan or _still_on_sale(slate, plan, query[model]) for slate, plan, query in checks):
                 return earlier.encode()
         earlier_slates = len(self.earlier_slates(request, recalled))
-        return _Prepared(request, recalled, [one for _, one in queries], model, columns, earlier_slates)
+        return _Prepared(request, recalled, queries, model, columns, earlier_slates)
 
     def _answers(self, batch: list[_Prepared], time: datetime) -> dict[SlateRequest, bytes | Exception]:
         try:
-            by_slate = [rows.records() for rows in self._drawn(batch, time)]
+            queries = _joined(batch)
+            by_slate = [rows.records() for rows in self._drawn(batch, queries, time)]
         except Exception as error:
             if len(batch) == 1:
                 return {batch[0].request: error}
             return {one.request: self._answers([one], time)[one.request] for one in batch}
         answers: dict[SlateRequest, bytes | Exception] = {}
-        for one, *slates in zip(batch, *by_slate, strict=True):
+        for user, (one, *slates) in enumerate(zip(batch, *by_slate, strict=True)):
             try:
-                answers[one.request] = self._answer(one, slates)
+                answers[one.request] = self._answer(one, slates, queries[0][one.model], user)
             except Exception as error:
                 answers[one.request] = error
         return answers
 
-    def _drawn(self, batch: list[_Prepared], time: datetime) -> list[LogRows]:
+    def _drawn(self, batch: list[_Prepared], queries: list[ByModel], time: datetime) -> list[LogRows]:
         first, unit_ids = batch[0], [one.recalled.unit_id for one in batch]
         experiments = [self._steered(plans) for plans in first.request.plans.values()]
         if not isinstance(first.request.body, PageRequest):
-            return [experiments[0].assign([one.queries[0] for one in batch], time, unit_ids)]
-        together = {
-            id(query): joined_queries([one.queries[at] for one in batch]) for at, query in _distinct(first.queries)
-        }
-        parts = zip(first.request.plans, experiments, first.queries, strict=True)
-        blocks = [BlockQuery(str(key.block), experiment, together[id(query)]) for key, experiment, query in parts]
+            return [experiments[0].assign(queries[0], time, unit_ids)]
+        parts = zip(first.request.plans, experiments, queries, strict=True)
+        blocks = [BlockQuery(str(key.block), experiment, query) for key, experiment, query in parts]
         continued = [str(one.request.page_id) for one in batch], [one.earlier_slates for one in batch]
         return draw_page(blocks, 0, len(batch), time, unit_ids, continued if first.earlier_slates else None)
 
-    def _answer(self, prepared: _Prepared, slates: list[SlateRecord]) -> bytes:
-        request, query = prepared.request, prepared.queries[0][prepared.model]
-        unknown = {field: len(item_ids) for field, item_ids in query.unknown.items()}
+    def _answer(self, prepared: _Prepared, slates: list[SlateRecord], query: ResolvedQuery, user: int) -> bytes:
+        """`user` is the request's place in the batch's `query`."""
+        request, unknown = prepared.request, query.unknown[user]
         shown, answers = self.write(slates, prepared.recalled), {}
         for (key, plans), slate, stored in zip(request.plans.items(), slates, shown, strict=True):
             answers[key.block] = {
@@ -180,7 +179,7 @@ class SlateDrawer(SlateWriter):
             shown[0] = shown[0]._replace(request=request.answer_key, answer=answer.decode())
         for stored in shown:
             self._live.remember(stored)
-        if query.rows[0] < 0:
+        if query.rows[user] < 0:
             self._metrics.unknown_users.labels("slates").inc()
         for field, count in unknown.items():
             self._metrics.unknown_items.labels(field).inc(count)
@@ -235,8 +234,11 @@ def page_answer(body: PageRequest, deployment: Deployment, page_id: str | None, 
     return to_json({"page_id": page_id, "blocks": blocks})
 
 
-def _distinct(queries: list[ByModel]) -> list[tuple[int, ByModel]]:
-    return [*{id(query): (at, query) for at, query in enumerate(queries)}.values()]
+def _joined(batch: list[_Prepared]) -> list[ByModel]:
+    """All the requests' queries for each slate. Slates that shared a query still do."""
+    places = {id(query): at for at, query in enumerate(batch[0].queries)}
+    joined = {key: joined_queries([one.queries[at] for one in batch]) for key, at in places.items()}
+    return [joined[id(query)] for query in batch[0].queries]
 
 
 def columns_asked(model: FittedModel, names: list[str] | None) -> dict[str, pl.Series]:
@@ -246,9 +248,9 @@ def columns_asked(model: FittedModel, names: list[str] | None) -> dict[str, pl.S
     return {name: model.catalogue.column(name) for name in names or () if name not in _SLATE_COLUMNS}
 
 
-def _still_on_sale(slate: dict[str, Any], plan: Plan, query: Query, resolved: ResolvedQuery) -> bool:
-    item_ids = [item["item_id"] for item in slate["items"]]
-    filters = dict.fromkeys([*resolved.filters, *([query.in_stock(plan.model)] if query.in_stock else [])])
+def _still_on_sale(slate: dict[str, Any], plan: Plan, single: SingleQuery) -> bool:
+    item_ids, in_stock = [item["item_id"] for item in slate["items"]], single.query.in_stock
+    filters = dict.fromkeys([*single.filters, *([in_stock(plan.model)] if in_stock else [])])
     return bool(plan.can_show(plan.model.catalogue.table.find(item_ids), tuple(filters)).all())
 
 

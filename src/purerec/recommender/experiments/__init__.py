@@ -2,7 +2,7 @@
 
 from purerec.recommender.experiments.arms import ONE_ARM, RECOMMENDED, WITHIN_SLATE, Arm, Arms, read_arms
 from purerec.recommender.experiments.assignment import ArmPolicy, Assignment, LogRows, SlateRecord
-from purerec.recommender.experiments.experiment import ByModel, Experiment, joined_queries
+from purerec.recommender.experiments.experiment import ByModel, Experiment, Singles, joined_queries
 
 __all__ = [
     "ONE_ARM",
@@ -15,6 +15,7 @@ __all__ = [
     "ByModel",
     "Experiment",
     "LogRows",
+    "Singles",
     "SlateRecord",
     "joined_queries",
     "read_arms",

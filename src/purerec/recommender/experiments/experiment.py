@@ -20,13 +20,23 @@ from purerec.recommender.job import Job
 from purerec.recommender.layout import SlateLayout
 from purerec.recommender.plan import Plan, Recommender
 from purerec.recommender.planning import PlanMaker
-from purerec.recommender.queries import Batch, Query, QueryKeywords, ResolvedQuery, Users, moment_of
+from purerec.recommender.queries import (
+    Batch,
+    Query,
+    QueryKeywords,
+    ResolvedQuery,
+    SingleQuery,
+    Users,
+    moment_of,
+    resolve_together,
+)
 from purerec.recommender.rules import Rules, SlateRules
 from purerec.recommender.settings import PlanKeywords, draw_seed, fingerprint_of
 from purerec.runtime.errors import InputError
 
 Time = datetime | str | None
 ByModel = dict[FittedModel, ResolvedQuery]  # one query, in the experiment's model and in each arm's
+Singles = dict[FittedModel, SingleQuery]
 
 _SHAPE_CANDIDATES = "model", "rules", "new_share", "placement"
 
@@ -86,12 +96,17 @@ class Experiment(Recommender):
             one: ResolvedQuery.of(one, query._replace(user=own.ids, segment=None)) for one in others
         }
 
-    def assign(self, queries: Sequence[ByModel], time: Time = None, unit_ids: Sequence[str] | None = None) -> LogRows:
-        """A slate for each of a server's queries, which does not depend on the others. See `ResolvedQuery.concat`.
+    def prepare(self, query: Query) -> Singles:
+        """Check a server's query, of one user and with a seed. `joined_queries` resolves several of these at once."""
+        models = dict.fromkeys((self.model, *(plan.model for plan in self.plans.values())))
+        return {model: SingleQuery.of(model, query) for model in models}
+
+    def assign(self, queries: ByModel, time: Time = None, unit_ids: Sequence[str] | None = None) -> LogRows:
+        """A slate for each of the `joined_queries`, which does not depend on the others.
 
         unit_ids: the id that chooses each one's arm, where that is not always the user's own.
         """
-        return self._log_rows(joined_queries(queries), 0, len(queries), time, unit_ids)
+        return self._log_rows(queries, 0, len(queries[self.model].rows), time, unit_ids)
 
     def costs(self) -> pl.DataFrame:
         """What the arms are predicted to earn, on a sample of users: `Experiment(model, "recommended").costs()`.
@@ -163,8 +178,8 @@ class Experiment(Recommender):
         return policies
 
 
-def joined_queries(queries: Sequence[ByModel]) -> ByModel:
-    return {model: ResolvedQuery.concat([query[model] for query in queries]) for model in queries[0]}
+def joined_queries(queries: Sequence[Singles]) -> ByModel:
+    return {model: resolve_together(model, [query[model] for query in queries]) for model in queries[0]}
 
 
 def _plan(model: PlanMaker, arm: Arm, k: int, shared: PlanKeywords) -> Plan:

@@ -10,7 +10,7 @@ from purerec.data.windows import VISIT_GAP
 from purerec.recommender.pipeline.planner import Planner
 from purerec.recommender.pipeline.shortlist import Shortlist
 from purerec.recommender.pipeline.solved import Solved
-from purerec.recommender.queries import VISITOR, Batch, ResolvedQuery
+from purerec.recommender.queries import VISITOR, Batch, ResolvedQuery, UserLists
 from purerec.response import ItemLists
 from purerec.runtime.threads import map_in_order
 
@@ -51,7 +51,7 @@ def _on_product_pages(plan: Planner, count: int) -> ResolvedQuery:
     buyers = plan.model.snapshot.item_buyers
     items = np.random.default_rng(0).choice(len(buyers), count, p=buyers / buyers.sum()).astype(np.int32)
     query = plan.resolve([f"visitor {number}" for number in range(count)], time=plan.sample_time)
-    return replace(query, context=ItemLists(np.arange(count + 1), items))
+    return replace(query, lists=UserLists(context=ItemLists(np.arange(count + 1), items)))
 
 
 def _mid_visit(query: ResolvedQuery, max_items: int) -> ResolvedQuery:
@@ -62,4 +62,4 @@ def _mid_visit(query: ResolvedQuery, max_items: int) -> ResolvedQuery:
     offsets = np.append(0, np.cumsum(sizes))
     context = ItemLists(offsets, histories.item[np.arange(offsets[-1]) + np.repeat(stops - offsets[1:], sizes)])
     span = histories.time.take(stops - 1, mode="clip") - histories.time.take(starts, mode="clip")
-    return replace(query, context=context, rows=np.where(span < VISIT_GAP, -1, users))
+    return replace(query, lists=UserLists(context=context), rows=np.where(span < VISIT_GAP, -1, users))

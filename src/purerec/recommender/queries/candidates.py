@@ -74,7 +74,7 @@ def check_candidates(listed: ListedItems) -> None:
     }
     for fault, flags in faults.items():
         if flags.any():
-            named = listed.distinct_ids(flags)
+            named = list(dict.fromkeys(listed.take(flags.nonzero()[0]).item_id))
             raise InputError(f"{len(named)} of the items ({', '.join(map(repr, named[:5]))}) {fault}.")
 
 

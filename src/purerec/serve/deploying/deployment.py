@@ -23,6 +23,7 @@ from purerec.recommender import (
     block_named,
     blocks_of,
     fingerprint_of,
+    joined_queries,
     match_rules,
     served_placements,
     with_catalogue,
@@ -129,7 +130,7 @@ class Deployment:
         usual.recommend([*self.model.users["user_id"].head(8), visitor], seed=0, threads=1)
         events = [*items, *(Event(item, Kind.CLICK) for item in items)]
         plain = Query(visitor, seed=0)
-        usual.assign([usual.resolve(plain._replace(history=events, exclude=items)), usual.resolve(plain)])
+        usual.assign(joined_queries([*map(usual.prepare, (plain._replace(history=events, exclude=items), plain))]))
         usual.recommend(plain, items=items, probabilities=[0.5] * len(items))
         for stages in self._stages.values():
             log_start(stages.served)
