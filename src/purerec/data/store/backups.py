@@ -8,7 +8,7 @@ from filelock import FileLock
 
 from purerec.data.io.write import replacing
 
-BACKUP_LIST = "backups"  # In a log folder, it names each copy of that folder on a line.
+BACKUP_LIST = "backup-list"  # In a log folder, it names each copy of that folder on a line.
 _ERASURES = "erasures.json"  # In such a copy, it has the time of each erasure by the user's digest.
 
 
