@@ -58,6 +58,8 @@ def test_a_column_of_dates_is_the_time_unless_it_is_of_something_else():
         "wysylka": [day if is_odd else None for day, is_odd in zip(days, IS_ODD, strict=True)],
     }
     assert read(pairs | others | {"kiedy": days}).events.equals(read(VISITS).events)
+    with_blank_row = pl.DataFrame(pairs | {"kiedy": days}).shift().head(60)
+    assert "time" in read(with_blank_row).events.columns
     assert "time" not in read(pairs | others).events.columns
     assert "time" not in read(pairs | {"kiedy": days}, time="").events.columns
     with pytest.raises(InputError, match="which column is the time, 'kiedy' or 'potem'"):

@@ -102,7 +102,9 @@ def _with_time(table: Table, columns: list[Column]) -> Table:
         return table
 
     def fits(column: Column) -> bool:
-        if not holds_dates(table.unused[column.key]) or column.cells.null_count() > _MAX_BLANK_TIMES * len(table):
+        if not holds_dates(table.unused[column.key]):
+            return False
+        if column.cells.filter(~table.blank("item")).null_count() > _MAX_BLANK_TIMES * len(table):
             return False
         beside = (column.beside(role) for role in ("user", "item") if role in table)
         return all(rows.n_unique() > rows["key"].n_unique() for rows in beside)
