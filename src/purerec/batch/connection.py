@@ -11,6 +11,7 @@ from typing import Any
 from unittest.mock import patch
 from urllib.parse import urlsplit
 
+from purerec.recommender import Job
 from purerec.runtime.errors import InputError
 from purerec.runtime.extras import require_extra
 from purerec.runtime.progress import step
@@ -19,13 +20,16 @@ from purerec.runtime.threads import available_threads
 # Ray's name for staying on loopback. It also keeps Ray from asking for its route to a public DNS server.
 _LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 _CONNECT_SECONDS = 5
+# Ray's own processes; its store's room for slates; and a worker without its part of the log or its share of the model.
+_CLUSTER_BYTES, _STORE_BYTES, _WORKER_BYTES = 700_000_000, 600_000_000, 500_000_000
 
 
 @contextmanager
-def cluster(address: str | None = None, cpus: int | None = None) -> Iterator[None]:
+def cluster(address: str | None = None, cpus: int | None = None, job: Job | None = None) -> Iterator[None]:
     """Use the cluster at `address` or `RAY_ADDRESS`, or else start one with `cpus` workers for this block.
 
     If this process has joined a cluster already, that one is used and left running.
+    job: one from `log_job`. A cluster that is started here then keeps within that job's memory.
     """
     require_extra("scale", "The Ray engine")
     address = address or os.environ.get("RAY_ADDRESS") or "local"
@@ -37,7 +41,7 @@ def cluster(address: str | None = None, cpus: int | None = None) -> Iterator[Non
         yield
         return
     with ExitStack() as stack:
-        options = _private(stack, cpus or available_threads()) if address == "local" else _existing(stack, address)
+        options = _private(stack) | _sizes(cpus, job) if address == "local" else _existing(stack, address)
         stack.callback(ray.shutdown)
         with step("Starting Ray" if address == "local" else "Joining Ray"):
             try:
@@ -48,7 +52,15 @@ def cluster(address: str | None = None, cpus: int | None = None) -> Iterator[Non
         yield
 
 
-def _private(stack: ExitStack, cpus: int) -> dict[str, Any]:
+def _sizes(cpus: int | None, job: Job | None) -> dict[str, int]:
+    if job is None or (footprint := job.footprint) is None:
+        return {"num_cpus": cpus or available_threads()}
+    store = round(2 * footprint.model + _STORE_BYTES)
+    workers = footprint.workers(cpus, each=_WORKER_BYTES + footprint.model, shared=_CLUSTER_BYTES + store)
+    return {"num_cpus": workers, "object_store_memory": store}
+
+
+def _private(stack: ExitStack) -> dict[str, Any]:
     """Set Ray up to be reachable from this process alone, and to contact nothing. The options are for `ray.init`."""
     from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
@@ -63,7 +75,7 @@ def _private(stack: ExitStack, cpus: int) -> dict[str, Any]:
     # Under `uv run`, Ray would otherwise copy the working folder and install it again for each worker.
     stack.enter_context(patch("ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
     # Finding a TPU would send Ray to the metadata address too.
-    return {"num_cpus": cpus, "num_gpus": 0, "resources": {"TPU": 0}, "include_dashboard": False}
+    return {"num_gpus": 0, "resources": {"TPU": 0}, "include_dashboard": False}
 
 
 def _existing(stack: ExitStack, address: str) -> dict[str, Any]:

@@ -13,13 +13,14 @@ from purerec.data import Budget, Choices, Source
 from purerec.data.read import partition_log
 from purerec.data.streaming.partitions import PartFiles, PartReader, parts_of
 from purerec.recommender import Experiment, FittedModel, Job, Page, Plan, Query, draw_seed
+from purerec.recommender.job import Footprint
 from purerec.recommender.log_users import with_log_users
 from purerec.recommender.queries import ResolvedQuery, moment_of
 from purerec.recommender.storage import to_record
 
 Slates = TypeVar("Slates", Plan, Experiment, Page)
 
-_DRIVER_COPIES, _WORKER_COPIES = 3, 0.7  # of a model. A plan adds its pools, and Ray's store holds both once more.
+_PLAN_COPIES = 2  # of its model's size, with the candidate pools
 
 
 def log_job(
@@ -45,12 +46,10 @@ def log_job(
     The log is copied to the temporary folder now, and stays there for as long as the job is in use.
     """
     query, budget, model = query or Query(), Budget.of(memory), plan.model
-    model_bytes = sum(
-        p.estimated_size() if isinstance(p, pl.DataFrame) else p.nbytes for p in to_record(model)[1].values()
-    )
-    fixed, worker = budget.costs.base + _DRIVER_COPIES * model_bytes, budget.costs.worker + _WORKER_COPIES * model_bytes
-    if budget.is_given:
-        budget.require(fixed + worker, "A batch with this model")
+    arrays = to_record(model)[1].values()
+    model_bytes = sum(part.estimated_size() if isinstance(part, pl.DataFrame) else part.nbytes for part in arrays)
+    footprint = Footprint(budget, budget.costs.base + _PLAN_COPIES * model_bytes, model_bytes, batch=1)
+    footprint.workers(1)  # A budget that is too small for the model is refused before the log is read.
     query = query._replace(seed=draw_seed(query.seed), time=moment_of(query.time))
     is_named = any(given is not None for given in (query.user, query.context, query.history, query.items))
     # Also checks the query, before the log is read.
@@ -62,10 +61,14 @@ def log_job(
     size = max(ceil(log.size.users / log.files.count), 1)
     log.files.add_table("listed", pl.DataFrame() if listed is None else listed)
     log.files.add_table("others", others.alias("user_id").to_frame())
-    worker += log.largest_part * budget.part_row_bytes(log.size)
-    work = partial(_slates, plan, log.reader, query, is_named)
-    workers = max(int((budget.size - fixed) // worker), 1)
-    return Job(work, size * log.files.count, size, load=partial(_load, log.files, size), max_workers=workers)
+    batch = log.largest_part * budget.part_row_bytes(log.size) + size * budget.costs.slate
+    return Job(
+        work=partial(_slates, plan, log.reader, query, is_named),
+        users=size * log.files.count,
+        batch_users=size,
+        load=partial(_load, log.files, size),
+        footprint=footprint._replace(batch=batch),
+    )
 
 
 class _Part(NamedTuple):

@@ -116,7 +116,7 @@ def recommend(
         if engine == "local":
             write_slates(job.run(threads), layout, out, wide)
         else:
-            with batch.cluster(ray_address, cpus=job.workers(threads)):
+            with batch.cluster(ray_address, cpus=threads, job=job):
                 write_slates(batch.stream(job), layout, out, wide)
 
 

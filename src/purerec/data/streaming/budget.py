@@ -24,7 +24,7 @@ class Costs(NamedTuple):
     user: int = 700
     item: int = 2_400
     part_row: int = 350  # while its part is parsed and counted
-    worker: int = 500_000_000  # a process that makes slates, without its part
+    slate: int = 8_000  # one user's rows in a batch, until they are written
     text_copies: float = 2  # of the cells as they were read
     min_events: int = 500_000  # A smaller sample would not be worth a fit.
     max_part_rows: int = 2_000_000

@@ -151,6 +151,9 @@ def _users(model: FittedModel, query: Query, described: ItemsByUser) -> tuple[Id
         ids = list(dict.fromkeys(as_listed_ids(query.user, known)))
         return ids, model.catalogue.user_rows(ids)
     if described is None:
+        if model.sample and not query.quiet:
+            message = f"The model has only {model.sample.share:.1%} of the users, and the others are left out."
+            warnings.warn(f"{message} For everyone's slates, give the log: see docs/recommending.md.", stacklevel=2)
         return known, np.arange(len(known))
     if isinstance(described, Mapping):
         user_ids = as_ids(described.keys(), known)
