@@ -44,5 +44,5 @@ def clothes_model():
 @pytest.fixture(scope="session")
 def sampled_model(shop):
     """Of half the shop's users. Its log has dates alone, so that any sample of it ends when the whole does."""
-    with pytest.warns(UserWarning, match="The fit learns from 50% of the log's 300 users"):
+    with pytest.warns(UserWarning, match="only a sample is kept: 50% of the log's 300 users"):
         return purerec.fit(by_date(shop.events), shop.items, shop.users, memory=budget_for(0.51, len(shop.events)))

@@ -20,7 +20,7 @@ from purerec.recommender.fitting.checks import check_refit
 from purerec.response import ITEM_FEATURES, Timeline, with_unsampled
 from tests.shop import START, budget_for, by_date, make_clothes
 
-pytestmark = pytest.mark.filterwarnings("ignore:The fit learns from")
+pytestmark = pytest.mark.filterwarnings("ignore:The log is too large")
 
 
 @pytest.fixture(scope="module")
@@ -68,6 +68,18 @@ def test_everyone_gets_a_slate_from_their_own_history(sampled_model, whole, shop
     best = whole.recommend(outsiders, explore=0)
     assert outside.select(favoured.mean()).item() > best.select(favoured.mean()).item() - 0.1 > 0.5
     assert outside["response"].mean() == pytest.approx(best["response"].mean(), rel=0.2)
+
+
+def test_without_the_log_a_batch_says_whom_it_leaves_out(sampled_model):
+    with pytest.warns(UserWarning, match="only 50.0% of the users"):
+        sampled_model.plan().job()
+
+
+def test_workers_are_as_many_as_fit(sampled_model, events):
+    footprint = batch.log_job(sampled_model.plan(), events, memory="2GB").footprint
+    assert footprint.workers(4) == 4 > footprint.workers(4, each=300e6) == 2
+    with pytest.raises(InputError, match=r"This batch needs about 2\.4 GB"):
+        footprint.workers(4, shared=1e9)
 
 
 def test_returns_and_later_events_count(sampled_model, events, outsiders):
@@ -155,7 +167,7 @@ def test_the_commands_take_it_from_the_file(shop, events, tmp_path, monkeypatch)
     config = tmp_path / "purerec.toml"
     config.write_text('events = "events.csv"\nmodel = "m"\n[columns]\nuser = "Wer"\n[fit]\nmemory = "2GB"\n')
     fitted = CliRunner().invoke(app, ["fit"], catch_exceptions=False)
-    assert "The fit learns from 50% of the log's 300 users" in fitted.stderr
+    assert "only a sample is kept: 50% of the log's 300 users" in fitted.stderr
     CliRunner().invoke(app, ["recommend", "--out", "slates.csv"], catch_exceptions=False)
     assert pl.read_csv("slates.csv")["user_id"].n_unique() == 300
     config.unlink()

@@ -21,6 +21,7 @@ from purerec.runtime.errors import InputError
 from tests.data.saving import written, zipped
 from tests.data.test_parts import FEB, ITEMS, JAN, LOG, MAR, MONTHS, WHOLE, events
 from tests.postgres import PASSWORD, postgres  # noqa: F401
+from tests.shop import budget_for
 
 KEYS = {"AWS_ACCESS_KEY_ID": "AKIATIGERTIGERTIGER", "AWS_SECRET_ACCESS_KEY": PASSWORD, "AWS_SESSION_TOKEN": "a-Tiger"}
 
@@ -173,6 +174,17 @@ def test_s3_reads_as_the_disk_and_leaves_nothing_on_it(s3, path, tmp_path, monke
 )
 def test_what_is_not_there_to_read_is_refused(s3, url, words):
     assert words in refusal(url)
+
+
+def test_a_log_too_large_for_memory_streams_from_either(s3, database, shop, s3_endpoint):
+    client = boto3.client("s3", "us-east-1", endpoint_url=s3_endpoint)
+    for number, rows in enumerate(shop.events.iter_slices(4000)):
+        client.put_object(Bucket="shop", Key=f"large/{number}.parquet", Body=written(rows.write_parquet))
+    query = "SELECT mod(n, 300) + 1 AS user_id, mod(n, 77) + 1 AS item_id FROM generate_series(1, 12000) AS n"
+    for source in ("s3://shop/large", f"{database}?query={query}"):
+        dataset = read_dataset(source, budget=budget_for(0.51, 12_000))
+        assert dataset.unsampled.sample[:3] == (0.5, 300, 12_000)
+        assert len(dataset.events) == 40 * len(dataset.users) > 4000
 
 
 def test_without_keys_s3_says_what_to_set(s3, monkeypatch):

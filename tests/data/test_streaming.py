@@ -28,9 +28,10 @@ def messy_orders(orders=2400):
             customer, email = "0", None
         status = rng.choice(["paid", "cancelled", "refunded"], p=[0.9, 0.05, 0.05])
         for line, item in enumerate(np.unique((600 * rng.random(3) ** 3).astype(int))):
+            name = f"Mug {item}, edition {order // 100}"
             head = (customer, email, f"{time:%d/%m/%Y %H:%M:%S}") if line == 0 else (None, None, None)
-            rows.append((f"#{order}", *head, f"sku-{item}", int(rng.integers(1, 4)), 1.5 + item, status))
-    schema = ["order_id", "customer_id", "email", "created_at", "sku", "quantity", "price", "status"]
+            rows.append((f"#{order}", *head, f"sku-{item}", int(rng.integers(1, 4)), 1.5 + item, status, name))
+    schema = ["order_id", "customer_id", "email", "created_at", "sku", "quantity", "price", "status", "product_name"]
     return pl.DataFrame(rows, schema, orient="row", infer_schema_length=None)
 
 
@@ -151,6 +152,15 @@ def test_a_budget_that_cannot_be_met_is_refused_before_the_log_is_read(shop, tmp
     with pytest.raises(InputError, match=r"A fit of 240 items needs about 1\.\d GB, and --memory allows 0.5 GB"):
         read_dataset(tmp_path / "events.csv", shop.items, budget=Budget.of("500MB"))
     assert read_dataset(shop.events, budget=Budget(500_000_000, is_given=False)).unsampled is None
+
+
+def test_a_large_file_that_cannot_be_streamed_is_refused(shop, tmp_path):
+    events, budget = pl.concat([shop.events] * 2), budget_for(0.1, len(shop.events))
+    events.write_json(tmp_path / "events.json")
+    with pytest.raises(InputError, match="can only be read whole"):
+        read_dataset(tmp_path / "events.json", budget=budget)
+    events.write_ndjson(tmp_path / "events.jsonl")
+    assert read_dataset(tmp_path / "events.jsonl", budget=budget).unsampled.sample.events == len(events)
 
 
 def test_one_id_with_more_rows_than_fit_is_refused(shop):

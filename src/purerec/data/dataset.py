@@ -68,7 +68,12 @@ class Dataset:
     def account(self) -> Account:
         """What was read: `str` of it for people, and its `to_dict` for programs."""
         entities = {"user": self.users, "item": self.items.with_columns(hidden=self.item_table.hidden)}
-        return account_of(self.events, self.guests, entities, self.origins, self.readings)
+        if self.unsampled is None:
+            return account_of(self.events, self.guests, entities, self.origins, self.readings)
+        guests = self.guests.filter(pl.col("user") < self.unsampled.sampled_guests)
+        account = account_of(self.events, guests, entities, self.origins, self.readings)
+        note = f"The log is too large for memory, so only a sample is kept: {self.unsampled.sample}."
+        return replace(account, warnings=[*account.warnings, note])
 
     def by_product(self) -> "Dataset":
         """With one item for each product, which has all its variants' events, and their ids as aliases."""

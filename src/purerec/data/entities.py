@@ -15,7 +15,7 @@ from purerec.data.table import Table
 from purerec.runtime.arrays import Flags
 
 _LISTED = "\0listed"  # No column of a user's has this name.
-_ATTRIBUTES = {"item": ("category", "name", "family", "categories"), "user": ("group", "gender", "age")}
+ATTRIBUTES = {"item": ("category", "name", "family", "categories"), "user": ("group", "gender", "age")}
 _COLUMNS = {"item": ITEM_COLUMNS, "user": pl.Schema({"user_id": pl.String, "group": pl.String})}
 
 
@@ -55,7 +55,7 @@ class Entities:
 def gather_entities(role: str, events: Table, listing: Listing | None) -> Entities:
     table, numbers, aliases = _numbered(role, events, listing)
     listed = table.drop_in_place(_LISTED).fill_null(False).alias("listed")
-    facts, since = {name: table[name] for name in _ATTRIBUTES[role] if name in table.columns}, []
+    facts, since = {name: table[name] for name in ATTRIBUTES[role] if name in table.columns}, []
     for name, (key, parse) in _logged_attributes(role, events).items():
         fact = facts.get(name, pl.Series(name, dtype=pl.String).clear(len(table)))
         first = _first_given(events, key, parse, numbers, len(table))
@@ -85,7 +85,7 @@ def upgrade_items(items: pl.DataFrame) -> pl.DataFrame:
 def _logged_attributes(role: str, events: Table) -> dict[str, tuple[str, Parser]]:
     """The facts that the events give, each with its column and its parser."""
     facts = {
-        name: (name, PARSERS[name]) for name in _ATTRIBUTES[role] if name in events and not name.startswith("categor")
+        name: (name, PARSERS[name]) for name in ATTRIBUTES[role] if name in events and not name.startswith("categor")
     }
     if role == "item":
         if "category" in events:

@@ -88,7 +88,8 @@ def partition_log(
         raise InputError("A batch takes its log from files, a frame or a database. Export the orders, and give those.")
     items = None if ShopSource.of(None, items) else items
     reader = LogReader.of(with_encoding(items, encoding), with_encoding(users, encoding), columns or {}, time_format)
-    log = PartitionedLog.of(reader.open(fetch(with_encoding(events, encoding), "events")), reader, budget)
+    budget.require_streaming(fetched := fetch(with_encoding(events, encoding), "events"))
+    log = PartitionedLog.of(reader.open(fetched), reader, budget)
     if "user" not in log.reader.settled:
         raise InputError(f"{log.reader.name} names no users, so nobody can get a slate from it.")
     if users is None:

@@ -50,11 +50,15 @@ class UnsampledPart(NamedTuple):
 
 @dataclass(frozen=True)
 class Unsampled:
-    """The events of the users and guests outside a `sample`, on disk."""
+    """The events of the users and guests outside a `sample`, on disk in `count` parts.
+
+    sampled_guests: how many of the dataset's guests are in the sample. The rest are there for the sake of an item.
+    """
 
     sample: UserSample
     folder: ScratchFolder
     count: int
+    sampled_guests: int
 
     def __iter__(self) -> Iterator[UnsampledPart]:
         for number in range(self.count):

@@ -22,8 +22,6 @@ _MOST_SHOWN_NOTE = (
     "These items fill the most slates. To keep one out, use the rule exclude_items or exclude_categories."
 )
 _SAMPLE_NOTE = (
-    "The log is too large for memory, so the events, users and guests above are those of a sample.\n"
-    "The fit learns from {}.\n"
     "For everyone's slates, run `purerec recommend --events LOG`. The service knows the other users only by the events "
     "that it has collected, and by a request's history."
 )
@@ -109,7 +107,7 @@ def fit(
         )
     typer.echo(dataset.account, err=True)
     if dataset.unsampled:
-        typer.echo(_SAMPLE_NOTE.format(dataset.unsampled.sample), err=True)
+        typer.echo(_SAMPLE_NOTE, err=True)
     with show_progress():
         data = gather(dataset, log or None, store)
     if data.summary:

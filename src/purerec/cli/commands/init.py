@@ -150,7 +150,7 @@ def _location_for_config(location: str, table: str, file: Path, variables: list[
 
 def _working_options(sources: list, options: _ReadOptions) -> _ReadOptions:
     """Ask until the sources can be read, and return the options with the detected columns added."""
-    from purerec.data import read_dataset, with_encoding
+    from purerec.data import Budget, read_dataset, with_encoding
     from purerec.data.io.sources import fetch
     from purerec.data.settled import settled_columns
     from purerec.data.woocommerce import shop_url
@@ -165,7 +165,9 @@ def _working_options(sources: list, options: _ReadOptions) -> _ReadOptions:
                 for what, one in named
             ]
         events, items, users = fetched[options.encoding]
-        return read_dataset(events, items, users, columns=options.columns, time_format=options.time_format)
+        return read_dataset(
+            events, items, users, columns=options.columns, time_format=options.time_format, budget=Budget.for_reading()
+        )
 
     while True:
         try:

@@ -18,6 +18,8 @@ def inspect(
 
     It lists each column's role, the rows kept and skipped, and how the tables match.
     """
+    from purerec.data import Budget
+
     with show_progress(not as_json):
-        account = read_data(events, items, users, column, time_format, encoding=encoding).account
-    print_result(account, as_json)
+        dataset = read_data(events, items, users, column, time_format, encoding=encoding, budget=Budget.for_reading())
+    print_result(dataset.account, as_json)

@@ -13,7 +13,7 @@ import polars as pl
 from purerec.data.io import postgres, s3, web
 from purerec.data.io.archives import unpacked
 from purerec.data.io.delimited import open_delimited
-from purerec.data.io.files import File, check_room, damage_refused, local_files
+from purerec.data.io.files import MAX_GROWTH, File, check_room, damage_refused, local_files
 from purerec.data.io.frames import Frame, allow_offset_zones, open_feed, open_frame, open_json, to_polars
 from purerec.data.io.parts import Part, joined
 from purerec.data.io.raw import EmptyError, Raw
@@ -32,6 +32,7 @@ __all__ = [
     "locations_of",
     "open_source",
     "source_name",
+    "unstreamed_files",
     "with_encoding",
 ]
 
@@ -81,6 +82,7 @@ _COLUMNAR = {
     b"\xff\xff\xff\xff": lambda content: pl.read_ipc_stream(content).lazy(),
     b"Obj\x01": lambda content: pl.read_avro(content).lazy(),
 }
+_UNSTREAMED = re.compile(rb"\xff{4}|Obj\x01|(\xef\xbb\xbf)?\s*(\[\s*\{|\{[ \t\r]*\n)")
 _WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _UNSUPPORTED = {
     b"\x28\xb5\x2f\xfd": "compressed with Zstandard",
@@ -132,6 +134,15 @@ def open_source(source: Source, name: str, roles: Roles) -> Raw:
     if not parts:
         raise EmptyError(name)
     return joined(parts, left_out, roles)
+
+
+def unstreamed_files(source: Fetched, min_bytes: float) -> Iterator[tuple[str, float]]:
+    """The names and sizes of the large files that are read at once: Arrow streams, Avro and JSON documents."""
+    for file in source.content.files if isinstance(source.content, _Files) else ():
+        if file.on_disk and file.may_be_table and file.room / MAX_GROWTH > min_bytes:
+            with damage_refused(file.name):
+                if _UNSTREAMED.match(file.first_bytes()):
+                    yield file.name, file.on_disk().stat().st_size
 
 
 def locations_of(source: object) -> list[str] | None:

@@ -5,13 +5,15 @@ The costs are upper bounds on measured peaks, a refit's old model included. `ben
 
 import math
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from purerec.data.io.sources import Fetched, unstreamed_files
 from purerec.runtime.errors import InputError
 from purerec.runtime.memory import in_gigabytes, machine_memory, parse_memory
 
 _SHARE_OF_MACHINE = 0.8
+_UNSTREAMED_GROWTH = 5  # from a file to the frame that it holds
 _SHARE_STEPS = 4  # in each halving. A log that grows a little keeps its sample.
 
 
@@ -62,6 +64,11 @@ class Budget:
             return cls(round(_SHARE_OF_MACHINE * machine_memory()), is_given=False)
         return cls(parse_memory(memory))
 
+    @classmethod
+    def for_reading(cls) -> "Budget":
+        """For a command that reads a log and fits nothing."""
+        return replace(cls.of(None), costs=Costs(base=300_000_000, event=60, user=150, item=400))
+
     def fits(self, log: LogSize) -> bool:
         """A small log is always tried, unless the user set the budget."""
         is_small = log.rows + (self.stored_events or 0) <= self.costs.min_events
@@ -78,6 +85,14 @@ class Budget:
         """Refuse, before the log is read, where no sample of it could fit."""
         if self.is_given:
             self.require(self._fixed(log), f"A fit of {log.items:,} items" if log.items else "A fit")
+
+    def require_streaming(self, events: Fetched) -> None:
+        """Refuse a large file in a format that can only be read whole."""
+        for name, size in unstreamed_files(events, self.size / _UNSTREAMED_GROWTH):
+            raise InputError(
+                f"{name} has {in_gigabytes(size)} in a format that can only be read whole, which is too much for "
+                f"{in_gigabytes(self.size)} of memory. Give it as Parquet, CSV or JSON Lines."
+            )
 
     def part_rows(self, log: LogSize) -> int:
         """The most that a part should have. It takes a quarter of the room, as a sample grows beside it."""

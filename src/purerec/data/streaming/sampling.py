@@ -9,6 +9,7 @@ import polars as pl
 
 from purerec.data.account import Reading
 from purerec.data.dataset import Dataset
+from purerec.data.entities import ATTRIBUTES, gather_entities
 from purerec.data.events.guests import number_guests
 from purerec.data.events.kinds import Kind
 from purerec.data.events.rows import VISITS, event_columns, with_visit_codes
@@ -38,6 +39,7 @@ def read_within(budget: Budget, events: Fetched, reader: LogReader) -> Dataset:
         listed_bytes=sum(int(cells.estimated_size()) for table in listed for cells in table.cells.values()),
     )
     budget.require_items(size)
+    budget.require_streaming(events)
     if dataset := _whole(budget, reader.open(events), reader, size):
         return dataset
     log = PartitionedLog.of(reader.open(events), reader, budget)
@@ -80,9 +82,15 @@ def _sampled(log: PartitionedLog, reader: LogReader, sampler: "_Sampler", budget
         table = sampler.table()
         require_events(replace(table, skipped=reading.skipped))
         reading = replace(reading, noted=dict(log.tally + Counter(reading.noted)))
-        dataset = _with_others_as_guests(dataset_of(table, event_columns(table), listings, reading), sampler.share)
+        dataset = dataset_of(table, event_columns(table), listings, reading)
+        if sampler.attributes is not None:  # Names and categories are the earliest of the whole log.
+            items = gather_entities("item", replace(table, cells=sampler.attributes), listings.get("item"))
+            if items.table["item_id"].equals(dataset.items["item_id"]):
+                dataset = replace(dataset, items=items.table, origins=dataset.origins | {"item": items.origins})
+        del table
+        guests, dataset = dataset.guests["user"].n_unique(), _with_others_as_guests(dataset, sampler.share)
     sample = UserSample(sampler.share, sampler.users, sampler.events, budget.size)
-    return reader.with_export(replace(dataset, unsampled=Unsampled(sample, files.folder, files.count)))
+    return reader.with_export(replace(dataset, unsampled=Unsampled(sample, files.folder, files.count, guests)))
 
 
 @dataclass
@@ -92,6 +100,7 @@ class _Sampler:
     one other user's rows of each item that it would otherwise lack.
 
     known: each `item_id` so far, with its `level`: 2 if those rows have a purchase of it, and otherwise 1.
+    attributes: the distinct things that the log says of its items, each with its first time.
     """
 
     share: float
@@ -101,6 +110,8 @@ class _Sampler:
     tables: list[Table] = field(default_factory=list)
     codings: dict[str, pl.Categorical] = field(default_factory=dict)
     known: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema={"item_id": pl.String, "level": pl.Int8}))
+
+    attributes: pl.DataFrame | None = None
 
     def take(self, table: Table, rows: pl.DataFrame) -> UnsampledPart:
         """Returns the rest of the part."""
@@ -121,6 +132,7 @@ class _Sampler:
         level = 1 + (rows["kind"] == Kind.PURCHASE).to_numpy().astype(np.int8)
         taken = sampled | (others & (owner == self._stand_ins(item_ids, item, level, owner, (sampled, others))[item]))
         self._keep(table, pl.Series(np.flatnonzero(taken)))
+        self._note_attributes(table, (item_ids, items), others | sampled)
         self.users, self.events = self.users + len(user_ids), self.events + len(rows)
         rest = events.select(pl.Series("user", owner), "item", pl.col(f"^({'|'.join(_COUNTED)})$"))
         rest, user = rest.filter(others & ~taken), pl.col("user")
@@ -155,6 +167,12 @@ class _Sampler:
         self.known = pl.concat([self.known.join(raised, on="item_id", how="anti"), raised])
         return chosen
 
+    def _note_attributes(self, table: Table, items: tuple[pl.Series, pl.Series], counted: np.ndarray) -> None:
+        if keys := [key for role in ATTRIBUTES["item"] for key in table.keys(role)]:
+            cells = table.cells.select(*keys, pl.col("^time$"), item=items[1]).filter(counted)
+            rows = self._recoded(_earliest(cells).with_columns(item=pl.lit(items[0]).gather("item")))
+            self.attributes = rows if self.attributes is None else _earliest(_stacked([self.attributes, rows]))
+
     def _keep(self, table: Table, rows: pl.Series) -> None:
         table, cancelled = table.take(rows), table.cancelled
         if cancelled is not None:
@@ -168,6 +186,10 @@ class _Sampler:
         for column in texts:
             self.codings.setdefault(column.name, pl.Categorical(pl.Categories.random()))
         return cells.with_columns(column.cast(pl.String).cast(self.codings[column.name]) for column in texts)
+
+
+def _earliest(cells: pl.DataFrame) -> pl.DataFrame:
+    return cells.group_by(pl.exclude("time")).agg(pl.col("^time$").min())
 
 
 def _numbered(table: Table, role: str) -> tuple[pl.Series, pl.Series]:

@@ -263,8 +263,6 @@ def read_training_data(
     if dataset is not events:  # Whoever read the data has its account.
         for warning in dataset.account.warnings:
             warnings.warn(warning, stacklevel=3)
-        if dataset.unsampled:
-            warnings.warn(f"The fit learns from {dataset.unsampled.sample}.", stacklevel=3)
     return dataset if may_be_empty else _with_responses(dataset)
 
 
