@@ -17,6 +17,7 @@ import tempfile
 import threading
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
+from ipaddress import ip_address
 from itertools import count
 from pathlib import Path
 from time import perf_counter
@@ -26,6 +27,7 @@ import numpy as np
 import purerec
 
 TIMEOUT_SECONDS = 10
+ORIGIN = "http://localhost:3000"  # A public one would make the API ask for a key.
 
 
 class Client:
@@ -48,6 +50,12 @@ class Client:
         if not headers.startswith(b"HTTP/1.1 200"):
             raise ConnectionError(answer)
         return answer
+
+    def as_browser(self, number: int) -> "Client":
+        """Each number has its own address, in the range that is set aside for benchmarks."""
+        browser = Client(self.port, f"Origin: {ORIGIN}\r\nX-Forwarded-For: {ip_address('198.18.0.0') + number}\r\n")
+        browser.idle = self.idle
+        return browser
 
     async def metrics(self) -> dict[str, float]:
         lines = (await self.ask("/metrics")).decode().splitlines()

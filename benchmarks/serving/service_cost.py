@@ -7,6 +7,7 @@ its background work included.
 import argparse
 import asyncio
 import gc
+import json
 import tempfile
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
@@ -15,7 +16,7 @@ from pathlib import Path
 from time import perf_counter
 
 import numpy as np
-from service import Client, Files, latencies, running
+from service import ORIGIN, Client, Files, latencies, running
 
 import purerec
 
@@ -55,6 +56,11 @@ async def measure(servers: dict[str, Client], model: purerec.Model, options: arg
             for event in EVENTS
         ]
         await usual.ask("/v1/events", {"events": events})
+    visitors = []
+    for number in range(len(active)):
+        views = {"event": "view", "items": [[item] for item in rng.choice(items, len(EVENTS)).tolist()]}
+        answer = await usual.as_browser(number).ask("/v1/browser/events", {"consent": True, "events": [views]})
+        visitors.append(json.loads(answer)["visitor"])
     await asyncio.sleep(10)  # The trends move, and new plans are made.
 
     def slate_for(users: list[str]) -> Send:
@@ -63,6 +69,13 @@ async def measure(servers: dict[str, Client], model: purerec.Model, options: arg
     def page(client: Client) -> Awaitable[bytes]:
         asked = {"blocks": BLOCKS, "context": [items[rng.integers(len(items))]], "k": 4}
         return client.ask("/v1/page", {"user_id": active[rng.integers(len(active))], **asked})
+
+    def scripts_page(client: Client) -> Awaitable[bytes]:
+        """A product page of a returning visitor: the view is stored, and the blocks come with their cards."""
+        number, viewed = int(rng.integers(len(visitors))), [[items[rng.integers(len(items))]]]
+        blocks = [{"name": name, "context": viewed, "k": 4} for name in BLOCKS]
+        body = {"visitor": visitors[number], "consent": True, "events": [{"event": "view", "items": viewed}]}
+        return client.as_browser(number).ask("/v1/browser/page", body | {"blocks": blocks})
 
     def listing(client: Client) -> Awaitable[bytes]:
         """Each is a new listing, so none comes from the cache."""
@@ -77,6 +90,7 @@ async def measure(servers: dict[str, Client], model: purerec.Model, options: arg
         **{f"slate, {name}": (client, slate_for(idle)) for name, client in servers.items()},
         f"slate, {len(EVENTS)} stored events": (usual, slate_for(active)),
         f"page of {len(BLOCKS)}, the same": (usual, page),
+        "the same by the script": (usual, scripts_page),
         f"sort of {len(listed):,}": (usual, listing),
     }
     loads = {
@@ -108,7 +122,7 @@ def main() -> None:
     model = purerec.load(options.model)
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         (arms := Path(folder) / "arms.toml").write_text(FOUR_ARMS)
-        kinds = {"one arm": (), "four arms": ("--arms", str(arms))}
+        kinds = {"one arm": ("--origin", ORIGIN), "four arms": ("--arms", str(arms))}
         if options.workers > 1:
             kinds[f"{options.workers} workers"] = ("--workers", str(options.workers))
         servers = {

@@ -11,15 +11,13 @@ import random
 import secrets
 import tempfile
 from collections import Counter
-from ipaddress import ip_address
 from pathlib import Path
 from typing import Any
 
-from service import Client, Files, running
+from service import ORIGIN, Client, Files, running
 
 import purerec
 
-ORIGIN = "https://shop.example"
 BLOCKS = ["for-you", "buy-again", "best-sellers", "trending", "new-in", "similar", "bought-together"]
 CATEGORIES = [f"Range {number}" for number in range(40)]
 CONNECTIONS, STEPS, MAX_KEPT = 4, 20, 1000
@@ -94,13 +92,11 @@ class Traffic:
             await self.client.ask("/v1/feedback", {"slate_id": item["slate_id"], "item_id": item["item_id"]})
 
     async def browse(self) -> None:
-        """Each visit comes from another address of the range that is set aside for benchmarks."""
-        viewed, address = [self.some_items(1)], ip_address("198.18.0.0") + self.random.getrandbits(17)
+        """Each visit comes from another address."""
+        viewed = [self.some_items(1)]
         blocks = [{"name": name, "context": viewed} for name in self.random.sample(BLOCKS, 2)]
         body = {"consent": True, "events": [{"event": "view", "items": viewed}], "blocks": blocks}
-        browser = Client(self.client.port, f"Origin: {ORIGIN}\r\nX-Forwarded-For: {address}\r\n")
-        browser.idle = self.client.idle
-        await browser.ask("/v1/browser/page", body)
+        await self.client.as_browser(self.random.getrandbits(17)).ask("/v1/browser/page", body)
 
     def user(self) -> str:
         return self.random.choice([self.random.choice(self.users), f"visitor-{self.random.getrandbits(48):x}"])
