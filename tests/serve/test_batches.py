@@ -71,3 +71,26 @@ def test_a_users_requests_in_one_batch_know_of_each_other(model_path, tmp_path, 
     one, retry, two = asyncio.run(together(service, [request(user_id="u001", request_id=name) for name in "aab"]))
     assert one == retry
     assert len({item["item_id"] for answer in (one, two) for item in json.loads(answer)["items"]}) == 20
+
+
+def test_waiting_events_share_a_transaction_and_each_request_gets_its_own_receipt(model_path, tmp_path, monkeypatch):
+    monkeypatch.setattr("purerec.serve.queues._BATCH_SECONDS", 60)
+    service, sizes = Service(ServeConfig(model_path), tmp_path / "log"), []
+    store = service.live.store
+    add = store.add_event_lists
+    monkeypatch.setattr(store, "add_event_lists", lambda lists: sizes.append(len(lists)) or add(lists))
+
+    def send(*items, user="u001"):
+        events = [{"user_id": user, "item_id": item, "event": "view", "event_id": item} for item in items]
+        return service.add_events(EventBatch(events=events).events)
+
+    async def receipts():
+        await send("p001")
+        waiting = send("p001", "p002"), send("p009", user=" "), send("p002", "absent", "p003")
+        return await asyncio.gather(*waiting, return_exceptions=True)
+
+    first, blank, last = asyncio.run(receipts())
+    assert sizes == [1, 2]
+    assert isinstance(blank, InputError)
+    assert [(one.stored, one.repeated, one.unknown_items) for one in (first, last)] == [(1, 1, 0), (2, 1, 1)]
+    assert [event.item_id for event in store.recent_events("u001", 9).events] == ["p001", "p002", "absent", "p003"]

@@ -47,12 +47,18 @@ class WorkQueue:
 class BatchQueue(Generic[Entry, Result]):
     """Hands `work` as many waiting entries as it gets through in a moment. It never waits to fill a batch.
 
-    With one thread the work runs in the event loop, since handing it over would cost as much as a small batch.
+    With one thread the work runs in the event loop, since handing it over would cost as much as a small batch. Work
+    that `may_block` never does.
     """
 
-    def __init__(self, work: Callable[[list[Entry]], Sequence[Result | Exception]], threads: int) -> None:
+    def __init__(
+        self,
+        work: Callable[[list[Entry]], Sequence[Result | Exception]],
+        threads: int,
+        may_block: bool = False,
+    ) -> None:
         self._work, self._threads = work, threads
-        self._pool = ThreadPoolExecutor(threads) if threads > 1 else None
+        self._pool = ThreadPoolExecutor(threads) if threads > 1 or may_block else None
         self._waiting: deque[tuple[Entry, asyncio.Future[Result]]] = deque()
         self._draining: set[asyncio.Task[None]] = set()
         self._size = 1
@@ -70,7 +76,10 @@ class BatchQueue(Generic[Entry, Result]):
     async def _drain(self) -> None:
         while self._waiting:
             size = min(self._size, -(-len(self._waiting) // self._threads))
-            entries, futures = zip(*(self._waiting.popleft() for _ in range(size)), strict=True)
+            taken = [self._waiting.popleft() for _ in range(size)]
+            if not (wanted := [(entry, future) for entry, future in taken if not future.cancelled()]):
+                continue
+            entries, futures = zip(*wanted, strict=True)
             if self._pool:
                 results = await asyncio.get_running_loop().run_in_executor(self._pool, self._timed, list(entries))
             else:

@@ -2,24 +2,19 @@
 
 import asyncio
 import math
-import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from time import monotonic
 from typing import Literal, NamedTuple, TypeVar
 
-import polars as pl
-
-from purerec.data import DELETED, as_ids
-from purerec.data.ledger import NOBODY
+from purerec.data import DELETED, as_listed_ids
 from purerec.data.logs import FEEDBACK_FILES, LISTING, NO_FEEDBACK_ID, feedback_line
 from purerec.data.store import (
     SECOND,
     Reach,
     Store,
-    StoredEvent,
     StoredFeedback,
     StoreError,
     microseconds,
@@ -32,12 +27,12 @@ from purerec.runtime.errors import InputError
 from purerec.serve.activity import SiteActivity
 from purerec.serve.config import ServeConfig
 from purerec.serve.deploying import Deployment, PlanKey, Reloader
+from purerec.serve.events import EventsRequest, EventWriter, prices_and_products
 from purerec.serve.listings import ListingSorter
 from purerec.serve.live import Live
 from purerec.serve.log import LogWriter
 from purerec.serve.log_copy import LogCopier
 from purerec.serve.messages import (
-    KINDS,
     ErasureReceipt,
     EventsReceipt,
     FaultyPart,
@@ -101,6 +96,7 @@ class Service:
         self._listings = BatchQueue(
             ListingSorter(self.reloader, self.live, self.log, self.metrics).sort, config.threads
         )
+        self._events = BatchQueue(EventWriter(self.live, self.metrics).store, threads=1, may_block=True)
         self._sizes, self._narrowings = WorkQueue(_PLANNERS), WorkQueue(_PLANNERS)
         self._readers, self._writers = WorkQueue(_CONNECTIONS), WorkQueue(_CONNECTIONS)
 
@@ -164,7 +160,7 @@ class Service:
             feedback.event,
             value,
             feedback_id,
-            *self._listed(item_ids)[0],
+            *prices_and_products(self.reloader.current.model.catalogue.table, item_ids)[0],
         )
 
         def store() -> bool:
@@ -180,41 +176,7 @@ class Service:
         self.metrics.feedback.labels(feedback.event).inc()
 
     async def add_events(self, events: list[NewEvent], reach: Reach = Reach.EVERYTHING) -> EventsReceipt:
-        """A purchase that the shop did not send reaches only its user's slates, whatever `reach` is."""
-        purchase_reach = Reach.EVERYTHING if reach == Reach.EVERYTHING else Reach.OWN_SLATES
-
-        def store() -> EventsReceipt:
-            users = self._ids("user", [event.user_id for event in events])
-            items = self._ids("item", [event.item_id for event in events])
-            anonymous, this_request = self._anonymous_among(users), secrets.token_hex(8)
-            first = now() - len(events)  # Events without a time keep their order.
-            rows = zip(events, users, items, self._listed(items), strict=True)
-            stored = self.live.store.add_events(
-                [
-                    StoredEvent(
-                        f"{NOBODY}order {event.order_id or this_request}" if user_id in anonymous else user_id,
-                        item_id,
-                        KINDS[event.event],
-                        microseconds(event.time) if event.time else first + at,
-                        quantity=event.quantity,
-                        price=event.price,
-                        order_id=event.order_id,
-                        event_id=event.event_id,
-                        list_price=list_price,
-                        product_id=product_id,
-                        reach=int(purchase_reach if event.event == "purchase" else reach),
-                    )
-                    for at, (event, user_id, item_id, (list_price, product_id)) in enumerate(rows)
-                ]
-            )
-            catalogue = self.reloader.current.model.catalogue
-            unknown = int((catalogue.item_rows(items) < 0).sum())
-            self.metrics.unknown_users.labels("events").inc(int((catalogue.user_rows(users) < 0).sum()))
-            self.metrics.events.inc(stored)
-            self.metrics.unknown_items.labels("events").inc(unknown)
-            return EventsReceipt(stored=stored, repeated=len(events) - stored, unknown_items=unknown)
-
-        return await self._write(store)
+        return await self._in_time(self._events.run(EventsRequest(events, reach, self.reloader.current.model)))
 
     async def change_items(self, items: list[ItemChange]) -> ItemsReceipt:
         changes = [item.changed() for item in items]
@@ -249,7 +211,7 @@ class Service:
 
     async def merge(self, merge: Merge) -> MergeReceipt:
         visitor, account = users = self._ids("user", [merge.from_user_id, merge.into_user_id])
-        if anonymous := self._anonymous_among(users):
+        if anonymous := [user_id for user_id in users if is_anonymous(self.reloader.current.model, user_id)]:
             raise InputError(
                 f"{min(anonymous)!r} stands for any user whom the site does not know, so it cannot be merged."
             )
@@ -306,21 +268,9 @@ class Service:
         moments = microseconds(end) if end else None, self.live.last_received
         return Ages(*(None if moment is None else max(now() - moment, 0) / SECOND for moment in moments))
 
-    def _ids(self, role: str, ids: list[str]) -> pl.Series:
+    def _ids(self, role: str, ids: list[str]) -> list[str]:
         catalogue = self.reloader.current.model.catalogue
-        return as_ids(ids, catalogue.user_ids if role == "user" else catalogue.table.ids)
-
-    def _anonymous_among(self, user_ids: pl.Series) -> set[str]:
-        return {user_id for user_id in set(user_ids) if is_anonymous(self.reloader.current.model, user_id)}
-
-    def _listed(self, item_ids: pl.Series) -> list[tuple[float | None, str | None]]:
-        """Each item's price and product in today's catalogue, which the ledger's later readers may not have."""
-        table = self.reloader.current.model.catalogue.table
-        prices, families = table.rows["price"], table.rows["family"]
-        return [
-            (prices[row], families[row] or table.ids[row]) if row >= 0 else (None, None)
-            for row in table.find(item_ids).rows.tolist()
-        ]
+        return as_listed_ids(ids, catalogue.user_ids if role == "user" else catalogue.table.ids)
 
     async def _request(self, body: UserRequest, deployment: Deployment, keys: list[PlanKey]) -> SlateRequest:
         """With its plans, which may have to be made first, and with what a remote store knows."""
@@ -343,9 +293,12 @@ class Service:
         return Recalled(request.user_id, [])
 
     async def _write(self, write: Callable[[], Result]) -> Result:
+        return await self._in_time(self._writers.run(self.live.tracked, "write", write))
+
+    async def _in_time(self, writing: Awaitable[Result]) -> Result:
         try:
             async with asyncio.timeout(_WRITE_SECONDS):
-                return await self._writers.run(self.live.tracked, "write", write)
+                return await writing
         except TimeoutError:
             raise BusyError(f"the store at {self.live.store.name} does not answer") from None
 

@@ -103,8 +103,12 @@ class StorePosition(NamedTuple):
 class EventTables(PeopleTables):
     def add_events(self, events: Sequence[StoredEvent]) -> int:
         """Returns how many were new. One with a known `event_id`, or from before its user's erasure, is not."""
+        return self.add_event_lists([events])[0]
+
+    def add_event_lists(self, lists: Sequence[Sequence[StoredEvent]]) -> list[int]:
+        """`add_events` for each list, in one transaction."""
         with self._db.transaction():
-            return self._insert_events(events)
+            return self._insert_events(*lists)
 
     def recent_events(self, user_id: str, limit: int) -> RecentEvents:
         """A return that no purchase has followed is among them however old it is. A slate waits for this one query."""
@@ -185,11 +189,13 @@ class EventTables(PeopleTables):
         ((received,),) = self._db.rows("SELECT MAX(received) FROM purerec_events WHERE id <= ?", last)
         return StorePosition(self.store_id(), last, received or 0)
 
-    def _insert_events(self, events: Sequence[StoredEvent]) -> int:
-        accounts, received = self._accounts_at([(event.user_id, event.time) for event in events]), now()
-        rows = [(account, *event, received) for account, event in zip(accounts, events, strict=True) if account]
-        added = self._db.insert("purerec_events", ("account", *StoredEvent._fields, "received"), rows)
-        self._trim({row[0] for row in rows})
+    def _insert_events(self, *lists: Sequence[StoredEvent]) -> list[int]:
+        accounts = self._accounts_at([(event.user_id, event.time) for events in lists for event in events])
+        columns, received, of_events, added = ("account", *StoredEvent._fields, "received"), now(), iter(accounts), []
+        for events in lists:
+            rows = [(account, *event, received) for event in events if (account := next(of_events))]
+            added.append(self._db.insert("purerec_events", columns, rows))
+        self._trim(set(filter(None, accounts)))
         return added
 
     def _trim(self, accounts: Collection[str]) -> None:
