@@ -26,7 +26,7 @@ from purerec.data.items.hidden import Hidden
 from purerec.data.items.options import variant_options
 from purerec.data.items.products import changed_product_table, product_ids, product_table
 from purerec.data.items.spellings import NO_ALIASES
-from purerec.data.items.table import Export, Found, ItemTable
+from purerec.data.items.table import Export, FoundItems, ItemTable
 from purerec.data.logs.candidates import pack_candidates, unpack_candidates
 from purerec.data.logs.reader import SlateLog, read_log
 from purerec.data.logs.schema import ASSIGNMENT_FIELDS, ITEM_FIELDS, FeedbackEvent, assignment_line
@@ -61,7 +61,7 @@ __all__ = [
     "Export",
     "FeedbackEvent",
     "FieldChange",
-    "Found",
+    "FoundItems",
     "Hidden",
     "Ids",
     "ItemChanges",

@@ -8,7 +8,7 @@ from zoneinfo import available_timezones
 import polars as pl
 
 from purerec.data import Choices, Dataset, Kind, SlateLog, Source, has_costs, has_prices, read_dataset
-from purerec.data.ledger import Ledger, Scope, by_unit, is_nobody, read_ledger
+from purerec.data.ledger import Ledger, LedgerScope, by_unit, is_nobody, read_ledger
 from purerec.data.logs import TIME, log_folders
 from purerec.data.store import find_stores
 from purerec.runtime.errors import InputError
@@ -125,11 +125,11 @@ def ledger_for(
     if export is None or not len(export.events) + len(export.guests):
         # Views do not count by default, or a shop that sends no purchases would mistake a lift in views for one in
         # sales.
-        scope = Scope(Kind.CLICK if metric == "clicks" else Kind.PURCHASE)
+        scope = LedgerScope(Kind.CLICK if metric == "clicks" else Kind.PURCHASE)
         return read_ledger(stores, None, served, items=export.item_table if export else None, scope=scope)
     is_priced = has_prices(export) and (export.events["kind"] == Kind.PURCHASE).any()
     counts_views = metric == "clicks" or (metric is None and not is_priced)
-    return read_ledger(stores, export, served, scope=Scope(Kind.CLICK if counts_views else Kind.PURCHASE))
+    return read_ledger(stores, export, served, scope=LedgerScope(Kind.CLICK if counts_views else Kind.PURCHASE))
 
 
 def has_outcomes(ledger: Ledger, since: int) -> bool:

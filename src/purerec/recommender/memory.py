@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from purerec.data import Kind, Source, read_log
-from purerec.data.ledger import Scope, read_ledger
+from purerec.data.ledger import LedgerScope, read_ledger
 from purerec.data.logs import log_folders
 from purerec.data.store import DAY, find_stores, microseconds
 from purerec.recommender.fitted import FittedModel
@@ -55,7 +55,7 @@ class Memory(NamedTuple):
         )
         parts = [shown]
         if folders := log_folders(source):
-            ledger = read_ledger(find_stores(folders[0]), log=log, scope=Scope(Kind.PURCHASE, clicks=False))
+            ledger = read_ledger(find_stores(folders[0]), log=log, scope=LedgerScope(Kind.PURCHASE, clicks=False))
             bought = ledger.events.filter(kind=Kind.PURCHASE.value).select(shown.columns)
             parts = [shown.with_columns(ledger.people.accounts(shown["user_id"], shown["time"])), bought]
         rows = pl.concat(parts).drop_nulls().join(user_ids.alias("user_id").to_frame().with_row_index(), on="user_id")

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import polars as pl
 
 from purerec.data import DELETED, FieldChange, ItemChanges, ItemFields
-from purerec.data.ledger import without_echoes
+from purerec.data.ledger import without_duplicate_feedback
 from purerec.data.parse.roles import header_key
 from purerec.data.store import DAY, ShownSlate, Store, StoreError, UnitArm, microseconds
 from purerec.runtime.errors import InputError
@@ -148,7 +148,7 @@ class Live:
         last, waited = self.store.last_shop_event(), monotonic() - self._counted_at
         enough = 1 if waited > _LONGEST_SECONDS else max(_MIN_NEW_EVENTS, min(self._counted, _TREND_EVENTS) // 10)
         if abs(last - self._counted) >= enough and (self._counted < _BUSY_EVENTS or waited > _BUSY_SECONDS):
-            events = without_echoes(self.store.events(_TREND_EVENTS))
+            events = without_duplicate_feedback(self.store.events(_TREND_EVENTS))
             once_a_day = pl.struct("user_id", "item_id", "kind", pl.col("time") // DAY).is_first_distinct()  # for bots
             is_first = pl.struct("user_id", "item_id", "kind").is_first_distinct()
             self._update(events=events.filter(once_a_day).select("item_id", "kind", "time", is_first=is_first))

@@ -10,7 +10,7 @@ import polars as pl
 from purerec.data.items.hidden import Hidden
 from purerec.data.items.rereading import availability_columns, own_reasons, with_changed_families, with_changed_reasons
 from purerec.data.items.spellings import folded_id
-from purerec.data.items.table import Found, ItemTable
+from purerec.data.items.table import FoundItems, ItemTable
 from purerec.data.parse.cells import as_text
 from purerec.data.parse.labels import further_categories, main_category
 from purerec.data.parse.roles import header_key
@@ -140,7 +140,7 @@ def _cells_in_force(
     return {name: cells[name] for name in sorted(cells) if cells[name]}
 
 
-def _any_of(table: ItemTable, found: Found, flags: Flags) -> Flags:
+def _any_of(table: ItemTable, found: FoundItems, flags: Flags) -> Flags:
     """For each id, whether its row is flagged, or for a product whether any of its variants is."""
     rows, whole = found
     own, of_product = (np.append(one, False)[rows] for one in (flags, table.any_variant(flags)))

@@ -5,7 +5,7 @@ import polars as pl
 
 from purerec.data.items.hidden import Hidden
 from purerec.data.items.listings import ITEM_COLUMNS
-from purerec.data.items.table import Found, ItemTable
+from purerec.data.items.table import FoundItems, ItemTable
 
 _SEPARATORS = " -–—,/:;|(["
 
@@ -77,7 +77,7 @@ def changed_product_table(
     old, new = before.rows.with_columns(earlier.alias(key)), table.rows.with_columns(products.alias(key))
     both = pl.concat([old, new], how="diagonal")
     changed = products.is_in(both[key].filter(both.hash_rows().is_unique()).implode()).arg_true().to_numpy()
-    rows = table.named(Found(changed.astype(np.int64), np.ones(len(changed), np.bool_)))
+    rows = table.named(FoundItems(changed.astype(np.int64), np.ones(len(changed), np.bool_)))
     merged = product_table(ItemTable(table.rows.filter(rows)), products.filter(rows))
     has_rows = pl.col("item_id").is_in(products.implode())
     others = items.join(merged, on="item_id", how="anti").with_columns(

@@ -27,7 +27,7 @@ class Export(NamedTuple):
     has_stock: bool = False
 
 
-class Found(NamedTuple):
+class FoundItems(NamedTuple):
     """What some ids name. A product that has no row of its own is found at the row of its first variant."""
 
     rows: Ints  # -1 for an unknown id
@@ -55,7 +55,7 @@ class ItemTable:
         """Of the rows' ids, exactly as they are spelt."""
         return SortedIds(self.ids)
 
-    def find(self, ids: pl.Series | list[str]) -> Found:
+    def find(self, ids: pl.Series | list[str]) -> FoundItems:
         """Look up items and products under any spelling. An item's own id comes first, and a product's next."""
         rows = self.index.rows(ids)
         whole = self.is_product_row[rows] if self.has_families else np.zeros(len(rows), np.bool_)
@@ -67,7 +67,7 @@ class ItemTable:
             if len(left := (rows[missed] < 0).nonzero()[0]):
                 texts = [texts[at] and folded_id(texts[at]) for at in left.tolist()]
                 rows[missed[left]], whole[missed[left]] = folded.find(texts)
-        return Found(rows, whole)
+        return FoundItems(rows, whole)
 
     def own_ids(self, ids: pl.Series) -> pl.Series:
         """Each id in this table's spelling. An unknown id stays as it is."""
@@ -85,7 +85,7 @@ class ItemTable:
         products = self.rows["family"].fill_null(self.ids).gather(rows[rows >= 0])
         return ids.replace(distinct.filter(rows >= 0), products) if len(products) else ids
 
-    def named(self, found: Found) -> Flags:
+    def named(self, found: FoundItems) -> Flags:
         """(rows,) The rows that were found, and all the variants of the products that were."""
         flags, (rows, whole) = np.zeros(len(self.rows), np.bool_), found
         flags[rows[rows >= 0]] = True
@@ -171,6 +171,6 @@ class _Spellings:
         # The last entry is what an unknown text, at place -1, gets.
         self._rows, self._whole = np.append(table["row"].to_numpy(), -1), np.append(table["whole"].to_numpy(), False)
 
-    def find(self, texts: list[str]) -> Found:
+    def find(self, texts: list[str]) -> FoundItems:
         places = self._index.rows(texts)
-        return Found(self._rows[places], self._whole[places])
+        return FoundItems(self._rows[places], self._whole[places])

@@ -14,7 +14,7 @@ from purerec.data.dataset import Dataset
 from purerec.data.io.sources import Source
 from purerec.data.ledger.datasets import as_dataset
 from purerec.data.ledger.export import RecentOrders
-from purerec.data.ledger.ledger import Scope, read_ledger
+from purerec.data.ledger.ledger import LedgerScope, read_ledger
 from purerec.data.ledger.reports import under_reporters
 from purerec.data.ledger.sales import SHOWN_DAYS
 from purerec.data.ledger.unsampled import with_stored_events
@@ -58,7 +58,7 @@ def gather(export: Dataset, log: Source | None, store: str | os.PathLike[str] | 
         positions = tuple(store.position() for store in stores)
         export = with_stored_events(export, stores, positions)
         ledger = read_ledger(
-            stores, export, served, scope=Scope(keep=sample.holds if sample else None, until=positions)
+            stores, export, served, scope=LedgerScope(keep=sample.holds if sample else None, until=positions)
         )
         dataset = outcomes = as_dataset(ledger, ledger.events)
         slates = _joined(served and ledger.people.known_in(served, export.users["user_id"]), batch)

@@ -25,7 +25,7 @@ from purerec.data.store import EVENT_SCHEMA, SECOND, Store, StorePosition
 _SLATE_DELAY = 60 * SECOND  # A page's view is stored just before its slates are drawn.
 
 
-class Scope(NamedTuple):
+class LedgerScope(NamedTuple):
     """What to read of the stores: events from `min_kind` up, `since` a time, of the accounts that `keep` flags."""
 
     min_kind: Kind = Kind.IMPRESSION
@@ -104,14 +104,14 @@ def read_ledger(
     *,
     items: ItemTable | None = None,
     orders: RecentOrders | None = None,
-    scope: Scope | None = None,
+    scope: LedgerScope | None = None,
 ) -> Ledger:
     """Join what the service collected to the shop's export.
 
     log: its feedback counts too, and where the export lists impressions, so do the items that got none.
     items, orders: a model's catalogue and what it kept of its export, where the export itself is not at hand.
     """
-    scope, real_users = scope or Scope(), export.users["user_id"] if export else None
+    scope, real_users = scope or LedgerScope(), export.users["user_id"] if export else None
     people = People.of(stores, real_users)
     reported = reported_lines(scope.of(chunk) for store in stores for chunk in store.reported_purchases(scope.since))
     stored = without_late_browser_events(_stored_events(stores, people, scope, reported["order_id"]), export)
@@ -148,7 +148,7 @@ def read_ledger(
     )
 
 
-def _stored_events(stores: Sequence[Store], people: People, scope: Scope, reported: pl.Series) -> pl.DataFrame:
+def _stored_events(stores: Sequence[Store], people: People, scope: LedgerScope, reported: pl.Series) -> pl.DataFrame:
     """Read the stores' events in scope, and those of any order that a browser `reported`, whoever its buyer is."""
 
     def kept(rows: pl.DataFrame) -> pl.DataFrame:

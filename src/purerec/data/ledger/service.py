@@ -34,7 +34,7 @@ def service_events(stored: pl.DataFrame, feedback: pl.DataFrame, real_users: pl.
     return _with_buyers_of_returns(_merged(sent, _without_repeated_lines(lines)))
 
 
-def without_echoes(stored: pl.DataFrame) -> pl.DataFrame:
+def without_duplicate_feedback(stored: pl.DataFrame) -> pl.DataFrame:
     """`Store.events` without the feedback that was sent as an event too."""
     stored = stored.with_columns(row=pl.int_range(pl.len()))
     feedback, sent = stored.filter("is_feedback"), stored.filter(~pl.col("is_feedback"))

@@ -8,7 +8,7 @@ from typing import Self, TypeVar, Unpack
 
 import numpy as np
 
-from purerec.data import Found
+from purerec.data import FoundItems
 from purerec.data.store import now
 from purerec.policy import BatchLimits
 from purerec.policy.batch import PriorBatch, ProblemBatch, Settings, solve_batch, solve_priors
@@ -209,7 +209,7 @@ class Planner:
         memory = batch.memory or Memory(now())
         return excluded.joined(memory.held_back(self.rules, self.model, batch.states))
 
-    def can_show(self, found: Found, filters: tuple[ItemFilter, ...] = ()) -> Flags:
+    def can_show(self, found: FoundItems, filters: tuple[ItemFilter, ...] = ()) -> Flags:
         """Whether the rules and these filters leave each product, or each very variant, on sale."""
         rows, whole = found
         items = self.model.catalogue.items_of(rows)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from purerec.data import Found, ItemTable, category_names, cell_entries, in_categories, parse_time, parse_times
+from purerec.data import FoundItems, ItemTable, category_names, cell_entries, in_categories, parse_time, parse_times
 from purerec.recommender.rules.conditions import NOT, Condition, Where, checked_where, texts
 from purerec.recommender.validation import suggestion
 from purerec.runtime.arrays import Flags
@@ -33,7 +33,7 @@ def items_in_stock(table: ItemTable, item_ids: Collection[str]) -> Flags:
     rows, whole = found = table.find(ids := list(item_ids))
     if len(ids) and (rows < 0).all():
         raise InputError(_unknown_ids("stock", table, ids, rows < 0))
-    variants = table.named(Found(rows[~whole], whole[~whole]))
+    variants = table.named(FoundItems(rows[~whole], whole[~whole]))
     return np.where(table.any_variant(variants), variants | table.is_product_row, table.named(found))
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from purerec.data import Kind, SlateLog
-from purerec.data.ledger import People, Scope, read_ledger
+from purerec.data.ledger import LedgerScope, People, read_ledger
 from purerec.data.logs import FEEDBACK_FIELDS, user_digest
 from purerec.data.store import DAY, SECOND, now
 from purerec.evaluation import Comparison, compare_arms, has_outcomes
@@ -44,7 +44,7 @@ def analyse(served: Served, label: str) -> Analysis:
     )
     accounts = people.merges.join(units, on="user_id", how="semi")["account"]
     wanted = pl.concat([units["unit_id"], accounts]).implode()
-    scope = Scope(Kind.PURCHASE, keep=None if share == 1 else lambda ids: ids.is_in(wanted))
+    scope = LedgerScope(Kind.PURCHASE, keep=None if share == 1 else lambda ids: ids.is_in(wanted))
     model = served.deployment.model
     orders = model.recent_orders if model.recent_orders and model.recent_orders.since <= first else None
     if orders and orders.lines.select(pl.max("time")).item() < first - DAY:  # The last fit came before the experiment.

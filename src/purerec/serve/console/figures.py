@@ -8,7 +8,7 @@ from typing import NamedTuple
 import polars as pl
 
 from purerec.data import Kind
-from purerec.data.ledger import CREDIT_DAYS, SHOWN_DAYS, Scope, read_ledger
+from purerec.data.ledger import CREDIT_DAYS, SHOWN_DAYS, LedgerScope, read_ledger
 from purerec.data.store import DAY, HOUR, Store, StoreError, now
 from purerec.serve.console.background import Background
 from purerec.serve.console.mirror import Mirror
@@ -97,7 +97,7 @@ class Figures:
         keys = [(*span, count) for span, count in spans.items()]
         self._slates = {key: self._slates[key] if key in self._slates else _shown(store, *key[:2]) for key in keys}
 
-        scope = Scope(Kind.PURCHASE, since - CREDIT_DAYS * DAY)
+        scope = LedgerScope(Kind.PURCHASE, since - CREDIT_DAYS * DAY)
         if self._mirror.is_loading:
             pending = "Loading the model, which has the sales of the last export."
         model = self._mirror.model
