@@ -41,8 +41,11 @@ _HELD_OUT_SHARE, _MAX_HELD_OUT = 0.25, 4000
 _ANONYMOUS_SHARE = 0.4  # of cases, those whose user's history is hidden
 _BATCH, _QUOTA, _SLATE, _RANDOM_ITEMS = 256, 48, 10, 4
 _MIN_KEPT, _KEPT_PER_STRENGTH, _SMALL_ORDER = 0.03, 8.0, 8
-_CASES_PER_TREE, _MIN_TREES, _MAX_TREES = 100, 40, 350
-_LEARNING_RATE, _FEATURE_FRACTION = {"next": 0.25, "basket": 0.12}, 0.25
+_CASES_PER_TREE, _MIN_TREES = 100, 40
+_BOOSTING = {
+    "next": Boosting(trees=350, learning_rate=0.25, feature_fraction=0.25),
+    "basket": Boosting(trees=350, learning_rate=0.12, feature_fraction=0.5),
+}
 _MIN_REPEAT_SHARE = 0.02
 # What a log too small to say otherwise is assumed to show, in logits per standard deviation.
 _PRIOR = {
@@ -138,7 +141,7 @@ class _Trainer:
         if name == "similar":
             head, repeats = _similar_head(train, self.seed), True
         else:
-            boosting = Boosting(min(cases // _CASES_PER_TREE, _MAX_TREES), _LEARNING_RATE[name], _FEATURE_FRACTION)
+            boosting = replace(_BOOSTING[name], trees=min(cases // _CASES_PER_TREE, _BOOSTING[name].trees))
             prior = {feature: _PRIOR.get(feature, 0.0) for feature in FEATURES}
             if boosting.trees < _MIN_TREES:
                 head = fit_head(_with_equal_positives(train), prior, self.seed)
