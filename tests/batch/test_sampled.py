@@ -17,6 +17,7 @@ from purerec.data.logs import user_digest
 from purerec.data.store import Store, StoredEvent, microseconds
 from purerec.recommender import storage
 from purerec.recommender.fitting.checks import check_refit
+from purerec.recommender.updates import with_items, with_trends
 from purerec.response import ITEM_FEATURES, Timeline, with_unsampled
 from tests.shop import START, budget_for, by_date, make_clothes
 
@@ -98,7 +99,7 @@ def test_returns_and_later_events_count(sampled_model, events, outsiders):
 
 
 def test_segments_arms_and_pages_cover_the_others(sampled_model, whole, shop, events):
-    segment = {"days_since_order": {"min": 8}, "group": shop_group(whole)}
+    segment = {"days_since_order": {"min": 8}, "group": whole.users["group"].unique().sort().head(3).to_list()}
     wanted = whole.recommend(segment=segment)["user_id"].unique().sort()
     found = from_log(sampled_model.plan(), events, None, shop.users, segment=segment)["user_id"].unique().sort()
     assert found.to_list() == wanted.to_list()
@@ -109,10 +110,6 @@ def test_segments_arms_and_pages_cover_the_others(sampled_model, whole, shop, ev
     own = from_log(Page(sampled_model, ["buy-again"]), events).select("user_id", "item_id")
     assert own["user_id"].n_unique() == 300
     assert own.join(events, on=["user_id", "item_id"], how="anti").is_empty()
-
-
-def shop_group(model):
-    return model.users["group"].unique().sort().head(3).to_list()
 
 
 def test_users_outside_the_model_get_their_own_size(clothes_model):
@@ -151,6 +148,24 @@ def test_the_services_events_go_to_the_sample_or_to_the_counts(events, outsiders
     assert dataset.with_ids(dataset.events).filter(kind=Kind.CLICK)["user_id"].to_list() == [inside]
     others = with_unsampled(Timeline.of(dataset, 0), 0).unsampled.items[0].totals[:, 0].sum()
     assert len(dataset.with_guests()) + others == len(events.filter(pl.col("user_id") != erased)) + 2
+
+
+def test_a_store_with_no_export_is_sampled_too(shop, sampled_model, tmp_path):
+    rows = shop.events.with_columns(pl.col("timestamp").dt.epoch("us")).head(4000).rows()
+    Store(tmp_path / "store.sqlite").add_events([StoredEvent(user, item, Kind.CLICK, at) for user, item, at in rows])
+    export = read_dataset(None, shop.items, budget=with_stores(budget_for(0.51, 4000), tmp_path))
+    timeline = with_unsampled(Timeline.of(gather(export, tmp_path).dataset, 0), 0)
+    assert timeline.dataset.users["user_id"].to_list() == [
+        one for one in sampled_model.users["user_id"] if one < "u100"
+    ]
+    assert len(timeline.dataset.events) + timeline.unsampled.items[0].totals[:, 0].sum() == 4000
+
+
+def test_later_items_and_trends_weigh_as_in_a_fit_of_everyone(sampled_model, whole):
+    sales = pl.DataFrame({"item_id": ["p007"] * 300, "kind": Kind.PURCHASE.value, "time": microseconds(whole.end) + 1})
+    changed = (with_trends(with_items(one, {"q": {"price": 2}}), sales) for one in (sampled_model, whole))
+    ours, theirs = (one.snapshot.item_features[[7, -1], ITEM_FEATURES.index("popularity_recent")] for one in changed)
+    np.testing.assert_allclose(ours, theirs, atol=0.2)
 
 
 def test_lift_is_measured_on_the_samples_slates(whole, events, sampled_model):

@@ -122,6 +122,12 @@ def test_a_till_is_sampled_by_receipt():
     assert 0.2 < (sizes[0] == 3).sum() / (sizes[1] == 3).sum() < 0.4
 
 
+def test_parts_never_take_different_currencies_for_the_shops_own(shop):
+    currency = pl.when(pl.col("user_id") < "u150").then(pl.lit("EUR")).otherwise(pl.lit("USD"))
+    with pytest.raises(InputError, match="no one usual currency"):
+        read_dataset(shop.events.with_columns(price=2.5, currency=currency), budget=budget_for(0.3, 12_000))
+
+
 def test_a_log_that_fits_is_read_whole(shop):
     dataset = read_dataset(shop.events, budget=Budget.of("4GB"))
     assert dataset.unsampled is None

@@ -13,7 +13,7 @@ from purerec.data.parse.roles import Choices
 from purerec.data.parse.times import TIME
 from purerec.data.streaming.budget import Budget
 from purerec.data.streaming.partitions import PartitionedLog
-from purerec.data.streaming.sampling import read_within
+from purerec.data.streaming.reading import read_within
 from purerec.data.woocommerce import ShopSource, read_shop
 from purerec.runtime.errors import InputError
 from purerec.runtime.progress import step

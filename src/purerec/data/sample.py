@@ -28,10 +28,11 @@ class UserSample(NamedTuple):
         return user_ids.is_in(distinct.filter(in_sample(distinct, self.share)).implode())
 
     def __str__(self) -> str:
-        return (
-            f"{100 * self.share:.3g}% of the log's {self.users:,} users, to keep within {in_gigabytes(self.memory)}. "
-            f"Items are counted over all its {self.events:,} events"
-        )
+        share, reason = f"{100 * self.share:.3g}%", f"to keep within {in_gigabytes(self.memory)}"
+        if not self.events:  # They are all in the service's store.
+            return f"{share} of the users, {reason}"
+        counted = f"Items are counted over all its {self.events:,} events"
+        return f"{share} of the log's {self.users:,} users, {reason}. {counted}"
 
 
 def in_sample(user_ids: pl.Series, share: float) -> Flags:

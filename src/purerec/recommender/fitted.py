@@ -70,6 +70,11 @@ class FittedModel:
         return self.influences.get("home", 0.0)
 
     @property
+    def sampled_share(self) -> float:
+        """The share of the log's users that it holds."""
+        return self.sample.share if self.sample else 1.0
+
+    @property
     def users(self) -> pl.DataFrame:
         return self.catalogue.users
 

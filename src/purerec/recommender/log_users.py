@@ -1,20 +1,19 @@
 """A model for the users of some part of a log, whether or not its fit learnt from them."""
 
 from dataclasses import replace
-from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
 import polars as pl
 
-from purerec.data import Dataset, Kind, in_canonical_order, rejected_pairs
+from purerec.data import Dataset, Kind, in_canonical_order, in_sample, rejected_pairs
 from purerec.data.logs import erased_among
 from purerec.data.store import DAY, now
 from purerec.recommender.catalogue import Catalogue
 from purerec.recommender.fitted import FittedModel
 from purerec.recommender.variants import Variants
 from purerec.response import Histories, ItemLists, Timeline, rows_of, states_of, with_events
-from purerec.runtime.arrays import Ints, Ints32
+from purerec.runtime.arrays import Flags, Ints32
 
 AnyModel = TypeVar("AnyModel", bound=FittedModel)
 _Cached = TypeVar("_Cached", FittedModel, Catalogue)
@@ -33,7 +32,9 @@ def with_log_users(model: AnyModel, log: Dataset, user_ids: pl.Series) -> AnyMod
     old, rows, count = model.snapshot, model.catalogue.user_rows(user_ids), len(user_ids)
     users = user_ids.to_frame().join(log.users.select("user_id", "group"), "user_id", "left", maintain_order="left")
     users = users.update(model.users.select("user_id", "group"), on="user_id").rechunk()
-    new = _new_events(model, log, user_ids, rows)
+    # A caller's own vectors give rows to users outside the sample too.
+    is_fitted = (rows >= 0) & (in_sample(user_ids, model.sample.share) if model.sample else True)
+    new = _new_events(model, log, user_ids, is_fitted)
     events = in_canonical_order(
         new.with_columns(item=model.catalogue.items_of(new["item"].to_numpy()).astype(np.int32))
     )
@@ -41,7 +42,8 @@ def with_log_users(model: AnyModel, log: Dataset, user_ids: pl.Series) -> AnyMod
     fitted = states_of(old, rows)
     states = with_events(old, fitted, timeline.histories(timeline.dataset, 0)) if count else fitted
     offsets, own = rows_of(np.column_stack([states.starts, states.stops]).ravel(), 2 * np.arange(count))
-    has_vector = (rows >= 0) | ~states.cold
+    vectors = np.where(((rows >= 0) & ~is_fitted)[:, None], fitted.vectors, states.vectors)
+    vectors[(rows < 0) & states.cold] = 0  # They then take their group's.
     pairs = rejected_pairs(events)
     rejected = ItemLists.from_pairs(pairs["user"].to_numpy(), pairs["item"].to_numpy(), count)
     unclicked = np.bincount(events["user"].filter(events["kind"] == Kind.IMPRESSION).to_numpy(), minlength=count)
@@ -49,9 +51,10 @@ def with_log_users(model: AnyModel, log: Dataset, user_ids: pl.Series) -> AnyMod
         old,
         histories=Histories(offsets, states.item[own], states.time[own], states.kind[own]),
         prompted=old.prompted and old.prompted.of_users(rows),
-        embeddings=replace(old.embeddings, users=states.vectors * has_vector[:, None]),
+        embeddings=replace(old.embeddings, users=vectors),
         rejected=old.rejected.of_users(rows).joined(rejected),
-        quantities=old.quantities and old.quantities._replace(users=np.append(old.quantities.users, 0)[rows]),
+        quantities=old.quantities
+        and old.quantities._replace(users=np.append(old.quantities.users, np.float32(0))[rows]),
         user_group=np.where(rows >= 0, fitted.group, _group_codes(model, users["group"])),
         user_unclicked=(fitted.unclicked + unclicked).astype(np.int32),
     )
@@ -64,7 +67,7 @@ def with_log_users(model: AnyModel, log: Dataset, user_ids: pl.Series) -> AnyMod
     return _sharing_items(model, replace(model, catalogue=catalogue, responder=responder, sample=None))  # type: ignore[return-value]
 
 
-def _new_events(model: FittedModel, log: Dataset, user_ids: pl.Series, rows: Ints) -> pl.DataFrame:
+def _new_events(model: FittedModel, log: Dataset, user_ids: pl.Series, is_fitted: Flags) -> pl.DataFrame:
     """Those that the model lacks, with their `clock`. `user` is a row of `user_ids`, and `item` one of the table."""
     places = user_ids.to_frame().with_row_index("place")
     user = log.users.select("user_id").join(places, "user_id", "left", maintain_order="left")["place"].cast(pl.Int32)
@@ -75,7 +78,7 @@ def _new_events(model: FittedModel, log: Dataset, user_ids: pl.Series, rows: Int
     if "time" in events.columns:
         times = events["time"].dt.epoch("us").to_numpy()
         clock = model.clock(times) * (times <= now() + DAY)  # As in a fit, a stray date counts as the log's end.
-    return events.with_columns(clock=clock).filter((rows[events["user"].to_numpy()] < 0) | (clock > 0))
+    return events.with_columns(clock=clock).filter(~is_fitted[events["user"].to_numpy()] | (clock > 0))
 
 
 def _group_codes(model: FittedModel, groups: pl.Series) -> Ints32:
@@ -86,6 +89,6 @@ def _group_codes(model: FittedModel, groups: pl.Series) -> Ints32:
 
 def _sharing_items(old: _Cached, new: _Cached) -> _Cached:
     for name in _OF_ITEMS:
-        if isinstance(getattr(type(old), name, None), cached_property) and name in vars(old):
+        if name in vars(old):
             vars(new)[name] = vars(old)[name]
     return new

@@ -38,7 +38,9 @@ def with_catalogue(model: AnyModel, catalogue: Catalogue) -> AnyModel:
         return _changed(model, model.snapshot, change, catalogue=catalogue)
     old_rows = model.catalogue.item_index.rows(items["item_id"])
     names = None if items["name"].equals(old_items["name"]) else response.name_terms(items["name"])
-    snapshot = response.with_items(model.snapshot, old_items, items, old_rows, _values(model, items, old_rows), names)
+    snapshot = response.with_items(
+        model.snapshot, old_items, items, old_rows, _values(model, items, old_rows), names, model.sampled_share
+    )
     placements = model.placement_models.with_items(items, old_rows, snapshot, names)
     gaussians = model.gaussians.with_items(old_rows, snapshot)
     arrays = {
@@ -80,7 +82,7 @@ def with_trends(model: AnyModel, events: pl.DataFrame) -> AnyModel:
         name: PLACEMENTS[name](model).with_buyers(buyers) for name in model.placement_arrays if name in PLACEMENTS
     }
     rows, times, kinds = rows[later], times[later], kinds[later]
-    snapshot = response.with_trends(model.snapshot, rows, times, kinds, model.sample.share if model.sample else 1.0)
+    snapshot = response.with_trends(model.snapshot, rows, times, kinds, model.sampled_share)
     return _changed(model, snapshot, [len(rows), int(rows.sum()), float(times.max())], placement_arrays=arrays)
 
 

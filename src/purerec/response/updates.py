@@ -27,10 +27,11 @@ def with_items(
     old_rows: Ints,
     values: Floats,
     names: NameTerms | None,
+    share: float = 1.0,
 ) -> Snapshot:
     """`items` holds all of `old_items`, and `old_rows` gives each one's row there, or -1 for a new one.
 
-    `names` are those of `items`, or None if the column of names is as it was.
+    `names` are those of `items`, or None if the column of names is as it was. `share` is as in `with_trends`.
     """
     category = _category_codes(snapshot.item_category, old_items["category"], items["category"])
     shares = snapshot.category_shares
@@ -43,7 +44,7 @@ def with_items(
         content = index_content(item_terms(items, names, anchors), histories if snapshot.content.learnt else None)
         changed = replace(changed, content=content, item_anchors=anchors)
     if len(items) != len(old_items):
-        changed = _with_rows(changed, old_rows)
+        changed = _with_rows(changed, old_rows, share)
     if prices := snapshot.prices:
         listed, before = items["price"].to_numpy(), _moved(prices.current, old_rows, np.nan)
         current = np.where(listed > 0, listed, before)
@@ -98,7 +99,7 @@ def _category_codes(old_codes: Ints32, old_labels: pl.Series, labels: pl.Series)
     return np.where(new < 0, codes.fill_null(-1).to_numpy(), new + old_codes.max(initial=-1) + 1).astype(np.int32)
 
 
-def _with_rows(snapshot: Snapshot, old_rows: Ints) -> Snapshot:
+def _with_rows(snapshot: Snapshot, old_rows: Ints, share: float) -> Snapshot:
     """Move the other arrays by item to the rows that `item_category` has. A new item is as one with no events."""
     is_new, category, count = old_rows < 0, snapshot.item_category, len(old_rows)
     new_row = _new_rows(old_rows)
@@ -106,6 +107,8 @@ def _with_rows(snapshot: Snapshot, old_rows: Ints) -> Snapshot:
     guests = snapshot.guests and snapshot.guests._replace(item=new_row[snapshot.guests.item])
     counts = ItemCounts.empty(count)
     counts.add(histories, guests, np.zeros(count, np.int64), np.inf)
+    if share < 1:
+        counts = counts._replace(totals=np.rint(counts.totals / share).astype(np.int32), faded=counts.faded / share)
     blank = item_features(counts, histories, snapshot.item_value, category, np.inf)
     blank[:, ITEM_COLUMN.item_click_rate] = np.median(snapshot.item_features[:, ITEM_COLUMN.item_click_rate])
     has_vector = _moved(snapshot.item_has_vector, old_rows, False)

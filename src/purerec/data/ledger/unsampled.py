@@ -24,7 +24,7 @@ def with_stored_events(export: Dataset, stores: Sequence[Store], until: Sequence
         return export
     events, count = export.with_guests(), unsampled.count
     is_new = ~pl.col("kind").is_in(events["kind"].unique().implode())
-    if is_dated := "time" in events.columns:
+    if (is_dated := "time" in events.columns) and len(events):
         is_new |= pl.col("time").cast(TIME) > events["time"].max()
 
     def new_events() -> Iterator[pl.DataFrame]:

@@ -22,7 +22,7 @@ class Costs(NamedTuple):
 
     base: int = 1_300_000_000  # the libraries, the compiler and the training examples
     event: int = 170
-    stored_event: int = 900  # one that the service collected, or of an export that is matched with those
+    stored_event: int = 400  # one that the service collected, or of an export that is matched with those
     user: int = 700
     item: int = 2_400
     part_row: int = 350  # while its part is parsed and counted

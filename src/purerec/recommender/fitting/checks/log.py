@@ -54,7 +54,7 @@ def all_events(model: FittedModel) -> Histories:
 
 def _in_share(model: FittedModel, share: float) -> FittedModel:
     """With the events that a sample of that share would have had."""
-    if (own := model.sample.share if model.sample else 1.0) == share:
+    if (own := model.sampled_share) == share:
         return model
     kept, guests = in_sample(model.catalogue.user_ids, share), model.snapshot.guests
     if guests:
@@ -66,7 +66,7 @@ def _in_share(model: FittedModel, share: float) -> FittedModel:
 
 
 def log_problems(old: FittedModel, new: FittedModel) -> list[str]:
-    share = min(model.sample.share if model.sample else 1.0 for model in (old, new))
+    share = min(model.sampled_share for model in (old, new))
     old, new = _in_share(old, share), _in_share(new, share)
     before, after = all_events(old), all_events(new)
     if len(before.item) < _MIN_COUNT:
