@@ -35,3 +35,8 @@ def test_lines_cut_short_are_not_taken_for_nesting(saved):
 def test_a_frame_has_the_same_limit():
     with pytest.raises(InputError, match="limit"):
         read_dataset(pl.DataFrame([json.loads(record(MAX_DEPTH + 1, "records"))]))
+
+
+def test_a_document_with_nan_is_told_so(saved):
+    with pytest.raises(InputError, match="not valid JSON .it has NaN"):
+        read_dataset(saved('[\n{"user": "u", "item": "p", "price": NaN}]'))

@@ -186,10 +186,14 @@ def _parse_document(file: File, roles: Roles) -> pl.DataFrame:
         if not file.named and roles.recognised(re.findall(r'"([^"]*)"\s*:', text))[0] < len(roles.required):
             raise EmptyError(file.name) from None  # some program's settings, beside the tables
         try:
-            json.loads(text)
-        except json.JSONDecodeError as error:  # which, unlike Polars, says where
+            json.loads(text, parse_constant=_refuse_constant)
+        except ValueError as error:  # Unlike Polars' error, this one says what is wrong.
             raise InputError(f"{file.name} is not valid JSON ({error}). Correct it, or export it again.") from None
         raise
+
+
+def _refuse_constant(word: str) -> None:
+    raise ValueError(f"it has {word} where a number or null belongs")
 
 
 def _json_blocks(file: File) -> Iterator[pl.DataFrame]:
