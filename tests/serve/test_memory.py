@@ -1,6 +1,7 @@
 """Whatever requests come, each of the service's caches keeps within its bound."""
 
 import gc
+import gzip
 import platform
 import shutil
 import subprocess
@@ -16,7 +17,7 @@ from purerec.serve import ListenConfig, ServeConfig, allocator
 from purerec.serve.browser import BrowserRoutes, throttle
 from purerec.serve.deploying import PlanKey, plans
 from purerec.serve.service import Service
-from tests.serve.running import wait_until
+from tests.serve.running import ThreadServer, wait_until
 
 
 @pytest.fixture
@@ -127,3 +128,11 @@ def test_the_sample_shop_keeps_no_old_model(service):
     (service.log.folder / "model" / "manifest.json").touch()
     wait_until(lambda: service.reloader.check() or service.reloader.refresh() or old() is None)
     assert routes
+
+
+def test_a_compressed_request_is_refused_and_never_unpacked(model_path, tmp_path):
+    body = gzip.compress(b'{"user_id": "u001"}')
+    headers = {"Content-Type": "application/json", "Content-Encoding": "gzip"}
+    with ThreadServer(model_path, tmp_path) as server:
+        for route in ("recommend", "events", "items"):
+            assert server.client.post(f"/v1/{route}", content=body, headers=headers).status_code in (400, 422)

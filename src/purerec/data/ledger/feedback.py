@@ -10,6 +10,7 @@ from purerec.data.logs import FEEDBACK_FIELDS, SlateLog, without_retries
 from purerec.data.store import FEEDBACK_SCHEMA
 
 _LINE = ["slate_id", "item_id", "event", "time", "feedback_id"]
+_LINES_AT_A_TIME = 20_000
 
 
 def feedback_lines(stored: Iterable[pl.DataFrame], log: SlateLog | None, people: People) -> pl.DataFrame:
@@ -38,6 +39,12 @@ def feedback_lines(stored: Iterable[pl.DataFrame], log: SlateLog | None, people:
 def with_shown_items(lines: pl.DataFrame, products: Products) -> pl.DataFrame:
     """Whether each line's slate has `shown` its product, and as which `shown_item`."""
     lines = products.added_to(lines)
+    # A row for each slot of all the slates at once would take twenty times the memory of the lines.
+    starts = range(0, max(len(lines), 1), _LINES_AT_A_TIME)
+    return pl.concat(_with_shown_items(lines.slice(start, _LINES_AT_A_TIME), products) for start in starts)
+
+
+def _with_shown_items(lines: pl.DataFrame, products: Products) -> pl.DataFrame:
     slots = lines.select("slate_id", item_id="items").unique("slate_id").explode("item_id", empty_as_null=False)
     slots = products.added_to(slots.drop_nulls().with_columns(shown_item="item_id"))
     # A slate may hold two variants of one product, and then the very item comes first.
