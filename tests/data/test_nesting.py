@@ -38,5 +38,5 @@ def test_a_frame_has_the_same_limit():
 
 
 def test_a_document_with_nan_is_told_so(saved):
-    with pytest.raises(InputError, match="not valid JSON .it has NaN"):
+    with pytest.raises(InputError, match="it has NaN where a number"):
         read_dataset(saved('[\n{"user": "u", "item": "p", "price": NaN}]'))

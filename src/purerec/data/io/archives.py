@@ -40,15 +40,14 @@ def unpacked(file: File, first_bytes: bytes) -> list[File] | None:
             check_size = cache(partial(_check_unpacked_size, file, decompress))
             if not file.on_disk:  # Each of several layers may look ordinary.
                 check_size()
-            stream = partial(_Decompressed, file, decompress, check_size)
-            return [replace(file, open=lambda: io.BufferedReader(stream()), on_disk=None)]  # noqa: B023
+            return [replace(file, open=partial(_decompressed, file, decompress, check_size), on_disk=None)]
     if first_bytes[257:262] == b"ustar":
         return _tar_members(file)
     return _zip_members(file) if first_bytes.startswith((b"PK\x03\x04", b"PK\x05\x06")) else None
 
 
 def _true_blocks(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[bytes]:
-    """All that a member unpacks to, for a reader that would not stop at its declared size. A false one is refused."""
+    """All that a member unpacks to. It is refused once that is more than its declared size."""
     unlimited = copy(member)
     unlimited.file_size = sys.maxsize
     size, step = 0, _SMALL_STEP if member.compress_type in _UNBOUNDED_METHODS else _BLOCK_BYTES
@@ -123,6 +122,10 @@ def _check_unpacked_size(file: File, decompress: _Decompress) -> None:
     with file.open() as source, decompress(source) as content:
         while content.read(_BLOCK_BYTES):
             check_room(file, content.tell(), room_for(source.tell()) if file.on_disk else None)
+
+
+def _decompressed(file: File, decompress: _Decompress, check_size: Callable[[], None]) -> IO[bytes]:
+    return io.BufferedReader(_Decompressed(file, decompress, check_size))
 
 
 class _Decompressed(io.RawIOBase):

@@ -13,7 +13,7 @@ from purerec.data.parse.roles import Roles
 from purerec.runtime.errors import InputError
 
 _FILLED_CELL = r'[<:]c r="[A-Z]{1,3}\d{1,10}"[^>/]*>'
-_SMALL_SHEET = 2_000_000  # cells
+_SMALL_SHEET = 5_000_000  # cells
 
 
 def check_sheet_area(xml: Iterable[bytes], name: str, max_cells: int) -> None:
