@@ -51,12 +51,15 @@ def test_the_shape_of_the_lift_decides_which_plan_adds_more(model):
 def test_compare_finds_a_lift_that_owes_nothing_to_the_chance_of_buying(model):
     world = Simulator(model, influence=0, lift=lambda pairs: 0.5 / pairs["value"].clip(5))
     trial = world.trial(Experiment(model, ARMS, k=5))
-    result = purerec.compare(*trial.run(copies=30))
-    prior, own, whole = result.arms[-2], result.on_slates.lift, result.overall.lift
-    assert own.low < np.average([trial.true_lifts[arm.name] for arm in result.arms[:-1]], weights=[1, 4, 4]) < own.high
-    assert own.high - own.low < 0.85 * (whole.high - whole.low)
-    assert "slates' own items" in str(result)
-    assert 0 < prior.lift.low < trial.true_lifts["prior"] < prior.lift.high
+    # One 95% interval misses for one model in twenty, so the truth is sought between the mean ends of three.
+    results = [purerec.compare(*trial.run(seed, copies=30)) for seed in range(3)]
+    lifts = [(result.arms[-2].lift, result.on_slates.lift, result.overall.lift) for result in results]
+    prior, own, whole = np.mean([[(lift.low, lift.high) for lift in run] for run in lifts], axis=0)
+    true_own = np.average([trial.true_lifts[arm.name] for arm in results[0].arms[:-1]], weights=[1, 4, 4])
+    assert own[0] < true_own < own[1]
+    assert np.ptp(own) < 0.85 * np.ptp(whole)
+    assert "slates' own items" in str(results[0])
+    assert 0 < prior[0] < trial.true_lifts["prior"] < prior[1]
     assert trial.true_lifts["prior"] == pytest.approx(2.5, rel=0.03)
 
 
