@@ -54,7 +54,7 @@ Means = Annotated[
 ]
 Uncertainty = Annotated[
     Literal["auto", "user", "group"],
-    typer.Option(help="user: take users to be surer of what they often buy. group: do not. auto: test both."),
+    typer.Option(help="user or auto: take users to be surer of what they often buy. group: do not."),
 ]
 
 
