@@ -110,7 +110,7 @@ def main() -> None:
     if not model.exists():
         generate(folder, arguments.size)
         tables = "--items", folder / "items.parquet", "--users", folder / "users.parquet"
-        seconds, peak = run("fit", folder / "events", *tables, "--out", model)
+        seconds, peak = run("fit", folder / "events", *tables, "--out", model, "--memory", "1TB")  # never sampled
         stored = sum(file.stat().st_size for file in model.rglob("*")) / 1e9
         print(f"fit: {seconds:.0f} s, peak {peak:.1f} GB, model {stored:.2f} GB", flush=True)
     chosen = pl.read_parquet(folder / "users.parquet", columns=["user_id"]).head(arguments.users)

@@ -1,6 +1,7 @@
 """What a log needs of memory, and so how much of it fits in a budget.
 
-The costs are upper bounds on measured peaks, a refit's old model included. `benchmarks/scale.py` checks them.
+The costs lie well above a first fit's measured peaks, since a refit also holds the old model and must sample the same
+users. `benchmarks/streaming.py` checks them.
 """
 
 import math
@@ -14,6 +15,7 @@ from purerec.runtime.memory import in_gigabytes, machine_memory, parse_memory
 
 _SHARE_OF_MACHINE = 0.8
 _UNSTREAMED_GROWTH = 5  # from a file to the frame that it holds
+_SMALL_LOG = 2_000_000  # events. The margin in `Costs` is much of what such a fit would seem to need.
 _SHARE_STEPS = 4  # in each halving. A log that grows a little keeps its sample.
 
 
@@ -71,7 +73,7 @@ class Budget:
 
     def fits(self, log: LogSize) -> bool:
         """A small log is always tried, unless the user set the budget."""
-        is_small = log.rows + (self.stored_events or 0) <= self.costs.min_events
+        is_small = log.rows + (self.stored_events or 0) <= _SMALL_LOG
         return self._fixed(log) + self._by_users(log) <= self.size or (is_small and not self.is_given)
 
     def share(self, log: LogSize) -> float:
