@@ -10,12 +10,8 @@ from purerec import PurerecError
 from purerec.runtime.extras import needs_openmp
 
 
-@pytest.mark.parametrize(
-    ("platform", "command"), [("linux", "apt-get install libgomp1"), ("darwin", "brew install libomp")]
-)
-def test_a_missing_openmp_names_the_install_command(monkeypatch, platform, command):
-    monkeypatch.setattr(sys, "platform", platform)
-    with pytest.raises(PurerecError, match=f"implicit needs .*{command}"), needs_openmp("implicit"):
+def test_a_missing_openmp_names_the_install_command():
+    with pytest.raises(PurerecError, match=r"implicit needs .*apt-get install libgomp1"), needs_openmp("implicit"):
         ctypes.CDLL("libgomp.so.999")
 
 

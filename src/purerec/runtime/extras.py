@@ -1,6 +1,5 @@
 """Dependencies that may be missing: the extras, and the system's OpenMP."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -32,8 +31,7 @@ def needs_openmp(library: str) -> Iterator[None]:
     try:
         yield
     except (ImportError, OSError) as error:
-        if not any(name in str(error) for name in ("libgomp", "libomp")):
+        if "libgomp" not in str(error):
             raise
-        linux = "apt-get install libgomp1 (Debian, Ubuntu), or dnf install libgomp (Fedora, Red Hat)"
-        command = "brew install libomp" if sys.platform == "darwin" else linux
+        command = "apt-get install libgomp1 (Debian, Ubuntu), or dnf install libgomp (Fedora, Red Hat)"
         raise MissingExtraError(f"{library} needs the system's OpenMP library. Install it with: {command}") from error
