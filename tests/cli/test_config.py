@@ -1,7 +1,7 @@
 """purerec.toml, and the defaults that commands take from it."""
 
 import json
-from datetime import time
+from datetime import UTC, datetime, time
 from pathlib import Path
 
 import polars as pl
@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 from purerec import InputError
 from purerec.cli.app import app
 from purerec.config import read_config
+from purerec.data.logs import assignment_line
 from purerec.data.store import RuleRevision, Store
 
 FILE = """
@@ -114,3 +115,32 @@ def test_a_mailing_keeps_the_consoles_changes_and_a_later_edit_of_the_file(folde
     Path("rules.toml").write_text(f"{file}exclude_items = ['{second}']")
     assert {first, second, third} & set(slate()) == {third}
     assert {first, second, third} & set(slate("--rules", "rules.toml")) == {first, third}
+
+
+@pytest.mark.parametrize("is_configured", [True, False])
+def test_a_mailing_follows_the_services_sell_outs_prices_and_erasures(folder, model_path, is_configured):
+    def slates(*command):
+        log = [] if is_configured or not Path("purerec-log").exists() else ["--log", "purerec-log"]
+        run(*command, model_path, "--seed", "1", "--with", "price", "--out", "slates.csv", *log)
+        return pl.read_csv("slates.csv")
+
+    Path("purerec.toml").write_text(FILE) if is_configured else Path("purerec.toml").unlink(missing_ok=True)
+    gone, dearer = slates("recommend")["item_id"].value_counts(sort=True)["item_id"].head(2)
+    store = Store("purerec-log/store.sqlite")
+    store.change_items([(gone, {"in_stock": False}), (dearer, {"price": 99.0})])
+    store.erase("u001")
+    served = {"slate_id": "s1", "user_id": "u002", "time": datetime.now(UTC)}
+    Path("purerec-log/assignments-1.jsonl").write_bytes(assignment_line(served, [{"item_id": gone, "slot": 1}]))
+    mailed = slates("recommend")
+    assert gone not in mailed["item_id"] and "u001" not in mailed["user_id"]
+    assert set(mailed.filter(item_id=dearer)["price"]) == {99.0}
+    assert "u001" not in slates("audience", "--item", dearer, "--n", "1000")["user_id"]
+
+
+def test_rules_that_replace_the_shops_own_are_named(folder, model_path):
+    Path("purerec.toml").write_text(f"rules = 'rules.toml'\n{FILE}")
+    for name in ("rules.toml", "mail.toml"):
+        Path(name).write_text("max_per_category = 3")
+        result = CliRunner().invoke(app, ["recommend", str(model_path), "--user", "u001", "--rules", name])
+        assert result.exit_code == 0
+        assert ("mail.toml replaces rules.toml" in result.stderr) == (name == "mail.toml")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 from typer.core import TyperCommand
 
-from purerec.cli.applied_rules import rules_in_force
+from purerec.cli.in_force import rules_in_force
 from purerec.config import CONFIG_FILE, ShopConfig, read_config, unknown_setting_error, with_variables
 from purerec.runtime.errors import InputError
 
@@ -38,6 +38,8 @@ class ConfiguredCommand(TyperCommand):
             ctx.params["store"] = with_variables(config.store)
         if _uses_own_rules(ctx, config):
             ctx.params["rules"] = ctx.with_resource(rules_in_force(config))
+        elif _replaces_own_rules(ctx, config):
+            typer.echo(f"{ctx.params['rules']} replaces {config.rules}, whose rules do not hold in this run.", err=True)
         if has_own_tables:
             ctx.with_resource(remembering_sources(config, ctx.params.get("store")))
         return rest
@@ -122,6 +124,11 @@ def _uses_own_rules(ctx: typer.Context, config: ShopConfig) -> bool:
     if not source or source.name == "COMMANDLINE" or ctx.info_name in (*_SERVING, "estimate"):
         return False
     return (ctx.default_map or {}).get("rules") == config.rules
+
+
+def _replaces_own_rules(ctx: typer.Context, config: ShopConfig) -> bool:
+    given = ctx.params.get("rules")
+    return bool(given and config.rules and Path(given).resolve() != config.rules.resolve())
 
 
 def _uses_own_log(ctx: typer.Context, config: ShopConfig) -> bool:

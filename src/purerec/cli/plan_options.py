@@ -14,7 +14,7 @@ from purerec import defaults
 from purerec.runtime.errors import InputError
 
 if TYPE_CHECKING:
-    from purerec.recommender import FittedModel, Plan, PlanKeywords, QueryKeywords
+    from purerec.recommender import FittedModel, Model, Plan, PlanKeywords, QueryKeywords
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="The folder that `purerec fit` wrote.")]
 OneUser = Annotated[str, typer.Option("--user", metavar="ID", help="The user.")]
@@ -81,10 +81,8 @@ class PlanOptions:
             "lift": self.lift,
         }
 
-    def plan(self, model: Path) -> "Plan":
-        from purerec.recommender import load
-
-        return load(model).plan(self.slots, **self.keywords())
+    def plan(self, model: "Model") -> "Plan":
+        return model.plan(self.slots, **self.keywords())
 
 
 @dataclass(frozen=True)
@@ -94,7 +92,7 @@ class QueryOptions:
     exclude: Exclude = None
     log: Annotated[
         list[str] | None,
-        typer.Option("--log", metavar="LOG", help="Earlier slates, for max_shows: files, or the service's folder."),
+        typer.Option("--log", metavar="LOG", help="Earlier slates, or the service's folder with its sell-outs."),
     ] = None
 
     def keywords(self, model: "FittedModel") -> "QueryKeywords":

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from purerec.cli.configured import config_of
+from purerec.cli.in_force import model_in_force
 from purerec.cli.options import AsJson
 from purerec.cli.plan_options import (
     ModelPath,
@@ -35,6 +37,7 @@ def report_rules(plan: "Plan") -> None:
 
 @with_option_groups
 def explain(
+    ctx: typer.Context,
     model: ModelPath,
     user: OneUser,
     options: PlanOptions,
@@ -48,21 +51,21 @@ def explain(
     """Give the reasons for each item that one user can be shown."""
     from purerec.recommender import Query
 
-    plan = options.plan(model)
+    plan = options.plan(model_in_force(model, config_of(ctx), query.log))
     layout = plan.layout(*parse_names(item_columns))
     explanation = plan.explain(Query.of([user], **query.keywords(plan.model)), item).described(layout)
     typer.echo(json.dumps(explanation.to_dict(), indent=2) if as_json else explanation)
 
 
 @with_option_groups
-def costs(model: ModelPath, options: PlanOptions, as_json: AsJson = False) -> None:
+def costs(ctx: typer.Context, model: ModelPath, options: PlanOptions, as_json: AsJson = False) -> None:
     """Show what each business rule costs in predicted earnings."""
     import polars as pl
 
     if options.rules is None:
         raise InputError("There are no rules to cost. Give --rules FILE.")
     with show_progress():
-        plan = options.plan(model)
+        plan = options.plan(model_in_force(model, config_of(ctx)))
         table = plan.costs()
     if as_json:
         typer.echo(json.dumps(table.to_dicts(), indent=2))

@@ -4,6 +4,8 @@ from typing import Annotated
 
 import typer
 
+from purerec.cli.configured import config_of
+from purerec.cli.in_force import model_in_force
 from purerec.cli.plan_options import (
     DrawSeed,
     ModelPath,
@@ -27,6 +29,7 @@ from purerec.runtime.errors import InputError
 
 @with_option_groups
 def sort(
+    ctx: typer.Context,
     model: ModelPath,
     user: OneUser,
     query: QueryOptions,
@@ -46,10 +49,10 @@ def sort(
     item_columns: With = "",
 ) -> None:
     """Put a category page or a search's results in the order for one user."""
-    from purerec.recommender import SlateLayout, load, names_a_file, read_pairs
+    from purerec.recommender import SlateLayout, names_a_file, read_pairs
 
     check_outputs(out, None)
-    fitted, items = load(model), list[str]()
+    fitted, items = model_in_force(model, config_of(ctx), query.log), list[str]()
     for text in listed or ():
         items.extend(read_pairs(text, "items to sort")["item_id"] if names_a_file(fitted, text) else [text])
     keywords = query.keywords(fitted) | {"where": parse_conditions(where or [], "--where") or None}
@@ -59,6 +62,7 @@ def sort(
 
 @with_option_groups
 def audience(
+    ctx: typer.Context,
     model: ModelPath,
     item: Annotated[list[str], typer.Option(metavar="ID", help="A product to tell them about. Repeat for more.")],
     n: Annotated[int, typer.Option("--n", help="How many users to tell.")],
@@ -76,12 +80,12 @@ def audience(
     item_columns: With = "",
 ) -> None:
     """Choose the users to tell about some products."""
-    from purerec.recommender import SlateLayout, load
+    from purerec.recommender import SlateLayout
 
     if holdout and not out:
         raise InputError("Only the log says who was held out. Give --out FILE, and --wide FILE for the mail tool.")
     check_outputs(out, wide)
-    fitted = load(model)
+    fitted = model_in_force(model, config_of(ctx), query.log)
     keywords = query.keywords(fitted) | {"segment": parse_segment(segment), "time": at}
     log = fitted.audience(item, n, holdout=holdout, seed=reported_seed(seed), rules=rules, lift=lift, **keywords)
     if (told := log.filter(~log["holdout"])["user_id"].n_unique()) < n:

@@ -7,6 +7,7 @@ import typer
 
 from purerec.cli.commands.explain import report_rules
 from purerec.cli.configured import add_sources, config_of
+from purerec.cli.in_force import model_in_force
 from purerec.cli.options import Columns, Encoding, Items, Memory, TimeFormat, Users, parse_columns
 from purerec.cli.plan_options import (
     DrawSeed,
@@ -24,6 +25,7 @@ from purerec.cli.plan_options import (
 )
 from purerec.cli.tables import check_outputs, write_slates
 from purerec.runtime.errors import InputError
+from purerec.runtime.extras import require_extra
 from purerec.runtime.progress import show_progress
 
 if TYPE_CHECKING:
@@ -83,26 +85,27 @@ def recommend(
 ) -> None:
     """Choose each user's items, with their exact chances of being shown."""
     from purerec import batch
-    from purerec.recommender import RECOMMENDED, WITHIN_SLATE, Experiment, Page, Plan, Query, load
+    from purerec.recommender import RECOMMENDED, WITHIN_SLATE, Experiment, Page, Plan, Query
 
     if at is not None and arms is None:
         raise InputError("--at dates an experiment's log. Give --arms too, or leave it out.")
     if ray_address and engine != "ray":
         raise InputError("--ray-address is for the Ray engine. Add --engine ray, or leave it out.")
+    if engine == "ray":
+        require_extra("scale", "The Ray engine")  # It says so before a large log is sorted.
     if arms and wide and not out:
         raise InputError("--wide has no propensities, so the experiment's log would be lost. Give --out FILE too.")
     check_outputs(out, wide)
     chosen = _chosen_users(user, for_users)
     with show_progress(bool(out or wide)):
         source: Plan | Experiment | Page
+        fitted = model_in_force(model, config_of(ctx), query.log)
         if blocks:
-            source = Page(
-                load(model), [name.strip() for name in parse_names(blocks)], arms, options.k, **options.keywords()
-            )
+            source = Page(fitted, [name.strip() for name in parse_names(blocks)], arms, options.k, **options.keywords())
         elif arms is None:
-            report_rules(source := options.plan(model))
+            report_rules(source := options.plan(fitted))
         else:
-            source = Experiment(load(model), arms, options.slots, **options.keywords())
+            source = Experiment(fitted, arms, options.slots, **options.keywords())
             if source.arms in (RECOMMENDED, WITHIN_SLATE):
                 typer.echo(source.describe_cost(), err=True)
         layout, keywords = source.layout(*parse_names(item_columns)), query.keywords(source.model)

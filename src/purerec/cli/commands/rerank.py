@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from purerec.cli.configured import config_of
+from purerec.cli.in_force import model_in_force
 from purerec.cli.options import Columns, parse_columns
 from purerec.cli.plan_options import (
     DrawSeed,
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 
 @with_option_groups
 def rerank(
+    ctx: typer.Context,
     model: ModelPath,
     scores: Annotated[Path, typer.Argument(metavar="SCORES", help="A table of user, item and probability.")],
     options: PlanOptions,
@@ -41,7 +44,7 @@ def rerank(
     from purerec.recommender import Query
 
     check_outputs(out, wide)
-    plan, chosen_seed = options.plan(model), reported_seed(seed)
+    plan, chosen_seed = options.plan(model_in_force(model, config_of(ctx), query.log)), reported_seed(seed)
     candidates = _read_scores(scores, parse_columns(column))
     if len(unknown := candidates["item_id"].filter(plan.model.catalogue.item_rows(candidates["item_id"]) < 0)):
         count = f"{len(unknown):,} of {len(candidates):,}"

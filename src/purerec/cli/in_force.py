@@ -1,25 +1,49 @@
-"""Commands that take the shop's rules from purerec.toml keep the console's changes too, as the service does."""
+"""Commands that draw slates go by what the service goes by: the console's rules, and its changes to items and users."""
 
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
 import typer
 
 from purerec.config import ShopConfig, with_variables
 
+if TYPE_CHECKING:
+    from purerec.data.store import Store
+    from purerec.recommender import Model
+
+
+def model_in_force(path: Path, config: ShopConfig | None, logs: list[str] | None = None) -> "Model":
+    """The saved model with the item changes and erasures of the shop's service, and of the services among `logs`."""
+    from purerec.data.logs import log_folders
+    from purerec.data.store import find_stores
+    from purerec.recommender import load, with_items, without_users
+
+    own = config and config.log.resolve()
+    others = [store for folder in log_folders(logs) if folder.resolve() != own for store in find_stores(folder)]
+    model = load(path)
+    for store in [*(_stores_of(config) if config else ()), *others]:
+        changes = store.changes()
+        model = with_items(without_users(model, changes.erasures), changes.items)
+    return model
+
+
+def _stores_of(config: ShopConfig) -> list["Store"]:
+    """Before the service has first run here, its store may not exist."""
+    from purerec.data.store import find_stores
+
+    return find_stores(config.log, config.store and with_variables(config.store)) if config.log.is_dir() else []
+
 
 @contextmanager
 def rules_in_force(config: ShopConfig) -> Iterator[Path | None]:
     """The shop's rules file, or a temporary one with the console's changes made to it."""
-    from purerec.data.store import find_stores
     from purerec.recommender import RuleEntry, Rules, rewritten, rule_entries, with_file_edit, with_plain_spaces
 
-    # Before the service has first run here, its store may not exist.
-    stores = find_stores(config.log, config.store and with_variables(config.store)) if config.log.is_dir() else []
-    if not (latest := next(filter(None, (store.latest_rule_revision() for store in stores)), None)):
+    if not (latest := next(filter(None, (store.latest_rule_revision() for store in _stores_of(config))), None)):
         yield config.rules
         return
     file_text, folder = "", config.rules.parent.resolve() if config.rules else Path.cwd()
