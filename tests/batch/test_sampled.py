@@ -79,7 +79,7 @@ def test_without_the_log_a_batch_says_whom_it_leaves_out(sampled_model):
 def test_workers_are_as_many_as_fit(sampled_model, events):
     footprint = batch.log_job(sampled_model.plan(), events, memory="2GB").footprint
     assert footprint.workers(4) == 4 > footprint.workers(4, each=300e6) == 2
-    with pytest.raises(InputError, match=r"This batch needs about 2\.4 GB"):
+    with pytest.raises(InputError, match=r"This batch needs at least 2\.4 GB"):
         footprint.workers(4, shared=1e9)
 
 

@@ -67,8 +67,9 @@ class OutcomeEvents:
         events = events.filter(pl.col("kind") >= Kind.CLICK.value) if metric == "clicks" else bought
         amount, notes = events.select(amount=_AMOUNTS[metric])["amount"], list[str]()
         if export:
-            skipped, notes = export.account.rows_skipped, [*export.account.warnings]
-            notes += [f"{skipped:,} rows of the events were skipped: purerec inspect says why."] if skipped else []
+            # Guests' rows count as skipped, but the ledger has them.
+            skipped, notes = export.account.rows_skipped - export.account.guests.events, [*export.account.warnings]
+            notes += [f"{skipped:,} rows of the events were skipped: purerec inspect says why."] if skipped > 0 else []
         notes += [f"{amount.null_count():,} purchases of unknown {metric} count as 0."] if amount.has_nulls() else []
         events = events.with_columns(amount.fill_null(0.0), repeat=False)
         if units is not None:

@@ -35,7 +35,7 @@ def _caution_lines(model: FittedModel) -> Iterator[str]:
 def _lift_lines(model: FittedModel) -> Iterator[str]:
     if "home" not in model.lift:
         reason = "".join(f", as {problem}" for problem in model.log_problems[:1] if not model.lift)
-        remedy = ". To measure it, serve with --arms recommended, and fit again with --log"
+        remedy = ". To measure it, serve with --arms recommended (arms in purerec.toml), and fit again with --log"
         yield f"  lift:      not measured{reason or remedy}"
         if "home" in model.lift_priors:
             yield "    plans maximise an assumed lift × value, which is larger where a user knows the item less"

@@ -46,10 +46,10 @@ def forget(
     for opened in {found.name: found for found in stores}.values():
         for user_id in user_ids:
             erasures |= opened.erase(user_id)
-        typer.echo(f"{opened.name}: erased")
+        typer.echo(f"{opened.name}: holds nothing of them now")
     for path in logs:
         typer.echo(f"{path}: {erase_from_log(path, erasures):,} slates erased")
         for copy in tell_backups(path, erasures):
             typer.echo(f"{copy}: this backup cannot be written, so a restore of it would bring them back", err=True)
     for path in models or ():
-        typer.echo(f"{path}: {'erased' if storage.erase_users(path, erasures) else 'not found'}")
+        typer.echo(f"{path}: {'erased' if storage.erase_users(path, erasures) else 'held nothing of them'}")

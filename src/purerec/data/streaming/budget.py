@@ -106,11 +106,11 @@ class Budget:
 
     def require(self, needed: float, what: str) -> None:
         if needed > self.size:
-            enough = math.ceil(needed / 1e8) * 1e8
+            enough, allowed = math.ceil(needed / 1e8) * 1e8, self.size // 1e8 * 1e8  # They never print alike.
             limit = "--memory allows" if self.is_given else "this machine can spare"
             remedy = "Give it more" if self.is_given else "Use a larger one, or to try all the same give more --memory"
             raise InputError(
-                f"{what} needs about {in_gigabytes(enough)}, and {limit} {in_gigabytes(self.size)}. {remedy}."
+                f"{what} needs at least {in_gigabytes(enough)}, and {limit} {in_gigabytes(allowed)}. {remedy}."
             )
 
     def _fixed(self, log: LogSize) -> float:

@@ -79,9 +79,7 @@ class Power:
         else:
             text += f", or {self._smallest_lift_at_even_split:.1%} with a holdout of 50%."
         if self.recommended == WITHIN_SLATE.name:
-            text += (
-                f" So run the within-slate experiment (--arms within-slate). It {_describe_need(self.within_slate)}."
-            )
+            text += f" The better choice is --arms within-slate. It {_describe_need(self.within_slate)}."
         return text
 
     @property

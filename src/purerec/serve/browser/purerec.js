@@ -274,6 +274,9 @@ border:1px solid;border-radius:var(--purerec-radius,.5rem);cursor:pointer}
       referrerPolicy: "strict-origin",
       keepalive: true,
       signal: AbortSignal.timeout(TIMEOUT_MS),
+    }).catch((error) => {
+      // A browser does not tell a script whether the service was down or refused the site.
+      throw new Error(`${error}. Is the service up, and is ${location.origin} among its origins?`);
     });
     const answer = await response.json();
     if (!response.ok) throw new Error(answer.detail);
