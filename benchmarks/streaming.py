@@ -22,7 +22,7 @@ from purerec.data.streaming.budget import Costs
 _WEEKS, _YEAR_START, _WEEK_SECONDS = 52, 1_704_067_200, 7 * 86_400
 _PER_CATEGORY = 200
 # Under these, a budget buys a given share of a log that would fit.
-_ONLY_EVENTS = Costs(base=0, event=1000, user=0, item=0, part_row=1, text_copies=0, min_events=1)
+_ONLY_EVENTS = Costs(base=0, examples=0, event=1000, user=0, item=0, part_row=1, text_copies=0, min_events=1)
 _SHARES = (1, 1 / 2, 1 / 4, 1 / 8, 1 / 16)
 
 

@@ -104,7 +104,9 @@ def product_of(item_id):
 
 def budget_for(share, rows):
     """One that has room for that share of a log, and cuts it into parts of an eighth."""
-    costs = Costs(0, 1000, 1000, 0, 0, part_row=1, slate=1, text_copies=0, min_events=1, max_part_rows=int(rows) // 8)
+    costs = Costs(
+        0, 0, 1000, 1000, 0, 0, part_row=1, slate=1, text_copies=0, min_events=1, max_part_rows=int(rows) // 8
+    )
     return Budget(round(share * rows * costs.event), costs=costs)
 
 

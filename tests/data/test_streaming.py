@@ -155,7 +155,7 @@ def test_a_bad_cell_is_named_by_its_row_and_file(shop, tmp_path):
 
 def test_a_budget_that_cannot_be_met_is_refused_before_the_log_is_read(shop, tmp_path):
     (tmp_path / "events.csv").write_text("not read")
-    with pytest.raises(InputError, match=r"A fit of 240 items needs at least 1\.\d GB, and --memory allows 0.5 GB"):
+    with pytest.raises(InputError, match=r"A fit of 240 items needs at least 2\.\d GB, and --memory allows 0.5 GB"):
         read_dataset(tmp_path / "events.csv", shop.items, budget=Budget.of("500MB"))
     assert read_dataset(shop.events, budget=Budget(500_000_000, is_given=False)).unsampled is None
 

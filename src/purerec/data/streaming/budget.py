@@ -22,8 +22,9 @@ _SHARE_STEPS = 4  # in each halving. A log that grows a little keeps its sample.
 class Costs(NamedTuple):
     """In bytes, but for the last three."""
 
-    base: int = 1_300_000_000  # the libraries, the compiler and the training examples
-    event: int = 170
+    base: int = 1_300_000_000  # the libraries, the compiler, and what the allocator keeps
+    examples: int = 700_000_000  # those that the heads of all placements learn from
+    event: int = 150
     stored_event: int = 400  # one that the service collected, or of an export that is matched with those
     user: int = 700
     item: int = 2_400
@@ -69,7 +70,7 @@ class Budget:
     @classmethod
     def for_reading(cls) -> "Budget":
         """For a command that reads a log and fits nothing."""
-        return replace(cls.of(None), costs=Costs(base=300_000_000, event=60, user=150, item=400))
+        return replace(cls.of(None), costs=Costs(base=300_000_000, examples=0, event=60, user=150, item=400))
 
     def fits(self, log: LogSize) -> bool:
         """A small log is always tried, unless the user set the budget."""
@@ -114,7 +115,8 @@ class Budget:
             )
 
     def _fixed(self, log: LogSize) -> float:
-        return self.costs.base + self.costs.item * log.items + 2 * self.costs.text_copies * log.listed_bytes
+        costs = self.costs
+        return costs.base + costs.examples + costs.item * log.items + 2 * costs.text_copies * log.listed_bytes
 
     def _by_users(self, log: LogSize) -> float:
         costs = self.costs
