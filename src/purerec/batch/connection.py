@@ -21,7 +21,7 @@ from purerec.runtime.threads import available_threads
 _LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 _CONNECT_SECONDS = 5
 # Ray's own processes; its store's room for slates; and a worker without its part of the log or its share of the model.
-_CLUSTER_BYTES, _STORE_BYTES, _WORKER_BYTES = 700_000_000, 600_000_000, 500_000_000
+_CLUSTER_BYTES, _STORE_BYTES, _WORKER_BYTES = 700_000_000, 600_000_000, 400_000_000
 
 
 @contextmanager
@@ -56,7 +56,8 @@ def _sizes(cpus: int | None, job: Job | None) -> dict[str, int]:
     if job is None or (footprint := job.footprint) is None:
         return {"num_cpus": cpus or available_threads()}
     store = round(2 * footprint.model + _STORE_BYTES)
-    workers = footprint.workers(cpus, each=_WORKER_BYTES + footprint.model, shared=_CLUSTER_BYTES + store)
+    # Workers share the model's arrays, and each has its own id tables and index.
+    workers = footprint.workers(cpus, each=_WORKER_BYTES + footprint.model / 4, shared=_CLUSTER_BYTES + store)
     return {"num_cpus": workers, "object_store_memory": store}
 
 

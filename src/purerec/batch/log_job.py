@@ -20,8 +20,6 @@ from purerec.recommender.storage import to_record
 
 Slates = TypeVar("Slates", Plan, Experiment, Page)
 
-_PLAN_COPIES = 2  # of its model's size, with the candidate pools
-
 
 def log_job(
     plan: Plan | Experiment | Page,
@@ -48,7 +46,7 @@ def log_job(
     query, budget, model = query or Query(), Budget.of(memory), plan.model
     arrays = to_record(model)[1].values()
     model_bytes = sum(part.estimated_size() if isinstance(part, pl.DataFrame) else part.nbytes for part in arrays)
-    footprint = Footprint(budget, budget.costs.base + _PLAN_COPIES * model_bytes, model_bytes, batch=1)
+    footprint = Footprint(budget, budget.costs.base + model_bytes, model_bytes, batch=1)
     footprint.workers(1)  # A budget that is too small for the model is refused before the log is read.
     query = query._replace(seed=draw_seed(query.seed), time=moment_of(query.time))
     is_named = any(given is not None for given in (query.user, query.context, query.history, query.items))
