@@ -1,6 +1,8 @@
 """A log that is too large for its budget is read as any other, and then sampled."""
 
 import gzip
+import subprocess
+import sys
 from dataclasses import replace
 from datetime import timedelta
 from hashlib import sha256
@@ -213,3 +215,20 @@ def test_a_containers_limit_counts(groups, files, tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert machine_memory(tmp_path) == 300_000_000
+
+
+def test_quantities_take_no_memory_for_each_user_and_item():
+    program = """
+import numpy as np, psutil, purerec
+from concurrent.futures import ThreadPoolExecutor
+from purerec.response.quantities import fit_quantities
+user = np.arange(60_000) // 4
+items = np.random.default_rng(0).integers(15_000, size=len(user))
+log, process = purerec.read_dataset({"user": user, "item": items, "quantity": 1 + user % 9}), psutil.Process()
+before = peak = process.memory_info().rss
+fitted = ThreadPoolExecutor().submit(fit_quantities, log)
+while not fitted.done():
+    peak = max(peak, process.memory_info().rss)
+assert fitted.result() and peak - before < 400e6, peak - before
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

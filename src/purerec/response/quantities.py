@@ -33,8 +33,10 @@ def fit_quantities(log: Dataset) -> Quantities | None:
     # Guests count in an item's value only if no user bought it, so the same lines say who its usual buyer is.
     lines, usual = _purchases(log.events), pl.col("units").median()
     lines = pl.concat((lines, _purchases(log.with_guests()).join(lines.select("item").unique(), "item", "anti")))
+    # Looked up before the grouping, inside which Polars would copy all the users' terms for each item.
+    lines = lines.with_columns(buyer=shift[lines["user"].to_numpy()])
     by_item = lines.group_by("item").agg(
-        buyer=pl.lit(pl.Series(shift)).gather("user").median(),
+        buyer=pl.col("buyer").median(),
         low=-usual.clip(0),
         high=(pl.col("units").quantile(_LARGE_QUANTITY, "lower") - usual).clip(0),
     )
