@@ -51,7 +51,7 @@ def test_the_order_of_stored_features_does_not_matter(model):
 
 
 def test_the_fingerprint_does_not_depend_on_the_number_of_threads(shop, model, monkeypatch):
-    for module in ("runtime.threads", "response.embeddings.als", "response.heads.fitting"):
+    for module in ("runtime.threads", "response.embeddings.als"):
         monkeypatch.setattr(f"purerec.{module}.available_threads", lambda: 3)
     with threadpool_limits(3, "blas"):
         assert purerec.fit(*shop).fingerprint == model.fingerprint

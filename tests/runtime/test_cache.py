@@ -134,7 +134,7 @@ def test_a_process_that_fails_to_compile_ahead_does_no_harm(install, monkeypatch
 
 
 def test_a_first_compilation_is_announced_where_there_are_no_bars(install, monkeypatch, capsys):
-    monkeypatch.setattr(progress, "_said", set())
+    monkeypatch.setattr(progress, "_printed", set())
     with progress.show_progress():
         install(factor=2)(10)
         install(factor=3)(10)

@@ -55,7 +55,7 @@ def test_the_arms_are_compared_as_compare_does(browser, server, monkeypatch):
 
     clock = [0]
     monkeypatch.setattr("purerec.serve.console.pages.experiments.monotonic", lambda: clock[0])
-    monkeypatch.setattr("purerec.serve.console.background._REST", 0)
+    monkeypatch.setattr("purerec.serve.console.background._PAUSE_FACTOR", 0)
     assert "No users yet" in html(server, "/experiments")
     users = assign(server.log)
     wait_until(lambda: not unread_parts(server.log, server.service.live.store))
