@@ -168,12 +168,17 @@ def test_feedback_alone_is_not_taken_for_lift(model_path, tmp_path, store):
     assert credited.conclusion.endswith("This does not show what the slates add to sales.")
 
 
-def test_a_merge_keeps_the_fitted_history_and_placeholders_are_nobody(model, model_path, tmp_path, store):
+def test_a_merge_keeps_the_fitted_history_and_placeholders_are_nobody(shop, model, model_path, tmp_path, store):
     some = {"k": 6, "where": {"item_id": SHOWN}}
     with ThreadServer(model_path, tmp_path, store) as server:
         before, stranger = server.policy("u001", **some), server.policy("stranger", **some)
         merge(server, "u001", "account")
-        assert server.policy("account", **some) == server.policy("u001", **some) == pytest.approx(before, rel=0.25)
+        assert server.policy("account", **some) == server.policy("u001", **some) == before
+        merge(server, "u004", "u005")
+        both = model.plan(6).policy(
+            "u005", history=shop.events.filter(user_id="u004").drop("user_id"), where=some["where"]
+        )
+        assert server.policy("u005", **some) == pytest.approx(dict(both["item_id", "response"].rows()), rel=1e-3)
         merge(server, "u001", "next at that computer")
         assert server.policy("next at that computer", **some) == stranger != pytest.approx(before, rel=0.25)
         for name in ("guest", "Anonymous", "undefined", "null", "0", "[object Object]"):

@@ -25,30 +25,34 @@ _LOG_STARTS = WeakKeyDictionary[FittedModel, float]()
 
 
 class FittedUser(NamedTuple):
-    """An account's rows in a model: its own, and those of visitors who were merged into it after the fit."""
+    """An account's rows in a model: its own, and those of visitors who were merged into it after the fit.
+
+    The first of them stands for the account, and the others' histories are added to it.
+    """
 
     model: FittedModel
     rows: list[int]
-    visitor_rows: list[int]
+    first_id: str | None
 
     @classmethod
     def of(cls, model: FittedModel, account: str, visitors: Sequence[str]) -> "FittedUser":
-        rows = model.catalogue.user_rows([account, *visitors]).tolist()
-        return cls(model, [row for row in rows if row >= 0], [row for row in rows[1:] if row >= 0])
+        ids = [account, *visitors]
+        known = {name: row for name, row in zip(ids, model.catalogue.user_rows(ids).tolist(), strict=True) if row >= 0}
+        return cls(model, list(known.values()), next(iter(known), None))
 
     def inherited(self) -> list[EventColumns]:
-        """The visitors' fitted histories."""
+        """The fitted histories of all its rows but the first."""
         histories, events = self.model.snapshot.histories, []
-        for row in self.visitor_rows:
+        for row in self.rows[1:]:
             own = np.arange(*histories.offsets[row : row + 2])[-_MAX_INHERITED_EVENTS:]
             item_ids, kinds = self.model.catalogue.listed_item_ids(histories.item[own]), histories.kind[own].tolist()
             events.append(EventColumns(item_ids, kinds, _times(self.model, histories.time[own])))
         return events
 
     def inherited_returns(self) -> list[str]:
-        """The items that the visitors sent back."""
+        """The items that those visitors sent back."""
         offsets, items = self.model.snapshot.rejected
-        own = (items[offsets[row] : offsets[row + 1]] for row in self.visitor_rows)
+        own = (items[offsets[row] : offsets[row + 1]] for row in self.rows[1:])
         return [item_id for rows in own for item_id in self.model.catalogue.listed_item_ids(rows)]
 
     def unfitted(self, stored: list[UserEvent], store_id: str) -> list[EventColumns]:

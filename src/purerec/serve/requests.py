@@ -129,6 +129,7 @@ class SlateReader:
         unwanted = [*fitted.inherited_returns(), *history.unwanted(model, events, now())]
         return query._replace(
             user=[account],
+            fitted_as=fitted.first_id,
             history=EventColumns.chained(added) if added else None,
             exclude=[*cast(list[str], query.exclude), *unwanted, *earlier] or None,
             context=context or None,

@@ -133,7 +133,7 @@ class _Explainer:
                 return f"{hidden}; the rule include_items would show it"
             by_rules = f"barred by {' and '.join(rule.label for rule in barred if rule != HIDDEN)}"
             return f"{hidden}, and {by_rules}" if HIDDEN in barred else by_rules
-        if item in model.snapshot.rejected.of_users(model.catalogue.user_rows(batch.user_ids)).items:
+        if item in model.snapshot.rejected.of_users(batch.rows).items:
             return "the user sent it back, or rated it low"
         if item in batch.excluded.items or (batch.given and item not in batch.given.items):
             return "excluded in this call"

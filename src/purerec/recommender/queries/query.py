@@ -61,6 +61,7 @@ class Query(NamedTuple):
     time: datetime | str | None = None
     segment: Segment | None = None
     # The rest is for a server.
+    fitted_as: str | None = None  # the id under which the model knows the one user, if that may differ from theirs
     remembered: Iterable[Remembered] | None = None  # one user's past, in place of `log`
     in_stock: Callable[[FittedModel], ItemFilter] | None = None  # for each arm's model
     quiet: bool = False  # no warning for items that the model lacks

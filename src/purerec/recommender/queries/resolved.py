@@ -149,7 +149,7 @@ def _users(model: FittedModel, query: Query, described: ItemsByUser) -> tuple[Id
     known = model.catalogue.user_ids
     if query.user is not None:
         ids = list(dict.fromkeys(as_listed_ids(query.user, known)))
-        return ids, model.catalogue.user_rows(ids)
+        return ids, model.catalogue.user_rows([query.fitted_as] if query.fitted_as else ids)
     if described is None:
         if model.sample and not query.quiet:
             message = f"The model has only {model.sample.share:.1%} of the users, and the others are left out."

@@ -61,7 +61,7 @@ def resolve_together(model: FittedModel, singles: Sequence[SingleQuery]) -> Reso
     return ResolvedQuery(
         model,
         ids,
-        model.catalogue.user_rows(ids),
+        model.catalogue.user_rows([query.fitted_as or own for query, own in zip(queries, ids, strict=True)]),
         memory,
         lists,
         given=_stacked([single.given for single in singles]),
