@@ -61,7 +61,6 @@ async def measure(servers: dict[str, Client], model: purerec.Model, options: arg
         views = {"event": "view", "items": [[item] for item in rng.choice(items, len(EVENTS)).tolist()]}
         answer = await usual.as_browser(number).ask("/v1/browser/events", {"consent": True, "events": [views]})
         visitors.append(json.loads(answer)["visitor"])
-    await asyncio.sleep(10)  # The trends move, and new plans are made.
 
     def slate_for(users: list[str]) -> Send:
         return lambda client: client.ask("/v1/recommend", {"user_id": users[rng.integers(len(users))]})
@@ -97,6 +96,9 @@ async def measure(servers: dict[str, Client], model: purerec.Model, options: arg
         f"{options.rate} a second": (partial(evenly, rate=options.rate), 2 * options.rate),
         f"{options.clients} at once": (partial(at_once, clients=options.clients), 2000),
     }
+    for client, send in rows.values():  # Plans are made and caches filled before anything is counted.
+        await at_once(client, send, 2000, options.clients)
+    await asyncio.sleep(10)
     for title, (load, requests) in loads.items():
         spent = {name: np.zeros(2) for name in rows}
         for _ in range(options.turns):

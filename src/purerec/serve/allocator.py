@@ -10,7 +10,7 @@ import platform
 RELEASE_SECONDS = 5  # between calls of `release_free_pages`
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
-_LARGE_BYTES = 2 * 2**20  # More than any array of a batch of requests, since mapping one anew is slow.
+_LARGE_BYTES = 8 * 2**20  # More than any array of a batch of requests, since mapping one anew is slow.
 _glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
