@@ -5,11 +5,13 @@ from datetime import timedelta
 import numpy as np
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 import purerec
 from purerec import Arm, Arms, InputError, Page, Rules
 from purerec.data import Kind
 from purerec.recommender import Event, blocks_of, with_items, with_trends
+from purerec.recommender.experiments.arms import ONE_ARM
 from tests.shop import START, make_shop
 from tests.stored.results import STORED
 
@@ -84,6 +86,15 @@ def test_a_later_blocks_logged_chances_are_those_of_the_users_own_arm(model):
         .agg((pl.col("pooled_propensity") - pl.col("propensity")).abs().max())
     )
     assert dict(differ.rows())["for-you"] < 1e-9 < 0.1 < dict(differ.rows())["buy-again"]
+
+
+@pytest.mark.parametrize("blocks", [["similar", "recently-viewed", "for-you"], ["bought-together"]])
+def test_a_pages_slates_are_the_shown_rows_of_its_log(visits, blocks):
+    asked = {"k": 3, "seed": 1, "context": {"u001": ["p003"]} if len(blocks) > 1 else None}
+    users = ["u002", "stranger", "u001"]
+    slates, log = visits.page(users, blocks, **asked), visits.page(users, blocks, arms=ONE_ARM, **asked)
+    assert_frame_equal(slates, log.drop_nulls("item_id").select(slates.columns), check_exact=True)
+    assert slates.is_empty() == (len(blocks) == 1)
 
 
 def test_nothing_is_bought_together_with_an_unknown_product_or_an_empty_cart(visits):

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
 from hashlib import blake2b
-from typing import NamedTuple, Unpack
+from typing import Any, NamedTuple, Unpack
 
+import numpy as np
 import polars as pl
 
 from purerec import defaults
-from purerec.recommender.experiments import Arms, ByModel, Experiment, LogRows
+from purerec.recommender.experiments import LOG_SCHEMA, Arms, ByModel, Experiment, LogRows
 from purerec.recommender.fitted import FittedModel
 from purerec.recommender.job import Job
 from purerec.recommender.layout import SlateLayout
@@ -37,6 +38,7 @@ _SLATE_COLUMNS = [
     "cold",
     "lift",
 ]
+_SLATE_SCHEMA = pl.Schema({name: LOG_SCHEMA[name] for name in _SLATE_COLUMNS} | {"block": pl.String()})
 
 
 class BlockQuery(NamedTuple):
@@ -95,11 +97,8 @@ class Page(Recommender):
         size = min(one.batch_users for one in resolved.values())
 
         def work(start: int) -> pl.DataFrame:
-            frames = [rows.frame() for rows in draw_page(blocks, start, start + size, time)]
-            # Each user's blocks go together, and the users stay in their order.
-            rows = pl.concat(one.with_columns(place=pl.col("user_id").rle_id()) for one in frames)
-            rows = rows.sort("place", maintain_order=True).drop("place")
-            return rows if self._is_log else rows.drop_nulls("item_id").select(*_SLATE_COLUMNS, "block")
+            drawn = draw_page(blocks, start, start + size, time)
+            return _as_log(drawn) if self._is_log else _as_slates(drawn)
 
         return Job(work, len(resolved[self.model].user_ids), size)
 
@@ -153,6 +152,31 @@ def draw_page(
         rows.of_users.update(block=[name] * len(user_ids), page_id=page_ids, page_position=positions)
         drawn.append(rows)
     return drawn
+
+
+def _as_log(drawn: list[LogRows]) -> pl.DataFrame:
+    """Each user's blocks go together, and the users stay in their order."""
+    rows = pl.concat(one.frame().with_columns(place=pl.col("user_id").rle_id()) for one in drawn)
+    return rows.sort("place", maintain_order=True).drop("place")
+
+
+def _as_slates(drawn: list[LogRows]) -> pl.DataFrame:
+    """The shown rows of `_as_log`, in `_SLATE_SCHEMA`. For one user, the log's joins would cost more than the page."""
+    parts = [(rows.of_users, part) for rows in drawn for part in rows.parts]
+    if not parts:
+        return _SLATE_SCHEMA.to_frame()
+
+    def column(name: str) -> pl.Series:
+        if name in parts[0][0]:
+            cells: Any = [of_users[name][user] for of_users, part in parts for user in part["user"].tolist()]
+        elif name == "item_id":
+            cells = [item_id for _, part in parts for item_id in part[name]]
+        else:  # A block has no lift until it is measured.
+            cells = np.concatenate([part.get(name, np.full(len(part["user"]), np.nan)) for _, part in parts])
+        return pl.Series(name, cells, _SLATE_SCHEMA[name], nan_to_null=True)
+
+    by_user = np.concatenate([part["user"] for _, part in parts]).argsort(kind="stable")
+    return pl.DataFrame([column(name) for name in _SLATE_SCHEMA])[by_user]
 
 
 def _without(batch: Batch, taken: ItemLists, model: FittedModel) -> Batch:
