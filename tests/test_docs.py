@@ -16,7 +16,7 @@ from tests.serve.browser.sites import ShopSite
 from tests.serve.running import PUREREC, Server, wait_until
 
 ROOT = Path(__file__).parents[1]
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("benchmarks/**/*.md")]
 
 
 def run_command(words, namespace, servers):
