@@ -225,7 +225,7 @@ PAIRINGS = [
 )
 def test_a_pairing_holds_only_beside_its_item(visits, context, pinned):
     rules = {"pin": [*PAIRINGS, {"item": "p090", "slot": 1}], "max_per_category": 2}
-    slate = visits.page("a", "next", 5, context=context, rules=rules, explore=0.2)
+    slate = visits.page("a", "next", 5, context=context, rules=rules, explore=0.2, seed=0)
     held = slate.filter(pl.col("item_id").is_in(["p100", "p070", "p055", "p090"]))
     assert dict(held["item_id", "slot"].rows()) == pinned and (held["slot_propensity"] == 1).all()
     assert len(slate) == 5
