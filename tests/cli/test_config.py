@@ -118,7 +118,7 @@ def test_a_mailing_keeps_the_consoles_changes_and_a_later_edit_of_the_file(folde
 
 
 @pytest.mark.parametrize("is_configured", [True, False])
-def test_a_mailing_follows_the_services_sell_outs_prices_and_erasures(folder, model_path, is_configured):
+def test_a_mailing_follows_the_services_sell_outs_prices_and_erasures(folder, shop, model_path, is_configured):
     def slates(*command):
         log = [] if is_configured or not Path("purerec-log").exists() else ["--log", "purerec-log"]
         run(*command, model_path, "--seed", "1", "--with", "price", "--out", "slates.csv", *log)
@@ -135,6 +135,10 @@ def test_a_mailing_follows_the_services_sell_outs_prices_and_erasures(folder, mo
     assert gone not in mailed["item_id"] and "u001" not in mailed["user_id"]
     assert set(mailed.filter(item_id=dearer)["price"]) == {99.0}
     assert "u001" not in slates("audience", "--item", dearer, "--n", "1000")["user_id"]
+    shop.events.write_csv("orders.csv")
+    shop.items.write_csv("items.csv")
+    logged = slates("recommend", "--events", "orders.csv", "--items", "items.csv")
+    assert set(logged["user_id"]) == set(mailed["user_id"])
 
 
 def test_rules_that_replace_the_shops_own_are_named(folder, model_path):

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
@@ -28,6 +29,7 @@ def model_in_force(path: Path, config: ShopConfig | None, logs: list[str] | None
     for store in [*(_stores_of(config) if config else ()), *others]:
         changes = store.changes()
         model = with_items(without_users(model, changes.erasures), changes.items)
+        model = replace(model, erased=model.erased.union(changes.erasures))  # A log may still have them.
     return model
 
 
