@@ -12,7 +12,7 @@ from purerec.data.store import DAY, now
 from purerec.recommender.catalogue import Catalogue
 from purerec.recommender.fitted import FittedModel
 from purerec.recommender.variants import Variants
-from purerec.response import Histories, ItemLists, Timeline, rows_of, states_of, with_events
+from purerec.response import Histories, ItemLists, Timeline, states_of, with_events
 from purerec.runtime.arrays import Flags, Ints32
 
 AnyModel = TypeVar("AnyModel", bound=FittedModel)
@@ -41,7 +41,7 @@ def with_log_users(model: AnyModel, log: Dataset, user_ids: pl.Series) -> AnyMod
     timeline = Timeline(Dataset(events, users, model.catalogue.items), model.timeline_clock, np.empty(0, np.int32))
     fitted = states_of(old, rows)
     states = with_events(old, fitted, timeline.histories(timeline.dataset, 0)) if count else fitted
-    offsets, own = rows_of(np.column_stack([states.starts, states.stops]).ravel(), 2 * np.arange(count))
+    offsets, own = states.event_rows()
     vectors = np.where(((rows >= 0) & ~is_fitted)[:, None], fitted.vectors, states.vectors)
     vectors[(rows < 0) & states.cold] = 0  # They then take their group's.
     pairs = rejected_pairs(events)

@@ -9,7 +9,7 @@ from purerec.response.features.items import first_meetings
 from purerec.response.features.table import FEATURES, ITEM_FEATURES, ROW, USER_FEATURES, FeatureGroup, feature_rows
 from purerec.response.features.text import NameTerms, name_terms
 from purerec.response.heads.inference import Head
-from purerec.response.histories import Histories, ItemLists, Outcomes, rows_of
+from purerec.response.histories import Histories, ItemLists, Outcomes
 from purerec.response.item_trends import Buyers, launch_times, rises
 from purerec.response.launches import launch_appeal
 from purerec.response.long_shots import HeldOut, LongShots, choose_caution
@@ -93,7 +93,6 @@ __all__ = [
     "name_terms",
     "read_signal",
     "rises",
-    "rows_of",
     "standard_pools",
     "states_of",
     "take_snapshot",

@@ -22,7 +22,7 @@ def without_prompted(
         return states, ItemLists.empty(count), ItemLists.empty(count)
     items, time, kind = prompted.item[own_rows[1]], prompted.time[own_rows[1]], prompted.kind[own_rows[1]]
     left_out = ItemLists(own_rows[0], items)
-    offsets, rows = rows_of(np.column_stack([states.starts, states.stops]).ravel(), 2 * np.arange(count))
+    offsets, rows = states.event_rows()
     user = np.repeat(np.arange(count), np.diff(offsets))
     events = (user << 32 | states.item[rows]) + 1j * states.time[rows]
     kept = ~np.isin(events, (left_out.user << 32 | items) + 1j * time)

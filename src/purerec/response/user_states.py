@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from purerec.response.embeddings.fold_in import ItemSpace, add_fold_in
-from purerec.response.histories import Histories
+from purerec.response.histories import Histories, rows_of
 from purerec.response.snapshot import Snapshot
 from purerec.runtime.arrays import Flags, Floats32, Ints, Ints32
 from purerec.runtime.jit import formula, kernel
@@ -27,6 +27,10 @@ class UserStates(NamedTuple):
     @property
     def cold(self) -> Flags:
         return self.starts == self.stops
+
+    def event_rows(self) -> tuple[Ints, Ints]:
+        """The offsets and the rows of all the users' events, one user after another."""
+        return rows_of(np.column_stack([self.starts, self.stops]).ravel(), 2 * np.arange(len(self.starts)))
 
 
 def states_of(snapshot: Snapshot, users: np.ndarray) -> UserStates:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property, reduce
+from functools import reduce
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from purerec.recommender.experiments.showable import ArmDraw, Showable
 from purerec.recommender.pipeline import Solved
 from purerec.response import ItemLists
 from purerec.runtime.arrays import Ints
-from purerec.slates import Chances, Draw, slate_id, user_uniforms
+from purerec.slates import Draw, slate_id, user_uniforms
 
 _FIELDS = {**ITEM_FIELDS, **ASSIGNMENT_FIELDS}
 _FIRST, _LAST = ("slate_id", "user_id"), ("lift", "candidates")
@@ -39,10 +39,6 @@ class ArmPolicy:
     arm: str
     share: float
     solved: Solved
-
-    @cached_property
-    def chances(self) -> Chances:
-        return self.solved.chances()
 
 
 @dataclass(frozen=True)

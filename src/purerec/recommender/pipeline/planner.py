@@ -175,10 +175,8 @@ class Planner:
         value, stages, items = listed.counted_value, list(map(_in_range, listed.stages)), listed.lists.items
         if self.adds_value:
             # The display effect then raises an item's lift by the share by which it raises its response.
-            value = value * listed.gain / (stages[0] if len(stages) == 1 else _in_range(listed.response))
-        prices, bonus = self.pricing.prices, np.zeros(len(items))
-        if len(prices):
-            bonus = bonus_of(prices, self.scope.exposure_sets.take(items, axis=1))
+            value = value * listed.gain / _in_range(listed.response)
+        bonus = bonus_of(self.pricing.prices, self.scope.exposure_sets.take(items, axis=1))
         return PriorBatch(listed.lists.offsets, value, stages, bonus + listed.boost, self._limits(listed))
 
     @cached_property

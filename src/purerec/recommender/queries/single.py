@@ -56,8 +56,9 @@ def resolve_together(model: FittedModel, singles: Sequence[SingleQuery]) -> Reso
         for user, count in Counter(user for user, _ in pairs).items():
             unknown[user][keyword] = count
     memory = memory_of(model, queries[0], ids)
-    if any(query.remembered is not None for query in queries[1:]):
-        memory = memory._replace(events=_stacked([memory_of(model, query, ids).events for query in queries]))
+    if memory.events is not None:
+        others = [memory_of(model, query, ids).events for query in queries[1:]]
+        memory = memory._replace(events=_stacked([memory.events, *others]))
     return ResolvedQuery(
         model,
         ids,
